@@ -1,0 +1,138 @@
+"""The decomposition beside statsmodels and DoubleML."""
+
+import numpy as np
+import pandas as pd
+import statsmodels.api as sm
+from harness import agree, peak_bytes, row, timed, versus
+from scipy.special import expit
+
+import gapdecomp
+from gapdecomp.decomposition.crossfit import assign_folds
+from gapdecomp.decomposition.sample import read_sample
+from gapdecomp.errors import Remarks
+from gapdecomp.inference.bootstrap import Resampler
+from gapdecomp.inference.parallel import child, one_thread, root_seed, stream
+
+FORMULA = "y ~ d | g"
+
+
+def simulate(n, p, dtype=np.float64):
+    rng = np.random.default_rng(0)
+    x, g = rng.standard_normal((n, p), dtype=dtype), rng.integers(2, size=n)
+    index = x @ rng.normal(size=p).astype(dtype) / np.sqrt(p)
+    d = rng.binomial(1, expit(-0.6 + 0.6 * g + 0.7 * index))
+    y = 0.3 * g + 0.8 * x[:, 0] + d * (1 + 0.3 * g + 0.6 * index) + rng.normal(size=n)
+    return pd.DataFrame({"y": y, "d": d, "g": g}), x
+
+
+def plain_statsmodels(y, d, g, x):
+    """One GLM and two regressions, then the point estimates."""
+    design = np.c_[np.ones(len(y)), g, x]
+    p = sm.GLM(d, design, family=sm.families.Binomial()).fit().predict(design)
+    scores = []
+    for value, inverse in ((0, (1 - d) / (1 - p)), (1, d / p)):
+        mu = sm.OLS(y[d == value], design[d == value]).fit().predict(design)
+        scores.append(mu + inverse / inverse.mean() * (y - mu))
+    (y0, y1), (b0, b1), (d0, d1), (t0, t1) = (
+        (v[g == 0].mean(), v[g == 1].mean()) for v in (y, scores[0], d, scores[1] - scores[0])
+    )
+    parts = [b1 - b0, t0 * (d1 - d0), d1 * (t1 - t0)]
+    return [y1 - y0, *parts, y1 - y0 - sum(parts)]
+
+
+def parametric():
+    for n, p in ((100_000, 50), (20_000, 512)):
+        df, x = simulate(n, p)
+        ours, result = timed(
+            lambda df=df, x=x: gapdecomp.decompose(FORMULA, df, covariates=x, method="parametric"),
+            7,
+        )
+        theirs, expected = timed(lambda df=df, x=x: plain_statsmodels(*df.to_numpy().T, x))
+        agree(result.params, expected, 1e-8)
+        yield versus(f"parametric fit, n = {n:,}, p = {p}", ours, "statsmodels", theirs, 20)
+    yield _matmul_share("that last fit", ours, n * p * p)
+
+
+def _matmul_share(job, seconds, operations):
+    square = np.random.default_rng(0).normal(size=(3000, 3000))
+    rate = 2 * 3000**3 / timed(lambda: square @ square)[0]
+    share = operations / rate / seconds
+    return row(
+        f"{job}, counting one Gram matrix only",
+        f"{share:.0%} of the {rate / 1e9:.0f} GFLOP/s matrix-multiply rate",
+    )
+
+
+def draws():
+    df, x = simulate(10_000, 10)
+    order = np.argsort(2 * df["g"] + df["d"], kind="stable").to_numpy()
+    y, d, g = df.to_numpy()[order].T
+    resampler, seed = Resampler(len(df), None, g.astype(int)), child(root_seed(0), 1)
+    counts = np.concatenate(
+        [resampler.weights(seed, b) for b in range(-(-1000 // resampler.block))]
+    )
+    samples = [np.repeat(np.arange(len(df)), row.astype(int)) for row in counts[:1000]]
+    with one_thread():
+        ours, result = timed(
+            lambda: gapdecomp.decompose(
+                FORMULA, df, covariates=x, method="parametric", bootstrap=1000
+            )
+        )
+        x = x[order]
+        theirs, expected = timed(
+            lambda: [plain_statsmodels(y[i], d[i], g[i], x[i]) for i in samples], 1
+        )
+    agree(result.draws, expected, 1e-8)
+    yield versus(
+        "1,000 refitted draws, n = 10,000, p = 10, one thread", ours, "statsmodels loop", theirs, 50
+    )
+
+
+def _folds(df, x):
+    """The folds that ``decompose`` uses with its default seed, in the table's row order."""
+    unset = ["conditional_on", "focal", "reference", "untreated_outcome", "subtypes", "weights", "cluster"]
+    sample = read_sample(FORMULA, df, Remarks(), covariates=x, id="id", **dict.fromkeys(unset))
+    return assign_folds(sample, 5, stream(child(root_seed(0), 0), 0))[np.argsort(sample.rows)]
+
+
+def _doubleml(df, x, folds, tolerance):
+    import doubleml
+    from sklearn.linear_model import LogisticRegression, Ridge
+
+    z, g, strength = (x - x.mean(axis=0)) / x.std(axis=0), df["g"].to_numpy() - 0.5, x.shape[1] / 10
+    data = doubleml.DoubleMLData.from_arrays(
+        np.c_[30 * g, z, g[:, None] * z], df["y"].to_numpy(), df["d"].to_numpy()
+    )
+    logit = LogisticRegression(C=1 / strength, tol=tolerance, max_iter=1000)
+    model = doubleml.DoubleMLIRM(data, Ridge(alpha=strength), logit, draw_sample_splitting=False)
+    model.set_sample_splitting(
+        [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(5)]
+    )
+    groups = pd.DataFrame({"focal": g > 0, "reference": g < 0})
+    return np.asarray(model.fit().gate(groups).coef)
+
+
+def cross_fitted():
+    df, x = simulate(20_000, 50)
+    folds = _folds(df, x)
+    ours, result = timed(lambda: gapdecomp.decompose(FORMULA, df, covariates=x), 7)
+    theirs, expected = timed(lambda: _doubleml(df, x, folds, 1e-4))
+    effects = result.by_group().query("term == 'effect'").head(2)
+    # DoubleML does not normalise inverse weights within group, so the two agree only closely.
+    agree(effects["estimate"], expected, effects["std_error"].min() / 10)
+    yield versus("default fit, n = 20,000, p = 50", ours, "DoubleML", theirs, 5)
+
+
+def full_size():
+    df, x = simulate(200_000, 512, np.float32)
+    seconds, _ = timed(lambda: gapdecomp.decompose(FORMULA, df, covariates=x), 1)
+    peak = 1 + peak_bytes(lambda: gapdecomp.decompose(FORMULA, df, covariates=x)) / x.nbytes
+    job = "default fit, n = 200,000, p = 512"
+    yield row(job, f"{seconds:.1f} s", "under 60 s", seconds < 60)
+    yield row(
+        "its peak memory, input included",
+        f"{peak:.2f} times the float32 input",
+        "under 4",
+        peak < 4,
+    )
+    yield _matmul_share("that fit", seconds, x.size * x.shape[1])

@@ -1,0 +1,78 @@
+"""``gapdecomp decompose``."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+import gapdecomp
+from gapdecomp.cli import shared
+
+
+def _numbers(_context: Any, _parameter: Any, text: str) -> Any:
+    try:
+        values = text if text == "auto" else tuple(map(float, text.split(",")))
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a number.") from None
+    return values[0] if len(values) == 1 else values
+
+
+@click.command("decompose")
+@click.argument("formula")
+@shared.output
+@shared.table
+@shared.covariates
+@shared.groups
+@click.option(
+    "--untreated-outcome", type=float, help="Fix the outcome without the class: three components."
+)
+@click.option(
+    "--subtypes", metavar="COLUMN", help="Kinds of the class; see the report or the JSON."
+)
+@click.option("--conditional-on", metavar="NAMES", help="Variables to hold fixed.")
+@click.option(
+    "--method", type=click.Choice(["crossfit", "parametric"]), default="crossfit", show_default=True
+)
+@click.option(
+    "--nuisance", metavar="FILE", help="Your own propensity, untreated and treated predictions."
+)
+@click.option("--folds", type=int, default=5, show_default=True)
+@click.option(
+    "--repeats", type=int, default=1, show_default=True, help="Splits into folds to average over."
+)
+@shared.weights
+@shared.cluster
+@click.option(
+    "--trim",
+    metavar="P[,P]",
+    default="0",
+    callback=_numbers,
+    help="Leave out extreme propensities.",
+)
+@click.option(
+    "--clip",
+    metavar="P",
+    default="auto",
+    callback=_numbers,
+    show_default=True,
+    help="Bound propensities.",
+)
+@shared.bootstrap(0)
+@shared.interval
+@click.option(
+    "--refit/--no-refit", default=None, help="Refit the models in each draw. Default: where quick."
+)
+@shared.seed
+@shared.jobs
+def command(nuisance: str | None, refit: bool | None, **options: Any) -> Any:
+    """Split a group gap into baseline, prevalence, effect and selection.
+
+    FORMULA is "outcome ~ treatment | group". TABLE is a CSV, TSV, Parquet, Stata, Excel or JSON
+    Lines file, or - for standard input.
+    """
+    return gapdecomp.decompose(
+        nuisance=gapdecomp.read_table(nuisance) if nuisance else None,
+        refit="auto" if refit is None else refit,
+        **options,
+    )

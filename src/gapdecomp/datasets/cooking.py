@@ -1,0 +1,120 @@
+"""Simulated images of people cooking, with a classifier whose gap has known causes."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, overload
+
+import numpy as np
+import pandas as pd
+
+from gapdecomp._typing import Array, Seed
+from gapdecomp.inference.parallel import root_seed, stream
+from gapdecomp.inputs import arguments
+from gapdecomp.inputs.terms import check_size
+from gapdecomp.inputs.vectors import Embeddings, unit_rows
+
+_OUTDOORS = 0.3
+_DIMENSIONS = 64
+# The three settings (outdoors, in a kitchen, elsewhere indoors), and the accuracy in each.
+_SETTINGS = np.array([_OUTDOORS, (1 - _OUTDOORS) / 2, (1 - _OUTDOORS) / 2])
+_WITHOUT = np.array([[0.95, 0.85, 0.95], [0.92, 0.82, 0.92]])  # women, then men
+_WITH = np.array([[0.45, 0.90, 0.82], [0.35, 0.80, 0.72]])
+
+
+@overload
+def simulate_cooking(
+    n: int,
+    *,
+    rng: Seed = ...,
+    prevalence: bool = ...,
+    selection: bool = ...,
+    vectors: Literal[False] = ...,
+) -> pd.DataFrame: ...
+
+
+@overload
+def simulate_cooking(
+    n: int,
+    *,
+    rng: Seed = ...,
+    prevalence: bool = ...,
+    selection: bool = ...,
+    vectors: Literal[True],
+) -> tuple[pd.DataFrame, Embeddings]: ...
+
+
+def simulate_cooking(
+    n: int, *, rng: Seed = 0, prevalence: bool = True, selection: bool = True, vectors: bool = False
+) -> Any:
+    """Simulate ``n`` images and a classifier that often misses outdoor cooking.
+
+    Parameters
+    ----------
+    n : int
+    rng : int, Generator or None
+    prevalence : bool
+        45% of women and 15% of men are pictured cooking; if False, 30% of both.
+    selection : bool
+        2% of women's cooking is outdoors and 30% of men's; if False, 30% of both, which is the
+        share of all images that are outdoors.
+    vectors : bool
+        Also return 64-dimensional embedding-like vectors, in which indoor and outdoor cooking
+        lie along different axes.
+
+    Returns
+    -------
+    DataFrame, or (DataFrame, Embeddings)
+        Columns ``id, correct, cooking, gender, outdoors, kitchen, kind``. ``attrs["truth"]`` holds
+        the true components of ``correct ~ cooking | gender``, male minus female.
+
+    Examples
+    --------
+    >>> round(simulate_cooking(100).attrs["truth"]["selection"], 4)
+    -0.058
+    """
+    check_size(arguments.count(n, "n", low=1), _DIMENSIONS if vectors else 8)
+    seed = root_seed(rng)
+    random = stream(seed, 0)
+    shares = np.array([0.45, 0.15] if prevalence else [0.3, 0.3])
+    outside = np.array([0.02, _OUTDOORS] if selection else [_OUTDOORS, _OUTDOORS])
+    inside = (1 - outside) / (1 - _OUTDOORS)
+    propensity = shares[:, None] * np.c_[outside / _OUTDOORS, inside, inside]
+
+    male, setting = random.integers(2, size=n), random.choice(3, size=n, p=_SETTINGS)
+    cooking = random.random(n) < propensity[male, setting]
+    correct = random.random(n) < np.where(cooking, _WITH[male, setting], _WITHOUT[male, setting])
+    outdoors = setting == 0
+    table = pd.DataFrame(
+        {
+            "id": [f"image{i:07d}" for i in range(n)],
+            "correct": correct.astype(int),
+            "cooking": cooking.astype(int),
+            "gender": pd.Categorical.from_codes(male, ["female", "male"]),
+            "outdoors": outdoors.astype(int),
+            "kitchen": (setting == 1).astype(int),
+            "kind": pd.Categorical.from_codes(np.where(cooking, outdoors, -1), ["stove", "grill"]),
+        }
+    )
+    table.attrs["truth"] = _truth(propensity)
+    if not vectors:
+        return table
+    x = stream(seed, 1).standard_normal((n, _DIMENSIONS))
+    x[:, :5] += np.c_[
+        2 * male - 1, 2 * outdoors - 1, cooking, 3 * (cooking & ~outdoors), 3 * (cooking & outdoors)
+    ]
+    return table, Embeddings(table["id"].to_numpy(), unit_rows(x, dtype=np.float32), "simulated")
+
+
+def _truth(propensity: Array) -> dict[str, float]:
+    effects = _WITH - _WITHOUT
+    share, average = propensity @ _SETTINGS, effects @ _SETTINGS
+    gain = (propensity * effects) @ _SETTINGS
+    covariance = gain - share * average
+    baseline = (_WITHOUT[1] - _WITHOUT[0]) @ _SETTINGS
+    return {
+        "total": float(baseline + gain[1] - gain[0]),
+        "baseline": float(baseline),
+        "prevalence": float(average[0] * (share[1] - share[0])),
+        "effect": float(share[1] * (average[1] - average[0])),
+        "selection": float(covariance[1] - covariance[0]),
+    }

@@ -1,0 +1,130 @@
+"""The default nuisance models: ridge regressions with group-specific slopes, cross-fitted."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gapdecomp._typing import Array
+from gapdecomp.decomposition.nuisance import Fitted, fit_propensity, or_ones
+from gapdecomp.decomposition.sample import Sample
+from gapdecomp.errors import IdentificationError
+from gapdecomp.inference.linear import Design, solve
+from gapdecomp.inference.logistic import probabilities
+
+_BATCH_CELLS = 2**22
+
+
+def assign_folds(sample: Sample, count: int, rng: np.random.Generator) -> Array:
+    """Deal rows, or whole clusters, into folds so that each gets its share of every cell."""
+    cells = (2 * sample.group + sample.treatment).astype(np.intp)
+    rarity = np.argsort(np.argsort(np.bincount(cells), kind="stable"))[cells]
+    units = np.arange(len(sample)) if sample.clusters is None else sample.clusters
+    if units.max() + 1 < count:
+        raise IdentificationError(
+            f"folds={count} is more than the {units.max() + 1} rows or clusters. Use fewer folds."
+        )
+    strata = np.full(units.max() + 1, 3, dtype=np.int8)  # a cluster goes with its rarest cell
+    for rank in (2, 1, 0):
+        strata[units[rarity == rank]] = rank
+    for _ in range(100):
+        order = rng.permutation(len(strata))
+        dealt = np.empty(len(strata), dtype=np.intp)
+        dealt[order[np.argsort(strata[order], kind="stable")]] = np.arange(len(strata)) % count
+        folds = dealt[units]
+        if all(np.ptp(folds[sample.cell(g, d)]) for g in (0, 1) for d in (0, 1)):
+            return np.asarray(folds)
+    raise IdentificationError(
+        "Too few clusters to put every group's treated and untreated rows in two folds. "
+        "Use more folds, or method='parametric'."
+    )
+
+
+class Ridge:
+    """The design and the full-sample logit, which all folds and repeats share.
+
+    The model is ``a_g + x'b + (G - 1/2) x'c`` on standardised x, penalised by ``lambda (|b|² +
+    |c|²)``. It is fitted as one slope vector per group on the unscaled x, which is the same model
+    once the penalty is rewritten in those terms.
+    """
+
+    def __init__(self, sample: Sample, *, propensity: bool = True) -> None:
+        matrix, variances = sample.covariates.values, sample.variances
+        # A fixed penalty: tuning it for prediction shrinks the confounders and ruins coverage.
+        strength = max(1.0, len(variances) / 10)
+        grams = sample.grams.sum(axis=1)
+        self.basis = None
+        if len(variances) > len(sample):  # ridge slopes lie in the span of the rows
+            scale = np.sqrt(variances)
+            standard = (matrix[:, 1:] - matrix[:, 1:].mean(axis=0)) / scale
+            rotation, triangle = np.linalg.qr(standard.T)
+            self.basis = rotation / scale[:, None]
+            matrix, variances = np.c_[matrix[:, 0], triangle.T], np.ones(len(sample))
+            grams = np.array([matrix[rows].T @ matrix[rows] for rows in sample.groups])
+        width = matrix.shape[1]
+        penalty = np.kron([[1.25, -0.75], [-0.75, 1.25]], np.diag(np.r_[0, strength * variances]))
+        self.design = Design(
+            matrix, sample.groups, list(np.arange(2 * width).reshape(2, -1)), penalty
+        )
+        if propensity:
+            self.logit = fit_propensity(sample, self.design, grams)
+
+
+@dataclass(frozen=True)
+class CrossFit:
+    """Each row is predicted by models fitted on the other folds."""
+
+    sample: Sample
+    ridge: Ridge
+    folds: Array
+
+    @property
+    def _count(self) -> int:
+        return int(self.folds.max()) + 1
+
+    def _batches(self, counts: Array | None) -> list[Array]:
+        weights = or_ones(self.sample, counts)
+        step = max(
+            1, _BATCH_CELLS // (self._count * max(len(self.sample), self.ridge.design.size**2))
+        )
+        return [weights[start : start + step] for start in range(0, len(weights), step)]
+
+    def _held_out(self, predictions: Array) -> Array:
+        """From predictions by every fold's model, each row's by the model that never saw it."""
+        by_fold = predictions.reshape(-1, self._count * len(self.sample))
+        return by_fold.take(self.folds * len(self.sample) + np.arange(len(self.sample)), axis=1)
+
+    def propensity(self, counts: Array | None) -> Array:
+        training = self.folds != np.arange(self._count)[:, None]
+        parts = []
+        for weights in self._batches(counts):
+            fit = self.ridge.logit.refit(
+                (weights[:, None] * training).reshape(-1, len(self.sample))
+            )
+            parts.append(self._held_out(probabilities(self.ridge.design, fit)))
+        return np.concatenate(parts)
+
+    def outcome(self, counts: Array | None, d: int) -> Fitted:
+        fits = [self._regress(weights, d) for weights in self._batches(counts)]
+        values = np.concatenate([self._held_out(self.ridge.design.predict(fit)) for fit in fits])
+        slopes = fits[0][: self._count].mean(axis=0).reshape(2, -1)[:, 1:]
+        return Fitted(values, slopes if self.ridge.basis is None else slopes @ self.ridge.basis.T)
+
+    def _regress(self, weights: Array, d: int) -> Array:
+        """Coefficients by replicate and fold. A fold's sums are the total less its own rows'."""
+        design, y = self.ridge.design, self.sample.outcome
+        grams, sums = [], []
+        for g in (0, 1):
+            cell = self.sample.cell(g, d)
+            members = self.folds[cell] == np.arange(self._count)[:, None]
+            own = np.array([design.gram(weights, cell.start + np.flatnonzero(m)) for m in members])
+            grams.append(np.subtract(own.sum(axis=0), own, out=own))
+            sums.append((~members[:, None] * (weights[:, cell] * y[cell])) @ design.matrix[cell])
+        fits = [
+            solve(
+                design.assemble([gram[k] for gram in grams]), design.collect([s[k] for s in sums])
+            )
+            for k in range(self._count)
+        ]
+        return np.stack(fits, axis=1).reshape(-1, design.size)

@@ -1,0 +1,78 @@
+"""The decomposition's three plots."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from gapdecomp._typing import Array
+from gapdecomp.decomposition.diagnostics import BINS
+from gapdecomp.decomposition.sample import Names
+from gapdecomp.results import plots
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def _gap(names: Names) -> str:
+    reference, focal = names.contrast.labels
+    return f"gap in {names.outcome}: {focal} \N{MINUS SIGN} {reference}"
+
+
+def components(ax: Axes, table: pd.DataFrame, names: Names) -> Axes:
+    plots.forest(ax, table, table["term"], [plots.GREY] + [plots.BLUE] * (len(table) - 1))
+    ax.axhline(0.5, color="0.85", linewidth=0.8)
+    return plots.label(
+        ax, f"Components of the gap by {names.treatment}, with 95% intervals", _gap(names)
+    )
+
+
+def waterfall(ax: Axes, steps: pd.DataFrame, names: Names) -> Axes:
+    """The gap left after each step, and between them what the step removes."""
+    left, at = steps["estimate"].to_numpy(), 2 * np.arange(len(steps))
+    removed = left[:-1] - left[1:]
+    ax.axhline(0, color=plots.GREY, linewidth=0.8)
+    ax.bar(at, left, color="0.75", label="gap left, with 95% interval")
+    ax.vlines(at, steps["conf_low"], steps["conf_high"], color="black")
+    bars = ax.bar(at[1:] - 1, removed, bottom=left[1:], color=plots.BLUE, label="component removed")
+    ax.bar_label(bars, [f"{value:+.3f}" for value in removed], padding=2, fontsize=8)
+    ax.hlines(
+        left,
+        np.maximum(at - 1.4, -0.4),
+        np.minimum(at + 1.4, at[-1] + 0.4),
+        color=plots.GREY,
+        linewidth=0.5,
+    )
+    labels = ["observed"]
+    for step in steps.iloc[1:].itertuples():
+        labels += [str(step.removes).replace(" + ", " +\n"), str(step.term).replace("_", "\n")]
+    ax.set_xticks(range(len(labels)), labels, fontsize=9)
+    for tick in ax.get_xticklabels()[1::2]:
+        tick.set_color(plots.BLUE)
+    ax.use_sticky_edges = False
+    ax.margins(y=0.12)
+    ax.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2)
+    return plots.label(ax, f"The gap after each intervention on {names.treatment}", y=_gap(names))
+
+
+def overlap(ax: Axes, histograms: Array, names: Names) -> Axes:
+    """Treated rows above the axis and untreated rows below it, one colour per group."""
+    for counts, label, colour in zip(
+        histograms, names.contrast.labels, (plots.ORANGE, plots.BLUE), strict=True
+    ):
+        text = plots.plain(f"{label} ({counts[1].sum():,.0f} with, {counts[0].sum():,.0f} without)")
+        for cell, sign in zip(counts, (-1, 1), strict=True):
+            shares = sign * cell / cell.sum()
+            ax.stairs(shares, BINS, fill=True, alpha=0.3, color=colour)
+            ax.stairs(shares, BINS, color=colour, label=text if sign > 0 else None)
+    ax.axhline(0, color=plots.GREY, linewidth=0.8)
+    ax.yaxis.set_major_formatter(lambda value, _: f"{abs(value):.0%}")
+    ax.legend(frameon=False)
+    return plots.label(
+        ax,
+        f"Overlap: rows with {names.treatment} (above) and without (below)",
+        f"estimated probability of {names.treatment}",
+        "share of rows",
+    )

@@ -1,0 +1,93 @@
+"""Every error and warning class of the package."""
+
+from __future__ import annotations
+
+import importlib
+import warnings
+from dataclasses import dataclass, field
+from types import ModuleType
+
+
+class GapDecompError(ValueError):
+    """Base class: the input cannot be analysed. The message names the cause."""
+
+
+class FormulaError(GapDecompError):
+    """A formula is malformed."""
+
+
+class DataError(GapDecompError):
+    """A column, an array or a file holds something unusable."""
+
+
+class IdentificationError(GapDecompError):
+    """The data cannot identify the quantity asked for."""
+
+
+class LimitError(GapDecompError):
+    """The input is past one of the package's stated limits."""
+
+
+class MissingExtraError(GapDecompError, ImportError):
+    """An optional dependency is not installed."""
+
+
+class GapDecompWarning(UserWarning):
+    """Base class of the package's warnings."""
+
+
+class DroppedRowsWarning(GapDecompWarning):
+    """Rows were left out of the analysis."""
+
+
+class DroppedCovariatesWarning(GapDecompWarning):
+    """Constant or collinear covariates were left out."""
+
+
+class RecodedOutcomeWarning(GapDecompWarning):
+    """``untreated_outcome`` overwrote observed outcomes."""
+
+
+class OverlapWarning(GapDecompWarning):
+    """Treated and untreated rows are too unlike each other to compare."""
+
+
+class SmallSampleWarning(GapDecompWarning):
+    """There are too few rows, errors or clusters for the intervals to be trusted."""
+
+
+class BootstrapWarning(GapDecompWarning):
+    """Some bootstrap replicates could not be computed."""
+
+
+@dataclass
+class Remarks:
+    """What an analysis has to tell its user, collected so that the summary can repeat it."""
+
+    notes: list[str] = field(default_factory=list)
+    cautions: list[GapDecompWarning] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def warn(self, caution: GapDecompWarning) -> None:
+        if str(caution) not in map(str, self.cautions):
+            self.cautions.append(caution)
+
+    def emit(self) -> None:
+        """Issue the warnings, attributed to the caller of the public function."""
+        for caution in self.cautions:
+            warnings.warn(caution, stacklevel=3)
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"This needs the {extra!r} extra ({error}). In a clone of gapdecomp, run: "
+            f'pip install ".[{extra}]" (or, where gapdecomp is already installed: '
+            f'pip install "gapdecomp[{extra}]")'
+        ) from error

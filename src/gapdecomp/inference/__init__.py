@@ -1,0 +1,1 @@
+"""Estimation machinery that knows nothing about any one analysis."""

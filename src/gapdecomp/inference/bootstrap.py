@@ -1,0 +1,122 @@
+"""The bootstrap engine. A replicate is a vector of row weights; a statistic maps many at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gapdecomp import limits
+from gapdecomp._typing import Array
+from gapdecomp.errors import BootstrapWarning, GapDecompError, IdentificationError, Remarks
+from gapdecomp.inference.parallel import check_jobs, progress_bar, spread, stream
+from gapdecomp.inputs import arguments
+
+INTERVALS = ("percentile", "basic", "normal", "bca")
+MAX_FAILED = 0.10
+_BLOCK_CELLS = 160_000
+_TASKS = 50
+
+
+def check_options(draws: Any, interval: Any = "percentile", n_jobs: Any = None) -> int:
+    """The number of draws, once the bootstrap's arguments are known to make sense."""
+    if isinstance(draws, bool):
+        raise GapDecompError(f"bootstrap is a number of draws, such as 2000 or 0, not {draws}.")
+    count = arguments.count(draws, "bootstrap", high=limits.DRAWS)
+    if count == 1:
+        raise GapDecompError("bootstrap needs at least 2 draws; 1000 or more is usual.")
+    if (
+        arguments.choice(interval, "interval", INTERVALS) not in ("percentile", "normal")
+        and not count
+    ):
+        raise GapDecompError(f"interval={interval!r} needs draws: set bootstrap, say to 2000.")
+    check_jobs(n_jobs)
+    return count
+
+
+class Resampler:
+    """Draws rows, or whole clusters, with replacement; within strata if no cluster spans two."""
+
+    def __init__(
+        self, rows: int, clusters: Array | None = None, strata: Array | None = None
+    ) -> None:
+        units = np.arange(rows) if clusters is None else np.unique(clusters, return_inverse=True)[1]
+        layer = np.zeros(units.max() + 1, dtype=np.intp)
+        if strata is not None:
+            layer[units] = strata
+            if (layer[units] != strata).any():
+                layer[:] = 0
+        self.rows = rows
+        self._sizes = [int(size) for size in np.bincount(layer) if size]
+        slots = np.argsort(np.argsort(layer, kind="stable"))[units]
+        self._slots = None if np.array_equal(slots, np.arange(rows)) else slots
+        # Blocks depend on the data alone, so the draws are the same for any number of workers.
+        self.block = int(np.clip(_BLOCK_CELLS // rows, 1, 250))
+
+    def weights(self, seed: np.random.SeedSequence, block: int) -> Array:
+        """How often each row is drawn, in each replicate of one block."""
+        rng, counts, start = stream(seed, block), np.empty((self.block, sum(self._sizes))), 0
+        for size in self._sizes:
+            picks = rng.integers(size, size=(self.block, size))
+            picks += size * np.arange(self.block)[:, None]
+            tally = np.bincount(picks.ravel(), minlength=picks.size)
+            counts[:, start : start + size] = tally.reshape(picks.shape)
+            start += size
+        return counts if self._slots is None else counts.take(self._slots, axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    statistic: Callable[[Array], Array]
+    resampler: Resampler
+    seed: np.random.SeedSequence
+    draws: int
+
+    def __call__(self, blocks: range) -> Array:
+        out = []
+        with np.errstate(all="ignore"):
+            for block in blocks:
+                weights = self.resampler.weights(self.seed, block)
+                out.append(self.statistic(weights[: self.draws - block * self.resampler.block]))
+        return np.concatenate(out)
+
+
+def replicate(
+    statistic: Callable[[Array], Array],
+    resampler: Resampler,
+    draws: int,
+    seed: np.random.SeedSequence,
+    remarks: Remarks,
+    *,
+    required: int | None = None,
+    cause: str,
+    n_jobs: int | None = None,
+    progress: bool = False,
+) -> Array:
+    """One row of statistics per successful replicate.
+
+    A replicate fails if any of its first ``required`` statistics is not finite; ``cause`` says
+    what usually brings that about.
+    """
+    blocks = range(-(-draws // resampler.block))
+    step = -(-len(blocks) // _TASKS)
+    tasks = [blocks[start : start + step] for start in blocks[::step]]
+    parts = []
+    with progress_bar(draws, "bootstrap", progress, "draw") as bar:
+        for part in spread(_Job(statistic, resampler, seed, draws), tasks, n_jobs):
+            parts.append(part)
+            bar.update(len(part))
+    out = np.concatenate(parts)
+    good = np.isfinite(out[:, :required]).all(axis=1)
+    if good.all():
+        return out
+    message = f"{(~good).sum():,} of {draws:,} bootstrap replicates failed ({cause})"
+    if (~good).mean() > MAX_FAILED:
+        raise IdentificationError(
+            f"{message}, more than the {MAX_FAILED:.0%} allowed. The data are too thin to "
+            "bootstrap: add rows, merge rare levels, or set bootstrap=0."
+        )
+    remarks.warn(BootstrapWarning(f"{message} and were left out."))
+    return np.asarray(out[good])

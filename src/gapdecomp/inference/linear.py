@@ -1,0 +1,159 @@
+"""Least squares for many sets of row weights at once.
+
+Weights are a matrix with one row per replicate, and every function returns one row per
+replicate. A replicate that cannot be fitted comes back as NaN.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from gapdecomp._typing import Array, Rows
+
+COLLINEAR = 1e-11  # a column is redundant when the others leave less of its variance than this
+_PAIR_CELLS = 2**23
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A model matrix whose blocks of rows may each have their own coefficients.
+
+    Block ``b`` holds the rows ``blocks[b]`` and uses the parameters ``index[b]``. Group-specific
+    slopes thus cost no more than common ones: the interaction columns are never built.
+    """
+
+    matrix: Array
+    blocks: Sequence[slice]
+    index: Sequence[Array]
+    penalty: Array | None = None
+
+    @classmethod
+    def plain(cls, matrix: Array) -> Design:
+        return cls(matrix, [slice(0, len(matrix))], [np.arange(matrix.shape[1])])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_pairs"}
+
+    @cached_property
+    def size(self) -> int:
+        return int(max(index.max() for index in self.index)) + 1
+
+    @cached_property
+    def _pairs(self) -> Array:
+        """Products of every pair of columns, which make a batch of Gram matrices one product."""
+        first, second = np.triu_indices(self.matrix.shape[1])
+        return np.ascontiguousarray(self.matrix[:, first] * self.matrix[:, second])
+
+    def strips(self, replicates: int) -> Iterator[tuple[slice, Array]]:
+        """Runs of rows small enough to stay in cache, each with its parameters' positions."""
+        step = max(512, 2**16 // (self.matrix.shape[1] + replicates))
+        for block, index in zip(self.blocks, self.index, strict=True):
+            for start in range(block.start, block.stop, step):
+                yield slice(start, min(start + step, block.stop)), index
+
+    def predict(self, coefficients: Array) -> Array:
+        out = np.empty((len(coefficients), len(self.matrix)))
+        for block, index in zip(self.blocks, self.index, strict=True):
+            np.matmul(coefficients[:, index], self.matrix[block].T, out=out[:, block])
+        return out
+
+    def gram(self, weights: Array, rows: Rows) -> Array:
+        """Weighted cross-products of the columns over ``rows``."""
+        height, width = self.matrix.shape
+        out = np.zeros((len(weights), width, width))
+        if len(weights) >= 4 and width <= 64 and height * width * width <= 2 * _PAIR_CELLS:
+            first, second = np.triu_indices(width)
+            out[:, first, second] = out[:, second, first] = weights[:, rows] @ self._pairs[rows]
+            return out
+        positions = np.arange(height)[rows]
+        step = max(2048, 2**17 // width)
+        for total, weight in zip(out, weights, strict=True):
+            used = positions[weight[positions] > 0]
+            for start in range(0, len(used), step):
+                strip = self.matrix[used[start : start + step]]
+                strip *= np.sqrt(weight[used[start : start + step]])[:, None]
+                total += strip.T @ strip
+        return out
+
+    def assemble(self, grams: Sequence[Array]) -> Array:
+        """The penalised normal matrix of the parameters, from one Gram matrix per block."""
+        out = np.zeros((len(grams[0]), self.size, self.size))
+        for gram, index in zip(grams, self.index, strict=True):
+            out[:, index[:, None], index] += gram
+        if self.penalty is not None:
+            out += self.penalty
+        return out
+
+    def collect(self, sums: Sequence[Array]) -> Array:
+        """Per-block column sums, added up by parameter."""
+        out = np.zeros((len(sums[0]), self.size))
+        for part, index in zip(sums, self.index, strict=True):
+            out[:, index] += part
+        return out
+
+
+def solve(normal: Array, right: Array, *, target: Array | None = None) -> Array:
+    """Solve a batch of normal equations.
+
+    A singular system gives NaN, unless every row behind the Gram matrices ``target`` still has
+    a unique prediction (as when a category is absent from a replicate altogether).
+    """
+    out = np.full(right.shape, np.nan)
+    todo = np.isfinite(right).all(axis=1) & np.isfinite(normal).all(axis=(1, 2))
+    if normal.shape[1] <= 64 and todo.all():
+        try:
+            regular = _regular(np.linalg.cholesky(normal), normal)
+            out[regular] = np.linalg.solve(normal[regular], right[regular][..., None])[..., 0]
+            todo &= ~regular
+        except np.linalg.LinAlgError:
+            pass  # one singular system fails the whole batch: take them one at a time
+    for i in np.flatnonzero(todo):
+        factor, failed = linalg.lapack.dpotrf(normal[i], lower=True)
+        if not failed and _regular(factor, normal[i]):
+            out[i] = linalg.cho_solve((factor, True), right[i], check_finite=False)
+        elif target is not None:
+            out[i] = _solve_singular(normal[i], right[i], target[i])
+    return out
+
+
+def _regular(factor: Array, normal: Array) -> Array:
+    pivots, squares = (np.diagonal(m, axis1=-2, axis2=-1) for m in (factor, normal))
+    return np.asarray((pivots**2 > COLLINEAR / 10 * squares).all(axis=-1))
+
+
+def _solve_singular(normal: Array, right: Array, target: Array) -> Array:
+    keep = independent(normal)
+    if not keep.any() or keep.sum() < independent(normal + target).sum():
+        return np.full(len(right), np.nan)
+    out = np.zeros(len(right))
+    out[keep] = np.linalg.solve(normal[np.ix_(keep, keep)], right[keep])
+    return out
+
+
+def independent(gram: Array) -> Array:
+    """Flag each column that is not a linear combination of the columns before it."""
+    squares = np.diag(gram)
+    factor, failed = linalg.lapack.dpotrf(gram, lower=True)
+    if not failed and (np.diag(factor) ** 2 > COLLINEAR * squares).all():
+        return np.ones(len(gram), bool)
+    keep, factor = np.zeros(len(gram), bool), np.zeros_like(gram)
+    for j in range(len(gram)):
+        rest = gram[j:, j] - factor[j:, :j] @ factor[j, :j]
+        if rest[0] > COLLINEAR * squares[j]:
+            keep[j], factor[j:, j] = True, rest / np.sqrt(rest[0])
+    return keep
+
+
+def fitted_values(
+    design: Design, weights: Array, rows: Rows, outcomes: Sequence[Array]
+) -> list[Array]:
+    """Regress each outcome on a plain design within ``rows``, and predict for every row."""
+    normal, target = design.gram(weights, rows), design.gram(weights, slice(None))
+    sums = [(weights * outcome)[:, rows] @ design.matrix[rows] for outcome in outcomes]
+    return [design.predict(solve(normal, right, target=target)) for right in sums]

@@ -1,0 +1,181 @@
+"""Logistic regression, run to full convergence, for one or many sets of row weights."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from gapdecomp._typing import Array
+from gapdecomp.inference.linear import Design
+
+# Convergence is judged by the Newton decrement g'H⁻¹g: the squared distance from the optimum in
+# standard errors. The step that meets the tolerance is still taken.
+_TOLERANCE = 1e-16
+_REPLICATE_TOLERANCE = 1e-14
+_MAX_STEPS = 300
+_MAX_REPLICATE_STEPS = 60
+_MEMORY = 10
+
+_History = list[tuple[Array, Array, Array]]
+
+
+def probabilities(design: Design, coefficients: Array) -> Array:
+    out = design.predict(-coefficients)
+    with np.errstate(over="ignore"):
+        np.exp(out, out=out)
+    out += 1
+    return np.asarray(np.reciprocal(out, out=out))
+
+
+@dataclass(frozen=True, eq=False)
+class Logit:
+    """A fitted model, and the starting point for refits under other weights."""
+
+    design: Design
+    outcome: Array
+    coefficients: Array
+
+    @classmethod
+    def fit(
+        cls,
+        design: Design,
+        outcome: Array,
+        weights: Array,
+        start: Array | None = None,
+        curvature: Array | None = None,
+    ) -> Logit:
+        """Fit under one set of weights. ``curvature`` is a first guess at the Hessian."""
+        start = np.zeros(design.size) if start is None else start
+        return cls(design, outcome, _newton(design, outcome, weights, start, curvature))
+
+    @cached_property
+    def _inverse_hessian(self) -> Array:
+        hessian = _hessian(self.design, np.ones(len(self.outcome)), self.coefficients)
+        return _solver(hessian)(np.eye(len(hessian)))
+
+    def refit(self, weights: Array) -> Array:
+        """Coefficients for each row of ``weights``.
+
+        All replicates take quasi-Newton steps together from this fit and its Hessian; any that
+        does not converge that way gets damped Newton steps of its own.
+        """
+        design, out = self.design, np.full((len(weights), self.design.size), np.nan)
+        scale = len(self.outcome) / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
+        current = np.tile(self.coefficients, (len(weights), 1))
+        observed = design.collect(
+            [(weights[:, b] * self.outcome[b]) @ design.matrix[b] for b in design.blocks]
+        )
+        history: _History = []
+        pending = np.ones(len(weights), bool)
+        step = previous = current
+        with np.errstate(all="ignore"):
+            for iteration in range(_MAX_REPLICATE_STEPS):
+                gradient = _expected(design, weights, current) - observed
+                if design.penalty is not None:
+                    gradient += current @ design.penalty
+                if iteration:
+                    _remember(history, step, gradient - previous)
+                step = _direction(gradient, history, lambda g: scale * (g @ self._inverse_hessian))
+                decrement = -np.einsum("ij,ij->i", step, gradient)
+                current, previous = current + step, gradient
+                done = pending & (np.abs(decrement) < _REPLICATE_TOLERANCE)
+                out[done] = current[done]
+                pending &= ~done & np.isfinite(decrement)
+                if not pending.any():
+                    break
+        for i in np.flatnonzero(np.isnan(out[:, 0]) & np.isfinite(weights).all(axis=1)):
+            out[i] = _newton(design, self.outcome, weights[i], np.zeros(design.size), None)
+        return out
+
+
+def _expected(design: Design, weights: Array, coefficients: Array) -> Array:
+    """Column sums weighted by ``weights`` times the fitted probability."""
+    out, negated = np.zeros_like(coefficients), -coefficients
+    for rows, index in design.strips(len(weights)):
+        strip = design.matrix[rows]
+        work = negated[:, index] @ strip.T
+        np.exp(work, out=work)
+        work += 1
+        out[:, index] += np.divide(weights[:, rows], work, out=work) @ strip
+    return out
+
+
+def _remember(history: _History, step: Array, change: Array) -> None:
+    product = np.einsum("ij,ij->i", step, change)[:, None]
+    usable = product > 1e-200
+    history.append((step, change, usable / np.where(usable, product, 1)))
+    del history[:-_MEMORY]
+
+
+def _direction(gradient: Array, history: _History, precondition: Callable[[Array], Array]) -> Array:
+    """The limited-memory BFGS step for each row of ``gradient``."""
+    step, sizes = -gradient, []
+    for moved, change, scale in reversed(history):
+        sizes.append(scale * np.einsum("ij,ij->i", moved, step)[:, None])
+        step -= sizes[-1] * change
+    step = precondition(step)
+    for (moved, change, scale), size in zip(history, reversed(sizes), strict=True):
+        step += (size - scale * np.einsum("ij,ij->i", change, step)[:, None]) * moved
+    return step
+
+
+def _evaluate(design: Design, signs: Array, weights: Array, at: Array) -> tuple[float, Array]:
+    """The penalised loss and its gradient, accurate even where probabilities near 0 or 1."""
+    loss, gradient = 0.0, np.zeros(design.size)
+    for rows, index in design.strips(1):
+        strip = design.matrix[rows]
+        margin = np.maximum(signs[rows] * (strip @ at[index]), -700)
+        odds = np.exp(-margin)
+        loss += weights[rows] @ np.log1p(odds)
+        gradient[index] -= (weights[rows] * signs[rows] * odds / (1 + odds)) @ strip
+    if design.penalty is not None:
+        pull = design.penalty @ at
+        loss, gradient = loss + at @ pull / 2, gradient + pull
+    return loss, gradient
+
+
+def _hessian(design: Design, weights: Array, at: Array) -> Array:
+    odds = np.exp(-np.abs(design.predict(at[None])))
+    variance = weights * odds / (1 + odds) ** 2
+    return np.asarray(design.assemble([design.gram(variance, block) for block in design.blocks])[0])
+
+
+def _solver(hessian: Array) -> Callable[[Array], Array]:
+    """Multiplication by the inverse, damped just enough if the Hessian is singular."""
+    squares = np.where(np.diag(hessian) > 0, np.diag(hessian), 1)
+    for damping in (1e-14, 1e-10, 1e-6, 1.0):
+        factor, failed = linalg.lapack.dpotrf(hessian + np.diag(damping * squares), lower=True)
+        if not failed:
+            break
+    return lambda rows: linalg.cho_solve((factor, True), rows.T, check_finite=False).T
+
+
+def _newton(
+    design: Design, outcome: Array, weights: Array, at: Array, curvature: Array | None
+) -> Array:
+    """Damped quasi-Newton steps; the Hessian is recomputed only when progress slows."""
+    signs = 2 * outcome - 1
+    precondition = _solver(_hessian(design, weights, at) if curvature is None else curvature)
+    loss, gradient = _evaluate(design, signs, weights, at)
+    history: _History = []
+    last = np.inf
+    for _ in range(_MAX_STEPS):
+        step = _direction(gradient[None], history, precondition)[0]
+        if len(history) >= 2 and -step @ gradient > 0.1 * last:
+            precondition, history = _solver(_hessian(design, weights, at)), []
+            step = _direction(gradient[None], history, precondition)[0]
+        last = -step @ gradient
+        if last < _TOLERANCE:
+            return np.asarray(at + step)
+        for _ in range(60):
+            new_loss, new_gradient = _evaluate(design, signs, weights, at + step)
+            if new_loss <= loss * (1 + 1e-12):
+                break
+            step = step / 2
+        _remember(history, step[None], (new_gradient - gradient)[None])
+        at, loss, gradient = at + step, new_loss, new_gradient
+    return at if last < _REPLICATE_TOLERANCE else np.full(design.size, np.nan)

@@ -1,0 +1,78 @@
+"""Seeds, progress bars and work spread through joblib."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from numbers import Integral
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gapdecomp._typing import Seed
+from gapdecomp.errors import GapDecompError
+
+T = TypeVar("T")
+
+
+def root_seed(rng: Seed) -> np.random.SeedSequence:
+    """The seed from which every random choice of one call derives."""
+    if isinstance(rng, np.random.SeedSequence):
+        return rng
+    if isinstance(rng, np.random.Generator):
+        return np.random.SeedSequence(rng.integers(2**32, size=4).tolist())
+    if rng is None or (isinstance(rng, Integral) and not isinstance(rng, bool) and rng >= 0):
+        return np.random.SeedSequence(rng)
+    raise GapDecompError(f"rng must be a non-negative integer, a Generator or None, not {rng!r}.")
+
+
+def child(seed: np.random.SeedSequence, *key: int) -> np.random.SeedSequence:
+    """An independent seed that depends only on ``seed`` and ``key``, not on who asks when."""
+    return np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, *key))
+
+
+def stream(seed: np.random.SeedSequence, *key: int) -> np.random.Generator:
+    return np.random.default_rng(child(seed, *key))
+
+
+def progress_bar(total: int, label: str, shown: bool, unit: str = "it") -> Any:
+    from tqdm import tqdm
+
+    return tqdm(total=total, desc=label, unit=unit, disable=not shown, file=sys.stderr)
+
+
+def check_jobs(n_jobs: Any) -> None:
+    if n_jobs is not None and (
+        isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral) or not n_jobs
+    ):
+        raise GapDecompError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}.")
+
+
+@cache
+def _thread_pools() -> Any:
+    import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the pools are listed)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def one_thread() -> Any:
+    """A context with single-threaded BLAS, whose sums do not depend on the number of cores."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+def _run(work: Callable[[Any], T], task: Any) -> T:
+    with one_thread():
+        return work(task)
+
+
+def spread(work: Callable[[Any], T], tasks: Sequence[Any], n_jobs: int | None) -> Iterator[T]:
+    """Yield ``work(task)`` for each task in order, on whichever backend joblib is set to use."""
+    from joblib import Parallel, delayed
+
+    check_jobs(n_jobs)
+    with one_thread():
+        yield from Parallel(n_jobs=n_jobs, return_as="generator")(
+            delayed(_run)(work, task) for task in tasks
+        )

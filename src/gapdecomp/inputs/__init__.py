@@ -1,0 +1,1 @@
+"""Turning formulas, frames, files and vectors into checked arrays."""

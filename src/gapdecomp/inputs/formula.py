@@ -1,0 +1,75 @@
+"""The model formula: ``left ~ right | group``. It names columns and runs no code."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from gapdecomp import limits
+from gapdecomp.errors import FormulaError
+
+
+@dataclass(frozen=True)
+class Formula:
+    left: tuple[str, ...]
+    right: tuple[str, ...]
+    group: str
+
+
+def parse(text: str, shape: str, columns: Collection[str] = ()) -> Formula:
+    """Read ``text`` against a template such as ``"outcome ~ treatment | group"``.
+
+    A part of the template that holds ``+`` takes several names. Names may contain spaces,
+    dots and brackets as they are; backticks protect ``~``, ``|`` and ``+``.
+    """
+    if not isinstance(text, str):
+        raise FormulaError(
+            f"The formula must be text such as {shape!r}, not {type(text).__name__}."
+        )
+    limits.check(len(text), limits.FORMULA_CHARACTERS, "Characters in the formula")
+
+    def malformed(why: str) -> FormulaError:
+        return FormulaError(f"Cannot read the formula {text[:200]!r}: {why}. Write {shape!r}.")
+
+    if text.count("`") % 2:
+        raise malformed("a backtick is not closed")
+    parts, marks = _split(text, "~|")
+    roles, expected = _split(shape, "~|")
+    if marks != expected:
+        absent = [mark for mark in expected if mark not in marks]
+        raise malformed(
+            f"it has no {absent[0]!r}" if absent else "a '~' or '|' is extra or out of place"
+        )
+
+    found: dict[str, tuple[str, ...]] = {}
+    for mark, part, role in zip(["", *marks], parts, roles, strict=True):
+        pieces = [part] if part.strip() in columns else _split(part, "+")[0]
+        if len(pieces) > 1 and "+" not in role:
+            raise malformed(f"the {role.strip()} must be one column (others go in covariates)")
+        found[mark] = tuple(_unquote(piece.strip()) for piece in pieces)
+        for piece, name in zip(pieces, found[mark], strict=True):
+            if not name:
+                raise malformed(f"the {role.split('+')[0].strip()} is missing")
+            if name not in columns and "`" not in piece and re.search(r"\w\(.*\)|[*:]", name):
+                raise malformed(f"{name[:80]!r} is not a column, and expressions are not computed")
+    used = [name for group in found.values() for name in group]
+    if len(set(used)) < len(used):
+        raise malformed(f"{max(set(used), key=used.count)!r} appears twice")
+    return Formula(found[""], found.get("~", ()), found.get("|", ("",))[0])
+
+
+def _split(text: str, separators: str) -> tuple[list[str], list[str]]:
+    """The pieces between separators outside backticks, and the separators met."""
+    pieces, marks, start, quoted = [], [], 0, False
+    for position, character in enumerate(text):
+        quoted ^= character == "`"
+        if character in separators and not quoted:
+            pieces.append(text[start:position])
+            marks.append(character)
+            start = position + 1
+    return [*pieces, text[start:]], marks
+
+
+def _unquote(name: str) -> str:
+    return name[1:-1] if len(name) > 1 and name[0] == name[-1] == "`" else name

@@ -1,0 +1,182 @@
+"""A right-hand side such as ``age + C(region) + log(size)``, expanded by formulaic.
+
+formulaic evaluates Python. Before it sees anything, every column name is swapped for an alias
+and every other word must be a number or one of a few known functions, so no user text is run.
+"""
+
+from __future__ import annotations
+
+import ast
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gapdecomp import limits
+from gapdecomp._typing import Array
+from gapdecomp.errors import DataError, FormulaError, GapDecompError
+from gapdecomp.inputs import coding
+from gapdecomp.inputs.arguments import listing
+from gapdecomp.inputs.frames import column
+
+_NUMPY = ("log", "log1p", "log2", "log10", "exp", "sqrt", "abs")
+_FUNCTIONS = ("C", "I", "center", "scale", "standardize", "poly", "bs", *_NUMPY)
+_WORD = re.compile(r"(`[^`]*`|[^\s`+\-*/:()^,=]+)(\s*[(=])?")
+_NUMBER = re.compile(r"[0-9]{1,15}(\.[0-9]*)?|\.[0-9]+")
+_MAX_DEGREE = 20
+
+
+@dataclass(frozen=True)
+class Terms:
+    """A checked right-hand side, and the columns that it reads (by alias)."""
+
+    text: str
+    formula: Any
+    columns: dict[str, pd.Series]
+
+    def expand(self, rows: Array) -> tuple[Array, list[str], list[str]]:
+        """The matrix for ``rows``, its columns' names, and the term that each belongs to."""
+        from formulaic import model_matrix
+        from formulaic.transforms import C
+
+        forced = set(re.findall(r"C\((_v\d+_)\)", str(self.formula)))
+        data, widths = {}, {}
+        for alias, values in self.columns.items():
+            values = values.iloc[rows]
+            if alias in forced or coding.is_categorical(values):
+                levels = coding.categories(values)
+                widths[alias] = len(levels.categories)
+                if alias not in forced or not pd.api.types.is_numeric_dtype(values):
+                    data[alias] = levels
+                    continue
+            data[alias] = coding.numbers(values)
+        width = sum(math.prod(_width(f.expr, widths) for f in t.factors) for t in self.formula)
+        check_size(len(rows), width)
+        context = {name: getattr(np, name) for name in _NUMPY}
+        context["C"] = lambda values: C(pd.Series(coding.categories(values)))
+        try:
+            with np.errstate(all="ignore"):
+                built = model_matrix(
+                    self.formula, pd.DataFrame(data), context=context, na_action="ignore"
+                )
+            matrix = built.to_numpy(dtype=float)
+        except Exception as error:  # formulaic passes on whatever a transform raised
+            raise _unreadable(self.text, self._restore(str(error))) from None
+        keep, names, owners = [], [], []
+        for term, positions in built.model_spec.term_indices.items():
+            for i in positions if str(term) != "1" else ():
+                keep.append(i)
+                names.append(self._restore(str(built.columns[i]).replace("[T.", "[")))
+                owners.append(self._restore(re.sub(r"C\((_v\d+_)\)", r"\1", str(term))))
+        finite = np.isfinite(matrix[:, keep]).all(axis=0)
+        if not finite.all():
+            raise DataError(
+                f"The covariate {names[int(np.argmin(finite))]} is infinite or undefined in some "
+                "rows (the log of zero, say). Change the expression or drop those rows."
+            )
+        return matrix[:, keep], names, owners
+
+    def _restore(self, text: str) -> str:
+        return re.sub(r"_v\d+_", lambda m: str(getattr(self.columns.get(m[0]), "name", m[0])), text)
+
+
+def check_size(rows: int, columns: int) -> None:
+    remedy = "Use fewer covariates or levels."
+    limits.check(columns, limits.DESIGN_COLUMNS, "Columns in the design matrix", remedy)
+    limits.check(rows * columns, limits.DESIGN_CELLS, "Cells in the design matrix", remedy)
+
+
+def parse_terms(text: str, frame: pd.DataFrame) -> Terms:
+    from formulaic import Formula
+    from formulaic.parser import DefaultFormulaParser
+
+    limits.check(len(text), limits.FORMULA_CHARACTERS, "Characters in the formula")
+    bare = re.sub(r"`[^`]*`", "", text)
+    if re.search(r"[`~|]", bare):
+        raise _unreadable(text, "give a right-hand side only, with backticks in pairs")
+    depth = np.cumsum([0] + [(c == "(") - (c == ")") for c in bare])
+    limits.check(depth.max(), limits.FORMULA_NESTING, "Nested brackets in the formula")
+    aliases: dict[str, str] = {}
+
+    def swap(match: re.Match[str]) -> str:
+        word, follows = match[1], (match[2] or "").strip()
+        if follows == "(" and word.removeprefix("np.") in _FUNCTIONS:
+            return word.removeprefix("np.") + "("
+        if follows == "=" and word in ("df", "degree"):
+            return word + "="
+        if follows:
+            raise _unreadable(
+                text, f"{word[:80]!r} is not among the functions {listing(_FUNCTIONS, 20)}"
+            )
+        if _NUMBER.fullmatch(word):
+            return word
+        return aliases.setdefault(word.strip("`"), f"_v{len(aliases)}_")
+
+    safe = _WORD.sub(swap, " ".join(text.splitlines()))
+    columns = {alias: column(frame, name) for name, alias in aliases.items()}
+    try:
+        size = _term_count(DefaultFormulaParser().get_ast(safe))
+        limits.check(size, limits.FORMULA_TERMS, "Terms in the expanded formula")
+        formula: Any = Formula(safe)
+        for factor in {factor.expr for term in formula for factor in term.factors}:
+            _check_arithmetic(factor)
+    except GapDecompError:
+        raise
+    except Exception as error:  # formulaic's parser raises many kinds, SyntaxError among them
+        why = Terms(text, None, columns)._restore(str(error).split("\n")[0])
+        raise _unreadable(text, why) from None
+    return Terms(text, formula, columns)
+
+
+def _unreadable(text: str, why: str) -> FormulaError:
+    return FormulaError(f"Cannot read the covariates {text[:200]!r}: {why[:300].rstrip('.')}.")
+
+
+def _term_count(node: Any) -> float:
+    """An upper bound on the terms that a parse tree expands to, without expanding it."""
+    total, pending = 0.0, [node]
+    while pending:  # sums are walked without recursion, as they may be thousands long
+        node = pending.pop()
+        symbol = getattr(getattr(node, "operator", None), "symbol", None)
+        if symbol is None:
+            total += 1
+        elif symbol in ("+", "-"):
+            pending.extend(node.args)
+        elif symbol in ("**", "^"):
+            power = float(str(node.args[1]))
+            if power > _MAX_DEGREE:
+                raise ValueError(f"a power may be at most {_MAX_DEGREE}")
+            total += _term_count(node.args[0]) ** power
+        else:
+            sizes = [_term_count(arg) for arg in node.args]
+            total += math.prod(sizes) + (0 if symbol == ":" else sum(sizes))
+        total = min(total, 1e12)
+    return total
+
+
+def _check_arithmetic(expression: str) -> None:
+    """Refuse the arithmetic that could exhaust memory: towers of constants and huge bases."""
+    for node in ast.walk(ast.parse(expression, mode="eval")):
+        if isinstance(node, ast.Tuple | ast.Starred):
+            raise ValueError("brackets hold one expression")
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow):
+            if not any(isinstance(part, ast.Name) for part in ast.walk(node.left)):
+                raise ValueError("only a column can be raised to a power")
+        elif isinstance(node, ast.Call):
+            if not isinstance(node.func, ast.Name) or node.func.id not in _FUNCTIONS:
+                raise ValueError("only a function can be called")
+            options = [*node.args[1:], *(keyword.value for keyword in node.keywords)]
+            sizes = [o.value if isinstance(o, ast.Constant) else None for o in options]
+            if not all(isinstance(size, int) and size <= _MAX_DEGREE for size in sizes):
+                raise ValueError(f"a degree must be a whole number up to {_MAX_DEGREE}")
+            if node.func.id == "C" and (options or not isinstance(node.args[0], ast.Name)):
+                raise ValueError("C() takes one column")
+
+
+def _width(expression: str, levels: dict[str, int]) -> int:
+    if expression.startswith(("poly(", "bs(")):
+        return _MAX_DEGREE
+    return max([1, *(levels.get(alias, 1) for alias in re.findall(r"_v\d+_", expression))])

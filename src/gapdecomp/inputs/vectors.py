@@ -1,0 +1,126 @@
+"""Vectors with ids, and matching them to the rows of a table."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gapdecomp._typing import Array
+from gapdecomp.errors import DataError
+from gapdecomp.inputs.arguments import listing
+from gapdecomp.inputs.frames import as_frame, check_aligned, column, is_frame
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Embeddings:
+    """One vector per id, and the name of the model that made them.
+
+    Attributes
+    ----------
+    ids : ndarray of str
+    vectors : ndarray, one row per id
+    model : str or None
+        None when the source did not record it.
+    norms : ndarray or None
+        The vectors' lengths before they were scaled to one.
+    info : dict
+        The store's manifest, if the vectors came from a store.
+    """
+
+    ids: Array
+    vectors: Array
+    model: str | None = None
+    norms: Array | None = None
+    info: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "ids", id_text(self.ids))
+        object.__setattr__(self, "vectors", as_matrix(self.vectors, "vectors"))
+        for name, values in (("vectors", self.vectors), ("norms", self.norms)):
+            if values is not None and len(values) != len(self.ids):
+                raise DataError(f"There are {len(self.ids):,} ids but {len(values):,} {name}.")
+        if not self._index.is_unique:
+            repeated = self._index[self._index.duplicated()].unique()
+            raise DataError(f"Each id needs one vector, but these repeat: {listing(repeated)}.")
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(self.ids, dtype=object)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __repr__(self) -> str:
+        return f"<Embeddings: {len(self):,} x {self.vectors.shape[1]}, model {self.model}>"
+
+    def positions(self, ids: Any) -> Array:
+        """The row of each id. An id without a vector is an error."""
+        wanted = id_text(ids)
+        found = self._index.get_indexer(pd.Index(wanted, dtype=object))
+        if (found < 0).any():
+            raise DataError(
+                f"{(found < 0).sum():,} of {len(found):,} ids have no vector: "
+                f"{listing(wanted[found < 0], 3)}. The embeddings' ids look like "
+                f"{listing(self.ids[:2])}. Embed the missing images, or drop their rows."
+            )
+        return np.asarray(found)
+
+    def align(self, ids: Any) -> Array:
+        """The vectors of ``ids``, in that order."""
+        return np.asarray(self.vectors[self.positions(ids)])
+
+
+def id_text(ids: Any) -> Array:
+    """Ids as text, so that 7, 7.0 and "7" are one id."""
+    values = np.asarray(ids)
+    if values.ndim != 1:
+        raise DataError("ids must be a flat sequence.")
+    if values.dtype.kind == "f" and np.isfinite(values).all() and (values % 1 == 0).all():
+        values = values.astype(np.int64)
+    text = [v.decode() if isinstance(v, bytes) else str(v) for v in values.tolist()]
+    return np.array(text, dtype=object)
+
+
+def as_matrix(values: Any, name: str) -> Array:
+    """A real 2-D array, not copied if it already is one."""
+    try:
+        if np.ma.isMaskedArray(values):
+            values = values.astype(float).filled(np.nan)
+        matrix = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+        if matrix.dtype.kind not in "fc":
+            matrix = matrix.astype(float)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"{name} must be a 2-D array of numbers ({error}).") from None
+    if matrix.ndim != 2 or matrix.dtype.kind == "c":
+        raise DataError(f"{name} must be a real 2-D array, not {matrix.dtype} {matrix.shape}.")
+    return matrix
+
+
+def match_vectors(source: Any, frame: pd.DataFrame, id: str, name: str) -> tuple[Array, Array]:
+    """A matrix and, for each row of ``frame``, its row in that matrix. Nothing is copied."""
+    if isinstance(source, Embeddings):
+        return source.vectors, source.positions(column(frame, id))
+    if is_frame(source) and not isinstance(source, pd.DataFrame):
+        source = as_frame(source, name).to_numpy()
+    matrix = as_matrix(source, name)
+    check_aligned(source if isinstance(source, pd.DataFrame) else matrix, frame, name)
+    return matrix, np.arange(len(frame))
+
+
+def unit_rows(vectors: Array, labels: Any = None, dtype: Any = np.float64) -> Array:
+    """A copy scaled to unit length. Zero and non-finite vectors have no direction: an error."""
+    out = np.array(vectors, dtype=dtype)
+    norms = np.sqrt(np.einsum("ij,ij->i", out, out))
+    for bad, what in ((~np.isfinite(norms), "not finite"), (norms == 0, "all zero")):
+        if bad.any():
+            which = np.flatnonzero(bad) if labels is None else np.asarray(labels)[bad]
+            raise DataError(
+                f"{bad.sum():,} vector(s) are {what} ({'row' if labels is None else 'id'} "
+                f"{listing(which, 3)}). Embed those items again, or drop them."
+            )
+    out /= norms[:, None]
+    return out

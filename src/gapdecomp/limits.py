@@ -1,0 +1,22 @@
+"""Sizes past which input is refused. ``docs/limits.md`` lists them for users."""
+
+from gapdecomp.errors import LimitError
+
+FORMULA_CHARACTERS = 20_000
+FORMULA_NESTING = 10
+FORMULA_TERMS = 5_000
+DESIGN_COLUMNS = 5_000
+DESIGN_CELLS = 2_000_000_000
+DRAWS = 1_000_000
+FOLDS = 50
+REPEATS = 1_000
+SUBTYPES = 100
+TABLE_BYTES = 2**30
+TABLE_COLUMNS = 20_000
+TABLE_CELLS = 500_000_000
+
+
+def check(size: float, limit: int, what: str, remedy: str = "") -> None:
+    """Refuse ``size`` if it is past ``limit``."""
+    if size > limit:
+        raise LimitError(f"{what}: {size:,.0f} is past the limit of {limit:,}. {remedy}".strip())

@@ -1,0 +1,1 @@
+"""What every result shares: tables, summaries, plots and reports."""

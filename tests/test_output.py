@@ -1,0 +1,120 @@
+"""Summaries, plots, reports and the command line."""
+
+import io
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gapdecomp
+from gapdecomp._files import atomic
+from gapdecomp.results import formats, plots
+
+F = "y ~ d | g"
+HOSTILE = r"<script>$\bad{50%}_&$"
+
+
+def test_labels_stay_text(df):
+    named = df.assign(g=df.g.map({0: "a", 1: HOSTILE})).rename(columns={"x": HOSTILE, "d": "<b>"})
+    result = gapdecomp.decompose("y ~ <b> | g", named, covariates=[HOSTILE])
+    for page in (result._repr_html_(), result.report()):
+        assert "<script" not in page
+        assert "&lt;script&gt;" in page
+    assert result.report().count("data:image/svg+xml") == 3
+    assert (
+        r"\textless{}script\textgreater{}\$\textbackslash{}bad\{50\%\}\_\&\$"
+        in formats.to_latex(result.by_group())
+    )
+    assert b"50%}_&amp;$" in plots.render(result.plot, "svg")
+
+
+def test_plots_draw_the_results_numbers(df):
+    result = gapdecomp.decompose(F, df, covariates="x")
+    bars, points = result.plot().collections
+    np.testing.assert_allclose(points.get_offsets()[:, 0], result.params)
+    np.testing.assert_allclose([s[:, 0] for s in bars.get_segments()], result.conf_int())
+    left, removed = result.plot(kind="waterfall").containers
+    np.testing.assert_allclose(left.datavalues, result.interventions()["estimate"])
+    np.testing.assert_allclose(
+        removed.datavalues, result.params[["selection", "prevalence", "effect"]]
+    )
+    areas = [patch.get_data().values.sum() for patch in result.plot(kind="overlap").patches]
+    np.testing.assert_allclose(areas, [-1, -1, 1, 1] * 2)
+
+
+def test_the_command_gives_the_functions_numbers(df, cli, tmp_path):
+    df.to_csv(tmp_path / "t.csv", index=False)
+    flags = "--covariates x,place --cluster person --bootstrap 40 --seed 3 --interval bca --reference 1 --progress"
+    files = ["--plot", tmp_path / "p.png", "--report", tmp_path / "r.html"]
+    run = cli("decompose", F, tmp_path / "t.csv", *flags.split(), "--format", "csv", *files)
+    expected = gapdecomp.decompose(
+        F,
+        df,
+        covariates=["x", "place"],
+        cluster="person",
+        bootstrap=40,
+        rng=3,
+        interval="bca",
+        reference=1,
+    )
+    ours = pd.read_csv(io.StringIO(run.out), converters=dict.fromkeys(range(1, 7), float))
+    pd.testing.assert_frame_equal(ours, expected.tidy(), check_exact=True)
+    assert "40/40" in run.err
+    assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
+    assert "Drivers of selection" in (tmp_path / "r.html").read_text()
+
+
+def test_json_is_strict_and_stdin_works(df):
+    command = [sys.executable, "-m", "gapdecomp", "decompose", F, "-", "--format", "json"]
+    run = subprocess.run(command, input=df.to_csv(), capture_output=True, text=True, check=True)
+    content = json.loads(run.stdout, parse_constant=pytest.fail)
+    assert content["terms"][4] | {"p_value": None, "estimate": 0} == content["terms"][4]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["y ~ dd | g", "t.csv"], "Did you mean 'd'"),
+        ([F, "absent.csv"], "No such file"),
+        ([F, "t.csv", "--covariates", "x,plase"], "Did you mean 'place'"),
+        ([F, "t.csv", "--covariates", "I(open('ran', 'w'))"], "not among the functions"),
+        ([F, "t.csv", "--plot", "nowhere/p.png"], "does not exist"),
+        ([F, "t.csv", "--report", "t.csv"], "overwrite the input"),
+    ],
+)
+def test_a_mistake_exits_2_with_one_message(df, cli, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    df.to_csv("t.csv")
+    run = cli("decompose", *arguments)
+    assert (run.status, run.out, run.err.count("Error")) == (2, "", 1)
+    assert message in run.err
+    assert [path.name for path in tmp_path.iterdir()] == ["t.csv"]
+
+
+def test_an_interrupted_write_leaves_the_old_file(tmp_path):
+    (tmp_path / "f").write_text("old")
+    with pytest.raises(KeyboardInterrupt), atomic(tmp_path / "f") as stream:
+        stream.write(b"half")
+        raise KeyboardInterrupt
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_demo(cli):
+    run = cli("demo")
+    assert run.status == 0
+    assert "male - female" in run.out
+    assert "0.3114" in run.out  # the raw log-wage gap in Card's data
+
+
+def test_import_and_help_load_nothing_heavy():
+    code = (
+        "import sys, gapdecomp.cli as c\n"
+        "for name in [[], *([n] for n in c.program.commands)]:\n"
+        "    c.program.main([*name, '--help'], standalone_mode=False)\n"
+        "sys.exit(' '.join({'numpy', 'pandas', 'scipy', 'matplotlib', 'torch'} & set(sys.modules)) or 0)"
+    )
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (0, "")
