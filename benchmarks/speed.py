@@ -1,4 +1,4 @@
-"""Measure gapdecomp beside its peers, on the same data and threads: python benchmarks/speed.py [JOB ...]"""
+"""Measure gapdecomp beside its peers, on the same data and threads."""
 
 import argparse
 import warnings

@@ -47,7 +47,10 @@ def test_plots_draw_the_results_numbers(df):
 
 def test_the_command_gives_the_functions_numbers(df, cli, tmp_path):
     df.to_csv(tmp_path / "t.csv", index=False)
-    flags = "--covariates x,place --cluster person --bootstrap 40 --seed 3 --interval bca --reference 1 --progress"
+    flags = (
+        "--covariates x,place --cluster person --bootstrap 40 --seed 3 --interval bca "
+        "--reference 1 --progress"
+    )
     files = ["--plot", tmp_path / "p.png", "--report", tmp_path / "r.html"]
     run = cli("decompose", F, tmp_path / "t.csv", *flags.split(), "--format", "csv", *files)
     expected = gapdecomp.decompose(
@@ -114,7 +117,8 @@ def test_import_and_help_load_nothing_heavy():
         "import sys, gapdecomp.cli as c\n"
         "for name in [[], *([n] for n in c.program.commands)]:\n"
         "    c.program.main([*name, '--help'], standalone_mode=False)\n"
-        "sys.exit(' '.join({'numpy', 'pandas', 'scipy', 'matplotlib', 'torch'} & set(sys.modules)) or 0)"
+        "sys.exit(' '.join({'numpy', 'pandas', 'scipy', 'matplotlib', 'torch'} & "
+        "set(sys.modules)) or 0)"
     )
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (run.returncode, run.stderr) == (0, "")

@@ -208,6 +208,7 @@ def _explain(
         for g, label in enumerate(names.contrast.labels):
             if estimates.select([f"share:{k}:{g}"]).values[0] == 0:
                 remarks.note(
-                    f"{label} has no rows of the subtype {kind}, so by_subtype() counts all that it "
+                    f"{label} has no rows of the subtype {kind}, so by_subtype() counts all that "
+                    "it "
                     "contributes as composition."
                 )

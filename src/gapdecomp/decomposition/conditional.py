@@ -49,7 +49,7 @@ class SecondStage:
         if f"treated_{side}" in self.supplied:
             effect = self.supplied[f"treated_{side}"] - self.supplied[f"untreated_{side}"]
             return effect, self.supplied[f"prevalence_{side}"]
-        # As in cdgd, the two outcomes' fits are differenced, and weights make the prevalence linear.
+        # As in cdgd, unequal weights make the prevalence model linear.
         targets = [ratio * (scores[1] - scores[0]), ratio * sample.treatment]
         effect, prevalence = fitted_values(self.design, counts, sample.groups[g], targets)
         if sample.weights is None or np.ptp(sample.weights) == 0:

@@ -53,7 +53,7 @@ class Ridge:
         matrix, variances = sample.covariates.values, sample.variances
         # A fixed penalty: tuning it for prediction shrinks the confounders and ruins coverage.
         strength = max(1.0, len(variances) / 10)
-        grams = sample.grams.sum(axis=1)
+        grams = sample.grams
         self.basis = None
         if len(variances) > len(sample):  # ridge slopes lie in the span of the rows
             scale = np.sqrt(variances)
@@ -61,7 +61,8 @@ class Ridge:
             rotation, triangle = np.linalg.qr(standard.T)
             self.basis = rotation / scale[:, None]
             matrix, variances = np.c_[matrix[:, 0], triangle.T], np.ones(len(sample))
-            grams = np.array([matrix[rows].T @ matrix[rows] for rows in sample.groups])
+            cells = np.split(matrix, sample.edges[1:-1])
+            grams = np.array([cell.T @ cell for cell in cells]).reshape(2, 2, -1, matrix.shape[1])
         width = matrix.shape[1]
         penalty = np.kron([[1.25, -0.75], [-0.75, 1.25]], np.diag(np.r_[0, strength * variances]))
         self.design = Design(

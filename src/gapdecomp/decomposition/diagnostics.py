@@ -102,7 +102,10 @@ def _warn_of_overlap(table: pd.DataFrame, treatment: str, bound: float, remarks:
     revealed, scarce = [], []
     for label, row in table.iterrows():
         fewest = int(min(row["n_treated"], row["n_untreated"]))
-        evidence = f"{label}: AUC {row['auc']:.2f}, {row['share_extreme']:.0%} of rows within {bound:.2g} of 0 or 1"
+        evidence = (
+            f"{label}: AUC {row['auc']:.2f}, {row['share_extreme']:.0%} of rows within "
+            f"{bound:.2g} of 0 or 1"
+        )
         if row["auc"] >= REVEALING_AUC and fewest >= FEW_ERRORS:
             revealed.append(evidence)
         elif row["share_extreme"] >= MANY_EXTREME or row["auc"] >= REVEALING_AUC:
@@ -114,7 +117,8 @@ def _warn_of_overlap(table: pd.DataFrame, treatment: str, bound: float, remarks:
     parts = []
     if revealed:
         parts.append(
-            f"these covariates reveal the class {treatment} ({'; '.join(revealed)}), so 'selection' "
+            f"these covariates reveal the class {treatment} ({'; '.join(revealed)}), so "
+            "'selection' "
             "and 'effect' may be artefacts. Use covariates that describe the setting only, such as "
             "embed.concept_scores with the class removed, and pass kinds of the class as subtypes="
         )

@@ -63,7 +63,8 @@ class Estimator:
         sample = self.sample
         trimmed, propensities, focal = self._screen(None)
         kept, raw = or_ones(sample, trimmed), propensities[0][0].copy()
-        means, influence, first = [], [], []
+        means, influence = [], []
+        first: list[Fitted] = []
         for model, propensity in zip(self.models, propensities, strict=True):
             outcomes = [self._outcome(model, trimmed, d) for d in (0, 1)]
             first = first or outcomes
@@ -83,7 +84,8 @@ class Estimator:
             )
             raise IdentificationError(
                 f"A nuisance model gave no prediction for some rows: overall{held} a group has too "
-                "few treated or untreated rows, or too little weight. Merge rare levels, or trim less."
+                "few treated or untreated rows, or too little weight. Merge rare levels, or trim "
+                "less."
             )
         stacked = influence[0] if len(influence) == 1 else np.concatenate(influence)
         return Fit(np.concatenate(means), stacked, kept[0] > 0, raw, first)
@@ -119,7 +121,7 @@ class Estimator:
     def _check_certain(
         self, counts: Array | None, probability: Array, cause: str | None, remedy: str
     ) -> None:
-        """Fail where a row in use has a probability of 0 or 1; make the other such rows harmless."""
+        """Fail if a row in use has a probability of 0 or 1; make unused ones harmless."""
         if probability.min() > _CERTAIN and probability.max() < 1 - _CERTAIN:
             return
         certain = (probability <= _CERTAIN) | (probability >= 1 - _CERTAIN)

@@ -67,7 +67,8 @@ class Learners:
                 except ValueError as error:
                     if counts is None:
                         raise GapDecompError(
-                            f"{type(model).__name__} failed on a fold of {train.sum():,} rows: {error}"
+                            f"{type(model).__name__} failed on a fold of {train.sum():,} rows: "
+                            f"{error}"
                         ) from error
         return out
 

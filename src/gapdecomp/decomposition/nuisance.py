@@ -87,10 +87,12 @@ class Parametric:
         for d in (1,) if sample.untreated_value is not None else (1, 0):
             if (rows := int((sample.treatment == d).sum())) <= width + 1:
                 raise IdentificationError(
-                    f"method='parametric' has {width + 1:,} coefficients to fit on the {rows:,} rows "
-                    f"with {sample.names.treatment} = {d}. Use fewer covariates, or the default method."
+                    f"method='parametric' has {width + 1:,} coefficients to fit on the {rows:,} "
+                    "rows "
+                    f"with {sample.names.treatment} = {d}. Use fewer covariates, or the default "
+                    "method."
                 )
-        self.logit = fit_propensity(sample, self.design, sample.grams.sum(axis=1))
+        self.logit = fit_propensity(sample, self.design, sample.grams)
 
     def propensity(self, counts: Array | None) -> Array:
         fit = self.logit.coefficients[None] if counts is None else self.logit.refit(counts)
@@ -114,25 +116,29 @@ class Parametric:
         if counts is None and failed[0]:
             lost = np.array(sample.covariates.names)[~independent(normal[0])[2:]]
             raise IdentificationError(
-                f"Among rows with {sample.names.treatment} = {d}, the covariates {listing(lost)} are "
+                f"Among rows with {sample.names.treatment} = {d}, the covariates {listing(lost)} "
+                "are "
                 "constant or collinear, so method='parametric' cannot predict the other rows. Drop "
                 "or merge them, or use the default method."
             )
         return Fitted(design.predict(fit), np.tile(fit[0, 2:], (2, 1)))
 
 
-def fit_propensity(sample: Sample, design: Design, grams: Any) -> Logit:
-    """The full-sample logit, with the Hessian at equal propensities as its first guess."""
+def fit_propensity(sample: Sample, design: Design, grams: Array) -> Logit:
+    """The full-sample logit. Its first Newton step needs only the cells' Gram matrices."""
     shares = [sample.treatment[rows].mean() for rows in sample.groups]
-    guess = design.assemble(
-        [p * (1 - p) * gram[None] for p, gram in zip(shares, grams, strict=True)]
-    )
-    start = np.zeros(design.size)
-    start[[index[0] for index in design.index]] = [np.log(p / (1 - p)) for p in shares]
-    logit = Logit.fit(design, sample.treatment, np.ones(len(sample)), start, guess[0])
+    pairs = list(zip(shares, grams, strict=True))
+    hessian = design.assemble([p * (1 - p) * cells.sum(axis=0)[None] for p, cells in pairs])
+    score = design.collect([(1 - p) * cells[1, :1] - p * cells[0, :1] for p, cells in pairs])
+    start = np.nan_to_num(solve(hessian, score)[0])
+    if start @ score[0] > len(sample) * min(p * (1 - p) for p in shares):
+        start[:] = 0  # the covariates move the log odds by over one SD: the step may overshoot
+    start[[index[0] for index in design.index]] += [np.log(p / (1 - p)) for p in shares]
+    logit = Logit.fit(design, sample.treatment, np.ones(len(sample)), start, hessian[0])
     if not np.isfinite(logit.coefficients).all():
         raise IdentificationError(
-            f"The model of {sample.names.treatment} did not converge: the covariates separate treated "
+            f"The model of {sample.names.treatment} did not converge: the covariates separate "
+            "treated "
             "from untreated rows. Drop the covariates that reveal the class."
         )
     return logit
@@ -164,7 +170,8 @@ class Supplied:
                 bad, need = ~((values > 0) & (values < 1)), "strictly between 0 and 1"
             if bad.any():
                 raise DataError(
-                    f"The nuisance column {name!r} must be {need}, but is {values[bad][0]:g} in row "
+                    f"The nuisance column {name!r} must be {need}, but is {values[bad][0]:g} in "
+                    "row "
                     f"{frame.index[sample.rows[bad][0]]}."
                 )
             columns[name] = values[None]

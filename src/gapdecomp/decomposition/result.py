@@ -134,10 +134,8 @@ class Decomposition(Estimated):
         """Treated minus untreated covariate means in SDs, before and after inverse weighting."""
         return self._diagnostics.balance.copy()
 
-    def plot(self, ax: Axes | str | None = None, *, kind: str = "components") -> Axes:
+    def plot(self, ax: Axes | None = None, *, kind: str = "components") -> Axes:
         """Draw the ``"components"``, the ``"waterfall"`` of interventions, or the ``"overlap"``."""
-        if isinstance(ax, str):
-            ax, kind = None, ax
         arguments.choice(kind, "kind", PLOTS)
         if kind == "waterfall":
             return figures.waterfall(plots.axes(ax), self.interventions(), self._names)

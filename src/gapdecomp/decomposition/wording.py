@@ -57,6 +57,7 @@ def selection_note(names: Names) -> str:
             "assumption; its estimate reflects only the models' misfit."
         )
     return (
-        "With no covariates, selection is zero by assumption, not by evidence: every row of a group "
+        "With no covariates, selection is zero by assumption, not by evidence: every row of a "
+        "group "
         f"is taken to be equally likely to have {names.treatment}. Add covariates to estimate it."
     )

@@ -50,9 +50,15 @@ class Design:
         first, second = np.triu_indices(self.matrix.shape[1])
         return np.ascontiguousarray(self.matrix[:, first] * self.matrix[:, second])
 
+    @property
+    def narrow(self) -> bool:
+        """Whether the products of all pairs of columns are few enough to keep."""
+        height, width = self.matrix.shape
+        return bool(width <= 64 and height * width * width <= 2 * _PAIR_CELLS)
+
     def strips(self, replicates: int) -> Iterator[tuple[slice, Array]]:
         """Runs of rows small enough to stay in cache, each with its parameters' positions."""
-        step = max(512, 2**16 // (self.matrix.shape[1] + replicates))
+        step = max(512, min(2**15 // replicates, 2**18 // self.matrix.shape[1]))
         for block, index in zip(self.blocks, self.index, strict=True):
             for start in range(block.start, block.stop, step):
                 yield slice(start, min(start + step, block.stop)), index
@@ -67,7 +73,7 @@ class Design:
         """Weighted cross-products of the columns over ``rows``."""
         height, width = self.matrix.shape
         out = np.zeros((len(weights), width, width))
-        if len(weights) >= 4 and width <= 64 and height * width * width <= 2 * _PAIR_CELLS:
+        if len(weights) >= 4 and self.narrow:
             first, second = np.triu_indices(width)
             out[:, first, second] = out[:, second, first] = weights[:, rows] @ self._pairs[rows]
             return out

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import linalg
@@ -13,12 +13,13 @@ from gapdecomp._typing import Array
 from gapdecomp.inference.linear import Design
 
 # Convergence is judged by the Newton decrement g'H⁻¹g: the squared distance from the optimum in
-# standard errors. The step that meets the tolerance is still taken.
+# standard errors.
 _TOLERANCE = 1e-16
 _REPLICATE_TOLERANCE = 1e-14
 _MAX_STEPS = 300
 _MAX_REPLICATE_STEPS = 60
 _MEMORY = 10
+_SMALL = 48
 
 _History = list[tuple[Array, Array, Array]]
 
@@ -57,39 +58,87 @@ class Logit:
         hessian = _hessian(self.design, np.ones(len(self.outcome)), self.coefficients)
         return _solver(hessian)(np.eye(len(hessian)))
 
+    @cached_property
+    def _fitted(self) -> Array:
+        return np.asarray(probabilities(self.design, self.coefficients[None])[0])
+
+    @cached_property
+    def _third_derivatives(self) -> Array:
+        """How the Hessian changes with each coefficient."""
+        design, p = self.design, self._fitted
+        weights = design.predict(np.eye(design.size)) * (p * (1 - p) * (1 - 2 * p))
+        return design.assemble([design.gram(weights, block) for block in design.blocks])
+
+    def _start(self, weights: Array) -> tuple[Array, Callable[[Array], Array]]:
+        """A first guess for each replicate, and an approximate inverse Hessian.
+
+        A small model solves the cubic Taylor expansion of each replicate's loss, which costs no
+        exponentials and leaves about two exact steps to take. A large one starts from this fit.
+        """
+        design, p = self.design, self._fitted
+        scale = weights.mean(axis=1, keepdims=True)
+        move = np.zeros((len(weights), design.size))
+        if design.narrow and 4 <= design.size <= _SMALL and len(weights) >= 4:
+            variances = weights * (p * (1 - p))
+            hessian = design.assemble([design.gram(variances, block) for block in design.blocks])
+            gradient = _sums(design, weights, p - self.outcome)
+            if design.penalty is not None:
+                gradient += self.coefficients @ design.penalty
+            try:
+                for _ in range(3):
+                    bend = np.tensordot(scale * move, self._third_derivatives, 1)
+                    inverse = np.linalg.inv(hessian + bend)
+                    move -= _times(inverse, gradient + _times(hessian + bend / 2, move))
+                return self.coefficients + move, partial(_times, inverse)
+            except np.linalg.LinAlgError:
+                move[:] = 0
+        return self.coefficients + move, lambda gradient: gradient @ self._inverse_hessian / scale
+
     def refit(self, weights: Array) -> Array:
         """Coefficients for each row of ``weights``.
 
-        All replicates take quasi-Newton steps together from this fit and its Hessian; any that
-        does not converge that way gets damped Newton steps of its own.
+        All replicates take quasi-Newton steps together; any that does not converge that way
+        gets damped Newton steps of its own.
         """
         design, out = self.design, np.full((len(weights), self.design.size), np.nan)
-        scale = len(self.outcome) / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
-        current = np.tile(self.coefficients, (len(weights), 1))
-        observed = design.collect(
-            [(weights[:, b] * self.outcome[b]) @ design.matrix[b] for b in design.blocks]
-        )
+        observed, pending = _sums(design, weights, self.outcome), np.arange(len(weights))
         history: _History = []
-        pending = np.ones(len(weights), bool)
-        step = previous = current
+        last = np.zeros(len(weights))
         with np.errstate(all="ignore"):
+            current, precondition = self._start(weights)
+            step, gradient = np.zeros_like(current), np.zeros_like(current)
             for iteration in range(_MAX_REPLICATE_STEPS):
-                gradient = _expected(design, weights, current) - observed
+                previous, gradient = gradient, np.zeros_like(gradient)
+                active = weights if len(pending) == len(weights) else weights[pending]
+                gradient[pending] = _expected(design, active, current[pending]) - observed[pending]
                 if design.penalty is not None:
-                    gradient += current @ design.penalty
+                    gradient[pending] += current[pending] @ design.penalty
                 if iteration:
                     _remember(history, step, gradient - previous)
-                step = _direction(gradient, history, lambda g: scale * (g @ self._inverse_hessian))
-                decrement = -np.einsum("ij,ij->i", step, gradient)
-                current, previous = current + step, gradient
-                done = pending & (np.abs(decrement) < _REPLICATE_TOLERANCE)
-                out[done] = current[done]
-                pending &= ~done & np.isfinite(decrement)
-                if not pending.any():
+                step = _direction(gradient, history, precondition)
+                decrement = np.abs(np.einsum("ij,ij->i", step, gradient))[pending]
+                current += step
+                done = _remaining(decrement, last[pending]) < _REPLICATE_TOLERANCE
+                out[pending[done]], last[pending] = current[pending[done]], decrement
+                pending = pending[~done & np.isfinite(decrement)]
+                if not len(pending):
                     break
         for i in np.flatnonzero(np.isnan(out[:, 0]) & np.isfinite(weights).all(axis=1)):
             out[i] = _newton(design, self.outcome, weights[i], np.zeros(design.size), None)
         return out
+
+
+def _remaining(decrement: Array, last: Array | float) -> Array:
+    """The decrement expected after this step, if it shrinks 100 times less than it just did."""
+    return np.asarray(decrement * np.clip(100 * decrement / np.maximum(last, 1e-200), 1e-5, 1))
+
+
+def _times(matrices: Array, vectors: Array) -> Array:
+    return np.asarray((matrices @ vectors[..., None])[..., 0])
+
+
+def _sums(design: Design, weights: Array, values: Array) -> Array:
+    return design.collect([(weights[:, b] * values[b]) @ design.matrix[b] for b in design.blocks])
 
 
 def _expected(design: Design, weights: Array, coefficients: Array) -> Array:
@@ -162,15 +211,16 @@ def _newton(
     precondition = _solver(_hessian(design, weights, at) if curvature is None else curvature)
     loss, gradient = _evaluate(design, signs, weights, at)
     history: _History = []
-    last = np.inf
+    last = 0.0
     for _ in range(_MAX_STEPS):
         step = _direction(gradient[None], history, precondition)[0]
         if len(history) >= 2 and -step @ gradient > 0.1 * last:
             precondition, history = _solver(_hessian(design, weights, at)), []
             step = _direction(gradient[None], history, precondition)[0]
-        last = -step @ gradient
-        if last < _TOLERANCE:
+        decrement = -step @ gradient
+        if _remaining(decrement, last) < _TOLERANCE:
             return np.asarray(at + step)
+        last = decrement
         for _ in range(60):
             new_loss, new_gradient = _evaluate(design, signs, weights, at + step)
             if new_loss <= loss * (1 + 1e-12):

@@ -80,7 +80,8 @@ def typed(
             example = values.filter(pc.match_substring_regex(values, "[.,]"))[0].as_py()
             problems[name] = (
                 f"Column {name!r} has numbers such as {example!r}, in which the mark could set off "
-                "decimals or thousands. Say which is the decimal mark with --decimal (decimal= in Python)."
+                "decimals or thousands. Say which is the decimal mark with --decimal (decimal= "
+                "in Python)."
             )
     frame = pd.DataFrame(dict(enumerate(out))).set_axis([name for name, _ in found], axis=1)
     if problems:

@@ -206,14 +206,14 @@ def _gather(blocks: list[_Block], height: int, width: int) -> tuple[Array, Array
     out = np.empty((height, width + 1))
     sample = slice(None, None, max(1, height // 256))
     centres = [np.median(b.source[b.rows[sample]].astype(float), axis=0) for b in blocks]
-    step = max(256, 2**16 // (width + 1))
+    step = max(256, 2**14 // (width + 1))
     for start in range(0, height, step):
         strip, left = out[start : start + step], 1
         strip[:, 0] = 1
         for block, centre in zip(blocks, centres, strict=True):
             right = left + len(centre)
             np.subtract(
-                block.source[block.rows[start : start + step]], centre, strip[:, left:right]
+                _take(block.source, block.rows[start : start + step]), centre, strip[:, left:right]
             )
             left = right
     return out, np.concatenate([np.zeros(0), *centres])
@@ -222,3 +222,8 @@ def _gather(blocks: list[_Block], height: int, width: int) -> tuple[Array, Array
 def report_dropped(names: Sequence[str], why: str, remarks: Remarks) -> None:
     if len(names):
         remarks.warn(DroppedCovariatesWarning(f"Dropped {why} covariates: {listing(names, 10)}."))
+
+
+def _take(source: Array, rows: Array) -> Array:
+    # take() is the faster, but would first copy the whole of an array in any other layout.
+    return source.take(rows, axis=0) if source.flags.c_contiguous else source[rows]

@@ -109,7 +109,8 @@ def _rows(body: str, delimiter: str, width: int, offset: int) -> list[list[str]]
                 if len(row) < width or _filled(row[width:]):
                     raise DataError(
                         f"line {start} has {len(row)} cell(s) where the header has {width}: "
-                        f"{delimiter.join(row)[:80]!r}. Remove notes, and quote cells that hold {delimiter!r}."
+                        f"{delimiter.join(row)[:80]!r}. Remove notes, and quote cells that hold "
+                        f"{delimiter!r}."
                     )
                 rows.append(row[:width])
             start = offset + reader.line_num + 1

@@ -67,7 +67,7 @@ def read_table(
 
 
 def read_bytes(path: PathLike, limit: int | None = None) -> bytes:
-    """A file's content, decompressed. Its size is known to be within the limit before it is held."""
+    """A file's content, decompressed only once its size is known to be within the limit."""
     limit = limit or limits.TABLE_BYTES
     what = f"Bytes in {path}"
     try:
@@ -187,7 +187,8 @@ def _workbook(content: bytes, sheet: str | None, decimal: str | None) -> pd.Data
                 found[page.title] = [row + [""] * (width - len(row)) for row in rows]
     if len(found) != 1:
         raise DataError(
-            f"its sheets are {listing(book.sheetnames)}, and {len(found)} of those asked for hold a "
+            f"its sheets are {listing(book.sheetnames)}, and {len(found)} of those asked for hold "
+            "a "
             "table. Name one with --sheet (sheet= in Python)."
         )
     return delimited.from_rows(next(iter(found.values())), decimal)

@@ -89,7 +89,7 @@ def as_matrix(values: Any, name: str) -> Array:
     """A real 2-D array, not copied if it already is one."""
     try:
         if np.ma.isMaskedArray(values):
-            values = values.astype(float).filled(np.nan)
+            values = np.ma.filled(values.astype(float), np.nan)
         matrix = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
         if matrix.dtype.kind not in "fc":
             matrix = matrix.astype(float)

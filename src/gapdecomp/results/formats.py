@@ -36,6 +36,7 @@ def _cell(value: Any, column: str) -> str:
         return ""
     if not isinstance(value, float | np.floating):
         return printable(str(value))
+    value = float(value)
     if math.isnan(value):
         return ""
     if column.startswith("p_") and value < 1e-4:

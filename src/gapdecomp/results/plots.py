@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from gapdecomp.errors import GapDecompError
 from gapdecomp.results.formats import printable
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ def plain(text: Any) -> str:
 
 
 def axes(ax: Axes | None) -> Axes:
+    if isinstance(ax, str):
+        raise GapDecompError(f"The first argument is an Axes. Did you mean kind={ax!r}?")
     if ax is None:
         from matplotlib import pyplot
 

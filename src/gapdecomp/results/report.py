@@ -14,8 +14,10 @@ from gapdecomp.results import formats, plots
 from gapdecomp.results.summary import Summary
 
 _STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #222; max-width: 56rem; margin: 2rem auto; padding: 0 1rem }
-table { border-collapse: collapse; display: block; overflow-x: auto; font-variant-numeric: tabular-nums }
+body { font: 15px/1.5 system-ui, sans-serif; color: #222;
+  max-width: 56rem; margin: 2rem auto; padding: 0 1rem }
+table { border-collapse: collapse; display: block; overflow-x: auto;
+  font-variant-numeric: tabular-nums }
 th, td { padding: .2rem .7rem; border-bottom: 1px solid #ddd }
 th { border-bottom: 2px solid #888 }
 img { max-width: 100% }
