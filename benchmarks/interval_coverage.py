@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
-from scipy.special import expit
+from scipy import special
 
 import gapdecomp
 
@@ -29,14 +29,14 @@ class Design:
 
     def means(self, g, x, q):
         """The propensity, and the mean outcome without and with the treatment."""
-        propensity = expit(self.intercept + 0.6 * g + (1.2 * g - 0.4) * x + 0.4 * q)
+        propensity = special.expit(self.intercept + 0.6 * g + (1.2 * g - 0.4) * x + 0.4 * q)
         untreated, effect = 0.3 * g + 0.8 * x + 0.3 * q, 1 + 0.3 * g + (0.2 + 0.8 * g) * x + 0.4 * q
         if not self.binary:
             return propensity, untreated, untreated + effect
         return (
             propensity,
-            np.ones_like(x) if self.three else expit(1.5 + untreated),
-            expit(1.5 + untreated - effect),
+            np.ones_like(x) if self.three else special.expit(1.5 + untreated),
+            special.expit(1.5 + untreated - effect),
         )
 
     def truth(self):

@@ -42,3 +42,16 @@ def _close_figures():
     yield
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
+
+
+@pytest.fixture(autouse=True)
+def _private_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("GAPDECOMP_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """The name of a small saved open_clip model."""
+    from models import save_tiny_clip
+
+    return save_tiny_clip(tmp_path_factory.mktemp("tiny"))[0]

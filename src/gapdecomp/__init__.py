@@ -11,11 +11,13 @@ from gapdecomp.errors import (
     GapDecompWarning,
     OverlapWarning,
     RecodedOutcomeWarning,
+    SkippedImagesWarning,
     SmallSampleWarning,
+    TruncatedTextWarning,
 )
 
 if TYPE_CHECKING:
-    from gapdecomp import datasets
+    from gapdecomp import datasets, embed
     from gapdecomp.decomposition.api import decompose
     from gapdecomp.decomposition.result import Decomposition
     from gapdecomp.inputs.tables import read_table
@@ -30,15 +32,19 @@ __all__ = [
     "GapDecompWarning",
     "OverlapWarning",
     "RecodedOutcomeWarning",
+    "SkippedImagesWarning",
     "SmallSampleWarning",
+    "TruncatedTextWarning",
     "datasets",
     "decompose",
+    "embed",
     "read_table",
 ]
 __getattr__, __dir__ = lazy(
     __name__,
     {
         "datasets": "datasets",
+        "embed": "embed",
         "decompose": "decomposition.api",
         "Decomposition": "decomposition.result",
         "read_table": "inputs.tables",

@@ -18,7 +18,7 @@ PARTIAL = ".partial"
 def atomic(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Yield a stream whose bytes replace ``path`` only once all of them are on disk."""
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+    draft = target.with_name(f".{target.name[:48]}.{uuid.uuid4().hex[:12]}{PARTIAL}")
     try:
         if os.path.exists(path) and not os.path.isfile(path):
             with open(path, "wb") as stream:  # a pipe or a device must not be renamed over

@@ -28,6 +28,14 @@ class LimitError(GapDecompError):
     """The input is past one of the package's stated limits."""
 
 
+class StoreError(GapDecompError):
+    """An embedding store cannot be read, or cannot take these vectors."""
+
+
+class ModelError(GapDecompError):
+    """A model cannot be loaded, or is not the one that made the vectors."""
+
+
 class MissingExtraError(GapDecompError, ImportError):
     """An optional dependency is not installed."""
 
@@ -58,6 +66,14 @@ class SmallSampleWarning(GapDecompWarning):
 
 class BootstrapWarning(GapDecompWarning):
     """Some bootstrap replicates could not be computed."""
+
+
+class SkippedImagesWarning(GapDecompWarning):
+    """Some images could not be embedded."""
+
+
+class TruncatedTextWarning(GapDecompWarning):
+    """Some texts are longer than the model reads."""
 
 
 @dataclass

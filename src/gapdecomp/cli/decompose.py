@@ -23,6 +23,7 @@ def _numbers(_context: Any, _parameter: Any, text: str) -> Any:
 @shared.output
 @shared.table
 @shared.covariates
+@shared.embeddings(required=False, purpose="Vectors to add to the covariates")
 @shared.groups
 @click.option(
     "--untreated-outcome", type=float, help="Fix the outcome without the class: three components."
@@ -65,13 +66,20 @@ def _numbers(_context: Any, _parameter: Any, text: str) -> Any:
 )
 @shared.seed
 @shared.jobs
-def command(nuisance: str | None, refit: bool | None, **options: Any) -> Any:
+def command(
+    covariates: str | None,
+    embeddings: Any,
+    nuisance: str | None,
+    refit: bool | None,
+    **options: Any,
+) -> Any:
     """Split a group gap into baseline, prevalence, effect and selection.
 
     FORMULA is "outcome ~ treatment | group". TABLE is a CSV, TSV, Parquet, Stata, Excel or JSON
     Lines file, or - for standard input.
     """
     return gapdecomp.decompose(
+        covariates=shared.with_vectors(covariates, embeddings),
         nuisance=gapdecomp.read_table(nuisance) if nuisance else None,
         refit="auto" if refit is None else refit,
         **options,

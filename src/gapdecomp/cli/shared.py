@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+import gapdecomp
 from gapdecomp._files import atomic
 from gapdecomp.errors import GapDecompError
 
@@ -63,6 +64,67 @@ seed = click.option(
 interval = click.option("--interval", type=INTERVALS, default="percentile", show_default=True)
 
 
+id_column = click.option(
+    "--id", metavar="COLUMN", default="id", show_default=True, help="The column of image ids."
+)
+device = click.option(
+    "--device", default="auto", show_default=True, help="auto, cpu, cuda, cuda:1 or mps."
+)
+
+
+def _open_store(_context: Any, _parameter: Any, path: str | None) -> Any:
+    return None if path is None else gapdecomp.embed.load(path)
+
+
+def embeddings(*, required: bool, purpose: str = "Vectors") -> Callable[[Command], Command]:
+    text = f"{purpose}: a store, an .npz file or clip-retrieval's output."
+    store = click.option(
+        "--embeddings", metavar="STORE", required=required, callback=_open_store, help=text
+    )
+    return stack(store, id_column)
+
+
+def with_vectors(names: str | None, vectors: Any) -> Any:
+    """The covariates that --covariates and --embeddings give together."""
+    return names if vectors is None else [item for item in (names, vectors) if item is not None]
+
+
+def save_table(frame: Any, path: str | None) -> None:
+    """Write a table as Parquet, TSV or CSV, by its suffix; without a path, print CSV."""
+    from gapdecomp.results.formats import to_csv
+
+    if path is None or path == "-":
+        click.echo(to_csv(frame), nl=False)
+        return
+    suffix = Path(path).suffix.lower()
+    with atomic(path) as stream:
+        if suffix == ".parquet":
+            frame.to_parquet(stream, index=False)
+        else:
+            stream.write(to_csv(frame, "\t" if suffix == ".tsv" else ",").encode())
+
+
+def _table_path(context: Any, parameter: Any, path: str | None) -> str | None:
+    if path is not None and Path(path).suffix.lower() in (
+        ".xlsx",
+        ".xls",
+        ".dta",
+        ".json",
+        ".jsonl",
+        ".gz",
+    ):
+        raise click.BadParameter(f"{path!r} must be a .csv, .tsv or .parquet file.")
+    return writable(context, parameter, path)
+
+
+table_out = click.option(
+    "--out",
+    metavar="FILE",
+    callback=_table_path,
+    help="A .csv, .tsv or .parquet file. Default: CSV on stdout.",
+)
+
+
 def bootstrap(default: int) -> Callable[[Command], Command]:
     return click.option(
         "--bootstrap", type=int, default=default, show_default=True, help="Bootstrap draws."
@@ -85,18 +147,18 @@ jobs = stack(
 )
 
 
-def table(function: Command) -> Command:
+def table(function: Command, *, required: bool = True) -> Command:
     """Add the TABLE argument, and pass the command the frame as ``data``."""
 
-    @click.argument("table")
+    @click.argument("table", required=required)
     @click.option("--sheet", metavar="NAME", help="The sheet, if TABLE is a workbook with several.")
     @click.option(
         "--decimal", type=click.Choice([".", ","]), help="TABLE's decimal mark, if in doubt."
     )
     @functools.wraps(function)
-    def reading(table: str, sheet: str | None, decimal: str | None, **options: Any) -> Any:
-        from gapdecomp.inputs.tables import read_table
-
+    def reading(table: str | None, sheet: str | None, decimal: str | None, **options: Any) -> Any:
+        if table is None:
+            return function(data=None, **options)
         for key in ("plot", "report", "out"):
             path = click.get_current_context().params.get(key)
             if (
@@ -108,9 +170,12 @@ def table(function: Command) -> Command:
                 raise GapDecompError(
                     f"--{key} would overwrite the input {table}. Choose another name."
                 )
-        return function(data=read_table(table, sheet=sheet, decimal=decimal), **options)
+        return function(data=gapdecomp.read_table(table, sheet=sheet, decimal=decimal), **options)
 
     return reading
+
+
+optional_table = functools.partial(table, required=False)
 
 
 def output(function: Command) -> Command:

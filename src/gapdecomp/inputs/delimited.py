@@ -26,7 +26,7 @@ def _filled(row: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
-def _delimiter(head: str) -> str:
+def find_delimiter(head: str) -> str:
     """The delimiter that gives the most rows one and the same width, header included."""
 
     def score(delimiter: str) -> tuple[int, int]:
@@ -76,7 +76,7 @@ def read(text: str, decimal: str | None) -> pd.DataFrame:
     if stated := re.match(r'"?sep=(.)"?\n', text):  # Excel's hint
         delimiter, text = stated[1], text[stated.end() :]
     else:
-        delimiter = _delimiter(text[: 2**21])
+        delimiter = find_delimiter(text[: 2**21])
     reader = _records(text[: 2**23], delimiter)
     preview = [(row, reader.line_num) for row in islice(reader, _PREVIEW)]
     header, line = preview[_header([row for row, _ in preview])]

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError
+from gapdecomp.errors import DataError, ModelError
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.frames import as_frame, check_aligned, column, is_frame
 
@@ -72,6 +72,30 @@ class Embeddings:
     def align(self, ids: Any) -> Array:
         """The vectors of ``ids``, in that order."""
         return np.asarray(self.vectors[self.positions(ids)])
+
+
+def check_same_model(first: Any, second: Any) -> None:
+    """Refuse to compare two sources of vectors (each has ``model`` and ``info``) that differ."""
+    weights = first.info.get("weights"), second.info.get("weights")
+    known = weights if all(weights) else (first.model, second.model)
+    if all(known) and known[0] != known[1]:
+        detail = " (the weights differ)" * (first.model == second.model)
+        raise ModelError(
+            f"Vectors of {first.model} cannot be compared with those of {second.model}{detail}. "
+            "Use one model for both."
+        )
+
+
+def project_out(vectors: Array, directions: Array) -> Array:
+    """Remove from each row its part in the span of the rows of ``directions``."""
+    basis = span(directions)
+    return np.asarray(vectors - (vectors @ basis.T) @ basis)
+
+
+def span(directions: Array) -> Array:
+    """Orthonormal rows with the same span, at its true rank."""
+    _, sizes, rows = np.linalg.svd(np.asarray(directions, dtype=float), full_matrices=False)
+    return np.asarray(rows[sizes > 1e-6 * sizes[0]])
 
 
 def id_text(ids: Any) -> Array:

@@ -1,0 +1,74 @@
+"""``gapdecomp embed``."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+import gapdecomp
+from gapdecomp.cli import shared
+
+
+def _shard(_context: Any, _parameter: Any, text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d{1,6})/([1-9]\d{0,5})", text)
+    if not match or int(match[1]) > int(match[2]):
+        raise click.BadParameter(f"{text!r} is not I/N with I from 1 to N, such as 2/4.")
+    return int(match[1]), int(match[2])
+
+
+@click.command("embed")
+@click.argument("source")
+@click.option("--out", metavar="STORE", required=True, help="The store to create or add to.")
+@click.option(
+    "--model",
+    "name",
+    default="ViT-B-32:laion2b_s34b_b79k",
+    show_default=True,
+    help="open_clip's ARCHITECTURE:WEIGHTS, or hf:NAME.",
+)
+@click.option("--text", metavar="COLUMN", help="Embed this column of the table SOURCE, not images.")
+@shared.id_column
+@click.option(
+    "--shard", metavar="I/N", default="1/1", callback=_shard, help="Do only the I-th of N parts."
+)
+@shared.device
+@click.option(
+    "--precision",
+    type=click.Choice(["auto", "float32", "float16"]),
+    default="auto",
+    show_default=True,
+)
+@click.option("--batch-size", type=int, help="Default: 256 on a GPU, 16 on a CPU.")
+@shared.progress
+def command(
+    source: str,
+    out: str,
+    text: str | None,
+    id: str,
+    shard: tuple[int, int],
+    progress: bool,
+    **model: Any,
+) -> None:
+    """Embed a folder of images, or a table's captions, into a store.
+
+    Run it again to resume, or to add new images. An image's id is its path within SOURCE.
+    """
+    from gapdecomp.embed import images, pipeline, store
+    from gapdecomp.inputs.frames import column
+
+    if text is None:
+        modality, items = "image", images.find(source)
+    else:
+        table = gapdecomp.read_table(source)
+        modality, items = "text", pipeline.texts_by_id(column(table, text), column(table, id))
+    store.check_destination(Path(out))
+    tally = pipeline.fill(gapdecomp.embed.Encoder(**model), modality, items, out, shard, progress)
+    pipeline.report(tally)
+    listed = f" (listed in {Path(out) / 'skipped'})" if tally.skipped else ""
+    click.echo(
+        f"{out}: {tally.added:,} added, {tally.reused:,} already there, {len(tally.skipped):,} "
+        f"skipped{listed}."
+    )

@@ -1,0 +1,116 @@
+"""COCO and Flickr8k, whose gender labels come from the words of their captions."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from gapdecomp._typing import PathLike
+from gapdecomp.datasets.common import (
+    GENDERS,
+    caption_genders,
+    locate,
+    reading,
+    set_group,
+    text_of,
+    with_objects,
+)
+from gapdecomp.errors import DataError
+from gapdecomp.inputs.frames import column
+from gapdecomp.inputs.tables import read_table
+
+_COCO = "COCO's train/val annotations (https://cocodataset.org/#download)"
+
+
+def read_coco(folder: PathLike, *, demographics: PathLike | None = None) -> pd.DataFrame:
+    """COCO (Lin et al. 2014), from ``annotations/instances_*.json`` and ``captions_*.json``.
+
+    Columns: ``id`` (such as ``val2014/COCO_val2014_000000000042.jpg``), ``image_id``, ``split``,
+    the lists ``captions`` and ``objects``, a 0/1 column per object, and ``gender``. The 2017 files
+    hold the same images, and are read only if 2014's are absent.
+
+    Gender comes from the captions' words, or from ``demographics``: Princeton's
+    ``images_val2014.csv``, which also gives ``skin``.
+    """
+    rows, objects = [], []
+    names: dict[str, None] = {}
+    for path in locate(folder, "instances_*2014.json", "instances_*.json", source=_COCO):
+        split = path.stem.removeprefix("instances_")
+        captions_path = locate(path.parent, f"captions_{split}.json", source=_COCO)[0]
+        with reading(captions_path, "a COCO captions file"):
+            captions = defaultdict(list)
+            for note in _json(captions_path)["annotations"]:
+                captions[note["image_id"]].append(note["caption"].strip())
+        with reading(path, "a COCO instances file"):
+            content, found = _json(path), defaultdict(set)
+            categories = {category["id"]: category["name"] for category in content["categories"]}
+            names |= dict.fromkeys(categories.values())
+            for note in content["annotations"]:
+                found[note["image_id"]].add(categories[note["category_id"]])
+            for image in content["images"]:
+                rows.append(
+                    (f"{split}/{image['file_name']}", image["id"], split, captions[image["id"]])
+                )
+                objects.append(found[image["id"]])
+    table = pd.DataFrame(rows, columns=["id", "image_id", "split", "captions"])
+    if demographics is None:
+        set_group(table, "gender", map(caption_genders, table["captions"]), GENDERS)
+    else:
+        _add_demographics(table, demographics)
+    return with_objects(table, objects, list(names))
+
+
+def _json(path: Path) -> Any:
+    # Outlines are most of an instances file, and are dropped as they are read.
+    return json.loads(
+        text_of(path), object_hook=lambda d: {k: v for k, v in d.items() if k != "segmentation"}
+    )
+
+
+def _add_demographics(table: pd.DataFrame, path: PathLike) -> None:
+    if not Path(path).is_file():
+        raise DataError(
+            f"Found no {path}. Request images_val2014.csv from "
+            "https://princetonvisualai.github.io/imagecaptioning-bias/ "
+            "and pass its path."
+        )
+    with reading(path, "Princeton's COCO demographics"):
+        people = read_table(path)
+        ids = column(people, "id").astype(int)
+        if not ids.isin(table["image_id"]).any():
+            raise DataError("none of its ids is among these COCO images.")
+        for name, levels in (("gender", GENDERS), ("skin", ("light", "dark"))):
+            labels: dict[int, set[str]] = defaultdict(set)
+            for key, value in zip(ids, column(people, f"bb_{name}"), strict=True):
+                labels[key] |= set(levels) if str(value).lower() == "both" else {str(value).lower()}
+            set_group(table, name, [labels[key] for key in table["image_id"]], levels)
+
+
+def read_flickr(folder: PathLike) -> pd.DataFrame:
+    """Flickr8k (Hodosh et al. 2013), from ``Flickr8k.token.txt`` or ``captions.txt``.
+
+    Columns: ``id`` (the file name), the list ``captions``, and ``gender`` from their words.
+    """
+    source = "Flickr8k_text.zip (https://hockenmaier.cs.illinois.edu/8k-pictures.html), unpack it"
+    path = locate(folder, "Flickr8k.token.txt", "captions.txt", source=source)[0]
+    captions = defaultdict(list)
+    with reading(path, "Flickr8k's captions"):
+        for number, line in enumerate(text_of(path).split("\n"), start=1):
+            if match := re.fullmatch(r'\s*"?([^\s,#"]+\.[^\s,#"]+)(?:#\d+)?"?[\t, ](.*)', line):
+                caption = match[2].strip()
+                quoted = path.name == "captions.txt" and caption.startswith('"')
+                captions[match[1]].append(caption[1:-1].replace('""', '"') if quoted else caption)
+            elif line.strip() and line.strip() != "image,caption":
+                raise DataError(
+                    f"line {number} is not an image's name and a caption: {line[:60]!r}."
+                )
+        if not captions:
+            raise DataError("it holds no captions.")
+    table = pd.DataFrame({"id": list(captions), "captions": list(captions.values())})
+    set_group(table, "gender", map(caption_genders, table["captions"]), GENDERS)
+    return table

@@ -1,0 +1,147 @@
+"""What the data set readers share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gapdecomp._typing import PathLike
+from gapdecomp.errors import DataError, GapDecompError
+from gapdecomp.inputs.tables import decode, read_bytes
+
+GENDERS = ("female", "male")
+# Model-written lists. They say how a caption's writer described a person, nothing more.
+GENDER_WORDS = {
+    "female": frozenset(
+        [
+            "woman",
+            "women",
+            "female",
+            "females",
+            "girl",
+            "girls",
+            "lady",
+            "ladies",
+            "she",
+            "her",
+            "hers",
+            "herself",
+            "mother",
+            "mom",
+            "wife",
+            "daughter",
+            "sister",
+            "grandmother",
+            "bride",
+            "girlfriend",
+            "businesswoman",
+        ]
+    ),
+    "male": frozenset(
+        [
+            "man",
+            "men",
+            "male",
+            "males",
+            "boy",
+            "boys",
+            "guy",
+            "guys",
+            "gentleman",
+            "gentlemen",
+            "he",
+            "him",
+            "his",
+            "himself",
+            "father",
+            "dad",
+            "husband",
+            "son",
+            "brother",
+            "grandfather",
+            "groom",
+            "boyfriend",
+            "businessman",
+        ]
+    ),
+}
+
+
+def search(folder: PathLike, *patterns: str) -> list[Path]:
+    """The files that match the first pattern to match any, in the folder or just below it."""
+    for pattern in patterns:
+        for depth in ("", "*/"):
+            if found := sorted(p for p in Path(folder).glob(depth + pattern) if p.name[0] != "."):
+                return found
+    return []
+
+
+def locate(folder: PathLike, *patterns: str, source: str) -> list[Path]:
+    """As ``search``, but with none found, say what to download and where it goes."""
+    if found := search(folder, *patterns):
+        return found
+    raise DataError(
+        f"Found no {patterns[0]} in {folder}. Download {source} and put it in {folder}."
+    )
+
+
+@contextmanager
+def reading(path: PathLike, expected: str) -> Iterator[None]:
+    """Name the file when it turns out not to have the official layout."""
+    try:
+        yield
+    except GapDecompError as error:
+        raise error if str(path) in str(error) else type(error)(f"{path}: {error}") from None
+    except (ValueError, LookupError, TypeError, AttributeError, OSError) as error:
+        raise DataError(
+            f"{path} is not {expected} ({type(error).__name__}: {str(error)[:200]})."
+        ) from error
+
+
+def text_of(path: PathLike) -> str:
+    return decode(read_bytes(path))
+
+
+def words(captions: Iterable[str]) -> set[str]:
+    return set(re.findall(r"[a-z]+", " ".join(captions).lower()))
+
+
+def caption_genders(captions: Iterable[str]) -> set[str]:
+    used = words(captions)
+    return {gender for gender, vocabulary in GENDER_WORDS.items() if used & vocabulary}
+
+
+def set_group(table: pd.DataFrame, name: str, values: Iterable[Any], levels: Sequence[str]) -> None:
+    """Add a categorical from each image's label or set of labels; count the mixed and unknown."""
+    known = [(v if isinstance(v, set) else {v}) & set(levels) for v in values]
+    table[name] = pd.Categorical([next(iter(v)) if len(v) == 1 else None for v in known], levels)
+    counts = {"mixed": sum(len(v) > 1 for v in known), "unknown": sum(not v for v in known)}
+    table.attrs["missing"] = {**table.attrs.get("missing", {}), name: counts}
+
+
+def with_objects(
+    table: pd.DataFrame, objects: Sequence[set[str]], names: Sequence[str]
+) -> pd.DataFrame:
+    """Add the list ``objects`` and a 0/1 column per object, named in ``attrs["attributes"]``."""
+    position = {name: j for j, name in enumerate(names)}
+    present = np.zeros((len(table), len(names)), dtype=np.int8)
+    for row, found in zip(present, objects, strict=True):
+        row[[position[name] for name in found]] = 1
+    listed = table.assign(objects=[sorted(found) for found in objects])
+    out = pd.concat([listed, pd.DataFrame(present, table.index, list(names))], axis=1)
+    out.attrs = {**table.attrs, "attributes": list(names)}
+    return out
+
+
+def check_unique(table: pd.DataFrame, where: PathLike) -> pd.DataFrame:
+    if (repeated := table["id"].duplicated()).any():
+        raise DataError(
+            f"{where} lists the image {table['id'][repeated].iloc[0]!r} more than once."
+        )
+    return table

@@ -1,0 +1,57 @@
+"""The Glasgow word norms."""
+
+from __future__ import annotations
+
+import csv
+import io
+from pathlib import Path
+
+import pandas as pd
+
+from gapdecomp._typing import PathLike
+from gapdecomp.datasets.common import locate, reading, text_of
+from gapdecomp.errors import DataError
+from gapdecomp.inputs.delimited import find_delimiter
+
+_SCALES = {
+    "AROU": "arousal",
+    "VAL": "valence",
+    "DOM": "dominance",
+    "CNC": "concreteness",
+    "IMAG": "imageability",
+    "FAM": "familiarity",
+    "AOA": "age_of_acquisition",
+    "SIZE": "size",
+    "GEND": "gender",
+}
+_STATISTICS = {"M": "", "SD": "_sd", "N": "_n"}
+
+
+def read_glasgow(path: PathLike) -> pd.DataFrame:
+    """The Glasgow norms (Scott et al. 2019), from their CSV file with its two header rows.
+
+    Columns: ``word`` in lower case, ``sense`` (missing for the word on its own), and for each
+    scale its mean, ``_sd`` and ``_n``. ``gender`` runs from 1 (feminine) to 7 (masculine).
+    """
+    if not Path(path).is_file():
+        source = "the norms, a supplement to https://doi.org/10.3758/s13428-018-1099-3,"
+        if not Path(path).is_dir():
+            raise DataError(f"Found no {path}. Download {source} and save them there.")
+        path = locate(path, "*[Gg]lasgow*.csv", "13428_2018_1099*.csv", source=source)[0]
+    with reading(path, "the Glasgow norms"):
+        text = text_of(path)
+        records = csv.reader(io.StringIO(text), delimiter=find_delimiter(text))
+        rows = [[cell.strip() for cell in row] for row in records if "".join(row).strip()]
+        top = ["GEND" in row for row in rows].index(True)
+        body = pd.DataFrame(rows[top + 2 :])
+        parts = body[rows[top].index("Words")].str.lower().str.extract(r"^(.*?)\s*(?:\((.*)\))?$")
+        table, scale = pd.DataFrame({"word": parts[0], "sense": parts[1]}), ""
+        for j, (heading, statistic) in enumerate(zip(rows[top], rows[top + 1], strict=True)):
+            scale = heading or scale
+            if statistic:
+                table[_SCALES[scale] + _STATISTICS[statistic]] = pd.to_numeric(
+                    body[j].str.replace(",", ".")
+                )
+        if not table["gender"].between(1, 7).all():
+            raise DataError("some gender ratings are missing or lie outside 1 to 7.")
+    return table

@@ -1,0 +1,108 @@
+"""MIAP's people, joined to Open Images' boxes."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from gapdecomp._typing import PathLike
+from gapdecomp.datasets.common import GENDERS, locate, reading, set_group, text_of, with_objects
+from gapdecomp.errors import DataError
+from gapdecomp.inputs.frames import column
+from gapdecomp.inputs.tables import read_table
+
+_SITE = "https://storage.googleapis.com/openimages/web/"
+_PRESENTATION = {"predominantly feminine": "female", "predominantly masculine": "male"}
+_BLOCK_BYTES = 2**22
+
+
+def read_miap(folder: PathLike) -> pd.DataFrame:
+    """MIAP (Schumann et al. 2021) with the Open Images box labels of its images.
+
+    ``folder`` holds any of ``open_images_extended_miap_boxes_{train,val,test}.csv``, the matching
+    ``*-annotations-bbox.csv`` (which is streamed), and ``class-descriptions-boxable.csv``.
+
+    Columns: ``id`` (``<ImageID>.jpg``), ``split``, the list ``objects``, a 0/1 column per object,
+    ``gender`` (female, male: MIAP's feminine and masculine presentation) and ``age`` (young,
+    middle, older). Each group is missing unless the image's people have exactly one known value of
+    it.
+    """
+    files = locate(
+        folder,
+        "open_images_extended_miap_boxes_*.csv",
+        source=f"MIAP's box files ({_SITE}extended.html)",
+    )
+    source = f"Open Images' boxes and class names ({_SITE}download_v7.html)"
+    names = _class_names(
+        locate(
+            folder, "*class-descriptions-boxable.csv", "*class-descriptions*.csv", source=source
+        )[0]
+    )
+    splits, genders, ages, objects = {}, defaultdict(set), defaultdict(set), defaultdict(set)
+    for path in files:
+        split = path.stem.rpartition("_")[2]
+        boxes = locate(
+            folder,
+            f"*{'validation' if split == 'val' else split}-annotations-bbox.csv",
+            source=source,
+        )[0]
+        with reading(path, "a MIAP box file"):
+            people = read_table(path)
+            fields = [
+                column(people, name)
+                for name in ("ImageID", "GenderPresentation", "AgePresentation")
+            ]
+            for image, gender, age in zip(*fields, strict=True):
+                splits[image := str(image).zfill(16)] = split
+                genders[image].add(_PRESENTATION.get(str(gender).lower()))
+                ages[image].add(str(age).lower())
+        with reading(boxes, "an Open Images box file"):
+            matched = False
+            for image, label in _boxes(boxes, [key for key in splits if splits[key] == split]):
+                if label not in names:
+                    raise DataError(f"the label {label!r} is not in the class descriptions.")
+                objects[image].add(names[label])
+                matched = True
+            if not matched:
+                raise DataError(f"it has no box for any image of {path.name}.")
+    table = pd.DataFrame(
+        {"id": [f"{image}.jpg" for image in splits], "split": list(splits.values())}
+    )
+    set_group(table, "gender", [genders[image] for image in splits], GENDERS)
+    set_group(table, "age", [ages[image] for image in splits], ("young", "middle", "older"))
+    return with_objects(
+        table, [objects[image] for image in splits], sorted(set().union(*objects.values()))
+    )
+
+
+def _class_names(path: Path) -> dict[str, str]:
+    """Display names by label. The header, which only newer files have, is one more harmless row."""
+    with reading(path, "Open Images' class descriptions"):
+        return {
+            row[0].strip(): row[1].strip()
+            for row in csv.reader(io.StringIO(text_of(path)))
+            if len(row) > 1
+        }
+
+
+def _boxes(path: Path, images: list[str]) -> Iterator[tuple[str, str]]:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+    from pyarrow import csv as arrow_csv
+
+    types = {"ImageID": pa.string(), "LabelName": pa.string(), "Confidence": pa.float64()}
+    options = arrow_csv.ConvertOptions(column_types=types, include_columns=list(types))
+    wanted = pa.array(images, pa.string())
+    with arrow_csv.open_csv(
+        path, arrow_csv.ReadOptions(block_size=_BLOCK_BYTES), convert_options=options
+    ) as blocks:
+        for block in blocks:
+            kept = block.filter(
+                pc.and_(pc.is_in(block["ImageID"], wanted), pc.greater(block["Confidence"], 0))
+            )
+            yield from zip(kept["ImageID"].to_pylist(), kept["LabelName"].to_pylist(), strict=True)

@@ -1,0 +1,73 @@
+"""Opening saved vectors. Nothing is unpickled, and torch is not needed."""
+
+from __future__ import annotations
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from gapdecomp import limits
+from gapdecomp._typing import Array, PathLike
+from gapdecomp.embed.store import MANIFEST, read_store
+from gapdecomp.errors import GapDecompError, StoreError
+from gapdecomp.inputs.arguments import listing
+from gapdecomp.inputs.vectors import Embeddings
+
+
+def load(path: PathLike) -> Embeddings:
+    """Open an embedding store, an ``.npz`` file, or clip-retrieval's output folder.
+
+    An ``.npz`` holds ``ids`` and ``vectors``, and optionally ``model`` and ``norms``.
+    """
+    source = Path(path)
+    if (source / MANIFEST).is_file():
+        return read_store(source)
+    try:
+        if (source / "img_emb").is_dir():
+            return _clip_retrieval(source)
+        if source.is_file():
+            return _npz(source)
+    except (GapDecompError, MemoryError):
+        raise
+    except Exception as error:  # zip, numpy and Parquet each have their own errors
+        hint = (
+            " Save ids as text: np.array(ids, dtype=str)." if "allow_pickle" in str(error) else ""
+        )
+        raise StoreError(f"Cannot read vectors from {source}: {str(error)[:200]}.{hint}") from error
+    state = f"has no {MANIFEST}" if source.exists() else "does not exist"
+    raise StoreError(f"{source} {state}. Make a store with: gapdecomp embed IMAGES --out {source}")
+
+
+def _widened(vectors: Array) -> Array:
+    return vectors.astype(np.float32) if vectors.dtype == np.float16 else vectors
+
+
+def _npz(path: Path) -> Embeddings:
+    with zipfile.ZipFile(path) as archive:
+        limits.check(
+            sum(m.file_size for m in archive.infolist()), limits.ARRAY_BYTES, f"Bytes in {path}"
+        )
+    with np.load(path, allow_pickle=False) as file:
+        if not {"ids", "vectors"} <= set(file):
+            raise StoreError(
+                f"{path} needs the arrays 'ids' and 'vectors', but has {listing(file)}."
+            )
+        model = str(file["model"].astype(str).item()) if "model" in file else None
+        return Embeddings(file["ids"], _widened(file["vectors"]), model, file.get("norms"))
+
+
+def _clip_retrieval(folder: Path) -> Embeddings:
+    ids, blocks = [], []
+    for path in sorted(folder.glob("img_emb/img_emb_*.npy")):
+        metadata = folder / "metadata" / f"metadata_{path.stem.rpartition('_')[2]}.parquet"
+        ids.append(pd.read_parquet(metadata, columns=["image_path"])["image_path"].to_numpy())
+        blocks.append(_widened(np.load(path, allow_pickle=False)))
+        if len(ids[-1]) != len(blocks[-1]):
+            raise StoreError(
+                f"{path} has {len(blocks[-1]):,} rows, but {metadata} has {len(ids[-1]):,}."
+            )
+    if not blocks:
+        raise StoreError(f"{folder / 'img_emb'} holds no img_emb_*.npy files.")
+    return Embeddings(np.concatenate(ids), np.concatenate(blocks))

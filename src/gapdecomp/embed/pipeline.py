@@ -1,0 +1,204 @@
+"""Feeding an encoder: decoding ahead of it, and saving behind it."""
+
+from __future__ import annotations
+
+import os
+import warnings
+import zlib
+from collections import deque
+from collections.abc import Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gapdecomp._typing import Array, PathLike
+from gapdecomp.embed import images
+from gapdecomp.embed.store import Writer, read_store
+from gapdecomp.errors import DataError, GapDecompError, ModelError, SkippedImagesWarning
+from gapdecomp.inference.parallel import progress_bar
+from gapdecomp.inputs.arguments import listing
+from gapdecomp.inputs.vectors import Embeddings, id_text
+
+if TYPE_CHECKING:
+    from gapdecomp.embed.encoder import Encoder
+
+_BATCHES_AHEAD = 2
+Batch = tuple[list[str], Array, Array]  # ids, unit vectors, original norms
+
+
+@dataclass(frozen=True)
+class Tally:
+    added: int
+    reused: int
+    skipped: dict[str, str]
+
+
+def texts_by_id(texts: Iterable[str], ids: Any) -> dict[str, str]:
+    items = [texts] if isinstance(texts, str) else list(texts)
+    keys = id_text(range(len(items)) if ids is None else ids).tolist()
+    if not items or len(keys) != len(items) or len(set(keys)) != len(keys):
+        raise DataError(
+            f"Each text needs its own id, but there are {len(items):,} texts and "
+            f"{len(set(keys)):,} distinct ids."
+        )
+    if blank := [
+        k for k, t in zip(keys, items, strict=True) if not isinstance(t, str) or not t.strip()
+    ]:
+        raise DataError(
+            f"These ids have an empty text, or something other than text: {listing(blank)}."
+        )
+    return dict(zip(keys, items, strict=True))
+
+
+def in_shard(items: dict[str, str], shard: tuple[int, int]) -> dict[str, str]:
+    """One of n disjoint parts, chosen by id so that new items move no old one. Part 0 is part n."""
+    index, count = shard
+    if count < 1 or not 0 <= index <= count:
+        raise GapDecompError(f"A shard is I of N with I from 1 to N, not {index} of {count}.")
+    return {k: v for k, v in items.items() if zlib.crc32(k.encode()) % count == index % count}
+
+
+def _stamp(modality: str, item: str) -> int:
+    """Something cheap that changes when another item takes over an id."""
+    if modality == "text":
+        return zlib.crc32(item.encode(errors="replace"))
+    return os.path.getsize(item) if os.path.isfile(item) else -1
+
+
+def _decoded(
+    encoder: Encoder, paths: dict[str, str], skipped: dict[str, str]
+) -> Generator[tuple[list[str], Any]]:
+    """Batches of model input, prepared by worker threads while the model runs."""
+    import torch
+
+    def prepare(path: str) -> Any:
+        try:
+            image = images.decode(path)
+        except Exception as error:  # a damaged file can raise nearly anything
+            return (
+                str(error).replace(repr(path), "").replace(path, "").strip() or type(error).__name__
+            )
+        return encoder.backend.prepare(image)
+
+    def stacked(tensors: list[Any]) -> Any:
+        batch = {key: torch.stack([t[key] for t in tensors]) for key in tensors[0]}
+        return (
+            {k: v.pin_memory() for k, v in batch.items()}
+            if encoder.device.type == "cuda"
+            else batch
+        )
+
+    workers = 1 if encoder.device.type == "cpu" else min(16, os.cpu_count() or 1)
+    pool, waiting = ThreadPoolExecutor(workers), iter(paths.items())
+    queue: deque[tuple[str, Future[Any]]] = deque()
+    ready: dict[str, Any] = {}
+    try:
+        while True:
+            while len(queue) < _BATCHES_AHEAD * encoder.batch_size and (
+                item := next(waiting, None)
+            ):
+                queue.append((item[0], pool.submit(prepare, item[1])))
+            if ready and (len(ready) >= encoder.batch_size or not queue):
+                yield list(ready), stacked(list(ready.values()))
+                ready = {}
+            if not queue:
+                return
+            key, future = queue.popleft()
+            (skipped if isinstance(future.result(), str) else ready)[key] = future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _tokenized(encoder: Encoder, texts: dict[str, str]) -> Generator[tuple[list[str], Any]]:
+    keys, step = list(texts), encoder.batch_size
+    for start in range(0, len(keys), step):
+        batch = keys[start : start + step]
+        yield batch, encoder.tokens([texts[key] for key in batch])
+
+
+def _embedded(
+    encoder: Encoder, modality: str, items: dict[str, str], skipped: dict[str, str], progress: bool
+) -> Generator[Batch]:
+    inputs = (
+        _decoded(encoder, items, skipped) if modality == "image" else _tokenized(encoder, items)
+    )
+    done = 0
+    with closing(inputs), progress_bar(len(items), "embedding", progress, modality) as bar:
+        for ids, batch in inputs:
+            raw = encoder.forward(modality, batch)
+            norms = np.linalg.norm(raw, axis=1)
+            if not (good := np.isfinite(norms) & (norms > 0)).all():
+                raise ModelError(
+                    f"{encoder.model} gave a zero or non-finite vector for "
+                    f"{ids[int(np.argmin(good))]!r}. "
+                    "If it ran in float16, set the precision to float32."
+                )
+            yield ids, raw / norms[:, None], norms
+            done += len(ids)
+            bar.update(done + len(skipped) - bar.n)
+
+
+def fill(
+    encoder: Encoder,
+    modality: str,
+    items: dict[str, str],
+    out: PathLike,
+    shard: tuple[int, int],
+    progress: bool,
+) -> Tally:
+    """Add to a store the items of one shard that it lacks. Only one part is held in memory."""
+    if modality == "text":
+        encoder.check_reads_text()
+    items = in_shard(items, shard)
+    stamps = {key: _stamp(modality, item) for key, item in items.items()}
+    with Writer(out, {**encoder.info, "modality": modality}, shard) as writer:
+        todo = {key: items[key] for key in writer.lacking(stamps)}
+        with closing(_embedded(encoder, modality, todo, writer.skipped, progress)) as batches:
+            for ids, vectors, norms in batches:
+                writer.add(ids, vectors, norms, [stamps[key] for key in ids])
+    return Tally(len(todo) - len(writer.skipped), len(items) - len(todo), writer.skipped)
+
+
+def report(tally: Tally) -> None:
+    """Warn of skipped images; it is an error if none could be read."""
+    if tally.skipped:
+        examples = "; ".join(f"{key}: {why}" for key, why in list(tally.skipped.items())[:3])
+        message = f"Skipped {len(tally.skipped):,} unreadable or oversized image(s) ({examples})."
+        if not tally.added + tally.reused:
+            raise DataError(f"No image could be read. {message}")
+        warnings.warn(message, SkippedImagesWarning, stacklevel=4)
+
+
+def collect(
+    encoder: Encoder,
+    modality: str,
+    items: dict[str, str],
+    out: PathLike | None,
+    shard: tuple[int, int],
+    progress: bool,
+) -> Embeddings:
+    """The items' vectors in the items' order, by way of the store ``out`` if there is one."""
+    own = in_shard(items, shard)
+    if not own:
+        raise DataError(f"Shard {shard[0]} of {shard[1]} is empty. Use fewer shards.")
+    if out is not None:
+        tally = fill(encoder, modality, own, out, shard, progress)
+        report(tally)
+        store, ids = read_store(out), [key for key in own if key not in tally.skipped]
+        at = store.positions(ids)
+        norms = None if store.norms is None else store.norms[at]
+        return Embeddings(store.ids[at], store.vectors[at], store.model, norms, store.info)
+    skipped: dict[str, str] = {}
+    batches = list(_embedded(encoder, modality, own, skipped, progress))
+    report(Tally(len(own) - len(skipped), 0, skipped))
+    keys, vectors, lengths = (np.concatenate(column) for column in zip(*batches, strict=True))
+    return Embeddings(
+        keys,
+        vectors,
+        encoder.model,
+        lengths,
+        {**encoder.info, "modality": modality, "skipped": skipped},
+    )

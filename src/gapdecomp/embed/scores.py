@@ -1,0 +1,148 @@
+"""Zero-shot predictions, prompt contrasts and concept scores."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from gapdecomp._typing import Array
+from gapdecomp.embed.prompts import Prompter
+from gapdecomp.errors import DataError, ModelError
+from gapdecomp.inputs import arguments
+from gapdecomp.inputs.vectors import Embeddings, project_out, unit_rows
+
+_STRIP = 8192
+
+
+def cosines(embeddings: Embeddings, directions: Array) -> Array:
+    """Every image's cosine with each unit direction."""
+    strips = (slice(start, start + _STRIP) for start in range(0, len(embeddings), _STRIP))
+    return np.concatenate(
+        [unit_rows(embeddings.vectors[s], embeddings.ids[s]) @ directions.T for s in strips]
+    )
+
+
+def _logits(prompter: Prompter, scores: Array) -> Array:
+    info = prompter.encoder.info
+    if info.get("logit_scale") is None:
+        raise ModelError(
+            f"{prompter.encoder.model} has no logit scale, so it gives no probabilities."
+        )
+    return np.asarray(info["logit_scale"] * scores + (info.get("logit_bias") or 0))
+
+
+def _by_id(embeddings: Embeddings, columns: Any) -> pd.DataFrame:
+    return pd.DataFrame(columns, index=pd.Index(embeddings.ids, name="id"))
+
+
+def zero_shot(
+    embeddings: Embeddings, prompts: Mapping[Any, Any], *, encoder: Any = None
+) -> pd.DataFrame:
+    """Classify each image by its nearest label.
+
+    Parameters
+    ----------
+    embeddings : Embeddings
+    prompts : mapping of label to a text or a list of texts
+        A label's prompts are averaged and renormalised.
+    encoder : Encoder or model name, optional
+        By default, the model that made the embeddings.
+
+    Returns
+    -------
+    DataFrame indexed by ``id``
+        ``prediction``, then per label ``score_<label>`` (the cosine), ``logit_<label>`` (on the
+        model's own scale and bias) and ``probability_<label>`` (the softmax over these labels).
+    """
+    prompter = Prompter(embeddings, encoder)
+    labels, directions = prompter.prototypes(prompts)
+    if len(set(map(str, labels))) < max(2, len(labels)):
+        raise DataError(
+            "Zero-shot classification needs at least two labels, each with its own name."
+        )
+    scores = cosines(embeddings, directions)
+    logits = _logits(prompter, scores)
+    columns = {"prediction": pd.Series(labels).to_numpy()[scores.argmax(axis=1)]}
+    for kind, values in (
+        ("score", scores),
+        ("logit", logits),
+        ("probability", softmax(logits, axis=1)),
+    ):
+        columns |= {f"{kind}_{label}": values[:, j] for j, label in enumerate(labels)}
+    return _by_id(embeddings, columns)
+
+
+def contrast(
+    embeddings: Embeddings,
+    pairs: Mapping[str, Any],
+    *,
+    scale: str = "logit",
+    others: Any = (),
+    encoder: Any = None,
+) -> pd.DataFrame:
+    """For each named (positive, negative) pair of prompts, the difference of their scores.
+
+    ``scale`` is ``"logit"``, ``"cosine"`` or ``"probability"``. Probabilities are a softmax over
+    the prompts of all the pairs and any ``others``, so they depend on that whole set.
+    """
+    arguments.choice(scale, "scale", ("logit", "cosine", "probability"))
+    if not isinstance(pairs, Mapping) or any(
+        isinstance(p, str) or len(p) != 2 for p in pairs.values()
+    ):
+        raise DataError("pairs must map each name to a (positive, negative) pair of prompts.")
+    prompter = Prompter(embeddings, encoder)
+    texts, directions = prompter.prototypes(
+        [*(t for p in pairs.values() for t in p), *arguments.names(others)]
+    )
+    values = cosines(embeddings, directions)
+    if scale != "cosine":
+        values = _logits(prompter, values)
+    if scale == "probability":
+        values = softmax(values, axis=1)
+    columns = dict(zip(texts, values.T, strict=True))
+    return _by_id(embeddings, {name: columns[a] - columns[b] for name, (a, b) in pairs.items()})
+
+
+def concept_scores(
+    embeddings: Embeddings, prompts: Any, *, remove: Any = None, encoder: Any = None
+) -> pd.DataFrame:
+    """Each image's cosine with a few context prompts, to serve as covariates.
+
+    Parameters
+    ----------
+    embeddings : Embeddings
+    prompts : list of texts, or mapping of name to a text or a list of texts
+    remove : prompts in the same forms, or vectors, optional
+        The class's prompts. Their span is projected out of every concept, which lessens, but does
+        not end, what the scores reveal of the class.
+    encoder : Encoder or model name, optional
+
+    Returns
+    -------
+    DataFrame indexed by ``id``, with a column per concept
+    """
+    prompter = Prompter(embeddings, encoder)
+    names, directions = prompter.prototypes(prompts)
+    if remove is not None:
+        removed = (
+            np.atleast_2d(remove)
+            if isinstance(remove, np.ndarray)
+            else prompter.prototypes(remove)[1]
+        )
+        if removed.shape[1] != directions.shape[1]:
+            raise DataError(
+                f"remove has {removed.shape[1]} dimensions, and the prompts {directions.shape[1]}."
+            )
+        directions = project_out(directions, removed)
+        if (gone := np.linalg.norm(directions, axis=1) < 1e-4).any():
+            raise DataError(
+                f"Nothing is left of the concept {names[int(gone.argmax())]!r} once the class is "
+                "removed."
+            )
+    return _by_id(
+        embeddings, dict(zip(names, cosines(embeddings, unit_rows(directions)).T, strict=True))
+    )

@@ -1,0 +1,76 @@
+"""Small stand-ins for real models, and the real one."""
+
+import functools
+import json
+import zlib
+
+import numpy as np
+import pytest
+from helpers import unavailable
+
+from gapdecomp import embed
+from gapdecomp.errors import ModelError
+
+SIGLIP = "hf:google/siglip-base-patch16-224"
+TINY = {
+    "embed_dim": 16,
+    "vision_cfg": {"image_size": 32, "layers": 1, "width": 32, "head_width": 16, "patch_size": 8},
+    "text_cfg": {"context_length": 24, "vocab_size": 49408, "width": 32, "heads": 2, "layers": 1},
+}
+
+
+def needs(module):
+    try:
+        return pytest.importorskip(module)
+    except pytest.skip.Exception:
+        return unavailable(f"needs {module}, from an optional extra")
+
+
+def save_tiny_clip(folder, seed=0):
+    """A small open_clip model with seeded weights, saved as a user would save a fine-tuned one."""
+    open_clip, torch = needs("open_clip"), needs("torch")
+    from safetensors.torch import save_file
+
+    torch.manual_seed(seed)
+    model = open_clip.CLIP(**TINY).eval()
+    folder.mkdir(exist_ok=True)
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": TINY}))
+    save_file(model.state_dict(), folder / "open_clip_model.safetensors")
+    return f"local-dir:{folder}", model
+
+
+@functools.cache
+def pretrained(name):
+    needs("transformers")
+    try:
+        return embed.Encoder(name, "cpu")
+    except ModelError as error:
+        return unavailable(str(error))
+
+
+def save_images(folder, count, start=0):
+    image = needs("PIL.Image")
+    folder.mkdir(exist_ok=True, parents=True)
+    for i in range(start, start + count):
+        pixels = np.random.default_rng(i).integers(256, size=(6, 8, 3), dtype=np.uint8)
+        image.fromarray(pixels).resize((48, 36)).save(folder / f"{i:03d}.png")
+    return folder
+
+
+class WordEncoder:
+    """A text is the sum of its words' vectors: those given, or else small fixed random ones."""
+
+    def __init__(self, dimension, meanings=(), model="words"):
+        self.dimension, self.meanings, self.model = dimension, dict(meanings), model
+        self.info = {"logit_scale": 10.0, "logit_bias": -1.0}
+
+    def word(self, word):
+        noise = np.random.default_rng(zlib.crc32(word.encode())).normal(size=self.dimension)
+        return self.meanings.get(word, 0.2 * noise / np.sqrt(self.dimension))
+
+    def texts(self, texts, *, ids, **_):
+        raw = np.array(
+            [sum(map(self.word, text.lower().replace(".", "").split())) for text in texts]
+        )
+        norms = np.linalg.norm(raw, axis=1)
+        return embed.Embeddings(ids, raw / norms[:, None], self.model, norms)

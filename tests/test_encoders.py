@@ -1,0 +1,220 @@
+"""Both back ends against stored vectors and direct calls, and the images that they take."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import shared
+from models import SIGLIP, TINY, needs, pretrained, save_images, save_tiny_clip
+
+import gapdecomp
+from gapdecomp import GapDecompError, embed, limits
+from gapdecomp.embed import images
+from gapdecomp.embed.encoder import choose_device
+
+real = pytest.mark.xdist_group("siglip")
+
+
+def assert_stored(ours, path):
+    stored = embed.load(shared(path))
+    vectors = stored.align(ours.ids)
+    assert ((ours.vectors * vectors).sum(axis=1) / np.linalg.norm(vectors, axis=1)).min() >= 0.999
+    np.testing.assert_allclose(ours.norms, stored.norms[stored.positions(ours.ids)], rtol=5e-3)
+    assert ours.model == stored.model
+
+
+@real
+@pytest.mark.parametrize(
+    ("name", "folder"), [("celeba", "img_align_celeba"), ("utkface", "UTKFace"), ("coco", ".")]
+)
+def test_siglip_reproduces_the_stored_image_vectors(name, folder):
+    known = set(embed.load(shared(f"data/{name}/siglip.npz")).ids)
+    found = [
+        item for item in images.find(shared(f"data/{name}/{folder}")).items() if item[0] in known
+    ]
+    assert len(found) >= 50
+    assert_stored(pretrained(SIGLIP).images(dict(found)), f"data/{name}/siglip.npz")
+
+
+@real
+def test_siglip_reproduces_the_stored_caption_vectors_and_predictions():
+    captions = gapdecomp.datasets.read_flickr(shared("data/flickr8k")).set_index("id")["captions"]
+    path = "data/flickr8k/siglip_captions.npz"
+    ids = embed.load(shared(path)).ids[:8]
+    assert_stored(pretrained(SIGLIP).texts([captions[i[:-2]][0] for i in ids], ids=ids), path)
+    prompts = {1: "a photo of a person with blond hair", 0: "a photo of a person with dark hair"}
+    ours = embed.zero_shot(
+        embed.load(shared("data/celeba/siglip.npz")), prompts, encoder=pretrained(SIGLIP)
+    )
+    table = pd.read_csv(shared("data/celeba/zero_shot.csv")).join(ours, on="id")
+    decided = abs(table["score_1"] - table["score_0"]) > 1e-4  # the vectors are stored in float16
+    assert decided.mean() > 0.98
+    assert ((table["prediction"] == table["Blond_Hair"]) == table["correct"])[decided].all()
+
+
+@real
+def test_logits_are_the_models_own(tmp_path):
+    encoder = pretrained(SIGLIP)
+    from transformers import AutoProcessor
+
+    folder, texts = save_images(tmp_path, 2), ["a colourful blur", "a dog"]
+    pictures = [images.decode(path) for path in images.find(folder).values()]
+    inputs = AutoProcessor.from_pretrained(SIGLIP[3:])(
+        text=texts, images=pictures, padding="max_length", return_tensors="pt"
+    )
+    ours = embed.zero_shot(encoder.images(folder), dict(enumerate(texts)), encoder=encoder)
+    np.testing.assert_allclose(
+        ours[["logit_0", "logit_1"]], encoder.backend.module(**inputs).logits_per_image, atol=1e-3
+    )
+    with pytest.warns(gapdecomp.TruncatedTextWarning, match="1 text"):
+        encoder.texts(["dog " * 63, "dog " * 64])
+
+
+def test_an_image_only_model(tmp_path):
+    encoder = pretrained("hf:facebook/dinov2-small")
+    from transformers import AutoImageProcessor
+
+    ours = encoder.images(save_images(tmp_path, 1))
+    inputs = AutoImageProcessor.from_pretrained("facebook/dinov2-small")(
+        images.decode(tmp_path / "000.png"), return_tensors="pt"
+    )
+    np.testing.assert_allclose(
+        ours.vectors * ours.norms,
+        encoder.backend.module(**inputs).last_hidden_state[:, 0],
+        atol=1e-4,
+    )
+    with pytest.raises(GapDecompError, match="image-only"):
+        embed.zero_shot(ours, {"a": "a", "b": "b"}, encoder=encoder)
+
+
+def test_open_clip_equals_the_direct_call(tmp_path):
+    name, model = save_tiny_clip(tmp_path / "model")
+    import open_clip
+    import torch
+
+    encoder, folder = embed.Encoder(name, batch_size=2), save_images(tmp_path / "images", 5)
+    transform, texts = open_clip.image_transform(32, is_train=False), ["a dog", "two cats on a mat"]
+    with torch.no_grad():
+        pixels = torch.stack(
+            [transform(needs("PIL.Image").open(p)) for p in sorted(folder.iterdir())]
+        )
+        np.testing.assert_allclose(
+            encoder.images(folder).vectors, model.encode_image(pixels, normalize=True), atol=1e-6
+        )
+        np.testing.assert_allclose(
+            encoder.texts(texts).vectors,
+            model.encode_text(open_clip.tokenize(texts), normalize=True),
+            atol=1e-6,
+        )
+    assert not encoder.backend.module.training
+    with pytest.warns(gapdecomp.TruncatedTextWarning, match="1 text"):
+        encoder.texts(["dog " * 22, "dog " * 23])
+
+
+def test_a_checkpoint_file_and_the_options_that_weights_need(tmp_path, tiny):
+    import open_clip
+
+    from gapdecomp.embed.backends import _resolve
+
+    (tmp_path / "Tiny.json").write_text(json.dumps(TINY))
+    open_clip.add_model_config(tmp_path / "Tiny.json")
+    checkpoint = tiny.removeprefix("local-dir:") + "/open_clip_model.safetensors"
+    assert (
+        embed.Encoder(f"Tiny:{checkpoint}").info["weights"] == embed.Encoder(tiny).info["weights"]
+    )
+    assert _resolve(open_clip, "ViT-B-32:openai")[1]["force_quick_gelu"]
+    assert _resolve(open_clip, "ViT-B-32")[1] == {
+        "pretrained": "laion2b_s34b_b79k",
+        "force_quick_gelu": False,
+    }
+    assert _resolve(open_clip, f"ViT-B-16-SigLIP:{checkpoint}")[1]["image_resize_mode"] == "squash"
+
+
+def test_weights_are_never_random(tmp_path):
+    transformers = needs("transformers")
+    (tmp_path / "open_clip_config.json").write_text(json.dumps({"model_cfg": TINY}))
+    for name in ("ViT-B-16", "ViT-B-32:typo", "ViT-B32:openai", f"local-dir:{tmp_path}"):
+        with pytest.raises(gapdecomp.errors.ModelError):
+            embed.Encoder(name)
+    config = transformers.ViTConfig(
+        hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16
+    )
+    transformers.ViTForImageClassification(config).save_pretrained(tmp_path / "vit")
+    transformers.ViTImageProcessor().save_pretrained(tmp_path / "vit")
+    folder = save_images(tmp_path / "images", 1)
+    first, second = (embed.Encoder(f"hf:{tmp_path / 'vit'}").images(folder) for _ in range(2))
+    np.testing.assert_array_equal(first.vectors, second.vectors)  # the absent pooler is not used
+    assert first.info["weights"] == second.info["weights"]
+    config.num_hidden_layers = 2
+    config.save_pretrained(tmp_path / "vit")
+    with pytest.raises(GapDecompError, match="would be random"):
+        embed.Encoder(f"hf:{tmp_path / 'vit'}")
+
+
+def test_devices_half_precision_and_running_out_of_memory(tiny, tmp_path, monkeypatch):
+    import torch
+
+    folder, encoder = save_images(tmp_path, 11), embed.Encoder(tiny, "cpu", batch_size=8)
+    expected, encode = encoder.images(folder).vectors, encoder.backend.encode_images
+    half = embed.Encoder(tiny, "cpu", precision="float16").images(folder).vectors
+    assert half.dtype == np.float32
+    assert 0 < abs(half - expected).max() < 0.01
+
+    def cramped(batch):
+        if len(batch["image"]) > 2:
+            raise torch.cuda.OutOfMemoryError("CUDA out of memory")
+        return encode(batch)
+
+    encoder.backend.encode_images = cramped
+    np.testing.assert_allclose(encoder.images(folder).vectors, expected, atol=1e-6)
+    assert encoder.batch_size == 2
+    for cuda, mps, chosen in ((True, True, "cuda"), (False, True, "mps"), (False, False, "cpu")):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda cuda=cuda: cuda)
+        monkeypatch.setattr(torch.backends.mps, "is_available", lambda mps=mps: mps)
+        assert choose_device("auto").type == chosen
+
+
+def test_every_kind_of_file_decodes_to_the_same_picture(tmp_path):
+    pil = needs("PIL.Image")
+    grey = np.kron([[0, 90, 255], [200, 30, 140]], np.ones((16, 16))).astype(np.uint8)
+    picture, turned = pil.fromarray(grey), pil.Exif()
+    turned[0x0112] = 6
+    picture.save(tmp_path / "grey.PNG")
+    picture.convert("RGB").save(tmp_path / "a.webp", lossless=True)
+    picture.convert("CMYK").save(tmp_path / "cmyk.Jpeg", quality=100)
+    picture.rotate(90, expand=True).save(tmp_path / "exif.jpg", exif=turned, quality=100)
+    picture.rotate(90, expand=True).save(tmp_path / "exif.tiff", exif=turned)
+    pil.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "deep.png")
+    pil.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "deep.TIF")
+    clear = grey == 255  # black underneath, but transparent
+    pil.fromarray(np.dstack([grey * ~clear] * 3 + [255 * ~clear]).astype(np.uint8)).save(
+        tmp_path / "alpha.png"
+    )
+    found = images.find(tmp_path)
+    assert len(found) == 8
+    for name, path in found.items():
+        np.testing.assert_allclose(
+            np.asarray(images.decode(path), float), np.dstack([grey] * 3), atol=2, err_msg=name
+        )
+
+
+def test_bad_images_are_skipped_and_shift_no_row(tiny, tmp_path, monkeypatch):
+    folder, encoder = (
+        save_images(tmp_path / "images" / "inner", 6).parent,
+        embed.Encoder(tiny, batch_size=2),
+    )
+    expected = encoder.images(folder)
+    (folder / "inner/002b.jpg").write_text("not an image")
+    (folder / "inner/003b.png").write_bytes((folder / "inner/003.png").read_bytes()[:200])
+    (folder / "inner/._004.png").write_text("macOS metadata")
+    (folder / "inner/loop").symlink_to(folder)
+    needs("PIL.Image").new("L", (200, 200)).save(folder / "huge.png")
+    monkeypatch.setattr(limits, "IMAGE_PIXELS", 10_000)
+    with pytest.warns(gapdecomp.SkippedImagesWarning, match="Skipped 3"):
+        encoder.images(folder, out=tmp_path / "store")
+    stored = embed.load(tmp_path / "store")
+    assert list(stored.ids) == list(expected.ids) == [f"inner/00{i}.png" for i in range(6)]
+    np.testing.assert_allclose(stored.vectors, expected.vectors, atol=1e-6)
+    assert list(stored.info["skipped"]) == ["huge.png", "inner/002b.jpg", "inner/003b.png"]
+    assert "limit" in stored.info["skipped"]["huge.png"]
