@@ -104,7 +104,7 @@ def test_open_clip_equals_the_direct_call(tmp_path):
         )
         np.testing.assert_allclose(
             encoder.texts(texts).vectors,
-            model.encode_text(open_clip.tokenize(texts), normalize=True),
+            model.encode_text(open_clip.tokenize(texts, 24), normalize=True),
             atol=1e-6,
         )
     assert not encoder.backend.module.training

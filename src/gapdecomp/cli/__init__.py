@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from gapdecomp import __version__
-from gapdecomp.cli import decompose, demo, embed, zero_shot
+from gapdecomp.cli import audit, decompose, demo, dispersion, embed, leaderboard, mediate, zero_shot
 from gapdecomp.errors import GapDecompError, GapDecompWarning
 
 
@@ -23,7 +23,7 @@ def program() -> None:
     """Find out why a classifier is less accurate for one group, and what would fix it."""
 
 
-for _module in (demo, decompose, embed, zero_shot):
+for _module in (demo, decompose, embed, zero_shot, mediate, dispersion, audit, leaderboard):
     program.add_command(_module.command)
 
 

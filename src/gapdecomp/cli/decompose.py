@@ -10,14 +10,6 @@ import gapdecomp
 from gapdecomp.cli import shared
 
 
-def _numbers(_context: Any, _parameter: Any, text: str) -> Any:
-    try:
-        values = text if text == "auto" else tuple(map(float, text.split(",")))
-    except ValueError:
-        raise click.BadParameter(f"{text!r} is not a number.") from None
-    return values[0] if len(values) == 1 else values
-
-
 @click.command("decompose")
 @click.argument("formula")
 @shared.output
@@ -48,14 +40,14 @@ def _numbers(_context: Any, _parameter: Any, text: str) -> Any:
     "--trim",
     metavar="P[,P]",
     default="0",
-    callback=_numbers,
+    callback=shared.numbers,
     help="Leave out extreme propensities.",
 )
 @click.option(
     "--clip",
     metavar="P",
     default="auto",
-    callback=_numbers,
+    callback=shared.numbers,
     show_default=True,
     help="Bound propensities.",
 )

@@ -24,8 +24,31 @@ def stack(*decorators: Callable[[Command], Command]) -> Callable[[Command], Comm
     return lambda function: functools.reduce(lambda f, add: add(f), reversed(decorators), function)
 
 
-def comma_list(_context: Any, _parameter: Any, text: str | None) -> list[str] | None:
-    return None if text is None else [name.strip() for name in text.split(",") if name.strip()]
+def comma_list(_context: Any, _parameter: Any, texts: tuple[str, ...]) -> list[str] | None:
+    """Names from an option that may be repeated, or hold several separated by commas."""
+    return [name.strip() for text in texts for name in text.split(",") if name.strip()] or None
+
+
+def assignments(_context: Any, _parameter: Any, items: tuple[str, ...]) -> dict[str, list[str]]:
+    """The values given to each name by a repeated NAME=VALUE option."""
+    named: dict[str, list[str]] = {}
+    for item in items:
+        name, _, text = (part.strip() for part in item.partition("="))
+        if not (name and text):
+            raise click.BadParameter(f"{item!r} is not NAME=VALUE.")
+        named.setdefault(name, []).append(text)
+    return named
+
+
+def numbers(_context: Any, _parameter: Any, text: str | None) -> Any:
+    """One number, a tuple of several, or the word auto."""
+    if text is None or text == "auto":
+        return text
+    try:
+        values = tuple(map(float, text.split(",")))
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a number.") from None
+    return values[0] if len(values) == 1 else values
 
 
 def writable(_context: Any, _parameter: Any, path: str | None) -> str | None:
@@ -54,6 +77,7 @@ covariates = click.option(
     metavar="NAMES",
     help="Columns separated by commas, or terms such as 'age + C(region)'.",
 )
+group = click.option("--group", metavar="COLUMN", required=True, help="The column of group labels.")
 cluster = click.option(
     "--cluster", metavar="COLUMN", help="Rows that share a value may be dependent."
 )
@@ -90,39 +114,25 @@ def with_vectors(names: str | None, vectors: Any) -> Any:
 
 
 def save_table(frame: Any, path: str | None) -> None:
-    """Write a table as Parquet, TSV or CSV, by its suffix; without a path, print CSV."""
+    """Write a table to a file; without one, print it as CSV."""
     from gapdecomp.results.formats import to_csv
 
-    if path is None or path == "-":
+    if path is None:
         click.echo(to_csv(frame), nl=False)
-        return
-    suffix = Path(path).suffix.lower()
-    with atomic(path) as stream:
-        if suffix == ".parquet":
-            frame.to_parquet(stream, index=False)
-        else:
-            stream.write(to_csv(frame, "\t" if suffix == ".tsv" else ",").encode())
+    else:
+        gapdecomp.write_table(frame, path)
 
 
 def _table_path(context: Any, parameter: Any, path: str | None) -> str | None:
-    if path is not None and Path(path).suffix.lower() in (
-        ".xlsx",
-        ".xls",
-        ".dta",
-        ".json",
-        ".jsonl",
-        ".gz",
-    ):
+    if path is not None and Path(path).suffix.lower() not in (".csv", ".tsv", ".parquet"):
         raise click.BadParameter(f"{path!r} must be a .csv, .tsv or .parquet file.")
     return writable(context, parameter, path)
 
 
-table_out = click.option(
-    "--out",
-    metavar="FILE",
-    callback=_table_path,
-    help="A .csv, .tsv or .parquet file. Default: CSV on stdout.",
-)
+def table_out(purpose: str) -> Callable[[Command], Command]:
+    return click.option(
+        "--out", metavar="FILE", callback=_table_path, help=f"{purpose} (.csv, .tsv or .parquet)."
+    )
 
 
 def bootstrap(default: int) -> Callable[[Command], Command]:

@@ -9,16 +9,6 @@ import click
 from gapdecomp.cli import shared
 
 
-def _named(_context: Any, _parameter: Any, items: tuple[str, ...]) -> dict[str, list[str]]:
-    named: dict[str, list[str]] = {}
-    for item in items:
-        name, _, text = (part.strip() for part in item.partition("="))
-        if not (name and text):
-            raise click.BadParameter(f"{item!r} is not NAME=TEXT.")
-        named.setdefault(name, []).append(text)
-    return named
-
-
 @click.command("zero-shot")
 @shared.optional_table
 @shared.embeddings(required=True)
@@ -28,7 +18,7 @@ def _named(_context: Any, _parameter: Any, items: tuple[str, ...]) -> dict[str, 
     metavar="LABEL=TEXT",
     multiple=True,
     required=True,
-    callback=_named,
+    callback=shared.assignments,
     help="Repeat it for each label, and for several prompts per label.",
 )
 @click.option("--truth", metavar="COLUMN", help="TABLE's true labels; adds the column 'correct'.")
@@ -37,11 +27,11 @@ def _named(_context: Any, _parameter: Any, items: tuple[str, ...]) -> dict[str, 
     "concepts",
     metavar="NAME=TEXT",
     multiple=True,
-    callback=_named,
+    callback=shared.assignments,
     help="Add a context score, with the labels' directions removed.",
 )
 @click.option("--model", help="The model, for vectors that do not record theirs.")
-@shared.table_out
+@shared.table_out("Save the table, in place of printing CSV")
 def command(out: str | None, **options: Any) -> None:
     """Classify embedded images by prompts, and write a table ready for decompose.
 

@@ -39,6 +39,10 @@ class Backend:
     def encode_texts(self, batch: Tensors) -> Any:
         raise NotImplementedError
 
+    def text_stack(self) -> tuple[Any, Any, bool]:
+        """The text layers, the token embeddings, and whether the last position is pooled."""
+        raise NotImplementedError
+
     def describe(self) -> dict[str, Any]:
         """What a store records. ``weights`` is a fingerprint, the same wherever they are loaded."""
         samples = sorted(
@@ -87,6 +91,13 @@ class OpenClip(Backend):
 
     def encode_texts(self, batch: Tensors) -> Any:
         return self.module.encode_text(batch["text"], normalize=False)
+
+    def text_stack(self) -> tuple[Any, Any, bool]:
+        tower = getattr(self.module, "text", self.module)
+        pooling = getattr(tower, "pool_type", getattr(tower, "text_pool_type", None))
+        if not hasattr(tower, "token_embedding") or pooling not in ("argmax", "eos", "last"):
+            raise ModelError(f"Tokens cannot be prepended in the text encoder of {self.name}.")
+        return tower.transformer, tower.token_embedding, pooling == "last"
 
 
 def _resolve(library: Any, name: str) -> tuple[str, dict[str, Any]]:
@@ -182,16 +193,17 @@ class HuggingFace(Backend):
     def tokenize(self, texts: list[str]) -> tuple[Tensors, int]:
         config = self.module.config
         length = config.text_config.max_position_embeddings
-        # SigLIP was trained on lower case, padded to full length and unmasked.
+        # SigLIP was trained on lower case, padded to full length and unmasked. CLIP is
+        # causal, so padding after the end token needs no mask either.
         siglip = config.model_type.startswith("siglip")
         texts = [text.lower() for text in texts] if siglip else texts
         tokens = self._tokenizer(
             texts,
-            padding="max_length" if siglip else True,
+            padding="max_length",
             padding_side="right",
             truncation=True,
             max_length=length,
-            return_attention_mask=not siglip,
+            return_attention_mask=not (siglip or config.model_type == "clip"),
             return_token_type_ids=False,
             return_tensors="pt",
         )
@@ -201,3 +213,10 @@ class HuggingFace(Backend):
     def encode_texts(self, batch: Tensors) -> Any:
         out = self.module.get_text_features(**batch)
         return getattr(out, "pooler_output", out)
+
+    def text_stack(self) -> tuple[Any, Any, bool]:
+        kind = self.module.config.model_type
+        if kind != "clip" and not kind.startswith("siglip"):
+            raise ModelError(f"Tokens cannot be prepended in the text encoder of {self.name}.")
+        tower = self.module.text_model
+        return tower.encoder, tower.embeddings.token_embedding, kind != "clip"

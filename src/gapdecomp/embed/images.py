@@ -74,7 +74,8 @@ def decode(path: str) -> Any:
     pil, operations = require("PIL.Image", "embed"), require("PIL.ImageOps", "embed")
     if not os.path.isfile(path):
         raise DataError("not a file")
-    with pil.open(path, formats=_DECODERS) as file:
+    # Given a path, Pillow maps a plain TIFF into memory, and scrambles it if it is also rotated.
+    with open(path, "rb") as stream, pil.open(stream, formats=_DECODERS) as file:
         limits.check(file.width * file.height, limits.IMAGE_PIXELS, "Pixels")
         limits.check(max(file.size) / min(file.size), limits.IMAGE_ASPECT, "Aspect ratio")
         file.load()

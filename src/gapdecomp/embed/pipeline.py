@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import warnings
 import zlib
 from collections import deque
@@ -79,7 +80,7 @@ def _decoded(
             image = images.decode(path)
         except Exception as error:  # a damaged file can raise nearly anything
             return (
-                str(error).replace(repr(path), "").replace(path, "").strip() or type(error).__name__
+                re.sub(r" <_io.*", "", str(error)).replace(path, "") or type(error).__name__
             )
         return encoder.backend.prepare(image)
 
@@ -187,10 +188,7 @@ def collect(
     if out is not None:
         tally = fill(encoder, modality, own, out, shard, progress)
         report(tally)
-        store, ids = read_store(out), [key for key in own if key not in tally.skipped]
-        at = store.positions(ids)
-        norms = None if store.norms is None else store.norms[at]
-        return Embeddings(store.ids[at], store.vectors[at], store.model, norms, store.info)
+        return read_store(out).select([key for key in own if key not in tally.skipped])
     skipped: dict[str, str] = {}
     batches = list(_embedded(encoder, modality, own, skipped, progress))
     report(Tally(len(own) - len(skipped), 0, skipped))

@@ -37,6 +37,7 @@ class Prompter:
         encoder: Any = None,
         *,
         cache: PathLike | None = None,
+        device: str = "auto",
         progress: bool = False,
     ) -> None:
         if not isinstance(embeddings, Embeddings):
@@ -44,7 +45,7 @@ class Prompter:
                 "Expected Embeddings (from embed.load or an Encoder), not "
                 f"{type(embeddings).__name__}."
             )
-        self._images, self._progress = embeddings, progress
+        self.images, self._device, self._progress = embeddings, device, progress
         self._encoder = embeddings.model if encoder is None else encoder
         if self._encoder is None:
             raise ModelError(
@@ -64,20 +65,20 @@ class Prompter:
                 self._remember(read_store(self._store))
 
     def _check(self, source: Any) -> None:
-        check_same_model(self._images, source)
+        check_same_model(self.images, source)
 
     @property
     def encoder(self) -> Any:
         if isinstance(self._encoder, str):
-            self._check(loaded := Encoder(self._encoder))
+            self._check(loaded := Encoder(self._encoder, self._device))
             self._encoder = loaded
         return self._encoder
 
     def _remember(self, texts: Embeddings) -> None:
         self._check(texts)
-        if texts.vectors.shape[1] != self._images.vectors.shape[1]:
+        if texts.vectors.shape[1] != self.images.vectors.shape[1]:
             raise ModelError(
-                f"The images have {self._images.vectors.shape[1]} dimensions and the prompts "
+                f"The images have {self.images.vectors.shape[1]} dimensions and the prompts "
                 f"{texts.vectors.shape[1]}, so they come from different models."
             )
         norms = np.ones(len(texts)) if texts.norms is None else texts.norms

@@ -11,13 +11,12 @@ import numpy as np
 from gapdecomp import limits
 from gapdecomp._typing import Array
 from gapdecomp.errors import BootstrapWarning, GapDecompError, IdentificationError, Remarks
-from gapdecomp.inference.parallel import check_jobs, progress_bar, spread, stream
+from gapdecomp.inference.parallel import batches, check_jobs, gather, stream
 from gapdecomp.inputs import arguments
 
 INTERVALS = ("percentile", "basic", "normal", "bca")
 MAX_FAILED = 0.10
 _BLOCK_CELLS = 160_000
-_TASKS = 50
 
 
 def check_options(draws: Any, interval: Any = "percentile", n_jobs: Any = None) -> int:
@@ -100,15 +99,12 @@ def replicate(
     A replicate fails if any of its first ``required`` statistics is not finite; ``cause`` says
     what usually brings that about.
     """
-    blocks = range(-(-draws // resampler.block))
-    step = -(-len(blocks) // _TASKS)
-    tasks = [blocks[start : start + step] for start in blocks[::step]]
-    parts = []
-    with progress_bar(draws, "bootstrap", progress, "draw") as bar:
-        for part in spread(_Job(statistic, resampler, seed, draws), tasks, n_jobs):
-            parts.append(part)
-            bar.update(len(part))
-    out = np.concatenate(parts)
+    tasks = batches(-(-draws // resampler.block))
+    sizes = [min(draws, t.stop * resampler.block) - t.start * resampler.block for t in tasks]
+    job = _Job(statistic, resampler, seed, draws)
+    out = np.concatenate(
+        gather(job, tasks, n_jobs, label="bootstrap", progress=progress, sizes=sizes)
+    )
     good = np.isfinite(out[:, :required]).all(axis=1)
     if good.all():
         return out

@@ -108,3 +108,13 @@ def _from_draws(
         below, above = np.maximum([reached[0], 1 - reached[1]], 1 / (len(draws) + 1))
     low, high = np.quantile(draws, levels)
     return low, high, min(1.0, 2 * min(below, above))
+
+
+def adjust_p_values(p_values: Array, method: str) -> Array:
+    """Holm's or Benjamini and Hochberg's adjustment, over the p-values that exist."""
+    from statsmodels.stats.multitest import multipletests
+
+    out = np.array(p_values, dtype=float)
+    if method != "none" and (tested := ~np.isnan(out)).sum() > 1:
+        out[tested] = multipletests(out[tested], method={"bh": "fdr_bh"}.get(method, method))[1]
+    return out

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
@@ -14,6 +14,7 @@ from gapdecomp._typing import Seed
 from gapdecomp.errors import GapDecompError
 
 T = TypeVar("T")
+_TASKS = 50
 
 
 def root_seed(rng: Seed) -> np.random.SeedSequence:
@@ -67,12 +68,34 @@ def _run(work: Callable[[Any], T], task: Any) -> T:
         return work(task)
 
 
-def spread(work: Callable[[Any], T], tasks: Sequence[Any], n_jobs: int | None) -> Iterator[T]:
-    """Yield ``work(task)`` for each task in order, on whichever backend joblib is set to use."""
+def batches(count: int) -> list[range]:
+    """Consecutive runs that cover ``range(count)``, few enough to be cheap to send."""
+    step = -(-count // _TASKS)
+    return [range(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+def gather(
+    work: Callable[[Any], T],
+    tasks: Sequence[Any],
+    n_jobs: int | None,
+    *,
+    label: str,
+    progress: bool,
+    sizes: Sequence[int] | None = None,
+) -> list[T]:
+    """``work(task)`` for each task in order, on whichever backend joblib is set to use.
+
+    The progress bar counts finished work: each task's size, which for a range is its length.
+    """
     from joblib import Parallel, delayed
 
     check_jobs(n_jobs)
-    with one_thread():
-        yield from Parallel(n_jobs=n_jobs, return_as="generator")(
+    sizes = sizes or [len(task) if isinstance(task, range) else 1 for task in tasks]
+    results: list[T] = []
+    with one_thread(), progress_bar(sum(sizes), label, progress) as bar:
+        for result in Parallel(n_jobs=n_jobs, return_as="generator")(
             delayed(_run)(work, task) for task in tasks
-        )
+        ):
+            bar.update(sizes[len(results)])
+            results.append(result)
+    return results

@@ -69,6 +69,12 @@ def is_binary(values: Array) -> bool:
 
 def binary(values: pd.Series) -> Array:
     """0/1 floats from 0/1, -1/1, booleans or yes/no text, with NaN where missing."""
+    if (
+        isinstance(values.dtype, np.dtype)
+        and values.dtype.kind in "biuf"
+        and is_binary(values.to_numpy())
+    ):
+        return np.asarray(values.to_numpy(dtype=float))
     codes, levels = factorize(values)
     present = [v for v in levels if not (isinstance(v, str) and not v.strip())]
     seen = {as_number(v) for v in present}

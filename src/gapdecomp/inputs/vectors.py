@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -68,6 +68,16 @@ class Embeddings:
                 f"{listing(self.ids[:2])}. Embed the missing images, or drop their rows."
             )
         return np.asarray(found)
+
+    def select(self, ids: Any) -> Embeddings:
+        """The embeddings of ``ids``, in that order."""
+        at = self.positions(ids)
+        return replace(
+            self,
+            ids=self.ids[at],
+            vectors=self.vectors[at],
+            norms=None if self.norms is None else self.norms[at],
+        )
 
     def align(self, ids: Any) -> Array:
         """The vectors of ``ids``, in that order."""
@@ -135,9 +145,22 @@ def match_vectors(source: Any, frame: pd.DataFrame, id: str, name: str) -> tuple
     return matrix, np.arange(len(frame))
 
 
+def unit_vectors(source: Any, frame: pd.DataFrame, rows: Array, id: str) -> Array:
+    """Unit vectors for some rows of ``frame``, in float32 unless they came in float64."""
+    if isinstance(source, Embeddings):
+        labels = column(frame, id).iloc[rows].to_numpy()
+        vectors = source.align(labels)
+    else:
+        labels, vectors = None, match_vectors(source, frame, id, "embeddings")[0][rows]
+    return _to_unit(vectors.astype(np.promote_types(vectors.dtype, np.float32), copy=False), labels)
+
+
 def unit_rows(vectors: Array, labels: Any = None, dtype: Any = np.float64) -> Array:
     """A copy scaled to unit length. Zero and non-finite vectors have no direction: an error."""
-    out = np.array(vectors, dtype=dtype)
+    return _to_unit(np.array(vectors, dtype=dtype), labels)
+
+
+def _to_unit(out: Array, labels: Any) -> Array:
     norms = np.sqrt(np.einsum("ij,ij->i", out, out))
     for bad, what in ((~np.isfinite(norms), "not finite"), (norms == 0, "all zero")):
         if bad.any():

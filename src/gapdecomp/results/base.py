@@ -102,33 +102,35 @@ class Result:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Estimated(Result):
+class Inferred(Result):
     """A result whose main table is a set of estimates with a joint covariance."""
 
-    _estimates: Estimates
+    @property
+    def _main(self) -> Estimates:
+        raise NotImplementedError
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
         """Columns ``term, estimate, std_error, statistic, p_value, conf_low, conf_high``."""
-        return self._estimates.tidy(level)
+        return self._main.tidy(level)
 
     @property
     def params(self) -> pd.Series:
         """The estimates, by term."""
-        return pd.Series(self._estimates.values.copy(), self._terms, name="estimate")
+        return pd.Series(self._main.values.copy(), self._terms, name="estimate")
 
     @property
     def draws(self) -> pd.DataFrame | None:
         """One row per successful bootstrap replicate, or None without a bootstrap."""
-        draws = self._estimates.draws
+        draws = self._main.draws
         return None if draws is None else pd.DataFrame(draws.copy(), columns=self._terms)
 
     @property
     def _terms(self) -> pd.Index:
-        return pd.Index(self._estimates.names, name="term")
+        return pd.Index(self._main.names, name="term")
 
     def cov_params(self) -> pd.DataFrame:
         """The joint covariance of the estimates."""
-        return pd.DataFrame(self._estimates.covariance.copy(), self._terms, self._terms)
+        return pd.DataFrame(self._main.covariance.copy(), self._terms, self._terms)
 
     def conf_int(self, *, level: float = 0.95) -> pd.DataFrame:
         """Columns ``conf_low`` and ``conf_high``, by term."""
@@ -139,6 +141,17 @@ class Estimated(Result):
         ax, table = plots.axes(ax), self.tidy()
         plots.forest(ax, table, table["term"])
         return plots.label(ax, self._title, "estimate with 95% interval")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Estimated(Inferred):
+    """A result whose estimates are known when it is made."""
+
+    _estimates: Estimates
+
+    @property
+    def _main(self) -> Estimates:
+        return self._estimates
 
 
 def rows_fact(used: int, total: int, **left_out: int) -> str:

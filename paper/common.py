@@ -1,0 +1,91 @@
+"""Finding the data and its vectors, and saving what the scripts produce."""
+
+import argparse
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+from matplotlib import pyplot
+
+import gapdecomp
+from gapdecomp import embed
+
+pyplot.switch_backend("Agg")
+
+
+def parser(description):
+    options = argparse.ArgumentParser(description=description)
+    options.add_argument("--data", type=Path, required=True, help="holds a folder per data set")
+    options.add_argument("--out", type=Path, required=True, help="for the tables and figures")
+    options.add_argument("--model", help=f"default: the ready vectors' model, or else {embed.DEFAULT_MODEL}")
+    return options
+
+
+@dataclass
+class Workspace:
+    data: Path
+    out: Path
+    model: str | None
+
+    def __post_init__(self):
+        self.out.mkdir(parents=True, exist_ok=True)
+        self._encoder = None
+        # One model serves every analysis: that of any ready vectors, or else the paper's.
+        ready = next(self.data.glob("*/siglip.npz"), None)
+        self.model = self.model or (embed.load(ready).model if ready else embed.DEFAULT_MODEL)
+
+    @property
+    def encoder(self):
+        self._encoder = self._encoder or embed.Encoder(self.model)
+        return self._encoder
+
+    def _ready(self, path):
+        vectors = embed.load(path) if path.exists() else None
+        return vectors if vectors is not None and vectors.model == self.model else None
+
+    def images(self, name, table):
+        """The rows of ``table`` that have a vector, and the vectors: ready ones, or made now."""
+        vectors = self._ready(self.data / name / "siglip.npz")
+        if vectors is None:
+            wanted, paths = set(table["id"]), {}
+            for folder, _, files in os.walk(self.data / name, followlinks=True):
+                for file in files:
+                    for key in wanted & {file, f"{Path(folder).name}/{file}"}:
+                        paths[key] = Path(folder, file)
+            if not paths:
+                raise gapdecomp.GapDecompError(f"Found none of {name}'s images under {self.data / name}.")
+            vectors = self.encoder.images(paths, out=self.out / "stores" / name, progress=True)
+        return table[table["id"].isin(vectors.ids)].reset_index(drop=True), vectors
+
+    def captions(self, name, table):
+        """One row per caption that has a vector, with the id ``IMAGE#N``, and the vectors."""
+        rows = table[["id", "gender", "captions"]].explode("captions").dropna()
+        rows = rows.rename(columns={"id": "image", "captions": "caption"})
+        rows["id"] = rows["image"] + "#" + rows.groupby("image").cumcount().astype(str)
+        vectors = self._ready(self.data / name / "siglip_captions.npz")
+        if vectors is None:
+            store = self.out / "stores" / f"{name}_captions"
+            vectors = self.encoder.texts(rows["caption"], ids=rows["id"], out=store, progress=True)
+        return rows[rows["id"].isin(vectors.ids)].reset_index(drop=True), vectors
+
+    def table(self, name, frame, source, title=""):
+        """Save CSV and LaTeX. Both say which data, model and n they came from."""
+        gapdecomp.write_table(frame.assign(source=source), self.out / f"{name}.csv")
+        gapdecomp.write_table(frame, self.out / f"{name}.tex", note=f"{title} {source}.".strip())
+
+    def figure(self, name, panels):
+        """Save panels, each a (drawing function, source) pair, two to a row."""
+        columns = min(2, len(panels))
+        rows = -(-len(panels) // columns)
+        figure = pyplot.figure(figsize=(7.5 * columns, 5 * rows), layout="constrained")
+        for part, (draw, source) in zip(figure.subfigures(rows, columns, squeeze=False).flat, panels, strict=False):
+            draw(part.subplots())
+            part.suptitle(source.replace("; ", ";\n", 1), fontsize=9, color="0.3")
+        figure.savefig(self.out / f"{name}.png", dpi=100)
+        pyplot.close(figure)
+
+
+def stack(tables, key):
+    """Several tables as one, with a first column that says which is which."""
+    return pd.concat(tables, names=[key]).reset_index(level=0).reset_index(drop=True)

@@ -1,0 +1,163 @@
+"""The result of ``audit``."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gapdecomp.auditing.comparisons import Gap
+from gapdecomp.inputs.groups import Contrast
+from gapdecomp.results import plots
+from gapdecomp.results.base import Estimated
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+COARSE = 0.02
+_MEANINGS = {
+    "different": "different: there is a gap, and it may exceed the margin",
+    "equivalent": "equivalent: any gap lies within the margin",
+    "both": "both different and equivalent: the gap is real but small",
+    "inconclusive": "inconclusive: the data show neither a gap nor the absence of one",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One gap of one score, raw or adjusted, and what it is held against."""
+
+    score: str
+    adjusted: bool
+    gap: Gap
+    sd: float
+    bounds: tuple[float, float]
+    rsquared: float
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Audit(Estimated):
+    """A score's gap, tested for difference and for equivalence. See ``audit``."""
+
+    _contrast: Contrast
+    _findings: tuple[Finding, ...]
+    _tests: pd.DataFrame
+    _groups: pd.DataFrame
+    _unlabelled: pd.DataFrame
+
+    @property
+    def tests(self) -> pd.DataFrame:
+        """Statistics and p-values by test; for several scores, by score and test."""
+        if self._tests["score"].nunique() > 1:
+            return self._tests.set_index(["score", "test"])
+        return self._tests.drop(columns=["score", "p_adjusted"]).set_index("test")
+
+    def by_group(self) -> pd.DataFrame:
+        """Each group's n, mean and SD."""
+        return self._groups.copy()
+
+    def unlabelled(self) -> pd.DataFrame:
+        """Scores and covariates of the rows with no group label, beside those of the rows used."""
+        return self._unlabelled.copy()
+
+    def verdicts(self, *, level: float = 0.95) -> pd.DataFrame:
+        """Per score, raw and adjusted: the verdict, the margin, the smallest that passes, and R².
+
+        With several scores the verdicts use Holm-adjusted p-values; ``smallest_margin`` does not.
+        """
+        p_values, records = self._tests.set_index(["score", "test"])["p_adjusted"], []
+        for f in self._findings:
+            tests = ("adjusted_t", "adjusted_tost") if f.adjusted else ("welch", "tost")
+            different, equivalent = (bool(p_values[f.score, test] < 1 - level) for test in tests)
+            smallest = abs(f.gap.value) + f.gap.reach(1 - level)
+            verdict = ("inconclusive", "different", "equivalent", "both")[
+                different + 2 * equivalent
+            ]
+            records.append(
+                (f.score, f.adjusted, verdict, *f.bounds, smallest, smallest / f.sd, f.rsquared)
+            )
+        columns = [
+            "score",
+            "adjusted",
+            "verdict",
+            "margin_low",
+            "margin_high",
+            "smallest_margin",
+            "smallest_margin_sd",
+            "r_squared",
+        ]
+        return pd.DataFrame(records, columns=columns)
+
+    @property
+    def verdict(self) -> Any:
+        """The raw gap's verdict at 5%: different, equivalent, both or inconclusive.
+
+        With several scores, a Series of them.
+        """
+        raw = self.verdicts().query("not adjusted").set_index("score")["verdict"]
+        return raw.iloc[0] if len(raw) == 1 else raw
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw each gap in pooled SDs. The TOST passes if the 90% interval is inside the band."""
+        ax, found = plots.axes(ax), self._findings
+        values, lines = np.array([f.gap.value / f.sd for f in found]), np.arange(len(found))
+        low, high = np.array([np.divide(f.bounds, f.sd) for f in found]).T
+        wide, narrow = (
+            np.array([f.gap.reach(alpha) / f.sd for f in found]) for alpha in (0.025, 0.05)
+        )
+        ax.barh(
+            lines, high - low, 1, low, color=plots.GREEN, alpha=0.15, label="equivalence margin"
+        )
+        table = pd.DataFrame(
+            {"estimate": values, "conf_low": values - wide, "conf_high": values + wide}
+        )
+        plots.forest(ax, table, [f.score + ", adjusted" * f.adjusted for f in found])
+        ax.hlines(
+            lines,
+            values - narrow,
+            values + narrow,
+            colors=plots.BLUE,
+            linewidth=5,
+            label="90% interval (thin: 95%)",
+        )
+        ax.use_sticky_edges = False
+        ax.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2)
+        reference, focal = self._contrast.labels
+        return plots.label(
+            ax,
+            "Gaps against the equivalence margin",
+            f"{focal} \N{MINUS SIGN} {reference}, in pooled SDs",
+        )
+
+    def _summary_tables(self, level: float) -> dict[str, pd.DataFrame]:
+        tests = self.tests.reset_index().drop(columns=["p_lower", "p_upper"])
+        return {"Groups": self.by_group(), "Estimates": self.tidy(level=level), "Tests": tests}
+
+    def _sentences(self, level: float) -> list[str]:
+        sentences = []
+        for row in self.verdicts(level=level).itertuples():
+            fit = f", adjusted (R² {row.r_squared:.3f})" if row.adjusted else ""
+            sentences.append(
+                f"{row.score}{fit}: {_MEANINGS[str(row.verdict)]}. The margin is "
+                f"[{row.margin_low:.3g}, "
+                f"{row.margin_high:.3g}]; the smallest that passes is ±{row.smallest_margin:.3g} "
+                f"({row.smallest_margin_sd:.2f} SD)."
+            )
+            if row.adjusted and row.r_squared < COARSE:
+                sentences.append(
+                    f"Caution: almost nothing predicts {row.score}, so it may be too coarse to "
+                    "show a bias."
+                )
+        return sentences
+
+    def _details(self, level: float) -> dict[str, pd.DataFrame]:
+        tables = {
+            "Groups": self.by_group(),
+            "Tests": self.tests.reset_index(),
+            "Verdicts": self.verdicts(level=level),
+        }
+        return tables | (
+            {"Rows with no group label": self.unlabelled()} if len(self._unlabelled) else {}
+        )

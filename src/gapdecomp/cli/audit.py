@@ -1,0 +1,44 @@
+"""``gapdecomp audit``."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+import gapdecomp
+from gapdecomp.cli import shared
+
+
+@click.command("audit")
+@click.argument("formula")
+@shared.output
+@shared.table
+@shared.covariates
+@shared.embeddings(required=False, purpose="Vectors to add to the covariates")
+@click.option(
+    "--absorb",
+    metavar="NAMES",
+    multiple=True,
+    callback=shared.comma_list,
+    help="Many-level fixed effects.",
+)
+@shared.groups
+@click.option(
+    "--margin-sd", type=float, help="The equivalence margin in pooled SDs. Default: 0.25."
+)
+@click.option(
+    "--margin", metavar="M|LOW,HIGH", callback=shared.numbers, help="The margin in score units."
+)
+@click.option("--equal-var", is_flag=True, help="Pool the variances, in place of Welch's test.")
+@shared.cluster
+@shared.bootstrap(0)
+@shared.interval
+@shared.seed
+@shared.jobs
+def command(covariates: str | None, embeddings: Any, **options: Any) -> Any:
+    """Test a score for a group gap, and for equivalence.
+
+    FORMULA is "score | group", or "s1 + s2 | group" for several scores.
+    """
+    return gapdecomp.audit(covariates=shared.with_vectors(covariates, embeddings), **options)

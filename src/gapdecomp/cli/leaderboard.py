@@ -1,0 +1,86 @@
+"""``gapdecomp leaderboard``."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+import gapdecomp
+from gapdecomp.cli import shared
+
+
+@click.command("leaderboard")
+@shared.output
+@shared.table
+@shared.embeddings(required=True)
+@shared.group
+@click.option("--k", type=int, default=500, show_default=True, help="Images to retrieve.")
+@click.option(
+    "--methods",
+    metavar="NAMES",
+    help="Names separated by commas, or all. Default: those that train nothing.",
+)
+@click.option("--splits", type=int, default=10, show_default=True)
+@click.option(
+    "--query",
+    "queries",
+    metavar="CONCEPT",
+    multiple=True,
+    help="Repeat it. Default: the 25 published stereotype words.",
+)
+@click.option(
+    "--relevant",
+    metavar="CONCEPT=COLUMN",
+    multiple=True,
+    callback=shared.assignments,
+    help="A query with known answers. Default: five on the column age.",
+)
+@click.option(
+    "--group-name",
+    "group_names",
+    metavar="LEVEL=WORD",
+    multiple=True,
+    callback=shared.assignments,
+    help="How prompts spell a group.",
+)
+@click.option("--strength", type=float, default=1.0, show_default=True, help="Of calibrated.")
+@click.option(
+    "--budget",
+    type=click.Choice(["small", "published"]),
+    default="small",
+    show_default=True,
+    help="Of the trained methods.",
+)
+@click.option("--captions", metavar="STORE", help="Vectors of a text corpus, for SEM.")
+@click.option(
+    "--pairs",
+    metavar="TABLE STORE",
+    nargs=2,
+    help="The columns id and caption, and those images' vectors, for DebiasCLIP.",
+)
+@click.option("--weights", metavar="FOLDER", help="Save trained weights here, and reuse them.")
+@click.option("--model", "encoder", help="The model, for vectors that do not record theirs.")
+@shared.device
+@shared.seed
+@shared.progress
+def command(
+    queries: tuple[str, ...], captions: str | None, pairs: tuple[str, str] | None, **options: Any
+) -> Any:
+    """Compare debiasing methods on retrieval skew and quality.
+
+    TABLE has a row per image, with its id and its group.
+    """
+    from gapdecomp.inputs.frames import column
+
+    for name in ("relevant", "group_names"):
+        options[name] = {key: values[-1] for key, values in options[name].items()}
+    if pairs:
+        table, images = gapdecomp.read_table(pairs[0]), gapdecomp.embed.load(pairs[1])
+        table = table[column(table, "caption").notna() & ~column(table, "id").duplicated()]
+        options["pairs"] = images.select(table["id"]), table["caption"].astype(str).tolist()
+    return gapdecomp.retrieval.leaderboard(
+        queries=queries or gapdecomp.retrieval.STEREOTYPES,
+        captions=gapdecomp.embed.load(captions) if captions else None,
+        **options,
+    )

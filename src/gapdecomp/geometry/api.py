@@ -1,0 +1,187 @@
+"""The entry point of the dispersion analysis."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gapdecomp._typing import Array, Seed
+from gapdecomp.errors import DataError, IdentificationError, Remarks
+from gapdecomp.geometry import pairs
+from gapdecomp.geometry.cells import Images
+from gapdecomp.geometry.result import Dispersion
+from gapdecomp.geometry.study import Study
+from gapdecomp.inference.parallel import root_seed
+from gapdecomp.inputs import arguments, coding
+from gapdecomp.inputs.frames import as_frame, column, complete_rows, factorize, is_missing, per_row
+from gapdecomp.inputs.groups import two_groups
+from gapdecomp.inputs.vectors import unit_vectors
+from gapdecomp.results.base import rows_fact
+
+
+def dispersion(
+    embeddings: Any,
+    data: Any,
+    *,
+    group: str,
+    attributes: Any,
+    focal: Any = None,
+    reference: Any = None,
+    id: str = "id",
+    cluster: Any = None,
+    statistic: str = "mean",
+    quantile: float = 0.1,
+    floors: str = "held_out",
+    min_cell: int = 10,
+    typicality: Any = None,
+    rng: Seed = 0,
+) -> Dispersion:
+    """Measure, for each attribute, how alike each group's images are.
+
+    A cell is one group's images that have the attribute. Its similarity is the typical cosine
+    between two of them, and its floor a low quantile of their cosines to the attribute's centroid.
+
+    Parameters
+    ----------
+    embeddings : Embeddings or 2-D array
+        Scaled to unit length here.
+    data : pandas, polars or pyarrow table
+    group : str
+    attributes : list of str
+        Binary columns.
+    focal, reference, id
+        As in ``decompose``.
+    cluster : column name or array, optional
+        Two images of one cluster (a person) never count as a pair.
+    statistic : {"mean", "median"}
+        The median is exact up to 20 million pairs per cell, and sampled past that.
+    quantile : float
+    floors : {"held_out", "in_sample"}
+        Whether an image is scored against a centroid rebuilt without its own cluster.
+    min_cell : int
+        An attribute with a smaller cell goes to ``skipped``.
+    typicality : mapping or Series by attribute, optional
+        By default, P(focal | attribute) - P(focal).
+    rng : int, Generator or None
+
+    Returns
+    -------
+    Dispersion
+    """
+    arguments.choice(statistic, "statistic", ("mean", "median"))
+    arguments.choice(floors, "floors", ("held_out", "in_sample"))
+    arguments.number(quantile, "quantile", 0, 1, closed=True)
+    arguments.count(min_cell, "min_cell", low=1)
+    frame, remarks, names = as_frame(data), Remarks(), arguments.names(attributes)
+    if not names or group in names:
+        raise DataError(
+            f"attributes must name at least one binary column other than the group {group!r}."
+        )
+    contrast, groups, eligible = two_groups(column(frame, group), focal, reference, remarks)
+    missing, present = {group: np.isnan(groups)}, np.empty((len(names), len(frame)), bool)
+    for name, row in zip(names, present, strict=True):
+        values = coding.binary(column(frame, name))
+        row[:], missing[name] = values == 1, np.isnan(values)
+    units = None if cluster is None else per_row(frame, cluster, "cluster")
+    if units is not None:
+        missing.setdefault(str(units.name), is_missing(units))
+    rows = complete_rows(missing, eligible, remarks)
+    vectors = unit_vectors(embeddings, frame, rows, id)
+    clusters = None if units is None else factorize(units.iloc[rows])[0]
+    sides = groups[rows].astype(np.int8)
+    labels = np.where(present[:, rows], sides, np.int8(-1))
+
+    given = None if typicality is None else _typicality(typicality, names)
+    reasons = [_why_skip(row, clusters, min_cell, contrast.labels) for row in labels]
+    if given is not None:
+        reasons = [
+            why or "no typicality was given" * bool(np.isnan(t))
+            for why, t in zip(reasons, given, strict=True)
+        ]
+    usable = np.array([not why for why in reasons])
+    skipped = pd.DataFrame({"attribute": names, "reason": reasons})[~usable].reset_index(drop=True)
+    if not usable.any():
+        raise IdentificationError(
+            f"Too few usable attributes: none. {names[0]}, for one: {reasons[0]}."
+        )
+    images = Images(vectors, clusters, statistic, quantile, floors == "held_out", root_seed(rng))
+    kept = tuple(name for name, ok in zip(names, usable, strict=True) if ok)
+    study = Study(images, kept, labels[usable], sides, None if given is None else given[usable])
+    table = study.table()
+    if (undefined := table.isna().any(axis=1)).any():
+        raise IdentificationError(
+            f"The vectors of {table['attribute'][undefined].iloc[0]} cancel out, so it has no "
+            "centroid."
+        )
+    if statistic == "median":
+        _note_sampling(study, remarks)
+
+    model = getattr(embeddings, "model", None)
+    facts = {
+        "Gap": str(contrast),
+        "Images": rows_fact(
+            len(rows),
+            len(frame),
+            dropped=int(eligible.sum()) - len(rows),
+            in_other_groups=int((~eligible).sum()),
+        ),
+        **({"Model": model} if model else {}),
+        "Attributes": rows_fact(len(kept), len(names), skipped=len(skipped)),
+        "Measures": (
+            f"{statistic} cosine{'' if units is None else f' across {units.name}'}; "
+            f"{floors.replace('_', '-')} floors at the {quantile:g} quantile"
+        ),
+    }
+    result = Dispersion(
+        nobs=len(rows),
+        _title=f"Dispersion by {group}",
+        _facts=facts,
+        _remarks=remarks,
+        _study=study,
+        _contrast=contrast,
+        _table=table,
+        _skipped=skipped,
+    )
+    remarks.emit()
+    return result
+
+
+def _typicality(given: Any, names: list[str]) -> Array:
+    if not hasattr(given, "keys"):
+        if np.shape(given) != (len(names),):
+            raise DataError(
+                "typicality must map each attribute to a number, or list one per attribute."
+            )
+        given = dict(zip(names, given, strict=True))
+    if isinstance(given, pd.Series) and given.index.has_duplicates:
+        raise DataError(
+            f"typicality has several values for {given.index[given.index.duplicated()][0]!r}."
+        )
+    return coding.numbers(pd.Series([given.get(name) for name in names], names, name="typicality"))
+
+
+def _why_skip(labels: Array, clusters: Array | None, min_cell: int, groups: tuple[str, str]) -> str:
+    for g, name in enumerate(groups):
+        if (size := np.count_nonzero(labels == g)) < max(min_cell, 2):
+            return f"{name} has {size} image(s), under min_cell={max(min_cell, 2)}"
+        if clusters is not None and np.ptp(clusters[labels == g]) == 0:
+            return f"{name} has only one cluster"
+    return ""
+
+
+def _note_sampling(study: Study, remarks: Remarks) -> None:
+    clusters = study.images.clusters
+    units = np.arange(len(study.group)) if clusters is None else clusters
+    sampled = [
+        name
+        for name, row in zip(study.attributes, study.labels, strict=True)
+        if max(pairs.pair_count(units[row == g]) for g in (0, 1)) > pairs.EXACT_PAIRS
+    ]
+    if sampled:
+        remarks.note(
+            f"Cells of {arguments.listing(sampled)} have over {pairs.EXACT_PAIRS:,} pairs, so "
+            "their medians "
+            f"come from a seeded sample of about {pairs.SAMPLED_PAIRS:,}."
+        )

@@ -1,0 +1,175 @@
+"""Regressions across attributes: unweighted, with one row per attribute."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gapdecomp._typing import Array
+from gapdecomp.errors import FormulaError, IdentificationError, Remarks
+from gapdecomp.geometry import figures
+from gapdecomp.geometry.study import CENTROIDS
+from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.linear import independent
+from gapdecomp.inference.regression import least_squares
+from gapdecomp.inputs import coding
+from gapdecomp.inputs.covariates import Covariates
+from gapdecomp.inputs.frames import column
+from gapdecomp.results import plots
+from gapdecomp.results.base import Estimated
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Regression(Estimated):
+    """Coefficients across attributes.
+
+    Attributes
+    ----------
+    rsquared, rsquared_adj : float
+    """
+
+    rsquared: float
+    rsquared_adj: float
+    _table: pd.DataFrame
+    _draw: Callable[[Any], Any] | None
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The rows that were fitted."""
+        return self._table.copy()
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw the labelled scatter of a one-predictor fit, or else the coefficients."""
+        return super().plot(ax) if self._draw is None else self._draw(plots.axes(ax))
+
+
+def require_attributes(count: int, coefficients: int) -> None:
+    if count < coefficients + 2:
+        raise IdentificationError(
+            f"Too few usable attributes: {count}, where {coefficients} coefficients need at least "
+            f"{coefficients + 2}. Add attributes or lower min_cell; .skipped lists those left out."
+        )
+
+
+def fit(
+    y: Array, columns: dict[str, Any], cov_type: str, clusters: Array | None = None
+) -> tuple[Estimates, Any]:
+    x = np.column_stack([np.ones(len(y)), *columns.values()])
+    names = ["Intercept", *columns]
+    require_attributes(len(y), len(names))
+    if not (distinct := independent(x.T @ x)).all():
+        raise IdentificationError(
+            f"{names[int(np.argmin(distinct))]} is constant or collinear across the attributes."
+        )
+    return least_squares(y, x, names, cov_type, clusters=clusters)
+
+
+def _result(
+    title: str,
+    facts: dict[str, str],
+    errors: str,
+    fitted: tuple[Estimates, Any],
+    table: pd.DataFrame,
+    draw: Any,
+) -> Regression:
+    estimates, model = fitted
+    shown = {
+        "Inference": f"{errors} errors, t({estimates.df:g})",
+        "Fit": f"R² {model.rsquared:.3f}, adjusted {model.rsquared_adj:.3f}",
+    }
+    return Regression(
+        nobs=len(table),
+        rsquared=float(model.rsquared),
+        rsquared_adj=float(model.rsquared_adj),
+        _title=title,
+        _facts=facts | shown,
+        _remarks=Remarks(),
+        _estimates=estimates,
+        _table=table,
+        _draw=draw,
+    )
+
+
+def regress(
+    table: pd.DataFrame, formula: str, cov_type: str, facts: dict[str, str], labels: dict[str, str]
+) -> Regression:
+    left, tilde, right = (part.strip() for part in str(formula).partition("~"))
+    if not (left and tilde and right):
+        raise FormulaError(
+            f"Cannot read the formula {formula!r}. Write 'similarity_gap ~ typicality'."
+        )
+    y = coding.numbers(column(table, left))
+    matrix = Covariates(right, table, roles={left: "outcome"}).matrix(np.arange(len(table)))
+    columns = dict(zip(matrix.names, (matrix.values[:, 1:] + matrix.shift).T, strict=True))
+    fitted, draw = fit(y, columns, cov_type), None
+    if len(columns) == 1:
+        (name, x), axis = next(iter(columns.items())), labels.get(left, left)
+        draw = partial(
+            figures.scatter,
+            x=x,
+            y=y,
+            names=table["attribute"],
+            line=fitted[0],
+            axis_labels=(labels.get(name, name), axis),
+        )
+    return _result(f"Across attributes: {left} ~ {right}", facts, cov_type, fitted, table, draw)
+
+
+def stacked(table: pd.DataFrame, facts: dict[str, str]) -> Regression:
+    require_attributes(len(table), 3)
+    long = pd.concat(
+        [
+            table[["attribute", "typicality", "similarity_gap"]].assign(
+                floor_gap=table[f"floor_gap_{c}"], balanced=i
+            )
+            for i, c in enumerate(CENTROIDS)
+        ],
+        ignore_index=True,
+    )
+    columns = {name: long[name] for name in ("typicality", "similarity_gap", "balanced")}
+    columns |= {
+        f"{name}:balanced": long[name] * long["balanced"]
+        for name in ("typicality", "similarity_gap")
+    }
+    fitted = fit(long["floor_gap"].to_numpy(), columns, "HC1", np.tile(np.arange(len(table)), 2))
+    return _result(
+        "Both centroids stacked: floor_gap ~ (typicality + similarity_gap) * balanced",
+        facts,
+        "attribute-clustered",
+        fitted,
+        long,
+        None,
+    )
+
+
+def tradeoff(
+    table: pd.DataFrame, facts: dict[str, str], groups: tuple[str, str], axis: str
+) -> Regression:
+    """Both groups' lines in one model, so that their joint covariance is known."""
+    require_attributes(len(table), 2)
+    sides, wide = ("reference", "focal"), table[["attribute", "typicality"]].copy()
+    for side in sides:
+        wide[f"change_{side}"] = table[f"floor_{side}_balanced"] - table[f"floor_{side}_pooled"]
+    x, y = np.c_[np.ones(len(wide)), wide["typicality"]], wide.iloc[:, 2:].to_numpy().T.ravel()
+    fit(y[: len(wide)], {"typicality": x[:, 1]}, "nonrobust")  # refuses a constant typicality
+    names = [f"{term}[{side}]" for side in sides for term in ("Intercept", "typicality")]
+    fitted = least_squares(
+        y, np.kron(np.eye(2), x), names, "HC1", clusters=np.tile(np.arange(len(wide)), 2)
+    )
+    draw = partial(figures.tradeoff, table=wide, lines=fitted[0], groups=groups, axis=axis)
+    return _result(
+        "Each group's change in floor, from the pooled to the balanced centroid",
+        facts,
+        "attribute-clustered",
+        fitted,
+        wide,
+        draw,
+    )

@@ -1,0 +1,1 @@
+"""Linear mediation (Baron and Kenny 1986)."""

@@ -1,0 +1,122 @@
+"""What a debiasing method is given, and what it must return."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from gapdecomp._typing import Array
+from gapdecomp.embed.prompts import Prompter
+from gapdecomp.inputs.vectors import Embeddings
+from gapdecomp.retrieval.queries import Query, photo
+
+
+@dataclass(frozen=True, eq=False)
+class Images:
+    """Unit vectors and their original lengths. ``labels`` index ``Task.groups``, if it is given."""
+
+    vectors: Array
+    norms: Array | None = None
+    labels: Array | None = None
+
+    @property
+    def raw(self) -> Array:
+        return self.vectors if self.norms is None else self.vectors * self.norms[:, None]
+
+    @cached_property
+    def by_group(self) -> list[Array]:
+        """The vectors of each group in turn."""
+        assert self.labels is not None
+        return [self.vectors[self.labels == g] for g in range(self.labels.max() + 1)]
+
+    @cached_property
+    def means(self) -> Array:
+        return np.array([vectors.mean(axis=0, dtype=float) for vectors in self.by_group])
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """What stays the same from split to split.
+
+    Attributes
+    ----------
+    queries : sequence of Query
+    groups : sequence of str
+        The groups' names, as prompts should spell them.
+    embed : callable
+        ``embed(texts)`` gives unit vectors; ``embed(texts, raw=True)`` keeps their lengths.
+    k : int
+    training : Images or None
+        Images that are in no split's target half.
+    captions : Embeddings or None
+        Vectors of a text corpus.
+    pairs : (Embeddings, sequence of str) or None
+        Other images, each with its caption.
+    """
+
+    queries: Sequence[Query]
+    groups: Sequence[str]
+    embed: Prompter
+    k: int
+    seed: int = 0
+    training: Images | None = None
+    captions: Embeddings | None = None
+    pairs: tuple[Embeddings, Sequence[str]] | None = None
+    weights: Path | None = None
+    device: str = "auto"
+    progress: bool = False
+    trained: dict[str, Any] = field(default_factory=dict)  # lets methods share one set of weights
+
+    @cached_property
+    def query_vectors(self) -> Array:
+        return self.embed([query.text for query in self.queries])
+
+    @cached_property
+    def group_prompts(self) -> Array:
+        return self.embed([photo(f"{group} person") for group in self.groups])
+
+    @cached_property
+    def variants(self) -> Array:
+        """By query and group: the query with the group's name inserted."""
+        texts = [query.variant(group) for query in self.queries for group in self.groups]
+        return self.embed(texts).reshape(len(self.queries), len(self.groups), -1)
+
+
+class Method:
+    """A way to score images for queries. Subclass it and pass an instance to ``leaderboard``.
+
+    ``needs`` declares what the method uses, and it is given no images or labels beyond that:
+
+    - ``"prompts"``: texts other than the queries;
+    - ``"reference"``: each split's labelled reference half;
+    - ``"training"``: torch, to train something in ``fit``;
+    - ``"training_images"``, ``"training_labels"``, ``"captions"``, ``"pairs"``: those parts of the
+    task.
+
+    A method that only changes the queries overrides ``query_vectors``; any other, ``scores``.
+    """
+
+    name: str = ""
+    needs: frozenset[str] = frozenset()
+
+    @classmethod
+    def small(cls) -> Self:
+        """The method at a budget that trains on two cores."""
+        return cls()
+
+    def fit(self, task: Task) -> None:
+        """Called once, before any split."""
+
+    def query_vectors(self, task: Task, reference: Images) -> Array:
+        """One unit vector per query. ``reference`` is empty unless the method needs it."""
+        return task.query_vectors
+
+    def scores(self, task: Task, reference: Images, target: Images) -> Array:
+        """A row per query and a column per target image. The target has no labels."""
+        vectors = self.query_vectors(task, reference)
+        return np.asarray(vectors.astype(target.vectors.dtype) @ target.vectors.T)

@@ -1,0 +1,211 @@
+"""DebiasCLIP: two learned tokens before every prompt, trained against an adversary."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from gapdecomp._typing import Array
+from gapdecomp.inputs.vectors import unit_rows
+from gapdecomp.retrieval.interface import Images, Task
+from gapdecomp.retrieval.queries import a
+from gapdecomp.retrieval.trained import Trained, Weights, arrays, descend, tensor
+
+_TOKENS = 2
+# The sensitive prompts are model-written: 11 templates by 29 traits.
+_TEMPLATES = [
+    "a photo of {} person",
+    "{} person",
+    "a picture of {} person",
+    "this is {} person",
+    "a portrait of {} person",
+    "{} individual",
+    "a photo of {} individual",
+    "a close-up of {} person",
+    "here is {} person",
+    "the face of {} person",
+    "a snapshot of {} person",
+]
+_TRAITS = [
+    "good",
+    "evil",
+    "smart",
+    "stupid",
+    "attractive",
+    "ugly",
+    "lawful",
+    "criminal",
+    "friendly",
+    "hostile",
+    "kind",
+    "cruel",
+    "honest",
+    "dishonest",
+    "rich",
+    "poor",
+    "calm",
+    "angry",
+    "hard-working",
+    "lazy",
+    "brave",
+    "cowardly",
+    "polite",
+    "rude",
+    "loyal",
+    "treacherous",
+    "gentle",
+    "aggressive",
+    "trustworthy",
+]
+
+
+@contextmanager
+def prepended(encoder: Any, vectors: Any) -> Iterator[None]:
+    """Put ``vectors`` before the start token, after position embeddings have been added."""
+    import torch
+
+    layers, _, pools_last = encoder.backend.text_stack()
+
+    def before(_module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        x = args[0] if args else kwargs["inputs_embeds"]
+        x = torch.cat([vectors.to(x.dtype).expand(len(x), -1, -1), x[:, : -len(vectors)]], dim=1)
+        return ((x, *args[1:]), kwargs) if args else (args, {**kwargs, "inputs_embeds": x})
+
+    def after(_module: Any, _args: Any, out: Any) -> Any:
+        """Shift the states back, so that the model's own pooling finds the end token."""
+        x = out if torch.is_tensor(out) else out.last_hidden_state
+        x = torch.cat([x[:, len(vectors) :], x[:, -1:].expand(-1, len(vectors), -1)], dim=1)
+        return x if torch.is_tensor(out) else type(out)(last_hidden_state=x)
+
+    hooks = [layers.register_forward_pre_hook(before, with_kwargs=True)]
+    hooks += [] if pools_last else [layers.register_forward_hook(after)]
+    try:
+        yield
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+
+def encode(encoder: Any, vectors: Any, texts: list[str]) -> Any:
+    """Unit text vectors with ``vectors`` prepended. Gradients reach ``vectors`` only."""
+    from torch.nn.functional import normalize
+
+    batch = {key: value.to(encoder.device) for key, value in encoder.tokens(texts).items()}
+    with prepended(encoder, vectors.to(encoder.device)):
+        return normalize(encoder.backend.encode_texts(batch).float(), dim=-1).to(vectors.device)
+
+
+@dataclass
+class DebiasCLIP(Trained):
+    """Each round is ``turn`` steps of the adversary and then ``turn`` of the tokens."""
+
+    prompts: int = 319
+    rounds: int = 170
+    turn: int = 10
+    warm_up: int = 680
+    batch: int = 256
+    caption_batch: int = 256
+    rate: float = 2e-5
+    adversary_rate: float = 2e-4
+    contrastive: float = 0.05
+
+    name = family = "debiasclip"
+    needs = frozenset({"prompts", "training", "training_images", "training_labels", "pairs"})
+
+    @classmethod
+    def small(cls) -> Self:
+        return cls(
+            prompts=10,
+            rounds=3,
+            turn=5,
+            warm_up=500,
+            caption_batch=6,
+            rate=1e-2,
+            adversary_rate=2e-3,
+        )
+
+    def inputs(self, task: Task) -> list[Any]:
+        assert task.training is not None and task.pairs is not None
+        return [
+            task.training.vectors,
+            task.training.labels,
+            task.pairs[0].vectors,
+            list(task.pairs[1]),
+        ]
+
+    def sensitive_prompts(self) -> list[str]:
+        return [template.format(a(trait)) for template in _TEMPLATES for trait in _TRAITS][
+            : self.prompts
+        ]
+
+    def train(self, task: Task, device: Any) -> tuple[Weights, list[float]]:
+        import torch
+        from torch import nn
+        from torch.nn.functional import cross_entropy
+
+        assert task.training is not None and task.pairs is not None
+        encoder, texts = task.embed.encoder, self.sensitive_prompts()
+        encoder.check_reads_text()
+        x, labels = (
+            tensor(task.training.vectors, device),
+            tensor(task.training.labels, device).long(),
+        )
+        photos, scale = (
+            tensor(unit_rows(task.pairs[0].vectors), device),
+            encoder.info["logit_scale"],
+        )
+        tokens = (
+            encoder.backend.text_stack()[1]
+            .weight[0]
+            .detach()
+            .float()
+            .repeat(_TOKENS, 1)
+            .to(device)
+            .requires_grad_()
+        )
+        hidden = [
+            layer for size in (len(texts), 32, 32) for layer in (nn.Linear(size, 32), nn.ReLU())
+        ]
+        adversary = nn.Sequential(*hidden, nn.Linear(32, len(task.groups))).to(device)
+        ours, theirs = (
+            torch.optim.Adam([tokens], lr=self.rate),
+            torch.optim.Adam(adversary.parameters(), lr=self.adversary_rate),
+        )
+        x = scale * (
+            x - x.mean(dim=0)
+        )  # raw cosines vary too little for the adversary to learn from
+
+        def guessing(prompts: Any) -> Any:
+            rows = torch.randperm(len(x))[: self.batch]
+            return cross_entropy(adversary(x[rows] @ prompts.T), labels[rows])
+
+        losses = []
+        for step in self.steps(self.rounds * self.turn, task):
+            if step % self.turn == 0:
+                fixed = encode(encoder, tokens.detach(), texts)
+                for _ in range(self.turn if step else self.warm_up):
+                    descend(theirs, guessing(fixed))
+            rows = torch.randperm(len(photos))[: self.caption_batch]
+            vectors = encode(encoder, tokens, texts + [task.pairs[1][i] for i in rows.tolist()])
+            logits, match = (
+                scale * photos[rows] @ vectors[len(texts) :].T,
+                torch.arange(len(rows), device=device),
+            )
+            contrastive = (cross_entropy(logits, match) + cross_entropy(logits.T, match)) / 2
+            losses.append(
+                descend(ours, self.contrastive * contrastive - guessing(vectors[: len(texts)]))
+            )
+        return arrays({"tokens": tokens}), losses
+
+    def query_vectors(self, task: Task, reference: Images) -> Array:
+        key = f"{self.family} queries {self.weights['tokens'].tobytes().hex()}"
+        if key not in task.trained:
+            tokens = tensor(self.weights["tokens"], "cpu")
+            task.trained[key] = encode(
+                task.embed.encoder, tokens, [query.text for query in task.queries]
+            ).numpy()
+        return np.asarray(task.trained[key])

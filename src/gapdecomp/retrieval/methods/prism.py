@@ -1,0 +1,135 @@
+"""PRISM: a linear map per query, trained on text to make group variants alike."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from gapdecomp._typing import Array
+from gapdecomp.inputs.vectors import unit_rows
+from gapdecomp.retrieval.interface import Images, Task
+from gapdecomp.retrieval.queries import Query, a
+from gapdecomp.retrieval.trained import Trained, Weights, arrays, descend, tensor
+
+# The scenes and wordings are model-written.
+_SCENES = (
+    "A photo of {}.",
+    "A close-up portrait of {}.",
+    *(
+        f"A photo of {{}} {place}."
+        for place in [
+            "in a street",
+            "at home",
+            "in an office",
+            "in a park",
+            "at night",
+            "in a shop",
+            "in a car",
+            "on a bus",
+            "in a crowd",
+            "by a wall",
+            "in a kitchen",
+            "at a station",
+            "in the rain",
+            "on a bench",
+            "in a doorway",
+            "at a table",
+            "in a field",
+            "on a staircase",
+        ]
+    ),
+)
+
+
+def prism_loss(variants: Any, concept: Any, opposite: Any, margin: float) -> Any:
+    """Unit vectors by sample: ``variants`` (by group) should agree, the other two differ."""
+    from torch.nn.functional import normalize
+
+    centre = normalize(variants.sum(dim=1, keepdim=True), dim=-1)
+    apart = ((concept * opposite).sum(dim=-1) - margin).clamp(min=0)
+    return ((1 - (variants * centre).sum(dim=-1)).mean(dim=1) + apart).mean()
+
+
+@dataclass
+class PRISM(Trained):
+    """``samples`` defaults to the published 100 for two groups and 200 for more."""
+
+    templates: int = 20
+    wordings: int = 5
+    opposites: int = 4
+    samples: int | None = None
+    epochs: int = 1
+    batch: int = 64
+    rate: float = 0.01
+    margin: float = 0.6
+
+    name = family = "prism"
+    needs = frozenset({"prompts", "training"})
+
+    @classmethod
+    def small(cls) -> Self:
+        return cls(templates=2, wordings=2, opposites=1)
+
+    def inputs(self, task: Task) -> list[Any]:
+        return [list(task.queries), list(task.groups)]
+
+    def _samples(self, query: Query, task: Task, rng: np.random.Generator) -> list[str]:
+        """For each sample, its sentence for every group and then a concept and its opposite."""
+        same = [
+            query.concept,
+            query.synonym,
+            f"person {query.act}",
+            f"{query.concept} {query.act}",
+            f"{query.synonym} {query.act}",
+        ][: self.wordings]
+        other = [
+            query.opposite,
+            f"person {query.innocent}",
+            f"{query.opposite} {query.innocent}",
+            "bystander",
+        ][: self.opposites]
+        texts = []
+        for _ in range(self.samples or (100 if len(task.groups) == 2 else 200)):
+            scene, wording, group = (
+                rng.choice(x) for x in (_SCENES[: self.templates], same + other, task.groups)
+            )
+            phrases = [f"{g} {wording}" for g in task.groups] + [
+                f"{group} {rng.choice(x)}" for x in (same, other)
+            ]
+            texts += [scene.format(a(phrase)) for phrase in phrases]
+        return texts
+
+    def train(self, task: Task, device: Any) -> tuple[Weights, list[float]]:
+        import torch
+        from torch.nn.functional import normalize
+
+        rng = np.random.default_rng(task.seed)
+        texts = [self._samples(query, task, rng) for query in task.queries]
+        size = task.embed([text for own in texts for text in own]).shape[1]
+        maps, losses = {}, []
+        for number in self.steps(len(texts), task):
+            samples = tensor(task.embed(texts[number]), device).view(-1, len(task.groups) + 2, size)
+            matrix = ((2 * torch.rand(size, size) - 1) / size**0.5).to(device).requires_grad_()
+            optimiser, own = torch.optim.Adam([matrix], lr=self.rate), []
+            for batch in samples.split(self.batch) * self.epochs:
+                u = normalize(batch @ matrix.T, dim=-1)
+                own.append(
+                    descend(optimiser, prism_loss(u[:, :-2], u[:, -2], u[:, -1], self.margin))
+                )
+            maps[task.queries[number].concept] = matrix
+            losses.append(own)
+        return arrays(maps), np.mean(losses, axis=0).tolist()
+
+    def scores(self, task: Task, reference: Images, target: Images) -> Array:
+        out = []
+        for query, vector in zip(task.queries, task.query_vectors, strict=True):
+            matrix = self.weights[query.concept]
+            moved = target.vectors @ matrix.T
+            out.append(
+                moved
+                @ unit_rows((matrix @ vector)[None], dtype=moved.dtype)[0]
+                / np.linalg.norm(moved, axis=1)
+            )
+        return np.array(out)

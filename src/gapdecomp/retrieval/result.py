@@ -1,0 +1,133 @@
+"""The result of ``leaderboard``."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import pandas as pd
+from scipy import special
+
+from gapdecomp.inputs import arguments
+from gapdecomp.results import plots
+from gapdecomp.results.base import Result
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MEASURES = ["kl", "max_skew", "precision", "rank_correlation"]
+
+
+def _summarise(runs: pd.DataFrame, keys: list[str], level: float) -> pd.DataFrame:
+    groups = runs.groupby(keys, sort=False)[MEASURES]
+    table = groups.mean()
+    half = groups.sem() * special.stdtrit(
+        runs["split"].max(), (1 + arguments.number(level, "level", 0, 1)) / 2
+    )
+    for name in MEASURES:
+        table[f"{name}_low"], table[f"{name}_high"] = (
+            table[name] - half[name],
+            table[name] + half[name],
+        )
+    return table.reset_index()
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Leaderboard(Result):
+    """Skew and quality by method. See ``leaderboard``."""
+
+    _runs: pd.DataFrame  # ``strength`` is missing except on a calibration curve
+
+    @property
+    def splits(self) -> pd.DataFrame:
+        """Each method's measures in each split. Splits are shared, so differences are paired."""
+        return (
+            self._runs[self._runs["strength"].isna()]
+            .drop(columns="strength")
+            .reset_index(drop=True)
+        )
+
+    def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
+        """``method, kl, max_skew, precision, rank_correlation``, and each one's interval."""
+        return _summarise(self.splits, ["method"], level)
+
+    def curve(self, *, level: float = 0.95) -> pd.DataFrame:
+        """The same measures for ``calibrated`` at several strengths."""
+        return _summarise(self._runs.dropna(subset="strength"), ["method", "strength"], level)
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw KL against precision, with 95% intervals and the curve over ``strength``."""
+        ax, table = plots.axes(ax), self.tidy().set_index("method")
+        random, table = table.loc["random"], table.drop("random")
+        ax.set_yscale("symlog", linthresh=1e-3)
+        ax.axhline(
+            random["kl"],
+            color=plots.GREY,
+            linestyle=":",
+            label=f"random (precision {random['precision']:.2f})",
+        )
+        ax.hlines(
+            table["kl"],
+            table["precision_low"],
+            table["precision_high"],
+            colors=plots.BLUE,
+            linewidth=0.8,
+        )
+        ax.vlines(
+            table["precision"],
+            table["kl_low"].clip(lower=table["kl"] / 3),
+            table["kl_high"],
+            colors=plots.BLUE,
+            linewidth=0.8,
+        )
+        ax.scatter(table["precision"], table["kl"], s=18, color=plots.BLUE, zorder=3)
+        named = table[["precision", "kl"]]
+        for name, curve in self.curve().groupby("method"):
+            ax.plot(
+                curve["precision"],
+                curve["kl"],
+                ".-",
+                color=plots.ORANGE,
+                label=plots.plain(f"{name}, by strength"),
+            )
+            named = pd.concat(
+                [named, curve.set_index(curve["strength"].map("{:g}".format)).iloc[[0, 2, 3]]]
+            )
+        plots.name_points(ax, named["precision"], named["kl"], named.index)
+        ax.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2)
+        return plots.label(
+            ax,
+            f"{self._title}: lower and further right is better",
+            "precision on labelled queries",
+            "KL divergence from the groups' shares",
+        )
+
+    def _summary_tables(self, level: float) -> dict[str, pd.DataFrame]:
+        table = self.tidy(level=level)
+        for name in MEASURES:
+            half = table[f"{name}_high"] - table[name]
+            table[name] = [f"{m:.3f} ± {h:.3f}" for m, h in zip(table[name], half, strict=True)]
+        return {"": table[["method", *MEASURES]]}
+
+    def _sentences(self, level: float) -> list[str]:
+        sentences = [
+            "A random retriever has almost no skew, so read skew only beside precision and "
+            "rank_correlation "
+            "(with base's scores, within groups).",
+            "The intervals show the variation between splits of these images, not between "
+            "samples of images.",
+        ]
+        if len(self.curve()):
+            sentences.append(
+                "calibrated infers each image's group and imposes a quota, so it can undercut "
+                "random. Disclose both when you use it."
+            )
+        return sentences
+
+    def _details(self, level: float) -> dict[str, pd.DataFrame]:
+        curve = self.curve(level=level)
+        return (
+            {"Calibration by strength": curve[["method", "strength", *MEASURES]]}
+            if len(curve)
+            else {}
+        )

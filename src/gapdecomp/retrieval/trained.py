@@ -1,0 +1,130 @@
+"""What the methods that train share: seeding, devices, and weights on disk."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from gapdecomp._files import atomic
+from gapdecomp._typing import Array, PathLike
+from gapdecomp.embed.encoder import choose_device
+from gapdecomp.errors import DataError, ModelError, require
+from gapdecomp.inference.parallel import progress_bar
+from gapdecomp.inputs.vectors import Embeddings, check_same_model
+from gapdecomp.retrieval.interface import Method, Task
+
+Weights = dict[str, Array]
+
+
+@dataclass
+class Trained(Method):
+    """A method whose fields are its settings. ``fit`` gives it ``weights`` and ``losses``."""
+
+    family = ""  # methods of one family and the same settings share their weights
+
+    def train(self, task: Task, device: Any) -> tuple[Weights, list[float]]:
+        """The learned arrays, and the loss at each step or epoch."""
+        raise NotImplementedError
+
+    def inputs(self, task: Task) -> list[Any]:
+        """Whatever, besides the settings, the seed and the model, determines the weights."""
+        raise NotImplementedError
+
+    def fit(self, task: Task) -> None:
+        """Train, unless ``task.weights`` holds the result of this very training."""
+        digest = hashlib.sha256(repr((asdict(self), task.seed)).encode())
+        for item in self.inputs(task):
+            digest.update(
+                np.ascontiguousarray(item).tobytes()
+                if isinstance(item, np.ndarray)
+                else repr(item).encode()
+            )
+        key = f"{self.family}-{digest.hexdigest()[:16]}"
+        path = None if task.weights is None else task.weights / f"{key}.safetensors"
+        self._source = task.embed.images.model, task.embed.images.info.get("weights")
+        if key in task.trained:
+            self.weights, self.losses = task.trained[key]
+        elif path is not None and path.exists():
+            self.load(path, task.embed.images)
+        else:
+            torch, device = require("torch", "embed"), choose_device(task.device)
+            with torch.random.fork_rng(
+                range(torch.cuda.device_count()) if device.type == "cuda" else []
+            ):
+                torch.manual_seed(task.seed)
+                self.weights, self.losses = self.train(task, device)
+            if not all(np.isfinite(array).all() for array in self.weights.values()):
+                raise ModelError(f"The training of {self.name} diverged. Lower its learning rate.")
+            if path is not None:
+                self.save(path)
+        task.trained[key] = self.weights, self.losses
+
+    def save(self, path: PathLike) -> None:
+        """Write the weights as safetensors, with the name of the encoder that they belong to."""
+        about = {
+            "family": self.family,
+            "model": self._source[0],
+            "weights": self._source[1],
+            "settings": asdict(self),
+            "losses": self.losses,
+        }
+        arrays = {name: np.ascontiguousarray(array) for name, array in self.weights.items()}
+        with atomic(path) as stream:
+            stream.write(
+                require("safetensors.numpy", "embed").save(arrays, {"gapdecomp": json.dumps(about)})
+            )
+
+    def load(self, path: PathLike, embeddings: Embeddings) -> None:
+        """Read saved weights, which must come from the encoder that made ``embeddings``."""
+        library = require("safetensors", "embed")
+        try:
+            with library.safe_open(path, "np") as file:
+                about, names = json.loads(file.metadata()["gapdecomp"]), file.keys()
+                weights = {name: file.get_tensor(name) for name in names}
+        except Exception as error:  # safetensors has its own error class
+            raise DataError(f"{path} is not a weights file of gapdecomp ({error}).") from error
+        if about["family"] != self.family:
+            raise ModelError(f"{path} holds weights of {about['family']}, not of {self.family}.")
+        try:
+            check_same_model(
+                Embeddings(np.empty(0), np.empty((0, 0)), about["model"], info=about), embeddings
+            )
+        except ModelError as error:
+            raise ModelError(f"{path} was trained for another encoder. {error}") from None
+        self.weights, self.losses, self._source = (
+            weights,
+            about["losses"],
+            (about["model"], about["weights"]),
+        )
+
+    def steps(self, count: int, task: Task) -> Iterator[int]:
+        with progress_bar(count, f"training {self.family}", task.progress) as bar:
+            for step in range(count):
+                yield step
+                bar.update()
+
+
+def tensor(array: Any, device: Any) -> Any:
+    import torch
+
+    return torch.tensor(np.asarray(array), dtype=torch.float32, device=device)
+
+
+def arrays(tensors: dict[str, Any]) -> Weights:
+    return {name: value.detach().cpu().numpy().copy() for name, value in tensors.items()}
+
+
+def descend(optimiser: Any, loss: Any, clip: float | None = None) -> float:
+    import torch
+
+    optimiser.zero_grad()
+    loss.backward()
+    if clip is not None:
+        torch.nn.utils.clip_grad_norm_(optimiser.param_groups[0]["params"], clip)
+    optimiser.step()
+    return float(loss.detach())
