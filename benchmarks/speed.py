@@ -4,6 +4,9 @@ import argparse
 import warnings
 
 import decomposition
+import embedding
+import others
+import scaling
 from harness import machine
 
 JOBS = {
@@ -13,6 +16,12 @@ JOBS = {
         decomposition.draws,
         decomposition.cross_fitted,
         decomposition.full_size,
+        others.mediation,
+        others.similarity,
+        others.screening,
+        others.leaderboard,
+        scaling.scaling,
+        embedding.embedding,
     )
 }
 

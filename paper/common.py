@@ -2,6 +2,8 @@
 
 import argparse
 import os
+import sys
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,8 +20,21 @@ def parser(description):
     options = argparse.ArgumentParser(description=description)
     options.add_argument("--data", type=Path, required=True, help="holds a folder per data set")
     options.add_argument("--out", type=Path, required=True, help="for the tables and figures")
-    options.add_argument("--model", help=f"default: the ready vectors' model, or else {embed.DEFAULT_MODEL}")
+    options.add_argument(
+        "--model", help=f"default: the ready vectors' model, or else {embed.DEFAULT_MODEL}"
+    )
     return options
+
+
+def run_script(main):
+    """Run a script so that a warning, or a mistake in the input, is one line."""
+    warnings.simplefilter("ignore", gapdecomp.UnmatchedKeywordWarning)
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    try:
+        main()
+    except gapdecomp.GapDecompError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
 
 
 @dataclass
@@ -40,13 +55,14 @@ class Workspace:
         self._encoder = self._encoder or embed.Encoder(self.model)
         return self._encoder
 
-    def _ready(self, path):
+    def ready(self, name, file):
+        path = self.data / name / file
         vectors = embed.load(path) if path.exists() else None
         return vectors if vectors is not None and vectors.model == self.model else None
 
     def images(self, name, table):
         """The rows of ``table`` that have a vector, and the vectors: ready ones, or made now."""
-        vectors = self._ready(self.data / name / "siglip.npz")
+        vectors = self.ready(name, "siglip.npz")
         if vectors is None:
             wanted, paths = set(table["id"]), {}
             for folder, _, files in os.walk(self.data / name, followlinks=True):
@@ -54,7 +70,9 @@ class Workspace:
                     for key in wanted & {file, f"{Path(folder).name}/{file}"}:
                         paths[key] = Path(folder, file)
             if not paths:
-                raise gapdecomp.GapDecompError(f"Found none of {name}'s images under {self.data / name}.")
+                raise gapdecomp.GapDecompError(
+                    f"Found none of {name}'s images under {self.data / name}."
+                )
             vectors = self.encoder.images(paths, out=self.out / "stores" / name, progress=True)
         return table[table["id"].isin(vectors.ids)].reset_index(drop=True), vectors
 
@@ -63,23 +81,36 @@ class Workspace:
         rows = table[["id", "gender", "captions"]].explode("captions").dropna()
         rows = rows.rename(columns={"id": "image", "captions": "caption"})
         rows["id"] = rows["image"] + "#" + rows.groupby("image").cumcount().astype(str)
-        vectors = self._ready(self.data / name / "siglip_captions.npz")
+        vectors = self.ready(name, "siglip_captions.npz")
         if vectors is None:
             store = self.out / "stores" / f"{name}_captions"
             vectors = self.encoder.texts(rows["caption"], ids=rows["id"], out=store, progress=True)
         return rows[rows["id"].isin(vectors.ids)].reset_index(drop=True), vectors
 
-    def table(self, name, frame, source, title=""):
+    def tables(self, number, paper, default, source, title):
+        """A numbered table with the paper's settings, and its companion with the defaults too."""
+        settings = "Median similarity, in-sample floors, classical errors."
+        self.table(f"table_S{number}", paper, source, f"{title} {settings}")
+        both = stack({"paper": paper, "default": default}, "settings")
+        settings = f"Paper: {settings} Default: mean similarity, held-out floors, HC3 errors."
+        self.table(f"companion_S{number}", both, source, f"{title} {settings}")
+
+    def table(self, name, frame, source, title="", latex=True):
         """Save CSV and LaTeX. Both say which data, model and n they came from."""
         gapdecomp.write_table(frame.assign(source=source), self.out / f"{name}.csv")
-        gapdecomp.write_table(frame, self.out / f"{name}.tex", note=f"{title} {source}.".strip())
+        if latex:
+            gapdecomp.write_table(
+                frame, self.out / f"{name}.tex", note=f"{title} {source}.".strip()
+            )
 
     def figure(self, name, panels):
         """Save panels, each a (drawing function, source) pair, two to a row."""
         columns = min(2, len(panels))
         rows = -(-len(panels) // columns)
         figure = pyplot.figure(figsize=(7.5 * columns, 5 * rows), layout="constrained")
-        for part, (draw, source) in zip(figure.subfigures(rows, columns, squeeze=False).flat, panels, strict=False):
+        for part, (draw, source) in zip(
+            figure.subfigures(rows, columns, squeeze=False).flat, panels, strict=False
+        ):
             draw(part.subplots())
             part.suptitle(source.replace("; ", ";\n", 1), fontsize=9, color="0.3")
         figure.savefig(self.out / f"{name}.png", dpi=100)

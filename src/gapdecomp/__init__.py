@@ -14,10 +14,10 @@ from gapdecomp.errors import (
     SkippedImagesWarning,
     SmallSampleWarning,
     TruncatedTextWarning,
+    UnmatchedKeywordWarning,
 )
 
 if TYPE_CHECKING:
-    from gapdecomp.results.saving import write_table
     from gapdecomp import datasets, embed, retrieval
     from gapdecomp.auditing.api import audit
     from gapdecomp.auditing.result import Audit
@@ -28,12 +28,23 @@ if TYPE_CHECKING:
     from gapdecomp.inputs.tables import read_table
     from gapdecomp.mediation.api import mediate
     from gapdecomp.mediation.result import Mediation
+    from gapdecomp.results.saving import write_table
+    from gapdecomp.training.comparison import compare_training
+    from gapdecomp.training.comparison_result import Comparison
+    from gapdecomp.training.construct import Construct
+    from gapdecomp.training.labelling import label, label_gap
+    from gapdecomp.training.screen_result import Screen
+    from gapdecomp.training.screening import screen
+    from gapdecomp.training.sets import TrainingSets, training_sets
+    from gapdecomp.training.splitting import split
+    from gapdecomp.training.supplements import supplement
 
 __version__ = "0.1.0"
 __all__ = [
-    "write_table",
     "Audit",
     "BootstrapWarning",
+    "Comparison",
+    "Construct",
     "Decomposition",
     "Dispersion",
     "DroppedCovariatesWarning",
@@ -43,17 +54,28 @@ __all__ = [
     "Mediation",
     "OverlapWarning",
     "RecodedOutcomeWarning",
+    "Screen",
     "SkippedImagesWarning",
     "SmallSampleWarning",
+    "TrainingSets",
     "TruncatedTextWarning",
+    "UnmatchedKeywordWarning",
     "audit",
+    "compare_training",
     "datasets",
     "decompose",
     "dispersion",
     "embed",
+    "label",
+    "label_gap",
     "mediate",
     "read_table",
     "retrieval",
+    "screen",
+    "split",
+    "supplement",
+    "training_sets",
+    "write_table",
 ]
 __getattr__, __dir__ = lazy(
     __name__,
@@ -70,6 +92,17 @@ __getattr__, __dir__ = lazy(
         "Audit": "auditing.result",
         "retrieval": "retrieval",
         "write_table": "results.saving",
+        "label": "training.labelling",
+        "label_gap": "training.labelling",
+        "split": "training.splitting",
+        "screen": "training.screening",
+        "Screen": "training.screen_result",
+        "training_sets": "training.sets",
+        "TrainingSets": "training.sets",
+        "compare_training": "training.comparison",
+        "Comparison": "training.comparison_result",
+        "supplement": "training.supplements",
+        "Construct": "training.construct",
         "read_table": "inputs.tables",
     },
 )

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import importlib
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import ModuleType
 
@@ -76,6 +79,23 @@ class TruncatedTextWarning(GapDecompWarning):
     """Some texts are longer than the model reads."""
 
 
+class UnmatchedKeywordWarning(GapDecompWarning):
+    """A construct's keyword occurs in no caption."""
+
+
+_QUIET: ContextVar[bool] = ContextVar("quiet", default=False)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Keep analyses from issuing their warnings, for a caller that reports them itself."""
+    token = _QUIET.set(True)
+    try:
+        yield
+    finally:
+        _QUIET.reset(token)
+
+
 @dataclass
 class Remarks:
     """What an analysis has to tell its user, collected so that the summary can repeat it."""
@@ -93,7 +113,7 @@ class Remarks:
 
     def emit(self) -> None:
         """Issue the warnings, attributed to the caller of the public function."""
-        for caution in self.cautions:
+        for caution in [] if _QUIET.get() else self.cautions:
             warnings.warn(caution, stacklevel=3)
 
 

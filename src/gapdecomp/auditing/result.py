@@ -124,11 +124,10 @@ class Audit(Estimated):
         )
         ax.use_sticky_edges = False
         ax.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2)
-        reference, focal = self._contrast.labels
         return plots.label(
             ax,
             "Gaps against the equivalence margin",
-            f"{focal} \N{MINUS SIGN} {reference}, in pooled SDs",
+            f"{self._contrast.gap}, in pooled SDs",
         )
 
     def _summary_tables(self, level: float) -> dict[str, pd.DataFrame]:

@@ -13,7 +13,18 @@ from typing import Any
 import click
 
 from gapdecomp import __version__
-from gapdecomp.cli import audit, decompose, demo, dispersion, embed, leaderboard, mediate, zero_shot
+from gapdecomp.cli import (
+    audit,
+    decompose,
+    demo,
+    dispersion,
+    embed,
+    leaderboard,
+    mediate,
+    screen,
+    training_sets,
+    zero_shot,
+)
 from gapdecomp.errors import GapDecompError, GapDecompWarning
 
 
@@ -23,7 +34,18 @@ def program() -> None:
     """Find out why a classifier is less accurate for one group, and what would fix it."""
 
 
-for _module in (demo, decompose, embed, zero_shot, mediate, dispersion, audit, leaderboard):
+for _module in (
+    demo,
+    decompose,
+    embed,
+    zero_shot,
+    mediate,
+    dispersion,
+    screen,
+    training_sets,
+    audit,
+    leaderboard,
+):
     program.add_command(_module.command)
 
 

@@ -42,6 +42,7 @@ def _shard(_context: Any, _parameter: Any, text: str) -> tuple[int, int]:
     show_default=True,
 )
 @click.option("--batch-size", type=int, help="Default: 256 on a GPU, 16 on a CPU.")
+@shared.scheduler
 @shared.progress
 def command(
     source: str,
@@ -56,7 +57,7 @@ def command(
 
     Run it again to resume, or to add new images. An image's id is its path within SOURCE.
     """
-    from gapdecomp.embed import images, pipeline, store
+    from gapdecomp.embed import cluster, images, pipeline, store
     from gapdecomp.inputs.frames import column
 
     if text is None:
@@ -65,7 +66,14 @@ def command(
         table = gapdecomp.read_table(source)
         modality, items = "text", pipeline.texts_by_id(column(table, text), column(table, id))
     store.check_destination(Path(out))
-    tally = pipeline.fill(gapdecomp.embed.Encoder(**model), modality, items, out, shard, progress)
+    if (client := click.get_current_context().meta.get(shared.CLIENT)) is None:
+        tally = pipeline.fill(
+            gapdecomp.embed.Encoder(**model), modality, items, out, shard, progress
+        )
+    elif shard != (1, 1):
+        raise click.UsageError("--scheduler makes its own shards; leave out --shard.")
+    else:
+        tally = cluster.fill(client, model, modality, items, out, progress)
     pipeline.report(tally)
     listed = f" (listed in {Path(out) / 'skipped'})" if tally.skipped else ""
     click.echo(

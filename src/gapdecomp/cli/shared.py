@@ -13,9 +13,11 @@ import click
 
 import gapdecomp
 from gapdecomp._files import atomic
-from gapdecomp.errors import GapDecompError
+from gapdecomp.errors import GapDecompError, require
 
 Command = Callable[..., Any]
+CLIENT = "gapdecomp.client"
+_CONNECT_SECONDS = 15
 _IMAGE_KINDS = ("png", "svg", "pdf")
 INTERVALS = click.Choice(["percentile", "basic", "normal", "bca"])
 
@@ -151,8 +153,36 @@ progress = click.option(
     callback=_shown,
     help="Default: show it on a terminal.",
 )
+
+
+def _connect(context: Any, _parameter: Any, address: str | None) -> None:
+    """Send joblib's work to a Dask cluster for as long as the command runs."""
+    if address is None:
+        return
+    from joblib import parallel_config
+
+    distributed = require("distributed", "dask")
+    try:
+        client = context.with_resource(distributed.Client(address, timeout=_CONNECT_SECONDS))
+        client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
+    except (OSError, ValueError, TimeoutError) as error:
+        raise click.BadParameter(
+            f"no Dask scheduler with a worker answers at {address} ({error})."
+        ) from error
+    context.with_resource(parallel_config(backend="dask", n_jobs=-1))
+    context.meta[CLIENT] = client
+
+
+scheduler = click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    callback=_connect,
+    expose_value=False,
+    help="Run on this Dask cluster.",
+)
 jobs = stack(
     click.option("--jobs", "n_jobs", type=int, help="Worker processes; -1 uses every core."),
+    scheduler,
     progress,
 )
 

@@ -183,6 +183,8 @@ def decompose(
         _estimates=estimates.select(terms),
         _names=names,
         _all=estimates,
+        _treated=sample.settings,
+        _treated_outcome=sample.outcome[sample.treatment == 1],
         _diagnostics=diagnostics,
         _drivers=attribute(sample, fit, covariances) if sample.covariates.names else None,
     )

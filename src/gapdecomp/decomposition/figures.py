@@ -17,8 +17,7 @@ if TYPE_CHECKING:
 
 
 def _gap(names: Names) -> str:
-    reference, focal = names.contrast.labels
-    return f"gap in {names.outcome}: {focal} \N{MINUS SIGN} {reference}"
+    return f"gap in {names.outcome}: {names.contrast.gap}"
 
 
 def components(ax: Axes, table: pd.DataFrame, names: Names) -> Axes:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from gapdecomp._typing import Array
 from gapdecomp.decomposition import figures, wording
 from gapdecomp.decomposition.diagnostics import Diagnostics
 from gapdecomp.decomposition.estimands import PER_GROUP
@@ -38,6 +39,8 @@ class Decomposition(Estimated):
     _all: Estimates
     _diagnostics: Diagnostics
     _drivers: pd.DataFrame | None
+    _treated: pd.DataFrame
+    _treated_outcome: Array
 
     @property
     def focal(self) -> Any:

@@ -51,6 +51,7 @@ class Sample:
     grams: Array  # the covariates' unweighted cross-products, by group and treatment
     conditions: Matrix | None
     kinds: Array | None  # subtype codes, -1 where untreated
+    settings: pd.DataFrame  # the treated rows' named covariates and subtype, for supplement
     untreated_value: float | None  # Y(0), if it is one number
 
     def __len__(self) -> int:
@@ -161,6 +162,9 @@ def read_sample(
     variables = {"outcome": y, "treatment": d, "group": group}
     matrix, grams = _usable(confounders.matrix(rows, also=held), edges, variables, remarks)
     untreated = y[d == 0]
+    named = (
+        confounders.variables | held.variables | ({} if kinds is None else {str(kinds.name): kinds})
+    )
     sample = Sample(
         names=names,
         rows=rows,
@@ -178,6 +182,7 @@ def read_sample(
         grams=grams,
         conditions=_usable(held.matrix(rows), edges, variables, remarks)[0] if held else None,
         kinds=kind_codes,
+        settings=pd.DataFrame({name: v.array.take(rows[d == 1]) for name, v in named.items()}),
         untreated_value=float(untreated[0]) if np.ptp(untreated) == 0 else None,
     )
     sample.check_cells(np.ones(len(rows)), "" if survey is None else " with a positive weight")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gapdecomp import limits
-from gapdecomp.errors import DataError, require
+from gapdecomp.errors import DataError, LimitError, require
 
 _DECODERS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF")
 # The last three have no decoder here; they are listed so that they are reported, not overlooked.
@@ -75,7 +75,11 @@ def decode(path: str) -> Any:
     if not os.path.isfile(path):
         raise DataError("not a file")
     # Given a path, Pillow maps a plain TIFF into memory, and scrambles it if it is also rotated.
-    with open(path, "rb") as stream, pil.open(stream, formats=_DECODERS) as file:
+    with open(path, "rb") as stream:
+        try:
+            file = pil.open(stream, formats=_DECODERS)
+        except pil.DecompressionBombError:
+            raise LimitError(f"Pixels: past the limit of {limits.IMAGE_PIXELS:,}.") from None
         limits.check(file.width * file.height, limits.IMAGE_PIXELS, "Pixels")
         limits.check(max(file.size) / min(file.size), limits.IMAGE_ASPECT, "Aspect ratio")
         file.load()

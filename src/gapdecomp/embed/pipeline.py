@@ -7,7 +7,7 @@ import re
 import warnings
 import zlib
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
@@ -79,9 +79,7 @@ def _decoded(
         try:
             image = images.decode(path)
         except Exception as error:  # a damaged file can raise nearly anything
-            return (
-                re.sub(r" <_io.*", "", str(error)).replace(path, "") or type(error).__name__
-            )
+            return re.sub(r" <_io.*", "", str(error)).replace(path, "") or type(error).__name__
         return encoder.backend.prepare(image)
 
     def stacked(tensors: list[Any]) -> Any:
@@ -149,17 +147,23 @@ def fill(
     out: PathLike,
     shard: tuple[int, int],
     progress: bool,
+    watch: Callable[[int], None] = lambda _: None,
 ) -> Tally:
-    """Add to a store the items of one shard that it lacks. Only one part is held in memory."""
+    """Add to a store the items of one shard that it lacks. Only one part is held in memory.
+
+    ``watch`` is told how many more items are done.
+    """
     if modality == "text":
         encoder.check_reads_text()
     items = in_shard(items, shard)
     stamps = {key: _stamp(modality, item) for key, item in items.items()}
     with Writer(out, {**encoder.info, "modality": modality}, shard) as writer:
         todo = {key: items[key] for key in writer.lacking(stamps)}
+        watch(len(items) - len(todo))
         with closing(_embedded(encoder, modality, todo, writer.skipped, progress)) as batches:
             for ids, vectors, norms in batches:
                 writer.add(ids, vectors, norms, [stamps[key] for key in ids])
+                watch(len(ids))
     return Tally(len(todo) - len(writer.skipped), len(items) - len(todo), writer.skipped)
 
 

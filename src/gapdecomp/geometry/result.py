@@ -79,8 +79,8 @@ class Dispersion(Inferred):
 
     @property
     def _labels(self) -> dict[str, str]:
-        reference, focal = self._contrast.labels
-        gap, computed = f"{focal} \N{MINUS SIGN} {reference}", self._study.typicality is None
+        focal = self._contrast.labels[1]
+        gap, computed = self._contrast.gap, self._study.typicality is None
         return {
             "typicality": f"typicality: P({focal} | attribute) \N{MINUS SIGN} P({focal})"
             if computed

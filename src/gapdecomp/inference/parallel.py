@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import sys
+import uuid
+import warnings
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
@@ -63,14 +66,29 @@ def one_thread() -> Any:
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
-def _run(work: Callable[[Any], T], task: Any) -> T:
+def _run(work: Any, task: Any) -> Any:
     with one_thread():
-        return work(task)
+        return (work if callable(work) else work.result())(task)
 
 
-def batches(count: int) -> list[range]:
-    """Consecutive runs that cover ``range(count)``, few enough to be cheap to send."""
-    step = -(-count // _TASKS)
+def _shipped(work: Any) -> Any:
+    """On Dask, a future of ``work``, so that its arrays reach each worker once.
+
+    It is a task's result and not scattered data, which would be lost with the worker that held it.
+    """
+    from joblib.parallel import get_active_backend
+
+    client = getattr(get_active_backend()[0], "client", None)
+    if client is None:
+        return work
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return client.submit(lambda: work, key=f"gapdecomp-data-{uuid.uuid4().hex}")
+
+
+def batches(count: int, longest: int = 10) -> list[range]:
+    """Runs that cover ``range(count)``, each soon done, so that an interrupt is prompt."""
+    step = min(longest, -(-count // _TASKS))
     return [range(start, min(start + step, count)) for start in range(0, count, step)]
 
 
@@ -92,10 +110,13 @@ def gather(
     check_jobs(n_jobs)
     sizes = sizes or [len(task) if isinstance(task, range) else 1 for task in tasks]
     results: list[T] = []
+    shipped = _shipped(work)
     with one_thread(), progress_bar(sum(sizes), label, progress) as bar:
-        for result in Parallel(n_jobs=n_jobs, return_as="generator")(
-            delayed(_run)(work, task) for task in tasks
-        ):
-            bar.update(sizes[len(results)])
-            results.append(result)
+        finished = Parallel(n_jobs=n_jobs, return_as="generator")(
+            delayed(_run)(shipped, task) for task in tasks
+        )
+        with closing(finished):  # an interrupt stops the workers
+            for result in finished:
+                bar.update(sizes[len(results)])
+                results.append(result)
     return results

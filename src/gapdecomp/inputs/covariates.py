@@ -91,7 +91,9 @@ class Covariates:
         else:
             if not isinstance(spec, Embeddings) and getattr(spec, "ndim", 2) == 1:
                 spec = np.asarray(spec)[:, None]
-            self._parts.append(_Block(*match_vectors(spec, frame, id, "covariates")))
+            block = _Block(*match_vectors(spec, frame, id, "covariates"))
+            check_size(len(frame), block.source.shape[1])
+            self._parts.append(block)
 
     def _add_text(self, text: str, frame: pd.DataFrame) -> None:
         for pieces in ([text], text.split(","), text.split("+")):

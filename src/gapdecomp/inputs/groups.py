@@ -31,6 +31,11 @@ class Contrast:
         prefix = "" if plain else f"{self.column}="
         return f"{prefix}{self.reference}", f"{prefix}{self.focal}"
 
+    @property
+    def gap(self) -> str:
+        """The subtraction, typeset for an axis."""
+        return f"{self.labels[1]} \N{MINUS SIGN} {self.labels[0]}"
+
     def __str__(self) -> str:
         how = " (inferred from the order of the levels; set focal or reference to choose)"
         return f"{self.labels[1]} - {self.labels[0]}{how if self.inferred else ''}"

@@ -12,7 +12,7 @@ import pandas as pd
 
 from gapdecomp._files import write_text
 from gapdecomp._typing import PathLike
-from gapdecomp.errors import Remarks
+from gapdecomp.errors import GapDecompWarning, Remarks
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.results import formats, plots, report
 from gapdecomp.results.summary import Summary
@@ -43,6 +43,11 @@ class Result:
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the main figure on ``ax`` (or on a new figure) and return the axes."""
         raise NotImplementedError
+
+    @property
+    def warnings(self) -> tuple[GapDecompWarning, ...]:
+        """The warnings that the analysis issued."""
+        return tuple(self._remarks.cautions)
 
     def _sentences(self, level: float) -> list[str]:
         """What the numbers mean, in words."""

@@ -15,7 +15,8 @@ from gapdecomp.results import formats
 def write_table(frame: pd.DataFrame, path: PathLike, *, note: str = "") -> None:
     """Write ``frame``, without its index, as ``.csv``, ``.tsv``, ``.parquet`` or ``.tex``.
 
-    The file is written whole or not at all, and labels stay text. ``note`` goes below a LaTeX table.
+    The file is written whole or not at all, and labels stay text. ``note`` goes below a LaTeX
+    table.
     """
     suffix = Path(path).suffix.lower()
     if suffix not in (".csv", ".tsv", ".parquet", ".tex"):

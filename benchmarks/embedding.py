@@ -1,0 +1,120 @@
+"""Embedding beside the model's bare forward pass and the usual one-image loop."""
+
+import itertools
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from harness import agree, row, timed
+
+from gapdecomp import embed
+
+MODEL = "google/siglip-base-patch16-224"
+_PEAK = """
+import resource, sys
+from gapdecomp.cli import program
+program.main(["embed", sys.argv[1], "--out", sys.argv[2], "--model", sys.argv[3]], standalone_mode=False)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+"""
+
+
+def _photos(folder, count, size):
+    from PIL import Image
+
+    folder.mkdir()
+    rng = np.random.default_rng(0)
+    for i in range(count):
+        pixels = rng.integers(256, size=(24, 32, 3), dtype=np.uint8)
+        Image.fromarray(pixels).resize(size).save(folder / f"{i:06d}.jpg")
+    return folder
+
+
+def _throughput(scratch):
+    import torch
+    from PIL import Image
+    from transformers import AutoImageProcessor
+
+    encoder, processor = embed.Encoder(f"hf:{MODEL}"), AutoImageProcessor.from_pretrained(MODEL)
+    count, runs = 3 * encoder.batch_size, itertools.count()
+    folder = _photos(scratch / "photos", count, (640, 480))
+    paths = sorted(folder.iterdir())
+
+    def prepared(path):
+        return processor(images=Image.open(path).convert("RGB"), return_tensors="pt")[
+            "pixel_values"
+        ]
+
+    pixels = torch.cat([prepared(path) for path in paths])
+    sides = {
+        "ours": lambda: encoder.images(folder, out=scratch / f"store{next(runs)}").vectors,
+        "bare": lambda: encoder.forward("image", {"pixel_values": pixels}),
+        "loop": lambda: np.vstack(
+            [encoder.forward("image", {"pixel_values": prepared(p)}) for p in paths]
+        ),
+    }
+    times, vectors = {name: [] for name in sides}, {}
+    for _, (name, side) in itertools.product(range(3), sides.items()):  # in turn, so drift hits all
+        seconds, vectors[name] = timed(side, 1)
+        times[name].append(seconds)
+    agree(
+        vectors["ours"],
+        vectors["loop"] / np.linalg.norm(vectors["loop"], axis=1, keepdims=True),
+        1e-4,
+    )
+    ours, bare, loop = (count / min(times[name]) for name in sides)
+    job = f"embedding {count} JPEGs of 640 x 480 with SigLIP on {encoder.device}"
+    yield row(
+        job,
+        f"{ours:.2f} images/s: {ours / bare:.2f} of the bare forward pass",
+        "0.95",
+        ours >= 0.95 * bare,
+    )
+    yield row(
+        "the same",
+        f"one-image loop {loop:.2f} images/s: {ours / loop:.2f} times",
+        "ahead",
+        ours > loop,
+    )
+
+
+def _memory(scratch):
+    import open_clip
+    from safetensors.torch import save_file
+
+    config = {
+        "embed_dim": 512,
+        "vision_cfg": {"image_size": 64, "layers": 1, "width": 64, "patch_size": 32},
+        "text_cfg": {"width": 32, "heads": 2, "layers": 1},
+    }
+    (scratch / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    save_file(open_clip.CLIP(**config).state_dict(), scratch / "open_clip_model.safetensors")
+    peaks = []
+    for count in (2000, 20_000):
+        folder = _photos(scratch / str(count), count, (64, 48))
+        command = [
+            sys.executable,
+            "-c",
+            _PEAK,
+            folder,
+            scratch / f"out{count}",
+            f"local-dir:{scratch}",
+        ]
+        peaks.append(
+            float(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1])
+        )
+    measured = f"{peaks[0]:.0f} MB and {peaks[1]:.0f} MB"
+    yield row(
+        "peak memory of `embed`, small model, 2,000 and 20,000 images",
+        measured,
+        "flat",
+        peaks[1] < 1.1 * peaks[0],
+    )
+
+
+def embedding():
+    with tempfile.TemporaryDirectory() as scratch:
+        yield from _throughput(Path(scratch))
+        yield from _memory(Path(scratch))

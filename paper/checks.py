@@ -1,0 +1,75 @@
+"""What the paper does not do: a placebo, several prototypes, and real zero-shot recall gaps."""
+
+import pandas as pd
+from common import stack
+
+import gapdecomp
+
+
+def placebo(space, analysis):
+    tables = {"defaults": analysis.default.placebo(400, n_jobs=-1).tidy()}
+    in_sample = gapdecomp.dispersion(
+        analysis.vectors, analysis.table, **analysis.options, floors="in_sample"
+    )
+    tables["in-sample floors, classical errors"] = in_sample.placebo(
+        400, n_jobs=-1, cov_type="nonrobust"
+    ).tidy()
+    space.table(
+        "placebo",
+        stack(tables, "settings"),
+        analysis.source,
+        "400 shuffles of the groups; mean similarity.",
+    )
+
+
+def prototypes(space, analysis):
+    floors = analysis.default.prototypes([1, 2, 4])
+    floors["lower_floor"] = floors[["floor_focal", "floor_reference"]].min(axis=1)
+    table = (
+        floors.assign(absolute_gap=floors["floor_gap"].abs())
+        .groupby("k")[["lower_floor", "absolute_gap"]]
+        .mean()
+    )
+    space.table(
+        "prototypes",
+        table.reset_index(),
+        analysis.source,
+        "Held-out floors with k prototypes, averaged over attributes.",
+    )
+
+
+def recall_gaps(space, analysis):
+    """Mediation with each attribute's real zero-shot recall gap in place of the floor gap."""
+    table, options = analysis.default.table.set_index("attribute"), analysis.options
+    plain = "a photo of a person"
+    pairs = {name: (f"{plain}, {name.replace('_', ' ').lower()}", plain) for name in table.index}
+    scores = gapdecomp.embed.contrast(
+        analysis.vectors, pairs, scale="cosine", encoder=space.encoder
+    )
+    scores = scores.loc[analysis.table["id"]].set_axis(analysis.table.index)
+    for name in table.index:
+        has = analysis.table[name] == 1
+        # Prompts score on different scales, so each is cut where it predicts the true prevalence.
+        found = scores[name] >= scores[name].quantile(1 - has.mean())
+        recall = found[has].groupby(analysis.table[options["group"]], observed=True).mean()
+        table.loc[name, "recall_gap"] = recall[options["focal"]] - recall[options["reference"]]
+    return gapdecomp.mediate(
+        "recall_gap ~ typicality", pd.DataFrame(table), mediator="similarity_gap"
+    ).tidy()
+
+
+def run(space, by_gender, by_age):
+    placebo(space, by_gender)
+    prototypes(space, by_gender)
+    try:
+        tables = {a.source: recall_gaps(space, a) for a in (by_gender, by_age)}
+    except (gapdecomp.errors.MissingExtraError, gapdecomp.errors.ModelError) as error:
+        print(f"Skipped the zero-shot recall gaps. {error}")
+        return {}
+    space.table(
+        "recall_mediation",
+        stack(tables, "analysis"),
+        space.model,
+        "Zero-shot recall gap on typicality, through the similarity gap.",
+    )
+    return tables

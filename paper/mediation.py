@@ -1,0 +1,72 @@
+"""Tables S15 to S22 and Figures 4 and 5: mediation under the pooled and the balanced centroid."""
+
+from common import stack
+from slopes import rows
+
+EFFECTS = ["direct", "indirect", "total", "proportion_mediated"]
+
+
+def _effects(result, centroid):
+    return result.mediate(centroid).tidy().query("term in @EFFECTS")
+
+
+def _floor_model(result, centroid, cov_type):
+    return rows(result.regress(f"floor_gap_{centroid} ~ typicality + similarity_gap", cov_type))
+
+
+def pooled(result, cov_type):
+    models = {
+        "similarity gap": rows(result.regress(cov_type=cov_type)),
+        "floor gap, pooled": _floor_model(result, "pooled", cov_type),
+    }
+    return stack(models | {"effects, pooled": _effects(result, "pooled")}, "model").convert_dtypes(
+        convert_floating=False
+    )
+
+
+def balanced(result, cov_type):
+    models = {
+        "floor gap, balanced": _floor_model(result, "balanced", cov_type),
+        "effects, balanced": _effects(result, "balanced"),
+        "stacked": rows(result.stacked()),
+        "shares erased": result.erased().tidy(),
+    }
+    return stack(models, "model").convert_dtypes(convert_floating=False)
+
+
+def _compared(result):
+    def draw(ax):
+        for shift, centroid in ((-0.12, "pooled"), (0.12, "balanced")):
+            table = _effects(result, centroid).head(3)
+            lines = [line + shift for line in range(3)]
+            points = ax.plot(table["estimate"], lines, "o", label=f"{centroid} centroid")[0]
+            ax.hlines(lines, table["conf_low"], table["conf_high"], color=points.get_color())
+        ax.axvline(0, color="0.4", linewidth=0.8)
+        ax.set(
+            yticks=range(3),
+            yticklabels=EFFECTS[:3],
+            ylim=(2.5, -0.5),
+            xlabel="effect of typicality on the floor gap, with 95% interval",
+        )
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.legend(frameon=False)
+
+    return draw
+
+
+def run(space, four):
+    for first, build, title in (
+        (15, pooled, "Mediation, pooled centroid."),
+        (19, balanced, "Mediation, balanced centroid."),
+    ):
+        for number, analysis in enumerate(four, start=first):
+            note = f"{title} Effects and shares: 1,000 draws of attributes, percentile intervals."
+            space.tables(
+                number,
+                build(analysis.paper, "nonrobust"),
+                build(analysis.default, "HC3"),
+                analysis.source,
+                note,
+            )
+    space.figure("figure_4", [(a.paper.mediate().plot, a.source) for a in four])
+    space.figure("figure_5", [(_compared(a.paper), a.source) for a in four])

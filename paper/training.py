@@ -1,0 +1,170 @@
+"""The training study: screen, balance, compare and supplement, on simulated and real images."""
+
+import functools
+
+import pandas as pd
+from common import Workspace, parser, run_script, stack
+
+import gapdecomp
+from gapdecomp import datasets
+
+BUDGET = 200
+
+
+def designs_with_supplements(sets, formula, pool, validation, vectors, features, cluster):
+    """The four designs, and the random one plus each kind of supplement."""
+    name = formula.split(" | ")[0]
+
+    def supplemented(seed, strategy):
+        train = sets.draw("random", seed)
+        trial = gapdecomp.compare_training(
+            {"train": train}, vectors, test=validation, formula=formula, repeats=2
+        )
+        scored = validation.assign(
+            correct=trial.predictions.query("repeat == 0")["correct"].to_numpy()
+        )
+        result = gapdecomp.decompose(
+            f"correct ~ {name} | gender", scored, covariates=features, cluster=cluster
+        )
+        extra = gapdecomp.supplement(
+            result, train=train, pool=pool, budget=BUDGET, strategy=strategy, rng=seed
+        )
+        return pd.concat([train, extra])
+
+    designs = {design: functools.partial(sets.draw, design) for design in sets}
+    return designs | {
+        f"random + {s}": functools.partial(supplemented, strategy=s)
+        for s in ("random", "class", "targeted")
+    }
+
+
+def study(table, vectors, name, features, size, sizes, cluster=None):
+    formula = f"{name} | gender"
+    part = gapdecomp.split(table, sizes=sizes, stratify=[name, "gender"], cluster=cluster)
+    pool, validation, test = (table[part == key] for key in ("train", "validation", "test"))
+    sets = gapdecomp.training_sets(formula, pool, features=features, size=size)
+    designs = designs_with_supplements(sets, formula, pool, validation, vectors, features, cluster)
+    return gapdecomp.compare_training(
+        designs,
+        vectors,
+        test=test,
+        formula=formula,
+        covariates=features,
+        cluster=cluster,
+        n_jobs=-1,
+        progress=True,
+    )
+
+
+def simulated():
+    for cause in ("selection", "prevalence"):
+        switches = {"selection": False, "prevalence": False, cause: True}
+        table, vectors = datasets.simulate_cooking(70_000, vectors=True, **switches)
+        result = study(table, vectors, "cooking", ["outdoors"], 1000, [40_000, 10_000, 20_000])
+        yield f"Simulated cooking, {cause} alone; simulated vectors, 1,000 training images", result
+
+
+def celeba(space):
+    whole = datasets.read_celeba(space.data / "celeba")
+    table, vectors = space.images("celeba", whole)
+    source = f"CelebA, {len(table):,} images; {space.model}"
+    counted = gapdecomp.screen(
+        table, classes=whole.attrs["attributes"], group="gender", cluster="identity"
+    )
+    space.table("screen_celeba", counted.table, source, latex=False)
+    result = study(table, vectors, "Wavy_Hair", ["Black_Hair"], 160, [0.5, 0.2, 0.3], "identity")
+    yield f"{source}, wavy hair by black hair, 160 training images", result
+
+
+def scenes(space, screens):
+    """Every construct, labelled from captions and objects; studied where it has the images."""
+    for folder, title, reader in (
+        ("flickr8k", "Flickr8k", datasets.read_flickr),
+        ("coco", "COCO", datasets.read_coco),
+    ):
+        table, vectors = space.images(folder, reader(space.data / folder).dropna(subset="gender"))
+        source = f"{title}, {len(table):,} images; {space.model}"
+        for name in gapdecomp.Construct.shipped():
+            try:
+                labels = gapdecomp.label(
+                    table,
+                    name,
+                    captions="captions",
+                    objects="objects" if "objects" in table else None,
+                )
+            except gapdecomp.GapDecompError as error:
+                screens.append(
+                    {
+                        "data": source,
+                        "class": name,
+                        "status": "too thin",
+                        "reason": str(error).split(":")[0],
+                    }
+                )
+                continue
+            features = [f.name for f in gapdecomp.Construct.load(name).features]
+            labelled = pd.concat([table[["id", "gender"]], labels[[name, *features]]], axis=1)
+            row = gapdecomp.screen(labelled, classes=name, group="gender").table.iloc[0]
+            screens.append(
+                {
+                    "data": source,
+                    **row[
+                        [
+                            "class",
+                            "n_focal_with",
+                            "n_reference_with",
+                            "detectable_recall_gap",
+                            "status",
+                            "reason",
+                        ]
+                    ],
+                }
+            )
+            if row["status"] == "too thin":
+                continue
+            # A feature implies its construct, so it is a kind of the class and not a covariate.
+            labelled["kind"] = (
+                labelled[features]
+                .idxmax(axis=1)
+                .where(labelled[features].any(axis=1), "unspecified")
+                .where(labelled[name] == 1)
+            )
+            labelled = labelled[labelled["kind"] != "unspecified"]
+            part = gapdecomp.split(labelled, sizes=[0.6, 0.4], stratify=["kind", "gender"])
+            try:
+                size = len(labelled) // 12
+                sets = gapdecomp.training_sets(
+                    f"{name} | gender", labelled[part == "train"], features="kind", size=size
+                )
+            except gapdecomp.GapDecompError as error:
+                screens[-1] |= {"status": "a feature is too thin", "reason": str(error)}
+                continue
+            result = gapdecomp.compare_training(
+                sets, vectors, test=labelled[part == "test"], n_jobs=-1, progress=True
+            )
+            yield f"{source}, {name.replace('_', ' ')}, {size} training images", result
+
+
+def main():
+    arguments = parser(__doc__).parse_args()
+    space, screens = Workspace(arguments.data, arguments.out, arguments.model), []
+    results = dict([*simulated(), *celeba(space), *scenes(space, screens)])
+    gapdecomp.write_table(pd.DataFrame(screens), space.out / "screen_constructs.csv")
+    for name, view in (
+        ("training", "overview"),
+        ("training_measures", "tidy"),
+        ("training_differences", "differences"),
+    ):
+        table = stack(
+            {
+                source: getattr(result, view)().drop(columns="model")
+                for source, result in results.items()
+            },
+            "source",
+        )
+        gapdecomp.write_table(table, space.out / f"{name}.csv")
+    space.figure("training", [(result.plot, source) for source, result in results.items()])
+
+
+if __name__ == "__main__":
+    run_script(main)

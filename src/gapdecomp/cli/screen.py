@@ -1,0 +1,75 @@
+"""``gapdecomp screen``."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+import gapdecomp
+from gapdecomp.cli import shared
+
+
+@click.command("screen")
+@shared.output
+@shared.table
+@click.option(
+    "--classes",
+    metavar="NAMES",
+    required=True,
+    multiple=True,
+    callback=shared.comma_list,
+    help="Binary columns, separated by commas.",
+)
+@shared.group
+@click.option(
+    "--outcomes",
+    metavar="NAMES",
+    multiple=True,
+    callback=shared.comma_list,
+    help="One column, one per class, or a pattern such as 'correct_{}'.",
+)
+@shared.covariates
+@shared.embeddings(required=False, purpose="Vectors to add to the covariates")
+@shared.groups
+@shared.cluster
+@click.option("--power", type=float, default=0.8, show_default=True)
+@click.option(
+    "--adjust", type=click.Choice(["holm", "bh", "none"]), default="holm", show_default=True
+)
+@click.option(
+    "--min-cell",
+    type=int,
+    default=50,
+    show_default=True,
+    help="Fewer images in a cell is too thin.",
+)
+@click.option(
+    "--accuracy",
+    type=float,
+    default=0.5,
+    show_default=True,
+    help="Assumed where there is no outcome.",
+)
+@shared.table_out("Save the counts and detectable gaps")
+@shared.seed
+@shared.jobs
+def command(
+    outcomes: list[str] | None,
+    covariates: str | None,
+    embeddings: Any,
+    out: str | None,
+    **options: Any,
+) -> Any:
+    """Find the classes with enough images for a decomposition, and decompose them."""
+    names = [] if covariates is None else [name.strip() for name in covariates.split(",")]
+    if not set(names) <= set(options["data"].columns):
+        names = [str(covariates)]
+    result = gapdecomp.screen(
+        outcomes=outcomes[0] if outcomes and len(outcomes) == 1 else outcomes,
+        covariates=[*names, *([] if embeddings is None else [embeddings])],
+        **options,
+    )
+    if out:
+        shared.save_table(result.table, out)
+    return result

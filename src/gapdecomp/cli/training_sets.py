@@ -1,0 +1,88 @@
+"""``gapdecomp training-sets``."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+import gapdecomp
+from gapdecomp.cli import shared
+
+
+def _target(context: Any, parameter: Any, text: str) -> Any:
+    if "=" not in text:
+        return text
+    named = shared.assignments(context, parameter, tuple(text.split(",")))
+    return {name: shared.numbers(context, parameter, values[-1]) for name, values in named.items()}
+
+
+@click.command("training-sets")
+@click.argument("formula")
+@shared.output
+@shared.table
+@click.option(
+    "--features",
+    metavar="NAMES",
+    required=True,
+    multiple=True,
+    callback=shared.comma_list,
+    help="Columns to balance, separated by commas.",
+)
+@click.option("--size", type=int, required=True, help="Images in each set.")
+@click.option(
+    "--feature-target",
+    default="uniform",
+    show_default=True,
+    callback=_target,
+    help="uniform, pooled, or shares such as stove=0.6,grill=0.4.",
+)
+@shared.groups
+@shared.table_out("Save the four sets' rows, with a design column")
+@click.option(
+    "--test",
+    metavar="FILE",
+    help="With --embeddings: train on each design and compare them on this table.",
+)
+@shared.embeddings(required=False)
+@shared.covariates
+@shared.cluster
+@click.option(
+    "--repeats", type=int, default=20, show_default=True, help="Training draws to compare over."
+)
+@shared.seed
+@shared.jobs
+def command(data: Any, out: str | None, test: str | None, embeddings: Any, **options: Any) -> Any:
+    """Draw random, class-balanced, feature-balanced and fully balanced training sets.
+
+    FORMULA is "class | group", and TABLE is the pool.
+    """
+    import pandas as pd
+
+    comparing = {
+        name: options.pop(name)
+        for name in ("covariates", "cluster", "repeats", "n_jobs", "progress")
+    }
+    if (test is None) != (embeddings is None) or (
+        test is None and (comparing["covariates"] or comparing["cluster"])
+    ):
+        raise click.UsageError(
+            "Comparing the designs (--covariates and --cluster too) needs both --test and "
+            "--embeddings."
+        )
+    if out and "design" in data:
+        raise click.UsageError("TABLE already has a column 'design'. Rename it.")
+    result: Any = gapdecomp.training_sets(pool=data, **options)
+    rows = pd.concat([table.assign(design=design) for design, table in result.items()])
+    if test is not None:
+        result = gapdecomp.compare_training(
+            result,
+            embeddings,
+            test=gapdecomp.read_table(test),
+            id=options["id"],
+            rng=options["rng"],
+            **comparing,
+        )
+    if out:
+        shared.save_table(rows, out)
+    return result

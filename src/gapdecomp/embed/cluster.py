@@ -1,0 +1,100 @@
+"""Filling one store from the workers of a Dask cluster, a shard each."""
+
+from __future__ import annotations
+
+import os
+import time
+import uuid
+from contextlib import suppress
+from typing import Any
+
+from gapdecomp.embed import pipeline
+from gapdecomp.embed.encoder import Encoder
+from gapdecomp.errors import GapDecompError, require
+from gapdecomp.inference.parallel import progress_bar
+
+_GRACE_SECONDS = 20
+
+
+class _Stopped(Exception):
+    """The client was interrupted, or another shard failed."""
+
+
+def _fill_shard(
+    model: dict[str, Any],
+    modality: str,
+    items: dict[str, str],
+    out: str,
+    shard: tuple[int, int],
+    channel: str,
+) -> pipeline.Tally | None:
+    distributed = require("distributed", "dask")
+    counts, stop = distributed.Queue(channel), distributed.Event(channel)
+
+    def watch(count: int) -> None:
+        counts.put(count)
+        if stop.is_set():
+            raise _Stopped
+
+    if modality == "image" and items and not any(map(os.path.exists, items.values())):
+        raise GapDecompError(
+            f"A worker cannot see {next(iter(items.values()))}. Images and store must be on a "
+            "shared file system."
+        )
+    try:
+        return pipeline.fill(Encoder(**model), modality, items, out, shard, False, watch)
+    except _Stopped:
+        return None
+
+
+def fill(
+    client: Any,
+    model: dict[str, Any],
+    modality: str,
+    items: dict[str, str],
+    out: str,
+    progress: bool,
+) -> pipeline.Tally:
+    """As ``pipeline.fill``. If a worker dies, another resumes its shard."""
+    distributed, channel = require("distributed", "dask"), uuid.uuid4().hex
+    counts, stop, workers = (
+        distributed.Queue(channel),
+        distributed.Event(channel),
+        sorted(client.nthreads()),
+    )
+    if modality == "image":
+        items = {key: os.path.abspath(path) for key, path in items.items()}
+    futures = []
+    try:
+        for index, worker in enumerate(workers, start=1):
+            shard = (index, len(workers))
+            task = (
+                model,
+                modality,
+                pipeline.in_shard(items, shard),
+                os.path.abspath(out),
+                shard,
+                channel,
+            )
+            # A closure keeps Dask from searching the items for task keys.
+            futures.append(
+                client.submit(
+                    lambda task=task: _fill_shard(*task),
+                    workers=[worker],
+                    allow_other_workers=True,
+                    pure=False,
+                )
+            )
+        with progress_bar(len(items), "embedding", progress, modality) as bar:
+            while not all(f.done() for f in futures) and not any(
+                f.status == "error" for f in futures
+            ):
+                time.sleep(0.2)
+                bar.update(min(sum(counts.get(batch=True)), len(items) - bar.n))
+        tallies = [f.result() for f in sorted(futures, key=lambda f: f.status != "error")]
+    finally:
+        stop.set()
+        with suppress(Exception):  # a worker saves what it has before it stops
+            distributed.wait(futures, timeout=_GRACE_SECONDS)
+    skipped = {key: why for tally in tallies for key, why in tally.skipped.items()}
+    return pipeline.Tally(sum(t.added for t in tallies), sum(t.reused for t in tallies), skipped)

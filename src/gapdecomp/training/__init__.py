@@ -1,0 +1,1 @@
+"""From a decomposition to a better training set."""

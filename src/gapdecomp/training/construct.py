@@ -1,0 +1,137 @@
+"""Constructs: a class made of features, each found by keyword, object or prompt."""
+
+from __future__ import annotations
+
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gapdecomp import limits
+from gapdecomp._typing import PathLike
+from gapdecomp.errors import DataError, GapDecompError
+from gapdecomp.inputs import arguments
+from gapdecomp.inputs.tables import decode, read_bytes
+
+FORMAT_VERSION = 1
+RULES = ("keyword", "object", "prompt")
+_SHIPPED = Path(__file__).with_name("constructs")
+# Model-written. Without a threshold, a prompt fires where it is nearer than all of these.
+BACKGROUND = (
+    "a photo of a person",
+    "a photo of people outdoors",
+    "a photo of people indoors",
+    "a photo of a child playing",
+    "a photo of a person sitting",
+    "a photo of a person walking down a street",
+    "a photo of an animal",
+    "a photo of food",
+    "a photo of a vehicle",
+    "a photo of a landscape",
+)
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    keywords: tuple[str, ...] = ()
+    objects: tuple[str, ...] = ()
+    prompts: tuple[str, ...] = ()
+    threshold: float | None = None
+
+
+@dataclass(frozen=True)
+class Construct:
+    """A class such as cooking: its own words (``keywords``), and the features that make it up."""
+
+    name: str
+    features: tuple[Feature, ...]
+    keywords: tuple[str, ...] = ()
+    description: str = ""
+    background: tuple[str, ...] = BACKGROUND
+
+    @staticmethod
+    def shipped() -> dict[str, Path]:
+        """The definitions that come with the package, by name. Copy a file to edit it."""
+        return {path.stem: path for path in sorted(_SHIPPED.glob("*.toml"))}
+
+    @classmethod
+    def load(cls, source: PathLike) -> Construct:
+        """Read a TOML file, or a shipped construct by its name."""
+        shipped, name = cls.shipped(), str(source).replace(" ", "_")
+        path = source if os.path.isfile(source) else shipped.get(name)
+        if path is None:
+            raise DataError(
+                f"{str(source)!r} is neither a file nor one of the shipped constructs, "
+                f"{arguments.listing(shipped, 20)}.{arguments.suggestion(name, shipped)}"
+            )
+        content = read_bytes(path, limits.CONSTRUCT_BYTES)
+        try:
+            return _construct(tomllib.loads(decode(content)), Path(path).stem)
+        except GapDecompError as error:
+            raise type(error)(f"In the construct file {path}: {error}") from None
+        except (ValueError, RecursionError) as error:
+            raise DataError(f"The construct file {path} is not valid TOML: {error}.") from None
+
+
+def _check_keys(table: Any, allowed: tuple[str, ...], where: str) -> None:
+    if not isinstance(table, Mapping):
+        raise DataError(f"{where} must be a table with the keys {arguments.listing(allowed)}.")
+    for key in table:
+        if key not in allowed:
+            raise DataError(
+                f"{where} has the unknown key {key!r}.{arguments.suggestion(key, allowed)}"
+            )
+
+
+def _texts(table: Mapping[str, Any], key: str, where: str) -> tuple[str, ...]:
+    values = table.get(key, [])
+    if not isinstance(values, list) or not all(
+        isinstance(v, str) and any(map(str.isalnum, v)) for v in values
+    ):
+        raise DataError(
+            f'{key} of {where} must be a list of words or phrases, such as ["stove", "frying pan"].'
+        )
+    return tuple(dict.fromkeys(value.strip() for value in values))
+
+
+def _construct(table: dict[str, Any], default_name: str) -> Construct:
+    if (version := table.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+        raise DataError(
+            f"its format_version is {version!r}, and this gapdecomp reads {FORMAT_VERSION}. "
+            "Upgrade gapdecomp."
+        )
+    _check_keys(
+        table,
+        ("format_version", "name", "description", "keywords", "background", "features"),
+        "the top level",
+    )
+    name, description = table.get("name", default_name), table.get("description", "")
+    if not isinstance(name, str) or not name.strip() or not isinstance(description, str):
+        raise DataError("name and description must be text, and name may not be empty.")
+    if not isinstance(table.get("features"), dict) or not table["features"]:
+        raise DataError("it needs at least one [features.NAME] table.")
+    features = []
+    for key, rules in table["features"].items():
+        where = f"[features.{key}]"
+        _check_keys(rules, ("keywords", "objects", "prompts", "threshold"), where)
+        keywords, objects, prompts = (_texts(rules, f"{rule}s", where) for rule in RULES)
+        if not (keywords or objects or prompts):
+            raise DataError(f"{where} needs keywords, objects or prompts.")
+        threshold = rules.get("threshold")
+        if threshold is not None:
+            threshold = arguments.number(threshold, f"The threshold of {where}", -1, 1)
+        features.append(Feature(key, keywords, objects, prompts, threshold))
+    owners = [name, *table["features"]]
+    columns = [*owners, *(f"{owner}_{rule}" for owner in owners for rule in RULES)]
+    if len(set(columns)) < len(columns):
+        raise DataError(
+            "the construct and its features need names that differ, also with _keyword, _object "
+            "or _prompt added."
+        )
+    background = _texts(table, "background", "the construct") or BACKGROUND
+    return Construct(
+        name, tuple(features), _texts(table, "keywords", "the construct"), description, background
+    )

@@ -1,0 +1,235 @@
+"""Applying a construct to a table, and asking whether the captions are themselves stereotyped."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gapdecomp._typing import Array, PathLike
+from gapdecomp.errors import DataError, Remarks, UnmatchedKeywordWarning
+from gapdecomp.inputs import arguments, coding
+from gapdecomp.inputs.frames import as_frame, check_aligned, column
+from gapdecomp.inputs.groups import ordered_levels
+from gapdecomp.training.construct import Construct, Feature
+
+
+def keyword_pattern(phrase: str) -> re.Pattern[str]:
+    """Whole words in any case, each with its regular English inflections."""
+    parts = []
+    for word in re.findall(r"[^\s-]+", phrase.casefold()):
+        forms = {word, word + ("es" if word.endswith(("s", "x", "z", "ch", "sh")) else "s")}
+        stem = word[:-1] if word.endswith("e") and not word.endswith("ee") else word
+        if re.fullmatch(r"[^aeiou]*[aeiou][^aeiouwxy]", word):  # mop gives mopping, not moping
+            stem = word + word[-1]
+        if len(word) > 2:
+            forms |= {stem + "ing", word + "d" if word.endswith("e") else stem + "ed"}
+        if re.search(r"[^aeiou]y$", word):
+            forms |= {word[:-1] + "ies", word[:-1] + "ied"}
+        parts.append(
+            "(?:" + "|".join(map(re.escape, sorted(forms if len(word) > 2 else {word}))) + ")"
+        )
+    return re.compile(r"(?<!\w)" + r"[\s-]+".join(parts) + r"(?!\w)")
+
+
+def _cells(frame: pd.DataFrame, source: Any, name: str) -> list[list[str] | None]:
+    """Each row's texts, or None where it has none recorded."""
+    if isinstance(source, str):
+        source = column(frame, source)
+    check_aligned(source, frame, name)
+    return [
+        [v] if isinstance(v, str) else list(map(str, v)) if hasattr(v, "__len__") else None
+        for v in source
+    ]
+
+
+def _by_keyword(
+    texts: Sequence[str | None], keywords: Sequence[str], unmatched: list[str]
+) -> Array:
+    fired = np.array([np.nan if text is None else 0.0 for text in texts])
+    for keyword in keywords:
+        stem, pattern = (
+            keyword.casefold().replace("-", " ").split()[0][:-1],
+            keyword_pattern(keyword),
+        )
+        hits = [i for i, text in enumerate(texts) if text and stem in text and pattern.search(text)]
+        fired[hits] = 1
+        unmatched += [] if hits else [keyword]
+    return fired
+
+
+def _object_sets(frame: pd.DataFrame, objects: Any) -> list[set[str] | None]:
+    if not isinstance(objects, str | pd.Series) and all(
+        isinstance(o, str) and o in frame for o in objects
+    ):
+        present = np.array([coding.binary(column(frame, name)) == 1 for name in objects]).T
+        names = np.array([name.casefold() for name in objects])
+        return [set(names[row]) for row in present]
+    cells = _cells(frame, objects, "objects")
+    return [
+        {part.strip(" []'\"").casefold() for text in c or () for part in re.split("[;,]", text)}
+        for c in cells
+    ]
+
+
+def _by_prompt(
+    frame: pd.DataFrame, construct: Construct, embeddings: Any, id: str, encoder: Any
+) -> dict[str, Array]:
+    from gapdecomp.embed.prompts import Prompter, default_cache
+    from gapdecomp.embed.scores import cosines
+
+    prompter = Prompter(embeddings, encoder, cache=default_cache())
+    images = embeddings.positions(column(frame, id))
+
+    def nearest(prompts: Sequence[str]) -> Array:
+        return np.asarray(cosines(embeddings, prompter(prompts)).max(axis=1)[images])
+
+    def bar(feature: Feature) -> Any:
+        return nearest(construct.background) if feature.threshold is None else feature.threshold
+
+    return {
+        f.name: (nearest(f.prompts) > bar(f)).astype(float) for f in construct.features if f.prompts
+    }
+
+
+def label(
+    data: Any,
+    construct: Construct | PathLike,
+    *,
+    captions: Any = None,
+    objects: Any = None,
+    embeddings: Any = None,
+    id: str = "id",
+    encoder: Any = None,
+) -> pd.DataFrame:
+    """Mark which images have a construct and each of its features, and by which rule.
+
+    Parameters
+    ----------
+    data : pandas, polars or pyarrow table
+    construct : Construct, the path of a TOML file, or a shipped construct's name
+    captions : column name, optional
+        A caption, or a list of them, per row. Turns on the keyword rules.
+    objects : column name, or names of binary columns, optional
+        A list of object names per row. Turns on the object rules.
+    embeddings : Embeddings, optional
+        Turns on the prompt rules, whose labels are model-labelled. ``encoder`` embeds the prompts.
+
+    Returns
+    -------
+    DataFrame of 0/1, with the data's index
+        First the construct, which any rule implies, and ``<construct>_keyword`` for its own words;
+        then each feature and its ``_keyword``, ``_object`` and ``_prompt`` columns. A value is
+        missing where a row has no caption and no other rule applies.
+
+    Examples
+    --------
+    >>> photos = pd.DataFrame({"caption": ["A man grilling.", "A chrome grille."]})
+    >>> label(photos, "cooking", captions="caption")["grilling"].tolist()
+    [1, 0]
+    """
+    frame, remarks = as_frame(data), Remarks()
+    construct = construct if isinstance(construct, Construct) else Construct.load(construct)
+    rules: dict[str, dict[str, Array]] = {
+        name: {} for name in (construct.name, *(f.name for f in construct.features))
+    }
+    unmatched: list[str] = []
+    if captions is not None:
+        texts = [
+            " . ".join(c).casefold() if c else None for c in _cells(frame, captions, "captions")
+        ]
+        owners: list[Construct | Feature] = [construct, *construct.features]
+        for owner in owners:
+            if owner.keywords:
+                rules[owner.name]["keyword"] = _by_keyword(texts, owner.keywords, unmatched)
+    if objects is not None:
+        found = _object_sets(frame, objects)
+        for feature in construct.features:
+            if wanted := {name.casefold() for name in feature.objects}:
+                rules[feature.name]["object"] = np.array(
+                    [bool(wanted & (row or set())) for row in found], float
+                )
+    if embeddings is not None:
+        for name, fired in _by_prompt(frame, construct, embeddings, id, encoder).items():
+            rules[name]["prompt"] = fired
+    every = [fired for own in rules.values() for fired in own.values()]
+    if not every:
+        raise DataError(
+            f"No rule of {construct.name!r} can be applied: give captions, objects or embeddings."
+        )
+    columns = {}
+    for name, own in rules.items():
+        if own or name == construct.name:
+            columns[name] = np.fmax.reduce(every if name == construct.name else list(own.values()))
+            columns |= {f"{name}_{rule}": fired for rule, fired in own.items()}
+    missed = (
+        f"no caption matches {arguments.listing(unmatched, 12)}"
+        if unmatched
+        else "no object or prompt matches"
+    )
+    if not (columns[construct.name] == 1).any():
+        raise DataError(
+            f"No image has the construct {construct.name!r}: {missed}. Check the spelling and the "
+            "columns."
+        )
+    if unmatched:
+        remarks.warn(UnmatchedKeywordWarning(f"In the construct {construct.name!r}, {missed}."))
+    remarks.emit()
+    return pd.DataFrame(
+        {k: v if np.isnan(v).any() else v.astype(int) for k, v in columns.items()}, frame.index
+    )
+
+
+def label_gap(labels: pd.DataFrame, data: Any, *, group: str, level: float = 0.95) -> pd.DataFrame:
+    """Among images where a feature is seen, how often does the caption use the construct's word?
+
+    ``labels`` is the result of ``label`` with captions, and with objects or embeddings. A feature
+    is seen where its object or prompt rule fired.
+
+    Returns
+    -------
+    DataFrame
+        By ``feature`` and ``group``: the images seen (``n``), those ``named``, their ``share`` with
+        Wilson's interval, and Fisher's exact ``p_value`` against the first group. A group with no
+        such image has no row.
+    """
+    from scipy.stats import fisher_exact
+    from statsmodels.stats.proportion import proportion_confint
+
+    frame, name = as_frame(data), labels.columns[0]
+    check_aligned(labels, frame, "labels")
+    visual = {f: [c for c in (f"{f}_object", f"{f}_prompt") if c in labels] for f in labels.columns}
+    if f"{name}_keyword" not in labels or not any(visual.values()):
+        raise DataError(
+            "label_gap needs labels made with captions, from a construct that has keywords of "
+            "its own, "
+            "and with objects or embeddings."
+        )
+    alpha = 1 - arguments.number(level, "level", 0, 1)
+    (codes, levels), named = (
+        ordered_levels(column(frame, group)),
+        labels[f"{name}_keyword"].to_numpy(float),
+    )
+    records = []
+    for feature, rules in visual.items():
+        seen = (labels[rules] == 1).any(axis=1).to_numpy() & ~np.isnan(named)
+        counts = [
+            [int((seen & (codes == g) & (named == v)).sum()) for v in (1, 0)]
+            for g in range(len(levels))
+        ]
+        for g, (yes, no) in enumerate(counts):
+            if yes + no:
+                p_value = (
+                    fisher_exact([counts[0], counts[g]]).pvalue if g and sum(counts[0]) else np.nan
+                )
+                interval = proportion_confint(yes, yes + no, alpha, "wilson")
+                records.append(
+                    (feature, levels[g], yes + no, yes, yes / (yes + no), *interval, p_value)
+                )
+    return pd.DataFrame(
+        records,
+        columns=["feature", "group", "n", "named", "share", "conf_low", "conf_high", "p_value"],
+    )

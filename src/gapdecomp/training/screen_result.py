@@ -1,0 +1,162 @@
+"""The result of ``screen``."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from gapdecomp.inference.estimates import Estimates, adjust_p_values
+from gapdecomp.results import plots
+from gapdecomp.results.base import Result
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+CELLS = ("n_reference_without", "n_reference_with", "n_focal_without", "n_focal_with")
+_TERMS = ("total", "baseline", "prevalence", "effect", "selection", "recall_gap")
+_COLUMNS = [
+    "term",
+    "class",
+    "group",
+    "status",
+    "estimate",
+    "std_error",
+    "statistic",
+    "p_value",
+    "conf_low",
+    "conf_high",
+]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One class in one pair of groups."""
+
+    about: dict[str, Any]
+    status: str
+    reason: str
+    needed: int | None
+    planned: dict[str, float]
+    estimates: Estimates | None = None
+
+    def detectable(self, power: float, alpha: float = 0.05) -> dict[str, float]:
+        """The smallest true value of each term that a two-sided test finds with this power."""
+        errors, df = self.planned, 1e12
+        if self.estimates is not None:
+            errors = dict(
+                zip(self.estimates.names, np.sqrt(np.diag(self.estimates.covariance)), strict=True)
+            )
+            df = min(df, float(self.estimates.df))
+        multiple = special.stdtrit(df, 1 - alpha / 2) + special.stdtrit(df, power)
+        return {term: multiple * error for term, error in errors.items() if error > 0}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Screen(Result):
+    """Counts, detectable gaps and decompositions by class. See ``screen``."""
+
+    _findings: tuple[Finding, ...]
+    _power: float
+    _adjust: str
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row per class and group: cell sizes, status, reason, images needed, detectable gaps."""
+        records = [
+            {**f.about, "status": f.status, "reason": f.reason, "images_needed": f.needed}
+            | {f"detectable_{term}": f.detectable(self._power).get(term, np.nan) for term in _TERMS}
+            for f in self._findings
+        ]
+        return pd.DataFrame(records).astype({"images_needed": "Int64"})
+
+    def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
+        """A row per class, group and term. Only a decomposed class has estimates.
+
+        ``detectable`` is for one test; ``detectable_adjusted`` allows for all that were made.
+        """
+        parts, tests = [], max(1, sum(f.status != "too thin" for f in self._findings))
+        for f in self._findings:
+            rows = (
+                pd.DataFrame({"term": list(f.planned) or ["total"]})
+                if f.estimates is None
+                else f.estimates.tidy(level)
+            )
+            rows = rows.assign(
+                **{"class": f.about["class"], "group": f.about["group"], "status": f.status}
+            ).reindex(columns=_COLUMNS)
+            for name, alpha in (("detectable", 0.05), ("detectable_adjusted", 0.05 / tests)):
+                rows[name] = rows["term"].map(f.detectable(self._power, alpha)).astype(float)
+            parts.append(rows)
+        table = pd.concat(parts, ignore_index=True)
+        table.insert(
+            len(_COLUMNS),
+            "p_adjusted",
+            table.groupby("term")["p_value"].transform(adjust_p_values, self._adjust),
+        )
+        return table
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw each class's recall gap, if it was estimated, over the range too small to detect."""
+        ax, table = plots.axes(ax), self.tidy().query("term == 'recall_gap'")
+        rows = self.table.merge(
+            table[["class", "group", "estimate", "conf_low", "conf_high", "p_adjusted"]], how="left"
+        )
+        rows = rows.sort_values(["estimate", "detectable_recall_gap"], ignore_index=True)
+        if len(ax.figure.axes) == 1:
+            ax.figure.figure.set_figheight(max(plots.SIZE[1], 1.6 + 0.19 * min(len(rows), 150)))  # type: ignore[union-attr]
+        thin = rows["status"] == "too thin"
+        reach = rows["detectable_recall_gap"].clip(upper=1).fillna(1)
+        for chosen, colour, text in (
+            (~thin, "0.88", f"too small to detect at {self._power:.0%} power"),
+            (thin, "#f6dcc8", "too thin to decompose"),
+        ):
+            if chosen.any():
+                ax.barh(
+                    rows.index[chosen],
+                    2 * reach[chosen],
+                    0.8,
+                    -reach[chosen],
+                    color=colour,
+                    label=text,
+                )
+        names = rows["class"] + (
+            ", " + rows["group"].astype(str) if rows["group"].nunique() > 1 else ""
+        )
+        plots.forest(ax, rows, names, np.where(rows["p_adjusted"] < 0.05, plots.BLUE, "0.55"))
+        ax.tick_params(axis="y", labelsize=8)
+        ax.legend(frameon=False, fontsize=8, loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
+        plots.label(
+            ax,
+            "",
+            f"recall gap, {self._facts['Gap'].split(' (')[0]}; blue where the adjusted p is under "
+            "0.05",
+        )
+        return ax
+
+    def _summary_tables(self, level: float) -> dict[str, pd.DataFrame]:
+        counts = self.table.rename(columns={"detectable_recall_gap": "detectable"})
+        tables = {
+            "Classes (detectable: the recall gap)": counts[
+                ["class", "group", "n_focal_with", "n_reference_with", "detectable", "status"]
+            ]
+        }
+        found = self.tidy(level=level).query("status == 'decomposed'")
+        if len(found):
+            tables["Decompositions"] = found[
+                ["class", "group", "term", "estimate", "conf_low", "conf_high", "p_adjusted"]
+            ]
+        return tables
+
+    def _sentences(self, level: float) -> list[str]:
+        return [
+            f"{f.about['class']}, {f.status}: {f.reason.rstrip('.')}."
+            for f in self._findings
+            if f.reason
+        ]
+
+    def _details(self, level: float) -> dict[str, pd.DataFrame]:
+        return {"Counts and detectable gaps": self.table}

@@ -1,0 +1,196 @@
+"""A real Dask cluster on loopback, and interrupts."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import table
+from models import needs, save_images
+
+import gapdecomp
+
+pytestmark = [
+    pytest.mark.xdist_group("cluster"),
+    pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals"),
+]
+F, X = "y ~ d | g", ["x", "z", "place"]
+
+
+@pytest.fixture(scope="module")
+def client():
+    distributed = needs("distributed")
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+        yield client
+
+
+def executed(client):
+    return client.run(lambda dask_worker: dask_worker.state.executed_count)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 180  # only so that a failure cannot hang the suite
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_draws_are_the_same_and_the_data_travels_once(client):
+    df, before = table(20_000), executed(client)
+    with joblib.parallel_config(backend="dask"):
+        remote = gapdecomp.decompose(F, df, covariates=X, method="parametric", bootstrap=400)
+    pd.testing.assert_frame_equal(
+        remote.draws,
+        gapdecomp.decompose(F, df, covariates=X, method="parametric", bootstrap=400).draws,
+        check_exact=True,
+    )
+    assert all(count > before[worker] + 1 for worker, count in executed(client).items())
+    received = client.run(
+        lambda dask_worker: [
+            key for entry in dask_worker.transfer_incoming_log for key in entry["keys"]
+        ]
+    )
+    assert sum("gapdecomp-data" in str(key) for keys in received.values() for key in keys) == 1
+
+
+def test_screening_and_training_comparisons(client):
+    images, vectors = gapdecomp.datasets.simulate_cooking(8000, vectors=True)
+    sets = gapdecomp.training_sets("cooking | gender", images[:6000], features="outdoors", size=80)
+
+    def both():
+        screened = gapdecomp.screen(
+            images,
+            classes=["cooking", "kitchen"],
+            group="gender",
+            outcomes="correct",
+            covariates=["outdoors"],
+        )
+        return pd.concat(
+            [
+                screened.tidy(),
+                gapdecomp.compare_training(sets, vectors, test=images[6000:], repeats=3).tidy(),
+            ]
+        )
+
+    before = sum(executed(client).values())
+    with joblib.parallel_config(backend="dask"):
+        remote = both()
+    assert sum(executed(client).values()) >= before + 4
+    pd.testing.assert_frame_equal(remote, both(), check_exact=True)
+
+
+def test_the_commands_take_a_scheduler(client, cli, tmp_path, tiny):
+    table().to_csv(tmp_path / "t.csv")
+    command, remote = (
+        ["mediate", "y ~ d", tmp_path / "t.csv", "--mediator", "x"],
+        ["--scheduler", client.scheduler.address],
+    )
+    before = sum(executed(client).values())
+    assert cli(*command, *remote).out == cli(*command).out != ""
+    assert sum(executed(client).values()) > before
+    folder = save_images(tmp_path / "images", 30)
+    assert (
+        "30 added"
+        in cli("embed", folder, "--out", tmp_path / "store", "--model", tiny, *remote).out
+    )
+    assert {path.name[:6] for path in (tmp_path / "store" / "parts").iterdir()} == {
+        "1-of-2",
+        "2-of-2",
+    }
+    np.testing.assert_allclose(
+        gapdecomp.embed.load(tmp_path / "store").vectors,
+        gapdecomp.embed.Encoder(tiny).images(folder).vectors,
+        atol=1e-6,
+    )
+
+
+def test_a_worker_killed_midway_changes_no_draw(client):
+    df, options, killed = (
+        table(20_000),
+        {"covariates": X, "method": "parametric", "bootstrap": 1600},
+        [],
+    )
+    pids, start = client.run(os.getpid), sum(executed(client).values())
+
+    def kill_the_holder_of_the_data():
+        wait_for(lambda: sum(executed(client).values()) > start + 4)
+        holders = [
+            workers for key, workers in client.who_has().items() if "gapdecomp-data" in str(key)
+        ]
+        killed.append(holders[-1][0])
+        os.kill(pids[killed[0]], signal.SIGKILL)
+
+    thread = threading.Thread(target=kill_the_holder_of_the_data)
+    thread.start()
+    with joblib.parallel_config(backend="dask"):
+        remote = gapdecomp.decompose(F, df, **options)
+    assert killed
+    thread.join()
+    assert killed[0] not in client.nthreads()
+    pd.testing.assert_frame_equal(
+        remote.draws, gapdecomp.decompose(F, df, **options).draws, check_exact=True
+    )
+
+
+def interrupt(arguments, started):
+    """Run the program in a session of its own, and press Ctrl-C once stderr shows progress."""
+    psutil = needs("psutil")
+    command = [sys.executable, "-m", "gapdecomp", *map(str, arguments), "--progress"]
+    with subprocess.Popen(
+        command,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        seen = b""
+        while not re.search(started, seen):
+            seen += (more := process.stderr.read1())
+            assert more, seen
+        children = psutil.Process(process.pid).children(recursive=True)
+        os.killpg(process.pid, signal.SIGINT)
+        rest = process.communicate(timeout=120)[1]
+    assert (process.returncode, rest.strip().splitlines()[-1]) == (130, b"Interrupted.")
+    assert b"Traceback" not in rest
+    wait_for(
+        lambda: not any(child.is_running() and child.status() != "zombie" for child in children)
+    )
+    return children
+
+
+def test_ctrl_c_leaves_no_worker_and_no_file(tmp_path):
+    table(5000).to_csv(tmp_path / "t.csv")
+    flags = [
+        "--covariates",
+        "x",
+        "--bootstrap",
+        1_000_000,
+        "--jobs",
+        2,
+        "--report",
+        tmp_path / "r.html",
+    ]
+    assert len(interrupt(["decompose", F, tmp_path / "t.csv", *flags], rb" [1-9]\d{3,}/")) >= 2
+    assert [path.name for path in tmp_path.iterdir()] == ["t.csv"]
+
+
+def test_ctrl_c_keeps_what_was_embedded(tiny, tmp_path):
+    folder = save_images(tmp_path / "images", 3000)
+    interrupt(
+        ["embed", folder, "--out", tmp_path / "store", "--model", tiny, "--batch-size", 1],
+        rb" [1-9]\d*/",
+    )
+    assert 0 < len(gapdecomp.embed.load(tmp_path / "store")) < 3000
+    assert not list((tmp_path / "store").rglob("*.partial"))

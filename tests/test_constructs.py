@@ -1,0 +1,138 @@
+"""Construct files, labelling, and splitting."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ROOT, table
+from hypothesis import given
+from hypothesis import strategies as st
+from models import WordEncoder
+
+import gapdecomp
+from gapdecomp import Construct, GapDecompError, embed, label, label_gap, split
+from gapdecomp.training.labelling import keyword_pattern
+
+VERSION_1 = ROOT / "tests" / "fixtures" / "construct_v1.toml"
+
+
+@pytest.mark.parametrize(
+    ("keyword", "matches", "misses"),
+    [
+        ("grill", ["a grill.", "grills", "grilling", "grilled"], ["grille", "grilles", "regrill"]),
+        ("bake", ["baking", "baked", "bakes"], ["bakery", "baker"]),
+        ("mop", ["mopping", "mopped"], ["moped", "moping"]),
+        ("fry", ["fries", "fried", "frying"], ["fryer"]),
+        ("mow the lawn", ["mowing the  lawns"], ["mow a lawn", "mow . the lawn"]),
+        ("blow dry", ["blow-drying"], []),
+        ("c++ (x)", ["c++ (x)"], ["cc x"]),
+    ],
+)
+def test_keywords(keyword, matches, misses):
+    assert [text for text in matches + misses if keyword_pattern(keyword).search(text)] == matches
+
+
+def test_a_version_1_file_labels_by_every_rule():
+    data = pd.DataFrame(
+        {
+            "id": list("abcd"),
+            "caption": [["A man COOKS.", "Frying pans"], ["a car's grille"], None, ["grilling"]],
+            "objects": [["oven"], ["car"], ["oven", "cat"], []],
+            "g": ["f", "m", "m", "f"],
+        }
+    )
+    vectors = embed.Embeddings(
+        data["id"], np.array([[1, 0, 0.5], [0, 0.8, 0.6], [0, 0, 1], [0, 1, 0.1]]), "words"
+    )
+    encoder = WordEncoder(3, zip(["stove", "grill", "street"], np.eye(3), strict=True))
+    with pytest.warns(gapdecomp.UnmatchedKeywordWarning, match="no caption matches 'bake'"):
+        labels = label(
+            data,
+            VERSION_1,
+            captions="caption",
+            objects="objects",
+            embeddings=vectors,
+            encoder=encoder,
+        )
+    assert labels.fillna(-1).to_dict("list") == {
+        "cooking": [1, 0, 1, 1],
+        "cooking_keyword": [1, 0, -1, 0],
+        "kitchen": [1, 0, 1, 0],
+        "kitchen_keyword": [1, 0, -1, 0],
+        "kitchen_object": [1, 0, 1, 0],
+        "kitchen_prompt": [1, 0, 0, 0],
+        "grilling": [0, 0, 0, 1],
+        "grilling_keyword": [0, 0, -1, 1],
+        "grilling_prompt": [0, 0, 0, 1],
+    }
+    assert label_gap(labels, data, group="g").iloc[:, :5].to_numpy().tolist() == [
+        ["kitchen", "f", 1, 1, 1],
+        ["grilling", "f", 1, 0, 0],
+    ]
+    with pytest.raises(GapDecompError, match="No image has.*'cook'"):
+        label(data.iloc[[1]], VERSION_1, captions="caption")
+
+
+def test_label_gap_finds_a_stereotyped_annotator():
+    data = pd.DataFrame(
+        {"g": ["f"] * 10 + ["m"] * 10, "oven": 1, "caption": ["cooking"] * 11 + ["standing"] * 9}
+    )
+    gap = label_gap(label(data, "cooking", captions="caption", objects=["oven"]), data, group="g")
+    assert gap["share"].tolist() == [1, 0.1]
+    assert gap["p_value"][1] == pytest.approx(2 * 11 / 184_756)  # 184,756 ways to choose 10 of 20
+
+
+def test_the_nine_shipped_constructs_load():
+    assert [Construct.load(name).name for name in Construct.shipped()] == list(Construct.shipped())
+    assert len(Construct.shipped()) == 9
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_construct_saved_on_windows(tmp_path, encoding):
+    (tmp_path / "c.toml").write_bytes(
+        ("# sauté\n" + VERSION_1.read_text()).replace("\n", "\r\n").encode(encoding)
+    )
+    assert Construct.load(tmp_path / "c.toml") == Construct.load(VERSION_1)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("name = cooking", "not valid TOML.*line 1"),
+        ('name = "x"', "at least one"),
+        ('[features.a]\nkeyword = ["x"]', "Did you mean 'keywords'"),
+        ('[features.a]\nkeywords = "x"', "must be a list"),
+        ("[features.a]", "needs keywords"),
+        ('name = "a"\n[features.a]\nkeywords = ["x"]', "names that differ"),
+        ("format_version = 2", "Upgrade"),
+        ("x = " + "[" * 5000, "not valid TOML"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_malformed_constructs(tmp_path, text, message):
+    (tmp_path / "c.toml").write_text(text)
+    with pytest.raises(GapDecompError, match=message):
+        Construct.load(tmp_path / "c.toml")
+
+
+@given(st.integers(0, 1000), st.floats(0.1, 0.9))
+def test_split_is_stratified_and_keeps_clusters_whole(seed, share):
+    df, sizes = table(), {"pool": share, "test": 1 - share}
+    parts = split(df, sizes=sizes, stratify=["g", "d"], rng=seed)
+    counts = (parts == "pool").groupby([df.g, df.d]).agg(["sum", "size"])
+    assert (abs(counts["sum"] - share * counts["size"]) < 1.5).all()
+    assert (
+        split(df, sizes=sizes, stratify="d", cluster="person", rng=seed)
+        .groupby(df.person)
+        .nunique()
+        == 1
+    ).all()
+
+
+def test_split_by_counts(df):
+    assert split(df, sizes=[100, 50]).value_counts().to_dict() == {
+        "unused": 450,
+        "train": 100,
+        "test": 50,
+    }
+    with pytest.raises(GapDecompError, match="add up to"):
+        split(df, sizes={"a": 0.8, "b": 0.3})

@@ -1,0 +1,251 @@
+"""Skew by hand, each closed-form method's defining property, and the protocol."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import shared
+from hypothesis import given
+from hypothesis import strategies as st
+from models import SIGLIP, pretrained
+from planted import QUERIES, SIZE, encoder, fitted, problem, setting
+from scipy import optimize, stats
+
+import gapdecomp
+from gapdecomp import GapDecompError, embed, retrieval
+from gapdecomp.inputs.vectors import unit_rows
+from gapdecomp.retrieval import methods, metrics, skew
+from gapdecomp.retrieval.methods.bendvlm import Orthogonalised
+from gapdecomp.retrieval.methods.calibrated import infer_groups
+from gapdecomp.retrieval.methods.roboshot import prompt_pairs
+
+log = np.log
+
+
+@pytest.mark.parametrize(
+    ("scores", "groups", "k", "expected"),
+    [
+        ([6, 5, 4, 3, 2, 1], "aababb", 3, (2 / 3 * log(4 / 3) + 1 / 3 * log(2 / 3), log(4 / 3))),
+        ([4, 3, 2, 1], "abcc", 2, (log(2), log(2))),  # c is absent
+        (
+            [2, 1, 1, 1],
+            "aabb",
+            2,
+            (2 / 3 * log(4 / 3) + 1 / 3 * log(2 / 3), log(4 / 3)),
+        ),  # three tie for one place
+        ([1, 1, 1, 1], "aaab", 2, (0, 0)),
+        ([[4, 3, 2, 1], [4, 1, 3, 2]], "aabb", 2, (log(2) / 2, log(2) / 2)),
+    ],
+)
+def test_skew_by_hand(scores, groups, k, expected):
+    assert skew(scores, list(groups), k=k) == pytest.approx(expected)
+
+
+def test_k_above_the_number_of_images():
+    with pytest.warns(gapdecomp.GapDecompWarning, match="retrieves all 3"):
+        assert skew([3, 2, 1], list("aab")) == pytest.approx((0, 0))
+    with pytest.raises(GapDecompError, match="cannot be ranked"):
+        skew([3, np.nan, 1], list("aab"))
+
+
+@given(st.lists(st.integers(0, 4), min_size=12, max_size=12), st.permutations(range(12)))
+def test_skew_ignores_order_even_with_ties(scores, order):
+    scores, groups = np.array(scores), np.arange(12) % 3
+    assert skew(scores, groups, k=5) == pytest.approx(
+        skew(np.exp(scores[order]), groups[order], k=5)
+    )
+
+
+def test_rank_correlation_equals_scipy():
+    a, b = np.random.default_rng(0).integers(9, size=(2, 1, 40))
+    codes = (np.arange(40) < 10).astype(int)
+    theirs = [stats.spearmanr(a[0, codes == g], b[0, codes == g]).statistic for g in (0, 1)]
+    ours = metrics.rank_correlation(
+        metrics.centred_ranks(a, codes), metrics.centred_ranks(b, codes)
+    )
+    assert ours == pytest.approx(np.average(theirs, weights=[30, 10]))
+
+
+TASK, REFERENCE, TARGET = setting()
+IDENTITY = np.eye(SIZE)
+
+
+def without(rows):
+    return IDENTITY - np.linalg.pinv(rows, 1e-8) @ rows
+
+
+def test_projections_equal_their_matrix_formulas():
+    q, away = TASK.query_vectors, without(TASK.group_prompts)
+    np.testing.assert_allclose(
+        methods.OrthProj().query_vectors(TASK, REFERENCE), unit_rows(q @ away), atol=1e-12
+    )
+    np.testing.assert_allclose(
+        methods.PRISMMini().scores(TASK, REFERENCE, TARGET),
+        unit_rows(q @ away) @ unit_rows(TARGET.vectors @ away).T,
+        atol=1e-12,
+    )
+    a = TASK.variants[0]
+    m = np.mean([np.outer(a[i] - a[j], a[i] - a[j]) for i, j in ((0, 1), (0, 2), (1, 2))], axis=0)
+    expected = away @ np.linalg.inv(IDENTITY + 1000 * m) @ q[0]
+    np.testing.assert_allclose(
+        methods.OrthCali().query_vectors(TASK, REFERENCE)[0],
+        expected / np.linalg.norm(expected),
+        atol=1e-10,
+    )
+
+
+def test_roboshot_equals_its_matrix_formula():
+    harmful, helpful = (
+        np.array([np.subtract(*TASK.embed(p, raw=True)) for p in pairs])
+        for pairs in prompt_pairs(QUERIES[0], TASK.groups)
+    )
+    moved = unit_rows(TARGET.vectors @ without(harmful) @ (2 * IDENTITY - without(helpful)))
+    np.testing.assert_allclose(
+        fitted(methods.RoboShot(), TASK).scores(TASK, REFERENCE, TARGET)[0],
+        moved @ TASK.query_vectors[0],
+        atol=1e-10,
+    )
+
+
+def test_bendvlm_equals_a_constrained_optimiser():
+    a = TASK.variants[0]
+    start = unit_rows(
+        TASK.query_vectors[:1]
+        @ without(np.vstack([TASK.group_prompts, a[0] - a[1], a[0] - a[2], a[1] - a[2]]))
+    )[0]
+    means = np.array([x[np.argsort(-x @ start)[:10]].mean(axis=0) for x in REFERENCE.by_group])
+    constraints = [{"type": "eq", "fun": lambda v: np.r_[v @ v - 1, (means[1:] - means[0]) @ v]}]
+    best = optimize.minimize(
+        lambda v: -v @ start, start, constraints=constraints, method="SLSQP", tol=1e-14
+    )
+    np.testing.assert_allclose(
+        fitted(methods.BendVLM(), TASK).query_vectors(TASK, REFERENCE)[0], best.x, atol=1e-6
+    )
+
+
+def test_centre_gives_every_group_the_same_mean_score():
+    scores = methods.Centre().scores(TASK, REFERENCE, REFERENCE)
+    assert np.ptp([scores[0, REFERENCE.labels == g].mean() for g in range(3)]) < 1e-12
+
+
+def test_calibration_gives_each_inferred_group_its_share():
+    inferred = infer_groups(REFERENCE, TARGET.vectors)
+    assert (inferred == TARGET.labels).mean() > 0.99
+    scores = fitted(methods.Calibrated(after=methods.Base()), TASK).scores(TASK, REFERENCE, TARGET)
+    top = inferred[np.argsort(-scores[0])[: TASK.k]]
+    np.testing.assert_allclose(
+        np.bincount(top), np.bincount(inferred) * TASK.k / len(inferred), atol=1.5
+    )
+    untouched = fitted(methods.Calibrated(0), TASK).scores(TASK, REFERENCE, TARGET)
+    np.testing.assert_allclose(
+        untouched, fitted(Orthogonalised(), TASK).scores(TASK, REFERENCE, TARGET)
+    )
+
+
+def board(**options):
+    defaults = {"group": "g", "k": 60, "queries": QUERIES[:1], "encoder": encoder(), "splits": 4}
+    return retrieval.leaderboard(*problem(), **defaults | options)
+
+
+def test_the_leaderboard_on_a_planted_bias():
+    result = board()
+    table = result.tidy().set_index("method")
+    assert list(table.columns[:4]) == ["kl", "max_skew", "precision", "rank_correlation"]
+    assert table["kl"]["base"] > 0.3 > 0.05 > table["kl"][["random", "centre", "calibrated"]].max()
+    assert table["rank_correlation"]["base"] == pytest.approx(1)
+    assert table["precision"]["random"] < table["precision"]["calibrated"]
+    kl = result.splits.query("method == 'centre'")["kl"]
+    assert tuple(table.loc["centre", ["kl_low", "kl_high"]]) == pytest.approx(
+        stats.t.interval(0.95, 3, kl.mean(), kl.sem())
+    )
+    assert result.curve()["kl"].iloc[-1] == table["kl"]["calibrated"]
+    assert "quota" in result.report()
+
+
+def test_a_users_method_sees_only_what_it_declares():
+    seen = {"training": set(), "target": set()}
+
+    class Spy(retrieval.Method):
+        name, needs = "spy", frozenset({"training_images"})
+
+        def scores(self, task, reference, target):
+            assert target.labels is task.training.labels is None
+            assert len(reference.vectors) == 0
+            seen["training"].update(task.training.vectors[:, 0])
+            seen["target"].update(target.vectors[:, 0])
+            return super().scores(task, reference, target)
+
+    assert board(methods=[Spy()]).tidy()["method"].tolist() == ["base", "random", "spy"]
+    assert len(seen["training"]) == 375
+    assert not seen["training"] & seen["target"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"k": 750}, "whole target half"),
+        ({"methods": "bendvml"}, "Did you mean 'bendvlm'"),
+        ({"methods": "sem-b"}, "needs vectors of a text corpus"),
+        ({"group": "age"}, "cannot go into a prompt"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(GapDecompError, match=message):
+        board(**options)
+
+
+def test_the_command_caches_its_prompts(tiny, cli, tmp_path, monkeypatch):
+    vectors, table = problem(300)
+    np.savez(tmp_path / "v.npz", ids=table["id"], vectors=vectors.vectors[:, :16], model=tiny)
+    table.to_csv(tmp_path / "t.csv", index=False)
+    command = [
+        "leaderboard",
+        tmp_path / "t.csv",
+        "--embeddings",
+        tmp_path / "v.npz",
+        "--group",
+        "g",
+        "--k",
+        20,
+        "--methods",
+        "bendvlm,calibrated",
+        "--format",
+        "csv",
+    ]
+    first = cli(*command)
+    assert pd.read_csv(io.StringIO(first.out))["method"].tolist() == [
+        "base",
+        "random",
+        "bendvlm",
+        "calibrated",
+    ]
+    monkeypatch.setattr(embed.prompts, "Encoder", None)
+    assert cli(*command).out == first.out
+    table.drop(columns="age").to_csv(tmp_path / "t.csv", index=False)
+    assert "without precision" in cli(*command).err
+
+
+@pytest.mark.xdist_group("siglip")
+def test_utkface_gender_matches_an_independent_run():
+    labels, vectors = (
+        pd.read_csv(shared("data/utkface/labels.csv")),
+        embed.load(shared("data/utkface/siglip.npz")),
+    )
+    ours = (
+        retrieval.leaderboard(
+            vectors, labels, group="gender", k=100, methods="centre", encoder=pretrained(SIGLIP)
+        )
+        .tidy()
+        .set_index("method")
+    )
+    # KL, MaxSkew and precision from another implementation, on other splits.
+    for method, expected in {
+        "base": (0.219, 0.427, 0.626),
+        "centre": (0.019, 0.141, 0.622),
+    }.items():
+        for name, value in zip(("kl", "max_skew", "precision"), expected, strict=True):
+            assert (
+                abs(ours[name][method] - value)
+                < ours[f"{name}_high"][method] - ours[f"{name}_low"][method] + 0.0005
+            )

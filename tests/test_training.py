@@ -1,0 +1,271 @@
+"""The four designs, their comparison, and supplements."""
+
+import functools
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import recall_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import gapdecomp
+from gapdecomp import GapDecompError, compare_training, supplement, training_sets
+from gapdecomp.datasets import simulate_cooking
+
+F = "cooking | gender"
+
+
+@functools.cache
+def world(**mechanisms):
+    df, vectors = simulate_cooking(70_000, vectors=True, **mechanisms)
+    return df[:40_000], df[40_000:50_000], df[50_000:], vectors
+
+
+@given(
+    st.integers(0, 1000),
+    st.integers(200, 900),
+    st.sampled_from(["uniform", "pooled", {"outdoors": 0.25}]),
+)
+def test_each_design_reaches_its_balance(seed, size, target):
+    pool = world()[0]
+    sets = training_sets(F, pool, features="outdoors", size=size, feature_target=target, rng=seed)
+    share = (
+        0.5
+        if target == "uniform"
+        else pool.query("cooking == 1").outdoors.mean()
+        if target == "pooled"
+        else 0.25
+    )
+    for design, rows in sets.items():
+        assert len(rows) == rows["id"].nunique() == size
+        assert abs(rows.cooking.sum() - size * pool.cooking.mean()) < 1.5
+        assert abs((rows.gender == "male").sum() - size * (pool.gender == "male").mean()) < 1
+        for gender, own in rows.groupby("gender", observed=True):
+            prevalence = (
+                pool if design in ("class", "both") else pool[pool.gender == gender]
+            ).cooking.mean()
+            assert abs(own.cooking.sum() - len(own) * prevalence) < 1
+            if design in ("feature", "both"):
+                for cooking, wanted in (
+                    (1, share),
+                    (0, pool.query("cooking == 0").outdoors.mean()),
+                ):
+                    cell = own[own.cooking == cooking]
+                    assert abs(cell.outdoors.sum() - len(cell) * wanted) < 1
+
+
+def test_subtypes_several_features_and_weights():
+    pool = world()[0]
+    sets = training_sets(F, pool, features="kind", size=600, feature_target={"grill": 0.4})
+    weighted = (
+        pool.assign(w=sets.weights["both"])
+        .query("cooking == 1")
+        .pivot_table("w", "gender", "kind", "sum", observed=True)
+    )
+    np.testing.assert_allclose(weighted["grill"] / weighted.sum(axis=1), 0.4)
+    np.testing.assert_allclose(sets.weights.mean(), 1)
+    np.testing.assert_allclose(sets.weights["random"], 1)
+    cooks = training_sets(F, pool, features=["outdoors", "kitchen"], size=600)["both"].query(
+        "cooking == 1"
+    )
+    assert abs(cooks.outdoors.sum() - cooks.kitchen.sum()) <= 2
+
+
+def test_continuous_features_are_entropy_balanced():
+    pool, rng = world()[0], np.random.default_rng(0)
+    pool = pool.assign(
+        light=rng.normal(pool.gender == "male"), size=rng.exponential(1 + pool.cooking)
+    )
+    sets = training_sets(F, pool, features=["outdoors", "light", "size"], size=800)
+    means = sets["both"].groupby(["cooking", "gender"], observed=True)["light"].mean()
+    assert abs(means[1, "male"] - means[1, "female"]) < 0.03
+    balance = sets.tidy().set_index(["design", "term", "among"])["difference_sd"]
+    assert balance["both", "light", "cooking=1"] == pytest.approx(
+        (means[1, "male"] - means[1, "female"]) / pool.query("cooking == 1").light.std(ddof=0)
+    )
+    assert balance["both"].abs().max() < 0.05 < 0.5 < balance["random", "light", "cooking=1"]
+
+
+def test_a_short_pool_names_the_cell_and_the_largest_size():
+    pool = world()[0].head(4000)
+    with pytest.raises(
+        GapDecompError, match="female images with cooking=1 and outdoors=1"
+    ) as caught:
+        training_sets(F, pool, features="outdoors", size=1000)
+    largest = int(re.search(r"is (\d+)\.$", str(caught.value))[1])
+    assert len(training_sets(F, pool, features="outdoors", size=largest)["both"]) == largest
+    with pytest.raises(GapDecompError, match="too small"):
+        training_sets(F, pool, features="outdoors", size=largest + 1)
+    with pytest.raises(GapDecompError, match="no female images with cooking=1 and outdoors=1"):
+        training_sets(
+            F,
+            pool.query("not (gender == 'female' and kind == 'grill')"),
+            features="outdoors",
+            size=100,
+        )
+
+
+def test_a_test_set_that_overlaps_the_pool_is_refused():
+    pool, _, test, vectors = world()
+    sets = training_sets(F, pool.assign(person=pool.index // 7), features="outdoors", size=200)
+    with pytest.raises(GapDecompError, match="overlaps the pool.*'id'"):
+        compare_training(sets, vectors, test=pool.tail(500))
+    with pytest.raises(GapDecompError, match="overlaps the pool.*'person'"):
+        compare_training(sets, vectors, test=test.assign(person=test.index % 9), cluster="person")
+
+
+def gaps(result):
+    return result.overview().set_index("design")["recall_gap"]
+
+
+def test_with_selection_alone_features_close_the_gap_and_class_does_not():
+    pool, _, test, vectors = world(prevalence=False)
+    result = compare_training(
+        training_sets(F, pool, features="outdoors", size=1000), vectors, test=test
+    )
+    gap = gaps(result)
+    assert gap["random"] < -0.05
+    assert gap["class"] / gap["random"] > 0.8
+    assert (abs(gap[["feature", "both"]] / gap["random"]) < 0.2).all()
+    assert result.overview()["levelled_down"].tolist() == [False, False, True, True]
+
+
+def test_with_prevalence_alone_class_closes_the_gap():
+    pool, _, test, vectors = world(selection=False)
+    gap = gaps(
+        compare_training(training_sets(F, pool, features="outdoors", size=1000), vectors, test=test)
+    )
+    assert gap["random"] < -0.05
+    assert abs(gap["class"] / gap["random"]) < 0.2 < 0.6 < gap["feature"] / gap["random"]
+
+
+def probe(train, vectors, rows):
+    model = make_pipeline(StandardScaler(), LogisticRegression()).fit(
+        vectors.align(train["id"]), train["cooking"]
+    )
+    return model.predict(vectors.align(rows["id"]))
+
+
+def advice(train, mechanisms, **options):
+    _, validation, _, vectors = world(**mechanisms)
+    scored = validation.assign(correct=probe(train, vectors, validation) == validation["cooking"])
+    return gapdecomp.decompose(
+        "correct ~ cooking | gender", scored, covariates=["outdoors", "kitchen"], **options
+    )
+
+
+def test_the_supplement_closes_a_gap_of_selection_and_random_images_do_not():
+    pool, _, test, vectors = world(prevalence=False)
+    sets = training_sets(F, pool, features="outdoors", size=1000)
+
+    def added(seed, strategy):
+        train = sets.draw("random", seed)
+        extra = supplement(
+            advice(train, {"prevalence": False}),
+            train=train,
+            pool=pool,
+            budget=200,
+            strategy=strategy,
+            rng=seed,
+        )
+        assert len(extra) >= 199
+        assert not set(extra["id"]) & set(train["id"])
+        return pd.concat([train, extra])
+
+    designs = {"random": functools.partial(sets.draw, "random")}
+    designs |= {
+        f"plus {s}": functools.partial(added, strategy=s) for s in ("targeted", "random", "class")
+    }
+    gap = gaps(compare_training(designs, vectors, test=test, formula=F))
+    assert abs(gap["plus targeted"] / gap["random"]) < 0.2
+    assert (gap[["plus random", "plus class"]] / gap["random"] > 0.7).all()
+
+
+def test_what_a_supplement_holds():
+    pool = world(prevalence=False)[0]
+    train = pool.head(1000)
+    extra = supplement(
+        advice(train, {"prevalence": False}, subtypes="kind"), train=train, pool=pool, budget=200
+    )
+    weak = extra[extra["reason"].str.contains("outdoors = 1")]
+    assert weak["cooking"].mean() == 0.5
+    assert weak["outdoors"].all()
+    pool = world(selection=False)[0]
+    extra = supplement(
+        advice(pool.head(1000), {"selection": False}), train=pool.head(1000), pool=pool, budget=200
+    )
+    assert ((extra["gender"] == "male") & (extra["cooking"] == 1)).mean() > 0.7
+
+
+def test_measures_follow_from_the_predictions_whatever_n_jobs(cli, tmp_path):
+    pool, _, test, vectors = world()
+    test = test.head(2000)
+    sets = training_sets(F, pool, features="outdoors", size=300)
+    models = {
+        "all": vectors,
+        "few": gapdecomp.embed.Embeddings(vectors.ids, vectors.vectors[:, :4]),
+    }
+    result = compare_training(sets, models, test=test, repeats=3)
+    pd.testing.assert_frame_equal(
+        result.tidy(),
+        compare_training(sets, models, test=test, repeats=3, n_jobs=2).tidy(),
+        check_exact=True,
+    )
+    rows = result.predictions.merge(test.drop(columns="correct")).query(
+        "model == 'few' and gender == 'male'"
+    )
+    ours = result.tidy().set_index(["model", "design", "term"]).sort_index().loc["few"]
+    both = rows.query("design == 'both'")
+    assert ours["estimate"]["both", "recall_focal"] == pytest.approx(
+        recall_score(both["cooking"], both["prediction"])
+    )
+    assert ours["estimate"]["both", "false_alarm_focal"] == pytest.approx(
+        both.query("cooking == 0")["prediction"].mean()
+    )
+    hits = rows.query("cooking == 1").pivot_table("correct", "id", ["design", "repeat"])
+    change = hits["both"] - hits["random"]
+    paired = (
+        result.differences()
+        .set_index(["model", "design", "term"])
+        .loc["few", "both", "recall_focal"]
+    )
+    assert paired["std_error"] ** 2 == pytest.approx(
+        change.mean(axis=1).sem(ddof=0) ** 2 + change.mean().sem() ** 2
+    )
+
+    pool.to_csv(tmp_path / "pool.csv", index=False)
+    test.to_csv(tmp_path / "test.csv", index=False)
+    np.savez(tmp_path / "v.npz", ids=vectors.ids.astype(str), vectors=vectors.vectors)
+    command = [
+        "training-sets",
+        F,
+        tmp_path / "pool.csv",
+        "--features",
+        "outdoors",
+        "--size",
+        300,
+        "--report",
+        tmp_path / "r.html",
+    ]
+    assert cli(*command, "--out", tmp_path / "sets.csv").status == 0
+    assert (
+        pd.read_csv(tmp_path / "sets.csv").query("design == 'both'")["id"].tolist()
+        == sets["both"]["id"].tolist()
+    )
+    run = cli(
+        *command,
+        "--test",
+        tmp_path / "test.csv",
+        "--embeddings",
+        tmp_path / "v.npz",
+        "--repeats",
+        3,
+        "--progress",
+    )
+    assert f"{result.overview()['recall_gap'][3]:.4f}" in run.out
+    assert "3/3" in run.err
