@@ -16,7 +16,8 @@ MODEL = "google/siglip-base-patch16-224"
 _PEAK = """
 import resource, sys
 from gapdecomp.cli import program
-program.main(["embed", sys.argv[1], "--out", sys.argv[2], "--model", sys.argv[3]], standalone_mode=False)
+_, images, store, model = sys.argv
+program.main(["embed", images, "--out", store, "--model", model], standalone_mode=False)
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 """
 

@@ -59,8 +59,8 @@ def study(table, vectors, name, features, size, sizes, cluster=None):
 def simulated():
     for cause in ("selection", "prevalence"):
         switches = {"selection": False, "prevalence": False, cause: True}
-        table, vectors = datasets.simulate_cooking(70_000, vectors=True, **switches)
-        result = study(table, vectors, "cooking", ["outdoors"], 1000, [40_000, 10_000, 20_000])
+        table, vectors = datasets.simulate_cooking(170_000, vectors=True, **switches)
+        result = study(table, vectors, "cooking", ["outdoors"], 1000, [40_000, 10_000, 120_000])
         yield f"Simulated cooking, {cause} alone; simulated vectors, 1,000 training images", result
 
 

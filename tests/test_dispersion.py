@@ -146,6 +146,7 @@ def test_the_celeba_reference(group, statistic):
     assert result.params["typicality"] > 0
 
 
+@pytest.mark.slow
 def test_shuffled_celeba_groups_are_rejected_at_about_the_nominal_rate():
     rates = celeba("Male").placebo(400).tidy().set_index("term")["rejection_rate"]
     # 400 shuffles measure 5% to within 1.1 points; this allows three of those.

@@ -14,6 +14,7 @@ from gapdecomp import decompose, screen
 
 @pytest.mark.parametrize("term", ["recall_gap", "effect", "total"])
 @pytest.mark.parametrize("pilot", [False, True])
+@pytest.mark.slow
 def test_the_stated_power_is_the_rejection_rate(term, pilot):
     """Plant the gap that screen calls detectable, in 600 outcomes, and count the rejections."""
     rng = np.random.default_rng(0)

@@ -13,7 +13,7 @@ from planted import GROUPS, QUERIES, encoder, fitted, problem, setting
 from gapdecomp import GapDecompError, embed, retrieval
 from gapdecomp.embed.prompts import Prompter
 from gapdecomp.inputs.vectors import unit_rows
-from gapdecomp.retrieval import methods, skew
+from gapdecomp.retrieval import methods
 from gapdecomp.retrieval.methods import debiasclip, prism, sem, zsdebias
 
 
@@ -75,10 +75,11 @@ def test_zsdebias(torch):
     method = fitted(methods.ZSDebias(prefixes=3, terms=50, epochs=60, batch=128, rate=3e-3), task)
     assert method.losses[-1] < method.losses[0] / 3
     scores = method.scores(task, reference, target)
-    assert (
-        skew(scores[0], target.labels, k=60).kl
-        < skew(methods.Base().scores(task, reference, target)[0], target.labels, k=60).kl
-    )
+    model = zsdebias.network(32).eval()
+    model.load_state_dict({name: torch.tensor(value) for name, value in method.weights.items()})
+    neutral, biased = model["encoder"](torch.tensor(target.raw).float())[:, :32].chunk(2, dim=1)
+    groups = torch.eye(3)[target.labels.astype(int)]
+    assert zsdebias.cka(biased, groups) > zsdebias.cka(neutral, groups) + 0.1
     np.testing.assert_array_equal(scores, method.scores(task, reference, target))
 
 
@@ -110,7 +111,7 @@ def test_sem_by_hand():
 
 
 def test_sem_learns_to_reconstruct_and_damps_group_latents():
-    task, reference, target = setting(captions=corpus())
+    task, reference, _ = setting(captions=corpus())
     settings = {
         "latents": 64,
         "levels": ((8, 2.0), (16, 1.0)),
@@ -118,11 +119,13 @@ def test_sem_learns_to_reconstruct_and_damps_group_latents():
         "batch": 128,
         "rate": 3e-3,
     }
-    base = skew(methods.Base().scores(task, reference, target)[0], target.labels, k=60).kl
+    task = replace(task, queries=[retrieval.Query("red baby", "red infant"), QUERIES[1]])
+    red, baby = task.query_vectors[0, [0, 4]]
     for kind in (methods.SEMb, methods.SEMbi):
         method = fitted(kind(**settings), task)
         assert method.losses[-1] < method.losses[0] / 10
-        assert skew(method.scores(task, reference, target)[0], target.labels, k=60).kl < base
+        new_red, new_baby = method.query_vectors(task, reference)[0, [0, 4]]
+        assert abs(new_red) / new_baby < red / baby / 2
     assert (
         fitted(methods.SEMi(**settings), task).query_vectors(task, reference)[1].argmax() == 4
     )  # baby

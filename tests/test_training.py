@@ -22,7 +22,8 @@ F = "cooking | gender"
 
 @functools.cache
 def world(**mechanisms):
-    df, vectors = simulate_cooking(70_000, vectors=True, **mechanisms)
+    """A pool, validation images, and a test set large enough to measure a gap to half a point."""
+    df, vectors = simulate_cooking(170_000, vectors=True, **mechanisms)
     return df[:40_000], df[40_000:50_000], df[50_000:], vectors
 
 
@@ -123,6 +124,7 @@ def gaps(result):
     return result.overview().set_index("design")["recall_gap"]
 
 
+@pytest.mark.slow
 def test_with_selection_alone_features_close_the_gap_and_class_does_not():
     pool, _, test, vectors = world(prevalence=False)
     result = compare_training(
@@ -135,6 +137,7 @@ def test_with_selection_alone_features_close_the_gap_and_class_does_not():
     assert result.overview()["levelled_down"].tolist() == [False, False, True, True]
 
 
+@pytest.mark.slow
 def test_with_prevalence_alone_class_closes_the_gap():
     pool, _, test, vectors = world(selection=False)
     gap = gaps(
@@ -159,6 +162,7 @@ def advice(train, mechanisms, **options):
     )
 
 
+@pytest.mark.slow
 def test_the_supplement_closes_a_gap_of_selection_and_random_images_do_not():
     pool, _, test, vectors = world(prevalence=False)
     sets = training_sets(F, pool, features="outdoors", size=1000)
@@ -240,7 +244,9 @@ def test_measures_follow_from_the_predictions_whatever_n_jobs(cli, tmp_path):
 
     pool.to_csv(tmp_path / "pool.csv", index=False)
     test.to_csv(tmp_path / "test.csv", index=False)
-    np.savez(tmp_path / "v.npz", ids=vectors.ids.astype(str), vectors=vectors.vectors)
+    np.savez(
+        tmp_path / "v.npz", ids=vectors.ids[:52_000].astype(str), vectors=vectors.vectors[:52_000]
+    )
     command = [
         "training-sets",
         F,

@@ -108,7 +108,7 @@ class Covariates:
         )
         if len(listed) > 1:
             self._add([piece.strip() for piece in listed], frame, "id")
-        else:
+        elif text.strip() != "1":
             self._parts.append(parse_terms(text, frame))
 
     def _add_column(self, values: pd.Series) -> None:

@@ -128,6 +128,8 @@ def parse_terms(text: str, frame: pd.DataFrame) -> Terms:
     except Exception as error:  # formulaic's parser raises many kinds, SyntaxError among them
         why = Terms(text, None, columns)._restore(str(error).split("\n")[0])
         raise _unreadable(text, why) from None
+    if not re.search(r"_v\d+_", str(formula)):
+        raise _unreadable(text, "it leaves no column")
     return Terms(text, formula, columns)
 
 
