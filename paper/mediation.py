@@ -49,7 +49,7 @@ def _compared(result):
             xlabel="effect of typicality on the floor gap, with 95% interval",
         )
         ax.spines[["top", "right"]].set_visible(False)
-        ax.legend(frameon=False)
+        ax.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
 
     return draw
 
@@ -60,7 +60,10 @@ def run(space, four):
         (19, balanced, "Mediation, balanced centroid."),
     ):
         for number, analysis in enumerate(four, start=first):
-            note = f"{title} Effects and shares: 1,000 draws of attributes, percentile intervals."
+            note = (
+                f"{title} Effects and shares: 1,000 draws of attributes, percentile intervals. A "
+                "proportion is unstable where the interval of its total includes zero."
+            )
             space.tables(
                 number,
                 build(analysis.paper, "nonrobust"),

@@ -89,7 +89,7 @@ def _warn_of_thin_cells(sample: Sample, fit: Fit, remarks: Remarks) -> None:
                 thin.append(f"{label} has only {len(y)} rows {where} (under {FEW_TREATED})")
             elif binary and (count := int((y == rarer).sum())) < FEW_ERRORS:
                 thin.append(
-                    f"{label} has only {count} rows {where} and {names.outcome} = {rarer} "
+                    f"{label} has only {count} row(s) {where} and {names.outcome} = {rarer} "
                     f"(under {FEW_ERRORS})"
                 )
     if thin:

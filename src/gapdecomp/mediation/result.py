@@ -111,7 +111,7 @@ class Mediation(Estimated):
             x, y = a + along * (b - a)
             ax.text(x, y, label, ha="center", va="center", fontsize=8, bbox=box, zorder=5)
 
-        x, y = node(self._x, (0.08, 0.1)), node(self._y, (0.92, 0.1))
+        x, y = node(self._x, (0.13, 0.1)), node(self._y, (0.87, 0.1))
         arrow(x, y, text("direct", "direct"))
         for i, mediator in enumerate(self._mediators, start=1):
             middle = node(mediator, (0.5, 0.1 + 0.8 * i / len(self._mediators)))

@@ -172,4 +172,6 @@ def inference_fact(estimates: Estimates, analytic: str, scheme: str, cluster: st
         how = analytic + (f", t({estimates.df:g})" if finite else "")
     else:
         how = f"{scheme}, {len(estimates.draws):,} draws, {estimates.interval} intervals"
+        if estimates.interval != "normal":
+            how += f" (no p-value can be under {2 / (len(estimates.draws) + 1):.2g})"
     return how + (f"; clustered by {cluster}" if cluster else "")

@@ -88,39 +88,31 @@ def name_points(ax: Axes, x: Any, y: Any, names: Any, most: int = 45) -> None:
     """Label points from the outside in, leaving out any label that would cover another."""
     ax.margins(x=0.1, y=0.08)
     ax.autoscale_view()
-    size = (
-        0.85 * np.array(ax.get_window_extent().size) * 72 / ax.figure.dpi
-    )  # in points, before layout
+    size = np.array(ax.get_window_extent().size) * 72 / ax.figure.dpi  # in points, before layout
     points = np.c_[x, y]
     spots = (ax.transData - ax.transAxes).transform(points) * size
     taken = [np.r_[spot - 1.5, spot + 1.5] for spot in spots]
     texts, placed = [str(name).replace("_", " ") for name in names], 0
     for i in np.argsort(-np.linalg.norm((spots - np.median(spots, axis=0)) / size, axis=1)):
-        width, height = 3.9 * len(texts[i]), 7.5
-        for offset in (
-            (3, -3),
-            (-3 - width, -3),
-            (-width / 2, 3),
-            (-width / 2, -10),
-            (2, 2),
-            (2, -9),
-        ):
-            box, boxes = (
-                np.r_[spots[i] + offset, spots[i] + offset + (width, height)],
-                np.array(taken),
-            )
-            covers = ((box[:2] < boxes[:, 2:]) & (box[2:] > boxes[:, :2])).all(axis=1).any()
-            if placed < most and not covers and box[0] > 0 and box[2] < size[0] * 1.03:
-                middle = (offset[0] + width / 2, offset[1] + height / 2)
+        extent = np.array([4.0 * len(texts[i]), 7.5])
+        for across, up in ((1, 1), (-1, 1), (1, -1), (-1, -1), (0, 1), (0, -1)):
+            offset = (2.0 * across, up * (2.0 if across else 4.0))
+            corner = spots[i] + offset + extent * (across - 1, up - 1) / 2
+            boxes = np.array(taken)
+            covers = ((corner < boxes[:, 2:]) & (corner + extent > boxes[:, :2])).all(axis=1).any()
+            if placed < most and not covers and 0 < corner[0] < size[0] - extent[0]:
+                align: dict[str, Any] = {
+                    "ha": ("center", "left", "right")[across],
+                    "va": "bottom" if up > 0 else "top",
+                }
                 ax.annotate(
                     plain(texts[i]),
                     points[i],
-                    middle,
+                    offset,
                     textcoords="offset points",
                     fontsize=7,
-                    ha="center",
-                    va="center",
+                    **align,
                 )
-                taken.append(box)
+                taken.append(np.r_[corner, corner + extent])
                 placed += 1
                 break

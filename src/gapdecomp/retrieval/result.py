@@ -60,6 +60,12 @@ class Leaderboard(Result):
         ax, table = plots.axes(ax), self.tidy().set_index("method")
         random, table = table.loc["random"], table.drop("random")
         ax.set_yscale("symlog", linthresh=1e-3)
+        ax.set_yticks([0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2])
+        ax.yaxis.set_major_formatter("{x:g}")
+        ax.set_ylim(
+            min(table["kl"].min(), random["kl"]) / 1.6,
+            1.6 * max(table["kl"].max(), random["kl"], 1e-3),
+        )
         ax.axhline(
             random["kl"],
             color=plots.GREY,

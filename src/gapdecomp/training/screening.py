@@ -127,7 +127,7 @@ def screen(
         nobs=len(rows),
         _title=f"Screen of {len(names)} class(es) by {group}",
         _facts={
-            "Gap": f"each group - {levels[zero]}{inferred}",
+            "Gap": f"each level of {group} minus level {levels[zero]}{inferred}",
             "Rows": rows_fact(len(rows), len(frame), dropped=len(frame) - len(rows)),
             "Power": f"{power:.0%} for one two-sided 5% test; p-values adjusted by {adjust}",
         },

@@ -1,0 +1,32 @@
+site_name: gapdecomp
+theme: readthedocs
+exclude_docs: "*.py"
+hooks: [docs/cli_help.py]
+markdown_extensions: [tables]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: numpy
+            docstring_options: { warnings: false }
+            show_root_heading: true
+            show_source: false
+            heading_level: 3
+            filters: ["!^_"]
+nav:
+  - Tutorial: index.md
+  - Reading a decomposition: reading.md
+  - Analyses:
+      - decomposition.md
+      - mediation.md
+      - dispersion.md
+      - training.md
+      - audit.md
+      - retrieval.md
+  - Data: [inputs.md, embedding.md, store.md, datasets.md]
+  - Reference: [cli.md, api.md, cdgd.md, parallel.md, limits.md]
+  - Validation and speed: validation.md
+  - Architecture: architecture.md
