@@ -211,3 +211,14 @@ def test_overlap_warning_tells_a_rare_class_from_a_revealed_one():
     ) as caught:
         decompose(F, rare.assign(x=rare.x + 6 * rare.d * (1 - rare.g)), covariates="x")
     assert not any("reveal" in str(w.message) for w in caught)
+
+
+def test_both_encodings_of_an_accent_are_one_level():
+    def spelt(values):
+        return values.mask((values == "caf\u00e9") & (DF.index % 2 == 0), "cafe\u0301")
+
+    clean = DF.assign(
+        g=DF.g.map({0: "bar", 1: "caf\u00e9"}), place=DF.place.replace("home", "caf\u00e9")
+    )
+    mixed = clean.assign(g=spelt(clean.g), place=spelt(clean.place))
+    assert_same(decompose(F, mixed, covariates="place"), decompose(F, clean, covariates="place"))

@@ -126,3 +126,11 @@ def test_miap_with_real_open_images_rows(tmp_path):
 def test_a_missing_file_says_what_to_download_and_where(name, tmp_path):
     with pytest.raises(GapDecompError, match=f"Download .*https://.*{tmp_path.name}"):
         getattr(datasets, name)(tmp_path)
+
+
+def test_a_label_that_the_data_set_lacks_is_not_silently_missing(tmp_path):
+    (tmp_path / "fairface_label_val.csv").write_text(
+        "file,age,gender,race\nval/1.jpg,3-9,Female.,Black\n"
+    )
+    with pytest.raises(GapDecompError, match="'gender' has 'female.'"):
+        datasets.read_fairface(tmp_path)

@@ -45,18 +45,23 @@ def read_coco(folder: PathLike, *, demographics: PathLike | None = None) -> pd.D
         with reading(captions_path, "a COCO captions file"):
             captions = defaultdict(list)
             for note in _json(captions_path)["annotations"]:
-                captions[note["image_id"]].append(note["caption"].strip())
+                captions[int(note["image_id"])].append(note["caption"].strip())
         with reading(path, "a COCO instances file"):
             content, found = _json(path), defaultdict(set)
             categories = {category["id"]: category["name"] for category in content["categories"]}
             names |= dict.fromkeys(categories.values())
             for note in content["annotations"]:
-                found[note["image_id"]].add(categories[note["category_id"]])
+                found[int(note["image_id"])].add(categories[note["category_id"]])
             for image in content["images"]:
                 rows.append(
-                    (f"{split}/{image['file_name']}", image["id"], split, captions[image["id"]])
+                    (
+                        f"{split}/{image['file_name']}",
+                        int(image["id"]),
+                        split,
+                        captions[int(image["id"])],
+                    )
                 )
-                objects.append(found[image["id"]])
+                objects.append(found[int(image["id"])])
     table = pd.DataFrame(rows, columns=["id", "image_id", "split", "captions"])
     if demographics is None:
         set_group(table, "gender", map(caption_genders, table["captions"]), GENDERS)
@@ -101,10 +106,10 @@ def read_flickr(folder: PathLike) -> pd.DataFrame:
     captions = defaultdict(list)
     with reading(path, "Flickr8k's captions"):
         for number, line in enumerate(text_of(path).split("\n"), start=1):
-            if match := re.fullmatch(r'\s*"?([^\s,#"]+\.[^\s,#"]+)(?:#\d+)?"?[\t, ](.*)', line):
-                caption = match[2].strip()
-                quoted = path.name == "captions.txt" and caption.startswith('"')
-                captions[match[1]].append(caption[1:-1].replace('""', '"') if quoted else caption)
+            if match := re.fullmatch(r'\s*"?([^\s,;#"]+\.[^\s,;#"]+)(?:#\d+)?"?[\t,; ](.*)', line):
+                caption = " ".join(match[2].strip("\t ").split("\t")[0].split())
+                quoted = re.fullmatch(r'"((?:[^"]|"")*)"', caption)
+                captions[match[1]].append(quoted[1].replace('""', '"') if quoted else caption)
             elif line.strip() and line.strip() != "image,caption":
                 raise DataError(
                     f"line {number} is not an image's name and a caption: {line[:60]!r}."

@@ -13,6 +13,7 @@ import pandas as pd
 
 from gapdecomp._typing import PathLike
 from gapdecomp.errors import DataError, GapDecompError
+from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.tables import decode, read_bytes
 
 GENDERS = ("female", "male")
@@ -115,6 +116,19 @@ def words(captions: Iterable[str]) -> set[str]:
 def caption_genders(captions: Iterable[str]) -> set[str]:
     used = words(captions)
     return {gender for gender, vocabulary in GENDER_WORDS.items() if used & vocabulary}
+
+
+def official(values: pd.Series, levels: Sequence[str]) -> list[str | None]:
+    """Labels in their official spelling. One that the data set does not have is an error."""
+    spelling = {level.lower().replace("_", " "): level for level in levels}
+    keys = [
+        None if pd.isna(v) else " ".join(str(v).lower().replace("_", " ").split()) for v in values
+    ]
+    if strange := sorted({key for key in keys if key is not None} - set(spelling)):
+        raise DataError(
+            f"Column {values.name!r} has {listing(strange)}; its labels are {listing(levels, 9)}."
+        )
+    return [None if key is None else spelling[key] for key in keys]
 
 
 def set_group(table: pd.DataFrame, name: str, values: Iterable[Any], levels: Sequence[str]) -> None:

@@ -15,6 +15,7 @@ from gapdecomp.datasets.common import (
     GENDERS,
     check_unique,
     locate,
+    official,
     reading,
     search,
     set_group,
@@ -137,19 +138,13 @@ def read_fairface(folder: PathLike) -> pd.DataFrame:
     table = pd.concat(parts, ignore_index=True).rename(columns={"file": "id"})
     table.insert(1, "split", table["id"].str.partition("/")[0])
     for name, levels in (("age", _FAIRFACE_AGES), ("gender", GENDERS), ("race", _FAIRFACE_RACES)):
-        spelling = {level.lower().replace("_", " "): level for level in levels}
-        set_group(
-            table,
-            name,
-            [spelling.get(str(v).lower().replace("_", " ")) for v in table[name]],
-            levels,
-        )
+        set_group(table, name, official(table[name], levels), levels)
     return check_unique(table, folder)
 
 
 def _age_band(value: object) -> str:
     """Only 3-9 and 10-19 can pass for dates, whatever the spreadsheet's language."""
-    text = str(value)
+    text = " ".join(str(value).split())
     if text in _FAIRFACE_AGES:
         return text
     numbers = {int(digits) for digits in re.findall(r"\d+", text)}

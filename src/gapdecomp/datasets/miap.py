@@ -11,13 +11,22 @@ from pathlib import Path
 import pandas as pd
 
 from gapdecomp._typing import PathLike
-from gapdecomp.datasets.common import GENDERS, locate, reading, set_group, text_of, with_objects
+from gapdecomp.datasets.common import (
+    GENDERS,
+    locate,
+    official,
+    reading,
+    set_group,
+    text_of,
+    with_objects,
+)
 from gapdecomp.errors import DataError
 from gapdecomp.inputs.frames import column
 from gapdecomp.inputs.tables import read_table
 
 _SITE = "https://storage.googleapis.com/openimages/web/"
 _PRESENTATION = {"predominantly feminine": "female", "predominantly masculine": "male"}
+_AGES = ("young", "middle", "older")
 _BLOCK_BYTES = 2**22
 
 
@@ -53,14 +62,17 @@ def read_miap(folder: PathLike) -> pd.DataFrame:
         )[0]
         with reading(path, "a MIAP box file"):
             people = read_table(path)
+            if column(people, "ImageID").isna().any():
+                raise DataError("a row has no ImageID.")
             fields = [
-                column(people, name)
-                for name in ("ImageID", "GenderPresentation", "AgePresentation")
+                people["ImageID"],
+                official(column(people, "GenderPresentation"), [*_PRESENTATION, "unknown"]),
+                official(column(people, "AgePresentation"), [*_AGES, "unknown"]),
             ]
             for image, gender, age in zip(*fields, strict=True):
                 splits[image := str(image).zfill(16)] = split
-                genders[image].add(_PRESENTATION.get(str(gender).lower()))
-                ages[image].add(str(age).lower())
+                genders[image].add(_PRESENTATION.get(gender))
+                ages[image].add(age)
         with reading(boxes, "an Open Images box file"):
             matched = False
             for image, label in _boxes(boxes, [key for key in splits if splits[key] == split]):
@@ -74,7 +86,7 @@ def read_miap(folder: PathLike) -> pd.DataFrame:
         {"id": [f"{image}.jpg" for image in splits], "split": list(splits.values())}
     )
     set_group(table, "gender", [genders[image] for image in splits], GENDERS)
-    set_group(table, "age", [ages[image] for image in splits], ("young", "middle", "older"))
+    set_group(table, "age", [ages[image] for image in splits], _AGES)
     return with_objects(
         table, [objects[image] for image in splits], sorted(set().union(*objects.values()))
     )

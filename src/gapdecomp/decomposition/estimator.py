@@ -107,7 +107,10 @@ class Estimator:
             )
         if not self.clip:
             cause = f"the covariates separate rows with and without {names.treatment}"
-            remedy = "Drop those that reveal the class, set trim, or use the default method."
+            remedy = (
+                "Merge rare categories, drop covariates that reveal the class, set trim, or use "
+                "the default method."
+            )
             for propensity in propensities:
                 self._check_certain(counts, propensity, cause if full else None, remedy)
         return counts, propensities, focal

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -77,22 +78,26 @@ class Logit:
         """
         design, p = self.design, self._fitted
         scale = weights.mean(axis=1, keepdims=True)
-        move = np.zeros((len(weights), design.size))
         if design.narrow and 4 <= design.size <= _SMALL and len(weights) >= 4:
             variances = weights * (p * (1 - p))
             hessian = design.assemble([design.gram(variances, block) for block in design.blocks])
             gradient = _sums(design, weights, p - self.outcome)
             if design.penalty is not None:
                 gradient += self.coefficients @ design.penalty
-            try:
-                for _ in range(3):
-                    bend = np.tensordot(scale * move, self._third_derivatives, 1)
+            with suppress(np.linalg.LinAlgError):
+                inverse = np.linalg.inv(hessian)
+                step = -_times(inverse, gradient)
+                # The expansion is trusted only where it changes the Hessian little.
+                change = inverse @ np.tensordot(scale * step, self._third_derivatives, 1)
+                near = np.einsum("ijk,ikj->i", change, change)[:, None] < 0.25
+                for _ in range(2):
+                    bend = np.tensordot(near * scale * step, self._third_derivatives, 1)
                     inverse = np.linalg.inv(hessian + bend)
-                    move -= _times(inverse, gradient + _times(hessian + bend / 2, move))
-                return self.coefficients + move, partial(_times, inverse)
-            except np.linalg.LinAlgError:
-                move[:] = 0
-        return self.coefficients + move, lambda gradient: gradient @ self._inverse_hessian / scale
+                    step -= _times(inverse, gradient + _times(hessian + bend / 2, step))
+                return self.coefficients + step, partial(_times, inverse)
+        return np.tile(
+            self.coefficients, (len(weights), 1)
+        ), lambda gradient: gradient @ self._inverse_hessian / scale
 
     def refit(self, weights: Array) -> Array:
         """Coefficients for each row of ``weights``.

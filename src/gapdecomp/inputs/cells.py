@@ -37,7 +37,11 @@ def check_shape(rows: int, columns: int) -> None:
 def spell(value: Any) -> str:
     """A spreadsheet's or JSON's value as the text that a CSV file would hold."""
     if isinstance(value, float):  # the exponent keeps 1.234 from looking like a grouped number
-        return str(int(value)) if value.is_integer() else f"{value:.17e}"
+        return (
+            str(int(value))
+            if value.is_integer()
+            else repr(value) + "e0" * ("." in repr(value) and "e" not in repr(value))
+        )
     return "" if value is None else str(value)
 
 

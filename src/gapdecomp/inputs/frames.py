@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -107,7 +108,12 @@ def factorize(values: pd.Series) -> tuple[Array, list[Any]]:
         raise DataError(
             f"Column {values.name!r} holds lists or other containers; it needs one value per row."
         ) from None
-    return codes, levels.tolist()
+    found = levels.tolist()
+    if any(isinstance(v, str) and not v.isascii() for v in found):  # é has two encodings
+        spelt = [unicodedata.normalize("NFC", v) if isinstance(v, str) else v for v in found]
+        position = {level: i for i, level in enumerate(dict.fromkeys(spelt))}
+        return np.array([*map(position.get, spelt), -1])[codes], list(position)
+    return codes, found
 
 
 def complete_rows(missing: Mapping[str, Array], eligible: Array, remarks: Remarks) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,6 +61,7 @@ def ordered_levels(values: pd.Series) -> tuple[Array, list[Any]]:
 
 def _tidy(level: Any) -> Any:
     if isinstance(level, str):
+        level = unicodedata.normalize("NFC", level)
         word = level.strip().casefold()
         return word if word in ("yes", "no", "true", "false") else (level if word else None)
     return int(level) if isinstance(level, float) and level.is_integer() else level
@@ -68,7 +70,7 @@ def _tidy(level: Any) -> Any:
 def find_level(wanted: Any, levels: list[Any], name: str) -> int:
     """The position of a level, which may be spelt as text (as on the command line)."""
     for i, level in enumerate(levels):
-        if str(level) == str(wanted) or as_number(level) == as_number(wanted):
+        if str(level) == str(_tidy(wanted)) or as_number(level) == as_number(wanted):
             return i
     raise DataError(
         f"Column {name!r} has no level {wanted!r}; its levels are {listing(levels)}."

@@ -100,7 +100,8 @@ def _texts(table: Mapping[str, Any], key: str, where: str) -> tuple[str, ...]:
 def _construct(table: dict[str, Any], default_name: str) -> Construct:
     if (version := table.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
         raise DataError(
-            f"its format_version is {version!r}, and this gapdecomp reads {FORMAT_VERSION}. "
+            f"its format_version is {version!r}, and this gapdecomp reads the number "
+            f"{FORMAT_VERSION}. "
             "Upgrade gapdecomp."
         )
     _check_keys(
