@@ -311,3 +311,9 @@ def test_celeba_warns_of_overlap_only_when_covariates_reveal_the_class():
     ):
         result = decompose(formula, df, covariates=vectors, cluster="identity")
     assert "Poor overlap" in result.summary()
+
+
+def test_a_missing_subtype_changes_no_component(df):
+    result = decompose(F, df.assign(kind=df.kind.mask(df.x > 1)), covariates=X, subtypes="kind")
+    assert_same(result, decompose(F, df, covariates=X))
+    assert "(missing)" in set(result.by_subtype()["subtype"])

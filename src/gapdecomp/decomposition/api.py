@@ -73,7 +73,7 @@ def decompose(
     untreated_outcome : float, optional
         Fix the outcome of untreated rows at this value, which leaves three components.
     subtypes : column name or array, optional
-        Kinds of the class, for ``by_subtype()``. Only treated rows need one.
+        Kinds of the class, for ``by_subtype()``. Treated rows without one form a kind.
     conditional_on : like ``covariates``, optional
         A few variables to hold fixed. Adds the ``distribution`` component.
     method : {"crossfit", "parametric"}

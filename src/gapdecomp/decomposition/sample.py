@@ -134,8 +134,6 @@ def read_sample(
     extra = [*confounders.missing().items(), *held.missing().items()]
     if units is not None:
         extra.append((str(units.name), is_missing(units)))
-    if kinds is not None:
-        extra.append((str(kinds.name), is_missing(kinds) & (d == 1)))
     for name, mask in extra:
         missing[name] = missing.get(name, mask) | mask
     rows = complete_rows(missing, eligible, remarks)
@@ -144,7 +142,7 @@ def read_sample(
     rows = rows[np.argsort(cells, kind="stable")]
     sizes = np.bincount(cells, minlength=4)
     y, d, group, observed = y[rows], d[rows], group[rows], observed[rows]
-    kind_codes, kind_names = _subtypes(kinds, rows, d)
+    kind_codes, kind_names = _subtypes(kinds, rows, d, remarks)
     names = Names(
         outcome,
         treatment,
@@ -190,8 +188,7 @@ def read_sample(
 
 
 def _subtypes(
-    kinds: pd.Series | None, rows: Array, d: Array
-) -> tuple[Array | None, tuple[str, ...]]:
+    kinds: pd.Series | None, rows: Array, d: Array, remarks: Remarks) -> tuple[Array | None, tuple[str, ...]]:
     if kinds is None:
         return None, ()
     codes = np.full(len(rows), -1)
@@ -199,6 +196,10 @@ def _subtypes(
     limits.check(
         len(levels), limits.SUBTYPES, f"Subtypes in {kinds.name!r}", "Merge the rare ones."
     )
+    # Dropping these rows, all of them treated, would change the class's prevalence.
+    if (unknown := (codes < 0) & (d == 1)).any():
+        codes[unknown], levels = len(levels), [*levels, "(missing)"]
+        remarks.note(f"{unknown.sum():,} treated rows have no {kinds.name}, and form the subtype (missing).")
     return codes, tuple(map(str, levels))
 
 

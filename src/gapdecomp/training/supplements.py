@@ -48,9 +48,9 @@ class Setting:
 
 def _settings(name: str, values: pd.Series) -> list[Setting]:
     if not pd.api.types.is_numeric_dtype(values):
-        return [Setting(name, "=", level) for level in values.astype(str).unique()]
+        return [Setting(name, "=", level) for level in values.dropna().astype(str).unique()]
     if values.nunique() <= 10:
-        return [Setting(name, "=", float(level)) for level in values.unique()]
+        return [Setting(name, "=", float(level)) for level in values.dropna().unique()]
     return [Setting(name, relation, float(values.median())) for relation in (">", "<=")]
 
 
