@@ -46,11 +46,12 @@ def cross_fitted(y, d, g, x, counts, folds, clip, survey):
     p, mu = np.empty(len(y)), np.empty((2, len(y)))
     for fold in np.unique(folds):
         held = folds == fold
-        logistic.fit(design[~held], d[~held], sample_weight=counts[~held])
+        train = np.repeat(np.flatnonzero(~held), counts[~held].astype(int))
+        logistic.fit(design[train], d[train])
         p[held] = logistic.predict_proba(design[held])[:, 1].clip(clip, 1 - clip)
         for value in (0, 1):
-            rows = ~held & (d == value)
-            linear.set_params(solver="svd").fit(design[rows], y[rows], sample_weight=counts[rows])
+            rows = train[d[train] == value]
+            linear.set_params(solver="svd").fit(design[rows], y[rows])
             mu[value, held] = linear.predict(design[held])
     if set(y) == {0, 1}:
         mu = mu.clip(0, 1)

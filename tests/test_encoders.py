@@ -218,3 +218,54 @@ def test_bad_images_are_skipped_and_shift_no_row(tiny, tmp_path, monkeypatch):
     np.testing.assert_allclose(stored.vectors, expected.vectors, atol=1e-6)
     assert list(stored.info["skipped"]) == ["huge.png", "inner/002b.jpg", "inner/003b.png"]
     assert "limit" in stored.info["skipped"]["huge.png"]
+
+
+def test_a_transformers_clip_equals_the_direct_call(tmp_path):
+    library, torch = needs("transformers"), needs("torch")
+    from gapdecomp.retrieval.methods.debiasclip import encode
+
+    words = [*(f"{c}</w>" for c in "abcdefgh"), "<|startoftext|>", "<|endoftext|>"]
+    (tmp_path / "vocab.json").write_text(json.dumps({word: i for i, word in enumerate(words)}))
+    (tmp_path / "merges.txt").write_text("#version: 0.2\n")
+    tower = {
+        "hidden_size": 16,
+        "intermediate_size": 16,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+    }
+    text = tower | {
+        "vocab_size": 10,
+        "max_position_embeddings": 12,
+        "bos_token_id": 8,
+        "eos_token_id": 9,
+    }
+    model = library.CLIPModel(
+        library.CLIPConfig(text_config=text, vision_config=tower, projection_dim=8)
+    ).eval()
+    tokenizer, processor = (
+        library.CLIPTokenizer.from_pretrained(tmp_path),
+        library.CLIPImageProcessor(),
+    )
+    for part in (model, tokenizer, processor):
+        part.save_pretrained(tmp_path)
+    folder, texts, encoder = (
+        save_images(tmp_path / "images", 1),
+        ["a b", "c d e f g"],
+        embed.Encoder(f"hf:{tmp_path}"),
+    )
+    pixels = processor(images.decode(folder / "000.png"), return_tensors="pt")
+    with torch.no_grad():
+        direct = model(**tokenizer(texts, padding=True, return_tensors="pt"), **pixels)
+        ours = embed.zero_shot(encoder.images(folder), dict(enumerate(texts)), encoder=encoder)
+        np.testing.assert_allclose(ours[["logit_0", "logit_1"]], direct.logits_per_image, atol=1e-4)
+
+        # With two states prepended, the end token is still the one pooled.
+        ids = tokenizer(texts[:1], return_tensors="pt")["input_ids"]
+        states = model.text_model.embeddings(ids)
+        longer = torch.cat([states[:, :2], states], dim=1)
+        mask = torch.full((6, 6), -torch.inf).triu(1)[None, None]
+        last = model.text_model.encoder(longer, attention_mask=mask).last_hidden_state[0, -1]
+        expected = model.text_projection(model.text_model.final_layer_norm(last))
+        np.testing.assert_allclose(
+            encode(encoder, states[0, :2], texts[:1])[0], expected / expected.norm(), atol=1e-5
+        )

@@ -24,7 +24,7 @@ from gapdecomp.inputs.covariates import Covariates
 from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame, column, complete_rows, factorize, is_missing, per_row
 from gapdecomp.inputs.groups import Contrast, two_groups
-from gapdecomp.results.base import rows_fact
+from gapdecomp.results.base import grouped_rows_fact
 
 
 def audit(
@@ -185,12 +185,7 @@ def audit(
         method += f"; {'HC1' if factors else 'HC3'} when adjusted"
     facts = {
         "Gap": str(contrast),
-        "Rows": rows_fact(
-            len(rows),
-            len(frame),
-            dropped=int(eligible.sum()) - len(rows),
-            in_other_groups=int((~eligible).sum()),
-        ),
+        "Rows": grouped_rows_fact(len(rows), eligible),
         "Inference": method
         + f"; {interval} intervals from {draws:,} bootstrap draws" * bool(draws),
     }

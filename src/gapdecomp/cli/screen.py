@@ -62,12 +62,9 @@ def command(
     **options: Any,
 ) -> Any:
     """Find the classes with enough images for a decomposition, and decompose them."""
-    names = [] if covariates is None else [name.strip() for name in covariates.split(",")]
-    if not set(names) <= set(options["data"].columns):
-        names = [str(covariates)]
     result = gapdecomp.screen(
         outcomes=outcomes[0] if outcomes and len(outcomes) == 1 else outcomes,
-        covariates=[*names, *([] if embeddings is None else [embeddings])],
+        covariates=shared.with_vectors(covariates, embeddings),
         **options,
     )
     if out:

@@ -20,7 +20,7 @@ from gapdecomp.inference.parallel import child, root_seed
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.coding import is_binary
 from gapdecomp.inputs.frames import as_frame
-from gapdecomp.results.base import inference_fact, rows_fact
+from gapdecomp.results.base import grouped_rows_fact, inference_fact
 
 
 def decompose(
@@ -169,7 +169,7 @@ def decompose(
     scheme = "refitting bootstrap" if options.refits(sample) else "multiplier bootstrap"
     facts = {
         "Gap": str(names.contrast),
-        "Rows": rows_fact(used, len(frame), **sample.left_out, trimmed=len(sample) - used),
+        "Rows": grouped_rows_fact(used, sample.eligible, len(sample) - used),
         **({"Weights": names.weights} if names.weights else {}),
         "Models": models,
         "Inference": inference_fact(estimates, "influence functions", scheme, names.cluster),

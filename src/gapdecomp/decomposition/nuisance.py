@@ -106,9 +106,7 @@ class Parametric:
             normal = design.assemble(list(sample.grams[:, d, None]))
         else:
             normal = design.assemble([design.gram(counts, cell) for cell in cells])
-        right = design.collect(
-            [(weights[:, c] * sample.outcome[c]) @ design.matrix[c] for c in cells]
-        )
+        right = design.collect([design.sums(weights, sample.outcome, c) for c in cells])
         fit = solve(normal, right)
         if (failed := np.isnan(fit[:, 0])).any():
             target = design.assemble([design.gram(weights[failed], rows) for rows in sample.groups])

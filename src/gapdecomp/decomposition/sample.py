@@ -40,7 +40,7 @@ class Sample:
 
     names: Names
     rows: Array  # positions in the user's table
-    left_out: dict[str, int]
+    eligible: Array  # which of that table's rows are not in some third group
     edges: Array  # cell (g, d) is rows edges[2g + d] to edges[2g + d + 1]
     outcome: Array
     treatment: Array
@@ -166,10 +166,7 @@ def read_sample(
     sample = Sample(
         names=names,
         rows=rows,
-        left_out={
-            "dropped": int(eligible.sum()) - len(rows),
-            "in_other_groups": int((~eligible).sum()),
-        },
+        eligible=eligible,
         edges=edges,
         outcome=y,
         treatment=d,
@@ -188,7 +185,8 @@ def read_sample(
 
 
 def _subtypes(
-    kinds: pd.Series | None, rows: Array, d: Array, remarks: Remarks) -> tuple[Array | None, tuple[str, ...]]:
+    kinds: pd.Series | None, rows: Array, d: Array, remarks: Remarks
+) -> tuple[Array | None, tuple[str, ...]]:
     if kinds is None:
         return None, ()
     codes = np.full(len(rows), -1)
@@ -199,7 +197,9 @@ def _subtypes(
     # Dropping these rows, all of them treated, would change the class's prevalence.
     if (unknown := (codes < 0) & (d == 1)).any():
         codes[unknown], levels = len(levels), [*levels, "(missing)"]
-        remarks.note(f"{unknown.sum():,} treated rows have no {kinds.name}, and form the subtype (missing).")
+        remarks.note(
+            f"{unknown.sum():,} treated rows have no {kinds.name}, and form the subtype (missing)."
+        )
     return codes, tuple(map(str, levels))
 
 

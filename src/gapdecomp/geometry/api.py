@@ -18,7 +18,7 @@ from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.frames import as_frame, column, complete_rows, factorize, is_missing, per_row
 from gapdecomp.inputs.groups import two_groups
 from gapdecomp.inputs.vectors import unit_vectors
-from gapdecomp.results.base import rows_fact
+from gapdecomp.results.base import grouped_rows_fact, rows_fact
 
 
 def dispersion(
@@ -121,12 +121,7 @@ def dispersion(
     model = getattr(embeddings, "model", None)
     facts = {
         "Gap": str(contrast),
-        "Images": rows_fact(
-            len(rows),
-            len(frame),
-            dropped=int(eligible.sum()) - len(rows),
-            in_other_groups=int((~eligible).sum()),
-        ),
+        "Images": grouped_rows_fact(len(rows), eligible),
         **({"Model": model} if model else {}),
         "Attributes": rows_fact(len(kept), len(names), skipped=len(skipped)),
         "Measures": (

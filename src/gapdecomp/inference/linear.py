@@ -58,7 +58,7 @@ class Design:
 
     def strips(self, replicates: int) -> Iterator[tuple[slice, Array]]:
         """Runs of rows small enough to stay in cache, each with its parameters' positions."""
-        step = max(512, min(2**15 // replicates, 2**18 // self.matrix.shape[1]))
+        step = max(512, min(2**15 // replicates, 2**17 // self.matrix.shape[1]))
         for block, index in zip(self.blocks, self.index, strict=True):
             for start in range(block.start, block.stop, step):
                 yield slice(start, min(start + step, block.stop)), index
@@ -86,6 +86,12 @@ class Design:
                 strip *= np.sqrt(weight[used[start : start + step]])[:, None]
                 total += strip.T @ strip
         return out
+
+    def sums(self, weights: Array, values: Array, rows: slice) -> Array:
+        """Weighted cross-products of the columns with ``values`` over ``rows``."""
+        if len(weights) > self.matrix.shape[1]:  # scale whichever array is the smaller
+            return np.asarray(weights[:, rows] @ (self.matrix[rows] * values[rows, None]))
+        return np.asarray((weights[:, rows] * values[rows]) @ self.matrix[rows])
 
     def assemble(self, grams: Sequence[Array]) -> Array:
         """The penalised normal matrix of the parameters, from one Gram matrix per block."""

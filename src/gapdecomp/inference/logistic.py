@@ -143,7 +143,7 @@ def _times(matrices: Array, vectors: Array) -> Array:
 
 
 def _sums(design: Design, weights: Array, values: Array) -> Array:
-    return design.collect([(weights[:, b] * values[b]) @ design.matrix[b] for b in design.blocks])
+    return design.collect([design.sums(weights, values, block) for block in design.blocks])
 
 
 def _expected(design: Design, weights: Array, coefficients: Array) -> Array:
@@ -216,10 +216,12 @@ def _newton(
     precondition = _solver(_hessian(design, weights, at) if curvature is None else curvature)
     loss, gradient = _evaluate(design, signs, weights, at)
     history: _History = []
-    last = 0.0
+    last, age = 0.0, 0
     for _ in range(_MAX_STEPS):
         step = _direction(gradient[None], history, precondition)[0]
-        if len(history) >= 2 and -step @ gradient > 0.1 * last:
+        # A Hessian costs about as much as one step per 25 coefficients.
+        if (age := age + 1) > max(2, design.size // 25) and -step @ gradient > 0.1 * last:
+            age = 0
             precondition, history = _solver(_hessian(design, weights, at)), []
             step = _direction(gradient[None], history, precondition)[0]
         decrement = -step @ gradient

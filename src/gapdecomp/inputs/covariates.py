@@ -89,18 +89,17 @@ class Covariates:
                 else:
                     self._add(item, frame, id)
         else:
-            if not isinstance(spec, Embeddings) and getattr(spec, "ndim", 2) == 1:
+            flat = isinstance(spec, list) and np.isscalar(spec[0])
+            if flat or len(getattr(spec, "shape", ())) == 1:
                 spec = np.asarray(spec)[:, None]
             block = _Block(*match_vectors(spec, frame, id, "covariates"))
             check_size(len(frame), block.source.shape[1])
             self._parts.append(block)
 
     def _add_text(self, text: str, frame: pd.DataFrame) -> None:
-        for pieces in ([text], text.split(","), text.split("+")):
-            if all(piece.strip() in frame.columns for piece in pieces):
-                for piece in pieces:
-                    self._add_column(column(frame, piece.strip()))
-                return
+        if names := plain_names(text, frame):
+            self._add(names, frame, "id")
+            return
         listed = (
             re.split(r",(?![^()]*\))(?=(?:[^`]*`[^`]*`)*[^`]*$)", text)
             if len(text) < 5000
@@ -170,6 +169,14 @@ class Covariates:
             check_size(len(rows), len(names))
         values, shift = _gather(blocks, len(rows), len(names))
         return Matrix(values, names, terms, shift)
+
+
+def plain_names(text: str, frame: pd.DataFrame) -> list[str] | None:
+    """The columns in ``text``, if it only lists them, with commas or plus signs."""
+    for pieces in ([text], *([p.strip() for p in text.split(mark)] for mark in ",+")):
+        if all(piece in frame.columns for piece in pieces):
+            return pieces
+    return None
 
 
 def _is_collection(spec: Any) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._files import write_text
-from gapdecomp._typing import PathLike
+from gapdecomp._typing import Array, PathLike
 from gapdecomp.errors import GapDecompWarning, Remarks
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.results import formats, plots, report
@@ -163,6 +163,13 @@ def rows_fact(used: int, total: int, **left_out: int) -> str:
     """The summary's line on the rows used and the rows left out, by reason."""
     reasons = [f"{count:,} {why.replace('_', ' ')}" for why, count in left_out.items() if count]
     return f"{used:,} used of {total:,}" + (f" ({', '.join(reasons)})" if reasons else "")
+
+
+def grouped_rows_fact(used: int, eligible: Array, trimmed: int = 0) -> str:
+    """``rows_fact`` where ``eligible`` flags the rows that are not in some third group."""
+    others = int((~eligible).sum())
+    dropped = len(eligible) - others - trimmed - used
+    return rows_fact(used, len(eligible), dropped=dropped, in_other_groups=others, trimmed=trimmed)
 
 
 def inference_fact(estimates: Estimates, analytic: str, scheme: str, cluster: str | None) -> str:

@@ -24,7 +24,7 @@ from gapdecomp.errors import (
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.parallel import gather, root_seed
 from gapdecomp.inputs import arguments, coding
-from gapdecomp.inputs.covariates import Covariates
+from gapdecomp.inputs.covariates import Covariates, plain_names
 from gapdecomp.inputs.frames import as_frame, column, complete_rows, is_missing, per_row
 from gapdecomp.inputs.groups import find_level, ordered_levels
 from gapdecomp.results.base import rows_fact
@@ -95,6 +95,14 @@ def screen(
         raise DataError(
             f"focal and reference are both {levels[zero]!r}; name two different levels."
         )
+    if isinstance(covariates, str):
+        covariates = [covariates]
+    if isinstance(covariates, list | tuple):  # names are listed singly, so that one can be left out
+        covariates = [
+            c
+            for item in covariates
+            for c in (isinstance(item, str) and plain_names(item, frame)) or [item]
+        ]
     missing = {group: codes < 0} | Covariates(
         covariates, frame, id=id, roles={group: "group"}
     ).missing()

@@ -17,7 +17,7 @@ from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame, column, complete_rows, is_missing
 from gapdecomp.inputs.groups import Contrast, two_groups
 from gapdecomp.results import plots
-from gapdecomp.results.base import Result, rows_fact
+from gapdecomp.results.base import Result, grouped_rows_fact
 from gapdecomp.training.features import Features
 from gapdecomp.training.plans import DESIGNS, Plan, Planner
 
@@ -192,12 +192,7 @@ def training_sets(
         _title=f"Training sets for {name} | {parsed.group}",
         _facts={
             "Gap": str(contrast),
-            "Pool": rows_fact(
-                len(rows),
-                len(frame),
-                dropped=int(eligible.sum()) - len(rows),
-                in_other_groups=int((~eligible).sum()),
-            ),
+            "Pool": grouped_rows_fact(len(rows), eligible),
             "Size": f"{size:,} images each; feature target {feature_target}",
         },
         _remarks=remarks,
