@@ -14,11 +14,12 @@ from gapdecomp import embed
 
 MODEL = "google/siglip-base-patch16-224"
 _PEAK = """
-import resource, sys
+import re, sys
 from gapdecomp.cli import program
 _, images, store, model = sys.argv
 program.main(["embed", images, "--out", store, "--model", model], standalone_mode=False)
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+# getrusage would report the peak of the parent process too.
+print(int(re.search("VmHWM:(.*) kB", open("/proc/self/status").read())[1]) / 1024)
 """
 
 
@@ -39,7 +40,7 @@ def _throughput(scratch):
     from transformers import AutoImageProcessor
 
     encoder, processor = embed.Encoder(f"hf:{MODEL}"), AutoImageProcessor.from_pretrained(MODEL)
-    count, runs = 3 * encoder.batch_size, itertools.count()
+    count, runs = 2 * encoder.batch_size, itertools.count()
     folder = _photos(scratch / "photos", count, (640, 480))
     paths = sorted(folder.iterdir())
 
@@ -118,4 +119,5 @@ def _memory(scratch):
 def embedding():
     with tempfile.TemporaryDirectory() as scratch:
         yield from _throughput(Path(scratch))
-        yield from _memory(Path(scratch))
+        if sys.platform == "linux":
+            yield from _memory(Path(scratch))

@@ -43,7 +43,7 @@ def _mediation_at(n):
     yield versus(f"1,000 mediation draws, n = {n:,}", ours, "pingouin", theirs, 20)
     theirs, fit = timed(lambda: _statsmodels_mediation(df, 1000), 1)
     # statsmodels' estimate is itself a mean over draws, so it agrees only within their error.
-    agree(result.params["indirect"], fit.ACME_avg, result.draws["indirect"].std() / 4)
+    agree(result.params["indirect"], fit.ACME_avg.mean(), result.draws["indirect"].std() / 4)
     yield row("the same", f"statsmodels {theirs:.3g} s: {theirs / ours:.3g} times")
 
 

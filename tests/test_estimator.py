@@ -44,7 +44,7 @@ def build(
     estimator, _ = Options(method, *models, None, 5, 1, trim, "auto", "auto").build(
         sample, df, SEED
     )
-    counts = Resampler(len(sample)).weights(SEED, 0)[:6]
+    counts = Resampler(len(sample)).weights(SEED, 0)[:8]
     return estimator, sample, counts
 
 

@@ -61,7 +61,7 @@ def test_logit_refits_far_from_the_full_sample_equal_statsmodels():
     rng = np.random.default_rng(0)
     x = np.c_[np.ones(400), rng.normal(size=(400, 3)) * [1, 100, 0.01]]
     y = rng.binomial(1, expit(3 * x[:, 1] - 2)).astype(float)
-    weights = np.r_[rng.exponential(size=(5, 400)) ** 3, [np.where(y, 500, 1)]]
+    weights = np.r_[rng.exponential(size=(7, 400)) ** 3, [np.where(y, 500, 1)]]
     ours = Logit.fit(Design.plain(x), y, np.ones(400)).refit(weights)
     for row, fit in zip(weights, ours, strict=True):
         theirs = sm.GLM(y, x, family=sm.families.Binomial(), freq_weights=row).fit(tol=1e-13)
@@ -78,7 +78,7 @@ def test_a_singular_replicate_predicts_only_what_it_can():
 
 def test_memory_grows_only_by_the_draws():
     df, peaks = table(5000), []
-    for draws in (64, 64, 1280):
+    for draws in (128, 128, 1280):
         tracemalloc.start()
         gapdecomp.decompose("y ~ d | g", df, covariates=["x"], method="parametric", bootstrap=draws)
         peaks.append(tracemalloc.get_traced_memory()[1])

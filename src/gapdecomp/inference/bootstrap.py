@@ -17,6 +17,8 @@ from gapdecomp.inputs import arguments
 INTERVALS = ("percentile", "basic", "normal", "bca")
 MAX_FAILED = 0.10
 _BLOCK_CELLS = 160_000
+_BATCH_DRAWS = 32
+_BATCH_CELLS = 2**22
 
 
 def check_options(draws: Any, interval: Any = "percentile", n_jobs: Any = None) -> int:
@@ -74,11 +76,14 @@ class _Job:
     draws: int
 
     def __call__(self, blocks: range) -> Array:
-        out = []
+        size, out = self.resampler.block, []
+        # Small blocks are evaluated together, where memory allows, to make matrix products pay.
+        step = max(1, min(_BATCH_DRAWS, _BATCH_CELLS // self.resampler.rows) // size)
         with np.errstate(all="ignore"):
-            for block in blocks:
-                weights = self.resampler.weights(self.seed, block)
-                out.append(self.statistic(weights[: self.draws - block * self.resampler.block]))
+            for start in range(0, len(blocks), step):
+                parts = [self.resampler.weights(self.seed, b) for b in blocks[start : start + step]]
+                weights = parts[0] if len(parts) == 1 else np.concatenate(parts)
+                out.append(self.statistic(weights[: self.draws - blocks[start] * size]))
         return np.concatenate(out)
 
 

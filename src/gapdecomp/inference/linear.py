@@ -17,6 +17,7 @@ from scipy import linalg
 from gapdecomp._typing import Array, Rows
 
 COLLINEAR = 1e-11  # a column is redundant when the others leave less of its variance than this
+MANY = 8  # replicates enough to repay building the products of all pairs of columns
 _PAIR_CELLS = 2**23
 
 
@@ -70,10 +71,13 @@ class Design:
         return out
 
     def gram(self, weights: Array, rows: Rows) -> Array:
-        """Weighted cross-products of the columns over ``rows``."""
+        """Weighted cross-products of the columns over ``rows``.
+
+        Weights may be negative only in a narrow design, with one row of them per parameter.
+        """
         height, width = self.matrix.shape
         out = np.zeros((len(weights), width, width))
-        if len(weights) >= 4 and self.narrow:
+        if self.narrow and (len(weights) >= MANY or width <= MANY):
             first, second = np.triu_indices(width)
             out[:, first, second] = out[:, second, first] = weights[:, rows] @ self._pairs[rows]
             return out

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg
 
 from gapdecomp._typing import Array
-from gapdecomp.inference.linear import Design
+from gapdecomp.inference.linear import MANY, Design
 
 # Convergence is judged by the Newton decrement g'H⁻¹g: the squared distance from the optimum in
 # standard errors.
@@ -78,7 +78,7 @@ class Logit:
         """
         design, p = self.design, self._fitted
         scale = weights.mean(axis=1, keepdims=True)
-        if design.narrow and 4 <= design.size <= _SMALL and len(weights) >= 4:
+        if design.narrow and design.size <= _SMALL and len(weights) >= MANY:
             variances = weights * (p * (1 - p))
             hessian = design.assemble([design.gram(variances, block) for block in design.blocks])
             gradient = _sums(design, weights, p - self.outcome)

@@ -88,7 +88,14 @@ def _by_prompt(
         return np.asarray(cosines(embeddings, prompter(prompts)).max(axis=1)[images])
 
     def bar(feature: Feature) -> Any:
-        return nearest(construct.background) if feature.threshold is None else feature.threshold
+        rivals = [
+            text for other in construct.features if other is not feature for text in other.prompts
+        ]
+        return (
+            nearest([*construct.background, *rivals])
+            if feature.threshold is None
+            else feature.threshold
+        )
 
     return {
         f.name: (nearest(f.prompts) > bar(f)).astype(float) for f in construct.features if f.prompts
