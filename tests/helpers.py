@@ -13,16 +13,14 @@ REFERENCE = ROOT / "tests" / "reference"
 SHARED = ROOT.parent / "shared"
 
 
-def unavailable(reason):
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
-
-
 def shared(relative):
     """A file of real data, which licences keep out of the repository."""
     if not SHARED.is_dir():
         pytest.skip("needs the real data in ../shared")
     if not (SHARED / relative).exists():
-        unavailable(f"../shared lacks {relative}")
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(
+            f"../shared lacks {relative}"
+        )
     return SHARED / relative
 
 

@@ -2,11 +2,11 @@
 
 import functools
 import json
+import os
 import zlib
 
 import numpy as np
 import pytest
-from helpers import unavailable
 
 from gapdecomp import embed
 from gapdecomp.errors import ModelError
@@ -17,6 +17,11 @@ TINY = {
     "vision_cfg": {"image_size": 32, "layers": 1, "width": 32, "head_width": 16, "patch_size": 8},
     "text_cfg": {"context_length": 24, "vocab_size": 49408, "width": 32, "heads": 2, "layers": 1},
 }
+
+
+def unavailable(reason):
+    """CI installs every extra, and sets this variable so that no test of one can skip unseen."""
+    (pytest.fail if os.environ.get("GAPDECOMP_TEST_EXTRAS") else pytest.skip)(reason)
 
 
 def needs(module):
