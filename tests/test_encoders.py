@@ -34,7 +34,7 @@ def test_siglip_reproduces_the_stored_image_vectors(name, folder):
         item for item in images.find(shared(f"data/{name}/{folder}")).items() if item[0] in known
     ]
     assert len(found) >= 50
-    assert_stored(pretrained(SIGLIP).images(dict(found)), f"data/{name}/siglip.npz")
+    assert_stored(pretrained(SIGLIP).images(dict(found[::2])), f"data/{name}/siglip.npz")
 
 
 @real

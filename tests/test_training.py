@@ -126,15 +126,19 @@ def gaps(result):
 
 @pytest.mark.slow
 def test_with_selection_alone_features_close_the_gap_and_class_does_not():
-    pool, _, test, vectors = world(prevalence=False)
-    result = compare_training(
-        training_sets(F, pool, features="outdoors", size=1000), vectors, test=test
-    )
-    gap = gaps(result)
+    """Averaged over six pools: each has only about 120 women grilling, which every draw reuses."""
+    tables = []
+    for seed in range(6):
+        df, vectors = simulate_cooking(80_000, vectors=True, prevalence=False, rng=seed)
+        sets = training_sets(F, df[:40_000], features="outdoors", size=1000)
+        result = compare_training(sets, vectors, test=df[40_000:], repeats=12, rng=seed)
+        tables.append(result.overview().set_index("design")[["recall_gap", "levelled_down"]])
+    gap, flagged = pd.concat(tables).astype(float).groupby("design").mean().to_numpy().T
+    gap = pd.Series(gap, ["both", "class", "feature", "random"])
     assert gap["random"] < -0.05
     assert gap["class"] / gap["random"] > 0.8
     assert (abs(gap[["feature", "both"]] / gap["random"]) < 0.2).all()
-    assert result.overview()["levelled_down"].tolist() == [False, False, True, True]
+    assert (flagged > 0.5).tolist() == [True, False, True, False]
 
 
 @pytest.mark.slow
