@@ -94,7 +94,7 @@ def _memory(scratch):
     (scratch / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
     save_file(open_clip.CLIP(**config).state_dict(), scratch / "open_clip_model.safetensors")
     peaks = []
-    for count in (2000, 20_000):
+    for count in (2000, 20_000, 60_000):
         folder = _photos(scratch / str(count), count, (64, 48))
         command = [
             sys.executable,
@@ -107,12 +107,12 @@ def _memory(scratch):
         peaks.append(
             float(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1])
         )
-    measured = f"{peaks[0]:.0f} MB and {peaks[1]:.0f} MB"
+    measured = ", ".join(f"{peak:.0f} MB" for peak in peaks)
     yield row(
-        "peak memory of `embed`, small model, 2,000 and 20,000 images",
+        "peak memory of `embed`, small model, 2,000, 20,000 and 60,000 images",
         measured,
-        "flat",
-        peaks[1] < 1.1 * peaks[0],
+        "within 10%",
+        peaks[-1] < 1.1 * peaks[0],
     )
 
 

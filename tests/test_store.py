@@ -224,3 +224,16 @@ def test_three_commands_lead_from_images_to_a_decomposition(tiny, tmp_path, cli,
         "no prompt predicts"
         in cli("zero-shot", "labels.csv", "--embeddings", "store", *flags[2:]).err
     )
+
+
+def test_batches_of_any_size_keep_their_rows_across_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "PART_ROWS", 5)
+    vectors = np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32)
+    description = {"model": "m"} | dict.fromkeys(store._MUST_MATCH, "same")
+    with store.Writer(tmp_path, description, (1, 1)) as writer:
+        for rows in np.split(np.arange(40), [1, 3, 7, 8, 25, 27, 29, 31, 38]):
+            writer.add([f"{i:02d}" for i in rows], vectors[rows], rows + 0.5, rows.tolist())
+    found = embed.load(tmp_path)
+    assert len(list(tmp_path.glob("parts/*.npy"))) > 3
+    np.testing.assert_array_equal(found.vectors, vectors)
+    np.testing.assert_array_equal(found.norms, np.arange(40) + 0.5)

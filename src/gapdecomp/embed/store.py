@@ -101,7 +101,9 @@ class Writer:
         self.folder, self._description = Path(path), description
         self._name = f"{shard[0] % shard[1] or shard[1]}-of-{shard[1]}"
         self.skipped: dict[str, str] = {}
-        self._buffer: list[tuple[pd.DataFrame, Array]] = []
+        self._rows: list[tuple[str, float, int]] = []
+        # One reused block: many small arrays, kept between the model's own, fragment the heap.
+        self._vectors = np.empty((0, 0), dtype=np.float32)
         self._saved = time.monotonic()
 
     def __enter__(self) -> Writer:
@@ -170,16 +172,20 @@ class Writer:
         return [key for key in stamps if key not in held]
 
     def add(self, ids: list[str], vectors: Array, norms: Array, stamps: list[int]) -> None:
-        self._buffer.append((pd.DataFrame({"id": ids, "norm": norms, "stamp": stamps}), vectors))
-        rows = sum(len(block) for _, block in self._buffer)
-        if rows >= PART_ROWS or time.monotonic() - self._saved >= PART_SECONDS:
+        if len(self._rows) + len(ids) > len(self._vectors):
+            self._flush()
+            self._vectors = np.empty((PART_ROWS + len(ids), vectors.shape[1]), dtype=np.float32)
+        self._vectors[len(self._rows) :][: len(ids)] = vectors
+        self._rows += list(zip(ids, norms.tolist(), stamps, strict=True))
+        if len(self._rows) >= PART_ROWS or time.monotonic() - self._saved >= PART_SECONDS:
             self._flush()
 
     def _flush(self) -> None:
-        buffer, self._buffer, self._saved = self._buffer, [], time.monotonic()
-        if not buffer:
+        rows, self._rows, self._saved = self._rows, [], time.monotonic()
+        if not rows:
             return
-        vectors = np.concatenate([block for _, block in buffer]).astype(np.float32)
+        vectors = self._vectors[: len(rows)]
+        table = pd.DataFrame(rows, columns=["id", "norm", "stamp"]).astype({"norm": np.float32})
         with FileLock(self.folder / "locks" / "manifest.lock"):
             if not self._check_manifest():
                 manifest = {
@@ -192,7 +198,7 @@ class Writer:
         with atomic(part) as stream:
             np.save(stream, vectors, allow_pickle=False)
         with atomic(part.with_suffix(".parquet")) as stream:
-            pd.concat([table for table, _ in buffer]).to_parquet(stream, index=False)
+            table.to_parquet(stream, index=False)
 
 
 def check_destination(folder: Path) -> None:
