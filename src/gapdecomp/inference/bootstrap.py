@@ -17,6 +17,7 @@ from gapdecomp.inputs import arguments
 INTERVALS = ("percentile", "basic", "normal", "bca")
 MAX_FAILED = 0.10
 _BLOCK_CELLS = 160_000
+_CACHED_CELLS = 15_000
 _BATCH_DRAWS = 32
 _BATCH_CELLS = 2**22
 
@@ -58,12 +59,14 @@ class Resampler:
 
     def weights(self, seed: np.random.SeedSequence, block: int) -> Array:
         """How often each row is drawn, in each replicate of one block."""
-        rng, counts, start = stream(seed, block), np.empty((self.block, sum(self._sizes))), 0
+        rng, counts, start = stream(seed, block), np.zeros((self.block, sum(self._sizes))), 0
         for size in self._sizes:
-            picks = rng.integers(size, size=(self.block, size))
-            picks += size * np.arange(self.block)[:, None]
-            tally = np.bincount(picks.ravel(), minlength=picks.size)
-            counts[:, start : start + size] = tally.reshape(picks.shape)
+            step = max(1, _CACHED_CELLS // size)
+            for first in range(0, self.block, step):
+                part = counts[first : first + step]
+                picks = rng.integers(start, start + size, size=(len(part), size))
+                picks += part.shape[1] * np.arange(len(part))[:, None]
+                np.add.at(part.reshape(-1), picks.reshape(-1), 1.0)
             start += size
         return counts if self._slots is None else counts.take(self._slots, axis=1)
 

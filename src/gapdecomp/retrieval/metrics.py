@@ -89,14 +89,19 @@ def skew_of(shares: Array, codes: Array) -> Skew:
 
 def centred_ranks(scores: Array, codes: Array) -> list[Array]:
     """Within each group, every query's ranks scaled so that a dot product is Spearman's rho."""
-    from scipy.stats import rankdata
-
     out = []
     for code in np.unique(codes):
-        ranks = rankdata(scores[:, codes == code], axis=1)
+        members = np.flatnonzero(codes == code)
+        ranks = np.array([_midranks(row[members]) for row in scores])
         ranks -= ranks.mean(axis=1, keepdims=True)
         out.append(ranks / np.maximum(np.linalg.norm(ranks, axis=1, keepdims=True), 1e-12))
     return out
+
+
+def _midranks(values: Array) -> Array:
+    """As scipy's ``rankdata``, without its stable sort, which is several times slower."""
+    _, slots, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((np.cumsum(counts) - (counts - 1) / 2)[slots])
 
 
 def rank_correlation(first: list[Array], second: list[Array]) -> float:
