@@ -122,3 +122,16 @@ def test_import_and_help_load_nothing_heavy():
     )
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (run.returncode, run.stderr) == (0, "")
+
+
+def test_crowded_points_can_all_be_named():
+    from matplotlib.figure import Figure
+
+    x, names = np.r_[0, 1, [0.5] * 10], [f"method {i}" for i in range(12)]
+    written = {}
+    for far in (False, True):
+        ax = Figure().subplots()
+        ax.scatter(x, x)
+        plots.name_points(ax, x, x, names, far=far)
+        written[far] = {text.get_text() for text in ax.texts}
+    assert written[False] < written[True] == set(names)

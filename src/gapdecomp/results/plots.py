@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import warnings
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -84,35 +85,35 @@ def render(draw: Callable[[Axes], Any], kind: str) -> bytes:
     return out.getvalue()
 
 
-def name_points(ax: Axes, x: Any, y: Any, names: Any, most: int = 45) -> None:
-    """Label points from the outside in, leaving out any label that would cover another."""
+def name_points(ax: Axes, x: Any, y: Any, names: Any, most: int = 45, *, far: bool = False) -> None:
+    """Label points from the outside in, leaving out any label that would cover another.
+
+    With ``far``, a label that has no room beside its point stands further off, on a line.
+    """
     ax.margins(x=0.1, y=0.08)
     ax.autoscale_view()
     size = np.array(ax.get_window_extent().size) * 72 / ax.figure.dpi  # in points, before layout
     points = np.c_[x, y]
     spots = (ax.transData - ax.transAxes).transform(points) * size
     taken = [np.r_[spot - 1.5, spot + 1.5] for spot in spots]
-    texts, placed = [str(name).replace("_", " ") for name in names], 0
-    for i in np.argsort(-np.linalg.norm((spots - np.median(spots, axis=0)) / size, axis=1)):
-        extent = np.array([4.0 * len(texts[i]), 7.5])
-        for across, up in ((1, 1), (-1, 1), (1, -1), (-1, -1), (0, 1), (0, -1)):
-            offset = (2.0 * across, up * (2.0 if across else 4.0))
-            corner = spots[i] + offset + extent * (across - 1, up - 1) / 2
-            boxes = np.array(taken)
+    texts = [str(name).replace("_", " ") for name in names]
+    waiting = list(np.argsort(-np.linalg.norm((spots - np.median(spots, axis=0)) / size, axis=1)))
+    sides = ((1, 1), (-1, 1), (1, -1), (-1, -1), (0, 1), (0, -1))
+    for gap in (2.0, 10.0, 18.0, 26.0, 34.0) if far else (2.0,):
+        for i, (across, up) in product(waiting, sides):
+            extent = np.array([4.0 * len(texts[i]), 7.5])
+            offset = (gap * across, up * (gap if across else gap + 2))
+            corner, boxes = spots[i] + offset + extent * (across - 1, up - 1) / 2, np.array(taken)
             covers = ((corner < boxes[:, 2:]) & (corner + extent > boxes[:, :2])).all(axis=1).any()
-            if placed < most and not covers and 0 < corner[0] < size[0] - extent[0]:
-                align: dict[str, Any] = {
+            wanted = i in waiting and len(texts) - len(waiting) < most
+            if wanted and not covers and 0 < corner[0] < size[0] - extent[0]:
+                line = {"arrowstyle": "-", "linewidth": 0.4, "shrinkA": 0, "shrinkB": 2}
+                style: dict[str, Any] = {
                     "ha": ("center", "left", "right")[across],
                     "va": "bottom" if up > 0 else "top",
+                    "arrowprops": line if gap > 2 else None,
                 }
-                ax.annotate(
-                    plain(texts[i]),
-                    points[i],
-                    offset,
-                    textcoords="offset points",
-                    fontsize=7,
-                    **align,
-                )
+                text = plain(texts[i])
+                ax.annotate(text, points[i], offset, textcoords="offset points", size=7, **style)
                 taken.append(np.r_[corner, corner + extent])
-                placed += 1
-                break
+                waiting.remove(i)

@@ -99,7 +99,7 @@ class Leaderboard(Result):
             named = pd.concat(
                 [named, curve.set_index(curve["strength"].map("{:g}".format)).iloc[[0, 2, 3]]]
             )
-        plots.name_points(ax, named["precision"], named["kl"], named.index)
+        plots.name_points(ax, named["precision"], named["kl"], named.index, far=True)
         ax.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2)
         return plots.label(
             ax,
