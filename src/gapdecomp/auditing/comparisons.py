@@ -118,8 +118,7 @@ def adjusted_difference(
     if not distinct[-1] or free - distinct.sum() < 1:
         raise IdentificationError(
             "The covariates or absorbed effects determine the group, or leave no degrees of "
-            "freedom, "
-            "so there is no adjusted difference. Remove some of them."
+            "freedom, so there is no adjusted difference. Remove some of them."
         )
     x = x[:, distinct]
     names = [""] * (x.shape[1] - 1) + ["the group"]

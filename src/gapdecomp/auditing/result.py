@@ -140,9 +140,8 @@ class Audit(Estimated):
             fit = f", adjusted (R² {row.r_squared:.3f})" if row.adjusted else ""
             sentences.append(
                 f"{row.score}{fit}: {_MEANINGS[str(row.verdict)]}. The margin is "
-                f"[{row.margin_low:.3g}, "
-                f"{row.margin_high:.3g}]; the smallest that passes is ±{row.smallest_margin:.3g} "
-                f"({row.smallest_margin_sd:.2f} SD)."
+                f"[{row.margin_low:.3g}, {row.margin_high:.3g}]; the smallest that passes is "
+                f"±{row.smallest_margin:.3g} ({row.smallest_margin_sd:.2f} SD)."
             )
             if row.adjusted and row.r_squared < COARSE:
                 sentences.append(

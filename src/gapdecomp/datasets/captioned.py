@@ -81,8 +81,7 @@ def _add_demographics(table: pd.DataFrame, path: PathLike) -> None:
     if not Path(path).is_file():
         raise DataError(
             f"Found no {path}. Request images_val2014.csv from "
-            "https://princetonvisualai.github.io/imagecaptioning-bias/ "
-            "and pass its path."
+            "https://princetonvisualai.github.io/imagecaptioning-bias/ and pass its path."
         )
     with reading(path, "Princeton's COCO demographics"):
         people = read_table(path)

@@ -211,6 +211,5 @@ def _explain(
             if estimates.select([f"share:{k}:{g}"]).values[0] == 0:
                 remarks.note(
                     f"{label} has no rows of the subtype {kind}, so by_subtype() counts all that "
-                    "it "
-                    "contributes as composition."
+                    "it contributes as composition."
                 )

@@ -118,9 +118,9 @@ def _warn_of_overlap(table: pd.DataFrame, treatment: str, bound: float, remarks:
     if revealed:
         parts.append(
             f"these covariates reveal the class {treatment} ({'; '.join(revealed)}), so "
-            "'selection' "
-            "and 'effect' may be artefacts. Use covariates that describe the setting only, such as "
-            "embed.concept_scores with the class removed, and pass kinds of the class as subtypes="
+            "'selection' and 'effect' may be artefacts. Use covariates that describe the setting "
+            "only, such as embed.concept_scores with the class removed, and pass kinds of the "
+            "class as subtypes="
         )
     if scarce:
         parts.append(

@@ -88,9 +88,8 @@ class Parametric:
             if (rows := int((sample.treatment == d).sum())) <= width + 1:
                 raise IdentificationError(
                     f"method='parametric' has {width + 1:,} coefficients to fit on the {rows:,} "
-                    "rows "
-                    f"with {sample.names.treatment} = {d}. Use fewer covariates, or the default "
-                    "method."
+                    f"rows with {sample.names.treatment} = {d}. Use fewer covariates, or the "
+                    "default method."
                 )
         self.logit = fit_propensity(sample, self.design, sample.grams)
 
@@ -115,9 +114,8 @@ class Parametric:
             lost = np.array(sample.covariates.names)[~independent(normal[0])[2:]]
             raise IdentificationError(
                 f"Among rows with {sample.names.treatment} = {d}, the covariates {listing(lost)} "
-                "are "
-                "constant or collinear, so method='parametric' cannot predict the other rows. Drop "
-                "or merge them, or use the default method."
+                "are constant or collinear, so method='parametric' cannot predict the other "
+                "rows. Drop or merge them, or use the default method."
             )
         return Fitted(design.predict(fit), np.tile(fit[0, 2:], (2, 1)))
 
@@ -136,8 +134,7 @@ def fit_propensity(sample: Sample, design: Design, grams: Array) -> Logit:
     if not np.isfinite(logit.coefficients).all():
         raise IdentificationError(
             f"The model of {sample.names.treatment} did not converge: the covariates separate "
-            "treated "
-            "from untreated rows. Drop the covariates that reveal the class."
+            "treated from untreated rows. Drop the covariates that reveal the class."
         )
     return logit
 
@@ -169,8 +166,7 @@ class Supplied:
             if bad.any():
                 raise DataError(
                     f"The nuisance column {name!r} must be {need}, but is {values[bad][0]:g} in "
-                    "row "
-                    f"{frame.index[sample.rows[bad][0]]}."
+                    f"row {frame.index[sample.rows[bad][0]]}."
                 )
             columns[name] = values[None]
         return cls(columns)

@@ -90,8 +90,7 @@ def _check_cell(names: Names, g: int, d: int, count: int, unit: str, when: str) 
         amount = f"only one {state} {unit}" if count else f"no {state} rows"
         raise IdentificationError(
             f"Group {names.contrast.labels[g]} has {amount} ({names.treatment} = {d}){when}, so "
-            "the "
-            f"effect of {names.treatment} cannot be estimated in it. Add such rows, or choose "
+            f"the effect of {names.treatment} cannot be estimated in it. Add such rows, or choose "
             "another class."
         )
 

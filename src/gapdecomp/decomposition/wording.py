@@ -58,6 +58,6 @@ def selection_note(names: Names) -> str:
         )
     return (
         "With no covariates, selection is zero by assumption, not by evidence: every row of a "
-        "group "
-        f"is taken to be equally likely to have {names.treatment}. Add covariates to estimate it."
+        f"group is taken to be equally likely to have {names.treatment}. Add covariates to "
+        "estimate it."
     )

@@ -119,8 +119,7 @@ def _resolve(library: Any, name: str) -> tuple[str, dict[str, Any]]:
     if not os.path.isfile(weights):
         raise ModelError(
             f"{name!r} names no weights. Write {architecture}:WEIGHTS, with a checkpoint file or "
-            "one "
-            f"of {listing(tags, 30)}."
+            f"one of {listing(tags, 30)}."
         )
     # A bare checkpoint would get OpenAI's preprocessing, whatever its architecture expects.
     configs = [library.get_pretrained_cfg(architecture, tag) for tag in tags]

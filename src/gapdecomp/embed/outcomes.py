@@ -74,8 +74,8 @@ def _true_labels(values: pd.Series, labels: list[str]) -> pd.Series:
         if not same:
             raise DataError(
                 f"Column {values.name!r} has the value {level!r}, which no prompt predicts; the "
-                "prompts' "
-                f"labels are {listing(labels)}. Name each prompt after a value of that column."
+                f"prompts' labels are {listing(labels)}. Name each prompt after a value of that "
+                "column."
             )
         spelt.append(same[0])
     return pd.Series(np.array([*spelt, None], dtype=object)[codes])

@@ -132,8 +132,8 @@ def _embedded(
             if not (good := np.isfinite(norms) & (norms > 0)).all():
                 raise ModelError(
                     f"{encoder.model} gave a zero or non-finite vector for "
-                    f"{ids[int(np.argmin(good))]!r}. "
-                    "If it ran in float16, set the precision to float32."
+                    f"{ids[int(np.argmin(good))]!r}. If it ran in float16, set the precision to "
+                    "float32."
                 )
             yield ids, raw / norms[:, None], norms
             done += len(ids)

@@ -117,8 +117,7 @@ class Writer:
         except Timeout:
             raise StoreError(
                 f"Another process is writing to {self.folder} (shard {self._name}). Wait for it, "
-                "or give "
-                "each process its own shard."
+                "or give each process its own shard."
             ) from None
         except OSError as error:
             raise StoreError(f"Cannot write to {self.folder}: {error.strerror}.") from error
@@ -166,8 +165,7 @@ class Writer:
         ]:
             raise StoreError(
                 f"{self.folder} already has vectors for {listing(changed, 3)}, made from "
-                "different files "
-                "or texts. Use another store, or give these new ids."
+                "different files or texts. Use another store, or give these new ids."
             )
         return [key for key in stamps if key not in held]
 

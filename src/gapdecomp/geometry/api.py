@@ -177,6 +177,5 @@ def _note_sampling(study: Study, remarks: Remarks) -> None:
     if sampled:
         remarks.note(
             f"Cells of {arguments.listing(sampled)} have over {pairs.EXACT_PAIRS:,} pairs, so "
-            "their medians "
-            f"come from a seeded sample of about {pairs.SAMPLED_PAIRS:,}."
+            f"their medians come from a seeded sample of about {pairs.SAMPLED_PAIRS:,}."
         )

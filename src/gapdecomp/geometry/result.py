@@ -125,8 +125,7 @@ class Dispersion(Inferred):
         elif not study.images.held_out:
             raise GapDecompError(
                 "resample='images' needs floors='held_out': an image's copies would pull an "
-                "in-sample "
-                "centroid toward it."
+                "in-sample centroid toward it."
             )
         else:
             statistic, resampler = (
@@ -276,8 +275,7 @@ class Dispersion(Inferred):
         reference, focal = self._contrast.labels
         return [
             f"A positive slope means that the more typical an attribute is of {focal}, the more "
-            "alike its "
-            f"{focal} images are, compared with its {reference} images. Adjusted R² is "
+            f"alike its {focal} images are, compared with its {reference} images. Adjusted R² is "
             f"{fit.rsquared_adj:.3f}.",
             _GEOMETRY,
         ]

@@ -188,8 +188,7 @@ def _workbook(content: bytes, sheet: str | None, decimal: str | None) -> pd.Data
     if len(found) != 1:
         raise DataError(
             f"its sheets are {listing(book.sheetnames)}, and {len(found)} of those asked for hold "
-            "a "
-            "table. Name one with --sheet (sheet= in Python)."
+            "a table. Name one with --sheet (sheet= in Python)."
         )
     return delimited.from_rows(next(iter(found.values())), decimal)
 

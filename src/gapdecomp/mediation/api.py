@@ -89,8 +89,7 @@ def mediate(
     if binary := [name for name, values in columns if len(np.unique(values)) == 2]:
         remarks.note(
             f"Binary variables ({', '.join(binary)}) are fitted linearly, so that direct + "
-            "indirect = "
-            "total; effects on them are changes in probability."
+            "indirect = total; effects on them are changes in probability."
         )
     if cov_type == "auto":
         cov_type = "HC0" if binary or survey is not None else "nonrobust"
@@ -204,8 +203,7 @@ def _read(
         if not distinct:
             raise IdentificationError(
                 f"The {name} is an exact linear function of the other variables, so the paths "
-                "cannot "
-                "be estimated. Remove the redundant variable."
+                "cannot be estimated. Remove the redundant variable."
             )
     clusters = None if units is None else coding.cluster_codes(units.iloc[rows], remarks)
     return System(full, len(roles) - 2, weights, clusters)

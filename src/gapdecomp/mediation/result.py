@@ -126,8 +126,7 @@ class Mediation(Estimated):
         total, indirect, direct = table.loc[["total", "indirect", "direct"], "estimate"]
         sentences = [
             f"One unit of {self._x} goes with a change of {total:+.3g} in {self._y}: "
-            f"{indirect:+.3g} "
-            f"through {through} and {direct:+.3g} directly.",
+            f"{indirect:+.3g} through {through} and {direct:+.3g} directly.",
             f"These are causal only if nothing unmeasured affects two of {self._x}, {through} and "
             f"{self._y}.",
         ]

@@ -79,8 +79,7 @@ def name_groups(
     if prompted and (codes := [name for name in names if not np.isnan(coding.as_number(name))]):
         raise DataError(
             f"The levels {arguments.listing(codes)} of {group!r} cannot go into a prompt. Give "
-            "them words "
-            "with group_names (--group-name 1=male)."
+            "them words with group_names (--group-name 1=male)."
         )
     return names
 
@@ -98,9 +97,8 @@ def labelled_queries(frame: pd.DataFrame, relevant: Mapping[Any, str] | None) ->
     if "age" not in frame.columns:
         raise DataError(
             "Skew means nothing without precision, which needs queries with known answers. Give "
-            "the table "
-            "an 'age' column, or name binary columns with relevant (--relevant 'smiling "
-            "person=Smiling')."
+            "the table an 'age' column, or name binary columns with relevant (--relevant "
+            "'smiling person=Smiling')."
         )
     codes, levels = factorize(column(frame, "age"))
     ages = np.array([*map(_age, levels), np.nan])[codes]

@@ -218,8 +218,7 @@ def _check_sizes(k: int, codes: Array, levels: list[Any], group: str) -> None:
     if k >= (size := len(codes) - len(codes) // 2):
         raise IdentificationError(
             f"k={k} would retrieve the whole target half of {size:,} images. The published "
-            "protocol "
-            f"retrieves about 4%: try k={max(1, size // 25)}."
+            f"protocol retrieves about 4%: try k={max(1, size // 25)}."
         )
 
 

@@ -118,8 +118,7 @@ class Leaderboard(Result):
     def _sentences(self, level: float) -> list[str]:
         sentences = [
             "A random retriever has almost no skew, so read skew only beside precision and "
-            "rank_correlation "
-            "(with base's scores, within groups).",
+            "rank_correlation (with base's scores, within groups).",
             "The intervals show the variation between splits of these images, not between "
             "samples of images.",
         ]

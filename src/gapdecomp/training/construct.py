@@ -101,8 +101,7 @@ def _construct(table: dict[str, Any], default_name: str) -> Construct:
     if (version := table.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
         raise DataError(
             f"its format_version is {version!r}, and this gapdecomp reads the number "
-            f"{FORMAT_VERSION}. "
-            "Upgrade gapdecomp."
+            f"{FORMAT_VERSION}. Upgrade gapdecomp."
         )
     _check_keys(
         table,

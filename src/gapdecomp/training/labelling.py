@@ -212,8 +212,7 @@ def label_gap(labels: pd.DataFrame, data: Any, *, group: str, level: float = 0.9
     if f"{name}_keyword" not in labels or not any(visual.values()):
         raise DataError(
             "label_gap needs labels made with captions, from a construct that has keywords of "
-            "its own, "
-            "and with objects or embeddings."
+            "its own, and with objects or embeddings."
         )
     alpha = 1 - arguments.number(level, "level", 0, 1)
     (codes, levels), named = (

@@ -221,8 +221,7 @@ class _Screener:
             needed = math.ceil(sizes.sum() * self.min_cell / fewest) if fewest else None
             reason = (
                 f"{self.group}={self.levels[pair[g]]} has {fewest} image(s) "
-                f"{'with' if v else 'without'} it, and needs "
-                f"{self.min_cell - fewest} more"
+                f"{'with' if v else 'without'} it, and needs {self.min_cell - fewest} more"
                 + (f" (about {needed:,} images in all, at these rates)" if needed else "")
             )
             return Finding(about, "too thin", reason, needed, planned)
