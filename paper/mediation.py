@@ -62,7 +62,8 @@ def run(space, four):
         for number, analysis in enumerate(four, start=first):
             note = (
                 f"{title} Effects and shares: 1,000 draws of attributes, percentile intervals. A "
-                "proportion is unstable where the interval of its total includes zero."
+                "proportion is unstable where the interval of its total includes zero. A ratio has "
+                "no standard error where its denominator changes sign between draws."
             )
             space.tables(
                 number,

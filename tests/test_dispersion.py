@@ -201,6 +201,15 @@ def test_erased_shares_use_the_same_draws_for_both_centroids(result, resample):
     assert "geometry" in pooled.summary()
 
 
+def test_a_ratio_has_an_error_only_if_its_denominator_keeps_one_sign(result):
+    pooled = result.mediate(bootstrap=500)
+    errors = [*result.erased(500).tidy()["std_error"], pooled.tidy()["std_error"].iloc[-1]]
+    below = pooled.draws[["direct", "indirect", "total"]] < 0
+    crosses = below.any() & ~below.all()
+    assert crosses.any()
+    assert np.isnan(errors).tolist() == crosses.tolist()
+
+
 def test_prototypes_serve_a_minority_that_one_centroid_fails():
     rng, g = np.random.default_rng(0), np.arange(500) < 60
     x = np.eye(6)[g.astype(int)] + 0.05 * rng.normal(size=(500, 6))

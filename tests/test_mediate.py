@@ -162,3 +162,18 @@ def test_the_command_the_diagram_and_n_jobs(df, cli, tmp_path):
     assert_same(
         pickle.loads(pickle.dumps(result)), mediate("y ~ d", df, mediator=["x", "z"], n_jobs=2), 0
     )
+
+
+@pytest.mark.parametrize(("direct", "crosses"), [(-0.25, True), (2.0, False)])
+def test_a_proportion_has_an_error_only_if_its_total_keeps_one_sign(direct, crosses):
+    x, m, y = np.random.default_rng(0).normal(size=(3, 200))
+    data = pd.DataFrame({"x": x, "m": 0.5 * x + m, "y": direct * x + 0.5 * (0.5 * x + m) + y})
+    result = mediate("y ~ x", data, mediator="m", bootstrap=300)
+    found, draws = result.tidy().set_index("term"), result.draws
+    expected = draws.std()
+    assert (draws["total"].min() < 0) == crosses
+    if crosses:
+        expected["proportion_mediated"] = np.nan
+    np.testing.assert_allclose(found["std_error"], expected)
+    np.testing.assert_allclose(found[["conf_low", "conf_high"]].T, draws.quantile([0.025, 0.975]))
+    assert ("no standard error" in " ".join(str(result.summary()).split())) == crosses

@@ -174,7 +174,7 @@ class Dispersion(Inferred):
             values = self._draws(draws, resample, rng, n_jobs, progress, remarks)
             estimates = estimates.with_draws(
                 values[:, at : at + len(estimates.names)], "percentile"
-            )
+            ).as_ratio("proportion_mediated", values[:, at + 4], remarks)
         how = inference_fact(
             estimates, f"delta method ({cov_type})", f"bootstrap of {resample}", None
         )
@@ -203,16 +203,17 @@ class Dispersion(Inferred):
         remarks = Remarks([_GEOMETRY])
         draws = self._draws(bootstrap, resample, rng, n_jobs, progress, remarks)
         point = both_mediations(self._table[VARIABLES].to_numpy(), np.ones((1, len(self._table))))
+        values, shares = (1 - terms[:, 8:10] / terms[:, 2:4] for terms in (point, draws))
+        estimates = Estimates(
+            ("direct_share", "indirect_share"), values[0], np.empty(0)
+        ).with_draws(shares, "percentile")
         for name, pooled in zip(("direct", "indirect"), draws[:, 2:4].T, strict=True):
+            estimates = estimates.as_ratio(f"{name}_share", pooled, remarks)
             if np.prod(np.quantile(pooled, [0.025, 0.975])) <= 0:
                 remarks.note(
                     f"The pooled {name} effect's 95% interval includes zero, so {name}_share is "
                     "unstable."
                 )
-        values, shares = (1 - terms[:, 8:10] / terms[:, 2:4] for terms in (point, draws))
-        estimates = Estimates(
-            ("direct_share", "indirect_share"), values[0], np.empty(0)
-        ).with_draws(shares, "percentile")
         remarks.emit()
         return Estimated(
             nobs=len(self._table),

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import special
 
 from gapdecomp._typing import Array
+from gapdecomp.errors import Remarks
 from gapdecomp.inputs import arguments
 
 
@@ -41,6 +42,19 @@ class Estimates:
             self, covariance=spread, draws=draws, interval=interval, acceleration=acceleration
         )
 
+    def as_ratio(self, name: str, denominators: Array, remarks: Remarks) -> Estimates:
+        """Withhold a bootstrapped ratio's variance if its denominator's draws reach zero.
+
+        The variance would then measure only how near to zero one draw happened to fall.
+        """
+        if name not in self.names or np.nanmin(denominators) * np.nanmax(denominators) > 0:
+            return self
+        remarks.note(
+            f"{name} has no standard error, because its denominator changes sign between draws."
+        )
+        ratio = np.array(self.names) == name
+        return replace(self, covariance=np.where(ratio | ratio[:, None], np.nan, self.covariance))
+
     def select(self, names: Sequence[str] | Mapping[str, str]) -> Estimates:
         """Some of the estimates; a mapping also renames them."""
         at = [self.names.index(name) for name in names]
@@ -70,7 +84,7 @@ class Estimates:
             special.stdtr(df, -np.abs(statistic)),
         )
         if self.draws is not None and self.interval != "normal":
-            for i in np.flatnonzero(errors > 0):
+            for i in np.flatnonzero((errors != 0) & (np.isfinite(self.draws).sum(axis=0) > 1)):
                 draws = self.draws[:, i]
                 speed = 0.0 if self.acceleration is None else self.acceleration[i]
                 low[i], high[i], p_value[i] = _from_draws(

@@ -122,6 +122,8 @@ def mediate(
         estimates = Estimates(names, values, np.empty(0), df).with_draws(
             replicates, interval, speed
         )
+        if not no_total:
+            estimates = estimates.as_ratio("proportion_mediated", replicates[:, -2], remarks)
     else:
         covariance, df = system.joint_covariance(cov_type)
         estimates = Estimates(names, values, jacobian @ covariance @ jacobian.T, df)
