@@ -90,16 +90,7 @@ def draws():
 
 def _folds(df, x):
     """The folds that ``decompose`` uses with its default seed, in the table's row order."""
-    unset = [
-        "conditional_on",
-        "focal",
-        "reference",
-        "untreated_outcome",
-        "subtypes",
-        "weights",
-        "cluster",
-    ]
-    sample = read_sample(FORMULA, df, Remarks(), covariates=x, id="id", **dict.fromkeys(unset))
+    sample = read_sample(FORMULA, df, Remarks(), covariates=x)
     return assign_folds(sample, 5, stream(child(root_seed(0), 0), 0))[np.argsort(sample.rows)]
 
 

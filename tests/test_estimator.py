@@ -29,18 +29,7 @@ def build(
     trim=0,
     **given,
 ):
-    unset = dict.fromkeys(
-        [
-            "conditional_on",
-            "focal",
-            "reference",
-            "untreated_outcome",
-            "subtypes",
-            "weights",
-            "cluster",
-        ]
-    )
-    sample = read_sample(formula, df, Remarks(), covariates=covariates, id="id", **unset | given)
+    sample = read_sample(formula, df, Remarks(), covariates=covariates, **given)
     estimator, _ = Options(method, *models, None, 5, 1, trim, "auto", "auto").build(
         sample, df, SEED
     )

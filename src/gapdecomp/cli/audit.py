@@ -14,15 +14,8 @@ from gapdecomp.cli import shared
 @click.argument("formula")
 @shared.output
 @shared.table
-@shared.covariates
-@shared.embeddings(required=False, purpose="Vectors to add to the covariates")
-@click.option(
-    "--absorb",
-    metavar="NAMES",
-    multiple=True,
-    callback=shared.comma_list,
-    help="Many-level fixed effects.",
-)
+@shared.covariates_and_vectors
+@shared.name_list("--absorb", "Many-level fixed effects.")
 @shared.groups
 @click.option(
     "--margin-sd", type=float, help="The equivalence margin in pooled SDs. Default: 0.25."
@@ -36,9 +29,9 @@ from gapdecomp.cli import shared
 @shared.interval
 @shared.seed
 @shared.jobs
-def command(covariates: str | None, embeddings: Any, **options: Any) -> Any:
+def command(**options: Any) -> Any:
     """Test a score for a group gap, and for equivalence.
 
     FORMULA is "score | group", or "s1 + s2 | group" for several scores.
     """
-    return gapdecomp.audit(covariates=shared.with_vectors(covariates, embeddings), **options)
+    return gapdecomp.audit(**options)

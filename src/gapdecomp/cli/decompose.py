@@ -14,8 +14,7 @@ from gapdecomp.cli import shared
 @click.argument("formula")
 @shared.output
 @shared.table
-@shared.covariates
-@shared.embeddings(required=False, purpose="Vectors to add to the covariates")
+@shared.covariates_and_vectors
 @shared.groups
 @click.option(
     "--untreated-outcome", type=float, help="Fix the outcome without the class: three components."
@@ -58,20 +57,13 @@ from gapdecomp.cli import shared
 )
 @shared.seed
 @shared.jobs
-def command(
-    covariates: str | None,
-    embeddings: Any,
-    nuisance: str | None,
-    refit: bool | None,
-    **options: Any,
-) -> Any:
+def command(nuisance: str | None, refit: bool | None, **options: Any) -> Any:
     """Split a group gap into baseline, prevalence, effect and selection.
 
     FORMULA is "outcome ~ treatment | group". TABLE is a CSV, TSV, Parquet, Stata, Excel or JSON
     Lines file, or - for standard input.
     """
     return gapdecomp.decompose(
-        covariates=shared.with_vectors(covariates, embeddings),
         nuisance=gapdecomp.read_table(nuisance) if nuisance else None,
         refit="auto" if refit is None else refit,
         **options,

@@ -17,14 +17,7 @@ _ANALYSES = ("regress", "mediate", "erased", "stacked", "tradeoff", "placebo")
 @shared.table
 @shared.embeddings(required=True)
 @shared.group
-@click.option(
-    "--attributes",
-    metavar="NAMES",
-    required=True,
-    multiple=True,
-    callback=shared.comma_list,
-    help="Binary columns, separated by commas.",
-)
+@shared.name_list("--attributes", "Binary columns, separated by commas.", required=True)
 @shared.groups
 @shared.cluster
 @click.option(

@@ -14,16 +14,8 @@ from gapdecomp.cli import shared
 @click.argument("formula")
 @shared.output
 @shared.table
-@click.option(
-    "--mediator",
-    metavar="NAMES",
-    required=True,
-    multiple=True,
-    callback=shared.comma_list,
-    help="One column, or several separated by commas.",
-)
-@shared.covariates
-@shared.embeddings(required=False, purpose="Vectors to add to the covariates")
+@shared.name_list("--mediator", "One column, or several separated by commas.", required=True)
+@shared.covariates_and_vectors
 @shared.weights
 @shared.cluster
 @shared.bootstrap(1000)
@@ -36,9 +28,9 @@ from gapdecomp.cli import shared
 )
 @shared.seed
 @shared.jobs
-def command(covariates: str | None, embeddings: Any, **options: Any) -> Any:
+def command(**options: Any) -> Any:
     """Split an effect into its direct and indirect parts.
 
     FORMULA is "y ~ x".
     """
-    return gapdecomp.mediate(covariates=shared.with_vectors(covariates, embeddings), **options)
+    return gapdecomp.mediate(**options)

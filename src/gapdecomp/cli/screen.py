@@ -13,24 +13,10 @@ from gapdecomp.cli import shared
 @click.command("screen")
 @shared.output
 @shared.table
-@click.option(
-    "--classes",
-    metavar="NAMES",
-    required=True,
-    multiple=True,
-    callback=shared.comma_list,
-    help="Binary columns, separated by commas.",
-)
+@shared.name_list("--classes", "Binary columns, separated by commas.", required=True)
 @shared.group
-@click.option(
-    "--outcomes",
-    metavar="NAMES",
-    multiple=True,
-    callback=shared.comma_list,
-    help="One column, one per class, or a pattern such as 'correct_{}'.",
-)
-@shared.covariates
-@shared.embeddings(required=False, purpose="Vectors to add to the covariates")
+@shared.name_list("--outcomes", "One column, one per class, or a pattern such as 'correct_{}'.")
+@shared.covariates_and_vectors
 @shared.groups
 @shared.cluster
 @click.option("--power", type=float, default=0.8, show_default=True)
@@ -54,17 +40,10 @@ from gapdecomp.cli import shared
 @shared.table_out("Save the counts and detectable gaps")
 @shared.seed
 @shared.jobs
-def command(
-    outcomes: list[str] | None,
-    covariates: str | None,
-    embeddings: Any,
-    out: str | None,
-    **options: Any,
-) -> Any:
+def command(outcomes: list[str] | None, out: str | None, **options: Any) -> Any:
     """Find the classes with enough images for a decomposition, and decompose them."""
     result = gapdecomp.screen(
         outcomes=outcomes[0] if outcomes and len(outcomes) == 1 else outcomes,
-        covariates=shared.with_vectors(covariates, embeddings),
         **options,
     )
     if out:

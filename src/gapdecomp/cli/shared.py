@@ -26,9 +26,15 @@ def stack(*decorators: Callable[[Command], Command]) -> Callable[[Command], Comm
     return lambda function: functools.reduce(lambda f, add: add(f), reversed(decorators), function)
 
 
-def comma_list(_context: Any, _parameter: Any, texts: tuple[str, ...]) -> list[str] | None:
-    """Names from an option that may be repeated, or hold several separated by commas."""
+def _comma_list(_context: Any, _parameter: Any, texts: tuple[str, ...]) -> list[str] | None:
     return [name.strip() for text in texts for name in text.split(",") if name.strip()] or None
+
+
+def name_list(flag: str, help: str, *, required: bool = False) -> Callable[[Command], Command]:
+    """An option of names. It may be repeated, or hold several separated by commas."""
+    return click.option(
+        flag, metavar="NAMES", required=required, multiple=True, callback=_comma_list, help=help
+    )
 
 
 def assignments(_context: Any, _parameter: Any, items: tuple[str, ...]) -> dict[str, list[str]]:
@@ -110,9 +116,18 @@ def embeddings(*, required: bool, purpose: str = "Vectors") -> Callable[[Command
     return stack(store, id_column)
 
 
-def with_vectors(names: str | None, vectors: Any) -> Any:
-    """The covariates that --covariates and --embeddings give together."""
-    return names if vectors is None else [item for item in (names, vectors) if item is not None]
+def covariates_and_vectors(function: Command) -> Command:
+    """Add --covariates and --embeddings, and pass the command both as ``covariates``."""
+
+    @covariates
+    @embeddings(required=False, purpose="Vectors to add to the covariates")
+    @functools.wraps(function)
+    def joining(covariates: Any, embeddings: Any, **options: Any) -> Any:
+        if embeddings is not None:
+            covariates = [item for item in (covariates, embeddings) if item is not None]
+        return function(covariates=covariates, **options)
+
+    return joining
 
 
 def save_table(frame: Any, path: str | None) -> None:

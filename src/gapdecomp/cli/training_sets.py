@@ -21,14 +21,7 @@ def _target(context: Any, parameter: Any, text: str) -> Any:
 @click.argument("formula")
 @shared.output
 @shared.table
-@click.option(
-    "--features",
-    metavar="NAMES",
-    required=True,
-    multiple=True,
-    callback=shared.comma_list,
-    help="Columns to balance, separated by commas.",
-)
+@shared.name_list("--features", "Columns to balance, separated by commas.", required=True)
 @click.option("--size", type=int, required=True, help="Images in each set.")
 @click.option(
     "--feature-target",

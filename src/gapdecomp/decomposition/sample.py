@@ -101,14 +101,14 @@ def read_sample(
     remarks: Remarks,
     *,
     covariates: Any,
-    conditional_on: Any,
-    focal: Any,
-    reference: Any,
-    id: str,
-    untreated_outcome: float | None,
-    subtypes: Any,
-    weights: Any,
-    cluster: Any,
+    conditional_on: Any = None,
+    focal: Any = None,
+    reference: Any = None,
+    id: str = "id",
+    untreated_outcome: float | None = None,
+    subtypes: Any = None,
+    weights: Any = None,
+    cluster: Any = None,
 ) -> Sample:
     parsed = parse(formula, SHAPE, frame.columns)
     outcome, treatment = parsed.left[0], parsed.right[0]

@@ -12,9 +12,8 @@ from gapdecomp.embed.prompts import Prompter
 from gapdecomp.embed.scores import concept_scores, zero_shot
 from gapdecomp.errors import DataError, DroppedRowsWarning
 from gapdecomp.inputs.arguments import listing
-from gapdecomp.inputs.coding import as_number
 from gapdecomp.inputs.frames import column
-from gapdecomp.inputs.groups import ordered_levels
+from gapdecomp.inputs.groups import find_level, ordered_levels
 from gapdecomp.inputs.vectors import Embeddings, id_text
 
 
@@ -68,14 +67,12 @@ def _true_labels(values: pd.Series, labels: list[str]) -> pd.Series:
     codes, levels = ordered_levels(values)
     spelt: list[Any] = []
     for level in levels:
-        same = [
-            name for name in labels if name == str(level) or as_number(name) == as_number(level)
-        ]
-        if not same:
+        try:
+            spelt.append(labels[find_level(level, labels, "prompts")])
+        except DataError:
             raise DataError(
                 f"Column {values.name!r} has the value {level!r}, which no prompt predicts; the "
                 f"prompts' labels are {listing(labels)}. Name each prompt after a value of that "
                 "column."
-            )
-        spelt.append(same[0])
+            ) from None
     return pd.Series(np.array([*spelt, None], dtype=object)[codes])

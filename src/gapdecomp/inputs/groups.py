@@ -78,6 +78,17 @@ def find_level(wanted: Any, levels: list[Any], name: str) -> int:
     )
 
 
+def find_sides(focal: Any, reference: Any, levels: list[Any], name: str) -> tuple[int | None, int]:
+    """The positions of the focal level, if named, and the reference: by default the first other."""
+    one = None if focal is None else find_level(focal, levels, name)
+    zero = int(one == 0) if reference is None else find_level(reference, levels, name)
+    if one == zero:
+        raise DataError(
+            f"focal and reference are both {levels[zero]!r}; name two different levels."
+        )
+    return one, zero
+
+
 def two_groups(
     values: pd.Series, focal: Any, reference: Any, remarks: Remarks
 ) -> tuple[Contrast, Array, Array]:
@@ -97,14 +108,9 @@ def two_groups(
             f"The group {name!r} has {len(levels):,} levels ({listing(levels)}). "
             "Name the two to compare with focal and reference."
         )
-    one = None if focal is None else find_level(focal, levels, name)
-    zero = None if reference is None else find_level(reference, levels, name)
+    one, zero = find_sides(focal, reference, levels, name)
     if one is None:
-        one = 1 if zero is None else 1 - zero
-    if zero is None:
-        zero = 1 - one
-    if one == zero:
-        raise DataError(f"focal and reference are both {levels[one]!r}; name two different levels.")
+        one = 1 - zero
     eligible = (codes == one) | (codes == zero) | (codes < 0)
     if not eligible.all():
         remarks.note(f"Set aside {(~eligible).sum():,} rows in other levels of {name}.")

@@ -26,7 +26,7 @@ from gapdecomp.inference.parallel import gather, root_seed
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.covariates import Covariates, plain_names
 from gapdecomp.inputs.frames import as_frame, column, complete_rows, is_missing, per_row
-from gapdecomp.inputs.groups import find_level, ordered_levels
+from gapdecomp.inputs.groups import find_sides, ordered_levels
 from gapdecomp.results.base import rows_fact
 from gapdecomp.training.screen_result import CELLS, Finding, Screen
 
@@ -89,12 +89,7 @@ def screen(
             f"Screening needs two or more levels of {group!r}, and at least one class other than "
             "it."
         )
-    one = None if focal is None else find_level(focal, levels, group)
-    zero = int(one == 0) if reference is None else find_level(reference, levels, group)
-    if one == zero:
-        raise DataError(
-            f"focal and reference are both {levels[zero]!r}; name two different levels."
-        )
+    one, zero = find_sides(focal, reference, levels, group)
     if isinstance(covariates, str):
         covariates = [covariates]
     if isinstance(covariates, list | tuple):  # names are listed singly, so that one can be left out
