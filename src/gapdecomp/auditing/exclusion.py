@@ -12,12 +12,15 @@ from gapdecomp.inputs.coding import as_number
 from gapdecomp.inputs.frames import factorize, is_missing
 
 _LEVELS = 10
+_COLUMNS = ["variable", "n_unlabelled", "unlabelled", "labelled", "difference_sd"]
 
 
 def compare_unlabelled(
     variables: Mapping[str, pd.Series], unlabelled: Array, used: Array
 ) -> pd.DataFrame:
     """Each variable's mean (or its commonest levels' shares) in both sets of rows."""
+    if not unlabelled.any():
+        return pd.DataFrame([], columns=_COLUMNS)
     records = []
     for name, series in variables.items():
         codes, levels = factorize(series.mask(is_missing(series)))
@@ -34,6 +37,4 @@ def compare_unlabelled(
                 records.append(
                     (label, len(out), out.mean(), kept.mean(), (out.mean() - kept.mean()) / spread)
                 )
-    return pd.DataFrame(
-        records, columns=["variable", "n_unlabelled", "unlabelled", "labelled", "difference_sd"]
-    )
+    return pd.DataFrame(records, columns=_COLUMNS)

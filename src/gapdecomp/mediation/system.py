@@ -83,11 +83,11 @@ class System:
 
     def joint_covariance(self, cov_type: str) -> tuple[Array, float]:
         """The paths' covariance across the equations, and its degrees of freedom."""
-        from linearmodels.system import SUR
-
         if cov_type == "HC3" and self.clusters is None:  # which SUR lacks
             values = self.influence(jackknife=True)
             return values @ values.T, float(len(self.matrix) - self.equations[-1][1])
+        from linearmodels.system import SUR
+
         scale = np.sqrt((self.matrix**2).mean(axis=0))
         z, model, units, offset = self.matrix / scale, {}, [], 0
         at: list[int] = []

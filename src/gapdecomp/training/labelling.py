@@ -61,7 +61,7 @@ def _by_keyword(
     return fired
 
 
-def _object_sets(frame: pd.DataFrame, objects: Any) -> list[set[str] | None]:
+def _object_sets(frame: pd.DataFrame, objects: Any) -> list[set[str]]:
     if not isinstance(objects, str | pd.Series) and all(
         isinstance(o, str) and o in frame for o in objects
     ):
@@ -84,22 +84,23 @@ def _by_prompt(
     prompter = Prompter(embeddings, encoder, cache=default_cache())
     images = embeddings.positions(column(frame, id))
 
+    prompted = [feature for feature in construct.features if feature.prompts]
+    if not prompted:
+        return {}
+    background = construct.background if any(f.threshold is None for f in prompted) else ()
+    texts = list(dict.fromkeys([*(text for f in prompted for text in f.prompts), *background]))
+    scores = dict(zip(texts, cosines(embeddings, prompter(texts))[images].T, strict=True))
+
     def nearest(prompts: Sequence[str]) -> Array:
-        return np.asarray(cosines(embeddings, prompter(prompts)).max(axis=1)[images])
+        return np.asarray(np.max([scores[text] for text in prompts], axis=0))
 
     def bar(feature: Feature) -> Any:
-        rivals = [
-            text for other in construct.features if other is not feature for text in other.prompts
-        ]
-        return (
-            nearest([*construct.background, *rivals])
-            if feature.threshold is None
-            else feature.threshold
-        )
+        if feature.threshold is not None:
+            return feature.threshold
+        rivals = [text for other in prompted if other is not feature for text in other.prompts]
+        return nearest([*background, *rivals])
 
-    return {
-        f.name: (nearest(f.prompts) > bar(f)).astype(float) for f in construct.features if f.prompts
-    }
+    return {f.name: (nearest(f.prompts) > bar(f)).astype(float) for f in prompted}
 
 
 def label(
@@ -157,7 +158,7 @@ def label(
         for feature in construct.features:
             if wanted := {name.casefold() for name in feature.objects}:
                 rules[feature.name]["object"] = np.array(
-                    [bool(wanted & (row or set())) for row in found], float
+                    [bool(wanted & row) for row in found], float
                 )
     if embeddings is not None:
         for name, fired in _by_prompt(frame, construct, embeddings, id, encoder).items():
