@@ -11,7 +11,6 @@ from scipy import special, stats
 from gapdecomp._typing import Array
 from gapdecomp.errors import IdentificationError
 from gapdecomp.inference import influence
-from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.linear import independent
 from gapdecomp.inference.regression import least_squares
 
@@ -122,7 +121,6 @@ def adjusted_difference(
         )
     x = x[:, distinct]
     names = [""] * (x.shape[1] - 1) + ["the group"]
-    estimates: Estimates
     estimates, fit = least_squares(
         residual_y, x, names, "HC3" if absorbed is None else "HC0", clusters=clusters
     )

@@ -209,6 +209,7 @@ def check_destination(folder: Path) -> None:
             raise StoreError(
                 f"{folder} exists and is not an embedding store. Choose a new or empty folder."
             )
+        # Look for the manifest again: another shard may have written it, and a part, meanwhile.
         if any(folder.glob("parts/*.parquet")) and not (folder / MANIFEST).exists():
             raise StoreError(
                 f"{folder} has parts but no {MANIFEST}, so their model is unknown. Restore it."

@@ -18,6 +18,7 @@ from gapdecomp.errors import GapDecompError
 
 T = TypeVar("T")
 _TASKS = 50
+_LONGEST_TASK = 10
 
 
 def root_seed(rng: Seed) -> np.random.SeedSequence:
@@ -86,9 +87,9 @@ def _shipped(work: Any) -> Any:
         return client.submit(lambda: work, key=f"gapdecomp-data-{uuid.uuid4().hex}")
 
 
-def batches(count: int, longest: int = 10) -> list[range]:
+def batches(count: int) -> list[range]:
     """Runs that cover ``range(count)``, each soon done, so that an interrupt is prompt."""
-    step = min(longest, -(-count // _TASKS))
+    step = min(_LONGEST_TASK, -(-count // _TASKS))
     return [range(start, min(start + step, count)) for start in range(0, count, step)]
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import io
 import warnings
 from collections.abc import Callable, Sequence
-from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from gapdecomp._typing import Array
 from gapdecomp.errors import GapDecompError
 from gapdecomp.results.formats import printable
 
@@ -98,22 +98,29 @@ def name_points(ax: Axes, x: Any, y: Any, names: Any, most: int = 45, *, far: bo
     taken = [np.r_[spot - 1.5, spot + 1.5] for spot in spots]
     texts = [str(name).replace("_", " ") for name in names]
     waiting = list(np.argsort(-np.linalg.norm((spots - np.median(spots, axis=0)) / size, axis=1)))
-    sides = ((1, 1), (-1, 1), (1, -1), (-1, -1), (0, 1), (0, -1))
+    line = {"arrowstyle": "-", "linewidth": 0.4, "shrinkA": 0, "shrinkB": 2}
     for gap in (2.0, 10.0, 18.0, 26.0, 34.0) if far else (2.0,):
-        for i, (across, up) in product(waiting, sides):
-            extent = np.array([4.0 * len(texts[i]), 7.5])
-            offset = (gap * across, up * (gap if across else gap + 2))
-            corner, boxes = spots[i] + offset + extent * (across - 1, up - 1) / 2, np.array(taken)
-            covers = ((corner < boxes[:, 2:]) & (corner + extent > boxes[:, :2])).all(axis=1).any()
-            wanted = i in waiting and len(texts) - len(waiting) < most
-            if wanted and not covers and 0 < corner[0] < size[0] - extent[0]:
-                line = {"arrowstyle": "-", "linewidth": 0.4, "shrinkA": 0, "shrinkB": 2}
-                style: dict[str, Any] = {
-                    "ha": ("center", "left", "right")[across],
-                    "va": "bottom" if up > 0 else "top",
-                    "arrowprops": line if gap > 2 else None,
-                }
-                text = plain(texts[i])
-                ax.annotate(text, points[i], offset, textcoords="offset points", size=7, **style)
-                taken.append(np.r_[corner, corner + extent])
+        for i in waiting.copy():
+            if len(texts) - len(waiting) >= most:
+                return
+            if place := _free_place(spots[i], len(texts[i]), gap, np.array(taken), size[0]):
+                box, style = place
+                style["arrowprops"] = line if gap > 2 else None
+                ax.annotate(plain(texts[i]), points[i], textcoords="offset points", size=7, **style)
+                taken.append(box)
                 waiting.remove(i)
+
+
+def _free_place(
+    spot: Array, letters: int, gap: float, taken: Array, width: float
+) -> tuple[Array, dict[str, Any]] | None:
+    """The first box for a label ``gap`` points from ``spot`` that is clear, and its alignment."""
+    extent = np.array([4.0 * letters, 7.5])
+    for across, up in ((1, 1), (-1, 1), (1, -1), (-1, -1), (0, 1), (0, -1)):
+        offset = (gap * across, up * (gap if across else gap + 2))
+        corner = spot + offset + extent * (across - 1, up - 1) / 2
+        covers = ((corner < taken[:, 2:]) & (corner + extent > taken[:, :2])).all(axis=1).any()
+        if not covers and 0 < corner[0] < width - extent[0]:
+            side, end = ("center", "left", "right")[across], "bottom" if up > 0 else "top"
+            return np.r_[corner, corner + extent], {"xytext": offset, "ha": side, "va": end}
+    return None
