@@ -6,12 +6,12 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from gapdecomp import limits
 from gapdecomp._typing import Array, PathLike
 from gapdecomp.embed.store import MANIFEST, read_store
 from gapdecomp.errors import GapDecompError, StoreError
+from gapdecomp.inputs import arrow
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.vectors import Embeddings
 
@@ -62,7 +62,7 @@ def _clip_retrieval(folder: Path) -> Embeddings:
     ids, blocks = [], []
     for path in sorted(folder.glob("img_emb/img_emb_*.npy")):
         metadata = folder / "metadata" / f"metadata_{path.stem.rpartition('_')[2]}.parquet"
-        ids.append(pd.read_parquet(metadata, columns=["image_path"])["image_path"].to_numpy())
+        ids.append(arrow.read_columns(metadata, ["image_path"])["image_path"].to_numpy())
         blocks.append(_widened(np.load(path, allow_pickle=False)))
         if len(ids[-1]) != len(blocks[-1]):
             raise StoreError(

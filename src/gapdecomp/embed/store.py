@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from gapdecomp._files import PARTIAL, atomic, write_text
 from gapdecomp._typing import Array, PathLike
 from gapdecomp.errors import StoreError
+from gapdecomp.inputs import arrow
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.vectors import Embeddings
 
@@ -44,7 +45,7 @@ def _parts(folder: Path) -> dict[Path, pd.DataFrame]:
     tables = {}
     for path in sorted(folder.glob("parts/[!.]*.parquet")):
         try:
-            tables[path] = pd.read_parquet(path, columns=["id", "norm", "stamp"])
+            tables[path] = arrow.read_columns(path, ["id", "norm", "stamp"])
         except (OSError, ValueError) as error:
             raise _damaged(path, error) from None
     return tables

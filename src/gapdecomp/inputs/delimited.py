@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from gapdecomp.errors import DataError
-from gapdecomp.inputs import cells
+from gapdecomp.inputs import arrow, cells
 
 _DELIMITERS = "\t;,|"
 _PREVIEW = 200
@@ -86,7 +86,7 @@ def read(text: str, decimal: str | None) -> pd.DataFrame:
         labels = [str(i) for i in range(len(header))]
         try:
             table = arrow_csv.read_csv(
-                io.BytesIO(body.encode()),
+                arrow.copied(body.encode()),
                 arrow_csv.ReadOptions(column_names=labels, block_size=2**24),
                 arrow_csv.ParseOptions(delimiter=delimiter),
                 arrow_csv.ConvertOptions(column_types=dict.fromkeys(labels, pa.string())),

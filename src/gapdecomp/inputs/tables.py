@@ -19,7 +19,7 @@ import pandas as pd
 from gapdecomp import limits
 from gapdecomp._typing import PathLike
 from gapdecomp.errors import DataError, GapDecompError
-from gapdecomp.inputs import cells, delimited
+from gapdecomp.inputs import arrow, cells, delimited
 from gapdecomp.inputs.arguments import listing
 
 _COMPRESSED: dict[bytes, Callable[[Any], Any]] = {
@@ -148,7 +148,7 @@ def _parse(content: bytes, sheet: str | None, decimal: str | None) -> pd.DataFra
 def _parquet(content: bytes) -> pd.DataFrame:
     from pyarrow import parquet
 
-    file = parquet.ParquetFile(io.BytesIO(content))
+    file = parquet.ParquetFile(arrow.copied(content))
     groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
     limits.check(
         sum(g.total_byte_size for g in groups), limits.TABLE_BYTES, "Decompressed bytes", _TOO_BIG

@@ -1,0 +1,92 @@
+"""Arrow's readers get no Python object to hold, since that can abort the process as it exits.
+
+The abort is a rare race, so these tests check its precondition, which is the same in every run.
+"""
+
+import os
+import shutil
+import sys
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from helpers import ROOT
+from pyarrow import csv, parquet
+
+from gapdecomp import GapDecompError, embed, read_table
+from gapdecomp.inputs import arrow
+
+VERSION_1 = ROOT / "tests" / "fixtures" / "store_v1"
+
+
+@pytest.fixture
+def sources(monkeypatch):
+    """What Arrow's readers were given to read."""
+    seen = []
+
+    def watch(module, name):
+        original = getattr(module, name)
+
+        def reader(source, *args, **kwargs):
+            seen.append(source)
+            return original(source, *args, **kwargs)
+
+        monkeypatch.setattr(module, name, reader)
+
+    watch(parquet, "read_table")
+    watch(parquet, "ParquetFile")
+    watch(csv, "read_csv")
+    return seen
+
+
+@pytest.mark.parametrize("writer", ["to_csv", "to_parquet"])
+def test_a_table_is_read_from_arrows_memory(tmp_path, sources, monkeypatch, writer):
+    copies, copied = [], arrow.copied
+
+    def recorded(content):
+        copies.append(copied(content))
+        return copies[-1]
+
+    monkeypatch.setattr(arrow, "copied", recorded)
+    getattr(pd.DataFrame({"a": [1, 3], "b": [2, 4]}), writer)(tmp_path / "table", index=False)
+    assert read_table(tmp_path / "table").to_numpy().tolist() == [[1, 2], [3, 4]]
+    (source,), (copy,) = sources, copies
+    assert source is copy
+
+
+def test_a_copy_holds_no_reference_to_the_original():
+    content = bytes(range(256))
+    before = sys.getrefcount(content)
+    copy = arrow.copied(content)
+    after = sys.getrefcount(content)
+    assert after == before
+    assert copy.read() == content
+
+
+def test_saved_vectors_are_read_through_arrows_own_files(tmp_path, sources):
+    for name in ("img_emb", "metadata"):
+        (tmp_path / name).mkdir()
+    np.save(tmp_path / "img_emb/img_emb_0.npy", np.eye(1))
+    pd.DataFrame({"image_path": ["a.jpg"]}).to_parquet(tmp_path / "metadata/metadata_0.parquet")
+    for folder, rows in ((VERSION_1, 3), (tmp_path, 1)):
+        sources.clear()
+        assert len(embed.load(folder)) == rows
+        assert {type(source) for source in sources} == {pa.OSFile}
+        assert all(source.closed for source in sources)
+
+
+@pytest.mark.parametrize("name", ["é 数据", "a=b%20#c", b"caf\xe9"])
+def test_a_store_opens_whatever_its_folder_is_called(tmp_path, name):
+    if isinstance(name, bytes) and sys.platform != "linux":
+        pytest.skip("only Linux allows a name that is not Unicode")
+    folder = shutil.copytree(VERSION_1, tmp_path / os.fsdecode(name))
+    assert list(embed.load(folder).ids) == ["a.jpg", "b/c.png", "é.webp"]
+
+
+def test_a_part_that_lacks_a_column_is_called_damaged(tmp_path):
+    folder = shutil.copytree(VERSION_1, tmp_path / "store")
+    part = next(folder.glob("parts/*.parquet"))
+    arrow.read_columns(part, ["id", "norm"]).to_parquet(part)
+    with pytest.raises(GapDecompError, match="is damaged.*stamp"):
+        embed.load(folder)
