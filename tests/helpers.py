@@ -10,6 +10,7 @@ from scipy.special import expit
 
 ROOT = Path(__file__).resolve().parents[1]
 REFERENCE = ROOT / "tests" / "reference"
+STORE_V1 = ROOT / "tests" / "fixtures" / "store_v1"
 SHARED = ROOT.parent / "shared"
 
 

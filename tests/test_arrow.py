@@ -11,13 +11,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from helpers import ROOT
+from helpers import STORE_V1
 from pyarrow import csv, parquet
 
 from gapdecomp import GapDecompError, embed, read_table
 from gapdecomp.inputs import arrow
-
-VERSION_1 = ROOT / "tests" / "fixtures" / "store_v1"
 
 
 @pytest.fixture
@@ -69,7 +67,7 @@ def test_saved_vectors_are_read_through_arrows_own_files(tmp_path, sources):
         (tmp_path / name).mkdir()
     np.save(tmp_path / "img_emb/img_emb_0.npy", np.eye(1))
     pd.DataFrame({"image_path": ["a.jpg"]}).to_parquet(tmp_path / "metadata/metadata_0.parquet")
-    for folder, rows in ((VERSION_1, 3), (tmp_path, 1)):
+    for folder, rows in ((STORE_V1, 3), (tmp_path, 1)):
         sources.clear()
         assert len(embed.load(folder)) == rows
         assert {type(source) for source in sources} == {pa.OSFile}
@@ -80,12 +78,12 @@ def test_saved_vectors_are_read_through_arrows_own_files(tmp_path, sources):
 def test_a_store_opens_whatever_its_folder_is_called(tmp_path, name):
     if isinstance(name, bytes) and sys.platform != "linux":
         pytest.skip("only Linux allows a name that is not Unicode")
-    folder = shutil.copytree(VERSION_1, tmp_path / os.fsdecode(name))
+    folder = shutil.copytree(STORE_V1, tmp_path / os.fsdecode(name))
     assert list(embed.load(folder).ids) == ["a.jpg", "b/c.png", "é.webp"]
 
 
 def test_a_part_that_lacks_a_column_is_called_damaged(tmp_path):
-    folder = shutil.copytree(VERSION_1, tmp_path / "store")
+    folder = shutil.copytree(STORE_V1, tmp_path / "store")
     part = next(folder.glob("parts/*.parquet"))
     arrow.read_columns(part, ["id", "norm"]).to_parquet(part)
     with pytest.raises(GapDecompError, match="is damaged.*stamp"):

@@ -11,13 +11,11 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT
+from helpers import STORE_V1
 from models import WordEncoder, save_images, save_tiny_clip
 
 from gapdecomp import GapDecompError, embed
 from gapdecomp.embed import store
-
-VERSION_1 = ROOT / "tests" / "fixtures" / "store_v1"
 
 
 def assert_whole(path, expected):
@@ -29,14 +27,14 @@ def assert_whole(path, expected):
 
 
 def test_a_version_1_store_opens_whole_and_without_torch():
-    stored = embed.load(VERSION_1)
+    stored = embed.load(STORE_V1)
     assert list(stored.ids) == ["a.jpg", "b/c.png", "é.webp"]
     np.testing.assert_allclose(stored.vectors, [[0.6, 0.8], [0, 1], [1, 0]])
     np.testing.assert_array_equal(stored.norms, [5, 2, 3])
     assert (stored.model, stored.info["logit_scale"]) == ("fixture", 100)
     assert stored.info["skipped"] == {"broken.jpg": "cannot identify image file"}
     code = (
-        f"import sys, gapdecomp; gapdecomp.embed.load({str(VERSION_1)!r}); sys.exit('torch' in "
+        f"import sys, gapdecomp; gapdecomp.embed.load({str(STORE_V1)!r}); sys.exit('torch' in "
         "sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -131,7 +129,7 @@ def test_captions_go_into_a_store(tiny, tmp_path, cli):
 
 
 def test_damage_and_newer_formats_are_named(tmp_path):
-    copy = shutil.copytree(VERSION_1, tmp_path / "store")
+    copy = shutil.copytree(STORE_V1, tmp_path / "store")
     part = next(copy.glob("parts/*.npy"))
     part.write_bytes(part.read_bytes()[:-4])
     with pytest.raises(GapDecompError, match=f"{part.stem}.*damaged"):

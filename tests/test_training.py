@@ -133,8 +133,8 @@ def test_with_selection_alone_features_close_the_gap_and_class_does_not():
         sets = training_sets(F, df[:40_000], features="outdoors", size=1000)
         result = compare_training(sets, vectors, test=df[40_000:], repeats=12, rng=seed)
         tables.append(result.overview().set_index("design")[["recall_gap", "levelled_down"]])
-    gap, flagged = pd.concat(tables).astype(float).groupby("design").mean().to_numpy().T
-    gap = pd.Series(gap, ["both", "class", "feature", "random"])
+    means = pd.concat(tables).astype(float).groupby("design").mean()
+    gap, flagged = means["recall_gap"], means["levelled_down"]
     assert gap["random"] < -0.05
     assert gap["class"] / gap["random"] > 0.8
     assert (abs(gap[["feature", "both"]] / gap["random"]) < 0.2).all()
