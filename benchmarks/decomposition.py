@@ -11,7 +11,8 @@ from gapdecomp.decomposition.crossfit import assign_folds
 from gapdecomp.decomposition.sample import read_sample
 from gapdecomp.errors import Remarks
 from gapdecomp.inference.bootstrap import Resampler
-from gapdecomp.inference.parallel import child, one_thread, root_seed, stream
+from gapdecomp.inference.jobs import one_thread
+from gapdecomp.inference.seeds import child, root_seed, stream
 
 FORMULA = "y ~ d | g"
 

@@ -9,7 +9,7 @@ import pytest
 import gapdecomp
 
 SOURCE = Path(gapdecomp.__file__).parent
-BASICS = {"errors", "limits", "_typing", "_files", "_lazy", "__version__"}
+BASICS = {"errors", "limits", "_typing", "_files", "_moved", "_progress", "__version__"}
 CORE = {"inputs", "inference", "results"}
 ALLOWED = {
     "inputs": set(),
@@ -21,7 +21,9 @@ ALLOWED = {
     "mediation": CORE,
     "auditing": CORE,
     "geometry": CORE | {"mediation"},
-    "training": CORE | {"decomposition", "embed"},
+    "constructs": {"inputs", "embed"},
+    "screening": CORE | {"decomposition"},
+    "training": CORE | {"decomposition"},
     "retrieval": CORE | {"embed"},
     "cli": {"inputs", "results", "embed"},
 }

@@ -11,14 +11,14 @@ import pandas as pd
 from gapdecomp._typing import Array, Seed
 from gapdecomp.auditing import comparisons
 from gapdecomp.auditing.exclusion import compare_unlabelled
-from gapdecomp.auditing.resampling import Terms
+from gapdecomp.auditing.resampling import ResampledTerms
 from gapdecomp.auditing.result import Audit, Finding
 from gapdecomp.errors import GapDecompError, IdentificationError, Remarks
 from gapdecomp.inference import influence
 from gapdecomp.inference.bootstrap import Resampler, check_options, replicate
 from gapdecomp.inference.estimates import Estimates, adjust_p_values
-from gapdecomp.inference.parallel import root_seed
 from gapdecomp.inference.redundancy import usable_columns
+from gapdecomp.inference.seeds import root_seed
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.covariates import Covariates
 from gapdecomp.inputs.formula import parse
@@ -157,7 +157,7 @@ def audit(
         adjusted = (estimates.values[2::3], values[2::3]) if controls or factors else (None, None)
         resampler = Resampler(len(rows), clusters, group.astype(np.intp))
         replicates = replicate(
-            Terms(centred, group, *adjusted),
+            ResampledTerms(centred, group, *adjusted),
             resampler,
             draws,
             seed,

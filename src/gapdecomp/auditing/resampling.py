@@ -10,7 +10,7 @@ from gapdecomp._typing import Array
 
 
 @dataclass(frozen=True)
-class Terms:
+class ResampledTerms:
     """Raw terms are recomputed; an adjusted difference moves by its influence values."""
 
     scores: Array  # one centred column per score

@@ -57,7 +57,7 @@ def command(
 
     Run it again to resume, or to add new images. An image's id is its path within SOURCE.
     """
-    from gapdecomp.embed import cluster, images, pipeline, store
+    from gapdecomp.embed import images, pipeline, store, workers
     from gapdecomp.inputs.frames import column
 
     if text is None:
@@ -73,7 +73,7 @@ def command(
     elif shard != (1, 1):
         raise click.UsageError("--scheduler makes its own shards; leave out --shard.")
     else:
-        tally = cluster.fill(client, model, modality, items, out, progress)
+        tally = workers.fill(client, model, modality, items, out, progress)
     pipeline.report(tally)
     listed = f" (listed in {Path(out) / 'skipped'})" if tally.skipped else ""
     click.echo(

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array, Seed
-from gapdecomp.inference.parallel import root_seed, stream
+from gapdecomp.inference.seeds import root_seed, stream
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.terms import check_size
 from gapdecomp.inputs.vectors import Embeddings, unit_rows

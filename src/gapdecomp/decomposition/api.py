@@ -16,7 +16,7 @@ from gapdecomp.decomposition.sample import Sample, read_sample
 from gapdecomp.errors import Remarks
 from gapdecomp.inference.bootstrap import check_options
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.parallel import child, root_seed
+from gapdecomp.inference.seeds import child, root_seed
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.coding import is_binary
 from gapdecomp.inputs.frames import as_frame

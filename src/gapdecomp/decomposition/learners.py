@@ -11,7 +11,7 @@ from gapdecomp._typing import Array
 from gapdecomp.decomposition.nuisance import Fitted, Model, or_ones
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.errors import GapDecompError
-from gapdecomp.inference.estimators import fit_clone, is_classifier
+from gapdecomp.inference.learners import fit_clone, is_classifier
 from gapdecomp.inputs.coding import is_binary
 
 

@@ -18,9 +18,9 @@ from gapdecomp.decomposition.learners import Learners, features
 from gapdecomp.decomposition.nuisance import CellMeans, Model, Parametric, Supplied
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.errors import GapDecompError
-from gapdecomp.inference.estimators import check_estimator
+from gapdecomp.inference.learners import check_estimator
 from gapdecomp.inference.linear import Design
-from gapdecomp.inference.parallel import stream
+from gapdecomp.inference.seeds import stream
 from gapdecomp.inputs import arguments
 
 REFIT_COLUMNS = 200

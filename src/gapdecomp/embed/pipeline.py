@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gapdecomp._progress import progress_bar
 from gapdecomp._typing import Array, PathLike
 from gapdecomp.embed import images
 from gapdecomp.embed.store import Writer, read_store
 from gapdecomp.errors import DataError, GapDecompError, ModelError, SkippedImagesWarning
-from gapdecomp.inference.parallel import progress_bar
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.vectors import Embeddings, id_text
 

@@ -10,10 +10,10 @@ import pandas as pd
 from gapdecomp._typing import Array, Seed
 from gapdecomp.errors import DataError, IdentificationError, Remarks
 from gapdecomp.geometry import pairs
-from gapdecomp.geometry.cells import Images
+from gapdecomp.geometry.measures import Gauge
 from gapdecomp.geometry.result import Dispersion
 from gapdecomp.geometry.study import Study
-from gapdecomp.inference.parallel import root_seed
+from gapdecomp.inference.seeds import root_seed
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.frames import as_frame, column, complete_rows, factorize, is_missing, per_row
 from gapdecomp.inputs.groups import two_groups
@@ -106,7 +106,7 @@ def dispersion(
         raise IdentificationError(
             f"Too few usable attributes: none. {names[0]}, for one: {reasons[0]}."
         )
-    images = Images(vectors, clusters, statistic, quantile, floors == "held_out", root_seed(rng))
+    images = Gauge(vectors, clusters, statistic, quantile, floors == "held_out", root_seed(rng))
     kept = tuple(name for name, ok in zip(names, usable, strict=True) if ok)
     study = Study(images, kept, labels[usable], sides, None if given is None else given[usable])
     table = study.table()

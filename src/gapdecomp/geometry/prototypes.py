@@ -7,9 +7,9 @@ import pandas as pd
 
 from gapdecomp._typing import Array
 from gapdecomp.errors import IdentificationError
-from gapdecomp.geometry.cells import floor
+from gapdecomp.geometry.measures import floor
 from gapdecomp.geometry.study import Study
-from gapdecomp.inference.parallel import stream
+from gapdecomp.inference.seeds import stream
 
 _FOLDS = 5
 _STEPS = 50

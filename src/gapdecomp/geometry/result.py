@@ -25,7 +25,8 @@ from gapdecomp.geometry.study import (
 )
 from gapdecomp.inference.bootstrap import Resampler, check_options, replicate
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.parallel import batches, gather, root_seed
+from gapdecomp.inference.jobs import batches, gather
+from gapdecomp.inference.seeds import root_seed
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.mediation.api import mediate

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.geometry.cells import MEASURES, Images
-from gapdecomp.inference.parallel import stream
+from gapdecomp.geometry.measures import MEASURES, Gauge
+from gapdecomp.inference.seeds import stream
 from gapdecomp.mediation.system import System
 
 CENTROIDS = ("pooled", "balanced")
@@ -18,7 +18,7 @@ VARIABLES = ["typicality", "similarity_gap", "floor_gap_pooled", "floor_gap_bala
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    images: Images
+    images: Gauge
     attributes: tuple[str, ...]
     labels: Array  # by attribute and image: the group, or -1 without the attribute
     group: Array

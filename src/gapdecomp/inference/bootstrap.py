@@ -11,7 +11,8 @@ import numpy as np
 from gapdecomp import limits
 from gapdecomp._typing import Array
 from gapdecomp.errors import BootstrapWarning, GapDecompError, IdentificationError, Remarks
-from gapdecomp.inference.parallel import batches, check_jobs, gather, stream
+from gapdecomp.inference.jobs import batches, check_jobs, gather
+from gapdecomp.inference.seeds import stream
 from gapdecomp.inputs import arguments
 
 INTERVALS = ("percentile", "basic", "normal", "bca")

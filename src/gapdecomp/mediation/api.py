@@ -13,8 +13,8 @@ from gapdecomp.inference import influence
 from gapdecomp.inference.bootstrap import Resampler, check_options, replicate
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.linear import independent
-from gapdecomp.inference.parallel import root_seed
 from gapdecomp.inference.redundancy import usable_columns
+from gapdecomp.inference.seeds import root_seed
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.covariates import Covariates
 from gapdecomp.inputs.formula import parse

@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp import limits
+from gapdecomp._progress import progress_bar
 from gapdecomp._typing import Array, PathLike, Seed
 from gapdecomp.embed.prompts import Prompter, default_cache
 from gapdecomp.errors import DataError, GapDecompError, IdentificationError, Remarks
-from gapdecomp.inference.parallel import progress_bar, root_seed, stream
+from gapdecomp.inference.seeds import root_seed, stream
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import as_frame, column, complete_rows
 from gapdecomp.inputs.groups import ordered_levels

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from gapdecomp._files import atomic
+from gapdecomp._progress import progress_bar
 from gapdecomp._typing import Array, PathLike
 from gapdecomp.embed.encoder import choose_device
 from gapdecomp.errors import DataError, ModelError, require
-from gapdecomp.inference.parallel import progress_bar
 from gapdecomp.inputs.vectors import Embeddings, check_same_model
 from gapdecomp.retrieval.interface import Method, Task
 

@@ -1,1 +1,1 @@
-"""From a decomposition to a better training set."""
+"""Balanced training sets, their comparison, and supplements."""

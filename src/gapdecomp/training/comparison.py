@@ -13,8 +13,9 @@ import pandas as pd
 from gapdecomp import limits
 from gapdecomp._typing import Array, Seed
 from gapdecomp.errors import DataError, GapDecompError, IdentificationError, Remarks
-from gapdecomp.inference.estimators import check_estimator, fit_clone
-from gapdecomp.inference.parallel import child, gather, root_seed, stream
+from gapdecomp.inference.jobs import gather
+from gapdecomp.inference.learners import check_estimator, fit_clone
+from gapdecomp.inference.seeds import child, root_seed, stream
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.covariates import Covariates
 from gapdecomp.inputs.formula import parse

@@ -11,7 +11,7 @@ import pandas as pd
 
 from gapdecomp._typing import Array, Seed
 from gapdecomp.errors import DataError, Remarks
-from gapdecomp.inference.parallel import root_seed, stream
+from gapdecomp.inference.seeds import root_seed, stream
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame, column, complete_rows, is_missing

@@ -11,7 +11,7 @@ import pandas as pd
 
 from gapdecomp._typing import Array, Seed
 from gapdecomp.errors import DataError, GapDecompError
-from gapdecomp.inference.parallel import root_seed, stream
+from gapdecomp.inference.seeds import root_seed, stream
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import as_frame, column, factorize, is_missing, per_row
 

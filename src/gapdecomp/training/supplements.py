@@ -11,7 +11,7 @@ import pandas as pd
 from gapdecomp._typing import Array, Seed
 from gapdecomp.decomposition.result import Decomposition
 from gapdecomp.errors import GapDecompError, GapDecompWarning, Remarks
-from gapdecomp.inference.parallel import root_seed, stream
+from gapdecomp.inference.seeds import root_seed, stream
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.frames import as_frame, column
 from gapdecomp.inputs.groups import two_groups

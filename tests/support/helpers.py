@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 REFERENCE = ROOT / "tests" / "reference"
 STORE_V1 = ROOT / "tests" / "fixtures" / "store_v1"
 SHARED = ROOT.parent / "shared"

@@ -8,10 +8,10 @@ import uuid
 from contextlib import suppress
 from typing import Any
 
+from gapdecomp._progress import progress_bar
 from gapdecomp.embed import pipeline
 from gapdecomp.embed.encoder import Encoder
 from gapdecomp.errors import GapDecompError, require
-from gapdecomp.inference.parallel import progress_bar
 
 _GRACE_SECONDS = 20
 

@@ -1,8 +1,7 @@
-"""Seeds, progress bars and work spread through joblib."""
+"""Work spread through joblib, over this machine's cores or Dask's workers."""
 
 from __future__ import annotations
 
-import sys
 import uuid
 import warnings
 from collections.abc import Callable, Sequence
@@ -11,40 +10,12 @@ from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
 
-import numpy as np
-
-from gapdecomp._typing import Seed
+from gapdecomp._progress import progress_bar
 from gapdecomp.errors import GapDecompError
 
 T = TypeVar("T")
 _TASKS = 50
 _LONGEST_TASK = 10
-
-
-def root_seed(rng: Seed) -> np.random.SeedSequence:
-    """The seed from which every random choice of one call derives."""
-    if isinstance(rng, np.random.SeedSequence):
-        return rng
-    if isinstance(rng, np.random.Generator):
-        return np.random.SeedSequence(rng.integers(2**32, size=4).tolist())
-    if rng is None or (isinstance(rng, Integral) and not isinstance(rng, bool) and rng >= 0):
-        return np.random.SeedSequence(rng)
-    raise GapDecompError(f"rng must be a non-negative integer, a Generator or None, not {rng!r}.")
-
-
-def child(seed: np.random.SeedSequence, *key: int) -> np.random.SeedSequence:
-    """An independent seed that depends only on ``seed`` and ``key``, not on who asks when."""
-    return np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, *key))
-
-
-def stream(seed: np.random.SeedSequence, *key: int) -> np.random.Generator:
-    return np.random.default_rng(child(seed, *key))
-
-
-def progress_bar(total: int, label: str, shown: bool, unit: str = "it") -> Any:
-    from tqdm import tqdm
-
-    return tqdm(total=total, desc=label, unit=unit, disable=not shown, file=sys.stderr)
 
 
 def check_jobs(n_jobs: Any) -> None:

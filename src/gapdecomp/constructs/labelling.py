@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array, PathLike
+from gapdecomp.constructs.definition import Construct, Feature
 from gapdecomp.errors import DataError, Remarks, UnmatchedKeywordWarning
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.frames import as_frame, check_aligned, column
 from gapdecomp.inputs.groups import ordered_levels
-from gapdecomp.training.construct import Construct, Feature
 
 
 def keyword_pattern(phrase: str) -> re.Pattern[str]:

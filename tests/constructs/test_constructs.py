@@ -1,16 +1,14 @@
-"""Construct files, labelling, and splitting."""
+"""Construct files and labelling."""
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, table
-from hypothesis import given
-from hypothesis import strategies as st
+from helpers import ROOT
 from models import WordEncoder
 
 import gapdecomp
-from gapdecomp import Construct, GapDecompError, embed, label, label_gap, split
-from gapdecomp.training.labelling import keyword_pattern
+from gapdecomp import Construct, GapDecompError, embed, label, label_gap
+from gapdecomp.constructs.labelling import keyword_pattern
 
 VERSION_1 = ROOT / "tests" / "fixtures" / "construct_v1.toml"
 
@@ -112,27 +110,3 @@ def test_malformed_constructs(tmp_path, text, message):
     (tmp_path / "c.toml").write_text(text)
     with pytest.raises(GapDecompError, match=message):
         Construct.load(tmp_path / "c.toml")
-
-
-@given(st.integers(0, 1000), st.floats(0.1, 0.9))
-def test_split_is_stratified_and_keeps_clusters_whole(seed, share):
-    df, sizes = table(), {"pool": share, "test": 1 - share}
-    parts = split(df, sizes=sizes, stratify=["g", "d"], rng=seed)
-    counts = (parts == "pool").groupby([df.g, df.d]).agg(["sum", "size"])
-    assert (abs(counts["sum"] - share * counts["size"]) < 1.5).all()
-    assert (
-        split(df, sizes=sizes, stratify="d", cluster="person", rng=seed)
-        .groupby(df.person)
-        .nunique()
-        == 1
-    ).all()
-
-
-def test_split_by_counts(df):
-    assert split(df, sizes=[100, 50]).value_counts().to_dict() == {
-        "unused": 450,
-        "train": 100,
-        "test": 50,
-    }
-    with pytest.raises(GapDecompError, match="add up to"):
-        split(df, sizes={"a": 0.8, "b": 0.3})

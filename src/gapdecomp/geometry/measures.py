@@ -10,7 +10,7 @@ from scipy import sparse
 
 from gapdecomp._typing import Array
 from gapdecomp.geometry.pairs import median_cosine
-from gapdecomp.inference.parallel import stream
+from gapdecomp.inference.seeds import stream
 
 MEASURES = (
     "similarity_reference",
@@ -26,7 +26,7 @@ _STRIP = 8192
 
 
 @dataclass(frozen=True, eq=False)
-class Images:
+class Gauge:
     """Unit vectors, and the settings by which their cells are measured."""
 
     vectors: Array

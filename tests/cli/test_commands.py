@@ -1,48 +1,16 @@
-"""Summaries, plots, reports and the command line."""
+"""The command line."""
 
 import io
 import json
 import subprocess
 import sys
 
-import numpy as np
 import pandas as pd
 import pytest
 
 import gapdecomp
-from gapdecomp._files import atomic
-from gapdecomp.results import formats, plots
 
 F = "y ~ d | g"
-HOSTILE = r"<script>$\bad{50%}_&$"
-
-
-def test_labels_stay_text(df):
-    named = df.assign(g=df.g.map({0: "a", 1: HOSTILE})).rename(columns={"x": HOSTILE, "d": "<b>"})
-    result = gapdecomp.decompose("y ~ <b> | g", named, covariates=[HOSTILE])
-    for page in (result._repr_html_(), result.report()):
-        assert "<script" not in page
-        assert "&lt;script&gt;" in page
-    assert result.report().count("data:image/svg+xml") == 3
-    assert (
-        r"\textless{}script\textgreater{}\$\textbackslash{}bad\{50\%\}\_\&\$"
-        in formats.to_latex(result.by_group())
-    )
-    assert b"50%}_&amp;$" in plots.render(result.plot, "svg")
-
-
-def test_plots_draw_the_results_numbers(df):
-    result = gapdecomp.decompose(F, df, covariates="x")
-    bars, points = result.plot().collections
-    np.testing.assert_allclose(points.get_offsets()[:, 0], result.params)
-    np.testing.assert_allclose([s[:, 0] for s in bars.get_segments()], result.conf_int())
-    left, removed = result.plot(kind="waterfall").containers
-    np.testing.assert_allclose(left.datavalues, result.interventions()["estimate"])
-    np.testing.assert_allclose(
-        removed.datavalues, result.params[["selection", "prevalence", "effect"]]
-    )
-    areas = [patch.get_data().values.sum() for patch in result.plot(kind="overlap").patches]
-    np.testing.assert_allclose(areas, [-1, -1, 1, 1] * 2)
 
 
 def test_the_command_gives_the_functions_numbers(df, cli, tmp_path):
@@ -97,14 +65,6 @@ def test_a_mistake_exits_2_with_one_message(df, cli, tmp_path, monkeypatch, argu
     assert [path.name for path in tmp_path.iterdir()] == ["t.csv"]
 
 
-def test_an_interrupted_write_leaves_the_old_file(tmp_path):
-    (tmp_path / "f").write_text("old")
-    with pytest.raises(KeyboardInterrupt), atomic(tmp_path / "f") as stream:
-        stream.write(b"half")
-        raise KeyboardInterrupt
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
-
-
 def test_demo(cli):
     run = cli("demo")
     assert run.status == 0
@@ -122,16 +82,3 @@ def test_import_and_help_load_nothing_heavy():
     )
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (run.returncode, run.stderr) == (0, "")
-
-
-def test_crowded_points_can_all_be_named():
-    from matplotlib.figure import Figure
-
-    x, names = np.r_[0, 1, [0.5] * 10], [f"method {i}" for i in range(12)]
-    written = {}
-    for far in (False, True):
-        ax = Figure().subplots()
-        ax.scatter(x, x)
-        plots.name_points(ax, x, x, names, far=far)
-        written[far] = {text.get_text() for text in ax.texts}
-    assert written[False] < written[True] == set(names)

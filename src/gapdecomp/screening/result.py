@@ -33,7 +33,7 @@ _COLUMNS = [
 
 
 @dataclass(frozen=True)
-class Finding:
+class Screened:
     """One class in one pair of groups."""
 
     about: dict[str, Any]
@@ -59,7 +59,7 @@ class Finding:
 class Screen(Result):
     """Counts, detectable gaps and decompositions by class. See ``screen``."""
 
-    _findings: tuple[Finding, ...]
+    _findings: tuple[Screened, ...]
     _power: float
     _adjust: str
 

@@ -17,7 +17,7 @@ from gapdecomp.inputs.tables import decode, read_bytes
 
 FORMAT_VERSION = 1
 RULES = ("keyword", "object", "prompt")
-_SHIPPED = Path(__file__).with_name("constructs")
+_SHIPPED = Path(__file__).with_name("shipped")
 # Model-written. Without a threshold, a prompt fires where it is nearer than all of these.
 BACKGROUND = (
     "a photo of a person",

@@ -22,13 +22,14 @@ from gapdecomp.errors import (
     quietly,
 )
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.parallel import gather, root_seed
+from gapdecomp.inference.jobs import gather
+from gapdecomp.inference.seeds import root_seed
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.covariates import Covariates, plain_names
 from gapdecomp.inputs.frames import as_frame, column, complete_rows, is_missing, per_row
 from gapdecomp.inputs.groups import find_sides, ordered_levels
 from gapdecomp.results.base import rows_fact
-from gapdecomp.training.screen_result import CELLS, Finding, Screen
+from gapdecomp.screening.result import CELLS, Screen, Screened
 
 
 def screen(
@@ -194,7 +195,7 @@ class _Screener:
     accuracy: float
     seed: np.random.SeedSequence
 
-    def __call__(self, task: tuple[str, int]) -> Finding:
+    def __call__(self, task: tuple[str, int]) -> Screened:
         name, focal = task
         d, outcome = coding.binary(column(self.frame, name))[self.rows], self.outcomes.get(name)
         if outcome is not None:
@@ -219,9 +220,9 @@ class _Screener:
                 f"{'with' if v else 'without'} it, and needs {self.min_cell - fewest} more"
                 + (f" (about {needed:,} images in all, at these rates)" if needed else "")
             )
-            return Finding(about, "too thin", reason, needed, planned)
+            return Screened(about, "too thin", reason, needed, planned)
         if outcome is None:
-            return Finding(about, "enough images", "", None, planned)
+            return Screened(about, "enough images", "", None, planned)
         covariates = self.covariates
         if isinstance(covariates, list | tuple | pd.Index):
             covariates = [c for c in covariates if not (isinstance(c, str) and c == name)]
@@ -238,11 +239,11 @@ class _Screener:
                     rng=self.seed,
                 )
         except IdentificationError as error:
-            return Finding(about, "not identified", str(error), None, planned)
+            return Screened(about, "not identified", str(error), None, planned)
         estimates: Estimates = result._all.select(
             {**{term: term for term in result.params.index}, "treated:total": "recall_gap"}
         )
         cautions = " ".join(
             str(w) for w in result.warnings if not isinstance(w, DroppedRowsWarning)
         )
-        return Finding(about, "decomposed", cautions, None, {}, estimates)
+        return Screened(about, "decomposed", cautions, None, {}, estimates)

@@ -1,0 +1,74 @@
+"""The public names. ``__init__.py`` imports each one from here on first use."""
+
+from . import datasets, embed, retrieval
+from .auditing.api import audit
+from .auditing.result import Audit
+from .constructs.definition import Construct
+from .constructs.labelling import label, label_gap
+from .decomposition.api import decompose
+from .decomposition.result import Decomposition
+from .errors import (
+    BootstrapWarning,
+    DroppedCovariatesWarning,
+    DroppedRowsWarning,
+    GapDecompError,
+    GapDecompWarning,
+    OverlapWarning,
+    RecodedOutcomeWarning,
+    SkippedImagesWarning,
+    SmallSampleWarning,
+    TruncatedTextWarning,
+    UnmatchedKeywordWarning,
+)
+from .geometry.api import dispersion
+from .geometry.result import Dispersion
+from .inputs.tables import read_table
+from .mediation.api import mediate
+from .mediation.result import Mediation
+from .results.saving import write_table
+from .screening.api import screen
+from .screening.result import Screen
+from .training.comparison import compare_training
+from .training.comparison_result import Comparison
+from .training.sets import TrainingSets, training_sets
+from .training.splitting import split
+from .training.supplements import supplement
+
+__version__: str
+__all__ = [
+    "Audit",
+    "BootstrapWarning",
+    "Comparison",
+    "Construct",
+    "Decomposition",
+    "Dispersion",
+    "DroppedCovariatesWarning",
+    "DroppedRowsWarning",
+    "GapDecompError",
+    "GapDecompWarning",
+    "Mediation",
+    "OverlapWarning",
+    "RecodedOutcomeWarning",
+    "Screen",
+    "SkippedImagesWarning",
+    "SmallSampleWarning",
+    "TrainingSets",
+    "TruncatedTextWarning",
+    "UnmatchedKeywordWarning",
+    "audit",
+    "compare_training",
+    "datasets",
+    "decompose",
+    "dispersion",
+    "embed",
+    "label",
+    "label_gap",
+    "mediate",
+    "read_table",
+    "retrieval",
+    "screen",
+    "split",
+    "supplement",
+    "training_sets",
+    "write_table",
+]

@@ -1,0 +1,1 @@
+"""Constructs: defining a class by its features, and labelling images with it."""

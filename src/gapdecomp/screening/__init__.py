@@ -1,0 +1,1 @@
+"""Which of many classes can be decomposed, and what their decompositions find."""

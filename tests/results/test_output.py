@@ -1,0 +1,60 @@
+"""Summaries, plots and reports."""
+
+import numpy as np
+import pytest
+
+import gapdecomp
+from gapdecomp._files import atomic
+from gapdecomp.results import formats, plots
+
+F = "y ~ d | g"
+HOSTILE = r"<script>$\bad{50%}_&$"
+
+
+def test_labels_stay_text(df):
+    named = df.assign(g=df.g.map({0: "a", 1: HOSTILE})).rename(columns={"x": HOSTILE, "d": "<b>"})
+    result = gapdecomp.decompose("y ~ <b> | g", named, covariates=[HOSTILE])
+    for page in (result._repr_html_(), result.report()):
+        assert "<script" not in page
+        assert "&lt;script&gt;" in page
+    assert result.report().count("data:image/svg+xml") == 3
+    assert (
+        r"\textless{}script\textgreater{}\$\textbackslash{}bad\{50\%\}\_\&\$"
+        in formats.to_latex(result.by_group())
+    )
+    assert b"50%}_&amp;$" in plots.render(result.plot, "svg")
+
+
+def test_plots_draw_the_results_numbers(df):
+    result = gapdecomp.decompose(F, df, covariates="x")
+    bars, points = result.plot().collections
+    np.testing.assert_allclose(points.get_offsets()[:, 0], result.params)
+    np.testing.assert_allclose([s[:, 0] for s in bars.get_segments()], result.conf_int())
+    left, removed = result.plot(kind="waterfall").containers
+    np.testing.assert_allclose(left.datavalues, result.interventions()["estimate"])
+    np.testing.assert_allclose(
+        removed.datavalues, result.params[["selection", "prevalence", "effect"]]
+    )
+    areas = [patch.get_data().values.sum() for patch in result.plot(kind="overlap").patches]
+    np.testing.assert_allclose(areas, [-1, -1, 1, 1] * 2)
+
+
+def test_an_interrupted_write_leaves_the_old_file(tmp_path):
+    (tmp_path / "f").write_text("old")
+    with pytest.raises(KeyboardInterrupt), atomic(tmp_path / "f") as stream:
+        stream.write(b"half")
+        raise KeyboardInterrupt
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_crowded_points_can_all_be_named():
+    from matplotlib.figure import Figure
+
+    x, names = np.r_[0, 1, [0.5] * 10], [f"method {i}" for i in range(12)]
+    written = {}
+    for far in (False, True):
+        ax = Figure().subplots()
+        ax.scatter(x, x)
+        plots.name_points(ax, x, x, names, far=far)
+        written[far] = {text.get_text() for text in ax.texts}
+    assert written[False] < written[True] == set(names)
