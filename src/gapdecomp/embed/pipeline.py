@@ -11,20 +11,18 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gapdecomp._progress import progress_bar
 from gapdecomp._typing import Array, PathLike
 from gapdecomp.embed import images
+from gapdecomp.embed.runner import Runner
 from gapdecomp.embed.store import Writer, read_store
 from gapdecomp.errors import DataError, GapDecompError, ModelError, SkippedImagesWarning
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.vectors import Embeddings, id_text
-
-if TYPE_CHECKING:
-    from gapdecomp.embed.encoder import Encoder
 
 _BATCHES_AHEAD = 2
 Batch = tuple[list[str], Array, Array]  # ids, unit vectors, original norms
@@ -70,7 +68,7 @@ def _stamp(modality: str, item: str) -> int:
 
 
 def _decoded(
-    encoder: Encoder, paths: dict[str, str], skipped: dict[str, str]
+    encoder: Runner, paths: dict[str, str], skipped: dict[str, str]
 ) -> Generator[tuple[list[str], Any]]:
     """Batches of model input, prepared by worker threads while the model runs."""
     import torch
@@ -111,7 +109,7 @@ def _decoded(
         pool.shutdown(cancel_futures=True)
 
 
-def _tokenized(encoder: Encoder, texts: dict[str, str]) -> Generator[tuple[list[str], Any]]:
+def _tokenized(encoder: Runner, texts: dict[str, str]) -> Generator[tuple[list[str], Any]]:
     keys, step = list(texts), encoder.batch_size
     for start in range(0, len(keys), step):
         batch = keys[start : start + step]
@@ -119,7 +117,7 @@ def _tokenized(encoder: Encoder, texts: dict[str, str]) -> Generator[tuple[list[
 
 
 def _embedded(
-    encoder: Encoder, modality: str, items: dict[str, str], skipped: dict[str, str], progress: bool
+    encoder: Runner, modality: str, items: dict[str, str], skipped: dict[str, str], progress: bool
 ) -> Generator[Batch]:
     inputs = (
         _decoded(encoder, items, skipped) if modality == "image" else _tokenized(encoder, items)
@@ -141,7 +139,7 @@ def _embedded(
 
 
 def fill(
-    encoder: Encoder,
+    encoder: Runner,
     modality: str,
     items: dict[str, str],
     out: PathLike,
@@ -178,7 +176,7 @@ def report(tally: Tally) -> None:
 
 
 def collect(
-    encoder: Encoder,
+    encoder: Runner,
     modality: str,
     items: dict[str, str],
     out: PathLike | None,

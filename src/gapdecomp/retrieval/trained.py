@@ -13,7 +13,7 @@ import numpy as np
 from gapdecomp._files import atomic
 from gapdecomp._progress import progress_bar
 from gapdecomp._typing import Array, PathLike
-from gapdecomp.embed.encoder import choose_device
+from gapdecomp.embed.runner import choose_device
 from gapdecomp.errors import DataError, ModelError, require
 from gapdecomp.inputs.vectors import Embeddings, check_same_model
 from gapdecomp.retrieval.interface import Method, Task

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from gapdecomp._typing import Array
-from gapdecomp.embed.encoder import choose_device
+from gapdecomp.embed.runner import choose_device
 from gapdecomp.errors import DataError, require
 from gapdecomp.inputs.vectors import unit_rows
 from gapdecomp.retrieval.interface import Images, Task

@@ -1,0 +1,113 @@
+"""A model on a device, run one batch at a time."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from gapdecomp._typing import Array
+from gapdecomp.embed.backends import DEFAULT_MODEL, Backend, HuggingFace, OpenClip, Tensors
+from gapdecomp.errors import GapDecompError, ModelError, TruncatedTextWarning, require
+from gapdecomp.inputs import arguments
+
+
+class Runner:
+    """The part of an ``Encoder`` that the pipeline feeds. It knows nothing of files or stores."""
+
+    def __init__(
+        self,
+        name: str = DEFAULT_MODEL,
+        device: str = "auto",
+        *,
+        precision: str = "auto",
+        batch_size: int | None = None,
+    ) -> None:
+        torch = require("torch", "embed")
+        self.device = choose_device(device)
+        on_gpu = self.device.type != "cpu"
+        if arguments.choice(precision, "precision", ("auto", "float32", "float16")) == "auto":
+            precision = "float16" if on_gpu else "float32"
+        default = 256 if on_gpu else 16
+        self.batch_size = (
+            default if batch_size is None else arguments.count(batch_size, "batch_size", low=1)
+        )
+        try:
+            self.backend: Backend = HuggingFace(name) if name.startswith("hf:") else OpenClip(name)
+        except GapDecompError:
+            raise
+        except Exception as error:  # the hub, the file and the model's code each fail differently
+            raise ModelError(
+                f"Cannot load the model {name!r}: {' '.join(str(error).split())[:400]} "
+                "Check the name and the connection, or choose another model or local weights."
+            ) from error
+        self.model, self._dtype = self.backend.name, getattr(torch, precision)
+        self.info = {**self.backend.describe(), "precision": precision}
+        self.backend.module.eval().requires_grad_(False).to(self.device)
+
+    def check_reads_text(self) -> None:
+        if not self.backend.reads_text:
+            raise ModelError(
+                f"{self.model} is an image-only model and cannot embed text. Use a CLIP or SigLIP "
+                "model."
+            )
+
+    def tokens(self, texts: list[str]) -> Tensors:
+        """The model's input for ``texts``, with a warning if any is cut short."""
+        self.check_reads_text()
+        batch, cut = self.backend.tokenize(texts)
+        if cut:
+            message = f"{cut} text(s) are longer than {self.model} reads; their ends were ignored."
+            warnings.warn(message, TruncatedTextWarning, stacklevel=2)
+        return batch
+
+    def forward(self, modality: str, batch: Tensors) -> Array:
+        """Raw float32 vectors for a prepared batch."""
+        import torch
+
+        encode = self.backend.encode_images if modality == "image" else self.backend.encode_texts
+        size, parts, done = len(next(iter(batch.values()))), [], 0
+        while done < size:
+            step = min(self.batch_size, size - done)
+            try:
+                with (
+                    torch.inference_mode(),
+                    torch.autocast(self.device.type, torch.float16, self._dtype == torch.float16),
+                ):
+                    moved = {
+                        k: v[done : done + step].to(self.device, non_blocking=True)
+                        for k, v in batch.items()
+                    }
+                    parts.append(encode(moved).float().cpu().numpy())
+                done += step
+            except RuntimeError as error:
+                if not any(
+                    sign in str(error).lower() for sign in ("out of memory", "can't allocate")
+                ):
+                    raise
+                if step == 1:
+                    raise ModelError(
+                        f"{self.device} ran out of memory on a single {modality}."
+                    ) from error
+                self.batch_size = step // 2
+        return np.concatenate(parts)
+
+
+def choose_device(name: str) -> Any:
+    torch = require("torch", "embed")
+    if name == "auto":
+        name = (
+            "cuda"
+            if torch.cuda.is_available()
+            else "mps"
+            if torch.backends.mps.is_available()
+            else "cpu"
+        )
+        return torch.device(name)
+    try:
+        return torch.empty(1, device=name).device
+    except Exception as error:  # torch raises three different kinds here
+        raise ModelError(
+            f"The device {name!r} is not available: {str(error).splitlines()[0][:200]}"
+        ) from None
