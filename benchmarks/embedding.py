@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from harness import agree, row, timed
+from harness import agree, photos, row, timed
 
 from gapdecomp import embed
 
@@ -23,17 +23,6 @@ print(int(re.search("VmHWM:(.*) kB", open("/proc/self/status").read())[1]) / 102
 """
 
 
-def _photos(folder, count, size):
-    from PIL import Image
-
-    folder.mkdir()
-    rng = np.random.default_rng(0)
-    for i in range(count):
-        pixels = rng.integers(256, size=(24, 32, 3), dtype=np.uint8)
-        Image.fromarray(pixels).resize(size).save(folder / f"{i:06d}.jpg")
-    return folder
-
-
 def _throughput(scratch):
     import torch
     from PIL import Image
@@ -41,7 +30,7 @@ def _throughput(scratch):
 
     encoder, processor = embed.Encoder(f"hf:{MODEL}"), AutoImageProcessor.from_pretrained(MODEL)
     count, runs = 2 * encoder.batch_size, itertools.count()
-    folder = _photos(scratch / "photos", count, (640, 480))
+    folder = photos(scratch / "photos", count, (640, 480))
     paths = sorted(folder.iterdir())
 
     def prepared(path):
@@ -95,7 +84,7 @@ def _memory(scratch):
     save_file(open_clip.CLIP(**config).state_dict(), scratch / "open_clip_model.safetensors")
     peaks = []
     for count in (2000, 20_000, 60_000):
-        folder = _photos(scratch / str(count), count, (64, 48))
+        folder = photos(scratch / str(count), count, (64, 48))
         command = [
             sys.executable,
             "-c",

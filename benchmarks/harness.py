@@ -1,4 +1,4 @@
-"""Timing, memory and reporting for the benchmarks."""
+"""Timing, memory, images and reporting for the benchmarks."""
 
 import os
 import platform
@@ -42,6 +42,18 @@ def versus(job, ours, peer, theirs, target):
 def row(job, measured, target="", met=None):
     verdict = "" if met is None else "met" if met else "**missed**"
     return f"| {job} | {measured} | {target} | {verdict} |"
+
+
+def photos(folder, count, size):
+    """A new folder of smooth random JPEGs."""
+    from PIL import Image
+
+    folder.mkdir()
+    rng = np.random.default_rng(0)
+    for i in range(count):
+        pixels = rng.integers(256, size=(24, 32, 3), dtype=np.uint8)
+        Image.fromarray(pixels).resize(size).save(folder / f"{i:06d}.jpg")
+    return folder
 
 
 def machine():

@@ -1,4 +1,4 @@
-"""A real Dask cluster on loopback, and interrupts."""
+"""Real Dask workers on loopback, and interrupts."""
 
 import os
 import re
@@ -18,7 +18,7 @@ from models import needs, save_images
 import gapdecomp
 
 pytestmark = [
-    pytest.mark.xdist_group("cluster"),
+    pytest.mark.xdist_group("dask"),
     pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals"),
 ]
 F, X = "y ~ d | g", ["x", "z", "place"]
@@ -33,7 +33,7 @@ def client():
         "host": "127.0.0.1",
         "dashboard_address": "127.0.0.1:0",
     }
-    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+    with distributed.LocalCluster(**options) as workers, distributed.Client(workers) as client:
         yield client
 
 

@@ -171,7 +171,7 @@ progress = click.option(
 
 
 def _connect(context: Any, _parameter: Any, address: str | None) -> None:
-    """Send joblib's work to a Dask cluster for as long as the command runs."""
+    """Send joblib's work to Dask workers for as long as the command runs."""
     if address is None:
         return
     from joblib import parallel_config
@@ -193,7 +193,7 @@ scheduler = click.option(
     metavar="ADDRESS",
     callback=_connect,
     expose_value=False,
-    help="Run on this Dask cluster.",
+    help="Run on this Dask scheduler's workers.",
 )
 jobs = stack(
     click.option("--jobs", "n_jobs", type=int, help="Worker processes; -1 uses every core."),

@@ -1,4 +1,4 @@
-"""Filling one store from the workers of a Dask cluster, a shard each."""
+"""Filling one store from Dask workers, a shard each."""
 
 from __future__ import annotations
 
