@@ -101,4 +101,4 @@ def run(space, numbered, recall):
             lines.append(
                 f"| {source} | {_signed(terms.loc['total'])} | {_signed(terms.loc['indirect'])} |"
             )
-    (space.out / "claims.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    (space.results / "claims.md").write_text("\n".join(lines) + "\n", encoding="utf-8")

@@ -19,7 +19,8 @@ pyplot.switch_backend("Agg")
 def parser(description):
     options = argparse.ArgumentParser(description=description)
     options.add_argument("--data", type=Path, required=True, help="holds a folder per data set")
-    options.add_argument("--out", type=Path, required=True, help="for the tables and figures")
+    options.add_argument("--out", type=Path, required=True, help="gets a folder per study")
+    options.add_argument("--latex", action="store_true", help="write the tables as LaTeX too")
     options.add_argument(
         "--model", help=f"default: the ready vectors' model, or else {embed.DEFAULT_MODEL}"
     )
@@ -39,12 +40,21 @@ def run_script(main):
 
 @dataclass
 class Workspace:
+    """A study writes to ``out/study``. All studies share the vectors in ``out/stores``."""
+
     data: Path
     out: Path
     model: str | None
+    study: str = "dispersion"
+    latex: bool = False
+
+    @classmethod
+    def from_arguments(cls, arguments, study):
+        return cls(arguments.data, arguments.out, arguments.model, study, arguments.latex)
 
     def __post_init__(self):
-        self.out.mkdir(parents=True, exist_ok=True)
+        self.results = self.out / self.study
+        self.results.mkdir(parents=True, exist_ok=True)
         self._encoder = None
         # One model serves every analysis: that of any ready vectors, or else the paper's.
         ready = next(self.data.glob("*/siglip.npz"), None)
@@ -96,11 +106,11 @@ class Workspace:
         self.table(f"companion_S{number}", both, source, f"{title} {settings}")
 
     def table(self, name, frame, source, title="", latex=True):
-        """Save CSV and LaTeX. Both say which data, model and n they came from."""
-        gapdecomp.write_table(frame.assign(source=source), self.out / f"{name}.csv")
-        if latex:
+        """Save CSV, and LaTeX if asked for. Both say which data, model and n they came from."""
+        gapdecomp.write_table(frame.assign(source=source), self.results / f"{name}.csv")
+        if latex and self.latex:
             gapdecomp.write_table(
-                frame, self.out / f"{name}.tex", note=f"{title} {source}.".strip()
+                frame, self.results / f"{name}.tex", note=f"{title} {source}.".strip()
             )
 
     def figure(self, name, panels):
@@ -113,7 +123,7 @@ class Workspace:
         ):
             draw(part.subplots())
             part.suptitle(source.replace("; ", ";\n", 1), fontsize=9, color="0.3")
-        figure.savefig(self.out / f"{name}.png", dpi=100)
+        figure.savefig(self.results / f"{name}.png", dpi=100)
         pyplot.close(figure)
 
 

@@ -37,7 +37,7 @@ CONTEXTS = [
 
 def main():
     arguments = parser(__doc__).parse_args()
-    space = Workspace(arguments.data, arguments.out, arguments.model)
+    space = Workspace.from_arguments(arguments, "covariates")
     table, vectors = space.images("celeba", datasets.read_celeba(space.data / "celeba"))
     predicted = embed.zero_shot(vectors, CLASS, encoder=space.encoder)["prediction"]
     table["correct"] = table["id"].map(predicted) == table["Blond_Hair"]

@@ -77,7 +77,7 @@ def main():
     )
     options.add_argument("--weights", type=Path, help="keep trained weights here")
     arguments = options.parse_args()
-    space = Workspace(arguments.data, arguments.out, arguments.model)
+    space = Workspace.from_arguments(arguments, "retrieval")
     table, vectors = faces(space)
     k = round(len(table) / 2 * 0.04, -2) or 10  # the published share of the target half
     source = f"UTKFace, {len(table):,} faces, k = {k:g}; {space.model}"
@@ -137,7 +137,8 @@ def main():
     )
     both = pd.concat([ours, published[["attribute", "method", "kl", "max_skew", "source"]]])
     gapdecomp.write_table(
-        both.sort_values("attribute", kind="stable"), space.out / "leaderboard_beside_published.csv"
+        both.sort_values("attribute", kind="stable"),
+        space.results / "leaderboard_beside_published.csv",
     )
 
 

@@ -15,7 +15,7 @@ def main():
         "--no-checks", action="store_true", help="skip the analyses that the paper lacks"
     )
     arguments = options.parse_args()
-    space = Workspace(arguments.data, arguments.out, arguments.model)
+    space = Workspace.from_arguments(arguments, "dispersion")
     four = [*analyses.celeba(space), *analyses.objects(space)]
     numbered = {number: {"all": analysis} for number, analysis in enumerate(four, start=10)}
     numbered[14] = dict(
@@ -25,7 +25,7 @@ def main():
     mediation.run(space, four)
     tradeoff.run(space, four)
     claims.run(space, numbered, {} if arguments.no_checks else checks.run(space, *four[:2]))
-    print(f"Wrote the tables, the figures and claims.md to {space.out}")
+    print(f"Wrote the tables, the figures and claims.md to {space.results}")
 
 
 if __name__ == "__main__":

@@ -147,9 +147,9 @@ def scenes(space, screens):
 
 def main():
     arguments = parser(__doc__).parse_args()
-    space, screens = Workspace(arguments.data, arguments.out, arguments.model), []
+    space, screens = Workspace.from_arguments(arguments, "training"), []
     results = dict([*simulated(), *celeba(space), *scenes(space, screens)])
-    gapdecomp.write_table(pd.DataFrame(screens), space.out / "screen_constructs.csv")
+    gapdecomp.write_table(pd.DataFrame(screens), space.results / "screen_constructs.csv")
     for name, view in (
         ("training", "overview"),
         ("training_measures", "tidy"),
@@ -162,7 +162,7 @@ def main():
             },
             "source",
         )
-        gapdecomp.write_table(table, space.out / f"{name}.csv")
+        gapdecomp.write_table(table, space.results / f"{name}.csv")
     space.figure("training", [(result.plot, source) for source, result in results.items()])
 
 

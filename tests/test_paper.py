@@ -25,17 +25,31 @@ def test_the_committed_tables_are_what_the_scripts_give(tmp_path):
             "--out",
             tmp_path,
             "--no-checks",
+            "--latex",
         ],
         check=True,
     )
+    written = tmp_path / "dispersion"
+    committed = PAPER / "results" / "dispersion"
+    assert list(tmp_path.iterdir()) == [written]
     for number in range(10, 23):
-        ours = pd.read_csv(tmp_path / f"table_S{number}.csv")
+        ours = pd.read_csv(written / f"table_S{number}.csv")
         pd.testing.assert_frame_equal(
-            ours, pd.read_csv(PAPER / "results" / f"table_S{number}.csv"), rtol=1e-3, atol=1e-5
+            ours, pd.read_csv(committed / f"table_S{number}.csv"), rtol=1e-3, atol=1e-5
         )
         assert ours["source"].str.contains("siglip").all()
-        assert "MIAP" not in (tmp_path / f"table_S{number}.tex").read_text()
-    assert len(list(tmp_path.glob("figure_*.png"))) == 6
+        assert "MIAP" not in (written / f"table_S{number}.tex").read_text()
+    assert len(list(written.glob("figure_*.png"))) == 6
+
+
+def test_latex_is_written_only_on_request(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(PAPER)
+    from common import Workspace, parser
+
+    for flags, expected in (([], {"a.csv"}), (["--latex"], {"a.csv", "a.tex"})):
+        arguments = parser("").parse_args(["--data", str(tmp_path), "--out", str(tmp_path), *flags])
+        Workspace.from_arguments(arguments, "study").table("a", pd.DataFrame({"x": [1]}), "source")
+        assert {path.name for path in (tmp_path / "study").iterdir()} == expected
 
 
 def test_miap_is_embedded_and_analysed(tiny, tmp_path, monkeypatch):
