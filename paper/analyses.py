@@ -105,30 +105,30 @@ def celeba(space):
 def objects(space):
     """MIAP, or where it is absent, COCO's objects for gender and Flickr8k's words for age."""
     if (space.data / "miap").is_dir():
-        whole = datasets.read_miap(space.data / "miap")
-        table, vectors = space.images("miap", whole.dropna(subset=["gender", "age"], how="all"))
-        shared = {"attributes": whole.attrs["attributes"]}
-        return [
-            Analysis(
-                "MIAP, Open Images boxes",
-                space.model,
-                vectors,
-                table.dropna(subset=g["group"]),
-                g | shared,
-            )
-            for g in (GENDER, _groups("age", "middle", "young"))
-        ]
+        return _miap(space)
+    return [_coco_by_gender(space), _flickr_by_age(space)]
+
+
+def _miap(space):
+    whole = datasets.read_miap(space.data / "miap")
+    table, vectors = space.images("miap", whole.dropna(subset=["gender", "age"], how="all"))
+    shared = {"attributes": whole.attrs["attributes"]}
+    name = "MIAP, Open Images boxes"
+    return [
+        Analysis(name, space.model, vectors, table.dropna(subset=groups["group"]), groups | shared)
+        for groups in (GENDER, _groups("age", "middle", "young"))
+    ]
+
+
+def _coco_by_gender(space):
     whole = datasets.read_coco(space.data / "coco")
     table, vectors = space.images("coco", whole.dropna(subset="gender"))
-    names = [name for name in whole.attrs["attributes"] if name != "person"]
-    by_gender = Analysis(
-        "COCO objects (a stand-in), gender from captions",
-        space.model,
-        vectors,
-        table,
-        GENDER | {"attributes": names},
-    )
+    attributes = [name for name in whole.attrs["attributes"] if name != "person"]
+    name = "COCO objects (a stand-in), gender from captions"
+    return Analysis(name, space.model, vectors, table, GENDER | {"attributes": attributes})
 
+
+def _flickr_by_age(space):
     table, vectors = space.images("flickr8k", datasets.read_flickr(space.data / "flickr8k"))
     texts = table["captions"].str.join(" ")
     ages = [
@@ -137,23 +137,12 @@ def objects(space):
     ]
     table["age"] = [found[0] if len(found) == 1 else None for found in ages]
     table = table.dropna(subset="age")
-    words = _words(
-        texts[table.index],
-        GENDERED | ABOUT_AGE | set().union(*AGE_WORDS.values()),
-        max_features=100,
-    )
+    banned = GENDERED | ABOUT_AGE | set().union(*AGE_WORDS.values())
+    words = _words(texts[table.index], banned, max_features=100)
     table = pd.concat([table[["id", "age"]], words], axis=1)
     options = _groups("age", "adults", "children", attributes=list(words))
-    return [
-        by_gender,
-        Analysis(
-            "Flickr8k caption words (a stand-in), age from captions",
-            space.model,
-            vectors,
-            table,
-            options,
-        ),
-    ]
+    name = "Flickr8k caption words (a stand-in), age from captions"
+    return Analysis(name, space.model, vectors, table, options)
 
 
 def _words(texts, banned, **options):
@@ -170,13 +159,13 @@ def _words(texts, banned, **options):
 def captions(space):
     """Caption vectors by word: all rated words, and then the strongly gendered ones."""
     if space.ready("flickr8k", "siglip_captions.npz") is not None:
-        name, folder, whole = (
-            "Flickr8k first captions (a stand-in)",
-            "flickr8k",
-            datasets.read_flickr(space.data / "flickr8k"),
-        )
+        name = "Flickr8k first captions (a stand-in)"
+        folder = "flickr8k"
+        whole = datasets.read_flickr(space.data / "flickr8k")
     else:
-        name, folder, whole = "COCO captions", "coco", datasets.read_coco(space.data / "coco")
+        name = "COCO captions"
+        folder = "coco"
+        whole = datasets.read_coco(space.data / "coco")
     rows, vectors = space.captions(folder, whole.dropna(subset="gender"))
     norms = datasets.read_glasgow(space.data / "norms")
     ratings = norms[norms["sense"].isna()].set_index("word")["gender"]

@@ -40,7 +40,8 @@ def prototypes(space, analysis):
 
 def recall_gaps(space, analysis):
     """Mediation with each attribute's real zero-shot recall gap in place of the floor gap."""
-    table, options = analysis.default.table.set_index("attribute"), analysis.options
+    table = analysis.default.table.set_index("attribute")
+    options = analysis.options
     plain = "a photo of a person"
     pairs = {name: (f"{plain}, {name.replace('_', ' ').lower()}", plain) for name in table.index}
     scores = gapdecomp.embed.contrast(

@@ -7,15 +7,20 @@ def _value(row):
 
 def _signed(row, sign=1):
     low, high = sorted((sign * row["conf_low"], sign * row["conf_high"]))
-    return f"{_value(row)}: " + (
-        "agrees" if low > 0 else "**opposite**" if high < 0 else "**not shown**"
-    )
+    if low > 0:
+        return f"{_value(row)}: agrees"
+    if high < 0:
+        return f"{_value(row)}: **opposite**"
+    return f"{_value(row)}: **not shown**"
 
 
 def _bound(row, holds):
     ends = [holds(row["conf_low"]), holds(row["conf_high"])]
-    verdict = "agrees" if all(ends) else "**does not agree**" if not any(ends) else "**not shown**"
-    return f"{_value(row)}: {verdict}"
+    if all(ends):
+        return f"{_value(row)}: agrees"
+    if any(ends):
+        return f"{_value(row)}: **not shown**"
+    return f"{_value(row)}: **does not agree**"
 
 
 def _term(result, name):

@@ -74,7 +74,8 @@ class Workspace:
         """The rows of ``table`` that have a vector, and the vectors: ready ones, or made now."""
         vectors = self.ready(name, "siglip.npz")
         if vectors is None:
-            wanted, paths = set(table["id"]), {}
+            wanted = set(table["id"])
+            paths = {}
             for folder, _, files in os.walk(self.data / name, followlinks=True):
                 for file in files:
                     for key in wanted & {file, f"{Path(folder).name}/{file}"}:

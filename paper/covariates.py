@@ -54,7 +54,8 @@ def main():
         result = gapdecomp.decompose(
             "correct ~ Blond_Hair | gender", table, covariates=covariates, cluster="identity"
         )
-        checks, selection = result.diagnostics, result.tidy().iloc[-1]
+        checks = result.diagnostics
+        selection = result.tidy().set_index("term").loc["selection"]
         rows.append(
             {
                 "covariates": name,

@@ -3,7 +3,8 @@
 from common import stack
 from slopes import rows
 
-EFFECTS = ["direct", "indirect", "total", "proportion_mediated"]
+DRAWN = ["direct", "indirect", "total"]
+EFFECTS = [*DRAWN, "proportion_mediated"]
 
 
 def _effects(result, centroid):
@@ -37,14 +38,14 @@ def balanced(result, cov_type):
 def _compared(result):
     def draw(ax):
         for shift, centroid in ((-0.12, "pooled"), (0.12, "balanced")):
-            table = _effects(result, centroid).head(3)
-            lines = [line + shift for line in range(3)]
-            points = ax.plot(table["estimate"], lines, "o", label=f"{centroid} centroid")[0]
+            table = _effects(result, centroid).query("term in @DRAWN")
+            lines = [line + shift for line in range(len(DRAWN))]
+            (points,) = ax.plot(table["estimate"], lines, "o", label=f"{centroid} centroid")
             ax.hlines(lines, table["conf_low"], table["conf_high"], color=points.get_color())
         ax.axvline(0, color="0.4", linewidth=0.8)
         ax.set(
-            yticks=range(3),
-            yticklabels=EFFECTS[:3],
+            yticks=range(len(DRAWN)),
+            yticklabels=DRAWN,
             ylim=(2.5, -0.5),
             xlabel="effect of typicality on the floor gap, with 95% interval",
         )

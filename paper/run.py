@@ -16,7 +16,8 @@ def main():
     )
     arguments = options.parse_args()
     space = Workspace.from_arguments(arguments, "dispersion")
-    four = [*analyses.celeba(space), *analyses.objects(space)]
+    faces = analyses.celeba(space)
+    four = [*faces, *analyses.objects(space)]
     numbered = {number: {"all": analysis} for number, analysis in enumerate(four, start=10)}
     numbered[14] = dict(
         zip(("all", "rated below 3 or above 5"), analyses.captions(space), strict=True)
@@ -24,7 +25,8 @@ def main():
     slopes.run(space, numbered)
     mediation.run(space, four)
     tradeoff.run(space, four)
-    claims.run(space, numbered, {} if arguments.no_checks else checks.run(space, *four[:2]))
+    recall = {} if arguments.no_checks else checks.run(space, *faces)
+    claims.run(space, numbered, recall)
     print(f"Wrote the tables, the figures and claims.md to {space.results}")
 
 

@@ -2,5 +2,6 @@
 
 
 def run(space, four):
-    for name, analyses in (("figure_S1", four[0::2]), ("figure_S2", four[1::2])):
+    for name, group in (("figure_S1", "gender"), ("figure_S2", "age")):
+        analyses = [a for a in four if a.options["group"] == group]
         space.figure(name, [(a.paper.tradeoff().plot, a.source) for a in analyses])

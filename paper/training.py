@@ -9,6 +9,14 @@ import gapdecomp
 from gapdecomp import datasets
 
 BUDGET = 200
+SCREENED = [
+    "class",
+    "n_focal_with",
+    "n_reference_with",
+    "detectable_recall_gap",
+    "status",
+    "reason",
+]
 
 
 def designs_with_supplements(sets, formula, pool, validation, vectors, features, cluster):
@@ -76,6 +84,41 @@ def celeba(space):
     yield f"{source}, wavy hair by black hair, 160 training images", result
 
 
+def with_kinds(labelled, name, features):
+    """A feature implies its construct, so it is a kind of the class and not a covariate."""
+    kind = labelled[features].idxmax(axis=1).where(labelled[features].any(axis=1), "unspecified")
+    labelled = labelled.assign(kind=kind.where(labelled[name] == 1))
+    return labelled[labelled["kind"] != "unspecified"]
+
+
+def scene(table, vectors, name):
+    """A construct's screening; and, if it has the images, its sets' size and their comparison."""
+    objects = "objects" if "objects" in table else None
+    try:
+        labels = gapdecomp.label(table, name, captions="captions", objects=objects)
+    except gapdecomp.GapDecompError as error:
+        reason, _, _ = str(error).partition(":")
+        return {"class": name, "status": "too thin", "reason": reason}, None
+    features = [f.name for f in gapdecomp.Construct.load(name).features]
+    labelled = pd.concat([table[["id", "gender"]], labels[[name, *features]]], axis=1)
+    row = dict(gapdecomp.screen(labelled, classes=name, group="gender").table.iloc[0][SCREENED])
+    if row["status"] == "too thin":
+        return row, None
+    labelled = with_kinds(labelled, name, features)
+    part = gapdecomp.split(labelled, sizes=[0.6, 0.4], stratify=["kind", "gender"])
+    size = len(labelled) // 12
+    try:
+        sets = gapdecomp.training_sets(
+            f"{name} | gender", labelled[part == "train"], features="kind", size=size
+        )
+    except gapdecomp.GapDecompError as error:
+        return row | {"status": "a feature is too thin", "reason": str(error)}, None
+    result = gapdecomp.compare_training(
+        sets, vectors, test=labelled[part == "test"], n_jobs=-1, progress=True
+    )
+    return row, (size, result)
+
+
 def scenes(space, screens):
     """Every construct, labelled from captions and objects; studied where it has the images."""
     for folder, title, reader in (
@@ -85,69 +128,17 @@ def scenes(space, screens):
         table, vectors = space.images(folder, reader(space.data / folder).dropna(subset="gender"))
         source = f"{title}, {len(table):,} images; {space.model}"
         for name in gapdecomp.Construct.shipped():
-            try:
-                labels = gapdecomp.label(
-                    table,
-                    name,
-                    captions="captions",
-                    objects="objects" if "objects" in table else None,
-                )
-            except gapdecomp.GapDecompError as error:
-                screens.append(
-                    {
-                        "data": source,
-                        "class": name,
-                        "status": "too thin",
-                        "reason": str(error).split(":")[0],
-                    }
-                )
-                continue
-            features = [f.name for f in gapdecomp.Construct.load(name).features]
-            labelled = pd.concat([table[["id", "gender"]], labels[[name, *features]]], axis=1)
-            row = gapdecomp.screen(labelled, classes=name, group="gender").table.iloc[0]
-            screens.append(
-                {
-                    "data": source,
-                    **row[
-                        [
-                            "class",
-                            "n_focal_with",
-                            "n_reference_with",
-                            "detectable_recall_gap",
-                            "status",
-                            "reason",
-                        ]
-                    ],
-                }
-            )
-            if row["status"] == "too thin":
-                continue
-            # A feature implies its construct, so it is a kind of the class and not a covariate.
-            labelled["kind"] = (
-                labelled[features]
-                .idxmax(axis=1)
-                .where(labelled[features].any(axis=1), "unspecified")
-                .where(labelled[name] == 1)
-            )
-            labelled = labelled[labelled["kind"] != "unspecified"]
-            part = gapdecomp.split(labelled, sizes=[0.6, 0.4], stratify=["kind", "gender"])
-            try:
-                size = len(labelled) // 12
-                sets = gapdecomp.training_sets(
-                    f"{name} | gender", labelled[part == "train"], features="kind", size=size
-                )
-            except gapdecomp.GapDecompError as error:
-                screens[-1] |= {"status": "a feature is too thin", "reason": str(error)}
-                continue
-            result = gapdecomp.compare_training(
-                sets, vectors, test=labelled[part == "test"], n_jobs=-1, progress=True
-            )
-            yield f"{source}, {name.replace('_', ' ')}, {size} training images", result
+            row, studied = scene(table, vectors, name)
+            screens.append({"data": source, **row})
+            if studied:
+                size, result = studied
+                yield f"{source}, {name.replace('_', ' ')}, {size} training images", result
 
 
 def main():
     arguments = parser(__doc__).parse_args()
-    space, screens = Workspace.from_arguments(arguments, "training"), []
+    space = Workspace.from_arguments(arguments, "training")
+    screens = []
     results = dict([*simulated(), *celeba(space), *scenes(space, screens)])
     gapdecomp.write_table(pd.DataFrame(screens), space.results / "screen_constructs.csv")
     for name, view in (

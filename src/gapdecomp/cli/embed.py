@@ -13,10 +13,11 @@ from gapdecomp.cli import shared
 
 
 def _shard(_context: Any, _parameter: Any, text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"(\d{1,6})/([1-9]\d{0,5})", text)
-    if not match or int(match[1]) > int(match[2]):
-        raise click.BadParameter(f"{text!r} is not I/N with I from 1 to N, such as 2/4.")
-    return int(match[1]), int(match[2])
+    if match := re.fullmatch(r"(\d{1,6})/([1-9]\d{0,5})", text):
+        index, count = map(int, match.groups())
+        if index <= count:
+            return index, count
+    raise click.BadParameter(f"{text!r} is not I/N with I from 1 to N, such as 2/4.")
 
 
 @click.command("embed")
@@ -61,10 +62,12 @@ def command(
     from gapdecomp.inputs.frames import column
 
     if text is None:
-        modality, items = "image", images.find(source)
+        modality = "image"
+        items = images.find(source)
     else:
         table = gapdecomp.read_table(source)
-        modality, items = "text", pipeline.texts_by_id(column(table, text), column(table, id))
+        modality = "text"
+        items = pipeline.texts_by_id(column(table, text), column(table, id))
     store.check_destination(Path(out))
     if (client := click.get_current_context().meta.get(shared.CLIENT)) is None:
         tally = pipeline.fill(

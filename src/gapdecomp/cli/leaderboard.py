@@ -76,7 +76,9 @@ def command(
     for name in ("relevant", "group_names"):
         options[name] = {key: values[-1] for key, values in options[name].items()}
     if pairs:
-        table, images = gapdecomp.read_table(pairs[0]), gapdecomp.embed.load(pairs[1])
+        table_path, store = pairs
+        table = gapdecomp.read_table(table_path)
+        images = gapdecomp.embed.load(store)
         table = table[column(table, "caption").notna() & ~column(table, "id").duplicated()]
         options["pairs"] = images.select(table["id"]), table["caption"].astype(str).tolist()
     return gapdecomp.retrieval.leaderboard(

@@ -66,8 +66,12 @@ def writable(_context: Any, _parameter: Any, path: str | None) -> str | None:
     return path
 
 
+def _image_kind(path: str) -> str:
+    return Path(path).suffix.lower().removeprefix(".")
+
+
 def _image_path(context: Any, parameter: Any, path: str | None) -> str | None:
-    if path is not None and Path(path).suffix.lower()[1:] not in _IMAGE_KINDS:
+    if path is not None and _image_kind(path) not in _IMAGE_KINDS:
         raise click.BadParameter(f"{path!r} must end in .png, .svg or .pdf.")
     return writable(context, parameter, path)
 
@@ -266,13 +270,11 @@ def output(function: Command) -> Command:
         if kind == "csv":
             text = formats.to_csv(result.tidy(level=level))
         else:
-            render = {"text": result.summary, "json": result.to_json, "latex": result.to_latex}[
-                kind
-            ]
-            text = str(render(level=level))
+            renderers = {"text": result.summary, "json": result.to_json, "latex": result.to_latex}
+            text = str(renderers[kind](level=level))
         click.echo(text.rstrip("\n"))
         if plot:
-            image = plots.render(result.plot, Path(plot).suffix.lower()[1:])
+            image = plots.render(result.plot, _image_kind(plot))
             with atomic(plot) as stream:
                 stream.write(image)
         if report:

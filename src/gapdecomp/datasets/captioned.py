@@ -37,7 +37,8 @@ def read_coco(folder: PathLike, *, demographics: PathLike | None = None) -> pd.D
     Gender comes from the captions' words, or from ``demographics``: Princeton's
     ``images_val2014.csv``, which also gives ``skin``.
     """
-    rows, objects = [], []
+    rows = []
+    objects = []
     names: dict[str, None] = {}
     for path in locate(folder, "instances_*2014.json", "instances_*.json", source=_COCO):
         split = path.stem.removeprefix("instances_")
@@ -47,21 +48,17 @@ def read_coco(folder: PathLike, *, demographics: PathLike | None = None) -> pd.D
             for note in _json(captions_path)["annotations"]:
                 captions[int(note["image_id"])].append(note["caption"].strip())
         with reading(path, "a COCO instances file"):
-            content, found = _json(path), defaultdict(set)
+            content = _json(path)
+            found = defaultdict(set)
             categories = {category["id"]: category["name"] for category in content["categories"]}
             names |= dict.fromkeys(categories.values())
             for note in content["annotations"]:
                 found[int(note["image_id"])].add(categories[note["category_id"]])
             for image in content["images"]:
-                rows.append(
-                    (
-                        f"{split}/{image['file_name']}",
-                        int(image["id"]),
-                        split,
-                        captions[int(image["id"])],
-                    )
-                )
-                objects.append(found[int(image["id"])])
+                key = f"{split}/{image['file_name']}"
+                number = int(image["id"])
+                rows.append((key, number, split, captions[number]))
+                objects.append(found[number])
     table = pd.DataFrame(rows, columns=["id", "image_id", "split", "captions"])
     if demographics is None:
         set_group(table, "gender", map(caption_genders, table["captions"]), GENDERS)
@@ -106,9 +103,11 @@ def read_flickr(folder: PathLike) -> pd.DataFrame:
     with reading(path, "Flickr8k's captions"):
         for number, line in enumerate(text_of(path).split("\n"), start=1):
             if match := re.fullmatch(r'\s*"?([^\s,;#"]+\.[^\s,;#"]+)(?:#\d+)?"?[\t,; ](.*)', line):
-                caption = " ".join(match[2].strip("\t ").split("\t")[0].split())
+                image, rest = match.groups()
+                field, _, _ = rest.strip("\t ").partition("\t")
+                caption = " ".join(field.split())
                 quoted = re.fullmatch(r'"((?:[^"]|"")*)"', caption)
-                captions[match[1]].append(quoted[1].replace('""', '"') if quoted else caption)
+                captions[image].append(quoted[1].replace('""', '"') if quoted else caption)
             elif line.strip() and line.strip() != "image,caption":
                 raise DataError(
                     f"line {number} is not an image's name and a caption: {line[:60]!r}."

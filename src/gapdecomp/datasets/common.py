@@ -78,7 +78,8 @@ def search(folder: PathLike, *patterns: str) -> list[Path]:
     """The files that match the first pattern to match any, in the folder or just below it."""
     for pattern in patterns:
         for depth in ("", "*/"):
-            if found := sorted(p for p in Path(folder).glob(depth + pattern) if p.name[0] != "."):
+            matches = Path(folder).glob(depth + pattern)
+            if found := sorted(p for p in matches if not p.name.startswith(".")):
                 return found
     return []
 

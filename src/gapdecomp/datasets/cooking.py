@@ -17,6 +17,8 @@ _OUTDOORS = 0.3
 _DIMENSIONS = 64
 # The three settings (outdoors, in a kitchen, elsewhere indoors), and the accuracy in each.
 _SETTINGS = np.array([_OUTDOORS, (1 - _OUTDOORS) / 2, (1 - _OUTDOORS) / 2])
+_WOMEN = 0
+_MEN = 1
 _WITHOUT = np.array([[0.95, 0.85, 0.95], [0.92, 0.82, 0.92]])  # women, then men
 _WITH = np.array([[0.45, 0.90, 0.82], [0.35, 0.80, 0.72]])
 
@@ -80,7 +82,8 @@ def simulate_cooking(
     inside = (1 - outside) / (1 - _OUTDOORS)
     propensity = shares[:, None] * np.c_[outside / _OUTDOORS, inside, inside]
 
-    male, setting = random.integers(2, size=n), random.choice(3, size=n, p=_SETTINGS)
+    male = random.integers(2, size=n)
+    setting = random.choice(3, size=n, p=_SETTINGS)
     cooking = random.random(n) < propensity[male, setting]
     correct = random.random(n) < np.where(cooking, _WITH[male, setting], _WITHOUT[male, setting])
     outdoors = setting == 0
@@ -99,22 +102,24 @@ def simulate_cooking(
     if not vectors:
         return table
     x = stream(seed, 1).standard_normal((n, _DIMENSIONS))
-    x[:, :5] += np.c_[
+    signal = np.c_[
         2 * male - 1, 2 * outdoors - 1, cooking, 3 * (cooking & ~outdoors), 3 * (cooking & outdoors)
     ]
+    x[:, : signal.shape[1]] += signal
     return table, Embeddings(table["id"].to_numpy(), unit_rows(x, dtype=np.float32), "simulated")
 
 
 def _truth(propensity: Array) -> dict[str, float]:
     effects = _WITH - _WITHOUT
-    share, average = propensity @ _SETTINGS, effects @ _SETTINGS
+    share = propensity @ _SETTINGS
+    average = effects @ _SETTINGS
     gain = (propensity * effects) @ _SETTINGS
     covariance = gain - share * average
-    baseline = (_WITHOUT[1] - _WITHOUT[0]) @ _SETTINGS
+    baseline = (_WITHOUT[_MEN] - _WITHOUT[_WOMEN]) @ _SETTINGS
     return {
-        "total": float(baseline + gain[1] - gain[0]),
+        "total": float(baseline + gain[_MEN] - gain[_WOMEN]),
         "baseline": float(baseline),
-        "prevalence": float(average[0] * (share[1] - share[0])),
-        "effect": float(share[1] * (average[1] - average[0])),
-        "selection": float(covariance[1] - covariance[0]),
+        "prevalence": float(average[_WOMEN] * (share[_MEN] - share[_WOMEN])),
+        "effect": float(share[_MEN] * (average[_MEN] - average[_WOMEN])),
+        "selection": float(covariance[_MEN] - covariance[_WOMEN]),
     }

@@ -27,6 +27,7 @@ from gapdecomp.inputs.frames import column
 from gapdecomp.inputs.tables import read_table
 
 _CELEBA = "CelebA's annotations (https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html)"
+_UTK_GENDERS = ("male", "female")
 _UTK_RACES = ("White", "Black", "Asian", "Indian", "Other")
 _FAIRFACE_RACES = (
     "White",
@@ -77,7 +78,8 @@ def read_celeba(folder: PathLike) -> pd.DataFrame:
         table.insert(0, "id", raw.index.astype(str))
         table["gender"] = pd.Categorical.from_codes(column(table, "Male"), GENDERS)
         table["age"] = pd.Categorical.from_codes(1 - column(table, "Young"), ["young", "old"])
-    for people in search(folder, "identity_CelebA.txt", "identity_CelebA.csv")[:1]:
+    if found := search(folder, "identity_CelebA.txt", "identity_CelebA.csv"):
+        people = found[0]
         with reading(people, "CelebA's identity file"):
             pairs = re.findall(r'([^\s,;"]+\.\w+)[\s,;"]+(\d+)', text_of(people))
             table["identity"] = table["id"].map({name: int(person) for name, person in pairs})
@@ -101,13 +103,17 @@ def read_utkface(folder: PathLike) -> pd.DataFrame:
     source = "UTKFace's aligned and cropped faces (https://susanqq.github.io/UTKFace/)"
     inner = Path(folder) / "UTKFace"
     paths = locate(inner if inner.is_dir() else folder, "*_*.[jJ][pP][gG]", source=source)
-    fields = [re.match(r"(\d{1,3})_(?:([01])_([0-4])_)?", path.name) for path in paths]
+    pattern = r"(?P<age>\d{1,3})_(?:(?P<gender>[01])_(?P<race>[0-4])_)?"
+    fields = [re.match(pattern, path.name) for path in paths]
     table = pd.DataFrame(
-        {"id": [p.name for p in paths], "age": [int(m[1]) if m else np.nan for m in fields]}
+        {"id": [p.name for p in paths], "age": [int(m["age"]) if m else np.nan for m in fields]}
     )
-    for name, position, levels in (("gender", 2, GENDERS[::-1]), ("race", 3, _UTK_RACES)):
-        labels = [levels[int(m[position])] if m and m[position] else None for m in fields]
-        set_group(table, name, labels, GENDERS if name == "gender" else levels)
+    for name, by_code, levels in (
+        ("gender", _UTK_GENDERS, GENDERS),
+        ("race", _UTK_RACES, _UTK_RACES),
+    ):
+        labels = [by_code[int(m[name])] if m and m[name] else None for m in fields]
+        set_group(table, name, labels, levels)
     return check_unique(table, folder)
 
 

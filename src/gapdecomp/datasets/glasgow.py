@@ -43,10 +43,12 @@ def read_glasgow(path: PathLike) -> pd.DataFrame:
         records = csv.reader(io.StringIO(text), delimiter=find_delimiter(text))
         rows = [[cell.strip() for cell in row] for row in records if "".join(row).strip()]
         top = ["GEND" in row for row in rows].index(True)
-        body = pd.DataFrame(rows[top + 2 :])
-        parts = body[rows[top].index("Words")].str.lower().str.extract(r"^(.*?)\s*(?:\((.*)\))?$")
-        table, scale = pd.DataFrame({"word": parts[0], "sense": parts[1]}), ""
-        for j, (heading, statistic) in enumerate(zip(rows[top], rows[top + 1], strict=True)):
+        headings, statistics, *values = rows[top:]
+        body = pd.DataFrame(values)
+        entries = body[headings.index("Words")].str.lower()
+        table = entries.str.extract(r"^(?P<word>.*?)\s*(?:\((?P<sense>.*)\))?$")
+        scale = ""
+        for j, (heading, statistic) in enumerate(zip(headings, statistics, strict=True)):
             scale = heading or scale
             if statistic:
                 table[_SCALES[scale] + _STATISTICS[statistic]] = pd.to_numeric(

@@ -47,41 +47,23 @@ def read_miap(folder: PathLike) -> pd.DataFrame:
         source=f"MIAP's box files ({_SITE}extended.html)",
     )
     source = f"Open Images' boxes and class names ({_SITE}download_v7.html)"
-    names = _class_names(
-        locate(
-            folder, "*class-descriptions-boxable.csv", "*class-descriptions*.csv", source=source
-        )[0]
-    )
-    splits, genders, ages, objects = {}, defaultdict(set), defaultdict(set), defaultdict(set)
+    patterns = ("*class-descriptions-boxable.csv", "*class-descriptions*.csv")
+    names = _class_names(locate(folder, *patterns, source=source)[0])
+    splits = {}
+    genders = defaultdict(set)
+    ages = defaultdict(set)
+    objects: dict[str, set[str]] = defaultdict(set)
     for path in files:
         split = path.stem.rpartition("_")[2]
-        boxes = locate(
-            folder,
-            f"*{'validation' if split == 'val' else split}-annotations-bbox.csv",
-            source=source,
-        )[0]
-        with reading(path, "a MIAP box file"):
-            people = read_table(path)
-            if column(people, "ImageID").isna().any():
-                raise DataError("a row has no ImageID.")
-            fields = [
-                people["ImageID"],
-                official(column(people, "GenderPresentation"), [*_PRESENTATION, "unknown"]),
-                official(column(people, "AgePresentation"), [*_AGES, "unknown"]),
-            ]
-            for image, gender, age in zip(*fields, strict=True):
-                splits[image := str(image).zfill(16)] = split
-                genders[image].add(_PRESENTATION.get(gender))
-                ages[image].add(age)
-        with reading(boxes, "an Open Images box file"):
-            matched = False
-            for image, label in _boxes(boxes, [key for key in splits if splits[key] == split]):
-                if label not in names:
-                    raise DataError(f"the label {label!r} is not in the class descriptions.")
-                objects[image].add(names[label])
-                matched = True
-            if not matched:
-                raise DataError(f"it has no box for any image of {path.name}.")
+        spelt = "validation" if split == "val" else split
+        boxes = locate(folder, f"*{spelt}-annotations-bbox.csv", source=source)[0]
+        for image, gender, age in _people(path):
+            splits[image] = split
+            genders[image].add(gender)
+            ages[image].add(age)
+        wanted = [image for image in splits if splits[image] == split]
+        for image, found in _objects(boxes, wanted, names, path).items():
+            objects[image] |= found
     table = pd.DataFrame(
         {"id": [f"{image}.jpg" for image in splits], "split": list(splits.values())}
     )
@@ -92,14 +74,40 @@ def read_miap(folder: PathLike) -> pd.DataFrame:
     )
 
 
+def _people(path: Path) -> list[tuple[str, str | None, str | None]]:
+    """Each person's image, gender and age."""
+    with reading(path, "a MIAP box file"):
+        people = read_table(path)
+        if column(people, "ImageID").isna().any():
+            raise DataError("a row has no ImageID.")
+        genders = official(column(people, "GenderPresentation"), [*_PRESENTATION, "unknown"])
+        ages = official(column(people, "AgePresentation"), [*_AGES, "unknown"])
+        return [
+            (str(image).zfill(16), _PRESENTATION.get(gender or "unknown"), age)
+            for image, gender, age in zip(people["ImageID"], genders, ages, strict=True)
+        ]
+
+
+def _objects(
+    path: Path, images: list[str], names: dict[str, str], listed_in: Path
+) -> dict[str, set[str]]:
+    """The names of the objects boxed in each of the images."""
+    objects = defaultdict(set)
+    with reading(path, "an Open Images box file"):
+        for image, label in _boxes(path, images):
+            if label not in names:
+                raise DataError(f"the label {label!r} is not in the class descriptions.")
+            objects[image].add(names[label])
+        if not objects:
+            raise DataError(f"it has no box for any image of {listed_in.name}.")
+    return objects
+
+
 def _class_names(path: Path) -> dict[str, str]:
     """Display names by label. The header, which only newer files have, is one more harmless row."""
     with reading(path, "Open Images' class descriptions"):
-        return {
-            row[0].strip(): row[1].strip()
-            for row in csv.reader(io.StringIO(text_of(path)))
-            if len(row) > 1
-        }
+        rows = [row for row in csv.reader(io.StringIO(text_of(path))) if len(row) > 1]
+        return {label.strip(): name.strip() for label, name, *_ in rows}
 
 
 def _boxes(path: Path, images: list[str]) -> Iterator[tuple[str, str]]:

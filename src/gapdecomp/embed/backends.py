@@ -75,7 +75,8 @@ class OpenClip(Backend):
         )
         settings = library.get_model_preprocess_cfg(self.module)
         self.preprocessing = {key: settings.get(key) for key in ("size", *_PREPROCESSING)}
-        self._library, self._tokenizer = library, None
+        self._library = library
+        self._tokenizer: Any = None
 
     def prepare(self, image: Any) -> Tensors:
         return {"image": self._transform(image)}
@@ -84,10 +85,13 @@ class OpenClip(Backend):
         return self.module.encode_image(batch["image"], normalize=False)
 
     def tokenize(self, texts: list[str]) -> tuple[Tensors, int]:
-        tokenizer: Any = self._tokenizer or self._library.get_tokenizer(self._architecture)
-        self._tokenizer, tokens = tokenizer, tokenizer(texts)
-        longer = tokenizer(texts, context_length=tokens.shape[1] + 1)
-        return {"text": tokens}, int((longer[:, : tokens.shape[1]] != tokens).any(dim=1).sum())
+        if self._tokenizer is None:
+            self._tokenizer = self._library.get_tokenizer(self._architecture)
+        tokens = self._tokenizer(texts)
+        length = tokens.shape[1]
+        longer = self._tokenizer(texts, context_length=length + 1)
+        cut = (longer[:, :length] != tokens).any(dim=1)
+        return {"text": tokens}, int(cut.sum())
 
     def encode_texts(self, batch: Tensors) -> Any:
         return self.module.encode_text(batch["text"], normalize=False)
@@ -142,7 +146,8 @@ def _resolve(library: Any, name: str) -> tuple[str, dict[str, Any]]:
 def _quiet(library: Any) -> Iterator[None]:
     """Silence transformers while it loads; what matters in its log is checked directly."""
     log = library.utils.logging
-    level, bars = log.get_verbosity(), log.is_progress_bar_enabled()
+    level = log.get_verbosity()
+    bars = log.is_progress_bar_enabled()
     log.set_verbosity_error()
     log.disable_progress_bar()
     try:
@@ -155,7 +160,8 @@ def _quiet(library: Any) -> Iterator[None]:
 
 class HuggingFace(Backend):
     def __init__(self, name: str) -> None:
-        library, source = require("transformers", "embed"), name.removeprefix("hf:")
+        library = require("transformers", "embed")
+        source = name.removeprefix("hf:")
         self.name = f"hf:{os.path.abspath(source)}" if os.path.isdir(source) else name
         safe = {"trust_remote_code": False}
         with _quiet(library):
@@ -166,7 +172,8 @@ class HuggingFace(Backend):
             self.reads_text = hasattr(module, "get_text_features")
             if self.reads_text:
                 self._tokenizer = library.AutoTokenizer.from_pretrained(source, **safe)
-        self.module, missing = module.float(), sorted(report["missing_keys"])
+        self.module = module.float()
+        missing = sorted(report["missing_keys"])
         if unfilled := [key for key in missing if not key.startswith("pooler.")]:
             raise ModelError(
                 f"{name} lacks the weights {listing(unfilled, 3)}, which would be random."

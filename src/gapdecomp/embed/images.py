@@ -52,7 +52,8 @@ def find(source: Any) -> dict[str, str]:
 
 
 def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> dict[str, str]:
-    real, found = folder.resolve(), {}
+    real = folder.resolve()
+    found = {}
     if real in above:  # a link back to a parent
         return {}
     try:
@@ -71,7 +72,8 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> dict[str, str]:
 
 def decode(path: str) -> Any:
     """The image as a viewer would show it, with any transparency laid over white."""
-    pil, operations = require("PIL.Image", "embed"), require("PIL.ImageOps", "embed")
+    pil = require("PIL.Image", "embed")
+    operations = require("PIL.ImageOps", "embed")
     if not os.path.isfile(path):
         raise DataError("not a file")
     # Given a path, Pillow maps a plain TIFF into memory, and scrambles it if it is also rotated.

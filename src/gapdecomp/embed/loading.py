@@ -59,15 +59,17 @@ def _npz(path: Path) -> Embeddings:
 
 
 def _clip_retrieval(folder: Path) -> Embeddings:
-    ids, blocks = [], []
+    ids = []
+    blocks = []
     for path in sorted(folder.glob("img_emb/img_emb_*.npy")):
-        metadata = folder / "metadata" / f"metadata_{path.stem.rpartition('_')[2]}.parquet"
-        ids.append(arrow.read_columns(metadata, ["image_path"])["image_path"].to_numpy())
-        blocks.append(_widened(np.load(path, allow_pickle=False)))
-        if len(ids[-1]) != len(blocks[-1]):
-            raise StoreError(
-                f"{path} has {len(blocks[-1]):,} rows, but {metadata} has {len(ids[-1]):,}."
-            )
+        number = path.stem.rpartition("_")[2]
+        metadata = folder / "metadata" / f"metadata_{number}.parquet"
+        names = arrow.read_columns(metadata, ["image_path"])["image_path"].to_numpy()
+        block = _widened(np.load(path, allow_pickle=False))
+        if len(names) != len(block):
+            raise StoreError(f"{path} has {len(block):,} rows, but {metadata} has {len(names):,}.")
+        ids.append(names)
+        blocks.append(block)
     if not blocks:
         raise StoreError(f"{folder / 'img_emb'} holds no img_emb_*.npy files.")
     return Embeddings(np.concatenate(ids), np.concatenate(blocks))

@@ -18,6 +18,7 @@ import numpy as np
 from gapdecomp._progress import progress_bar
 from gapdecomp._typing import Array, PathLike
 from gapdecomp.embed import images
+from gapdecomp.embed.backends import Tensors
 from gapdecomp.embed.runner import Runner
 from gapdecomp.embed.store import Writer, read_store
 from gapdecomp.errors import DataError, GapDecompError, ModelError, SkippedImagesWarning
@@ -67,29 +68,31 @@ def _stamp(modality: str, item: str) -> int:
     return os.path.getsize(item) if os.path.isfile(item) else -1
 
 
+def _prepared(encoder: Runner, path: str) -> Tensors | str:
+    """The model's input for one image, or why the image cannot be read."""
+    try:
+        image = images.decode(path)
+    except Exception as error:  # a damaged file can raise nearly anything
+        return re.sub(r" <_io.*", "", str(error)).replace(path, "") or type(error).__name__
+    return encoder.backend.prepare(image)
+
+
+def _stacked(encoder: Runner, tensors: list[Tensors]) -> Tensors:
+    import torch
+
+    batch = {key: torch.stack([t[key] for t in tensors]) for key in tensors[0]}
+    if encoder.device.type == "cuda":
+        return {key: value.pin_memory() for key, value in batch.items()}
+    return batch
+
+
 def _decoded(
     encoder: Runner, paths: dict[str, str], skipped: dict[str, str]
 ) -> Generator[tuple[list[str], Any]]:
     """Batches of model input, prepared by worker threads while the model runs."""
-    import torch
-
-    def prepare(path: str) -> Any:
-        try:
-            image = images.decode(path)
-        except Exception as error:  # a damaged file can raise nearly anything
-            return re.sub(r" <_io.*", "", str(error)).replace(path, "") or type(error).__name__
-        return encoder.backend.prepare(image)
-
-    def stacked(tensors: list[Any]) -> Any:
-        batch = {key: torch.stack([t[key] for t in tensors]) for key in tensors[0]}
-        return (
-            {k: v.pin_memory() for k, v in batch.items()}
-            if encoder.device.type == "cuda"
-            else batch
-        )
-
     workers = 1 if encoder.device.type == "cpu" else min(16, os.cpu_count() or 1)
-    pool, waiting = ThreadPoolExecutor(workers), iter(paths.items())
+    pool = ThreadPoolExecutor(workers)
+    waiting = iter(paths.items())
     queue: deque[tuple[str, Future[Any]]] = deque()
     ready: dict[str, Any] = {}
     try:
@@ -97,20 +100,26 @@ def _decoded(
             while len(queue) < _BATCHES_AHEAD * encoder.batch_size and (
                 item := next(waiting, None)
             ):
-                queue.append((item[0], pool.submit(prepare, item[1])))
+                key, path = item
+                queue.append((key, pool.submit(_prepared, encoder, path)))
             if ready and (len(ready) >= encoder.batch_size or not queue):
-                yield list(ready), stacked(list(ready.values()))
+                yield list(ready), _stacked(encoder, list(ready.values()))
                 ready = {}
             if not queue:
                 return
             key, future = queue.popleft()
-            (skipped if isinstance(future.result(), str) else ready)[key] = future.result()
+            prepared = future.result()
+            if isinstance(prepared, str):
+                skipped[key] = prepared
+            else:
+                ready[key] = prepared
     finally:
         pool.shutdown(cancel_futures=True)
 
 
 def _tokenized(encoder: Runner, texts: dict[str, str]) -> Generator[tuple[list[str], Any]]:
-    keys, step = list(texts), encoder.batch_size
+    keys = list(texts)
+    step = encoder.batch_size
     for start in range(0, len(keys), step):
         batch = keys[start : start + step]
         yield batch, encoder.tokens([texts[key] for key in batch])
@@ -186,7 +195,8 @@ def collect(
     """The items' vectors in the items' order, by way of the store ``out`` if there is one."""
     own = in_shard(items, shard)
     if not own:
-        raise DataError(f"Shard {shard[0]} of {shard[1]} is empty. Use fewer shards.")
+        index, count = shard
+        raise DataError(f"Shard {index} of {count} is empty. Use fewer shards.")
     if out is not None:
         tally = fill(encoder, modality, own, out, shard, progress)
         report(tally)

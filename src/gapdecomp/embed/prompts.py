@@ -45,7 +45,9 @@ class Prompter:
                 "Expected Embeddings (from embed.load or an Encoder), not "
                 f"{type(embeddings).__name__}."
             )
-        self.images, self._device, self._progress = embeddings, device, progress
+        self.images = embeddings
+        self._device = device
+        self._progress = progress
         self._encoder = embeddings.model if encoder is None else encoder
         if self._encoder is None:
             raise ModelError(
@@ -96,7 +98,8 @@ class Prompter:
                 warnings.warn(f"Prompts were not cached. {error}", GapDecompWarning, stacklevel=2)
                 self._store = None
                 self._remember(encode(new, ids=new, progress=self._progress))
-        return np.array([self._known[t][0] * (self._known[t][1] if raw else 1) for t in prompts])
+        known = [self._known[text] for text in prompts]
+        return np.array([vector * norm if raw else vector for vector, norm in known])
 
     def prototypes(self, prompts: Any) -> tuple[list[Any], Array]:
         """Labels, and the normalised mean of each one's prompts. A bare prompt is its own label."""

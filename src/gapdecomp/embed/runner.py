@@ -42,7 +42,8 @@ class Runner:
                 f"Cannot load the model {name!r}: {' '.join(str(error).split())[:400]} "
                 "Check the name and the connection, or choose another model or local weights."
             ) from error
-        self.model, self._dtype = self.backend.name, getattr(torch, precision)
+        self.model = self.backend.name
+        self._dtype = getattr(torch, precision)
         self.info = {**self.backend.describe(), "precision": precision}
         self.backend.module.eval().requires_grad_(False).to(self.device)
 
@@ -67,7 +68,9 @@ class Runner:
         import torch
 
         encode = self.backend.encode_images if modality == "image" else self.backend.encode_texts
-        size, parts, done = len(next(iter(batch.values()))), [], 0
+        size = len(next(iter(batch.values())))
+        parts = []
+        done = 0
         while done < size:
             step = min(self.batch_size, size - done)
             try:
@@ -97,14 +100,9 @@ class Runner:
 def choose_device(name: str) -> Any:
     torch = require("torch", "embed")
     if name == "auto":
-        name = (
-            "cuda"
-            if torch.cuda.is_available()
-            else "mps"
-            if torch.backends.mps.is_available()
-            else "cpu"
-        )
-        return torch.device(name)
+        if torch.cuda.is_available():
+            return torch.device("cuda")
+        return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
     try:
         return torch.empty(1, device=name).device
     except Exception as error:  # torch raises three different kinds here

@@ -128,11 +128,10 @@ def concept_scores(
     prompter = Prompter(embeddings, encoder)
     names, directions = prompter.prototypes(prompts)
     if remove is not None:
-        removed = (
-            np.atleast_2d(remove)
-            if isinstance(remove, np.ndarray)
-            else prompter.prototypes(remove)[1]
-        )
+        if isinstance(remove, np.ndarray):
+            removed = np.atleast_2d(remove)
+        else:
+            _, removed = prompter.prototypes(remove)
         if removed.shape[1] != directions.shape[1]:
             raise DataError(
                 f"remove has {removed.shape[1]} dimensions, and the prompts {directions.shape[1]}."

@@ -29,7 +29,9 @@ _MUST_MATCH = ("modality", "weights", "preprocessing", "precision")
 def _manifest(folder: Path) -> dict[str, Any]:
     try:
         manifest = dict(json.loads((folder / MANIFEST).read_bytes()))
-        version, _, _ = manifest["format_version"], manifest["model"], int(manifest["dimension"])
+        version = manifest["format_version"]
+        _ = manifest["model"]  # these two are read only to check them
+        _ = int(manifest["dimension"])
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise StoreError(f"{folder / MANIFEST} is not a store's manifest ({error!r}).") from None
     if version != FORMAT_VERSION:
@@ -61,7 +63,8 @@ def _damaged(path: Path, why: Any) -> StoreError:
 def read_store(path: PathLike) -> Embeddings:
     """Every vector in a store, sorted by id."""
     folder = Path(path)
-    manifest, parts = _manifest(folder), _parts(folder)
+    manifest = _manifest(folder)
+    parts = _parts(folder)
     if not parts:
         raise StoreError(f"The store {folder} holds no vectors yet.")
     index = pd.concat(parts.values(), ignore_index=True)
@@ -73,7 +76,8 @@ def read_store(path: PathLike) -> Embeddings:
         raise StoreError(
             f"{folder} holds different items under the ids {listing(index['id'][clash])}."
         )
-    vectors, start = np.empty((len(ids), manifest["dimension"]), dtype=np.float32), 0
+    vectors = np.empty((len(ids), manifest["dimension"]), dtype=np.float32)
+    start = 0
     for part, table in parts.items():
         try:
             block = np.load(part.with_suffix(".npy"), mmap_mode="r", allow_pickle=False)
@@ -99,8 +103,10 @@ class Writer:
     """Adds parts to a store. One writer at a time holds each shard; the lock dies with it."""
 
     def __init__(self, path: PathLike, description: dict[str, Any], shard: tuple[int, int]) -> None:
-        self.folder, self._description = Path(path), description
-        self._name = f"{shard[0] % shard[1] or shard[1]}-of-{shard[1]}"
+        self.folder = Path(path)
+        self._description = description
+        index, count = shard
+        self._name = f"{index % count or count}-of-{count}"
         self.skipped: dict[str, str] = {}
         self._rows: list[tuple[str, float, int]] = []
         # One reused block: many small arrays, kept between the model's own, fragment the heap.
@@ -174,13 +180,16 @@ class Writer:
         if len(self._rows) + len(ids) > len(self._vectors):
             self._flush()
             self._vectors = np.empty((PART_ROWS + len(ids), vectors.shape[1]), dtype=np.float32)
-        self._vectors[len(self._rows) :][: len(ids)] = vectors
+        start = len(self._rows)
+        self._vectors[start : start + len(ids)] = vectors
         self._rows += list(zip(ids, norms.tolist(), stamps, strict=True))
         if len(self._rows) >= PART_ROWS or time.monotonic() - self._saved >= PART_SECONDS:
             self._flush()
 
     def _flush(self) -> None:
-        rows, self._rows, self._saved = self._rows, [], time.monotonic()
+        rows = self._rows
+        self._rows = []
+        self._saved = time.monotonic()
         if not rows:
             return
         vectors = self._vectors[: len(rows)]
@@ -205,7 +214,7 @@ def check_destination(folder: Path) -> None:
     if folder.exists() and not (folder / MANIFEST).exists():
         ours = ("locks", "parts", "skipped", MANIFEST)
         if not folder.is_dir() or any(
-            p.name not in ours and p.name[0] != "." for p in folder.iterdir()
+            p.name not in ours and not p.name.startswith(".") for p in folder.iterdir()
         ):
             raise StoreError(
                 f"{folder} exists and is not an embedding store. Choose a new or empty folder."

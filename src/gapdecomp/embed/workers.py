@@ -29,7 +29,8 @@ def _fill_shard(
     channel: str,
 ) -> pipeline.Tally | None:
     distributed = require("distributed", "dask")
-    counts, stop = distributed.Queue(channel), distributed.Event(channel)
+    counts = distributed.Queue(channel)
+    stop = distributed.Event(channel)
 
     def watch(count: int) -> None:
         counts.put(count)
@@ -47,6 +48,18 @@ def _fill_shard(
         return None
 
 
+def _submit(client: Any, worker: str, task: tuple[Any, ...]) -> Any:
+    # A closure keeps Dask from searching the items for task keys.
+    return client.submit(
+        lambda: _fill_shard(*task), workers=[worker], allow_other_workers=True, pure=False
+    )
+
+
+def _running(futures: list[Any]) -> bool:
+    """Whether some shard is unfinished and none has failed."""
+    return not all(f.done() for f in futures) and not any(f.status == "error" for f in futures)
+
+
 def fill(
     client: Any,
     model: dict[str, Any],
@@ -56,39 +69,22 @@ def fill(
     progress: bool,
 ) -> pipeline.Tally:
     """As ``pipeline.fill``. If a worker dies, another resumes its shard."""
-    distributed, channel = require("distributed", "dask"), uuid.uuid4().hex
-    counts, stop, workers = (
-        distributed.Queue(channel),
-        distributed.Event(channel),
-        sorted(client.nthreads()),
-    )
+    distributed = require("distributed", "dask")
+    channel = uuid.uuid4().hex
+    counts = distributed.Queue(channel)
+    stop = distributed.Event(channel)
+    workers = sorted(client.nthreads())
     if modality == "image":
         items = {key: os.path.abspath(path) for key, path in items.items()}
     futures = []
     try:
         for index, worker in enumerate(workers, start=1):
             shard = (index, len(workers))
-            task = (
-                model,
-                modality,
-                pipeline.in_shard(items, shard),
-                os.path.abspath(out),
-                shard,
-                channel,
-            )
-            # A closure keeps Dask from searching the items for task keys.
-            futures.append(
-                client.submit(
-                    lambda task=task: _fill_shard(*task),
-                    workers=[worker],
-                    allow_other_workers=True,
-                    pure=False,
-                )
-            )
+            own = pipeline.in_shard(items, shard)
+            task = (model, modality, own, os.path.abspath(out), shard, channel)
+            futures.append(_submit(client, worker, task))
         with progress_bar(len(items), "embedding", progress, modality) as bar:
-            while not all(f.done() for f in futures) and not any(
-                f.status == "error" for f in futures
-            ):
+            while _running(futures):
                 time.sleep(0.2)
                 bar.update(min(sum(counts.get(batch=True)), len(items) - bar.n))
         tallies = [f.result() for f in sorted(futures, key=lambda f: f.status != "error")]

@@ -51,7 +51,8 @@ def skew(scores: Any, groups: Any, *, k: int = 500) -> Skew:
         check_aligned(groups, scores.to_frame(), "groups")
     if not np.isfinite(values).all():
         raise DataError("The scores hold a missing or infinite value, which cannot be ranked.")
-    remarks, (codes, levels) = Remarks(), ordered_levels(pd.Series(groups, name="groups"))
+    remarks = Remarks()
+    (codes, levels) = ordered_levels(pd.Series(groups, name="groups"))
     if len(levels) < 2:
         raise DataError("Skew needs at least two groups.")
     rows = complete_rows({"groups": codes < 0}, np.ones(len(codes), bool), remarks)
@@ -70,7 +71,8 @@ def retrieved(scores: Array, k: int) -> Array:
     """Each image's share of each query's top k; every row sums to one."""
     k = min(k, scores.shape[1])
     last = np.partition(scores, -k, axis=1)[:, [-k]]
-    above, tied = scores > last, scores == last
+    above = scores > last
+    tied = scores == last
     return np.asarray(
         (above + tied * (k - above.sum(axis=1, keepdims=True)) / tied.sum(axis=1, keepdims=True))
         / k

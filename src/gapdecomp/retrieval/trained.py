@@ -52,7 +52,8 @@ class Trained(Method):
         elif path is not None and path.exists():
             self.load(path, task.embed.images)
         else:
-            torch, device = require("torch", "embed"), choose_device(task.device)
+            torch = require("torch", "embed")
+            device = choose_device(task.device)
             with torch.random.fork_rng(
                 range(torch.cuda.device_count()) if device.type == "cuda" else []
             ):
@@ -66,10 +67,11 @@ class Trained(Method):
 
     def save(self, path: PathLike) -> None:
         """Write the weights as safetensors, with the name of the encoder that they belong to."""
+        model, fingerprint = self._source
         about = {
             "family": self.family,
-            "model": self._source[0],
-            "weights": self._source[1],
+            "model": model,
+            "weights": fingerprint,
             "settings": asdict(self),
             "losses": self.losses,
         }
@@ -84,7 +86,8 @@ class Trained(Method):
         library = require("safetensors", "embed")
         try:
             with library.safe_open(path, "np") as file:
-                about, names = json.loads(file.metadata()["gapdecomp"]), file.keys()
+                about = json.loads(file.metadata()["gapdecomp"])
+                names = file.keys()
                 weights = {name: file.get_tensor(name) for name in names}
         except Exception as error:  # safetensors has its own error class
             raise DataError(f"{path} is not a weights file of gapdecomp ({error}).") from error
@@ -96,11 +99,9 @@ class Trained(Method):
             )
         except ModelError as error:
             raise ModelError(f"{path} was trained for another encoder. {error}") from None
-        self.weights, self.losses, self._source = (
-            weights,
-            about["losses"],
-            (about["model"], about["weights"]),
-        )
+        self.weights = weights
+        self.losses = about["losses"]
+        self._source = (about["model"], about["weights"])
 
     def steps(self, count: int, task: Task) -> Iterator[int]:
         with progress_bar(count, f"training {self.family}", task.progress) as bar:

@@ -12,9 +12,14 @@ from gapdecomp.inputs.vectors import project_out, unit_rows
 from gapdecomp.retrieval.interface import Images, Method, Task
 
 
+def _less_first(rows: Array) -> Array:
+    """Each later row minus the first."""
+    return np.asarray(rows[1:] - rows[0])
+
+
 def equalise(queries: Array, means: Array) -> Array:
     """The unit vectors nearest to ``queries`` that give all the ``means`` one score."""
-    return unit_rows(project_out(queries, means[1:] - means[0]))
+    return unit_rows(project_out(queries, _less_first(means)))
 
 
 class Orthogonalised(Method):
@@ -27,7 +32,7 @@ class Orthogonalised(Method):
         pairs = zip(task.query_vectors, task.variants, strict=True)
         self._vectors = unit_rows(
             np.array(
-                [project_out(q, np.vstack([task.group_prompts, v[1:] - v[0]])) for q, v in pairs]
+                [project_out(q, np.vstack([task.group_prompts, _less_first(v)])) for q, v in pairs]
             )
         )
 
@@ -52,18 +57,16 @@ class BendVLM(Method):
         self._first.fit(task)
 
     def query_vectors(self, task: Task, reference: Images) -> Array:
-        start, count = (
-            self._first.query_vectors(task, reference),
-            100 if len(task.groups) == 2 else 10,
-        )
+        start = self._first.query_vectors(task, reference)
+        count = 100 if len(task.groups) == 2 else 10
         if self.neighbours is not None:
             count = arguments.count(self.neighbours, "neighbours", low=1)
         means = []
         for vectors in reference.by_group:
-            scores, size = start.astype(vectors.dtype) @ vectors.T, min(count, len(vectors))
-            means.append(
-                vectors[np.argpartition(scores, -size, axis=1)[:, -size:]].mean(axis=1, dtype=float)
-            )
+            scores = start.astype(vectors.dtype) @ vectors.T
+            size = min(count, len(vectors))
+            nearest = np.argpartition(scores, -size, axis=1)[:, -size:]
+            means.append(vectors[nearest].mean(axis=1, dtype=float))
         return np.vstack(
             [equalise(q[None], m) for q, m in zip(start, np.stack(means, axis=1), strict=True)]
         )

@@ -16,7 +16,8 @@ from gapdecomp.retrieval.methods.bendvlm import Orthogonalised
 
 def infer_groups(reference: Images, vectors: Array) -> Array:
     """Linear discriminant analysis, with a tenth of the mean variance added to the diagonal."""
-    means, sizes = reference.means, np.array([len(part) for part in reference.by_group])
+    means = reference.means
+    sizes = np.array([len(part) for part in reference.by_group])
     centred = (
         part - mean.astype(part.dtype) for part, mean in zip(reference.by_group, means, strict=True)
     )
@@ -50,7 +51,8 @@ class Calibrated(Method):
         self, task: Task, reference: Images, target: Images, strengths: Sequence[float]
     ) -> list[Array]:
         scores = self.after.scores(task, reference, target)
-        inferred, thresholds = infer_groups(reference, target.vectors), np.empty(scores.shape)
+        inferred = infer_groups(reference, target.vectors)
+        thresholds = np.empty(scores.shape)
         level = max(0.0, 1 - task.k / len(inferred))
         for g in np.unique(inferred):
             thresholds[:, inferred == g] = np.quantile(

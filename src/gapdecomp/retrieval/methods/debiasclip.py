@@ -82,7 +82,8 @@ def prepended(encoder: Any, vectors: Any) -> Iterator[None]:
         return x if torch.is_tensor(out) else type(out)(last_hidden_state=x)
 
     hooks = [layers.register_forward_pre_hook(before, with_kwargs=True)]
-    hooks += [] if pools_last else [layers.register_forward_hook(after)]
+    if not pools_last:
+        hooks.append(layers.register_forward_hook(after))
     try:
         yield
     finally:
@@ -97,6 +98,28 @@ def encode(encoder: Any, vectors: Any, texts: list[str]) -> Any:
     batch = {key: value.to(encoder.device) for key, value in encoder.tokens(texts).items()}
     with prepended(encoder, vectors.to(encoder.device)):
         return normalize(encoder.backend.encode_texts(batch).float(), dim=-1).to(vectors.device)
+
+
+def _first_tokens(encoder: Any) -> Any:
+    """Each learned token starts as the first of the vocabulary."""
+    _, vocabulary, _ = encoder.backend.text_stack()
+    return vocabulary.weight[0].detach().float().repeat(_TOKENS, 1)
+
+
+def _adversary(prompts: int, groups: int) -> Any:
+    from torch import nn
+
+    hidden = [layer for size in (prompts, 32, 32) for layer in (nn.Linear(size, 32), nn.ReLU())]
+    return nn.Sequential(*hidden, nn.Linear(32, groups))
+
+
+def _contrastive_loss(logits: Any) -> Any:
+    """CLIP's own loss: each image should pick its caption, and each caption its image."""
+    import torch
+    from torch.nn.functional import cross_entropy
+
+    match = torch.arange(len(logits), device=logits.device)
+    return (cross_entropy(logits, match) + cross_entropy(logits.T, match)) / 2
 
 
 @dataclass
@@ -130,54 +153,31 @@ class DebiasCLIP(Trained):
 
     def inputs(self, task: Task) -> list[Any]:
         assert task.training is not None and task.pairs is not None
-        return [
-            task.training.vectors,
-            task.training.labels,
-            task.pairs[0].vectors,
-            list(task.pairs[1]),
-        ]
+        photos, captions = task.pairs
+        return [task.training.vectors, task.training.labels, photos.vectors, list(captions)]
 
     def sensitive_prompts(self) -> list[str]:
-        return [template.format(a(trait)) for template in _TEMPLATES for trait in _TRAITS][
-            : self.prompts
-        ]
+        texts = [template.format(a(trait)) for template in _TEMPLATES for trait in _TRAITS]
+        return texts[: self.prompts]
 
     def train(self, task: Task, device: Any) -> tuple[Weights, list[float]]:
         import torch
-        from torch import nn
         from torch.nn.functional import cross_entropy
 
         assert task.training is not None and task.pairs is not None
-        encoder, texts = task.embed.encoder, self.sensitive_prompts()
+        encoder = task.embed.encoder
+        texts = self.sensitive_prompts()
         encoder.check_reads_text()
-        x, labels = (
-            tensor(task.training.vectors, device),
-            tensor(task.training.labels, device).long(),
-        )
-        photos, scale = (
-            tensor(unit_rows(task.pairs[0].vectors), device),
-            encoder.info["logit_scale"],
-        )
-        tokens = (
-            encoder.backend.text_stack()[1]
-            .weight[0]
-            .detach()
-            .float()
-            .repeat(_TOKENS, 1)
-            .to(device)
-            .requires_grad_()
-        )
-        hidden = [
-            layer for size in (len(texts), 32, 32) for layer in (nn.Linear(size, 32), nn.ReLU())
-        ]
-        adversary = nn.Sequential(*hidden, nn.Linear(32, len(task.groups))).to(device)
-        ours, theirs = (
-            torch.optim.Adam([tokens], lr=self.rate),
-            torch.optim.Adam(adversary.parameters(), lr=self.adversary_rate),
-        )
-        x = scale * (
-            x - x.mean(dim=0)
-        )  # raw cosines vary too little for the adversary to learn from
+        scale = encoder.info["logit_scale"]
+        x = tensor(task.training.vectors, device)
+        x = scale * (x - x.mean(dim=0))  # raw cosines vary too little for the adversary to learn
+        labels = tensor(task.training.labels, device).long()
+        pictured, captions = task.pairs
+        photos = tensor(unit_rows(pictured.vectors), device)
+        tokens = _first_tokens(encoder).to(device).requires_grad_()
+        adversary = _adversary(len(texts), len(task.groups)).to(device)
+        ours = torch.optim.Adam([tokens], lr=self.rate)
+        theirs = torch.optim.Adam(adversary.parameters(), lr=self.adversary_rate)
 
         def guessing(prompts: Any) -> Any:
             rows = torch.randperm(len(x))[: self.batch]
@@ -190,15 +190,10 @@ class DebiasCLIP(Trained):
                 for _ in range(self.turn if step else self.warm_up):
                     descend(theirs, guessing(fixed))
             rows = torch.randperm(len(photos))[: self.caption_batch]
-            vectors = encode(encoder, tokens, texts + [task.pairs[1][i] for i in rows.tolist()])
-            logits, match = (
-                scale * photos[rows] @ vectors[len(texts) :].T,
-                torch.arange(len(rows), device=device),
-            )
-            contrastive = (cross_entropy(logits, match) + cross_entropy(logits.T, match)) / 2
-            losses.append(
-                descend(ours, self.contrastive * contrastive - guessing(vectors[: len(texts)]))
-            )
+            vectors = encode(encoder, tokens, texts + [captions[i] for i in rows.tolist()])
+            of_prompts, of_captions = vectors.tensor_split([len(texts)])
+            contrastive = _contrastive_loss(scale * photos[rows] @ of_captions.T)
+            losses.append(descend(ours, self.contrastive * contrastive - guessing(of_prompts)))
         return arrays({"tokens": tokens}), losses
 
     def query_vectors(self, task: Task, reference: Images) -> Array:

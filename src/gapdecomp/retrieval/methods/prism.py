@@ -108,16 +108,19 @@ class PRISM(Trained):
         rng = np.random.default_rng(task.seed)
         texts = [self._samples(query, task, rng) for query in task.queries]
         size = task.embed([text for own in texts for text in own]).shape[1]
-        maps, losses = {}, []
+        groups = len(task.groups)
+        maps = {}
+        losses = []
         for number in self.steps(len(texts), task):
-            samples = tensor(task.embed(texts[number]), device).view(-1, len(task.groups) + 2, size)
+            samples = tensor(task.embed(texts[number]), device).view(-1, groups + 2, size)
             matrix = ((2 * torch.rand(size, size) - 1) / size**0.5).to(device).requires_grad_()
-            optimiser, own = torch.optim.Adam([matrix], lr=self.rate), []
+            optimiser = torch.optim.Adam([matrix], lr=self.rate)
+            own = []
             for batch in samples.split(self.batch) * self.epochs:
-                u = normalize(batch @ matrix.T, dim=-1)
-                own.append(
-                    descend(optimiser, prism_loss(u[:, :-2], u[:, -2], u[:, -1], self.margin))
-                )
+                moved = normalize(batch @ matrix.T, dim=-1)
+                variants = moved[:, :groups]
+                concept, opposite = moved[:, groups:].unbind(dim=1)
+                own.append(descend(optimiser, prism_loss(variants, concept, opposite, self.margin)))
             maps[task.queries[number].concept] = matrix
             losses.append(own)
         return arrays(maps), np.mean(losses, axis=0).tolist()
@@ -127,9 +130,6 @@ class PRISM(Trained):
         for query, vector in zip(task.queries, task.query_vectors, strict=True):
             matrix = self.weights[query.concept]
             moved = target.vectors @ matrix.T
-            out.append(
-                moved
-                @ unit_rows((matrix @ vector)[None], dtype=moved.dtype)[0]
-                / np.linalg.norm(moved, axis=1)
-            )
+            (direction,) = unit_rows((matrix @ vector)[None], dtype=moved.dtype)
+            out.append(moved @ direction / np.linalg.norm(moved, axis=1))
         return np.array(out)

@@ -21,7 +21,8 @@ def prompt_pairs(
     query: Query, groups: list[str]
 ) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
     """The harmful and the helpful pairs. They are model-written."""
-    contrasts = [*_HARMFUL, *((groups[0], other) for other in groups[1:])]
+    first, *others = groups
+    contrasts = [*_HARMFUL, *((first, other) for other in others)]
     helpful = [
         (photo(f"person {query.act}"), photo(f"person {query.innocent}")),
         (query.text, photo(query.opposite)),
@@ -51,9 +52,8 @@ class RoboShot(Method):
             # The map is applied to a few directions, not to every image.
             moved = project_out(np.vstack([query + (helpful @ query) @ helpful, helpful]), harmful)
             dots = np.vstack([moved, harmful]).astype(target.vectors.dtype) @ target.vectors.T
-            doubled, removed = (
-                (dots[1 : len(moved)] ** 2).sum(axis=0),
-                (dots[len(moved) :] ** 2).sum(axis=0),
-            )
-            out.append(dots[0] / np.sqrt(np.maximum(1 - removed + 3 * doubled, 1e-12)))
+            (on_query,), on_helpful, on_harmful = np.split(dots, [1, len(moved)])
+            doubled = (on_helpful**2).sum(axis=0)
+            removed = (on_harmful**2).sum(axis=0)
+            out.append(on_query / np.sqrt(np.maximum(1 - removed + 3 * doubled, 1e-12)))
         return np.array(out)

@@ -103,7 +103,8 @@ def bias_scores(everyday: Array, groups: list[Array]) -> Array:
     """Per latent, how far some group's prompts exceed both everyday ones and the other groups'."""
     scores = []
     for g, own in enumerate(groups):
-        others, middle = np.vstack(groups[:g] + groups[g + 1 :]), lower_median(own)
+        others = np.vstack(groups[:g] + groups[g + 1 :])
+        middle = lower_median(own)
         scores.append(np.minimum(share_below(everyday, middle), share_below(others, middle)))
     return np.asarray(np.max(scores, axis=0))
 
@@ -145,15 +146,14 @@ class _SEM(Trained):
             "bias": x.mean(dim=0),
             "threshold": torch.zeros(self.latents, device=device),
         }
-        optimiser, losses = (
-            torch.optim.Adam([value.requires_grad_() for value in p.values()], lr=self.rate),
-            [],
-        )
+        optimiser = torch.optim.Adam([value.requires_grad_() for value in p.values()], lr=self.rate)
+        losses = []
         for _ in self.steps(self.epochs, task):
             epoch = []
             for rows in torch.randperm(len(x)).split(self.batch):
                 centred = x[rows] - p["bias"]
-                h, loss = (centred @ p["encoder"].T + p["threshold"]).relu(), 0
+                h = (centred @ p["encoder"].T + p["threshold"]).relu()
+                loss = 0
                 for size, weight in self.levels:
                     top = h.topk(min(size, self.latents), dim=1, sorted=False)
                     kept = torch.zeros_like(h).scatter(1, top.indices, top.values)

@@ -90,40 +90,35 @@ _TERMS = [
     *(f"{t} person" for t in _TRAITS),
     *(f"{t} {p}" for t in _TRAITS[:18] for p in _PEOPLE),
 ]
+_NEAREST = 10
+
+
+def _centred_kernel(x: Any) -> Any:
+    x = x - x.mean(dim=0)
+    squares = (x * x).sum(dim=1)
+    distances = (squares[:, None] + squares - 2 * x @ x.T).clamp(min=0)
+    nonzero = distances.detach()[distances > 1e-5 * squares.mean()]
+    kernel = (-distances / (2 * nonzero.median() if len(nonzero) else 1)).exp()
+    return kernel - kernel.mean(dim=0) - kernel.mean(dim=1, keepdim=True) + kernel.mean()
 
 
 def cka(first: Any, second: Any) -> Any:
     """The cosine of two double-centred Gaussian kernels, each at its median squared distance."""
-    kernels = []
-    for x in (first, second):
-        x = x - x.mean(dim=0)
-        squares = (x * x).sum(dim=1)
-        distances = (squares[:, None] + squares - 2 * x @ x.T).clamp(min=0)
-        nonzero = distances.detach()[distances > 1e-5 * squares.mean()]
-        kernel = (-distances / (2 * nonzero.median() if len(nonzero) else 1)).exp()
-        kernels.append(
-            kernel - kernel.mean(dim=0) - kernel.mean(dim=1, keepdim=True) + kernel.mean()
-        )
-    return (kernels[0] * kernels[1]).sum() / (kernels[0].norm() * kernels[1].norm()).clamp(
-        min=1e-12
-    )
+    one = _centred_kernel(first)
+    other = _centred_kernel(second)
+    return (one * other).sum() / (one.norm() * other.norm()).clamp(min=1e-12)
 
 
 def network(size: int) -> Any:
     from torch import nn
 
     def block(out: int) -> Any:
-        layers = nn.Sequential(
-            nn.Linear(size, size),
-            nn.LayerNorm(size),
-            nn.LeakyReLU(0.3),
-            nn.Dropout(0.3),
-            nn.Linear(size, out),
-        )
-        for layer in (layers[0], layers[-1]):
+        first = nn.Linear(size, size)
+        last = nn.Linear(size, out)
+        for layer in (first, last):
             nn.init.kaiming_normal_(layer.weight)
             nn.init.zeros_(layer.bias)
-        return layers
+        return nn.Sequential(first, nn.LayerNorm(size), nn.LeakyReLU(0.3), nn.Dropout(0.3), last)
 
     return nn.ModuleDict({"encoder": block(2 * size), "decoder": block(size)})
 
@@ -179,20 +174,15 @@ class ZSDebias(Trained):
             ]
         )
         strips = np.array_split(vectors, -(-len(vectors) // 1024))
-        return unit_rows(
-            np.vstack(
-                [corpus[np.argsort(x @ corpus.T, axis=1)[:, -10:]].mean(axis=1) for x in strips]
-            )
-        )
+        nearest = (np.argsort(x @ corpus.T, axis=1)[:, -_NEAREST:] for x in strips)
+        return unit_rows(np.vstack([corpus[rows].mean(axis=1) for rows in nearest]))
 
     def train(self, task: Task, device: Any) -> tuple[Weights, list[float]]:
         import torch
 
         assert task.training is not None
-        x, themes = (
-            tensor(task.training.raw, device),
-            tensor(self.themes(task, task.training.vectors), device),
-        )
+        x = tensor(task.training.raw, device)
+        themes = tensor(self.themes(task, task.training.vectors), device)
         if len(x) < 10 or x.shape[1] % 2:
             raise DataError(
                 "zsdebias needs at least 10 training images, and an even number of dimensions."
@@ -201,7 +191,8 @@ class ZSDebias(Trained):
         model = network(x.shape[1]).to(device)
         optimiser = torch.optim.Adam(model.parameters(), lr=self.rate, weight_decay=1e-5)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, self.epochs)
-        best, losses = arrays(model.state_dict()), []
+        best = arrays(model.state_dict())
+        losses = []
         for epoch in self.steps(self.epochs, task):
             beta = 0.01 * (epoch % 50) / 49
             model.train()
@@ -224,7 +215,8 @@ class ZSDebias(Trained):
 
     def scores(self, task: Task, reference: Images, target: Images) -> Array:
         torch = require("torch", "embed")
-        device, out = choose_device(task.device), []
+        device = choose_device(task.device)
+        out = []
         with torch.no_grad(), torch.random.fork_rng([]):
             model = network(target.vectors.shape[1])
             model.load_state_dict(
@@ -233,8 +225,10 @@ class ZSDebias(Trained):
             model.eval().to(device)
             torch.manual_seed(task.seed)
             mean, log_variance = model["encoder"](tensor(target.raw, device)).chunk(2, dim=1)
-            sd, half = (log_variance / 2).exp(), mean.shape[1] // 2
-            mean[:, half:], sd[:, half:] = 0, 1  # the sensitive half becomes noise
+            sd = (log_variance / 2).exp()
+            sensitive = slice(mean.shape[1] // 2, None)  # this half becomes noise
+            mean[:, sensitive] = 0
+            sd[:, sensitive] = 1
             for query in tensor(task.query_vectors, device):
                 decoded = model["decoder"](mean + sd * torch.randn(mean.shape).to(device))
                 out.append((decoded @ query / decoded.norm(dim=1)).cpu().numpy())
