@@ -19,7 +19,8 @@ FORMULA = "y ~ d | g"
 
 def simulate(n, p, dtype=np.float64):
     rng = np.random.default_rng(0)
-    x, g = rng.standard_normal((n, p), dtype=dtype), rng.integers(2, size=n)
+    x = rng.standard_normal((n, p), dtype=dtype)
+    g = rng.integers(2, size=n)
     index = x @ rng.normal(size=p).astype(dtype) / np.sqrt(p)
     d = rng.binomial(1, expit(-0.6 + 0.6 * g + 0.7 * index))
     y = 0.3 * g + 0.8 * x[:, 0] + d * (1 + 0.3 * g + 0.6 * index) + rng.normal(size=n)
@@ -34,8 +35,9 @@ def plain_statsmodels(y, d, g, x):
     for value, inverse in ((0, (1 - d) / (1 - p)), (1, d / p)):
         mu = sm.OLS(y[d == value], design[d == value]).fit().predict(design)
         scores.append(mu + inverse / inverse.mean() * (y - mu))
+    untreated, treated = scores
     (y0, y1), (b0, b1), (d0, d1), (t0, t1) = (
-        (v[g == 0].mean(), v[g == 1].mean()) for v in (y, scores[0], d, scores[1] - scores[0])
+        (v[g == 0].mean(), v[g == 1].mean()) for v in (y, untreated, d, treated - untreated)
     )
     parts = [b1 - b0, t0 * (d1 - d0), d1 * (t1 - t0)]
     return [y1 - y0, *parts, y1 - y0 - sum(parts)]
@@ -56,7 +58,8 @@ def parametric():
 
 def _matmul_share(job, seconds, operations):
     square = np.random.default_rng(0).normal(size=(3000, 3000))
-    rate = 2 * 3000**3 / timed(lambda: square @ square)[0]
+    product, _ = timed(lambda: square @ square)
+    rate = 2 * 3000**3 / product
     share = operations / rate / seconds
     return row(
         f"{job}, counting one Gram matrix only",
@@ -68,7 +71,8 @@ def draws():
     df, x = simulate(10_000, 10)
     order = np.argsort(2 * df["g"] + df["d"], kind="stable").to_numpy()
     y, d, g = df.to_numpy()[order].T
-    resampler, seed = Resampler(len(df), None, g.astype(int)), child(root_seed(0), 1)
+    resampler = Resampler(len(df), None, g.astype(int))
+    seed = child(root_seed(0), 1)
     counts = np.concatenate(
         [resampler.weights(seed, b) for b in range(-(-1000 // resampler.block))]
     )
@@ -99,7 +103,9 @@ def _doubleml(df, x, folds, tolerance):
     import doubleml
     from sklearn.linear_model import LogisticRegression, Ridge
 
-    z, g, strength = (x - x.mean(axis=0)) / x.std(axis=0), df["g"].to_numpy() - 0.5, x.shape[1] / 10
+    z = (x - x.mean(axis=0)) / x.std(axis=0)
+    g = df["g"].to_numpy() - 0.5
+    strength = x.shape[1] / 10
     data = doubleml.DoubleMLData.from_arrays(
         np.c_[30 * g, z, g[:, None] * z], df["y"].to_numpy(), df["d"].to_numpy()
     )

@@ -23,20 +23,31 @@ print(int(re.search("VmHWM:(.*) kB", open("/proc/self/status").read())[1]) / 102
 """
 
 
+def _in_turn(sides):
+    """Each side's best time and last value. They take turns, so that drift hits all."""
+    times = {name: [] for name in sides}
+    values = {}
+    for _, (name, side) in itertools.product(range(3), sides.items()):
+        seconds, values[name] = timed(side, 1)
+        times[name].append(seconds)
+    return {name: min(own) for name, own in times.items()}, values
+
+
 def _throughput(scratch):
     import torch
     from PIL import Image
     from transformers import AutoImageProcessor
 
-    encoder, processor = embed.Encoder(f"hf:{MODEL}"), AutoImageProcessor.from_pretrained(MODEL)
-    count, runs = 2 * encoder.batch_size, itertools.count()
+    encoder = embed.Encoder(f"hf:{MODEL}")
+    processor = AutoImageProcessor.from_pretrained(MODEL)
+    count = 2 * encoder.batch_size
+    runs = itertools.count()
     folder = photos(scratch / "photos", count, (640, 480))
     paths = sorted(folder.iterdir())
 
     def prepared(path):
-        return processor(images=Image.open(path).convert("RGB"), return_tensors="pt")[
-            "pixel_values"
-        ]
+        image = Image.open(path).convert("RGB")
+        return processor(images=image, return_tensors="pt")["pixel_values"]
 
     pixels = torch.cat([prepared(path) for path in paths])
     sides = {
@@ -46,29 +57,15 @@ def _throughput(scratch):
             [encoder.forward("image", {"pixel_values": prepared(p)}) for p in paths]
         ),
     }
-    times, vectors = {name: [] for name in sides}, {}
-    for _, (name, side) in itertools.product(range(3), sides.items()):  # in turn, so drift hits all
-        seconds, vectors[name] = timed(side, 1)
-        times[name].append(seconds)
-    agree(
-        vectors["ours"],
-        vectors["loop"] / np.linalg.norm(vectors["loop"], axis=1, keepdims=True),
-        1e-4,
-    )
-    ours, bare, loop = (count / min(times[name]) for name in sides)
+    times, vectors = _in_turn(sides)
+    lengths = np.linalg.norm(vectors["loop"], axis=1, keepdims=True)
+    agree(vectors["ours"], vectors["loop"] / lengths, 1e-4)
+    ours, bare, loop = (count / times[name] for name in sides)
     job = f"embedding {count} JPEGs of 640 x 480 with SigLIP on {encoder.device}"
-    yield row(
-        job,
-        f"{ours:.2f} images/s: {ours / bare:.2f} of the bare forward pass",
-        "0.95",
-        ours >= 0.95 * bare,
-    )
-    yield row(
-        "the same",
-        f"one-image loop {loop:.2f} images/s: {ours / loop:.2f} times",
-        "ahead",
-        ours > loop,
-    )
+    measured = f"{ours:.2f} images/s: {ours / bare:.2f} of the bare forward pass"
+    yield row(job, measured, "0.95", ours >= 0.95 * bare)
+    measured = f"one-image loop {loop:.2f} images/s: {ours / loop:.2f} times"
+    yield row("the same", measured, "ahead", ours > loop)
 
 
 def _memory(scratch):

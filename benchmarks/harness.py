@@ -23,7 +23,7 @@ def peak_bytes(function):
     """The most memory that a call held at once, beyond what existed before it."""
     tracemalloc.start()
     function()
-    peak = tracemalloc.get_traced_memory()[1]
+    _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     return peak
 
@@ -40,7 +40,7 @@ def versus(job, ours, peer, theirs, target):
 
 
 def row(job, measured, target="", met=None):
-    verdict = "" if met is None else "met" if met else "**missed**"
+    verdict = {None: "", True: "met", False: "**missed**"}[met]
     return f"| {job} | {measured} | {target} | {verdict} |"
 
 

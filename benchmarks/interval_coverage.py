@@ -30,7 +30,8 @@ class Design:
     def means(self, g, x, q):
         """The propensity, and the mean outcome without and with the treatment."""
         propensity = special.expit(self.intercept + 0.6 * g + (1.2 * g - 0.4) * x + 0.4 * q)
-        untreated, effect = 0.3 * g + 0.8 * x + 0.3 * q, 1 + 0.3 * g + (0.2 + 0.8 * g) * x + 0.4 * q
+        untreated = 0.3 * g + 0.8 * x + 0.3 * q
+        effect = 1 + 0.3 * g + (0.2 + 0.8 * g) * x + 0.4 * q
         if not self.binary:
             return propensity, untreated, untreated + effect
         return (
@@ -55,11 +56,11 @@ class Design:
             "effect": d[1] * (tau[1] - tau[0]),
         }
         if self.conditional:
-            theta = np.einsum("aq,bq,cq->abc", cells[..., 2], cells[..., 0], shares)
-            parts["prevalence"], parts["effect"] = (
-                theta[0, 1, 0] - theta[0, 0, 0],
-                theta[1, 1, 1] - theta[0, 1, 1],
-            )
+            treated, _, effects, _ = np.moveaxis(cells, -1, 0)
+            # The indices are the groups that give the effect, the prevalence and Q's distribution.
+            theta = np.einsum("aq,bq,cq->abc", effects, treated, shares)
+            parts["prevalence"] = theta[0, 1, 0] - theta[0, 0, 0]
+            parts["effect"] = theta[1, 1, 1] - theta[0, 1, 1]
             parts["distribution"] = theta[0, 1, 1] - theta[0, 1, 0]
         return pd.Series(
             {"total": y[1] - y[0], **parts, "selection": y[1] - y[0] - sum(parts.values())}
@@ -73,7 +74,8 @@ class Design:
             return (rng.normal(size=n)[unit] + rng.normal(size=n)) / np.sqrt(2)
 
         g = rng.integers(2, size=n)[unit]
-        x, q = correlated() + 0.4 * g, rng.binomial(1, 0.35 + 0.3 * g)
+        x = correlated() + 0.4 * g
+        q = rng.binomial(1, 0.35 + 0.3 * g)
         p, y0, y1 = self.means(g, x, q)
         d = rng.binomial(1, p)
         mean = np.where(d, y1, y0)

@@ -20,10 +20,8 @@ def _statsmodels_mediation(df, draws):
     import statsmodels.api as sm
     from statsmodels.stats.mediation import Mediation
 
-    outcome, mediator = (
-        sm.OLS(df["y"], sm.add_constant(df[["x", "m"]])),
-        sm.OLS(df["m"], sm.add_constant(df[["x"]])),
-    )
+    outcome = sm.OLS(df["y"], sm.add_constant(df[["x", "m"]]))
+    mediator = sm.OLS(df["m"], sm.add_constant(df[["x"]]))
     return Mediation(outcome, mediator, [1, 1], 2).fit(method="bootstrap", n_rep=draws)
 
 
@@ -61,15 +59,16 @@ def attributed(n, dimensions=512):
 
 
 def table_of(x, table):
-    return gapdecomp.dispersion(x, table, group="g", attributes=table.columns[:40]).table
+    return gapdecomp.dispersion(x, table, group="g", attributes=table.columns.drop("g")).table
 
 
 def _all_pairs(x, table):
-    x, gaps = x / np.linalg.norm(x, axis=1, keepdims=True), []
-    for name in table.columns[:40]:
+    x = x / np.linalg.norm(x, axis=1, keepdims=True)
+    gaps = []
+    for name in table.columns.drop("g"):
         cells = [x[table[name] & (table["g"] == g)] for g in (0, 1)]
-        means = [(c @ c.T)[np.triu_indices(len(c), 1)].mean(dtype=float) for c in cells]
-        gaps.append(means[1] - means[0])
+        reference, focal = [(c @ c.T)[np.triu_indices(len(c), 1)].mean(dtype=float) for c in cells]
+        gaps.append(focal - reference)
     return gaps
 
 
@@ -79,11 +78,9 @@ def similarity():
     theirs, gaps = timed(lambda: _all_pairs(*small), 1)
     agree(table["similarity_gap"], gaps, 1e-6)
     yield versus("dispersion table, 20,000 x 512 x 40", ours, "all pairs", theirs, 100)
-    large = attributed(200_000)
-    seconds, peak = (
-        timed(lambda: table_of(*large))[0],
-        (peak_bytes(lambda: table_of(*large)) + large[0].nbytes) / 1e9,
-    )
+    x, large = attributed(200_000)
+    seconds, _ = timed(lambda: table_of(x, large))
+    peak = (peak_bytes(lambda: table_of(x, large)) + x.nbytes) / 1e9
     yield row(
         "the same at 200,000 images",
         f"{seconds:.2f} s, {peak:.2f} GB with the input",
@@ -96,7 +93,8 @@ def screening():
     if not DATA.is_dir():
         return
     df = pd.read_csv(DATA / "celeba" / "zero_shot.csv")
-    classes = list(df.columns[1:41].drop(["Male", "Young"]))
+    attributes = df.loc[:, "5_o_Clock_Shadow":"Young"].columns
+    classes = list(attributes.drop(["Male", "Young"]))
     options = {"classes": classes, "group": "Male", "cluster": "identity", "outcomes": "correct"}
     seconds, _ = timed(lambda: gapdecomp.screen(df, covariates=["Young", *classes[:8]], **options))
     yield row(
@@ -107,10 +105,8 @@ def screening():
 def leaderboard():
     if not DATA.is_dir():
         return
-    labels, vectors = (
-        pd.read_csv(DATA / "utkface" / "labels.csv"),
-        gapdecomp.embed.load(DATA / "utkface" / "siglip.npz"),
-    )
+    labels = pd.read_csv(DATA / "utkface" / "labels.csv")
+    vectors = gapdecomp.embed.load(DATA / "utkface" / "siglip.npz")
     seconds, _ = timed(
         lambda: gapdecomp.retrieval.leaderboard(vectors, labels, group="gender", k=100), 2
     )

@@ -1,6 +1,7 @@
 """How time and memory grow with ten times the rows."""
 
 import zlib
+from typing import ClassVar
 
 import numpy as np
 from decomposition import FORMULA, simulate
@@ -13,7 +14,8 @@ import gapdecomp
 class HashEncoder:
     """Random prompt vectors: the leaderboard's cost does not depend on what they mean."""
 
-    model, info = "simulated", {}
+    model = "simulated"
+    info: ClassVar = {}
 
     def texts(self, texts, *, ids, **_):
         vectors = [
@@ -24,10 +26,12 @@ class HashEncoder:
 
 def jobs(n):
     df, x = simulate(n, 20)
-    chain, cells = mediated(n), attributed(n, 128)
+    chain = mediated(n)
+    cells = attributed(n, 128)
     images, vectors = gapdecomp.datasets.simulate_cooking(n, vectors=True)
     images["age"] = np.arange(n) % 80
-    pool, test = images[: n // 2], images[n // 2 :]
+    pool = images[: n // 2]
+    test = images[n // 2 :]
 
     def sets():
         return gapdecomp.training_sets("cooking | gender", pool, features="outdoors", size=50)
@@ -56,13 +60,13 @@ def jobs(n):
 
 
 def scaling():
-    small, large = jobs(20_000), jobs(200_000)
+    small = jobs(20_000)
+    large = jobs(200_000)
     for name in small:
-        before = timed(small[name])[0]
-        time, memory = (
-            timed(large[name], 2)[0] / before,
-            peak_bytes(large[name]) / peak_bytes(small[name]),
-        )
+        before, _ = timed(small[name])
+        after, _ = timed(large[name], 2)
+        time = after / before
+        memory = peak_bytes(large[name]) / peak_bytes(small[name])
         measured = f"{time:.1f} times the time, {memory:.1f} times the memory"
         yield row(
             f"`{name}`, 20,000 to 200,000 rows", measured, "at most 12", max(time, memory) <= 12
