@@ -27,6 +27,6 @@ nav:
       - audit.md
       - retrieval.md
   - Data: [inputs.md, embedding.md, store.md, datasets.md]
-  - Reference: [cli.md, api.md, cdgd.md, parallel.md, limits.md]
+  - Reference: [cli.md, api.md, cdgd.md, parallel.md, limits.md, upgrading.md]
   - Validation and speed: validation.md
   - Architecture: architecture.md

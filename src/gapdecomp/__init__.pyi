@@ -19,9 +19,11 @@ from .errors import (
     SmallSampleWarning,
     TruncatedTextWarning,
     UnmatchedKeywordWarning,
+    UnusedOptionWarning,
 )
 from .geometry.api import dispersion
 from .geometry.result import Dispersion
+from .inference.estimates import Estimates
 from .inputs.tables import read_table
 from .mediation.api import mediate
 from .mediation.result import Mediation
@@ -44,6 +46,7 @@ __all__ = [
     "Dispersion",
     "DroppedCovariatesWarning",
     "DroppedRowsWarning",
+    "Estimates",
     "GapDecompError",
     "GapDecompWarning",
     "Mediation",
@@ -55,6 +58,7 @@ __all__ = [
     "TrainingSets",
     "TruncatedTextWarning",
     "UnmatchedKeywordWarning",
+    "UnusedOptionWarning",
     "audit",
     "compare_training",
     "datasets",

@@ -22,7 +22,7 @@ MODULES = {
 }
 # The names that changed as they moved.
 RENAMED = {
-    "gapdecomp.geometry.cells": {"Images": "Gauge"},
+    "gapdecomp.geometry.cells": {"Images": "MeasuredImages"},
     "gapdecomp.training.screen_result": {"Finding": "Screened"},
 }
 

@@ -9,6 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
-Rows: TypeAlias = slice | NDArray[Any]
+Selection: TypeAlias = slice | NDArray[Any]
 Seed: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
 PathLike: TypeAlias = str | os.PathLike[str]

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import importlib
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import ModuleType
 
@@ -71,6 +68,10 @@ class BootstrapWarning(GapDecompWarning):
     """Some bootstrap replicates could not be computed."""
 
 
+class UnusedOptionWarning(GapDecompWarning):
+    """An option was set that has no effect on this analysis."""
+
+
 class SkippedImagesWarning(GapDecompWarning):
     """Some images could not be embedded."""
 
@@ -81,19 +82,6 @@ class TruncatedTextWarning(GapDecompWarning):
 
 class UnmatchedKeywordWarning(GapDecompWarning):
     """A construct's keyword occurs in no caption."""
-
-
-_QUIET: ContextVar[bool] = ContextVar("quiet", default=False)
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Keep analyses from issuing their warnings, for a caller that reports them itself."""
-    token = _QUIET.set(True)
-    try:
-        yield
-    finally:
-        _QUIET.reset(token)
 
 
 @dataclass
@@ -113,7 +101,7 @@ class Remarks:
 
     def emit(self) -> None:
         """Issue the warnings, attributed to the caller of the public function."""
-        for caution in [] if _QUIET.get() else self.cautions:
+        for caution in self.cautions:
             warnings.warn(caution, stacklevel=3)
 
 

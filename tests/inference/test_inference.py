@@ -1,8 +1,10 @@
 """The bootstrap engine, the intervals and the batched models."""
 
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from helpers import table
@@ -12,9 +14,9 @@ from scipy.special import expit
 import gapdecomp
 from gapdecomp.inference.bootstrap import Resampler
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.influence import acceleration
 from gapdecomp.inference.linear import Design, fitted_values
 from gapdecomp.inference.logistic import Logit
+from gapdecomp.inputs.keys import RowKeys
 
 SEED = np.random.SeedSequence(0)
 
@@ -25,9 +27,8 @@ def test_intervals_equal_scipys_on_the_same_draws(interval):
     theirs = stats.bootstrap(
         (x,), np.mean, method=interval, n_resamples=999, confidence_level=0.9, random_state=1
     )
-    speed = acceleration((x - x.mean())[None], np.eye(1), None)
-    ours = Estimates(("mean",), np.array([x.mean()]), np.eye(1))
-    row = ours.with_draws(theirs.bootstrap_distribution[:, None], interval, speed).tidy(0.9).iloc[0]
+    ours = Estimates.of_mean("mean", x, RowKeys(pd.RangeIndex(40), None, None, None))
+    row = ours.with_draws(theirs.bootstrap_distribution[:, None], interval).tidy(level=0.9).iloc[0]
     assert (row.conf_low, row.conf_high) == pytest.approx(
         tuple(theirs.confidence_interval), abs=1e-10
     )
@@ -37,12 +38,13 @@ def test_intervals_equal_scipys_on_the_same_draws(interval):
 @pytest.mark.parametrize("interval", ["percentile", "basic", "normal", "bca"])
 def test_the_p_value_is_the_level_at_which_the_interval_reaches_zero(interval):
     draws = np.random.default_rng(0).gamma(9, size=(20_000, 1)) - 4.5
-    estimates = Estimates(("t",), np.array([4.4]), np.eye(1)).with_draws(
-        draws, interval, np.array([0.03])
-    )
+    estimates = Estimates(("t",), np.array([4.4]), np.eye(1)).with_draws(draws, interval)
+    estimates = replace(estimates, acceleration=np.array([0.03]))
     p = estimates.tidy()["p_value"][0]
     assert (
-        estimates.tidy(1 - 1.1 * p)["conf_low"][0] > 0 > estimates.tidy(1 - 0.9 * p)["conf_low"][0]
+        estimates.tidy(level=1 - 1.1 * p)["conf_low"][0]
+        > 0
+        > estimates.tidy(level=1 - 0.9 * p)["conf_low"][0]
     )
 
 

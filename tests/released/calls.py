@@ -11,7 +11,7 @@ from scipy.special import expit
 
 import gapdecomp
 from gapdecomp import embed, retrieval
-from released import RECORDED
+from tests.released import RECORDED
 
 CONSTRUCT_V1 = ROOT / "tests" / "fixtures" / "construct_v1.toml"
 SIZE = 8

@@ -5,8 +5,8 @@ import json
 import math
 from collections import Counter
 
-from released import RECORDED, views
-from released.corrected import CORRECTED
+from tests.released import RECORDED, views
+from tests.released.corrected import CORRECTED
 
 RELATIVE = 1e-7
 ABSOLUTE = 1e-9

@@ -22,5 +22,32 @@ class Correction(NamedTuple):
     columns: tuple[str, ...] = ()
 
 
-# Such as: Correction("audit", "tidy", "Why.", terms=("difference",), columns=("p_value",))
-CORRECTED: list[Correction] = []
+def each(cases, views, reason, **scope):
+    return [Correction(case, view, reason, **scope) for case in cases for view in views]
+
+
+ONE_CORRECTION = "Every clustered error has the same correction and degrees of freedom."
+AS_DECOMPOSE = "Each classifier is decomposed as decompose does it, with its folds and its bounds."
+COMPONENTS = ("baseline", "prevalence", "effect", "selection")
+
+CORRECTED: list[Correction] = [
+    *each(
+        ["mediate_clustered", "mediate_clustered_bootstrap"],
+        ["steps", "steps_hc3", "sobel", "sobel_tests"],
+        ONE_CORRECTION,
+    ),
+    Correction("stored/mediate_clustered", "steps_hc3", ONE_CORRECTION),
+    *each(
+        ["audit_clustered"],
+        ["tidy", "tidy_90", "conf_int", "cov_params"],
+        ONE_CORRECTION,
+        terms=("adjusted_difference",),
+    ),
+    *each(["audit_clustered"], ["tests", "verdicts"], ONE_CORRECTION),
+    *each(
+        ["compare_training", "continued/compare_training"],
+        ["tidy", "tidy_90", "differences"],
+        AS_DECOMPOSE,
+        terms=COMPONENTS,
+    ),
+]

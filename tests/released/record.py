@@ -2,8 +2,8 @@
 
 Copy this folder into that checkout, and from its root run
 
-    PYTHONPATH=src:tests python -m released.record surface results
-    PYTHONPATH=src:tests python -m released.record weights
+    PYTHONPATH=src:tests python -m tests.released.record surface results
+    PYTHONPATH=src:tests python -m tests.released.record weights
 
 The first needs the oldest dependencies that pyproject.toml allows (see ``.ci/oldest``), so that the
 pickles open under every version. The second needs the ``embed`` extra.
@@ -22,7 +22,7 @@ from helpers import ROOT
 
 import gapdecomp
 from gapdecomp import errors
-from released import RECORDED, calls, comparing, surface, views
+from tests.released import RECORDED, calls, comparing, surface, views
 
 MODULES = ["gapdecomp", "gapdecomp.embed", "gapdecomp.datasets", "gapdecomp.retrieval"]
 ATTRIBUTE_OF_VIEW = {"tidy_90": "tidy", "steps_hc3": "steps"}

@@ -2,8 +2,8 @@
 
 import pytest
 
-from released import calls, comparing
-from released.corrected import CORRECTED, Correction
+from tests.released import calls, comparing
+from tests.released.corrected import CORRECTED, Correction
 
 CASES = [*calls.CALLS, *calls.SEQUELS]
 STORED = [*calls.PICKLED, "trained_leaderboard", "trained_scores"]

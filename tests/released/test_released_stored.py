@@ -10,7 +10,7 @@ from helpers import STORE_V1
 from models import needs
 
 from gapdecomp import Construct, embed, retrieval
-from released import RECORDED, calls, comparing, views
+from tests.released import RECORDED, calls, comparing, views
 
 WEIGHTS = RECORDED / "weights"
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from released import RECORDED, surface
+from tests.released import RECORDED, surface
 
 RELEASED = json.loads((RECORDED / "surface.json").read_text(encoding="utf-8"))
 

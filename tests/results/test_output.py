@@ -1,11 +1,13 @@
 """Summaries, plots and reports."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import gapdecomp
 from gapdecomp._files import atomic
-from gapdecomp.results import formats, plots
+from gapdecomp.results import html, latex, plots, text
+from gapdecomp.results.blocks import Cautions, Facts, Findings, Table
 
 F = "y ~ d | g"
 HOSTILE = r"<script>$\bad{50%}_&$"
@@ -18,9 +20,8 @@ def test_labels_stay_text(df):
         assert "<script" not in page
         assert "&lt;script&gt;" in page
     assert result.report().count("data:image/svg+xml") == 3
-    assert (
-        r"\textless{}script\textgreater{}\$\textbackslash{}bad\{50\%\}\_\&\$"
-        in formats.to_latex(result.by_group())
+    assert r"\textless{}script\textgreater{}\$\textbackslash{}bad\{50\%\}\_\&\$" in latex.render(
+        [Table("", result.by_group())]
     )
     assert b"50%}_&amp;$" in plots.render(result.plot, "svg")
 
@@ -58,3 +59,24 @@ def test_crowded_points_can_all_be_named():
         plots.name_points(ax, x, x, names, far=far)
         written[far] = {text.get_text() for text in ax.texts}
     assert written[False] < written[True] == set(names)
+
+
+def test_each_renderer_shows_each_block_as_text():
+    blocks = [
+        Facts(HOSTILE, {HOSTILE: "fact\x1b"}),
+        Table(HOSTILE, pd.DataFrame({HOSTILE: ["007", "1e3"], "n": [1.5, np.nan]})),
+        Table("empty", pd.DataFrame({"nothing": []})),
+        Findings([HOSTILE]),
+        Cautions([HOSTILE]),
+    ]
+    printed = text.render(blocks)
+    assert printed.count(HOSTILE) == 6
+    assert [line.split() for line in printed.splitlines() if line.startswith(("007", "1e3"))] == [
+        ["007", "1.5000"],
+        ["1e3"],
+    ]
+    assert "\x1b" not in printed
+    page = html.render(blocks)
+    assert page.count("&lt;script&gt;") == 6
+    assert page.index("Warning") < page.index("<table>")
+    assert latex.render(blocks).count(r"\textless{}script") == 5

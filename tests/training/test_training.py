@@ -279,3 +279,17 @@ def test_measures_follow_from_the_predictions_whatever_n_jobs(cli, tmp_path):
     )
     assert f"{result.overview()['recall_gap'][3]:.4f}" in run.out
     assert "3/3" in run.err
+
+
+@pytest.mark.parametrize("cluster", [None, "person"])
+def test_a_comparison_decomposes_its_predictions_as_decompose_does(cluster):
+    pool, _, test, vectors = world()
+    test = test.head(2000).assign(person=np.arange(2000) // 4)
+    train = pool.head(500).assign(person=-1)
+    options = {"covariates": ["outdoors", "kitchen"], "cluster": cluster}
+    result = compare_training({"only": train}, vectors, test=test, formula=F, repeats=2, **options)
+    correct = result.predictions.query("repeat == 0")["correct"].to_numpy()
+    direct = gapdecomp.decompose(f"correct ~ {F}", test.assign(correct=correct), **options).tidy()
+    ours = result.tidy().set_index("term").loc[direct["term"]]
+    columns = ["estimate", "std_error", "conf_low", "conf_high"]
+    np.testing.assert_allclose(ours[columns], direct[columns], rtol=0, atol=1e-9)

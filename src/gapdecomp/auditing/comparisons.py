@@ -29,8 +29,10 @@ class Gap:
 
     def equivalence(self, low: float, high: float) -> dict[str, float]:
         """Two one-sided tests. Equivalence needs both to reject, so the larger p-value counts."""
-        lower, upper = (self.value - low) / self.error, (self.value - high) / self.error
-        p_lower, p_upper = special.stdtr(self.df, -lower), special.stdtr(self.df, upper)
+        lower = (self.value - low) / self.error
+        upper = (self.value - high) / self.error
+        p_lower = special.stdtr(self.df, -lower)
+        p_upper = special.stdtr(self.df, upper)
         return {
             "statistic": lower if p_lower >= p_upper else upper,
             "p_value": max(p_lower, p_upper),
@@ -53,7 +55,8 @@ def pooled_sd(y: Array, group: Array) -> float:
 def mean_difference(y: Array, group: Array, *, equal_var: bool, clusters: Array | None) -> Gap:
     from statsmodels.stats.weightstats import CompareMeans
 
-    one, zero = y[group == 1], y[group == 0]
+    one = y[group == 1]
+    zero = y[group == 0]
     value = float(one.mean() - zero.mean())
     if clusters is not None:
         covariance, df = influence.covariance(difference_influence(y, group)[None], clusters)
@@ -71,7 +74,8 @@ def difference_influence(y: Array, group: Array) -> Array:
 
 
 def cohens_d_influence(y: Array, group: Array) -> Array:
-    side, sd = group.astype(np.intp), pooled_sd(y, group)
+    side = group.astype(np.intp)
+    sd = pooled_sd(y, group)
     sizes = np.bincount(side)
     means = np.bincount(side, y) / sizes
     squares = (y - means[side]) ** 2
@@ -83,18 +87,19 @@ def cohens_d_influence(y: Array, group: Array) -> Array:
 
 def mann_whitney(y: Array, group: Array, clusters: Array | None) -> dict[str, float]:
     """The focal group's U. With clusters, the p-value comes from U's clustered variance."""
-    one, zero = y[group == 1], y[group == 0]
+    one = y[group == 1]
+    zero = y[group == 0]
     u, p_value = stats.mannwhitneyu(one, zero)
     share = u / (len(one) * len(zero))
     if clusters is not None:
-        ranks, values = stats.rankdata(y), np.empty(len(y))
+        ranks = stats.rankdata(y)
+        values = np.empty(len(y))
         for g, own, other in ((1, one, zero), (0, zero, one)):
             beaten = (ranks[group == g] - stats.rankdata(own)) / len(other)
             values[group == g] = (2 * g - 1) * (beaten - beaten.mean()) / len(own)
         covariance, df = influence.covariance(values[None], clusters)
-        p_value = Gap(share - 0.5, max(float(np.sqrt(covariance[0, 0])), 1e-150), df).test()[
-            "p_value"
-        ]
+        error = max(float(np.sqrt(covariance[0, 0])), 1e-150)
+        p_value = Gap(share - 0.5, error, df).test()["p_value"]
     return {"statistic": u, "p_value": p_value, "rank_biserial": 2 * share - 1}
 
 
@@ -109,7 +114,8 @@ def adjusted_difference(
     y: Array, group: Array, covariates: Array, absorbed: Any, clusters: Array | None
 ) -> Adjusted:
     """The group's coefficient, with HC3 or clustered errors; with absorbed effects, HC1 for HC3."""
-    x, free = np.c_[covariates, group], len(y)
+    x = np.c_[covariates, group]
+    free = len(y)
     residual_y = y
     if absorbed is not None:
         x, residual_y, free = _absorb(y, x, absorbed)
@@ -121,21 +127,20 @@ def adjusted_difference(
         )
     x = x[:, distinct]
     names = [""] * (x.shape[1] - 1) + ["the group"]
-    estimates, fit = least_squares(
+    fit = least_squares(
         residual_y, x, names, "HC3" if absorbed is None else "HC0", clusters=clusters
     )
-    if fit.ssr <= 1e-20 * len(y) * y.var():
+    if fit.model.ssr <= 1e-20 * len(y) * y.var():
         raise IdentificationError(
             "The covariates and the group determine the score exactly. Remove some of them."
         )
-    variance, df = estimates.covariance[-1, -1], float(estimates.df)
+    variance = fit.estimates.covariance[-1, -1]
+    df = float(fit.estimates.df)
     if absorbed is not None and clusters is None:
         df = free - x.shape[1]
         variance *= len(y) / df
-    values = fit.model.pinv_wexog[-1] * fit.resid / np.sqrt((x[:, -1] ** 2).mean())
-    return Adjusted(
-        Gap(estimates.values[-1], np.sqrt(variance), df), 1 - fit.ssr / (len(y) * y.var()), values
-    )
+    gap = Gap(fit.estimates["the group"], np.sqrt(variance), df)
+    return Adjusted(gap, 1 - fit.model.ssr / (len(y) * y.var()), fit.influence[-1].copy())
 
 
 def _absorb(y: Array, x: Array, factors: Any) -> tuple[Array, Array, int]:

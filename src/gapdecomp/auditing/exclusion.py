@@ -2,39 +2,64 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.inputs.coding import as_number
-from gapdecomp.inputs.frames import factorize, is_missing
+from gapdecomp.errors import Remarks
+from gapdecomp.inputs import coding
+from gapdecomp.inputs.frames import column, factorize, is_missing
+from gapdecomp.inputs.rows import Rows
 
 _LEVELS = 10
 _COLUMNS = ["variable", "n_unlabelled", "unlabelled", "labelled", "difference_sd"]
 
 
-def compare_unlabelled(
-    variables: Mapping[str, pd.Series], unlabelled: Array, used: Array
-) -> pd.DataFrame:
+def compare_unlabelled(rows: Rows, scores: Sequence[str], remarks: Remarks) -> pd.DataFrame:
     """Each variable's mean (or its commonest levels' shares) in both sets of rows."""
-    if not unlabelled.any():
+    if not len(rows.unlabelled):
         return pd.DataFrame([], columns=_COLUMNS)
+    both = np.r_[rows.unlabelled, rows.positions]
+    used = np.arange(len(both)) >= len(rows.unlabelled)
+    columns = {
+        name: coding.measure(column(rows.frame, name).iloc[both], remarks) for name in scores
+    }
+    for name, series in rows.covariates.variables.items():
+        columns |= _as_numbers(name, series.iloc[both], used)
     records = []
-    for name, series in variables.items():
-        codes, levels = factorize(series.mask(is_missing(series)))
-        numbers = np.array([*map(as_number, levels), np.nan])[codes]
-        columns = {name: numbers}
-        if isinstance(series.dtype, pd.CategoricalDtype) or np.isnan(numbers[used]).any():
-            common = np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")[:_LEVELS]
-            columns = {
-                f"{name}[{levels[k]}]": np.where(codes < 0, np.nan, codes == k) for k in common
-            }
-        for label, values in columns.items():
-            out, kept = values[unlabelled & np.isfinite(values)], values[used]
-            if len(out) and (spread := np.r_[out, kept].std()) > 0:
-                records.append(
-                    (label, len(out), out.mean(), kept.mean(), (out.mean() - kept.mean()) / spread)
-                )
-    return pd.DataFrame(records, columns=_COLUMNS)
+    for label, values in columns.items():
+        out = values[~used & np.isfinite(values)]
+        kept = values[used]
+        spread = np.r_[out, kept].std()
+        if len(out) and spread > 0:
+            difference = (out.mean() - kept.mean()) / spread
+            records.append((label, len(out), out.mean(), kept.mean(), difference))
+    table = pd.DataFrame(records, columns=_COLUMNS)
+    remarks.note(_note(rows, table))
+    return table
+
+
+def _as_numbers(name: str, series: pd.Series, used: Array) -> dict[str, Array]:
+    codes, levels = factorize(series.mask(is_missing(series)))
+    numbers = np.array([*map(coding.as_number, levels), np.nan])[codes]
+    if not isinstance(series.dtype, pd.CategoricalDtype) and not np.isnan(numbers[used]).any():
+        return {name: numbers}
+    common = np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")[:_LEVELS]
+    return {f"{name}[{levels[k]}]": np.where(codes < 0, np.nan, codes == k) for k in common}
+
+
+def _note(rows: Rows, table: pd.DataFrame) -> str:
+    count = len(rows.unlabelled)
+    text = (
+        f"{count:,} rows ({count / len(rows.frame):.1%}) have no {rows.contrast.column}, and "
+        "leaving them out is a selection of its own."
+    )
+    if not len(table):
+        return text
+    row = table.loc[table["difference_sd"].abs().idxmax()]
+    return (
+        f"{text} They differ most in {row['variable']} ({row['difference_sd']:+.2f} SD); see "
+        "unlabelled()."
+    )

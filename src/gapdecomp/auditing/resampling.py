@@ -7,26 +7,30 @@ from dataclasses import dataclass
 import numpy as np
 
 from gapdecomp._typing import Array
+from gapdecomp.auditing.scores import Term
 
 
 @dataclass(frozen=True)
-class ResampledTerms:
+class ResampledScores:
     """Raw terms are recomputed; an adjusted difference moves by its influence values."""
 
     scores: Array  # one centred column per score
     group: Array
-    adjusted: Array | None  # the estimates
-    influence: Array | None
+    adjusted: list[Term]  # one per score, or none
 
     def __call__(self, counts: Array) -> Array:
-        sizes, means, squares = [], [], []
-        for g in (0, 1):
-            weights, y = counts[:, self.group == g], self.scores[self.group == g]
-            sizes.append(weights.sum(axis=1, keepdims=True))
-            means.append(weights @ y / sizes[-1])
-            squares.append(weights @ y**2 - sizes[-1] * means[-1] ** 2)
-        difference = means[1] - means[0]
-        terms = [difference, difference / np.sqrt(sum(squares) / (sum(sizes) - 2))]
-        if self.adjusted is not None and self.influence is not None:
-            terms.append(self.adjusted + (counts - 1) @ self.influence.T)
+        means = []
+        squares = 0.0
+        for side in (0, 1):
+            weights = counts[:, self.group == side]
+            y = self.scores[self.group == side]
+            size = weights.sum(axis=1, keepdims=True)
+            means.append(weights @ y / size)
+            squares += weights @ y**2 - size * means[side] ** 2
+        reference, focal = means
+        sd = np.sqrt(squares / (counts.sum(axis=1, keepdims=True) - 2))
+        terms = [focal - reference, (focal - reference) / sd]
+        if self.adjusted:
+            moved = [term.gap.value + (counts - 1) @ term.influence for term in self.adjusted]
+            terms.append(np.column_stack(moved))
         return np.stack(terms, axis=2).reshape(len(counts), -1)

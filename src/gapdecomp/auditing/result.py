@@ -12,11 +12,18 @@ from gapdecomp.auditing.comparisons import Gap
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
 from gapdecomp.results.base import Estimated
+from gapdecomp.results.blocks import Block, Findings, Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 COARSE = 0.02
+_VERDICTS = {  # by whether the gap is shown to differ from zero, and to lie within the margin
+    (False, False): "inconclusive",
+    (True, False): "different",
+    (False, True): "equivalent",
+    (True, True): "both",
+}
 _MEANINGS = {
     "different": "different: there is a gap, and it may exceed the margin",
     "equivalent": "equivalent: any gap lies within the margin",
@@ -67,14 +74,13 @@ class Audit(Estimated):
 
         With several scores the verdicts use Holm-adjusted p-values; ``smallest_margin`` does not.
         """
-        p_values, records = self._tests.set_index(["score", "test"])["p_adjusted"], []
+        p_values = self._tests.set_index(["score", "test"])["p_adjusted"]
+        records = []
         for f in self._findings:
             tests = ("adjusted_t", "adjusted_tost") if f.adjusted else ("welch", "tost")
             different, equivalent = (bool(p_values[f.score, test] < 1 - level) for test in tests)
             smallest = abs(f.gap.value) + f.gap.reach(1 - level)
-            verdict = ("inconclusive", "different", "equivalent", "both")[
-                different + 2 * equivalent
-            ]
+            verdict = _VERDICTS[different, equivalent]
             records.append(
                 (f.score, f.adjusted, verdict, *f.bounds, smallest, smallest / f.sd, f.rsquared)
             )
@@ -101,8 +107,10 @@ class Audit(Estimated):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw each gap in pooled SDs. The TOST passes if the 90% interval is inside the band."""
-        ax, found = plots.axes(ax), self._findings
-        values, lines = np.array([f.gap.value / f.sd for f in found]), np.arange(len(found))
+        ax = plots.axes(ax)
+        found = self._findings
+        values = np.array([f.gap.value / f.sd for f in found])
+        lines = np.arange(len(found))
         low, high = np.array([np.divide(f.bounds, f.sd) for f in found]).T
         wide, narrow = (
             np.array([f.gap.reach(alpha) / f.sd for f in found]) for alpha in (0.025, 0.05)
@@ -113,7 +121,7 @@ class Audit(Estimated):
         table = pd.DataFrame(
             {"estimate": values, "conf_low": values - wide, "conf_high": values + wide}
         )
-        plots.forest(ax, table, [f.score + ", adjusted" * f.adjusted for f in found])
+        plots.forest(ax, table, [f"{f.score}, adjusted" if f.adjusted else f.score for f in found])
         ax.hlines(
             lines,
             values - narrow,
@@ -130,9 +138,13 @@ class Audit(Estimated):
             f"{self._contrast.gap}, in pooled SDs",
         )
 
-    def _summary_tables(self, level: float) -> dict[str, pd.DataFrame]:
-        tests = self.tests.reset_index().drop(columns=["p_lower", "p_upper"])
-        return {"Groups": self.by_group(), "Estimates": self.tidy(level=level), "Tests": tests}
+    def _brief(self, level: float) -> list[Block]:
+        return [
+            Table("Groups", self.by_group()),
+            Table("Estimates", self.tidy(level=level)),
+            Table("Tests", self.tests.reset_index().drop(columns=["p_lower", "p_upper"])),
+            Findings(self._sentences(level)),
+        ]
 
     def _sentences(self, level: float) -> list[str]:
         sentences = []
@@ -150,12 +162,12 @@ class Audit(Estimated):
                 )
         return sentences
 
-    def _details(self, level: float) -> dict[str, pd.DataFrame]:
-        tables = {
-            "Groups": self.by_group(),
-            "Tests": self.tests.reset_index(),
-            "Verdicts": self.verdicts(level=level),
-        }
-        return tables | (
-            {"Rows with no group label": self.unlabelled()} if len(self._unlabelled) else {}
-        )
+    def _details(self, level: float) -> list[Table]:
+        tables = [
+            Table("Groups", self.by_group()),
+            Table("Tests", self.tests.reset_index()),
+            Table("Verdicts", self.verdicts(level=level)),
+        ]
+        if len(self._unlabelled):
+            tables.append(Table("Rows with no group label", self.unlabelled()))
+        return tables

@@ -10,7 +10,7 @@ import gapdecomp
 @click.command("demo")
 def command() -> None:
     """Decompose a simulated gap and a real one. Nothing is downloaded."""
-    from gapdecomp.results.formats import to_text
+    from gapdecomp.results import text
 
     images = gapdecomp.datasets.simulate_cooking(20_000)
     result = gapdecomp.decompose(
@@ -19,8 +19,8 @@ def command() -> None:
     truth = result.tidy()[["term", "estimate", "conf_low", "conf_high"]]
     truth["truth"] = truth["term"].map(images.attrs["truth"])
     click.echo("1. Simulated images, and a classifier that often misses outdoor cooking\n")
-    click.echo(f"{result.summary()}\n\nBeside the simulator's true values\n{to_text(truth)}")
-    click.echo(f"\nWhich settings produce the selection\n{to_text(result.drivers())}")
+    click.echo(f"{result.summary()}\n\nBeside the simulator's true values\n{text.table(truth)}")
+    click.echo(f"\nWhich settings produce the selection\n{text.table(result.drivers())}")
 
     wages = gapdecomp.decompose(
         "lwage ~ college | white",

@@ -60,7 +60,8 @@ class Construct:
     @classmethod
     def load(cls, source: PathLike) -> Construct:
         """Read a TOML file, or a shipped construct by its name."""
-        shipped, name = cls.shipped(), str(source).replace(" ", "_")
+        shipped = cls.shipped()
+        name = str(source).replace(" ", "_")
         path = source if os.path.isfile(source) else shipped.get(name)
         if path is None:
             raise DataError(
@@ -108,7 +109,8 @@ def _construct(table: dict[str, Any], default_name: str) -> Construct:
         ("format_version", "name", "description", "keywords", "background", "features"),
         "the top level",
     )
-    name, description = table.get("name", default_name), table.get("description", "")
+    name = table.get("name", default_name)
+    description = table.get("description", "")
     if not isinstance(name, str) or not name.strip() or not isinstance(description, str):
         raise DataError("name and description must be text, and name may not be empty.")
     if not isinstance(table.get("features"), dict) or not table["features"]:

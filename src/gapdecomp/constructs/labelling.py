@@ -14,7 +14,7 @@ from gapdecomp.constructs.definition import Construct, Feature
 from gapdecomp.errors import DataError, Remarks, UnmatchedKeywordWarning
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.frames import as_frame, check_aligned, column
-from gapdecomp.inputs.groups import ordered_levels
+from gapdecomp.inputs.rows import Group, prepare
 
 
 def keyword_pattern(phrase: str) -> re.Pattern[str]:
@@ -40,10 +40,13 @@ def _cells(frame: pd.DataFrame, source: Any, name: str) -> list[list[str] | None
     if isinstance(source, str):
         source = column(frame, source)
     check_aligned(source, frame, name)
-    return [
-        [v] if isinstance(v, str) else list(map(str, v)) if hasattr(v, "__len__") else None
-        for v in source
-    ]
+    return [_texts(value) for value in source]
+
+
+def _texts(value: Any) -> list[str] | None:
+    if isinstance(value, str):
+        return [value]
+    return list(map(str, value)) if hasattr(value, "__len__") else None
 
 
 def _by_keyword(
@@ -51,13 +54,12 @@ def _by_keyword(
 ) -> Array:
     fired = np.array([np.nan if text is None else 0.0 for text in texts])
     for keyword in keywords:
-        stem, pattern = (
-            keyword.casefold().replace("-", " ").split()[0][:-1],
-            keyword_pattern(keyword),
-        )
+        stem = keyword.casefold().replace("-", " ").split()[0][:-1]
+        pattern = keyword_pattern(keyword)
         hits = [i for i, text in enumerate(texts) if text and stem in text and pattern.search(text)]
         fired[hits] = 1
-        unmatched += [] if hits else [keyword]
+        if not hits:
+            unmatched.append(keyword)
     return fired
 
 
@@ -139,7 +141,8 @@ def label(
     >>> label(photos, "cooking", captions="caption")["grilling"].tolist()
     [1, 0]
     """
-    frame, remarks = as_frame(data), Remarks()
+    frame = as_frame(data)
+    remarks = Remarks()
     construct = construct if isinstance(construct, Construct) else Construct.load(construct)
     rules: dict[str, dict[str, Array]] = {
         name: {} for name in (construct.name, *(f.name for f in construct.features))
@@ -207,7 +210,8 @@ def label_gap(labels: pd.DataFrame, data: Any, *, group: str, level: float = 0.9
     from scipy.stats import fisher_exact
     from statsmodels.stats.proportion import proportion_confint
 
-    frame, name = as_frame(data), labels.columns[0]
+    frame = as_frame(data)
+    name = labels.columns[0]
     check_aligned(labels, frame, "labels")
     visual = {f: [c for c in (f"{f}_object", f"{f}_prompt") if c in labels] for f in labels.columns}
     if f"{name}_keyword" not in labels or not any(visual.values()):
@@ -216,26 +220,25 @@ def label_gap(labels: pd.DataFrame, data: Any, *, group: str, level: float = 0.9
             "its own, and with objects or embeddings."
         )
     alpha = 1 - arguments.number(level, "level", 0, 1)
-    (codes, levels), named = (
-        ordered_levels(column(frame, group)),
-        labels[f"{name}_keyword"].to_numpy(float),
-    )
+    remarks = Remarks()
+    rows = prepare(frame, [], remarks, group=Group(group, every=True))
+    labels = labels.iloc[rows.positions]
+    named = labels[f"{name}_keyword"].to_numpy(float)
     records = []
     for feature, rules in visual.items():
         seen = (labels[rules] == 1).any(axis=1).to_numpy() & ~np.isnan(named)
         counts = [
-            [int((seen & (codes == g) & (named == v)).sum()) for v in (1, 0)]
-            for g in range(len(levels))
+            [int((seen & (rows.group == g) & (named == v)).sum()) for v in (1, 0)]
+            for g in range(len(rows.levels))
         ]
         for g, (yes, no) in enumerate(counts):
             if yes + no:
-                p_value = (
-                    fisher_exact([counts[0], counts[g]]).pvalue if g and sum(counts[0]) else np.nan
-                )
+                compared = g > 0 and sum(counts[0]) > 0
+                p_value = fisher_exact([counts[0], counts[g]]).pvalue if compared else np.nan
                 interval = proportion_confint(yes, yes + no, alpha, "wilson")
-                records.append(
-                    (feature, levels[g], yes + no, yes, yes / (yes + no), *interval, p_value)
-                )
+                share = yes / (yes + no)
+                records.append((feature, rows.levels[g], yes + no, yes, share, *interval, p_value))
+    remarks.emit()
     return pd.DataFrame(
         records,
         columns=["feature", "group", "n", "named", "share", "conf_low", "conf_high", "p_value"],

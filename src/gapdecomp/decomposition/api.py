@@ -4,23 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from gapdecomp._typing import Seed
-from gapdecomp.decomposition import uncertainty, wording
-from gapdecomp.decomposition.diagnostics import diagnose
-from gapdecomp.decomposition.drivers import attribute
+from gapdecomp.decomposition.fit import Fit, fit_rows
 from gapdecomp.decomposition.options import Options
 from gapdecomp.decomposition.result import Decomposition
-from gapdecomp.decomposition.sample import Sample, read_sample
+from gapdecomp.decomposition.sample import Question
 from gapdecomp.errors import Remarks
-from gapdecomp.inference.bootstrap import check_options
-from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.seeds import child, root_seed
+from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inputs import arguments
-from gapdecomp.inputs.coding import is_binary
-from gapdecomp.inputs.frames import as_frame
-from gapdecomp.results.base import grouped_rows_fact, inference_fact
+from gapdecomp.inputs.formula import parse
+from gapdecomp.inputs.frames import as_frame, per_row
+from gapdecomp.inputs.rows import Group, Rows, prepare
+
+SHAPE = "outcome ~ treatment | group"
+_SUBTYPE = "subtype, which only treated rows have"
 
 
 def decompose(
@@ -69,7 +66,7 @@ def decompose(
         The levels to compare; every gap is focal minus reference. With two levels the reference
         defaults to the first in sorted or categorical order.
     id : str
-        The column on which Embeddings are joined.
+        The column on which Embeddings are joined, and by which two fits' rows are matched.
     untreated_outcome : float, optional
         Fix the outcome of untreated rows at this value, which leaves three components.
     subtypes : column name or array, optional
@@ -121,95 +118,48 @@ def decompose(
     options = Options(
         method, outcome_model, propensity_model, nuisance, folds, repeats, trim, clip, refit
     )
-    draws, seed = check_options(bootstrap, interval, n_jobs), root_seed(rng)
-    if untreated_outcome is not None:
-        value = int(untreated_outcome) if isinstance(untreated_outcome, bool) else untreated_outcome
-        untreated_outcome = arguments.number(value, "untreated_outcome")
-    frame, remarks = as_frame(data), Remarks()
-    sample = read_sample(
-        formula,
+    resampling = Bootstrap.read(bootstrap, interval, rng, n_jobs, progress)
+    frame = as_frame(data)
+    remarks = Remarks()
+    parsed = parse(formula, SHAPE, frame.columns)
+    question = Question(
+        outcome=parsed.left[0],
+        treatment=parsed.right[0],
+        untreated_outcome=_fixed_outcome(untreated_outcome),
+        subtypes=None if subtypes is None else per_row(frame, subtypes, "subtypes"),
+    )
+    rows = prepare(
         frame,
+        question.variables,
         remarks,
+        group=Group(parsed.group, focal, reference),
         covariates=covariates,
         conditional_on=conditional_on,
-        focal=focal,
-        reference=reference,
-        id=id,
-        untreated_outcome=untreated_outcome,
-        subtypes=subtypes,
         weights=weights,
         cluster=cluster,
+        id=id,
+        reserved={subtypes: _SUBTYPE} if isinstance(subtypes, str) else None,
     )
-    estimator, models = options.build(sample, frame, child(seed, 0))
-    with np.errstate(all="ignore"):  # a failed fit is NaN, which fit() turns into an error
-        fit = estimator.fit()
-    diagnostics = diagnose(sample, fit, estimator.clip, remarks)
-    if draws:
-        estimates = uncertainty.bootstrapped(
-            estimator,
-            fit,
-            remarks,
-            draws=draws,
-            interval=interval,
-            refit=options.refits(sample),
-            seed=child(seed, 1),
-            n_jobs=n_jobs,
-            progress=progress,
-        )
-    else:
-        estimates = uncertainty.analytic(estimator, fit)[0]
-
-    names, used = sample.names, int(fit.kept.sum())
-    _explain(sample, estimates, remarks, untreated_outcome is not None, nuisance is not None, used)
-    terms = ["total", "baseline", "prevalence", "effect", "selection"] + ["distribution"] * bool(
-        names.conditions
-    )
-    if untreated_outcome is not None:
-        terms.remove("baseline")
-    scheme = "refitting bootstrap" if options.refits(sample) else "multiplier bootstrap"
-    facts = {
-        "Gap": str(names.contrast),
-        "Rows": grouped_rows_fact(used, sample.eligible, len(sample) - used),
-        **({"Weights": names.weights} if names.weights else {}),
-        "Models": models,
-        "Inference": inference_fact(estimates, "influence functions", scheme, names.cluster),
-    }
-    covariances = estimates.select(["covariance:0", "covariance:1"]).values
+    fit = fit_rows(rows, question, resampling.seed, remarks, options=options, bootstrap=resampling)
     result = Decomposition(
-        nobs=used,
-        _title=f"Decomposition of {names.outcome} ~ {names.treatment} | {names.contrast.column}",
-        _facts=facts,
+        nobs=fit.nobs,
+        _title=f"Decomposition of {question.outcome} ~ {question.treatment} | {parsed.group}",
+        _facts=_facts(fit, rows),
         _remarks=remarks,
-        _estimates=estimates.select(terms),
-        _names=names,
-        _all=estimates,
-        _treated=sample.settings,
-        _treated_outcome=sample.outcome[sample.treatment == 1],
-        _diagnostics=diagnostics,
-        _drivers=attribute(sample, fit, covariances) if sample.covariates.names else None,
+        _fit=fit,
     )
     remarks.emit()
     return result
 
 
-def _explain(
-    sample: Sample, estimates: Estimates, remarks: Remarks, fixed: bool, supplied: bool, used: int
-) -> None:
-    """Note what a reader could not tell from the numbers alone."""
-    names = sample.names
-    if note := wording.baseline_note(
-        names, sample.untreated_value, fixed, is_binary(sample.outcome)
-    ):
-        remarks.note(note)
-    held = 0 if sample.conditions is None else len(sample.conditions.names)
-    if not supplied and len(sample.covariates.names) <= held:
-        remarks.note(wording.selection_note(names))
-    if used < len(sample):
-        remarks.note("Every term, total included, describes the rows left after trimming.")
-    for k, kind in enumerate(names.kinds):
-        for g, label in enumerate(names.contrast.labels):
-            if estimates.select([f"share:{k}:{g}"]).values[0] == 0:
-                remarks.note(
-                    f"{label} has no rows of the subtype {kind}, so by_subtype() counts all that "
-                    "it contributes as composition."
-                )
+def _fixed_outcome(value: Any) -> float | None:
+    if value is None:
+        return None
+    return arguments.number(int(value) if isinstance(value, bool) else value, "untreated_outcome")
+
+
+def _facts(fit: Fit, rows: Rows) -> dict[str, str]:
+    facts = {"Gap": str(rows.contrast), "Rows": rows.describe(trimmed=len(rows) - fit.nobs)}
+    if rows.weights_name:
+        facts["Weights"] = rows.weights_name
+    return facts | {"Models": fit.models, "Inference": fit.inference}

@@ -1,18 +1,27 @@
 """The conditional decomposition's second stage: models of the conditioning variables Q.
 
-Theta(a, b, c) is the mean, over group c's distribution of Q, of group a's effect times group b's
+A Theta is the mean, over one group's distribution of Q, of a group's effect times a group's
 prevalence. With survey weights, the correction term uses each group's *fitted* weight given Q;
 cdgd uses the row's own weight there, which counts it twice and is inconsistent.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.estimands import THETAS
+from gapdecomp.decomposition.estimands import (
+    FOCAL,
+    GROUPS,
+    REFERENCE,
+    THETAS,
+    TREATED,
+    UNTREATED,
+    Theta,
+)
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.inference.linear import Design, fitted_values
 from gapdecomp.inference.logistic import Logit, probabilities
@@ -41,56 +50,57 @@ class SecondStage:
             return self.supplied["focal_probability"].copy()
         return self._logit(self.sample.group, counts)
 
-    def _models(
-        self, counts: Array, ratio: Array, scores: list[Array], g: int
-    ) -> tuple[Array, Array]:
+    def _models(self, counts: Array, ratio: Array, effects: Array, g: int) -> tuple[Array, Array]:
         """Group g's effect and prevalence given Q, predicted for every row."""
-        sample, side = self.sample, _SIDES[g]
+        sample = self.sample
+        side = _SIDES[g]
         if f"treated_{side}" in self.supplied:
             effect = self.supplied[f"treated_{side}"] - self.supplied[f"untreated_{side}"]
             return effect, self.supplied[f"prevalence_{side}"]
         # As in cdgd, unequal weights make the prevalence model linear.
-        targets = [ratio * (scores[1] - scores[0]), ratio * sample.treatment]
+        targets = [ratio * effects, ratio * sample.treatment]
         effect, prevalence = fitted_values(self.design, counts, sample.groups[g], targets)
         if sample.weights is None or np.ptp(sample.weights) == 0:
             prevalence = self._logit(sample.treatment, counts * (sample.group == g))
         return effect, prevalence
 
-    def thetas(self, counts: Array, scores: list[Array], focal: Array) -> list[tuple[Array, Array]]:
-        """Each Theta's estimate by replicate, and its influence values."""
-        sample = self.sample
-        member = [sample.group == 0, sample.group == 1]
-        weights = np.ones(len(sample)) if sample.weights is None else sample.weights
-        expected = [np.ones_like(counts)] * 2
-        if sample.weights is not None:
-            expected = [
-                fitted_values(self.design, counts, rows, [weights])[0] for rows in sample.groups
-            ]
-        own = np.where(member[1], expected[1], expected[0])
-        ratio = np.where(counts > 0, weights / np.where(own > 0, own, np.nan), 0)
-        effect, prevalence = zip(
-            *(self._models(counts, ratio, scores, g) for g in (0, 1)), strict=True
-        )
-        chance = [1 - focal, focal]
+    def _expected_weights(self, counts: Array) -> list[Array]:
+        """Each group's mean survey weight given Q, predicted for every row."""
+        weights = self.sample.weights
+        if weights is None:
+            return [np.ones_like(counts) for _ in GROUPS]
+        return [
+            fitted_values(self.design, counts, rows, [weights])[0] for rows in self.sample.groups
+        ]
 
-        def transport(g: int, c: int) -> Array:
-            odds = member[g] * chance[c] / chance[g]
+    def thetas(
+        self, counts: Array, scores: list[Array], membership: list[Array]
+    ) -> Iterator[tuple[Theta, Array, Array]]:
+        """Each Theta, its estimate by replicate, and its influence values."""
+        sample = self.sample
+        member = [sample.group == group for group in GROUPS]
+        weights = np.ones(len(sample)) if sample.weights is None else sample.weights
+        expected = self._expected_weights(counts)
+        own = np.where(member[FOCAL], expected[FOCAL], expected[REFERENCE])
+        ratio = np.where(counts > 0, weights / np.where(own > 0, own, np.nan), 0)
+        effects = scores[TREATED] - scores[UNTREATED]
+        models = [self._models(counts, ratio, effects, group) for group in GROUPS]
+
+        def transport(source: int, target: int) -> Array:
+            odds = member[source] * membership[target] / membership[source]
             return np.asarray(odds / _mean(counts, odds))
 
-        out = []
-        for a, b, c in THETAS:
-            average_weight = _mean(counts * member[c], weights)
-            share = member[c] * weights / _mean(counts, member[c] * weights)
-            correction = (expected[c] / average_weight * ratio) * (
-                transport(a, c) * (scores[1] - scores[0] - effect[a]) * prevalence[b]
-                + transport(b, c) * (sample.treatment - prevalence[b]) * effect[a]
+        for theta in THETAS:
+            effect, _ = models[theta.effect]
+            _, prevalence = models[theta.prevalence]
+            over = theta.conditions
+            average_weight = _mean(counts * member[over], weights)
+            share = member[over] * weights / _mean(counts, member[over] * weights)
+            correction = (expected[over] / average_weight * ratio) * (
+                transport(theta.effect, over) * (effects - effect) * prevalence
+                + transport(theta.prevalence, over) * (sample.treatment - prevalence) * effect
             )
-            product = effect[a] * prevalence[b]
-            theta = _mean(counts, share * product + correction)
-            influence = (
-                (share * (product - theta) + correction)
-                * counts
-                / counts.sum(axis=1, keepdims=True)
-            )
-            out.append((theta[:, 0], influence))
-        return out
+            product = effect * prevalence
+            value = _mean(counts, share * product + correction)
+            errors = share * (product - value) + correction
+            yield theta, value[:, 0], errors * counts / counts.sum(axis=1, keepdims=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.nuisance import Fitted, fit_propensity, or_ones
+from gapdecomp.decomposition.nuisance import Fitted, fit_propensity, or_ones, two_ways
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.errors import IdentificationError
 from gapdecomp.inference.linear import Design, solve
@@ -18,22 +18,22 @@ _BATCH_CELLS = 2**22
 
 def assign_folds(sample: Sample, count: int, rng: np.random.Generator) -> Array:
     """Deal rows, or whole clusters, into folds so that each gets its share of every cell."""
-    cells = (2 * sample.group + sample.treatment).astype(np.intp)
-    rarity = np.argsort(np.argsort(np.bincount(cells), kind="stable"))[cells]
+    sizes = sample.cells.sizes.ravel()
+    rarity = np.repeat(np.argsort(np.argsort(sizes, kind="stable")), sizes)
     units = np.arange(len(sample)) if sample.clusters is None else sample.clusters
     if units.max() + 1 < count:
         raise IdentificationError(
             f"folds={count} is more than the {units.max() + 1} rows or clusters. Use fewer folds."
         )
-    strata = np.full(units.max() + 1, 3, dtype=np.int8)  # a cluster goes with its rarest cell
-    for rank in (2, 1, 0):
+    strata = np.empty(units.max() + 1, dtype=np.int16)
+    for rank in reversed(range(len(sizes))):  # a cluster goes with its rarest cell
         strata[units[rarity == rank]] = rank
     for _ in range(100):
         order = rng.permutation(len(strata))
         dealt = np.empty(len(strata), dtype=np.intp)
         dealt[order[np.argsort(strata[order], kind="stable")]] = np.arange(len(strata)) % count
         folds = dealt[units]
-        if all(np.ptp(folds[sample.cell(g, d)]) for g in (0, 1) for d in (0, 1)):
+        if all(np.ptp(folds[sample.cells[cell]]) for cell in sample.cells):
             return np.asarray(folds)
     raise IdentificationError(
         "Too few clusters to put every group's treated and untreated rows in two folds. "
@@ -50,19 +50,21 @@ class Ridge:
     """
 
     def __init__(self, sample: Sample, *, propensity: bool = True) -> None:
-        matrix, variances = sample.covariates.values, sample.variances
+        matrix = sample.covariates.values
+        variances = sample.variances
         # A fixed penalty: tuning it for prediction shrinks the confounders and ruins coverage.
         strength = max(1.0, len(variances) / 10)
         grams = sample.grams
         self.basis = None
         if len(variances) > len(sample):  # ridge slopes lie in the span of the rows
             scale = np.sqrt(variances)
-            standard = (matrix[:, 1:] - matrix[:, 1:].mean(axis=0)) / scale
+            columns = sample.covariates.columns
+            standard = (columns - columns.mean(axis=0)) / scale
             rotation, triangle = np.linalg.qr(standard.T)
             self.basis = rotation / scale[:, None]
-            matrix, variances = np.c_[matrix[:, 0], triangle.T], np.ones(len(sample))
-            cells = np.split(matrix, sample.edges[1:-1])
-            grams = np.array([cell.T @ cell for cell in cells]).reshape(2, 2, -1, matrix.shape[1])
+            matrix = np.c_[np.ones(len(sample)), triangle.T]
+            variances = np.ones(len(sample))
+            grams = sample.cells.grams(matrix)
         width = matrix.shape[1]
         penalty = np.kron([[1.25, -0.75], [-0.75, 1.25]], np.diag(np.r_[0, strength * variances]))
         self.design = Design(
@@ -96,7 +98,7 @@ class CrossFit:
         by_fold = predictions.reshape(-1, self._count * len(self.sample))
         return by_fold.take(self.folds * len(self.sample) + np.arange(len(self.sample)), axis=1)
 
-    def propensity(self, counts: Array | None) -> Array:
+    def propensities(self, counts: Array | None) -> list[Array]:
         training = self.folds != np.arange(self._count)[:, None]
         parts = []
         for weights in self._batches(counts):
@@ -104,20 +106,22 @@ class CrossFit:
                 (weights[:, None] * training).reshape(-1, len(self.sample))
             )
             parts.append(self._held_out(probabilities(self.ridge.design, fit)))
-        return np.concatenate(parts)
+        return two_ways(np.concatenate(parts))
 
-    def outcome(self, counts: Array | None, d: int) -> Fitted:
-        fits = [self._regress(weights, d) for weights in self._batches(counts)]
+    def outcome(self, counts: Array | None, arm: int) -> Fitted:
+        fits = [self._regress(weights, arm) for weights in self._batches(counts)]
         values = np.concatenate([self._held_out(self.ridge.design.predict(fit)) for fit in fits])
-        slopes = fits[0][: self._count].mean(axis=0).reshape(2, -1)[:, 1:]
+        average = fits[0][: self._count].mean(axis=0)  # over the first replicate's folds
+        slopes = np.array([average[index[1:]] for index in self.ridge.design.index])
         return Fitted(values, slopes if self.ridge.basis is None else slopes @ self.ridge.basis.T)
 
-    def _regress(self, weights: Array, d: int) -> Array:
+    def _regress(self, weights: Array, arm: int) -> Array:
         """Coefficients by replicate and fold. A fold's sums are the total less its own rows'."""
-        design, y = self.ridge.design, self.sample.outcome
-        grams, sums = [], []
-        for g in (0, 1):
-            cell = self.sample.cell(g, d)
+        design = self.ridge.design
+        y = self.sample.outcome
+        grams = []
+        sums = []
+        for cell in self.sample.cells.of_arm(arm):
             members = self.folds[cell] == np.arange(self._count)[:, None]
             own = np.array([design.gram(weights, cell.start + np.flatnonzero(m)) for m in members])
             grams.append(np.subtract(own.sum(axis=0), own, out=own))

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.estimator import Fit
+from gapdecomp.decomposition.estimands import ARMS, TREATED, UNTREATED
+from gapdecomp.decomposition.estimator import Split
 from gapdecomp.decomposition.sample import Sample
-from gapdecomp.errors import OverlapWarning, Remarks, SmallSampleWarning
-from gapdecomp.inputs.coding import is_binary
+from gapdecomp.errors import OverlapWarning, Remarks
+from gapdecomp.inputs.small_samples import FEW_ERRORS, FEW_ROWS, Cell, warn_of_thin_cells
 
-FEW_TREATED = 50
-FEW_ERRORS = 10
 REVEALING_AUC = 0.9
 MANY_EXTREME = 1 / 3
 BINS = np.linspace(0, 1, 41)
@@ -33,73 +33,94 @@ def auto_clip(sample: Sample) -> float:
     return float(min(0.01, np.minimum(shares, 1 - shares).min() / 10))
 
 
-def diagnose(sample: Sample, fit: Fit, clip: float, remarks: Remarks) -> Diagnostics:
+def diagnose(sample: Sample, split: Split, clip: float, remarks: Remarks) -> Diagnostics:
     bound = clip or auto_clip(sample)
-    weights = sample.weighted(fit.kept.astype(float))
-    clipped = np.clip(fit.propensity, max(clip, 1e-15), 1 - max(clip, 1e-15))
-    chance = np.where(sample.treatment == 1, clipped, 1 - clipped)
-    inverse, scale = weights / chance, np.sqrt(sample.variances)
-    records, balance, histograms = [], [], np.zeros((2, 2, len(BINS) - 1))
-    for g, label in enumerate(sample.names.contrast.labels):
-        rows, cells = sample.groups[g], [sample.cell(g, d) for d in (0, 1)]
-        kept = fit.kept[rows]
-        ranked = [np.sort(fit.propensity[cell][fit.kept[cell]]) for cell in cells]
-        histograms[g] = [np.diff(np.searchsorted(p, [*BINS[:-1], np.inf])) for p in ranked]
-        wins = sum(np.searchsorted(ranked[0], ranked[1], side).sum() for side in ("left", "right"))  # type: ignore[call-overload]
-        propensity = fit.propensity[rows][kept]
+    chance = np.empty(len(sample))  # of the arm that each row is in
+    for group, arm in sample.cells:
+        cell = sample.cells[group, arm]
+        chance[cell] = split.propensities[arm][cell]
+    chance = np.clip(chance, max(clip, 1e-15), 1 - max(clip, 1e-15))
+    weights = sample.weighted(split.kept.astype(float))
+
+    labels = sample.names.contrast.labels
+    records = []
+    balances = []
+    histograms = []
+    for group, label in enumerate(labels):
+        ranked = [_ranked(split, sample.cells[group, arm]) for arm in ARMS]
+        histograms.append([np.diff(np.searchsorted(p, [*BINS[:-1], np.inf])) for p in ranked])
+        before, after = _imbalance(sample, group, np.array([weights, weights / chance]))
+        columns = {"group": label, "covariate": sample.covariates.names}
+        balances.append(pd.DataFrame({**columns, "before": before, "after": after}))
+        propensity = np.concatenate(ranked)
         extreme = float(((propensity < bound) | (propensity > 1 - bound)).mean())
-        errors = [
-            (sample.outcome[c] - fit.outcomes[d].values[0, c])[fit.kept[c]]
-            for d, c in enumerate(cells)
-        ]
-        sums = [np.array([weights[c], inverse[c]]) @ sample.covariates.values[c] for c in cells]
-        before, after = (sums[1][:, 1:] / sums[1][:, :1] - sums[0][:, 1:] / sums[0][:, :1]) / scale
-        names = {"group": label, "covariate": sample.covariates.names}
-        balance.append(pd.DataFrame({**names, "before": before, "after": after}))
-        effective = [inverse[c].sum() ** 2 / (inverse[c] @ inverse[c]) for c in cells]
         records.append(
             {
-                "n_treated": len(ranked[1]),
-                "n_untreated": len(ranked[0]),
-                "auc": wins / (2 * len(ranked[0]) * len(ranked[1])),
-                "log_loss": -np.log(chance[rows][kept]).mean(),
-                "outcome_mse": sum(e @ e for e in errors) / kept.sum(),
+                "n_treated": len(ranked[TREATED]),
+                "n_untreated": len(ranked[UNTREATED]),
+                "auc": _auc(ranked[UNTREATED], ranked[TREATED]),
+                **_losses(sample, split, group, chance),
                 "share_clipped": extreme if clip else 0.0,
                 "share_extreme": extreme,
-                "ess_treated": effective[1],
-                "ess_untreated": effective[0],
+                "ess_treated": _effective(weights, chance, sample.cells[group, TREATED]),
+                "ess_untreated": _effective(weights, chance, sample.cells[group, UNTREATED]),
                 "imbalance_before": np.abs(before).max(initial=0),
                 "imbalance_after": np.abs(after).max(initial=0),
             }
         )
-    table = pd.DataFrame(records, index=pd.Index(sample.names.contrast.labels, name="group"))
-    _warn_of_thin_cells(sample, fit, remarks)
+    table = pd.DataFrame(records, index=pd.Index(labels, name="group"))
+    warn_of_thin_cells(_modelled_cells(sample, split.kept), sample.names.outcome, remarks)
     _warn_of_overlap(table, sample.names.treatment, bound, remarks)
-    return Diagnostics(table, pd.concat(balance, ignore_index=True), histograms)
+    return Diagnostics(table, pd.concat(balances, ignore_index=True), np.array(histograms, float))
 
 
-def _warn_of_thin_cells(sample: Sample, fit: Fit, remarks: Remarks) -> None:
-    names, binary, thin = sample.names, is_binary(sample.outcome), []
-    for g, label in enumerate(names.contrast.labels):
-        for d in (1,) if sample.untreated_value is not None else (1, 0):
-            y = sample.outcome[sample.cell(g, d)][fit.kept[sample.cell(g, d)]]
-            where = f"with {names.treatment} = {d}"
-            rarer = int(y.mean() < 0.5)
-            if len(y) < FEW_TREATED:
-                thin.append(f"{label} has only {len(y)} rows {where} (under {FEW_TREATED})")
-            elif binary and (count := int((y == rarer).sum())) < FEW_ERRORS:
-                thin.append(
-                    f"{label} has only {count} row(s) {where} and {names.outcome} = {rarer} "
-                    f"(under {FEW_ERRORS})"
-                )
-    if thin:
-        remarks.warn(
-            SmallSampleWarning(f"Thin cells: {'; '.join(thin)}. Intervals may be too narrow.")
-        )
+def _ranked(split: Split, cell: slice) -> Array:
+    return np.sort(split.propensities[TREATED][cell][split.kept[cell]])
+
+
+def _auc(untreated: Array, treated: Array) -> float:
+    """From sorted propensities. A tie counts as half."""
+    below = np.searchsorted(untreated, treated, "left").sum()
+    not_above = np.searchsorted(untreated, treated, "right").sum()
+    return float((below + not_above) / (2 * len(untreated) * len(treated)))
+
+
+def _losses(sample: Sample, split: Split, group: int, chance: Array) -> dict[str, float]:
+    rows = sample.groups[group]
+    squares = 0.0
+    for arm in sample.cells.arms:
+        cell = sample.cells[group, arm]
+        errors = (sample.outcome[cell] - split.outcomes[arm].values[0, cell])[split.kept[cell]]
+        squares += errors @ errors
+    kept = split.kept[rows]
+    return {"log_loss": -np.log(chance[rows][kept]).mean(), "outcome_mse": squares / kept.sum()}
+
+
+def _imbalance(sample: Sample, group: int, weightings: Array) -> Array:
+    """Treated minus untreated covariate means in SDs, under each row of ``weightings``."""
+    means = {}
+    for arm in ARMS:
+        cell = sample.cells[group, arm]
+        sums = weightings[:, cell] @ sample.covariates.values[cell]
+        means[arm] = sums[:, 1:] / sums[:, :1]
+    return np.asarray((means[TREATED] - means[UNTREATED]) / np.sqrt(sample.variances))
+
+
+def _effective(weights: Array, chance: Array, cell: slice) -> float:
+    inverse = weights[cell] / chance[cell]
+    return float(inverse.sum() ** 2 / (inverse @ inverse))
+
+
+def _modelled_cells(sample: Sample, kept: Array) -> Iterator[Cell]:
+    for group, label in enumerate(sample.names.contrast.labels):
+        for arm in sample.modelled_arms:
+            cell = sample.cells[group, arm]
+            yield Cell(label, sample.outcome[cell][kept[cell]], f"{sample.names.treatment} = {arm}")
 
 
 def _warn_of_overlap(table: pd.DataFrame, treatment: str, bound: float, remarks: Remarks) -> None:
-    revealed, scarce = [], []
+    revealed = []
+    scarce = []
     for label, row in table.iterrows():
         fewest = int(min(row["n_treated"], row["n_untreated"]))
         evidence = (
@@ -110,7 +131,7 @@ def _warn_of_overlap(table: pd.DataFrame, treatment: str, bound: float, remarks:
             revealed.append(evidence)
         elif row["share_extreme"] >= MANY_EXTREME or row["auc"] >= REVEALING_AUC:
             state = "treated" if row["n_treated"] < row["n_untreated"] else "untreated"
-            if fewest < FEW_TREATED:
+            if fewest < FEW_ROWS:
                 scarce.append(f"too few {state} rows in this group ({fewest} in {evidence})")
             else:
                 revealed.append(evidence)

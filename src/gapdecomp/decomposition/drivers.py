@@ -2,38 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from scipy import linalg
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.estimator import Fit
+from gapdecomp.decomposition.estimands import FOCAL, REFERENCE, TREATED, UNTREATED
+from gapdecomp.decomposition.estimator import Split
 from gapdecomp.decomposition.sample import Sample
 
 REMAINDER = "(remainder)"
+_SHOWN = 15
 
 
-def attribute(sample: Sample, fit: Fit, covariances: Array) -> pd.DataFrame:
+def attribute(sample: Sample, split: Split, covariances: Sequence[float]) -> pd.DataFrame:
     """Each covariate's part of each group's Cov(D, effect): its slope times Cov(D, X)."""
-    weights = sample.weighted(fit.kept.astype(float))
-    untreated, treated = fit.outcomes
-    parts = {}
-    for g, side in enumerate(("reference", "focal")):
-        rows = sample.groups[g]
-        x, d = sample.covariates.values[rows], sample.treatment[rows]
-        shares = weights[rows] / weights[rows].sum()
-        if untreated.slopes is None or treated.slopes is None:
-            slopes = _project(
-                (treated.values - untreated.values)[0, rows], x, shares, sample.variances
-            )
-        else:
-            slopes = treated.slopes[g] - untreated.slopes[g]
-        parts[side] = slopes * ((shares * (d - shares @ d)) @ x)[1:]
     codes, terms = pd.factorize(np.array(sample.covariates.terms, dtype=object))
-    reference, focal = (np.bincount(codes, part) for part in parts.values())
+    reference = np.bincount(codes, _parts(sample, split, REFERENCE))
+    focal = np.bincount(codes, _parts(sample, split, FOCAL))
     order = np.argsort(-np.abs(focal - reference), kind="stable")
-    focal = np.r_[focal[order], covariances[1] - focal.sum()]
-    reference = np.r_[reference[order], covariances[0] - reference.sum()]
+    focal = np.r_[focal[order], covariances[FOCAL] - focal.sum()]
+    reference = np.r_[reference[order], covariances[REFERENCE] - reference.sum()]
     return pd.DataFrame(
         {
             "term": [*terms[order], REMAINDER],
@@ -42,6 +33,31 @@ def attribute(sample: Sample, fit: Fit, covariances: Array) -> pd.DataFrame:
             "estimate": focal - reference,
         }
     )
+
+
+def shortened(drivers: pd.DataFrame) -> pd.DataFrame:
+    """The largest drivers, one row for all the others, and the remainder."""
+    if len(drivers) <= _SHOWN + 2:
+        return drivers
+    rest = drivers.iloc[_SHOWN:-1]
+    others = {"term": f"({len(rest):,} others)", **rest[["focal", "reference", "estimate"]].sum()}
+    return pd.concat([drivers.head(_SHOWN), pd.DataFrame([others]), drivers.tail(1)])
+
+
+def _parts(sample: Sample, split: Split, group: int) -> Array:
+    rows = sample.groups[group]
+    x = sample.covariates.values[rows]
+    d = sample.treatment[rows]
+    weights = sample.weighted(split.kept.astype(float))[rows]
+    shares = weights / weights.sum()
+    treated = split.outcomes[TREATED]
+    untreated = split.outcomes[UNTREATED]
+    if untreated.slopes is None or treated.slopes is None:
+        effects = (treated.values - untreated.values)[0, rows]
+        slopes = _project(effects, x, shares, sample.variances)
+    else:
+        slopes = treated.slopes[group] - untreated.slopes[group]
+    return np.asarray(slopes * ((shares * (d - shares @ d)) @ x)[1:])
 
 
 def _project(effects: Array, x: Array, shares: Array, variances: Array) -> Array:

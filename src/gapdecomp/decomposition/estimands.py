@@ -1,93 +1,196 @@
-"""Every reported quantity, as a smooth function of a few means.
+"""Every reported quantity, as a smooth function of named means over groups and arms.
 
-This is the only place where they are defined. Applied to the sample's means it gives the
-estimates; to a replicate's, a bootstrap draw; differentiated, the influence functions.
-
-The means, in order: for the reference and then the focal group, of Y, Y(0), D, Y(1) - Y(0) and
-YD, and of each subtype's indicator and that indicator times Y; then the Thetas.
+This is the only place where they are defined. ``variables`` says what is averaged in each group,
+and ``Estimands.define`` what is made of the averages. Applied to the sample's means, that gives
+the estimates; to a replicate's, a bootstrap draw; differentiated, the influence functions.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from gapdecomp._typing import Array
 
-THETAS = ((0, 1, 0), (0, 0, 0), (1, 1, 1), (0, 1, 1))
+REFERENCE, FOCAL = GROUPS = (0, 1)
+UNTREATED, TREATED = ARMS = (0, 1)
 PER_GROUP = ("outcome", "untreated_outcome", "prevalence", "effect", "covariance")
+
+
+class Mean(NamedTuple):
+    """A variable's weighted mean over one group. ``of`` is the arm or subtype that it is about."""
+
+    name: str
+    group: int
+    of: int | None = None
+
+
+class Theta(NamedTuple):
+    """One group's effect times another's prevalence, averaged over a third's conditions."""
+
+    effect: int
+    prevalence: int
+    conditions: int
+
+
+Moment = Mean | Theta
+Moments = Mapping[Moment, Array]
+THETAS = (
+    _OWN_REFERENCE := Theta(effect=REFERENCE, prevalence=REFERENCE, conditions=REFERENCE),
+    _FOCAL_PREVALENCE := Theta(effect=REFERENCE, prevalence=FOCAL, conditions=REFERENCE),
+    _FOCAL_BUT_EFFECT := Theta(effect=REFERENCE, prevalence=FOCAL, conditions=FOCAL),
+    _OWN_FOCAL := Theta(effect=FOCAL, prevalence=FOCAL, conditions=FOCAL),
+)
+
+
+@dataclass(frozen=True)
+class GroupRows:
+    """One group's rows. ``potential`` has each arm's pseudo-outcomes, by replicate and row."""
+
+    group: int
+    outcome: Array
+    arm: Array
+    potential: Sequence[Array]
+    subtype: Array | None
+    subtypes: int
+
+
+def variables(rows: GroupRows) -> Iterator[tuple[Mean, Array]]:
+    """Each mean of a group, and the values that it averages."""
+    yield Mean("outcome", rows.group), rows.outcome
+    for arm, potential in enumerate(rows.potential):
+        inside = (rows.arm == arm).astype(float)
+        yield Mean("share", rows.group, arm), inside
+        yield Mean("observed", rows.group, arm), inside * rows.outcome
+        yield Mean("potential", rows.group, arm), potential
+    for subtype in range(rows.subtypes):
+        inside = np.equal(rows.subtype, subtype).astype(float)  # type: ignore[arg-type]
+        yield Mean("subtype share", rows.group, subtype), inside
+        yield Mean("subtype observed", rows.group, subtype), inside * rows.outcome
 
 
 @dataclass(frozen=True)
 class Estimands:
     conditional: bool
-    kinds: int
-    repeats: int
+    subtypes: int
     fixed_baseline: bool  # Y(0) is one number, so the baseline gap is zero by construction
     no_selection: bool  # there are no covariates, so selection is zero by assumption
 
-    @property
-    def names(self) -> tuple[str, ...]:
-        width = 2 * (5 + 2 * self.kinds) + len(THETAS) * self.conditional
-        return tuple(self._define(np.ones((width, 1))))
-
-    def each_repeat(self, means: Array) -> Array:
-        """Quantities by replicate and repeat, from means that hold the repeats side by side."""
-        flat = means.reshape(len(means) * self.repeats, -1)
-        with np.errstate(all="ignore"):
-            values = np.stack(list(self._define(flat.T).values()), axis=1)
-        return values.reshape(len(means), self.repeats, -1)
-
-    def __call__(self, means: Array) -> Array:
-        return np.asarray(self.each_repeat(means).mean(axis=1))
-
-    def _define(self, means: Array) -> dict[str, Array]:
-        width = 5 + 2 * self.kinds
-        by_group = np.stack([means[:width], means[width : 2 * width]], axis=1)
-        y, y0, d, tau, yd = by_group[:5]
-        zero = np.zeros_like(y[0])
-        covariance = np.zeros_like(y) if self.no_selection else y - y0 - d * tau
-
-        total = y[1] - y[0]
-        baseline = zero if self.fixed_baseline else y0[1] - y0[0]
-        out = {"total": total, "baseline": baseline}
+    def define(self, means: Moments) -> dict[str, Array]:
+        """Every quantity. ``name:0`` is the reference group's, and ``name:1`` the focal's."""
+        own = self._per_group(means)
+        out: dict[str, Array] = {}
+        for name, values in own.items():
+            out |= _by_side(name, values)
+        if self.fixed_baseline:
+            out["untreated_outcome:gap"] = np.zeros_like(out["outcome:gap"])
+        out["total"] = out["outcome:gap"]
+        out["baseline"] = out["untreated_outcome:gap"]
         if self.conditional:
-            t010, t000, t111, t011 = means[2 * width :]
-            out["prevalence"], out["effect"] = t010 - t000, t111 - t011
-            out["selection"] = total - baseline - (t111 - t000)
-            out["distribution"] = t011 - t010
-            out["jackson_reduction"] = y0[0] + t010 - y[0]
+            out |= _conditional_components(means, own, out["total"] - out["baseline"])
         else:
-            out["prevalence"], out["effect"] = tau[0] * (d[1] - d[0]), d[1] * (tau[1] - tau[0])
-            out["selection"] = covariance[1] - covariance[0]
-            out["jackson_reduction"] = out["prevalence"] - covariance[0]
-        out["randomised"] = total - out["selection"]
+            out |= _components(own)
+        out["randomised"] = out["total"] - out["selection"]
         out["equalised"] = out["randomised"] - out["prevalence"]
-
-        for name, pair in zip(PER_GROUP, (y, y0, d, tau, covariance), strict=True):
-            out[f"{name}:0"], out[f"{name}:1"] = pair
-            out[f"{name}:gap"] = baseline if name == "untreated_outcome" else pair[1] - pair[0]
-
-        recall = yd / d
-        out["treated:total"] = gap = recall[1] - recall[0]
-        out["treated:effect"] = gap if self.no_selection else (y0 + tau)[1] - (y0 + tau)[0]
-        out["treated:selection"] = gap - out["treated:effect"]
-        if self.kinds:
-            out |= _kitagawa(by_group[5::2], by_group[6::2], d, gap)
+        out |= self._among_treated(means)
+        if self.subtypes:
+            out |= _by_subtype(means, self.subtypes, out["treated:total"])
         return out
 
+    def _per_group(self, means: Moments) -> dict[str, Array]:
+        """Arrays over group and replicate."""
+        outcome = _groups(means, "outcome")
+        untreated = _groups(means, "potential", UNTREATED)
+        prevalence = _groups(means, "share", TREATED)
+        effect = _groups(means, "potential", TREATED) - untreated
+        covariance = outcome - untreated - prevalence * effect
+        return {
+            "outcome": outcome,
+            "untreated_outcome": untreated,
+            "prevalence": prevalence,
+            "effect": effect,
+            "covariance": np.zeros_like(outcome) if self.no_selection else covariance,
+            "outcome_with": _observed(means, TREATED),
+            "outcome_without": _observed(means, UNTREATED),
+        }
 
-def _kitagawa(present: Array, hits: Array, prevalence: Array, gap: Array) -> dict[str, Array]:
-    """Split the recall gap by subtype. Arrays run over subtype, group and replicate."""
-    seen = present.real > 0
-    share = present / prevalence
-    recall = np.where(seen, hits / np.where(seen, present, 1), np.nan)
-    # A kind that one group lacks has no within-kind gap; all that it contributes is composition.
-    difference = np.where(seen.all(axis=1), recall[:, 1] - recall[:, 0], 0)
-    within = (share.mean(axis=1) * difference).sum(axis=0)
-    out = {"kinds:composition": gap - within, "kinds:within": within}
-    for k in range(len(present)):
-        for g in (0, 1):
-            out[f"share:{k}:{g}"], out[f"recall:{k}:{g}"] = share[k, g], recall[k, g]
-    return out
+    def _among_treated(self, means: Moments) -> dict[str, Array]:
+        total = _gap(_observed(means, TREATED))
+        effect = total if self.no_selection else _gap(_groups(means, "potential", TREATED))
+        return {
+            "treated:total": total,
+            "treated:effect": effect,
+            "treated:selection": total - effect,
+        }
+
+
+def is_share(name: str) -> bool:
+    """Whether a quantity is a share of rows, and so not in the outcome's units."""
+    return name.startswith(("prevalence:", "share:"))
+
+
+def may_be_undefined(name: str) -> bool:
+    """Whether a quantity is a subtype's recall, which a group or a replicate may lack."""
+    return name.startswith("recall:")
+
+
+def _groups(means: Moments, name: str, of: int | None = None) -> Array:
+    return np.stack([means[Mean(name, group, of)] for group in GROUPS])
+
+
+def _gap(values: Array) -> Array:
+    return np.asarray(values[FOCAL] - values[REFERENCE])
+
+
+def _by_side(name: str, values: Array) -> dict[str, Array]:
+    return {**{f"{name}:{group}": values[group] for group in GROUPS}, f"{name}:gap": _gap(values)}
+
+
+def _observed(means: Moments, arm: int) -> Array:
+    """Each group's mean outcome among its rows in one arm."""
+    return np.asarray(_groups(means, "observed", arm) / _groups(means, "share", arm))
+
+
+def _components(own: Mapping[str, Array]) -> dict[str, Array]:
+    prevalence = own["effect"][REFERENCE] * _gap(own["prevalence"])
+    return {
+        "prevalence": prevalence,
+        "effect": own["prevalence"][FOCAL] * _gap(own["effect"]),
+        "selection": _gap(own["covariance"]),
+        "jackson_reduction": prevalence - own["covariance"][REFERENCE],
+    }
+
+
+def _conditional_components(
+    means: Moments, own: Mapping[str, Array], through_class: Array
+) -> dict[str, Array]:
+    equalised = own["untreated_outcome"][REFERENCE] + means[_FOCAL_PREVALENCE]
+    return {
+        "prevalence": means[_FOCAL_PREVALENCE] - means[_OWN_REFERENCE],
+        "effect": means[_OWN_FOCAL] - means[_FOCAL_BUT_EFFECT],
+        "selection": through_class - (means[_OWN_FOCAL] - means[_OWN_REFERENCE]),
+        "distribution": means[_FOCAL_BUT_EFFECT] - means[_FOCAL_PREVALENCE],
+        "jackson_reduction": equalised - own["outcome"][REFERENCE],
+    }
+
+
+def _by_subtype(means: Moments, subtypes: int, gap: Array) -> dict[str, Array]:
+    """Kitagawa's split of the recall gap."""
+    prevalence = _groups(means, "share", TREATED)
+    within = np.zeros_like(gap)
+    out = {}
+    for subtype in range(subtypes):
+        present = _groups(means, "subtype share", subtype)
+        seen = present.real > 0
+        share = present / prevalence
+        hits = _groups(means, "subtype observed", subtype)
+        recall = np.where(seen, hits / np.where(seen, present, 1), np.nan)
+        # A kind that one group lacks has no within-kind gap; all that it adds is composition.
+        within = within + share.mean(axis=0) * np.where(seen.all(axis=0), _gap(recall), 0)
+        for group in GROUPS:
+            out[f"share:{subtype}:{group}"] = share[group]
+            out[f"recall:{subtype}:{group}"] = recall[group]
+    return {"kinds:composition": gap - within, "kinds:within": within, **out}

@@ -1,4 +1,4 @@
-"""The one-step estimator, as a function of row counts."""
+"""The one-step estimator of every moment, as a function of row counts."""
 
 from __future__ import annotations
 
@@ -8,192 +8,212 @@ from dataclasses import dataclass
 import numpy as np
 
 from gapdecomp._typing import Array
+from gapdecomp.decomposition import estimands
 from gapdecomp.decomposition.conditional import SecondStage
-from gapdecomp.decomposition.estimands import Estimands
-from gapdecomp.decomposition.nuisance import Fitted, Model, or_ones
+from gapdecomp.decomposition.estimands import Estimands, GroupRows, Mean, Moment
+from gapdecomp.decomposition.nuisance import Fitted, Model, or_ones, two_ways
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.errors import IdentificationError
+from gapdecomp.inference.moments import as_matrix
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.coding import is_binary
 
 _CERTAIN = 1e-12  # a fitted probability this close to 0 or 1 is what separation converges to
+Chances = list[Array]  # for each arm or group, its probability by replicate and row
 
 
 @dataclass(frozen=True)
-class Fit:
-    """The full-sample means with their influence values, and the first repeat's predictions."""
+class Split:
+    """The full sample's moments and predictions under one split into folds."""
 
+    moments: tuple[Moment, ...]
     means: Array
     influence: Array
-    kept: Array
-    propensity: Array  # before clipping
-    outcomes: list[Fitted]
+    kept: Array  # which rows are not trimmed
+    propensities: list[Array]  # by arm, before clipping
+    outcomes: list[Fitted]  # by arm
+
+
+@dataclass(frozen=True)
+class _Screened:
+    counts: Array | None  # zero where a row is trimmed
+    propensities: list[Chances]  # by split
+    membership: Chances  # the probability of each group given the conditions, if there are any
 
 
 @dataclass(frozen=True)
 class Estimator:
     sample: Sample
-    models: Sequence[Model]  # one per repeat
+    models: Sequence[Model]  # one per split
     second_stage: SecondStage | None
     estimands: Estimands
-    trim: tuple[float, float]
+    trim: float
+    group_trim: float
     clip: float
     like_cdgd: bool  # pool the groups when normalising inverse weights; leave predictions unbounded
 
     def __call__(self, counts: Array) -> Array:
         """Every estimand, refitted under each row of ``counts``."""
-        kept, propensities, focal = self._screen(counts)
-        assert kept is not None
-        means = []
-        for model, propensity in zip(self.models, propensities, strict=True):
-            scores = [
-                self._score(kept, propensity, self._outcome(model, kept, d).values, d)
-                for d in (0, 1)
-            ]
-            means += self._means(kept, scores)
-            if self.second_stage is not None and focal is not None:
-                means += [theta for theta, _ in self.second_stage.thetas(kept, scores, focal)]
-        values = self.estimands(np.stack(means, axis=1))
-        for g in (0, 1):
-            for d in (0, 1):
-                values[~self.sample.weighted(kept)[:, self.sample.cell(g, d)].any(axis=1)] = np.nan
-        return values
+        screened = self._screen(counts)
+        kept = or_ones(self.sample, screened.counts)
+        by_split = []
+        for model, chances in zip(self.models, screened.propensities, strict=True):
+            outcomes = [self._outcome(model, kept, arm).values for arm in self.sample.cells.arms]
+            scores = self._scores(kept, chances, outcomes)
+            means = self._means(kept, scores)
+            if self.second_stage is not None:
+                for theta, value, _ in self.second_stage.thetas(kept, scores, screened.membership):
+                    means[theta] = value
+            by_split.append(as_matrix(self.estimands.define(means)))
+        values = np.mean(by_split, axis=0)
+        weights = self.sample.weighted(kept)
+        for cell in self.sample.cells:
+            values[~weights[:, self.sample.cells[cell]].any(axis=1)] = np.nan
+        return np.asarray(values)
 
-    def fit(self) -> Fit:
-        sample = self.sample
-        trimmed, propensities, focal = self._screen(None)
-        kept, raw = or_ones(sample, trimmed), propensities[0][0].copy()
-        means, influence = [], []
-        first: list[Fitted] = []
-        for model, propensity in zip(self.models, propensities, strict=True):
-            outcomes = [self._outcome(model, trimmed, d) for d in (0, 1)]
-            first = first or outcomes
-            scores = [self._score(kept, propensity, outcomes[d].values.copy(), d) for d in (0, 1)]
-            own = self._means(kept, scores)
-            means += own
-            influence.append(self._influence(kept[0], scores, own))
-            if self.second_stage is not None and focal is not None:
-                for theta, values in self.second_stage.thetas(kept, scores, focal):
-                    means.append(theta)
-                    influence.append(values)
-        if not np.isfinite(means).all():
-            held = (
-                f", or within some value of {listing(sample.names.conditions)},"
-                if focal is not None
-                else ""
-            )
-            raise IdentificationError(
-                f"A nuisance model gave no prediction for some rows: overall{held} a group has too "
-                "few treated or untreated rows, or too little weight. Merge rare levels, or trim "
-                "less."
-            )
-        stacked = influence[0] if len(influence) == 1 else np.concatenate(influence)
-        return Fit(np.concatenate(means), stacked, kept[0] > 0, raw, first)
+    def splits(self) -> Iterator[Split]:
+        """The fit to the full sample."""
+        screened = self._screen(None)
+        kept = or_ones(self.sample, screened.counts)
+        for model, chances in zip(self.models, screened.propensities, strict=True):
+            outcomes = [self._outcome(model, screened.counts, a) for a in self.sample.cells.arms]
+            scores = self._scores(kept, chances, [fitted.values.copy() for fitted in outcomes])
+            means = self._means(kept, scores)
+            influence = self._influence(kept[0], scores, means)
+            if self.second_stage is not None:
+                for theta, value, rows in self.second_stage.thetas(
+                    kept, scores, screened.membership
+                ):
+                    means[theta] = value
+                    influence = np.vstack([influence, rows])
+            values = as_matrix(means)[0]
+            if not np.isfinite(values).all():
+                raise self._unpredicted()
+            propensities = [chance[0] for chance in chances]
+            yield Split(tuple(means), values, influence, kept[0] > 0, propensities, outcomes)
 
-    def _screen(self, counts: Array | None) -> tuple[Array | None, list[Array], Array | None]:
+    def _unpredicted(self) -> IdentificationError:
+        conditions = self.sample.names.conditions
+        held = f", or within some value of {listing(conditions)}," if conditions else ""
+        return IdentificationError(
+            f"A nuisance model gave no prediction for some rows: overall{held} a group has too "
+            "few treated or untreated rows, or too little weight. Merge rare levels, or trim less."
+        )
+
+    def _screen(self, counts: Array | None) -> _Screened:
         """Fit the probability models, and zero the counts of the rows that are trimmed."""
-        names, full = self.sample.names, counts is None
-        propensities = [model.propensity(counts) for model in self.models]
-        if self.trim[0]:
-            counts = self._trim(counts, np.mean(propensities, axis=0), self.trim[0], full)
-        focal = None
+        names = self.sample.names
+        full = counts is None
+        propensities = [model.propensities(counts) for model in self.models]
+        if self.trim:
+            counts = self._trim(counts, list(np.mean(propensities, axis=0)), self.trim, full)
+        membership = []
         if self.second_stage is not None:
-            focal = self.second_stage.focal_probability(or_ones(self.sample, counts))
-            if self.trim[1]:
-                counts = self._trim(counts, focal, self.trim[1], full)
+            membership = two_ways(self.second_stage.focal_probability(or_ones(self.sample, counts)))
+            if self.group_trim:
+                counts = self._trim(counts, membership, self.group_trim, full)
             cause = f"{listing(names.conditions)} separate the two groups"
-            self._check_certain(
-                counts, focal, cause if full else None, "Coarsen them, or set trim."
-            )
+            self._check_certain(counts, membership, full, cause, "Coarsen them, or set trim.")
         if not self.clip:
             cause = f"the covariates separate rows with and without {names.treatment}"
             remedy = (
                 "Merge rare categories, drop covariates that reveal the class, set trim, or use "
                 "the default method."
             )
-            for propensity in propensities:
-                self._check_certain(counts, propensity, cause if full else None, remedy)
-        return counts, propensities, focal
+            for chances in propensities:
+                self._check_certain(counts, chances, full, cause, remedy)
+        return _Screened(counts, propensities, membership)
 
-    def _trim(self, counts: Array | None, probability: Array, limit: float, full: bool) -> Array:
-        kept = or_ones(self.sample, counts) * ((probability >= limit) & (probability <= 1 - limit))
+    def _trim(self, counts: Array | None, chances: Chances, limit: float, full: bool) -> Array:
+        kept = or_ones(self.sample, counts) * (np.min(chances, axis=0) >= limit)
         if full:
             self.sample.check_cells(kept[0], f" after trimming at {limit:g}")
         return np.asarray(kept)
 
     def _check_certain(
-        self, counts: Array | None, probability: Array, cause: str | None, remedy: str
+        self, counts: Array | None, chances: Chances, full: bool, cause: str, remedy: str
     ) -> None:
-        """Fail if a row in use has a probability of 0 or 1; make unused ones harmless."""
-        if probability.min() > _CERTAIN and probability.max() < 1 - _CERTAIN:
+        """Fail if a row in use has a probability of 0; make unused ones harmless, in place."""
+        if all(chance.min() > _CERTAIN for chance in chances):
             return
-        certain = (probability <= _CERTAIN) | (probability >= 1 - _CERTAIN)
+        certain = np.min(chances, axis=0) <= _CERTAIN
         used = certain & (or_ones(self.sample, counts) > 0)
-        if cause and used.any():
+        if full and used.any():
             raise IdentificationError(
                 f"Perfect separation: {cause}, so {used.sum():,} rows have a fitted probability of "
                 f"0 or 1 and nothing to be compared with. {remedy}"
             )
-        probability[certain] = 0.5
-        probability[used.any(axis=1)] = np.nan
+        for chance in chances:
+            chance[certain] = 1 / len(chances)
+            chance[used.any(axis=1)] = np.nan
 
-    def _outcome(self, model: Model, counts: Array | None, d: int) -> Fitted:
+    def _outcome(self, model: Model, counts: Array | None, arm: int) -> Fitted:
         sample = self.sample
-        if d == 0 and sample.untreated_value is not None:
+        if arm not in sample.modelled_arms:
             values = np.full(or_ones(sample, counts).shape, sample.untreated_value)
-            return Fitted(values, np.zeros((2, len(sample.covariates.names))))
-        fitted = model.outcome(counts, d)
+            return Fitted(values, np.zeros((len(sample.groups), len(sample.covariates.names))))
+        fitted = model.outcome(counts, arm)
         if not self.like_cdgd and is_binary(sample.outcome):
             np.clip(fitted.values, 0, 1, out=fitted.values)
         return fitted
 
-    def _score(self, counts: Array, propensity: Array, predicted: Array, d: int) -> Array:
-        """Turn predictions of Y(d), in place, into doubly robust pseudo-outcomes."""
+    def _scores(self, counts: Array, chances: Chances, predictions: list[Array]) -> list[Array]:
+        """Turn each arm's predictions, in place, into doubly robust pseudo-outcomes."""
         sample = self.sample
-        cells = [sample.cell(g, d) for g in (0, 1)]
-        chances = [propensity[:, cell] if d else 1 - propensity[:, cell] for cell in cells]
-        if self.clip:
-            chances = [np.clip(chance, self.clip, 1 - self.clip) for chance in chances]
         weights = counts if self.like_cdgd else sample.weighted(counts)
-        inverse = np.array(
-            [(weights[:, c] / p).sum(axis=1) for c, p in zip(cells, chances, strict=True)]
-        )
         sizes = np.array([weights[:, rows].sum(axis=1) for rows in sample.groups])
-        scales = (
-            [sizes.sum(axis=0) / inverse.sum(axis=0)] * 2 if self.like_cdgd else sizes / inverse
+        for arm, predicted in enumerate(predictions):
+            cells = sample.cells.of_arm(arm)
+            own = [chances[arm][:, cell] for cell in cells]
+            if self.clip:
+                own = [np.clip(chance, self.clip, 1 - self.clip) for chance in own]
+            inverse = np.array(
+                [(weights[:, c] / p).sum(axis=1) for c, p in zip(cells, own, strict=True)]
+            )
+            scales = sizes / inverse
+            if self.like_cdgd:
+                scales[:] = sizes.sum(axis=0) / inverse.sum(axis=0)
+            for cell, chance, scale in zip(cells, own, scales, strict=True):
+                residual = sample.outcome[cell] - predicted[:, cell]
+                residual /= chance
+                residual *= scale[:, None]
+                predicted[:, cell] += residual
+        return predictions
+
+    def _variables(self, scores: list[Array], group: int) -> Iterator[tuple[Mean, Array]]:
+        sample = self.sample
+        rows = sample.groups[group]
+        return estimands.variables(
+            GroupRows(
+                group=group,
+                outcome=sample.outcome[rows],
+                arm=sample.treatment[rows],
+                potential=[score[:, rows] for score in scores],
+                subtype=None if sample.kinds is None else sample.kinds[rows],
+                subtypes=self.estimands.subtypes,
+            )
         )
-        for cell, chance, scale in zip(cells, chances, scales, strict=True):
-            residual = sample.outcome[cell] - predicted[:, cell]
-            residual /= chance
-            residual *= scale[:, None]
-            predicted[:, cell] += residual
-        return predicted
 
-    def _variables(self, scores: list[Array], rows: slice) -> Iterator[Array]:
-        """The variables whose means the estimands take, in the order that they expect."""
-        y, d = self.sample.outcome[rows], self.sample.treatment[rows]
-        yield from (y, scores[0][:, rows], d, scores[1][:, rows] - scores[0][:, rows], y * d)
-        if self.sample.kinds is not None:
-            for k in range(self.estimands.kinds):
-                member = (self.sample.kinds[rows] == k).astype(float)
-                yield from (member, member * y)
-
-    def _means(self, counts: Array, scores: list[Array]) -> list[Array]:
-        weighted, means = self.sample.weighted(counts), []
-        for rows in self.sample.groups:
+    def _means(self, counts: Array, scores: list[Array]) -> dict[Moment, Array]:
+        weighted = self.sample.weighted(counts)
+        means: dict[Moment, Array] = {}
+        for group, rows in enumerate(self.sample.groups):
             weights = weighted[:, rows]
             total = weights.sum(axis=1)
-            for v in self._variables(scores, rows):
-                means.append(
-                    (weights @ v if v.ndim == 1 else np.einsum("ij,ij->i", weights, v)) / total
-                )
+            for name, values in self._variables(scores, group):
+                if values.ndim == 1:
+                    means[name] = weights @ values / total
+                else:
+                    means[name] = np.einsum("ij,ij->i", weights, values) / total
         return means
 
-    def _influence(self, counts: Array, scores: list[Array], means: list[Array]) -> Array:
-        weighted, out, at = self.sample.weighted(counts), np.zeros((len(means), len(counts))), 0
-        for rows in self.sample.groups:
+    def _influence(self, counts: Array, scores: list[Array], means: dict[Moment, Array]) -> Array:
+        """One row for each of ``means``, in their order."""
+        weighted = self.sample.weighted(counts)
+        out = np.zeros((len(means), len(counts)))
+        lines = dict(zip(means, out, strict=True))
+        for group, rows in enumerate(self.sample.groups):
             shares = weighted[rows] / weighted[rows].sum()
-            for variable in self._variables(scores, rows):
-                out[at, rows] = shares * (variable - means[at])
-                at += 1
+            for name, values in self._variables(scores, group):
+                lines[name][rows] = shares * (values - means[name])
         return out

@@ -30,7 +30,8 @@ def components(ax: Axes, table: pd.DataFrame, names: Names) -> Axes:
 
 def waterfall(ax: Axes, steps: pd.DataFrame, names: Names) -> Axes:
     """The gap left after each step, and between them what the step removes."""
-    left, at = steps["estimate"].to_numpy(), 2 * np.arange(len(steps))
+    left = steps["estimate"].to_numpy()
+    at = 2 * np.arange(len(steps))
     removed = left[:-1] - left[1:]
     ax.axhline(0, color=plots.GREY, linewidth=0.8)
     ax.bar(at, left, color="0.75", label="gap left, with 95% interval")

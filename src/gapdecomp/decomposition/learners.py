@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.nuisance import Fitted, Model, or_ones
+from gapdecomp.decomposition.nuisance import Fitted, Model, or_ones, two_ways
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.learners import fit_clone, is_classifier
@@ -17,7 +17,7 @@ from gapdecomp.inputs.coding import is_binary
 
 def features(sample: Sample) -> Array:
     """What a learner sees: G - 1/2, the standardised covariates, and their products."""
-    x = sample.covariates.values[:, 1:]
+    x = sample.covariates.columns
     x = (x - x.mean(axis=0)) / np.sqrt(sample.variances)
     group = sample.group[:, None] - 0.5
     return np.hstack([group, x, group * x])
@@ -43,16 +43,18 @@ class Learners:
                 "Use a regressor."
             )
 
-    def propensity(self, counts: Array | None) -> Array:
+    def propensities(self, counts: Array | None) -> list[Array]:
         if self.propensity_model is None:
-            return self.default.propensity(counts)
+            return self.default.propensities(counts)
         everyone = np.ones(len(self.sample), bool)
-        return self._predict(self.propensity_model, self.sample.treatment, everyone, counts)
+        return two_ways(
+            self._predict(self.propensity_model, self.sample.treatment, everyone, counts)
+        )
 
-    def outcome(self, counts: Array | None, d: int) -> Fitted:
+    def outcome(self, counts: Array | None, arm: int) -> Fitted:
         if self.outcome_model is None:
-            return self.default.outcome(counts, d)
-        rows = self.sample.treatment == d
+            return self.default.outcome(counts, arm)
+        rows = self.sample.treatment == arm
         return Fitted(self._predict(self.outcome_model, self.sample.outcome, rows, counts))
 
     def _predict(self, model: Any, target: Array, rows: Array, counts: Array | None) -> Array:

@@ -1,4 +1,4 @@
-"""Nuisance models that need no folds: cell means, cdgd's regressions, and supplied predictions.
+"""What a nuisance model is, and those that need no folds: cell means and cdgd's regressions.
 
 A model maps row counts (one row of counts per replicate) to predictions for every row.
 ``counts=None`` stands for the full sample, where a model may reuse work and raises on failure;
@@ -8,32 +8,17 @@ a replicate that fails gives NaN.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from gapdecomp._typing import Array
+from gapdecomp.decomposition.estimands import TREATED, UNTREATED
 from gapdecomp.decomposition.sample import Sample
-from gapdecomp.errors import DataError, IdentificationError
+from gapdecomp.errors import IdentificationError
 from gapdecomp.inference.linear import Design, independent, solve
 from gapdecomp.inference.logistic import Logit, probabilities
-from gapdecomp.inputs import coding
 from gapdecomp.inputs.arguments import listing
-from gapdecomp.inputs.frames import as_frame, check_aligned, column
-
-# Our name for each supplied prediction, and cdgd's. The first three are always needed.
-SUPPLIED = {
-    "propensity": "pi",
-    "untreated": "mu0",
-    "treated": "mu1",
-    "focal_probability": "r1",
-    "prevalence_reference": "e_g0",
-    "prevalence_focal": "e_g1",
-    "untreated_reference": "m_d0_g0",
-    "untreated_focal": "m_d0_g1",
-    "treated_reference": "m_d1_g0",
-    "treated_focal": "m_d1_g1",
-}
 
 
 @dataclass(frozen=True)
@@ -45,9 +30,16 @@ class Fitted:
 
 
 class Model(Protocol):
-    def propensity(self, counts: Array | None) -> Array: ...
+    def propensities(self, counts: Array | None) -> list[Array]:
+        """Each arm's probability."""
 
-    def outcome(self, counts: Array | None, d: int) -> Fitted: ...
+    def outcome(self, counts: Array | None, arm: int) -> Fitted:
+        """The outcome that each row would have in one arm."""
+
+
+def two_ways(probability: Array) -> list[Array]:
+    """The probabilities of 0 and of 1, from a binary model."""
+    return [1 - probability, probability]
 
 
 def or_ones(sample: Sample, counts: Array | None) -> Array:
@@ -64,60 +56,66 @@ class CellMeans:
         weights = self.sample.weighted(or_ones(self.sample, counts))
         out = np.empty_like(weights)
         for group, rows in zip(self.sample.groups, sources, strict=True):
-            out[:, group] = (weights[:, rows] @ values[rows] / weights[:, rows].sum(axis=1))[
-                :, None
-            ]
+            means = weights[:, rows] @ values[rows] / weights[:, rows].sum(axis=1)
+            out[:, group] = means[:, None]
         return out
 
-    def propensity(self, counts: Array | None) -> Array:
-        return self._spread(counts, self.sample.treatment, self.sample.groups)
+    def propensities(self, counts: Array | None) -> list[Array]:
+        sample = self.sample
+        inside = [(sample.treatment == arm).astype(float) for arm in sample.cells.arms]
+        return [self._spread(counts, values, sample.groups) for values in inside]
 
-    def outcome(self, counts: Array | None, d: int) -> Fitted:
-        cells = [self.sample.cell(g, d) for g in (0, 1)]
-        return Fitted(self._spread(counts, self.sample.outcome, cells))
+    def outcome(self, counts: Array | None, arm: int) -> Fitted:
+        return Fitted(self._spread(counts, self.sample.outcome, self.sample.cells.of_arm(arm)))
 
 
 class Parametric:
     """cdgd's models: a logit and two regressions on the group and covariates, in sample."""
 
     def __init__(self, sample: Sample) -> None:
-        width = sample.covariates.values.shape[1]
-        index = [np.r_[g, 2 : width + 1] for g in (0, 1)]  # an intercept each, common slopes
-        self.sample, self.design = sample, Design(sample.covariates.values, sample.groups, index)
-        for d in (1,) if sample.untreated_value is not None else (1, 0):
-            if (rows := int((sample.treatment == d).sum())) <= width + 1:
+        self.sample = sample
+        groups = len(sample.groups)
+        # The parameters are an intercept for each group, and then the common slopes.
+        self._slopes = groups + np.arange(len(sample.covariates.names))
+        index = [np.r_[group, self._slopes] for group in range(groups)]
+        self.design = Design(sample.covariates.values, sample.groups, index)
+        for arm in sample.modelled_arms:
+            rows = sample.cells.sizes[:, arm].sum()
+            if rows <= self.design.size:
                 raise IdentificationError(
-                    f"method='parametric' has {width + 1:,} coefficients to fit on the {rows:,} "
-                    f"rows with {sample.names.treatment} = {d}. Use fewer covariates, or the "
-                    "default method."
+                    f"method='parametric' has {self.design.size:,} coefficients to fit on the "
+                    f"{rows:,} rows with {sample.names.treatment} = {arm}. Use fewer covariates, "
+                    "or the default method."
                 )
         self.logit = fit_propensity(sample, self.design, sample.grams)
 
-    def propensity(self, counts: Array | None) -> Array:
+    def propensities(self, counts: Array | None) -> list[Array]:
         fit = self.logit.coefficients[None] if counts is None else self.logit.refit(counts)
-        return probabilities(self.design, fit)
+        return two_ways(probabilities(self.design, fit))
 
-    def outcome(self, counts: Array | None, d: int) -> Fitted:
-        sample, design = self.sample, self.design
-        cells = [sample.cell(g, d) for g in (0, 1)]
+    def outcome(self, counts: Array | None, arm: int) -> Fitted:
+        sample = self.sample
+        design = self.design
+        cells = sample.cells.of_arm(arm)
         weights = or_ones(sample, counts)
         if counts is None:
-            normal = design.assemble(list(sample.grams[:, d, None]))
+            normal = design.assemble(list(sample.grams[:, arm, None]))
         else:
             normal = design.assemble([design.gram(counts, cell) for cell in cells])
         right = design.collect([design.sums(weights, sample.outcome, c) for c in cells])
         fit = solve(normal, right)
-        if (failed := np.isnan(fit[:, 0])).any():
+        failed = np.isnan(fit[:, 0])
+        if failed.any():
             target = design.assemble([design.gram(weights[failed], rows) for rows in sample.groups])
             fit[failed] = solve(normal[failed], right[failed], target=target)
         if counts is None and failed[0]:
-            lost = np.array(sample.covariates.names)[~independent(normal[0])[2:]]
+            lost = np.array(sample.covariates.names)[~independent(normal[0])[self._slopes]]
             raise IdentificationError(
-                f"Among rows with {sample.names.treatment} = {d}, the covariates {listing(lost)} "
+                f"Among rows with {sample.names.treatment} = {arm}, the covariates {listing(lost)} "
                 "are constant or collinear, so method='parametric' cannot predict the other "
                 "rows. Drop or merge them, or use the default method."
             )
-        return Fitted(design.predict(fit), np.tile(fit[0, 2:], (2, 1)))
+        return Fitted(design.predict(fit), np.tile(fit[0, self._slopes], (len(cells), 1)))
 
 
 def fit_propensity(sample: Sample, design: Design, grams: Array) -> Logit:
@@ -125,7 +123,10 @@ def fit_propensity(sample: Sample, design: Design, grams: Array) -> Logit:
     shares = [sample.treatment[rows].mean() for rows in sample.groups]
     pairs = list(zip(shares, grams, strict=True))
     hessian = design.assemble([p * (1 - p) * cells.sum(axis=0)[None] for p, cells in pairs])
-    score = design.collect([(1 - p) * cells[1, :1] - p * cells[0, :1] for p, cells in pairs])
+    # A Gram matrix's first row, that of the constant, holds the columns' sums.
+    score = design.collect(
+        [(1 - p) * cells[TREATED, :1] - p * cells[UNTREATED, :1] for p, cells in pairs]
+    )
     start = np.nan_to_num(solve(hessian, score)[0])
     if start @ score[0] > len(sample) * min(p * (1 - p) for p in shares):
         start[:] = 0  # the covariates move the log odds by over one SD: the step may overshoot
@@ -137,42 +138,3 @@ def fit_propensity(sample: Sample, design: Design, grams: Array) -> Logit:
             "treated from untreated rows. Drop the covariates that reveal the class."
         )
     return logit
-
-
-@dataclass(frozen=True)
-class Supplied:
-    """The user's own predictions."""
-
-    columns: dict[str, Array]
-
-    @classmethod
-    def read(cls, nuisance: Any, frame: Any, sample: Sample) -> Supplied:
-        table = as_frame(nuisance, "nuisance")
-        check_aligned(table if hasattr(nuisance, "index") else range(len(table)), frame, "nuisance")
-        table = table.rename(columns={old: new for new, old in SUPPLIED.items()})
-        wanted = ["propensity", "treated"] + ["untreated"] * (sample.untreated_value is None)
-        second_stage = list(SUPPLIED)[3:]
-        if sample.conditions is not None and any(name in table for name in second_stage):
-            wanted += second_stage
-        columns = {}
-        for name in wanted:
-            try:
-                values = coding.numbers(column(table, name).iloc[sample.rows])
-            except DataError as error:
-                raise DataError(f"In nuisance: {error}") from None
-            bad, need = np.isnan(values), "present in every row used"
-            if name in ("propensity", "focal_probability"):
-                bad, need = ~((values > 0) & (values < 1)), "strictly between 0 and 1"
-            if bad.any():
-                raise DataError(
-                    f"The nuisance column {name!r} must be {need}, but is {values[bad][0]:g} in "
-                    f"row {frame.index[sample.rows[bad][0]]}."
-                )
-            columns[name] = values[None]
-        return cls(columns)
-
-    def propensity(self, counts: Array | None) -> Array:
-        return self.columns["propensity"].copy()
-
-    def outcome(self, counts: Array | None, d: int) -> Fitted:
-        return Fitted(self.columns["treated" if d else "untreated"].copy())

@@ -15,9 +15,10 @@ from gapdecomp.decomposition.diagnostics import auto_clip
 from gapdecomp.decomposition.estimands import Estimands
 from gapdecomp.decomposition.estimator import Estimator
 from gapdecomp.decomposition.learners import Learners, features
-from gapdecomp.decomposition.nuisance import CellMeans, Model, Parametric, Supplied
+from gapdecomp.decomposition.nuisance import CellMeans, Model, Parametric
 from gapdecomp.decomposition.sample import Sample
-from gapdecomp.errors import GapDecompError
+from gapdecomp.decomposition.supplied import Supplied
+from gapdecomp.errors import GapDecompError, Remarks
 from gapdecomp.inference.learners import check_estimator
 from gapdecomp.inference.linear import Design
 from gapdecomp.inference.seeds import stream
@@ -27,16 +28,23 @@ REFIT_COLUMNS = 200
 
 
 @dataclass(frozen=True)
+class _Choice:
+    models: list[Model]  # one per split
+    description: str
+    clip: float = 0.0
+
+
+@dataclass(frozen=True)
 class Options:
-    method: str
-    outcome_model: Any
-    propensity_model: Any
-    nuisance: Any
-    folds: int
-    repeats: int
-    trim: Any
-    clip: Any
-    refit: Any
+    method: str = "crossfit"
+    outcome_model: Any = None
+    propensity_model: Any = None
+    nuisance: Any = None
+    folds: int = 5
+    repeats: int = 1
+    trim: Any = 0.0
+    clip: Any = "auto"
+    refit: Any = "auto"
 
     def __post_init__(self) -> None:
         arguments.choice(self.method, "method", ("crossfit", "parametric"))
@@ -54,21 +62,31 @@ class Options:
                 self.outcome_model, "outcome_model", "predict_proba" if labels_only else "predict"
             )
 
-        unused = {
-            "outcome_model": self.outcome_model is not None,
-            "propensity_model": self.propensity_model is not None,
-            "folds": self.folds != 5,
-            "repeats": self.repeats != 1,
-            "clip": self.clip not in ("auto", 0),
-        }
         if self.nuisance is not None:
-            unused |= {"method": self.method != "crossfit", "trim": any(self.trims)}
-            unused["refit"] = self.refit != "auto" and bool(self.refit)
-            _refuse(unused, "nuisance, whose predictions are used as they are")
+            others = {
+                "method": self.method != "crossfit",
+                "trim": any(self.trims),
+                "refit": self.refit != "auto" and bool(self.refit),
+            }
+            _refuse(
+                self._cross_fitting | others, "nuisance, whose predictions are used as they are"
+            )
         elif self.method == "parametric":
             _refuse(
-                unused, "method='parametric', which fits cdgd's own models, in sample and unclipped"
+                self._cross_fitting,
+                "method='parametric', which fits cdgd's own models, in sample and unclipped",
             )
+
+    @property
+    def _cross_fitting(self) -> dict[str, bool]:
+        """The options that only cross-fitted models read, and whether each was set."""
+        return {
+            "outcome_model": self.outcome_model is not None,
+            "propensity_model": self.propensity_model is not None,
+            "folds": self.folds != Options.folds,
+            "repeats": self.repeats != Options.repeats,
+            "clip": self.clip not in ("auto", 0),
+        }
 
     @property
     def trims(self) -> tuple[float, float]:
@@ -93,54 +111,56 @@ class Options:
         )
 
     def build(
-        self, sample: Sample, frame: pd.DataFrame, seed: np.random.SeedSequence
+        self, sample: Sample, frame: pd.DataFrame, seed: np.random.SeedSequence, remarks: Remarks
     ) -> tuple[Estimator, str]:
         """The estimator, and a description of its models."""
-        if isinstance(self.trim, tuple | list) and self.trims[1] and sample.conditions is None:
+        trim, group_trim = self.trims
+        if isinstance(self.trim, tuple | list) and group_trim and sample.conditions is None:
             raise GapDecompError("The second trim threshold applies only with conditional_on.")
-        count, clip, like_cdgd, supplied = len(sample.covariates.names), 0.0, True, {}
-        columns = f"{count:,} covariate column{'s' * (count != 1)}"
-        models: list[Model]
+        chosen = self._choose(sample, frame, seed, remarks)
+        first = chosen.models[0]
+        second_stage = None
+        if sample.conditions is not None:
+            supplied = first.columns if isinstance(first, Supplied) else {}
+            second_stage = SecondStage(sample, Design.plain(sample.conditions.values), supplied)
+        estimands = Estimands(
+            conditional=second_stage is not None,
+            subtypes=len(sample.names.kinds),
+            fixed_baseline=sample.untreated_value is not None,
+            no_selection=isinstance(first, CellMeans),
+        )
+        like_cdgd = isinstance(first, Supplied | Parametric)
+        estimator = Estimator(
+            sample, chosen.models, second_stage, estimands, trim, group_trim, chosen.clip, like_cdgd
+        )
+        return estimator, chosen.description
+
+    def _choose(
+        self, sample: Sample, frame: pd.DataFrame, seed: np.random.SeedSequence, remarks: Remarks
+    ) -> _Choice:
+        count = len(sample.covariates.names)
+        columns = "1 covariate column" if count == 1 else f"{count:,} covariate columns"
         if self.nuisance is not None:
-            given = Supplied.read(self.nuisance, frame, sample)
-            models, supplied, text = [given], given.columns, "supplied predictions"
-        elif not count:
+            return _Choice([Supplied.read(self.nuisance, frame, sample)], "supplied predictions")
+        if not count:
             if self._custom:
                 raise GapDecompError(
                     "outcome_model and propensity_model need covariates to learn from."
                 )
-            models, like_cdgd, text = (
-                [CellMeans(sample)],
-                False,
-                "group by treatment means; no covariates",
-            )
-        elif self.method == "parametric":
-            models, text = (
-                [Parametric(sample)],
-                f"in-sample logit and least squares, as in cdgd; {columns}",
-            )
-        else:
-            clip = auto_clip(sample) if self.clip == "auto" else float(self.clip)
-            models, like_cdgd = self._cross_fitted(sample, seed), False
-            used = [
-                type(m).__name__ if m is not None else "ridge"
-                for m in (self.outcome_model, self.propensity_model)
-            ]
-            text = (
-                f"{used[0]} outcome and {used[1]} propensity, cross-fitted in {self.folds} folds"
-                + f" x {self.repeats} repeats" * (self.repeats > 1)
-                + f"; {columns}; propensities clipped at {clip:.2g}"
-            )
-        held = sample.conditions
-        estimands = Estimands(
-            conditional=held is not None,
-            kinds=len(sample.names.kinds),
-            repeats=len(models),
-            fixed_baseline=sample.untreated_value is not None,
-            no_selection=isinstance(models[0], CellMeans),
+            unused = self._cross_fitting | {"method": self.method != Options.method}
+            arguments.warn_unused(unused, "with no covariates, no model is fitted", remarks)
+            return _Choice([CellMeans(sample)], "group by treatment means; no covariates")
+        if self.method == "parametric":
+            text = f"in-sample logit and least squares, as in cdgd; {columns}"
+            return _Choice([Parametric(sample)], text)
+        clip = auto_clip(sample) if self.clip == "auto" else float(self.clip)
+        repeats = f" x {self.repeats} repeats" if self.repeats > 1 else ""
+        text = (
+            f"{_name(self.outcome_model)} outcome and {_name(self.propensity_model)} propensity, "
+            f"cross-fitted in {self.folds} folds{repeats}; {columns}; propensities clipped at "
+            f"{clip:.2g}"
         )
-        second = None if held is None else SecondStage(sample, Design.plain(held.values), supplied)
-        return Estimator(sample, models, second, estimands, self.trims, clip, like_cdgd), text
+        return _Choice(self._cross_fitted(sample, seed), text, clip)
 
     def _cross_fitted(self, sample: Sample, seed: np.random.SeedSequence) -> list[Model]:
         ridge = Ridge(sample, propensity=self.propensity_model is None)
@@ -157,6 +177,10 @@ class Options:
                 )
             models.append(model)
         return models
+
+
+def _name(model: Any) -> str:
+    return "ridge" if model is None else type(model).__name__
 
 
 def _share(value: Any, name: str) -> float:

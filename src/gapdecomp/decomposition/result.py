@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -10,37 +9,63 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gapdecomp._typing import Array
 from gapdecomp.decomposition import figures, wording
-from gapdecomp.decomposition.diagnostics import Diagnostics
-from gapdecomp.decomposition.estimands import PER_GROUP
+from gapdecomp.decomposition.drivers import shortened
+from gapdecomp.decomposition.estimands import FOCAL, PER_GROUP, REFERENCE
+from gapdecomp.decomposition.fit import Fit
 from gapdecomp.decomposition.sample import Names
 from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs import arguments
 from gapdecomp.results import plots
-from gapdecomp.results.base import Estimated
+from gapdecomp.results.base import Inferred
+from gapdecomp.results.blocks import Block, Figure, Findings, Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 PLOTS = ("components", "waterfall", "overlap")
-_SHOWN = 15
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Decomposition(Estimated):
+class Decomposition(Inferred):
     """A gap split into baseline, prevalence, effect and selection. See ``decompose``.
 
     The views return data frames; those with errors have the columns of ``tidy()``.
     """
 
-    _names: Names
-    _all: Estimates
-    _diagnostics: Diagnostics
-    _drivers: pd.DataFrame | None
-    _treated: pd.DataFrame
-    _treated_outcome: Array
+    _fit: Fit
+
+    @classmethod
+    def _from_format_1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """That format has each part of the fit as a field, and nothing for each row."""
+        fit = Fit(
+            names=fields.pop("_names"),
+            terms=fields.pop("_estimates").names,
+            estimates=fields.pop("_all"),
+            nobs=fields["nobs"],
+            models=fields["_facts"]["Models"],
+            inference=fields["_facts"]["Inference"],
+            diagnostics=fields.pop("_diagnostics"),
+            drivers=fields.pop("_drivers"),
+            treated=fields.pop("_treated"),
+            treated_outcome=fields.pop("_treated_outcome"),
+        )
+        return {**fields, "_fit": fit}
+
+    @property
+    def fit(self) -> Fit:
+        """What other analyses build on. Only its ``predictions()`` is public."""
+        return self._fit
+
+    @property
+    def estimates(self) -> Estimates:
+        """The terms of ``tidy()``. Those of two results can be subtracted and stacked."""
+        return self._fit.estimates.select(self._fit.terms)
+
+    @property
+    def _names(self) -> Names:
+        return self._fit.names
 
     @property
     def focal(self) -> Any:
@@ -53,7 +78,7 @@ class Decomposition(Estimated):
         return self._names.contrast.reference
 
     def _view(self, terms: dict[str, str], level: float, **labels: list[Any]) -> pd.DataFrame:
-        table = self._all.select(terms).tidy(level)
+        table = self._fit.estimates.select(terms).tidy(level=level)
         for position, (name, values) in enumerate(labels.items(), start=1):
             table.insert(position, name, values)
         return table
@@ -81,7 +106,7 @@ class Decomposition(Estimated):
         draws its treatments at random from the focal group's.
         """
         reference, focal = self._names.contrast.labels
-        terms = {f"{name}:{side}": name for name in PER_GROUP for side in (1, 0, "gap")}
+        terms = {f"{name}:{side}": name for name in PER_GROUP for side in (FOCAL, REFERENCE, "gap")}
         groups = [focal, reference, "difference"] * len(PER_GROUP) + ["difference"]
         return self._view({**terms, "jackson_reduction": "jackson_reduction"}, level, group=groups)
 
@@ -106,11 +131,13 @@ class Decomposition(Estimated):
             "kinds:composition": "composition",
             "kinds:within": "within",
         }
-        subtypes, groups = [""] * 3, ["difference"] * 3
+        subtypes = [""] * len(terms)
+        groups = ["difference"] * len(terms)
         for name in ("share", "recall"):
             for k, kind in enumerate(self._names.kinds):
-                for g in (1, 0):
-                    if np.isfinite(self._all.select([key := f"{name}:{k}:{g}"]).values[0]):
+                for g in (FOCAL, REFERENCE):
+                    key = f"{name}:{k}:{g}"
+                    if np.isfinite(self._fit.estimates[key]):
                         terms[key] = name
                         subtypes.append(kind)
                         groups.append(self._names.contrast.labels[g])
@@ -122,20 +149,20 @@ class Decomposition(Estimated):
         ``estimate`` is focal minus reference, and sums to the unconditional selection component.
         The parts come from a linear model and have no errors; ``(remainder)`` is what it misses.
         """
-        if self._drivers is None:
+        if self._fit.drivers is None:
             raise GapDecompError(
                 "drivers() attributes selection to covariates, and there are none."
             )
-        return self._drivers.copy()
+        return self._fit.drivers.copy()
 
     @property
     def diagnostics(self) -> pd.DataFrame:
         """Per group: cell sizes, the models' fit, clipping, effective sample sizes and balance."""
-        return self._diagnostics.table.copy()
+        return self._fit.diagnostics.table.copy()
 
     def balance(self) -> pd.DataFrame:
         """Treated minus untreated covariate means in SDs, before and after inverse weighting."""
-        return self._diagnostics.balance.copy()
+        return self._fit.diagnostics.balance.copy()
 
     def plot(self, ax: Axes | None = None, *, kind: str = "components") -> Axes:
         """Draw the ``"components"``, the ``"waterfall"`` of interventions, or the ``"overlap"``."""
@@ -143,32 +170,28 @@ class Decomposition(Estimated):
         if kind == "waterfall":
             return figures.waterfall(plots.axes(ax), self.interventions(), self._names)
         if kind == "overlap":
-            return figures.overlap(plots.axes(ax), self._diagnostics.histograms, self._names)
+            return figures.overlap(plots.axes(ax), self._fit.diagnostics.histograms, self._names)
         return figures.components(plots.axes(ax), self.tidy(), self._names)
 
-    def _sentences(self, level: float) -> list[str]:
-        reference, focal = self._all.select(["prevalence:0", "prevalence:1"]).values
-        return wording.explain(self.tidy(level=level), self._names, (reference, focal))
+    def _brief(self, level: float) -> list[Block]:
+        table = self.tidy(level=level)
+        return [
+            Table("", table),
+            Findings(wording.explain(table, self._names, self._fit.estimates)),
+        ]
 
-    def _details(self, level: float) -> dict[str, pd.DataFrame]:
-        tables = {
-            "Interventions": self.interventions(level=level),
-            "By group": self.by_group(level=level),
-            "Among the treated": self.among_treated(level=level),
-        }
+    def _figures(self) -> list[Figure]:
+        return [Figure(kind, partial(self.plot, kind=kind)) for kind in PLOTS]
+
+    def _details(self, level: float) -> list[Table]:
+        tables = [
+            Table("Interventions", self.interventions(level=level)),
+            Table("By group", self.by_group(level=level)),
+            Table("Among the treated", self.among_treated(level=level)),
+        ]
         if self._names.kinds:
-            tables["By subtype"] = self.by_subtype(level=level)
-        if (drivers := self._drivers) is not None:
-            if len(drivers) > _SHOWN + 2:
-                rest = drivers.iloc[_SHOWN:-1]
-                others = pd.DataFrame(
-                    [{"term": f"({len(rest):,} others)", **rest.iloc[:, 1:].sum()}]
-                )
-                drivers = pd.concat([drivers.head(_SHOWN), others, drivers.tail(1)])
-            tables["Drivers of selection"] = drivers
-        diagnostics = self.diagnostics.astype(object).T
-        tables["Diagnostics"] = diagnostics.rename_axis("(measure)").reset_index()
-        return tables
-
-    def _figures(self) -> dict[str, Callable[[Any], Any]]:
-        return {kind: partial(self.plot, kind=kind) for kind in PLOTS}
+            tables.append(Table("By subtype", self.by_subtype(level=level)))
+        if self._fit.drivers is not None:
+            tables.append(Table("Drivers of selection", shortened(self._fit.drivers)))
+        diagnostics = self.diagnostics.astype(object).T.rename_axis("(measure)").reset_index()
+        return [*tables, Table("Diagnostics", diagnostics)]

@@ -1,4 +1,4 @@
-"""Errors for the decomposition: analytic, or from either bootstrap."""
+"""From the estimator's moments to estimates with errors: analytic, or from either bootstrap."""
 
 from __future__ import annotations
 
@@ -7,77 +7,78 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.estimator import Estimator, Fit
+from gapdecomp.decomposition.estimands import is_share, may_be_undefined
+from gapdecomp.decomposition.estimator import Estimator, Split
 from gapdecomp.errors import Remarks
-from gapdecomp.inference import influence
-from gapdecomp.inference.bootstrap import Resampler, replicate
-from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.bootstrap import Bootstrap, Multiplier, Resampler
+from gapdecomp.inference.estimates import CANCELLED, Estimates
+from gapdecomp.inference.influence import Influence, by_cluster
+from gapdecomp.inference.moments import linearise
 
 _ROUNDING = 1e-13
 
 
-def analytic(estimator: Estimator, fit: Fit) -> tuple[Estimates, Array]:
-    """Estimates with their joint covariance, and their Jacobian in the means."""
-    estimands, sample = estimator.estimands, estimator.sample
-    values, jacobian = influence.linearise(estimands, fit.means)
-    jacobian = np.nan_to_num(jacobian)  # the recall of a subtype that a group lacks
-    spread, df = influence.covariance(fit.influence, sample.clusters, fit.kept)
-    between = np.nan_to_num(estimands.each_repeat(fit.means[None])[0] - values)
-    covariance = jacobian @ spread @ jacobian.T + between.T @ between / estimands.repeats
-
-    # What is constant but for rounding must not be given a p-value.
-    unitless = [name.startswith(("prevalence:", "share:")) for name in estimands.names]
-    noise = _ROUNDING * np.where(unitless, 1, np.abs(sample.outcome).max())
-    cancelled = 1e-7 * np.abs(jacobian) @ np.sqrt(np.diag(spread))
-    exact = np.sqrt(np.abs(np.diag(covariance))) <= noise + cancelled
-    covariance[exact], covariance[:, exact], jacobian[exact] = 0, 0, 0
-    values[exact & (np.abs(values) <= noise)] = 0
-    return Estimates(estimands.names, values, covariance, df), jacobian
-
-
 @dataclass(frozen=True)
-class _Multiplier:
-    """Perturbs the estimates by their influence values, with centred counts as multipliers."""
+class Linearised:
+    """The estimands by split, and their influence values before any cluster correction."""
 
-    values: Array
-    jacobian: Array
-    influence: Array
+    names: tuple[str, ...]
+    by_split: Array
+    influence: Influence
+    uncancelled: Array  # each estimand's error, if its moments' errors all added up
 
-    def __call__(self, counts: Array) -> Array:
-        return np.asarray(self.values + ((counts - 1) @ self.influence.T) @ self.jacobian.T)
+    @classmethod
+    def of(cls, estimator: Estimator, split: Split) -> Linearised:
+        names, values, jacobian = linearise(estimator.estimands.define, split.moments, split.means)
+        jacobian = np.nan_to_num(jacobian)  # the recall of a subtype that a group lacks
+        sums = by_cluster(split.influence, estimator.sample.clusters)
+        errors = np.sqrt(np.einsum("ij,ij->i", sums, sums))
+        influence = Influence(jacobian, split.influence, estimator.sample.keys)
+        return cls(names, values[None], influence, np.abs(jacobian) @ errors)
+
+    def averaged_with(self, other: Linearised) -> Linearised:
+        by_split = np.vstack([self.by_split, other.by_split])
+        share = len(other.by_split) / len(by_split)
+        values = (1 - share) * self.influence.values + share * other.influence.values
+        return Linearised(
+            self.names,
+            by_split,
+            Influence.of(values, self.influence.keys),
+            (1 - share) * self.uncancelled + share * other.uncancelled,
+        )
+
+
+def analytic(estimator: Estimator, linear: Linearised, kept: Array) -> Estimates:
+    """The mean over the splits. The spread between them adds to the covariance."""
+    sample = estimator.sample
+    values = linear.by_split.mean(axis=0)
+    between = np.nan_to_num(linear.by_split - values)
+    influence, df = linear.influence.corrected(sample.weighted(kept) > 0)
+    estimates = Estimates.from_influence(
+        linear.names, values, influence, df, between.T @ between / len(between)
+    )
+    size = np.abs(sample.outcome).max()
+    noise = _ROUNDING * np.array([1 if is_share(name) else size for name in linear.names])
+    return estimates.settled(noise + CANCELLED * linear.uncancelled, noise)
 
 
 def bootstrapped(
     estimator: Estimator,
-    fit: Fit,
-    remarks: Remarks,
-    *,
-    draws: int,
-    interval: str,
+    linear: Linearised,
+    estimates: Estimates,
+    bootstrap: Bootstrap,
     refit: bool,
-    seed: np.random.SeedSequence,
-    n_jobs: int | None,
-    progress: bool,
+    remarks: Remarks,
 ) -> Estimates:
     sample = estimator.sample
-    estimates, jacobian = analytic(estimator, fit)
-    values = replicate(
-        estimator if refit else _Multiplier(estimates.values, jacobian, fit.influence),
+    draws = bootstrap.run(
+        estimator if refit else Multiplier(estimates.values, linear.influence),
         Resampler(len(sample), sample.clusters, sample.group.astype(np.intp)),
-        draws,
-        seed,
         remarks,
-        required=estimates.names.index("treated:selection") + 1,
+        required=[not may_be_undefined(name) for name in estimates.names],
         cause="a group had no treated or no untreated rows, or a model could not be fitted",
-        n_jobs=n_jobs,
-        progress=progress,
     )
-    exact = np.diag(estimates.covariance) == 0
-    values[:, exact] = estimates.values[exact]
-    speed = (
-        influence.acceleration(fit.influence, jacobian, sample.clusters)
-        if interval == "bca"
-        else None
-    )
-    result = estimates.with_draws(values, interval, speed)
+    exact = estimates.errors == 0
+    draws[:, exact] = estimates.values[exact]
+    result = estimates.with_draws(draws, bootstrap.interval)
     return replace(result, covariance=np.where(exact | exact[:, None], 0, result.covariance))

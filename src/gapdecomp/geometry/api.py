@@ -10,15 +10,13 @@ import pandas as pd
 from gapdecomp._typing import Array, Seed
 from gapdecomp.errors import DataError, IdentificationError, Remarks
 from gapdecomp.geometry import pairs
-from gapdecomp.geometry.measures import Gauge
+from gapdecomp.geometry.measures import MeasuredImages
 from gapdecomp.geometry.result import Dispersion
 from gapdecomp.geometry.study import Study
 from gapdecomp.inference.seeds import root_seed
 from gapdecomp.inputs import arguments, coding
-from gapdecomp.inputs.frames import as_frame, column, complete_rows, factorize, is_missing, per_row
-from gapdecomp.inputs.groups import two_groups
-from gapdecomp.inputs.vectors import unit_vectors
-from gapdecomp.results.base import grouped_rows_fact, rows_fact
+from gapdecomp.inputs.frames import as_frame
+from gapdecomp.inputs.rows import Group, Rows, Variable, prepare, used_of
 
 
 def dispersion(
@@ -74,73 +72,75 @@ def dispersion(
     arguments.choice(floors, "floors", ("held_out", "in_sample"))
     arguments.number(quantile, "quantile", 0, 1, closed=True)
     arguments.count(min_cell, "min_cell", low=1)
-    frame, remarks, names = as_frame(data), Remarks(), arguments.names(attributes)
+    remarks = Remarks()
+    names = arguments.names(attributes)
     if not names or group in names:
         raise DataError(
             f"attributes must name at least one binary column other than the group {group!r}."
         )
-    contrast, groups, eligible = two_groups(column(frame, group), focal, reference, remarks)
-    missing, present = {group: np.isnan(groups)}, np.empty((len(names), len(frame)), bool)
-    for name, row in zip(names, present, strict=True):
-        values = coding.binary(column(frame, name))
-        row[:], missing[name] = values == 1, np.isnan(values)
-    units = None if cluster is None else per_row(frame, cluster, "cluster")
-    if units is not None:
-        missing.setdefault(str(units.name), is_missing(units))
-    rows = complete_rows(missing, eligible, remarks)
-    vectors = unit_vectors(embeddings, frame, rows, id)
-    clusters = None if units is None else factorize(units.iloc[rows])[0]
-    sides = groups[rows].astype(np.int8)
-    labels = np.where(present[:, rows], sides, np.int8(-1))
-
-    given = None if typicality is None else _typicality(typicality, names)
-    reasons = [_why_skip(row, clusters, min_cell, contrast.labels) for row in labels]
-    if given is not None:
-        reasons = [
-            why or "no typicality was given" * bool(np.isnan(t))
-            for why, t in zip(reasons, given, strict=True)
-        ]
-    usable = np.array([not why for why in reasons])
-    skipped = pd.DataFrame({"attribute": names, "reason": reasons})[~usable].reset_index(drop=True)
-    if not usable.any():
-        raise IdentificationError(
-            f"Too few usable attributes: none. {names[0]}, for one: {reasons[0]}."
-        )
-    images = Gauge(vectors, clusters, statistic, quantile, floors == "held_out", root_seed(rng))
-    kept = tuple(name for name, ok in zip(names, usable, strict=True) if ok)
-    study = Study(images, kept, labels[usable], sides, None if given is None else given[usable])
+    variables = [Variable(name, "binary") for name in names]
+    pair = Group(group, focal, reference)
+    rows = prepare(as_frame(data), variables, remarks, group=pair, cluster=cluster, id=id)
+    images = MeasuredImages(
+        rows.unit_vectors(embeddings),
+        rows.cluster_codes,
+        statistic,
+        quantile,
+        floors == "held_out",
+        root_seed(rng),
+    )
+    study, skipped = _study(rows, images, names, typicality, min_cell)
     table = study.table()
-    if (undefined := table.isna().any(axis=1)).any():
+    undefined = table["attribute"][table.isna().any(axis=1)]
+    if len(undefined):
         raise IdentificationError(
-            f"The vectors of {table['attribute'][undefined].iloc[0]} cancel out, so it has no "
-            "centroid."
+            f"The vectors of {undefined.iloc[0]} cancel out, so it has no centroid."
         )
     if statistic == "median":
         _note_sampling(study, remarks)
 
-    model = getattr(embeddings, "model", None)
-    facts = {
-        "Gap": str(contrast),
-        "Images": grouped_rows_fact(len(rows), eligible),
-        **({"Model": model} if model else {}),
-        "Attributes": rows_fact(len(kept), len(names), skipped=len(skipped)),
-        "Measures": (
-            f"{statistic} cosine{'' if units is None else f' across {units.name}'}; "
-            f"{floors.replace('_', '-')} floors at the {quantile:g} quantile"
-        ),
-    }
+    facts = {"Gap": str(rows.contrast), "Images": rows.describe()}
+    if getattr(embeddings, "model", None):
+        facts["Model"] = embeddings.model
+    facts["Attributes"] = used_of(len(table), len(names), skipped=len(skipped))
+    across = f" across {rows.cluster_name}" if rows.cluster_name else ""
+    scored = floors.replace("_", "-")
+    facts["Measures"] = f"{statistic} cosine{across}; {scored} floors at the {quantile:g} quantile"
     result = Dispersion(
         nobs=len(rows),
         _title=f"Dispersion by {group}",
         _facts=facts,
         _remarks=remarks,
         _study=study,
-        _contrast=contrast,
+        _contrast=rows.contrast,
         _table=table,
         _skipped=skipped,
     )
     remarks.emit()
     return result
+
+
+def _study(
+    rows: Rows, images: MeasuredImages, names: list[str], typicality: Any, min_cell: int
+) -> tuple[Study, pd.DataFrame]:
+    """The attributes that can be measured, and the others with their reasons."""
+    sides = rows.group.astype(np.int8)
+    labels = np.array([np.where(rows[name] == 1, sides, np.int8(-1)) for name in names])
+    reasons = [_why_skip(row, images.clusters, min_cell, rows.contrast.labels) for row in labels]
+    given = None
+    if typicality is not None:
+        given = _typicality(typicality, names)
+        for i in np.flatnonzero(np.isnan(given)):
+            reasons[i] = reasons[i] or "no typicality was given"
+    usable = np.array([not why for why in reasons])
+    if not usable.any():
+        raise IdentificationError(
+            f"Too few usable attributes: none. {names[0]}, for one: {reasons[0]}."
+        )
+    kept = tuple(name for name, ok in zip(names, usable, strict=True) if ok)
+    study = Study(images, kept, labels[usable], sides, None if given is None else given[usable])
+    skipped = pd.DataFrame({"attribute": names, "reason": reasons})[~usable]
+    return study, skipped.reset_index(drop=True)
 
 
 def _typicality(given: Any, names: list[str]) -> Array:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations_with_replacement
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -12,13 +15,21 @@ from gapdecomp._typing import Array
 from gapdecomp.geometry.pairs import median_cosine
 from gapdecomp.inference.seeds import stream
 
+REFERENCE, FOCAL = GROUPS = (0, 1)
+CENTROIDS = ("pooled", "balanced")
+
+
+class Measure(NamedTuple):
+    """One group's similarity, or its floor under a centroid."""
+
+    name: str
+    group: int
+    centroid: str | None = None
+
+
 MEASURES = (
-    "similarity_reference",
-    "similarity_focal",
-    "floor_reference_pooled",
-    "floor_focal_pooled",
-    "floor_reference_balanced",
-    "floor_focal_balanced",
+    *(Measure("similarity", group) for group in GROUPS),
+    *(Measure("floor", group, centroid) for centroid in CENTROIDS for group in GROUPS),
 )
 _ATTRIBUTES_AT_ONCE = 48
 _SMALL_CLUSTER = 64
@@ -26,7 +37,7 @@ _STRIP = 8192
 
 
 @dataclass(frozen=True, eq=False)
-class Gauge:
+class MeasuredImages:
     """Unit vectors, and the settings by which their cells are measured."""
 
     vectors: Array
@@ -40,8 +51,11 @@ class Gauge:
     def _neighbours(self) -> tuple[sparse.csr_array, list[Array]]:
         """Cosines within each small cluster as a sparse matrix, and the large clusters' rows."""
         assert self.clusters is not None
-        order, sizes = np.argsort(self.clusters, kind="stable"), np.bincount(self.clusters)
-        starts, large, entries = np.cumsum(sizes) - sizes, [], []
+        order = np.argsort(self.clusters, kind="stable")
+        sizes = np.bincount(self.clusters)
+        starts = np.cumsum(sizes) - sizes
+        large = []
+        entries = []
         for size in np.unique(sizes[sizes > 0]):
             members = order[starts[sizes == size, None] + np.arange(size)]
             if size > _SMALL_CLUSTER:
@@ -67,70 +81,119 @@ class Gauge:
             out[:, rows] = weights[:, rows] @ self.vectors[rows] @ self.vectors[rows].T
         return np.asarray(out)
 
-    def measure(self, labels: Array, counts: Array | None = None) -> Array:
-        """``MEASURES`` by attribute; NaN where a cell has fewer than two clusters.
+    def measure(self, labels: Array, counts: Array | None = None) -> dict[Measure, Array]:
+        """Each of ``MEASURES`` by attribute; NaN where a cell has fewer than two clusters.
 
         ``labels`` has a row per attribute: each image's group, or -1 if it lacks the attribute.
         ``counts`` says how often each image was resampled; its copies count as one cluster.
         """
-        x, out = self.vectors, np.empty((len(labels), len(MEASURES)))
+        out = {measure: np.full(len(labels), np.nan) for measure in MEASURES}
+        for number, cells in enumerate(self.cells(labels, counts)):
+            with np.errstate(all="ignore"):
+                for measure, value in self._attribute(number, cells).items():
+                    out[measure][number] = value
+        return out
+
+    def cells(self, labels: Array, counts: Array | None = None) -> Iterator[CellSums]:
+        """Each attribute's sums, computed for a block of attributes at a time."""
+        x = self.vectors
         counts = np.ones(len(x)) if counts is None else counts
+        groups = np.array(GROUPS, dtype=np.int8)[:, None]
         for start in range(0, len(labels), _ATTRIBUTES_AT_ONCE):
             block = labels[start : start + _ATTRIBUTES_AT_ONCE]
-            weights = (
-                (block[:, None] == np.arange(2, dtype=np.int8)[:, None]) * counts.astype(x.dtype)
-            ).reshape(-1, len(x))
+            weights = ((block[:, None] == groups) * counts.astype(x.dtype)).reshape(-1, len(x))
             sums = np.zeros((len(weights), x.shape[1]))
             for first in range(0, len(x), _STRIP):  # strips add up in double precision
                 sums += weights[:, first : first + _STRIP] @ x[first : first + _STRIP]
-            dots, own = sums.astype(x.dtype) @ x.T, self._own(weights)
-            for j, groups in enumerate(block):
-                rows, pair = np.flatnonzero((groups >= 0) & (counts > 0)), slice(2 * j, 2 * j + 2)
-                parts = (
-                    array[pair].take(rows, axis=1).astype(float) for array in (weights, dots, own)
+            dots = sums.astype(x.dtype) @ x.T
+            own = self._own(weights)
+            for j, labelled in enumerate(block):
+                rows = np.flatnonzero((labelled >= 0) & (counts > 0))
+                cells = slice(len(GROUPS) * j, len(GROUPS) * (j + 1))
+                yield CellSums(
+                    rows=rows,
+                    clusters=None if self.clusters is None else self.clusters[rows],
+                    gram=sums[cells] @ sums[cells].T,
+                    weights=weights[cells].take(rows, axis=1).astype(float),
+                    dots=dots[cells].take(rows, axis=1).astype(float),
+                    own=own[cells].take(rows, axis=1).astype(float),
                 )
-                with np.errstate(all="ignore"):
-                    out[start + j] = self._attribute(
-                        start + j, rows, sums[pair] @ sums[pair].T, *parts
-                    )
-        return out
 
-    def _attribute(
-        self, number: int, rows: Array, gram: Array, weights: Array, dots: Array, own: Array
-    ) -> Array:
-        """One attribute's measures. The last three arguments have a row per cell.
-
-        With S_g a cell's sum and T_g the part of it from an image's own cluster, ``gram`` is S.S,
-        ``dots`` is x.S and ``own`` is x.T, from which every other product follows.
-        """
-        units = rows if self.clusters is None else self.clusters[rows]
-
-        def in_cluster(values: Array) -> Array:
-            return values if self.clusters is None else np.bincount(units, values)[units]
-
-        sizes, mates = weights.sum(axis=1), np.array([in_cluster(w) for w in weights])
-        pairs = sizes**2 - (weights * mates).sum(axis=1)
-        if not pairs.all():
-            return np.full(len(MEASURES), np.nan)
-        cells = [np.repeat(np.arange(len(rows)), w.astype(np.intp)) for w in weights]
+    def _attribute(self, number: int, sums: CellSums) -> dict[Measure, float]:
+        if not sums.pairs.all():
+            return {}
+        members = [np.repeat(np.arange(len(sums.rows)), w.astype(np.intp)) for w in sums.weights]
+        out = {}
         if self.statistic == "mean":
-            out = list((np.diag(gram) - (weights * own).sum(axis=1)) / pairs)
+            similarities = list(sums.mean_cosines)
         else:
             rng = stream(self.seed, number)
-            out = [median_cosine(self.vectors, rows[cell], units[cell], rng) for cell in cells]
+            units = sums.rows if sums.clusters is None else sums.clusters
+            similarities = [
+                median_cosine(self.vectors, sums.rows[m], units[m], rng) for m in members
+            ]
+        for group in GROUPS:
+            out[Measure("similarity", group)] = similarities[group]
+        for centroid, cosines in sums.centroid_cosines(self.held_out).items():
+            for group in GROUPS:
+                value = floor(cosines[members[group]], self.quantile, self.held_out)
+                out[Measure("floor", group, centroid)] = value
+        return out
 
-        products = {(g, h): gram[g, h] for g, h in ((0, 0), (0, 1), (1, 1))}
-        remaining = sizes[:, None]
-        if self.held_out:
+
+@dataclass(frozen=True, eq=False)
+class CellSums:
+    """One attribute's images. ``weights``, ``dots`` and ``own`` have a row per group.
+
+    With S_g a cell's sum and T_g the part of it from an image's own cluster, ``gram`` is S.S,
+    ``dots`` is x.S and ``own`` is x.T, from which every other product follows.
+    """
+
+    rows: Array
+    clusters: Array | None
+    gram: Array
+    weights: Array
+    dots: Array
+    own: Array
+
+    def in_cluster(self, values: Array) -> Array:
+        """For each image, the sum of ``values`` over its cluster."""
+        return (
+            values if self.clusters is None else np.bincount(self.clusters, values)[self.clusters]
+        )
+
+    @cached_property
+    def mates(self) -> Array:
+        """For each cell and image, the cell's images in that image's cluster."""
+        return np.array([self.in_cluster(weights) for weights in self.weights])
+
+    @cached_property
+    def pairs(self) -> Array:
+        """Each cell's ordered pairs of images from different clusters."""
+        return np.asarray(self.weights.sum(axis=1) ** 2 - (self.weights * self.mates).sum(axis=1))
+
+    @property
+    def mean_cosines(self) -> Array:
+        return np.asarray((np.diag(self.gram) - (self.weights * self.own).sum(axis=1)) / self.pairs)
+
+    def centroid_cosines(self, held_out: bool) -> dict[str, Array]:
+        """Each image's cosine to each centroid; if ``held_out``, one built without its cluster."""
+        products = {(g, h): self.gram[g, h] for g, h in combinations_with_replacement(GROUPS, 2)}
+        sizes = self.weights.sum(axis=1, keepdims=True)
+        dots = self.dots
+        if held_out:
             for g, h in products:
-                shared = weights[g] * (dots[h] - own[h]) + weights[h] * dots[g]
-                products[g, h] = gram[g, h] - in_cluster(shared)
-            dots, remaining = dots - own, remaining - mates
-        for ratio in (1.0, remaining[0] / remaining[1]):  # the focal sum's weight: pooled, balanced
-            length = np.sqrt(products[0, 0] + ratio * (2 * products[0, 1] + ratio * products[1, 1]))
-            cosines = (dots[0] + ratio * dots[1]) / length
-            out += [floor(cosines[cell], self.quantile, self.held_out) for cell in cells]
-        return np.array(out)
+                shared = self.weights[g] * (dots[h] - self.own[h]) + self.weights[h] * dots[g]
+                products[g, h] = self.gram[g, h] - self.in_cluster(shared)
+            dots = dots - self.own
+            sizes = sizes - self.mates
+        focal_weights = {"pooled": 1.0, "balanced": sizes[REFERENCE] / sizes[FOCAL]}
+        out = {}
+        for centroid, ratio in focal_weights.items():
+            with_focal = 2 * products[REFERENCE, FOCAL] + ratio * products[FOCAL, FOCAL]
+            length = np.sqrt(products[REFERENCE, REFERENCE] + ratio * with_focal)
+            out[centroid] = (dots[REFERENCE] + ratio * dots[FOCAL]) / length
+        return out
 
 
 def floor(cosines: Array, quantile: float, unbiased: bool) -> float:

@@ -19,14 +19,16 @@ def pair_count(units: Array) -> int:
 def median_cosine(vectors: Array, rows: Array, units: Array, rng: np.random.Generator) -> float:
     """Exact up to ``EXACT_PAIRS``. Past that, images are dealt at random into blocks, and the
     pairs within blocks are used: every image takes part, and every pair is equally likely."""
-    total, blocks = pair_count(units), [np.arange(len(rows))]
+    total = pair_count(units)
+    blocks = [np.arange(len(rows))]
     if total > EXACT_PAIRS:
         blocks = np.array_split(
             rng.permutation(len(rows)), min(total // SAMPLED_PAIRS, len(rows) // 2)
         )
     cosines = []
     for block in blocks:
-        x, unit = vectors[rows[block]], units[block]
+        x = vectors[rows[block]]
+        unit = units[block]
         step = max(1, min(512, _STRIP_CELLS // len(block)))
         for start in range(0, len(block), step):
             distinct = np.triu(unit[start : start + step, None] != unit[start:], 1)

@@ -10,11 +10,14 @@ import pandas as pd
 
 from gapdecomp._typing import Array
 from gapdecomp.errors import IdentificationError
+from gapdecomp.geometry.measures import CENTROIDS
 from gapdecomp.geometry.regressions import fit
-from gapdecomp.geometry.study import CENTROIDS, Study
+from gapdecomp.geometry.study import Study
 from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.intervals import two_sided_p
 from gapdecomp.results import plots
 from gapdecomp.results.base import Result
+from gapdecomp.results.blocks import Block, Findings, Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,23 +30,20 @@ def estimates_and_p_values(table: pd.DataFrame, cov_type: str) -> Array:
     if table.isna().any(axis=None):
         return np.full((2, len(TERMS)), np.nan)
     typicality = {"typicality": table["typicality"]}
-    first = fit(table["similarity_gap"].to_numpy(), typicality, cov_type)[0]
-    a, variance_a = first.values[1], first.covariance[1, 1]
-    rows = [(a, variance_a, first.df)]
+    first = fit(table["similarity_gap"].to_numpy(), typicality, cov_type).estimates
+    a = first.select({"typicality": "a"})
+    parts = [a]
     for centroid in CENTROIDS:
-        second = fit(
-            table[f"floor_gap_{centroid}"].to_numpy(),
-            typicality | {"similarity_gap": table["similarity_gap"]},
-            cov_type,
-        )[0]
-        (_, direct, b), (_, variance, variance_b) = second.values, np.diag(second.covariance)
-        rows += [
-            (b, variance_b, second.df),
-            (direct, variance, second.df),
-            (a * b, a**2 * variance_b + b**2 * variance_a, np.inf),
-        ]
-    values, variances, df = np.array(rows).T
-    return np.array([values, Estimates(TERMS, values, np.diag(variances), df).tidy()["p_value"]])
+        predictors = typicality | {"similarity_gap": table["similarity_gap"]}
+        second = fit(table[f"floor_gap_{centroid}"].to_numpy(), predictors, cov_type).estimates
+        b = second.select({"similarity_gap": f"b_{centroid}"})
+        variance = a.values**2 * b.covariance + b.values**2 * a.covariance
+        indirect = Estimates((f"indirect_{centroid}",), a.values * b.values, variance)
+        parts += [b, second.select({"typicality": f"direct_{centroid}"}), indirect]
+    values = np.concatenate([part.values for part in parts])
+    errors = np.concatenate([part.errors for part in parts])
+    df = np.concatenate([part.dfs for part in parts])
+    return np.array([values, two_sided_p(values / errors, df)])
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,8 @@ class Placebo(Result):
     @property
     def draws(self) -> pd.DataFrame:
         """The estimates of each shuffle."""
-        return pd.DataFrame(self._shuffled[:, 0].copy(), columns=list(TERMS))
+        values, _ = self._shuffled.transpose(1, 0, 2)
+        return pd.DataFrame(values.copy(), columns=list(TERMS))
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
         """Each estimate, its shuffles' mean and central range, and the permutation p-value.
@@ -105,13 +106,15 @@ class Placebo(Result):
         """Draw the effects of typicality beside the range of their shuffles."""
         table = self.tidy().query("not term.str.startswith('b_')")
         table = table.rename(columns={"placebo_low": "conf_low", "placebo_high": "conf_high"})
-        plots.forest(ax := plots.axes(ax), table, table["term"])
+        ax = plots.axes(ax)
+        plots.forest(ax, table, table["term"])
         return plots.label(
             ax, "Estimates (points) and 95% of their shuffles (lines)", "per unit of typicality"
         )
 
-    def _sentences(self, level: float) -> list[str]:
-        return [
+    def _brief(self, level: float) -> list[Block]:
+        meaning = (
             "b is positive by geometry, with or without a difference between the groups; the "
             "other terms should reject at about the nominal rate."
-        ]
+        )
+        return [Table("", self.tidy(level=level)), Findings([meaning])]

@@ -18,12 +18,14 @@ _STEPS = 50
 def spherical_k_means(x: Array, k: int, rng: np.random.Generator) -> Array:
     from sklearn.cluster import kmeans_plusplus
 
-    centres, previous = kmeans_plusplus(x, k, random_state=int(rng.integers(2**31)))[0], None
+    centres = kmeans_plusplus(x, k, random_state=int(rng.integers(2**31)))[0]
+    previous = None
     for _ in range(_STEPS):
         nearest = (x @ centres.T).argmax(axis=1)
         if previous is not None and (nearest == previous).all():
             break
-        sums, previous = (nearest == np.arange(k)[:, None]).astype(x.dtype) @ x, nearest
+        sums = (nearest == np.arange(k)[:, None]).astype(x.dtype) @ x
+        previous = nearest
         lengths = np.linalg.norm(sums, axis=1, keepdims=True)
         np.divide(sums, lengths, out=centres, where=lengths > 0)
     return np.asarray(centres)
@@ -31,13 +33,16 @@ def spherical_k_means(x: Array, k: int, rng: np.random.Generator) -> Array:
 
 def prototype_floors(study: Study, sizes: list[int], seed: np.random.SeedSequence) -> pd.DataFrame:
     """Floors when an image is scored by the nearest prototype fitted without its fold."""
-    images, records = study.images, []
+    images = study.images
+    records = []
     for number, (name, labels) in enumerate(zip(study.attributes, study.labels, strict=True)):
-        rows, rng = np.flatnonzero(labels >= 0), stream(seed, number)
+        rows = np.flatnonzero(labels >= 0)
+        rng = stream(seed, number)
         units = np.unique(
             rows if images.clusters is None else images.clusters[rows], return_inverse=True
         )[1]
-        x, folds = images.vectors[rows], rng.permutation(units.max() + 1)[units] % _FOLDS
+        x = images.vectors[rows]
+        folds = rng.permutation(units.max() + 1)[units] % _FOLDS
         for k in sizes:
             cosines = np.empty(len(rows))
             for fold in np.unique(folds):

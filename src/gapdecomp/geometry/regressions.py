@@ -13,13 +13,10 @@ import pandas as pd
 from gapdecomp._typing import Array
 from gapdecomp.errors import FormulaError, IdentificationError, Remarks
 from gapdecomp.geometry import figures
-from gapdecomp.geometry.study import CENTROIDS
-from gapdecomp.inference.estimates import Estimates
+from gapdecomp.geometry.measures import CENTROIDS
 from gapdecomp.inference.linear import independent
-from gapdecomp.inference.regression import least_squares
-from gapdecomp.inputs import coding
-from gapdecomp.inputs.covariates import Covariates
-from gapdecomp.inputs.frames import column
+from gapdecomp.inference.regression import STATSMODELS_CLUSTER, LeastSquares, least_squares
+from gapdecomp.inputs.rows import Variable, prepare
 from gapdecomp.results import plots
 from gapdecomp.results.base import Estimated
 
@@ -61,7 +58,7 @@ def require_attributes(count: int, coefficients: int) -> None:
 
 def fit(
     y: Array, columns: dict[str, Any], cov_type: str, clusters: Array | None = None
-) -> tuple[Estimates, Any]:
+) -> LeastSquares:
     x = np.column_stack([np.ones(len(y)), *columns.values()])
     names = ["Intercept", *columns]
     require_attributes(len(y), len(names))
@@ -76,11 +73,12 @@ def _result(
     title: str,
     facts: dict[str, str],
     errors: str,
-    fitted: tuple[Estimates, Any],
+    fitted: LeastSquares,
     table: pd.DataFrame,
     draw: Any,
 ) -> Regression:
-    estimates, model = fitted
+    estimates = fitted.estimates
+    model = fitted.model
     shown = {
         "Inference": f"{errors} errors, t({estimates.df:g})",
         "Fit": f"R² {model.rsquared:.3f}, adjusted {model.rsquared_adj:.3f}",
@@ -106,19 +104,21 @@ def regress(
         raise FormulaError(
             f"Cannot read the formula {formula!r}. Write 'similarity_gap ~ typicality'."
         )
-    y = coding.numbers(column(table, left))
-    matrix = Covariates(right, table, roles={left: "outcome"}).matrix(np.arange(len(table)))
-    columns = dict(zip(matrix.names, (matrix.values[:, 1:] + matrix.shift).T, strict=True))
-    fitted, draw = fit(y, columns, cov_type), None
+    rows = prepare(table, [Variable(left, "number", "outcome")], Remarks(), covariates=right)
+    y = rows[left]
+    matrix = rows.covariates.matrix(rows.positions)
+    columns = dict(zip(matrix.names, (matrix.columns + matrix.shift).T, strict=True))
+    fitted = fit(y, columns, cov_type)
+    draw = None
     if len(columns) == 1:
-        (name, x), axis = next(iter(columns.items())), labels.get(left, left)
+        name, x = next(iter(columns.items()))
         draw = partial(
             figures.scatter,
             x=x,
             y=y,
             names=table["attribute"],
-            line=fitted[0],
-            axis_labels=(labels.get(name, name), axis),
+            line=fitted.estimates,
+            axis_labels=(labels.get(name, name), labels.get(left, left)),
         )
     return _result(f"Across attributes: {left} ~ {right}", facts, cov_type, fitted, table, draw)
 
@@ -139,7 +139,12 @@ def stacked(table: pd.DataFrame, facts: dict[str, str]) -> Regression:
         f"{name}:balanced": long[name] * long["balanced"]
         for name in ("typicality", "similarity_gap")
     }
-    fitted = fit(long["floor_gap"].to_numpy(), columns, "HC1", np.tile(np.arange(len(table)), 2))
+    fitted = fit(
+        long["floor_gap"].to_numpy(),
+        columns,
+        STATSMODELS_CLUSTER,
+        np.tile(np.arange(len(table)), 2),
+    )
     return _result(
         "Both centroids stacked: floor_gap ~ (typicality + similarity_gap) * balanced",
         facts,
@@ -155,16 +160,23 @@ def tradeoff(
 ) -> Regression:
     """Both groups' lines in one model, so that their joint covariance is known."""
     require_attributes(len(table), 2)
-    sides, wide = ("reference", "focal"), table[["attribute", "typicality"]].copy()
+    sides = ("reference", "focal")
+    wide = table[["attribute", "typicality"]].copy()
     for side in sides:
         wide[f"change_{side}"] = table[f"floor_{side}_balanced"] - table[f"floor_{side}_pooled"]
-    x, y = np.c_[np.ones(len(wide)), wide["typicality"]], wide.iloc[:, 2:].to_numpy().T.ravel()
-    fit(y[: len(wide)], {"typicality": x[:, 1]}, "nonrobust")  # refuses a constant typicality
+    # This refuses a constant typicality.
+    fit(wide["change_focal"].to_numpy(), {"typicality": wide["typicality"]}, "nonrobust")
+    x = np.c_[np.ones(len(wide)), wide["typicality"]]
+    y = np.concatenate([wide[f"change_{side}"] for side in sides])
     names = [f"{term}[{side}]" for side in sides for term in ("Intercept", "typicality")]
     fitted = least_squares(
-        y, np.kron(np.eye(2), x), names, "HC1", clusters=np.tile(np.arange(len(wide)), 2)
+        y,
+        np.kron(np.eye(2), x),
+        names,
+        STATSMODELS_CLUSTER,
+        clusters=np.tile(np.arange(len(wide)), 2),
     )
-    draw = partial(figures.tradeoff, table=wide, lines=fitted[0], groups=groups, axis=axis)
+    draw = partial(figures.tradeoff, table=wide, lines=fitted.estimates, groups=groups, axis=axis)
     return _result(
         "Each group's change in floor, from the pooled to the balanced centroid",
         facts,

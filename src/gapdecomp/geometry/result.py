@@ -3,35 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from gapdecomp import limits
-from gapdecomp._typing import Array, Seed
+from gapdecomp._typing import Seed
 from gapdecomp.errors import GapDecompError, IdentificationError, Remarks
-from gapdecomp.geometry import placebo, regressions
+from gapdecomp.geometry import mediations, placebo, regressions
+from gapdecomp.geometry.measures import CENTROIDS
 from gapdecomp.geometry.prototypes import prototype_floors
 from gapdecomp.geometry.regressions import Regression
-from gapdecomp.geometry.study import (
-    CENTROIDS,
-    VARIABLES,
-    OverAttributes,
-    OverImages,
-    Study,
-    both_mediations,
-)
-from gapdecomp.inference.bootstrap import Resampler, check_options, replicate
+from gapdecomp.geometry.study import Study
+from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.jobs import batches, gather
+from gapdecomp.inference.moments import as_matrix
 from gapdecomp.inference.seeds import root_seed
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
-from gapdecomp.mediation.api import mediate
+from gapdecomp.mediation.fit import COV_TYPES, with_draws
 from gapdecomp.mediation.result import Mediation
 from gapdecomp.results.base import Estimated, Inferred, inference_fact
+from gapdecomp.results.blocks import Block, Findings, Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,16 +36,7 @@ _GEOMETRY = (
     "Part of the mediation is geometry: b > 0, and balancing erasing the direct effect but not the "
     "indirect one, are expected of any data. The empirical finding is the slope a."
 )
-_SCHEMES = {
-    "attributes": (
-        "Resampling attributes asks what other attributes would show. It is approximate, because "
-        "attributes share images."
-    ),
-    "images": (
-        "Resampling images asks what other images of these attributes would show. It is "
-        "approximate, because a resample has fewer distinct images."
-    ),
-}
+_GAPS = ["similarity_gap", "floor_gap_pooled", "floor_gap_balanced"]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -75,20 +62,18 @@ class Dispersion(Inferred):
         return self._skipped.copy()
 
     @property
-    def _main(self) -> Estimates:
-        return self.regress()._main
+    def estimates(self) -> Estimates:
+        """The terms of ``tidy()``."""
+        return self.regress().estimates
 
     @property
     def _labels(self) -> dict[str, str]:
         focal = self._contrast.labels[1]
-        gap, computed = self._contrast.gap, self._study.typicality is None
-        return {
-            "typicality": f"typicality: P({focal} | attribute) \N{MINUS SIGN} P({focal})"
-            if computed
-            else "typicality",
-            "similarity_gap": f"similarity gap: {gap}",
-            **{f"floor_gap_{c}": f"floor gap, {c}: {gap}" for c in CENTROIDS},
-        }
+        gap = self._contrast.gap
+        labels = {"similarity_gap": f"similarity gap: {gap}", "typicality": "typicality"}
+        if self._study.typicality is None:
+            labels["typicality"] += f": P({focal} | attribute) \N{MINUS SIGN} P({focal})"
+        return labels | {f"floor_gap_{c}": f"floor gap, {c}: {gap}" for c in CENTROIDS}
 
     def regress(
         self, formula: str = "similarity_gap ~ typicality", cov_type: str = "HC3"
@@ -104,47 +89,6 @@ class Dispersion(Inferred):
         """Each group's change in floor under balancing, against typicality; see its ``table``."""
         return regressions.tradeoff(
             self._table, self._facts, self._contrast.labels, self._labels["typicality"]
-        )
-
-    def _draws(
-        self,
-        draws: int,
-        resample: str,
-        rng: Seed,
-        n_jobs: int | None,
-        progress: bool,
-        remarks: Remarks,
-    ) -> Array:
-        """Both centroids' mediations, on the same replicates."""
-        study = self._study
-        statistic: Any
-        if resample == "attributes":
-            statistic, resampler = (
-                OverAttributes(self._table[VARIABLES].to_numpy()),
-                Resampler(len(self._table)),
-            )
-        elif not study.images.held_out:
-            raise GapDecompError(
-                "resample='images' needs floors='held_out': an image's copies would pull an "
-                "in-sample centroid toward it."
-            )
-        else:
-            statistic, resampler = (
-                OverImages(study),
-                Resampler(len(study.group), study.images.clusters, study.group),
-            )
-        remarks.note(_SCHEMES[resample])
-        cause = "too few distinct attributes, or a cell with fewer than two clusters"
-        return replicate(
-            statistic,
-            resampler,
-            draws,
-            root_seed(rng),
-            remarks,
-            required=5,
-            cause=cause,
-            n_jobs=n_jobs,
-            progress=progress,
         )
 
     def mediate(
@@ -163,26 +107,23 @@ class Dispersion(Inferred):
         ``resample`` is ``"attributes"``, or ``"images"`` to redraw images (or clusters) and rebuild
         the table. Intervals are percentile; ``cov_type`` serves ``steps()`` and ``bootstrap=0``.
         """
-        at = 6 * CENTROIDS.index(arguments.choice(centroid, "centroid", CENTROIDS))
-        arguments.choice(resample, "resample", list(_SCHEMES))
-        regressions.require_attributes(len(self._table), 3)
-        formula, remarks = f"floor_gap_{centroid} ~ typicality", Remarks([_GEOMETRY])
-        base = mediate(
-            formula, self._table, mediator="similarity_gap", bootstrap=0, cov_type=cov_type
-        )
-        estimates = base._main
-        if draws := check_options(bootstrap, n_jobs=n_jobs):
-            values = self._draws(draws, resample, rng, n_jobs, progress, remarks)
-            estimates = estimates.with_draws(
-                values[:, at : at + len(estimates.names)], "percentile"
-            ).as_ratio("proportion_mediated", values[:, at + 4], remarks)
+        arguments.choice(centroid, "centroid", CENTROIDS)
+        arguments.choice(resample, "resample", list(mediations.SCHEMES))
+        arguments.choice(cov_type, "cov_type", COV_TYPES)
+        resampling = Bootstrap.read(bootstrap, "percentile", rng, n_jobs, progress)
+        remarks = Remarks([_GEOMETRY])
+        fit = mediations.path_fit(self._table, centroid, cov_type)
+        # Attributes share images, so they are not rows by which results could be combined.
+        estimates = fit.analytic().without_rows()
+        if resampling.draws:
+            drawn = mediations.draw(self._study, self._table, resample, resampling, remarks)
+            own = {term: drawn[centroid, term] for term in estimates.names}
+            estimates = with_draws(estimates, own, "percentile", remarks)
         how = inference_fact(
             estimates, f"delta method ({cov_type})", f"bootstrap of {resample}", None
         )
         remarks.emit()
-        return replace(
-            base, _estimates=estimates, _remarks=remarks, _facts=self._facts | {"Inference": how}
-        )
+        return fit.result(estimates, self._facts | {"Inference": how}, remarks)
 
     def erased(
         self,
@@ -197,18 +138,18 @@ class Dispersion(Inferred):
 
         Each is 1 - balanced / pooled, and may lie outside [0, 1].
         """
-        arguments.choice(resample, "resample", list(_SCHEMES))
-        self.mediate(bootstrap=0)  # refuses a table that cannot support the mediation
-        if not check_options(bootstrap, n_jobs=n_jobs):
+        arguments.choice(resample, "resample", list(mediations.SCHEMES))
+        mediations.path_fit(self._table, "pooled", "HC3")  # refuses a table that is too small
+        resampling = Bootstrap.read(bootstrap, "percentile", rng, n_jobs, progress)
+        if not resampling.draws:
             raise GapDecompError("erased() has no analytic errors; set bootstrap, say to 1000.")
         remarks = Remarks([_GEOMETRY])
-        draws = self._draws(bootstrap, resample, rng, n_jobs, progress, remarks)
-        point = both_mediations(self._table[VARIABLES].to_numpy(), np.ones((1, len(self._table))))
-        values, shares = (1 - terms[:, 8:10] / terms[:, 2:4] for terms in (point, draws))
-        estimates = Estimates(
-            ("direct_share", "indirect_share"), values[0], np.empty(0)
-        ).with_draws(shares, "percentile")
-        for name, pooled in zip(("direct", "indirect"), draws[:, 2:4].T, strict=True):
+        drawn = mediations.draw(self._study, self._table, resample, resampling, remarks)
+        shares = mediations.erased_shares(mediations.both_mediations(self._table))
+        estimates = Estimates(tuple(shares), as_matrix(shares)[0], np.empty(0))
+        estimates = estimates.with_draws(as_matrix(mediations.erased_shares(drawn)), "percentile")
+        for name in ("direct", "indirect"):
+            pooled = drawn["pooled", name]
             estimates = estimates.as_ratio(f"{name}_share", pooled, remarks)
             if np.prod(np.quantile(pooled, [0.025, 0.975])) <= 0:
                 remarks.note(
@@ -236,7 +177,7 @@ class Dispersion(Inferred):
     ) -> placebo.Placebo:
         """Repeat the regressions with groups shuffled within each attribute."""
         count = arguments.count(shuffles, "shuffles", low=2, high=limits.DRAWS)
-        observed = placebo.estimates_and_p_values(self._table, cov_type)[0]
+        observed, _ = placebo.estimates_and_p_values(self._table, cov_type)
         work = placebo.Shuffles(self._study, root_seed(rng), cov_type)
         values = np.concatenate(
             gather(work, batches(count), n_jobs, label="shuffles", progress=progress)
@@ -263,27 +204,25 @@ class Dispersion(Inferred):
         """Draw the similarity gap against typicality, with the attributes named."""
         return self.regress().plot(ax)
 
-    def _summary_tables(self, level: float) -> dict[str, pd.DataFrame]:
-        try:
-            return {"similarity_gap ~ typicality, HC3 errors": self.tidy(level=level)}
-        except IdentificationError as error:
-            return {f"No regression. {error}": self._table[["attribute", *VARIABLES]]}
-
-    def _sentences(self, level: float) -> list[str]:
+    def _brief(self, level: float) -> list[Block]:
         try:
             fit = self.regress()
-        except IdentificationError:
-            return []
+        except IdentificationError as error:
+            shown = self._table[["attribute", "typicality", *_GAPS]]
+            return [Table(f"No regression. {error}", shown)]
         reference, focal = self._contrast.labels
-        return [
+        meaning = (
             f"A positive slope means that the more typical an attribute is of {focal}, the more "
             f"alike its {focal} images are, compared with its {reference} images. Adjusted R² is "
-            f"{fit.rsquared_adj:.3f}.",
-            _GEOMETRY,
+            f"{fit.rsquared_adj:.3f}."
+        )
+        return [
+            Table("similarity_gap ~ typicality, HC3 errors", fit.tidy(level=level)),
+            Findings([meaning, _GEOMETRY]),
         ]
 
-    def _details(self, level: float) -> dict[str, pd.DataFrame]:
-        return {
-            "By attribute": self.table,
-            **({"Skipped": self.skipped} if len(self._skipped) else {}),
-        }
+    def _details(self, level: float) -> list[Table]:
+        tables = [Table("By attribute", self.table)]
+        if len(self._skipped):
+            tables.append(Table("Skipped", self.skipped))
+        return tables

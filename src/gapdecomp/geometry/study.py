@@ -8,17 +8,13 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.geometry.measures import MEASURES, Gauge
+from gapdecomp.geometry.measures import CENTROIDS, FOCAL, REFERENCE, Measure, MeasuredImages
 from gapdecomp.inference.seeds import stream
-from gapdecomp.mediation.system import System
-
-CENTROIDS = ("pooled", "balanced")
-VARIABLES = ["typicality", "similarity_gap", "floor_gap_pooled", "floor_gap_balanced"]
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    images: Gauge
+    images: MeasuredImages
     attributes: tuple[str, ...]
     labels: Array  # by attribute and image: the group, or -1 without the attribute
     group: Array
@@ -27,30 +23,27 @@ class Study:
     def table(self, counts: Array | None = None, labels: Array | None = None) -> pd.DataFrame:
         """With other ``labels``, the cells change and the typicality stays."""
         weights = np.ones(len(self.group)) if counts is None else counts
-        reference, focal = (np.array([weights @ (row == g) for row in self.labels]) for g in (0, 1))
+        focal = np.array([weights @ (row == FOCAL) for row in self.labels])
+        reference = np.array([weights @ (row == REFERENCE) for row in self.labels])
         typicality = self.typicality
         if typicality is None:
             typicality = focal / (focal + reference) - weights @ self.group / weights.sum()
-        values = self.images.measure(self.labels if labels is None else labels, counts)
-        measures = dict(zip(MEASURES, values.T, strict=True))
+        measures = self.images.measure(self.labels if labels is None else labels, counts)
         columns = {
             "attribute": self.attributes,
             "n_focal": focal.astype(int),
             "n_reference": reference.astype(int),
             "typicality": typicality,
+            **_with_gap(measures, "similarity"),
         }
-        for pattern in ("similarity_{}", "floor_{}_pooled", "floor_{}_balanced"):
-            one, zero, gap = (pattern.format(side) for side in ("focal", "reference", "gap"))
-            columns |= {
-                one: measures[one],
-                zero: measures[zero],
-                gap: measures[one] - measures[zero],
-            }
+        for centroid in CENTROIDS:
+            columns |= _with_gap(measures, "floor", centroid)
         return pd.DataFrame(columns)
 
     def shuffled(self, seed: np.random.SeedSequence, number: int) -> pd.DataFrame:
         """The table with groups permuted within each attribute, by whole clusters."""
-        rng, labels = stream(seed, number), self.labels.copy()
+        rng = stream(seed, number)
+        labels = self.labels.copy()
         clusters = self.images.clusters
         units = 2 * (np.arange(len(self.group)) if clusters is None else clusters) + self.group
         for row in labels:
@@ -59,30 +52,11 @@ class Study:
         return self.table(labels=labels)
 
 
-def both_mediations(variables: Array, counts: Array) -> Array:
-    """By replicate, mediation's six terms under the pooled and then the balanced centroid."""
-    matrix = np.c_[np.ones(len(variables)), variables - variables.mean(axis=0)]
-    return np.hstack([System(matrix[:, [0, 1, 2, last]], 1)(counts) for last in (3, 4)])
-
-
-@dataclass(frozen=True)
-class OverAttributes:
-    variables: Array
-
-    def __call__(self, counts: Array) -> Array:
-        return both_mediations(self.variables, counts)
-
-
-@dataclass(frozen=True)
-class OverImages:
-    study: Study
-
-    def __call__(self, counts: Array) -> Array:
-        tables = (self.study.table(row)[VARIABLES].to_numpy() for row in counts)
-        ones = np.ones((1, len(self.study.attributes)))
-        return np.vstack(
-            [
-                both_mediations(t, ones) if np.isfinite(t).all() else np.full(12, np.nan)
-                for t in tables
-            ]
-        )
+def _with_gap(
+    measures: dict[Measure, Array], name: str, centroid: str | None = None
+) -> dict[str, Array]:
+    focal = measures[Measure(name, FOCAL, centroid)]
+    reference = measures[Measure(name, REFERENCE, centroid)]
+    sides = {"focal": focal, "reference": reference, "gap": focal - reference}
+    suffix = f"_{centroid}" if centroid else ""
+    return {f"{name}_{side}{suffix}": values for side, values in sides.items()}

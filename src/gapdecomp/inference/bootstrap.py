@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gapdecomp import limits
-from gapdecomp._typing import Array
+from gapdecomp._typing import Array, Seed
 from gapdecomp.errors import BootstrapWarning, GapDecompError, IdentificationError, Remarks
+from gapdecomp.inference.influence import Influence
 from gapdecomp.inference.jobs import batches, check_jobs, gather
-from gapdecomp.inference.seeds import stream
+from gapdecomp.inference.seeds import root_seed, stream
 from gapdecomp.inputs import arguments
 
 INTERVALS = ("percentile", "basic", "normal", "bca")
@@ -21,22 +23,6 @@ _BLOCK_CELLS = 160_000
 _CACHED_CELLS = 15_000
 _BATCH_DRAWS = 32
 _BATCH_CELLS = 2**22
-
-
-def check_options(draws: Any, interval: Any = "percentile", n_jobs: Any = None) -> int:
-    """The number of draws, once the bootstrap's arguments are known to make sense."""
-    if isinstance(draws, bool):
-        raise GapDecompError(f"bootstrap is a number of draws, such as 2000 or 0, not {draws}.")
-    count = arguments.count(draws, "bootstrap", high=limits.DRAWS)
-    if count == 1:
-        raise GapDecompError("bootstrap needs at least 2 draws; 1000 or more is usual.")
-    if (
-        arguments.choice(interval, "interval", INTERVALS) not in ("percentile", "normal")
-        and not count
-    ):
-        raise GapDecompError(f"interval={interval!r} needs draws: set bootstrap, say to 2000.")
-    check_jobs(n_jobs)
-    return count
 
 
 class Resampler:
@@ -60,7 +46,9 @@ class Resampler:
 
     def weights(self, seed: np.random.SeedSequence, block: int) -> Array:
         """How often each row is drawn, in each replicate of one block."""
-        rng, counts, start = stream(seed, block), np.zeros((self.block, sum(self._sizes))), 0
+        rng = stream(seed, block)
+        counts = np.zeros((self.block, sum(self._sizes)))
+        start = 0
         for size in self._sizes:
             step = max(1, _CACHED_CELLS // size)
             for first in range(0, self.block, step):
@@ -80,7 +68,8 @@ class _Job:
     draws: int
 
     def __call__(self, blocks: range) -> Array:
-        size, out = self.resampler.block, []
+        size = self.resampler.block
+        out = []
         # Small blocks are evaluated together, where memory allows, to make matrix products pay.
         step = max(1, min(_BATCH_DRAWS, _BATCH_CELLS // self.resampler.rows) // size)
         with np.errstate(all="ignore"):
@@ -91,37 +80,71 @@ class _Job:
         return np.concatenate(out)
 
 
-def replicate(
-    statistic: Callable[[Array], Array],
-    resampler: Resampler,
-    draws: int,
-    seed: np.random.SeedSequence,
-    remarks: Remarks,
-    *,
-    required: int | None = None,
-    cause: str,
-    n_jobs: int | None = None,
-    progress: bool = False,
-) -> Array:
-    """One row of statistics per successful replicate.
+@dataclass(frozen=True)
+class Multiplier:
+    """Perturbs estimates by their influence values, with centred counts as multipliers."""
 
-    A replicate fails if any of its first ``required`` statistics is not finite; ``cause`` says
-    what usually brings that about.
-    """
-    tasks = batches(-(-draws // resampler.block))
-    sizes = [min(draws, t.stop * resampler.block) - t.start * resampler.block for t in tasks]
-    job = _Job(statistic, resampler, seed, draws)
-    out = np.concatenate(
-        gather(job, tasks, n_jobs, label="bootstrap", progress=progress, sizes=sizes)
-    )
-    good = np.isfinite(out[:, :required]).all(axis=1)
-    if good.all():
-        return out
-    message = f"{(~good).sum():,} of {draws:,} bootstrap replicates failed ({cause})"
-    if (~good).mean() > MAX_FAILED:
-        raise IdentificationError(
-            f"{message}, more than the {MAX_FAILED:.0%} allowed. The data are too thin to "
-            "bootstrap: add rows, merge rare levels, or set bootstrap=0."
+    values: Array
+    influence: Influence
+
+    def __call__(self, counts: Array) -> Array:
+        return np.asarray(self.values + self.influence.perturbation(counts))
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    """How an analysis resamples. With no ``draws`` it does not."""
+
+    draws: int
+    interval: str
+    seed: np.random.SeedSequence
+    n_jobs: int | None
+    progress: bool
+
+    @classmethod
+    def read(cls, draws: Any, interval: Any, rng: Seed, n_jobs: Any, progress: bool) -> Bootstrap:
+        """From the user's arguments, once they are known to make sense."""
+        if isinstance(draws, bool):
+            raise GapDecompError(f"bootstrap is a number of draws, such as 2000 or 0, not {draws}.")
+        count = arguments.count(draws, "bootstrap", high=limits.DRAWS)
+        if count == 1:
+            raise GapDecompError("bootstrap needs at least 2 draws; 1000 or more is usual.")
+        arguments.choice(interval, "interval", INTERVALS)
+        if interval not in ("percentile", "normal") and not count:
+            raise GapDecompError(f"interval={interval!r} needs draws: set bootstrap, say to 2000.")
+        check_jobs(n_jobs)
+        return cls(count, interval, root_seed(rng), n_jobs, progress)
+
+    def run(
+        self,
+        statistic: Callable[[Array], Array],
+        resampler: Resampler,
+        remarks: Remarks,
+        *,
+        required: Sequence[bool] | None = None,
+        cause: str,
+    ) -> Array:
+        """One row of statistics per successful replicate.
+
+        A replicate fails if a statistic flagged as ``required`` (by default, any) is not finite;
+        ``cause`` says what usually brings that about.
+        """
+        block = resampler.block
+        tasks = batches(math.ceil(self.draws / block))
+        sizes = [min(self.draws, task.stop * block) - task.start * block for task in tasks]
+        job = _Job(statistic, resampler, self.seed, self.draws)
+        out = np.concatenate(
+            gather(job, tasks, self.n_jobs, label="bootstrap", progress=self.progress, sizes=sizes)
         )
-    remarks.warn(BootstrapWarning(f"{message} and were left out."))
-    return np.asarray(out[good])
+        needed = out if required is None else out[:, np.array(required)]
+        failed = ~np.isfinite(needed).all(axis=1)
+        if not failed.any():
+            return out
+        message = f"{failed.sum():,} of {self.draws:,} bootstrap replicates failed ({cause})"
+        if failed.mean() > MAX_FAILED:
+            raise IdentificationError(
+                f"{message}, more than the {MAX_FAILED:.0%} allowed. The data are too thin to "
+                "bootstrap: add rows, merge rare levels, or set bootstrap=0."
+            )
+        remarks.warn(BootstrapWarning(f"{message} and were left out."))
+        return np.asarray(out[~failed])

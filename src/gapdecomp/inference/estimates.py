@@ -1,4 +1,4 @@
-"""Named estimates with their uncertainty, and the intervals that follow from it."""
+"""Named estimates with their uncertainty. They can be transformed, stacked and subtracted."""
 
 from __future__ import annotations
 
@@ -7,18 +7,26 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import linalg
 
 from gapdecomp._typing import Array
-from gapdecomp.errors import Remarks
+from gapdecomp.errors import GapDecompError, Remarks
+from gapdecomp.inference import intervals
+from gapdecomp.inference.influence import Influence
+from gapdecomp.inference.moments import Definition, as_matrix, by_name, linearise
 from gapdecomp.inputs import arguments
+from gapdecomp.inputs.keys import RowKeys
+
+CANCELLED = 1e-7  # an error this small a share of its parts' errors is only their rounding
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Estimates:
-    """Estimates with an analytic covariance or with bootstrap draws.
+    """Estimates with an analytic covariance or with bootstrap draws. Subtract two with ``-``.
 
-    ``df`` is infinite for normal theory; it may also hold one value per estimate.
+    ``df`` is infinite for normal theory; it may also hold one value per estimate. ``influence``
+    is already corrected for clusters, and ``unshared`` is any covariance that does not come from
+    the rows, such as that between splits into folds.
     """
 
     names: tuple[str, ...]
@@ -28,19 +36,131 @@ class Estimates:
     draws: Array | None = None
     interval: str = "normal"
     acceleration: Array | None = None
+    influence: Influence | None = None
+    unshared: Array | None = None
 
-    def with_draws(
-        self, draws: Array, interval: str, acceleration: Array | None = None
+    @classmethod
+    def from_influence(
+        cls,
+        names: Sequence[str],
+        values: Array,
+        influence: Influence,
+        df: float | Array,
+        unshared: Array | None = None,
     ) -> Estimates:
+        covariance = influence.covariance()
+        if unshared is not None:
+            covariance += unshared
+        return cls(tuple(names), values, covariance, df, influence=influence, unshared=unshared)
+
+    @classmethod
+    def of_mean(cls, name: str, values: Array, keys: RowKeys) -> Estimates:
+        errors = (values - values.mean()) / len(values)
+        influence, df = Influence.of(errors[None], keys).corrected()
+        return cls.from_influence([name], np.array([values.mean()]), influence, df)
+
+    @classmethod
+    def stack(cls, parts: Mapping[str, Estimates]) -> Estimates:
+        """Several sets of estimates as one, with terms named ``part: term``.
+
+        Their joint covariance is analytic: rows are matched by id, and their influence values
+        are summed within clusters.
+        """
+        influences = [part.influence for part in parts.values() if part.influence is not None]
+        if len(influences) < len(parts) or not parts:
+            raise GapDecompError(
+                "Only the estimates of decompose, mediate and audit can be combined, and these "
+                "have no influence values. A result from an older pickle must be fitted again."
+            )
+        return cls.from_influence(
+            [f"{label}: {name}" for label, part in parts.items() for name in part.names],
+            np.concatenate([part.values for part in parts.values()]),
+            Influence.join(influences),
+            np.concatenate([part.dfs for part in parts.values()]),
+            linalg.block_diag(*(part.unshared_covariance for part in parts.values())),
+        )
+
+    def __sub__(self, other: Estimates) -> Estimates:
+        """The difference in each term that both have, with an error that allows for shared rows."""
+        names = [name for name in self.names if name in other.names]
+        if not names:
+            raise GapDecompError("These estimates have no term in common to subtract.")
+        first = self.select(names)
+        second = other.select(names)
+        both = Estimates.stack({"first": first, "second": second}).influence
+        assert both is not None
+        _check_direction(first.influence, second.influence)
+        difference = Estimates.from_influence(
+            names,
+            first.values - second.values,
+            both.transform(np.hstack([np.eye(len(names)), -np.eye(len(names))])),
+            np.minimum(first.dfs, second.dfs),
+            first.unshared_covariance + second.unshared_covariance,
+        )
+        noise = CANCELLED * np.nan_to_num(first.errors + second.errors)
+        return difference.settled(noise, noise)
+
+    def __getitem__(self, name: str) -> float:
+        return float(self.values[self.names.index(name)])
+
+    def __repr__(self) -> str:
+        return repr(self.tidy())
+
+    @property
+    def errors(self) -> Array:
+        return np.sqrt(np.maximum(np.diag(self.covariance), 0))
+
+    @property
+    def dfs(self) -> Array:
+        """Each estimate's degrees of freedom."""
+        return np.broadcast_to(self.df, len(self.names))
+
+    @property
+    def unshared_covariance(self) -> Array:
+        return np.zeros_like(self.covariance) if self.unshared is None else self.unshared
+
+    def settled(self, error_noise: Array, value_noise: Array) -> Estimates:
+        """Give no error to what is constant but for rounding, so that it gets no p-value."""
+        exact = self.errors <= error_noise
+        varying = np.outer(~exact, ~exact)
+        return replace(
+            self,
+            values=np.where(exact & (np.abs(self.values) <= value_noise), 0, self.values),
+            covariance=np.where(varying, self.covariance, 0),
+            influence=self.influence and self.influence.transform(np.diag(~exact * 1.0)),
+            unshared=None if self.unshared is None else np.where(varying, self.unshared, 0),
+        )
+
+    def derive(self, define: Definition[str]) -> Estimates:
+        """Smooth functions of these estimates: by the delta method, or draw by draw."""
+        names, values, jacobian = linearise(define, self.names, self.values)
+        jacobian = np.nan_to_num(jacobian, posinf=0, neginf=0)
+        df = self.df
+        if isinstance(df, np.ndarray):
+            df = np.where(jacobian != 0, df, np.inf).min(axis=1)
+        derived = Estimates(
+            names,
+            values,
+            jacobian @ self.covariance @ jacobian.T,
+            df,
+            influence=self.influence and self.influence.transform(jacobian),
+            unshared=None if self.unshared is None else jacobian @ self.unshared @ jacobian.T,
+        )
+        if self.draws is None:
+            return derived
+        with np.errstate(all="ignore"):
+            draws = as_matrix(define(by_name(self.names, self.draws)))
+        return derived.with_draws(draws, self.interval)
+
+    def with_draws(self, draws: Array, interval: str) -> Estimates:
         """The same estimates, with errors and intervals from ``draws``."""
         if np.isfinite(draws).all():
             spread = np.atleast_2d(np.cov(draws - self.values, rowvar=False))
         else:
             draws = np.where(np.isfinite(draws), draws, np.nan)
             spread = pd.DataFrame(draws).cov().to_numpy()
-        return replace(
-            self, covariance=spread, draws=draws, interval=interval, acceleration=acceleration
-        )
+        speed = self.influence.acceleration() if self.influence and interval == "bca" else None
+        return replace(self, covariance=spread, draws=draws, interval=interval, acceleration=speed)
 
     def as_ratio(self, name: str, denominators: Array, remarks: Remarks) -> Estimates:
         """Withhold a bootstrapped ratio's variance if its denominator's draws reach zero.
@@ -58,36 +178,38 @@ class Estimates:
     def select(self, names: Sequence[str] | Mapping[str, str]) -> Estimates:
         """Some of the estimates; a mapping also renames them."""
         at = [self.names.index(name) for name in names]
+        pairs = np.ix_(at, at)
+        influence = self.influence
         return Estimates(
             tuple(names.values() if isinstance(names, Mapping) else names),
             self.values[at],
-            self.covariance[np.ix_(at, at)],
+            self.covariance[pairs],
             self.df[at] if isinstance(self.df, np.ndarray) else self.df,
             None if self.draws is None else self.draws[:, at],
             self.interval,
             None if self.acceleration is None else self.acceleration[at],
+            influence and replace(influence, loadings=influence.loadings[at]),
+            None if self.unshared is None else self.unshared[pairs],
         )
 
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+    def without_rows(self) -> Estimates:
+        """The estimates without their influence values, which are as long as the data."""
+        return replace(self, influence=None, unshared=None)
+
+    def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
         """One row per estimate. One with no sampling error gets no statistic or p-value."""
         tail = (1 - arguments.number(level, "level", 0, 1)) / 2
-        errors = np.sqrt(np.maximum(np.diag(self.covariance), 0))
+        errors = self.errors
         statistic = self.values / np.where(errors > 0, errors, np.nan)
-        df = np.minimum(self.df, 1e300)
-        half = errors * np.where(
-            np.isinf(self.df), -special.ndtri(tail), -special.stdtrit(df, tail)
-        )
-        low, high = self.values - half, self.values + half
-        p_value = 2 * np.where(
-            np.isinf(self.df),
-            special.ndtr(-np.abs(statistic)),
-            special.stdtr(df, -np.abs(statistic)),
-        )
+        half = errors * intervals.critical_value(self.df, tail)
+        low = self.values - half
+        high = self.values + half
+        p_value = intervals.two_sided_p(statistic, self.df)
         if self.draws is not None and self.interval != "normal":
             for i in np.flatnonzero((errors != 0) & (np.isfinite(self.draws).sum(axis=0) > 1)):
                 draws = self.draws[:, i]
                 speed = 0.0 if self.acceleration is None else self.acceleration[i]
-                low[i], high[i], p_value[i] = _from_draws(
+                low[i], high[i], p_value[i] = intervals.from_draws(
                     draws[~np.isnan(draws)], self.values[i], self.interval, speed, tail
                 )
         return pd.DataFrame(
@@ -103,32 +225,11 @@ class Estimates:
         )
 
 
-def _from_draws(
-    draws: Array, estimate: float, interval: str, speed: float, tail: float
-) -> tuple[float, float, float]:
-    """An interval, and the p-value at which an interval of that type would just reach zero."""
-    if interval == "basic":
-        draws = 2 * estimate - draws
-    levels = np.array([tail, 1 - tail])
-    below, above = (((side).sum() + 1) / (len(draws) + 1) for side in (draws <= 0, draws >= 0))
-    if interval == "bca":
-        edge = 0.5 / len(draws)
-        share = ((draws < estimate).mean() + (draws <= estimate).mean()) / 2
-        bias = special.ndtri(np.clip(share, edge, 1 - edge))
-        z = bias + special.ndtri(levels)
-        levels = special.ndtr(bias + z / np.maximum(1 - speed * z, 1e-12))
-        z = special.ndtri(np.clip([below, 1 - above], edge, 1 - edge)) - bias
-        reached = special.ndtr(z / np.maximum(1 + speed * z, 1e-12) - bias)
-        below, above = np.maximum([reached[0], 1 - reached[1]], 1 / (len(draws) + 1))
-    low, high = np.quantile(draws, levels)
-    return low, high, min(1.0, 2 * min(below, above))
-
-
-def adjust_p_values(p_values: Array, method: str) -> Array:
-    """Holm's or Benjamini and Hochberg's adjustment, over the p-values that exist."""
-    from statsmodels.stats.multitest import multipletests
-
-    out = np.array(p_values, dtype=float)
-    if method != "none" and (tested := ~np.isnan(out)).sum() > 1:
-        out[tested] = multipletests(out[tested], method={"bh": "fdr_bh"}.get(method, method))[1]
-    return out
+def _check_direction(first: Influence | None, second: Influence | None) -> None:
+    ours = first and first.keys.groups
+    theirs = second and second.keys.groups
+    if ours and theirs and ours.name == theirs.name and ours.levels.equals(theirs.levels[::-1]):
+        raise GapDecompError(
+            f"These gaps in {ours.name} run in opposite directions, so their difference means "
+            "nothing. Fit both with the same focal and reference."
+        )

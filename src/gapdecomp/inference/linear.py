@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from gapdecomp._typing import Array, Rows
+from gapdecomp._typing import Array, Selection
 
 COLLINEAR = 1e-11  # a column is redundant when the others leave less of its variance than this
 MANY = 8  # replicates enough to repay building the products of all pairs of columns
@@ -70,7 +70,7 @@ class Design:
             np.matmul(coefficients[:, index], self.matrix[block].T, out=out[:, block])
         return out
 
-    def gram(self, weights: Array, rows: Rows) -> Array:
+    def gram(self, weights: Array, rows: Selection) -> Array:
         """Weighted cross-products of the columns over ``rows``.
 
         Weights may be negative only in a narrow design, with one row of them per parameter.
@@ -158,18 +158,21 @@ def independent(gram: Array) -> Array:
     factor, failed = linalg.lapack.dpotrf(gram, lower=True)
     if not failed and (np.diag(factor) ** 2 > COLLINEAR * squares).all():
         return np.ones(len(gram), bool)
-    keep, factor = np.zeros(len(gram), bool), np.zeros_like(gram)
+    keep = np.zeros(len(gram), bool)
+    factor = np.zeros_like(gram)
     for j in range(len(gram)):
         rest = gram[j:, j] - factor[j:, :j] @ factor[j, :j]
         if rest[0] > COLLINEAR * squares[j]:
-            keep[j], factor[j:, j] = True, rest / np.sqrt(rest[0])
+            keep[j] = True
+            factor[j:, j] = rest / np.sqrt(rest[0])
     return keep
 
 
 def fitted_values(
-    design: Design, weights: Array, rows: Rows, outcomes: Sequence[Array]
+    design: Design, weights: Array, rows: Selection, outcomes: Sequence[Array]
 ) -> list[Array]:
     """Regress each outcome on a plain design within ``rows``, and predict for every row."""
-    normal, target = design.gram(weights, rows), design.gram(weights, slice(None))
+    normal = design.gram(weights, rows)
+    target = design.gram(weights, slice(None))
     sums = [(weights * outcome)[:, rows] @ design.matrix[rows] for outcome in outcomes]
     return [design.predict(solve(normal, right, target=target)) for right in sums]

@@ -66,7 +66,8 @@ class Logit:
     @cached_property
     def _third_derivatives(self) -> Array:
         """How the Hessian changes with each coefficient."""
-        design, p = self.design, self._fitted
+        design = self.design
+        p = self._fitted
         weights = design.predict(np.eye(design.size)) * (p * (1 - p) * (1 - 2 * p))
         return design.assemble([design.gram(weights, block) for block in design.blocks])
 
@@ -76,7 +77,8 @@ class Logit:
         A small model solves the cubic Taylor expansion of each replicate's loss, which costs no
         exponentials and leaves about two exact steps to take. A large one starts from this fit.
         """
-        design, p = self.design, self._fitted
+        design = self.design
+        p = self._fitted
         scale = weights.mean(axis=1, keepdims=True)
         if design.narrow and design.size <= _SMALL and len(weights) >= MANY:
             variances = weights * (p * (1 - p))
@@ -105,15 +107,19 @@ class Logit:
         All replicates take quasi-Newton steps together; any that does not converge that way
         gets damped Newton steps of its own.
         """
-        design, out = self.design, np.full((len(weights), self.design.size), np.nan)
-        observed, pending = _sums(design, weights, self.outcome), np.arange(len(weights))
+        design = self.design
+        out = np.full((len(weights), self.design.size), np.nan)
+        observed = _sums(design, weights, self.outcome)
+        pending = np.arange(len(weights))
         history: _History = []
         last = np.zeros(len(weights))
         with np.errstate(all="ignore"):
             current, precondition = self._start(weights)
-            step, gradient = np.zeros_like(current), np.zeros_like(current)
+            step = np.zeros_like(current)
+            gradient = np.zeros_like(current)
             for iteration in range(_MAX_REPLICATE_STEPS):
-                previous, gradient = gradient, np.zeros_like(gradient)
+                previous = gradient
+                gradient = np.zeros_like(gradient)
                 active = weights if len(pending) == len(weights) else weights[pending]
                 gradient[pending] = _expected(design, active, current[pending]) - observed[pending]
                 if design.penalty is not None:
@@ -124,7 +130,8 @@ class Logit:
                 decrement = np.abs(np.einsum("ij,ij->i", step, gradient))[pending]
                 current += step
                 done = _remaining(decrement, last[pending]) < _REPLICATE_TOLERANCE
-                out[pending[done]], last[pending] = current[pending[done]], decrement
+                out[pending[done]] = current[pending[done]]
+                last[pending] = decrement
                 pending = pending[~done & np.isfinite(decrement)]
                 if not len(pending):
                     break
@@ -148,7 +155,8 @@ def _sums(design: Design, weights: Array, values: Array) -> Array:
 
 def _expected(design: Design, weights: Array, coefficients: Array) -> Array:
     """Column sums weighted by ``weights`` times the fitted probability."""
-    out, negated = np.zeros_like(coefficients), -coefficients
+    out = np.zeros_like(coefficients)
+    negated = -coefficients
     for rows, index in design.strips(len(weights)):
         strip = design.matrix[rows]
         work = negated[:, index] @ strip.T
@@ -167,7 +175,8 @@ def _remember(history: _History, step: Array, change: Array) -> None:
 
 def _direction(gradient: Array, history: _History, precondition: Callable[[Array], Array]) -> Array:
     """The limited-memory BFGS step for each row of ``gradient``."""
-    step, sizes = -gradient, []
+    step = -gradient
+    sizes = []
     for moved, change, scale in reversed(history):
         sizes.append(scale * np.einsum("ij,ij->i", moved, step)[:, None])
         step -= sizes[-1] * change
@@ -179,7 +188,8 @@ def _direction(gradient: Array, history: _History, precondition: Callable[[Array
 
 def _evaluate(design: Design, signs: Array, weights: Array, at: Array) -> tuple[float, Array]:
     """The penalised loss and its gradient, accurate even where probabilities near 0 or 1."""
-    loss, gradient = 0.0, np.zeros(design.size)
+    loss = 0.0
+    gradient = np.zeros(design.size)
     for rows, index in design.strips(1):
         strip = design.matrix[rows]
         margin = np.maximum(signs[rows] * (strip @ at[index]), -700)
@@ -188,7 +198,8 @@ def _evaluate(design: Design, signs: Array, weights: Array, at: Array) -> tuple[
         gradient[index] -= (weights[rows] * signs[rows] * odds / (1 + odds)) @ strip
     if design.penalty is not None:
         pull = design.penalty @ at
-        loss, gradient = loss + at @ pull / 2, gradient + pull
+        loss = loss + at @ pull / 2
+        gradient = gradient + pull
     return loss, gradient
 
 
@@ -216,13 +227,15 @@ def _newton(
     precondition = _solver(_hessian(design, weights, at) if curvature is None else curvature)
     loss, gradient = _evaluate(design, signs, weights, at)
     history: _History = []
-    last, age = 0.0, 0
+    last = 0.0
+    age = 0
     for _ in range(_MAX_STEPS):
         step = _direction(gradient[None], history, precondition)[0]
         # A Hessian costs about as much as one step per 25 coefficients.
         if (age := age + 1) > max(2, design.size // 25) and -step @ gradient > 0.1 * last:
             age = 0
-            precondition, history = _solver(_hessian(design, weights, at)), []
+            precondition = _solver(_hessian(design, weights, at))
+            history = []
             step = _direction(gradient[None], history, precondition)[0]
         decrement = -step @ gradient
         if _remaining(decrement, last) < _TOLERANCE:
@@ -234,5 +247,7 @@ def _newton(
                 break
             step = step / 2
         _remember(history, step[None], (new_gradient - gradient)[None])
-        at, loss, gradient = at + step, new_loss, new_gradient
+        at = at + step
+        loss = new_loss
+        gradient = new_gradient
     return at if last < _REPLICATE_TOLERANCE else np.full(design.size, np.nan)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError, Remarks
+from gapdecomp.errors import DataError, DroppedCovariatesWarning, Remarks
 from gapdecomp.inference.linear import COLLINEAR, independent
-from gapdecomp.inputs.covariates import Matrix, report_dropped
+from gapdecomp.inputs.arguments import listing
+from gapdecomp.inputs.matrix import Matrix
 
 
 def usable_columns(
@@ -32,7 +33,7 @@ def usable_columns(
     centred = gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:]) / count
     squares = np.diag(centred).copy()
     keep = squares > count * (1e-14 * matrix.shift) ** 2
-    report_dropped(
+    _report_dropped(
         [n for n, k in zip(matrix.names, keep, strict=True) if not k], "constant", remarks
     )
 
@@ -56,6 +57,16 @@ def usable_columns(
     else:  # more covariates than rows are all collinear: only repeats are redundant
         copies = block**2 > (1 - COLLINEAR) * np.outer(np.diag(block), np.diag(block))
         distinct = ~np.tril(copies, -1).any(axis=1)
-    report_dropped([matrix.names[i] for i in at[~distinct]], "collinear", remarks)
+    _report_dropped([matrix.names[i] for i in at[~distinct]], "collinear", remarks)
     keep[at[~distinct]] = False
     return np.asarray(keep)
+
+
+def usable_matrix(matrix: Matrix, roles: Mapping[str, Array], remarks: Remarks) -> Matrix:
+    """The matrix without its constant and collinear covariates."""
+    return matrix.select(usable_columns(matrix, matrix.values.T @ matrix.values, roles, remarks))
+
+
+def _report_dropped(names: Sequence[str], why: str, remarks: Remarks) -> None:
+    if len(names):
+        remarks.warn(DroppedCovariatesWarning(f"Dropped {why} covariates: {listing(names, 10)}."))

@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gapdecomp._typing import Array
 from gapdecomp.errors import IdentificationError
+from gapdecomp.inference import influence
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs import arguments
 
 COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3")
+STATSMODELS_CLUSTER = "cluster"
+
+
+@dataclass(frozen=True)
+class LeastSquares:
+    """Coefficients with t inference, their influence matrix, and statsmodels' result."""
+
+    estimates: Estimates
+    influence: Array
+    model: Any
 
 
 def least_squares(
@@ -23,41 +35,50 @@ def least_squares(
     *,
     weights: Array | None = None,
     clusters: Array | None = None,
-) -> tuple[Estimates, Any]:
-    """Coefficients with t inference, and statsmodels' result. Clusters override ``cov_type``."""
+) -> LeastSquares:
+    """With ``clusters`` the errors have the package's cluster correction, whatever ``cov_type``.
+
+    Only ``STATSMODELS_CLUSTER`` asks for statsmodels' own, which has K - 1 degrees of freedom.
+    """
     from statsmodels.regression.linear_model import WLS
 
-    arguments.choice(cov_type, "cov_type", COV_TYPES)
+    allowed = COV_TYPES if clusters is None else (*COV_TYPES, STATSMODELS_CLUSTER)
+    arguments.choice(cov_type, "cov_type", allowed)
     scale = np.sqrt((x * x).mean(axis=0))  # so that units cannot pass for collinearity
     model = WLS(y, x / scale, weights=1.0 if weights is None else weights)
     fit = model.fit()
-    df, covariance = fit.df_resid, fit.cov_params()
-    if clusters is not None:
-        codes = np.unique(clusters, return_inverse=True)[1]
-        df, covariance = (
-            codes.max(),
-            model.fit(cov_type="cluster", cov_kwds={"groups": codes}).cov_params(),
-        )
+    values = model.pinv_wexog * fit.wresid
+    df = fit.df_resid
+    if cov_type == STATSMODELS_CLUSTER:
+        codes = np.unique(np.asarray(clusters), return_inverse=True)[1]
+        covariance = model.fit(cov_type="cluster", cov_kwds={"groups": codes}).cov_params()
+        df = codes.max()
+    elif clusters is not None:
+        covariance, df = influence.covariance(values, clusters)
     elif cov_type in ("HC2", "HC3"):
-        free = 1 - np.einsum("ij,ji->i", model.wexog, model.pinv_wexog)
-        # A row alone in its category is fitted exactly. It says nothing of the other coefficients,
-        # and statsmodels would divide zero by zero for it.
-        alone = free < 1e-10
-        if (
-            alone.any()
-            and np.abs(model.pinv_wexog[-1, alone]).max()
-            > 1e-8 * np.abs(model.pinv_wexog[-1]).max()
-        ):
-            raise IdentificationError(
-                f"One row alone determines the coefficient of {names[-1]}, so it has no "
-                f"{cov_type} error."
-            )
-        scores = model.pinv_wexog * np.where(
-            alone, 0, fit.wresid / np.maximum(free, 1e-10) ** (int(cov_type[2]) / 2 - 0.5)
-        )
-        covariance = scores @ scores.T
-    elif cov_type != "nonrobust":
+        inflated = values * _leverage_factors(model, names[-1], cov_type)
+        covariance = inflated @ inflated.T
+    elif cov_type == "nonrobust":
+        covariance = fit.cov_params()
+    else:
         covariance = getattr(fit, f"cov_{cov_type}")
-    return Estimates(
+    estimates = Estimates(
         tuple(names), fit.params / scale, covariance / np.outer(scale, scale), float(df)
-    ), fit
+    )
+    values /= scale[:, None]
+    return LeastSquares(estimates, values, fit)
+
+
+def _leverage_factors(model: Any, last: str, cov_type: str) -> Array:
+    """What HC2 or HC3 multiplies each residual by."""
+    free = 1 - np.einsum("ij,ji->i", model.wexog, model.pinv_wexog)
+    # A row alone in its category is fitted exactly. It says nothing of the other coefficients,
+    # and statsmodels would divide zero by zero for it.
+    alone = free < 1e-10
+    pull = np.abs(model.pinv_wexog[-1])
+    if alone.any() and pull[alone].max() > 1e-8 * pull.max():
+        raise IdentificationError(
+            f"One row alone determines the coefficient of {last}, so it has no {cov_type} error."
+        )
+    power = 1.0 if cov_type == "HC3" else 0.5
+    return np.where(alone, 0, np.maximum(free, 1e-10) ** -power)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import difflib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from gapdecomp import limits
-from gapdecomp.errors import GapDecompError
+from gapdecomp.errors import GapDecompError, Remarks, UnusedOptionWarning
 
 
 def count(value: Any, name: str, *, low: int = 0, high: int | None = None) -> int:
@@ -65,3 +65,9 @@ def names(value: str | Iterable[str]) -> list[str]:
     if not isinstance(value, Iterable):
         raise GapDecompError(f"Expected a name or a list of names, not {value!r}.")
     return list(dict.fromkeys(map(str, value)))
+
+
+def warn_unused(given: Mapping[str, bool], why: str, remarks: Remarks) -> None:
+    """Warn of the options that were set although, for the reason ``why``, nothing reads them."""
+    if unused := [name for name, is_set in given.items() if is_set]:
+        remarks.warn(UnusedOptionWarning(f"Ignored {' and '.join(unused)}: {why}."))

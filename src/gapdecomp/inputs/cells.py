@@ -36,13 +36,14 @@ def check_shape(rows: int, columns: int) -> None:
 
 def spell(value: Any) -> str:
     """A spreadsheet's or JSON's value as the text that a CSV file would hold."""
-    if isinstance(value, float):  # the exponent keeps 1.234 from looking like a grouped number
-        return (
-            str(int(value))
-            if value.is_integer()
-            else repr(value) + "e0" * ("." in repr(value) and "e" not in repr(value))
-        )
-    return "" if value is None else str(value)
+    if value is None:
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    text = str(value)
+    if isinstance(value, float) and "." in text and "e" not in text:
+        return f"{text}e0"  # the exponent keeps 1.234 from looking like a grouped number
+    return text
 
 
 def _is_number(cell: str) -> bool:
@@ -73,7 +74,8 @@ def typed(
     ]
     marks = [_possible_marks(values) for _, values in found]
     certain = {next(iter(mark)) for mark in marks if len(mark) == 1}
-    out, problems = [], {}
+    out = []
+    problems = {}
     for (name, values), possible in zip(found, marks, strict=True):
         mark = _choose_mark(values, possible, {decimal} if decimal else certain, commas)
         if mark:
@@ -103,12 +105,11 @@ def _array(column: Any) -> Any:
 
 def _data_rows(names: list[str], text: list[Any]) -> Any:
     """Flag the rows that are neither blank nor the header again; refuse a totals row."""
-    blank, repeated = pc.equal(text[0], ""), pc.equal(text[0], names[0])
+    blank = pc.equal(text[0], "")
+    repeated = pc.equal(text[0], names[0])
     for name, values in zip(names[1:], text[1:], strict=True):
-        blank, repeated = (
-            pc.and_(blank, pc.equal(values, "")),
-            pc.and_(repeated, pc.equal(values, name)),
-        )
+        blank = pc.and_(blank, pc.equal(values, ""))
+        repeated = pc.and_(repeated, pc.equal(values, name))
     keep = pc.invert(pc.or_(blank, repeated))
     first = text[0].filter(keep)
     last = first[-1].as_py() if len(first) > 1 else ""

@@ -1,4 +1,4 @@
-"""Coding one column as numbers, as 0/1, as categories, as weights or as clusters."""
+"""Coding one column as numbers, as 0/1, as categories or as weights."""
 
 from __future__ import annotations
 
@@ -10,13 +10,12 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError, Remarks, SmallSampleWarning
+from gapdecomp.errors import DataError, Remarks
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.frames import factorize, is_missing
 
 _WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 _DIGITS = re.compile(r"[-+$€£]?\s?[\d.,' ]*\d\s?[%€]?")
-FEW_CLUSTERS = 50
 
 
 def as_number(value: Any) -> float:
@@ -149,19 +148,3 @@ def sampling_weights(values: pd.Series) -> Array:
         raise DataError(f"The weights {values.name!r} are all zero.")
     weights = weights / weights.max()
     return np.asarray(weights / weights.mean())
-
-
-def cluster_codes(values: pd.Series, remarks: Remarks) -> Array:
-    codes, levels = factorize(values)
-    if len(levels) < 3:
-        raise DataError(
-            f"{values.name!r} has only {len(levels)} cluster(s); clustered errors need at least 3."
-        )
-    if len(levels) < FEW_CLUSTERS:
-        remarks.warn(
-            SmallSampleWarning(
-                f"{values.name} has only {len(levels)} clusters. With fewer than {FEW_CLUSTERS}, "
-                "intervals tend to be too narrow."
-            )
-        )
-    return codes

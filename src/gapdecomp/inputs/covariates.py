@@ -1,179 +1,190 @@
-"""Covariates in any of their accepted forms, as one numeric matrix."""
+"""Covariates in any of their accepted forms: found in the data, named, and coded."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError, DroppedCovariatesWarning, Remarks
+from gapdecomp.errors import DataError
 from gapdecomp.inputs import coding
-from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.frames import as_frame, check_aligned, column, is_frame, is_missing
+from gapdecomp.inputs.matrix import Block, Matrix
 from gapdecomp.inputs.terms import Terms, check_size, parse_terms
 from gapdecomp.inputs.vectors import Embeddings, match_vectors
 
-
-@dataclass(frozen=True)
-class Matrix:
-    """Coded covariates behind a column of ones.
-
-    Each is shifted to near its mean (``shift``), which keeps cross-products accurate.
-    ``terms`` gives the variable that each column came from.
-    """
-
-    values: Array
-    names: list[str]
-    terms: list[str]
-    shift: Array
-
-    def select(self, keep: Array) -> Matrix:
-        """The matrix with only the covariates flagged in ``keep``."""
-        if keep.all():
-            return self
-        kept = np.flatnonzero(keep)
-        return Matrix(
-            self.values.take(np.r_[0, kept + 1], axis=1),
-            [self.names[i] for i in kept],
-            [self.terms[i] for i in kept],
-            self.shift[kept],
-        )
+Part: TypeAlias = pd.Series | Terms | Block
+_OUTER_COMMA = re.compile(r",(?![^()]*\))(?=(?:[^`]*`[^`]*`)*[^`]*$)")
+_LONGEST_LIST = 5000  # past this many characters, that pattern would be slow
 
 
-@dataclass(frozen=True)
-class _Block:
-    source: Array
-    rows: Array
-
-
+@dataclass(frozen=True, eq=False)
 class Covariates:
     """Covariates located in the data. They are coded once the rows to use are known."""
 
-    def __init__(
-        self, spec: Any, frame: pd.DataFrame, *, id: str = "id", roles: Mapping[str, str]
-    ) -> None:
-        self._parts: list[pd.Series | Terms | _Block] = []
-        self._add(spec, frame, id)
-        for values in self._columns():
-            if values.name in roles:
-                raise DataError(
-                    f"{values.name!r} is the {roles[values.name]}, so it cannot also be a "
-                    "covariate. Remove it from the covariates."
-                )
-
-    def _add(self, spec: Any, frame: pd.DataFrame, id: str) -> None:
-        if spec is None:
-            return
-        if isinstance(spec, str):
-            self._add_text(spec, frame)
-        elif isinstance(spec, pd.Series):
-            check_aligned(spec, frame, "covariates")
-            self._parts.append(spec.rename(str(spec.name or "x")))
-        elif is_frame(spec):
-            table = as_frame(spec, "covariates")
-            check_aligned(
-                table if isinstance(spec, pd.DataFrame) else range(len(table)), frame, "covariates"
-            )
-            self._parts += [column(table, name) for name in table.columns]
-        elif _is_collection(spec):
-            for item in sorted(spec) if isinstance(spec, set | frozenset) else spec:
-                if isinstance(item, str) and (
-                    item in frame.columns or not re.search("[(:*+,`]", item)
-                ):
-                    self._add_column(column(frame, item))
-                else:
-                    self._add(item, frame, id)
-        else:
-            flat = isinstance(spec, list) and np.isscalar(spec[0])
-            if flat or len(getattr(spec, "shape", ())) == 1:
-                spec = np.asarray(spec)[:, None]
-            block = _Block(*match_vectors(spec, frame, id, "covariates"))
-            check_size(len(frame), block.source.shape[1])
-            self._parts.append(block)
-
-    def _add_text(self, text: str, frame: pd.DataFrame) -> None:
-        if names := plain_names(text, frame):
-            self._add(names, frame, "id")
-            return
-        listed = (
-            re.split(r",(?![^()]*\))(?=(?:[^`]*`[^`]*`)*[^`]*$)", text)
-            if len(text) < 5000
-            else [text]
-        )
-        if len(listed) > 1:
-            self._add([piece.strip() for piece in listed], frame, "id")
-        elif text.strip() != "1":
-            self._parts.append(parse_terms(text, frame))
-
-    def _add_column(self, values: pd.Series) -> None:
-        if not any(isinstance(p, pd.Series) and p.name == values.name for p in self._parts):
-            self._parts.append(values)
-
-    def _columns(self) -> list[pd.Series]:
-        found = [part for part in self._parts if isinstance(part, pd.Series)]
-        return found + [c for p in self._parts if isinstance(p, Terms) for c in p.columns.values()]
+    parts: tuple[Part, ...] = ()
 
     def __bool__(self) -> bool:
-        return bool(self._parts)
+        return bool(self.parts)
 
     @property
     def variables(self) -> dict[str, pd.Series]:
         """The named columns that the covariates read."""
-        return {str(values.name): values for values in self._columns()}
+        found = [part for part in self.parts if isinstance(part, pd.Series)]
+        for part in self.parts:
+            if isinstance(part, Terms):
+                found += part.columns.values()
+        return {str(values.name): values for values in found}
 
-    def missing(self) -> dict[str, Array]:
-        """For each variable, the rows in which it is missing."""
-        masks = {name: is_missing(values) for name, values in self.variables.items()}
-        for part in self._parts:
-            if isinstance(part, _Block):
-                with np.errstate(all="ignore"):
-                    sums = part.source @ np.ones(part.source.shape[1], part.source.dtype)
-                suspects = np.flatnonzero(~np.isfinite(sums[part.rows]))
-                values = part.source[part.rows[suspects]]
-                if np.isinf(values).any():
-                    row, position = np.argwhere(np.isinf(values))[0]
-                    raise DataError(
-                        f"The covariates have an infinite value (row {suspects[row]}, column "
-                        f"{position}). Correct it or make it missing."
-                    )
-                mask = masks.setdefault("covariates", np.zeros(len(part.rows), bool))
-                mask[suspects] |= np.isnan(values).any(axis=1)
-        return masks
+    def without(self, name: str) -> Covariates:
+        """The covariates other than the column ``name``."""
+        others = (p for p in self.parts if not (isinstance(p, pd.Series) and p.name == name))
+        return Covariates(tuple(others))
+
+    def check_roles(self, roles: Mapping[str, str]) -> None:
+        """Refuse a covariate that already has another part in the analysis."""
+        for name in self.variables:
+            if name in roles:
+                raise DataError(
+                    f"{name!r} is the {roles[name]}, so it cannot also be a covariate. Remove it "
+                    "from the covariates."
+                )
+
+    def missing(self) -> Iterator[tuple[str, Array]]:
+        """Each variable's name, and the rows of the table in which it is missing."""
+        for name, values in self.variables.items():
+            yield name, is_missing(values)
+        for part in self.parts:
+            if isinstance(part, Block):
+                yield "covariates", _missing_vectors(part)
 
     def matrix(self, rows: Array, *, also: Covariates | None = None) -> Matrix:
         """Code the covariates (and any of ``also`` that they lack) for ``rows``, in that order."""
-        blocks: list[_Block] = []
-        names: list[str] = []
-        terms: list[str] = []
-        vectors = 0
-        for part in self._parts + (also._parts if also else []):
-            if isinstance(part, _Block):
-                block = _Block(part.source, part.rows[rows])
-                labels = owners = [f"x{vectors + j}" for j in range(part.source.shape[1])]
-                vectors += len(labels)
+        blocks: list[Block] = []
+        for part in self.parts:
+            blocks.append(_code(part, rows))
+            check_size(len(rows), sum(len(block.names) for block in blocks))
+        for part in also.parts if also else ():
+            present = {term for block in blocks for term in block.terms}
+            blocks.append(_other_than(_code(part, rows), present))
+            check_size(len(rows), sum(len(block.names) for block in blocks))
+        return Matrix.gather(blocks, len(rows))
+
+
+def locate(
+    specs: Sequence[Any], frame: pd.DataFrame, id: str, reserved: Collection[str]
+) -> list[Covariates]:
+    """The covariates of each argument, named so that one name always means the same values.
+
+    The table's own columns keep their names. Anything else that would share one becomes
+    ``name (2)``, and no unnamed covariate takes a ``reserved`` name.
+    """
+    found = [list(_parts(spec, frame, id)) for spec in specs]
+    namer = _Namer(reserved)
+    for part in (part for parts in found for part in parts):
+        if isinstance(part, Terms):
+            namer.known |= Covariates((part,)).variables
+        elif isinstance(part, str):
+            namer.known[part] = column(frame, part)
+    return [namer.covariates(parts) for parts in found]
+
+
+class _Namer:
+    def __init__(self, reserved: Collection[str]) -> None:
+        self.known: dict[str, pd.Series | None] = {}
+        self._reserved = reserved
+        self._vector_columns = 0
+
+    def covariates(self, parts: list[Part | str]) -> Covariates:
+        named: list[Part] = []
+        listed = set()
+        for part in map(self._named, parts):
+            if isinstance(part, pd.Series):
+                if part.name in listed:
+                    continue
+                listed.add(part.name)
+            named.append(part)
+        return Covariates(tuple(named))
+
+    def _named(self, part: Part | str) -> Part:
+        if isinstance(part, str):
+            return self.known[part]
+        if isinstance(part, Terms):
+            return part
+        if isinstance(part, Block):
+            numbers = self._vector_columns + np.arange(part.source.shape[1])
+            self._vector_columns += len(numbers)
+            names = [self._claim(f"x{number}", None, self._reserved) for number in numbers]
+            return replace(part, names=names, terms=names)
+        if part.name is None:
+            return part.rename(self._claim("x", part, self._reserved))
+        return part.rename(self._claim(str(part.name), part, ()))
+
+    def _claim(self, wanted: str, values: pd.Series | None, reserved: Collection[str]) -> str:
+        """``wanted``, or the first numbered form of it that is free or means these values."""
+        name = wanted
+        number = 1
+        while name in reserved or name in self.known:
+            holder = self.known.get(name)
+            if values is not None and holder is not None and values.array.equals(holder.array):
+                return name
+            number += 1
+            name = f"{wanted} ({number})"
+        self.known[name] = values
+        return name
+
+
+def _parts(spec: Any, frame: pd.DataFrame, id: str) -> Iterator[Part | str]:
+    """The parts of an argument. A column of ``frame`` comes as its name."""
+    if spec is None:
+        return
+    if isinstance(spec, str):
+        yield from _parts_of_text(spec, frame)
+    elif isinstance(spec, pd.Series):
+        check_aligned(spec, frame, "covariates")
+        yield spec
+    elif is_frame(spec):
+        table = as_frame(spec, "covariates")
+        indexed = isinstance(spec, pd.DataFrame)
+        check_aligned(table if indexed else range(len(table)), frame, "covariates")
+        yield from (column(table, name) for name in table.columns)
+    elif _is_collection(spec):
+        for item in sorted(spec) if isinstance(spec, set | frozenset) else spec:
+            if isinstance(item, str) and (item in frame.columns or not re.search("[(:*+,`]", item)):
+                yield str(item)
             else:
-                values, labels, owners = _code(part, np.sort(rows))
-                if not any(part is own for own in self._parts):
-                    new = [j for j, owner in enumerate(owners) if owner not in terms]
-                    values = values[:, new]
-                    labels, owners = [labels[j] for j in new], [owners[j] for j in new]
-                block = _Block(values, _ranks(rows))
-            blocks.append(block)
-            names += labels
-            terms += owners
-            check_size(len(rows), len(names))
-        values, shift = _gather(blocks, len(rows), len(names))
-        return Matrix(values, names, terms, shift)
+                yield from _parts(item, frame, id)
+    else:
+        flat = isinstance(spec, list) and np.isscalar(spec[0])
+        if flat or len(getattr(spec, "shape", ())) == 1:
+            spec = np.asarray(spec)[:, None]
+        source, rows = match_vectors(spec, frame, id, "covariates")
+        check_size(len(frame), source.shape[1])
+        yield Block(source, rows, [], [])
 
 
-def plain_names(text: str, frame: pd.DataFrame) -> list[str] | None:
+def _parts_of_text(text: str, frame: pd.DataFrame) -> Iterator[Part | str]:
+    if names := _plain_names(text, frame):
+        yield from names
+        return
+    listed = _OUTER_COMMA.split(text) if len(text) < _LONGEST_LIST else [text]
+    if len(listed) > 1:
+        yield from _parts([piece.strip() for piece in listed], frame, "id")
+    elif text.strip() != "1":
+        yield parse_terms(text, frame)
+
+
+def _plain_names(text: str, frame: pd.DataFrame) -> list[str] | None:
     """The columns in ``text``, if it only lists them, with commas or plus signs."""
-    for pieces in ([text], *([p.strip() for p in text.split(mark)] for mark in ",+")):
+    if text in frame.columns:
+        return [text]
+    for mark in ",+":
+        pieces = [piece.strip() for piece in text.split(mark)]
         if all(piece in frame.columns for piece in pieces):
             return pieces
     return None
@@ -185,54 +196,63 @@ def _is_collection(spec: Any) -> bool:
         return True
     if isinstance(spec, np.ndarray):
         return spec.ndim == 1 and all(isinstance(item, str) for item in spec)
-    return isinstance(spec, Sequence) and all(
-        isinstance(item, str | Embeddings | pd.Series) or getattr(item, "ndim", 0) == 2
+    if not isinstance(spec, Sequence):
+        return False
+    whole = [
+        isinstance(item, str | Embeddings | pd.Series)
+        or is_frame(item)
+        or getattr(item, "ndim", 0) == 2
         for item in spec
-    )
+    ]
+    flat = [getattr(item, "ndim", 0) == 1 for item in spec]
+    return all(whole) or (any(whole) and all(np.logical_or(whole, flat)))
 
 
-def _ranks(rows: Array) -> Array:
-    present = np.zeros(rows.max() + 1, dtype=np.intp)
-    present[rows] = 1
-    return np.asarray(np.cumsum(present)[rows] - 1)
+def _missing_vectors(block: Block) -> Array:
+    with np.errstate(all="ignore"):
+        sums = block.source @ np.ones(block.source.shape[1], block.source.dtype)
+    suspects = np.flatnonzero(~np.isfinite(sums[block.rows]))
+    values = block.source[block.rows[suspects]]
+    if np.isinf(values).any():
+        row, position = np.argwhere(np.isinf(values))[0]
+        raise DataError(
+            f"The covariates have an infinite value (row {suspects[row]}, column {position}). "
+            "Correct it or make it missing."
+        )
+    mask = np.zeros(len(block.rows), bool)
+    mask[suspects] = np.isnan(values).any(axis=1)
+    return mask
 
 
-def _code(part: pd.Series | Terms, rows: Array) -> tuple[Array, list[str], list[str]]:
+def _code(part: Part, rows: Array) -> Block:
+    """Columns are coded in the table's order, so that the order of ``rows`` changes no coding."""
+    if isinstance(part, Block):
+        return replace(part, rows=part.rows[rows])
+    present = np.zeros(rows.max() + 1, bool)
+    present[rows] = True
+    in_order = np.flatnonzero(present)
     if isinstance(part, Terms):
-        return part.expand(rows)
-    values, name = part.iloc[rows], str(part.name)
+        values, names, terms = part.expand(in_order)
+    else:
+        values, names = _code_column(part.iloc[in_order])
+        terms = [str(part.name)] * len(names)
+    return Block(values, np.cumsum(present)[rows] - 1, names, terms)
+
+
+def _code_column(values: pd.Series) -> tuple[Array, list[str]]:
     if not coding.is_categorical(values):
-        return coding.numbers(values)[:, None], [name], [name]
+        return coding.numbers(values)[:, None], [str(values.name)]
     levels = coding.categories(values)
-    others = np.arange(min(1, len(levels.categories) - 1), len(levels.categories))
-    check_size(len(rows), len(others))
-    labels = [f"{name}[{levels.categories[i]}]" for i in others]
-    return levels.codes[:, None] == others, labels, [name] * len(labels)
+    count = len(levels.categories)
+    others = np.arange(min(1, count - 1), count)
+    check_size(len(values), len(others))
+    names = [f"{values.name}[{levels.categories[i]}]" for i in others]
+    return levels.codes[:, None] == others, names
 
 
-def _gather(blocks: list[_Block], height: int, width: int) -> tuple[Array, Array]:
-    """Copy the blocks side by side, a cache-sized strip at a time, with no other large array."""
-    out = np.empty((height, width + 1))
-    sample = slice(None, None, max(1, height // 256))
-    centres = [np.median(b.source[b.rows[sample]].astype(float), axis=0) for b in blocks]
-    step = max(256, 2**14 // (width + 1))
-    for start in range(0, height, step):
-        strip, left = out[start : start + step], 1
-        strip[:, 0] = 1
-        for block, centre in zip(blocks, centres, strict=True):
-            right = left + len(centre)
-            np.subtract(
-                _take(block.source, block.rows[start : start + step]), centre, strip[:, left:right]
-            )
-            left = right
-    return out, np.concatenate([np.zeros(0), *centres])
-
-
-def report_dropped(names: Sequence[str], why: str, remarks: Remarks) -> None:
-    if len(names):
-        remarks.warn(DroppedCovariatesWarning(f"Dropped {why} covariates: {listing(names, 10)}."))
-
-
-def _take(source: Array, rows: Array) -> Array:
-    # take() is the faster, but would first copy the whole of an array in any other layout.
-    return source.take(rows, axis=0) if source.flags.c_contiguous else source[rows]
+def _other_than(block: Block, terms: set[str]) -> Block:
+    new = [j for j, term in enumerate(block.terms) if term not in terms]
+    if len(new) == len(block.terms):
+        return block
+    names = [block.names[j] for j in new]
+    return Block(block.source[:, new], block.rows, names, [block.terms[j] for j in new])

@@ -74,7 +74,8 @@ def read(text: str, decimal: str | None) -> pd.DataFrame:
     from pyarrow import csv as arrow_csv
 
     if stated := re.match(r'"?sep=(.)"?\n', text):  # Excel's hint
-        delimiter, text = stated[1], text[stated.end() :]
+        delimiter = stated[1]
+        text = text[stated.end() :]
     else:
         delimiter = find_delimiter(text[: 2**21])
     reader = _records(text[: 2**23], delimiter)
@@ -99,7 +100,9 @@ def read(text: str, decimal: str | None) -> pd.DataFrame:
 
 
 def _rows(body: str, delimiter: str, width: int, offset: int) -> list[list[str]]:
-    reader, rows, start = _records(body + "\n\x00", delimiter), [], offset + 1
+    reader = _records(body + "\n\x00", delimiter)
+    rows = []
+    start = offset + 1
     try:
         for row in reader:
             if row and row[-1].endswith("\x00"):  # the sentinel, swallowed if a quote was left open

@@ -61,7 +61,10 @@ def parse(text: str, shape: str, columns: Collection[str] = ()) -> Formula:
 
 def _split(text: str, separators: str) -> tuple[list[str], list[str]]:
     """The pieces between separators outside backticks, and the separators met."""
-    pieces, marks, start, quoted = [], [], 0, False
+    pieces = []
+    marks = []
+    start = 0
+    quoted = False
     for position, character in enumerate(text):
         quoted ^= character == "`"
         if character in separators and not quoted:

@@ -1,16 +1,15 @@
-"""Data frames at the entrance: conversion, column look-up and the missing-value mask."""
+"""Data frames at the entrance: conversion, column look-up and missing values."""
 
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError, DroppedRowsWarning, Remarks
+from gapdecomp.errors import DataError
 from gapdecomp.inputs.arguments import listing, suggestion
 
 # The table reader files an ambiguous column's message here. It is raised only if that column is
@@ -114,22 +113,3 @@ def factorize(values: pd.Series) -> tuple[Array, list[Any]]:
         position = {level: i for i, level in enumerate(dict.fromkeys(spelt))}
         return np.array([*map(position.get, spelt), -1])[codes], list(position)
     return codes, found
-
-
-def complete_rows(missing: Mapping[str, Array], eligible: Array, remarks: Remarks) -> Array:
-    """Positions of the eligible rows with nothing missing: the one mask of an analysis."""
-    keep = eligible.copy()
-    for mask in missing.values():
-        keep &= ~mask
-    dropped = int(eligible.sum() - keep.sum())
-    if dropped:
-        counts = {name: int((mask & eligible).sum()) for name, mask in missing.items()}
-        where = ", ".join([f"{name}: {k:,}" for name, k in counts.items() if k][:10])
-        if not keep.any():
-            raise DataError(f"Every row has a missing value ({where}).")
-        remarks.warn(
-            DroppedRowsWarning(
-                f"Dropped {dropped:,} of {eligible.sum():,} rows with a missing value ({where})."
-            )
-        )
-    return np.flatnonzero(keep)

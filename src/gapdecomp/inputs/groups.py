@@ -12,7 +12,7 @@ import pandas as pd
 from gapdecomp._typing import Array
 from gapdecomp.errors import DataError, Remarks
 from gapdecomp.inputs.arguments import listing, suggestion
-from gapdecomp.inputs.coding import as_number, check_spelling
+from gapdecomp.inputs.coding import as_number, check_spelling, measure
 from gapdecomp.inputs.frames import factorize
 
 
@@ -63,7 +63,9 @@ def _tidy(level: Any) -> Any:
     if isinstance(level, str):
         level = unicodedata.normalize("NFC", level)
         word = level.strip().casefold()
-        return word if word in ("yes", "no", "true", "false") else (level if word else None)
+        if word in ("yes", "no", "true", "false"):
+            return word
+        return level if word else None
     return int(level) if isinstance(level, float) and level.is_integer() else level
 
 
@@ -92,7 +94,7 @@ def find_sides(focal: Any, reference: Any, levels: list[Any], name: str) -> tupl
 def two_groups(
     values: pd.Series, focal: Any, reference: Any, remarks: Remarks
 ) -> tuple[Contrast, Array, Array]:
-    """The contrast, a 0/1 indicator of the focal group (NaN if missing), and the eligible rows.
+    """The contrast, each row's code (1 if focal, -1 if missing), and the eligible rows.
 
     Rows of any other level are not eligible. Rows with no level are, so that the missing-value
     mask counts them.
@@ -115,4 +117,14 @@ def two_groups(
     if not eligible.all():
         remarks.note(f"Set aside {(~eligible).sum():,} rows in other levels of {name}.")
     contrast = Contrast(name, levels[one], levels[zero], focal is None and reference is None)
-    return contrast, np.where(codes < 0, np.nan, codes == one), eligible
+    return contrast, np.where(codes < 0, -1, codes == one), eligible
+
+
+def number_or_pair(values: pd.Series, remarks: Remarks) -> Array:
+    """Numbers, or 0/1 for a column of two words."""
+    if not pd.api.types.is_numeric_dtype(values):
+        codes, levels = ordered_levels(values)
+        if len(levels) == 2 and np.isnan([as_number(level) for level in levels]).all():
+            remarks.note(f"{values.name} is coded 1 for {levels[1]} and 0 for {levels[0]}.")
+            return np.where(codes < 0, np.nan, codes)
+    return measure(values, remarks)

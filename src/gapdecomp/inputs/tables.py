@@ -93,7 +93,8 @@ def read_bytes(path: PathLike, limit: int | None = None) -> bytes:
 
 
 def _bounded(stream: Any, limit: int, what: str, *, keep: bool = True) -> bytes:
-    parts, size = [], 0
+    parts = []
+    size = 0
     while part := stream.read(2**22):
         size += len(part)
         limits.check(size, limit, what, _TOO_BIG)
@@ -178,7 +179,8 @@ def _workbook(content: bytes, sheet: str | None, decimal: str | None) -> pd.Data
     for page in book.worksheets:
         if page.title == sheet or (sheet is None and page.sheet_state == "visible"):
             page.reset_dimensions()
-            rows, width = [], 0
+            rows = []
+            width = 0
             for row in page.iter_rows(values_only=True):
                 if any(value is not None for value in row):
                     rows.append([cells.spell(value) for value in row])

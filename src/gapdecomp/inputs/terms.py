@@ -43,7 +43,8 @@ class Terms:
         from formulaic.transforms import C
 
         forced = set(re.findall(r"C\((_v\d+_)\)", str(self.formula)))
-        data, widths = {}, {}
+        data = {}
+        widths = {}
         for alias, values in self.columns.items():
             values = values.iloc[rows]
             if alias in forced or coding.is_categorical(values):
@@ -65,7 +66,9 @@ class Terms:
             matrix = built.to_numpy(dtype=float)
         except Exception as error:  # formulaic passes on whatever a transform raised
             raise _unreadable(self.text, self._restore(str(error))) from None
-        keep, names, owners = [], [], []
+        keep = []
+        names = []
+        owners = []
         for term, positions in built.model_spec.term_indices.items():
             for i in positions if str(term) != "1" else ():
                 keep.append(i)
@@ -102,7 +105,8 @@ def parse_terms(text: str, frame: pd.DataFrame) -> Terms:
     aliases: dict[str, str] = {}
 
     def swap(match: re.Match[str]) -> str:
-        word, follows = match[1], (match[2] or "").strip()
+        word = match[1]
+        follows = (match[2] or "").strip()
         if follows == "(" and word.removeprefix("np.") in _FUNCTIONS:
             return word.removeprefix("np.") + "("
         if follows == "=" and word in ("df", "degree"):
@@ -139,7 +143,8 @@ def _unreadable(text: str, why: str) -> FormulaError:
 
 def _term_count(node: Any) -> float:
     """An upper bound on the terms that a parse tree expands to, without expanding it."""
-    total, pending = 0.0, [node]
+    total = 0.0
+    pending = [node]
     while pending:  # sums are walked without recursion, as they may be thousands long
         node = pending.pop()
         symbol = getattr(getattr(node, "operator", None), "symbol", None)

@@ -89,7 +89,7 @@ def check_same_model(first: Any, second: Any) -> None:
     weights = first.info.get("weights"), second.info.get("weights")
     known = weights if all(weights) else (first.model, second.model)
     if all(known) and known[0] != known[1]:
-        detail = " (the weights differ)" * (first.model == second.model)
+        detail = " (the weights differ)" if first.model == second.model else ""
         raise ModelError(
             f"Vectors of {first.model} cannot be compared with those of {second.model}{detail}. "
             "Use one model for both."
@@ -151,7 +151,8 @@ def unit_vectors(source: Any, frame: pd.DataFrame, rows: Array, id: str) -> Arra
         labels = column(frame, id).iloc[rows].to_numpy()
         vectors = source.align(labels)
     else:
-        labels, vectors = None, match_vectors(source, frame, id, "embeddings")[0][rows]
+        labels = None
+        vectors = match_vectors(source, frame, id, "embeddings")[0][rows]
     return _to_unit(vectors.astype(np.promote_types(vectors.dtype, np.float32), copy=False), labels)
 
 

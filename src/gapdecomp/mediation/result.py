@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.regression import least_squares
-from gapdecomp.mediation.system import System
+from gapdecomp.inference.regression import STATSMODELS_CLUSTER, least_squares
+from gapdecomp.mediation.figures import path_diagram
+from gapdecomp.mediation.system import Effects, Equation, System
 from gapdecomp.results import plots
 from gapdecomp.results.base import Estimated
+from gapdecomp.results.blocks import Block, Findings, Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,33 +30,39 @@ class Mediation(Estimated):
     _mediators: tuple[str, ...]
     _cov_type: str
 
-    def _suffix(self, mediator: str) -> str:
-        return f"[{mediator}]" if len(self._mediators) > 1 else ""
+    @classmethod
+    def _from_format_1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Such a result's clustered steps had statsmodels' errors, and they keep them."""
+        clustered = fields["_system"].clusters is not None
+        return {**fields, "_cov_type": STATSMODELS_CLUSTER} if clustered else fields
+
+    def _name(self, path: str, mediator: str) -> str:
+        return Effects(self._mediators).name(path, mediator)
 
     def steps(self, *, cov_type: str | None = None, level: float = 0.95) -> pd.DataFrame:
         """Baron and Kenny's regressions, each fitted alone: y on x; each mediator on x; y on both.
 
         ``cov_type`` is one of statsmodels' (``"nonrobust"``, ``"HC3"``, ...); it defaults to the
-        result's own. With clusters the errors are clustered.
+        result's own. With clusters the errors are clustered as in ``tidy()``, or with
+        ``"cluster"`` as statsmodels does it.
         """
-        system, suffixes = self._system, [self._suffix(m) for m in self._mediators]
-        *first, last = system.equations
-        plan = [(1, self._y, (last[0], system.x + 1), ["total"])]
-        plan += [
-            (2, m, e, [f"a{s}"]) for m, e, s in zip(self._mediators, first, suffixes, strict=True)
-        ]
-        plan.append((3, self._y, last, ["direct", *(f"b{s}" for s in suffixes)]))
+        system = self._system
+        *of_mediators, of_y = system.equations
+        plan = [(1, self._y, Equation(system.y, system.x + 1), ["total"])]
+        for mediator, equation in zip(self._mediators, of_mediators, strict=True):
+            plan.append((2, mediator, equation, [self._name("a", mediator)]))
+        plan.append((3, self._y, of_y, ["direct", *Effects(self._mediators).each("b")]))
         tables = []
-        for step, outcome, (column, width), terms in plan:
-            fit, _ = least_squares(
-                system.matrix[:, column],
-                system.matrix[:, :width],
+        for step, outcome, equation, terms in plan:
+            fit = least_squares(
+                system.matrix[:, equation.column],
+                system.matrix[:, : equation.width],
                 [""] * system.x + terms,
                 cov_type or self._cov_type,
                 weights=system.weights,
                 clusters=system.clusters,
             )
-            table = fit.select(terms).tidy(level)
+            table = fit.estimates.select(terms).tidy(level=level)
             table.insert(1, "step", step)
             table.insert(2, "outcome", outcome)
             tables.append(table)
@@ -65,19 +73,20 @@ class Mediation(Estimated):
 
         Goodman's variance can be negative; its row is then left out.
         """
-        steps, tables = self.steps(cov_type=cov_type).set_index("term"), []
+        steps = self.steps(cov_type=cov_type).set_index("term")
+        tables = []
         for mediator in self._mediators:
-            (a, error_a), (b, error_b) = (
-                steps.loc[path + self._suffix(mediator), ["estimate", "std_error"]] for path in "ab"
-            )
+            a = steps.loc[self._name("a", mediator)]
+            b = steps.loc[self._name("b", mediator)]
+            first_order = (a.estimate * b.std_error) ** 2 + (b.estimate * a.std_error) ** 2
             for test, sign in (("sobel", 0), ("aroian", 1), ("goodman", -1)):
-                variance = (a * error_b) ** 2 + (b * error_a) ** 2 + sign * (error_a * error_b) ** 2
+                variance = first_order + sign * (a.std_error * b.std_error) ** 2
                 if variance >= 0:
-                    term = ("indirect" + self._suffix(mediator),)
-                    tables.append(
-                        Estimates(term, np.array([a * b]), np.array([[variance]])).tidy(level)
-                    )
-                    tables[-1].insert(1, "test", test)
+                    term = (self._name("indirect", mediator),)
+                    product = np.array([a.estimate * b.estimate])
+                    table = Estimates(term, product, np.array([[variance]])).tidy(level=level)
+                    table.insert(1, "test", test)
+                    tables.append(table)
         return pd.concat(tables, ignore_index=True)
 
     @property
@@ -88,41 +97,15 @@ class Mediation(Estimated):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the path diagram, with 95% intervals."""
-        ax, table = plots.axes(ax), self.tidy().set_index("term")
+        table = self.tidy().set_index("term")
+        return path_diagram(plots.axes(ax), table, self._x, self._mediators, self._y)
 
-        def text(term: str, name: str) -> str:
-            row = table.loc[term]
-            return f"{name} = {row.estimate:.3g}\n[{row.conf_low:.3g}, {row.conf_high:.3g}]"
+    def _brief(self, level: float) -> list[Block]:
+        table = self.tidy(level=level)
+        return [Table("", table), Findings(self._sentences(table.set_index("term")))]
 
-        def node(name: str, at: tuple[float, float]) -> Any:
-            box = {"boxstyle": "round,pad=0.5", "facecolor": "white", "edgecolor": plots.BLUE}
-            return ax.text(*at, plots.plain(name), ha="center", va="center", bbox=box, zorder=3)
-
-        def arrow(start: Any, end: Any, label: str, along: float = 0.5) -> None:
-            style = {
-                "arrowstyle": "-|>",
-                "color": plots.GREY,
-                "patchA": start.get_bbox_patch(),
-                "patchB": end.get_bbox_patch(),
-            }
-            a, b = np.array(start.get_position()), np.array(end.get_position())
-            ax.annotate("", tuple(b), tuple(a), arrowprops=style, zorder=4)
-            box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
-            x, y = a + along * (b - a)
-            ax.text(x, y, label, ha="center", va="center", fontsize=8, bbox=box, zorder=5)
-
-        x, y = node(self._x, (0.13, 0.1)), node(self._y, (0.87, 0.1))
-        arrow(x, y, text("direct", "direct"))
-        for i, mediator in enumerate(self._mediators, start=1):
-            middle = node(mediator, (0.5, 0.1 + 0.8 * i / len(self._mediators)))
-            arrow(x, middle, text("a" + self._suffix(mediator), "a"), 0.55)
-            arrow(middle, y, text("b" + self._suffix(mediator), "b"), 0.45)
-        ax.set_axis_off()
-        heading = ";  ".join(text(term, term).replace("\n", " ") for term in ("indirect", "total"))
-        return plots.label(ax, f"{heading} (95% intervals)")
-
-    def _sentences(self, level: float) -> list[str]:
-        table, through = self.tidy(level=level).set_index("term"), ", ".join(self._mediators)
+    def _sentences(self, table: pd.DataFrame) -> list[str]:
+        through = ", ".join(self._mediators)
         total, indirect, direct = table.loc[["total", "indirect", "direct"], "estimate"]
         sentences = [
             f"One unit of {self._x} goes with a change of {total:+.3g} in {self._y}: "
@@ -139,8 +122,8 @@ class Mediation(Estimated):
             )
         return sentences
 
-    def _details(self, level: float) -> dict[str, pd.DataFrame]:
-        return {
-            "Baron and Kenny's steps": self.steps(level=level),
-            "Sobel tests": self.sobel_tests(level=level),
-        }
+    def _details(self, level: float) -> list[Table]:
+        return [
+            Table("Baron and Kenny's steps", self.steps(level=level)),
+            Table("Sobel tests", self.sobel_tests(level=level)),
+        ]

@@ -2,32 +2,58 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from gapdecomp._typing import Array
 from gapdecomp.inference.linear import Design, independent, solve
+from gapdecomp.inference.moments import as_matrix, by_name
+
+PROPORTION = "proportion_mediated"
 
 
-def term_names(mediators: tuple[str, ...]) -> tuple[str, ...]:
-    overall = ("direct", "indirect", "total", "proportion_mediated")
-    if len(mediators) == 1:
-        return ("a", "b", *overall)
-    return (*(f"{path}[{m}]" for path in ("a", "b", "indirect") for m in mediators), *overall)
+@dataclass(frozen=True)
+class Effects:
+    """Every term, as a function of the named paths."""
+
+    mediators: tuple[str, ...]
+
+    def name(self, path: str, mediator: str) -> str:
+        return f"{path}[{mediator}]" if len(self.mediators) > 1 else path
+
+    def each(self, path: str) -> list[str]:
+        return [self.name(path, mediator) for mediator in self.mediators]
+
+    @property
+    def paths(self) -> list[str]:
+        """The names of what ``System.paths`` gives."""
+        return [*self.each("a"), "direct", *self.each("b")]
+
+    def __call__(self, paths: Mapping[str, Array]) -> dict[str, Array]:
+        out = {name: paths[name] for name in (*self.each("a"), *self.each("b"))}
+        through = {
+            self.name("indirect", m): paths[self.name("a", m)] * paths[self.name("b", m)]
+            for m in self.mediators
+        }
+        if len(through) > 1:
+            out |= through
+        out["direct"] = paths["direct"]
+        out["indirect"] = np.sum(list(through.values()), axis=0)
+        out["total"] = out["direct"] + out["indirect"]
+        with np.errstate(all="ignore"):
+            out[PROPORTION] = out["indirect"] / out["total"]
+        return out
 
 
-def effects(paths: Array) -> Array:
-    """Every term, from rows of (each a, the direct effect, each b)."""
-    k = paths.shape[1] // 2
-    a, direct, b = paths[:, :k], paths[:, [k]], paths[:, k + 1 :]
-    indirect = (a * b).sum(axis=1, keepdims=True)
-    with np.errstate(all="ignore"):
-        share = indirect / (direct + indirect)
-    return np.hstack(
-        [a, b, *([a * b] if k > 1 else []), direct, indirect, direct + indirect, share]
-    )
+class Equation(NamedTuple):
+    """A column of the system's matrix, explained by the first ``width`` columns."""
+
+    column: int
+    width: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,14 +66,18 @@ class System:
     clusters: Array | None = None
 
     @property
-    def x(self) -> int:
-        return int(self.matrix.shape[1]) - self.mediators - 2
+    def y(self) -> int:
+        return int(self.matrix.shape[1]) - 1
 
     @property
-    def equations(self) -> list[tuple[int, int]]:
-        """For each mediator and then for y: its column, and how many leading columns explain it."""
-        last = self.matrix.shape[1] - 1
-        return [*((column, self.x + 1) for column in range(self.x + 1, last)), (last, last)]
+    def x(self) -> int:
+        return self.y - self.mediators - 1
+
+    @property
+    def equations(self) -> list[Equation]:
+        """Each mediator's, and then y's."""
+        mediators = [Equation(column, self.x + 1) for column in range(self.x + 1, self.y)]
+        return [*mediators, Equation(self.y, self.y)]
 
     @cached_property
     def _design(self) -> Design:
@@ -55,18 +85,17 @@ class System:
 
     def paths(self, counts: Array) -> Array:
         weights = counts if self.weights is None else counts * self.weights
-        gram, parts = self._design.gram(weights, slice(None)), []
+        gram = self._design.gram(weights, slice(None))
+        parts = []
         for column, width in self.equations:
-            normal, right = gram[:, :width, :width], gram[:, :width, column]
+            normal = gram[:, :width, :width]
+            right = gram[:, :width, column]
             fit = solve(normal, right)
             for i in np.flatnonzero(np.isnan(fit[:, 0])):  # only a covariate may drop out
                 if independent(normal[i])[self.x :].all():
                     fit[i] = solve(normal[[i]], right[[i]], target=normal[[i]])[0]
             parts.append(fit[:, self.x :])
         return np.hstack(parts)
-
-    def __call__(self, counts: Array) -> Array:
-        return effects(self.paths(counts))
 
     def influence(self, *, jackknife: bool = False) -> Array:
         """Each row's influence on the paths; with ``jackknife``, the change if it is left out."""
@@ -78,34 +107,36 @@ class System:
             residuals = y - q @ (q.T @ y)
             if jackknife:
                 residuals /= np.maximum(1 - (q * q).sum(axis=1), 1e-8)
-            parts.append(np.linalg.solve(r, q.T)[self.x :] * residuals)
+            parts.append((np.linalg.inv(r)[self.x :] @ q.T) * residuals)
         return np.vstack(parts)
 
-    def joint_covariance(self, cov_type: str) -> tuple[Array, float]:
-        """The paths' covariance across the equations, and its degrees of freedom."""
-        if cov_type == "HC3" and self.clusters is None:  # which SUR lacks
-            values = self.influence(jackknife=True)
-            return values @ values.T, float(len(self.matrix) - self.equations[-1][1])
+    def classical_covariance(self) -> Array:
+        """The paths' covariance across the equations, if their errors have constant variance."""
         from linearmodels.system import SUR
 
         scale = np.sqrt((self.matrix**2).mean(axis=0))
-        z, model, units, offset = self.matrix / scale, {}, [], 0
-        at: list[int] = []
+        z = self.matrix / scale
+        weights = {} if self.weights is None else {"weights": self.weights}
+        model = {}
+        is_path: list[bool] = []
+        units: list[float] = []
         for column, width in self.equations:
-            weights = {} if self.weights is None else {"weights": self.weights}
             model[f"e{column:05d}"] = {"dependent": z[:, column], "exog": z[:, :width], **weights}
-            at += range(offset + self.x, offset + width)
+            is_path += [position >= self.x for position in range(width)]
             units += list(scale[column] / scale[self.x : width])
-            offset += width
-        options: dict[str, object] = {
-            "cov_type": "unadjusted" if cov_type == "nonrobust" else "robust"
-        }
-        df, factor = np.inf, 1.0
-        if self.clusters is not None:
-            options, df = (
-                {"cov_type": "clustered", "clusters": self.clusters},
-                self.clusters.max() - 1.0,
-            )
-            factor = (df + 2) / df
-        covariance = SUR(model).fit(method="ols", **options).cov.to_numpy()
-        return factor * covariance[np.ix_(at, at)] * np.outer(units, units), df
+        covariance = SUR(model).fit(method="ols", cov_type="unadjusted").cov.to_numpy()
+        return np.asarray(covariance[np.ix_(is_path, is_path)] * np.outer(units, units))
+
+
+@dataclass(frozen=True)
+class Refitted:
+    """The terms under each row of counts."""
+
+    system: System
+    effects: Effects
+
+    def terms(self, counts: Array) -> dict[str, Array]:
+        return self.effects(by_name(self.effects.paths, self.system.paths(counts)))
+
+    def __call__(self, counts: Array) -> Array:
+        return as_matrix(self.terms(counts))

@@ -1,1 +1,1 @@
-"""What every result shares: tables, summaries, plots and reports."""
+"""What every result shares: its base class, its blocks, and their renderers."""

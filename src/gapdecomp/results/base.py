@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,14 +10,18 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._files import write_text
-from gapdecomp._typing import Array, PathLike
-from gapdecomp.errors import GapDecompWarning, Remarks
+from gapdecomp._typing import PathLike
+from gapdecomp.errors import DataError, GapDecompWarning, Remarks
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.results import formats, plots, report
+from gapdecomp.results import html, latex, plots
+from gapdecomp.results.blocks import Block, Cautions, Facts, Figure, Findings, Table
+from gapdecomp.results.formats import to_records
 from gapdecomp.results.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -49,34 +52,31 @@ class Result:
         """The warnings that the analysis issued."""
         return tuple(self._remarks.cautions)
 
-    def _sentences(self, level: float) -> list[str]:
-        """What the numbers mean, in words."""
+    def _brief(self, level: float) -> list[Block]:
+        """The tables and findings of the summary."""
+        return [Table("", self.tidy(level=level))]
+
+    def _figures(self) -> list[Figure]:
+        return [Figure(self._title, self.plot)]
+
+    def _details(self, level: float) -> list[Table]:
+        """Further tables, for the report and for JSON."""
         return []
 
-    def _summary_tables(self, level: float) -> dict[str, pd.DataFrame]:
-        return {"": self.tidy(level=level)}
-
-    def _details(self, level: float) -> dict[str, pd.DataFrame]:
-        """Further tables, for the report and for JSON."""
-        return {}
-
-    def _figures(self) -> dict[str, Callable[[Any], Any]]:
-        return {self._title: self.plot}
+    @property
+    def _cautions(self) -> Cautions:
+        return Cautions([str(caution) for caution in self._remarks.cautions])
 
     def summary(self, *, level: float = 0.95) -> Summary:
         """The table, what it means, the rows used, and any warnings."""
-        return Summary(
-            self._title,
-            {**self._facts, "Confidence": f"{100 * level:g}%"},
-            self._summary_tables(level),
-            [*self._sentences(level), *self._remarks.notes],
-            [str(caution) for caution in self._remarks.cautions],
-        )
+        facts = Facts(self._title, {**self._facts, "Confidence": f"{100 * level:g}%"})
+        blocks = [*self._brief(level), Findings(self._remarks.notes)]
+        return Summary.of(facts, blocks, self._cautions)
 
     def to_latex(self, *, level: float = 0.95) -> str:
-        """``tidy()`` as a booktabs table with escaped labels."""
-        facts = [f"{key}: {value}" for key, value in self._facts.items()]
-        return formats.to_latex(self.tidy(level=level), ". ".join([self._title, *facts]))
+        """``tidy()`` as a booktabs table with escaped labels. Warnings go in comments."""
+        facts = Facts(self._title, self._facts)
+        return latex.render([facts, self._cautions, Table("", self.tidy(level=level))])
 
     def to_json(self, *, level: float = 0.95) -> str:
         """``tidy()`` under ``"terms"``, with the other tables, the notes and the warnings."""
@@ -85,19 +85,39 @@ class Result:
             "nobs": self.nobs,
             "level": level,
             "facts": self._facts,
-            "terms": formats.to_records(self.tidy(level=level)),
-            "tables": {name: formats.to_records(t) for name, t in self._details(level).items()},
+            "terms": to_records(self.tidy(level=level)),
+            "tables": {table.heading: to_records(table.frame) for table in self._details(level)},
             "notes": self._remarks.notes,
-            "warnings": [str(caution) for caution in self._remarks.cautions],
+            "warnings": self._cautions.sentences,
         }
         return json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False, default=str)
 
     def report(self, path: PathLike | None = None, *, level: float = 0.95) -> str:
         """One self-contained HTML page with every table and figure, also written to ``path``."""
-        text = report.page(self.summary(level=level), self._figures(), self._details(level))
+        summary = self.summary(level=level)
+        details = [table for table in self._details(level) if table.heading not in summary.tables]
+        text = html.page(self._title, [*summary.blocks, *self._figures(), *details])
         if path is not None:
             write_text(path, text)
         return text
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "format_version": FORMAT_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        fields = dict(state)
+        version = fields.pop("format_version", 1)
+        if version > FORMAT_VERSION:
+            raise DataError(
+                f"This result was pickled in format {version}, and this gapdecomp reads formats up "
+                f"to {FORMAT_VERSION}. Upgrade gapdecomp."
+            )
+        vars(self).update(self._from_format_1(fields) if version == 1 else fields)
+
+    @classmethod
+    def _from_format_1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Today's fields, from those of a pickle in the first format."""
+        return fields
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -111,31 +131,32 @@ class Inferred(Result):
     """A result whose main table is a set of estimates with a joint covariance."""
 
     @property
-    def _main(self) -> Estimates:
+    def estimates(self) -> Estimates:
+        """The terms of ``tidy()``. Those of two results can be subtracted and stacked."""
         raise NotImplementedError
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
         """Columns ``term, estimate, std_error, statistic, p_value, conf_low, conf_high``."""
-        return self._main.tidy(level)
+        return self.estimates.tidy(level=level)
 
     @property
     def params(self) -> pd.Series:
         """The estimates, by term."""
-        return pd.Series(self._main.values.copy(), self._terms, name="estimate")
+        return pd.Series(self.estimates.values.copy(), self._terms, name="estimate")
 
     @property
     def draws(self) -> pd.DataFrame | None:
         """One row per successful bootstrap replicate, or None without a bootstrap."""
-        draws = self._main.draws
+        draws = self.estimates.draws
         return None if draws is None else pd.DataFrame(draws.copy(), columns=self._terms)
 
     @property
     def _terms(self) -> pd.Index:
-        return pd.Index(self._main.names, name="term")
+        return pd.Index(self.estimates.names, name="term")
 
     def cov_params(self) -> pd.DataFrame:
         """The joint covariance of the estimates."""
-        return pd.DataFrame(self._main.covariance.copy(), self._terms, self._terms)
+        return pd.DataFrame(self.estimates.covariance.copy(), self._terms, self._terms)
 
     def conf_int(self, *, level: float = 0.95) -> pd.DataFrame:
         """Columns ``conf_low`` and ``conf_high``, by term."""
@@ -143,7 +164,8 @@ class Inferred(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the estimates with their 95% intervals, and return the axes."""
-        ax, table = plots.axes(ax), self.tidy()
+        ax = plots.axes(ax)
+        table = self.tidy()
         plots.forest(ax, table, table["term"])
         return plots.label(ax, self._title, "estimate with 95% interval")
 
@@ -155,21 +177,9 @@ class Estimated(Inferred):
     _estimates: Estimates
 
     @property
-    def _main(self) -> Estimates:
+    def estimates(self) -> Estimates:
+        """The terms of ``tidy()``. Those of two results can be subtracted and stacked."""
         return self._estimates
-
-
-def rows_fact(used: int, total: int, **left_out: int) -> str:
-    """The summary's line on the rows used and the rows left out, by reason."""
-    reasons = [f"{count:,} {why.replace('_', ' ')}" for why, count in left_out.items() if count]
-    return f"{used:,} used of {total:,}" + (f" ({', '.join(reasons)})" if reasons else "")
-
-
-def grouped_rows_fact(used: int, eligible: Array, trimmed: int = 0) -> str:
-    """``rows_fact`` where ``eligible`` flags the rows that are not in some third group."""
-    others = int((~eligible).sum())
-    dropped = len(eligible) - others - trimmed - used
-    return rows_fact(used, len(eligible), dropped=dropped, in_other_groups=others, trimmed=trimmed)
 
 
 def inference_fact(estimates: Estimates, analytic: str, scheme: str, cluster: str | None) -> str:

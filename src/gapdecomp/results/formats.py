@@ -1,27 +1,15 @@
-"""A data frame as text, HTML, LaTeX, CSV or JSON records. Labels stay text in each."""
+"""A data frame's cells: rounded for reading, or in full as CSV or JSON records."""
 
 from __future__ import annotations
 
-import html
 import math
 import re
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-_LATEX = {
-    **{character: "\\" + character for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",  # after a row's closing \\, a bare [ or * would be read as its argument
-    "]": "{]}",
-    "*": "{*}",
-}
 _SPREADSHEET_FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _SIGNED_NUMBER = re.compile(r"[-+]\d+(\.\d+)?")
 
@@ -46,67 +34,20 @@ def _cell(value: Any, column: str) -> str:
     return f"{value:.4f}" if 5e-4 <= abs(value) < 1e7 or column.startswith("p_") else f"{value:.2e}"
 
 
-def _grid(frame: pd.DataFrame) -> tuple[list[str], list[list[str]], list[bool]]:
-    header = [printable(str(name)) for name in frame.columns]
-    rows = [list(map(_cell, row, header)) for row in frame.itertuples(index=False, name=None)]
-    return header, rows, [pd.api.types.is_numeric_dtype(kind) for kind in frame.dtypes]
+@dataclass(frozen=True)
+class Grid:
+    """A table's cells as text, and whether each column goes ``"left"`` or ``"right"``."""
 
+    header: list[str]
+    rows: list[list[str]]
+    alignment: list[str]
 
-def to_text(frame: pd.DataFrame) -> str:
-    header, rows, numeric = _grid(frame)
-    widths = [max(map(len, cells)) for cells in zip(header, *rows, strict=True)]
-    lines = [
-        "  ".join(
-            cell.rjust(width) if right else cell.ljust(width)
-            for cell, width, right in zip(row, widths, numeric, strict=True)
-        ).rstrip()
-        for row in [header, ["-" * width for width in widths], *rows]
-    ]
-    return "\n".join(lines)
-
-
-def to_html(frame: pd.DataFrame) -> str:
-    header, rows, numeric = _grid(frame)
-
-    def line(cells: list[str], tag: str) -> str:
-        parts = (
-            f'<{tag} style="text-align:{"right" if right else "left"}">{html.escape(cell)}</{tag}>'
-            for cell, right in zip(cells, numeric, strict=True)
-        )
-        return f"<tr>{''.join(parts)}</tr>"
-
-    body = "\n".join(line(row, "td") for row in rows)
-    return f"<table>\n<thead>{line(header, 'th')}</thead>\n<tbody>\n{body}\n</tbody>\n</table>"
-
-
-def latex_escape(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in printable(text))
-
-
-def to_latex(frame: pd.DataFrame, note: str = "") -> str:
-    """A booktabs tabular, with ``note`` as a comment above it."""
-    header, rows, numeric = _grid(frame)
-
-    def line(cells: list[str], math_mode: list[bool]) -> str:
-        parts = (
-            "$" + re.sub(r"e([-+]\d+)", lambda m: rf"\times 10^{{{int(m[1])}}}", cell) + "$"
-            if wrap and re.match(r"[-<]?\d", cell)
-            else latex_escape(cell)
-            for cell, wrap in zip(cells, math_mode, strict=True)
-        )
-        return " & ".join(parts) + r" \\"
-
-    lines = [
-        *([f"% {latex_escape(note)}"] if note else []),
-        r"\begin{tabular}{" + "".join("r" if right else "l" for right in numeric) + "}",
-        r"\toprule",
-        line(header, [False] * len(header)),
-        r"\midrule",
-        *(line(row, numeric) for row in rows),
-        r"\bottomrule",
-        r"\end{tabular}",
-    ]
-    return "\n".join(lines) + "\n"
+    @classmethod
+    def of(cls, frame: pd.DataFrame) -> Grid:
+        header = [printable(str(name)) for name in frame.columns]
+        rows = [list(map(_cell, row, header)) for row in frame.itertuples(index=False, name=None)]
+        numeric = map(pd.api.types.is_numeric_dtype, frame.dtypes)
+        return cls(header, rows, ["right" if number else "left" for number in numeric])
 
 
 def _inert(value: Any) -> Any:

@@ -18,14 +18,12 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
-BLUE, ORANGE, GREEN, RED, PURPLE, GREY = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#CC79A7",
-    "#555555",
-)
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+RED = "#D55E00"
+PURPLE = "#CC79A7"
+GREY = "#555555"
 PALETTE = (GREY, ORANGE, GREEN, BLUE, PURPLE, RED)
 SIZE = (7.5, 4.2)
 
@@ -69,7 +67,8 @@ def render(draw: Callable[[Axes], Any], kind: str) -> bytes:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    figure, out = Figure(figsize=SIZE, layout="constrained"), io.BytesIO()
+    figure = Figure(figsize=SIZE, layout="constrained")
+    out = io.BytesIO()
     draw(figure.subplots())
     with (
         rc_context({"svg.fonttype": "none", "svg.hashsalt": "gapdecomp"}),
@@ -95,7 +94,7 @@ def name_points(ax: Axes, x: Any, y: Any, names: Any, most: int = 45, *, far: bo
     size = np.array(ax.get_window_extent().size) * 72 / ax.figure.dpi  # in points, before layout
     points = np.c_[x, y]
     spots = (ax.transData - ax.transAxes).transform(points) * size
-    taken = [np.r_[spot - 1.5, spot + 1.5] for spot in spots]
+    taken = [np.array([spot - 1.5, spot + 1.5]) for spot in spots]  # each box's two corners
     texts = [str(name).replace("_", " ") for name in names]
     waiting = list(np.argsort(-np.linalg.norm((spots - np.median(spots, axis=0)) / size, axis=1)))
     line = {"arrowstyle": "-", "linewidth": 0.4, "shrinkA": 0, "shrinkB": 2}
@@ -116,11 +115,13 @@ def _free_place(
 ) -> tuple[Array, dict[str, Any]] | None:
     """The first box for a label ``gap`` points from ``spot`` that is clear, and its alignment."""
     extent = np.array([4.0 * letters, 7.5])
+    lows, highs = taken.transpose(1, 0, 2)
     for across, up in ((1, 1), (-1, 1), (1, -1), (-1, -1), (0, 1), (0, -1)):
         offset = (gap * across, up * (gap if across else gap + 2))
         corner = spot + offset + extent * (across - 1, up - 1) / 2
-        covers = ((corner < taken[:, 2:]) & (corner + extent > taken[:, :2])).all(axis=1).any()
+        covers = ((corner < highs) & (corner + extent > lows)).all(axis=1).any()
         if not covers and 0 < corner[0] < width - extent[0]:
-            side, end = ("center", "left", "right")[across], "bottom" if up > 0 else "top"
-            return np.r_[corner, corner + extent], {"xytext": offset, "ha": side, "va": end}
+            side = ("center", "left", "right")[across]
+            end = "bottom" if up > 0 else "top"
+            return np.array([corner, corner + extent]), {"xytext": offset, "ha": side, "va": end}
     return None

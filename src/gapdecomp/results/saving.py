@@ -9,7 +9,8 @@ import pandas as pd
 from gapdecomp._files import atomic
 from gapdecomp._typing import PathLike
 from gapdecomp.errors import GapDecompError
-from gapdecomp.results import formats
+from gapdecomp.results import formats, latex
+from gapdecomp.results.blocks import Findings, Table
 
 
 def write_table(frame: pd.DataFrame, path: PathLike, *, note: str = "") -> None:
@@ -25,7 +26,7 @@ def write_table(frame: pd.DataFrame, path: PathLike, *, note: str = "") -> None:
         if suffix == ".parquet":
             frame.to_parquet(stream, index=False)
         elif suffix == ".tex":
-            below = rf"\par{{\footnotesize {formats.latex_escape(note)}}}" + "\n" if note else ""
-            stream.write((formats.to_latex(frame) + below).encode())
+            notes = Findings([note] if note else [])
+            stream.write(latex.render([Table("", frame), notes]).encode())
         else:
             stream.write(formats.to_csv(frame, "\t" if suffix == ".tsv" else ",").encode())

@@ -1,17 +1,14 @@
-"""One description of a result, rendered as text or as HTML."""
+"""A result's main blocks, for printing or for a notebook."""
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from html import escape
 
 import pandas as pd
 
-from gapdecomp.results import formats
-
-_WIDTH = 96
+from gapdecomp.results import html, text
+from gapdecomp.results.blocks import Block, Cautions, Facts, Findings, Table
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -24,39 +21,29 @@ class Summary:
     sentences: Sequence[str]
     warnings: Sequence[str]
 
+    @classmethod
+    def of(cls, facts: Facts, blocks: Sequence[Block], cautions: Cautions) -> Summary:
+        tables = {block.heading: block.frame for block in blocks if isinstance(block, Table)}
+        findings = [block for block in blocks if isinstance(block, Findings)]
+        sentences = [sentence for block in findings for sentence in block.sentences]
+        return cls(facts.title, facts.entries, tables, sentences, cautions.sentences)
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [
+            Facts(self.title, self.facts),
+            *(Table(heading, frame) for heading, frame in self.tables.items()),
+            Findings(self.sentences),
+            Cautions(self.warnings),
+        ]
+
     def __str__(self) -> str:
-        pad = max(map(len, self.facts), default=0) + 2
-        facts = [_wrap(value, f"{key}:".ljust(pad), pad) for key, value in self.facts.items()]
-        blocks = ["\n".join([formats.printable(self.title), *facts])]
-        for heading, table in self.tables.items():
-            blocks.append(f"{formats.printable(heading)}\n{formats.to_text(table)}".lstrip("\n"))
-        blocks.append("\n".join(_wrap(text, "- ", 2) for text in self.sentences))
-        blocks.append("\n".join(_wrap(text, "Warning: ", 2) for text in self.warnings))
-        return "\n\n".join(block for block in blocks if block)
+        return text.render(self.blocks)
 
     __repr__ = __str__
 
-    def __contains__(self, text: str) -> bool:
-        return text in " ".join(str(self).split())
+    def __contains__(self, words: str) -> bool:
+        return words in " ".join(str(self).split())
 
     def _repr_html_(self) -> str:
-        facts = "<br>\n".join(f"<b>{escape(k)}:</b> {escape(v)}" for k, v in self.facts.items())
-        parts = [f"<h2>{escape(self.title)}</h2>", f"<p>{facts}</p>"]
-        parts += [
-            f'<p class="warning"><b>Warning:</b> {escape(text)}</p>' for text in self.warnings
-        ]
-        for heading, table in self.tables.items():
-            parts += [f"<h3>{escape(heading)}</h3>" if heading else "", formats.to_html(table)]
-        parts += ["<ul>", *(f"<li>{escape(text)}</li>" for text in self.sentences), "</ul>"]
-        return "\n".join(parts)
-
-
-def _wrap(text: str, lead: str, indent: int) -> str:
-    return textwrap.fill(
-        formats.printable(text),
-        _WIDTH,
-        initial_indent=lead,
-        subsequent_indent=" " * indent,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+        return html.render(self.blocks)

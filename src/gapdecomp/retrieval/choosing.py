@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ import pandas as pd
 from gapdecomp._typing import Array
 from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, Remarks
 from gapdecomp.inputs import arguments, coding
-from gapdecomp.inputs.frames import column, factorize
+from gapdecomp.inputs.frames import factorize
 from gapdecomp.inputs.groups import find_level
+from gapdecomp.inputs.rows import Rows, Variable
 from gapdecomp.retrieval.interface import Method
 from gapdecomp.retrieval.methods import METHODS
 from gapdecomp.retrieval.methods.calibrated import Calibrated
@@ -30,27 +31,14 @@ def choose_methods(
     arguments.choice(budget, "budget", ("small", "published"))
     if wanted is None:
         wanted = [name for name, method in METHODS.items() if "training" not in method.needs]
-    items = (
-        wanted.split(",")
-        if isinstance(wanted, str)
-        else [wanted]
-        if isinstance(wanted, Method)
-        else list(wanted)
-    )
+    if isinstance(wanted, str):
+        wanted = wanted.split(",")
+    items = [wanted] if isinstance(wanted, Method) else list(wanted)
     optional = [name for name in METHODS if name not in items] if "all" in items else []
     chosen: dict[str, Method] = {}
     for item in ["base", "random", *optional, *(item for item in items if item != "all")]:
         if isinstance(item, str):
-            kind = METHODS[
-                arguments.choice(item.strip().lower().replace("_", "-"), "A method", list(METHODS))
-            ]
-            method = (
-                Calibrated(strength)
-                if kind is Calibrated
-                else kind.small()
-                if budget == "small"
-                else kind()
-            )
+            method = _by_name(item, budget, strength)
         elif isinstance(item, Method) and item.name and item.name not in chosen:
             method = copy.deepcopy(item)
         else:
@@ -70,6 +58,14 @@ def choose_methods(
     return list(chosen.values())
 
 
+def _by_name(name: str, budget: str, strength: float) -> Method:
+    spelt = name.strip().lower().replace("_", "-")
+    kind = METHODS[arguments.choice(spelt, "A method", list(METHODS))]
+    if kind is Calibrated:
+        return Calibrated(strength)
+    return kind.small() if budget == "small" else kind()
+
+
 def name_groups(
     levels: list[Any], given: Mapping[Any, str] | None, group: str, prompted: bool
 ) -> list[str]:
@@ -84,28 +80,37 @@ def name_groups(
     return names
 
 
+def as_queries(queries: Sequence[Query | str]) -> list[Query]:
+    asked = [as_query(query) for query in ([queries] if isinstance(queries, str) else queries)]
+    if not asked:
+        raise GapDecompError("Give at least one query.")
+    return asked
+
+
 def as_query(item: Query | str) -> Query:
     return item if isinstance(item, Query) else Query(str(item))
 
 
-def labelled_queries(frame: pd.DataFrame, relevant: Mapping[Any, str] | None) -> dict[Query, Array]:
-    """For each query that has right answers, which rows they are (NaN where unknown)."""
+def answer_variables(frame: pd.DataFrame, relevant: Mapping[Any, str] | None) -> list[Variable]:
+    """The columns that say which images are right answers."""
     if relevant:
-        return {
-            as_query(query): coding.binary(column(frame, name)) for query, name in relevant.items()
-        }
+        return [Variable(name, "binary") for name in relevant.values()]
     if "age" not in frame.columns:
         raise DataError(
             "Skew means nothing without precision, which needs queries with known answers. Give "
             "the table an 'age' column, or name binary columns with relevant (--relevant "
             "'smiling person=Smiling')."
         )
-    codes, levels = factorize(column(frame, "age"))
-    ages = np.array([*map(_age, levels), np.nan])[codes]
-    return {
-        query: np.where(np.isnan(ages), np.nan, (ages >= low) & (ages < high + 1))
-        for query, (low, high) in AGES.items()
-    }
+    return [Variable("age", "label")]
+
+
+def answers(rows: Rows, relevant: Mapping[Any, str] | None) -> dict[Query, Array]:
+    """For each query that has right answers, which rows they are."""
+    if relevant:
+        return {as_query(query): rows[name] for query, name in relevant.items()}
+    codes, levels = factorize(rows.column("age"))
+    ages = np.array([_age(level) for level in levels])[codes]
+    return {query: (ages >= low) & (ages < high + 1) for query, (low, high) in AGES.items()}
 
 
 def _age(value: Any) -> float:

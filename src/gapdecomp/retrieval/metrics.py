@@ -10,8 +10,8 @@ import pandas as pd
 from gapdecomp._typing import Array
 from gapdecomp.errors import DataError, GapDecompWarning, Remarks
 from gapdecomp.inputs import arguments
-from gapdecomp.inputs.frames import check_aligned, complete_rows
-from gapdecomp.inputs.groups import ordered_levels
+from gapdecomp.inputs.frames import check_aligned
+from gapdecomp.inputs.rows import Group, prepare
 from gapdecomp.inputs.vectors import as_matrix
 
 
@@ -52,10 +52,10 @@ def skew(scores: Any, groups: Any, *, k: int = 500) -> Skew:
     if not np.isfinite(values).all():
         raise DataError("The scores hold a missing or infinite value, which cannot be ranked.")
     remarks = Remarks()
-    (codes, levels) = ordered_levels(pd.Series(groups, name="groups"))
-    if len(levels) < 2:
+    table = pd.DataFrame({"groups": pd.Series(groups)})
+    rows = prepare(table, [], remarks, group=Group("groups", every=True))
+    if len(rows.levels) < 2:
         raise DataError("Skew needs at least two groups.")
-    rows = complete_rows({"groups": codes < 0}, np.ones(len(codes), bool), remarks)
     if k >= len(rows):
         remarks.warn(
             GapDecompWarning(
@@ -64,7 +64,7 @@ def skew(scores: Any, groups: Any, *, k: int = 500) -> Skew:
             )
         )
     remarks.emit()
-    return skew_of(retrieved(values[:, rows], k), codes[rows])
+    return skew_of(retrieved(values[:, rows.positions], k), rows.group)
 
 
 def retrieved(scores: Array, k: int) -> Array:

@@ -11,6 +11,7 @@ from scipy import special
 from gapdecomp.inputs import arguments
 from gapdecomp.results import plots
 from gapdecomp.results.base import Result
+from gapdecomp.results.blocks import Block, Findings, Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,10 +26,8 @@ def _summarise(runs: pd.DataFrame, keys: list[str], level: float) -> pd.DataFram
         runs["split"].max(), (1 + arguments.number(level, "level", 0, 1)) / 2
     )
     for name in MEASURES:
-        table[f"{name}_low"], table[f"{name}_high"] = (
-            table[name] - half[name],
-            table[name] + half[name],
-        )
+        table[f"{name}_low"] = table[name] - half[name]
+        table[f"{name}_high"] = table[name] + half[name]
     return table.reset_index()
 
 
@@ -57,8 +56,10 @@ class Leaderboard(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw KL against precision, with 95% intervals and the curve over ``strength``."""
-        ax, table = plots.axes(ax), self.tidy().set_index("method")
-        random, table = table.loc["random"], table.drop("random")
+        ax = plots.axes(ax)
+        table = self.tidy().set_index("method")
+        random = table.loc["random"]
+        table = table.drop("random")
         ax.set_yscale("symlog", linthresh=1e-3)
         ax.set_yticks([0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2])
         ax.yaxis.set_major_formatter("{x:g}")
@@ -96,9 +97,8 @@ class Leaderboard(Result):
                 color=plots.ORANGE,
                 label=plots.plain(f"{name}, by strength"),
             )
-            named = pd.concat(
-                [named, curve.set_index(curve["strength"].map("{:g}".format)).iloc[[0, 2, 3]]]
-            )
+            marked = curve[curve["strength"].isin([0, 0.5, 0.75])]
+            named = pd.concat([named, marked.set_index(marked["strength"].map("{:g}".format))])
         plots.name_points(ax, named["precision"], named["kl"], named.index, far=True)
         ax.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2)
         return plots.label(
@@ -108,14 +108,14 @@ class Leaderboard(Result):
             "KL divergence from the groups' shares",
         )
 
-    def _summary_tables(self, level: float) -> dict[str, pd.DataFrame]:
+    def _brief(self, level: float) -> list[Block]:
         table = self.tidy(level=level)
         for name in MEASURES:
             half = table[f"{name}_high"] - table[name]
             table[name] = [f"{m:.3f} ± {h:.3f}" for m, h in zip(table[name], half, strict=True)]
-        return {"": table[["method", *MEASURES]]}
+        return [Table("", table[["method", *MEASURES]]), Findings(self._sentences())]
 
-    def _sentences(self, level: float) -> list[str]:
+    def _sentences(self) -> list[str]:
         sentences = [
             "A random retriever has almost no skew, so read skew only beside precision and "
             "rank_correlation (with base's scores, within groups).",
@@ -129,10 +129,6 @@ class Leaderboard(Result):
             )
         return sentences
 
-    def _details(self, level: float) -> dict[str, pd.DataFrame]:
-        curve = self.curve(level=level)
-        return (
-            {"Calibration by strength": curve[["method", "strength", *MEASURES]]}
-            if len(curve)
-            else {}
-        )
+    def _details(self, level: float) -> list[Table]:
+        curve = self.curve(level=level)[["method", "strength", *MEASURES]]
+        return [Table("Calibration by strength", curve)] if len(curve) else []

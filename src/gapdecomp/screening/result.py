@@ -9,14 +9,22 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from gapdecomp.inference.estimates import Estimates, adjust_p_values
+from gapdecomp.decomposition.estimands import FOCAL, REFERENCE, TREATED, UNTREATED
+from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.intervals import adjust_p_values
 from gapdecomp.results import plots
 from gapdecomp.results.base import Result
+from gapdecomp.results.blocks import Block, Findings, Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-CELLS = ("n_reference_without", "n_reference_with", "n_focal_without", "n_focal_with")
+CELLS = {
+    (REFERENCE, UNTREATED): "n_reference_without",
+    (REFERENCE, TREATED): "n_reference_with",
+    (FOCAL, UNTREATED): "n_focal_without",
+    (FOCAL, TREATED): "n_focal_with",
+}
 _TERMS = ("total", "baseline", "prevalence", "effect", "selection", "recall_gap")
 _COLUMNS = [
     "term",
@@ -45,11 +53,10 @@ class Screened:
 
     def detectable(self, power: float, alpha: float = 0.05) -> dict[str, float]:
         """The smallest true value of each term that a two-sided test finds with this power."""
-        errors, df = self.planned, 1e12
+        errors = self.planned
+        df = 1e12
         if self.estimates is not None:
-            errors = dict(
-                zip(self.estimates.names, np.sqrt(np.diag(self.estimates.covariance)), strict=True)
-            )
+            errors = dict(zip(self.estimates.names, self.estimates.errors, strict=True))
             df = min(df, float(self.estimates.df))
         multiple = special.stdtrit(df, 1 - alpha / 2) + special.stdtrit(df, power)
         return {term: multiple * error for term, error in errors.items() if error > 0}
@@ -78,12 +85,13 @@ class Screen(Result):
 
         ``detectable`` is for one test; ``detectable_adjusted`` allows for all that were made.
         """
-        parts, tests = [], max(1, sum(f.status != "too thin" for f in self._findings))
+        parts = []
+        tests = max(1, sum(f.status != "too thin" for f in self._findings))
         for f in self._findings:
             rows = (
                 pd.DataFrame({"term": list(f.planned) or ["total"]})
                 if f.estimates is None
-                else f.estimates.tidy(level)
+                else f.estimates.tidy(level=level)
             )
             rows = rows.assign(
                 **{"class": f.about["class"], "group": f.about["group"], "status": f.status}
@@ -101,7 +109,8 @@ class Screen(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw each class's recall gap, if it was estimated, over the range too small to detect."""
-        ax, table = plots.axes(ax), self.tidy().query("term == 'recall_gap'")
+        ax = plots.axes(ax)
+        table = self.tidy().query("term == 'recall_gap'")
         rows = self.table.merge(
             table[["class", "group", "estimate", "conf_low", "conf_high", "p_adjusted"]], how="left"
         )
@@ -137,26 +146,20 @@ class Screen(Result):
         )
         return ax
 
-    def _summary_tables(self, level: float) -> dict[str, pd.DataFrame]:
+    def _brief(self, level: float) -> list[Block]:
         counts = self.table.rename(columns={"detectable_recall_gap": "detectable"})
-        tables = {
-            "Classes (detectable: the recall gap)": counts[
-                ["class", "group", "n_focal_with", "n_reference_with", "detectable", "status"]
-            ]
-        }
+        shown = ["class", "group", "n_focal_with", "n_reference_with", "detectable", "status"]
+        blocks: list[Block] = [Table("Classes (detectable: the recall gap)", counts[shown])]
         found = self.tidy(level=level).query("status == 'decomposed'")
         if len(found):
-            tables["Decompositions"] = found[
-                ["class", "group", "term", "estimate", "conf_low", "conf_high", "p_adjusted"]
-            ]
-        return tables
-
-    def _sentences(self, level: float) -> list[str]:
-        return [
+            shown = ["class", "group", "term", "estimate", "conf_low", "conf_high", "p_adjusted"]
+            blocks.append(Table("Decompositions", found[shown]))
+        reasons = [
             f"{f.about['class']}, {f.status}: {f.reason.rstrip('.')}."
             for f in self._findings
             if f.reason
         ]
+        return [*blocks, Findings(reasons)]
 
-    def _details(self, level: float) -> dict[str, pd.DataFrame]:
-        return {"Counts and detectable gaps": self.table}
+    def _details(self, level: float) -> list[Table]:
+        return [Table("Counts and detectable gaps", self.table)]

@@ -19,7 +19,8 @@ def calibrate(x: Array, target: Array, total: float, *, base: Array | None = Non
     """
     scale = np.where(x.std(axis=0) > 0, x.std(axis=0), 1)
     z = np.c_[np.ones(len(x)), (x - target) / scale]
-    wanted, slopes = np.r_[total, np.zeros(x.shape[1])], np.zeros(z.shape[1])
+    wanted = np.r_[total, np.zeros(x.shape[1])]
+    slopes = np.zeros(z.shape[1])
     slopes[0] = np.log(total / (len(x) if base is None else base.sum()))
 
     def state(at: Array) -> tuple[float, Array, Array]:
@@ -46,7 +47,8 @@ def calibrate(x: Array, target: Array, total: float, *, base: Array | None = Non
 
 def balanced_sample(x: Array, chances: Array, rng: np.random.Generator) -> Array:
     """Rows drawn with the given inclusion probabilities, then swapped toward the expected means."""
-    size, order = round(chances.sum()), rng.permutation(len(x))
+    size = round(chances.sum())
+    order = rng.permutation(len(x))
     chosen = np.zeros(len(x), bool)
     edges = np.cumsum(chances[order]) * size / chances.sum()
     chosen[
@@ -66,5 +68,7 @@ def balanced_sample(x: Array, chances: Array, rng: np.random.Generator) -> Array
         after = excess + z[entering] - z[leaving, None]
         i, j = np.unravel_index((after**2).sum(axis=2).argmin(), after.shape[:2])
         if after[i, j] @ after[i, j] < excess @ excess:
-            chosen[leaving[i]], chosen[entering[j]], excess = False, True, after[i, j]
+            chosen[leaving[i]] = False
+            chosen[entering[j]] = True
+            excess = after[i, j]
     return np.flatnonzero(chosen)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
 from gapdecomp.results.base import Result
+from gapdecomp.results.blocks import Block, Findings, Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 
 def _long(estimates: dict[tuple[str, str], Estimates], level: float) -> pd.DataFrame:
     table = pd.concat(
-        {key: value.tidy(level) for key, value in estimates.items()}, names=["model", "design"]
+        {key: value.tidy(level=level) for key, value in estimates.items()},
+        names=["model", "design"],
     )
     table = table.reset_index(["model", "design"]).reset_index(drop=True)
     return table[["term", *table.columns.drop("term")]]
@@ -68,47 +70,43 @@ class Comparison(Result):
         ``narrowed`` flags a smaller recall gap whose paired interval excludes zero, and
         ``levelled_down`` one that narrowed while the better-served group's recall fell.
         """
-        records = []
-        for (model, design), estimates in self._levels.items():
-            own = estimates.tidy(level).set_index("term")
-            before = self._levels[model, self._baseline].select(["recall_gap"]).values[0]
-            narrowed = levelled = False
-            if design != self._baseline:
-                change = self._differences[model, design].tidy(level).set_index("term")
-                narrowed = change["p_value"]["recall_gap"] < 1 - level and abs(
-                    own["estimate"]["recall_gap"]
-                ) < abs(before)
-                levelled = (
-                    narrowed
-                    and change["conf_high"]["recall_focal" if before > 0 else "recall_reference"]
-                    < 0
-                )
-            gap = own.loc["recall_gap", ["conf_low", "conf_high"]]
-            records.append(
-                {
-                    "model": model,
-                    "design": design,
-                    **own["estimate"].iloc[:4],
-                    **gap,
-                    "narrowed": bool(narrowed),
-                    "levelled_down": bool(levelled),
-                }
-            )
-        return pd.DataFrame(records)
+        return pd.DataFrame(
+            [self._overview(model, design, level) for model, design in self._levels]
+        )
+
+    def _overview(self, model: str, design: str, level: float) -> dict[str, Any]:
+        own = self._levels[model, design].tidy(level=level).set_index("term")
+        narrowed = False
+        levelled = False
+        if design != self._baseline:
+            before = self._levels[model, self._baseline]["recall_gap"]
+            change = self._differences[model, design].tidy(level=level).set_index("term")
+            smaller = abs(own["estimate"]["recall_gap"]) < abs(before)
+            narrowed = smaller and change["p_value"]["recall_gap"] < 1 - level
+            better_served = "recall_focal" if before > 0 else "recall_reference"
+            levelled = narrowed and change["conf_high"][better_served] < 0
+        return {
+            "model": model,
+            "design": design,
+            **own["estimate"][["accuracy", "recall_focal", "recall_reference", "recall_gap"]],
+            **own.loc["recall_gap", ["conf_low", "conf_high"]],
+            "narrowed": bool(narrowed),
+            "levelled_down": bool(levelled),
+        }
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw each design's recall gap with its 95% interval, and both groups' recall."""
-        ax, table = plots.axes(ax), self.overview().rename(columns={"recall_gap": "estimate"})
-        several, (reference, focal) = table["model"].nunique() > 1, self._contrast.labels
-        names = [
-            f"{row.design}, {row.model}" if several else row.design for row in table.itertuples()
-        ]
+        ax = plots.axes(ax)
+        table = self.overview().rename(columns={"recall_gap": "estimate"})
+        reference, focal = self._contrast.labels
+        names = table["design"]
+        if table["model"].nunique() > 1:
+            names = names + ", " + table["model"]
         plots.forest(ax, table, names, np.where(table["levelled_down"], plots.RED, plots.BLUE))
         for line, row in enumerate(table.itertuples()):
-            text = (
-                f"{focal} {row.recall_focal:.2f}, {reference} {row.recall_reference:.2f}"
-                + "; levelled down" * row.levelled_down
-            )
+            text = f"{focal} {row.recall_focal:.2f}, {reference} {row.recall_reference:.2f}"
+            if row.levelled_down:
+                text += "; levelled down"
             ax.annotate(
                 plots.plain(text),
                 (row.estimate, line),
@@ -124,39 +122,40 @@ class Comparison(Result):
             f"recall gap: {self._contrast.gap}",
         )
 
-    def _summary_tables(self, level: float) -> dict[str, pd.DataFrame]:
-        tables = {
-            "": self.overview(level=level).drop(columns=["narrowed", "levelled_down"]),
-            f"Paired differences from {self._baseline}": self.differences(level=level)
-            .query("term in ('accuracy', 'recall_gap', 'false_alarm_gap')")
-            .drop(columns=["std_error", "statistic"]),
-        }
-        return {
-            k: t.drop(columns="model") if t["model"].nunique() == 1 else t
-            for k, t in tables.items()
-            if len(t)
-        }
+    def _brief(self, level: float) -> list[Block]:
+        overview = self.overview(level=level)
+        hidden = ["model"] if overview["model"].nunique() == 1 else []
+        blocks: list[Block] = [
+            Table("", overview.drop(columns=["narrowed", "levelled_down", *hidden]))
+        ]
+        if self._differences:
+            differences = self.differences(level=level)
+            shown = differences.query("term in ('accuracy', 'recall_gap', 'false_alarm_gap')")
+            shown = shown.drop(columns=["std_error", "statistic", *hidden])
+            blocks.append(Table(f"Paired differences from {self._baseline}", shown))
+        return [*blocks, Findings(self._sentences(overview))]
 
-    def _sentences(self, level: float) -> list[str]:
+    def _sentences(self, overview: pd.DataFrame) -> list[str]:
         sentences = []
-        for model, table in self.overview(level=level).groupby("model", sort=False):
-            better = self._contrast.labels[
-                int(table.set_index("design")["recall_gap"][self._baseline] > 0)
-            ]
+        for model, table in overview.groupby("model", sort=False):
+            before = self._levels[model, self._baseline]["recall_gap"]
+            better = self._contrast.labels[int(before > 0)]
             for row in table[table["narrowed"]].itertuples():
-                cost = (
-                    f", but {better}'s recall fell: the gap closed at least partly by levelling "
-                    "down" * row.levelled_down
-                )
-                sentences.append(f"With {model}, {row.design} narrows the recall gap{cost}.")
+                text = f"With {model}, {row.design} narrows the recall gap"
+                if row.levelled_down:
+                    text += (
+                        f", but {better}'s recall fell: the gap closed at least partly by "
+                        "levelling down"
+                    )
+                sentences.append(f"{text}.")
             if len(table) > 1 and not table["narrowed"].any():
                 sentences.append(
                     f"With {model}, no design narrows the recall gap by more than chance."
                 )
         return sentences
 
-    def _details(self, level: float) -> dict[str, pd.DataFrame]:
-        return {
-            "All measures": self.tidy(level=level),
-            "All paired differences": self.differences(level=level),
-        }
+    def _details(self, level: float) -> list[Table]:
+        return [
+            Table("All measures", self.tidy(level=level)),
+            Table("All paired differences", self.differences(level=level)),
+        ]

@@ -1,107 +1,90 @@
-"""A classifier's measures on a fixed test set, and their errors from that set's sampling."""
+"""Classifiers' measures on a fixed test set, with errors from that set and from their training."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.api import decompose
-from gapdecomp.errors import quietly
-from gapdecomp.inference import influence
+from gapdecomp.decomposition.fit import fit_rows
+from gapdecomp.decomposition.sample import Question
+from gapdecomp.errors import Remarks
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inputs.groups import Contrast
+from gapdecomp.inference.influence import Influence
+from gapdecomp.inputs.rows import Rows
 
-TERMS = (
-    "accuracy",
-    "recall_focal",
-    "recall_reference",
-    "recall_gap",
-    "false_alarm_focal",
-    "false_alarm_reference",
-    "false_alarm_gap",
-    "total",
-    "baseline",
-    "prevalence",
-    "effect",
-    "selection",
-)
-_OUTCOME = "correct (this classifier)"
+COMPONENTS = ("total", "baseline", "prevalence", "effect", "selection")
+_OUTCOME = "correct (for one of the classifiers)"
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """One design's measures: their means over its classifiers, and each classifier's own."""
+
+    mean: Estimates
+    by_repeat: Array
+
+    def __sub__(self, other: Measured) -> Measured:
+        return Measured(self.mean - other.mean, self.by_repeat - other.by_repeat)
+
+    def with_training_error(self) -> Estimates:
+        """The means, with the variance between training draws added to the test sample's."""
+        repeats = len(self.by_repeat)
+        between = self.by_repeat.var(axis=0, ddof=1) / repeats
+        within = self.mean.errors**2
+        total = within + between
+        # Satterthwaite's degrees of freedom, inverted so that they may be infinite.
+        inverse = (between**2 / (repeats - 1) + within**2 / self.mean.dfs) / np.maximum(
+            total**2, 1e-300
+        )
+        df = 1 / np.maximum(inverse, 1e-9)
+        return Estimates(self.mean.names, self.mean.values, np.diag(total), df)
 
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    frame: pd.DataFrame
+    """The test set's rows, in which ``name`` is the class."""
+
+    rows: Rows
     name: str
-    contrast: Contrast
-    member: Array
-    group: Array
-    clusters: Array | None
-    covariates: Any
-    id: str
     seed: np.random.SeedSequence
 
-    def measure(
-        self, correct: Array, *, difference: bool = False
-    ) -> tuple[Array, Array, tuple[Any, ...]]:
-        """``TERMS``, their variances, and the decomposition's warnings.
+    def __call__(self, predictions: Array) -> tuple[Measured, Remarks]:
+        """Measure each row of ``predictions``, as ``decompose`` would, and average the results."""
+        remarks = Remarks()
+        by_repeat = []
+        total = np.zeros(())
+        for predicted in predictions:
+            estimates = self._measure(predicted == self.rows[self.name], remarks)
+            assert estimates.influence is not None
+            by_repeat.append(estimates.values)
+            total = total + estimates.influence.values
+            keys = estimates.influence.keys
+        influence = Influence.of(total / len(predictions), keys)
+        values = np.mean(by_repeat, axis=0)
+        mean = Estimates.from_influence(estimates.names, values, influence, estimates.df)
+        return Measured(mean, np.array(by_repeat)), remarks
 
-        ``correct`` may be averaged over classifiers, or be the ``difference`` of two such averages:
-        every term is linear in it.
-        """
-        means, values = [], []
-        cells = [
-            np.ones(len(correct), bool),
-            *((self.member == d) & (self.group == g) for d in (1, 0) for g in (1, 0)),
-        ]
-        for cell in cells:
-            means.append(correct[cell].mean())
-            values.append(cell * (correct - means[-1]) / cell.sum())
-        rates = np.array(
-            [
-                [1, 0, 0, 0, 0],
-                [0, 1, 0, 0, 0],
-                [0, 0, 1, 0, 0],
-                [0, 1, -1, 0, 0],
-                [0, 0, 0, -1, 0],
-                [0, 0, 0, 0, -1],
-                [0, 0, 0, -1, 1],
-            ]
-        )
-        estimates = rates @ means + np.array([0, 0, 0, 0, 1, 1, 0]) * (not difference)
-        variances = np.diag(influence.covariance(rates @ np.array(values), self.clusters)[0])
-        if np.ptp(correct) == 0:
-            return np.r_[estimates, np.zeros(5)], np.r_[variances, np.zeros(5)], ()
-        with quietly():
-            result = decompose(
-                f"{_OUTCOME} ~ `{self.name}` | `{self.contrast.column}`",
-                self.frame.assign(**{_OUTCOME: correct + 2}),  # so as not to be clipped as binary
-                covariates=self.covariates,
-                focal=self.contrast.focal,
-                reference=self.contrast.reference,
-                cluster=self.clusters,
-                id=self.id,
-                rng=self.seed,
-            )
-        return (
-            np.r_[estimates, result.params],
-            np.r_[variances, np.diag(result.cov_params())],
-            result.warnings,
-        )
+    def _measure(self, correct: Array, remarks: Remarks) -> Estimates:
+        rows = self.rows.with_values(_OUTCOME, correct.astype(float))
+        question = Question(_OUTCOME, self.name)
+        fit = fit_rows(rows, question, self.seed, remarks, constant_allowed=True)
+        assert fit.estimates.influence is not None and fit.nuisance is not None
+        in_order = rows[_OUTCOME][np.searchsorted(rows.positions, fit.nuisance.positions)]
+        accuracy = Estimates.of_mean("accuracy", in_order, fit.estimates.influence.keys)
+        return Estimates.stack({"all": accuracy, "fit": fit.estimates}).derive(_measures)
 
-    def combine(self, by_repeat: Array, variances: Array) -> Estimates:
-        """Means over training draws, with the test sample's variance and the draws' added."""
-        between = by_repeat.var(axis=0, ddof=1) / len(by_repeat)
-        total, test_df = (
-            variances + between,
-            np.inf if self.clusters is None else self.clusters.max() - 1,
-        )
-        inverse = (between**2 / (len(by_repeat) - 1) + variances**2 / test_df) / np.maximum(
-            total**2, 1e-300
-        )
-        return Estimates(
-            TERMS, by_repeat.mean(axis=0), np.diag(total), 1 / np.maximum(inverse, 1e-9)
-        )  # Satterthwaite
+
+def _measures(fitted: Mapping[str, Array]) -> dict[str, Array]:
+    return {
+        "accuracy": fitted["all: accuracy"],
+        "recall_focal": fitted["fit: outcome_with:1"],
+        "recall_reference": fitted["fit: outcome_with:0"],
+        "recall_gap": fitted["fit: outcome_with:gap"],
+        "false_alarm_focal": 1 - fitted["fit: outcome_without:1"],
+        "false_alarm_reference": 1 - fitted["fit: outcome_without:0"],
+        "false_alarm_gap": -fitted["fit: outcome_without:gap"],
+        **{name: fitted[f"fit: {name}"] for name in COMPONENTS},
+    }

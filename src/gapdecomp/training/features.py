@@ -12,8 +12,14 @@ import pandas as pd
 from gapdecomp._typing import Array
 from gapdecomp.errors import DataError, Remarks
 from gapdecomp.inputs import arguments, coding
-from gapdecomp.inputs.frames import is_missing
+from gapdecomp.inputs.frames import column, is_missing
 from gapdecomp.inputs.groups import ordered_levels
+
+
+def is_subtype(table: pd.DataFrame, feature: str, name: str) -> bool:
+    """Whether only the images of the class ``name`` have the feature."""
+    others = coding.binary(column(table, name)) == 0
+    return bool(is_missing(column(table, feature))[others].all())
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +33,9 @@ class Features:
     @classmethod
     def code(cls, columns: list[pd.Series]) -> Features:
         """A feature that only class images have, such as a subtype, is zero elsewhere."""
-        values, names, kinds = [], [], []
+        values = []
+        names = []
+        kinds = []
         for series in columns:
             present = series[~is_missing(series)]
             if coding.is_categorical(present):
@@ -44,7 +52,8 @@ class Features:
 
     def targets(self, wanted: Any, members: Array, remarks: Remarks) -> dict[int, float]:
         """The mean of each constrained column among the class images, ``members``."""
-        pooled, kinds = self.values[members].mean(axis=0), np.array(self.kinds)
+        pooled = self.values[members].mean(axis=0)
+        kinds = np.array(self.kinds)
         if isinstance(wanted, Mapping):
             return {self._find(key): self._share(key, value) for key, value in wanted.items()}
         if arguments.choice(wanted, "feature_target", ("uniform", "pooled")) == "pooled":

@@ -75,7 +75,9 @@ class Planner:
         name: str,
         remarks: Remarks,
     ) -> None:
-        self.features, self._labels, self._name = features, labels, name
+        self.features = features
+        self._labels = labels
+        self._name = name
         self.cells = {
             (g, d): np.flatnonzero((group == g) & (member == d)) for g in (0, 1) for d in (0, 1)
         }
@@ -89,11 +91,13 @@ class Planner:
         fixed = [{}, features.targets(target, member == 1, remarks)]
         self._means = [x[member == d].mean(axis=0) for d in (0, 1)]
         self._means[1][list(fixed[1])] = list(fixed[1].values())
-        self._strata, self._shares = None, []
+        self._strata = None
+        self._shares = []
         if "continuous" not in features.kinds:
             patterns, strata = np.unique(x, axis=0, return_inverse=True)
             if len(patterns) <= MAX_STRATA:
-                self._patterns, self._strata = patterns, strata.ravel()
+                self._patterns = patterns
+                self._strata = strata.ravel()
                 self._shares = [self._stratum_shares(d, fixed[d], remarks) for d in (0, 1)]
         remarks.note(
             "Features are balanced by "
@@ -112,7 +116,8 @@ class Planner:
                 for g in (0, 1)
             ]
         )
-        common, shares = counts.all(axis=0), np.zeros(len(self._patterns))
+        common = counts.all(axis=0)
+        shares = np.zeros(len(self._patterns))
         lacking = [
             f"no {self._cell(int(counts[:, s].argmin()), d)} and "
             f"{self.features.describe(self._patterns[s])}"
@@ -157,7 +162,8 @@ class Planner:
         ]
         parts = []
         for (g, d), rows in self.cells.items():
-            count, where = int(counts[g][d]), self._cell(g, d)
+            count = int(counts[g][d])
+            where = self._cell(g, d)
             if not equal_features or self._strata is None:
                 parts.append(
                     self._part(
@@ -200,7 +206,8 @@ class Planner:
         try:
             return self._plans(size)
         except Shortage as shortage:
-            low, high = 0, size
+            low = 0
+            high = size
             while high - low > 1:
                 try:
                     self._plans(middle := (low + high) // 2)

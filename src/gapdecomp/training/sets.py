@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,19 +12,29 @@ import pandas as pd
 from gapdecomp._typing import Array, Seed
 from gapdecomp.errors import DataError, Remarks
 from gapdecomp.inference.seeds import root_seed, stream
-from gapdecomp.inputs import arguments, coding
+from gapdecomp.inputs import arguments
 from gapdecomp.inputs.formula import parse
-from gapdecomp.inputs.frames import as_frame, column, complete_rows, is_missing
-from gapdecomp.inputs.groups import Contrast, two_groups
+from gapdecomp.inputs.frames import as_frame
+from gapdecomp.inputs.groups import Contrast
+from gapdecomp.inputs.rows import Group, Variable, prepare
 from gapdecomp.results import plots
-from gapdecomp.results.base import Result, grouped_rows_fact
-from gapdecomp.training.features import Features
+from gapdecomp.results.base import Result
+from gapdecomp.training.features import Features, is_subtype
 from gapdecomp.training.plans import DESIGNS, Plan, Planner
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 SHAPE = "class | group"
+
+
+class Source(NamedTuple):
+    """The pool, and the class, groups and features by which it was sampled."""
+
+    pool: pd.DataFrame
+    name: str
+    contrast: Contrast
+    features: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -38,6 +48,11 @@ class TrainingSets(Result):
     _planner: Planner
     _plans: dict[str, Plan]
     _seed: np.random.SeedSequence
+
+    @property
+    def source(self) -> Source:
+        """What the sets were drawn from: ``pool``, the class's ``name``, and the ``features``."""
+        return Source(self._pool, self._class, self._contrast, self._columns)
 
     def _positions(self, design: str, seed: np.random.SeedSequence) -> Array:
         return self._plans[arguments.choice(design, "The design", list(DESIGNS))].draw(
@@ -75,35 +90,35 @@ class TrainingSets(Result):
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
         """The balance reached: each group's mean, and their difference in the pool's SDs."""
-        cells, features, records = self._planner.cells, self._planner.features, []
-        for design in self:
-            chosen = self._positions(design, self._seed)
-            taken = {cell: np.intersect1d(rows, chosen) for cell, rows in cells.items()}
-            shares = [
-                len(taken[g, 1]) / max(1, len(taken[g, 0]) + len(taken[g, 1])) for g in (1, 0)
-            ]
-            overall = (len(cells[0, 1]) + len(cells[1, 1])) / len(self._pool)
-            records.append((design, self._class, "all", *shares, np.sqrt(overall * (1 - overall))))
-            for d in (1, 0):
-                spread = features.values[np.r_[cells[0, d], cells[1, d]]].std(axis=0)
-                if len(taken[0, d]) and len(taken[1, d]):
-                    means = [features.values[taken[g, d]].mean(axis=0) for g in (1, 0)]
-                    rows = zip(features.names, *means, spread, strict=True)
-                    records += [
-                        (design, name, f"{self._class}={d}", *rest)
-                        for name, *rest in rows
-                        if rest[2] > 0
-                    ]
+        records = [record for design in self for record in self._balance(design)]
         table = pd.DataFrame(
             records, columns=["design", "term", "among", "focal", "reference", "sd"]
         )
-        return table.assign(difference_sd=(table["focal"] - table["reference"]) / table["sd"]).drop(
-            columns="sd"
-        )
+        table["difference_sd"] = (table["focal"] - table["reference"]) / table["sd"]
+        return table.drop(columns="sd")
+
+    def _balance(self, design: str) -> Iterator[tuple[Any, ...]]:
+        cells = self._planner.cells
+        features = self._planner.features
+        chosen = self._positions(design, self._seed)
+        taken = {cell: np.intersect1d(rows, chosen) for cell, rows in cells.items()}
+        shares = [len(taken[g, 1]) / max(1, len(taken[g, 0]) + len(taken[g, 1])) for g in (1, 0)]
+        overall = (len(cells[0, 1]) + len(cells[1, 1])) / len(self._pool)
+        yield design, self._class, "all", *shares, np.sqrt(overall * (1 - overall))
+        for d in (1, 0):
+            if not (len(taken[0, d]) and len(taken[1, d])):
+                continue
+            spread = features.values[np.r_[cells[0, d], cells[1, d]]].std(axis=0)
+            focal = features.values[taken[1, d]].mean(axis=0)
+            reference = features.values[taken[0, d]].mean(axis=0)
+            for j in np.flatnonzero(spread > 0):
+                among = f"{self._class}={d}"
+                yield design, features.names[j], among, focal[j], reference[j], spread[j]
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw each design's standardised differences between the groups."""
-        ax, table = plots.axes(ax), self.tidy()
+        ax = plots.axes(ax)
+        table = self.tidy()
         lines, names = pd.factorize(table["term"] + " among " + table["among"])
         ax.axvline(0, color=plots.GREY, linewidth=0.8)
         for k, (design, colour) in enumerate(zip(self, plots.PALETTE, strict=False)):
@@ -165,38 +180,38 @@ def training_sets(
     500
     """
     arguments.count(size, "size", low=4)
-    frame, remarks = as_frame(pool, "pool"), Remarks()
-    parsed, names = parse(formula, SHAPE, frame.columns), arguments.names(features)
+    frame = as_frame(pool, "pool")
+    remarks = Remarks()
+    parsed = parse(formula, SHAPE, frame.columns)
     name = parsed.left[0]
+    names = arguments.names(features)
     if not names or {name, parsed.group} & set(names):
         raise DataError(
             f"features must name at least one column other than {name!r} and {parsed.group!r}."
         )
-    contrast, group, eligible = two_groups(column(frame, parsed.group), focal, reference, remarks)
-    member = coding.binary(column(frame, name))
-    missing = {parsed.group: np.isnan(group), name: np.isnan(member)}
+    variables = [Variable(name, "binary")]
     for feature in names:
-        absent = is_missing(column(frame, feature))
-        missing[feature] = absent & (member == 1) if absent[member == 0].all() else absent
-    rows = complete_rows(missing, eligible, remarks)
-    if id in frame and (repeats := column(frame, id).iloc[rows].duplicated()).any():
+        needed_where = name if is_subtype(frame, feature, name) else None
+        variables.append(Variable(feature, "label", needed_where=needed_where))
+    rows = prepare(frame, variables, remarks, group=Group(parsed.group, focal, reference), id=id)
+    repeats = rows.column(id).duplicated().sum() if id in frame else 0
+    if repeats:
         raise DataError(
-            f"The pool has {repeats.sum():,} repeated values of {id!r}. Keep one row per image."
+            f"The pool has {repeats:,} repeated values of {id!r}. Keep one row per image."
         )
-    coded = Features.code([column(frame, feature).iloc[rows] for feature in names])
-    planner = Planner(
-        group[rows], member[rows], coded, feature_target, contrast.labels, name, remarks
-    )
+    coded = Features.code([rows.column(feature) for feature in names])
+    contrast = rows.contrast
+    planner = Planner(rows.group, rows[name], coded, feature_target, contrast.labels, name, remarks)
     result = TrainingSets(
         nobs=size,
         _title=f"Training sets for {name} | {parsed.group}",
         _facts={
             "Gap": str(contrast),
-            "Pool": grouped_rows_fact(len(rows), eligible),
+            "Pool": rows.describe(),
             "Size": f"{size:,} images each; feature target {feature_target}",
         },
         _remarks=remarks,
-        _pool=frame.iloc[rows].copy(),
+        _pool=frame.iloc[rows.positions].copy(),
         _class=name,
         _contrast=contrast,
         _columns=tuple(names),

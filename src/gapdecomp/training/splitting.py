@@ -98,10 +98,8 @@ def split(
             np.concatenate([(np.arange(c) + 0.5) / max(c, 1) for c in counts]), kind="stable"
         )
     ]
-    order, parts = (
-        stream(root_seed(rng)).permutation(len(strata)),
-        np.empty(len(strata), dtype=np.intp),
-    )
+    order = stream(root_seed(rng)).permutation(len(strata))
+    parts = np.empty(len(strata), dtype=np.intp)
     parts[order[np.argsort(strata[order], kind="stable")]] = turns
     return pd.Series(
         np.array([*sizes, "unused"], dtype=object)[parts[units]], frame.index, name="part"

@@ -1,0 +1,92 @@
+"""Every test and estimate of one score."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from gapdecomp._typing import Array
+from gapdecomp.auditing import comparisons
+from gapdecomp.auditing.comparisons import Gap
+from gapdecomp.auditing.result import Finding
+from gapdecomp.inference import influence
+
+
+@dataclass(frozen=True)
+class Margin:
+    low: float
+    high: float
+    in_sds: bool
+
+    def bounds(self, sd: float) -> tuple[float, float]:
+        """The margin in the units of a score."""
+        unit = sd if self.in_sds else 1
+        return self.low * unit, self.high * unit
+
+
+@dataclass(frozen=True)
+class Controls:
+    """What an adjusted difference holds fixed: covariates behind a constant, and fixed effects."""
+
+    covariates: Array
+    absorbed: pd.DataFrame | None
+
+
+@dataclass(frozen=True)
+class Term:
+    gap: Gap
+    influence: Array
+
+
+@dataclass(frozen=True)
+class AuditedScore:
+    findings: list[Finding]
+    tests: dict[str, dict[str, float]]
+    terms: dict[str, Term]
+
+
+@dataclass(frozen=True)
+class Auditor:
+    """What is the same for every score."""
+
+    group: Array
+    clusters: Array | None
+    controls: Controls | None
+    margin: Margin
+    equal_var: bool
+
+    def __call__(self, name: str, y: Array) -> AuditedScore:
+        sd = comparisons.pooled_sd(y, self.group)
+        bounds = self.margin.bounds(sd)
+        raw = comparisons.mean_difference(
+            y, self.group, equal_var=self.equal_var, clusters=self.clusters
+        )
+        rsquared = float(np.corrcoef(y, self.group)[0, 1] ** 2)
+        findings = [Finding(name, False, raw, sd, bounds, rsquared)]
+        tests = {
+            "welch": raw.test(),
+            "mann_whitney": comparisons.mann_whitney(y, self.group, self.clusters),
+            "tost": raw.equivalence(*bounds),
+        }
+        difference = Term(raw, comparisons.difference_influence(y, self.group))
+        terms = {"difference": difference, "cohens_d": self._cohens_d(y, sd, difference)}
+        if self.controls is not None:
+            fit = comparisons.adjusted_difference(
+                y, self.group, self.controls.covariates, self.controls.absorbed, self.clusters
+            )
+            findings.append(Finding(name, True, fit.gap, sd, bounds, fit.rsquared))
+            tests["adjusted_t"] = fit.gap.test()
+            tests["adjusted_tost"] = fit.gap.equivalence(*bounds)
+            terms["adjusted_difference"] = Term(fit.gap, fit.influence)
+        return AuditedScore(findings, tests, terms)
+
+    def _cohens_d(self, y: Array, sd: float, difference: Term) -> Term:
+        values = comparisons.cohens_d_influence(y, self.group)
+        covariance, _ = influence.covariance(
+            np.array([difference.influence, values]), self.clusters
+        )
+        of_difference, own = np.sqrt(np.diag(covariance))
+        inflation = difference.gap.error / of_difference  # the test's small-sample correction
+        return Term(Gap(difference.gap.value / sd, inflation * own, difference.gap.df), values)

@@ -1,0 +1,76 @@
+"""Coded covariates as one numeric matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gapdecomp._typing import Array
+
+
+@dataclass(frozen=True)
+class Block:
+    """Columns of ``source``, of which ``rows`` are wanted. ``terms`` are their variables."""
+
+    source: Array
+    rows: Array
+    names: list[str]
+    terms: list[str]
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Coded covariates behind a column of ones.
+
+    Each is shifted to near its mean (``shift``), which keeps cross-products accurate.
+    ``terms`` gives the variable that each column came from.
+    """
+
+    values: Array
+    names: list[str]
+    terms: list[str]
+    shift: Array
+
+    @classmethod
+    def gather(cls, blocks: Sequence[Block], height: int) -> Matrix:
+        """Copy the blocks side by side, a cache-sized strip at a time, with no other big array."""
+        names = [name for block in blocks for name in block.names]
+        terms = [term for block in blocks for term in block.terms]
+        out = np.empty((height, len(names) + 1))
+        sample = slice(None, None, max(1, height // 256))
+        centres = [np.median(b.source[b.rows[sample]].astype(float), axis=0) for b in blocks]
+        step = max(256, 2**14 // (len(names) + 1))
+        for start in range(0, height, step):
+            strip = out[start : start + step]
+            strip[:, 0] = 1
+            left = 1
+            for block, centre in zip(blocks, centres, strict=True):
+                right = left + len(centre)
+                part = _take(block.source, block.rows[start : start + step])
+                np.subtract(part, centre, strip[:, left:right])
+                left = right
+        return cls(out, names, terms, np.concatenate([np.zeros(0), *centres]))
+
+    @property
+    def columns(self) -> Array:
+        """The shifted covariates, without the column of ones."""
+        return self.values[:, 1:]
+
+    def select(self, keep: Array) -> Matrix:
+        """The matrix with only the covariates flagged in ``keep``."""
+        if keep.all():
+            return self
+        kept = np.flatnonzero(keep)
+        return Matrix(
+            self.values.take(np.r_[0, kept + 1], axis=1),
+            [self.names[i] for i in kept],
+            [self.terms[i] for i in kept],
+            self.shift[kept],
+        )
+
+
+def _take(source: Array, rows: Array) -> Array:
+    # take() is the faster, but would first copy the whole of an array in any other layout.
+    return source.take(rows, axis=0) if source.flags.c_contiguous else source[rows]

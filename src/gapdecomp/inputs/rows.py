@@ -1,0 +1,322 @@
+"""The one step that prepares a table's rows for an analysis."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from gapdecomp._typing import Array
+from gapdecomp.errors import DataError, DroppedRowsWarning, Remarks
+from gapdecomp.inputs import coding
+from gapdecomp.inputs.covariates import Covariates, locate
+from gapdecomp.inputs.frames import column, factorize, is_missing, per_row
+from gapdecomp.inputs.groups import Contrast, number_or_pair, ordered_levels, two_groups
+from gapdecomp.inputs.keys import Labels, RowKeys
+from gapdecomp.inputs.small_samples import warn_of_few_clusters
+from gapdecomp.inputs.vectors import unit_vectors
+
+Masks = list[tuple[str, Array]]
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A column that an analysis uses. A ``"label"`` is not coded, and only has to be present.
+
+    A variable with a ``role`` cannot have a second one, or be a covariate. With ``needed_where``,
+    the name of an earlier binary variable, it may be missing wherever that one is 0.
+    """
+
+    name: str
+    kind: Literal["binary", "number", "number or pair", "label"]
+    role: str | None = None
+    needed_where: str | None = None
+
+
+@dataclass(frozen=True)
+class Group:
+    """The column of groups. With ``every`` level, rows are not narrowed to a pair."""
+
+    name: str
+    focal: Any = None
+    reference: Any = None
+    every: bool = False
+
+    @classmethod
+    def of(cls, contrast: Contrast) -> Group:
+        return cls(contrast.column, contrast.focal, contrast.reference)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The rows of ``frame`` that an analysis uses. Each array has one value for each of them.
+
+    In a pair of groups, the reference has the code 0 and the focal group the code 1.
+    """
+
+    frame: pd.DataFrame
+    positions: Array
+    id: str
+    values: dict[str, Array] = field(default_factory=dict)
+    roles: dict[str, str] = field(default_factory=dict)
+    groups: Labels | None = None
+    direction: Contrast | None = None
+    covariates: Covariates = field(default_factory=Covariates)
+    conditions: Covariates = field(default_factory=Covariates)
+    weights: Array | None = None
+    weights_name: str | None = None
+    clusters: Labels | None = None
+    in_other_groups: int = 0
+    unlabelled: Array = field(default_factory=lambda: np.zeros(0, int))  # positions with no group
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, name: str) -> Array:
+        """A variable's coded values."""
+        return self.values[name]
+
+    def column(self, name: str) -> pd.Series:
+        """A column of the table as it is, in these rows."""
+        return _in_rows(column(self.frame, name), self.positions)
+
+    def unit_vectors(self, embeddings: Any) -> Array:
+        return unit_vectors(embeddings, self.frame, self.positions, self.id)
+
+    @property
+    def group(self) -> Array:
+        assert self.groups is not None
+        return self.groups.codes
+
+    @property
+    def levels(self) -> list[Any]:
+        assert self.groups is not None
+        return list(self.groups.levels)
+
+    @property
+    def contrast(self) -> Contrast:
+        assert self.direction is not None
+        return self.direction
+
+    @property
+    def cluster_codes(self) -> Array | None:
+        return None if self.clusters is None else self.clusters.codes
+
+    @property
+    def cluster_name(self) -> str | None:
+        return None if self.clusters is None else self.clusters.name
+
+    @cached_property
+    def keys(self) -> RowKeys:
+        ids = self.frame.get(self.id)
+        if isinstance(ids, pd.Series):
+            found = pd.Index(ids.array.take(self.positions), name=self.id)
+        elif self.id in self.frame.index.names:
+            found = self.frame.index.get_level_values(self.id)[self.positions]
+        else:
+            return RowKeys(self.frame.index[self.positions], None, self.groups, self.clusters)
+        return RowKeys(found, self.id, self.groups, self.clusters)
+
+    def take(self, chosen: Array) -> Rows:
+        """Some of the rows: those flagged, or those at the given places, in that order."""
+        if chosen.dtype == bool and chosen.all():
+            return self
+        return replace(
+            self,
+            positions=self.positions[chosen],
+            values={name: values[chosen] for name, values in self.values.items()},
+            groups=self.groups and replace(self.groups, codes=self.groups.codes[chosen]),
+            weights=None if self.weights is None else self.weights[chosen],
+            clusters=self.clusters and self.clusters.take(chosen),
+        )
+
+    def pair(self, focal: int, reference: int) -> Rows:
+        """The rows of two groups, given by their codes."""
+        assert self.groups is not None
+        name = self.groups.name
+        rows = self.take((self.group == focal) | (self.group == reference))
+        sides = (rows.group == focal).astype(np.intp)
+        return replace(
+            rows,
+            groups=Labels(name, sides, self.groups.levels[[reference, focal]]),
+            direction=Contrast(name, self.levels[focal], self.levels[reference], False),
+            in_other_groups=self.in_other_groups + len(self) - len(rows),
+        )
+
+    def in_present_groups(self) -> Rows:
+        """The same rows, without the levels whose every row was dropped."""
+        assert self.groups is not None
+        present = np.bincount(self.group, minlength=len(self.levels)) > 0
+        codes = (np.cumsum(present) - 1)[self.group]
+        return replace(self, groups=Labels(self.groups.name, codes, self.groups.levels[present]))
+
+    def with_values(self, name: str, values: Array) -> Rows:
+        """The rows with a variable that the analysis computed."""
+        return replace(self, values={**self.values, name: values})
+
+    def require(
+        self,
+        variables: Sequence[Variable],
+        remarks: Remarks,
+        masks: Masks | None = None,
+        *,
+        empty_allowed: bool = False,
+    ) -> Rows:
+        """The rows that have these variables too, and that none of ``masks`` flags as missing."""
+        roles = _roles(self.roles, variables)
+        self.covariates.check_roles(roles)
+        self.conditions.check_roles(roles)
+        values = dict(self.values)
+        missing = []
+        for variable in variables:
+            raw = self.column(variable.name)
+            if variable.kind == "label":
+                absent = is_missing(raw)
+            else:
+                values[variable.name] = _code(raw, variable.kind, remarks)
+                absent = np.isnan(values[variable.name])
+            if variable.needed_where is not None:
+                absent = absent & (values[variable.needed_where] != 0)
+            missing.append((variable.name, absent))
+        complete = _complete([*missing, *(masks or [])], len(self), remarks, empty_allowed)
+        return replace(self, values=values, roles=roles).take(complete)
+
+    def describe(self, **left_out: int) -> str:
+        """The summary's line on the rows used, less any that the analysis ``left_out`` itself."""
+        dropped = len(self.frame) - self.in_other_groups - len(self)
+        return used_of(
+            len(self) - sum(left_out.values()),
+            len(self.frame),
+            dropped=dropped,
+            in_other_groups=self.in_other_groups,
+            **left_out,
+        )
+
+
+def prepare(
+    frame: pd.DataFrame,
+    variables: Sequence[Variable],
+    remarks: Remarks,
+    *,
+    group: Group | None = None,
+    covariates: Any = None,
+    conditional_on: Any = None,
+    weights: Any = None,
+    cluster: Any = None,
+    id: str = "id",
+    reserved: Mapping[str, str] | None = None,
+) -> Rows:
+    """Choose the groups, code the variables, and drop every row in which anything is missing.
+
+    ``reserved`` gives the roles of further columns, which cannot be covariates either.
+    """
+    rows = Rows(frame, np.arange(len(frame)), id)
+    masks: Masks = []
+    if group is not None:
+        rows = _grouped(rows, group, remarks)
+        masks.append((group.name, rows.group < 0))
+
+    roles = {**(reserved or {}), **_roles(rows.roles, variables)}
+    confounders, conditions = locate([covariates, conditional_on], frame, id, roles)
+    confounders.check_roles(roles)
+    conditions.check_roles(roles)
+    rows = replace(rows, covariates=confounders, conditions=conditions)
+    for name, absent in (*confounders.missing(), *conditions.missing()):
+        masks.append((name, absent[rows.positions]))
+    units = None if cluster is None else per_row(frame, cluster, "cluster")
+    if units is not None:
+        masks.append((str(units.name), is_missing(units)[rows.positions]))
+    rows = rows.require(variables, remarks, masks)
+
+    if weights is not None:
+        survey = _in_rows(per_row(frame, weights, "weights"), rows.positions)
+        rows = replace(rows, weights=coding.sampling_weights(survey), weights_name=str(survey.name))
+    if units is not None:
+        codes, levels = factorize(_in_rows(units, rows.positions))
+        rows = replace(rows, clusters=Labels(str(units.name), codes, _index(levels)))
+    warn_of_few_clusters(rows.clusters, rows.weights, remarks)
+    return rows
+
+
+def used_of(used: int, total: int, **left_out: int) -> str:
+    """How many things were used, and how many were left out for each reason."""
+    reasons = [f"{count:,} {why.replace('_', ' ')}" for why, count in left_out.items() if count]
+    text = f"{used:,} used of {total:,}"
+    return f"{text} ({', '.join(reasons)})" if reasons else text
+
+
+def _grouped(rows: Rows, group: Group, remarks: Remarks) -> Rows:
+    """Rows with no group stay for now, with the code -1, so that the mask counts them."""
+    values = column(rows.frame, group.name)
+    contrast = None
+    eligible = np.ones(len(rows), bool)
+    if group.every:
+        codes, levels = ordered_levels(values)
+    else:
+        contrast, codes, eligible = two_groups(values, group.focal, group.reference, remarks)
+        levels = [contrast.reference, contrast.focal]
+    grouped = replace(
+        rows,
+        roles={group.name: "group"},
+        groups=Labels(group.name, codes, _index(levels)),
+        direction=contrast,
+        in_other_groups=int((~eligible).sum()),
+        unlabelled=np.flatnonzero(codes < 0),
+    )
+    return grouped.take(eligible)
+
+
+def _index(levels: list[Any]) -> pd.Index:
+    return pd.Index(levels, dtype=object, tupleize_cols=False)
+
+
+def _in_rows(values: pd.Series, positions: Array) -> pd.Series:
+    whole = len(positions) == len(values) and (np.diff(positions) > 0).all()
+    return values if whole else values.iloc[positions]
+
+
+def _roles(known: dict[str, str], variables: Iterable[Variable]) -> dict[str, str]:
+    roles = dict(known)
+    for variable in variables:
+        if variable.role is None:
+            continue
+        if variable.name in roles:
+            raise DataError(
+                f"{variable.name!r} is the {roles[variable.name]}, so it cannot also be the "
+                f"{variable.role}. Name another column."
+            )
+        roles[variable.name] = variable.role
+    return roles
+
+
+def _code(values: pd.Series, kind: str, remarks: Remarks) -> Array:
+    if kind == "binary":
+        return coding.binary(values)
+    if kind == "number":
+        return coding.measure(values, remarks)
+    return number_or_pair(values, remarks)
+
+
+def _complete(masks: Masks, count: int, remarks: Remarks, empty_allowed: bool) -> Array:
+    """Flag the rows with nothing missing: the one mask of an analysis."""
+    keep = np.ones(count, bool)
+    by_name: dict[str, Array] = {}
+    for name, absent in masks:
+        if absent.any():
+            keep &= ~absent
+            by_name[name] = by_name.get(name, absent) | absent
+    if not by_name:
+        return keep
+    where = ", ".join([f"{name}: {absent.sum():,}" for name, absent in by_name.items()][:10])
+    if not keep.any() and not empty_allowed:
+        raise DataError(f"Every row has a missing value ({where}).")
+    remarks.warn(
+        DroppedRowsWarning(
+            f"Dropped {(~keep).sum():,} of {count:,} rows with a missing value ({where})."
+        )
+    )
+    return keep

@@ -1,0 +1,54 @@
+"""The path diagram."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gapdecomp.mediation.system import Effects
+from gapdecomp.results import plots
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def path_diagram(ax: Axes, table: pd.DataFrame, x: str, mediators: tuple[str, ...], y: str) -> Axes:
+    """``table`` has the estimates and their intervals, indexed by term."""
+
+    def text(term: str, name: str) -> str:
+        row = table.loc[term]
+        return f"{name} = {row.estimate:.3g}\n[{row.conf_low:.3g}, {row.conf_high:.3g}]"
+
+    effects = Effects(mediators)
+    cause = _node(ax, x, (0.13, 0.1))
+    outcome = _node(ax, y, (0.87, 0.1))
+    _arrow(ax, cause, outcome, text("direct", "direct"), 0.5)
+    for i, mediator in enumerate(mediators, start=1):
+        middle = _node(ax, mediator, (0.5, 0.1 + 0.8 * i / len(mediators)))
+        _arrow(ax, cause, middle, text(effects.name("a", mediator), "a"), 0.55)
+        _arrow(ax, middle, outcome, text(effects.name("b", mediator), "b"), 0.45)
+    ax.set_axis_off()
+    heading = ";  ".join(text(term, term).replace("\n", " ") for term in ("indirect", "total"))
+    return plots.label(ax, f"{heading} (95% intervals)")
+
+
+def _node(ax: Axes, name: str, at: tuple[float, float]) -> Any:
+    box = {"boxstyle": "round,pad=0.5", "facecolor": "white", "edgecolor": plots.BLUE}
+    return ax.text(*at, plots.plain(name), ha="center", va="center", bbox=box, zorder=3)
+
+
+def _arrow(ax: Axes, start: Any, end: Any, label: str, along: float) -> None:
+    style = {
+        "arrowstyle": "-|>",
+        "color": plots.GREY,
+        "patchA": start.get_bbox_patch(),
+        "patchB": end.get_bbox_patch(),
+    }
+    tail = np.array(start.get_position())
+    head = np.array(end.get_position())
+    ax.annotate("", tuple(head), tuple(tail), arrowprops=style, zorder=4)
+    box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
+    x, y = tail + along * (head - tail)
+    ax.text(x, y, label, ha="center", va="center", fontsize=8, bbox=box, zorder=5)

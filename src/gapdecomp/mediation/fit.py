@@ -1,0 +1,150 @@
+"""A path model fitted to prepared rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gapdecomp._typing import Array
+from gapdecomp.errors import IdentificationError, Remarks
+from gapdecomp.inference.bootstrap import Bootstrap, Resampler
+from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.influence import Influence
+from gapdecomp.inference.linear import independent
+from gapdecomp.inference.moments import by_name
+from gapdecomp.inference.redundancy import usable_matrix
+from gapdecomp.inputs.rows import Rows, Variable
+from gapdecomp.mediation.result import Mediation
+from gapdecomp.mediation.system import PROPORTION, Effects, Refitted, System
+
+COV_TYPES = ("auto", "nonrobust", "HC0", "HC3")
+
+
+@dataclass(frozen=True)
+class Chain:
+    """The variables: x, the mediators that it works through, and y."""
+
+    x: str
+    mediators: tuple[str, ...]
+    y: str
+
+    @property
+    def variables(self) -> list[Variable]:
+        """What ``prepare`` must be asked for."""
+        roles = {
+            self.x: "predictor",
+            **dict.fromkeys(self.mediators, "mediator"),
+            self.y: "outcome",
+        }
+        return [Variable(name, "number or pair", role) for name, role in roles.items()]
+
+
+@dataclass(frozen=True, eq=False)
+class PathFit:
+    rows: Rows
+    chain: Chain
+    system: System
+    cov_type: str
+
+    @classmethod
+    def of(cls, rows: Rows, chain: Chain, cov_type: str, remarks: Remarks) -> PathFit:
+        system = _system(rows, chain, remarks)
+        binary = [name for name in (*chain.mediators, chain.y) if len(np.unique(rows[name])) == 2]
+        if binary:
+            remarks.note(
+                f"Binary variables ({', '.join(binary)}) are fitted linearly, so that direct + "
+                "indirect = total; effects on them are changes in probability."
+            )
+        if cov_type == "auto":
+            cov_type = "HC0" if binary or rows.weights is not None else "nonrobust"
+        return cls(rows, chain, system, cov_type)
+
+    @property
+    def _effects(self) -> Effects:
+        return Effects(self.chain.mediators)
+
+    def _paths(self, *, jackknife: bool = False) -> Estimates:
+        values = self.system.paths(np.ones((1, len(self.rows))))[0]
+        rows = self.system.influence(jackknife=jackknife)
+        influence, df = Influence.of(rows, self.rows.keys).corrected()
+        if jackknife:
+            df = float(len(self.rows) - self.system.y)
+        return Estimates.from_influence(self._effects.paths, values, influence, df)
+
+    def _terms(self, paths: Estimates) -> Estimates:
+        """Every term. A total of zero has no proportion."""
+        terms = paths.derive(self._effects)
+        units = self.rows[self.chain.y].std() / self.rows[self.chain.x].std()
+        if abs(terms["total"]) > 1e-12 * units:
+            return terms
+        return terms.select([name for name in terms.names if name != PROPORTION])
+
+    def analytic(self) -> Estimates:
+        """By the delta method, on the equations' joint covariance."""
+        cov_type = self.cov_type if self.system.clusters is None else "clustered"
+        paths = self._paths(jackknife=cov_type == "HC3")
+        if cov_type == "nonrobust":
+            paths = replace(paths, covariance=self.system.classical_covariance())
+        return self._terms(paths)
+
+    def bootstrapped(self, bootstrap: Bootstrap, remarks: Remarks) -> Estimates:
+        refitted = Refitted(self.system, self._effects)
+        names = list(refitted.terms(np.ones((1, len(self.rows)))))
+        draws = bootstrap.run(
+            refitted,
+            Resampler(len(self.rows), self.system.clusters),
+            remarks,
+            required=[name != PROPORTION for name in names],
+            cause=f"{self.chain.x} or a mediator did not vary",
+        )
+        terms = self._terms(self._paths())
+        return with_draws(terms, by_name(names, draws), bootstrap.interval, remarks)
+
+    def result(self, estimates: Estimates, facts: dict[str, str], remarks: Remarks) -> Mediation:
+        chain = self.chain
+        return Mediation(
+            nobs=len(self.rows),
+            _title=f"Mediation of {chain.y} ~ {chain.x} through {', '.join(chain.mediators)}",
+            _facts=facts,
+            _remarks=remarks,
+            _estimates=estimates,
+            _system=self.system,
+            _x=chain.x,
+            _y=chain.y,
+            _mediators=chain.mediators,
+            _cov_type=self.cov_type,
+        )
+
+
+def with_draws(
+    terms: Estimates, draws: dict[str, Array], interval: str, remarks: Remarks
+) -> Estimates:
+    """A mediation's terms, with errors from each one's ``draws``."""
+    drawn = terms.with_draws(np.column_stack([draws[name] for name in terms.names]), interval)
+    return drawn.as_ratio(PROPORTION, draws["total"], remarks)
+
+
+def _system(rows: Rows, chain: Chain, remarks: Remarks) -> System:
+    centred = {}
+    for variable in chain.variables:
+        values = rows[variable.name]
+        described = f"{variable.role} {variable.name!r}"
+        if np.ptp(values) == 0:
+            raise IdentificationError(
+                f"The {described} is constant, so it has no effect to estimate."
+            )
+        centred[described] = values - values.mean()
+    covariates = usable_matrix(rows.covariates.matrix(rows.positions), centred, remarks)
+    full = np.column_stack([covariates.values, *centred.values()])
+    if len(rows) <= full.shape[1]:
+        raise IdentificationError(
+            f"{len(rows)} rows are too few for {full.shape[1] - 1} coefficients."
+        )
+    distinct = independent(full.T @ full)[-len(centred) :]
+    if not distinct.all():
+        raise IdentificationError(
+            f"The {list(centred)[int(np.argmin(distinct))]} is an exact linear function of the "
+            "other variables, so the paths cannot be estimated. Remove the redundant variable."
+        )
+    return System(full, len(chain.mediators), rows.weights, rows.cluster_codes)

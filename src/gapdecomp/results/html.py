@@ -1,0 +1,47 @@
+"""Blocks as HTML: a fragment for a notebook, or a page with no scripts and nothing to fetch."""
+
+from __future__ import annotations
+
+from base64 import b64encode
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+from gapdecomp import __version__
+from gapdecomp.results import plots
+from gapdecomp.results.blocks import Block, Figure
+from gapdecomp.results.formats import Grid
+
+
+def render(blocks: Iterable[Block]) -> str:
+    return str(_templates().get_template("blocks.html").render(blocks=_in_order(blocks)))
+
+
+def page(title: str, blocks: Iterable[Block]) -> str:
+    template = _templates().get_template("page.html")
+    return str(template.render(title=title, blocks=_in_order(blocks), version=__version__))
+
+
+def _in_order(blocks: Iterable[Block]) -> list[Block]:
+    """A page is read from the top, so its warnings come before its numbers."""
+    return sorted(blocks, key=lambda block: block.kind not in ("facts", "cautions"))
+
+
+def _image(figure: Figure) -> str:
+    return "data:image/svg+xml;base64," + b64encode(plots.render(figure.draw, "svg")).decode()
+
+
+@cache
+def _templates() -> Any:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("gapdecomp.results"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"grid": Grid.of, "image": _image}
+    return environment

@@ -1,0 +1,50 @@
+"""Blocks as plain text."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable
+
+import pandas as pd
+from tabulate import tabulate
+
+from gapdecomp.results.blocks import Block, Cautions, Facts, Findings, Table
+from gapdecomp.results.formats import Grid, printable
+
+_WIDTH = 96
+
+
+def render(blocks: Iterable[Block]) -> str:
+    return "\n\n".join(filter(None, map(_block, blocks)))
+
+
+def table(frame: pd.DataFrame) -> str:
+    grid = Grid.of(frame)
+    alignment = grid.alignment if grid.rows else None
+    return str(tabulate(grid.rows, grid.header, colalign=alignment, disable_numparse=True))
+
+
+def _block(block: Block) -> str:
+    match block:
+        case Facts(title, entries):
+            pad = max(map(len, entries), default=0) + 2
+            lines = [_wrap(value, f"{key}:".ljust(pad), pad) for key, value in entries.items()]
+            return "\n".join([printable(title), *lines])
+        case Table(heading, frame):
+            return "\n".join(filter(None, [printable(heading), table(frame)]))
+        case Findings(sentences):
+            return "\n".join(_wrap(text, "- ", 2) for text in sentences)
+        case Cautions(sentences):
+            return "\n".join(_wrap(text, "Warning: ", 2) for text in sentences)
+    return ""
+
+
+def _wrap(text: str, lead: str, indent: int) -> str:
+    return textwrap.fill(
+        printable(text),
+        _WIDTH,
+        initial_indent=lead,
+        subsequent_indent=" " * indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

@@ -1,0 +1,75 @@
+"""Screening one class in one pair of groups."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gapdecomp._typing import Array
+from gapdecomp.decomposition.estimands import ARMS, GROUPS, TREATED
+from gapdecomp.decomposition.fit import fit_rows
+from gapdecomp.decomposition.sample import Question
+from gapdecomp.errors import IdentificationError, Remarks
+from gapdecomp.inputs.rows import Rows, Variable
+from gapdecomp.inputs.small_samples import warn_of_few_clusters
+from gapdecomp.screening.planning import planned_errors
+from gapdecomp.screening.result import CELLS, Screened
+
+
+@dataclass(frozen=True, eq=False)
+class Screener:
+    rows: Rows
+    reference: int
+    outcomes: dict[str, str]
+    min_cell: int
+    accuracy: float
+    seed: np.random.SeedSequence
+
+    def __call__(self, task: tuple[str, int]) -> Screened:
+        name, focal = task
+        question = Question(self.outcomes[name], name) if name in self.outcomes else None
+        rows = self.rows.pair(focal, self.reference)
+        rows = replace(rows, covariates=rows.covariates.without(name))
+        variables = [Variable(name, "binary")] if question is None else question.variables
+        # The counts in the table show what is dropped here. A class may have no rows left.
+        rows = rows.require(variables, Remarks(), empty_allowed=True)
+        sizes = np.array(
+            [[((rows.group == g) & (rows[name] == d)).sum() for d in ARMS] for g in GROUPS]
+        )
+        about = {
+            "class": name,
+            "group": rows.contrast.focal,
+            **{title: int(sizes[cell]) for cell, title in CELLS.items()},
+        }
+        planned = planned_errors(sizes, self.accuracy)
+        if sizes.min() < self.min_cell:
+            reason, needed = self._shortfall(rows, sizes)
+            return Screened(about, "too thin", reason, needed, planned)
+        if question is None:
+            return Screened(about, "enough images", "", None, planned)
+
+        remarks = Remarks()
+        warn_of_few_clusters(rows.clusters, rows.weights, remarks)
+        try:
+            fit = fit_rows(rows, question, self.seed, remarks)
+        except IdentificationError as error:
+            return Screened(about, "not identified", str(error), None, planned)
+        terms = {**{term: term for term in fit.terms}, "treated:total": "recall_gap"}
+        estimates = fit.estimates.select(terms).without_rows()
+        cautions = " ".join(map(str, remarks.cautions))
+        return Screened(about, "decomposed", cautions, None, {}, estimates)
+
+    def _shortfall(self, rows: Rows, sizes: Array) -> tuple[str, int | None]:
+        """Why a class is too thin, and how many images in all would be enough."""
+        fewest = int(sizes.min())
+        group, arm = np.unravel_index(sizes.argmin(), sizes.shape)
+        reason = (
+            f"{rows.contrast.column}={rows.levels[group]} has {fewest} image(s) "
+            f"{'with' if arm == TREATED else 'without'} it, and needs {self.min_cell - fewest} more"
+        )
+        if not fewest:
+            return reason, None
+        needed = math.ceil(sizes.sum() * self.min_cell / fewest)
+        return f"{reason} (about {needed:,} images in all, at these rates)", needed
