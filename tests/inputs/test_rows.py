@@ -17,13 +17,14 @@ F = "y ~ d | g"
 
 
 def vectors(df):
-    noise = np.random.default_rng(0).normal(size=(len(df), 4))
+    """An image keeps its vector when others are dropped."""
+    noise = np.random.default_rng(0).normal(size=(df["id"].max() + 1, 4))[df["id"]]
     return gapdecomp.embed.Embeddings(df["id"], 1 + np.outer(df["d"], [1, 0, 0, 0]) + noise)
 
 
 def compare_training(df, **options):
-    pool = table(seed=1).assign(id=np.arange(600) + len(df), person=-1)
-    df = df.assign(id=np.arange(len(df)))
+    pool = table(seed=1).assign(id=1000 + np.arange(600), person=-1)
+    df = df.assign(id=df.index)
     both = vectors(pd.concat([df, pool]))
     return gapdecomp.compare_training(
         {"all": pool}, both, test=df, formula="d | g", repeats=2, **options
