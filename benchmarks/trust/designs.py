@@ -1,0 +1,301 @@
+"""The designs. Each takes the real data, and gives a function from a generator to a ``Run``."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from real import ATTRIBUTES, SCORES
+from scipy import special
+from worlds import FORMULA, Run, World, hard_setting, judge, warned, zipf_sizes
+
+import gapdecomp
+
+FOUR = SCORES[:4]
+
+
+def additive(real, **options):
+    rows = real.attributes
+    setting = 0.6 * rows["Smiling"] + 0.5 * rows["Bangs"] - 0.3 * rows["Young"]
+    return hard_setting(rows, ATTRIBUTES, setting, **options)
+
+
+def linear_scores(real):
+    return hard_setting(real.scores, SCORES, 0.3 * real.scores["outdoors"])
+
+
+def no_selection(real):
+    return replace(additive(real), propensity=0.2 + 0.2 * real.attributes["g"])
+
+
+def perfect_recall(real):
+    rows = real.attributes
+    return replace(additive(real), having=1.0, without=0.9 - 0.25 * rows["Smiling"])
+
+
+def step(real, quantile, **options):
+    score = real.scores["outdoors"]
+    return hard_setting(real.scores, FOUR, score > score.quantile(quantile), options=options)
+
+
+def interactions(real, **options):
+    rows = real.attributes
+    setting = rows["Smiling"] * rows["Young"] + rows["Oval_Face"] * rows["Mouth_Slightly_Open"]
+    return hard_setting(rows, ATTRIBUTES, setting, options=options)
+
+
+def absent_in_a_setting(real):
+    rows = real.attributes
+    glasses = rows["Eyeglasses"].to_numpy()
+    propensity = np.where(glasses & rows["g"], 0.003, 0.3)
+    return World(rows, ATTRIBUTES, propensity, 0.92, 0.85 - 0.45 * glasses)
+
+
+def sparse_objects(real):
+    rows = real.objects
+    names = list(rows.columns.drop("g"))
+    slopes = np.random.default_rng(1).normal(0.15, 0.3, len(names))
+    return hard_setting(rows, names, rows[names].to_numpy() @ slopes)
+
+
+def _in_clusters(world, shares, class_share, options, rng):
+    data = world.clustered(rng, shares, class_share)
+    return judge(world.fit(data, rng, cluster="person", **options), world.truth)
+
+
+def clusters(real, shares, class_share=0.0, **options):
+    world = replace(additive(real), covariates=["Smiling", "Bangs", "Young"])
+    return partial(_in_clusters, world, shares, class_share, options)
+
+
+def _weighted(world, sigma, rng):
+    data = world.draw(rng)
+    return judge(world.fit(data, rng, weights=rng.lognormal(0, sigma, len(data))), world.truth)
+
+
+def lognormal_weights(real, sigma):
+    return partial(_weighted, additive(real), sigma)
+
+
+def _sampled_on_outcome(world, rng):
+    data = world.draw(rng, 20_000)
+    chance = np.where(data["d"], 0.3, 0.08) * np.where(data["correct"], 1, 3)
+    data = data.assign(w=1 / chance)[rng.random(len(data)) < chance]
+    return judge(world.fit(data, rng, weights="w"), world.truth)
+
+
+def sampled_on_outcome(real):
+    return partial(_sampled_on_outcome, additive(real))
+
+
+def _rare_kinds(rng):
+    """Twelve kinds, whose shares fall as the square of their rank, in opposite orders by group."""
+    shares = zipf_sizes(12) ** 2 / (zipf_sizes(12) ** 2).sum()
+    shares = np.array([shares, shares[::-1]])
+    recall = np.linspace(0.9, 0.5, 12) - np.array([[0], [0.05]])
+    within = shares.mean(axis=0) @ (recall[1] - recall[0])
+    total = shares[1] @ recall[1] - shares[0] @ recall[0]
+    g = rng.integers(2, size=4000)
+    kind = np.where(g, rng.choice(12, 4000, p=shares[1]), rng.choice(12, 4000, p=shares[0]))
+    d = rng.random(4000) < 0.3
+    correct = rng.random(4000) < np.where(d, recall[g, kind], 0.9)
+    data = pd.DataFrame({"g": g, "d": d, "correct": correct, "kind": kind})
+    result = gapdecomp.decompose(FORMULA, data, subtypes="kind")
+    truth = {"composition": total - within, "within": within, "total": total}
+    return judge(result, truth, result.by_subtype().head(3))
+
+
+def rare_kinds(_real):
+    return _rare_kinds
+
+
+def _screened(rows, classes, rng):
+    """No class has a recall gap, so the family is covered if none is reported."""
+    data = rows.iloc[rng.integers(len(rows), size=4000)].reset_index(drop=True)
+    data = data.assign(**{f"correct_{name}": rng.random(4000) < 0.85 for name in classes})
+    result = gapdecomp.screen(data, classes=classes, group="g", outcomes="correct_{}")
+    gaps = result.tidy().query("term == 'recall_gap'")
+    return Run({"no recall gap reported": not (gaps["p_adjusted"] < 0.05).any()}, warned(result))
+
+
+def screened(real):
+    classes = list(real.celeba.loc[:, "5_o_Clock_Shadow":"Young"].columns.drop("Male"))
+    return partial(_screened, real.celeba[["g", *classes]], classes)
+
+
+def _person_scores(rng, count):
+    person = rng.choice(count, 4000, p=zipf_sizes(count))
+    noise = np.sqrt(0.3) * rng.normal(size=(2, count))[:, person]
+    return person, noise + np.sqrt(0.7) * rng.normal(size=(2, 4000))
+
+
+def _audited(count, rng):
+    """The true difference lies on the margin, so a verdict of equivalence is false."""
+    person, (noise, x) = _person_scores(rng, count)
+    g = person % 2
+    data = pd.DataFrame({"s": 0.5 * g + noise + 0.2 * x, "g": g, "x": x, "person": person})
+    result = gapdecomp.audit("s | g", data, covariates="x", cluster="person", margin=0.5)
+    run = judge(result, {"difference": 0.5, "adjusted_difference": 0.5})
+    tost = result.tests.set_index("test")["p_value"]["tost"]
+    return Run(run.covered | {"equivalence not declared": tost >= 0.05}, run.warned)
+
+
+def audited(_real, count):
+    return partial(_audited, count)
+
+
+MEDIATED = {"indirect": 0.25, "direct": 0.2, "total": 0.45}
+
+
+def _mediated_in_clusters(options, rng):
+    person, (first, second) = _person_scores(rng, 60)
+    x = person % 2
+    m = 0.5 * x + first
+    data = pd.DataFrame({"x": x, "m": m, "y": 0.2 * x + 0.5 * m + second, "person": person})
+    result = gapdecomp.mediate("y ~ x", data, mediator="m", cluster="person", rng=rng, **options)
+    return judge(result, MEDIATED)
+
+
+def mediated_in_clusters(_real, **options):
+    return partial(_mediated_in_clusters, options)
+
+
+def _mediated(bangs, spread, interaction, rng):
+    """With an interaction, the truths are the pure natural direct and total indirect effects."""
+    x = rng.choice(bangs, 1000)
+    m = 0.5 * x + rng.normal(size=1000) * (1 + spread * x)
+    y = 0.2 * x + (0.5 + interaction * x) * m + rng.normal(size=1000) * (1 + spread * x)
+    data = pd.DataFrame({"x": x, "m": m, "y": y})
+    result = gapdecomp.mediate("y ~ x", data, mediator="m", bootstrap=0)
+    indirect = 0.5 * (0.5 + interaction)
+    return judge(result, {"indirect": indirect, "direct": 0.2, "total": 0.2 + indirect})
+
+
+def mediated(real, spread=0.0, interaction=0.0):
+    return partial(_mediated, real.attributes["Bangs"].to_numpy(), spread, interaction)
+
+
+def _moved(smiles, how, rng, selecting=0.0):
+    """The class is random, unless the groups are ``selecting``, and it moves the scores."""
+    at = rng.integers(len(smiles.group), size=4000)
+    g = smiles.group[at]
+    scores = smiles.without.iloc[at].reset_index(drop=True)
+    context = smiles.without.to_numpy()[:, [0, 2, 6]].sum(axis=1)
+    context = ((context - context.mean()) / context.std())[at]
+    d = rng.random(4000) < special.expit(-0.5 - g + selecting * (2 * g - 1) * context)
+    correct = rng.random(4000) < np.where(d, special.expit(1 - context), 0.92)
+    scores.iloc[d] = getattr(smiles, how)[at[d]]
+    return pd.DataFrame({"g": g, "d": d, "correct": correct}), scores
+
+
+def _scores_as_covariates(smiles, how, marked, rng):
+    data, scores = _moved(smiles, how, rng)
+    covariates = scores if marked else scores.to_numpy()
+    result = gapdecomp.decompose(FORMULA, data, covariates=covariates, rng=rng)
+    return judge(result, {"selection": 0})
+
+
+def scores_as_covariates(real, how, marked=True):
+    return partial(_scores_as_covariates, real.smiles, how, marked)
+
+
+def _scores_as_settings(smiles, how, selecting, rng):
+    data, scores = _moved(smiles, how, rng, selecting)
+    result = gapdecomp.decompose(FORMULA, data, settings=scores)
+    return judge(result, {"class_specific": 0}, result.by_setting())
+
+
+def scores_as_settings(real, how, selecting=0.0):
+    return partial(_scores_as_settings, real.smiles, how, selecting)
+
+
+def u_shape(real):
+    return hard_setting(real.scores, FOUR, np.minimum(real.scores["outdoors"] ** 2, 3) / 2)
+
+
+def three_way(real):
+    rows = real.attributes
+    setting = rows["Smiling"] * (1 - rows["Oval_Face"]) * rows["Young"]
+    return hard_setting(rows, ATTRIBUTES, setting)
+
+
+def step_within_a_level(real):
+    rows = real.scores
+    return hard_setting(rows, [*FOUR, "Young"], (rows["outdoors"] > 0.3) & (rows["Young"] == 1))
+
+
+def oblique(real):
+    index = real.scores[SCORES[:6]].sum(axis=1)
+    return hard_setting(real.scores, SCORES[:6], index > index.quantile(0.7))
+
+
+def heavy_tail(real):
+    """The covariate is a size, and what matters is its logarithm."""
+    rows = real.scores.assign(size=np.exp(1.5 * real.scores["outdoors"]))
+    return hard_setting(rows, ["size", *FOUR[1:]], 0.4 * rows["outdoors"])
+
+
+def many_levels(real):
+    rng = np.random.default_rng(2)
+    place = rng.choice(40, len(real.attributes), p=zipf_sizes(40))
+    rows = real.attributes.assign(place=pd.Categorical(place))
+    return hard_setting(rows, ["place", "Young"], rng.random(40)[place])
+
+
+def rare_class(real):
+    world = additive(real)
+    return replace(world, propensity=world.propensity / 8, having=1 - (1 - world.having) / 2)
+
+
+def large_step(real):
+    return replace(step(real, 0.71), n=50_000)
+
+
+EASY = {
+    "Additive, 12 attributes": additive,
+    "Linear, 12 scores": linear_scores,
+    "No selection": no_selection,
+    "Additive, 1,500 rows": partial(additive, n=1500),
+    "200 equal clusters": partial(clusters, shares=np.full(200, 1 / 200)),
+    "Lognormal weights, sigma 0.5": partial(lognormal_weights, sigma=0.5),
+    "`mediate(bootstrap=0)`, equal variances": mediated,
+}
+KNOWN = {
+    "Shifted scores as covariates": partial(scores_as_covariates, how="shifted"),
+    "Paired photos' scores as covariates": partial(scores_as_covariates, how="paired"),
+    "Shifted scores as a bare array": partial(scores_as_covariates, how="shifted", marked=False),
+    "Shifted scores as settings": partial(scores_as_settings, how="shifted"),
+    "Paired photos' scores as settings": partial(scores_as_settings, how="paired"),
+    "Perfect recall": perfect_recall,
+    "A step at the upper quartile": partial(step, quantile=0.75),
+    "A step at the 68th percentile": partial(step, quantile=0.68),
+    "The same, `search=False`": partial(step, quantile=0.68, search=False),
+    "Two interactions": interactions,
+    "The class nearly absent in a setting": absent_in_a_setting,
+    "60 Zipf clusters": partial(clusters, shares=zipf_sizes(60)),
+    "200 Zipf clusters": partial(clusters, shares=zipf_sizes(200)),
+    "60 Zipf clusters, bootstrap": partial(clusters, shares=zipf_sizes(60), bootstrap=200),
+    "`audit`, 60 Zipf clusters": partial(audited, count=60),
+    "`audit`, 200 Zipf clusters": partial(audited, count=200),
+    "`mediate`, 60 Zipf clusters": partial(mediated_in_clusters, bootstrap=500),
+    "The same, `bootstrap=0`": partial(mediated_in_clusters, bootstrap=0),
+    "Lognormal weights, sigma 2": partial(lognormal_weights, sigma=2),
+    "Sampled on class and outcome": sampled_on_outcome,
+    "80 sparse COCO objects": sparse_objects,
+    "`by_subtype`, rare kinds": rare_kinds,
+    "`screen`, 39 classes": screened,
+    "`mediate(bootstrap=0)`, unequal variances": partial(mediated, spread=2.0),
+    "`mediate`, an interaction": partial(mediated, interaction=0.6),
+}
+FURTHER = {
+    "A U shape": u_shape,
+    "A three-way interaction": three_way,
+    "A step within one level": step_within_a_level,
+    "A step in the sum of six scores": oblique,
+    "A heavy-tailed covariate": heavy_tail,
+    "A factor of 40 Zipf levels": many_levels,
+    "A rare class, seldom missed": rare_class,
+    "A class that people keep": partial(clusters, shares=np.full(120, 1 / 120), class_share=0.9),
+    "A step, 50,000 rows": large_step,
+}
+POWER = {"Real selection, as settings": partial(scores_as_settings, how="shifted", selecting=0.5)}
