@@ -136,7 +136,7 @@ def _audited(count, rng):
     data = pd.DataFrame({"s": 0.5 * g + noise + 0.2 * x, "g": g, "x": x, "person": person})
     result = gapdecomp.audit("s | g", data, covariates="x", cluster="person", margin=0.5)
     run = judge(result, {"difference": 0.5, "adjusted_difference": 0.5})
-    tost = result.tests.set_index("test")["p_value"]["tost"]
+    tost = result.tests.loc["tost", "p_value"]
     return Run(run.covered | {"equivalence not declared": tost >= 0.05}, run.warned)
 
 

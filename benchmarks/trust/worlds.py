@@ -62,12 +62,17 @@ class World:
         """From the definitions, over the whole population."""
         effect = self.having - self.without
         table = pd.DataFrame(
-            {"d": self.propensity, "y0": self.without, "t": effect, "dt": self.propensity * effect}
+            {
+                "d": self.propensity,
+                "y0": self.without,
+                "t": effect,
+                "gain": self.propensity * effect,
+            }
         )
         zero, one = (table[self.rows["g"].to_numpy() == g].mean() for g in (0, 1))
         return {
-            "selection": (one.dt - one.d * one.t) - (zero.dt - zero.d * zero.t),
-            "total": (one.y0 + one.dt) - (zero.y0 + zero.dt),
+            "selection": (one.gain - one.d * one.t) - (zero.gain - zero.d * zero.t),
+            "total": (one.y0 + one.gain) - (zero.y0 + zero.gain),
             "baseline": one.y0 - zero.y0,
             "prevalence": zero.t * (one.d - zero.d),
             "effect": one.d * (one.t - zero.t),
