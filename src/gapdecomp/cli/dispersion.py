@@ -37,8 +37,9 @@ _ANALYSES = ("regress", "mediate", "erased", "stacked", "tradeoff", "placebo")
 @click.option("--formula", help="For regress. Default: 'similarity_gap ~ typicality'.")
 @click.option(
     "--cov-type",
-    type=click.Choice(["nonrobust", "HC0", "HC3"]),
-    help="For regress, mediate and placebo. Default: HC3.",
+    type=click.Choice(["two_way", "nonrobust", "HC0", "HC3", "cluster"]),
+    help="Default: two_way, which allows for the people whom attributes share. The others do not; "
+    "stacked and tradeoff take cluster (by attribute), and the other analyses the rest.",
 )
 @click.option(
     "--centroid", type=click.Choice(["pooled", "balanced"]), help="For mediate. Default: pooled."
@@ -46,10 +47,15 @@ _ANALYSES = ("regress", "mediate", "erased", "stacked", "tradeoff", "placebo")
 @click.option(
     "--resample",
     type=click.Choice(["attributes", "images"]),
-    help="For mediate and erased. Default: attributes.",
+    help="For mediate and erased. Default: neither, but draws from the two-way errors.",
 )
 @click.option("--bootstrap", type=int, help="For mediate and erased. Default: 1000.")
 @click.option("--shuffles", type=int, help="For placebo. Default: 200.")
+@click.option(
+    "--shuffle",
+    type=click.Choice(["people", "within"]),
+    help="For placebo: once for all attributes, or within each. Default: people.",
+)
 @shared.table_out("Save the per-attribute table")
 @shared.seed
 @shared.jobs
@@ -66,7 +72,7 @@ def command(
 
     from gapdecomp.inputs.frames import column
 
-    flags = ("formula", "cov_type", "centroid", "resample", "bootstrap", "shuffles")
+    flags = ("formula", "cov_type", "centroid", "resample", "bootstrap", "shuffles", "shuffle")
     given = {name: value for name in flags if (value := options.pop(name)) is not None}
     accepted = inspect.signature(getattr(gapdecomp.Dispersion, analysis)).parameters
     if unused := [name for name in given if name not in accepted]:

@@ -12,7 +12,9 @@ from gapdecomp.errors import DataError, IdentificationError, Remarks
 from gapdecomp.geometry import pairs
 from gapdecomp.geometry.measures import MeasuredImages
 from gapdecomp.geometry.result import Dispersion
-from gapdecomp.geometry.study import Study
+from gapdecomp.geometry.small_cells import warn_of_influential_cells
+from gapdecomp.geometry.study import Study, why_skip
+from gapdecomp.geometry.two_way import TWO_WAY
 from gapdecomp.inference.seeds import root_seed
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.frames import as_frame
@@ -52,14 +54,16 @@ def dispersion(
     focal, reference, id
         As in ``decompose``.
     cluster : column name or array, optional
-        Two images of one cluster (a person) never count as a pair.
+        Two images of one cluster (a person) never count as a pair, and errors allow for the
+        clusters that attributes share. Without it, they allow for shared images.
     statistic : {"mean", "median"}
         The median is exact up to 20 million pairs per cell, and sampled past that.
     quantile : float
     floors : {"held_out", "in_sample"}
         Whether an image is scored against a centroid rebuilt without its own cluster.
     min_cell : int
-        An attribute with a smaller cell goes to ``skipped``.
+        An attribute with a smaller cell goes to ``skipped``. A warning names small cells that
+        the slope leans on.
     typicality : mapping or Series by attribute, optional
         By default, P(focal | attribute) - P(focal).
     rng : int, Generator or None
@@ -98,6 +102,7 @@ def dispersion(
         )
     if statistic == "median":
         _note_sampling(study, remarks)
+    warn_of_influential_cells(table, rows.contrast.labels, remarks)
 
     facts = {"Gap": str(rows.contrast), "Images": rows.describe()}
     if getattr(embeddings, "model", None):
@@ -115,6 +120,7 @@ def dispersion(
         _contrast=rows.contrast,
         _table=table,
         _skipped=skipped,
+        _cov_type=TWO_WAY,
     )
     remarks.emit()
     return result
@@ -126,7 +132,7 @@ def _study(
     """The attributes that can be measured, and the others with their reasons."""
     sides = rows.group.astype(np.int8)
     labels = np.array([np.where(rows[name] == 1, sides, np.int8(-1)) for name in names])
-    reasons = [_why_skip(row, images.clusters, min_cell, rows.contrast.labels) for row in labels]
+    reasons = [why_skip(row, images.clusters, min_cell, rows.contrast.labels) for row in labels]
     given = None
     if typicality is not None:
         given = _typicality(typicality, names)
@@ -138,7 +144,8 @@ def _study(
             f"Too few usable attributes: none. {names[0]}, for one: {reasons[0]}."
         )
     kept = tuple(name for name, ok in zip(names, usable, strict=True) if ok)
-    study = Study(images, kept, labels[usable], sides, None if given is None else given[usable])
+    given = None if given is None else given[usable]
+    study = Study(images, kept, labels[usable], sides, given, min_cell)
     skipped = pd.DataFrame({"attribute": names, "reason": reasons})[~usable]
     return study, skipped.reset_index(drop=True)
 
@@ -157,18 +164,8 @@ def _typicality(given: Any, names: list[str]) -> Array:
     return coding.numbers(pd.Series([given.get(name) for name in names], names, name="typicality"))
 
 
-def _why_skip(labels: Array, clusters: Array | None, min_cell: int, groups: tuple[str, str]) -> str:
-    for g, name in enumerate(groups):
-        if (size := np.count_nonzero(labels == g)) < max(min_cell, 2):
-            return f"{name} has {size} image(s), under min_cell={max(min_cell, 2)}"
-        if clusters is not None and np.ptp(clusters[labels == g]) == 0:
-            return f"{name} has only one cluster"
-    return ""
-
-
 def _note_sampling(study: Study, remarks: Remarks) -> None:
-    clusters = study.images.clusters
-    units = np.arange(len(study.group)) if clusters is None else clusters
+    units = study.units
     sampled = [
         name
         for name, row in zip(study.attributes, study.labels, strict=True)

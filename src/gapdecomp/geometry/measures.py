@@ -176,24 +176,33 @@ class CellSums:
     def mean_cosines(self) -> Array:
         return np.asarray((np.diag(self.gram) - (self.weights * self.own).sum(axis=1)) / self.pairs)
 
-    def centroid_cosines(self, held_out: bool) -> dict[str, Array]:
-        """Each image's cosine to each centroid; if ``held_out``, one built without its cluster."""
+    def centroids(self, held_out: bool) -> dict[str, tuple[Array | float, Array]]:
+        """Each centroid is (S_reference + ratio S_focal) / length: its ratio and its length.
+
+        If ``held_out`` they have a value per image, and the sums lack that image's cluster.
+        """
         products = {(g, h): self.gram[g, h] for g, h in combinations_with_replacement(GROUPS, 2)}
         sizes = self.weights.sum(axis=1, keepdims=True)
-        dots = self.dots
         if held_out:
+            outside = self.dots - self.own
             for g, h in products:
-                shared = self.weights[g] * (dots[h] - self.own[h]) + self.weights[h] * dots[g]
+                shared = self.weights[g] * outside[h] + self.weights[h] * self.dots[g]
                 products[g, h] = self.gram[g, h] - self.in_cluster(shared)
-            dots = dots - self.own
             sizes = sizes - self.mates
         focal_weights = {"pooled": 1.0, "balanced": sizes[REFERENCE] / sizes[FOCAL]}
         out = {}
         for centroid, ratio in focal_weights.items():
             with_focal = 2 * products[REFERENCE, FOCAL] + ratio * products[FOCAL, FOCAL]
-            length = np.sqrt(products[REFERENCE, REFERENCE] + ratio * with_focal)
-            out[centroid] = (dots[REFERENCE] + ratio * dots[FOCAL]) / length
+            out[centroid] = ratio, np.sqrt(products[REFERENCE, REFERENCE] + ratio * with_focal)
         return out
+
+    def centroid_cosines(self, held_out: bool) -> dict[str, Array]:
+        """Each image's cosine to each centroid; if ``held_out``, one built without its cluster."""
+        dots = self.dots - self.own if held_out else self.dots
+        return {
+            centroid: (dots[REFERENCE] + ratio * dots[FOCAL]) / length
+            for centroid, (ratio, length) in self.centroids(held_out).items()
+        }
 
 
 def floor(cosines: Array, quantile: float, unbiased: bool) -> float:

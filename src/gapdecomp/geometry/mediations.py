@@ -3,26 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
 from gapdecomp.errors import GapDecompError, Remarks
+from gapdecomp.geometry import paths
 from gapdecomp.geometry.measures import CENTROIDS
-from gapdecomp.geometry.regressions import require_attributes
+from gapdecomp.geometry.paths import Drawn, TwoWayMediation
+from gapdecomp.geometry.regressions import Across, describe_errors, require_attributes
 from gapdecomp.geometry.study import Study
+from gapdecomp.geometry.two_way import TWO_WAY
 from gapdecomp.inference.bootstrap import Bootstrap, Resampler
+from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.moments import as_matrix, by_name
 from gapdecomp.inputs.rows import prepare
-from gapdecomp.mediation.fit import Chain, PathFit
+from gapdecomp.mediation.fit import Chain, PathFit, with_draws
+from gapdecomp.mediation.result import Mediation
 from gapdecomp.mediation.system import PROPORTION, Effects, Refitted, System
+from gapdecomp.results.base import Estimated, inference_fact
 
+GEOMETRY = (
+    "Part of the mediation is geometry: b > 0, and balancing erasing the direct effect but not the "
+    "indirect one, are expected of any data. The empirical finding is the slope a."
+)
 SCHEMES = {
     "attributes": (
         "Resampling attributes asks what other attributes would show. It is approximate, because "
-        "attributes share images."
+        "attributes share images: its tests can reject too often."
     ),
     "images": (
         "Resampling images asks what other images of these attributes would show. It is "
@@ -30,7 +40,79 @@ SCHEMES = {
     ),
 }
 CHAINS = {c: Chain("typicality", ("similarity_gap",), f"floor_gap_{c}") for c in CENTROIDS}
-Drawn = dict[tuple[str, str], Array]  # by centroid and term, each with a value per replicate
+
+
+def mediate(
+    across: Across, centroid: str, cov_type: str, resample: str | None, bootstrap: Bootstrap
+) -> Mediation:
+    """Without ``resample``, draws come from the paths' two-way distribution."""
+    remarks = across.remarks
+    remarks.note(GEOMETRY)
+    fit = path_fit(across.table, centroid, "HC3" if cov_type == TWO_WAY else cov_type)
+    # Attributes share images, so they are not rows by which results could be combined.
+    estimates = fit.analytic().without_rows()
+    if cov_type == TWO_WAY:
+        fitted = paths.fit_paths(across.table, across.jackknife)
+        estimates = paths.analytic(fitted, centroid).select(estimates.names)
+    if bootstrap.draws:
+        drawn = _draw(across, resample, bootstrap)
+        own = {term: drawn[centroid, term] for term in estimates.names}
+        resampled = with_draws(estimates, own, "percentile", remarks)
+        estimates = resampled if resample else _with_errors_of(estimates, resampled)
+    errors = describe_errors(cov_type, across.jackknife)
+    how = inference_fact(estimates, f"delta method on {errors}", _scheme(across, resample), None)
+    facts = across.facts | {"Inference": how}
+    if cov_type != TWO_WAY:
+        return fit.result(estimates, facts, remarks)
+    return TwoWayMediation.of(fit, estimates, paths.under(fitted, centroid), facts, remarks)
+
+
+def _with_errors_of(analytic: Estimates, simulated: Estimates) -> Estimates:
+    """Draws from a known covariance do not improve on it. A withheld error stays withheld."""
+    covariance = np.where(np.isnan(simulated.covariance), np.nan, analytic.covariance)
+    return replace(simulated, covariance=covariance)
+
+
+def erased(across: Across, resample: str | None, bootstrap: Bootstrap) -> Estimated:
+    path_fit(across.table, "pooled", "HC3")  # refuses a table that is too small
+    if not bootstrap.draws:
+        raise GapDecompError("erased() has no analytic errors; set bootstrap, say to 1000.")
+    remarks = across.remarks
+    remarks.note(GEOMETRY)
+    drawn = _draw(across, resample, bootstrap)
+    shares = erased_shares(both_mediations(across.table))
+    estimates = Estimates(tuple(shares), as_matrix(shares)[0], np.empty(0))
+    estimates = estimates.with_draws(as_matrix(erased_shares(drawn)), "percentile")
+    for name in ("direct", "indirect"):
+        pooled = drawn["pooled", name]
+        estimates = estimates.as_ratio(f"{name}_share", pooled, remarks)
+        if np.prod(np.quantile(pooled, [0.025, 0.975])) <= 0:
+            remarks.note(
+                f"The pooled {name} effect's 95% interval includes zero, so {name}_share is "
+                "unstable."
+            )
+    how = inference_fact(estimates, "", _scheme(across, resample), None)
+    return Estimated(
+        nobs=len(across.table),
+        _title="Shares of the effects erased by a balanced centroid",
+        _facts=across.facts | {"Inference": how},
+        _remarks=remarks,
+        _estimates=estimates,
+    )
+
+
+def _scheme(across: Across, resample: str | None) -> str:
+    if resample:
+        return f"bootstrap of {resample}"
+    return f"simulation from {describe_errors(TWO_WAY, across.jackknife)}"
+
+
+def _draw(across: Across, resample: str | None, bootstrap: Bootstrap) -> Drawn:
+    """Both centroids' mediations, on the same replicates."""
+    if resample:
+        return _resample(across.jackknife.study, across.table, resample, bootstrap, across.remarks)
+    fitted = paths.fit_paths(across.table, across.jackknife)
+    return paths.simulate(fitted, bootstrap.draws, bootstrap.seed)
 
 
 def path_fit(table: pd.DataFrame, centroid: str, cov_type: str) -> PathFit:
@@ -58,10 +140,9 @@ def erased_shares(terms: Mapping[tuple[str, str], Array]) -> dict[str, Array]:
     }
 
 
-def draw(
+def _resample(
     study: Study, table: pd.DataFrame, resample: str, bootstrap: Bootstrap, remarks: Remarks
 ) -> Drawn:
-    """Both centroids' mediations, on the same replicates."""
     statistic: _OverAttributes | _OverImages
     if resample == "attributes":
         statistic = _OverAttributes(table)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +13,11 @@ import pandas as pd
 
 from gapdecomp._typing import Array
 from gapdecomp.errors import FormulaError, IdentificationError, Remarks
-from gapdecomp.geometry import figures
+from gapdecomp.geometry import figures, two_way
+from gapdecomp.geometry.jackknife import Jackknife
 from gapdecomp.geometry.measures import CENTROIDS
+from gapdecomp.geometry.two_way import TWO_WAY
+from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.linear import independent
 from gapdecomp.inference.regression import STATSMODELS_CLUSTER, LeastSquares, least_squares
 from gapdecomp.inputs.rows import Variable, prepare
@@ -22,6 +26,18 @@ from gapdecomp.results.base import Estimated
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_SIDES = ("reference", "focal")
+
+
+@dataclass(frozen=True, eq=False)
+class Across:
+    """What every analysis across attributes starts from."""
+
+    table: pd.DataFrame
+    jackknife: Jackknife
+    facts: dict[str, str]
+    remarks: Remarks
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -69,10 +85,16 @@ def fit(
     return least_squares(y, x, names, cov_type, clusters=clusters)
 
 
+def describe_errors(cov_type: str, jackknife: Jackknife) -> str:
+    if cov_type == TWO_WAY:
+        return two_way.describe(jackknife)
+    return f"{'attribute-clustered' if cov_type == STATSMODELS_CLUSTER else cov_type} errors"
+
+
 def _result(
     title: str,
-    facts: dict[str, str],
-    errors: str,
+    across: Across,
+    cov_type: str,
     fitted: LeastSquares,
     table: pd.DataFrame,
     draw: Any,
@@ -80,7 +102,7 @@ def _result(
     estimates = fitted.estimates
     model = fitted.model
     shown = {
-        "Inference": f"{errors} errors, t({estimates.df:g})",
+        "Inference": f"{describe_errors(cov_type, across.jackknife)}, t({estimates.df:g})",
         "Fit": f"R² {model.rsquared:.3f}, adjusted {model.rsquared_adj:.3f}",
     }
     return Regression(
@@ -88,27 +110,29 @@ def _result(
         rsquared=float(model.rsquared),
         rsquared_adj=float(model.rsquared_adj),
         _title=title,
-        _facts=facts | shown,
-        _remarks=Remarks(),
+        _facts=across.facts | shown,
+        _remarks=across.remarks,
         _estimates=estimates,
         _table=table,
         _draw=draw,
     )
 
 
-def regress(
-    table: pd.DataFrame, formula: str, cov_type: str, facts: dict[str, str], labels: dict[str, str]
-) -> Regression:
+def regress(across: Across, formula: str, cov_type: str, labels: dict[str, str]) -> Regression:
     left, tilde, right = (part.strip() for part in str(formula).partition("~"))
     if not (left and tilde and right):
         raise FormulaError(
             f"Cannot read the formula {formula!r}. Write 'similarity_gap ~ typicality'."
         )
-    rows = prepare(table, [Variable(left, "number", "outcome")], Remarks(), covariates=right)
-    y = rows[left]
-    matrix = rows.covariates.matrix(rows.positions)
-    columns = dict(zip(matrix.names, (matrix.columns + matrix.shift).T, strict=True))
-    fitted = fit(y, columns, cov_type)
+    table = across.table
+    y, columns = _design(table, left, right)
+    fitted = fit(y, columns, "HC3" if cov_type == TWO_WAY else cov_type)
+    if cov_type == TWO_WAY:
+        x = np.column_stack([np.ones(len(y)), *columns.values()])
+        slopes = _residual_slopes(across, left, right)
+        found = two_way.coefficients(y, x, slopes, across.jackknife)
+        terms = dict(zip(fitted.estimates.names, found, strict=True))
+        fitted = replace(fitted, estimates=two_way.estimates(terms, across.jackknife))
     draw = None
     if len(columns) == 1:
         name, x = next(iter(columns.items()))
@@ -120,10 +144,36 @@ def regress(
             line=fitted.estimates,
             axis_labels=(labels.get(name, name), labels.get(left, left)),
         )
-    return _result(f"Across attributes: {left} ~ {right}", facts, cov_type, fitted, table, draw)
+    return _result(f"Across attributes: {left} ~ {right}", across, cov_type, fitted, table, draw)
 
 
-def stacked(table: pd.DataFrame, facts: dict[str, str]) -> Regression:
+def _design(table: pd.DataFrame, left: str, right: str) -> tuple[Array, dict[str, Array]]:
+    rows = prepare(table, [Variable(left, "number", "outcome")], Remarks(), covariates=right)
+    matrix = rows.covariates.matrix(rows.positions)
+    return rows[left], dict(zip(matrix.names, (matrix.columns + matrix.shift).T, strict=True))
+
+
+def _residual_slopes(across: Across, left: str, right: str) -> dict[str, Array | float]:
+    """How each attribute's residual moves with each measured column that the formula names.
+
+    A predictor may be any function of a column, so its slope is a secant about as long as the
+    column's error. The shifted tables are coded together, so that ``scale(x)`` means one thing.
+    """
+    table = across.table
+    slopes: dict[str, Array | float] = {left: 1.0} if two_way.is_measured(left) else {}
+    named = [name for name in table if two_way.is_measured(name) and re.search(name, right)]
+    for name in named:
+        step = across.jackknife.errors(name) / 2
+        shifted = [table.assign(**{name: table[name] + sign * step}) for sign in (0, 1, -1)]
+        y, columns = _design(pd.concat(shifted, ignore_index=True), left, right)
+        x, above, below = np.split(np.column_stack([np.ones(len(y)), *columns.values()]), 3)
+        rise = (above - below) @ two_way.solver(x) @ y[: len(x)]
+        slopes[name] = slopes.get(name, 0) - rise / np.where(step > 0, 2 * step, 1)
+    return slopes
+
+
+def stacked(across: Across, cov_type: str) -> Regression:
+    table = across.table
     require_attributes(len(table), 3)
     long = pd.concat(
         [
@@ -145,30 +195,36 @@ def stacked(table: pd.DataFrame, facts: dict[str, str]) -> Regression:
         STATSMODELS_CLUSTER,
         np.tile(np.arange(len(table)), 2),
     )
-    return _result(
-        "Both centroids stacked: floor_gap ~ (typicality + similarity_gap) * balanced",
-        facts,
-        "attribute-clustered",
-        fitted,
-        long,
-        None,
+    if cov_type == TWO_WAY:
+        fitted = replace(fitted, estimates=_stacked_two_way(across))
+    title = "Both centroids stacked: floor_gap ~ (typicality + similarity_gap) * balanced"
+    return _result(title, across, cov_type, fitted, long, None)
+
+
+def _stacked_two_way(across: Across) -> Estimates:
+    """The main effects are the pooled equation's, and an interaction is balanced minus pooled."""
+    predictors = ["typicality", "similarity_gap"]
+    pooled, balanced = (
+        two_way.equation(across.table, {f"floor_gap_{c}": 1}, predictors, across.jackknife)
+        for c in CENTROIDS
     )
+    terms = pooled | {"balanced": balanced["Intercept"] - pooled["Intercept"]}
+    terms |= {f"{name}:balanced": balanced[name] - pooled[name] for name in predictors}
+    return two_way.estimates(terms, across.jackknife)
 
 
-def tradeoff(
-    table: pd.DataFrame, facts: dict[str, str], groups: tuple[str, str], axis: str
-) -> Regression:
+def tradeoff(across: Across, cov_type: str, groups: tuple[str, str], axis: str) -> Regression:
     """Both groups' lines in one model, so that their joint covariance is known."""
+    table = across.table
     require_attributes(len(table), 2)
-    sides = ("reference", "focal")
     wide = table[["attribute", "typicality"]].copy()
-    for side in sides:
+    for side in _SIDES:
         wide[f"change_{side}"] = table[f"floor_{side}_balanced"] - table[f"floor_{side}_pooled"]
     # This refuses a constant typicality.
     fit(wide["change_focal"].to_numpy(), {"typicality": wide["typicality"]}, "nonrobust")
     x = np.c_[np.ones(len(wide)), wide["typicality"]]
-    y = np.concatenate([wide[f"change_{side}"] for side in sides])
-    names = [f"{term}[{side}]" for side in sides for term in ("Intercept", "typicality")]
+    y = np.concatenate([wide[f"change_{side}"] for side in _SIDES])
+    names = [f"{term}[{side}]" for side in _SIDES for term in ("Intercept", "typicality")]
     fitted = least_squares(
         y,
         np.kron(np.eye(2), x),
@@ -176,12 +232,17 @@ def tradeoff(
         STATSMODELS_CLUSTER,
         clusters=np.tile(np.arange(len(wide)), 2),
     )
+    if cov_type == TWO_WAY:
+        fitted = replace(fitted, estimates=_tradeoff_two_way(across))
     draw = partial(figures.tradeoff, table=wide, lines=fitted.estimates, groups=groups, axis=axis)
-    return _result(
-        "Each group's change in floor, from the pooled to the balanced centroid",
-        facts,
-        "attribute-clustered",
-        fitted,
-        wide,
-        draw,
-    )
+    title = "Each group's change in floor, from the pooled to the balanced centroid"
+    return _result(title, across, cov_type, fitted, wide, draw)
+
+
+def _tradeoff_two_way(across: Across) -> Estimates:
+    terms: dict[str, two_way.Coefficient] = {}
+    for side in _SIDES:
+        change = {f"floor_{side}_balanced": 1, f"floor_{side}_pooled": -1}
+        line = two_way.equation(across.table, change, ["typicality"], across.jackknife)
+        terms |= {f"{name}[{side}]": term for name, term in line.items()}
+    return two_way.estimates(terms, across.jackknife)

@@ -2,40 +2,39 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from gapdecomp import limits
 from gapdecomp._typing import Seed
 from gapdecomp.errors import GapDecompError, IdentificationError, Remarks
 from gapdecomp.geometry import mediations, placebo, regressions
+from gapdecomp.geometry.jackknife import Jackknife
 from gapdecomp.geometry.measures import CENTROIDS
 from gapdecomp.geometry.prototypes import prototype_floors
-from gapdecomp.geometry.regressions import Regression
+from gapdecomp.geometry.regressions import Across, Regression
 from gapdecomp.geometry.study import Study
+from gapdecomp.geometry.two_way import TWO_WAY
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.jobs import batches, gather
-from gapdecomp.inference.moments import as_matrix
+from gapdecomp.inference.regression import COV_TYPES as REGRESSION_ERRORS
+from gapdecomp.inference.regression import STATSMODELS_CLUSTER
 from gapdecomp.inference.seeds import root_seed
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
-from gapdecomp.mediation.fit import COV_TYPES, with_draws
+from gapdecomp.mediation.fit import COV_TYPES
 from gapdecomp.mediation.result import Mediation
-from gapdecomp.results.base import Estimated, Inferred, inference_fact
+from gapdecomp.results.base import Estimated, Inferred, Result
 from gapdecomp.results.blocks import Block, Findings, Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_GEOMETRY = (
-    "Part of the mediation is geometry: b > 0, and balancing erasing the direct effect but not the "
-    "indirect one, are expected of any data. The empirical finding is the slope a."
-)
 _GAPS = ["similarity_gap", "floor_gap_pooled", "floor_gap_balanced"]
 
 
@@ -50,6 +49,33 @@ class Dispersion(Inferred):
     _contrast: Contrast
     _table: pd.DataFrame
     _skipped: pd.DataFrame
+    _cov_type: str = "HC3"  # a pickle that lacks this keeps the released errors and placebo
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        state.pop("_jackknife", None)
+        return state
+
+    @cached_property
+    def _jackknife(self) -> Jackknife:
+        return Jackknife(self._study)
+
+    def _across(self) -> Across:
+        """Each analysis repeats the table's warnings in its summary."""
+        remarks = Remarks(cautions=list(self._remarks.cautions))
+        return Across(self.table, self._jackknife, self._facts, remarks)
+
+    def _errors(self, cov_type: str | None, others: Sequence[str], released: str = "HC3") -> str:
+        if cov_type is None:
+            return TWO_WAY if self._cov_type == TWO_WAY else released
+        arguments.choice(cov_type, "cov_type", (TWO_WAY, *others))
+        return cov_type
+
+    def _emit(self, result: Result) -> None:
+        """Issue the warnings that ``dispersion`` has not issued already."""
+        for caution in result.warnings:
+            if caution not in self.warnings:
+                warnings.warn(caution, stacklevel=3)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -76,95 +102,83 @@ class Dispersion(Inferred):
         return labels | {f"floor_gap_{c}": f"floor gap, {c}: {gap}" for c in CENTROIDS}
 
     def regress(
-        self, formula: str = "similarity_gap ~ typicality", cov_type: str = "HC3"
+        self, formula: str = "similarity_gap ~ typicality", cov_type: str | None = None
     ) -> Regression:
-        """Least squares on ``table``. ``cov_type="nonrobust"`` gives classical errors."""
-        return regressions.regress(self.table, formula, cov_type, self._facts, self._labels)
+        """Least squares on ``table``.
 
-    def stacked(self) -> Regression:
-        """The floor regression under both centroids, with interactions, clustered by attribute."""
-        return regressions.stacked(self._table, self._facts)
+        The default errors, ``"two_way"``, allow for the clusters (or images) that attributes
+        share. ``"HC3"`` and the paper's ``"nonrobust"`` take the attributes to be independent.
+        """
+        cov_type = self._errors(cov_type, REGRESSION_ERRORS)
+        return regressions.regress(self._across(), formula, cov_type, self._labels)
 
-    def tradeoff(self) -> Regression:
-        """Each group's change in floor under balancing, against typicality; see its ``table``."""
-        return regressions.tradeoff(
-            self._table, self._facts, self._contrast.labels, self._labels["typicality"]
-        )
+    def stacked(self, *, cov_type: str | None = None) -> Regression:
+        """The floor regression under both centroids, with interactions.
+
+        ``cov_type`` is ``"two_way"`` by default; the paper's ``"cluster"`` is by attribute alone.
+        """
+        cov_type = self._errors(cov_type, [STATSMODELS_CLUSTER], STATSMODELS_CLUSTER)
+        return regressions.stacked(self._across(), cov_type)
+
+    def tradeoff(self, *, cov_type: str | None = None) -> Regression:
+        """Each group's change in floor under balancing, against typicality; see its ``table``.
+
+        ``cov_type`` is as in ``stacked``.
+        """
+        cov_type = self._errors(cov_type, [STATSMODELS_CLUSTER], STATSMODELS_CLUSTER)
+        axis = self._labels["typicality"]
+        return regressions.tradeoff(self._across(), cov_type, self._contrast.labels, axis)
 
     def mediate(
         self,
         centroid: str = "pooled",
         bootstrap: int = 1000,
-        resample: str = "attributes",
+        resample: str | None = None,
         rng: Seed = 0,
         n_jobs: int | None = None,
         *,
-        cov_type: str = "HC3",
+        cov_type: str | None = None,
         progress: bool = False,
     ) -> Mediation:
         """How much of typicality's effect on the floor gap runs through the similarity gap.
 
-        ``resample`` is ``"attributes"``, or ``"images"`` to redraw images (or clusters) and rebuild
-        the table. Intervals are percentile; ``cov_type`` serves ``steps()`` and ``bootstrap=0``.
+        Intervals are percentile. By default the ``bootstrap`` draws come from the paths' joint
+        distribution under two-way errors. ``resample="attributes"`` redraws the table's rows, as
+        the paper does; ``"images"`` redraws images (or clusters) and rebuilds the table.
+
+        ``cov_type`` serves ``steps()`` and ``bootstrap=0``. Any but ``"two_way"`` takes the
+        attributes to be independent, and so makes ``resample="attributes"`` the default.
         """
         arguments.choice(centroid, "centroid", CENTROIDS)
-        arguments.choice(resample, "resample", list(mediations.SCHEMES))
-        arguments.choice(cov_type, "cov_type", COV_TYPES)
+        cov_type = self._errors(cov_type, COV_TYPES)
         resampling = Bootstrap.read(bootstrap, "percentile", rng, n_jobs, progress)
-        remarks = Remarks([_GEOMETRY])
-        fit = mediations.path_fit(self._table, centroid, cov_type)
-        # Attributes share images, so they are not rows by which results could be combined.
-        estimates = fit.analytic().without_rows()
-        if resampling.draws:
-            drawn = mediations.draw(self._study, self._table, resample, resampling, remarks)
-            own = {term: drawn[centroid, term] for term in estimates.names}
-            estimates = with_draws(estimates, own, "percentile", remarks)
-        how = inference_fact(
-            estimates, f"delta method ({cov_type})", f"bootstrap of {resample}", None
-        )
-        remarks.emit()
-        return fit.result(estimates, self._facts | {"Inference": how}, remarks)
+        scheme = _scheme(resample, cov_type)
+        result = mediations.mediate(self._across(), centroid, cov_type, scheme, resampling)
+        self._emit(result)
+        return result
 
     def erased(
         self,
         bootstrap: int = 1000,
-        resample: str = "attributes",
+        resample: str | None = None,
         rng: Seed = 0,
         n_jobs: int | None = None,
         *,
+        cov_type: str | None = None,
         progress: bool = False,
     ) -> Estimated:
         """The share of the direct and of the indirect effect that balancing removes.
 
-        Each is 1 - balanced / pooled, and may lie outside [0, 1].
+        Each is 1 - balanced / pooled, and may lie outside [0, 1]. The draws are those of
+        ``mediate`` with the same arguments.
         """
-        arguments.choice(resample, "resample", list(mediations.SCHEMES))
-        mediations.path_fit(self._table, "pooled", "HC3")  # refuses a table that is too small
+        scheme = _scheme(resample, self._errors(cov_type, COV_TYPES))
+        if resample and cov_type:
+            raise GapDecompError("erased() takes resample or cov_type: each chooses the draws.")
         resampling = Bootstrap.read(bootstrap, "percentile", rng, n_jobs, progress)
-        if not resampling.draws:
-            raise GapDecompError("erased() has no analytic errors; set bootstrap, say to 1000.")
-        remarks = Remarks([_GEOMETRY])
-        drawn = mediations.draw(self._study, self._table, resample, resampling, remarks)
-        shares = mediations.erased_shares(mediations.both_mediations(self._table))
-        estimates = Estimates(tuple(shares), as_matrix(shares)[0], np.empty(0))
-        estimates = estimates.with_draws(as_matrix(mediations.erased_shares(drawn)), "percentile")
-        for name in ("direct", "indirect"):
-            pooled = drawn["pooled", name]
-            estimates = estimates.as_ratio(f"{name}_share", pooled, remarks)
-            if np.prod(np.quantile(pooled, [0.025, 0.975])) <= 0:
-                remarks.note(
-                    f"The pooled {name} effect's 95% interval includes zero, so {name}_share is "
-                    "unstable."
-                )
-        remarks.emit()
-        return Estimated(
-            nobs=len(self._table),
-            _title="Shares of the effects erased by a balanced centroid",
-            _facts=self._facts
-            | {"Inference": inference_fact(estimates, "", f"bootstrap of {resample}", None)},
-            _remarks=remarks,
-            _estimates=estimates,
-        )
+        result = mediations.erased(self._across(), scheme, resampling)
+        self._emit(result)
+        return result
 
     def placebo(
         self,
@@ -172,26 +186,23 @@ class Dispersion(Inferred):
         rng: Seed = 0,
         n_jobs: int | None = None,
         *,
-        cov_type: str = "HC3",
+        shuffle: str | None = None,
+        cov_type: str | None = None,
         progress: bool = False,
     ) -> placebo.Placebo:
-        """Repeat the regressions with groups shuffled within each attribute."""
+        """Repeat the regressions with the groups shuffled, and typicality at its real values.
+
+        By default, ``shuffle="people"``, clusters (or images) swap groups once for all attributes.
+        ``"within"`` shuffles each attribute's afresh. ``cov_type`` is as in ``regress``.
+        """
         count = arguments.count(shuffles, "shuffles", low=2, high=limits.DRAWS)
-        observed, _ = placebo.estimates_and_p_values(self._table, cov_type)
-        work = placebo.Shuffles(self._study, root_seed(rng), cov_type)
-        values = np.concatenate(
-            gather(work, batches(count), n_jobs, label="shuffles", progress=progress)
-        )
-        good = np.isfinite(values).all(axis=(1, 2))
-        return placebo.Placebo(
-            nobs=len(self._table),
-            _title="Placebo: groups shuffled within each attribute",
-            _facts=self._facts
-            | {"Shuffles": f"{good.sum():,} usable of {count:,}; {cov_type} tests"},
-            _remarks=Remarks(),
-            _observed=observed,
-            _shuffled=values[good],
-        )
+        if shuffle is None:
+            shuffle = "people" if self._cov_type == TWO_WAY else "within"
+        arguments.choice(shuffle, "shuffle", list(placebo.SHUFFLES))
+        cov_type = self._errors(cov_type, REGRESSION_ERRORS)
+        typicality = self._table["typicality"].to_numpy()
+        work = placebo.Shuffles(self._study, typicality, shuffle, root_seed(rng), cov_type)
+        return placebo.run(self._across(), work, count, n_jobs, progress)
 
     def prototypes(self, k: int | Sequence[int] = (1, 2, 4), *, rng: Seed = 0) -> pd.DataFrame:
         """Held-out floors with k prototypes per attribute, from spherical k-means."""
@@ -216,9 +227,10 @@ class Dispersion(Inferred):
             f"alike its {focal} images are, compared with its {reference} images. Adjusted R² is "
             f"{fit.rsquared_adj:.3f}."
         )
+        errors = regressions.describe_errors(self._cov_type, self._jackknife)
         return [
-            Table("similarity_gap ~ typicality, HC3 errors", fit.tidy(level=level)),
-            Findings([meaning, _GEOMETRY]),
+            Table(f"similarity_gap ~ typicality, {errors}", fit.tidy(level=level)),
+            Findings([meaning, mediations.GEOMETRY]),
         ]
 
     def _details(self, level: float) -> list[Table]:
@@ -226,3 +238,11 @@ class Dispersion(Inferred):
         if len(self._skipped):
             tables.append(Table("Skipped", self.skipped))
         return tables
+
+
+def _scheme(resample: str | None, cov_type: str) -> str | None:
+    """What to resample; None for draws from the two-way distribution."""
+    if resample is None:
+        return None if cov_type == TWO_WAY else "attributes"
+    arguments.choice(resample, "resample", list(mediations.SCHEMES))
+    return resample

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
 from gapdecomp.geometry.measures import CENTROIDS, FOCAL, REFERENCE, Measure, MeasuredImages
-from gapdecomp.inference.seeds import stream
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,42 +18,77 @@ class Study:
     labels: Array  # by attribute and image: the group, or -1 without the attribute
     group: Array
     typicality: Array | None  # given by the user, or None to compute it
+    min_cell: int = 2
 
-    def table(self, counts: Array | None = None, labels: Array | None = None) -> pd.DataFrame:
-        """With other ``labels``, the cells change and the typicality stays."""
+    @property
+    def units(self) -> Array:
+        """Each image's cluster, or without clusters its own number."""
+        clusters = self.images.clusters
+        return np.arange(len(self.group)) if clusters is None else clusters
+
+    def table(self, counts: Array | None = None) -> pd.DataFrame:
         weights = np.ones(len(self.group)) if counts is None else counts
         focal = np.array([weights @ (row == FOCAL) for row in self.labels])
         reference = np.array([weights @ (row == REFERENCE) for row in self.labels])
         typicality = self.typicality
         if typicality is None:
             typicality = focal / (focal + reference) - weights @ self.group / weights.sum()
-        measures = self.images.measure(self.labels if labels is None else labels, counts)
+        measures = self.images.measure(self.labels, counts)
         columns = {
             "attribute": self.attributes,
             "n_focal": focal.astype(int),
             "n_reference": reference.astype(int),
             "typicality": typicality,
-            **_with_gap(measures, "similarity"),
+            **with_gap(measures, "similarity"),
         }
         for centroid in CENTROIDS:
-            columns |= _with_gap(measures, "floor", centroid)
+            columns |= with_gap(measures, "floor", centroid)
         return pd.DataFrame(columns)
 
-    def shuffled(self, seed: np.random.SeedSequence, number: int) -> pd.DataFrame:
-        """The table with groups permuted within each attribute, by whole clusters."""
-        rng = stream(seed, number)
+    def shuffled_within(self, rng: np.random.Generator, typicality: Array) -> Study:
+        """Groups permuted afresh within each attribute, by whole clusters."""
         labels = self.labels.copy()
-        clusters = self.images.clusters
-        units = 2 * (np.arange(len(self.group)) if clusters is None else clusters) + self.group
         for row in labels:
-            present, slots = np.unique(units[row >= 0], return_inverse=True)
-            row[row >= 0] = rng.permutation(present % 2)[slots]
-        return self.table(labels=labels)
+            has = row >= 0
+            row[has] = _permuted(self.group[has], self.units[has], rng)
+        return replace(self, labels=labels, typicality=typicality)
+
+    def shuffled_people(self, rng: np.random.Generator, typicality: Array) -> Study:
+        """Groups permuted between clusters, once for all attributes.
+
+        Cells change size, and an attribute is left out if ``dispersion`` would now skip it.
+        """
+        group = _permuted(self.group, self.units, rng).astype(np.int8)
+        labels = np.where(self.labels >= 0, group, np.int8(-1))
+        clusters = self.images.clusters
+        kept = [
+            number
+            for number, row in enumerate(labels)
+            if not why_skip(row, clusters, self.min_cell, ("reference", "focal"))
+        ]
+        names = tuple(self.attributes[number] for number in kept)
+        return Study(self.images, names, labels[kept], group, typicality[kept], self.min_cell)
 
 
-def _with_gap(
+def why_skip(labels: Array, clusters: Array | None, min_cell: int, groups: tuple[str, str]) -> str:
+    for g, name in enumerate(groups):
+        if (size := np.count_nonzero(labels == g)) < max(min_cell, 2):
+            return f"{name} has {size} image(s), under min_cell={max(min_cell, 2)}"
+        if clusters is not None and np.ptp(clusters[labels == g]) == 0:
+            return f"{name} has only one cluster"
+    return ""
+
+
+def _permuted(group: Array, units: Array, rng: np.random.Generator) -> Array:
+    """A cluster's images of one group move together."""
+    present, slots = np.unique(2 * units + group, return_inverse=True)
+    return np.asarray(rng.permutation(present % 2)[slots])
+
+
+def with_gap(
     measures: dict[Measure, Array], name: str, centroid: str | None = None
 ) -> dict[str, Array]:
+    """A measure's three columns of the table: each group's, and their gap."""
     focal = measures[Measure(name, FOCAL, centroid)]
     reference = measures[Measure(name, REFERENCE, centroid)]
     sides = {"focal": focal, "reference": reference, "gap": focal - reference}
