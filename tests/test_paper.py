@@ -33,11 +33,10 @@ def test_the_committed_tables_are_what_the_scripts_give(tmp_path):
     committed = PAPER / "results" / "dispersion"
     assert list(tmp_path.iterdir()) == [written]
     for number in range(10, 23):
-        ours = pd.read_csv(written / f"table_S{number}.csv")
-        pd.testing.assert_frame_equal(
-            ours, pd.read_csv(committed / f"table_S{number}.csv"), rtol=1e-3, atol=1e-5
-        )
-        assert ours["source"].str.contains("siglip").all()
+        for name in (f"table_S{number}.csv", f"companion_S{number}.csv"):
+            ours = pd.read_csv(written / name)
+            pd.testing.assert_frame_equal(ours, pd.read_csv(committed / name), rtol=1e-3, atol=1e-5)
+            assert ours["source"].str.contains("siglip").all()
         assert "MIAP" not in (written / f"table_S{number}.tex").read_text()
     assert len(list(written.glob("figure_*.png"))) == 6
 

@@ -147,13 +147,14 @@ def test_the_celeba_reference(group, statistic):
 
 
 @pytest.mark.slow
-def test_shuffled_celeba_groups_are_rejected_at_about_the_nominal_rate():
-    rates = celeba("Male").placebo(400).tidy().set_index("term")["rejection_rate"]
+def test_held_out_floors_pass_a_shuffle_within_celeba_attributes():
+    within = celeba("Male").placebo(400, shuffle="within", cov_type="HC3")
+    rates = within.tidy().set_index("term")["rejection_rate"]
     # 400 shuffles measure 5% to within 1.1 points; this allows three of those.
     assert rates[["a", "direct_pooled", "direct_balanced"]].between(0.017, 0.083).all()
     paper = (
         celeba("Male", floors="in_sample")
-        .placebo(50, cov_type="nonrobust")
+        .placebo(50, shuffle="within", cov_type="nonrobust")
         .tidy()
         .set_index("term")
     )
@@ -177,7 +178,7 @@ def test_regressions_equal_statsmodels(result):
             [theirs.params, theirs.bse, theirs.pvalues],
         )
         assert ours.rsquared_adj == pytest.approx(theirs.rsquared_adj)
-    stacked = result.stacked()
+    stacked = result.stacked(cov_type="cluster")
     theirs = smf.ols("floor_gap ~ (typicality + similarity_gap) * balanced", stacked.table).fit(
         cov_type="cluster", cov_kwds={"groups": pd.factorize(stacked.table.attribute)[0]}
     )
@@ -191,13 +192,13 @@ def test_regressions_equal_statsmodels(result):
     assert result.conf_int().loc["typicality", "conf_low"] > 0  # the planted slope
 
 
-@pytest.mark.parametrize("resample", ["attributes", "images"])
+@pytest.mark.parametrize("resample", [None, "attributes", "images"])
 def test_erased_shares_use_the_same_draws_for_both_centroids(result, resample):
     pooled, balanced = (result.mediate(c, 30, resample) for c in ("pooled", "balanced"))
     erased, terms = result.erased(30, resample), ["direct", "indirect"]
     np.testing.assert_allclose(erased.params, 1 - balanced.params[terms] / pooled.params[terms])
     np.testing.assert_allclose(erased.draws, 1 - balanced.draws[terms] / pooled.draws[terms])
-    assert "approximate" in erased.summary()
+    assert ("approximate" if resample else "two-way") in erased.summary()
     assert "geometry" in pooled.summary()
 
 

@@ -29,6 +29,21 @@ def each(cases, views, reason, **scope):
 ONE_CORRECTION = "Every clustered error has the same correction and degrees of freedom."
 AS_DECOMPOSE = "Each classifier is decomposed as decompose does it, with its folds and its bounds."
 COMPONENTS = ("baseline", "prevalence", "effect", "selection")
+SHARED_PEOPLE = "Dispersion's errors allow for the people whom attributes share."
+PEOPLE_SHUFFLED = "The placebo shuffles people once for all attributes, and has two-way tests."
+INFERENCE = ("std_error", "statistic", "p_value", "conf_low", "conf_high")
+ACROSS = ["dispersion", "dispersion_clustered", "regress", "stacked", "tradeoff"]
+
+# By released name, the defaults that changed on purpose, as ``surface.broken`` words them.
+CHANGED_DEFAULTS = {
+    "gapdecomp.Dispersion": [
+        "erased: resample no longer defaults to 'attributes'",
+        "mediate: cov_type no longer defaults to 'HC3'",
+        "mediate: resample no longer defaults to 'attributes'",
+        "placebo: cov_type no longer defaults to 'HC3'",
+        "regress: cov_type no longer defaults to 'HC3'",
+    ],
+}
 
 CORRECTED: list[Correction] = [
     *each(
@@ -49,5 +64,24 @@ CORRECTED: list[Correction] = [
         ["tidy", "tidy_90", "differences"],
         AS_DECOMPOSE,
         terms=COMPONENTS,
+    ),
+    *each([*ACROSS, "dispersion_mediate"], ["tidy", "tidy_90"], SHARED_PEOPLE, columns=INFERENCE),
+    *each([*ACROSS, "dispersion_mediate"], ["conf_int", "cov_params"], SHARED_PEOPLE),
+    *each(["dispersion_mediate", "erased"], ["draws"], SHARED_PEOPLE),
+    *each(["erased"], ["tidy", "tidy_90"], SHARED_PEOPLE, columns=INFERENCE[2:]),
+    Correction("erased", "conf_int", SHARED_PEOPLE),
+    *each(
+        ["dispersion_mediate", "dispersion_mediate_images"],
+        ["steps", "sobel_tests"],
+        SHARED_PEOPLE,
+        columns=INFERENCE,
+    ),
+    *each(["dispersion_mediate", "dispersion_mediate_images"], ["sobel"], SHARED_PEOPLE),
+    Correction("placebo", "draws", PEOPLE_SHUFFLED),
+    *each(
+        ["placebo"],
+        ["tidy", "tidy_90"],
+        PEOPLE_SHUFFLED,
+        columns=("placebo_mean", "placebo_low", "placebo_high", "p_value", "rejection_rate"),
     ),
 ]

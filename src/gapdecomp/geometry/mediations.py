@@ -64,6 +64,8 @@ def mediate(
     facts = across.facts | {"Inference": how}
     if cov_type != TWO_WAY:
         return fit.result(estimates, facts, remarks)
+    if resample and bootstrap.draws:
+        facts["Steps"] = errors
     return TwoWayMediation.of(fit, estimates, paths.under(fitted, centroid), facts, remarks)
 
 
