@@ -72,8 +72,11 @@ class Analysis:
     default: gapdecomp.Dispersion = field(init=False)
 
     def __post_init__(self):
-        self.paper = gapdecomp.dispersion(self.vectors, self.table, **self.options, **PAPER)
-        self.default = gapdecomp.dispersion(self.vectors, self.table, **self.options)
+        self.paper = self.measured(**PAPER)
+        self.default = self.measured()
+
+    def measured(self, **settings):
+        return gapdecomp.dispersion(self.vectors, self.table, **self.options, **settings)
 
     @property
     def source(self):

@@ -7,18 +7,27 @@ import gapdecomp
 
 
 def placebo(space, analysis):
-    tables = {"defaults": analysis.default.placebo(400, n_jobs=-1).tidy()}
-    in_sample = gapdecomp.dispersion(
-        analysis.vectors, analysis.table, **analysis.options, floors="in_sample"
-    )
-    tables["in-sample floors, classical errors"] = in_sample.placebo(
-        400, n_jobs=-1, cov_type="nonrobust"
-    ).tidy()
+    default = analysis.default
+    in_sample = analysis.measured(floors="in_sample")
+    runs = {
+        "defaults": (default, "people", "two_way"),
+        "HC3 errors": (default, "people", "HC3"),
+        "HC3 errors, shuffled within attributes": (default, "within", "HC3"),
+        "in-sample floors, classical errors, shuffled within attributes": (
+            in_sample,
+            "within",
+            "nonrobust",
+        ),
+    }
+    tables = {
+        name: result.placebo(400, n_jobs=-1, shuffle=shuffle, cov_type=cov_type).tidy()
+        for name, (result, shuffle, cov_type) in runs.items()
+    }
     space.table(
         "placebo",
         stack(tables, "settings"),
         analysis.source,
-        "400 shuffles of the groups; mean similarity.",
+        "400 shuffles of the groups, between people unless stated; mean similarity.",
     )
 
 

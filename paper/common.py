@@ -6,6 +6,7 @@ import sys
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 from matplotlib import pyplot
@@ -14,6 +15,17 @@ import gapdecomp
 from gapdecomp import embed
 
 pyplot.switch_backend("Agg")
+
+
+class Errors(NamedTuple):
+    """The ``cov_type`` of one equation, and of the models with two rows per attribute."""
+
+    single: str
+    stacked: str
+
+
+PAPER_ERRORS = Errors("nonrobust", "cluster")
+DEFAULT_ERRORS = Errors("two_way", "two_way")
 
 
 def parser(description):
@@ -103,7 +115,7 @@ class Workspace:
         settings = "Median similarity, in-sample floors, classical errors."
         self.table(f"table_S{number}", paper, source, f"{title} {settings}")
         both = stack({"paper": paper, "default": default}, "settings")
-        settings = f"Paper: {settings} Default: mean similarity, held-out floors, HC3 errors."
+        settings = f"Paper: {settings} Default: mean similarity, held-out floors, two-way errors."
         self.table(f"companion_S{number}", both, source, f"{title} {settings}")
 
     def table(self, name, frame, source, title="", latex=True):

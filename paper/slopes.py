@@ -1,7 +1,7 @@
 """Tables S10 to S14 and Figures 2 and 3: the similarity gap against typicality."""
 
 import pandas as pd
-from common import stack
+from common import DEFAULT_ERRORS, PAPER_ERRORS, stack
 
 from gapdecomp import GapDecompError
 
@@ -10,9 +10,9 @@ def rows(fit, **labels):
     return fit.tidy().assign(**labels, n=fit.nobs, adjusted_r2=fit.rsquared_adj)
 
 
-def _slope(result, cov_type):
+def _slope(result, errors):
     try:
-        return rows(result.regress(cov_type=cov_type))
+        return rows(result.regress(cov_type=errors.single))
     except GapDecompError as error:
         return pd.DataFrame({"term": [f"not estimated: {error}"]})
 
@@ -22,9 +22,11 @@ def run(space, numbered):
     for number, parts in numbered.items():
         first = next(iter(parts.values()))
         paper = stack(
-            {name: _slope(a.paper, "nonrobust") for name, a in parts.items()}, "attributes"
+            {name: _slope(a.paper, PAPER_ERRORS) for name, a in parts.items()}, "attributes"
         )
-        default = stack({name: _slope(a.default, "HC3") for name, a in parts.items()}, "attributes")
+        default = stack(
+            {name: _slope(a.default, DEFAULT_ERRORS) for name, a in parts.items()}, "attributes"
+        )
         space.tables(number, paper, default, first.source, "Similarity gap on typicality.")
         summary = first.paper.table.describe().T.drop(columns=["25%", "75%"]).astype({"count": int})
         space.table(
@@ -38,5 +40,5 @@ def run(space, numbered):
         analysis = numbered[number]["all"]
         space.figure(
             f"figure_{figure}",
-            [(analysis.paper.regress(cov_type="nonrobust").plot, analysis.source)],
+            [(analysis.paper.regress(cov_type=PAPER_ERRORS.single).plot, analysis.source)],
         )
