@@ -1,4 +1,6 @@
-"""How covariates that reveal the class distort the decomposition: blond hair in CelebA."""
+"""Why scores read off the image are settings, and not covariates: blond hair in CelebA."""
+
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -33,6 +35,26 @@ CONTEXTS = [
     "in black and white",
     "that is blurry",
 ]
+FORMULA = "correct ~ Blond_Hair | gender"
+RANDOM_SETS = 20
+
+
+def as_covariates(table, covariates):
+    result = gapdecomp.decompose(FORMULA, table, covariates=covariates, cluster="identity")
+    selection = result.tidy().set_index("term").loc["selection"]
+    return {
+        "selection": selection["estimate"],
+        **selection[["conf_low", "conf_high"]],
+        "auc_female": result.diagnostics["auc"]["female"],
+        "auc_male": result.diagnostics["auc"]["male"],
+        "warnings": " ".join(sorted({type(warning).__name__ for warning in result.warnings})),
+    }
+
+
+def random_scores(table, vectors, seed):
+    """As many scores as there are contexts, along directions that mean nothing."""
+    directions = np.random.default_rng(seed).normal(size=(vectors.vectors.shape[1], len(CONTEXTS)))
+    return vectors.align(table["id"]) @ directions
 
 
 def main():
@@ -41,38 +63,25 @@ def main():
     table, vectors = space.images("celeba", datasets.read_celeba(space.data / "celeba"))
     predicted = embed.zero_shot(vectors, CLASS, encoder=space.encoder)["prediction"]
     table["correct"] = table["id"].map(predicted) == table["Blond_Hair"]
-    contexts = embed.concept_scores(
-        vectors, [f"a photo {c}" for c in CONTEXTS], remove=CLASS, encoder=space.encoder
-    )
+    prompts = {context: f"a photo {context}" for context in CONTEXTS}
+    contexts = embed.concept_scores(vectors, prompts, remove=CLASS, encoder=space.encoder)
     choices = {
         "nine other annotations": ANNOTATIONS,
-        "12 context scores, class removed": contexts.loc[table["id"]].to_numpy(),
+        "12 context scores, class removed": contexts,
         "the whole embedding": vectors,
     }
-    rows = []
-    for name, covariates in choices.items():
-        result = gapdecomp.decompose(
-            "correct ~ Blond_Hair | gender", table, covariates=covariates, cluster="identity"
-        )
-        checks = result.diagnostics
-        selection = result.tidy().set_index("term").loc["selection"]
-        rows.append(
-            {
-                "covariates": name,
-                "total": result.params["total"],
-                "auc_female": checks["auc"]["female"],
-                "auc_male": checks["auc"]["male"],
-                "share_clipped": np.average(
-                    checks["share_clipped"], weights=checks["n_treated"] + checks["n_untreated"]
-                ),
-                "selection": selection["estimate"],
-                **selection[["conf_low", "conf_high"]],
-                "overlap_warning": any(
-                    isinstance(w, gapdecomp.OverlapWarning) for w in result.warnings
-                ),
-            }
-        )
-    space.table("covariates", pd.DataFrame(rows), f"CelebA, {len(table):,} images; {space.model}")
+    for seed in range(RANDOM_SETS):
+        choices[f"12 random directions, set {seed + 1}"] = random_scores(table, vectors, seed)
+    rows = [{"covariates": name, **as_covariates(table, own)} for name, own in choices.items()]
+    note = f"CelebA, {len(table):,} images; {space.model}"
+    space.table("covariates", pd.DataFrame(rows), note)
+
+    result = gapdecomp.decompose(
+        FORMULA, table, covariates=ANNOTATIONS, settings=contexts, cluster="identity"
+    )
+    space.table("rates", result.rates(), note)
+    space.table("settings", result.by_setting(), note)
+    space.figure("settings", partial(result.plot, kind="settings"))
 
 
 if __name__ == "__main__":

@@ -82,3 +82,17 @@ def test_import_and_help_load_nothing_heavy():
     )
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (run.returncode, run.stderr) == (0, "")
+
+
+def test_settings_are_listed_or_repeated_and_drawn(df, cli, tmp_path):
+    df.to_csv(tmp_path / "t.csv", index=False)
+    start = ["decompose", "hit ~ d | g", tmp_path / "t.csv", "--format", "json"]
+    listed = cli(*start, "--settings", "x,place", "--plot", tmp_path / "p.svg")
+    assert cli(*start, "--settings", "x", "--settings", "place").out == listed.out
+    ours = pd.DataFrame(json.loads(listed.out)["tables"]["By setting"])
+    expected = gapdecomp.decompose("hit ~ d | g", df, settings=["x", "place"]).by_setting()
+    pd.testing.assert_frame_equal(ours, expected)
+    assert "class-specific" in (tmp_path / "p.svg").read_text(encoding="utf-8")
+    cli(*start, "--covariates", "x", "--plot", tmp_path / "p.svg", "--plot-kind", "drivers")
+    assert "(remainder)" in (tmp_path / "p.svg").read_text(encoding="utf-8")
+    assert "needs --plot" in cli(*start, "--plot-kind", "drivers").err

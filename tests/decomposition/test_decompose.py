@@ -107,7 +107,8 @@ def test_the_simulators_truth_is_recovered(prevalence, selection):
 
 
 def test_the_clustered_total_equals_a_clustered_regression(df):
-    ours = decompose(F, df, covariates=X, cluster="person", weights="w").tidy().iloc[0]
+    options = {"cluster": "person", "cluster_errors": "sandwich", "weights": "w"}
+    ours = decompose(F, df, covariates=X, **options).tidy().iloc[0]
     keywords = {"groups": df["person"], "use_correction": False}
     theirs = smf.wls("y ~ g", df, weights=df["w"]).fit(cov_type="cluster", cov_kwds=keywords)
     k = df["person"].nunique()
@@ -306,9 +307,7 @@ def test_celeba_warns_of_overlap_only_when_covariates_reveal_the_class():
         vectors = (
             pd.DataFrame(file["vectors"].astype(float), index=file["ids"]).loc[df["id"]].to_numpy()
         )
-    with pytest.warns(
-        gapdecomp.OverlapWarning, match="reveal the class.*concept_scores.*subtypes="
-    ):
+    with pytest.warns(gapdecomp.OverlapWarning, match="reveal the class.*settings.*by_setting"):
         result = decompose(formula, df, covariates=vectors, cluster="identity")
     assert "Poor overlap" in result.summary()
 

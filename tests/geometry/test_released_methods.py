@@ -19,7 +19,8 @@ RELEASED = {
 def test_an_argument_gives_the_released_values(case):
     result = RELEASED[case](calls.today("dispersion_clustered"))
     for view, recorded in comparing.recorded(case).items():
-        assert comparing.differences(recorded, views.take(result, view)) == [], view
+        found = comparing.differences(recorded, views.take(result, view))
+        assert comparing.beyond_drawn_p_values(found, result) == [], view
 
 
 def test_a_released_pickle_keeps_its_errors_and_gives_the_new_ones_on_request():

@@ -118,3 +118,14 @@ def test_the_kept_predictions_are_those_of_the_fit(df):
     )
     again = decompose(F, df, nuisance=kept.reset_index())
     pd.testing.assert_frame_equal(again.tidy(), result.tidy())
+
+
+@pytest.mark.parametrize("interval", ["percentile", "basic", "bca"])
+@given(st.integers(0, 1000), st.floats(1.2, 2.2))
+def test_a_bootstrap_p_value_is_the_level_at_which_the_interval_reaches_zero(interval, seed, value):
+    draws = value + np.random.default_rng(seed).normal(size=(200, 1))
+    estimates = Estimates(("a",), np.array([value]), np.eye(1)).with_draws(draws, interval)
+    row = estimates.tidy().iloc[0]
+    assert (row.p_value < 0.05) == (row.conf_low > 0)
+    if interval == "percentile" and row.p_value > 2 / 201:
+        assert estimates.tidy(level=1 - row.p_value).conf_low[0] == pytest.approx(0, abs=1e-9)

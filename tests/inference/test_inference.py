@@ -27,7 +27,10 @@ def test_intervals_equal_scipys_on_the_same_draws(interval):
     theirs = stats.bootstrap(
         (x,), np.mean, method=interval, n_resamples=999, confidence_level=0.9, random_state=1
     )
-    ours = Estimates.of_mean("mean", x, RowKeys(pd.RangeIndex(40), None, None, None))
+    keys = RowKeys(pd.RangeIndex(40), None, None, None)
+    ours = Estimates.of_rows(
+        ["mean"], x.mean(keepdims=True), (x - x.mean())[None] / 40, keys, (1, np.inf)
+    )
     row = ours.with_draws(theirs.bootstrap_distribution[:, None], interval).tidy(level=0.9).iloc[0]
     assert (row.conf_low, row.conf_high) == pytest.approx(
         tuple(theirs.confidence_interval), abs=1e-10

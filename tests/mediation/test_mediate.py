@@ -11,6 +11,7 @@ from helpers import REFERENCE, assert_same, shared, table
 from hypothesis import given
 from hypothesis import strategies as st
 
+import gapdecomp
 from gapdecomp import GapDecompError, mediate
 from gapdecomp.inference.bootstrap import Resampler
 
@@ -95,6 +96,7 @@ def test_weighted_and_clustered_errors_equal_statsmodels(df, clustered):
         mediator=["d", "q"],
         weights="w",
         cluster="person" if clustered else None,
+        cluster_errors="sandwich",
         bootstrap=0,
     )
     options, k = (
@@ -177,3 +179,33 @@ def test_a_proportion_has_an_error_only_if_its_total_keeps_one_sign(direct, cros
     np.testing.assert_allclose(found["std_error"], expected)
     np.testing.assert_allclose(found[["conf_low", "conf_high"]].T, draws.quantile([0.025, 0.975]))
     assert ("no standard error" in " ".join(str(result.summary()).split())) == crosses
+
+
+def chain(rng, n=1000, spread=0.0, interaction=0.0):
+    x = 1 * (rng.random(n) < 0.15)
+    m = 0.5 * x + rng.normal(size=n)
+    y = 0.2 * x + (0.5 + interaction * x) * m + rng.normal(size=n) * (1 + spread * x)
+    return pd.DataFrame({"x": x, "m": m, "y": y})
+
+
+def test_classical_errors_warn_of_unequal_variances():
+    df = chain(np.random.default_rng(0), spread=2)
+    with pytest.warns(gapdecomp.ModelWarning, match="variance changes with x.*cov_type='HC3'"):
+        mediate("y ~ x", df, mediator="m", bootstrap=0)
+    assert not mediate("y ~ x", df, mediator="m", bootstrap=0, cov_type="HC3").warnings
+    drawn = mediate("y ~ x", df, mediator="m", bootstrap=50)
+    assert not drawn.warnings
+    assert "errors of steps() and sobel are too small" in drawn.summary()
+
+
+def test_an_interaction_is_named():
+    df = chain(np.random.default_rng(0), interaction=0.6).assign(other=lambda df: df.index % 7)
+    with pytest.warns(gapdecomp.ModelWarning, match="slope of y on m changes with x"):
+        mediate("y ~ x", df, mediator=["other", "m"], bootstrap=50)
+
+
+@pytest.mark.parametrize("n", [60, 1000])
+def test_a_right_model_is_seldom_warned_of(n):
+    rng = np.random.default_rng(0)
+    results = [mediate("y ~ x", chain(rng, n), mediator="m", bootstrap=0) for _ in range(100)]
+    assert sum(bool(result.warnings) for result in results) <= 8

@@ -71,6 +71,12 @@ def differences(released, now):
     return found
 
 
+def beyond_drawn_p_values(found, result):
+    """No argument gives a bootstrap's released p-values, which disagreed with its intervals."""
+    drawn = getattr(result, "estimates", None) and result.estimates.draws is not None
+    return [change for change in found if not (drawn and change[1] == "p_value")]
+
+
 def covers(correction, difference):
     row, column, *_ = difference
     if correction.terms and not {row, column} & set(correction.terms):

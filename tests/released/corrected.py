@@ -33,6 +33,30 @@ SHARED_PEOPLE = "Dispersion's errors allow for the people whom attributes share.
 PEOPLE_SHUFFLED = "The placebo shuffles people once for all attributes, and has two-way tests."
 INFERENCE = ("std_error", "statistic", "p_value", "conf_low", "conf_high")
 ACROSS = ["dispersion", "dispersion_clustered", "regress", "stacked", "tradeoff"]
+JACKKNIFE = "Clustered errors leave out each cluster in turn, and count clusters effectively."
+INVERTED = "A bootstrap p-value is the level at which the interval reaches zero."
+RATES = "A rate's interval stays in range, and a rate is not tested against zero."
+FISHER = "The recall gap has Fisher's test."
+LIMITS = ("conf_low", "conf_high")
+ERRORS = ("std_error", "statistic", *LIMITS)
+P_VALUES = ("p_value", "p_adjusted")
+VIEWS = ["interventions", "by_group", "among_treated"]
+COMPARED = ["compare_training", "continued/compare_training"]
+CLUSTERED = [
+    "decompose_clustered",
+    "decompose_full",
+    "mediate_clustered",
+    "mediate_clustered_bootstrap",
+    "audit_clustered",
+]
+DRAWN = [
+    "decompose_bootstrap",
+    "audit_bootstrap",
+    "dispersion_mediate_images",
+    "continued/dispersion_mediate",
+    "continued/dispersion_mediate_images",
+    "continued/erased",
+]
 
 # By released name, the defaults that changed on purpose, as ``surface.broken`` words them.
 CHANGED_DEFAULTS = {
@@ -46,25 +70,30 @@ CHANGED_DEFAULTS = {
 }
 
 CORRECTED: list[Correction] = [
+    *each(CLUSTERED, ["tidy", "tidy_90"], JACKKNIFE, columns=ERRORS),
     *each(
-        ["mediate_clustered", "mediate_clustered_bootstrap"],
-        ["steps", "steps_hc3", "sobel", "sobel_tests"],
-        ONE_CORRECTION,
+        [*CLUSTERED[:2], "audit_clustered"], ["tidy", "tidy_90"], JACKKNIFE, columns=("p_value",)
     ),
+    *each(CLUSTERED, ["conf_int", "cov_params"], JACKKNIFE),
+    *each(CLUSTERED[:2], VIEWS, JACKKNIFE, columns=("p_value", *LIMITS)),
+    *each(["decompose_clustered"], VIEWS, JACKKNIFE, columns=ERRORS),
+    Correction("decompose_full", "by_group", JACKKNIFE, columns=ERRORS),
+    Correction("decompose_full", "by_subtype", JACKKNIFE, columns=INFERENCE),
+    *each(CLUSTERED[2:4], ["steps", "steps_hc3", "sobel", "sobel_tests"], ONE_CORRECTION),
     Correction("stored/mediate_clustered", "steps_hc3", ONE_CORRECTION),
+    *each(["audit_clustered"], ["tests", "verdicts"], JACKKNIFE),
+    *each(DRAWN, ["tidy", "tidy_90"], INVERTED, columns=("p_value",)),
+    *each(["decompose_bootstrap"], VIEWS, INVERTED, columns=("p_value",)),
     *each(
-        ["audit_clustered"],
-        ["tidy", "tidy_90", "conf_int", "cov_params"],
-        ONE_CORRECTION,
-        terms=("adjusted_difference",),
+        ["decompose_subtypes", "stored/decompose_full"],
+        ["by_subtype"],
+        RATES,
+        terms=("share", "recall"),
     ),
-    *each(["audit_clustered"], ["tests", "verdicts"], ONE_CORRECTION),
-    *each(
-        ["compare_training", "continued/compare_training"],
-        ["tidy", "tidy_90", "differences"],
-        AS_DECOMPOSE,
-        terms=COMPONENTS,
-    ),
+    *each(["screen"], ["tidy", "tidy_90"], FISHER, terms=("recall_gap",), columns=P_VALUES),
+    *each(COMPARED, ["tidy", "tidy_90", "differences"], AS_DECOMPOSE, terms=COMPONENTS),
+    *each(COMPARED, ["tidy", "tidy_90", "differences", "overview"], RATES, columns=LIMITS),
+    *each(COMPARED, ["tidy", "tidy_90"], RATES, columns=("statistic", "p_value")),
     *each([*ACROSS, "dispersion_mediate"], ["tidy", "tidy_90"], SHARED_PEOPLE, columns=INFERENCE),
     *each([*ACROSS, "dispersion_mediate"], ["conf_int", "cov_params"], SHARED_PEOPLE),
     *each(["dispersion_mediate", "erased"], ["draws"], SHARED_PEOPLE),

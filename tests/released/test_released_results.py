@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.released import calls, comparing
+from tests.released import calls, comparing, views
 from tests.released.corrected import CORRECTED, Correction
 
 CASES = [*calls.CALLS, *calls.SEQUELS]
@@ -44,3 +44,20 @@ def test_a_new_column_is_no_change_but_a_lost_one_is():
     wider = BEFORE | {"columns": {"new": [0, 0]} | BEFORE["columns"]}
     assert comparing.differences(BEFORE, wider) == []
     assert [column for _, column, *_ in comparing.differences(wider, BEFORE)] == ["new"]
+
+
+SANDWICH = {"cluster": "person", "cluster_errors": "sandwich"}
+OLD_METHODS = {
+    "decompose_clustered": lambda: calls.decompose(search=False, **SANDWICH),
+    "decompose_full": lambda: calls.decompose(subtypes="kind", bootstrap=20, **SANDWICH),
+    "mediate_clustered": lambda: calls.mediate(bootstrap=0, **SANDWICH),
+    "mediate_clustered_bootstrap": lambda: calls.mediate(bootstrap=20, **SANDWICH),
+}
+
+
+@pytest.mark.parametrize("case", OLD_METHODS)
+def test_the_sandwich_gives_the_released_clustered_errors(case):
+    result = OLD_METHODS[case]()
+    for view in ("tidy", "cov_params"):
+        found = comparing.differences(comparing.recorded(case)[view], views.take(result, view))
+        assert comparing.beyond_drawn_p_values(found, result) == []

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.released import RECORDED, surface
+from tests.released.corrected import CHANGED_DEFAULTS
 
 RELEASED = json.loads((RECORDED / "surface.json").read_text(encoding="utf-8"))
 
@@ -17,7 +18,7 @@ def test_a_module_exports_its_released_names(module):
 @pytest.mark.parametrize("path", RELEASED["names"])
 def test_a_name_accepts_its_released_uses(path):
     now = surface.describe(surface.resolve(path))
-    assert list(surface.broken(RELEASED["names"][path], now)) == []
+    assert sorted(surface.broken(RELEASED["names"][path], now)) == CHANGED_DEFAULTS.get(path, [])
 
 
 @pytest.mark.parametrize("path", RELEASED["bases"])

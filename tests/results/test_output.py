@@ -19,7 +19,7 @@ def test_labels_stay_text(df):
     for page in (result._repr_html_(), result.report()):
         assert "<script" not in page
         assert "&lt;script&gt;" in page
-    assert result.report().count("data:image/svg+xml") == 3
+    assert result.report().count("data:image/svg+xml") == 4
     assert r"\textless{}script\textgreater{}\$\textbackslash{}bad\{50\%\}\_\&\$" in latex.render(
         [Table("", result.by_group())]
     )

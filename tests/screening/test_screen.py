@@ -5,7 +5,8 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import shared
+from helpers import shared, table
+from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 import gapdecomp
@@ -53,7 +54,7 @@ def test_results_are_decomposes_and_are_adjusted(df, adjust, method):
     )
     thin = result.table.iloc[-1]
     assert thin["status"] == "too thin"
-    assert thin["images_needed"] == np.ceil(thin.iloc[2:6].sum() * 50 / thin.iloc[2:6].min())
+    assert thin["images_needed"] == np.ceil(len(df) * 50 / thin.iloc[2:6].min())
     assert result.tidy().query("status == 'too thin'")["estimate"].isna().all()
 
 
@@ -88,3 +89,41 @@ def test_the_command(df, cli, tmp_path):
     pd.testing.assert_frame_equal(
         pd.read_csv(io.StringIO(run.out)), expected.tidy(), check_dtype=False
     )
+
+
+def test_the_recall_gap_has_fishers_p_value():
+    df = table(400).assign(hit=lambda df: 1 * (df.y > 1))
+    gap = screen(df, classes="d", group="g", outcomes="hit").tidy().set_index("term")
+    counts = pd.crosstab(df.g[df.d == 1], df.hit[df.d == 1])
+    assert gap.p_value["recall_gap"] == pytest.approx(stats.fisher_exact(counts).pvalue)
+    copies = df.loc[df.index.repeat(4)].reset_index()
+    again = screen(copies, classes="d", group="g", outcomes="hit", cluster="index").tidy()
+    assert 0.5 < again.p_value.iloc[-1] / gap.p_value["recall_gap"] < 2
+
+
+def test_the_images_needed_count_every_group():
+    df = pd.DataFrame({"g": np.repeat(["a", "b", "c"], 1000)})
+    df["d"] = df.index % 1000 < np.repeat([100, 25, 100], 1000)
+    result = screen(df, classes="d", group="g")
+    assert result.table.images_needed[0] == 6000
+    assert "6,000 images in all" in result.summary()
+
+
+def test_no_gap_above_one_is_called_detectable():
+    df = pd.DataFrame({"g": np.repeat([0, 1], 200), "d": np.tile(np.arange(200) < 1, 2)})
+    result = screen(df, classes="d", group="g")
+    assert result.table.detectable_recall_gap.isna().all()
+    assert result.table.detectable_total.notna().all()
+    assert "no recall gap could be detected" in result.summary()
+
+
+def test_the_decompositions_remarks_and_options_carry_over():
+    df = table(1500).assign(e=lambda df: df.d, tell=lambda df: 4 * df.d + df.z)
+    options = {"classes": ["d", "e"], "group": "g", "outcomes": "hit"}
+    with pytest.warns(gapdecomp.OverlapWarning, match="For d: Poor overlap.*Likewise for 'e'"):
+        screen(df, covariates="tell", **options)
+    assert "selection is zero by assumption" in screen(df, **options).summary()
+    three = screen(df, covariates="x", untreated_outcome=1, **options).tidy()
+    expected = gapdecomp.decompose("hit ~ d | g", df, covariates="x", untreated_outcome=1).params
+    np.testing.assert_allclose(three.estimate[:4], expected)
+    assert "baseline" not in set(three.term)

@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import recall_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from statsmodels.stats.multitest import multipletests
 
 import gapdecomp
 from gapdecomp import GapDecompError, compare_training, supplement, training_sets
@@ -293,3 +294,46 @@ def test_a_comparison_decomposes_its_predictions_as_decompose_does(cluster):
     ours = result.tidy().set_index("term").loc[direct["term"]]
     columns = ["estimate", "std_error", "conf_low", "conf_high"]
     np.testing.assert_allclose(ours[columns], direct[columns], rtol=0, atol=1e-9)
+
+
+@pytest.fixture(scope="module")
+def small_comparison():
+    """Its feature, like a construct's, is 0 wherever the class is absent."""
+    images, vectors = simulate_cooking(6000, vectors=True)
+    images["grilling"] = images.cooking * images.outdoors
+    images["kind_known"] = images.cooking * (images.index % 10 > 0)
+    sets = training_sets("cooking | gender", images.iloc[:5000], features="grilling", size=120)
+    return lambda **options: compare_training(
+        sets, vectors, test=images.iloc[5000:], repeats=2, **options
+    )
+
+
+def test_a_feature_that_only_the_class_has_is_no_default_covariate(small_comparison):
+    result = small_comparison()
+    assert not any(isinstance(w, gapdecomp.OverlapWarning) for w in result.warnings)
+    assert "selection is zero by assumption" in result.summary()
+    with pytest.warns(gapdecomp.OverlapWarning) as caught:
+        small_comparison(covariates=["grilling", "kind_known"])
+    assert not any("subtypes=" in str(warning.message) for warning in caught)
+
+
+def test_narrowing_allows_for_every_design_tried(small_comparison):
+    result = small_comparison()
+    gaps = result.differences().query("term == 'recall_gap'")
+    np.testing.assert_allclose(gaps.p_adjusted, multipletests(gaps.p_value, method="holm")[1])
+    best = gaps.loc[gaps.p_value.idxmin()]
+
+    def narrowed(alpha):
+        return result.overview(level=1 - alpha).set_index("design").narrowed[best.design]
+
+    assert not narrowed((best.p_value + best.p_adjusted) / 2)
+    assert narrowed((best.p_adjusted + 1) / 2)
+
+
+def test_a_comparisons_rates_stay_in_range(small_comparison):
+    table = small_comparison().tidy(level=0.999).set_index("term")
+    limits = table[["conf_low", "conf_high"]]
+    assert limits.loc["recall_gap"].abs().max(axis=None) <= 1
+    for rate in ("accuracy", "recall_focal", "false_alarm_reference"):
+        assert limits.loc[rate].stack().between(0, 1).all()
+        assert table.p_value[rate].isna().all()

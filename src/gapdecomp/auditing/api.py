@@ -14,6 +14,7 @@ from gapdecomp.auditing.result import Audit
 from gapdecomp.auditing.scores import AuditedScore, Auditor, Controls, Margin
 from gapdecomp.errors import GapDecompError, IdentificationError, Remarks
 from gapdecomp.inference.bootstrap import Bootstrap, Resampler
+from gapdecomp.inference.clusters import Clustering
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.influence import Influence
 from gapdecomp.inference.intervals import adjust_p_values
@@ -39,6 +40,7 @@ def audit(
     margin: float | tuple[float, float] | None = None,
     equal_var: bool = False,
     cluster: Any = None,
+    cluster_errors: str = "jackknife",
     bootstrap: int = 0,
     interval: str = "percentile",
     id: str = "id",
@@ -67,7 +69,7 @@ def audit(
         Pool the variances, in place of Welch's test.
     bootstrap : int
         Draws for the intervals of ``tidy()``. The tests stay analytic.
-    focal, reference, cluster, interval, id, rng, n_jobs, progress
+    focal, reference, cluster, cluster_errors, interval, id, rng, n_jobs, progress
         As in ``decompose``.
 
     Returns
@@ -95,13 +97,20 @@ def audit(
     variables += [Variable(name, "label") for name in factors]
     group = Group(parsed.group, focal, reference)
     rows = prepare(
-        frame, variables, remarks, group=group, covariates=covariates, cluster=cluster, id=id
+        frame,
+        variables,
+        remarks,
+        group=group,
+        covariates=covariates,
+        cluster=cluster,
+        cluster_errors=cluster_errors,
+        id=id,
     )
     unlabelled = compare_unlabelled(rows, scores, remarks)
     _check(rows, scores, remarks)
 
     controls = _controls(rows, scores, factors, remarks)
-    auditor = Auditor(rows.group, rows.cluster_codes, controls, limits, equal_var)
+    auditor = Auditor(rows.group, Clustering.of(rows), controls, limits, equal_var)
     audited = {name: auditor(name, rows[name]) for name in scores}
     estimates = _joint(rows, audited)
     if resampling.draws:
@@ -154,9 +163,10 @@ def _check(rows: Rows, scores: tuple[str, ...], remarks: Remarks) -> None:
             raise IdentificationError(
                 f"The score {name!r} is constant within each group, so nothing can be tested."
             )
-        warn_of_thin_cells(
-            [Cell(label, side[name]) for label, side in sides.items()], name, remarks
-        )
+        cells = [
+            Cell(label, side[name], clusters=side.cluster_codes) for label, side in sides.items()
+        ]
+        warn_of_thin_cells(cells, name, remarks)
 
 
 def _controls(
@@ -178,7 +188,7 @@ def _joint(rows: Rows, audited: Audited) -> Estimates:
         for kind, term in score.terms.items()
     }
     gaps = [term.gap for term in terms.values()]
-    influence = Influence.of(np.array([term.influence for term in terms.values()]), rows.keys)
+    influence = Influence.of_rows(np.array([term.influence for term in terms.values()]), rows.keys)
     scales = np.array([gap.error for gap in gaps]) / np.sqrt(np.diag(influence.covariance()))
     return Estimates.from_influence(
         list(terms),
@@ -199,7 +209,7 @@ def _bootstrapped(
         remarks,
         cause="a score did not vary",
     )
-    return estimates.with_draws(draws, bootstrap.interval)
+    return estimates.with_draws(draws, bootstrap.interval, widen=Clustering.of(rows).jackknife)
 
 
 def _tests(audited: Audited) -> pd.DataFrame:
@@ -223,8 +233,8 @@ def _by_group(rows: Rows, scores: tuple[str, ...]) -> pd.DataFrame:
 
 
 def _method(rows: Rows, auditor: Auditor, bootstrap: Bootstrap) -> str:
-    if rows.cluster_name:
-        parts = [f"clustered by {rows.cluster_name}"]
+    if rows.clustered_by:
+        parts = [rows.clustered_by]
     else:
         parts = ["pooled-variance t" if auditor.equal_var else "Welch's t"]
         if auditor.controls is not None:

@@ -10,7 +10,7 @@ from scipy import special, stats
 
 from gapdecomp._typing import Array
 from gapdecomp.errors import IdentificationError
-from gapdecomp.inference import influence
+from gapdecomp.inference.clusters import Clustering
 from gapdecomp.inference.linear import independent
 from gapdecomp.inference.regression import least_squares
 
@@ -52,14 +52,15 @@ def pooled_sd(y: Array, group: Array) -> float:
     )
 
 
-def mean_difference(y: Array, group: Array, *, equal_var: bool, clusters: Array | None) -> Gap:
+def mean_difference(y: Array, group: Array, *, equal_var: bool, clustering: Clustering) -> Gap:
     from statsmodels.stats.weightstats import CompareMeans
 
     one = y[group == 1]
     zero = y[group == 0]
     value = float(one.mean() - zero.mean())
-    if clusters is not None:
-        covariance, df = influence.covariance(difference_influence(y, group)[None], clusters)
+    if clustering.codes is not None:
+        values = difference_influence(y, group) * clustering.in_means(group)
+        covariance, df = clustering.covariance(values[None])
         return Gap(value, float(np.sqrt(covariance[0, 0])), df)
     means = CompareMeans.from_data(one, zero)
     if equal_var:
@@ -85,19 +86,19 @@ def cohens_d_influence(y: Array, group: Array) -> Array:
     )
 
 
-def mann_whitney(y: Array, group: Array, clusters: Array | None) -> dict[str, float]:
+def mann_whitney(y: Array, group: Array, clustering: Clustering) -> dict[str, float]:
     """The focal group's U. With clusters, the p-value comes from U's clustered variance."""
     one = y[group == 1]
     zero = y[group == 0]
     u, p_value = stats.mannwhitneyu(one, zero)
     share = u / (len(one) * len(zero))
-    if clusters is not None:
+    if clustering.codes is not None:
         ranks = stats.rankdata(y)
         values = np.empty(len(y))
         for g, own, other in ((1, one, zero), (0, zero, one)):
             beaten = (ranks[group == g] - stats.rankdata(own)) / len(other)
             values[group == g] = (2 * g - 1) * (beaten - beaten.mean()) / len(own)
-        covariance, df = influence.covariance(values[None], clusters)
+        covariance, df = clustering.covariance(values[None] * clustering.in_means(group))
         error = max(float(np.sqrt(covariance[0, 0])), 1e-150)
         p_value = Gap(share - 0.5, error, df).test()["p_value"]
     return {"statistic": u, "p_value": p_value, "rank_biserial": 2 * share - 1}
@@ -111,7 +112,7 @@ class Adjusted:
 
 
 def adjusted_difference(
-    y: Array, group: Array, covariates: Array, absorbed: Any, clusters: Array | None
+    y: Array, group: Array, covariates: Array, absorbed: Any, clustering: Clustering
 ) -> Adjusted:
     """The group's coefficient, with HC3 or clustered errors; with absorbed effects, HC1 for HC3."""
     x = np.c_[covariates, group]
@@ -128,7 +129,12 @@ def adjusted_difference(
     x = x[:, distinct]
     names = [""] * (x.shape[1] - 1) + ["the group"]
     fit = least_squares(
-        residual_y, x, names, "HC3" if absorbed is None else "HC0", clusters=clusters
+        residual_y,
+        x,
+        names,
+        "HC3" if absorbed is None else "HC0",
+        clusters=clustering.codes,
+        jackknife=clustering.jackknife,
     )
     if fit.model.ssr <= 1e-20 * len(y) * y.var():
         raise IdentificationError(
@@ -136,7 +142,7 @@ def adjusted_difference(
         )
     variance = fit.estimates.covariance[-1, -1]
     df = float(fit.estimates.df)
-    if absorbed is not None and clusters is None:
+    if absorbed is not None and clustering.codes is None:
         df = free - x.shape[1]
         variance *= len(y) / df
     gap = Gap(fit.estimates["the group"], np.sqrt(variance), df)

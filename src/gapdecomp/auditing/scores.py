@@ -11,7 +11,7 @@ from gapdecomp._typing import Array
 from gapdecomp.auditing import comparisons
 from gapdecomp.auditing.comparisons import Gap
 from gapdecomp.auditing.result import Finding
-from gapdecomp.inference import influence
+from gapdecomp.inference.clusters import Clustering
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Auditor:
     """What is the same for every score."""
 
     group: Array
-    clusters: Array | None
+    clustering: Clustering
     controls: Controls | None
     margin: Margin
     equal_var: bool
@@ -61,20 +61,21 @@ class Auditor:
         sd = comparisons.pooled_sd(y, self.group)
         bounds = self.margin.bounds(sd)
         raw = comparisons.mean_difference(
-            y, self.group, equal_var=self.equal_var, clusters=self.clusters
+            y, self.group, equal_var=self.equal_var, clustering=self.clustering
         )
         rsquared = float(np.corrcoef(y, self.group)[0, 1] ** 2)
         findings = [Finding(name, False, raw, sd, bounds, rsquared)]
         tests = {
             "welch": raw.test(),
-            "mann_whitney": comparisons.mann_whitney(y, self.group, self.clusters),
+            "mann_whitney": comparisons.mann_whitney(y, self.group, self.clustering),
             "tost": raw.equivalence(*bounds),
         }
-        difference = Term(raw, comparisons.difference_influence(y, self.group))
+        values = comparisons.difference_influence(y, self.group)
+        difference = Term(raw, values * self.clustering.in_means(self.group))
         terms = {"difference": difference, "cohens_d": self._cohens_d(y, sd, difference)}
         if self.controls is not None:
             fit = comparisons.adjusted_difference(
-                y, self.group, self.controls.covariates, self.controls.absorbed, self.clusters
+                y, self.group, self.controls.covariates, self.controls.absorbed, self.clustering
             )
             findings.append(Finding(name, True, fit.gap, sd, bounds, fit.rsquared))
             tests["adjusted_t"] = fit.gap.test()
@@ -84,9 +85,8 @@ class Auditor:
 
     def _cohens_d(self, y: Array, sd: float, difference: Term) -> Term:
         values = comparisons.cohens_d_influence(y, self.group)
-        covariance, _ = influence.covariance(
-            np.array([difference.influence, values]), self.clusters
-        )
+        values *= self.clustering.in_means(self.group)
+        covariance, _ = self.clustering.covariance(np.array([difference.influence, values]))
         of_difference, own = np.sqrt(np.diag(covariance))
         inflation = difference.gap.error / of_difference  # the test's small-sample correction
         return Term(Gap(difference.gap.value / sd, inflation * own, difference.gap.df), values)

@@ -7,12 +7,12 @@ from typing import Any
 import click
 
 import gapdecomp
-from gapdecomp.cli import shared
+from gapdecomp.cli import shared, showing
 
 
 @click.command("audit")
 @click.argument("formula")
-@shared.output
+@showing.output
 @shared.table
 @shared.covariates_and_vectors
 @shared.name_list("--absorb", "Many-level fixed effects.")
@@ -25,6 +25,7 @@ from gapdecomp.cli import shared
 )
 @click.option("--equal-var", is_flag=True, help="Pool the variances, in place of Welch's test.")
 @shared.cluster
+@shared.cluster_errors
 @shared.bootstrap(0)
 @shared.interval
 @shared.seed

@@ -7,17 +7,31 @@ from typing import Any
 import click
 
 import gapdecomp
-from gapdecomp.cli import shared
+from gapdecomp.cli import shared, showing
 
 
 @click.command("decompose")
 @click.argument("formula")
-@shared.output
+@showing.output
 @shared.table
 @shared.covariates_and_vectors
-@shared.groups
 @click.option(
-    "--untreated-outcome", type=float, help="Fix the outcome without the class: three components."
+    "--settings",
+    metavar="NAMES",
+    multiple=True,
+    help="Columns read off the image, or kinds of the class: splits the recall gap by them.",
+)
+@click.option(
+    "--plot-kind",
+    type=click.Choice(["components", "waterfall", "overlap", "settings", "drivers"]),
+    help="What --plot draws. Default: settings if there are any, or else components.",
+)
+@shared.groups
+@shared.untreated_outcome
+@click.option(
+    "--correct-value",
+    type=click.IntRange(0, 1),
+    help="The outcome's value for a right answer: 0 if it marks errors.",
 )
 @click.option(
     "--subtypes", metavar="COLUMN", help="Kinds of the class; see the report or the JSON."
@@ -26,6 +40,7 @@ from gapdecomp.cli import shared
 @click.option(
     "--method", type=click.Choice(["crossfit", "parametric"]), default="crossfit", show_default=True
 )
+@shared.search
 @click.option(
     "--nuisance", metavar="FILE", help="Your own propensity, untreated and treated predictions."
 )
@@ -35,6 +50,7 @@ from gapdecomp.cli import shared
 )
 @shared.weights
 @shared.cluster
+@shared.cluster_errors
 @click.option(
     "--trim",
     metavar="P[,P]",
@@ -57,13 +73,16 @@ from gapdecomp.cli import shared
 )
 @shared.seed
 @shared.jobs
-def command(nuisance: str | None, refit: bool | None, **options: Any) -> Any:
+def command(
+    nuisance: str | None, refit: bool | None, settings: tuple[str, ...], **options: Any
+) -> Any:
     """Split a group gap into baseline, prevalence, effect and selection.
 
     FORMULA is "outcome ~ treatment | group". TABLE is a CSV, TSV, Parquet, Stata, Excel or JSON
     Lines file, or - for standard input.
     """
     return gapdecomp.decompose(
+        settings=list(settings) or None,
         nuisance=gapdecomp.read_table(nuisance) if nuisance else None,
         refit="auto" if refit is None else refit,
         **options,

@@ -7,13 +7,13 @@ from typing import Any
 import click
 
 import gapdecomp
-from gapdecomp.cli import shared
+from gapdecomp.cli import shared, showing
 
 _ANALYSES = ("regress", "mediate", "erased", "stacked", "tradeoff", "placebo")
 
 
 @click.command("dispersion")
-@shared.output
+@showing.output
 @shared.table
 @shared.embeddings(required=True)
 @shared.group

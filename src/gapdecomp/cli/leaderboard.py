@@ -7,11 +7,11 @@ from typing import Any
 import click
 
 import gapdecomp
-from gapdecomp.cli import shared
+from gapdecomp.cli import shared, showing
 
 
 @click.command("leaderboard")
-@shared.output
+@showing.output
 @shared.table
 @shared.embeddings(required=True)
 @shared.group

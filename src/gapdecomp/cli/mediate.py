@@ -7,17 +7,18 @@ from typing import Any
 import click
 
 import gapdecomp
-from gapdecomp.cli import shared
+from gapdecomp.cli import shared, showing
 
 
 @click.command("mediate")
 @click.argument("formula")
-@shared.output
+@showing.output
 @shared.table
 @shared.name_list("--mediator", "One column, or several separated by commas.", required=True)
 @shared.covariates_and_vectors
 @shared.weights
 @shared.cluster
+@shared.cluster_errors
 @shared.bootstrap(1000)
 @shared.interval
 @click.option(

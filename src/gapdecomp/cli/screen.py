@@ -7,18 +7,21 @@ from typing import Any
 import click
 
 import gapdecomp
-from gapdecomp.cli import shared
+from gapdecomp.cli import shared, showing
 
 
 @click.command("screen")
-@shared.output
+@showing.output
 @shared.table
 @shared.name_list("--classes", "Binary columns, separated by commas.", required=True)
 @shared.group
 @shared.name_list("--outcomes", "One column, one per class, or a pattern such as 'correct_{}'.")
 @shared.covariates_and_vectors
 @shared.groups
+@shared.untreated_outcome
+@shared.search
 @shared.cluster
+@shared.cluster_errors
 @click.option("--power", type=float, default=0.8, show_default=True)
 @click.option(
     "--adjust", type=click.Choice(["holm", "bh", "none"]), default="holm", show_default=True

@@ -12,13 +12,11 @@ from typing import Any
 import click
 
 import gapdecomp
-from gapdecomp._files import atomic
 from gapdecomp.errors import GapDecompError, require
 
 Command = Callable[..., Any]
 CLIENT = "gapdecomp.client"
 _CONNECT_SECONDS = 15
-_IMAGE_KINDS = ("png", "svg", "pdf")
 INTERVALS = click.Choice(["percentile", "basic", "normal", "bca"])
 
 
@@ -66,16 +64,6 @@ def writable(_context: Any, _parameter: Any, path: str | None) -> str | None:
     return path
 
 
-def _image_kind(path: str) -> str:
-    return Path(path).suffix.lower().removeprefix(".")
-
-
-def _image_path(context: Any, parameter: Any, path: str | None) -> str | None:
-    if path is not None and _image_kind(path) not in _IMAGE_KINDS:
-        raise click.BadParameter(f"{path!r} must end in .png, .svg or .pdf.")
-    return writable(context, parameter, path)
-
-
 groups = stack(
     click.option(
         "--focal", metavar="LEVEL", help="The group whose gap is reported: focal - reference."
@@ -92,6 +80,22 @@ covariates = click.option(
 group = click.option("--group", metavar="COLUMN", required=True, help="The column of group labels.")
 cluster = click.option(
     "--cluster", metavar="COLUMN", help="Rows that share a value may be dependent."
+)
+cluster_errors = click.option(
+    "--cluster-errors",
+    type=click.Choice(["jackknife", "sandwich"]),
+    default="jackknife",
+    show_default=True,
+    help="The jackknife also holds for unequal clusters.",
+)
+search = click.option(
+    "--search/--no-search",
+    default=True,
+    show_default=True,
+    help="Add the steps and products that the models miss.",
+)
+untreated_outcome = click.option(
+    "--untreated-outcome", type=float, help="Fix the outcome without the class: three components."
 )
 weights = click.option("--weights", metavar="COLUMN", help="Survey weights.")
 seed = click.option(
@@ -235,49 +239,3 @@ def table(function: Command, *, required: bool = True) -> Command:
 
 
 optional_table = functools.partial(table, required=False)
-
-
-def output(function: Command) -> Command:
-    """Add the output options, and print and save the result that the command returns."""
-
-    @click.option(
-        "--format",
-        "kind",
-        type=click.Choice(["text", "csv", "json", "latex"]),
-        default="text",
-        show_default=True,
-    )
-    @click.option(
-        "--level",
-        type=click.FloatRange(0, 1, min_open=True, max_open=True),
-        default=0.95,
-        show_default=True,
-        help="Confidence level.",
-    )
-    @click.option(
-        "--plot", metavar="FILE", callback=_image_path, help="Save the figure (.png, .svg or .pdf)."
-    )
-    @click.option(
-        "--report", metavar="FILE", callback=writable, help="Save a self-contained HTML report."
-    )
-    @functools.wraps(function)
-    def showing(
-        kind: str, level: float, plot: str | None, report: str | None, **options: Any
-    ) -> None:
-        from gapdecomp.results import formats, plots
-
-        result = function(**options)
-        if kind == "csv":
-            text = formats.to_csv(result.tidy(level=level))
-        else:
-            renderers = {"text": result.summary, "json": result.to_json, "latex": result.to_latex}
-            text = str(renderers[kind](level=level))
-        click.echo(text.rstrip("\n"))
-        if plot:
-            image = plots.render(result.plot, _image_kind(plot))
-            with atomic(plot) as stream:
-                stream.write(image)
-        if report:
-            result.report(report, level=level)
-
-    return showing

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import gapdecomp
-from gapdecomp.cli import shared
+from gapdecomp.cli import shared, showing
 
 
 def _target(context: Any, parameter: Any, text: str) -> Any:
@@ -19,7 +19,7 @@ def _target(context: Any, parameter: Any, text: str) -> Any:
 
 @click.command("training-sets")
 @click.argument("formula")
-@shared.output
+@showing.output
 @shared.table
 @shared.name_list("--features", "Columns to balance, separated by commas.", required=True)
 @click.option("--size", type=int, required=True, help="Images in each set.")
@@ -40,6 +40,7 @@ def _target(context: Any, parameter: Any, text: str) -> Any:
 @shared.embeddings(required=False)
 @shared.covariates
 @shared.cluster
+@shared.cluster_errors
 @click.option(
     "--repeats", type=int, default=20, show_default=True, help="Training draws to compare over."
 )
@@ -54,7 +55,7 @@ def command(data: Any, out: str | None, test: str | None, embeddings: Any, **opt
 
     comparing = {
         name: options.pop(name)
-        for name in ("covariates", "cluster", "repeats", "n_jobs", "progress")
+        for name in ("covariates", "cluster", "cluster_errors", "repeats", "n_jobs", "progress")
     }
     if (test is None) != (embeddings is None) or (
         test is None and (comparing["covariates"] or comparing["cluster"])

@@ -28,7 +28,7 @@ from gapdecomp.cli import shared
     metavar="NAME=TEXT",
     multiple=True,
     callback=shared.assignments,
-    help="Add a context score, with the labels' directions removed.",
+    help="Add a context score, for decompose's --settings.",
 )
 @click.option("--model", help="The model, for vectors that do not record theirs.")
 @shared.table_out("Save the table, in place of printing CSV")

@@ -11,7 +11,6 @@ from gapdecomp.decomposition.result import Decomposition
 from gapdecomp.decomposition.sample import Question
 from gapdecomp.errors import Remarks
 from gapdecomp.inference.bootstrap import Bootstrap
-from gapdecomp.inputs import arguments
 from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame, per_row
 from gapdecomp.inputs.rows import Group, Rows, prepare
@@ -25,13 +24,16 @@ def decompose(
     data: Any,
     *,
     covariates: Any = None,
+    settings: Any = None,
     focal: Any = None,
     reference: Any = None,
     id: str = "id",
     untreated_outcome: float | None = None,
+    correct_value: int | None = None,
     subtypes: Any = None,
     conditional_on: Any = None,
     method: str = "crossfit",
+    search: bool = True,
     outcome_model: Any = None,
     propensity_model: Any = None,
     nuisance: Any = None,
@@ -39,6 +41,7 @@ def decompose(
     repeats: int = 1,
     weights: Any = None,
     cluster: Any = None,
+    cluster_errors: str = "jackknife",
     trim: float | tuple[float, float] = 0.0,
     clip: float | str = "auto",
     bootstrap: int = 0,
@@ -60,8 +63,11 @@ def decompose(
         ``"outcome ~ treatment | group"``. The bar introduces the group, not fixed effects.
     data : pandas, polars or pyarrow table
     covariates : names, formula right-hand side, DataFrame, 2-D array or Embeddings, optional
-        What else the image shows. A list may mix these forms. Embeddings join on ``data[id]``;
-        arrays match by position.
+        Annotations that the class cannot change. A list may mix these forms. Embeddings, and a
+        frame whose index is named ``id``, join on ``data[id]``; arrays match by position.
+    settings : like ``covariates``, optional
+        What is read off the image, and kinds of the class, for ``by_setting()``. They do not
+        enter the components.
     focal, reference : optional
         The levels to compare; every gap is focal minus reference. With two levels the reference
         defaults to the first in sorted or categorical order.
@@ -69,12 +75,19 @@ def decompose(
         The column on which Embeddings are joined, and by which two fits' rows are matched.
     untreated_outcome : float, optional
         Fix the outcome of untreated rows at this value, which leaves three components.
+    correct_value : {1, 0}, optional
+        The value of a binary outcome that marks a right answer, for ``rates()`` and
+        ``by_error()``: 0 for an outcome such as ``missed``. The default is 1, or the one value
+        that the outcome has without the class.
     subtypes : column name or array, optional
         Kinds of the class, for ``by_subtype()``. Treated rows without one form a kind.
     conditional_on : like ``covariates``, optional
         A few variables to hold fixed. Adds the ``distribution`` component.
     method : {"crossfit", "parametric"}
         Cross-fitted ridge models with group-specific slopes, or cdgd's in-sample models.
+    search : bool
+        Let the ridge models add the steps and products that they miss, and use the survey weights
+        where those depend on the class or the outcome. Other models never do either.
     outcome_model, propensity_model : scikit-learn estimators, optional
         Cross-fitted in place of the ridge models, on the group, the standardised covariates and
         their products.
@@ -84,6 +97,8 @@ def decompose(
         Cross-fitting folds, and how many splits to average over.
     weights, cluster : column name or array, optional
         Survey weights, and the units within which rows may be dependent.
+    cluster_errors : {"jackknife", "sandwich"}
+        Leave out each cluster in turn, which holds for unequal clusters; or only sum within them.
     trim : float or pair of floats
         Leave out rows whose propensity is nearer than this to 0 or 1; that changes ``total`` too.
         With ``conditional_on`` it also applies to the probability of being in the focal group,
@@ -116,16 +131,17 @@ def decompose(
     ['total', 'baseline', 'prevalence', 'effect', 'selection']
     """
     options = Options(
-        method, outcome_model, propensity_model, nuisance, folds, repeats, trim, clip, refit
+        method, outcome_model, propensity_model, nuisance, folds, repeats, trim, clip, refit, search
     )
     resampling = Bootstrap.read(bootstrap, interval, rng, n_jobs, progress)
     frame = as_frame(data)
     remarks = Remarks()
     parsed = parse(formula, SHAPE, frame.columns)
-    question = Question(
+    question = Question.read(
         outcome=parsed.left[0],
         treatment=parsed.right[0],
-        untreated_outcome=_fixed_outcome(untreated_outcome),
+        untreated_outcome=untreated_outcome,
+        correct_value=correct_value,
         subtypes=None if subtypes is None else per_row(frame, subtypes, "subtypes"),
     )
     rows = prepare(
@@ -135,8 +151,10 @@ def decompose(
         group=Group(parsed.group, focal, reference),
         covariates=covariates,
         conditional_on=conditional_on,
+        settings=(settings, question.treatment),
         weights=weights,
         cluster=cluster,
+        cluster_errors=cluster_errors,
         id=id,
         reserved={subtypes: _SUBTYPE} if isinstance(subtypes, str) else None,
     )
@@ -150,12 +168,6 @@ def decompose(
     )
     remarks.emit()
     return result
-
-
-def _fixed_outcome(value: Any) -> float | None:
-    if value is None:
-        return None
-    return arguments.number(int(value) if isinstance(value, bool) else value, "untreated_outcome")
 
 
 def _facts(fit: Fit, rows: Rows) -> dict[str, str]:

@@ -81,6 +81,7 @@ class CrossFit:
     sample: Sample
     ridge: Ridge
     folds: Array
+    weighted: bool = False  # whether the models are fitted under the survey weights
 
     @property
     def _count(self) -> int:
@@ -88,6 +89,8 @@ class CrossFit:
 
     def _batches(self, counts: Array | None) -> list[Array]:
         weights = or_ones(self.sample, counts)
+        if self.weighted:
+            weights = self.sample.weighted(weights)
         step = max(
             1, _BATCH_CELLS // (self._count * max(len(self.sample), self.ridge.design.size**2))
         )

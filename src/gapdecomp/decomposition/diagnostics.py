@@ -11,13 +11,13 @@ import pandas as pd
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.estimands import ARMS, TREATED, UNTREATED
 from gapdecomp.decomposition.estimator import Split
+from gapdecomp.decomposition.overlap import warn_of_overlap
 from gapdecomp.decomposition.sample import Sample
-from gapdecomp.errors import OverlapWarning, Remarks
-from gapdecomp.inputs.small_samples import FEW_ERRORS, FEW_ROWS, Cell, warn_of_thin_cells
+from gapdecomp.errors import Remarks, SmallSampleWarning
+from gapdecomp.inputs.small_samples import FEW_ERRORS, Cell, effective_count, warn_of_thin_cells
 
-REVEALING_AUC = 0.9
-MANY_EXTREME = 1 / 3
 BINS = np.linspace(0, 1, 41)
+_LISTED = 8
 
 
 @dataclass(frozen=True)
@@ -27,20 +27,27 @@ class Diagnostics:
     histograms: Array  # of the propensity, by group and treatment
 
 
-def auto_clip(sample: Sample) -> float:
+@dataclass(frozen=True)
+class Counts:
+    """Rows by group and arm, Kish's effective number of them, and that by group and subtype."""
+
+    rows: Array
+    effective: Array
+    of_kinds: Array
+
+
+def auto_clip(sample: Sample, weights: Array | None = None) -> float:
     """0.01, or a tenth of the rarest cell's share of its group if that is less."""
-    shares = np.array([sample.treatment[rows].mean() for rows in sample.groups])
+    weights = np.ones(len(sample)) if weights is None else weights
+    shares = np.array([np.average(sample.treatment[r], weights=weights[r]) for r in sample.groups])
     return float(min(0.01, np.minimum(shares, 1 - shares).min() / 10))
 
 
 def diagnose(sample: Sample, split: Split, clip: float, remarks: Remarks) -> Diagnostics:
     bound = clip or auto_clip(sample)
-    chance = np.empty(len(sample))  # of the arm that each row is in
-    for group, arm in sample.cells:
-        cell = sample.cells[group, arm]
-        chance[cell] = split.propensities[arm][cell]
-    chance = np.clip(chance, max(clip, 1e-15), 1 - max(clip, 1e-15))
+    chance = split.own_chances(sample, clip)
     weights = sample.weighted(split.kept.astype(float))
+    inverse = weights / chance
 
     labels = sample.names.contrast.labels
     records = []
@@ -49,7 +56,7 @@ def diagnose(sample: Sample, split: Split, clip: float, remarks: Remarks) -> Dia
     for group, label in enumerate(labels):
         ranked = [_ranked(split, sample.cells[group, arm]) for arm in ARMS]
         histograms.append([np.diff(np.searchsorted(p, [*BINS[:-1], np.inf])) for p in ranked])
-        before, after = _imbalance(sample, group, np.array([weights, weights / chance]))
+        before, after = _imbalance(sample, group, np.array([weights, inverse]))
         columns = {"group": label, "covariate": sample.covariates.names}
         balances.append(pd.DataFrame({**columns, "before": before, "after": after}))
         propensity = np.concatenate(ranked)
@@ -62,15 +69,19 @@ def diagnose(sample: Sample, split: Split, clip: float, remarks: Remarks) -> Dia
                 **_losses(sample, split, group, chance),
                 "share_clipped": extreme if clip else 0.0,
                 "share_extreme": extreme,
-                "ess_treated": _effective(weights, chance, sample.cells[group, TREATED]),
-                "ess_untreated": _effective(weights, chance, sample.cells[group, UNTREATED]),
+                "ess_treated": effective_count(inverse[sample.cells[group, TREATED]]),
+                "ess_untreated": effective_count(inverse[sample.cells[group, UNTREATED]]),
                 "imbalance_before": np.abs(before).max(initial=0),
                 "imbalance_after": np.abs(after).max(initial=0),
             }
         )
     table = pd.DataFrame(records, index=pd.Index(labels, name="group"))
-    warn_of_thin_cells(_modelled_cells(sample, split.kept), sample.names.outcome, remarks)
-    _warn_of_overlap(table, sample.names.treatment, bound, remarks)
+    # Weighting a cell to resemble its group costs precision just as survey weights do.
+    unequal = sample.weights is not None or sample.covariates.names
+    cells = _modelled_cells(sample, split.kept, inverse if unequal else None)
+    warn_of_thin_cells(cells, sample.names.outcome, remarks)
+    imbalance = np.array([balance["before"] for balance in balances])
+    warn_of_overlap(sample, split, table, imbalance, bound, remarks)
     return Diagnostics(table, pd.concat(balances, ignore_index=True), np.array(histograms, float))
 
 
@@ -106,47 +117,42 @@ def _imbalance(sample: Sample, group: int, weightings: Array) -> Array:
     return np.asarray((means[TREATED] - means[UNTREATED]) / np.sqrt(sample.variances))
 
 
-def _effective(weights: Array, chance: Array, cell: slice) -> float:
-    inverse = weights[cell] / chance[cell]
-    return float(inverse.sum() ** 2 / (inverse @ inverse))
-
-
-def _modelled_cells(sample: Sample, kept: Array) -> Iterator[Cell]:
+def _modelled_cells(sample: Sample, kept: Array, weights: Array | None) -> Iterator[Cell]:
     for group, label in enumerate(sample.names.contrast.labels):
         for arm in sample.modelled_arms:
             cell = sample.cells[group, arm]
-            yield Cell(label, sample.outcome[cell][kept[cell]], f"{sample.names.treatment} = {arm}")
+            rows = cell.start + np.flatnonzero(kept[cell])
+            yield Cell(
+                label,
+                sample.outcome[rows],
+                f"{sample.names.treatment} = {arm}",
+                None if weights is None else weights[rows],
+                None if sample.clusters is None else sample.clusters[rows],
+            )
 
 
-def _warn_of_overlap(table: pd.DataFrame, treatment: str, bound: float, remarks: Remarks) -> None:
-    revealed = []
-    scarce = []
-    for label, row in table.iterrows():
-        fewest = int(min(row["n_treated"], row["n_untreated"]))
-        evidence = (
-            f"{label}: AUC {row['auc']:.2f}, {row['share_extreme']:.0%} of rows within "
-            f"{bound:.2g} of 0 or 1"
+def count_rows(sample: Sample, kept: Array, remarks: Remarks) -> Counts:
+    """The sizes behind the rates. A subtype that a group hardly has is warned of."""
+    weights = sample.weighted(kept.astype(float))
+    rows = np.zeros(sample.cells.sizes.shape, int)
+    effective = np.zeros(rows.shape)
+    for cell in sample.cells:
+        rows[cell] = np.count_nonzero(weights[sample.cells[cell]])
+        effective[cell] = effective_count(weights[sample.cells[cell]])
+    of_kinds = np.zeros((len(sample.groups), len(sample.names.kinds)))
+    rare = []
+    for group, k in np.ndindex(of_kinds.shape):
+        of_kinds[group, k] = effective_count(weights[(sample.kinds == k) & (sample.group == group)])
+        if round(float(of_kinds[group, k])) < FEW_ERRORS:
+            label = sample.names.contrast.labels[group]
+            rare.append(f"{sample.names.kinds[k]} ({of_kinds[group, k]:.0f} in {label})")
+    if rare:
+        more = f" and {len(rare) - _LISTED} more" if len(rare) > _LISTED else ""
+        remarks.warn(
+            SmallSampleWarning(
+                f"Rare subtypes, with under {FEW_ERRORS} rows in a group: "
+                f"{', '.join(rare[:_LISTED])}{more}. In by_subtype(), composition and within may "
+                "be biased, and their intervals too narrow. Merge the rare kinds."
+            )
         )
-        if row["auc"] >= REVEALING_AUC and fewest >= FEW_ERRORS:
-            revealed.append(evidence)
-        elif row["share_extreme"] >= MANY_EXTREME or row["auc"] >= REVEALING_AUC:
-            state = "treated" if row["n_treated"] < row["n_untreated"] else "untreated"
-            if fewest < FEW_ROWS:
-                scarce.append(f"too few {state} rows in this group ({fewest} in {evidence})")
-            else:
-                revealed.append(evidence)
-    parts = []
-    if revealed:
-        parts.append(
-            f"these covariates reveal the class {treatment} ({'; '.join(revealed)}), so "
-            "'selection' and 'effect' may be artefacts. Use covariates that describe the setting "
-            "only, such as embed.concept_scores with the class removed, and pass kinds of the "
-            "class as subtypes="
-        )
-    if scarce:
-        parts.append(
-            f"{'; '.join(scarce)}. Collect more such images, or use fewer covariates (a few "
-            "embed.concept_scores, with kinds of the class as subtypes=)"
-        )
-    if parts:
-        remarks.warn(OverlapWarning(f"Poor overlap: {'. Also, '.join(parts)}."))
+    return Counts(rows, effective, of_kinds)

@@ -2,37 +2,67 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import linalg
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.estimands import FOCAL, REFERENCE, TREATED, UNTREATED
+from gapdecomp.decomposition.estimands import FOCAL, GROUPS, REFERENCE, TREATED, UNTREATED
 from gapdecomp.decomposition.estimator import Split
+from gapdecomp.decomposition.nuisance import Linear
 from gapdecomp.decomposition.sample import Sample
+from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.influence import Influence
 
 REMAINDER = "(remainder)"
+WITH_ERRORS = 50
 _SHOWN = 15
+_KEPT_CELLS = 2**23  # covariates larger than this are not kept for later
+_SIGNS = {FOCAL: 1, REFERENCE: -1}
 
 
-def attribute(sample: Sample, split: Split, covariances: Sequence[float]) -> pd.DataFrame:
-    """Each covariate's part of each group's Cov(D, effect): its slope times Cov(D, X)."""
-    codes, terms = pd.factorize(np.array(sample.covariates.terms, dtype=object))
-    reference = np.bincount(codes, _parts(sample, split, REFERENCE))
-    focal = np.bincount(codes, _parts(sample, split, FOCAL))
-    order = np.argsort(-np.abs(focal - reference), kind="stable")
-    focal = np.r_[focal[order], covariances[FOCAL] - focal.sum()]
-    reference = np.r_[reference[order], covariances[REFERENCE] - reference.sum()]
-    return pd.DataFrame(
-        {
-            "term": [*terms[order], REMAINDER],
-            "focal": focal,
-            "reference": reference,
-            "estimate": focal - reference,
-        }
-    )
+@dataclass(frozen=True)
+class Drivers:
+    """Each term's part of each group's Cov(D, effect), and the errors of their differences."""
+
+    table: pd.DataFrame
+    errors: Array
+    df: float = np.inf
+
+    def tidy(self, level: float) -> pd.DataFrame:
+        values = self.table["estimate"].to_numpy()
+        alone = Estimates(tuple(self.table["term"]), values, np.diag(self.errors**2), self.df)
+        return self.table.join(alone.tidy(level=level).drop(columns=["term", "estimate"]))
+
+
+class Attribution:
+    """Works out the drivers when they are first asked for, and then lets go of the covariates."""
+
+    def __init__(self, source: _Source | Drivers) -> None:
+        self._source = source
+        if isinstance(source, _Source) and source.sample.covariates.values.size > _KEPT_CELLS:
+            self._source = source.drivers()
+
+    @classmethod
+    def of(
+        cls, sample: Sample, split: Split, linear: Linear | None, estimates: Estimates
+    ) -> Attribution:
+        names = [f"covariance:{group}" for group in GROUPS]
+        return cls(_Source(sample, split, linear, estimates.select(names).without_rows()))
+
+    @property
+    def drivers(self) -> Drivers:
+        source = self._source
+        if isinstance(source, _Source):
+            self._source = source = source.drivers()
+        return source
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_source": self.drivers}
 
 
 def shortened(drivers: pd.DataFrame) -> pd.DataFrame:
@@ -44,24 +74,107 @@ def shortened(drivers: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([drivers.head(_SHOWN), pd.DataFrame([others]), drivers.tail(1)])
 
 
-def _parts(sample: Sample, split: Split, group: int) -> Array:
-    rows = sample.groups[group]
-    x = sample.covariates.values[rows]
-    d = sample.treatment[rows]
-    weights = sample.weighted(split.kept.astype(float))[rows]
-    shares = weights / weights.sum()
-    treated = split.outcomes[TREATED]
-    untreated = split.outcomes[UNTREATED]
-    if untreated.slopes is None or treated.slopes is None:
+@dataclass(frozen=True, eq=False)
+class _Source:
+    """A term's part is its slope in the effect, times its covariance with the class."""
+
+    sample: Sample
+    split: Split
+    linear: Linear | None  # the outcome model, if it is a linear one
+    covariances: Estimates
+
+    def drivers(self) -> Drivers:
+        codes, terms = pd.factorize(np.array(self.sample.covariates.terms, dtype=object))
+        parts = [np.bincount(codes, self._slopes(g) * self._with_class[g]) for g in GROUPS]
+        order = np.argsort(-np.abs(parts[FOCAL] - parts[REFERENCE]), kind="stable")
+        by_group = [
+            np.r_[parts[g][order], self.covariances[f"covariance:{g}"] - parts[g].sum()]
+            for g in GROUPS
+        ]
+        table = pd.DataFrame(
+            {
+                "term": [*terms[order], REMAINDER],
+                "focal": by_group[FOCAL],
+                "reference": by_group[REFERENCE],
+                "estimate": by_group[FOCAL] - by_group[REFERENCE],
+            }
+        )
+        # The remainder gets none: where the model is right, its first-order error vanishes.
+        errors = np.full(len(table), np.nan)
+        if self.linear is not None:
+            largest = order[:WITH_ERRORS]
+            errors[: len(largest)] = self._errors(1.0 * (codes[:, None] == largest))
+        return Drivers(table, errors, float(self.covariances.df))
+
+    @cached_property
+    def _weights(self) -> Array:
+        return self.sample.weighted(self.split.kept.astype(float))
+
+    def _shares(self, group: int) -> Array:
+        weights = self._weights[self.sample.groups[group]]
+        return np.asarray(weights / weights.sum())
+
+    def _centred_class(self, group: int) -> Array:
+        d = self.sample.treatment[self.sample.groups[group]]
+        return np.asarray(d - self._shares(group) @ d)
+
+    @cached_property
+    def _with_class(self) -> list[Array]:
+        """Each group's Cov(D, X)."""
+        x = self.sample.covariates.values
+        return [
+            ((self._shares(g) * self._centred_class(g)) @ x[rows])[1:]
+            for g, rows in enumerate(self.sample.groups)
+        ]
+
+    def _slopes(self, group: int) -> Array:
+        treated = self.split.outcomes[TREATED]
+        untreated = self.split.outcomes[UNTREATED]
+        if untreated.slopes is not None and treated.slopes is not None:
+            return np.asarray(treated.slopes[group] - untreated.slopes[group])
+        # Those of the linear function nearest to a non-linear model's effects.
+        rows = self.sample.groups[group]
+        shares = self._shares(group)
+        x = self.sample.covariates.columns[rows]
+        centred = x - shares @ x
+        normal = centred.T @ (centred * shares[:, None]) + np.diag(1e-9 * self.sample.variances)
         effects = (treated.values - untreated.values)[0, rows]
-        slopes = _project(effects, x, shares, sample.variances)
-    else:
-        slopes = treated.slopes[group] - untreated.slopes[group]
-    return np.asarray(slopes * ((shares * (d - shares @ d)) @ x)[1:])
+        return np.asarray(linalg.cho_solve(linalg.cho_factor(normal), (shares * effects) @ centred))
 
+    def _errors(self, members: Array) -> Array:
+        """The error of each term's part. ``members`` flags each one's columns."""
+        sample = self.sample
+        by_row = self._through_covariances(members)
+        for arm in sample.modelled_arms:
+            by_row += (1 if arm == TREATED else -1) * self._through_slopes(members, arm)
+        factor, _ = sample.clustering.correction(self._weights)
+        values = Influence.of_rows(by_row.T, sample.keys).basis * np.sqrt(factor)
+        return np.asarray(np.sqrt(np.einsum("ij,ij->i", values, values)))
 
-def _project(effects: Array, x: Array, shares: Array, variances: Array) -> Array:
-    """The slopes of the linear function nearest to a non-linear model's effects."""
-    centred = x[:, 1:] - shares @ x[:, 1:]
-    normal = centred.T @ (centred * shares[:, None]) + np.diag(1e-9 * variances)
-    return np.asarray(linalg.cho_solve(linalg.cho_factor(normal), (shares * effects) @ centred))
+    def _through_covariances(self, members: Array) -> Array:
+        sample = self.sample
+        out = np.empty((len(sample), members.shape[1]))
+        for group, rows in enumerate(sample.groups):
+            shares = self._shares(group)
+            effects = sample.covariates.columns[rows] @ (members * self._slopes(group)[:, None])
+            products = self._centred_class(group)[:, None] * (effects - shares @ effects)
+            out[rows] = _SIGNS[group] * shares[:, None] * (products - shares @ products)
+        out *= sample.clustering.in_means(sample.group, self._weights)[:, None]
+        return out
+
+    def _through_slopes(self, members: Array, arm: int) -> Array:
+        assert self.linear is not None
+        sample = self.sample
+        design = self.linear.design
+        weights = self.split.kept * self.linear.weights
+        cells = sample.cells.of_arm(arm)
+        normal = design.assemble([design.gram(weights[None], cell) for cell in cells])[0]
+        contrasts = np.zeros((design.size, members.shape[1]))
+        for group, index in enumerate(design.index):
+            contrasts[index[1:]] += _SIGNS[group] * members * self._with_class[group][:, None]
+        solved = linalg.lstsq(normal, contrasts, lapack_driver="gelsy")[0]
+        residuals = weights * (sample.outcome - self.split.outcomes[arm].values[0])
+        out = np.zeros((len(sample), members.shape[1]))
+        for cell, index in zip(cells, design.index, strict=True):
+            out[cell] = residuals[cell, None] * (design.matrix[cell] @ solved[index])
+        return out

@@ -18,6 +18,8 @@ from gapdecomp._typing import Array
 REFERENCE, FOCAL = GROUPS = (0, 1)
 UNTREATED, TREATED = ARMS = (0, 1)
 PER_GROUP = ("outcome", "untreated_outcome", "prevalence", "effect", "covariance")
+PER_CLASS = ("prevalence", "effect", "selection")
+ERRORS = {TREATED: "misses", UNTREATED: "false_alarms"}
 
 
 class Mean(NamedTuple):
@@ -78,6 +80,7 @@ class Estimands:
     subtypes: int
     fixed_baseline: bool  # Y(0) is one number, so the baseline gap is zero by construction
     no_selection: bool  # there are no covariates, so selection is zero by assumption
+    correct_value: int | None = None  # of a binary outcome, the value for a right answer
 
     def define(self, means: Moments) -> dict[str, Array]:
         """Every quantity. ``name:0`` is the reference group's, and ``name:1`` the focal's."""
@@ -92,10 +95,12 @@ class Estimands:
         if self.conditional:
             out |= _conditional_components(means, own, out["total"] - out["baseline"])
         else:
-            out |= _components(own)
+            out |= _components(own) | self._by_class(means)
         out["randomised"] = out["total"] - out["selection"]
         out["equalised"] = out["randomised"] - out["prevalence"]
         out |= self._among_treated(means)
+        if self.correct_value is not None:
+            out |= self._by_error(means, out, self.correct_value)
         if self.subtypes:
             out |= _by_subtype(means, self.subtypes, out["treated:total"])
         return out
@@ -117,6 +122,36 @@ class Estimands:
             "outcome_without": _observed(means, UNTREATED),
         }
 
+    def _by_class(self, means: Moments) -> dict[str, Array]:
+        """Each arm's part of prevalence, of baseline plus effect, and of selection."""
+        shares = [_groups(means, "share", arm) for arm in ARMS]
+        potentials = [_groups(means, "potential", arm) for arm in ARMS]
+        usual = sum(shares[arm][REFERENCE] * potentials[arm][REFERENCE] for arm in ARMS)
+        out = {}
+        for arm, share, potential in zip(ARMS, shares, potentials, strict=True):
+            selection = _gap(_groups(means, "observed", arm) - share * potential)
+            out[f"class {arm}:prevalence"] = _gap(share) * (potential[REFERENCE] - usual)
+            out[f"class {arm}:effect"] = share[FOCAL] * _gap(potential)
+            out[f"class {arm}:selection"] = 0 * selection if self.no_selection else selection
+        return out
+
+    def _by_error(self, means: Moments, known: Mapping[str, Array], right: int) -> dict[str, Array]:
+        """The rates, and what each kind of error adds to each term: 0 if it is never made."""
+        sign = 1 if right else -1
+        out = _by_side("recall", 1 + sign * (_observed(means, TREATED) - right))
+        out |= _by_side("false_alarm", sign * (right - _observed(means, UNTREATED)))
+        for arm, error in ERRORS.items():
+            share = _groups(means, "share", arm)
+            out[f"{error}:total"] = _gap(_groups(means, "observed", arm) - right * share)
+            if not self.conditional:
+                potential = _groups(means, "potential", arm)
+                baseline = known["baseline"] if arm == UNTREATED else np.zeros_like(share[FOCAL])
+                out[f"{error}:baseline"] = baseline
+                out[f"{error}:prevalence"] = _gap(share) * (potential[REFERENCE] - right)
+                out[f"{error}:effect"] = known[f"class {arm}:effect"] - baseline
+                out[f"{error}:selection"] = known[f"class {arm}:selection"]
+        return out
+
     def _among_treated(self, means: Moments) -> dict[str, Array]:
         total = _gap(_observed(means, TREATED))
         effect = total if self.no_selection else _gap(_groups(means, "potential", TREATED))
@@ -134,7 +169,17 @@ def is_share(name: str) -> bool:
 
 def may_be_undefined(name: str) -> bool:
     """Whether a quantity is a subtype's recall, which a group or a replicate may lack."""
-    return name.startswith("recall:")
+    return name.startswith("recall:") and name.count(":") == 2
+
+
+def possible_range(name: str, binary: bool) -> tuple[float, float]:
+    """The values that a rate, or a gap between two, can take."""
+    of_outcome = name.startswith(("outcome", "untreated_outcome:", "recall:", "false_alarm:"))
+    if is_share(name) or (binary and of_outcome):
+        return (-1, 1) if name.endswith(":gap") else (0, 1)
+    if binary and name in ("treated:total", "treated:effect"):
+        return -1, 1
+    return -np.inf, np.inf
 
 
 def _groups(means: Moments, name: str, of: int | None = None) -> Array:

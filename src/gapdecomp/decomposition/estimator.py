@@ -11,7 +11,7 @@ from gapdecomp._typing import Array
 from gapdecomp.decomposition import estimands
 from gapdecomp.decomposition.conditional import SecondStage
 from gapdecomp.decomposition.estimands import Estimands, GroupRows, Mean, Moment
-from gapdecomp.decomposition.nuisance import Fitted, Model, or_ones, two_ways
+from gapdecomp.decomposition.nuisance import Fitted, Linear, Model, or_ones, two_ways
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.errors import IdentificationError
 from gapdecomp.inference.moments import as_matrix
@@ -33,6 +33,15 @@ class Split:
     propensities: list[Array]  # by arm, before clipping
     outcomes: list[Fitted]  # by arm
 
+    def own_chances(self, sample: Sample, clip: float) -> Array:
+        """Each row's clipped probability of the arm that it is in."""
+        chances = np.empty(len(sample))
+        for group, arm in sample.cells:
+            cell = sample.cells[group, arm]
+            chances[cell] = self.propensities[arm][cell]
+        bound = max(clip, 1e-15)
+        return np.asarray(np.clip(chances, bound, 1 - bound))
+
 
 @dataclass(frozen=True)
 class _Screened:
@@ -51,6 +60,7 @@ class Estimator:
     group_trim: float
     clip: float
     like_cdgd: bool  # pool the groups when normalising inverse weights; leave predictions unbounded
+    linear: Linear | None = None  # the outcome model, if it is linear in the covariates
 
     def __call__(self, counts: Array) -> Array:
         """Every estimand, refitted under each row of ``counts``."""

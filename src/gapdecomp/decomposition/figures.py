@@ -1,4 +1,4 @@
-"""The decomposition's three plots."""
+"""The decomposition's plots."""
 
 from __future__ import annotations
 
@@ -15,6 +15,15 @@ from gapdecomp.results import plots
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_MOST_SETTINGS = 12
+_SPLITS = {
+    "total": "total",
+    "composition": "composition",
+    "within": "within",
+    "general": "composition: general",
+    "class_specific": "composition: class-specific",
+}
+
 
 def _gap(names: Names) -> str:
     return f"gap in {names.outcome}: {names.contrast.gap}"
@@ -26,6 +35,35 @@ def components(ax: Axes, table: pd.DataFrame, names: Names) -> Axes:
     return plots.label(
         ax, f"Components of the gap by {names.treatment}, with 95% intervals", _gap(names)
     )
+
+
+def settings(ax: Axes, table: pd.DataFrame, names: Names) -> Axes:
+    """The splits of the gap among class images, and beneath them the largest settings' parts."""
+    each = table["term"].str.startswith("composition[")
+    splits = table[~each]
+    order = table[each]["estimate"].abs().sort_values(ascending=False, kind="stable")
+    shown = table.loc[order.index[:_MOST_SETTINGS]]
+    labels = [_SPLITS[term] for term in splits["term"]]
+    labels += [term.removeprefix("composition[").removesuffix("]") for term in shown["term"]]
+    colours = [plots.GREY] + [plots.BLUE] * (len(splits) - 1) + [plots.ORANGE] * len(shown)
+    plots.forest(ax, pd.concat([splits, shown]), labels, colours)
+    ax.axhline(len(splits) - 0.5, color="0.85", linewidth=0.8)
+    which = "each setting's" if len(shown) == len(order) else f"the {len(shown)} largest settings'"
+    return plots.label(
+        ax,
+        f"The gap among rows with {names.treatment}, with 95% intervals\n"
+        f"Beneath the line: {which} part of composition",
+        _gap(names),
+    )
+
+
+def drivers(ax: Axes, table: pd.DataFrame, names: Names) -> Axes:
+    colours = [plots.BLUE] * (len(table) - 1) + [plots.GREY]
+    plots.forest(ax, table, table["term"], colours)
+    title = f"Each covariate's part of selection into {names.treatment}"
+    if table["std_error"].notna().any():
+        title += ", with 95% intervals"
+    return plots.label(ax, title, _gap(names))
 
 
 def waterfall(ax: Axes, steps: pd.DataFrame, names: Names) -> Axes:

@@ -8,20 +8,28 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition import uncertainty, wording
-from gapdecomp.decomposition.diagnostics import Diagnostics, diagnose
-from gapdecomp.decomposition.drivers import attribute
-from gapdecomp.decomposition.estimands import GROUPS, TREATED, UNTREATED
+from gapdecomp.decomposition import uncertainty
+from gapdecomp.decomposition.diagnostics import Counts, Diagnostics, count_rows, diagnose
+from gapdecomp.decomposition.drivers import Attribution
+from gapdecomp.decomposition.estimands import TREATED, UNTREATED
 from gapdecomp.decomposition.estimator import Estimator, Split
+from gapdecomp.decomposition.notes import notes
 from gapdecomp.decomposition.options import Options
 from gapdecomp.decomposition.sample import Names, Question, Sample, arrange
+from gapdecomp.decomposition.settings import fit_settings
 from gapdecomp.errors import GapDecompError, IdentificationError, Remarks
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.seeds import child
 from gapdecomp.inputs import arguments
+from gapdecomp.inputs.coding import is_binary
 from gapdecomp.inputs.rows import Rows
+from gapdecomp.inputs.settings import warn_if_read_off_image
 from gapdecomp.results.base import inference_fact
+
+OLD_PICKLE = (
+    "This result is from a pickle of version 0.1.0, which does not hold that. Fit it again."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,15 +54,31 @@ class Fit:
     models: str
     inference: str
     diagnostics: Diagnostics
-    drivers: pd.DataFrame | None
-    treated: pd.DataFrame  # the treated rows' named covariates and subtype
+    attribution: Attribution | None
+    treated: pd.DataFrame  # the treated rows' named covariates, settings and subtype
     treated_outcome: Array
-    nuisance: Nuisance | None = None  # a pickle of the first format has none
+    # A pickle of the first format has none of what follows.
+    nuisance: Nuisance | None = None
+    counts: Counts | None = None
+    correct_value: int | None = None
+    added: tuple[str, ...] = ()
+    settings: Estimates | None = None
+
+    @property
+    def binary(self) -> bool:
+        """Whether the outcome is 0/1. An old pickle knows that only of its treated rows."""
+        if self.counts is None:
+            return is_binary(self.treated_outcome)
+        return self.correct_value is not None
+
+    @property
+    def untreated_was_set(self) -> bool:
+        return "baseline" not in self.terms
 
     def predictions(self, split: int = 0) -> pd.DataFrame:
         """The predictions of one split into folds, in the table's order and indexed by id."""
         if self.nuisance is None:
-            raise GapDecompError("This result is from a pickle without predictions. Fit it again.")
+            raise GapDecompError(OLD_PICKLE)
         columns = {
             "propensity": self.nuisance.propensities[split][TREATED],
             "untreated": self.nuisance.outcomes[split][UNTREATED],
@@ -83,11 +107,14 @@ def fit_rows(
             "so there is no gap to decompose."
         )
     estimator, models = options.build(sample, rows.frame, child(seed, 0), remarks)
+    sample = estimator.sample
+    warn_if_read_off_image(rows.covariates, question.treatment, remarks)
     with np.errstate(all="ignore"):  # a failed fit is NaN, which the estimator turns into an error
         first, linear, nuisance = _run(estimator)
     diagnostics = diagnose(sample, first, estimator.clip, remarks)
     estimates = uncertainty.analytic(estimator, linear, first.kept)
     refit = options.refits(sample)
+    resampling = None
     if bootstrap is None or not bootstrap.draws:
         arguments.warn_unused({"refit": options.refit != "auto"}, "there is no bootstrap", remarks)
     else:
@@ -95,24 +122,33 @@ def fit_rows(
         estimates = uncertainty.bootstrapped(
             estimator, linear, estimates, resampling, refit, remarks
         )
-    for note in wording.notes(
-        sample, question, estimates, first.kept, options.nuisance is not None
-    ):
+    settings = (
+        fit_settings(rows, sample, first.kept, resampling, remarks) if rows.settings else None
+    )
+    for note in notes(sample, question, estimates, first.kept, options.nuisance is not None):
         remarks.note(note)
     scheme = "refitting bootstrap" if refit else "multiplier bootstrap"
-    covariances = [estimates[f"covariance:{group}"] for group in GROUPS]
+    attribution = (
+        Attribution.of(sample, first, estimator.linear, estimates)
+        if sample.covariates.names
+        else None
+    )
     return Fit(
         names=sample.names,
         terms=_terms(question, sample),
         estimates=estimates,
         nobs=int(first.kept.sum()),
         models=models,
-        inference=inference_fact(estimates, "influence functions", scheme, sample.names.cluster),
+        inference=inference_fact(estimates, "influence functions", scheme, rows.clustered_by),
         diagnostics=diagnostics,
-        drivers=attribute(sample, first, covariances) if sample.covariates.names else None,
+        attribution=attribution,
         treated=_treated(rows, question, sample),
         treated_outcome=sample.outcome[sample.treatment == TREATED],
         nuisance=nuisance,
+        counts=count_rows(sample, first.kept, remarks),
+        correct_value=sample.correct_value,
+        added=sample.added,
+        settings=settings,
     )
 
 
@@ -142,7 +178,7 @@ def _terms(question: Question, sample: Sample) -> tuple[str, ...]:
 
 
 def _treated(rows: Rows, question: Question, sample: Sample) -> pd.DataFrame:
-    named = rows.covariates.variables | rows.conditions.variables
+    named = rows.covariates.variables | rows.conditions.variables | rows.settings.variables
     if question.subtypes is not None:
         named[str(question.subtypes.name)] = question.subtypes
     positions = sample.positions[sample.treatment == TREATED]

@@ -29,6 +29,14 @@ class Fitted:
     slopes: Array | None = None
 
 
+@dataclass(frozen=True)
+class Linear:
+    """A linear outcome model: its design, and the weights under which it is fitted."""
+
+    design: Design
+    weights: Array | float = 1.0
+
+
 class Model(Protocol):
     def propensities(self, counts: Array | None) -> list[Array]:
         """Each arm's probability."""

@@ -15,8 +15,10 @@ from gapdecomp.decomposition.diagnostics import auto_clip
 from gapdecomp.decomposition.estimands import Estimands
 from gapdecomp.decomposition.estimator import Estimator
 from gapdecomp.decomposition.learners import Learners, features
-from gapdecomp.decomposition.nuisance import CellMeans, Model, Parametric
+from gapdecomp.decomposition.nuisance import CellMeans, Linear, Model, Parametric
 from gapdecomp.decomposition.sample import Sample
+from gapdecomp.decomposition.sampling import sampled_on, warn_of_sampling
+from gapdecomp.decomposition.search import searched
 from gapdecomp.decomposition.supplied import Supplied
 from gapdecomp.errors import GapDecompError, Remarks
 from gapdecomp.inference.learners import check_estimator
@@ -29,9 +31,11 @@ REFIT_COLUMNS = 200
 
 @dataclass(frozen=True)
 class _Choice:
+    sample: Sample  # with any terms that the search added
     models: list[Model]  # one per split
     description: str
     clip: float = 0.0
+    linear: Linear | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class Options:
     trim: Any = 0.0
     clip: Any = "auto"
     refit: Any = "auto"
+    search: Any = True
 
     def __post_init__(self) -> None:
         arguments.choice(self.method, "method", ("crossfit", "parametric"))
@@ -54,6 +59,8 @@ class Options:
             _share(self.clip, "clip")
         if not isinstance(self.refit, bool | np.bool_) and self.refit != "auto":
             raise GapDecompError(f"refit must be True, False or 'auto', not {self.refit!r}.")
+        if not isinstance(self.search, bool | np.bool_):
+            raise GapDecompError(f"search must be True or False, not {self.search!r}.")
         if self.propensity_model is not None:
             check_estimator(self.propensity_model, "propensity_model", "predict_proba")
         if self.outcome_model is not None:
@@ -107,7 +114,7 @@ class Options:
         return (
             self.nuisance is None
             and not self._custom
-            and len(sample.covariates.names) <= REFIT_COLUMNS
+            and len(sample.covariates.names) - len(sample.added) <= REFIT_COLUMNS
         )
 
     def build(
@@ -118,6 +125,7 @@ class Options:
         if isinstance(self.trim, tuple | list) and group_trim and sample.conditions is None:
             raise GapDecompError("The second trim threshold applies only with conditional_on.")
         chosen = self._choose(sample, frame, seed, remarks)
+        sample = chosen.sample
         first = chosen.models[0]
         second_stage = None
         if sample.conditions is not None:
@@ -128,10 +136,19 @@ class Options:
             subtypes=len(sample.names.kinds),
             fixed_baseline=sample.untreated_value is not None,
             no_selection=isinstance(first, CellMeans),
+            correct_value=sample.correct_value,
         )
         like_cdgd = isinstance(first, Supplied | Parametric)
         estimator = Estimator(
-            sample, chosen.models, second_stage, estimands, trim, group_trim, chosen.clip, like_cdgd
+            sample,
+            chosen.models,
+            second_stage,
+            estimands,
+            trim,
+            group_trim,
+            chosen.clip,
+            like_cdgd,
+            chosen.linear,
         )
         return estimator, chosen.description
 
@@ -141,7 +158,9 @@ class Options:
         count = len(sample.covariates.names)
         columns = "1 covariate column" if count == 1 else f"{count:,} covariate columns"
         if self.nuisance is not None:
-            return _Choice([Supplied.read(self.nuisance, frame, sample)], "supplied predictions")
+            return _Choice(
+                sample, [Supplied.read(self.nuisance, frame, sample)], "supplied predictions"
+            )
         if not count:
             if self._custom:
                 raise GapDecompError(
@@ -149,34 +168,47 @@ class Options:
                 )
             unused = self._cross_fitting | {"method": self.method != Options.method}
             arguments.warn_unused(unused, "with no covariates, no model is fitted", remarks)
-            return _Choice([CellMeans(sample)], "group by treatment means; no covariates")
+            return _Choice(sample, [CellMeans(sample)], "group by treatment means; no covariates")
+        depends_on = sampled_on(sample)
+        default = self.method == "crossfit" and not self._custom and bool(self.search)
+        warn_of_sampling(sample, depends_on, remarks, weighted=default)
         if self.method == "parametric":
+            model = Parametric(sample)
             text = f"in-sample logit and least squares, as in cdgd; {columns}"
-            return _Choice([Parametric(sample)], text)
-        clip = auto_clip(sample) if self.clip == "auto" else float(self.clip)
-        repeats = f" x {self.repeats} repeats" if self.repeats > 1 else ""
-        text = (
-            f"{_name(self.outcome_model)} outcome and {_name(self.propensity_model)} propensity, "
-            f"cross-fitted in {self.folds} folds{repeats}; {columns}; propensities clipped at "
-            f"{clip:.2g}"
-        )
-        return _Choice(self._cross_fitted(sample, seed), text, clip)
+            return _Choice(sample, [model], text, linear=Linear(model.design))
+        if default:
+            sample = searched(sample, remarks)
+            columns += f" and {len(sample.added) or 'no'} searched term(s)"
+        return self._cross_fitted(sample, seed, columns, weighted=default and bool(depends_on))
 
-    def _cross_fitted(self, sample: Sample, seed: np.random.SeedSequence) -> list[Model]:
+    def _cross_fitted(
+        self, sample: Sample, seed: np.random.SeedSequence, columns: str, *, weighted: bool
+    ) -> _Choice:
         ridge = Ridge(sample, propensity=self.propensity_model is None)
         inputs = features(sample) if self._custom else None
         models: list[Model] = []
         for repeat in range(self.repeats):
             rng = stream(seed, repeat)
             folds = assign_folds(sample, self.folds, rng)
-            model: Model = CrossFit(sample, ridge, folds)
+            model: Model = CrossFit(sample, ridge, folds, weighted)
             if inputs is not None:
                 state = int(rng.integers(2**31))
                 model = Learners(
                     sample, inputs, folds, self.outcome_model, self.propensity_model, model, state
                 )
             models.append(model)
-        return models
+        weights = sample.weighted(np.ones(len(sample))) if weighted else None
+        clip = auto_clip(sample, weights) if self.clip == "auto" else float(self.clip)
+        repeats = f" x {self.repeats} repeats" if self.repeats > 1 else ""
+        text = (
+            f"{_name(self.outcome_model)} outcome and {_name(self.propensity_model)} propensity, "
+            f"{'weighted and ' if weighted else ''}cross-fitted in {self.folds} folds{repeats}; "
+            f"{columns}; propensities clipped at {clip:.2g}"
+        )
+        linear = None
+        if self.outcome_model is None and ridge.basis is None:
+            linear = Linear(ridge.design, 1.0 if weights is None else weights)
+        return _Choice(sample, models, text, clip, linear)
 
 
 def _name(model: Any) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -9,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gapdecomp.decomposition import figures, wording
-from gapdecomp.decomposition.drivers import shortened
-from gapdecomp.decomposition.estimands import FOCAL, PER_GROUP, REFERENCE
+from gapdecomp.decomposition import figures, views, wording
+from gapdecomp.decomposition.drivers import Attribution, Drivers, shortened
 from gapdecomp.decomposition.fit import Fit
 from gapdecomp.decomposition.sample import Names
 from gapdecomp.errors import GapDecompError
@@ -24,7 +24,7 @@ from gapdecomp.results.blocks import Block, Figure, Findings, Table
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-PLOTS = ("components", "waterfall", "overlap")
+PLOTS = ("components", "waterfall", "overlap", "settings", "drivers")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -39,6 +39,10 @@ class Decomposition(Inferred):
     @classmethod
     def _from_format_1(cls, fields: dict[str, Any]) -> dict[str, Any]:
         """That format has each part of the fit as a field, and nothing for each row."""
+        drivers = fields.pop("_drivers")
+        attribution = None
+        if drivers is not None:
+            attribution = Attribution(Drivers(drivers, np.full(len(drivers), np.nan)))
         fit = Fit(
             names=fields.pop("_names"),
             terms=fields.pop("_estimates").names,
@@ -47,7 +51,7 @@ class Decomposition(Inferred):
             models=fields["_facts"]["Models"],
             inference=fields["_facts"]["Inference"],
             diagnostics=fields.pop("_diagnostics"),
-            drivers=fields.pop("_drivers"),
+            attribution=attribution,
             treated=fields.pop("_treated"),
             treated_outcome=fields.pop("_treated_outcome"),
         )
@@ -77,11 +81,46 @@ class Decomposition(Inferred):
         """The reference group's level."""
         return self._names.contrast.reference
 
-    def _view(self, terms: dict[str, str], level: float, **labels: list[Any]) -> pd.DataFrame:
-        table = self._fit.estimates.select(terms).tidy(level=level)
-        for position, (name, values) in enumerate(labels.items(), start=1):
-            table.insert(position, name, values)
-        return table
+    @property
+    def added_terms(self) -> tuple[str, ...]:
+        """The steps and products that the search added to the models, in the order found."""
+        return self._fit.added
+
+    def rates(self, *, level: float = 0.95) -> pd.DataFrame:
+        """Each group's recall and false-alarm rate, with Wilson's intervals.
+
+        The columns are ``group, class, rate, n, estimate, conf_low, conf_high``. With
+        ``untreated_outcome`` no false alarms are counted, and their rows are left out. For an
+        outcome that is not 0/1, ``rate`` is ``"mean"``.
+        """
+        return views.rates(self._fit, level)
+
+    def by_class(self, *, level: float = 0.95) -> pd.DataFrame:
+        """What the rows without the class (0) and with it (1) add to each component.
+
+        The ``effect`` rows sum to baseline plus effect. A ``prevalence`` row measures its class
+        against the reference group's average, so it is not zero even for a class that is never
+        missed. ``by_error()`` gives the parts due to misses.
+        """
+        return views.by_class(self._fit, level)
+
+    def by_error(self, *, level: float = 0.95) -> pd.DataFrame:
+        """Each term of a binary outcome, as a part from misses plus a part from false alarms.
+
+        A conditional decomposition has this for the total only.
+        """
+        return views.by_error(self._fit, level)
+
+    def by_setting(self, *, level: float = 0.95) -> pd.DataFrame:
+        """The recall gap, as ``composition`` (different settings) plus ``within`` (the rest).
+
+        ``general`` is the composition that the groups' images without the class would give, and
+        ``class_specific`` what is left of it. ``composition[NAME]`` is one setting's part. All of
+        this is descriptive: a score may merely reveal the group.
+        """
+        if self._fit.settings is None:
+            raise GapDecompError("by_setting() needs the settings: pass settings= to decompose.")
+        return self._fit.settings.tidy(level=level)
 
     def interventions(self, *, level: float = 0.95) -> pd.DataFrame:
         """The gap left after each step in turn; the classifier itself is held fixed.
@@ -90,14 +129,7 @@ class Decomposition(Inferred):
         then gives the reference group the focal group's prevalence, and under ``no_class`` nobody
         has it. In a conditional decomposition the first two act within levels of the conditions.
         """
-        last = "effect + distribution" if self._names.conditions else "effect"
-        steps = {
-            "total": "observed",
-            "randomised": "random_assignment",
-            "equalised": "equal_prevalence",
-            "baseline": "no_class",
-        }
-        return self._view(steps, level, removes=["", "selection", "prevalence", last])
+        return views.interventions(self._fit, level)
 
     def by_group(self, *, level: float = 0.95) -> pd.DataFrame:
         """Each group's mean outcome, untreated mean, prevalence, average effect and Cov(D, effect).
@@ -105,16 +137,12 @@ class Decomposition(Inferred):
         The last row is the Jackson reduction: how much of the gap goes if the reference group
         draws its treatments at random from the focal group's.
         """
-        reference, focal = self._names.contrast.labels
-        terms = {f"{name}:{side}": name for name in PER_GROUP for side in (FOCAL, REFERENCE, "gap")}
-        groups = [focal, reference, "difference"] * len(PER_GROUP) + ["difference"]
-        return self._view({**terms, "jackson_reduction": "jackson_reduction"}, level, group=groups)
+        return views.by_group(self._fit, level)
 
     def among_treated(self, *, level: float = 0.95) -> pd.DataFrame:
         """The gap among rows that have the class (the recall gap): effect plus selection."""
-        return self._view(
-            {f"treated:{name}": name for name in ("total", "effect", "selection")}, level
-        )
+        terms = {f"treated:{name}": name for name in ("total", "effect", "selection")}
+        return views.view(self._fit, terms, level)
 
     def by_subtype(self, *, level: float = 0.95) -> pd.DataFrame:
         """The recall gap as composition plus within, then each subtype's share and recall.
@@ -122,38 +150,20 @@ class Decomposition(Inferred):
         This is Kitagawa's symmetric decomposition, and is descriptive. A subtype that one group
         lacks has no recall row for that group, and counts wholly as composition.
         """
-        if not self._names.kinds:
-            raise GapDecompError(
-                "by_subtype() needs the kinds of the class: pass subtypes= to decompose."
-            )
-        terms = {
-            "treated:total": "total",
-            "kinds:composition": "composition",
-            "kinds:within": "within",
-        }
-        subtypes = [""] * len(terms)
-        groups = ["difference"] * len(terms)
-        for name in ("share", "recall"):
-            for k, kind in enumerate(self._names.kinds):
-                for g in (FOCAL, REFERENCE):
-                    key = f"{name}:{k}:{g}"
-                    if np.isfinite(self._fit.estimates[key]):
-                        terms[key] = name
-                        subtypes.append(kind)
-                        groups.append(self._names.contrast.labels[g])
-        return self._view(terms, level, subtype=subtypes, group=groups)
+        return views.by_subtype(self._fit, level)
 
-    def drivers(self) -> pd.DataFrame:
+    def drivers(self, *, level: float = 0.95) -> pd.DataFrame:
         """Each covariate's part in each group's Cov(D, effect), largest difference first.
 
         ``estimate`` is focal minus reference, and sums to the unconditional selection component.
-        The parts come from a linear model and have no errors; ``(remainder)`` is what it misses.
+        The parts come from a linear model; ``(remainder)`` is what it misses. The 50 largest
+        parts have analytic errors, unless the outcome model or its predictions are your own.
         """
-        if self._fit.drivers is None:
+        if self._fit.attribution is None:
             raise GapDecompError(
                 "drivers() attributes selection to covariates, and there are none."
             )
-        return self._fit.drivers.copy()
+        return self._fit.attribution.drivers.tidy(level)
 
     @property
     def diagnostics(self) -> pd.DataFrame:
@@ -165,33 +175,63 @@ class Decomposition(Inferred):
         return self._fit.diagnostics.balance.copy()
 
     def plot(self, ax: Axes | None = None, *, kind: str = "components") -> Axes:
-        """Draw the ``"components"``, the ``"waterfall"`` of interventions, or the ``"overlap"``."""
+        """Draw one kind of figure, with 95% intervals.
+
+        ``kind`` is ``"components"``, ``"waterfall"`` (of the interventions), ``"overlap"``,
+        ``"settings"`` or ``"drivers"``.
+        """
         arguments.choice(kind, "kind", PLOTS)
         if kind == "waterfall":
             return figures.waterfall(plots.axes(ax), self.interventions(), self._names)
         if kind == "overlap":
             return figures.overlap(plots.axes(ax), self._fit.diagnostics.histograms, self._names)
+        if kind == "settings":
+            table = self.by_setting()
+            return figures.settings(plots.axes(ax), table, self._names)
+        if kind == "drivers":
+            table = shortened(self.drivers())
+            return figures.drivers(plots.axes(ax), table, self._names)
         return figures.components(plots.axes(ax), self.tidy(), self._names)
+
+    @property
+    def _has_rates(self) -> bool:
+        return self._fit.correct_value is not None
 
     def _brief(self, level: float) -> list[Block]:
         table = self.tidy(level=level)
-        return [
-            Table("", table),
-            Findings(wording.explain(table, self._names, self._fit.estimates)),
-        ]
+        blocks: list[Block] = []
+        errors = None
+        if self._has_rates:
+            rates = self.rates(level=level)
+            errors = self.by_error(level=level)
+            blocks += [Table("Rates", rates), Findings(wording.rates(rates, self._fit))]
+        blocks += [Table("", table), Findings(wording.components(table, errors, self._fit))]
+        if self._fit.settings is not None:
+            settings = self.by_setting(level=level)
+            blocks.append(Table("By setting", settings))
+            blocks.append(Findings(wording.settings(settings, self._names)))
+        return blocks
 
     def _figures(self) -> list[Figure]:
-        return [Figure(kind, partial(self.plot, kind=kind)) for kind in PLOTS]
+        absent = {"settings": self._fit.settings is None, "drivers": self._fit.attribution is None}
+        kinds = [kind for kind in PLOTS if not absent.get(kind)]
+        return [Figure(kind, partial(self.plot, kind=kind)) for kind in kinds]
 
     def _details(self, level: float) -> list[Table]:
-        tables = [
-            Table("Interventions", self.interventions(level=level)),
-            Table("By group", self.by_group(level=level)),
-            Table("Among the treated", self.among_treated(level=level)),
-        ]
-        if self._names.kinds:
-            tables.append(Table("By subtype", self.by_subtype(level=level)))
-        if self._fit.drivers is not None:
-            tables.append(Table("Drivers of selection", shortened(self._fit.drivers)))
+        fit = self._fit
+        recent = fit.counts is not None
+        available: dict[str, tuple[Callable[..., pd.DataFrame], bool]] = {
+            "Rates": (self.rates, recent),
+            "Misses and false alarms": (self.by_error, self._has_rates),
+            "By class": (self.by_class, recent and not fit.names.conditions),
+            "Interventions": (self.interventions, True),
+            "By group": (self.by_group, True),
+            "Among the treated": (self.among_treated, True),
+            "By setting": (self.by_setting, fit.settings is not None),
+            "By subtype": (self.by_subtype, bool(fit.names.kinds)),
+        }
+        tables = [Table(name, view(level=level)) for name, (view, has) in available.items() if has]
+        if fit.attribution is not None:
+            tables.append(Table("Drivers of selection", shortened(self.drivers(level=level))))
         diagnostics = self.diagnostics.astype(object).T.rename_axis("(measure)").reset_index()
         return [*tables, Table("Diagnostics", diagnostics)]

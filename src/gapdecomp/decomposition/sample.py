@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,17 @@ import pandas as pd
 from gapdecomp import limits
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.estimands import ARMS, GROUPS, TREATED, UNTREATED
-from gapdecomp.errors import DataError, IdentificationError, RecodedOutcomeWarning, Remarks
+from gapdecomp.errors import (
+    DataError,
+    GapDecompError,
+    IdentificationError,
+    RecodedOutcomeWarning,
+    Remarks,
+)
+from gapdecomp.inference.clusters import Clustering
 from gapdecomp.inference.redundancy import usable_columns
+from gapdecomp.inputs import arguments
+from gapdecomp.inputs.coding import is_binary
 from gapdecomp.inputs.groups import Contrast, ordered_levels
 from gapdecomp.inputs.keys import RowKeys
 from gapdecomp.inputs.matrix import Matrix
@@ -41,6 +51,26 @@ class Question:
     treatment: str
     untreated_outcome: float | None = None
     subtypes: pd.Series | None = None  # one value per row of the table
+    correct_value: int | None = None  # the outcome's value for a right answer, if the user said
+
+    @classmethod
+    def read(
+        cls,
+        outcome: str,
+        treatment: str,
+        untreated_outcome: Any,
+        subtypes: pd.Series | None = None,
+        correct_value: Any = None,
+    ) -> Question:
+        """From the user's arguments."""
+        if isinstance(untreated_outcome, bool):
+            untreated_outcome = int(untreated_outcome)
+        if untreated_outcome is not None:
+            untreated_outcome = arguments.number(untreated_outcome, "untreated_outcome")
+        if correct_value not in (None, 0, 1):
+            raise GapDecompError(f"correct_value must be 1 or 0, not {correct_value!r}.")
+        right = None if correct_value is None else int(correct_value)
+        return cls(outcome, treatment, untreated_outcome, subtypes, right)
 
     @property
     def variables(self) -> list[Variable]:
@@ -97,6 +127,7 @@ class Sample:
     names: Names
     positions: Array  # in the user's table
     keys: RowKeys
+    clustering: Clustering
     cells: Cells
     outcome: Array
     treatment: Array
@@ -107,6 +138,8 @@ class Sample:
     conditions: Matrix | None
     kinds: Array | None  # subtype codes, -1 where untreated
     untreated_value: float | None  # Y(0), if it is one number
+    correct_value: int | None  # None unless the outcome is binary
+    added: tuple[str, ...] = ()  # the last covariates, if the search found any
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -118,6 +151,11 @@ class Sample:
     @property
     def groups(self) -> list[slice]:
         return self.cells.groups
+
+    @property
+    def cell_codes(self) -> Array:
+        """A number for each row's cell."""
+        return np.repeat(np.arange(self.cells.sizes.size), self.cells.sizes.ravel())
 
     @property
     def modelled_arms(self) -> list[int]:
@@ -164,10 +202,12 @@ def arrange(rows: Rows, question: Question, remarks: Remarks) -> Sample:
     if rows.conditions:
         conditions, _ = _usable(rows.conditions.matrix(rows.positions), cells, roles, remarks)
     untreated = outcome[treatment == UNTREATED]
+    fixed = float(untreated[0]) if np.ptp(untreated) == 0 else None
     sample = Sample(
         names=names,
         positions=rows.positions,
         keys=rows.keys,
+        clustering=Clustering.of(rows),
         cells=cells,
         outcome=outcome,
         treatment=treatment,
@@ -177,12 +217,26 @@ def arrange(rows: Rows, question: Question, remarks: Remarks) -> Sample:
         grams=grams,
         conditions=conditions,
         kinds=kinds,
-        untreated_value=float(untreated[0]) if np.ptp(untreated) == 0 else None,
+        untreated_value=fixed,
+        correct_value=_correct_value(outcome, fixed, question, remarks),
     )
     sample.check_cells(
         np.ones(len(rows)), "" if rows.weights is None else " with a positive weight"
     )
     return sample
+
+
+def _correct_value(
+    outcome: Array, fixed: float | None, question: Question, remarks: Remarks
+) -> int | None:
+    """An outcome that never varies without the class is taken to be right there."""
+    if not is_binary(outcome):
+        given = {"correct_value": question.correct_value is not None}
+        arguments.warn_unused(given, f"{question.outcome} is not a 0/1 outcome", remarks)
+        return None
+    if question.correct_value is not None:
+        return question.correct_value
+    return 1 if fixed is None else int(fixed)
 
 
 def _names(rows: Rows, question: Question, kinds: tuple[str, ...]) -> Names:

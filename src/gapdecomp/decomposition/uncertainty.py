@@ -7,12 +7,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gapdecomp._typing import Array
+from gapdecomp.decomposition import jackknife
 from gapdecomp.decomposition.estimands import is_share, may_be_undefined
 from gapdecomp.decomposition.estimator import Estimator, Split
+from gapdecomp.decomposition.sample import Sample
 from gapdecomp.errors import Remarks
 from gapdecomp.inference.bootstrap import Bootstrap, Multiplier, Resampler
+from gapdecomp.inference.clusters import by_cluster
 from gapdecomp.inference.estimates import CANCELLED, Estimates
-from gapdecomp.inference.influence import Influence, by_cluster
+from gapdecomp.inference.influence import Influence
 from gapdecomp.inference.moments import linearise
 
 _ROUNDING = 1e-13
@@ -20,7 +23,7 @@ _ROUNDING = 1e-13
 
 @dataclass(frozen=True)
 class Linearised:
-    """The estimands by split, and their influence values before any cluster correction."""
+    """The estimands by split, and their influence values before the sandwich's factor."""
 
     names: tuple[str, ...]
     by_split: Array
@@ -33,7 +36,10 @@ class Linearised:
         jacobian = np.nan_to_num(jacobian)  # the recall of a subtype that a group lacks
         sums = by_cluster(split.influence, estimator.sample.clusters)
         errors = np.sqrt(np.einsum("ij,ij->i", sums, sums))
-        influence = Influence(jacobian, split.influence, estimator.sample.keys)
+        keys = estimator.sample.keys
+        influence = Influence(jacobian, sums, keys)
+        if estimator.sample.clustering.jackknife:
+            influence = Influence.of(jackknife.changes(estimator, split, values), keys)
         return cls(names, values[None], influence, np.abs(jacobian) @ errors)
 
     def averaged_with(self, other: Linearised) -> Linearised:
@@ -53,13 +59,18 @@ def analytic(estimator: Estimator, linear: Linearised, kept: Array) -> Estimates
     sample = estimator.sample
     values = linear.by_split.mean(axis=0)
     between = np.nan_to_num(linear.by_split - values)
-    influence, df = linear.influence.corrected(sample.weighted(kept) > 0)
+    factor, df = sample.clustering.correction(sample.weighted(kept.astype(float)))
+    influence = linear.influence.scaled(factor)
     estimates = Estimates.from_influence(
         linear.names, values, influence, df, between.T @ between / len(between)
     )
     size = np.abs(sample.outcome).max()
     noise = _ROUNDING * np.array([1 if is_share(name) else size for name in linear.names])
     return estimates.settled(noise + CANCELLED * linear.uncancelled, noise)
+
+
+def resampler(sample: Sample) -> Resampler:
+    return Resampler(len(sample), sample.clusters, sample.group.astype(np.intp))
 
 
 def bootstrapped(
@@ -73,12 +84,12 @@ def bootstrapped(
     sample = estimator.sample
     draws = bootstrap.run(
         estimator if refit else Multiplier(estimates.values, linear.influence),
-        Resampler(len(sample), sample.clusters, sample.group.astype(np.intp)),
+        resampler(sample),
         remarks,
         required=[not may_be_undefined(name) for name in estimates.names],
         cause="a group had no treated or no untreated rows, or a model could not be fitted",
     )
     exact = estimates.errors == 0
     draws[:, exact] = estimates.values[exact]
-    result = estimates.with_draws(draws, bootstrap.interval)
+    result = estimates.with_draws(draws, bootstrap.interval, widen=sample.clustering.jackknife)
     return replace(result, covariance=np.where(exact | exact[:, None], 0, result.covariance))

@@ -4,14 +4,35 @@ from __future__ import annotations
 
 import pandas as pd
 
-from gapdecomp._typing import Array
-from gapdecomp.decomposition.sample import Names, Question, Sample
-from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inputs.coding import is_binary
+from gapdecomp.decomposition.fit import Fit
+from gapdecomp.decomposition.sample import Names
 
 
-def explain(table: pd.DataFrame, names: Names, estimates: Estimates) -> list[str]:
-    """One sentence for each row of the main table."""
+def rates(table: pd.DataFrame, fit: Fit) -> list[str]:
+    """The rates in words, and how the outcome was read to get them."""
+    names = fit.names
+    reading = f"Reading {names.outcome} = {fit.correct_value} as a right answer"
+    found = {
+        rate: " and ".join(f"{row.estimate:.1%} for {row.group}" for row in rows.itertuples())
+        for rate, rows in table.groupby("rate")
+    }
+    text = f"{reading}, recall of {names.treatment} is {found['recall']}"
+    if "false_alarm" in found:
+        text += f"; the false-alarm rate is {found['false_alarm']}"
+    sentences = [f"{text}."]
+    if table.loc[table["rate"] == "false_alarm", "estimate"].min() > 0.5:
+        sentences.append(
+            f"Most rows without {names.treatment} count as false alarms, so check that reading. "
+            "If the outcome marks errors, set correct_value; if it is the prediction itself, "
+            "decompose whether the prediction equals the class."
+        )
+    return sentences
+
+
+def components(table: pd.DataFrame, errors: pd.DataFrame | None, fit: Fit) -> list[str]:
+    """One sentence for each row of the main table. ``errors`` is ``by_error()``."""
+    names = fit.names
+    estimates = fit.estimates
     y = names.outcome
     d = names.treatment
     reference, focal = names.contrast.labels
@@ -31,61 +52,44 @@ def explain(table: pd.DataFrame, names: Names, estimates: Estimates) -> list[str
         f"harms {y} more, or less, than is usual in that group",
         "distribution": f"the part due to the groups differing in {held}",
     }
-    sentences = []
+    sentences = _sentences(table, meanings)
+    if errors is not None:
+        for term, parts in errors.groupby("term"):
+            sentences[str(term)] += _from_errors(*parts["estimate"])
+    return list(sentences.values())
+
+
+def _from_errors(misses: float, false_alarms: float) -> str:
+    if misses == 0 and false_alarms == 0:
+        return ""
+    if misses == 0:
+        return " None of it comes from misses, and all from false alarms."
+    if false_alarms == 0:
+        return " All of it comes from misses."
+    return f" Of it, {misses:+.3g} comes from misses and {false_alarms:+.3g} from false alarms."
+
+
+def settings(table: pd.DataFrame, names: Names) -> list[str]:
+    """One sentence for each split in ``by_setting()``."""
+    d = names.treatment
+    meanings = {
+        "composition": f"of the gap of {table['estimate'].iloc[0]:+.3g} among rows with {d}, the "
+        f"part that goes with the groups having {d} in different settings",
+        "within": "the rest of that gap, which remains in the same settings",
+        "general": f"the part of composition that the groups' rows without {d} show too",
+        "class_specific": f"the part of composition that only rows with {d} show, which is "
+        f"evidence of selection if {d} changes both groups' images in the same way",
+    }
+    return [
+        *_sentences(table[table["term"].isin(meanings)], meanings).values(),
+        "The split by setting is descriptive: a setting may merely reveal the group.",
+    ]
+
+
+def _sentences(table: pd.DataFrame, meanings: dict[str, str]) -> dict[str, str]:
+    sentences = {}
     for row in table.itertuples():
         unsure = " Its interval includes zero." if row.conf_low < 0 < row.conf_high else ""
-        sentences.append(f"{row.term} ({row.estimate:+.3g}): {meanings[str(row.term)]}.{unsure}")
+        term = str(row.term)
+        sentences[term] = f"{term} ({row.estimate:+.3g}): {meanings[term]}.{unsure}"
     return sentences
-
-
-def notes(
-    sample: Sample, question: Question, estimates: Estimates, kept: Array, supplied: bool
-) -> list[str]:
-    """What a reader could not tell from the numbers alone."""
-    names = sample.names
-    asked = question.untreated_outcome is not None
-    found = [_baseline_note(names, sample.untreated_value, asked, is_binary(sample.outcome))]
-    held = 0 if sample.conditions is None else len(sample.conditions.names)
-    if not supplied and len(sample.covariates.names) <= held:
-        found.append(selection_note(names))
-    if not kept.all():
-        found.append("Every term, total included, describes the rows left after trimming.")
-    for k, kind in enumerate(names.kinds):
-        for group, label in enumerate(names.contrast.labels):
-            if estimates[f"share:{k}:{group}"] == 0:
-                found.append(
-                    f"{label} has no rows of the subtype {kind}, so by_subtype() counts all that "
-                    "it contributes as composition."
-                )
-    return [note for note in found if note]
-
-
-def _baseline_note(names: Names, fixed: float | None, asked: bool, binary: bool) -> str | None:
-    y = names.outcome
-    d = names.treatment
-    if asked:
-        return f"{y} is fixed at {fixed:g} without {d}, so there is no baseline component."
-    if fixed is not None:
-        return (
-            f"{y} is {fixed:g} in every row without {d}, so baseline is exactly zero and three "
-            "components remain."
-        )
-    if binary:
-        return (
-            f"baseline reflects errors on rows without {d} (false alarms). To count only misses of "
-            "the class, set untreated_outcome (1 for an outcome such as correct, 0 for missed)."
-        )
-    return None
-
-
-def selection_note(names: Names) -> str:
-    if names.conditions:
-        return (
-            f"With no covariates beyond {', '.join(names.conditions)}, selection is zero by "
-            "assumption; its estimate reflects only the models' misfit."
-        )
-    return (
-        "With no covariates, selection is zero by assumption, not by evidence: every row of a "
-        f"group is taken to be equally likely to have {names.treatment}. Add covariates to "
-        "estimate it."
-    )

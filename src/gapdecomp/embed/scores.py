@@ -13,6 +13,7 @@ from gapdecomp._typing import Array
 from gapdecomp.embed.prompts import Prompter
 from gapdecomp.errors import DataError, ModelError
 from gapdecomp.inputs import arguments
+from gapdecomp.inputs.frames import READ_OFF_IMAGE
 from gapdecomp.inputs.vectors import Embeddings, project_out, unit_rows
 
 _STRIP = 8192
@@ -36,7 +37,9 @@ def _logits(prompter: Prompter, scores: Array) -> Array:
 
 
 def _by_id(embeddings: Embeddings, columns: Any) -> pd.DataFrame:
-    return pd.DataFrame(columns, index=pd.Index(embeddings.ids, name="id"))
+    table = pd.DataFrame(columns, index=pd.Index(embeddings.ids, name="id"))
+    table.attrs[READ_OFF_IMAGE] = [str(name) for name in columns]
+    return table
 
 
 def zero_shot(
@@ -110,7 +113,7 @@ def contrast(
 def concept_scores(
     embeddings: Embeddings, prompts: Any, *, remove: Any = None, encoder: Any = None
 ) -> pd.DataFrame:
-    """Each image's cosine with a few context prompts, to serve as covariates.
+    """Each image's cosine with a few context prompts, to serve as ``settings``.
 
     Parameters
     ----------
@@ -124,6 +127,7 @@ def concept_scores(
     Returns
     -------
     DataFrame indexed by ``id``, with a column per concept
+        ``decompose`` joins it on ``data["id"]``, and warns if it is given as covariates.
     """
     prompter = Prompter(embeddings, encoder)
     names, directions = prompter.prototypes(prompts)
@@ -142,6 +146,5 @@ def concept_scores(
                 f"Nothing is left of the concept {names[int(gone.argmax())]!r} once the class is "
                 "removed."
             )
-    return _by_id(
-        embeddings, dict(zip(names, cosines(embeddings, unit_rows(directions)).T, strict=True))
-    )
+    scores = cosines(embeddings, unit_rows(directions))
+    return _by_id(embeddings, dict(zip(names, scores.T, strict=True)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,7 +27,7 @@ class Estimates:
 
     ``df`` is infinite for normal theory; it may also hold one value per estimate. ``influence``
     is already corrected for clusters, and ``unshared`` is any covariance that does not come from
-    the rows, such as that between splits into folds.
+    the rows, such as that between splits into folds. ``stretch`` widens an interval from draws.
     """
 
     names: tuple[str, ...]
@@ -38,6 +39,8 @@ class Estimates:
     acceleration: Array | None = None
     influence: Influence | None = None
     unshared: Array | None = None
+    stretch: Array | None = None
+    counted: bool = False  # p-values count the draws past zero, as in the first pickles
 
     @classmethod
     def from_influence(
@@ -54,10 +57,17 @@ class Estimates:
         return cls(tuple(names), values, covariance, df, influence=influence, unshared=unshared)
 
     @classmethod
-    def of_mean(cls, name: str, values: Array, keys: RowKeys) -> Estimates:
-        errors = (values - values.mean()) / len(values)
-        influence, df = Influence.of(errors[None], keys).corrected()
-        return cls.from_influence([name], np.array([values.mean()]), influence, df)
+    def of_rows(
+        cls,
+        names: Sequence[str],
+        values: Array,
+        by_row: Array,
+        keys: RowKeys,
+        correction: tuple[float, float],
+    ) -> Estimates:
+        """From each row's influence, and a ``Clustering.correction``."""
+        factor, df = correction
+        return cls.from_influence(names, values, Influence.of_rows(by_row, keys).scaled(factor), df)
 
     @classmethod
     def stack(cls, parts: Mapping[str, Estimates]) -> Estimates:
@@ -100,6 +110,9 @@ class Estimates:
         noise = CANCELLED * np.nan_to_num(first.errors + second.errors)
         return difference.settled(noise, noise)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"counted": True, **state})
+
     def __getitem__(self, name: str) -> float:
         return float(self.values[self.names.index(name)])
 
@@ -131,8 +144,12 @@ class Estimates:
             unshared=None if self.unshared is None else np.where(varying, self.unshared, 0),
         )
 
-    def derive(self, define: Definition[str]) -> Estimates:
-        """Smooth functions of these estimates: by the delta method, or draw by draw."""
+    def derive(self, define: Definition[str], *, jackknife: bool = False) -> Estimates:
+        """Smooth functions of these estimates: by the delta method, or draw by draw.
+
+        ``jackknife`` says that the influence values are the changes when a cluster is left out.
+        The functions are then evaluated without each cluster.
+        """
         names, values, jacobian = linearise(define, self.names, self.values)
         jacobian = np.nan_to_num(jacobian, posinf=0, neginf=0)
         df = self.df
@@ -146,21 +163,46 @@ class Estimates:
             influence=self.influence and self.influence.transform(jacobian),
             unshared=None if self.unshared is None else jacobian @ self.unshared @ jacobian.T,
         )
+        if jackknife and self.influence is not None:
+            with np.errstate(all="ignore"):
+                without = define(by_name(self.names, self.values - self.influence.values.T))
+            changes = np.nan_to_num(values - as_matrix(without), posinf=0, neginf=0).T
+            influence = Influence.of(changes, self.influence.keys)
+            derived = Estimates.from_influence(names, values, influence, df)
         if self.draws is None:
             return derived
         with np.errstate(all="ignore"):
             draws = as_matrix(define(by_name(self.names, self.draws)))
-        return derived.with_draws(draws, self.interval)
+        return derived.with_draws(draws, self.interval, widen=self.stretch is not None)
 
-    def with_draws(self, draws: Array, interval: str) -> Estimates:
-        """The same estimates, with errors and intervals from ``draws``."""
+    def with_draws(self, draws: Array, interval: str, *, widen: bool = False) -> Estimates:
+        """The same estimates, with errors and intervals from ``draws``.
+
+        Resampling clusters understates errors as the sandwich does. With ``widen``, the spread is
+        raised to that of the influence values where it is less, and intervals allow for ``df``.
+        """
         if np.isfinite(draws).all():
             spread = np.atleast_2d(np.cov(draws - self.values, rowvar=False))
         else:
             draws = np.where(np.isfinite(draws), draws, np.nan)
             spread = pd.DataFrame(draws).cov().to_numpy()
         speed = self.influence.acceleration() if self.influence and interval == "bca" else None
-        return replace(self, covariance=spread, draws=draws, interval=interval, acceleration=speed)
+        stretch = None
+        if widen and self.influence is not None:
+            own = np.diag(spread)
+            ratio = np.diag(self.influence.covariance()) / np.where(own > 0, own, np.inf)
+            growth = np.sqrt(np.maximum(ratio, 1))
+            spread = spread * np.outer(growth, growth)
+            stretch = growth * intervals.critical_value(self.df, 0.025)
+            stretch /= intervals.critical_value(np.inf, 0.025)
+        return replace(
+            self,
+            covariance=spread,
+            draws=draws,
+            interval=interval,
+            acceleration=speed,
+            stretch=stretch,
+        )
 
     def as_ratio(self, name: str, denominators: Array, remarks: Remarks) -> Estimates:
         """Withhold a bootstrapped ratio's variance if its denominator's draws reach zero.
@@ -190,6 +232,8 @@ class Estimates:
             None if self.acceleration is None else self.acceleration[at],
             influence and replace(influence, loadings=influence.loadings[at]),
             None if self.unshared is None else self.unshared[pairs],
+            None if self.stretch is None else self.stretch[at],
+            self.counted,
         )
 
     def without_rows(self) -> Estimates:
@@ -208,9 +252,16 @@ class Estimates:
         if self.draws is not None and self.interval != "normal":
             for i in np.flatnonzero((errors != 0) & (np.isfinite(self.draws).sum(axis=0) > 1)):
                 draws = self.draws[:, i]
+                if self.stretch is not None:
+                    draws = self.values[i] + self.stretch[i] * (draws - self.values[i])
                 speed = 0.0 if self.acceleration is None else self.acceleration[i]
                 low[i], high[i], p_value[i] = intervals.from_draws(
-                    draws[~np.isnan(draws)], self.values[i], self.interval, speed, tail
+                    draws[~np.isnan(draws)],
+                    self.values[i],
+                    self.interval,
+                    speed,
+                    tail,
+                    self.counted,
                 )
         return pd.DataFrame(
             {

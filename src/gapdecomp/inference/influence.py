@@ -1,7 +1,7 @@
-"""Influence values, the covariances that follow from them, and the one cluster correction.
+"""Influence values, and the covariances that follow from them.
 
-An influence matrix has one row per statistic and one column per observation, scaled so that a
-statistic's error is the sum of its row.
+An influence matrix has one row per statistic and one column per independent unit: a cluster, or
+without clusters a row of the data. It is scaled so that a statistic's error is the sum of its row.
 """
 
 from __future__ import annotations
@@ -13,39 +13,13 @@ import numpy as np
 from scipy import linalg
 
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError
+from gapdecomp.inference.clusters import by_cluster
 from gapdecomp.inputs.keys import RowKeys, union
-
-
-def by_cluster(values: Array, clusters: Array | None) -> Array:
-    if clusters is None:
-        return values
-    return np.array([np.bincount(clusters, row) for row in values])
-
-
-def cluster_correction(clusters: Array | None, used: Array | None = None) -> tuple[float, float]:
-    """The factor on a covariance, and its degrees of freedom: K/(K - 2) and K - 2 with K clusters.
-
-    Only clusters with a row that is ``used`` count.
-    """
-    if clusters is None:
-        return 1.0, np.inf
-    count = np.count_nonzero(np.bincount(clusters, used))
-    if count < 3:
-        raise DataError(f"There are only {count} cluster(s); clustered errors need at least 3.")
-    return count / (count - 2), float(count - 2)
-
-
-def covariance(values: Array, clusters: Array | None) -> tuple[Array, float]:
-    """The corrected joint covariance of an influence matrix, and its degrees of freedom."""
-    factor, df = cluster_correction(clusters)
-    sums = by_cluster(values, clusters)
-    return factor * sums @ sums.T, df
 
 
 @dataclass(frozen=True, eq=False)
 class Influence:
-    """The influence matrix ``loadings @ basis``, with the keys of its columns.
+    """The influence matrix ``loadings @ basis``, with the keys of the rows behind its units.
 
     Many estimates are functions of a few means, so the factors are smaller than their product.
     """
@@ -55,17 +29,21 @@ class Influence:
     keys: RowKeys
 
     @classmethod
-    def of(cls, values: Array, keys: RowKeys) -> Influence:
-        return cls(np.eye(len(values)), values, keys)
+    def of(cls, by_unit: Array, keys: RowKeys) -> Influence:
+        return cls(np.eye(len(by_unit)), by_unit, keys)
+
+    @classmethod
+    def of_rows(cls, by_row: Array, keys: RowKeys) -> Influence:
+        return cls.of(by_cluster(by_row, keys.cluster_codes), keys)
 
     @classmethod
     def join(cls, parts: Sequence[Influence]) -> Influence:
-        """All the statistics over all the rows. A row has no influence on a part that lacks it."""
+        """All the statistics over all the units. One has no influence on a part that lacks it."""
         keys, slots = union([part.keys for part in parts])
         blocks = []
         for part, at in zip(parts, slots, strict=True):
-            block = np.zeros((len(part.basis), len(keys)))
-            block[:, at] = part.basis
+            block = np.zeros((len(part.basis), len(keys.first_rows)))
+            block[:, keys.units[at[part.keys.first_rows]]] = part.basis
             blocks.append(block)
         return cls(linalg.block_diag(*(part.loadings for part in parts)), np.vstack(blocks), keys)
 
@@ -77,25 +55,24 @@ class Influence:
         """The influence of functions of these statistics."""
         return replace(self, loadings=jacobian @ self.loadings)
 
-    def corrected(self, used: Array | None = None) -> tuple[Influence, float]:
-        """The values scaled by the cluster correction, and their degrees of freedom."""
-        factor, df = cluster_correction(self.keys.cluster_codes, used)
-        return replace(self, loadings=np.sqrt(factor) * self.loadings), df
+    def scaled(self, factor: float) -> Influence:
+        """The influence whose covariance is ``factor`` times this one's."""
+        return replace(self, loadings=np.sqrt(factor) * self.loadings)
 
     def covariance(self) -> Array:
-        sums = by_cluster(self.basis, self.keys.cluster_codes)
-        return np.asarray(self.loadings @ (sums @ sums.T) @ self.loadings.T)
+        return np.asarray(self.loadings @ (self.basis @ self.basis.T) @ self.loadings.T)
 
     def perturbation(self, counts: Array) -> Array:
         """How the statistics move, to first order, under each row of resampling ``counts``."""
+        if self.keys.clusters is not None:
+            counts = counts[:, self.keys.first_rows]
         return np.asarray(((counts - 1) @ self.basis.T) @ self.loadings.T)
 
     def acceleration(self) -> Array:
         """Each statistic's acceleration, for a BCa interval."""
-        sums = by_cluster(self.basis, self.keys.cluster_codes)
         out = np.zeros(len(self.loadings))
         for i, loading in enumerate(self.loadings):
-            values = loading @ sums
+            values = loading @ self.basis
             spread = values @ values
             if spread > 0:
                 out[i] = ((values / np.sqrt(spread)) ** 3).sum() / 6

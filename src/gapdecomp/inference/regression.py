@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from gapdecomp._typing import Array
 from gapdecomp.errors import IdentificationError
-from gapdecomp.inference import influence
+from gapdecomp.inference.clusters import Clustering
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs import arguments
 
@@ -35,6 +36,7 @@ def least_squares(
     *,
     weights: Array | None = None,
     clusters: Array | None = None,
+    jackknife: bool = True,
 ) -> LeastSquares:
     """With ``clusters`` the errors have the package's cluster correction, whatever ``cov_type``.
 
@@ -54,7 +56,9 @@ def least_squares(
         covariance = model.fit(cov_type="cluster", cov_kwds={"groups": codes}).cov_params()
         df = codes.max()
     elif clusters is not None:
-        covariance, df = influence.covariance(values, clusters)
+        clustering = Clustering(clusters, jackknife)
+        values = model.pinv_wexog * clustering.in_regression(linalg.orth(model.wexog), fit.wresid)
+        covariance, df = clustering.covariance(values, weights)
     elif cov_type in ("HC2", "HC3"):
         inflated = values * _leverage_factors(model, names[-1], cov_type)
         covariance = inflated @ inflated.T

@@ -16,7 +16,7 @@ from gapdecomp.inputs import coding
 from gapdecomp.inputs.frames import as_frame, check_aligned, column, is_frame, is_missing
 from gapdecomp.inputs.matrix import Block, Matrix
 from gapdecomp.inputs.terms import Terms, check_size, parse_terms
-from gapdecomp.inputs.vectors import Embeddings, match_vectors
+from gapdecomp.inputs.vectors import Embeddings, joined, match_vectors
 
 Part: TypeAlias = pd.Series | Terms | Block
 _OUTER_COMMA = re.compile(r",(?![^()]*\))(?=(?:[^`]*`[^`]*`)*[^`]*$)")
@@ -46,13 +46,13 @@ class Covariates:
         others = (p for p in self.parts if not (isinstance(p, pd.Series) and p.name == name))
         return Covariates(tuple(others))
 
-    def check_roles(self, roles: Mapping[str, str]) -> None:
+    def check_roles(self, roles: Mapping[str, str], noun: str = "covariate") -> None:
         """Refuse a covariate that already has another part in the analysis."""
         for name in self.variables:
             if name in roles:
                 raise DataError(
-                    f"{name!r} is the {roles[name]}, so it cannot also be a covariate. Remove it "
-                    "from the covariates."
+                    f"{name!r} is the {roles[name]}, so it cannot also be a {noun}. Remove it "
+                    f"from the {noun}s."
                 )
 
     def missing(self) -> Iterator[tuple[str, Array]]:
@@ -151,6 +151,8 @@ def _parts(spec: Any, frame: pd.DataFrame, id: str) -> Iterator[Part | str]:
     elif is_frame(spec):
         table = as_frame(spec, "covariates")
         indexed = isinstance(spec, pd.DataFrame)
+        if indexed and table.index.name == id and id in frame.columns:
+            table = joined(table, frame, id)
         check_aligned(table if indexed else range(len(table)), frame, "covariates")
         yield from (column(table, name) for name in table.columns)
     elif _is_collection(spec):
@@ -165,7 +167,7 @@ def _parts(spec: Any, frame: pd.DataFrame, id: str) -> Iterator[Part | str]:
             spec = np.asarray(spec)[:, None]
         source, rows = match_vectors(spec, frame, id, "covariates")
         check_size(len(frame), source.shape[1])
-        yield Block(source, rows, [], [])
+        yield Block(source, rows, [], [], embedded=isinstance(spec, Embeddings))
 
 
 def _parts_of_text(text: str, frame: pd.DataFrame) -> Iterator[Part | str]:

@@ -15,6 +15,8 @@ from gapdecomp.inputs.arguments import listing, suggestion
 # The table reader files an ambiguous column's message here. It is raised only if that column is
 # used, so a stray value in an unrelated column does not block an analysis.
 PROBLEMS = "gapdecomp.problems"
+# The names of a frame's columns that were computed from the images.
+READ_OFF_IMAGE = "gapdecomp.read_off_image"
 
 
 def is_frame(value: Any) -> bool:

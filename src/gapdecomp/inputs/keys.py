@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -29,6 +30,11 @@ class Labels:
         codes, used = pd.factorize(self.codes[rows])
         return Labels(self.name, codes, self.levels[used])
 
+    @cached_property
+    def first_rows(self) -> Array:
+        """The first row with each code."""
+        return np.unique(self.codes, return_index=True)[1]
+
     @property
     def text(self) -> Array:
         return np.asarray(id_text(self.levels)[self.codes])
@@ -49,6 +55,16 @@ class RowKeys:
     @property
     def cluster_codes(self) -> Array | None:
         return None if self.clusters is None else self.clusters.codes
+
+    @property
+    def units(self) -> Array:
+        """Each row's independent unit: its cluster, or else itself."""
+        return np.arange(len(self)) if self.clusters is None else self.clusters.codes
+
+    @property
+    def first_rows(self) -> Array:
+        """The first row of each unit."""
+        return self.units if self.clusters is None else self.clusters.first_rows
 
 
 def union(parts: Sequence[RowKeys]) -> tuple[RowKeys, list[Array]]:

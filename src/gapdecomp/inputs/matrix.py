@@ -18,6 +18,7 @@ class Block:
     rows: Array
     names: list[str]
     terms: list[str]
+    embedded: bool = False  # whether it is known to hold an encoder's vectors
 
 
 @dataclass(frozen=True)

@@ -12,15 +12,17 @@ import pandas as pd
 
 from gapdecomp._typing import Array
 from gapdecomp.errors import DataError, DroppedRowsWarning, Remarks
-from gapdecomp.inputs import coding
+from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.covariates import Covariates, locate
 from gapdecomp.inputs.frames import column, factorize, is_missing, per_row
 from gapdecomp.inputs.groups import Contrast, number_or_pair, ordered_levels, two_groups
 from gapdecomp.inputs.keys import Labels, RowKeys
+from gapdecomp.inputs.settings import completed
 from gapdecomp.inputs.small_samples import warn_of_few_clusters
 from gapdecomp.inputs.vectors import unit_vectors
 
 Masks = list[tuple[str, Array]]
+CLUSTER_ERRORS = ("jackknife", "sandwich")
 
 
 @dataclass(frozen=True)
@@ -67,9 +69,11 @@ class Rows:
     direction: Contrast | None = None
     covariates: Covariates = field(default_factory=Covariates)
     conditions: Covariates = field(default_factory=Covariates)
+    settings: Covariates = field(default_factory=Covariates)
     weights: Array | None = None
     weights_name: str | None = None
     clusters: Labels | None = None
+    cluster_errors: str = "jackknife"
     in_other_groups: int = 0
     unlabelled: Array = field(default_factory=lambda: np.zeros(0, int))  # positions with no group
 
@@ -109,6 +113,13 @@ class Rows:
     @property
     def cluster_name(self) -> str | None:
         return None if self.clusters is None else self.clusters.name
+
+    @property
+    def clustered_by(self) -> str | None:
+        """The summary's words on the clusters."""
+        if self.clusters is None:
+            return None
+        return f"clustered by {self.clusters.name} ({self.cluster_errors})"
 
     @cached_property
     def keys(self) -> RowKeys:
@@ -170,6 +181,7 @@ class Rows:
         roles = _roles(self.roles, variables)
         self.covariates.check_roles(roles)
         self.conditions.check_roles(roles)
+        self.settings.check_roles(roles, "setting")
         values = dict(self.values)
         missing = []
         for variable in variables:
@@ -205,27 +217,41 @@ def prepare(
     group: Group | None = None,
     covariates: Any = None,
     conditional_on: Any = None,
+    settings: tuple[Any, str] | None = None,
     weights: Any = None,
     cluster: Any = None,
+    cluster_errors: str = "jackknife",
     id: str = "id",
     reserved: Mapping[str, str] | None = None,
 ) -> Rows:
     """Choose the groups, code the variables, and drop every row in which anything is missing.
 
     ``reserved`` gives the roles of further columns, which cannot be covariates either.
+    ``settings`` is that argument, and the name of the class whose settings they are.
     """
-    rows = Rows(frame, np.arange(len(frame)), id)
+    arguments.choice(cluster_errors, "cluster_errors", CLUSTER_ERRORS)
+    if cluster is None:
+        unused = {"cluster_errors": cluster_errors != Rows.cluster_errors}
+        arguments.warn_unused(unused, "there is no cluster", remarks)
+    rows = Rows(frame, np.arange(len(frame)), id, cluster_errors=cluster_errors)
     masks: Masks = []
     if group is not None:
         rows = _grouped(rows, group, remarks)
         masks.append((group.name, rows.group < 0))
 
     roles = {**(reserved or {}), **_roles(rows.roles, variables)}
-    confounders, conditions = locate([covariates, conditional_on], frame, id, roles)
+    specs = [covariates, conditional_on, settings and settings[0]]
+    confounders, conditions, described = locate(specs, frame, id, roles)
     confounders.check_roles(roles)
     conditions.check_roles(roles)
-    rows = replace(rows, covariates=confounders, conditions=conditions)
-    for name, absent in (*confounders.missing(), *conditions.missing()):
+    missing = [*confounders.missing(), *conditions.missing()]
+    if settings and described:
+        member = np.full(len(frame), np.nan)
+        member[rows.positions] = coding.binary(rows.column(settings[1]))
+        described, lacking = completed(described, member, remarks)
+        missing += lacking
+    rows = replace(rows, covariates=confounders, conditions=conditions, settings=described)
+    for name, absent in missing:
         masks.append((name, absent[rows.positions]))
     units = None if cluster is None else per_row(frame, cluster, "cluster")
     if units is not None:

@@ -1,4 +1,7 @@
-"""The warnings that there is too little data for an interval to be trusted."""
+"""The warnings that there is too little data for an interval to be trusted.
+
+Every count is an effective one: unequal weights, or unequal clusters, are worth fewer equal ones.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +16,15 @@ from gapdecomp.inputs.coding import is_binary
 from gapdecomp.inputs.keys import Labels
 
 FEW_CLUSTERS = 50
+FEW_CLUSTERS_IN_CELL = 20
 FEW_ROWS = 50
 FEW_ERRORS = 10
+
+
+def effective_count(weights: Array) -> float:
+    """Kish's: how many equal weights would give a mean as precise."""
+    squares = weights @ weights
+    return float(weights.sum() ** 2 / squares) if squares > 0 else 0.0
 
 
 @dataclass(frozen=True)
@@ -24,12 +34,22 @@ class Cell:
     owner: str
     outcome: Array
     where: str = ""
+    weights: Array | None = None
+    clusters: Array | None = None
+
+    def counted(self, chosen: Array) -> int:
+        """The effective number of some of the rows."""
+        if self.weights is None:
+            return int(chosen.sum())
+        return round(effective_count(self.weights[chosen]))
 
 
 def warn_of_few_clusters(clusters: Labels | None, weights: Array | None, remarks: Remarks) -> None:
     if clusters is None:
         return
-    count = np.count_nonzero(np.bincount(clusters.codes, weights))
+    sizes = np.bincount(clusters.codes, weights)
+    count = np.count_nonzero(sizes)
+    effective = round(effective_count(sizes))
     if count < FEW_CLUSTERS:
         remarks.warn(
             SmallSampleWarning(
@@ -37,24 +57,61 @@ def warn_of_few_clusters(clusters: Labels | None, weights: Array | None, remarks
                 "intervals tend to be too narrow."
             )
         )
+    elif effective < FEW_CLUSTERS:
+        remarks.warn(
+            SmallSampleWarning(
+                f"The {count:,} clusters of {clusters.name} are so unequal that they count as "
+                f"{effective} (the largest is {sizes.max() / sizes.sum():.0%} of the data). With "
+                f"fewer than {FEW_CLUSTERS}, intervals may be too narrow. Add clusters, or keep "
+                "a sample of the largest ones' rows."
+            )
+        )
 
 
 def warn_of_thin_cells(cells: Iterable[Cell], outcome: str, remarks: Remarks) -> None:
-    """Warn of cells with few rows or, for a binary ``outcome``, few of its rarer value."""
+    """Warn of cells with few rows or clusters or, for a binary ``outcome``, few of one value."""
     cells = list(cells)
     binary = all(is_binary(cell.outcome) for cell in cells)
     thin = []
     for cell in cells:
-        size = len(cell.outcome)
-        rarer = int(cell.outcome.mean() < 0.5)
-        events = int((cell.outcome == rarer).sum())
-        if size < FEW_ROWS:
-            where = f" with {cell.where}" if cell.where else ""
-            thin.append(f"{cell.owner} has only {size} rows{where} (under {FEW_ROWS})")
-        elif binary and events < FEW_ERRORS:
-            where = " and ".join(filter(None, [cell.where, f"{outcome} = {rarer}"]))
-            thin.append(f"{cell.owner} has only {events} row(s) with {where} (under {FEW_ERRORS})")
-    if thin:
-        remarks.warn(
-            SmallSampleWarning(f"Thin cells: {'; '.join(thin)}. Intervals may be too narrow.")
-        )
+        found = _few_rows(cell) or (binary and _few_events(cell, outcome)) or _few_clusters(cell)
+        if found:
+            thin.append(f"{cell.owner} has {found}")
+    if not thin:
+        return
+    remedy = "Collect more such rows"
+    if any("weights" in text for text in thin):
+        remedy += ", or even out the weights: cap survey weights, or use fewer covariates"
+    remarks.warn(
+        SmallSampleWarning(f"Thin cells: {'; '.join(thin)}. Intervals may be too narrow. {remedy}.")
+    )
+
+
+def _few_rows(cell: Cell) -> str:
+    return _shortage(cell, np.ones(len(cell.outcome), bool), "rows", cell.where, FEW_ROWS)
+
+
+def _few_events(cell: Cell, outcome: str) -> str:
+    rarer = int(cell.outcome.mean() < 0.5)
+    where = " and ".join(filter(None, [cell.where, f"{outcome} = {rarer}"]))
+    return _shortage(cell, cell.outcome == rarer, "row(s)", where, FEW_ERRORS)
+
+
+def _shortage(cell: Cell, chosen: Array, unit: str, where: str, needed: int) -> str:
+    effective = cell.counted(chosen)
+    if effective >= needed:
+        return ""
+    rows = f"{chosen.sum():,} {unit}" + (f" with {where}" if where else "")
+    if chosen.sum() < needed:
+        return f"only {rows} (under {needed})"
+    return f"{rows}, but their unequal weights make them count as {effective} (under {needed})"
+
+
+def _few_clusters(cell: Cell) -> str:
+    if cell.clusters is None:
+        return ""
+    effective = round(effective_count(np.bincount(cell.clusters, cell.weights)))
+    if effective >= FEW_CLUSTERS_IN_CELL:
+        return ""
+    rows = f"its rows with {cell.where}" if cell.where else "its rows"
+    return f"{rows} in effectively {effective} clusters (under {FEW_CLUSTERS_IN_CELL})"

@@ -145,6 +145,27 @@ def match_vectors(source: Any, frame: pd.DataFrame, id: str, name: str) -> tuple
     return matrix, np.arange(len(frame))
 
 
+def joined(table: pd.DataFrame, frame: pd.DataFrame, id: str) -> pd.DataFrame:
+    """A table that is indexed by id, with a row for each of ``frame``'s. It lacks none."""
+    if table.index.equals(frame.index) and frame.index.name == id:
+        return table
+    known = pd.Index(id_text(table.index), dtype=object)
+    wanted = id_text(column(frame, id))
+    if not known.is_unique:
+        repeated = listing(known[known.duplicated()].unique(), 3)
+        raise DataError(
+            f"A table joined on {id!r} needs one row per id, but these repeat: {repeated}."
+        )
+    found = known.get_indexer(pd.Index(wanted, dtype=object))
+    if (found < 0).any():
+        raise DataError(
+            f"{(found < 0).sum():,} of {len(found):,} ids are not in the table that is joined on "
+            f"{id!r}: {listing(wanted[found < 0], 3)}. Its ids look like {listing(known[:2])}. "
+            "Drop those rows from the data, or add them to that table."
+        )
+    return table.iloc[found].set_axis(frame.index)
+
+
 def unit_vectors(source: Any, frame: pd.DataFrame, rows: Array, id: str) -> Array:
     """Unit vectors for some rows of ``frame``, in float32 unless they came in float64."""
     if isinstance(source, Embeddings):

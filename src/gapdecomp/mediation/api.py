@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from gapdecomp._typing import Seed
-from gapdecomp.errors import DataError, Remarks
+from gapdecomp.errors import DataError, ModelWarning, Remarks
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame
 from gapdecomp.inputs.rows import Rows, prepare
 from gapdecomp.inputs.small_samples import Cell, warn_of_thin_cells
+from gapdecomp.mediation import checks
 from gapdecomp.mediation.fit import COV_TYPES, Chain, PathFit
 from gapdecomp.mediation.result import Mediation
 from gapdecomp.results.base import inference_fact
@@ -25,6 +26,7 @@ def mediate(
     covariates: Any = None,
     weights: Any = None,
     cluster: Any = None,
+    cluster_errors: str = "jackknife",
     bootstrap: int = 1000,
     interval: str = "percentile",
     cov_type: str = "auto",
@@ -44,7 +46,7 @@ def mediate(
         ``"y ~ x"``.
     data : pandas, polars or pyarrow table
     mediator : str or list of str
-    covariates, weights, cluster, interval, id, rng, n_jobs, progress
+    covariates, weights, cluster, cluster_errors, interval, id, rng, n_jobs, progress
         As in ``decompose``. Covariates enter every equation.
     bootstrap : int
         The number of draws. With 0, errors come from the equations' joint covariance.
@@ -78,14 +80,17 @@ def mediate(
         covariates=covariates,
         weights=weights,
         cluster=cluster,
+        cluster_errors=cluster_errors,
         id=id,
     )
     rows = _with_weight(rows, remarks)
-    warn_of_thin_cells([Cell("the sample", rows[chain.y])], chain.y, remarks)
+    warn_of_thin_cells([Cell("the sample", rows[chain.y], weights=rows.weights)], chain.y, remarks)
     if cluster is not None:
         arguments.warn_unused({"cov_type": cov_type != "auto"}, "errors are clustered", remarks)
 
     fit = PathFit.of(rows, chain, cov_type, remarks)
+    _check_variances(fit, remarks, analytic=not resampling.draws)
+    _check_interactions(fit, remarks)
     estimates = fit.bootstrapped(resampling, remarks) if resampling.draws else fit.analytic()
     analytic = "delta method on the equations' joint covariance"
     if cluster is None:
@@ -94,10 +99,36 @@ def mediate(
     if rows.weights_name:
         facts["Weights"] = rows.weights_name
     facts["Models"] = f"least squares; {fit.system.x - 1} covariate column(s)"
-    facts["Inference"] = inference_fact(estimates, analytic, "bootstrap", rows.cluster_name)
+    facts["Inference"] = inference_fact(estimates, analytic, "bootstrap", rows.clustered_by)
     result = fit.result(estimates, facts, remarks)
     remarks.emit()
     return result
+
+
+def _check_variances(fit: PathFit, remarks: Remarks, *, analytic: bool) -> None:
+    classical = fit.cov_type == "nonrobust" and fit.system.clusters is None
+    if not (classical and checks.unequal_variances(fit.system)):
+        return
+    cause = f"The residuals' variance changes with {fit.chain.x} or a mediator, so the classical"
+    if analytic:
+        remarks.warn(
+            ModelWarning(f"{cause} errors are too small. Set cov_type='HC3', or use the bootstrap.")
+        )
+    else:
+        remarks.note(f"{cause} errors of steps() and sobel are too small. Set cov_type='HC3'.")
+
+
+def _check_interactions(fit: PathFit, remarks: Remarks) -> None:
+    chain = fit.chain
+    if found := [chain.mediators[k] for k in checks.interacting(fit.system)]:
+        remarks.warn(
+            ModelWarning(
+                f"The slope of {chain.y} on {' and '.join(found)} changes with {chain.x}, which "
+                "these equations ignore. 'total' holds, but 'direct' and 'indirect' are not the "
+                "natural effects. Fit the interaction, with statsmodels' Mediation or, for a "
+                "binary mediator and two groups, with decompose."
+            )
+        )
 
 
 def _with_weight(rows: Rows, remarks: Remarks) -> Rows:

@@ -9,8 +9,8 @@ import numpy as np
 from gapdecomp._typing import Array
 from gapdecomp.errors import IdentificationError, Remarks
 from gapdecomp.inference.bootstrap import Bootstrap, Resampler
+from gapdecomp.inference.clusters import Clustering
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.influence import Influence
 from gapdecomp.inference.linear import independent
 from gapdecomp.inference.moments import by_name
 from gapdecomp.inference.redundancy import usable_matrix
@@ -67,14 +67,14 @@ class PathFit:
     def _paths(self, *, jackknife: bool = False) -> Estimates:
         values = self.system.paths(np.ones((1, len(self.rows))))[0]
         rows = self.system.influence(jackknife=jackknife)
-        influence, df = Influence.of(rows, self.rows.keys).corrected()
+        factor, df = self.system.clustering.correction(self.system.weights)
         if jackknife:
             df = float(len(self.rows) - self.system.y)
-        return Estimates.from_influence(self._effects.paths, values, influence, df)
+        return Estimates.of_rows(self._effects.paths, values, rows, self.rows.keys, (factor, df))
 
     def _terms(self, paths: Estimates) -> Estimates:
         """Every term. A total of zero has no proportion."""
-        terms = paths.derive(self._effects)
+        terms = paths.derive(self._effects, jackknife=self.system.cluster_jackknife)
         units = self.rows[self.chain.y].std() / self.rows[self.chain.x].std()
         if abs(terms["total"]) > 1e-12 * units:
             return terms
@@ -99,7 +99,8 @@ class PathFit:
             cause=f"{self.chain.x} or a mediator did not vary",
         )
         terms = self._terms(self._paths())
-        return with_draws(terms, by_name(names, draws), bootstrap.interval, remarks)
+        widen = self.system.cluster_jackknife
+        return with_draws(terms, by_name(names, draws), bootstrap.interval, remarks, widen=widen)
 
     def result(self, estimates: Estimates, facts: dict[str, str], remarks: Remarks) -> Mediation:
         chain = self.chain
@@ -118,10 +119,16 @@ class PathFit:
 
 
 def with_draws(
-    terms: Estimates, draws: dict[str, Array], interval: str, remarks: Remarks
+    terms: Estimates,
+    draws: dict[str, Array],
+    interval: str,
+    remarks: Remarks,
+    *,
+    widen: bool = False,
 ) -> Estimates:
     """A mediation's terms, with errors from each one's ``draws``."""
-    drawn = terms.with_draws(np.column_stack([draws[name] for name in terms.names]), interval)
+    matrix = np.column_stack([draws[name] for name in terms.names])
+    drawn = terms.with_draws(matrix, interval, widen=widen)
     return drawn.as_ratio(PROPORTION, draws["total"], remarks)
 
 
@@ -147,4 +154,5 @@ def _system(rows: Rows, chain: Chain, remarks: Remarks) -> System:
             f"The {list(centred)[int(np.argmin(distinct))]} is an exact linear function of the "
             "other variables, so the paths cannot be estimated. Remove the redundant variable."
         )
-    return System(full, len(chain.mediators), rows.weights, rows.cluster_codes)
+    clustering = Clustering.of(rows)
+    return System(full, len(chain.mediators), rows.weights, clustering.codes, clustering.jackknife)

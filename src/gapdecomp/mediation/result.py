@@ -61,6 +61,7 @@ class Mediation(Estimated):
                 cov_type or self._cov_type,
                 weights=system.weights,
                 clusters=system.clusters,
+                jackknife=system.cluster_jackknife,
             )
             table = fit.estimates.select(terms).tidy(level=level)
             table.insert(1, "step", step)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gapdecomp._typing import Array
+from gapdecomp.inference.clusters import Clustering
 from gapdecomp.inference.linear import Design, independent, solve
 from gapdecomp.inference.moments import as_matrix, by_name
 
@@ -64,6 +65,7 @@ class System:
     mediators: int
     weights: Array | None = None
     clusters: Array | None = None
+    cluster_jackknife: bool = False
 
     @property
     def y(self) -> int:
@@ -78,6 +80,10 @@ class System:
         """Each mediator's, and then y's."""
         mediators = [Equation(column, self.x + 1) for column in range(self.x + 1, self.y)]
         return [*mediators, Equation(self.y, self.y)]
+
+    @property
+    def clustering(self) -> Clustering:
+        return Clustering(self.clusters, self.cluster_jackknife)
 
     @cached_property
     def _design(self) -> Design:
@@ -107,6 +113,7 @@ class System:
             residuals = y - q @ (q.T @ y)
             if jackknife:
                 residuals /= np.maximum(1 - (q * q).sum(axis=1), 1e-8)
+            residuals = self.clustering.in_regression(q, residuals)
             parts.append((np.linalg.inv(r)[self.x :] @ q.T) * residuals)
         return np.vstack(parts)
 

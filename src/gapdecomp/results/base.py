@@ -182,7 +182,7 @@ class Estimated(Inferred):
         return self._estimates
 
 
-def inference_fact(estimates: Estimates, analytic: str, scheme: str, cluster: str | None) -> str:
+def inference_fact(estimates: Estimates, analytic: str, scheme: str, clustered: str | None) -> str:
     """The summary's line on how errors and intervals were computed."""
     if estimates.draws is None:
         finite = np.ndim(estimates.df) == 0 and np.isfinite(estimates.df)
@@ -191,4 +191,4 @@ def inference_fact(estimates: Estimates, analytic: str, scheme: str, cluster: st
         how = f"{scheme}, {len(estimates.draws):,} draws, {estimates.interval} intervals"
         if estimates.interval != "normal":
             how += f" (no p-value can be under {2 / (len(estimates.draws) + 1):.2g})"
-    return how + (f"; clustered by {cluster}" if cluster else "")
+    return how + (f"; {clustered}" if clustered else "")

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from gapdecomp._typing import Seed
+from gapdecomp.decomposition.options import Options
+from gapdecomp.decomposition.sample import Question
 from gapdecomp.errors import DataError, GapDecompError, Remarks
 from gapdecomp.inference.jobs import gather
 from gapdecomp.inference.seeds import root_seed
@@ -15,7 +17,7 @@ from gapdecomp.inputs.groups import find_sides
 from gapdecomp.inputs.rows import Group, prepare
 from gapdecomp.inputs.small_samples import FEW_ROWS
 from gapdecomp.screening.result import Screen
-from gapdecomp.screening.screener import Screener
+from gapdecomp.screening.screener import Screener, pass_on
 
 
 def screen(
@@ -25,7 +27,10 @@ def screen(
     group: str,
     outcomes: Any = None,
     covariates: Any = None,
+    untreated_outcome: float | None = None,
+    search: bool = True,
     cluster: Any = None,
+    cluster_errors: str = "jackknife",
     power: float = 0.8,
     adjust: str = "holm",
     focal: Any = None,
@@ -49,7 +54,7 @@ def screen(
     outcomes : optional
         One column for all classes, a pattern such as ``"correct_{}"``, a list in the order of
         ``classes``, or a mapping from class to column. A class with no outcome is only counted.
-    covariates, cluster, id, rng, n_jobs, progress
+    covariates, untreated_outcome, search, cluster, cluster_errors, id, rng, n_jobs, progress
         As in ``decompose``. A class is left out of its own list of covariates.
     power : float
         The power at which detectable gaps are stated, for a two-sided 5% test.
@@ -74,22 +79,41 @@ def screen(
     names = arguments.names(classes)
     measured = _outcomes(outcomes, names)
     every = Group(group, every=True)
-    rows = prepare(frame, [], remarks, group=every, covariates=covariates, cluster=cluster, id=id)
+    rows = prepare(
+        frame,
+        [],
+        remarks,
+        group=every,
+        covariates=covariates,
+        cluster=cluster,
+        cluster_errors=cluster_errors,
+        id=id,
+    )
     if len(rows.levels) < 2 or not names or group in names:
         raise DataError(
             f"Screening needs two or more levels of {group!r}, and at least one class other than "
             "it."
         )
     if not measured:
-        given = {"covariates": covariates is not None, "cluster": cluster is not None}
+        given = {
+            "covariates": covariates is not None,
+            "cluster": cluster is not None,
+            "untreated_outcome": untreated_outcome is not None,
+        }
         why = "without outcomes, detectable gaps assume independent images and no covariates"
         arguments.warn_unused(given, why, remarks)
     one, zero = find_sides(focal, reference, rows.levels, group)
     others = [g for g in range(len(rows.levels)) if g != zero] if one is None else [one]
 
-    work = Screener(rows, zero, measured, min_cell, accuracy, root_seed(rng))
+    questions = {
+        name: Question.read(outcome, name, untreated_outcome) for name, outcome in measured.items()
+    }
+    work = Screener(
+        rows, zero, questions, Options(search=search), min_cell, accuracy, root_seed(rng)
+    )
     tasks = [(name, other) for name in names for other in others]
     findings = gather(work, tasks, n_jobs, label="classes", progress=progress)
+    pass_on(findings, remarks, named_groups=len(others) > 1)
     gap = f"each level of {group} minus level {rows.levels[zero]}"
     if focal is None and reference is None:
         gap += " (inferred from the order of the levels)"

@@ -10,11 +10,13 @@ import pandas as pd
 from scipy import special
 
 from gapdecomp.decomposition.estimands import FOCAL, REFERENCE, TREATED, UNTREATED
+from gapdecomp.errors import Remarks
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.intervals import adjust_p_values
 from gapdecomp.results import plots
 from gapdecomp.results.base import Result
 from gapdecomp.results.blocks import Block, Findings, Table
+from gapdecomp.results.rates import within
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -50,16 +52,33 @@ class Screened:
     needed: int | None
     planned: dict[str, float]
     estimates: Estimates | None = None
+    exact_p_value: float | None = None  # Fisher's, for the recall gap of a binary outcome
+    remarks: Remarks | None = None
 
     def detectable(self, power: float, alpha: float = 0.05) -> dict[str, float]:
-        """The smallest true value of each term that a two-sided test finds with this power."""
+        """The smallest true value of each term that a two-sided test finds with this power.
+
+        For a rate, a term is left out if no gap that is possible could be found.
+        """
         errors = self.planned
         df = 1e12
         if self.estimates is not None:
             errors = dict(zip(self.estimates.names, self.estimates.errors, strict=True))
             df = min(df, float(self.estimates.df))
         multiple = special.stdtrit(df, 1 - alpha / 2) + special.stdtrit(df, power)
-        return {term: multiple * error for term, error in errors.items() if error > 0}
+        of_rates = self.estimates is None or self.exact_p_value is not None
+        largest = (1 if of_rates else np.inf) / multiple
+        return {term: multiple * error for term, error in errors.items() if 0 < error <= largest}
+
+    def tidy(self, level: float) -> pd.DataFrame:
+        if self.estimates is None:
+            return pd.DataFrame({"term": list(self.planned) or ["total"]})
+        table = self.estimates.tidy(level=level)
+        if self.exact_p_value is None:
+            return table
+        gap = (table["term"] == "recall_gap").to_numpy()
+        table.loc[gap, "p_value"] = self.exact_p_value
+        return within(table, gap, -1, 1)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -84,18 +103,19 @@ class Screen(Result):
         """A row per class, group and term. Only a decomposed class has estimates.
 
         ``detectable`` is for one test; ``detectable_adjusted`` allows for all that were made.
+        Either is missing where not even a gap of 1 could be detected. For a binary outcome, the
+        recall gap's p-value is from Fisher's test.
         """
         parts = []
         tests = max(1, sum(f.status != "too thin" for f in self._findings))
         for f in self._findings:
             rows = (
-                pd.DataFrame({"term": list(f.planned) or ["total"]})
-                if f.estimates is None
-                else f.estimates.tidy(level=level)
+                f.tidy(level)
+                .assign(
+                    **{"class": f.about["class"], "group": f.about["group"], "status": f.status}
+                )
+                .reindex(columns=_COLUMNS)
             )
-            rows = rows.assign(
-                **{"class": f.about["class"], "group": f.about["group"], "status": f.status}
-            ).reindex(columns=_COLUMNS)
             for name, alpha in (("detectable", 0.05), ("detectable_adjusted", 0.05 / tests)):
                 rows[name] = rows["term"].map(f.detectable(self._power, alpha)).astype(float)
             parts.append(rows)
@@ -159,6 +179,8 @@ class Screen(Result):
             for f in self._findings
             if f.reason
         ]
+        if counts["detectable"].isna().any():
+            reasons.append("Where detectable is blank, no recall gap could be detected.")
         return [*blocks, Findings(reasons)]
 
     def _details(self, level: float) -> list[Table]:

@@ -10,10 +10,15 @@ import numpy as np
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.estimands import ARMS, GROUPS, TREATED
 from gapdecomp.decomposition.fit import fit_rows
+from gapdecomp.decomposition.notes import ASSUMPTION, NO_COVARIATES
+from gapdecomp.decomposition.options import Options
 from gapdecomp.decomposition.sample import Question
-from gapdecomp.errors import IdentificationError, Remarks
+from gapdecomp.decomposition.search import ADDED
+from gapdecomp.errors import GapDecompWarning, IdentificationError, Remarks
+from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.rows import Rows, Variable
 from gapdecomp.inputs.small_samples import warn_of_few_clusters
+from gapdecomp.screening.exact import recall_p_value
 from gapdecomp.screening.planning import planned_errors
 from gapdecomp.screening.result import CELLS, Screened
 
@@ -22,14 +27,15 @@ from gapdecomp.screening.result import CELLS, Screened
 class Screener:
     rows: Rows
     reference: int
-    outcomes: dict[str, str]
+    questions: dict[str, Question]  # for the classes that have an outcome
+    options: Options
     min_cell: int
     accuracy: float
     seed: np.random.SeedSequence
 
     def __call__(self, task: tuple[str, int]) -> Screened:
         name, focal = task
-        question = Question(self.outcomes[name], name) if name in self.outcomes else None
+        question = self.questions.get(name)
         rows = self.rows.pair(focal, self.reference)
         rows = replace(rows, covariates=rows.covariates.without(name))
         variables = [Variable(name, "binary")] if question is None else question.variables
@@ -51,15 +57,17 @@ class Screener:
             return Screened(about, "enough images", "", None, planned)
 
         remarks = Remarks()
-        warn_of_few_clusters(rows.clusters, rows.weights, remarks)
+        if len(rows) < len(self.rows):  # otherwise the screen as a whole has said it
+            warn_of_few_clusters(rows.clusters, rows.weights, remarks)
         try:
-            fit = fit_rows(rows, question, self.seed, remarks)
+            fit = fit_rows(rows, question, self.seed, remarks, options=self.options)
         except IdentificationError as error:
             return Screened(about, "not identified", str(error), None, planned)
         terms = {**{term: term for term in fit.terms}, "treated:total": "recall_gap"}
         estimates = fit.estimates.select(terms).without_rows()
         cautions = " ".join(map(str, remarks.cautions))
-        return Screened(about, "decomposed", cautions, None, {}, estimates)
+        exact = recall_p_value(fit, clustered=rows.clusters is not None) if fit.binary else None
+        return Screened(about, "decomposed", cautions, None, {}, estimates, exact, remarks)
 
     def _shortfall(self, rows: Rows, sizes: Array) -> tuple[str, int | None]:
         """Why a class is too thin, and how many images in all would be enough."""
@@ -71,5 +79,27 @@ class Screener:
         )
         if not fewest:
             return reason, None
-        needed = math.ceil(sizes.sum() * self.min_cell / fewest)
+        needed = math.ceil(len(self.rows.frame) * self.min_cell / fewest)
         return f"{reason} (about {needed:,} images in all, at these rates)", needed
+
+
+def pass_on(findings: list[Screened], remarks: Remarks, *, named_groups: bool) -> None:
+    """Repeat the decompositions' remarks for the whole screen, with one warning of each kind."""
+    by_kind: dict[type[GapDecompWarning], dict[str, str]] = {}
+    for found in findings:
+        if found.remarks is None:
+            continue
+        name = found.about["class"]
+        adjusted = ASSUMPTION in found.remarks.notes
+        remarks.note(ASSUMPTION if adjusted else NO_COVARIATES.format("the class"))
+        if named_groups:
+            name = f"{name} in {found.about['group']}"
+        for note in found.remarks.notes:
+            if note.startswith(ADDED):
+                remarks.note(f"{name}: {note}")
+        for caution in found.remarks.cautions:
+            by_kind.setdefault(type(caution), {}).setdefault(name, str(caution))
+    for kind, texts in by_kind.items():
+        first, *others = texts
+        also = f" Likewise for {listing(others, 10)}: see table['reason']." if others else ""
+        remarks.warn(kind(f"For {first}: {texts[first]}{also}"))

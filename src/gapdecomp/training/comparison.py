@@ -13,6 +13,7 @@ import pandas as pd
 
 from gapdecomp import limits
 from gapdecomp._typing import Array, Seed
+from gapdecomp.decomposition.notes import ASSUMPTION, NO_COVARIATES
 from gapdecomp.errors import DataError, GapDecompError, IdentificationError, Remarks
 from gapdecomp.inference.jobs import gather
 from gapdecomp.inference.learners import check_estimator
@@ -24,7 +25,7 @@ from gapdecomp.inputs.rows import Group, Rows, Variable, prepare
 from gapdecomp.inputs.vectors import Embeddings
 from gapdecomp.training.comparison_result import Comparison
 from gapdecomp.training.evaluation import HeldOut, Measured
-from gapdecomp.training.features import is_subtype
+from gapdecomp.training.features import varies_without
 from gapdecomp.training.sets import SHAPE, TrainingSets
 from gapdecomp.training.trainer import Draw, Reserved, Trainer, default_classifier
 
@@ -37,6 +38,7 @@ def compare_training(
     classifier: Any = None,
     covariates: Any = None,
     cluster: str | None = None,
+    cluster_errors: str = "jackknife",
     repeats: int = 20,
     formula: str | None = None,
     id: str = "id",
@@ -57,10 +59,11 @@ def compare_training(
     classifier : scikit-learn estimator, optional
         By default, a logistic probe with C = 1 on standardised vectors.
     covariates : optional
-        For the decomposition of each gap. By default, the features that the designs balance.
+        For the decomposition of each gap. By default, the features that the designs balance,
+        less any that only images of the class have.
     cluster : column name, optional
     repeats : int
-    id, rng, n_jobs, progress
+    cluster_errors, id, rng, n_jobs, progress
         As in ``decompose``.
 
     Returns
@@ -77,7 +80,18 @@ def compare_training(
     reserved = Reserved.of(frame, id, cluster)
     designs = _designs(sets, formula, frame, reserved)
     covariates = designs.features if covariates is None else covariates
-    rows = _test_rows(frame, designs, covariates, cluster, id, remarks)
+    rows = prepare(
+        frame,
+        [Variable(designs.name, "binary", "class")],
+        remarks,
+        group=designs.group,
+        covariates=covariates,
+        cluster=cluster,
+        cluster_errors=cluster_errors,
+        id=id,
+    )
+    _check_cells(rows, designs.name)
+    remarks.note(ASSUMPTION if rows.covariates else NO_COVARIATES.format(designs.name))
 
     ids = rows.column(id).to_numpy()
     trainer = Trainer(
@@ -128,7 +142,7 @@ def _designs(sets: Any, formula: str | None, test: pd.DataFrame, reserved: Reser
         source = sets.source
         reserved.check(source.pool)
         features = [
-            f for f in source.features if f in test and not is_subtype(test, f, source.name)
+            f for f in source.features if f in test and varies_without(test, f, source.name)
         ]
         draws: dict[str, Draw] = {design: partial(sets.draw, design) for design in sets}
         return _Designs(draws, source.name, Group.of(source.contrast), features)
@@ -166,34 +180,13 @@ def _models(embeddings: Any) -> dict[str, Embeddings]:
     return models
 
 
-def _test_rows(
-    frame: pd.DataFrame,
-    designs: _Designs,
-    covariates: Any,
-    cluster: str | None,
-    id: str,
-    remarks: Remarks,
-) -> Rows:
-    name = designs.name
-    variables = [Variable(name, "binary", "class")]
-    rows = prepare(
-        frame,
-        variables,
-        remarks,
-        group=designs.group,
-        covariates=covariates,
-        cluster=cluster,
-        id=id,
-    )
+def _check_cells(rows: Rows, name: str) -> None:
     for group, label in enumerate(rows.contrast.labels):
         for arm in (1, 0):
             if ((rows.group == group) & (rows[name] == arm)).sum() < 2:
                 raise IdentificationError(
                     f"The test set has fewer than two {label} images with {name}={arm}."
                 )
-    if not rows.covariates:
-        remarks.note("With no covariates, selection is zero by assumption.")
-    return rows
 
 
 def _measure(
@@ -216,8 +209,8 @@ def _measure(
 
 def _facts(rows: Rows, models: dict[str, Embeddings], repeats: int) -> dict[str, str]:
     inference = f"means over {repeats} training draws; errors carry the draws and the test sample"
-    if rows.cluster_name:
-        inference += f", clustered by {rows.cluster_name}"
+    if rows.clustered_by:
+        inference += f", {rows.clustered_by}"
     return {
         "Gap": str(rows.contrast),
         "Test set": rows.describe(),

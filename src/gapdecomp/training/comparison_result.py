@@ -10,13 +10,24 @@ import pandas as pd
 
 from gapdecomp._typing import Array
 from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.intervals import adjust_p_values
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
 from gapdecomp.results.base import Result
 from gapdecomp.results.blocks import Block, Findings, Table
+from gapdecomp.results.rates import as_rates, within
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+
+_RATES = (
+    "accuracy",
+    "recall_focal",
+    "recall_reference",
+    "false_alarm_focal",
+    "false_alarm_reference",
+)
 
 
 def _long(estimates: dict[tuple[str, str], Estimates], level: float) -> pd.DataFrame:
@@ -26,6 +37,12 @@ def _long(estimates: dict[tuple[str, str], Estimates], level: float) -> pd.DataF
     )
     table = table.reset_index(["model", "design"]).reset_index(drop=True)
     return table[["term", *table.columns.drop("term")]]
+
+
+def _by_design(table: pd.DataFrame) -> dict[tuple[str, str], pd.DataFrame]:
+    return {
+        key: rows.set_index("term") for key, rows in table.groupby(["model", "design"], sort=False)
+    }
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -39,16 +56,30 @@ class Comparison(Result):
     _ids: Array
     _member: Array
     _predictions: Array
+    _bounded: bool = True  # whether rates are kept in range, and left untested
+
+    @classmethod
+    def _from_format_1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return {**fields, "_bounded": False}
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
         """By model and design: the rates, their gaps, and the decomposition of the accuracy gap."""
-        return _long(self._levels, level)
+        table = _long(self._levels, level)
+        if not self._bounded:
+            return table
+        table = within(table, table["term"].str.endswith("_gap").to_numpy(), -1, 1)
+        return as_rates(table, table["term"].isin(_RATES).to_numpy(), None, np.inf, level)
 
     def differences(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Each design's paired difference from ``random``, in the same terms."""
-        return (
-            _long(self._differences, level) if self._differences else self.tidy(level=level).head(0)
-        )
+        """Each design's paired difference from ``random``, in the same terms.
+
+        ``p_adjusted`` is Holm's, over all the models and designs, separately for each term.
+        """
+        if not self._differences:
+            return self.tidy(level=level).head(0).assign(p_adjusted=np.nan)
+        table = _long(self._differences, level)
+        table["p_adjusted"] = table.groupby("term")["p_value"].transform(adjust_p_values, "holm")
+        return within(table, table["term"].isin(_RATES).to_numpy() & self._bounded, -1, 1)
 
     @property
     def predictions(self) -> pd.DataFrame:
@@ -67,22 +98,24 @@ class Comparison(Result):
     def overview(self, *, level: float = 0.95) -> pd.DataFrame:
         """A row per model and design.
 
-        ``narrowed`` flags a smaller recall gap whose paired interval excludes zero, and
+        ``narrowed`` flags a smaller recall gap whose ``p_adjusted`` is under 1 - ``level``, and
         ``levelled_down`` one that narrowed while the better-served group's recall fell.
         """
+        changes = _by_design(self.differences(level=level))
+        levels = _by_design(self.tidy(level=level))
         return pd.DataFrame(
-            [self._overview(model, design, level) for model, design in self._levels]
+            [self._overview(*key, own, changes.get(key), level) for key, own in levels.items()]
         )
 
-    def _overview(self, model: str, design: str, level: float) -> dict[str, Any]:
-        own = self._levels[model, design].tidy(level=level).set_index("term")
+    def _overview(
+        self, model: str, design: str, own: pd.DataFrame, change: pd.DataFrame | None, level: float
+    ) -> dict[str, Any]:
         narrowed = False
         levelled = False
-        if design != self._baseline:
+        if change is not None:
             before = self._levels[model, self._baseline]["recall_gap"]
-            change = self._differences[model, design].tidy(level=level).set_index("term")
             smaller = abs(own["estimate"]["recall_gap"]) < abs(before)
-            narrowed = smaller and change["p_value"]["recall_gap"] < 1 - level
+            narrowed = smaller and change["p_adjusted"]["recall_gap"] < 1 - level
             better_served = "recall_focal" if before > 0 else "recall_reference"
             levelled = narrowed and change["conf_high"][better_served] < 0
         return {
@@ -131,7 +164,7 @@ class Comparison(Result):
         if self._differences:
             differences = self.differences(level=level)
             shown = differences.query("term in ('accuracy', 'recall_gap', 'false_alarm_gap')")
-            shown = shown.drop(columns=["std_error", "statistic", *hidden])
+            shown = shown.drop(columns=["std_error", "statistic", "p_value", *hidden])
             blocks.append(Table(f"Paired differences from {self._baseline}", shown))
         return [*blocks, Findings(self._sentences(overview))]
 

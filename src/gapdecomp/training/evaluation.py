@@ -11,8 +11,10 @@ from gapdecomp._typing import Array
 from gapdecomp.decomposition.fit import fit_rows
 from gapdecomp.decomposition.sample import Question
 from gapdecomp.errors import Remarks
+from gapdecomp.inference.clusters import Clustering
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.influence import Influence
+from gapdecomp.inputs.keys import RowKeys
 from gapdecomp.inputs.rows import Rows
 
 COMPONENTS = ("total", "baseline", "prevalence", "effect", "selection")
@@ -72,9 +74,17 @@ class HeldOut:
         question = Question(_OUTCOME, self.name)
         fit = fit_rows(rows, question, self.seed, remarks, constant_allowed=True)
         assert fit.estimates.influence is not None and fit.nuisance is not None
-        in_order = rows[_OUTCOME][np.searchsorted(rows.positions, fit.nuisance.positions)]
-        accuracy = Estimates.of_mean("accuracy", in_order, fit.estimates.influence.keys)
+        in_order = np.searchsorted(rows.positions, fit.nuisance.positions)
+        accuracy = _accuracy(rows.take(in_order), fit.estimates.influence.keys)
         return Estimates.stack({"all": accuracy, "fit": fit.estimates}).derive(_measures)
+
+
+def _accuracy(rows: Rows, keys: RowKeys) -> Estimates:
+    correct = rows[_OUTCOME]
+    clustering = Clustering.of(rows)
+    errors = (correct - correct.mean()) / len(rows) * clustering.in_means(np.zeros(len(rows)))
+    value = np.array([correct.mean()])
+    return Estimates.of_rows(["accuracy"], value, errors[None], keys, clustering.correction())
 
 
 def _measures(fitted: Mapping[str, Array]) -> dict[str, Array]:

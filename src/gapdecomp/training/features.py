@@ -22,6 +22,12 @@ def is_subtype(table: pd.DataFrame, feature: str, name: str) -> bool:
     return bool(is_missing(column(table, feature))[others].all())
 
 
+def varies_without(table: pd.DataFrame, feature: str, name: str) -> bool:
+    """Whether the feature varies outside the class. One that does not would reveal the class."""
+    values = column(table, feature)[coding.binary(column(table, name)) == 0]
+    return bool(values[~is_missing(values)].nunique() > 1)
+
+
 @dataclass(frozen=True, eq=False)
 class Features:
     """A column per binary or continuous feature, and per level of a categorical one."""

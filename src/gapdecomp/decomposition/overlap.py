@@ -1,0 +1,145 @@
+"""The warnings that rows with and without the class are too unlike each other to compare."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from gapdecomp._typing import Array
+from gapdecomp.decomposition.estimands import TREATED
+from gapdecomp.decomposition.estimator import Split
+from gapdecomp.decomposition.sample import Sample
+from gapdecomp.errors import OverlapWarning, Remarks
+from gapdecomp.inputs.small_samples import FEW_ERRORS, FEW_ROWS
+
+REVEALING_AUC = 0.9
+MANY_EXTREME = 1 / 3
+# A setting lacks overlap if its few rows of one arm would carry this many times the variance that
+# all the arm's rows would, evenly spread.
+LOCAL_BURDEN = 2.0
+_SCANNED = 8  # covariates in each group, the least balanced first
+
+
+def warn_of_overlap(
+    sample: Sample,
+    split: Split,
+    table: pd.DataFrame,
+    imbalance: Array,
+    bound: float,
+    remarks: Remarks,
+) -> None:
+    """``table`` has a row of diagnostics for each group, and ``imbalance`` one of covariates."""
+    parts = _overall(table, sample.names.treatment, bound) or _local(sample, split, imbalance)
+    if parts:
+        remarks.warn(OverlapWarning(f"Poor overlap: {'. Also, '.join(parts)}."))
+
+
+def _overall(table: pd.DataFrame, treatment: str, bound: float) -> list[str]:
+    revealed = []
+    scarce = []
+    for label, row in table.iterrows():
+        fewest = int(min(row["n_treated"], row["n_untreated"]))
+        evidence = (
+            f"{label}: AUC {row['auc']:.2f}, {row['share_extreme']:.0%} of rows within "
+            f"{bound:.2g} of 0 or 1"
+        )
+        if row["auc"] >= REVEALING_AUC and fewest >= FEW_ERRORS:
+            revealed.append(evidence)
+        elif row["share_extreme"] >= MANY_EXTREME or row["auc"] >= REVEALING_AUC:
+            state = "treated" if row["n_treated"] < row["n_untreated"] else "untreated"
+            if fewest < FEW_ROWS:
+                scarce.append(f"too few {state} rows in this group ({fewest} in {evidence})")
+            else:
+                revealed.append(evidence)
+    parts = []
+    if revealed:
+        parts.append(
+            f"these covariates reveal the class {treatment} ({'; '.join(revealed)}), so "
+            "'selection' and 'effect' may be artefacts. Keep as covariates only what the class "
+            "cannot change. What is read off the image, and kinds of the class, are settings: "
+            "decompose compares them in by_setting()"
+        )
+    if scarce:
+        parts.append(f"{'; '.join(scarce)}. Collect more such images, or use fewer covariates")
+    return parts
+
+
+@dataclass(frozen=True)
+class _Tail:
+    """The rows of a group whose value lies below ``edge``, and how many are in the arm."""
+
+    edge: float
+    share: float
+    rows: int
+    burden: float
+
+
+def _local(sample: Sample, split: Split, imbalance: Array) -> list[str]:
+    """For each cell, the worst setting in which the group has almost none of its rows."""
+    found = []
+    for group, label in enumerate(sample.names.contrast.labels):
+        scanned = np.argsort(-np.abs(imbalance[group]), kind="stable")[:_SCANNED]
+        for arm in sample.modelled_arms:
+            lacking = list(_lacking(sample, split, group, arm, scanned))
+            if lacking:
+                setting, tail = max(lacking, key=lambda pair: pair[1].burden)
+                state = "with" if arm == TREATED else "without"
+                found.append(
+                    f"{label} has only {tail.rows} row(s) {state} {sample.names.treatment} "
+                    f"{setting}, which is {tail.share:.0%} of its rows"
+                )
+    if not found:
+        return []
+    return [
+        f"{'; '.join(found)}. The models guess the outcome there, so 'selection' and 'effect' may "
+        "be biased. Collect such rows, or leave that setting out of the data (in decompose, "
+        "trim=0.05 does)"
+    ]
+
+
+def _lacking(
+    sample: Sample, split: Split, group: int, arm: int, scanned: Array
+) -> Iterator[tuple[str, _Tail]]:
+    """The tails of single covariates that lack the arm; if none does, that of its probability."""
+    rows = sample.groups[group]
+    weights = sample.weighted(split.kept.astype(float))[rows]
+    inside = (sample.treatment[rows] == arm) & (weights > 0)
+    matrix = sample.covariates
+    named = False
+    for j in scanned:
+        values = matrix.columns[rows, j].copy()
+        for sign in (1, -1):
+            if tail := _worst_tail(sign * values, inside, weights):
+                named = True
+                yield _where(matrix.names[j], values, matrix.shift[j], sign, tail.edge), tail
+    if named or not len(scanned):
+        return
+    if tail := _worst_tail(split.propensities[arm][rows], inside, weights):
+        leading = " and ".join(matrix.names[j] for j in scanned[:2])
+        yield f"where the covariates (chiefly {leading}) make that least likely", tail
+
+
+def _worst_tail(values: Array, inside: Array, weights: Array) -> _Tail | None:
+    """Of the low tails with under ``FEW_ERRORS`` rows ``inside``, the one that lacks them most."""
+    own = values[inside]
+    if len(own) <= FEW_ERRORS:
+        return None
+    edges = np.sort(np.partition(own, FEW_ERRORS)[:FEW_ERRORS])
+    low = values < edges[-1]
+    shares = (values[low] < edges[:, None]) @ weights[low] / weights.sum()
+    counts = np.searchsorted(edges, edges)
+    burdens = shares**2 * len(own) / (counts + 1)
+    at = burdens.argmax()
+    if burdens[at] < LOCAL_BURDEN:
+        return None
+    return _Tail(edges[at], shares[at], counts[at], burdens[at])
+
+
+def _where(name: str, values: Array, shift: float, sign: int, edge: float) -> str:
+    levels = np.unique(values[sign * values < edge])
+    if len(levels) > 1:
+        return f"where {name} {'<' if sign > 0 else '>'} {sign * edge + shift:.4g}"
+    return f"where {f'({name})' if ' > ' in name else name} = {levels[0] + shift:.4g}"

@@ -1,0 +1,183 @@
+"""The search for steps and products that the default models miss.
+
+A candidate is judged by the sum of its score statistics: for the class within each group, and for
+the outcome within each cell. The best is added while it passes a Bonferroni bound.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from gapdecomp._typing import Array
+from gapdecomp.decomposition.candidates import Column, Residuals, Steps, product_scores
+from gapdecomp.decomposition.sample import Sample
+from gapdecomp.errors import ModelWarning, Remarks
+from gapdecomp.inference.clusters import by_cluster
+from gapdecomp.inference.linear import Design
+from gapdecomp.inference.logistic import Logit, probabilities
+from gapdecomp.inputs.matrix import Matrix
+
+MOST_TERMS = 8
+STRONGEST = 24  # with more covariates than this, only those most tied to the class or outcome
+LEVEL = 0.05
+_LEVEL_OF_EACH = 0.01
+ADDED = "The search added"
+_SHORTLIST = 8  # of the steps and of the products, this many get the exact statistic
+_REMEDY = "give decompose boosted trees as outcome_model and propensity_model"
+
+
+@dataclass(frozen=True)
+class _Best:
+    column: Column
+    p_value: float  # multiplied by the number of candidates
+    p_of_each: float  # the larger of the plain p-values for the class alone and the outcome alone
+
+    @property
+    def missed_by_both(self) -> bool:
+        """A term that only one of the two kinds of model lacks causes no bias."""
+        return self.p_value < LEVEL and self.p_of_each < _LEVEL_OF_EACH
+
+
+def searched(sample: Sample, remarks: Remarks) -> Sample:
+    """The sample, with any terms that the search finds among its covariates."""
+    matrix = sample.covariates
+    chosen = _strongest(sample)
+    pool = [Column(matrix.names[j], matrix.columns[:, j].copy(), matrix.shift[j]) for j in chosen]
+    steps = [found for found in map(Steps.of, pool) if len(found.cuts)]
+    linear = _Models.fit(sample, pool)
+    models = linear
+    added: list[Column] = []
+    while (best := models.best(steps, products=True)).p_value < LEVEL and len(added) < MOST_TERMS:
+        added.append(best.column)
+        models = _Models.fit(sample, [*pool, *added])
+
+    both = f"the models of {sample.names.treatment} and {sample.names.outcome} both"
+    effect = "so 'selection' and 'effect' may be biased"
+    if best.missed_by_both:
+        cause = f"After {MOST_TERMS} added terms, {both} still miss one ({best.column.name})"
+        remarks.warn(ModelWarning(f"{cause}, {effect}. Add such terms yourself, or {_REMEDY}."))
+    elif len(pool) > 1 and models.best(linear.index_steps(), products=False).missed_by_both:
+        cause = f"Along a sum of several covariates, {both} miss a step that no one term gives"
+        remarks.warn(ModelWarning(f"{cause}, {effect}. Add that step yourself, or {_REMEDY}."))
+    return _with_terms(sample, added, remarks) if added else sample
+
+
+def _with_terms(sample: Sample, added: list[Column], remarks: Remarks) -> Sample:
+    matrix = sample.covariates
+    names = [column.name for column in added]
+    remarks.note(f"{ADDED} {len(added)} term(s) that linear models miss: {'; '.join(names)}.")
+    values = np.column_stack([matrix.values, *(column.values for column in added)])
+    shift = np.r_[matrix.shift, np.zeros(len(added))]
+    wider = Matrix(values, matrix.names + names, matrix.terms + names, shift)
+    return replace(sample, covariates=wider, grams=sample.cells.grams(values), added=tuple(names))
+
+
+def _strongest(sample: Sample) -> Array:
+    """The covariates to search among, by their score statistics for the class and the outcome."""
+    count = len(sample.covariates.names)
+    if count <= STRONGEST:
+        return np.arange(count)
+    targets = [(rows, sample.treatment) for rows in sample.groups]
+    targets += [(sample.cells[cell], sample.outcome) for cell in sample.cells]
+    strength = np.zeros(count)
+    for rows, target in targets:
+        y = target[rows] - target[rows].mean()
+        if y.any():
+            strength += (y @ sample.covariates.columns[rows]) ** 2 / (y @ y)
+    return np.sort(np.argsort(-strength / sample.variances, kind="stable")[:STRONGEST])
+
+
+def _standard(values: Array) -> Array:
+    return np.asarray((values - values.mean()) / (values.std() or 1))
+
+
+def _penalty(width: int) -> Array:
+    return np.diag(np.r_[0, np.ones(width - 1)])
+
+
+@dataclass(frozen=True, eq=False)
+class _Models:
+    """A ridge logit for the class in each group, and a ridge regression in each cell."""
+
+    sample: Sample
+    columns: list[Column]
+    x: Array  # a constant, and the standardised columns
+    residuals: list[Residuals]
+    logits: list[Array]
+
+    @classmethod
+    def fit(cls, sample: Sample, columns: list[Column]) -> _Models:
+        x = np.array([np.ones(len(sample)), *(_standard(column.values) for column in columns)]).T
+        penalty = _penalty(x.shape[1])
+        residuals = []
+        logits = []
+        for rows in sample.groups:
+            d = sample.treatment[rows]
+            design = replace(Design.plain(x[rows]), penalty=penalty)
+            coefficients = Logit.fit(design, d, np.ones(len(d))).coefficients
+            if np.isfinite(coefficients).all():
+                p = probabilities(design, coefficients[None])[0]
+                residuals.append(Residuals(rows, d - p, p * (1 - p), of_class=True))
+                logits.append(coefficients)
+        for cell in sample.cells:
+            rows = sample.cells[cell]
+            if np.ptp(sample.outcome[rows]) > 0:
+                y = _standard(sample.outcome[rows])
+                left = y - x[rows] @ np.linalg.solve(x[rows].T @ x[rows] + penalty, y @ x[rows])
+                residuals.append(Residuals(rows, left, np.full(len(y), left.var()), of_class=False))
+        return cls(sample, columns, x, residuals, logits)
+
+    def index_steps(self) -> list[Steps]:
+        """The steps in each group's log odds of the class."""
+        found = (Steps.of(Column("the log odds", self.x @ logit)) for logit in self.logits)
+        return [steps for steps in found if len(steps.cuts)]
+
+    def best(self, steps: list[Steps], *, products: bool) -> _Best:
+        shortlist = self._best_steps(steps)
+        tried = sum(len(found.cuts) for found in steps)
+        if products:
+            shortlist += self._best_products()
+            tried += len(self.columns) * (len(self.columns) + 1) // 2
+        if not shortlist or not self.residuals:
+            return _Best(self.columns[0], 1.0, 1.0)
+        candidates = np.array([_standard(column.values) for column in shortlist]).T
+        statistics = np.array([self._statistics(candidates, model) for model in self.residuals])
+        at = int(statistics.sum(axis=0).argmax())
+
+        def p_value(own: Array) -> float:
+            return float(special.chdtrc(max(1, np.count_nonzero(own)), own.sum()))
+
+        of_class = np.array([model.of_class for model in self.residuals])
+        each = max(p_value(statistics[of_class, at]), p_value(statistics[~of_class, at]))
+        return _Best(shortlist[at], tried * p_value(statistics[:, at]), each)
+
+    def _best_steps(self, steps: list[Steps]) -> list[Column]:
+        ranked = [(found.scores(self.residuals), found) for found in steps]
+        ranked.sort(key=lambda pair: -pair[0].max())
+        return [found.column.above(found.cuts[own.argmax()]) for own, found in ranked[:_SHORTLIST]]
+
+    def _best_products(self) -> list[Column]:
+        scores = product_scores(self.x[:, 1:], self.residuals)
+        first, second = np.triu_indices(len(self.columns))
+        best = np.argsort(-scores[first, second], kind="stable")[:_SHORTLIST]
+        return [self.columns[first[k]].times(self.columns[second[k]]) for k in best]
+
+    def _statistics(self, candidates: Array, model: Residuals) -> Array:
+        """Each candidate's score statistic in one model, net of the terms that it already has.
+
+        The robust variance alone is far too small where a candidate picks rows with no errors.
+        """
+        x = self.x[model.rows]
+        weighted = x.T * model.variances
+        normal = weighted @ x + 1e-9 * model.variances.sum() * _penalty(x.shape[1])
+        z = candidates[model.rows]
+        z = z - x @ np.linalg.solve(normal, weighted @ z)
+        clusters = self.sample.clusters
+        scores = by_cluster(z.T * model.values, None if clusters is None else clusters[model.rows])
+        expected = model.variances @ z**2
+        varies = expected > 1e-8 * model.variances.sum()
+        variance = np.maximum(expected, (scores**2).sum(axis=1))
+        return np.where(varies, scores.sum(axis=1) ** 2 / np.where(varies, variance, 1), 0)

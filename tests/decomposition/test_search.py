@@ -1,0 +1,185 @@
+"""Where the linear models are wrong: the search, weighted fits, and the warnings."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import assert_same
+from scipy.special import expit
+from sklearn.linear_model import Ridge
+
+from gapdecomp import GapDecompError, ModelWarning, OverlapWarning, SmallSampleWarning, decompose
+
+F = "y ~ d | g"
+NAMES = ["x", "z", "a", "b"]
+SETTINGS = {
+    "step": lambda df: df.x > 10.5,
+    "product": lambda df: df.a * df.b,
+    "square": lambda df: np.minimum((df.x - 10) ** 2, 4) / 2,
+    "linear": lambda df: 0.3 * (df.x - 10) + 0.5 * df.a,
+    "none": lambda df: 0 * df.x,
+}
+
+
+def world(kind, n=3000, seed=0):
+    """One group has the class more in a setting, the other less, and it does harm there."""
+    rng = np.random.default_rng(seed)
+    df = pd.DataFrame(rng.integers(2, size=(n, 3)), columns=["g", "a", "b"])
+    df = df.assign(x=10 + rng.normal(size=n), z=rng.normal(size=n))
+    df["effect"] = -1.0 * SETTINGS[kind](df)
+    df["p"] = expit(-0.7 - 1.2 * (2 * df.g - 1) * df.effect)
+    df["d"] = 1 * (rng.random(n) < df.p)
+    return df.assign(y=df.d * df.effect + rng.normal(size=n))
+
+
+def truth(kind):
+    zero, one = (own.p.cov(own.effect) for _, own in world(kind, 500_000).groupby("g"))
+    return one - zero
+
+
+def covers(result, value):
+    low, high = result.conf_int().loc["selection"]
+    return low <= value <= high
+
+
+@pytest.mark.parametrize("kind", ["step", "product", "square"])
+def test_the_search_restores_coverage(kind):
+    value = truth(kind)
+    covered = {True: 0, False: 0}
+    for seed in range(40):
+        for search in covered:
+            result = decompose(F, world(kind, seed=seed), covariates=NAMES, search=search)
+            covered[search] += covers(result, value)
+    assert covered[True] >= 34
+    assert covered[False] <= 24
+
+
+@pytest.mark.parametrize("kind", ["linear", "none"])
+def test_it_seldom_adds_to_models_that_are_right(kind):
+    added = [
+        decompose(F, world(kind, 1000, seed), covariates=NAMES).added_terms for seed in range(60)
+    ]
+    assert sum(map(bool, added)) <= 6
+
+
+def test_an_added_term_is_named_and_acts_as_a_covariate():
+    df = world("step", 20_000)
+    result = decompose(F, df, covariates=NAMES)
+    (name,) = result.added_terms
+    assert name.startswith("x > ")
+    assert float(name.removeprefix("x > ")) == pytest.approx(10.5, abs=0.03)
+    assert name in result.summary()
+    assert result.drivers().term[0] == name
+
+    df = world("product")
+    result = decompose(F, df, covariates=NAMES)
+    assert result.added_terms == ("a:b",)
+    product = (df.a - df.a.mean()) * (df.b - df.b.mean())
+    assert_same(result, decompose(F, df, covariates=[*NAMES, product], search=False))
+
+
+def test_it_is_blind_to_units_and_to_noise_covariates():
+    df = world("step")
+    result = decompose(F, df, covariates=NAMES)
+    assert_same(decompose(F, df.assign(x=1e6 * df.x + 3, z=df.z / 1e6), covariates=NAMES), result)
+    noise = np.random.default_rng(1).normal(size=(len(df), 60))
+    assert decompose(F, df, covariates=[noise, *NAMES]).added_terms[0].startswith("x > 10.")
+
+
+def test_only_the_default_models_search():
+    df = world("step")
+    for options in ({"search": False}, {"method": "parametric"}, {"outcome_model": Ridge()}):
+        assert decompose(F, df, covariates=NAMES, **options).added_terms == ()
+    with pytest.raises(GapDecompError, match="search must be True or False"):
+        decompose(F, df, search="no")
+
+
+def test_a_misfit_that_outlasts_the_search_is_warned_of():
+    rng = np.random.default_rng(0)
+    df = world("none", 20_000)
+    stripes = np.floor(4 * df.x) % 2
+    df["d"] = rng.random(len(df)) < 0.2 + 0.5 * stripes
+    df["y"] += df.d * stripes
+    with pytest.warns(ModelWarning, match="After 8 added terms.*boosted trees"):
+        decompose(F, df, covariates="x")
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [
+        (
+            lambda df: df.rare == 1,
+            r"g=1 has only 0 row\(s\) with d where rare = 1, which is {share:.0%}",
+        ),
+        (lambda df: df.z < -1.2, r"g=1 has only 0 row\(s\) with d where .*z"),
+    ],
+)
+def test_a_setting_that_lacks_the_class_is_named(setting, words):
+    df = world("none").assign(rare=lambda df: 1 * (df.index % 9 == 0))
+    assert not decompose(F, df, covariates=[*NAMES, "rare"]).warnings
+    df.loc[setting(df) & (df.g == 1), "d"] = 0
+    words = words.format(share=setting(df)[df.g == 1].mean())
+    with pytest.warns(OverlapWarning, match=f"{words}.*trim=0.05"):
+        decompose(F, df, covariates=[*NAMES, "rare"])
+    if "rare" in words:
+        assert not decompose(F, df, covariates=[*NAMES, "rare"], trim=0.05).warnings
+
+
+def test_unequal_weights_make_a_large_cell_thin():
+    df = world("linear")
+    weights = np.random.default_rng(0).lognormal(size=len(df))
+    assert not decompose(F, df, covariates=NAMES, weights=weights**0.5).warnings
+    with pytest.warns(
+        SmallSampleWarning, match=r"unequal weights make them count as \d+ \(under 50"
+    ):
+        decompose(F, df, covariates=NAMES, weights=weights**2.5)
+
+
+def test_sampling_on_the_outcome_weights_the_models_or_warns():
+    population = world("linear", 200_000)
+    chance = np.where(population.d, 0.25, 0.1) * np.where(population.y < 0, 3, 1)
+    chosen = np.random.default_rng(1).random(len(chance)) < chance
+    df = population.assign(w=1 / chance)[chosen]
+    result = decompose(F, df, covariates=NAMES, weights="w")
+    assert "depend on d and y" in result.summary()
+    row = result.tidy().set_index("term").loc["selection"]
+    assert abs(row.estimate - truth("linear")) < 3 * row.std_error
+    with pytest.warns(ModelWarning, match="These models ignore the weights"):
+        decompose(F, df, covariates=NAMES, weights="w", search=False)
+    on_covariates = decompose(F, population.head(5000), covariates=NAMES, weights="x")
+    assert "depend on" not in on_covariates.summary()
+
+
+@pytest.mark.parametrize("options", [{"search": False}, {"method": "parametric"}])
+def test_the_drivers_errors_match_their_spread_over_samples(options):
+    tables = [
+        decompose(F, world("linear", 1500, seed), covariates=["x", "a"], **options).drivers()
+        for seed in range(120)
+    ]
+    by_term = pd.concat(tables).groupby("term")
+    ratio = by_term.std_error.mean() / by_term.estimate.std()
+    assert ratio[["x", "a"]].between(0.8, 1.25).all()
+
+
+def test_a_pickle_holds_the_drivers_and_not_the_covariates():
+    df = world("linear")
+    noise = np.random.default_rng(1).normal(size=(len(df), 60))
+    result = decompose(F, df, covariates=["x", noise])
+    stored = pickle.dumps(result)
+    assert len(stored) < noise.nbytes
+    drivers = pickle.loads(stored).drivers()
+    pd.testing.assert_frame_equal(drivers, result.drivers())
+    assert drivers.std_error[:50].notna().all()
+    assert drivers.estimate.sum() == pytest.approx(result.params["selection"])
+
+
+def test_a_step_in_a_sum_of_covariates_is_warned_of():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(6000, 8))
+    inside = x.sum(axis=1) > 1
+    d = rng.random(6000) < 0.2 + 0.5 * inside
+    df = pd.DataFrame({"g": rng.integers(2, size=6000), "d": d, "y": rng.normal(size=6000)})
+    assert not decompose(F, df, covariates=x).warnings
+    with pytest.warns(ModelWarning, match="Along a sum of several covariates"):
+        decompose(F, df.assign(y=df.y + 2 * d * inside), covariates=x)
