@@ -1,5 +1,6 @@
 """Why scores read off the image are settings, and not covariates: blond hair in CelebA."""
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -40,7 +41,8 @@ RANDOM_SETS = 20
 
 
 def as_covariates(table, covariates):
-    result = gapdecomp.decompose(FORMULA, table, covariates=covariates, cluster="identity")
+    with warnings.catch_warnings(action="ignore", category=gapdecomp.GapDecompWarning):
+        result = gapdecomp.decompose(FORMULA, table, covariates=covariates, cluster="identity")
     selection = result.tidy().set_index("term").loc["selection"]
     return {
         "selection": selection["estimate"],
@@ -81,7 +83,7 @@ def main():
     )
     space.table("rates", result.rates(), note)
     space.table("settings", result.by_setting(), note)
-    space.figure("settings", partial(result.plot, kind="settings"))
+    space.figure("settings", [(partial(result.plot, kind="settings"), note)])
 
 
 if __name__ == "__main__":

@@ -110,9 +110,9 @@ def test_a_misfit_that_outlasts_the_search_is_warned_of():
     [
         (
             lambda df: df.rare == 1,
-            r"g=1 has only 0 row\(s\) with d where rare = 1, which is {share:.0%}",
+            r"g=1 has no row with d where rare = 1, which is {share:.0%}",
         ),
-        (lambda df: df.z < -1.2, r"g=1 has only 0 row\(s\) with d where .*z"),
+        (lambda df: df.z < -1.2, r"g=1 has no row with d where .*z"),
     ],
 )
 def test_a_setting_that_lacks_the_class_is_named(setting, words):
@@ -130,9 +130,7 @@ def test_unequal_weights_make_a_large_cell_thin():
     df = world("linear")
     weights = np.random.default_rng(0).lognormal(size=len(df))
     assert not decompose(F, df, covariates=NAMES, weights=weights**0.5).warnings
-    with pytest.warns(
-        SmallSampleWarning, match=r"unequal weights make them count as \d+ \(under 50"
-    ):
+    with pytest.warns(SmallSampleWarning, match=r"unequal weights they count as \d+ \(under 50"):
         decompose(F, df, covariates=NAMES, weights=weights**2.5)
 
 

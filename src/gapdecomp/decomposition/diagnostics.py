@@ -14,7 +14,13 @@ from gapdecomp.decomposition.estimator import Split
 from gapdecomp.decomposition.overlap import warn_of_overlap
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.errors import Remarks, SmallSampleWarning
-from gapdecomp.inputs.small_samples import FEW_ERRORS, Cell, effective_count, warn_of_thin_cells
+from gapdecomp.inputs.small_samples import (
+    FEW_ERRORS,
+    Cell,
+    Weighting,
+    effective_count,
+    warn_of_thin_cells,
+)
 
 BINS = np.linspace(0, 1, 41)
 _LISTED = 8
@@ -76,10 +82,7 @@ def diagnose(sample: Sample, split: Split, clip: float, remarks: Remarks) -> Dia
             }
         )
     table = pd.DataFrame(records, index=pd.Index(labels, name="group"))
-    # Weighting a cell to resemble its group costs precision just as survey weights do.
-    unequal = sample.weights is not None or sample.covariates.names
-    cells = _modelled_cells(sample, split.kept, inverse if unequal else None)
-    warn_of_thin_cells(cells, sample.names.outcome, remarks)
+    warn_of_thin_cells(_modelled_cells(sample, split.kept, inverse), sample.names.outcome, remarks)
     imbalance = np.array([balance["before"] for balance in balances])
     warn_of_overlap(sample, split, table, imbalance, bound, remarks)
     return Diagnostics(table, pd.concat(balances, ignore_index=True), np.array(histograms, float))
@@ -117,7 +120,7 @@ def _imbalance(sample: Sample, group: int, weightings: Array) -> Array:
     return np.asarray((means[TREATED] - means[UNTREATED]) / np.sqrt(sample.variances))
 
 
-def _modelled_cells(sample: Sample, kept: Array, weights: Array | None) -> Iterator[Cell]:
+def _modelled_cells(sample: Sample, kept: Array, inverse: Array) -> Iterator[Cell]:
     for group, label in enumerate(sample.names.contrast.labels):
         for arm in sample.modelled_arms:
             cell = sample.cells[group, arm]
@@ -126,9 +129,18 @@ def _modelled_cells(sample: Sample, kept: Array, weights: Array | None) -> Itera
                 label,
                 sample.outcome[rows],
                 f"{sample.names.treatment} = {arm}",
-                None if weights is None else weights[rows],
+                _weighting(sample, inverse[rows]),
                 None if sample.clusters is None else sample.clusters[rows],
             )
+
+
+def _weighting(sample: Sample, inverse: Array) -> Weighting:
+    """Weighting a cell to resemble its group costs precision just as survey weights do."""
+    if sample.weights is None:
+        return Weighting(inverse, "weighted to match its covariates", "use fewer covariates")
+    if not sample.covariates.names:
+        return Weighting(inverse)
+    return Weighting(inverse, remedy="cap the largest weights, or use fewer covariates")
 
 
 def count_rows(sample: Sample, kept: Array, remarks: Remarks) -> Counts:

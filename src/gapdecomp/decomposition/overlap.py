@@ -87,16 +87,19 @@ def _local(sample: Sample, split: Split, imbalance: Array) -> list[str]:
             if lacking:
                 setting, tail = max(lacking, key=lambda pair: pair[1].burden)
                 state = "with" if arm == TREATED else "without"
+                count = f"only {tail.rows} row(s)" if tail.rows else "no row"
                 found.append(
-                    f"{label} has only {tail.rows} row(s) {state} {sample.names.treatment} "
+                    f"{label} has {count} {state} {sample.names.treatment} "
                     f"{setting}, which is {tail.share:.0%} of its rows"
                 )
     if not found:
         return []
+    sizes = sample.cells.sizes
+    trim = min(0.05, (sizes / sizes.sum(axis=1, keepdims=True)).min() / 2)
     return [
         f"{'; '.join(found)}. The models guess the outcome there, so 'selection' and 'effect' may "
         "be biased. Collect such rows, or leave that setting out of the data (in decompose, "
-        "trim=0.05 does)"
+        f"try trim={trim:.1g})"
     ]
 
 

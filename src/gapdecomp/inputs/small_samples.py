@@ -28,20 +28,29 @@ def effective_count(weights: Array) -> float:
 
 
 @dataclass(frozen=True)
+class Weighting:
+    """Rows' weights, how a message speaks of them, and how to make them more even."""
+
+    values: Array
+    cause: str = "under their unequal weights"
+    remedy: str = "cap the largest weights"
+
+
+@dataclass(frozen=True)
 class Cell:
     """Rows whose mean outcome an analysis rests on. ``where`` says which of the owner's rows."""
 
     owner: str
     outcome: Array
     where: str = ""
-    weights: Array | None = None
+    weighting: Weighting | None = None
     clusters: Array | None = None
 
     def counted(self, chosen: Array) -> int:
         """The effective number of some of the rows."""
-        if self.weights is None:
+        if self.weighting is None:
             return int(chosen.sum())
-        return round(effective_count(self.weights[chosen]))
+        return round(effective_count(self.weighting.values[chosen]))
 
 
 def warn_of_few_clusters(clusters: Labels | None, weights: Array | None, remarks: Remarks) -> None:
@@ -80,8 +89,8 @@ def warn_of_thin_cells(cells: Iterable[Cell], outcome: str, remarks: Remarks) ->
     if not thin:
         return
     remedy = "Collect more such rows"
-    if any("weights" in text for text in thin):
-        remedy += ", or even out the weights: cap survey weights, or use fewer covariates"
+    if (weighting := cells[0].weighting) and any(weighting.cause in text for text in thin):
+        remedy += f", or {weighting.remedy}"
     remarks.warn(
         SmallSampleWarning(f"Thin cells: {'; '.join(thin)}. Intervals may be too narrow. {remedy}.")
     )
@@ -102,15 +111,16 @@ def _shortage(cell: Cell, chosen: Array, unit: str, where: str, needed: int) -> 
     if effective >= needed:
         return ""
     rows = f"{chosen.sum():,} {unit}" + (f" with {where}" if where else "")
-    if chosen.sum() < needed:
+    if cell.weighting is None or chosen.sum() < needed:
         return f"only {rows} (under {needed})"
-    return f"{rows}, but their unequal weights make them count as {effective} (under {needed})"
+    return f"{rows}, but {cell.weighting.cause} they count as {effective} (under {needed})"
 
 
 def _few_clusters(cell: Cell) -> str:
     if cell.clusters is None:
         return ""
-    effective = round(effective_count(np.bincount(cell.clusters, cell.weights)))
+    weights = None if cell.weighting is None else cell.weighting.values
+    effective = round(effective_count(np.bincount(cell.clusters, weights)))
     if effective >= FEW_CLUSTERS_IN_CELL:
         return ""
     rows = f"its rows with {cell.where}" if cell.where else "its rows"

@@ -11,7 +11,7 @@ from gapdecomp.inputs import arguments
 from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame
 from gapdecomp.inputs.rows import Rows, prepare
-from gapdecomp.inputs.small_samples import Cell, warn_of_thin_cells
+from gapdecomp.inputs.small_samples import Cell, Weighting, warn_of_thin_cells
 from gapdecomp.mediation import checks
 from gapdecomp.mediation.fit import COV_TYPES, Chain, PathFit
 from gapdecomp.mediation.result import Mediation
@@ -84,7 +84,8 @@ def mediate(
         id=id,
     )
     rows = _with_weight(rows, remarks)
-    warn_of_thin_cells([Cell("the sample", rows[chain.y], weights=rows.weights)], chain.y, remarks)
+    weighting = None if rows.weights is None else Weighting(rows.weights)
+    warn_of_thin_cells([Cell("the sample", rows[chain.y], weighting=weighting)], chain.y, remarks)
     if cluster is not None:
         arguments.warn_unused({"cov_type": cov_type != "auto"}, "errors are clustered", remarks)
 
