@@ -76,9 +76,7 @@ def celeba(space):
     whole = datasets.read_celeba(space.data / "celeba")
     table, vectors = space.images("celeba", whole)
     source = f"CelebA, {len(table):,} images; {space.model}"
-    counted = gapdecomp.screen(
-        table, classes=whole.attrs["attributes"], group="gender", cluster="identity"
-    )
+    counted = gapdecomp.screen(table, classes=whole.attrs["attributes"], group="gender")
     space.table("screen_celeba", counted.table, source, latex=False)
     result = study(table, vectors, "Wavy_Hair", ["Black_Hair"], 160, [0.5, 0.2, 0.3], "identity")
     yield f"{source}, wavy hair by black hair, 160 training images", result

@@ -14,7 +14,8 @@ from gapdecomp.decomposition.crossfit import assign_folds
 from gapdecomp.decomposition.estimands import Mean
 from gapdecomp.decomposition.nuisance import CellMeans
 from gapdecomp.decomposition.options import Options
-from gapdecomp.decomposition.sample import Cells, Question, arrange
+from gapdecomp.decomposition.question import Question
+from gapdecomp.decomposition.sample import Cells, arrange
 from gapdecomp.decomposition.uncertainty import Linearised, analytic
 from gapdecomp.errors import Remarks
 from gapdecomp.inference.bootstrap import Resampler

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 import gapdecomp
 from gapdecomp import SmallSampleWarning, UnusedOptionWarning, audit, decompose, mediate
 from gapdecomp.errors import Remarks
-from gapdecomp.inputs.rows import Group, Variable, prepare
+from gapdecomp.inputs.rows import Group, prepare
+from gapdecomp.inputs.variables import Variable
 
 F = "y ~ d | g"
 

@@ -22,8 +22,9 @@ from gapdecomp.inference.redundancy import usable_matrix
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame, factorize
-from gapdecomp.inputs.rows import Group, Rows, Variable, prepare
+from gapdecomp.inputs.rows import Group, Rows, prepare
 from gapdecomp.inputs.small_samples import Cell, warn_of_thin_cells
+from gapdecomp.inputs.variables import Variable
 
 Audited = dict[str, AuditedScore]
 

@@ -7,8 +7,8 @@ from typing import Any
 from gapdecomp._typing import Seed
 from gapdecomp.decomposition.fit import Fit, fit_rows
 from gapdecomp.decomposition.options import Options
+from gapdecomp.decomposition.question import Question
 from gapdecomp.decomposition.result import Decomposition
-from gapdecomp.decomposition.sample import Question
 from gapdecomp.errors import Remarks
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inputs.formula import parse

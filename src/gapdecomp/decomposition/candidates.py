@@ -66,7 +66,8 @@ class Steps:
         if ((ranked == ranked[0]) | (ranked == ranked[-1])).all():
             cuts = cuts[:0]  # a binary covariate is its own step
         bins = np.empty(size, np.intp)
-        bins[order] = np.searchsorted(cuts, ranked)
+        ends = np.r_[0, np.searchsorted(ranked, cuts, "right"), size]
+        bins[order] = np.repeat(np.arange(len(cuts) + 1), np.diff(ends))
         return cls(column, cuts, bins)
 
     def scores(self, models: Sequence[Residuals]) -> Array:

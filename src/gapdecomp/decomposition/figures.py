@@ -51,8 +51,8 @@ def settings(ax: Axes, table: pd.DataFrame, names: Names) -> Axes:
     which = "each setting's" if len(shown) == len(order) else f"the {len(shown)} largest settings'"
     return plots.label(
         ax,
-        f"The gap among rows with {names.treatment}, with 95% intervals\n"
-        f"Beneath the line: {which} part of composition",
+        f"The gap among rows with {names.treatment}, with 95% intervals. In orange, {which} part "
+        "of composition.",
         _gap(names),
     )
 

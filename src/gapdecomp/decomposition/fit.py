@@ -15,7 +15,8 @@ from gapdecomp.decomposition.estimands import TREATED, UNTREATED
 from gapdecomp.decomposition.estimator import Estimator, Split
 from gapdecomp.decomposition.notes import notes
 from gapdecomp.decomposition.options import Options
-from gapdecomp.decomposition.sample import Names, Question, Sample, arrange
+from gapdecomp.decomposition.question import Question
+from gapdecomp.decomposition.sample import Names, Sample, arrange
 from gapdecomp.decomposition.settings import fit_settings
 from gapdecomp.errors import GapDecompError, IdentificationError, Remarks
 from gapdecomp.inference.bootstrap import Bootstrap

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.sample import Names, Question, Sample
+from gapdecomp.decomposition.question import Question
+from gapdecomp.decomposition.sample import Names, Sample
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs.coding import is_binary
 

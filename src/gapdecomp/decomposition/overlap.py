@@ -21,6 +21,7 @@ MANY_EXTREME = 1 / 3
 # all the arm's rows would, evenly spread.
 LOCAL_BURDEN = 2.0
 _SCANNED = 8  # covariates in each group, the least balanced first
+_UNBALANCED = 2.5  # standard errors; a covariate that is better balanced is not scanned
 
 
 def warn_of_overlap(
@@ -82,6 +83,8 @@ def _local(sample: Sample, split: Split, imbalance: Array) -> list[str]:
     found = []
     for group, label in enumerate(sample.names.contrast.labels):
         scanned = np.argsort(-np.abs(imbalance[group]), kind="stable")[:_SCANNED]
+        error = np.sqrt((1 / sample.cells.sizes[group]).sum())
+        scanned = scanned[np.abs(imbalance[group, scanned]) > _UNBALANCED * error]
         for arm in sample.modelled_arms:
             lacking = list(_lacking(sample, split, group, arm, scanned))
             if lacking:

@@ -5,29 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from gapdecomp import limits
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.estimands import ARMS, GROUPS, TREATED, UNTREATED
+from gapdecomp.decomposition.question import Question, code_outcome, code_subtypes, right_answer
 from gapdecomp.errors import (
-    DataError,
-    GapDecompError,
     IdentificationError,
-    RecodedOutcomeWarning,
     Remarks,
 )
 from gapdecomp.inference.clusters import Clustering
 from gapdecomp.inference.redundancy import usable_columns
-from gapdecomp.inputs import arguments
-from gapdecomp.inputs.coding import is_binary
-from gapdecomp.inputs.groups import Contrast, ordered_levels
+from gapdecomp.inputs.groups import Contrast
 from gapdecomp.inputs.keys import RowKeys
 from gapdecomp.inputs.matrix import Matrix
-from gapdecomp.inputs.rows import Rows, Variable
+from gapdecomp.inputs.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -41,45 +34,6 @@ class Names:
     weights: str | None
     conditions: tuple[str, ...]
     kinds: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Question:
-    """What to decompose: two variables of the prepared rows, and what is known of the class."""
-
-    outcome: str
-    treatment: str
-    untreated_outcome: float | None = None
-    subtypes: pd.Series | None = None  # one value per row of the table
-    correct_value: int | None = None  # the outcome's value for a right answer, if the user said
-
-    @classmethod
-    def read(
-        cls,
-        outcome: str,
-        treatment: str,
-        untreated_outcome: Any,
-        subtypes: pd.Series | None = None,
-        correct_value: Any = None,
-    ) -> Question:
-        """From the user's arguments."""
-        if isinstance(untreated_outcome, bool):
-            untreated_outcome = int(untreated_outcome)
-        if untreated_outcome is not None:
-            untreated_outcome = arguments.number(untreated_outcome, "untreated_outcome")
-        if correct_value not in (None, 0, 1):
-            raise GapDecompError(f"correct_value must be 1 or 0, not {correct_value!r}.")
-        right = None if correct_value is None else int(correct_value)
-        return cls(outcome, treatment, untreated_outcome, subtypes, right)
-
-    @property
-    def variables(self) -> list[Variable]:
-        """What ``prepare`` must be asked for."""
-        needed_where = None if self.untreated_outcome is None else self.treatment
-        return [
-            Variable(self.treatment, "binary", "treatment"),
-            Variable(self.outcome, "number", "outcome", needed_where),
-        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,11 +143,11 @@ def arrange(rows: Rows, question: Question, remarks: Remarks) -> Sample:
     cells = Cells(sizes.reshape(len(GROUPS), len(ARMS)))
     rows = rows.take(np.argsort(cell, kind="stable"))
     treatment = rows[question.treatment]
-    kinds, kind_names = _subtypes(question.subtypes, rows.positions, treatment, remarks)
+    kinds, kind_names = code_subtypes(question.subtypes, rows.positions, treatment, remarks)
     names = _names(rows, question, kind_names)
     for arm, group in product(reversed(ARMS), GROUPS):
         _check_cell(names, group, arm, cells.sizes[group, arm], "row", "")
-    outcome = _outcome(rows[question.outcome], treatment, question, remarks)
+    outcome = code_outcome(rows[question.outcome], treatment, question, remarks)
 
     roles = {"outcome": outcome, "treatment": treatment, "group": rows.group.astype(float)}
     matrix = rows.covariates.matrix(rows.positions, also=rows.conditions)
@@ -218,25 +172,12 @@ def arrange(rows: Rows, question: Question, remarks: Remarks) -> Sample:
         conditions=conditions,
         kinds=kinds,
         untreated_value=fixed,
-        correct_value=_correct_value(outcome, fixed, question, remarks),
+        correct_value=right_answer(outcome, fixed, question, remarks),
     )
     sample.check_cells(
         np.ones(len(rows)), "" if rows.weights is None else " with a positive weight"
     )
     return sample
-
-
-def _correct_value(
-    outcome: Array, fixed: float | None, question: Question, remarks: Remarks
-) -> int | None:
-    """An outcome that never varies without the class is taken to be right there."""
-    if not is_binary(outcome):
-        given = {"correct_value": question.correct_value is not None}
-        arguments.warn_unused(given, f"{question.outcome} is not a 0/1 outcome", remarks)
-        return None
-    if question.correct_value is not None:
-        return question.correct_value
-    return 1 if fixed is None else int(fixed)
 
 
 def _names(rows: Rows, question: Question, kinds: tuple[str, ...]) -> Names:
@@ -263,48 +204,6 @@ def _check_cell(names: Names, group: int, arm: int, count: int, unit: str, when:
             f"so the effect of {names.treatment} cannot be estimated in it. Add such rows, or "
             "choose another class."
         )
-
-
-def _subtypes(
-    kinds: pd.Series | None, positions: Array, treatment: Array, remarks: Remarks
-) -> tuple[Array | None, tuple[str, ...]]:
-    if kinds is None:
-        return None, ()
-    treated = treatment == TREATED
-    codes = np.full(len(positions), -1)
-    codes[treated], levels = ordered_levels(kinds.iloc[positions[treated]])
-    limits.check(
-        len(levels), limits.SUBTYPES, f"Subtypes in {kinds.name!r}", "Merge the rare ones."
-    )
-    # Dropping these rows, all of them treated, would change the class's prevalence.
-    unknown = treated & (codes < 0)
-    if unknown.any():
-        codes[unknown] = len(levels)
-        levels.append("(missing)")
-        remarks.note(
-            f"{unknown.sum():,} treated rows have no {kinds.name}, and form the subtype (missing)."
-        )
-    return codes, tuple(map(str, levels))
-
-
-def _outcome(observed: Array, treatment: Array, question: Question, remarks: Remarks) -> Array:
-    fixed = question.untreated_outcome
-    outcome = observed if fixed is None else np.where(treatment == UNTREATED, fixed, observed)
-    size = np.abs(outcome).max()
-    if size > 0 and not 1e-100 < size < 1e100:
-        raise DataError(
-            f"The outcome {question.outcome!r} is too large or too small to square. Rescale it."
-        )
-    changed = int(((outcome != observed) & ~np.isnan(observed)).sum())
-    if changed:
-        remarks.warn(
-            RecodedOutcomeWarning(
-                f"untreated_outcome={fixed:g} overwrote {changed:,} observed values of "
-                f"{question.outcome}. 'total' is the gap in the recoded outcome, not the observed "
-                "one."
-            )
-        )
-    return outcome
 
 
 def _usable(

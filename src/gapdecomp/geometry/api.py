@@ -18,7 +18,8 @@ from gapdecomp.geometry.two_way import TWO_WAY
 from gapdecomp.inference.seeds import root_seed
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.frames import as_frame
-from gapdecomp.inputs.rows import Group, Rows, Variable, prepare, used_of
+from gapdecomp.inputs.rows import Group, Rows, prepare, used_of
+from gapdecomp.inputs.variables import Variable
 
 
 def dispersion(

@@ -20,7 +20,8 @@ from gapdecomp.geometry.two_way import TWO_WAY
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.linear import independent
 from gapdecomp.inference.regression import STATSMODELS_CLUSTER, LeastSquares, least_squares
-from gapdecomp.inputs.rows import Variable, prepare
+from gapdecomp.inputs.rows import prepare
+from gapdecomp.inputs.variables import Variable
 from gapdecomp.results import plots
 from gapdecomp.results.base import Estimated
 

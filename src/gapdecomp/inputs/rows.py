@@ -2,41 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError, DroppedRowsWarning, Remarks
+from gapdecomp.errors import Remarks
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.covariates import Covariates, locate
 from gapdecomp.inputs.frames import column, factorize, is_missing, per_row
-from gapdecomp.inputs.groups import Contrast, number_or_pair, ordered_levels, two_groups
+from gapdecomp.inputs.groups import Contrast, ordered_levels, two_groups
 from gapdecomp.inputs.keys import Labels, RowKeys
 from gapdecomp.inputs.settings import completed
 from gapdecomp.inputs.small_samples import warn_of_few_clusters
+from gapdecomp.inputs.variables import Masks, Variable, code, complete_rows, with_roles
 from gapdecomp.inputs.vectors import unit_vectors
 
-Masks = list[tuple[str, Array]]
 CLUSTER_ERRORS = ("jackknife", "sandwich")
-
-
-@dataclass(frozen=True)
-class Variable:
-    """A column that an analysis uses. A ``"label"`` is not coded, and only has to be present.
-
-    A variable with a ``role`` cannot have a second one, or be a covariate. With ``needed_where``,
-    the name of an earlier binary variable, it may be missing wherever that one is 0.
-    """
-
-    name: str
-    kind: Literal["binary", "number", "number or pair", "label"]
-    role: str | None = None
-    needed_where: str | None = None
 
 
 @dataclass(frozen=True)
@@ -178,7 +164,7 @@ class Rows:
         empty_allowed: bool = False,
     ) -> Rows:
         """The rows that have these variables too, and that none of ``masks`` flags as missing."""
-        roles = _roles(self.roles, variables)
+        roles = with_roles(self.roles, variables)
         self.covariates.check_roles(roles)
         self.conditions.check_roles(roles)
         self.settings.check_roles(roles, "setting")
@@ -189,12 +175,12 @@ class Rows:
             if variable.kind == "label":
                 absent = is_missing(raw)
             else:
-                values[variable.name] = _code(raw, variable.kind, remarks)
+                values[variable.name] = code(raw, variable.kind, remarks)
                 absent = np.isnan(values[variable.name])
             if variable.needed_where is not None:
                 absent = absent & (values[variable.needed_where] != 0)
             missing.append((variable.name, absent))
-        complete = _complete([*missing, *(masks or [])], len(self), remarks, empty_allowed)
+        complete = complete_rows([*missing, *(masks or [])], len(self), remarks, empty_allowed)
         return replace(self, values=values, roles=roles).take(complete)
 
     def describe(self, **left_out: int) -> str:
@@ -239,7 +225,7 @@ def prepare(
         rows = _grouped(rows, group, remarks)
         masks.append((group.name, rows.group < 0))
 
-    roles = {**(reserved or {}), **_roles(rows.roles, variables)}
+    roles = {**(reserved or {}), **with_roles(rows.roles, variables)}
     specs = [covariates, conditional_on, settings and settings[0]]
     confounders, conditions, described = locate(specs, frame, id, roles)
     confounders.check_roles(roles)
@@ -303,46 +289,3 @@ def _index(levels: list[Any]) -> pd.Index:
 def _in_rows(values: pd.Series, positions: Array) -> pd.Series:
     whole = len(positions) == len(values) and (np.diff(positions) > 0).all()
     return values if whole else values.iloc[positions]
-
-
-def _roles(known: dict[str, str], variables: Iterable[Variable]) -> dict[str, str]:
-    roles = dict(known)
-    for variable in variables:
-        if variable.role is None:
-            continue
-        if variable.name in roles:
-            raise DataError(
-                f"{variable.name!r} is the {roles[variable.name]}, so it cannot also be the "
-                f"{variable.role}. Name another column."
-            )
-        roles[variable.name] = variable.role
-    return roles
-
-
-def _code(values: pd.Series, kind: str, remarks: Remarks) -> Array:
-    if kind == "binary":
-        return coding.binary(values)
-    if kind == "number":
-        return coding.measure(values, remarks)
-    return number_or_pair(values, remarks)
-
-
-def _complete(masks: Masks, count: int, remarks: Remarks, empty_allowed: bool) -> Array:
-    """Flag the rows with nothing missing: the one mask of an analysis."""
-    keep = np.ones(count, bool)
-    by_name: dict[str, Array] = {}
-    for name, absent in masks:
-        if absent.any():
-            keep &= ~absent
-            by_name[name] = by_name.get(name, absent) | absent
-    if not by_name:
-        return keep
-    where = ", ".join([f"{name}: {absent.sum():,}" for name, absent in by_name.items()][:10])
-    if not keep.any() and not empty_allowed:
-        raise DataError(f"Every row has a missing value ({where}).")
-    remarks.warn(
-        DroppedRowsWarning(
-            f"Dropped {(~keep).sum():,} of {count:,} rows with a missing value ({where})."
-        )
-    )
-    return keep

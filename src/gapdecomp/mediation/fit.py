@@ -14,7 +14,8 @@ from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.linear import independent
 from gapdecomp.inference.moments import by_name
 from gapdecomp.inference.redundancy import usable_matrix
-from gapdecomp.inputs.rows import Rows, Variable
+from gapdecomp.inputs.rows import Rows
+from gapdecomp.inputs.variables import Variable
 from gapdecomp.mediation.result import Mediation
 from gapdecomp.mediation.system import PROPORTION, Effects, Refitted, System
 

@@ -15,7 +15,8 @@ from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, Remark
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.frames import factorize
 from gapdecomp.inputs.groups import find_level
-from gapdecomp.inputs.rows import Rows, Variable
+from gapdecomp.inputs.rows import Rows
+from gapdecomp.inputs.variables import Variable
 from gapdecomp.retrieval.interface import Method
 from gapdecomp.retrieval.methods import METHODS
 from gapdecomp.retrieval.methods.calibrated import Calibrated

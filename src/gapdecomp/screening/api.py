@@ -7,7 +7,7 @@ from typing import Any
 
 from gapdecomp._typing import Seed
 from gapdecomp.decomposition.options import Options
-from gapdecomp.decomposition.sample import Question
+from gapdecomp.decomposition.question import Question
 from gapdecomp.errors import DataError, GapDecompError, Remarks
 from gapdecomp.inference.jobs import gather
 from gapdecomp.inference.seeds import root_seed

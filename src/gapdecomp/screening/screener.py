@@ -12,12 +12,13 @@ from gapdecomp.decomposition.estimands import ARMS, GROUPS, TREATED
 from gapdecomp.decomposition.fit import fit_rows
 from gapdecomp.decomposition.notes import ASSUMPTION, NO_COVARIATES
 from gapdecomp.decomposition.options import Options
-from gapdecomp.decomposition.sample import Question
+from gapdecomp.decomposition.question import Question
 from gapdecomp.decomposition.search import ADDED
 from gapdecomp.errors import GapDecompWarning, IdentificationError, Remarks
 from gapdecomp.inputs.arguments import listing
-from gapdecomp.inputs.rows import Rows, Variable
+from gapdecomp.inputs.rows import Rows
 from gapdecomp.inputs.small_samples import warn_of_few_clusters
+from gapdecomp.inputs.variables import Variable
 from gapdecomp.screening.exact import recall_p_value
 from gapdecomp.screening.planning import planned_errors
 from gapdecomp.screening.result import CELLS, Screened

@@ -21,7 +21,8 @@ from gapdecomp.inference.seeds import child, root_seed
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame
-from gapdecomp.inputs.rows import Group, Rows, Variable, prepare
+from gapdecomp.inputs.rows import Group, Rows, prepare
+from gapdecomp.inputs.variables import Variable
 from gapdecomp.inputs.vectors import Embeddings
 from gapdecomp.training.comparison_result import Comparison
 from gapdecomp.training.evaluation import HeldOut, Measured

@@ -9,7 +9,7 @@ import numpy as np
 
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.fit import fit_rows
-from gapdecomp.decomposition.sample import Question
+from gapdecomp.decomposition.question import Question
 from gapdecomp.errors import Remarks
 from gapdecomp.inference.clusters import Clustering
 from gapdecomp.inference.estimates import Estimates

@@ -16,7 +16,8 @@ from gapdecomp.inputs import arguments
 from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame
 from gapdecomp.inputs.groups import Contrast
-from gapdecomp.inputs.rows import Group, Variable, prepare
+from gapdecomp.inputs.rows import Group, prepare
+from gapdecomp.inputs.variables import Variable
 from gapdecomp.results import plots
 from gapdecomp.results.base import Result
 from gapdecomp.training.features import Features, is_subtype

@@ -15,7 +15,8 @@ from gapdecomp.errors import GapDecompError, GapDecompWarning, Remarks
 from gapdecomp.inference.seeds import root_seed, stream
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import as_frame, column
-from gapdecomp.inputs.rows import Group, Rows, Variable, prepare
+from gapdecomp.inputs.rows import Group, Rows, prepare
+from gapdecomp.inputs.variables import Variable
 from gapdecomp.inputs.vectors import id_text
 from gapdecomp.training.splitting import apportion
 from gapdecomp.training.weakness import Setting, settings_of, weakest_settings

@@ -1,0 +1,117 @@
+"""What is to be decomposed, and the outcome and subtypes that follow from that."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gapdecomp import limits
+from gapdecomp._typing import Array
+from gapdecomp.decomposition.estimands import TREATED, UNTREATED
+from gapdecomp.errors import (
+    DataError,
+    GapDecompError,
+    RecodedOutcomeWarning,
+    Remarks,
+)
+from gapdecomp.inputs import arguments
+from gapdecomp.inputs.coding import is_binary
+from gapdecomp.inputs.groups import ordered_levels
+from gapdecomp.inputs.variables import Variable
+
+
+@dataclass(frozen=True)
+class Question:
+    """What to decompose: two variables of the prepared rows, and what is known of the class."""
+
+    outcome: str
+    treatment: str
+    untreated_outcome: float | None = None
+    subtypes: pd.Series | None = None  # one value per row of the table
+    correct_value: int | None = None  # the outcome's value for a right answer, if the user said
+
+    @classmethod
+    def read(
+        cls,
+        outcome: str,
+        treatment: str,
+        untreated_outcome: Any,
+        subtypes: pd.Series | None = None,
+        correct_value: Any = None,
+    ) -> Question:
+        """From the user's arguments."""
+        if isinstance(untreated_outcome, bool):
+            untreated_outcome = int(untreated_outcome)
+        if untreated_outcome is not None:
+            untreated_outcome = arguments.number(untreated_outcome, "untreated_outcome")
+        if correct_value not in (None, 0, 1):
+            raise GapDecompError(f"correct_value must be 1 or 0, not {correct_value!r}.")
+        right = None if correct_value is None else int(correct_value)
+        return cls(outcome, treatment, untreated_outcome, subtypes, right)
+
+    @property
+    def variables(self) -> list[Variable]:
+        """What ``prepare`` must be asked for."""
+        needed_where = None if self.untreated_outcome is None else self.treatment
+        return [
+            Variable(self.treatment, "binary", "treatment"),
+            Variable(self.outcome, "number", "outcome", needed_where),
+        ]
+
+
+def code_subtypes(
+    kinds: pd.Series | None, positions: Array, treatment: Array, remarks: Remarks
+) -> tuple[Array | None, tuple[str, ...]]:
+    if kinds is None:
+        return None, ()
+    treated = treatment == TREATED
+    codes = np.full(len(positions), -1)
+    codes[treated], levels = ordered_levels(kinds.iloc[positions[treated]])
+    limits.check(
+        len(levels), limits.SUBTYPES, f"Subtypes in {kinds.name!r}", "Merge the rare ones."
+    )
+    # Dropping these rows, all of them treated, would change the class's prevalence.
+    unknown = treated & (codes < 0)
+    if unknown.any():
+        codes[unknown] = len(levels)
+        levels.append("(missing)")
+        remarks.note(
+            f"{unknown.sum():,} treated rows have no {kinds.name}, and form the subtype (missing)."
+        )
+    return codes, tuple(map(str, levels))
+
+
+def code_outcome(observed: Array, treatment: Array, question: Question, remarks: Remarks) -> Array:
+    fixed = question.untreated_outcome
+    outcome = observed if fixed is None else np.where(treatment == UNTREATED, fixed, observed)
+    size = np.abs(outcome).max()
+    if size > 0 and not 1e-100 < size < 1e100:
+        raise DataError(
+            f"The outcome {question.outcome!r} is too large or too small to square. Rescale it."
+        )
+    changed = int(((outcome != observed) & ~np.isnan(observed)).sum())
+    if changed:
+        remarks.warn(
+            RecodedOutcomeWarning(
+                f"untreated_outcome={fixed:g} overwrote {changed:,} observed values of "
+                f"{question.outcome}. 'total' is the gap in the recoded outcome, not the observed "
+                "one."
+            )
+        )
+    return outcome
+
+
+def right_answer(
+    outcome: Array, fixed: float | None, question: Question, remarks: Remarks
+) -> int | None:
+    """An outcome that never varies without the class is taken to be right there."""
+    if not is_binary(outcome):
+        given = {"correct_value": question.correct_value is not None}
+        arguments.warn_unused(given, f"{question.outcome} is not a 0/1 outcome", remarks)
+        return None
+    if question.correct_value is not None:
+        return question.correct_value
+    return 1 if fixed is None else int(fixed)
