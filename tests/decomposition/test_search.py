@@ -110,9 +110,9 @@ def test_a_misfit_that_outlasts_the_search_is_warned_of():
     [
         (
             lambda df: df.rare == 1,
-            r"g=1 has no row with d where rare = 1, which is {share:.0%}",
+            r"g=1 has no row with d among the {share:.0%} of its rows where rare = 1",
         ),
-        (lambda df: df.z < -1.2, r"g=1 has no row with d where .*z"),
+        (lambda df: df.z < -1.2, r"g=1 has no row with d among .* where .*z"),
     ],
 )
 def test_a_setting_that_lacks_the_class_is_named(setting, words):
@@ -181,3 +181,18 @@ def test_a_step_in_a_sum_of_covariates_is_warned_of():
     assert not decompose(F, df, covariates=x).warnings
     with pytest.warns(ModelWarning, match="Along a sum of several covariates"):
         decompose(F, df.assign(y=df.y + 2 * d * inside), covariates=x)
+
+
+def test_a_small_level_with_no_class_row_is_named():
+    df = world("none").assign(rare=lambda df: 1 * (df.index % 25 == 0))
+    df.loc[(df.rare == 1) & (df.g == 1), "d"] = 0
+    with pytest.warns(OverlapWarning, match="g=1 has no row with d .* where rare = 1"):
+        decompose(F, df, covariates=["rare", "z"])
+
+
+def test_trimming_most_of_one_group_is_warned_of():
+    df = world("none")
+    df.loc[(df.g == 1) & (df.a == 1), "d"] = 0
+    share = df.a[df.g == 1].mean()
+    with pytest.warns(OverlapWarning, match=f"trimming left out 0% of g=0 and {share:.0%} of g=1"):
+        decompose(F, df, covariates="a", trim=0.05)

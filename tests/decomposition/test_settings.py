@@ -111,14 +111,27 @@ def test_overlapping_kinds_from_label_give_the_first_split_alone():
     pd.testing.assert_frame_equal(again.by_setting(), ours)
 
 
-def test_missing_settings_never_drop_class_rows_alone(df):
-    holes = df.assign(x=df.x.mask(df.index < 9), kind=df.kind.mask(df.index < 30))
-    assert decompose(F, holes, settings="x").nobs == len(df) - 9
+@pytest.mark.parametrize("among", ["any", "with", "without"])
+def test_a_missing_setting_drops_rows_from_by_setting_alone(df, among):
+    chosen = {"any": True, "with": df.d == 1, "without": df.d == 0}[among]
+    holes = df.assign(x=df.x.mask((df.index < 90) & chosen))
+    with pytest.warns(gapdecomp.DroppedRowsWarning, match=r"by_setting\(\) leaves out"):
+        result = decompose(F, holes, settings="x")
+    assert_same(result, decompose(F, df), 0)
+    np.testing.assert_allclose(
+        result.by_setting().estimate, by_hand(holes.dropna(subset="x"), ["x"])
+    )
+
+
+def test_a_missing_kind_is_a_kind_and_a_stray_one_does_no_harm(df):
+    holes = df.assign(kind=df.kind.mask(df.index < 30))
     result = decompose(F, holes, settings="kind")
-    assert result.nobs == len(df)
     assert "form the kind (missing)" in result.summary()
-    with pytest.raises(GapDecompError, match="would change its prevalence"):
-        decompose(F, holes.assign(x=holes.x.where(df.d == 1)), settings="x")
+    assert result.by_setting().estimate[0] == pytest.approx(result.among_treated().estimate[0])
+    holes.loc[holes.index[holes.d == 0][0], "kind"] = "grill"
+    pd.testing.assert_frame_equal(
+        decompose(F, holes, settings="kind").by_setting(), result.by_setting()
+    )
 
 
 @pytest.mark.parametrize(
@@ -126,14 +139,17 @@ def test_missing_settings_never_drop_class_rows_alone(df):
     [
         ("hit", "is the outcome, so it cannot also be a setting"),
         ("d", "is the treatment, so it cannot also be a setting"),
-        ("copy", "constant within each group"),
+        ("copy", "The groups share no setting"),
+        ("C(copy):C(q)", "The groups share no setting"),
+        ("I(0 * x)", "they are constant"),
+        ("I(x + blank)", "under two rows with d = 1"),
         (np.random.default_rng(0).normal(size=(600, 190)), "too few for 190 columns"),
         (np.random.default_rng(0).normal(size=(600, 201)), "past the limit of 200"),
     ],
 )
 def test_settings_that_cannot_be_compared_are_refused(df, settings, cause):
     with pytest.raises(GapDecompError, match=cause):
-        decompose(F, df.assign(copy=df.g), settings=settings)
+        decompose(F, df.assign(copy=df.g, blank=np.nan), settings=settings)
 
 
 def test_a_redundant_or_rare_setting_is_named(df):
@@ -159,6 +175,10 @@ def test_a_frame_of_scores_joins_on_id(embedded):
     joined = decompose(F, df.join(scores, on="id"), settings=list(scores))
     pd.testing.assert_frame_equal(result.by_setting(), joined.by_setting())
     assert not any(isinstance(w, ImageCovariatesWarning) for w in result.warnings)
+    one = decompose(F, df, settings=scores["night"]).by_setting()
+    pd.testing.assert_frame_equal(one, decompose(F, df, settings=scores[["night"]]).by_setting())
+    with pytest.raises(GapDecompError, match="The length of settings"):
+        decompose(F, df, settings=df.x[1:])
     with pytest.raises(GapDecompError, match="1 of 600 ids are not in the table.*'0.jpg'"):
         decompose(F, df, settings=scores.iloc[1:])
 
@@ -168,6 +188,8 @@ def test_scores_and_vectors_as_covariates_are_warned_of(embedded):
     for covariates in (scores, ["x", scores[["night"]]], vectors, vectors.align(df.id)):
         with pytest.warns(ImageCovariatesWarning, match="passes for 'selection'.*settings="):
             decompose(F, df, covariates=covariates)
+    with pytest.warns(ImageCovariatesWarning):
+        decompose(F, df, conditional_on=scores)
     with pytest.warns(ImageCovariatesWarning):
         gapdecomp.screen(df, classes="d", group="g", outcomes="hit", covariates=scores)
     plain = decompose("y ~ d | g", df, covariates=df[["x", "z"]].to_numpy())

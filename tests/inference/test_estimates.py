@@ -129,3 +129,30 @@ def test_a_bootstrap_p_value_is_the_level_at_which_the_interval_reaches_zero(int
     assert (row.p_value < 0.05) == (row.conf_low > 0)
     if interval == "percentile" and row.p_value > 2 / 201:
         assert estimates.tidy(level=1 - row.p_value).conf_low[0] == pytest.approx(0, abs=1e-9)
+
+
+def test_row_numbers_of_tables_sorted_by_group_do_not_match_rows():
+    df = table()
+    first, second = (
+        decompose("y ~ d | g", rows.sort_values("g", kind="stable").reset_index(drop=True))
+        for rows in (df, df[::-1])
+    )
+    with pytest.raises(GapDecompError, match="cannot be matched.*id="):
+        first.estimates - second.estimates
+
+
+def test_clusters_match_whether_they_are_integers_or_floats():
+    df = table()
+    first, second = (
+        decompose("y ~ d | g", df.astype({"person": kind}), cluster="person")
+        for kind in (int, float)
+    )
+    assert ((first.estimates - second.estimates).tidy().std_error == 0).all()
+
+
+def test_kept_predictions_can_be_supplied_again():
+    df = table().assign(id=lambda df: 7 * df.index)
+    predictions = decompose("y ~ d | g", df, covariates="x").fit.predictions()
+    joined = decompose("y ~ d | g", df, nuisance=predictions[::-1])
+    by_position = decompose("y ~ d | g", df, nuisance=predictions.reset_index(drop=True))
+    pd.testing.assert_frame_equal(joined.tidy(), by_position.tidy())

@@ -39,6 +39,7 @@ RATES = "A rate's interval stays in range, and a rate is not tested against zero
 FISHER = "The recall gap has Fisher's test."
 LIMITS = ("conf_low", "conf_high")
 ERRORS = ("std_error", "statistic", *LIMITS)
+DETECTABLE = ("detectable", "detectable_adjusted")
 P_VALUES = ("p_value", "p_adjusted")
 VIEWS = ["interventions", "by_group", "among_treated"]
 COMPARED = ["compare_training", "continued/compare_training"]
@@ -91,6 +92,8 @@ CORRECTED: list[Correction] = [
         terms=("share", "recall"),
     ),
     *each(["screen"], ["tidy", "tidy_90"], FISHER, terms=("recall_gap",), columns=P_VALUES),
+    *each(["screen"], ["tidy", "tidy_90"], FISHER, terms=("recall_gap",), columns=DETECTABLE),
+    Correction("screen", "table", FISHER, columns=("detectable_recall_gap",)),
     *each(COMPARED, ["tidy", "tidy_90", "differences"], AS_DECOMPOSE, terms=COMPONENTS),
     *each(COMPARED, ["tidy", "tidy_90", "differences", "overview"], RATES, columns=LIMITS),
     *each(COMPARED, ["tidy", "tidy_90"], RATES, columns=("statistic", "p_value")),

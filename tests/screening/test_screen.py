@@ -127,3 +127,33 @@ def test_the_decompositions_remarks_and_options_carry_over():
     expected = gapdecomp.decompose("hit ~ d | g", df, covariates="x", untreated_outcome=1).params
     np.testing.assert_allclose(three.estimate[:4], expected)
     assert "baseline" not in set(three.term)
+
+
+@pytest.mark.parametrize("misses", [(0, 2), (8, 10), (30, 45)])
+def test_the_detectable_recall_gap_has_its_power_under_fishers_test(misses):
+    sizes = np.array([74, 97])
+    df = pd.DataFrame({"g": np.repeat([0, 1, 0, 1], [*sizes, 99, 99])})
+    df["d"] = df.index < sizes.sum()
+    df["hit"] = df.groupby(["g", "d"]).cumcount() >= np.take(misses, df.g)
+    gap = screen(df, classes="d", group="g", outcomes="hit").table.detectable_recall_gap[0]
+    rng = np.random.default_rng(0)
+
+    def power(gap):
+        high = min(1, df.hit[df.d].mean() + gap / 2)
+        powers = []
+        for rates in ([high, high - gap], [high - gap, high]):
+            hits = rng.binomial(sizes, rates, size=(400, 2))
+            powers.append(np.mean([stats.fisher_exact([h, sizes - h]).pvalue < 0.05 for h in hits]))
+        return min(powers)
+
+    # Near perfect recall the formula errs on the large side, by less than half.
+    assert power(gap / 1.5) < 0.8
+    assert power(gap) >= 0.75
+
+
+def test_the_recall_gap_of_an_outcome_that_marks_errors(df):
+    options = {"classes": "d", "group": "g"}
+    right = screen(df, outcomes="hit", **options).tidy().iloc[-1]
+    wrong = screen(df.assign(error=1 - df.hit), outcomes="error", correct_value=0, **options)
+    pd.testing.assert_series_equal(wrong.tidy().iloc[-1], right)
+    assert "reads an outcome of 0 as a right answer" in wrong.summary()

@@ -28,11 +28,7 @@ from gapdecomp.cli import shared, showing
 )
 @shared.groups
 @shared.untreated_outcome
-@click.option(
-    "--correct-value",
-    type=click.IntRange(0, 1),
-    help="The outcome's value for a right answer: 0 if it marks errors.",
-)
+@shared.correct_value
 @click.option(
     "--subtypes", metavar="COLUMN", help="Kinds of the class; see the report or the JSON."
 )

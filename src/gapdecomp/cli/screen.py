@@ -19,6 +19,7 @@ from gapdecomp.cli import shared, showing
 @shared.covariates_and_vectors
 @shared.groups
 @shared.untreated_outcome
+@shared.correct_value
 @shared.search
 @shared.cluster
 @shared.cluster_errors

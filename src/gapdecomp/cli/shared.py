@@ -97,6 +97,11 @@ search = click.option(
 untreated_outcome = click.option(
     "--untreated-outcome", type=float, help="Fix the outcome without the class: three components."
 )
+correct_value = click.option(
+    "--correct-value",
+    type=click.IntRange(0, 1),
+    help="The outcome's value for a right answer: 0 if it marks errors.",
+)
 weights = click.option("--weights", metavar="COLUMN", help="Survey weights.")
 seed = click.option(
     "--seed", "rng", type=int, default=0, show_default=True, help="Seed of every random choice."

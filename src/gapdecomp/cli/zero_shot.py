@@ -40,3 +40,7 @@ def command(out: str | None, **options: Any) -> None:
     from gapdecomp.embed.outcomes import outcome_table
 
     shared.save_table(outcome_table(**options), out)
+    if names := ",".join(options["concepts"]):
+        click.echo(
+            f"Give the scores to decompose as --settings {names}, not as covariates.", err=True
+        )

@@ -151,7 +151,7 @@ def decompose(
         group=Group(parsed.group, focal, reference),
         covariates=covariates,
         conditional_on=conditional_on,
-        settings=(settings, question.treatment),
+        settings=settings,
         weights=weights,
         cluster=cluster,
         cluster_errors=cluster_errors,

@@ -109,7 +109,8 @@ def fit_rows(
         )
     estimator, models = options.build(sample, rows.frame, child(seed, 0), remarks)
     sample = estimator.sample
-    warn_if_read_off_image(rows.covariates, question.treatment, remarks)
+    for adjusted_for in (rows.covariates, rows.conditions):
+        warn_if_read_off_image(adjusted_for, question.treatment, remarks)
     with np.errstate(all="ignore"):  # a failed fit is NaN, which the estimator turns into an error
         first, linear, nuisance = _run(estimator)
     diagnostics = diagnose(sample, first, estimator.clip, remarks)

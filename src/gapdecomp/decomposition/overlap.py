@@ -34,8 +34,23 @@ def warn_of_overlap(
 ) -> None:
     """``table`` has a row of diagnostics for each group, and ``imbalance`` one of covariates."""
     parts = _overall(table, sample.names.treatment, bound) or _local(sample, split, imbalance)
+    parts += _trimmed(sample, split)
     if parts:
         remarks.warn(OverlapWarning(f"Poor overlap: {'. Also, '.join(parts)}."))
+
+
+def _trimmed(sample: Sample, split: Split) -> list[str]:
+    lost = [1 - split.kept[rows].mean() for rows in sample.groups]
+    if max(lost) < MANY_EXTREME:
+        return []
+    shares = (
+        f"{share:.0%} of {label}"
+        for share, label in zip(lost, sample.names.contrast.labels, strict=True)
+    )
+    return [
+        f"trimming left out {' and '.join(shares)}, so every term, total included, compares only "
+        "what is left of the groups. Trim less, or use fewer covariates"
+    ]
 
 
 def _overall(table: pd.DataFrame, treatment: str, bound: float) -> list[str]:
@@ -93,7 +108,7 @@ def _local(sample: Sample, split: Split, imbalance: Array) -> list[str]:
                 count = f"only {tail.rows} row(s)" if tail.rows else "no row"
                 found.append(
                     f"{label} has {count} {state} {sample.names.treatment} "
-                    f"{setting}, which is {tail.share:.0%} of its rows"
+                    f"among the {100 * tail.share:.2g}% of its rows {setting}"
                 )
     if not found:
         return []
@@ -101,7 +116,7 @@ def _local(sample: Sample, split: Split, imbalance: Array) -> list[str]:
     trim = min(0.05, (sizes / sizes.sum(axis=1, keepdims=True)).min() / 2)
     return [
         f"{'; '.join(found)}. The models guess the outcome there, so 'selection' and 'effect' may "
-        "be biased. Collect such rows, or leave that setting out of the data (in decompose, "
+        "be biased. Collect such rows, or leave that part out of the data (in decompose, "
         f"try trim={trim:.1g})"
     ]
 
@@ -138,6 +153,9 @@ def _worst_tail(values: Array, inside: Array, weights: Array) -> _Tail | None:
     shares = (values[low] < edges[:, None]) @ weights[low] / weights.sum()
     counts = np.searchsorted(edges, edges)
     burdens = shares**2 * len(own) / (counts + 1)
+    # A level with no such row at all, where several were due, is a pure guess at any burden.
+    if shares[0] * len(own) >= FEW_ERRORS and np.ptp(values[values < edges[0]]) == 0:
+        burdens[0] = max(burdens[0], LOCAL_BURDEN)
     at = burdens.argmax()
     if burdens[at] < LOCAL_BURDEN:
         return None

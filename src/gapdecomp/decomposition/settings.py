@@ -27,6 +27,7 @@ from gapdecomp.inference.linear import independent
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.matrix import Matrix
 from gapdecomp.inputs.rows import Rows
+from gapdecomp.inputs.settings import recorded
 from gapdecomp.inputs.small_samples import FEW_ERRORS, FEW_ROWS
 
 _GAP = "gap"
@@ -73,20 +74,21 @@ def _inputs(
     rows: Rows, sample: Sample, kept: Array, remarks: Remarks
 ) -> tuple[Estimates, Composition]:
     """The slopes and the differences in means, and what makes them into the terms."""
-    settings = rows.settings
+    member = sample.treatment == TREATED
+    known = recorded(rows.settings, sample.positions, member, remarks)
     weights = sample.weighted(kept.astype(float))
-    with_class = (sample.treatment == TREATED) & (weights > 0)
-    without = (sample.treatment == UNTREATED) & (weights > 0)
-    absent = [name for name, mask in settings.missing() if mask[sample.positions[without]].all()]
-    coded = with_class if absent else with_class | without
-    matrix = settings.matrix(sample.positions[coded])
+    coded = known.complete & (weights > 0)
+    with_class = coded & member
+    without = coded & ~member
+    _check_rows(sample, coded, [TREATED] if known.only_with_class else [TREATED, UNTREATED])
+    matrix = known.settings.matrix(sample.positions[coded])
     limits.check(len(matrix.names), limits.SETTINGS, "Columns of settings", "Use a few scores.")
     matrix = _usable(matrix, sample, with_class[coded], sample.group[coded], remarks)
     x = np.zeros((len(sample), len(matrix.names)))
     x[coded] = matrix.columns
     _warn_of_rare(matrix, x[with_class], remarks)
 
-    own = absent or _only_with_class(matrix, x[without])
+    own = known.only_with_class or _only_with_class(matrix, x[without])
     if own:
         remarks.note(
             f"Only rows with {sample.names.treatment} have {listing(own)}, so by_setting() gives "
@@ -110,6 +112,16 @@ def _inputs(
     return estimates, Composition(tuple(matrix.terms), general=not own)
 
 
+def _check_rows(sample: Sample, coded: Array, arms: list[int]) -> None:
+    for group, label in enumerate(sample.names.contrast.labels):
+        for arm in arms:
+            if coded[sample.cells[group, arm]].sum() < 2:
+                raise IdentificationError(
+                    f"Group {label} has under two rows with {sample.names.treatment} = {arm} in "
+                    "which every setting is present. Fill in the settings, or use fewer."
+                )
+
+
 def _usable(
     matrix: Matrix, sample: Sample, with_class: Array, group: Array, remarks: Remarks
 ) -> Matrix:
@@ -123,16 +135,21 @@ def _usable(
     x = np.column_stack([matrix.values[:, :1], group, matrix.columns])[with_class]
     keep = independent(x.T @ x)[len(GROUPS) :]
     lost = listing([name for name, kept in zip(matrix.names, keep, strict=True) if not kept], 10)
-    cause = (
-        f"among rows with {treatment}, they are constant within each group or follow from others"
-    )
+    cause = f"among rows with {treatment}, they are constant or follow from the others"
+    pooled = np.delete(x, 1, axis=1)
+    if independent(pooled.T @ pooled)[1:].sum() > keep.sum():
+        raise IdentificationError(
+            f"Among rows with {treatment}, the settings (such as {lost}) tell exactly which group "
+            "a row is in. The groups share no setting, so the gap cannot be split into composition "
+            "and within. Use coarser settings that both groups have."
+        )
     if not keep.any():
         raise IdentificationError(f"The settings ({lost}) cannot be compared: {cause}.")
     if not keep.all():
         remarks.warn(
             DroppedCovariatesWarning(
-                f"Dropped the settings {lost}: {cause}. What they contribute is counted under "
-                "the other settings, or as within."
+                f"Dropped the settings {lost}: {cause}. That changes only "
+                "the rows of single settings in by_setting()."
             )
         )
     return matrix.select(keep)

@@ -15,6 +15,7 @@ from gapdecomp.decomposition.sample import Sample
 from gapdecomp.errors import DataError
 from gapdecomp.inputs import coding
 from gapdecomp.inputs.frames import as_frame, check_aligned, column
+from gapdecomp.inputs.vectors import joined
 
 # Our name for each supplied prediction, and cdgd's.
 _FIRST_STAGE = {"propensity": "pi", "untreated": "mu0", "treated": "mu1"}
@@ -37,6 +38,8 @@ class Supplied:
     @classmethod
     def read(cls, nuisance: Any, frame: pd.DataFrame, sample: Sample) -> Supplied:
         table = as_frame(nuisance, "nuisance")
+        if (id := sample.keys.column) and table.index.name == id and id in frame.columns:
+            table = joined(table, frame, id)
         check_aligned(table if hasattr(nuisance, "index") else range(len(table)), frame, "nuisance")
         ours = {old: new for new, old in (_FIRST_STAGE | _SECOND_STAGE).items()}
         table = table.rename(columns=ours).set_axis(frame.index)

@@ -20,6 +20,10 @@ def rates(table: pd.DataFrame, fit: Fit) -> list[str]:
     if "false_alarm" in found:
         text += f"; the false-alarm rate is {found['false_alarm']}"
     sentences = [f"{text}."]
+    if fit.correct_value == 0:
+        sentences.append(
+            f"If {names.outcome} = 1 marks a hit instead, what is called recall is the miss rate."
+        )
     if table.loc[table["rate"] == "false_alarm", "estimate"].min() > 0.5:
         sentences.append(
             f"Most rows without {names.treatment} count as false alarms, so check that reading. "

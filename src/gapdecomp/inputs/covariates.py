@@ -77,14 +77,14 @@ class Covariates:
 
 
 def locate(
-    specs: Sequence[Any], frame: pd.DataFrame, id: str, reserved: Collection[str]
+    specs: Mapping[str, Any], frame: pd.DataFrame, id: str, reserved: Collection[str]
 ) -> list[Covariates]:
     """The covariates of each argument, named so that one name always means the same values.
 
     The table's own columns keep their names. Anything else that would share one becomes
     ``name (2)``, and no unnamed covariate takes a ``reserved`` name.
     """
-    found = [list(_parts(spec, frame, id)) for spec in specs]
+    found = [list(_parts(spec, frame, id, argument)) for argument, spec in specs.items()]
     namer = _Namer(reserved)
     for part in (part for parts in found for part in parts):
         if isinstance(part, Terms):
@@ -139,33 +139,37 @@ class _Namer:
         return name
 
 
-def _parts(spec: Any, frame: pd.DataFrame, id: str) -> Iterator[Part | str]:
+def _parts(
+    spec: Any, frame: pd.DataFrame, id: str, argument: str = "covariates"
+) -> Iterator[Part | str]:
     """The parts of an argument. A column of ``frame`` comes as its name."""
     if spec is None:
         return
     if isinstance(spec, str):
         yield from _parts_of_text(spec, frame)
     elif isinstance(spec, pd.Series):
-        check_aligned(spec, frame, "covariates")
+        if spec.index.name == id and id in frame.columns:
+            spec = joined(spec, frame, id)
+        check_aligned(spec, frame, argument)
         yield spec
     elif is_frame(spec):
-        table = as_frame(spec, "covariates")
+        table = as_frame(spec, argument)
         indexed = isinstance(spec, pd.DataFrame)
         if indexed and table.index.name == id and id in frame.columns:
             table = joined(table, frame, id)
-        check_aligned(table if indexed else range(len(table)), frame, "covariates")
+        check_aligned(table if indexed else range(len(table)), frame, argument)
         yield from (column(table, name) for name in table.columns)
     elif _is_collection(spec):
         for item in sorted(spec) if isinstance(spec, set | frozenset) else spec:
             if isinstance(item, str) and (item in frame.columns or not re.search("[(:*+,`]", item)):
                 yield str(item)
             else:
-                yield from _parts(item, frame, id)
+                yield from _parts(item, frame, id, argument)
     else:
         flat = isinstance(spec, list) and np.isscalar(spec[0])
         if flat or len(getattr(spec, "shape", ())) == 1:
             spec = np.asarray(spec)[:, None]
-        source, rows = match_vectors(spec, frame, id, "covariates")
+        source, rows = match_vectors(spec, frame, id, argument)
         check_size(len(frame), source.shape[1])
         yield Block(source, rows, [], [], embedded=isinstance(spec, Embeddings))
 

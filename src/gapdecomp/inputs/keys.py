@@ -15,6 +15,7 @@ from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.vectors import id_text
 
 _REMEDY = "Give both tables a column that identifies each row, and name it with id=."
+_FEWEST_RUNS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,7 @@ class Labels:
 
     @property
     def text(self) -> Array:
-        return np.asarray(id_text(self.levels)[self.codes])
+        return np.asarray(id_text(self.levels.infer_objects())[self.codes])
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,12 +80,19 @@ def union(parts: Sequence[RowKeys]) -> tuple[RowKeys, list[Array]]:
         raise DataError("Only some of these estimates are clustered. Give all the same cluster=.")
     # An index may be mere row numbers, so it is trusted only where the groups can confirm it.
     indexed = [part.column is None for part in parts]
-    if any(indexed) and not (all(indexed) and groups):
+    if any(indexed) and not (all(indexed) and groups and (clusters or _groups_are_mixed(first))):
         raise DataError(f"The rows of these estimates cannot be matched. {_REMEDY}")
 
     ids, slots = _match([part.ids for part in parts])
     merged = RowKeys(ids, first.column, _merge(groups, slots, ids), _merge(clusters, slots, ids))
     return merged, slots
+
+
+def _groups_are_mixed(keys: RowKeys) -> bool:
+    """Two tables that are each sorted by group agree on it, whatever rows they hold."""
+    assert keys.groups is not None
+    in_order = keys.groups.codes[keys.ids.argsort()]
+    return bool(np.count_nonzero(np.diff(in_order)) >= _FEWEST_RUNS)
 
 
 def _match(parts: list[pd.Index]) -> tuple[pd.Index, list[Array]]:

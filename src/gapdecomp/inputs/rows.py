@@ -17,7 +17,6 @@ from gapdecomp.inputs.covariates import Covariates, locate
 from gapdecomp.inputs.frames import column, factorize, is_missing, per_row
 from gapdecomp.inputs.groups import Contrast, ordered_levels, two_groups
 from gapdecomp.inputs.keys import Labels, RowKeys
-from gapdecomp.inputs.settings import completed
 from gapdecomp.inputs.small_samples import warn_of_few_clusters
 from gapdecomp.inputs.variables import Masks, Variable, code, complete_rows, with_roles
 from gapdecomp.inputs.vectors import unit_vectors
@@ -203,7 +202,7 @@ def prepare(
     group: Group | None = None,
     covariates: Any = None,
     conditional_on: Any = None,
-    settings: tuple[Any, str] | None = None,
+    settings: Any = None,
     weights: Any = None,
     cluster: Any = None,
     cluster_errors: str = "jackknife",
@@ -213,7 +212,7 @@ def prepare(
     """Choose the groups, code the variables, and drop every row in which anything is missing.
 
     ``reserved`` gives the roles of further columns, which cannot be covariates either.
-    ``settings`` is that argument, and the name of the class whose settings they are.
+    ``settings`` are only located: one that is missing drops no row.
     """
     arguments.choice(cluster_errors, "cluster_errors", CLUSTER_ERRORS)
     if cluster is None:
@@ -226,18 +225,12 @@ def prepare(
         masks.append((group.name, rows.group < 0))
 
     roles = {**(reserved or {}), **with_roles(rows.roles, variables)}
-    specs = [covariates, conditional_on, settings and settings[0]]
+    specs = {"covariates": covariates, "conditional_on": conditional_on, "settings": settings}
     confounders, conditions, described = locate(specs, frame, id, roles)
     confounders.check_roles(roles)
     conditions.check_roles(roles)
-    missing = [*confounders.missing(), *conditions.missing()]
-    if settings and described:
-        member = np.full(len(frame), np.nan)
-        member[rows.positions] = coding.binary(rows.column(settings[1]))
-        described, lacking = completed(described, member, remarks)
-        missing += lacking
     rows = replace(rows, covariates=confounders, conditions=conditions, settings=described)
-    for name, absent in missing:
+    for name, absent in (*confounders.missing(), *conditions.missing()):
         masks.append((name, absent[rows.positions]))
     units = None if cluster is None else per_row(frame, cluster, "cluster")
     if units is not None:

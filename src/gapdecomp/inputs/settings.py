@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError, ImageCovariatesWarning, Remarks
+from gapdecomp.errors import DroppedRowsWarning, ImageCovariatesWarning, Remarks
 from gapdecomp.inputs import coding
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.covariates import Covariates, Part
@@ -17,39 +19,59 @@ _FEWEST_DIMENSIONS = 8
 _WIDE = 256  # an unnamed array this wide is taken for vectors, whatever its rows' lengths
 
 
-def completed(
-    settings: Covariates, member: Array, remarks: Remarks
-) -> tuple[Covariates, list[tuple[str, Array]]]:
-    """The settings, and the rows of the table that lack each where it is needed.
+@dataclass(frozen=True, eq=False)
+class Recorded:
+    """Settings, the rows in which all are present, and those that only the class has."""
 
-    ``member`` is 1 or 0 for the rows with and without the class, and NaN for rows not in use.
+    settings: Covariates
+    complete: Array
+    only_with_class: list[str]
+
+
+def recorded(settings: Covariates, positions: Array, member: Array, remarks: Remarks) -> Recorded:
+    """Where the settings are known, among the table's rows ``positions``.
+
+    A row that lacks one stays in the rest of the analysis. Kinds are missing mostly on one side of
+    the class, so dropping those rows would change its prevalence.
     """
-    settings = Covariates(tuple(_with_kinds(part, member, remarks) for part in settings.parts))
-    masks = []
-    for name, absent in settings.missing():
-        only_with_class = absent[member == 0].all()
-        masks.append((name, absent & (member == 1) if only_with_class else absent))
-    return settings, masks
+    parts = tuple(_with_kinds(part, positions, member, remarks) for part in settings.parts)
+    settings = Covariates(parts)
+    missing = {name: absent[positions] for name, absent in settings.missing()}
+    own = [name for name, absent in missing.items() if _mostly(absent[~member])]
+    needed = member if own else np.ones(len(member), bool)
+    lacking = {name: absent & needed for name, absent in missing.items() if absent[needed].any()}
+    left_out = np.any([np.zeros(len(member), bool), *lacking.values()], axis=0)
+    if lacking:
+        where = ", ".join([f"{name}: {rows.sum():,}" for name, rows in lacking.items()][:10])
+        remarks.warn(
+            DroppedRowsWarning(
+                f"by_setting() leaves out {left_out.sum():,} rows with a missing setting "
+                f"({where}), {left_out[member].sum():,} of them with the class. The components "
+                "keep them."
+            )
+        )
+    return Recorded(settings, needed & ~left_out, own)
 
 
-def _with_kinds(part: Part, member: Array, remarks: Remarks) -> Part:
-    """Dropping class rows alone would change its prevalence, so a missing kind is a kind."""
+def _mostly(absent: Array) -> bool:
+    return bool(absent.mean() > 0.5)
+
+
+def _with_kinds(part: Part, positions: Array, member: Array, remarks: Remarks) -> Part:
+    """Among kinds of the class, no kind is a kind."""
     if not isinstance(part, pd.Series):
         return part
     absent = is_missing(part)
-    unknown = absent & (member == 1)
-    if not (unknown.any() and absent[member == 0].all()):
+    unknown = absent[positions[member]]
+    of_class = _mostly(absent[positions[~member]]) and unknown.any() and not unknown.all()
+    if not (of_class and coding.is_categorical(part[~absent])):
         return part
-    if absent.all() or not coding.is_categorical(part[~absent]):
-        raise DataError(
-            f"The setting {part.name!r} is missing in every row without the class, and in "
-            f"{unknown.sum():,} with it. Fill those in, or make it a category: dropping only rows "
-            "with the class would change its prevalence."
-        )
     remarks.note(
         f"{unknown.sum():,} treated rows have no {part.name}, and form the kind (missing)."
     )
-    return part.astype(object).mask(unknown, "(missing)")
+    filled = np.zeros(len(part), bool)
+    filled[positions[member]] = unknown
+    return part.astype(object).mask(filled, "(missing)")
 
 
 def warn_if_read_off_image(covariates: Covariates, treatment: str, remarks: Remarks) -> None:

@@ -145,8 +145,8 @@ def match_vectors(source: Any, frame: pd.DataFrame, id: str, name: str) -> tuple
     return matrix, np.arange(len(frame))
 
 
-def joined(table: pd.DataFrame, frame: pd.DataFrame, id: str) -> pd.DataFrame:
-    """A table that is indexed by id, with a row for each of ``frame``'s. It lacks none."""
+def joined(table: Any, frame: pd.DataFrame, id: str) -> Any:
+    """A frame or Series that is indexed by id, with a row for each of ``frame``'s."""
     if table.index.equals(frame.index) and frame.index.name == id:
         return table
     known = pd.Index(id_text(table.index), dtype=object)

@@ -28,6 +28,7 @@ def screen(
     outcomes: Any = None,
     covariates: Any = None,
     untreated_outcome: float | None = None,
+    correct_value: int | None = None,
     search: bool = True,
     cluster: Any = None,
     cluster_errors: str = "jackknife",
@@ -54,8 +55,10 @@ def screen(
     outcomes : optional
         One column for all classes, a pattern such as ``"correct_{}"``, a list in the order of
         ``classes``, or a mapping from class to column. A class with no outcome is only counted.
-    covariates, untreated_outcome, search, cluster, cluster_errors, id, rng, n_jobs, progress
+    covariates, untreated_outcome, correct_value, search
         As in ``decompose``. A class is left out of its own list of covariates.
+    cluster, cluster_errors, id, rng, n_jobs, progress
+        As in ``decompose``.
     power : float
         The power at which detectable gaps are stated, for a two-sided 5% test.
     adjust : {"holm", "bh", "none"}
@@ -99,6 +102,7 @@ def screen(
             "covariates": covariates is not None,
             "cluster": cluster is not None,
             "untreated_outcome": untreated_outcome is not None,
+            "correct_value": correct_value is not None,
         }
         why = "without outcomes, detectable gaps assume independent images and no covariates"
         arguments.warn_unused(given, why, remarks)
@@ -106,7 +110,8 @@ def screen(
     others = [g for g in range(len(rows.levels)) if g != zero] if one is None else [one]
 
     questions = {
-        name: Question.read(outcome, name, untreated_outcome) for name, outcome in measured.items()
+        name: Question.read(outcome, name, untreated_outcome, correct_value=correct_value)
+        for name, outcome in measured.items()
     }
     work = Screener(
         rows, zero, questions, Options(search=search), min_cell, accuracy, root_seed(rng)

@@ -17,6 +17,7 @@ from gapdecomp.results import plots
 from gapdecomp.results.base import Result
 from gapdecomp.results.blocks import Block, Findings, Table
 from gapdecomp.results.rates import within
+from gapdecomp.screening.exact import Recalls
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -52,7 +53,7 @@ class Screened:
     needed: int | None
     planned: dict[str, float]
     estimates: Estimates | None = None
-    exact_p_value: float | None = None  # Fisher's, for the recall gap of a binary outcome
+    recalls: Recalls | None = None  # for a binary outcome
     remarks: Remarks | None = None
 
     def detectable(self, power: float, alpha: float = 0.05) -> dict[str, float]:
@@ -66,18 +67,20 @@ class Screened:
             errors = dict(zip(self.estimates.names, self.estimates.errors, strict=True))
             df = min(df, float(self.estimates.df))
         multiple = special.stdtrit(df, 1 - alpha / 2) + special.stdtrit(df, power)
-        of_rates = self.estimates is None or self.exact_p_value is not None
-        largest = (1 if of_rates else np.inf) / multiple
-        return {term: multiple * error for term, error in errors.items() if 0 < error <= largest}
+        gaps = {term: multiple * error for term, error in errors.items()}
+        if self.recalls is not None:
+            gaps["recall_gap"] = self.recalls.detectable(power, alpha)
+        largest = 1 if self.estimates is None or self.recalls is not None else np.inf
+        return {term: gap for term, gap in gaps.items() if 0 < gap <= largest}
 
     def tidy(self, level: float) -> pd.DataFrame:
         if self.estimates is None:
             return pd.DataFrame({"term": list(self.planned) or ["total"]})
         table = self.estimates.tidy(level=level)
-        if self.exact_p_value is None:
+        if self.recalls is None:
             return table
         gap = (table["term"] == "recall_gap").to_numpy()
-        table.loc[gap, "p_value"] = self.exact_p_value
+        table.loc[gap, "p_value"] = self.recalls.p_value
         return within(table, gap, -1, 1)
 
 
@@ -92,11 +95,13 @@ class Screen(Result):
     @property
     def table(self) -> pd.DataFrame:
         """A row per class and group: cell sizes, status, reason, images needed, detectable gaps."""
-        records = [
-            {**f.about, "status": f.status, "reason": f.reason, "images_needed": f.needed}
-            | {f"detectable_{term}": f.detectable(self._power).get(term, np.nan) for term in _TERMS}
-            for f in self._findings
-        ]
+        records = []
+        for f in self._findings:
+            gaps = f.detectable(self._power)
+            records.append(
+                {**f.about, "status": f.status, "reason": f.reason, "images_needed": f.needed}
+                | {f"detectable_{term}": gaps.get(term, np.nan) for term in _TERMS}
+            )
         return pd.DataFrame(records).astype({"images_needed": "Int64"})
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:

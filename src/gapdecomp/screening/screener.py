@@ -19,9 +19,11 @@ from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.inputs.small_samples import warn_of_few_clusters
 from gapdecomp.inputs.variables import Variable
-from gapdecomp.screening.exact import recall_p_value
+from gapdecomp.screening.exact import Recalls
 from gapdecomp.screening.planning import planned_errors
 from gapdecomp.screening.result import CELLS, Screened
+
+_READING = "recall_gap reads"
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,11 +66,18 @@ class Screener:
             fit = fit_rows(rows, question, self.seed, remarks, options=self.options)
         except IdentificationError as error:
             return Screened(about, "not identified", str(error), None, planned)
-        terms = {**{term: term for term in fit.terms}, "treated:total": "recall_gap"}
+        gap = "recall:gap" if fit.binary else "treated:total"
+        terms = {**{term: term for term in fit.terms}, gap: "recall_gap"}
         estimates = fit.estimates.select(terms).without_rows()
         cautions = " ".join(map(str, remarks.cautions))
-        exact = recall_p_value(fit, clustered=rows.clusters is not None) if fit.binary else None
-        return Screened(about, "decomposed", cautions, None, {}, estimates, exact, remarks)
+        recalls = None
+        if fit.binary:
+            recalls = Recalls.of(fit, clustered=rows.clusters is not None)
+            remarks.note(
+                f"{_READING} an outcome of {fit.correct_value} as a right answer; correct_value "
+                "changes that."
+            )
+        return Screened(about, "decomposed", cautions, None, {}, estimates, recalls, remarks)
 
     def _shortfall(self, rows: Rows, sizes: Array) -> tuple[str, int | None]:
         """Why a class is too thin, and how many images in all would be enough."""
@@ -98,6 +107,8 @@ def pass_on(findings: list[Screened], remarks: Remarks, *, named_groups: bool) -
         for note in found.remarks.notes:
             if note.startswith(ADDED):
                 remarks.note(f"{name}: {note}")
+            elif note.startswith(_READING):
+                remarks.note(note)
         for caution in found.remarks.cautions:
             by_kind.setdefault(type(caution), {}).setdefault(name, str(caution))
     for kind, texts in by_kind.items():
