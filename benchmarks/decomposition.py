@@ -8,11 +8,13 @@ from scipy.special import expit
 
 import gapdecomp
 from gapdecomp.decomposition.crossfit import assign_folds
-from gapdecomp.decomposition.sample import read_sample
+from gapdecomp.decomposition.question import Question
+from gapdecomp.decomposition.sample import arrange
 from gapdecomp.errors import Remarks
 from gapdecomp.inference.bootstrap import Resampler
 from gapdecomp.inference.jobs import one_thread
 from gapdecomp.inference.seeds import child, root_seed, stream
+from gapdecomp.inputs.rows import Group, prepare
 
 FORMULA = "y ~ d | g"
 
@@ -93,10 +95,12 @@ def draws():
     )
 
 
-def _folds(df, x):
+def _folds(df):
     """The folds that ``decompose`` uses with its default seed, in the table's row order."""
-    sample = read_sample(FORMULA, df, Remarks(), covariates=x)
-    return assign_folds(sample, 5, stream(child(root_seed(0), 0), 0))[np.argsort(sample.rows)]
+    question = Question("y", "d")
+    rows = prepare(df, question.variables, Remarks(), group=Group("g"))
+    sample = arrange(rows, question, Remarks())
+    return assign_folds(sample, 5, stream(child(root_seed(0), 0), 0))[np.argsort(sample.positions)]
 
 
 def _doubleml(df, x, folds, tolerance):
@@ -120,7 +124,7 @@ def _doubleml(df, x, folds, tolerance):
 
 def cross_fitted():
     df, x = simulate(20_000, 50)
-    folds = _folds(df, x)
+    folds = _folds(df)
     ours, result = timed(lambda: gapdecomp.decompose(FORMULA, df, covariates=x), 7)
     theirs, expected = timed(lambda: _doubleml(df, x, folds, 1e-4))
     effects = result.by_group().query("term == 'effect'").head(2)

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import pkgutil
 import re
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -163,3 +164,12 @@ def test_public_names_are_documented_and_shadow_no_module():
     for name in set(gapdecomp.__all__) - {"datasets", "embed", "retrieval"}:
         assert inspect.getdoc(getattr(gapdecomp, name))
         assert not list(SOURCE.glob(f"{name}.py")) + list(SOURCE.glob(f"{name}/__init__.py"))
+
+
+@pytest.mark.parametrize("folder", ["benchmarks", "paper"])
+def test_scripts_import_names_that_exist(folder):
+    """The benchmarks are too slow to run here, and some reach into the package."""
+    for path in (ROOT / folder).rglob("*.py"):
+        for parts in imports(ast.parse(path.read_text(encoding="utf-8"))):
+            if parts[0] == "gapdecomp":
+                assert pkgutil.resolve_name(".".join(parts)) is not None, path

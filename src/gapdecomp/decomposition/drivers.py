@@ -15,11 +15,12 @@ from gapdecomp.decomposition.estimands import FOCAL, GROUPS, REFERENCE, TREATED,
 from gapdecomp.decomposition.estimator import Split
 from gapdecomp.decomposition.nuisance import Linear
 from gapdecomp.decomposition.sample import Sample
+from gapdecomp.inference.clusters import by_cluster
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.influence import Influence
 
 REMAINDER = "(remainder)"
 WITH_ERRORS = 50
+MOST_COLUMNS = 200  # past this the covariates are vectors, whose single columns are not tested
 _SHOWN = 15
 _KEPT_CELLS = 2**23  # covariates larger than this are not kept for later
 _SIGNS = {FOCAL: 1, REFERENCE: -1}
@@ -101,7 +102,7 @@ class _Source:
         )
         # The remainder gets none: where the model is right, its first-order error vanishes.
         errors = np.full(len(table), np.nan)
-        if self.linear is not None:
+        if self.linear is not None and len(codes) - len(self.sample.added) <= MOST_COLUMNS:
             largest = order[:WITH_ERRORS]
             errors[: len(largest)] = self._errors(1.0 * (codes[:, None] == largest))
         return Drivers(table, errors, float(self.covariances.df))
@@ -146,10 +147,10 @@ class _Source:
         sample = self.sample
         by_row = self._through_covariances(members)
         for arm in sample.modelled_arms:
-            by_row += (1 if arm == TREATED else -1) * self._through_slopes(members, arm)
+            self._add_through_slopes(by_row, members if arm == TREATED else -members, arm)
         factor, _ = sample.clustering.correction(self._weights)
-        values = Influence.of_rows(by_row.T, sample.keys).basis * np.sqrt(factor)
-        return np.asarray(np.sqrt(np.einsum("ij,ij->i", values, values)))
+        values = by_cluster(by_row.T, sample.clusters)
+        return np.asarray(np.sqrt(factor * np.einsum("ij,ij->i", values, values)))
 
     def _through_covariances(self, members: Array) -> Array:
         sample = self.sample
@@ -157,24 +158,28 @@ class _Source:
         for group, rows in enumerate(sample.groups):
             shares = self._shares(group)
             effects = sample.covariates.columns[rows] @ (members * self._slopes(group)[:, None])
-            products = self._centred_class(group)[:, None] * (effects - shares @ effects)
-            out[rows] = _SIGNS[group] * shares[:, None] * (products - shares @ products)
+            effects -= shares @ effects
+            effects *= self._centred_class(group)[:, None]
+            effects -= shares @ effects
+            np.multiply(_SIGNS[group] * shares[:, None], effects, out=out[rows])
         out *= sample.clustering.in_means(sample.group, self._weights)[:, None]
         return out
 
-    def _through_slopes(self, members: Array, arm: int) -> Array:
+    def _add_through_slopes(self, by_row: Array, members: Array, arm: int) -> None:
         assert self.linear is not None
         sample = self.sample
         design = self.linear.design
         weights = self.split.kept * self.linear.weights
         cells = sample.cells.of_arm(arm)
-        normal = design.assemble([design.gram(weights[None], cell) for cell in cells])[0]
+        if (weights == 1).all():
+            normal = design.assemble(list(sample.grams[:, arm, None]))[0]
+        else:
+            normal = design.assemble([design.gram(weights[None], cell) for cell in cells])[0]
+        normal[np.diag_indices_from(normal)] += 1e-10 * np.diag(normal) + 1e-100
         contrasts = np.zeros((design.size, members.shape[1]))
         for group, index in enumerate(design.index):
             contrasts[index[1:]] += _SIGNS[group] * members * self._with_class[group][:, None]
-        solved = linalg.lstsq(normal, contrasts, lapack_driver="gelsy")[0]
+        solved = linalg.cho_solve(linalg.cho_factor(normal), contrasts)
         residuals = weights * (sample.outcome - self.split.outcomes[arm].values[0])
-        out = np.zeros((len(sample), members.shape[1]))
         for cell, index in zip(cells, design.index, strict=True):
-            out[cell] = residuals[cell, None] * (design.matrix[cell] @ solved[index])
-        return out
+            by_row[cell] += residuals[cell, None] * (design.matrix[cell] @ solved[index])

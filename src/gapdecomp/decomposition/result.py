@@ -157,7 +157,8 @@ class Decomposition(Inferred):
 
         ``estimate`` is focal minus reference, and sums to the unconditional selection component.
         The parts come from a linear model; ``(remainder)`` is what it misses. The 50 largest
-        parts have analytic errors, unless the outcome model or its predictions are your own.
+        parts have analytic errors, unless there are over 200 covariate columns, or the outcome
+        model or its predictions are your own.
         """
         if self._fit.attribution is None:
             raise GapDecompError(
