@@ -26,7 +26,7 @@ from .errors import (
 from .geometry.api import dispersion
 from .geometry.result import Dispersion
 from .inference.estimates import Estimates
-from .inputs.tables import read_table
+from .inputs.files.tables import read_table
 from .mediation.api import mediate
 from .mediation.result import Mediation
 from .results.saving import write_table

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import textwrap
 import warnings
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -111,6 +112,13 @@ class Remarks:
         """Issue the warnings, attributed to the caller of the public function."""
         for caution in self.cautions:
             warnings.warn(caution, stacklevel=3)
+
+
+def cause(error: BaseException | str) -> str:
+    """A library's message, to go inside a sentence of ours. A long one ends at a whole word."""
+    text = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    words = textwrap.shorten(text[:2000].rstrip().rstrip("."), 300, placeholder=" [...]")
+    return words.lstrip()
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -3,6 +3,7 @@
 The abort is a rare race, so these tests check its precondition, which is the same in every run.
 """
 
+import gzip
 import os
 import shutil
 import sys
@@ -15,7 +16,7 @@ from helpers import STORE_V1
 from pyarrow import csv, parquet
 
 from gapdecomp import GapDecompError, embed, read_table
-from gapdecomp.inputs import arrow
+from gapdecomp.inputs.files import arrow
 
 
 @pytest.fixture
@@ -38,19 +39,27 @@ def sources(monkeypatch):
     return seen
 
 
+@pytest.mark.parametrize("route", ["file", "gzip", "utf-16"])
 @pytest.mark.parametrize("writer", ["to_csv", "to_parquet"])
-def test_a_table_is_read_from_arrows_memory(tmp_path, sources, monkeypatch, writer):
-    copies, copied = [], arrow.copied
+def test_a_table_is_read_from_arrows_memory(tmp_path, sources, monkeypatch, writer, route):
+    own = []
 
-    def recorded(content):
-        copies.append(copied(content))
-        return copies[-1]
+    def watch(name):
+        original = getattr(arrow, name)
+        monkeypatch.setattr(arrow, name, lambda *given: own.append(original(*given)) or own[-1])
 
-    monkeypatch.setattr(arrow, "copied", recorded)
-    getattr(pd.DataFrame({"a": [1, 3], "b": [2, 4]}), writer)(tmp_path / "table", index=False)
-    assert read_table(tmp_path / "table").to_numpy().tolist() == [[1, 2], [3, 4]]
-    (source,), (copy,) = sources, copies
-    assert source is copy
+    watch("copied")
+    watch("read_file")
+    path = tmp_path / "table"
+    getattr(pd.DataFrame({"a": [1, 3], "b": [2, 4]}), writer)(path, index=False)
+    if route == "gzip":
+        path.write_bytes(gzip.compress(path.read_bytes()))
+    elif route == "utf-16" and writer == "to_csv":
+        path.write_text(path.read_text(), encoding="utf-16")
+    assert read_table(path).to_numpy().tolist() == [[1, 2], [3, 4]]
+    (source,) = sources
+    source.seek(0)
+    assert 0 <= source.read_buffer().address - own[-1].address < own[-1].size
 
 
 def test_a_copy_holds_no_reference_to_the_original():
@@ -59,7 +68,7 @@ def test_a_copy_holds_no_reference_to_the_original():
     copy = arrow.copied(content)
     after = sys.getrefcount(content)
     assert after == before
-    assert copy.read() == content
+    assert copy.to_pybytes() == content
 
 
 def test_saved_vectors_are_read_through_arrows_own_files(tmp_path, sources):

@@ -19,9 +19,9 @@ from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.influence import Influence
 from gapdecomp.inference.intervals import adjust_p_values
 from gapdecomp.inference.redundancy import usable_matrix
-from gapdecomp.inputs import arguments
+from gapdecomp.inputs import arguments, ids
 from gapdecomp.inputs.formula import parse
-from gapdecomp.inputs.frames import as_frame, factorize
+from gapdecomp.inputs.frames import as_frame
 from gapdecomp.inputs.rows import Group, Rows, prepare
 from gapdecomp.inputs.small_samples import Cell, warn_of_thin_cells
 from gapdecomp.inputs.variables import Variable
@@ -176,8 +176,8 @@ def _controls(
     if not (rows.covariates or factors):
         return None
     roles = {"group": rows.group, **{f"score {name!r}": rows[name] for name in scores}}
-    matrix = usable_matrix(rows.covariates.matrix(rows.positions), roles, remarks)
-    absorbed = {name: pd.Categorical(factorize(rows.column(name))[0]) for name in factors}
+    matrix = usable_matrix(rows.covariates.matrix(rows.positions, remarks), roles, remarks)
+    absorbed = {name: pd.Categorical(ids.units(rows.column(name), remarks)[0]) for name in factors}
     return Controls(matrix.values, pd.DataFrame(absorbed) if absorbed else None)
 
 

@@ -10,7 +10,8 @@ import pandas as pd
 from gapdecomp._typing import Array
 from gapdecomp.errors import Remarks
 from gapdecomp.inputs import coding
-from gapdecomp.inputs.frames import column, factorize, is_missing
+from gapdecomp.inputs.frames import column
+from gapdecomp.inputs.levels import as_number, merged_levels
 from gapdecomp.inputs.rows import Rows
 
 _LEVELS = 10
@@ -42,9 +43,10 @@ def compare_unlabelled(rows: Rows, scores: Sequence[str], remarks: Remarks) -> p
 
 
 def _as_numbers(name: str, series: pd.Series, used: Array) -> dict[str, Array]:
-    codes, levels = factorize(series.mask(is_missing(series)))
-    numbers = np.array([*map(coding.as_number, levels), np.nan])[codes]
-    if not isinstance(series.dtype, pd.CategoricalDtype) and not np.isnan(numbers[used]).any():
+    declared = isinstance(series.dtype, pd.CategoricalDtype)
+    codes, levels = merged_levels(series, Remarks())
+    numbers = np.array([*map(as_number, levels), np.nan])[codes]
+    if not declared and not np.isnan(numbers[used]).any():
         return {name: numbers}
     common = np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")[:_LEVELS]
     return {f"{name}[{levels[k]}]": np.where(codes < 0, np.nan, codes == k) for k in common}

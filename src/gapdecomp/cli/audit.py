@@ -7,13 +7,13 @@ from typing import Any
 import click
 
 import gapdecomp
-from gapdecomp.cli import shared, showing
+from gapdecomp.cli import reading, shared, showing
 
 
-@click.command("audit")
+@shared.command("audit")
 @click.argument("formula")
 @showing.output
-@shared.table
+@reading.table
 @shared.covariates_and_vectors
 @shared.name_list("--absorb", "Many-level fixed effects.")
 @shared.groups
@@ -21,7 +21,11 @@ from gapdecomp.cli import shared, showing
     "--margin-sd", type=float, help="The equivalence margin in pooled SDs. Default: 0.25."
 )
 @click.option(
-    "--margin", metavar="M|LOW,HIGH", callback=shared.numbers, help="The margin in score units."
+    "--margin",
+    metavar="M|LOW,HIGH",
+    multiple=True,
+    callback=shared.number_list,
+    help="The margin in score units.",
 )
 @click.option("--equal-var", is_flag=True, help="Pool the variances, in place of Welch's test.")
 @shared.cluster

@@ -7,19 +7,17 @@ from typing import Any
 import click
 
 import gapdecomp
-from gapdecomp.cli import shared, showing
+from gapdecomp.cli import reading, shared, showing
 
 
-@click.command("decompose")
+@shared.command("decompose")
 @click.argument("formula")
 @showing.output
-@shared.table
+@reading.table
 @shared.covariates_and_vectors
-@click.option(
+@shared.term_list(
     "--settings",
-    metavar="NAMES",
-    multiple=True,
-    help="Columns read off the image, or kinds of the class: splits the recall gap by them.",
+    "Columns read off the image, or kinds of the class: splits the recall gap by them.",
 )
 @click.option(
     "--plot-kind",
@@ -27,12 +25,13 @@ from gapdecomp.cli import shared, showing
     help="What --plot draws. Default: settings if there are any, or else components.",
 )
 @shared.groups
+@shared.untreated
 @shared.untreated_outcome
 @shared.correct_value
 @click.option(
     "--subtypes", metavar="COLUMN", help="Kinds of the class; see the report or the JSON."
 )
-@click.option("--conditional-on", metavar="NAMES", help="Variables to hold fixed.")
+@shared.term_list("--conditional-on", "Variables to hold fixed.")
 @click.option(
     "--method", type=click.Choice(["crossfit", "parametric"]), default="crossfit", show_default=True
 )
@@ -50,8 +49,9 @@ from gapdecomp.cli import shared, showing
 @click.option(
     "--trim",
     metavar="P[,P]",
-    default="0",
-    callback=shared.numbers,
+    default=["0"],
+    multiple=True,
+    callback=shared.number_list,
     help="Leave out extreme propensities.",
 )
 @click.option(
@@ -69,17 +69,14 @@ from gapdecomp.cli import shared, showing
 )
 @shared.seed
 @shared.jobs
-def command(
-    nuisance: str | None, refit: bool | None, settings: tuple[str, ...], **options: Any
-) -> Any:
+def command(nuisance: str | None, refit: bool | None, **options: Any) -> Any:
     """Split a group gap into baseline, prevalence, effect and selection.
 
-    FORMULA is "outcome ~ treatment | group". TABLE is a CSV, TSV, Parquet, Stata, Excel or JSON
-    Lines file, or - for standard input.
+    FORMULA is "outcome ~ treatment | group". TABLE is a CSV, Excel, JSON, Parquet, Feather, Stata,
+    SPSS or SAS file, or - for standard input.
     """
     return gapdecomp.decompose(
-        settings=list(settings) or None,
-        nuisance=gapdecomp.read_table(nuisance) if nuisance else None,
+        nuisance=reading.other_table(nuisance) if nuisance else None,
         refit="auto" if refit is None else refit,
         **options,
     )

@@ -7,14 +7,14 @@ from typing import Any
 import click
 
 import gapdecomp
-from gapdecomp.cli import shared, showing
+from gapdecomp.cli import reading, shared, showing
 
 _ANALYSES = ("regress", "mediate", "erased", "stacked", "tradeoff", "placebo")
 
 
-@click.command("dispersion")
+@shared.command("dispersion")
 @showing.output
-@shared.table
+@reading.table
 @shared.embeddings(required=True)
 @shared.group
 @shared.name_list("--attributes", "Binary columns, separated by commas.", required=True)
@@ -80,7 +80,7 @@ def command(
             f"--{unused[0].replace('_', '-')} does not apply to --analysis {analysis}."
         )
     if typicality is not None:
-        norms = gapdecomp.read_table(typicality)
+        norms = reading.other_table(typicality)
         options["typicality"] = column(norms, "typicality").set_axis(
             column(norms, "attribute").astype(str)
         )

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import gapdecomp
-from gapdecomp.cli import shared
+from gapdecomp.cli import reading, shared
 
 
 def _shard(_context: Any, _parameter: Any, text: str) -> tuple[int, int]:
@@ -20,7 +20,7 @@ def _shard(_context: Any, _parameter: Any, text: str) -> tuple[int, int]:
     raise click.BadParameter(f"{text!r} is not I/N with I from 1 to N, such as 2/4.")
 
 
-@click.command("embed")
+@shared.command("embed")
 @click.argument("source")
 @click.option("--out", metavar="STORE", required=True, help="The store to create or add to.")
 @click.option(
@@ -32,6 +32,7 @@ def _shard(_context: Any, _parameter: Any, text: str) -> tuple[int, int]:
 )
 @click.option("--text", metavar="COLUMN", help="Embed this column of the table SOURCE, not images.")
 @shared.id_column
+@reading.hints
 @click.option(
     "--shard", metavar="I/N", default="1/1", callback=_shard, help="Do only the I-th of N parts."
 )
@@ -61,11 +62,14 @@ def command(
     from gapdecomp.embed import images, pipeline, store, workers
     from gapdecomp.inputs.frames import column
 
+    hints = reading.pop_hints(model)
     if text is None:
+        if given := [name for name, value in hints.items() if value is not None]:
+            raise click.UsageError(f"--{given[0]} describes a table, and so needs --text.")
         modality = "image"
         items = images.find(source)
     else:
-        table = gapdecomp.read_table(source)
+        table = reading.main_table(source, hints)
         modality = "text"
         items = pipeline.texts_by_id(column(table, text), column(table, id))
     store.check_destination(Path(out))

@@ -7,18 +7,19 @@ from typing import Any
 import click
 
 import gapdecomp
-from gapdecomp.cli import shared, showing
+from gapdecomp.cli import reading, shared, showing
 
 
-@click.command("leaderboard")
+@shared.command("leaderboard")
 @showing.output
-@shared.table
+@reading.table
 @shared.embeddings(required=True)
 @shared.group
 @click.option("--k", type=int, default=500, show_default=True, help="Images to retrieve.")
 @click.option(
     "--methods",
     metavar="NAMES",
+    multiple=True,
     help="Names separated by commas, or all. Default: those that train nothing.",
 )
 @click.option("--splits", type=int, default=10, show_default=True)
@@ -33,7 +34,7 @@ from gapdecomp.cli import shared, showing
     "--relevant",
     metavar="CONCEPT=COLUMN",
     multiple=True,
-    callback=shared.assignments,
+    callback=shared.single_assignments,
     help="A query with known answers. Default: five on the column age.",
 )
 @click.option(
@@ -41,7 +42,7 @@ from gapdecomp.cli import shared, showing
     "group_names",
     metavar="LEVEL=WORD",
     multiple=True,
-    callback=shared.assignments,
+    callback=shared.single_assignments,
     help="How prompts spell a group.",
 )
 @click.option("--strength", type=float, default=1.0, show_default=True, help="Of calibrated.")
@@ -73,14 +74,14 @@ def command(
     """
     from gapdecomp.inputs.frames import column
 
-    for name in ("relevant", "group_names"):
-        options[name] = {key: values[-1] for key, values in options[name].items()}
+    options["methods"] = ",".join(options["methods"]) or None
     if pairs:
         table_path, store = pairs
-        table = gapdecomp.read_table(table_path)
+        table = reading.other_table(table_path)
         images = gapdecomp.embed.load(store)
         table = table[column(table, "caption").notna() & ~column(table, "id").duplicated()]
-        options["pairs"] = images.select(table["id"]), table["caption"].astype(str).tolist()
+        captioned = column(table, "caption").astype(str).tolist()
+        options["pairs"] = images.select(column(table, "id")), captioned
     return gapdecomp.retrieval.leaderboard(
         queries=queries or gapdecomp.retrieval.STEREOTYPES,
         captions=gapdecomp.embed.load(captions) if captions else None,

@@ -7,15 +7,17 @@ from typing import Any
 import click
 
 import gapdecomp
-from gapdecomp.cli import shared, showing
+from gapdecomp.cli import reading, shared, showing
 
 
-@click.command("mediate")
+@shared.command("mediate")
 @click.argument("formula")
 @showing.output
-@shared.table
+@reading.table
 @shared.name_list("--mediator", "One column, or several separated by commas.", required=True)
 @shared.covariates_and_vectors
+@click.option("--focal", metavar="LEVEL", help="The level of x to code as 1.")
+@click.option("--reference", metavar="LEVEL", help="The level of x to code as 0.")
 @shared.weights
 @shared.cluster
 @shared.cluster_errors

@@ -7,17 +7,31 @@ from typing import Any
 import click
 
 import gapdecomp
-from gapdecomp.cli import shared, showing
+from gapdecomp.cli import reading, shared, showing
 
 
-@click.command("screen")
+def _untreated(context: Any, parameter: Any, texts: tuple[str, ...]) -> Any:
+    if len(texts) == 1 and "=" not in texts[0]:
+        return texts[0]
+    items = tuple(item for text in texts for item in text.split(","))
+    return shared.single_assignments(context, parameter, items) or None
+
+
+@shared.command("screen")
 @showing.output
-@shared.table
+@reading.table
 @shared.name_list("--classes", "Binary columns, separated by commas.", required=True)
 @shared.group
 @shared.name_list("--outcomes", "One column, one per class, or a pattern such as 'correct_{}'.")
 @shared.covariates_and_vectors
 @shared.groups
+@click.option(
+    "--untreated",
+    metavar="[CLASS=]LEVEL",
+    multiple=True,
+    callback=_untreated,
+    help="The level that means no class, for classes in words: one for all, or one for each.",
+)
 @shared.untreated_outcome
 @shared.correct_value
 @shared.search

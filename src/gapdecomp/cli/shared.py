@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-import os
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,29 @@ from typing import Any
 import click
 
 import gapdecomp
-from gapdecomp.errors import GapDecompError, require
+from gapdecomp.errors import GapDecompWarning, cause, require
 
 Command = Callable[..., Any]
 CLIENT = "gapdecomp.client"
 _CONNECT_SECONDS = 15
 INTERVALS = click.Choice(["percentile", "basic", "normal", "bca"])
+
+
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Of a flag that takes one value, the last counts; that must not pass unnoticed."""
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option in dict.fromkeys(given):
+            if given.count(option) > 1 and not (
+                option.multiple or getattr(option, "is_flag", False)
+            ):
+                message = f"{option.opts[0]} takes one value, so only the last one given counts."
+                warnings.warn(message, GapDecompWarning, stacklevel=1)
+        return super().parse_args(ctx, args)
+
+
+def command(name: str) -> Callable[[Command], click.Command]:
+    return click.command(name, cls=_Command)
 
 
 def stack(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -35,6 +52,15 @@ def name_list(flag: str, help: str, *, required: bool = False) -> Callable[[Comm
     )
 
 
+def _terms(_context: Any, _parameter: Any, texts: tuple[str, ...]) -> Any:
+    return list(texts) if len(texts) > 1 else next(iter(texts), None)
+
+
+def term_list(flag: str, help: str) -> Callable[[Command], Command]:
+    """As ``name_list``, but for terms, whose own commas must be left to the formula's reader."""
+    return click.option(flag, metavar="NAMES", multiple=True, callback=_terms, help=help)
+
+
 def assignments(_context: Any, _parameter: Any, items: tuple[str, ...]) -> dict[str, list[str]]:
     """The values given to each name by a repeated NAME=VALUE option."""
     named: dict[str, list[str]] = {}
@@ -44,6 +70,18 @@ def assignments(_context: Any, _parameter: Any, items: tuple[str, ...]) -> dict[
             raise click.BadParameter(f"{item!r} is not NAME=VALUE.")
         named.setdefault(name, []).append(text)
     return named
+
+
+def single_assignments(context: Any, parameter: Any, items: tuple[str, ...]) -> dict[str, str]:
+    """As ``assignments``, where a name takes only one value."""
+    named = assignments(context, parameter, items)
+    if repeated := [name for name, values in named.items() if len(set(values)) > 1]:
+        raise click.BadParameter(f"{repeated[0]!r} is given more than one value.")
+    return {name: values[0] for name, values in named.items()}
+
+
+def number_list(context: Any, parameter: Any, texts: tuple[str, ...]) -> Any:
+    return numbers(context, parameter, ",".join(texts) or None)
 
 
 def numbers(_context: Any, _parameter: Any, text: str | None) -> Any:
@@ -72,10 +110,11 @@ groups = stack(
         "--reference", metavar="LEVEL", help="The group to compare with. Default: the first level."
     ),
 )
-covariates = click.option(
-    "--covariates",
-    metavar="NAMES",
-    help="Columns separated by commas, or terms such as 'age + C(region)'.",
+covariates = term_list(
+    "--covariates", "Columns separated by commas, or terms such as 'age + C(region)'."
+)
+untreated = click.option(
+    "--untreated", metavar="LEVEL", help="The level that means no class, for a class in words."
 )
 group = click.option("--group", metavar="COLUMN", required=True, help="The column of group labels.")
 cluster = click.option(
@@ -122,7 +161,9 @@ def _open_store(_context: Any, _parameter: Any, path: str | None) -> Any:
 
 
 def embeddings(*, required: bool, purpose: str = "Vectors") -> Callable[[Command], Command]:
-    text = f"{purpose}: a store, an .npz file or clip-retrieval's output."
+    text = (
+        f"{purpose}: a store, an .npz file, an .npy in TABLE's order, or clip-retrieval's output."
+    )
     store = click.option(
         "--embeddings", metavar="STORE", required=required, callback=_open_store, help=text
     )
@@ -195,7 +236,7 @@ def _connect(context: Any, _parameter: Any, address: str | None) -> None:
         client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
     except (OSError, ValueError, TimeoutError) as error:
         raise click.BadParameter(
-            f"no Dask scheduler with a worker answers at {address} ({error})."
+            f"no Dask scheduler with a worker answers at {address} ({cause(error)})."
         ) from error
     context.with_resource(parallel_config(backend="dask", n_jobs=-1))
     context.meta[CLIENT] = client
@@ -213,34 +254,3 @@ jobs = stack(
     scheduler,
     progress,
 )
-
-
-def table(function: Command, *, required: bool = True) -> Command:
-    """Add the TABLE argument, and pass the command the frame as ``data``."""
-
-    @click.argument("table", required=required)
-    @click.option("--sheet", metavar="NAME", help="The sheet, if TABLE is a workbook with several.")
-    @click.option(
-        "--decimal", type=click.Choice([".", ","]), help="TABLE's decimal mark, if in doubt."
-    )
-    @functools.wraps(function)
-    def reading(table: str | None, sheet: str | None, decimal: str | None, **options: Any) -> Any:
-        if table is None:
-            return function(data=None, **options)
-        for key in ("plot", "report", "out"):
-            path = click.get_current_context().params.get(key)
-            if (
-                path
-                and os.path.exists(path)
-                and os.path.exists(table)
-                and os.path.samefile(path, table)
-            ):
-                raise GapDecompError(
-                    f"--{key} would overwrite the input {table}. Choose another name."
-                )
-        return function(data=gapdecomp.read_table(table, sheet=sheet, decimal=decimal), **options)
-
-    return reading
-
-
-optional_table = functools.partial(table, required=False)

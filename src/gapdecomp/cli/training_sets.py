@@ -7,29 +7,32 @@ from typing import Any
 import click
 
 import gapdecomp
-from gapdecomp.cli import shared, showing
+from gapdecomp.cli import reading, shared, showing
 
 
-def _target(context: Any, parameter: Any, text: str) -> Any:
+def _target(context: Any, parameter: Any, texts: tuple[str, ...]) -> Any:
+    text = ",".join(texts)
     if "=" not in text:
         return text
-    named = shared.assignments(context, parameter, tuple(text.split(",")))
-    return {name: shared.numbers(context, parameter, values[-1]) for name, values in named.items()}
+    named = shared.single_assignments(context, parameter, tuple(text.split(",")))
+    return {name: shared.numbers(context, parameter, value) for name, value in named.items()}
 
 
-@click.command("training-sets")
+@shared.command("training-sets")
 @click.argument("formula")
 @showing.output
-@shared.table
+@reading.table
 @shared.name_list("--features", "Columns to balance, separated by commas.", required=True)
 @click.option("--size", type=int, required=True, help="Images in each set.")
 @click.option(
     "--feature-target",
-    default="uniform",
+    default=["uniform"],
+    multiple=True,
     show_default=True,
     callback=_target,
     help="uniform, pooled, or shares such as stove=0.6,grill=0.4.",
 )
+@shared.untreated
 @shared.groups
 @shared.table_out("Save the four sets' rows, with a design column")
 @click.option(
@@ -72,7 +75,7 @@ def command(data: Any, out: str | None, test: str | None, embeddings: Any, **opt
         result = gapdecomp.compare_training(
             result,
             embeddings,
-            test=gapdecomp.read_table(test),
+            test=reading.other_table(test),
             id=options["id"],
             rng=options["rng"],
             **comparing,

@@ -6,11 +6,11 @@ from typing import Any
 
 import click
 
-from gapdecomp.cli import shared
+from gapdecomp.cli import reading, shared
 
 
-@click.command("zero-shot")
-@shared.optional_table
+@shared.command("zero-shot")
+@reading.optional_table
 @shared.embeddings(required=True)
 @click.option(
     "--prompt",

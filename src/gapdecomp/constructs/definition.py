@@ -13,7 +13,7 @@ from gapdecomp import limits
 from gapdecomp._typing import PathLike
 from gapdecomp.errors import DataError, GapDecompError
 from gapdecomp.inputs import arguments
-from gapdecomp.inputs.tables import decode, read_bytes
+from gapdecomp.inputs.files.content import decode, read_bytes
 
 FORMAT_VERSION = 1
 RULES = ("keyword", "object", "prompt")
@@ -60,6 +60,11 @@ class Construct:
     @classmethod
     def load(cls, source: PathLike) -> Construct:
         """Read a TOML file, or a shipped construct by its name."""
+        if not isinstance(source, str | bytes | os.PathLike):
+            raise DataError(
+                "A construct must be a Construct, the path of a TOML file or a shipped name, not "
+                f"{type(source).__name__}."
+            )
         shipped = cls.shipped()
         name = str(source).replace(" ", "_")
         path = source if os.path.isfile(source) else shipped.get(name)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ from gapdecomp._typing import Array, PathLike
 from gapdecomp.constructs.definition import Construct, Feature
 from gapdecomp.errors import DataError, Remarks, UnmatchedKeywordWarning
 from gapdecomp.inputs import arguments, coding
-from gapdecomp.inputs.frames import as_frame, check_aligned, column
+from gapdecomp.inputs.frames import as_frame, check_aligned, column, has_column, is_frame
 from gapdecomp.inputs.rows import Group, prepare
+from gapdecomp.inputs.vectors import vector_rows
 
 
 def keyword_pattern(phrase: str) -> re.Pattern[str]:
@@ -39,6 +40,11 @@ def _cells(frame: pd.DataFrame, source: Any, name: str) -> list[list[str] | None
     """Each row's texts, or None where it has none recorded."""
     if isinstance(source, str):
         source = column(frame, source)
+    if isinstance(source, Mapping) or not hasattr(source, "__len__"):
+        raise DataError(
+            f"{name} must be a column's name or one value per row, not {type(source).__name__}. "
+            f"For a dict by id, pass data['id'].map({name})."
+        )
     check_aligned(source, frame, name)
     return [_texts(value) for value in source]
 
@@ -64,8 +70,10 @@ def _by_keyword(
 
 
 def _object_sets(frame: pd.DataFrame, objects: Any) -> list[set[str]]:
-    if not isinstance(objects, str | pd.Series) and all(
-        isinstance(o, str) and o in frame for o in objects
+    if (
+        isinstance(objects, Collection)
+        and not isinstance(objects, str | pd.Series | Mapping)
+        and all(isinstance(o, str) and has_column(frame, o) for o in objects)
     ):
         present = np.array([coding.binary(column(frame, name)) == 1 for name in objects]).T
         names = np.array([name.casefold() for name in objects])
@@ -84,7 +92,7 @@ def _by_prompt(
     from gapdecomp.embed.scores import cosines
 
     prompter = Prompter(embeddings, encoder, cache=default_cache())
-    images = embeddings.positions(column(frame, id))
+    images = vector_rows(embeddings, frame, np.arange(len(frame)), id)
 
     prompted = [feature for feature in construct.features if feature.prompts]
     if not prompted:
@@ -211,8 +219,14 @@ def label_gap(labels: pd.DataFrame, data: Any, *, group: str, level: float = 0.9
     from statsmodels.stats.proportion import proportion_confint
 
     frame = as_frame(data)
+    indexed = isinstance(labels, pd.DataFrame)
+    if not is_frame(labels):
+        raise DataError(
+            f"labels must be the whole table that label returns, not {type(labels).__name__}."
+        )
+    labels = as_frame(labels, "labels")
     name = labels.columns[0]
-    check_aligned(labels, frame, "labels")
+    check_aligned(labels if indexed else range(len(labels)), frame, "labels")
     visual = {f: [c for c in (f"{f}_object", f"{f}_prompt") if c in labels] for f in labels.columns}
     if f"{name}_keyword" not in labels or not any(visual.values()):
         raise DataError(

@@ -21,8 +21,9 @@ from gapdecomp.datasets.common import (
     with_objects,
 )
 from gapdecomp.errors import DataError
+from gapdecomp.inputs.arguments import listing
+from gapdecomp.inputs.files.tables import read_table
 from gapdecomp.inputs.frames import column
-from gapdecomp.inputs.tables import read_table
 
 _COCO = "COCO's train/val annotations (https://cocodataset.org/#download)"
 
@@ -110,7 +111,7 @@ def read_flickr(folder: PathLike) -> pd.DataFrame:
                 captions[image].append(quoted[1].replace('""', '"') if quoted else caption)
             elif line.strip() and line.strip() != "image,caption":
                 raise DataError(
-                    f"line {number} is not an image's name and a caption: {line[:60]!r}."
+                    f"line {number} is not an image's name and a caption: {listing([line])}."
                 )
         if not captions:
             raise DataError("it holds no captions.")

@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import PathLike
-from gapdecomp.errors import DataError, GapDecompError
+from gapdecomp.errors import DataError, GapDecompError, cause
 from gapdecomp.inputs.arguments import listing
-from gapdecomp.inputs.tables import decode, read_bytes
+from gapdecomp.inputs.files.content import decode, read_bytes
 
 GENDERS = ("female", "male")
 # Model-written lists. They say how a caption's writer described a person, nothing more.
@@ -102,7 +102,7 @@ def reading(path: PathLike, expected: str) -> Iterator[None]:
         raise error if str(path) in str(error) else type(error)(f"{path}: {error}") from None
     except (ValueError, LookupError, TypeError, AttributeError, OSError) as error:
         raise DataError(
-            f"{path} is not {expected} ({type(error).__name__}: {str(error)[:200]})."
+            f"{path} is not {expected} ({type(error).__name__}: {cause(error)})."
         ) from error
 
 

@@ -23,8 +23,8 @@ from gapdecomp.datasets.common import (
 )
 from gapdecomp.errors import DataError, GapDecompWarning
 from gapdecomp.inputs import coding
+from gapdecomp.inputs.files.tables import read_table
 from gapdecomp.inputs.frames import column
-from gapdecomp.inputs.tables import read_table
 
 _CELEBA = "CelebA's annotations (https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html)"
 _UTK_GENDERS = ("male", "female")

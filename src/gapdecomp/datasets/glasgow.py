@@ -11,7 +11,7 @@ import pandas as pd
 from gapdecomp._typing import PathLike
 from gapdecomp.datasets.common import locate, reading, text_of
 from gapdecomp.errors import DataError
-from gapdecomp.inputs.delimited import find_delimiter
+from gapdecomp.inputs.files.delimited import separator
 
 _SCALES = {
     "AROU": "arousal",
@@ -40,7 +40,7 @@ def read_glasgow(path: PathLike) -> pd.DataFrame:
         path = locate(path, "*[Gg]lasgow*.csv", "13428_2018_1099*.csv", source=source)[0]
     with reading(path, "the Glasgow norms"):
         text = text_of(path)
-        records = csv.reader(io.StringIO(text), delimiter=find_delimiter(text))
+        records = csv.reader(io.StringIO(text), delimiter=separator(text.encode()))
         rows = [[cell.strip() for cell in row] for row in records if "".join(row).strip()]
         top = ["GEND" in row for row in rows].index(True)
         headings, statistics, *values = rows[top:]

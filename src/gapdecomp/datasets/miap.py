@@ -21,8 +21,8 @@ from gapdecomp.datasets.common import (
     with_objects,
 )
 from gapdecomp.errors import DataError
+from gapdecomp.inputs.files.tables import read_table
 from gapdecomp.inputs.frames import column
-from gapdecomp.inputs.tables import read_table
 
 _SITE = "https://storage.googleapis.com/openimages/web/"
 _PRESENTATION = {"predominantly feminine": "female", "predominantly masculine": "male"}

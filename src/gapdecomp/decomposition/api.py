@@ -12,7 +12,7 @@ from gapdecomp.decomposition.result import Decomposition
 from gapdecomp.errors import Remarks
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inputs.formula import parse
-from gapdecomp.inputs.frames import as_frame, per_row
+from gapdecomp.inputs.frames import as_frame, per_row, resolve
 from gapdecomp.inputs.rows import Group, Rows, prepare
 
 SHAPE = "outcome ~ treatment | group"
@@ -28,6 +28,7 @@ def decompose(
     focal: Any = None,
     reference: Any = None,
     id: str = "id",
+    untreated: Any = None,
     untreated_outcome: float | None = None,
     correct_value: int | None = None,
     subtypes: Any = None,
@@ -73,6 +74,8 @@ def decompose(
         defaults to the first in sorted or categorical order.
     id : str
         The column on which Embeddings are joined, and by which two fits' rows are matched.
+    untreated : optional
+        The level that means "no class", for a class in two words or two other codes.
     untreated_outcome : float, optional
         Fix the outcome of untreated rows at this value, which leaves three components.
     correct_value : {1, 0}, optional
@@ -140,6 +143,7 @@ def decompose(
     question = Question.read(
         outcome=parsed.left[0],
         treatment=parsed.right[0],
+        untreated=untreated,
         untreated_outcome=untreated_outcome,
         correct_value=correct_value,
         subtypes=None if subtypes is None else per_row(frame, subtypes, "subtypes"),
@@ -156,7 +160,9 @@ def decompose(
         cluster=cluster,
         cluster_errors=cluster_errors,
         id=id,
-        reserved={subtypes: _SUBTYPE} if isinstance(subtypes, str) else None,
+        reserved={resolve(subtypes, frame.columns): _SUBTYPE}
+        if isinstance(subtypes, str)
+        else None,
     )
     fit = fit_rows(rows, question, resampling.seed, remarks, options=options, bootstrap=resampling)
     result = Decomposition(

@@ -81,6 +81,7 @@ class Estimands:
     fixed_baseline: bool  # Y(0) is one number, so the baseline gap is zero by construction
     no_selection: bool  # there are no covariates, so selection is zero by assumption
     correct_value: int | None = None  # of a binary outcome, the value for a right answer
+    offset: float = 0.0  # what was subtracted from the outcome
 
     def define(self, means: Moments) -> dict[str, Array]:
         """Every quantity. ``name:0`` is the reference group's, and ``name:1`` the focal's."""
@@ -103,6 +104,8 @@ class Estimands:
             out |= self._by_error(means, out, self.correct_value)
         if self.subtypes:
             out |= _by_subtype(means, self.subtypes, out["treated:total"])
+        if self.offset:
+            out |= {name: value + self.offset for name, value in out.items() if _is_level(name)}
         return out
 
     def _per_group(self, means: Moments) -> dict[str, Array]:
@@ -165,6 +168,11 @@ class Estimands:
 def is_share(name: str) -> bool:
     """Whether a quantity is a share of rows, and so not in the outcome's units."""
     return name.startswith(("prevalence:", "share:"))
+
+
+def _is_level(name: str) -> bool:
+    """Whether a quantity is a mean of the outcome, and not a difference between two."""
+    return name.startswith(("outcome", "untreated_outcome:", "recall:")) and ":gap" not in name
 
 
 def may_be_undefined(name: str) -> bool:

@@ -16,7 +16,6 @@ from gapdecomp.decomposition.sample import Sample
 from gapdecomp.errors import IdentificationError
 from gapdecomp.inference.moments import as_matrix
 from gapdecomp.inputs.arguments import listing
-from gapdecomp.inputs.coding import is_binary
 
 _CERTAIN = 1e-12  # a fitted probability this close to 0 or 1 is what separation converges to
 Chances = list[Array]  # for each arm or group, its probability by replicate and row
@@ -163,7 +162,7 @@ class Estimator:
             values = np.full(or_ones(sample, counts).shape, sample.untreated_value)
             return Fitted(values, np.zeros((len(sample.groups), len(sample.covariates.names))))
         fitted = model.outcome(counts, arm)
-        if not self.like_cdgd and is_binary(sample.outcome):
+        if not self.like_cdgd and sample.binary:
             np.clip(fitted.values, 0, 1, out=fitted.values)
         return fitted
 

@@ -145,7 +145,7 @@ def fit_rows(
         diagnostics=diagnostics,
         attribution=attribution,
         treated=_treated(rows, question, sample),
-        treated_outcome=sample.outcome[sample.treatment == TREATED],
+        treated_outcome=sample.outcome[sample.treatment == TREATED] + sample.offset,
         nuisance=nuisance,
         counts=count_rows(sample, first.kept, remarks),
         correct_value=sample.correct_value,
@@ -166,6 +166,8 @@ def _run(estimator: Estimator) -> tuple[Split, uncertainty.Linearised, Nuisance]
         linear = linear.averaged_with(uncertainty.Linearised.of(estimator, split))
         propensities.append(split.propensities)
         outcomes.append([fitted.values[0] for fitted in split.outcomes])
+    if sample.offset:
+        outcomes = [[values + sample.offset for values in by_arm] for by_arm in outcomes]
     nuisance = Nuisance(sample.keys.ids, sample.positions, first.kept, propensities, outcomes)
     return first, linear, nuisance
 

@@ -12,7 +12,6 @@ from gapdecomp.decomposition.nuisance import Fitted, Model, or_ones, two_ways
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.learners import fit_clone, is_classifier
-from gapdecomp.inputs.coding import is_binary
 
 
 def features(sample: Sample) -> Array:
@@ -37,7 +36,7 @@ class Learners:
 
     def __post_init__(self) -> None:
         model = self.outcome_model
-        if model is not None and is_classifier(model) and not is_binary(self.sample.outcome):
+        if model is not None and is_classifier(model) and not self.sample.binary:
             raise GapDecompError(
                 f"outcome_model is a classifier, but {self.sample.names.outcome!r} is not binary. "
                 "Use a regressor."

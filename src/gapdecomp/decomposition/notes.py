@@ -6,7 +6,6 @@ from gapdecomp._typing import Array
 from gapdecomp.decomposition.question import Question
 from gapdecomp.decomposition.sample import Names, Sample
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inputs.coding import is_binary
 
 ASSUMPTION = (
     "selection assumes that the covariates hold everything that affects both the class and the "
@@ -24,7 +23,8 @@ def notes(
 ) -> list[str]:
     names = sample.names
     asked = question.untreated_outcome is not None
-    found = [_baseline_note(names, sample.untreated_value, asked, is_binary(sample.outcome))]
+    fixed = None if sample.untreated_value is None else sample.untreated_value + sample.offset
+    found = [_baseline_note(names, fixed, asked, sample.binary)]
     held = 0 if sample.conditions is None else len(sample.conditions.names)
     if not supplied and len(sample.covariates.names) - len(sample.added) <= held:
         found.append(_selection_note(names))

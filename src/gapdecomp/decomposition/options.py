@@ -137,6 +137,7 @@ class Options:
             fixed_baseline=sample.untreated_value is not None,
             no_selection=isinstance(first, CellMeans),
             correct_value=sample.correct_value,
+            offset=sample.offset,
         )
         like_cdgd = isinstance(first, Supplied | Parametric)
         estimator = Estimator(

@@ -19,7 +19,7 @@ from gapdecomp.errors import (
 )
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.coding import is_binary
-from gapdecomp.inputs.groups import ordered_levels
+from gapdecomp.inputs.levels import ordered_levels
 from gapdecomp.inputs.variables import Variable
 
 
@@ -32,6 +32,7 @@ class Question:
     untreated_outcome: float | None = None
     subtypes: pd.Series | None = None  # one value per row of the table
     correct_value: int | None = None  # the outcome's value for a right answer, if the user said
+    untreated: Any = None  # the class's level for its absence, if the user said
 
     @classmethod
     def read(
@@ -41,6 +42,7 @@ class Question:
         untreated_outcome: Any,
         subtypes: pd.Series | None = None,
         correct_value: Any = None,
+        untreated: Any = None,
     ) -> Question:
         """From the user's arguments."""
         if isinstance(untreated_outcome, bool):
@@ -50,14 +52,14 @@ class Question:
         if correct_value not in (None, 0, 1):
             raise GapDecompError(f"correct_value must be 1 or 0, not {correct_value!r}.")
         right = None if correct_value is None else int(correct_value)
-        return cls(outcome, treatment, untreated_outcome, subtypes, right)
+        return cls(outcome, treatment, untreated_outcome, subtypes, right, untreated)
 
     @property
     def variables(self) -> list[Variable]:
         """What ``prepare`` must be asked for."""
         needed_where = None if self.untreated_outcome is None else self.treatment
         return [
-            Variable(self.treatment, "binary", "treatment"),
+            Variable(self.treatment, "class", "treatment", untreated=self.untreated),
             Variable(self.outcome, "number", "outcome", needed_where),
         ]
 
@@ -69,7 +71,7 @@ def code_subtypes(
         return None, ()
     treated = treatment == TREATED
     codes = np.full(len(positions), -1)
-    codes[treated], levels = ordered_levels(kinds.iloc[positions[treated]])
+    codes[treated], levels = ordered_levels(kinds.iloc[positions[treated]], remarks)
     limits.check(
         len(levels), limits.SUBTYPES, f"Subtypes in {kinds.name!r}", "Merge the rare ones."
     )
@@ -102,6 +104,12 @@ def code_outcome(observed: Array, treatment: Array, question: Question, remarks:
             )
         )
     return outcome
+
+
+def outcome_offset(outcome: Array) -> float:
+    """What to subtract from an outcome so far from zero that sums of it would lose its spread."""
+    middle = float(np.median(outcome[:: max(1, len(outcome) // 256)]))
+    return middle if abs(middle) > 1e4 * np.ptp(outcome) > 0 else 0.0
 
 
 def right_answer(

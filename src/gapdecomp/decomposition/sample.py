@@ -5,12 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import numpy as np
 
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.estimands import ARMS, GROUPS, TREATED, UNTREATED
-from gapdecomp.decomposition.question import Question, code_outcome, code_subtypes, right_answer
+from gapdecomp.decomposition.question import (
+    Question,
+    code_outcome,
+    code_subtypes,
+    outcome_offset,
+    right_answer,
+)
 from gapdecomp.errors import (
     IdentificationError,
     Remarks,
@@ -34,6 +41,7 @@ class Names:
     weights: str | None
     conditions: tuple[str, ...]
     kinds: tuple[str, ...]
+    untreated: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +91,8 @@ class Sample:
     keys: RowKeys
     clustering: Clustering
     cells: Cells
-    outcome: Array
+    outcome: Array  # less ``offset``, as is ``untreated_value``
+    offset: float
     treatment: Array
     group: Array
     weights: Array | None
@@ -97,6 +106,10 @@ class Sample:
 
     def __len__(self) -> int:
         return len(self.positions)
+
+    @property
+    def binary(self) -> bool:
+        return self.correct_value is not None
 
     @property
     def clusters(self) -> Array | None:
@@ -147,14 +160,18 @@ def arrange(rows: Rows, question: Question, remarks: Remarks) -> Sample:
     names = _names(rows, question, kind_names)
     for arm, group in product(reversed(ARMS), GROUPS):
         _check_cell(names, group, arm, cells.sizes[group, arm], "row", "")
-    outcome = code_outcome(rows[question.outcome], treatment, question, remarks)
+    observed = code_outcome(rows[question.outcome], treatment, question, remarks)
+    offset = outcome_offset(observed)
+    outcome = observed - offset
 
     roles = {"outcome": outcome, "treatment": treatment, "group": rows.group.astype(float)}
-    matrix = rows.covariates.matrix(rows.positions, also=rows.conditions)
+    matrix = rows.covariates.matrix(rows.positions, remarks, also=rows.conditions)
     covariates, grams = _usable(matrix, cells, roles, remarks)
     conditions = None
     if rows.conditions:
-        conditions, _ = _usable(rows.conditions.matrix(rows.positions), cells, roles, remarks)
+        conditions, _ = _usable(
+            rows.conditions.matrix(rows.positions, remarks), cells, roles, remarks
+        )
     untreated = outcome[treatment == UNTREATED]
     fixed = float(untreated[0]) if np.ptp(untreated) == 0 else None
     sample = Sample(
@@ -164,6 +181,7 @@ def arrange(rows: Rows, question: Question, remarks: Remarks) -> Sample:
         clustering=Clustering.of(rows),
         cells=cells,
         outcome=outcome,
+        offset=offset,
         treatment=treatment,
         group=roles["group"],
         weights=rows.weights,
@@ -172,7 +190,7 @@ def arrange(rows: Rows, question: Question, remarks: Remarks) -> Sample:
         conditions=conditions,
         kinds=kinds,
         untreated_value=fixed,
-        correct_value=right_answer(outcome, fixed, question, remarks),
+        correct_value=right_answer(observed, fixed, question, remarks),
     )
     sample.check_cells(
         np.ones(len(rows)), "" if rows.weights is None else " with a positive weight"
@@ -192,6 +210,7 @@ def _names(rows: Rows, question: Question, kinds: tuple[str, ...]) -> Names:
         rows.weights_name,
         conditions,
         kinds,
+        question.untreated,
     )
 
 

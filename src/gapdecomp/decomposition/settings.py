@@ -81,7 +81,7 @@ def _inputs(
     with_class = coded & member
     without = coded & ~member
     _check_rows(sample, coded, [TREATED] if known.only_with_class else [TREATED, UNTREATED])
-    matrix = known.settings.matrix(sample.positions[coded])
+    matrix = known.settings.matrix(sample.positions[coded], remarks)
     limits.check(len(matrix.names), limits.SETTINGS, "Columns of settings", "Use a few scores.")
     matrix = _usable(matrix, sample, with_class[coded], sample.group[coded], remarks)
     x = np.zeros((len(sample), len(matrix.names)))

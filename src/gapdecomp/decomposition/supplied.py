@@ -15,7 +15,7 @@ from gapdecomp.decomposition.sample import Sample
 from gapdecomp.errors import DataError
 from gapdecomp.inputs import coding
 from gapdecomp.inputs.frames import as_frame, check_aligned, column
-from gapdecomp.inputs.vectors import joined
+from gapdecomp.inputs.vectors import is_keyed, joined
 
 # Our name for each supplied prediction, and cdgd's.
 _FIRST_STAGE = {"propensity": "pi", "untreated": "mu0", "treated": "mu1"}
@@ -38,7 +38,7 @@ class Supplied:
     @classmethod
     def read(cls, nuisance: Any, frame: pd.DataFrame, sample: Sample) -> Supplied:
         table = as_frame(nuisance, "nuisance")
-        if (id := sample.keys.column) and table.index.name == id and id in frame.columns:
+        if (id := sample.keys.column) and is_keyed(table, frame, id):
             table = joined(table, frame, id)
         check_aligned(table if hasattr(nuisance, "index") else range(len(table)), frame, "nuisance")
         ours = {old: new for new, old in (_FIRST_STAGE | _SECOND_STAGE).items()}
@@ -46,7 +46,11 @@ class Supplied:
         wanted = ["propensity", *(_OUTCOMES[arm] for arm in sample.modelled_arms)]
         if sample.conditions is not None and any(name in table for name in _SECOND_STAGE):
             wanted += _SECOND_STAGE
-        return cls({name: _read(table, name, sample.positions)[None] for name in wanted})
+        columns = {name: _read(table, name, sample.positions)[None] for name in wanted}
+        for name in columns:
+            if name.startswith(tuple(_OUTCOMES.values())):
+                columns[name] = columns[name] - sample.offset
+        return cls(columns)
 
     def propensities(self, counts: Array | None) -> list[Array]:
         return two_ways(self.columns["propensity"].copy())

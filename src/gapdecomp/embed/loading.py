@@ -10,16 +10,17 @@ import numpy as np
 from gapdecomp import limits
 from gapdecomp._typing import Array, PathLike
 from gapdecomp.embed.store import MANIFEST, read_store
-from gapdecomp.errors import GapDecompError, StoreError
-from gapdecomp.inputs import arrow
+from gapdecomp.errors import GapDecompError, StoreError, cause
 from gapdecomp.inputs.arguments import listing
-from gapdecomp.inputs.vectors import Embeddings
+from gapdecomp.inputs.files import arrow
+from gapdecomp.inputs.vectors import BY_POSITION, Embeddings, as_matrix
 
 
 def load(path: PathLike) -> Embeddings:
-    """Open an embedding store, an ``.npz`` file, or clip-retrieval's output folder.
+    """Open an embedding store, an ``.npz`` or ``.npy`` file, or clip-retrieval's output folder.
 
-    An ``.npz`` holds ``ids`` and ``vectors``, and optionally ``model`` and ``norms``.
+    An ``.npz`` holds ``ids`` and ``vectors``, and optionally ``model`` and ``norms``. A bare
+    ``.npy`` has no ids, so its rows are matched to a table's by position.
     """
     source = Path(path)
     if (source / MANIFEST).is_file():
@@ -28,20 +29,33 @@ def load(path: PathLike) -> Embeddings:
         if (source / "img_emb").is_dir():
             return _clip_retrieval(source)
         if source.is_file():
-            return _npz(source)
+            return _npz(source) if zipfile.is_zipfile(source) else _npy(source)
     except (GapDecompError, MemoryError):
         raise
     except Exception as error:  # zip, numpy and Parquet each have their own errors
         hint = (
             " Save ids as text: np.array(ids, dtype=str)." if "allow_pickle" in str(error) else ""
         )
-        raise StoreError(f"Cannot read vectors from {source}: {str(error)[:200]}.{hint}") from error
+        raise StoreError(f"Cannot read vectors from {source}: {cause(error)}.{hint}") from error
     state = f"has no {MANIFEST}" if source.exists() else "does not exist"
     raise StoreError(f"{source} {state}. Make a store with: gapdecomp embed IMAGES --out {source}")
 
 
 def _widened(vectors: Array) -> Array:
     return vectors.astype(np.float32) if vectors.dtype == np.float16 else vectors
+
+
+def _npy(path: Path) -> Embeddings:
+    limits.check(path.stat().st_size, limits.ARRAY_BYTES, f"Bytes in {path}")
+    with path.open("rb") as file:
+        if file.read(6) != b"\x93NUMPY":
+            raise StoreError(
+                f"Cannot read vectors from {path}: it is not a whole .npz or .npy file. Save them "
+                "with np.savez(path, ids=ids, vectors=vectors)."
+            )
+    mapped = np.load(path, mmap_mode="r", allow_pickle=False)  # which checks the stated shape
+    vectors = _widened(as_matrix(np.array(mapped), f"The vectors in {path}"))
+    return Embeddings(np.arange(len(vectors)), vectors, info={BY_POSITION: True})
 
 
 def _npz(path: Path) -> Embeddings:

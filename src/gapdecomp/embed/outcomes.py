@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from gapdecomp._typing import Array
 from gapdecomp.embed.prompts import Prompter
 from gapdecomp.embed.scores import concept_scores, zero_shot
-from gapdecomp.errors import DataError, DroppedRowsWarning
+from gapdecomp.errors import DataError, DroppedRowsWarning, Remarks
 from gapdecomp.inputs.arguments import listing
-from gapdecomp.inputs.frames import column
-from gapdecomp.inputs.groups import find_level, ordered_levels
-from gapdecomp.inputs.vectors import Embeddings, id_text
+from gapdecomp.inputs.frames import column, fold
+from gapdecomp.inputs.ids import find, unmatched
+from gapdecomp.inputs.levels import find_level, ordered_levels, spelt_out
+from gapdecomp.inputs.value_labels import labels_of
+from gapdecomp.inputs.vectors import BY_POSITION, Embeddings, vector_rows
 
 
 def outcome_table(
@@ -32,20 +36,19 @@ def outcome_table(
         if truth is not None:
             raise DataError("--truth names a column, so give the TABLE that has it.")
         data = pd.DataFrame({id: embeddings.ids})
-    ids = id_text(column(data, id))
-    found = pd.Index(ids).isin(embeddings.ids)
-    if not found.any():
-        embeddings.positions(ids)  # raises, showing both kinds of id
-    data = data[found].reset_index(drop=True)
+    at, left_out = _vector_rows(embeddings, data, id)
+    data = data[at >= 0].reset_index(drop=True)
     expected = None if truth is None else _true_labels(column(data, truth), list(prompts))
 
     encoder = Prompter(embeddings, model).encoder
     parts = [zero_shot(embeddings, prompts, encoder=encoder)]
     if concepts:
         parts.append(concept_scores(embeddings, concepts, remove=prompts, encoder=encoder))
-    added = pd.concat(parts, axis=1).iloc[embeddings.positions(ids[found])].reset_index(drop=True)
+    added = pd.concat(parts, axis=1).iloc[at[at >= 0]].reset_index(drop=True)
     if expected is not None:
-        correct = (added["prediction"] == expected).astype("Int8").mask(expected.isna())
+        correct = (
+            (added["prediction"].astype(object) == expected).astype("Int8").mask(expected.isna())
+        )
         added.insert(0, "correct", correct, allow_duplicates=True)
     table = pd.concat([data, added], axis=1)
     if table.columns.has_duplicates:
@@ -53,26 +56,46 @@ def outcome_table(
             f"The column(s) {listing(table.columns[table.columns.duplicated()])} would appear "
             "twice. Rename them."
         )
-    if not found.all():
-        message = (
-            f"Left out {(~found).sum():,} of {len(ids):,} rows that have no vector "
-            f"({listing(ids[~found], 3)})."
-        )
-        warnings.warn(message, DroppedRowsWarning, stacklevel=2)
+    if left_out:
+        warnings.warn(left_out, DroppedRowsWarning, stacklevel=2)
     return table
+
+
+def _vector_rows(embeddings: Embeddings, data: pd.DataFrame, id: str) -> tuple[Array, str]:
+    """Each row's vector, or -1, and what to say of the rows that have none."""
+    if embeddings.info.get(BY_POSITION):
+        return vector_rows(embeddings, data, np.arange(len(data)), id), ""
+    ids = column(data, id)
+    known = pd.Index(embeddings.ids, dtype=object)
+    at = find(ids, known)
+    if (at < 0).all():
+        embeddings.positions(ids)  # raises, showing both kinds of id
+    if (at >= 0).all():
+        return at, ""
+    count = f"{(at < 0).sum():,} of {len(at):,}"
+    return at, f"Left out {count} rows that have no vector: {unmatched(ids, at, known)}."
 
 
 def _true_labels(values: pd.Series, labels: list[str]) -> pd.Series:
     """Each row's true label, spelt as among the prompts."""
-    codes, levels = ordered_levels(values)
-    spelt: list[Any] = []
-    for level in levels:
-        try:
-            spelt.append(labels[find_level(level, labels, "prompts")])
-        except DataError:
+    codes, levels = ordered_levels(values, Remarks())
+    numbers = {fold(text): code for code, text in labels_of(values).items()}
+    spelt = []
+    for level, word in zip(levels, spelt_out(levels), strict=True):
+        names = [level, word, numbers.get(fold(level), level)]
+        found = _first_match(names, labels)
+        if found is None:
             raise DataError(
                 f"Column {values.name!r} has the value {level!r}, which no prompt predicts; the "
                 f"prompts' labels are {listing(labels)}. Name each prompt after a value of that "
                 "column."
-            ) from None
+            )
+        spelt.append(found)
     return pd.Series(np.array([*spelt, None], dtype=object)[codes])
+
+
+def _first_match(names: list[Any], labels: list[str]) -> str | None:
+    for name in names:
+        with suppress(DataError):
+            return labels[find_level(name, labels, "prompts")]
+    return None

@@ -23,7 +23,8 @@ from gapdecomp.embed.runner import Runner
 from gapdecomp.embed.store import Writer, read_store
 from gapdecomp.errors import DataError, GapDecompError, ModelError, SkippedImagesWarning
 from gapdecomp.inputs.arguments import listing
-from gapdecomp.inputs.vectors import Embeddings, id_text
+from gapdecomp.inputs.ids import id_text
+from gapdecomp.inputs.vectors import Embeddings
 
 _BATCHES_AHEAD = 2
 Batch = tuple[list[str], Array, Array]  # ids, unit vectors, original norms

@@ -9,7 +9,7 @@ import numpy as np
 
 from gapdecomp._typing import Array
 from gapdecomp.embed.backends import DEFAULT_MODEL, Backend, HuggingFace, OpenClip, Tensors
-from gapdecomp.errors import GapDecompError, ModelError, TruncatedTextWarning, require
+from gapdecomp.errors import GapDecompError, ModelError, TruncatedTextWarning, cause, require
 from gapdecomp.inputs import arguments
 
 
@@ -39,7 +39,7 @@ class Runner:
             raise
         except Exception as error:  # the hub, the file and the model's code each fail differently
             raise ModelError(
-                f"Cannot load the model {name!r}: {' '.join(str(error).split())[:400]} "
+                f"Cannot load the model {name!r}: {cause(error)}. "
                 "Check the name and the connection, or choose another model or local weights."
             ) from error
         self.model = self.backend.name
@@ -106,6 +106,4 @@ def choose_device(name: str) -> Any:
     try:
         return torch.empty(1, device=name).device
     except Exception as error:  # torch raises three different kinds here
-        raise ModelError(
-            f"The device {name!r} is not available: {str(error).splitlines()[0][:200]}"
-        ) from None
+        raise ModelError(f"The device {name!r} is not available: {cause(error)}.") from None

@@ -14,7 +14,7 @@ from gapdecomp.embed.prompts import Prompter
 from gapdecomp.errors import DataError, ModelError
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import READ_OFF_IMAGE
-from gapdecomp.inputs.vectors import Embeddings, project_out, unit_rows
+from gapdecomp.inputs.vectors import BY_POSITION, Embeddings, project_out, unit_rows
 
 _STRIP = 8192
 
@@ -37,7 +37,8 @@ def _logits(prompter: Prompter, scores: Array) -> Array:
 
 
 def _by_id(embeddings: Embeddings, columns: Any) -> pd.DataFrame:
-    table = pd.DataFrame(columns, index=pd.Index(embeddings.ids, name="id"))
+    index = None if embeddings.info.get(BY_POSITION) else pd.Index(embeddings.ids, name="id")
+    table = pd.DataFrame(columns, index=index)
     table.attrs[READ_OFF_IMAGE] = [str(name) for name in columns]
     return table
 
@@ -60,6 +61,8 @@ def zero_shot(
     DataFrame indexed by ``id``
         ``prediction``, then per label ``score_<label>`` (the cosine), ``logit_<label>`` (on the
         model's own scale and bias) and ``probability_<label>`` (the softmax over these labels).
+        ``prediction`` has a nullable type: after a join, a photo with no vector compares as
+        missing, not as wrong.
     """
     prompter = Prompter(embeddings, encoder)
     labels, directions = prompter.prototypes(prompts)
@@ -67,9 +70,10 @@ def zero_shot(
         raise DataError(
             "Zero-shot classification needs at least two labels, each with its own name."
         )
+    _check_distinct(labels, directions)
     scores = cosines(embeddings, directions)
     logits = _logits(prompter, scores)
-    columns = {"prediction": pd.Series(labels).to_numpy()[scores.argmax(axis=1)]}
+    columns = {"prediction": pd.Series(labels).convert_dtypes().array[scores.argmax(axis=1)]}
     for kind, values in (
         ("score", scores),
         ("logit", logits),
@@ -77,6 +81,16 @@ def zero_shot(
     ):
         columns |= {f"{kind}_{label}": values[:, j] for j, label in enumerate(labels)}
     return _by_id(embeddings, columns)
+
+
+def _check_distinct(labels: list[Any], directions: Array) -> None:
+    first: dict[bytes, int] = {}
+    for j, direction in enumerate(directions):
+        if (twin := first.setdefault((direction.round(6) + 0.0).tobytes(), j)) != j:
+            raise DataError(
+                f"The labels {labels[twin]!r} and {labels[j]!r} have the same prompts, so the "
+                "second could never be predicted. Give each its own."
+            )
 
 
 def contrast(

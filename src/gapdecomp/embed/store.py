@@ -14,9 +14,9 @@ from filelock import FileLock, Timeout
 
 from gapdecomp._files import PARTIAL, atomic, write_text
 from gapdecomp._typing import Array, PathLike
-from gapdecomp.errors import StoreError
-from gapdecomp.inputs import arrow
+from gapdecomp.errors import StoreError, cause
 from gapdecomp.inputs.arguments import listing
+from gapdecomp.inputs.files import arrow
 from gapdecomp.inputs.vectors import Embeddings
 
 FORMAT_VERSION = 1
@@ -55,7 +55,7 @@ def _parts(folder: Path) -> dict[Path, pd.DataFrame]:
 
 def _damaged(path: Path, why: Any) -> StoreError:
     return StoreError(
-        f"The part {path} is damaged ({str(why)[:200]}). Delete its .parquet and .npy files and "
+        f"The part {path} is damaged ({cause(why)}). Delete its .parquet and .npy files and "
         "embed again."
     )
 

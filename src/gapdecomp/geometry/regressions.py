@@ -150,7 +150,7 @@ def regress(across: Across, formula: str, cov_type: str, labels: dict[str, str])
 
 def _design(table: pd.DataFrame, left: str, right: str) -> tuple[Array, dict[str, Array]]:
     rows = prepare(table, [Variable(left, "number", "outcome")], Remarks(), covariates=right)
-    matrix = rows.covariates.matrix(rows.positions)
+    matrix = rows.covariates.matrix(rows.positions, Remarks())
     return rows[left], dict(zip(matrix.names, (matrix.columns + matrix.shift).T, strict=True))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import math
+import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -44,10 +45,17 @@ def choice(value: Any, name: str, options: Sequence[str]) -> str:
     return value
 
 
+def quoted(value: Any, most: int = 80) -> str:
+    """A value for a message. A long one keeps its start and its end."""
+    short = reprlib.Repr()
+    short.maxstring = short.maxother = most
+    return short.repr(value.item() if isinstance(value, np.generic) else value)
+
+
 def listing(values: Iterable[Any], most: int = 6) -> str:
     """The first few values, quoted, for a message."""
     items = list(values)
-    shown = [repr(v.item() if isinstance(v, np.generic) else v)[:80] for v in items[:most]]
+    shown = [quoted(value) for value in items[:most]]
     return ", ".join(shown) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,39 +10,58 @@ import pandas as pd
 from gapdecomp._typing import Array
 from gapdecomp.errors import DataError, Remarks
 from gapdecomp.inputs.arguments import listing
-from gapdecomp.inputs.frames import factorize, is_missing
+from gapdecomp.inputs.disguises import refuse_quantities
+from gapdecomp.inputs.frames import factorize, fold
+from gapdecomp.inputs.levels import (
+    WORDS,
+    as_number,
+    find_level,
+    merged_levels,
+    ordered_levels,
+    spelt_out,
+)
+from gapdecomp.inputs.value_labels import describe, labels_of
 
-_WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
-_DIGITS = re.compile(r"[-+$€£]?\s?[\d.,' ]*\d\s?[%€]?")
-
-
-def as_number(value: Any) -> float:
-    """A number, a boolean or yes/no text as a float; NaN for anything else."""
-    if isinstance(value, str):
-        word = value.strip().casefold()
-        if word in _WORDS:
-            return _WORDS[word]
-        if "_" in word:  # Python would read 1_2 as twelve
-            return np.nan
-    try:
-        return float(value)
-    except (TypeError, ValueError, OverflowError):
-        return np.nan
+READING = "Column "  # how every note on the reading of a column starts
+YES_NO = (*WORDS, "y", "n", "t", "f")
 
 
-def numbers(values: pd.Series) -> Array:
-    """Finite floats, with NaN where a value is missing."""
+def _read(values: pd.Series, remarks: Remarks) -> tuple[Array, list[Any]]:
+    """Each row's number, and the values that are not numbers. Labels stand for their codes."""
     if pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_complex_dtype(values):
         out = values.to_numpy(dtype=float, na_value=np.nan)
-    else:
-        codes, levels = factorize(values)
-        out = np.array([*map(as_number, levels), np.nan])[codes]
-        unread = np.isnan(out) & ~is_missing(values)
-        if unread.any():
-            raise DataError(
-                f"Column {values.name!r} must hold numbers (or yes/no, true/false), but has "
-                f"{listing(values[unread].unique())}. Correct those values or leave them empty."
+        if labels := {code: text for code, text in labels_of(values).items() if code in out}:
+            remarks.note(
+                f"{READING}{values.name!r} is read as numbers, its labelled values included "
+                f"({describe(labels)}). If a label means that there is no value, make it missing."
             )
+        return out, []
+    codes, levels = factorize(values)
+    read = [as_number(level) for level in spelt_out(levels)]
+    unread = [v for v, number in zip(levels, read, strict=True) if np.isnan(number) and fold(v)]
+    coded = {fold(text): code for code, text in labels_of(values).items()}
+    if unread and all(fold(level) in coded for level in levels):
+        read = [coded[fold(level)] for level in levels]
+        unread = []
+        labels = dict(sorted(zip(read, levels, strict=True)))
+        remarks.note(f"{READING}{values.name!r} is read by its codes: {describe(labels)}.")
+    elif isinstance(values.dtype, pd.CategoricalDtype) and not is_binary(np.array(read)):
+        remarks.note(f"{READING}{values.name!r} is categorical, but is read as numbers.")
+    return np.array([*read, np.nan], dtype=float)[codes], unread
+
+
+def has_numbers(values: pd.Series) -> bool:
+    return not _read(values, Remarks())[1]
+
+
+def numbers(values: pd.Series, remarks: Remarks | None = None) -> Array:
+    """Finite floats, with NaN where a value is missing."""
+    out, unread = _read(values, remarks or Remarks())
+    if unread:
+        raise DataError(
+            f"Column {values.name!r} must hold numbers (or yes/no, true/false), but has "
+            f"{listing(unread)}. Correct those values or leave them empty."
+        )
     if np.isinf(out).any():
         raise DataError(
             f"Column {values.name!r} has an infinite value (row {values.index[np.isinf(out)][0]}). "
@@ -55,9 +72,9 @@ def numbers(values: pd.Series) -> Array:
 
 def measure(values: pd.Series, remarks: Remarks) -> Array:
     """A numeric variable. One that holds only -1 and 1 is binary, and becomes 0/1."""
-    out = numbers(values)
+    out = numbers(values, remarks)
     if (out == -1).any() and ((np.abs(out) == 1) | np.isnan(out)).all():
-        remarks.note(f"{values.name} is coded -1/1 and was read as 0/1.")
+        remarks.note(f"{READING}{values.name!r} is coded -1/1 and was read as 0/1.")
         return (out + 1) / 2
     return out
 
@@ -66,71 +83,112 @@ def is_binary(values: Array) -> bool:
     return bool(((values == 0) | (values == 1)).all())
 
 
-def binary(values: pd.Series) -> Array:
+def binary(
+    values: pd.Series, remarks: Remarks | None = None, remedy: str = "Recode it to two such values."
+) -> Array:
     """0/1 floats from 0/1, -1/1, booleans or yes/no text, with NaN where missing."""
-    if (
-        isinstance(values.dtype, np.dtype)
-        and values.dtype.kind in "biuf"
-        and is_binary(values.to_numpy())
-    ):
-        return np.asarray(values.to_numpy(dtype=float))
-    codes, levels = factorize(values)
-    present = [v for v in levels if not (isinstance(v, str) and not v.strip())]
-    seen = {as_number(v) for v in present}
-    if not (seen <= {0, 1} or seen <= {-1, 1}):
+    out, unread = _read(values, remarks or Remarks())
+    if not unread and is_binary(out):
+        return out
+    present = out[~np.isnan(out)]
+    if unread or not (is_binary(present) or (np.abs(present) == 1).all()):
         raise DataError(
             f"Column {values.name!r} must be binary (0/1, -1/1, true/false or yes/no), but has "
-            f"the values {listing(present)}. Recode it to two values."
+            f"the values {listing(merged_levels(values, Remarks())[1])}. {remedy}"
         )
-    return np.maximum(np.array([*map(as_number, levels), np.nan]), 0)[codes]
+    return np.asarray(np.maximum(out, 0))
 
 
-def check_spelling(name: Any, levels: Sequence[Any]) -> None:
-    """Refuse labels that differ only in case or spaces: they may or may not be one level."""
-    seen: dict[str, Any] = {}
-    for level in levels:
-        first = seen.setdefault(" ".join(str(level).split()).casefold(), level)
-        if first is not level:
+def membership(values: pd.Series, untreated: Any, remarks: Remarks | None = None) -> Array:
+    """1 in a class and 0 outside it. ``untreated`` is the level for outside, if it is not 0."""
+    remarks = remarks or Remarks()
+    if untreated is None:
+        remedy = "If it has two, name the one for no class with --untreated (untreated= in Python)."
+        return binary(values, remarks, remedy)
+    codes, levels = ordered_levels(values, remarks)
+    zero = find_level(untreated, levels, str(values.name), values)
+    if len(levels) > 2:
+        raise DataError(
+            f"The class {values.name!r} has {len(levels):,} levels ({listing(levels)}), and can "
+            "have only two. Merge the others into one, or keep the rows of two."
+        )
+    if len(levels) == 2:
+        remarks.note(
+            f"{READING}{values.name!r} is coded 1 for {levels[1 - zero]} and 0 for {levels[zero]}."
+        )
+    return np.where(codes < 0, np.nan, codes != zero)
+
+
+def number_or_pair(values: pd.Series, remarks: Remarks) -> Array:
+    """Numbers, or 0/1 for a column of two words."""
+    if not has_numbers(values):
+        _, levels = ordered_levels(values, remarks)
+        if len(levels) == 2 and np.isnan([as_number(level) for level in levels]).all():
+            return membership(values, levels[0], remarks)
+    return measure(values, remarks)
+
+
+def predictor(values: pd.Series, remarks: Remarks) -> Array:
+    """As ``number_or_pair``; but the steps between three categories are not one unit each."""
+    ordered = isinstance(values.dtype, pd.CategoricalDtype) and values.cat.ordered
+    if is_categorical(values):
+        _, levels = ordered_levels(values, remarks)
+        words = np.isnan([as_number(level) for level in levels])
+        if len(levels) > 2 and (words.any() or not ordered):
             raise DataError(
-                f"Column {name!r} has both {first!r} and {level!r}, which differ only in case, "
-                "spaces or type. Spell each level one way."
+                f"The predictor {values.name!r} has {len(levels):,} categories "
+                f"({listing(levels)}). Name the two to compare with focal and reference, or give "
+                "a column of numbers."
             )
+        if len(levels) == 2 and words.all():
+            return membership(values, levels[0], remarks)
+    return number_or_pair(values, remarks)
 
 
 def is_categorical(values: pd.Series) -> bool:
-    """Whether a covariate holds categories. Numbers with a stray word among them are refused."""
+    """Whether a column holds categories. Quantities that cannot be read as numbers are refused."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         return True
     if pd.api.types.is_numeric_dtype(values):
         return False
+    codes, levels = merged_levels(values, Remarks())
     if values.dtype.kind in "mM":
         raise DataError(
-            f"Column {values.name!r} holds dates. Convert it to a number or a category."
+            f"Column {values.name!r} holds dates or times. Convert it to a number; if it holds "
+            f"categories, write C({values.name})."
         )
-    codes, levels = factorize(values)
-    readable = ~np.isnan([as_number(v) for v in levels])
-    if readable.all():
+    if not np.isnan([as_number(level) for level in levels]).any():
         return False
-    numeric = np.array([bool(_DIGITS.fullmatch(str(v).strip())) for v in levels])
-    numeric |= readable & np.array([str(v).strip().casefold() not in _WORDS for v in levels])
-    if numeric[codes].mean() > 0.5:
-        odd = [v for v, ok in zip(levels, readable, strict=True) if not ok]
-        raise DataError(
-            f"Column {values.name!r} looks numeric but has {listing(odd)}. Correct those values "
-            f"or leave them empty; if it holds categories, write C({values.name})."
-        )
+    refuse_quantities(values.name, levels, np.bincount(codes[codes >= 0]))
     return True
 
 
-def categories(values: pd.Series) -> pd.Categorical:
+def covariate(
+    values: pd.Series, remarks: Remarks, *, in_formula: bool = True
+) -> Array | pd.Categorical:
+    """Numbers or categories, with a note wherever the column could be taken for the other."""
+    name = values.name
+    if not is_categorical(values):
+        out = numbers(values, remarks)
+        if (labels_of(values) or not pd.api.types.is_numeric_dtype(values)) and len(set(out)) > 2:
+            other = f"; C({name}) gives categories" if in_formula else ""
+            remarks.note(f"{READING}{name!r} is fitted as a number{other}.")
+        return out
+    coded = categories(values, remarks)
+    if len(coded.categories) > 2 and has_numbers(values):
+        other = f"; I({name}) gives its numbers" if in_formula else ""
+        remarks.note(f"{READING}{name!r} is fitted as {len(coded.categories)} categories{other}.")
+    return coded
+
+
+def categories(values: pd.Series, remarks: Remarks) -> pd.Categorical:
     """Levels from the commonest down, so that what they are called changes no estimate."""
-    codes, levels = factorize(values)
+    codes, levels = merged_levels(values, remarks)
     if len(levels) > max(20, len(values) / 2) or len(levels) > max(100, len(values) / 10):
         raise DataError(
             f"Column {values.name!r} has {len(levels):,} different values in {len(values):,} rows: "
             "it looks like an id, not a categorical covariate. Leave it out, or pass it as cluster."
         )
-    check_spelling(values.name, levels)
     order = np.argsort(-np.bincount(codes), kind="stable")
     return pd.Categorical.from_codes(np.argsort(order)[codes], [str(levels[i]) for i in order])
 

@@ -11,15 +11,25 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError
+from gapdecomp.errors import DataError, Remarks
 from gapdecomp.inputs import coding
-from gapdecomp.inputs.frames import as_frame, check_aligned, column, is_frame, is_missing
+from gapdecomp.inputs.frames import (
+    as_array,
+    as_frame,
+    check_aligned,
+    column,
+    has_column,
+    is_frame,
+    is_missing,
+    resolve,
+)
 from gapdecomp.inputs.matrix import Block, Matrix
 from gapdecomp.inputs.terms import Terms, check_size, parse_terms
-from gapdecomp.inputs.vectors import Embeddings, joined, match_vectors
+from gapdecomp.inputs.vectors import Embeddings, is_keyed, joined, match_vectors
 
 Part: TypeAlias = pd.Series | Terms | Block
 _OUTER_COMMA = re.compile(r",(?![^()]*\))(?=(?:[^`]*`[^`]*`)*[^`]*$)")
+_OPERATOR = re.compile("[(:*+,`^]")
 _LONGEST_LIST = 5000  # past this many characters, that pattern would be slow
 
 
@@ -63,15 +73,15 @@ class Covariates:
             if isinstance(part, Block):
                 yield "covariates", _missing_vectors(part)
 
-    def matrix(self, rows: Array, *, also: Covariates | None = None) -> Matrix:
+    def matrix(self, rows: Array, remarks: Remarks, *, also: Covariates | None = None) -> Matrix:
         """Code the covariates (and any of ``also`` that they lack) for ``rows``, in that order."""
         blocks: list[Block] = []
         for part in self.parts:
-            blocks.append(_code(part, rows))
+            blocks.append(_code(part, rows, remarks))
             check_size(len(rows), sum(len(block.names) for block in blocks))
         for part in also.parts if also else ():
             present = {term for block in blocks for term in block.terms}
-            blocks.append(_other_than(_code(part, rows), present))
+            blocks.append(_other_than(_code(part, rows, remarks), present))
             check_size(len(rows), sum(len(block.names) for block in blocks))
         return Matrix.gather(blocks, len(rows))
 
@@ -145,33 +155,48 @@ def _parts(
     """The parts of an argument. A column of ``frame`` comes as its name."""
     if spec is None:
         return
+    if isinstance(spec, Mapping):
+        raise DataError(f"{argument} cannot be a dict. Make a DataFrame of it.")
     if isinstance(spec, str):
         yield from _parts_of_text(spec, frame)
     elif isinstance(spec, pd.Series):
-        if spec.index.name == id and id in frame.columns:
+        if is_keyed(spec, frame, id):
             spec = joined(spec, frame, id)
         check_aligned(spec, frame, argument)
         yield spec
     elif is_frame(spec):
         table = as_frame(spec, argument)
         indexed = isinstance(spec, pd.DataFrame)
-        if indexed and table.index.name == id and id in frame.columns:
+        if indexed and is_keyed(table, frame, id):
             table = joined(table, frame, id)
         check_aligned(table if indexed else range(len(table)), frame, argument)
         yield from (column(table, name) for name in table.columns)
     elif _is_collection(spec):
         for item in sorted(spec) if isinstance(spec, set | frozenset) else spec:
-            if isinstance(item, str) and (item in frame.columns or not re.search("[(:*+,`]", item)):
-                yield str(item)
+            if isinstance(item, str) and (has_column(frame, item) or not _OPERATOR.search(item)):
+                yield resolve(str(item), frame.columns)
             else:
                 yield from _parts(item, frame, id, argument)
+    elif (coded := _categories(spec)) is not None:
+        check_aligned(coded, frame, argument)
+        yield pd.Series(coded, frame.index, name=getattr(spec, "name", None) or None)
     else:
         flat = isinstance(spec, list) and np.isscalar(spec[0])
         if flat or len(getattr(spec, "shape", ())) == 1:
-            spec = np.asarray(spec)[:, None]
+            spec = as_array(spec)[:, None]
         source, rows = match_vectors(spec, frame, id, argument)
         check_size(len(frame), source.shape[1])
         yield Block(source, rows, [], [], embedded=isinstance(spec, Embeddings))
+
+
+def _categories(spec: Any) -> Any:
+    """A bare column that is declared to hold categories or text, as a pandas array."""
+    if isinstance(spec, pd.Categorical):
+        return spec
+    if hasattr(spec, "to_frame") and not spec.dtype.is_numeric():  # a polars Series
+        values = as_frame(spec.to_frame()).iloc[:, 0]
+        return None if pd.api.types.is_numeric_dtype(values) else values.array
+    return None
 
 
 def _parts_of_text(text: str, frame: pd.DataFrame) -> Iterator[Part | str]:
@@ -180,19 +205,16 @@ def _parts_of_text(text: str, frame: pd.DataFrame) -> Iterator[Part | str]:
         return
     listed = _OUTER_COMMA.split(text) if len(text) < _LONGEST_LIST else [text]
     if len(listed) > 1:
-        yield from _parts([piece.strip() for piece in listed], frame, "id")
+        yield from _parts([piece.strip() for piece in listed if piece.strip()], frame, "id")
     elif text.strip() != "1":
         yield parse_terms(text, frame)
 
 
 def _plain_names(text: str, frame: pd.DataFrame) -> list[str] | None:
     """The columns in ``text``, if it only lists them, with commas or plus signs."""
-    if text in frame.columns:
-        return [text]
-    for mark in ",+":
-        pieces = [piece.strip() for piece in text.split(mark)]
-        if all(piece in frame.columns for piece in pieces):
-            return pieces
+    for pieces in ([text], *([p.strip() for p in text.split(mark)] for mark in ",+")):
+        if all(has_column(frame, piece) for piece in pieces):
+            return [resolve(piece, frame.columns) for piece in pieces]
     return None
 
 
@@ -210,7 +232,7 @@ def _is_collection(spec: Any) -> bool:
         or getattr(item, "ndim", 0) == 2
         for item in spec
     ]
-    flat = [getattr(item, "ndim", 0) == 1 for item in spec]
+    flat = [len(getattr(item, "shape", ())) == 1 or isinstance(item, list) for item in spec]
     return all(whole) or (any(whole) and all(np.logical_or(whole, flat)))
 
 
@@ -230,7 +252,7 @@ def _missing_vectors(block: Block) -> Array:
     return mask
 
 
-def _code(part: Part, rows: Array) -> Block:
+def _code(part: Part, rows: Array, remarks: Remarks) -> Block:
     """Columns are coded in the table's order, so that the order of ``rows`` changes no coding."""
     if isinstance(part, Block):
         return replace(part, rows=part.rows[rows])
@@ -238,17 +260,17 @@ def _code(part: Part, rows: Array) -> Block:
     present[rows] = True
     in_order = np.flatnonzero(present)
     if isinstance(part, Terms):
-        values, names, terms = part.expand(in_order)
+        values, names, terms = part.expand(in_order, remarks)
     else:
-        values, names = _code_column(part.iloc[in_order])
+        values, names = _code_column(part.iloc[in_order], remarks)
         terms = [str(part.name)] * len(names)
     return Block(values, np.cumsum(present)[rows] - 1, names, terms)
 
 
-def _code_column(values: pd.Series) -> tuple[Array, list[str]]:
-    if not coding.is_categorical(values):
-        return coding.numbers(values)[:, None], [str(values.name)]
-    levels = coding.categories(values)
+def _code_column(values: pd.Series, remarks: Remarks) -> tuple[Array, list[str]]:
+    levels = coding.covariate(values, remarks)
+    if not isinstance(levels, pd.Categorical):
+        return levels[:, None], [str(values.name)]
     count = len(levels.categories)
     others = np.arange(min(1, count - 1), count)
     check_size(len(values), len(others))

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from gapdecomp import limits
 from gapdecomp.errors import FormulaError
+from gapdecomp.inputs.arguments import quoted
+from gapdecomp.inputs.frames import resolve
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ def parse(text: str, shape: str, columns: Collection[str] = ()) -> Formula:
     limits.check(len(text), limits.FORMULA_CHARACTERS, "Characters in the formula")
 
     def malformed(why: str) -> FormulaError:
-        return FormulaError(f"Cannot read the formula {text[:200]!r}: {why}. Write {shape!r}.")
+        return FormulaError(f"Cannot read the formula {quoted(text, 200)}: {why}. Write {shape!r}.")
 
     if text.count("`") % 2:
         raise malformed("a backtick is not closed")
@@ -44,15 +46,15 @@ def parse(text: str, shape: str, columns: Collection[str] = ()) -> Formula:
 
     found: dict[str, tuple[str, ...]] = {}
     for mark, part, role in zip(["", *marks], parts, roles, strict=True):
-        pieces = [part] if part.strip() in columns else _split(part, "+")[0]
+        pieces = [part] if resolve(part.strip(), columns) in columns else _split(part, "+")[0]
         if len(pieces) > 1 and "+" not in role:
             raise malformed(f"the {role.strip()} must be one column (others go in covariates)")
-        found[mark] = tuple(_unquote(piece.strip()) for piece in pieces)
+        found[mark] = tuple(resolve(_unquote(piece.strip()), columns) for piece in pieces)
         for piece, name in zip(pieces, found[mark], strict=True):
             if not name:
                 raise malformed(f"the {role.split('+')[0].strip()} is missing")
             if name not in columns and "`" not in piece and re.search(r"\w\(.*\)|[*:]", name):
-                raise malformed(f"{name[:80]!r} is not a column, and expressions are not computed")
+                raise malformed(f"{quoted(name)} is not a column, and expressions are not computed")
     used = [name for group in found.values() for name in group]
     if len(set(used)) < len(used):
         raise malformed(f"{max(set(used), key=used.count)!r} appears twice")
@@ -64,10 +66,10 @@ def _split(text: str, separators: str) -> tuple[list[str], list[str]]:
     pieces = []
     marks = []
     start = 0
-    quoted = False
+    inside = False
     for position, character in enumerate(text):
-        quoted ^= character == "`"
-        if character in separators and not quoted:
+        inside ^= character == "`"
+        if character in separators and not inside:
             pieces.append(text[start:position])
             marks.append(character)
             start = position + 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,13 @@ import pandas as pd
 
 from gapdecomp._typing import Array
 from gapdecomp.errors import DataError
-from gapdecomp.inputs.arguments import listing, suggestion
+from gapdecomp.inputs.arguments import listing, quoted, suggestion
 
 # The table reader files an ambiguous column's message here. It is raised only if that column is
 # used, so a stray value in an unrelated column does not block an analysis.
 PROBLEMS = "gapdecomp.problems"
+# The numeric columns in which the file spelt one number in two ways, with that number.
+RESPELT = "gapdecomp.respelt"
 # The names of a frame's columns that were computed from the images.
 READ_OFF_IMAGE = "gapdecomp.read_off_image"
 
@@ -25,37 +28,121 @@ def is_frame(value: Any) -> bool:
 
 def as_frame(data: Any, name: str = "data") -> pd.DataFrame:
     """A pandas view of a pandas, polars or pyarrow table, with text column labels."""
-    if not isinstance(data, pd.DataFrame):
-        import narwhals
-
-        try:
-            table = narwhals.from_native(data)
-        except TypeError:
-            raise DataError(
-                f"{name} must be a pandas, polars or pyarrow table, not {type(data).__name__}."
-            ) from None
-        data = (table.collect() if hasattr(table, "collect") else table).to_pandas()
+    data = to_pandas(data, name)
     if len(data) == 0:
         raise DataError(f"{name} has no rows.")
     if not all(isinstance(label, str) for label in data.columns):
         data = data.set_axis([str(label) for label in data.columns], axis=1)
-    return data
+    return without_copies(data)
+
+
+def to_pandas(data: Any, name: str) -> pd.DataFrame:
+    if isinstance(data, pd.DataFrame):
+        return data
+    import narwhals
+
+    try:
+        table = narwhals.from_native(data)
+    except TypeError:
+        raise DataError(
+            f"{name} must be a pandas, polars or pyarrow table, not {type(data).__name__}."
+        ) from None
+    return from_arrow((table.collect() if hasattr(table, "collect") else table).to_arrow())
+
+
+def from_arrow(table: Any) -> pd.DataFrame:
+    """Categories that nobody put in order follow the rows', so they are sorted as text would be."""
+    import pyarrow as pa
+
+    declared = {b"pandas", b"r"} & set(table.schema.metadata or {})
+    loose = []
+    for i, field in enumerate(table.schema):
+        if not pa.types.is_dictionary(field.type):
+            continue
+        is_enum = any(key.startswith(b"_PL_ENUM") for key in field.metadata or {})
+        if not (declared or is_enum or field.type.ordered):
+            loose.append(field.name)
+        if pa.types.is_unsigned_integer(field.type.index_type):  # which old pyarrow cannot convert
+            signed = pa.dictionary(pa.int64(), field.type.value_type, field.type.ordered)
+            table = table.set_column(i, field.name, table.column(i).cast(signed))
+    frame = table.to_pandas()
+    for label in loose:
+        levels = frame[label].cat.categories
+        numbers = pd.to_numeric(levels, errors="coerce")
+        order = np.argsort(levels if numbers.hasnans else numbers)
+        frame[label] = frame[label].cat.reorder_categories(levels[order])
+    return frame
+
+
+def with_named_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """The named levels of the index as the first columns, and rows numbered from 0."""
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    return (frame.reset_index(named) if named else frame).reset_index(drop=True)
+
+
+def without_copies(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame without the columns that repeat an earlier one's name and values."""
+    if frame.columns.is_unique:
+        return frame
+    labels = list(frame.columns)
+    copies = frame.columns.duplicated()
+    for j in np.flatnonzero(copies):
+        copies[j] = frame.iloc[:, j].equals(frame.iloc[:, labels.index(labels[j])])
+    return frame.loc[:, ~copies]
+
+
+def fold(value: Any) -> str:
+    """Text without its case, its spare spaces, or the way in which its accents are stored."""
+    return " ".join(unicodedata.normalize("NFC", str(value)).split()).casefold()
+
+
+def resolve(name: str, columns: Collection[Any]) -> str:
+    """The table's spelling of a name that was typed in another case, if just one column fits."""
+    if name in columns:
+        return name
+    alike = {label for label in columns if label is not None and fold(label) == fold(name)}
+    return str(alike.pop()) if len(alike) == 1 else name
+
+
+def has_column(frame: pd.DataFrame, name: str) -> bool:
+    return resolve(name, frame.columns) in frame.columns
 
 
 def column(frame: pd.DataFrame, name: str) -> pd.Series:
     """A column by name; a named index serves as one."""
     name = str(name)
     if name not in frame.columns:
+        name = resolve(name, [*frame.columns, *frame.index.names])
+    if name not in frame.columns:
         if name in frame.index.names:
             return pd.Series(frame.index.get_level_values(name), index=frame.index, name=name)
-        hint = suggestion(name, frame.columns) or f" The columns are {listing(frame.columns, 12)}."
-        raise DataError(f"There is no column {name[:200]!r}.{hint}")
+        raise DataError(f"There is no column {quoted(name)}.{_column_hint(name, frame)}")
     if problem := frame.attrs.get(PROBLEMS, {}).get(name):
         raise DataError(problem)
     values = frame[name]
     if isinstance(values, pd.DataFrame):
-        raise DataError(f"{values.shape[1]} columns are named {name!r}. Rename all but one.")
+        raise DataError(
+            f"{values.shape[1]} columns are named {name!r}, and they differ. Rename all but one."
+        )
     return values
+
+
+def _column_hint(name: str, frame: pd.DataFrame) -> str:
+    if frame.shape[1] == 1 and fold(name) in fold(frame.columns[0]):
+        return (
+            f" The one column is {quoted(frame.columns[0])}. If the file has several, give the "
+            "character between them with --sep (sep= in Python)."
+        )
+    return suggestion(name, frame.columns) or f" The columns are {listing(frame.columns, 12)}."
+
+
+def as_array(values: Any) -> Array:
+    """A NumPy array, from a tensor too: wherever it is, and whether or not it has gradients."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        if values.is_floating_point() and values.element_size() < 4:  # NumPy has no bfloat16
+            values = values.float()
+    return np.asarray(values)
 
 
 def check_aligned(value: Any, frame: pd.DataFrame, name: str) -> None:
@@ -83,12 +170,14 @@ def per_row(frame: pd.DataFrame, value: Any, name: str) -> pd.Series:
     """An argument that is either a column's name or one value per row."""
     if isinstance(value, str):
         return column(frame, value)
+    if not isinstance(value, pd.Series | pd.Categorical):
+        value = as_array(value)
     if np.ndim(value) != 1:
         raise DataError(f"{name} must be a column name or one value per row.")
     check_aligned(value, frame, name)
     if isinstance(value, pd.Series):
         return value.rename(str(value.name or name))
-    return pd.Series(np.asarray(value), index=frame.index, name=name)
+    return pd.Series(value, index=frame.index, name=name)
 
 
 def is_missing(values: pd.Series) -> Array:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +10,8 @@ import pandas as pd
 
 from gapdecomp._typing import Array
 from gapdecomp.errors import DataError, Remarks
-from gapdecomp.inputs.arguments import listing, suggestion
-from gapdecomp.inputs.coding import as_number, check_spelling, measure
-from gapdecomp.inputs.frames import factorize
+from gapdecomp.inputs.arguments import listing
+from gapdecomp.inputs.levels import as_number, find_level, ordered_levels
 
 
 @dataclass(frozen=True)
@@ -42,48 +40,13 @@ class Contrast:
         return f"{self.labels[1]} - {self.labels[0]}{how if self.inferred else ''}"
 
 
-def ordered_levels(values: pd.Series) -> tuple[Array, list[Any]]:
-    """Codes (-1 for missing) and the levels present, in categorical or else sorted order."""
-    codes, raw = factorize(values)
-    tidy = [_tidy(level) for level in raw]
-    levels = list(dict.fromkeys(level for level in tidy if level is not None))
-    check_spelling(values.name, levels)
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        rank = [_tidy(level) for level in values.cat.categories.tolist()]
-        levels.sort(key=rank.index)
-    elif not np.isnan([as_number(level) for level in levels]).any():
-        levels.sort(key=as_number)
-    else:
-        levels.sort(key=str)
-    position = {level: i for i, level in enumerate(levels)}
-    return np.array([*(position.get(level, -1) for level in tidy), -1])[codes], levels
-
-
-def _tidy(level: Any) -> Any:
-    if isinstance(level, str):
-        level = unicodedata.normalize("NFC", level)
-        word = level.strip().casefold()
-        if word in ("yes", "no", "true", "false"):
-            return word
-        return level if word else None
-    return int(level) if isinstance(level, float) and level.is_integer() else level
-
-
-def find_level(wanted: Any, levels: list[Any], name: str) -> int:
-    """The position of a level, which may be spelt as text (as on the command line)."""
-    for i, level in enumerate(levels):
-        if str(level) == str(_tidy(wanted)) or as_number(level) == as_number(wanted):
-            return i
-    raise DataError(
-        f"Column {name!r} has no level {wanted!r}; its levels are {listing(levels)}."
-        + suggestion(str(wanted), map(str, levels))
-    )
-
-
-def find_sides(focal: Any, reference: Any, levels: list[Any], name: str) -> tuple[int | None, int]:
+def find_sides(
+    focal: Any, reference: Any, levels: list[Any], values: pd.Series
+) -> tuple[int | None, int]:
     """The positions of the focal level, if named, and the reference: by default the first other."""
-    one = None if focal is None else find_level(focal, levels, name)
-    zero = int(one == 0) if reference is None else find_level(reference, levels, name)
+    name = str(values.name)
+    one = None if focal is None else find_level(focal, levels, name, values)
+    zero = int(one == 0) if reference is None else find_level(reference, levels, name, values)
     if one == zero:
         raise DataError(
             f"focal and reference are both {levels[zero]!r}; name two different levels."
@@ -100,7 +63,7 @@ def two_groups(
     mask counts them.
     """
     name = str(values.name)
-    codes, levels = ordered_levels(values)
+    codes, levels = ordered_levels(values, remarks)
     if len(levels) < 2:
         raise DataError(
             f"The group {name!r} needs two levels, but has {listing(levels) or 'none'}."
@@ -110,7 +73,7 @@ def two_groups(
             f"The group {name!r} has {len(levels):,} levels ({listing(levels)}). "
             "Name the two to compare with focal and reference."
         )
-    one, zero = find_sides(focal, reference, levels, name)
+    one, zero = find_sides(focal, reference, levels, values)
     if one is None:
         one = 1 - zero
     eligible = (codes == one) | (codes == zero) | (codes < 0)
@@ -118,13 +81,3 @@ def two_groups(
         remarks.note(f"Set aside {(~eligible).sum():,} rows in other levels of {name}.")
     contrast = Contrast(name, levels[one], levels[zero], focal is None and reference is None)
     return contrast, np.where(codes < 0, -1, codes == one), eligible
-
-
-def number_or_pair(values: pd.Series, remarks: Remarks) -> Array:
-    """Numbers, or 0/1 for a column of two words."""
-    if not pd.api.types.is_numeric_dtype(values):
-        codes, levels = ordered_levels(values)
-        if len(levels) == 2 and np.isnan([as_number(level) for level in levels]).all():
-            remarks.note(f"{values.name} is coded 1 for {levels[1]} and 0 for {levels[0]}.")
-            return np.where(codes < 0, np.nan, codes)
-    return measure(values, remarks)

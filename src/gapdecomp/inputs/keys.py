@@ -12,7 +12,7 @@ import pandas as pd
 from gapdecomp._typing import Array
 from gapdecomp.errors import DataError
 from gapdecomp.inputs.arguments import listing
-from gapdecomp.inputs.vectors import id_text
+from gapdecomp.inputs.ids import id_keys, id_text
 
 _REMEDY = "Give both tables a column that identifies each row, and name it with id=."
 _FEWEST_RUNS = 10
@@ -98,7 +98,7 @@ def _groups_are_mixed(keys: RowKeys) -> bool:
 def _match(parts: list[pd.Index]) -> tuple[pd.Index, list[Array]]:
     if all(ids.equals(parts[0]) for ids in parts):
         return parts[0], [np.arange(len(parts[0]))] * len(parts)
-    spelt = [pd.Index(id_text(ids.to_flat_index()), dtype=object) for ids in parts]
+    spelt = [pd.Index(id_keys(ids.to_flat_index()), dtype=object) for ids in parts]
     for ids, text in zip(parts, spelt, strict=True):
         if not text.is_unique or ids.to_flat_index().hasnans:
             raise DataError(

@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.errors import Remarks
-from gapdecomp.inputs import arguments, coding
+from gapdecomp.errors import DataError, Remarks
+from gapdecomp.inputs import arguments, coding, ids
 from gapdecomp.inputs.covariates import Covariates, locate
-from gapdecomp.inputs.frames import column, factorize, is_missing, per_row
-from gapdecomp.inputs.groups import Contrast, ordered_levels, two_groups
+from gapdecomp.inputs.frames import column, is_missing, per_row, resolve
+from gapdecomp.inputs.groups import Contrast, two_groups
 from gapdecomp.inputs.keys import Labels, RowKeys
+from gapdecomp.inputs.levels import ordered_levels
 from gapdecomp.inputs.small_samples import warn_of_few_clusters
 from gapdecomp.inputs.variables import Masks, Variable, code, complete_rows, with_roles
 from gapdecomp.inputs.vectors import unit_vectors
@@ -108,9 +109,9 @@ class Rows:
 
     @cached_property
     def keys(self) -> RowKeys:
-        ids = self.frame.get(self.id)
-        if isinstance(ids, pd.Series):
-            found = pd.Index(ids.array.take(self.positions), name=self.id)
+        own = self.frame.get(self.id)
+        if isinstance(own, pd.Series):
+            found = pd.Index(own.array.take(self.positions), name=self.id)
         elif self.id in self.frame.index.names:
             found = self.frame.index.get_level_values(self.id)[self.positions]
         else:
@@ -164,9 +165,12 @@ class Rows:
     ) -> Rows:
         """The rows that have these variables too, and that none of ``masks`` flags as missing."""
         roles = with_roles(self.roles, variables)
-        self.covariates.check_roles(roles)
-        self.conditions.check_roles(roles)
-        self.settings.check_roles(roles, "setting")
+        spelt = {resolve(name, self.frame.columns): role for name, role in roles.items()}
+        if len(spelt) < len(roles):
+            raise DataError(f"One column has two roles among {arguments.listing(roles)}.")
+        self.covariates.check_roles(spelt)
+        self.conditions.check_roles(spelt)
+        self.settings.check_roles(spelt, "setting")
         values = dict(self.values)
         missing = []
         for variable in variables:
@@ -174,13 +178,21 @@ class Rows:
             if variable.kind == "label":
                 absent = is_missing(raw)
             else:
-                values[variable.name] = code(raw, variable.kind, remarks)
+                values[variable.name] = self._code(variable, raw, remarks)
                 absent = np.isnan(values[variable.name])
             if variable.needed_where is not None:
                 absent = absent & (values[variable.needed_where] != 0)
             missing.append((variable.name, absent))
         complete = complete_rows([*missing, *(masks or [])], len(self), remarks, empty_allowed)
         return replace(self, values=values, roles=roles).take(complete)
+
+    def _code(self, variable: Variable, values: pd.Series, remarks: Remarks) -> Array:
+        if variable.untreated is None:
+            return code(values, variable, remarks)
+        # These rows may lack the untreated level, which is no mistake in naming it.
+        return np.asarray(
+            code(column(self.frame, variable.name), variable, remarks)[self.positions]
+        )
 
     def describe(self, **left_out: int) -> str:
         """The summary's line on the rows used, less any that the analysis ``left_out`` itself."""
@@ -218,6 +230,7 @@ def prepare(
     if cluster is None:
         unused = {"cluster_errors": cluster_errors != Rows.cluster_errors}
         arguments.warn_unused(unused, "there is no cluster", remarks)
+    id = resolve(id, frame.columns)
     rows = Rows(frame, np.arange(len(frame)), id, cluster_errors=cluster_errors)
     masks: Masks = []
     if group is not None:
@@ -241,7 +254,7 @@ def prepare(
         survey = _in_rows(per_row(frame, weights, "weights"), rows.positions)
         rows = replace(rows, weights=coding.sampling_weights(survey), weights_name=str(survey.name))
     if units is not None:
-        codes, levels = factorize(_in_rows(units, rows.positions))
+        codes, levels = ids.units(_in_rows(units, rows.positions), remarks)
         rows = replace(rows, clusters=Labels(str(units.name), codes, _index(levels)))
     warn_of_few_clusters(rows.clusters, rows.weights, remarks)
     return rows
@@ -260,7 +273,7 @@ def _grouped(rows: Rows, group: Group, remarks: Remarks) -> Rows:
     contrast = None
     eligible = np.ones(len(rows), bool)
     if group.every:
-        codes, levels = ordered_levels(values)
+        codes, levels = ordered_levels(values, remarks)
     else:
         contrast, codes, eligible = two_groups(values, group.focal, group.reference, remarks)
         levels = [contrast.reference, contrast.focal]

@@ -17,14 +17,15 @@ import pandas as pd
 
 from gapdecomp import limits
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError, FormulaError, GapDecompError
+from gapdecomp.errors import DataError, FormulaError, GapDecompError, Remarks, cause
 from gapdecomp.inputs import coding
-from gapdecomp.inputs.arguments import listing
-from gapdecomp.inputs.frames import column
+from gapdecomp.inputs.arguments import listing, quoted
+from gapdecomp.inputs.frames import column, resolve
 
 _NUMPY = ("log", "log1p", "log2", "log10", "exp", "sqrt", "abs")
 _FUNCTIONS = ("C", "I", "center", "scale", "standardize", "poly", "bs", *_NUMPY)
-_WORD = re.compile(r"(`[^`]*`|[^\s`+\-*/:()^,=]+)(\s*[(=])?")
+_EXPONENT = r"(?:[0-9]{1,15}\.?[0-9]*|\.[0-9]+)[eE][-+]?[0-9]{1,3}(?![\w.])"
+_WORD = re.compile(rf"(`[^`]*`|{_EXPONENT}|[^\s`+\-*/:()^,=]+)(\s*[(=])?")
 _NUMBER = re.compile(r"[0-9]{1,15}(\.[0-9]*)?|\.[0-9]+")
 _MAX_DEGREE = 20
 
@@ -37,27 +38,16 @@ class Terms:
     formula: Any
     columns: dict[str, pd.Series]
 
-    def expand(self, rows: Array) -> tuple[Array, list[str], list[str]]:
+    def expand(self, rows: Array, remarks: Remarks) -> tuple[Array, list[str], list[str]]:
         """The matrix for ``rows``, its columns' names, and the term that each belongs to."""
         from formulaic import model_matrix
         from formulaic.transforms import C
 
-        forced = set(re.findall(r"C\((_v\d+_)\)", str(self.formula)))
-        data = {}
-        widths = {}
-        for alias, values in self.columns.items():
-            values = values.iloc[rows]
-            if alias in forced or coding.is_categorical(values):
-                levels = coding.categories(values)
-                widths[alias] = len(levels.categories)
-                if alias not in forced or not pd.api.types.is_numeric_dtype(values):
-                    data[alias] = levels
-                    continue
-            data[alias] = coding.numbers(values)
+        data, widths = self._coded(rows, remarks)
         width = sum(math.prod(_width(f.expr, widths) for f in t.factors) for t in self.formula)
         check_size(len(rows), width)
         context = {name: getattr(np, name) for name in _NUMPY}
-        context["C"] = lambda values: C(pd.Series(coding.categories(values)))
+        context["C"] = lambda values: C(pd.Series(coding.categories(values, remarks)))
         try:
             with np.errstate(all="ignore"):
                 built = model_matrix(
@@ -65,7 +55,7 @@ class Terms:
                 )
             matrix = built.to_numpy(dtype=float)
         except Exception as error:  # formulaic passes on whatever a transform raised
-            raise _unreadable(self.text, self._restore(str(error))) from None
+            raise _unreadable(self.text, self._restore(cause(error))) from None
         keep = []
         names = []
         owners = []
@@ -81,6 +71,26 @@ class Terms:
                 "rows (the log of zero, say). Change the expression or drop those rows."
             )
         return matrix[:, keep], names, owners
+
+    def _coded(self, rows: Array, remarks: Remarks) -> tuple[dict[str, Any], dict[str, int]]:
+        """Each column's values, and its levels if it has any. Arithmetic asks for its numbers."""
+        factors = {factor.expr for term in self.formula for factor in term.factors}
+        inside = " ".join(re.sub(r"C\(_v\d+_\)", "", f) for f in factors - set(self.columns))
+        data = {}
+        widths = {}
+        for alias, values in self.columns.items():
+            values = values.iloc[rows]
+            forced = any(f"C({alias})" in factor for factor in factors)
+            if forced:
+                data[alias] = coding.categories(values, remarks)
+                widths[alias] = len(data[alias].categories)
+            plain = pd.api.types.is_numeric_dtype(values)
+            if (alias in inside and coding.has_numbers(values)) or (forced and plain):
+                data[alias] = coding.numbers(values, remarks if alias in inside else None)
+            elif not forced:
+                data[alias] = coding.covariate(values, remarks)
+                widths[alias] = len(getattr(data[alias], "categories", [0]))
+        return data, widths
 
     def _restore(self, text: str) -> str:
         return re.sub(r"_v\d+_", lambda m: str(getattr(self.columns.get(m[0]), "name", m[0])), text)
@@ -113,20 +123,24 @@ def parse_terms(text: str, frame: pd.DataFrame) -> Terms:
             return word + "="
         if follows:
             raise _unreadable(
-                text, f"{word[:80]!r} is not among the functions {listing(_FUNCTIONS, 20)}"
+                text, f"{quoted(word)} is not among the functions {listing(_FUNCTIONS, 20)}"
             )
-        if _NUMBER.fullmatch(word):
+        if _NUMBER.fullmatch(word) or (re.fullmatch(_EXPONENT, word) and word not in frame):
             return word
-        return aliases.setdefault(word.strip("`"), f"_v{len(aliases)}_")
+        return aliases.setdefault(resolve(word.strip("`"), frame.columns), f"_v{len(aliases)}_")
 
-    safe = _WORD.sub(swap, " ".join(text.splitlines()))
+    safe = _WORD.sub(swap, " ".join(text.splitlines())).replace("^", "**")
     columns = {alias: column(frame, name) for name, alias in aliases.items()}
     try:
-        size = _term_count(DefaultFormulaParser().get_ast(safe))
-        limits.check(size, limits.FORMULA_TERMS, "Terms in the expanded formula")
+        tree = DefaultFormulaParser().get_ast(safe)
+        limits.check(_term_count(tree), limits.FORMULA_TERMS, "Terms in the expanded formula")
+        _check_meant_as_arithmetic(tree)
         formula: Any = Formula(safe)
         for factor in {factor.expr for term in formula for factor in term.factors}:
             _check_arithmetic(factor)
+        for alias in columns:
+            if safe.count(alias) == 1 and alias not in str(formula):
+                raise ValueError(f"'-' removes a term; for a difference, write I(x - {alias})")
     except GapDecompError:
         raise
     except Exception as error:  # formulaic's parser raises many kinds, SyntaxError among them
@@ -138,7 +152,7 @@ def parse_terms(text: str, frame: pd.DataFrame) -> Terms:
 
 
 def _unreadable(text: str, why: str) -> FormulaError:
-    return FormulaError(f"Cannot read the covariates {text[:200]!r}: {why[:300].rstrip('.')}.")
+    return FormulaError(f"Cannot read the covariates {quoted(text, 200)}: {cause(why)}.")
 
 
 def _term_count(node: Any) -> float:
@@ -152,7 +166,7 @@ def _term_count(node: Any) -> float:
             total += 1
         elif symbol in ("+", "-"):
             pending.extend(node.args)
-        elif symbol in ("**", "^"):
+        elif symbol == "**":
             power = float(str(node.args[1]))
             if power > _MAX_DEGREE:
                 raise ValueError(f"a power may be at most {_MAX_DEGREE}")
@@ -162,6 +176,21 @@ def _term_count(node: Any) -> float:
             total += math.prod(sizes) + (0 if symbol == ":" else sum(sizes))
         total = min(total, 1e12)
     return total
+
+
+def _check_meant_as_arithmetic(tree: Any) -> None:
+    """Outside I(), a power or a product crosses terms, and a term crossed with itself vanishes."""
+    pending = [tree]
+    while pending:
+        node = pending.pop()
+        symbol = getattr(getattr(node, "operator", None), "symbol", None)
+        pending.extend(node.args if symbol else ())
+        if symbol not in ("**", "*", ":") or hasattr(node.args[0], "operator"):
+            continue
+        base, other = map(str, node.args)
+        if (symbol == "**" and other != "1") or (symbol != "**" and base == other):
+            power = other if symbol == "**" else 2
+            raise ValueError(f"a term crossed with itself is unchanged; write I({base}**{power})")
 
 
 def _check_arithmetic(expression: str) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,6 @@ import pandas as pd
 from gapdecomp._typing import Array
 from gapdecomp.errors import DataError, DroppedRowsWarning, Remarks
 from gapdecomp.inputs import coding
-from gapdecomp.inputs.groups import number_or_pair
 
 Masks = list[tuple[str, Array]]
 
@@ -26,9 +25,10 @@ class Variable:
     """
 
     name: str
-    kind: Literal["binary", "number", "number or pair", "label"]
+    kind: Literal["class", "binary", "number", "number or pair", "predictor", "label"]
     role: str | None = None
     needed_where: str | None = None
+    untreated: Any = None  # of a class, the level for its absence
 
 
 def with_roles(known: dict[str, str], variables: Iterable[Variable]) -> dict[str, str]:
@@ -45,12 +45,16 @@ def with_roles(known: dict[str, str], variables: Iterable[Variable]) -> dict[str
     return roles
 
 
-def code(values: pd.Series, kind: str, remarks: Remarks) -> Array:
-    if kind == "binary":
-        return coding.binary(values)
-    if kind == "number":
-        return coding.measure(values, remarks)
-    return number_or_pair(values, remarks)
+def code(values: pd.Series, variable: Variable, remarks: Remarks) -> Array:
+    if variable.kind == "class":
+        return coding.membership(values, variable.untreated, remarks)
+    coders = {
+        "binary": coding.binary,
+        "number": coding.measure,
+        "number or pair": coding.number_or_pair,
+        "predictor": coding.predictor,
+    }
+    return coders[variable.kind](values, remarks)  # type: ignore[operator]
 
 
 def complete_rows(masks: Masks, count: int, remarks: Remarks, empty_allowed: bool) -> Array:

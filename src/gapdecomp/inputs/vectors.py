@@ -10,9 +10,20 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError, ModelError
+from gapdecomp.errors import DataError, ModelError, cause
 from gapdecomp.inputs.arguments import listing
-from gapdecomp.inputs.frames import as_frame, check_aligned, column, is_frame
+from gapdecomp.inputs.frames import (
+    as_array,
+    as_frame,
+    check_aligned,
+    column,
+    fold,
+    has_column,
+    is_frame,
+)
+from gapdecomp.inputs.ids import find, id_text, unmatched
+
+BY_POSITION = "by_position"  # in ``info``: the vectors had no ids, and were given row numbers
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,13 +70,17 @@ class Embeddings:
 
     def positions(self, ids: Any) -> Array:
         """The row of each id. An id without a vector is an error."""
-        wanted = id_text(ids)
-        found = self._index.get_indexer(pd.Index(wanted, dtype=object))
+        if self.info.get(BY_POSITION):
+            raise DataError(
+                "These vectors come from a .npy file and have no ids, so they match the rows of "
+                "one table by position only. Save an .npz file with 'ids' and 'vectors'."
+            )
+        found = find(ids, self._index)
         if (found < 0).any():
             raise DataError(
                 f"{(found < 0).sum():,} of {len(found):,} ids have no vector: "
-                f"{listing(wanted[found < 0], 3)}. The embeddings' ids look like "
-                f"{listing(self.ids[:2])}. Embed the missing images, or drop their rows."
+                f"{unmatched(ids, found, self._index)}. Embed the missing images, or drop their "
+                "rows."
             )
         return np.asarray(found)
 
@@ -108,27 +123,16 @@ def span(directions: Array) -> Array:
     return np.asarray(rows[sizes > 1e-6 * sizes[0]])
 
 
-def id_text(ids: Any) -> Array:
-    """Ids as text, so that 7, 7.0 and "7" are one id."""
-    values = np.asarray(ids)
-    if values.ndim != 1:
-        raise DataError("ids must be a flat sequence.")
-    if values.dtype.kind == "f" and np.isfinite(values).all() and (values % 1 == 0).all():
-        values = values.astype(np.int64)
-    text = [v.decode() if isinstance(v, bytes) else str(v) for v in values.tolist()]
-    return np.array(text, dtype=object)
-
-
 def as_matrix(values: Any, name: str) -> Array:
     """A real 2-D array, not copied if it already is one."""
     try:
         if np.ma.isMaskedArray(values):
             values = np.ma.filled(values.astype(float), np.nan)
-        matrix = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+        matrix = as_array(values.toarray() if hasattr(values, "toarray") else values)
         if matrix.dtype.kind not in "fc":
             matrix = matrix.astype(float)
     except (TypeError, ValueError) as error:
-        raise DataError(f"{name} must be a 2-D array of numbers ({error}).") from None
+        raise DataError(f"{name} must be a 2-D array of numbers ({cause(error)}).") from None
     if matrix.ndim != 2 or matrix.dtype.kind == "c":
         raise DataError(f"{name} must be a real 2-D array, not {matrix.dtype} {matrix.shape}.")
     return matrix
@@ -137,7 +141,7 @@ def as_matrix(values: Any, name: str) -> Array:
 def match_vectors(source: Any, frame: pd.DataFrame, id: str, name: str) -> tuple[Array, Array]:
     """A matrix and, for each row of ``frame``, its row in that matrix. Nothing is copied."""
     if isinstance(source, Embeddings):
-        return source.vectors, source.positions(column(frame, id))
+        return source.vectors, vector_rows(source, frame, np.arange(len(frame)), id)
     if is_frame(source) and not isinstance(source, pd.DataFrame):
         source = as_frame(source, name).to_numpy()
     matrix = as_matrix(source, name)
@@ -145,23 +149,44 @@ def match_vectors(source: Any, frame: pd.DataFrame, id: str, name: str) -> tuple
     return matrix, np.arange(len(frame))
 
 
+def vector_rows(source: Embeddings, frame: pd.DataFrame, rows: Array, id: str) -> Array:
+    """The vector of each of some rows of ``frame``: by id, or by position if it has none."""
+    if not source.info.get(BY_POSITION):
+        return source.positions(column(frame, id).iloc[rows])
+    if len(source) != len(frame):
+        raise DataError(
+            f"The .npy file has {len(source):,} vectors, but the table has {len(frame):,} rows. "
+            "They are matched by position, so the counts must agree."
+        )
+    return rows
+
+
+def is_keyed(table: Any, frame: pd.DataFrame, id: str) -> bool:
+    """Whether a frame or Series is indexed by ``frame``'s column of ids."""
+    return (
+        table.index.name is not None
+        and fold(table.index.name) == fold(id)
+        and has_column(frame, id)
+    )
+
+
 def joined(table: Any, frame: pd.DataFrame, id: str) -> Any:
     """A frame or Series that is indexed by id, with a row for each of ``frame``'s."""
     if table.index.equals(frame.index) and frame.index.name == id:
         return table
     known = pd.Index(id_text(table.index), dtype=object)
-    wanted = id_text(column(frame, id))
     if not known.is_unique:
         repeated = listing(known[known.duplicated()].unique(), 3)
         raise DataError(
             f"A table joined on {id!r} needs one row per id, but these repeat: {repeated}."
         )
-    found = known.get_indexer(pd.Index(wanted, dtype=object))
+    wanted = column(frame, id)
+    found = find(wanted, known)
     if (found < 0).any():
         raise DataError(
             f"{(found < 0).sum():,} of {len(found):,} ids are not in the table that is joined on "
-            f"{id!r}: {listing(wanted[found < 0], 3)}. Its ids look like {listing(known[:2])}. "
-            "Drop those rows from the data, or add them to that table."
+            f"{id!r}: {unmatched(wanted, found, known)}. Drop those rows from the data, or add "
+            "them to that table."
         )
     return table.iloc[found].set_axis(frame.index)
 
@@ -169,8 +194,9 @@ def joined(table: Any, frame: pd.DataFrame, id: str) -> Any:
 def unit_vectors(source: Any, frame: pd.DataFrame, rows: Array, id: str) -> Array:
     """Unit vectors for some rows of ``frame``, in float32 unless they came in float64."""
     if isinstance(source, Embeddings):
-        labels = column(frame, id).iloc[rows].to_numpy()
-        vectors = source.align(labels)
+        at = vector_rows(source, frame, rows, id)
+        labels = source.ids[at]
+        vectors = source.vectors[at]
     else:
         labels = None
         vectors = match_vectors(source, frame, id, "embeddings")[0][rows]

@@ -10,7 +10,7 @@ from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame
-from gapdecomp.inputs.rows import Rows, prepare
+from gapdecomp.inputs.rows import Group, Rows, prepare
 from gapdecomp.inputs.small_samples import Cell, Weighting, warn_of_thin_cells
 from gapdecomp.mediation import checks
 from gapdecomp.mediation.fit import COV_TYPES, Chain, PathFit
@@ -24,6 +24,8 @@ def mediate(
     *,
     mediator: Any,
     covariates: Any = None,
+    focal: Any = None,
+    reference: Any = None,
     weights: Any = None,
     cluster: Any = None,
     cluster_errors: str = "jackknife",
@@ -46,6 +48,9 @@ def mediate(
         ``"y ~ x"``.
     data : pandas, polars or pyarrow table
     mediator : str or list of str
+    focal, reference : optional
+        The levels of x to compare, coded 1 and 0. Rows of other levels are set aside. An x with
+        three or more categories needs both.
     covariates, weights, cluster, cluster_errors, interval, id, rng, n_jobs, progress
         As in ``decompose``. Covariates enter every equation.
     bootstrap : int
@@ -73,16 +78,20 @@ def mediate(
     chain = Chain(parsed.right[0], tuple(arguments.names(mediator)), parsed.left[0])
     if not chain.mediators or {chain.x, chain.y} & set(chain.mediators):
         raise DataError(f"Name at least one mediator other than {chain.x!r} and {chain.y!r}.")
+    paired = focal is not None or reference is not None
     rows = prepare(
         frame,
-        chain.variables,
+        chain.variables[1:] if paired else chain.variables,
         remarks,
+        group=Group(chain.x, focal, reference) if paired else None,
         covariates=covariates,
         weights=weights,
         cluster=cluster,
         cluster_errors=cluster_errors,
         id=id,
     )
+    if paired:
+        rows = rows.with_values(chain.x, rows.group.astype(float))
     rows = _with_weight(rows, remarks)
     weighting = None if rows.weights is None else Weighting(rows.weights)
     warn_of_thin_cells([Cell("the sample", rows[chain.y], weighting=weighting)], chain.y, remarks)
@@ -96,7 +105,8 @@ def mediate(
     analytic = "delta method on the equations' joint covariance"
     if cluster is None:
         analytic += f" ({fit.cov_type})"
-    facts = {"Rows": rows.describe()}
+    facts = {"Gap": str(rows.contrast)} if paired else {}
+    facts["Rows"] = rows.describe()
     if rows.weights_name:
         facts["Weights"] = rows.weights_name
     facts["Models"] = f"least squares; {fit.system.x - 1} covariate column(s)"

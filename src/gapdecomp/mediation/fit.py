@@ -32,13 +32,10 @@ class Chain:
 
     @property
     def variables(self) -> list[Variable]:
-        """What ``prepare`` must be asked for."""
-        roles = {
-            self.x: "predictor",
-            **dict.fromkeys(self.mediators, "mediator"),
-            self.y: "outcome",
-        }
-        return [Variable(name, "number or pair", role) for name, role in roles.items()]
+        """What ``prepare`` must be asked for, x first."""
+        roles = {**dict.fromkeys(self.mediators, "mediator"), self.y: "outcome"}
+        others = [Variable(name, "number or pair", role) for name, role in roles.items()]
+        return [Variable(self.x, "predictor", "predictor"), *others]
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +140,7 @@ def _system(rows: Rows, chain: Chain, remarks: Remarks) -> System:
                 f"The {described} is constant, so it has no effect to estimate."
             )
         centred[described] = values - values.mean()
-    covariates = usable_matrix(rows.covariates.matrix(rows.positions), centred, remarks)
+    covariates = usable_matrix(rows.covariates.matrix(rows.positions, remarks), centred, remarks)
     full = np.column_stack([covariates.values, *centred.values()])
     if len(rows) <= full.shape[1]:
         raise IdentificationError(

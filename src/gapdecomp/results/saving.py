@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from gapdecomp._files import atomic
 from gapdecomp._typing import PathLike
 from gapdecomp.errors import GapDecompError
+from gapdecomp.inputs.frames import to_pandas, with_named_index
 from gapdecomp.results import formats, latex
 from gapdecomp.results.blocks import Findings, Table
 
 
-def write_table(frame: pd.DataFrame, path: PathLike, *, note: str = "") -> None:
-    """Write ``frame``, without its index, as ``.csv``, ``.tsv``, ``.parquet`` or ``.tex``.
+def write_table(frame: Any, path: PathLike, *, note: str = "") -> None:
+    """Write a table as ``.csv``, ``.tsv``, ``.parquet`` or ``.tex``.
 
-    The file is written whole or not at all, and labels stay text. ``note`` goes below a LaTeX
-    table.
+    ``frame`` is a pandas, polars or pyarrow table, or a Series. An index is written only if it has
+    a name. The file is written whole or not at all, and labels stay text. ``note`` goes below a
+    LaTeX table.
     """
     suffix = Path(path).suffix.lower()
     if suffix not in (".csv", ".tsv", ".parquet", ".tex"):
         raise GapDecompError(f"{path} must end in .csv, .tsv, .parquet or .tex.")
+    frame = frame.to_frame() if isinstance(frame, pd.Series) else to_pandas(frame, "frame")
+    frame = with_named_index(frame)
     with atomic(path) as stream:
         if suffix == ".parquet":
             frame.to_parquet(stream, index=False)

@@ -12,9 +12,9 @@ import pandas as pd
 
 from gapdecomp._typing import Array
 from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, Remarks
-from gapdecomp.inputs import arguments, coding
-from gapdecomp.inputs.frames import factorize
-from gapdecomp.inputs.groups import find_level
+from gapdecomp.inputs import arguments
+from gapdecomp.inputs.frames import factorize, has_column
+from gapdecomp.inputs.levels import as_number, find_level
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.inputs.variables import Variable
 from gapdecomp.retrieval.interface import Method
@@ -73,7 +73,7 @@ def name_groups(
     names = [str(level).replace("_", " ") for level in levels]
     for level, name in (given or {}).items():
         names[find_level(level, levels, group)] = name
-    if prompted and (codes := [name for name in names if not np.isnan(coding.as_number(name))]):
+    if prompted and (codes := [name for name in names if not np.isnan(as_number(name))]):
         raise DataError(
             f"The levels {arguments.listing(codes)} of {group!r} cannot go into a prompt. Give "
             "them words with group_names (--group-name 1=male)."
@@ -96,7 +96,7 @@ def answer_variables(frame: pd.DataFrame, relevant: Mapping[Any, str] | None) ->
     """The columns that say which images are right answers."""
     if relevant:
         return [Variable(name, "binary") for name in relevant.values()]
-    if "age" not in frame.columns:
+    if not has_column(frame, "age"):
         raise DataError(
             "Skew means nothing without precision, which needs queries with known answers. Give "
             "the table an 'age' column, or name binary columns with relevant (--relevant "

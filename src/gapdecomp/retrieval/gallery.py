@@ -13,7 +13,7 @@ from gapdecomp import limits
 from gapdecomp._typing import Array
 from gapdecomp.errors import DataError, IdentificationError, Remarks
 from gapdecomp.inputs.rows import Group, Rows, prepare
-from gapdecomp.inputs.vectors import Embeddings
+from gapdecomp.inputs.vectors import Embeddings, vector_rows
 from gapdecomp.retrieval import choosing
 from gapdecomp.retrieval.interface import Images
 from gapdecomp.retrieval.queries import Query
@@ -45,7 +45,7 @@ class Gallery:
                 f"{group!r} has {len(rows.levels):,} level(s); skew needs from 2 to "
                 f"{limits.RETRIEVAL_GROUPS}."
             )
-        positions = embeddings.positions(rows.column(id))
+        positions = vector_rows(embeddings, frame, rows.positions, id)
         if len(set(positions)) < len(rows):
             raise DataError(
                 f"Some values of {id!r} repeat, so an image could be in both halves. Keep one row "

@@ -12,7 +12,7 @@ from gapdecomp.errors import DataError, GapDecompError, Remarks
 from gapdecomp.inference.jobs import gather
 from gapdecomp.inference.seeds import root_seed
 from gapdecomp.inputs import arguments
-from gapdecomp.inputs.frames import as_frame
+from gapdecomp.inputs.frames import as_frame, column
 from gapdecomp.inputs.groups import find_sides
 from gapdecomp.inputs.rows import Group, prepare
 from gapdecomp.inputs.small_samples import FEW_ROWS
@@ -27,6 +27,7 @@ def screen(
     group: str,
     outcomes: Any = None,
     covariates: Any = None,
+    untreated: Any = None,
     untreated_outcome: float | None = None,
     correct_value: int | None = None,
     search: bool = True,
@@ -55,6 +56,8 @@ def screen(
     outcomes : optional
         One column for all classes, a pattern such as ``"correct_{}"``, a list in the order of
         ``classes``, or a mapping from class to column. A class with no outcome is only counted.
+    untreated : a level, or a mapping from class to level, optional
+        The level that means "no class", for classes in two words.
     covariates, untreated_outcome, correct_value, search
         As in ``decompose``. A class is left out of its own list of covariates.
     cluster, cluster_errors, id, rng, n_jobs, progress
@@ -81,6 +84,11 @@ def screen(
     remarks = Remarks()
     names = arguments.names(classes)
     measured = _outcomes(outcomes, names)
+    absent = (
+        _by_class(untreated, names, "untreated")
+        if isinstance(untreated, Mapping)
+        else dict.fromkeys(names, untreated)
+    )
     every = Group(group, every=True)
     rows = prepare(
         frame,
@@ -106,15 +114,15 @@ def screen(
         }
         why = "without outcomes, detectable gaps assume independent images and no covariates"
         arguments.warn_unused(given, why, remarks)
-    one, zero = find_sides(focal, reference, rows.levels, group)
+    one, zero = find_sides(focal, reference, rows.levels, column(frame, group))
     others = [g for g in range(len(rows.levels)) if g != zero] if one is None else [one]
 
     questions = {
-        name: Question.read(outcome, name, untreated_outcome, correct_value=correct_value)
+        name: Question.read(outcome, name, untreated_outcome, None, correct_value, absent.get(name))
         for name, outcome in measured.items()
     }
     work = Screener(
-        rows, zero, questions, Options(search=search), min_cell, accuracy, root_seed(rng)
+        rows, zero, questions, absent, Options(search=search), min_cell, accuracy, root_seed(rng)
     )
     tasks = [(name, other) for name in names for other in others]
     findings = gather(work, tasks, n_jobs, label="classes", progress=progress)
@@ -149,8 +157,12 @@ def _outcomes(outcomes: Any, classes: list[str]) -> dict[str, str]:
         if len(outcomes) != len(classes):
             raise GapDecompError(f"There are {len(outcomes)} outcomes for {len(classes)} classes.")
         outcomes = dict(zip(classes, outcomes, strict=True))
-    if strangers := [name for name in outcomes if name not in classes]:
+    return _by_class(outcomes, classes, "outcomes")
+
+
+def _by_class(given: Mapping[str, Any], classes: list[str], argument: str) -> dict[str, Any]:
+    if strangers := [name for name in given if name not in classes]:
         raise GapDecompError(
-            f"outcomes names {arguments.listing(strangers)}, not among the classes."
+            f"{argument} names {arguments.listing(strangers)}, not among the classes."
         )
-    return {name: outcome for name, outcome in outcomes.items() if outcome is not None}
+    return {name: value for name, value in given.items() if value is not None}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from gapdecomp.decomposition.question import Question
 from gapdecomp.decomposition.search import ADDED
 from gapdecomp.errors import GapDecompWarning, IdentificationError, Remarks
 from gapdecomp.inputs.arguments import listing
+from gapdecomp.inputs.coding import READING
+from gapdecomp.inputs.frames import resolve
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.inputs.small_samples import warn_of_few_clusters
 from gapdecomp.inputs.variables import Variable
@@ -23,7 +26,7 @@ from gapdecomp.screening.exact import Recalls
 from gapdecomp.screening.planning import planned_errors
 from gapdecomp.screening.result import CELLS, Screened
 
-_READING = "recall_gap reads"
+_RECALL = "recall_gap reads"
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +34,7 @@ class Screener:
     rows: Rows
     reference: int
     questions: dict[str, Question]  # for the classes that have an outcome
+    untreated: dict[str, Any]
     options: Options
     min_cell: int
     accuracy: float
@@ -40,10 +44,12 @@ class Screener:
         name, focal = task
         question = self.questions.get(name)
         rows = self.rows.pair(focal, self.reference)
-        rows = replace(rows, covariates=rows.covariates.without(name))
-        variables = [Variable(name, "binary")] if question is None else question.variables
+        rows = replace(rows, covariates=rows.covariates.without(resolve(name, rows.frame.columns)))
+        counted = [Variable(name, "class", untreated=self.untreated.get(name))]
+        variables = counted if question is None else question.variables
         # The counts in the table show what is dropped here. A class may have no rows left.
-        rows = rows.require(variables, Remarks(), empty_allowed=True)
+        coded = Remarks()
+        rows = rows.require(variables, coded, empty_allowed=True)
         sizes = np.array(
             [[((rows.group == g) & (rows[name] == d)).sum() for d in ARMS] for g in GROUPS]
         )
@@ -59,7 +65,7 @@ class Screener:
         if question is None:
             return Screened(about, "enough images", "", None, planned)
 
-        remarks = Remarks()
+        remarks = Remarks(coded.notes)
         if len(rows) < len(self.rows):  # otherwise the screen as a whole has said it
             warn_of_few_clusters(rows.clusters, rows.weights, remarks)
         try:
@@ -74,7 +80,7 @@ class Screener:
         if fit.binary:
             recalls = Recalls.of(fit, clustered=rows.clusters is not None)
             remarks.note(
-                f"{_READING} an outcome of {fit.correct_value} as a right answer; correct_value "
+                f"{_RECALL} an outcome of {fit.correct_value} as a right answer; correct_value "
                 "changes that."
             )
         return Screened(about, "decomposed", cautions, None, {}, estimates, recalls, remarks)
@@ -107,7 +113,7 @@ def pass_on(findings: list[Screened], remarks: Remarks, *, named_groups: bool) -
         for note in found.remarks.notes:
             if note.startswith(ADDED):
                 remarks.note(f"{name}: {note}")
-            elif note.startswith(_READING):
+            elif note.startswith((_RECALL, READING)):
                 remarks.note(note)
         for caution in found.remarks.cautions:
             by_kind.setdefault(type(caution), {}).setdefault(name, str(caution))

@@ -18,9 +18,9 @@ from gapdecomp.errors import DataError, GapDecompError, IdentificationError, Rem
 from gapdecomp.inference.jobs import gather
 from gapdecomp.inference.learners import check_estimator
 from gapdecomp.inference.seeds import child, root_seed
-from gapdecomp.inputs import arguments
+from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.formula import parse
-from gapdecomp.inputs.frames import as_frame
+from gapdecomp.inputs.frames import as_frame, column, has_column
 from gapdecomp.inputs.rows import Group, Rows, prepare
 from gapdecomp.inputs.variables import Variable
 from gapdecomp.inputs.vectors import Embeddings
@@ -42,6 +42,7 @@ def compare_training(
     cluster_errors: str = "jackknife",
     repeats: int = 20,
     formula: str | None = None,
+    untreated: Any = None,
     id: str = "id",
     rng: Seed = 0,
     n_jobs: int | None = None,
@@ -53,7 +54,8 @@ def compare_training(
     ----------
     sets : TrainingSets, or a mapping of name to training set
         In a mapping, a set is a table or a function from a seed to a table, and ``formula``
-        (``"class | group"``) is needed. Differences are from ``"random"``, or else from the first.
+        (``"class | group"``) is needed, with ``untreated`` for a class in words. Differences are
+        from ``"random"``, or else from the first.
     embeddings : Embeddings, or several by name
     test : table
         It may share no id, and no ``cluster``, with the pool.
@@ -79,11 +81,11 @@ def compare_training(
     classifier = default_classifier() if classifier is None else classifier
     check_estimator(classifier, "classifier", "predict")
     reserved = Reserved.of(frame, id, cluster)
-    designs = _designs(sets, formula, frame, reserved)
+    designs = _designs(sets, formula, untreated, frame, reserved)
     covariates = designs.features if covariates is None else covariates
     rows = prepare(
         frame,
-        [Variable(designs.name, "binary", "class")],
+        [Variable(designs.name, "class", "class", untreated=designs.untreated)],
         remarks,
         group=designs.group,
         covariates=covariates,
@@ -96,7 +98,15 @@ def compare_training(
 
     ids = rows.column(id).to_numpy()
     trainer = Trainer(
-        designs.draws, models, classifier, designs.name, id, ids, reserved, child(seed, 1)
+        designs.draws,
+        models,
+        classifier,
+        designs.name,
+        designs.untreated,
+        id,
+        ids,
+        reserved,
+        child(seed, 1),
     )
     runs = gather(trainer, list(range(repeats)), n_jobs, label="repeats", progress=progress)
     predictions = np.stack(runs, axis=2)  # by model, design, repeat and image
@@ -132,21 +142,24 @@ class _Designs:
     name: str
     group: Group
     features: list[str]
+    untreated: Any
 
 
-def _designs(sets: Any, formula: str | None, test: pd.DataFrame, reserved: Reserved) -> _Designs:
+def _designs(
+    sets: Any, formula: str | None, untreated: Any, test: pd.DataFrame, reserved: Reserved
+) -> _Designs:
     if isinstance(sets, TrainingSets):
-        if formula is not None:
+        if formula is not None or untreated is not None:
             raise GapDecompError(
-                "formula is for a mapping of training sets; these already have theirs."
+                "formula and untreated are for a mapping of training sets; these have theirs."
             )
         source = sets.source
         reserved.check(source.pool)
-        features = [
-            f for f in source.features if f in test and varies_without(test, f, source.name)
-        ]
+        member = coding.membership(column(test, source.name), source.untreated)
+        present = [name for name in source.features if has_column(test, name)]
+        features = [name for name in present if varies_without(column(test, name), member)]
         draws: dict[str, Draw] = {design: partial(sets.draw, design) for design in sets}
-        return _Designs(draws, source.name, Group.of(source.contrast), features)
+        return _Designs(draws, source.name, Group.of(source.contrast), features, source.untreated)
     if formula is None or not isinstance(sets, Mapping) or not sets:
         raise GapDecompError(
             "Give the result of training_sets, or a mapping of tables with formula='class | group'."
@@ -155,7 +168,7 @@ def _designs(sets: Any, formula: str | None, test: pd.DataFrame, reserved: Reser
     draws = {
         str(key): item if callable(item) else partial(_fixed, item) for key, item in sets.items()
     }
-    return _Designs(draws, parsed.left[0], Group(parsed.group), [])
+    return _Designs(draws, parsed.left[0], Group(parsed.group), [], untreated)
 
 
 def _fixed(table: Any, _seed: int) -> Any:
@@ -200,6 +213,8 @@ def _measure(
     """Every classifier's warnings are about the same test set, so one of each kind is kept."""
     tasks = [by_repeat for by_design in predictions for by_repeat in by_design]
     found = gather(test, tasks, n_jobs, label="designs", progress=False)
+    for note in (note for _, own in found for note in own.notes if note.startswith(coding.READING)):
+        remarks.note(note)
     kinds = set()
     for caution in (caution for _, own in found for caution in own.cautions):
         if type(caution) not in kinds:

@@ -12,20 +12,18 @@ import pandas as pd
 from gapdecomp._typing import Array
 from gapdecomp.errors import DataError, Remarks
 from gapdecomp.inputs import arguments, coding
-from gapdecomp.inputs.frames import column, is_missing
-from gapdecomp.inputs.groups import ordered_levels
+from gapdecomp.inputs.frames import is_missing
+from gapdecomp.inputs.levels import merged_levels, ordered_levels
 
 
-def is_subtype(table: pd.DataFrame, feature: str, name: str) -> bool:
-    """Whether only the images of the class ``name`` have the feature."""
-    others = coding.binary(column(table, name)) == 0
-    return bool(is_missing(column(table, feature))[others].all())
+def is_subtype(values: pd.Series, member: Array) -> bool:
+    """Whether only the images of the class have the feature."""
+    return bool(is_missing(values)[member == 0].all())
 
 
-def varies_without(table: pd.DataFrame, feature: str, name: str) -> bool:
+def varies_without(values: pd.Series, member: Array) -> bool:
     """Whether the feature varies outside the class. One that does not would reveal the class."""
-    values = column(table, feature)[coding.binary(column(table, name)) == 0]
-    return bool(values[~is_missing(values)].nunique() > 1)
+    return len(merged_levels(values[member == 0], Remarks())[1]) > 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,21 +35,20 @@ class Features:
     kinds: list[str]  # "binary", "continuous", or for a level the name of its feature in brackets
 
     @classmethod
-    def code(cls, columns: list[pd.Series]) -> Features:
+    def code(cls, columns: list[pd.Series], remarks: Remarks) -> Features:
         """A feature that only class images have, such as a subtype, is zero elsewhere."""
         values = []
         names = []
         kinds = []
         for series in columns:
             present = series[~is_missing(series)]
-            if coding.is_categorical(present):
-                coding.categories(present)  # refuses an id column
-                codes, levels = ordered_levels(series)
+            if isinstance(coding.covariate(present, remarks, in_formula=False), pd.Categorical):
+                codes, levels = ordered_levels(series, remarks)
                 values += [codes == k for k in range(len(levels))]
                 names += [f"{series.name}[{level}]" for level in levels]
                 kinds += [f"[{series.name}]"] * len(levels)
             else:
-                values.append(np.nan_to_num(coding.measure(series, Remarks())))
+                values.append(np.nan_to_num(coding.measure(series, remarks)))
                 names.append(str(series.name))
                 kinds.append("binary" if coding.is_binary(values[-1]) else "continuous")
         return cls(np.column_stack(values).astype(float), names, kinds)

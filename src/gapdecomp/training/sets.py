@@ -12,9 +12,9 @@ import pandas as pd
 from gapdecomp._typing import Array, Seed
 from gapdecomp.errors import DataError, Remarks
 from gapdecomp.inference.seeds import root_seed, stream
-from gapdecomp.inputs import arguments
+from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.formula import parse
-from gapdecomp.inputs.frames import as_frame
+from gapdecomp.inputs.frames import as_frame, column, resolve
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.inputs.rows import Group, prepare
 from gapdecomp.inputs.variables import Variable
@@ -36,6 +36,7 @@ class Source(NamedTuple):
     name: str
     contrast: Contrast
     features: tuple[str, ...]
+    untreated: Any = None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -49,11 +50,12 @@ class TrainingSets(Result):
     _planner: Planner
     _plans: dict[str, Plan]
     _seed: np.random.SeedSequence
+    _untreated: Any = None
 
     @property
     def source(self) -> Source:
         """What the sets were drawn from: ``pool``, the class's ``name``, and the ``features``."""
-        return Source(self._pool, self._class, self._contrast, self._columns)
+        return Source(self._pool, self._class, self._contrast, self._columns, self._untreated)
 
     def _positions(self, design: str, seed: np.random.SeedSequence) -> Array:
         return self._plans[arguments.choice(design, "The design", list(DESIGNS))].draw(
@@ -143,6 +145,7 @@ def training_sets(
     features: Any,
     size: int,
     feature_target: Any = "uniform",
+    untreated: Any = None,
     focal: Any = None,
     reference: Any = None,
     id: str = "id",
@@ -166,7 +169,7 @@ def training_sets(
         What the class images' features are balanced to. ``"uniform"`` makes them equally frequent;
         ``"pooled"`` only equalises the groups, which leaves a rare setting rare. Other images are
         always balanced to their pooled shares.
-    focal, reference, id, rng
+    untreated, focal, reference, id, rng
         As in ``decompose``.
 
     Returns
@@ -185,14 +188,15 @@ def training_sets(
     remarks = Remarks()
     parsed = parse(formula, SHAPE, frame.columns)
     name = parsed.left[0]
-    names = arguments.names(features)
+    names = [resolve(feature, frame.columns) for feature in arguments.names(features)]
     if not names or {name, parsed.group} & set(names):
         raise DataError(
             f"features must name at least one column other than {name!r} and {parsed.group!r}."
         )
-    variables = [Variable(name, "binary")]
+    variables = [Variable(name, "class", untreated=untreated)]
+    member = coding.membership(column(frame, name), untreated)
     for feature in names:
-        needed_where = name if is_subtype(frame, feature, name) else None
+        needed_where = name if is_subtype(column(frame, feature), member) else None
         variables.append(Variable(feature, "label", needed_where=needed_where))
     rows = prepare(frame, variables, remarks, group=Group(parsed.group, focal, reference), id=id)
     repeats = rows.column(id).duplicated().sum() if id in frame else 0
@@ -200,7 +204,7 @@ def training_sets(
         raise DataError(
             f"The pool has {repeats:,} repeated values of {id!r}. Keep one row per image."
         )
-    coded = Features.code([rows.column(feature) for feature in names])
+    coded = Features.code([rows.column(feature) for feature in names], remarks)
     contrast = rows.contrast
     planner = Planner(rows.group, rows[name], coded, feature_target, contrast.labels, name, remarks)
     result = TrainingSets(
@@ -219,6 +223,7 @@ def training_sets(
         _planner=planner,
         _plans=planner.plans(size),
         _seed=root_seed(rng),
+        _untreated=untreated,
     )
     remarks.emit()
     return result

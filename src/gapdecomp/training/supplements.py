@@ -15,9 +15,9 @@ from gapdecomp.errors import GapDecompError, GapDecompWarning, Remarks
 from gapdecomp.inference.seeds import root_seed, stream
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import as_frame, column
+from gapdecomp.inputs.ids import id_keys
 from gapdecomp.inputs.rows import Group, Rows, prepare
 from gapdecomp.inputs.variables import Variable
-from gapdecomp.inputs.vectors import id_text
 from gapdecomp.training.splitting import apportion
 from gapdecomp.training.weakness import Setting, settings_of, weakest_settings
 
@@ -87,8 +87,8 @@ def supplement(
     remarks = Remarks()
     trained = _labelled(as_frame(train, "train"), fit, id, remarks)
     offered = _labelled(as_frame(pool, "pool"), fit, id, remarks)
-    ids = pd.Index(id_text(offered.column(id)))
-    free = ~ids.isin(id_text(column(trained.frame, id))) & ~ids.duplicated()
+    ids = pd.Index(id_keys(offered.column(id)))
+    free = ~ids.isin(id_keys(column(trained.frame, id))) & ~ids.duplicated()
     picker = _Picker(offered, np.array(free), stream(root_seed(rng)))
     shortfall = _Shortfall.of(trained, offered, fit.names.treatment)
 
@@ -118,7 +118,7 @@ def supplement(
 
 
 def _labelled(table: pd.DataFrame, fit: Fit, id: str, remarks: Remarks) -> Rows:
-    variables = [Variable(fit.names.treatment, "binary")]
+    variables = [Variable(fit.names.treatment, "class", untreated=fit.names.untreated)]
     return prepare(table, variables, remarks, group=Group.of(fit.names.contrast), id=id)
 
 

@@ -15,7 +15,8 @@ from gapdecomp.inference.learners import fit_clone
 from gapdecomp.inference.seeds import stream
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.frames import as_frame, column
-from gapdecomp.inputs.vectors import Embeddings, id_text
+from gapdecomp.inputs.ids import id_keys
+from gapdecomp.inputs.vectors import Embeddings
 
 Draw = Callable[[int], Any]
 
@@ -51,7 +52,7 @@ class Reserved:
 
 
 def _values(table: pd.DataFrame, key: str) -> set[str]:
-    return set(id_text(column(table, key).dropna()))
+    return set(id_keys(column(table, key).dropna()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +61,7 @@ class Trainer:
     models: dict[str, Embeddings]
     classifier: Any
     name: str
+    untreated: Any
     id: str
     test_ids: Array
     reserved: Reserved
@@ -83,7 +85,7 @@ class Trainer:
         """A training set's ids and labels. It is trained on whole, so no row may be dropped."""
         table = as_frame(drawn, design)
         self.reserved.check(table)
-        labels = coding.binary(column(table, self.name))
+        labels = coding.membership(column(table, self.name), self.untreated)
         if set(labels) != {0, 1}:
             raise DataError(
                 f"The training set {design!r} needs images with and without {self.name}, and no "

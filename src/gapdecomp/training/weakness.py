@@ -9,7 +9,10 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
+from gapdecomp.errors import Remarks
 from gapdecomp.inputs import coding
+from gapdecomp.inputs.frames import fold
+from gapdecomp.inputs.levels import merged_levels
 
 _MAX_SETTINGS = 3
 _MIN_IMAGES = 5
@@ -26,7 +29,8 @@ class Setting:
 
     def holds(self, values: pd.Series) -> Array:
         if isinstance(self.value, str):
-            return np.asarray(values.astype(str) == self.value)
+            codes, levels = merged_levels(values, Remarks())
+            return np.array([*(fold(level) == fold(self.value) for level in levels), False])[codes]
         x = coding.numbers(values)
         return np.asarray(
             {"=": x == self.value, ">": x > self.value, "<=": x <= self.value}[self.relation]
@@ -41,7 +45,11 @@ class Setting:
 
 def settings_of(name: str, values: pd.Series) -> list[Setting]:
     if not pd.api.types.is_numeric_dtype(values):
-        return [Setting(name, "=", level) for level in values.dropna().astype(str).unique()]
+        _, levels = merged_levels(values, Remarks())
+        declared = isinstance(values.dtype, pd.CategoricalDtype)
+        if declared or len(levels) <= 2 or not coding.has_numbers(values):
+            return [Setting(name, "=", str(level)) for level in levels]
+        values = pd.Series(coding.numbers(values))
     if values.nunique() <= 10:
         return [Setting(name, "=", float(level)) for level in values.dropna().unique()]
     return [Setting(name, relation, float(values.median())) for relation in (">", "<=")]

@@ -1,0 +1,97 @@
+"""Time and peak memory of read_table beside pandas.read_csv, on a million rows.
+
+    python benchmarks/reading.py
+
+Each read runs in a new process, after the imports and a small read. Memory is the growth of the
+process's peak resident size, which counts Arrow's own allocations too. Linux only.
+"""
+
+import csv
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from harness import machine, row
+
+import gapdecomp
+
+ROWS = 1_000_000
+REPEATS = 3
+READERS = {"ours": gapdecomp.read_table, "pandas": pd.read_csv}
+
+
+def predictions():
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "id": [f"images/{i:07d}.jpg" for i in range(ROWS)],
+            **{name: rng.integers(2, size=ROWS) for name in ("correct", "cooking", "outdoors")},
+            "gender": rng.choice(["female", "male"], ROWS),
+            "score": rng.normal(size=ROWS),
+            "income": np.where(rng.random(ROWS) < 0.05, np.nan, rng.lognormal(7, 1, ROWS).round(2)),
+            "region": rng.choice(["North", "South", "East West"], ROWS),
+        }
+    )
+
+
+def files():
+    """Each file's name, its frame, and how it is written."""
+    table = predictions()
+    yield "plain", table, {}
+    yield "every cell quoted", table, {"quoting": csv.QUOTE_ALL}
+    captions = np.array(['A man, "cooking", in a café', "Two women\nat a grill", "A dog"])
+    captioned = table.assign(caption=captions[np.arange(ROWS) % 3])
+    yield (
+        "captions with quotes and accents; Windows line ends",
+        captioned,
+        {"lineterminator": "\r\n"},
+    )
+    scores = np.random.default_rng(1).normal(size=(ROWS, 8))
+    yield "eight columns of floats", pd.DataFrame(scores, columns=list("abcdefgh")), {}
+
+
+def resident(field):
+    return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def measure_here(reader, path):
+    small = Path(path).with_name("small.csv")
+    small.write_text("a,b\nx,1.5\n")
+    READERS[reader](small)
+    before = resident("VmRSS")
+    start = time.perf_counter()
+    READERS[reader](path)
+    print(json.dumps([time.perf_counter() - start, resident("VmHWM") - before]))
+
+
+def measure(reader, path):
+    command = [sys.executable, __file__, reader, path]
+    runs = [json.loads(subprocess.check_output(command)) for _ in range(REPEATS)]
+    return np.median(runs, axis=0)
+
+
+def main():
+    print(f"{machine()}, pandas {pd.__version__}\n")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "table.csv"
+        for name, table, options in files():
+            table.to_csv(path, index=False, **options)
+            pd.testing.assert_frame_equal(gapdecomp.read_table(path), table, check_exact=True)
+            ours, theirs = measure("ours", path), measure("pandas", path)
+            ratios = ours / theirs
+            measured = (
+                f"{ours[0]:.2f} s and {ours[1] / 1e6:.0f} MB; pandas {theirs[0]:.2f} s and "
+                f"{theirs[1] / 1e6:.0f} MB: {ratios[0]:.2f} and {ratios[1]:.2f} times"
+            )
+            job = f"{name}, {path.stat().st_size / 1e6:.0f} MB"
+            print(row(job, measured, "at most 2 times", bool(ratios.max() <= 2)), flush=True)
+
+
+if __name__ == "__main__":
+    measure_here(*sys.argv[1:]) if sys.argv[1:] else main()
