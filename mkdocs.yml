@@ -26,7 +26,7 @@ nav:
       - training.md
       - audit.md
       - retrieval.md
-  - Data: [inputs.md, embedding.md, store.md, datasets.md]
+  - Data: [files.md, inputs.md, embedding.md, store.md, datasets.md]
   - Reference: [cli.md, api.md, cdgd.md, parallel.md, limits.md, upgrading.md]
   - Validation and speed: validation.md
   - Architecture: architecture.md

@@ -22,7 +22,7 @@ from harness import machine, row
 import gapdecomp
 
 ROWS = 1_000_000
-REPEATS = 3
+REPEATS = 9
 READERS = {"ours": gapdecomp.read_table, "pandas": pd.read_csv}
 
 
@@ -70,10 +70,11 @@ def measure_here(reader, path):
     print(json.dumps([time.perf_counter() - start, resident("VmHWM") - before]))
 
 
-def measure(reader, path):
-    command = [sys.executable, __file__, reader, path]
-    runs = [json.loads(subprocess.check_output(command)) for _ in range(REPEATS)]
-    return np.median(runs, axis=0)
+def measure(path):
+    """Seconds and bytes, by repeat and reader. The readers take turns."""
+    commands = [[sys.executable, __file__, reader, path] for reader in READERS]
+    runs = [[json.loads(subprocess.check_output(c)) for c in commands] for _ in range(REPEATS)]
+    return np.array(runs)
 
 
 def main():
@@ -83,11 +84,13 @@ def main():
         for name, table, options in files():
             table.to_csv(path, index=False, **options)
             pd.testing.assert_frame_equal(gapdecomp.read_table(path), table, check_exact=True)
-            ours, theirs = measure("ours", path), measure("pandas", path)
+            runs = measure(path)
+            ours, theirs = np.median(runs, axis=0)
             ratios = ours / theirs
             measured = (
                 f"{ours[0]:.2f} s and {ours[1] / 1e6:.0f} MB; pandas {theirs[0]:.2f} s and "
                 f"{theirs[1] / 1e6:.0f} MB: {ratios[0]:.2f} and {ratios[1]:.2f} times"
+                f" (fastest runs: {runs[:, 0, 0].min() / runs[:, 1, 0].min():.2f})"
             )
             job = f"{name}, {path.stat().st_size / 1e6:.0f} MB"
             print(row(job, measured, "at most 2 times", bool(ratios.max() <= 2)), flush=True)

@@ -30,7 +30,8 @@ def read_columns(path: Path, columns: list[str]) -> pd.DataFrame:
 
 
 def read_file(path: PathLike) -> pa.Buffer:
-    with pa.OSFile(os.fsencode(path)) as file:
+    """A view of the file, so whatever outlives the read must be a copy."""
+    with pa.memory_map(os.fsencode(path)) as file:
         return file.read_buffer()
 
 
@@ -43,5 +44,6 @@ def is_utf8(content: pa.Buffer) -> bool:
     return True
 
 
-def holds(content: pa.Buffer, byte: bytes) -> bool:
-    return any(byte in bytes(content[i : i + 2**18]) for i in range(0, len(content), 2**18))
+def holds(content: pa.Buffer, *wanted: bytes) -> bool:
+    strips = (bytes(content[i : i + 2**18]) for i in range(0, len(content), 2**18))
+    return any(byte in strip for strip in strips for byte in wanted)

@@ -6,6 +6,7 @@ import pandas as pd
 import pyarrow as pa
 
 from gapdecomp import limits
+from gapdecomp.inputs.files import arrow
 from gapdecomp.inputs.files.cells import check_shape
 from gapdecomp.inputs.files.content import TOO_BIG
 from gapdecomp.inputs.frames import from_arrow, with_named_index
@@ -24,7 +25,7 @@ def read_parquet(content: pa.Buffer) -> pd.DataFrame:
 def read_feather(content: pa.Buffer) -> pd.DataFrame:
     from pyarrow import dataset
 
-    file = pa.ipc.open_file(content)
+    file = pa.ipc.open_file(arrow.copied(content))  # its columns may point into what it reads
     check_shape(dataset.IpcFileFormat().make_fragment(content).count_rows(), len(file.schema))
     size = 0
     for number in range(file.num_record_batches):  # only a batch itself tells its size

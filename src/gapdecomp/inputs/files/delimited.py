@@ -18,7 +18,7 @@ from pyarrow import csv as arrow_csv
 from gapdecomp import limits
 from gapdecomp.errors import DataError
 from gapdecomp.inputs.arguments import quoted
-from gapdecomp.inputs.files import arrow, cells, layout
+from gapdecomp.inputs.files import arrow, cells, layout, numerals
 from gapdecomp.inputs.files.layout import Row, filled
 
 _HEAD = 2**23
@@ -45,11 +45,11 @@ def read(text: pa.Buffer, hints: cells.Hints) -> pd.DataFrame:
     body = text[next(islice(_LINE_END.finditer(head), start - 1, None)).end() :]
     samples = zip(names, *data.values(), strict=False)
     types = [cells.storage(name, sample, hints) for name, *sample in samples]
-    columns = (
-        (len(types) == len(names) and _parse(body, sep, types))
-        or _parse(body, sep, [pa.string()] * len(names))
-        or _untidy(bytes(body), sep, len(names), start)
-    )
+    columns = _parse(body, sep, types) if len(types) == len(names) else None
+    if columns is None or _hides_blank_rows(names, columns):
+        columns = _parse(body, sep, [pa.string()] * len(names))
+    if columns is None:
+        columns = _untidy(bytes(body), sep, len(names), start)
     return cells.typed(names, columns, hints, point_by_default=sep == ",")
 
 
@@ -78,7 +78,7 @@ def separator(head: bytes) -> str:
         width, agreeing = Counter(map(len, rows)).most_common(1)[0] if rows else (1, 0)
         if sep == " ":  # prose has spaces too, so they must part every row, and some numbers
             even = agreeing == len(rows) or _has_row_names(rows[0], rows[1:])
-            parted = even and width > 2 and any(map(cells.is_number, rows[-1][:-1]))
+            parted = even and width > 2 and any(map(numerals.is_number, rows[-1][:-1]))
             return (len(rows), 0) if parted else (0, 0)
         return (agreeing, width) if width > 1 else (0, 0)
 
@@ -108,18 +108,26 @@ def _parse(body: pa.Buffer, sep: str, types: list[Any]) -> list[Any] | None:
         ).columns
     except pa.ArrowInvalid:
         return None
+    columns = [c.combine_chunks() if pa.types.is_dictionary(c.type) else c for c in columns]
     # pyarrow takes a quote after a space for text, and lets one left open swallow whole rows.
     for column in columns if quotes else ():
-        if any(cells.holds(column, byte) for byte in (b'"', b"\n", b"\r")):
+        if cells.holds(column, b'"', b"\n", b"\r"):
             values = cells.distinct(column)
             long = values.filter(pc.greater_equal(pc.count_substring(values, sep), len(types) - 1))
-            if cells.some(values, '^ +"') or cells.some(long, r"[\r\n]"):
+            if numerals.some(values, '^ +"') or numerals.some(long, r"[\r\n]"):
                 return None
     return list(columns)
 
 
+def _hides_blank_rows(names: list[str], columns: list[Any]) -> bool:
+    """Parsed as floats, a blank row cannot be told from a row of missing values."""
+    gaps = [column.null_count for column in columns if column.type == pa.float64()]
+    return bool(gaps) and all(gaps) and cells.data_rows(names, columns) is not None
+
+
 def _untidy(body: bytes, sep: str, width: int, start: int) -> list[Any]:
     """A file that was edited by hand: surplus empty cells go, and any other fault is named."""
+    body = body.replace(b"\r\r\n", b"\n")
     rows = list(_rows(body, sep, start))
     if any("\n" in cell for _, row in rows for cell in row):
         rows = list(_rows(body, sep, start, strict=True))

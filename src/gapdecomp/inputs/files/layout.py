@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from gapdecomp.errors import DataError
 from gapdecomp.inputs.coding import YES_NO
-from gapdecomp.inputs.files.cells import MISSING, is_number
+from gapdecomp.inputs.files.cells import MISSING
+from gapdecomp.inputs.files.numerals import is_number
 
 PREVIEW = 200
 Row = Sequence[str]
