@@ -7,8 +7,11 @@ import re
 import struct
 import subprocess
 import sys
+import zipfile
 import zlib
 
+import numpy as np
+import pyarrow as pa
 import pytest
 from helpers import ROOT, table
 from hypothesis import given, settings
@@ -112,6 +115,8 @@ FILES = [
     CSV,
     gzip.compress(CSV, mtime=0),
     saved("to_parquet"),
+    saved("to_feather"),
+    saved("to_json"),
     saved("to_json", orient="records", lines=True),
 ]
 
@@ -186,12 +191,30 @@ for call in (
     lambda: gapdecomp.read_table(sys.argv[1]),
     lambda: gapdecomp.Construct.load(sys.argv[1]),
     lambda: decode(sys.argv[2]),
+    *(lambda path=path: gapdecomp.read_table(path) for path in sys.argv[3:]),
 ):
     try:
         call()
     except gapdecomp.errors.LimitError as error:
         print(error)
 """
+
+
+def oversized_tables(folder):
+    paths = [folder / name for name in ("bomb.zip", "wide.csv", "long.feather", "sparse.csv")]
+    archive = zipfile.ZipFile(paths[0], "w", zipfile.ZIP_DEFLATED, compresslevel=1)
+    with archive, archive.open("t.csv", "w") as member:
+        for _ in range(80):
+            member.write(bytes(2**24))
+    paths[1].write_text("a," * 30_000 + "\n" + ("1," * 30_000 + "\n") * 300)
+    batch = pa.record_batch({"a": np.zeros(10**7, np.int8)})
+    options = pa.ipc.IpcWriteOptions(compression="zstd")
+    with pa.ipc.new_file(paths[2], batch.schema, options=options) as writer:
+        for _ in range(60):
+            writer.write(batch)
+    with paths[3].open("wb") as file:
+        file.truncate(2**31)
+    return paths
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory through Linux's rlimits")
@@ -208,13 +231,14 @@ def test_limits_hold_under_a_memory_cap(tmp_path):
     (tmp_path / "huge.png").write_bytes(
         b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(bytes(99)))
     )
+    tables = oversized_tables(tmp_path)
     run = subprocess.run(
-        [sys.executable, "-c", CAPPED, tmp_path / "bomb.gz", tmp_path / "huge.png"],
+        [sys.executable, "-c", CAPPED, tmp_path / "bomb.gz", tmp_path / "huge.png", *tables],
         capture_output=True,
         text=True,
     )
     assert run.stderr == ""
-    assert ["limit" in line for line in run.stdout.splitlines()] == [True] * 9
+    assert ["limit" in line for line in run.stdout.splitlines()] == [True] * (9 + len(tables))
 
 
 def test_the_manual_states_every_limit():

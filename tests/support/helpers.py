@@ -54,3 +54,8 @@ def assert_same(first, second, tolerance=1e-9):
     np.testing.assert_allclose(
         first.tidy()[columns], second.tidy()[columns], rtol=0, atol=tolerance
     )
+
+
+def said(result):
+    """A summary's text on one line."""
+    return " ".join(str(result.summary()).split())

@@ -1,0 +1,53 @@
+"""Zero-shot predictions on their way to a table, and from there to a decomposition."""
+
+import numpy as np
+import pytest
+from helpers import assert_same, table
+from models import WordEncoder
+
+import gapdecomp
+from gapdecomp import GapDecompError, embed
+from gapdecomp.errors import DroppedRowsWarning
+
+ENCODER = WordEncoder(2, {"cooking": np.array([1.0, 0]), "resting": np.array([-1.0, 0])})
+DF = table().assign(id=[f"{i}.jpg" for i in range(600)])
+DF["signal"] = DF["d"] - 0.5 + 0.5 * DF["z"]
+VECTORS = embed.Embeddings(DF["id"], DF[["signal", "x"]].to_numpy())
+
+
+@pytest.mark.parametrize("same", [["cooking", "a chef"], ["a chef", "cooking"]])
+def test_two_labels_cannot_share_their_prompts(same):
+    prompts = {"a": ["cooking", "a chef"], "b": "resting", "c": same}
+    with pytest.raises(GapDecompError, match="'a' and 'c' have the same prompts"):
+        embed.zero_shot(VECTORS, prompts, encoder=ENCODER)
+
+
+@pytest.mark.parametrize(("one", "zero"), [(1, 0), (True, False), ("cook", "rest")])
+def test_photos_without_a_vector_are_dropped_and_counted(one, zero):
+    some = VECTORS.select(DF["id"][50:])
+    df = DF.join(embed.zero_shot(some, {one: "cooking", zero: "resting"}, encoder=ENCODER), on="id")
+    df["correct"] = df["prediction"] == df["d"].map({1: one, 0: zero})
+    with pytest.warns(DroppedRowsWarning, match="Dropped 50 of 600"):
+        result = gapdecomp.decompose("correct ~ d | g", df)
+    truth = DF[50:].assign(correct=(DF["signal"] > 0) == DF["d"])
+    assert_same(result, gapdecomp.decompose("correct ~ d | g", truth))
+
+
+def test_saved_predictions_keep_their_ids(tmp_path):
+    scores = embed.zero_shot(VECTORS, {1: "cooking", 0: "resting"}, encoder=ENCODER)
+    gapdecomp.write_table(scores, tmp_path / "scores.csv")
+    saved = gapdecomp.read_table(tmp_path / "scores.csv")
+    assert saved["id"].tolist() == DF["id"].tolist()
+    assert saved["prediction"].tolist() == (DF["signal"] > 0).tolist()
+
+
+def test_scores_of_a_bare_array_go_by_position(tmp_path):
+    np.save(tmp_path / "v.npy", VECTORS.vectors)
+    bare = embed.load(tmp_path / "v.npy")
+    data = DF.assign(id=DF.index[::-1])
+    scores = embed.concept_scores(bare, ["cooking"], encoder=ENCODER)
+    expected = embed.concept_scores(VECTORS, ["cooking"], encoder=ENCODER)
+    assert_same(
+        gapdecomp.audit("y | g", data, covariates=scores),
+        gapdecomp.audit("y | g", DF, covariates=expected),
+    )
