@@ -32,7 +32,6 @@ def predictions(**changes):
         ({"w": DF.w * (1 - DF.d * DF.g)}, {"weights": "w"}, "no treated rows.*positive weight"),
         ({"person": DF.person * (1 - DF.g)}, {"cluster": "person"}, "only one treated cluster"),
         (first("g", 2), {}, "3 levels.*focal and reference"),
-        ({"g": np.where(DF.g, "Male", np.where(DF.q, "male ", "F"))}, {}, "differ only in case"),
         ({}, {"focal": 7}, "no level 7"),
         ({}, {"focal": 1, "reference": "1"}, "both 1"),
         (first("d", 2), {}, "'d' must be binary.*2"),

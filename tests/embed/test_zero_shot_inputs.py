@@ -1,12 +1,14 @@
 """Zero-shot predictions on their way to a table, and from there to a decomposition."""
 
 import numpy as np
+import pyreadstat
 import pytest
 from helpers import assert_same, table
 from models import WordEncoder
 
 import gapdecomp
 from gapdecomp import GapDecompError, embed
+from gapdecomp.embed.outcomes import outcome_table
 from gapdecomp.errors import DroppedRowsWarning
 
 ENCODER = WordEncoder(2, {"cooking": np.array([1.0, 0]), "resting": np.array([-1.0, 0])})
@@ -51,3 +53,15 @@ def test_scores_of_a_bare_array_go_by_position(tmp_path):
         gapdecomp.audit("y | g", data, covariates=scores),
         gapdecomp.audit("y | g", DF, covariates=expected),
     )
+
+
+@pytest.mark.parametrize(("one", "zero"), [("2", "1"), ("1", "0"), ("yes", "no")])
+def test_a_labelled_truth_is_matched_by_its_codes_or_its_words(tmp_path, one, zero):
+    labels = {"d": {1: "No", 2: "Yes"}}
+    pyreadstat.write_sav(
+        DF[["id"]].assign(d=DF["d"] + 1), str(tmp_path / "a"), variable_value_labels=labels
+    )
+    options = {"concepts": {}, "truth": "d", "id": "id", "model": ENCODER}
+    prompts = {one: ["cooking"], zero: ["resting"]}
+    found = outcome_table(VECTORS, gapdecomp.read_table(tmp_path / "a"), prompts=prompts, **options)
+    assert found["correct"].tolist() == ((DF["signal"] > 0) == DF["d"]).tolist()

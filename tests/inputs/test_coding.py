@@ -193,6 +193,9 @@ DAYS = pd.to_datetime("2020-01-20") + pd.to_timedelta(STEP, "D")
                 "9:%d",
             )
         ),
+        (DAYS.dt.strftime("%Y:%m:%d %T"), "dates or times"),
+        (STEP.map("tensor({}.)".format), "looks numeric"),
+        (STEP.map("{}2 years old".format), "unit 'years old'"),
         (DAYS, "dates or times"),
         (DAYS.dt.date, "dates or times"),
         (STEP.map("1{} kg".format), "unit 'kg'"),
@@ -209,11 +212,24 @@ def test_quantities_in_disguise_are_refused_unless_declared_categories(values, m
     assert_same(decompose(F, data, covariates="C(v)"), expected)
 
 
-@pytest.mark.parametrize("pattern", ["{}0s", "{}0-{}9", "{}th", "site {}"])
+@pytest.mark.parametrize(
+    "pattern", ["{}0s", "{}0-{}9", "{}th", "site {}", "{}A", "{}80p", "USD {}"]
+)
 def test_bands_and_ranks_are_categories(pattern):
     data = DF.assign(v=[pattern.format(k, k) for k in STEP])
     expected = decompose(F, DF.assign(v=STEP), covariates="C(v)")
-    assert_same(decompose(F, data, covariates="v"), expected)
+    result = decompose(F, data, covariates="v")
+    assert_same(result, expected)
+    assert "'v' is fitted as 6 categories" in said(result)
+
+
+@pytest.mark.parametrize(
+    ("term", "message"),
+    [("I(x>2)", "comparisons"), ("log(w, 10)", "one argument"), ("poly(x, 2, raw=1)", "options")],
+)
+def test_what_a_formula_cannot_do_is_named(term, message):
+    with pytest.raises(GapDecompError, match=message):
+        audit("y | g", DF, covariates=term)
 
 
 def test_a_column_that_changes_kind_says_so():

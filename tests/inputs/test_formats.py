@@ -21,8 +21,8 @@ from helpers import assert_same, table
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gapdecomp import GapDecompError, decompose, limits, read_table, write_table
-from gapdecomp.errors import LimitError, cause
+from gapdecomp import GapDecompError, audit, decompose, limits, read_table, write_table
+from gapdecomp.errors import DroppedRowsWarning, LimitError, cause
 
 F = "hit ~ d | sex"
 OPTIONS = {"covariates": ["x", "place"], "cluster": "person"}
@@ -165,9 +165,53 @@ def test_extra_header_rows(path):
     questions = ",".join(f"What is {name}?" for name in DF)
     qualtrics = ",".join(f'"{{""ImportId"":""{name}""}}"' for name in DF)
     assert_is_study(read(path, with_rows(questions, qualtrics)))
-    with pytest.raises(GapDecompError, match="from line 2.*extra header rows.*--header 0,1,2"):
-        read(path, with_rows(questions, "no.,0/1,0/1,,kg,"))
+    with pytest.warns(DroppedRowsWarning, match="2 extra header row.*from line 2.*--header 0"):
+        assert_is_study(read(path, with_rows(questions, "no.,0/1,0/1,,kg,")))
+    assert len(read(path, with_rows(questions), header=0)) == len(DF) + 1
     assert_is_study(read(path, with_rows(questions, "no.,0/1,0/1,,kg,"), header=[0, 1, 2]))
+
+
+def test_an_upper_header_row_completes_the_lower(path):
+    frame = read(path, "word,AROU,,GEND,\n,M,SD,M,SD\nabbey,1.5,2.5,3.5,4.5\nace,5.5,6.5,7.5,8.5\n")
+    assert list(frame) == ["word", "AROU M", "AROU SD", "GEND M", "GEND SD"]
+    assert frame["GEND M"].tolist() == [3.5, 7.5]
+
+
+@pytest.mark.parametrize("label", ["", "All", "Gesamt"])
+@pytest.mark.parametrize("place", ["last", "above a note", "first"])
+def test_a_row_of_sums_is_refused_whatever_it_is_called(path, label, place):
+    sums = f",{DF['hit'].sum()},{DF['d'].sum()},{label},,"
+    text = {
+        "last": CSV + sums,
+        "above a note": f"{CSV}{sums}\n,,,Source: us,,",
+        "first": with_rows(sums),
+    }
+    with pytest.raises(GapDecompError, match="'hit' is the sum of the other rows"):
+        read(path, text[place])
+
+
+def test_a_mere_outlier_is_no_total(path):
+    assert len(read(path, CSV + "9999,1,1,male,1e9,farm\n")) == len(DF) + 1
+    assert len(read(path, "a,b\n" + "x,0\n" * 600 + "x,25\n" + "x,0\n" * 9 + "x,25\n")) == 611
+
+
+def test_a_second_header_in_another_order_is_refused(path):
+    swapped = DF[["person", "d", "hit", "sex", "x", "place"]]
+    with pytest.raises(GapDecompError, match="row 241 repeats the column names in another order"):
+        read(path, CSV + swapped.to_csv(index=False))
+
+
+def test_an_encoding_that_is_not_detected_is_blamed(path):
+    content = "性別,値\n男性,1\n女性、,2\n".encode("shift_jis")
+    with pytest.raises(GapDecompError, match="encoding="):
+        read(path, content)
+    assert list(read(path, content, encoding="shift_jis")) == ["性別", "値"]
+
+
+def test_dotted_ids_say_nothing_of_the_decimal_mark(path):
+    frame = read(path, "hh;g;income\n1.1;0;1.380\n1.2;0;966\n1.9;1;2.100\n1.10;1;970\n")
+    with pytest.raises(GapDecompError, match="--decimal"):
+        audit("income | g", frame)
 
 
 def test_options_settle_doubts(path):
@@ -221,6 +265,9 @@ def test_a_row_of_missing_numbers_keeps_its_place(path):
 def test_two_stray_quotes_do_not_swallow_the_rows_between_them(path):
     with pytest.raises(GapDecompError, match="line 3 is never closed"):
         read(path, 'id\tcaption\n1\ta dog\n2\t"a cat\n3\ta cow\n4\ta 12" pan\n5\ta hen\n')
+    for sep in "\t,":
+        with pytest.raises(GapDecompError, match="line 2 makes one cell of the rows below"):
+            read(path, 'id,d,note\n1,0,"hello\n2,1,ok\n3,0,there"\n4,1,ok\n'.replace(",", sep))
 
 
 @pytest.mark.parametrize("method", ["to_csv", "to_feather", "to_parquet"])
@@ -365,3 +412,9 @@ def test_write_table_keeps_a_named_index_and_takes_any_table(tmp_path, suffix):
         assert read_table(path).to_dict("list") == plain
     with pytest.raises(GapDecompError, match="not dict"):
         write_table(plain, path)
+
+
+def test_parquet_refuses_a_mixed_column_and_writes_nothing(tmp_path):
+    with pytest.raises(GapDecompError, match="one type in each column"):
+        write_table(pd.DataFrame({"a": [1, "x"]}), tmp_path / "t.parquet")
+    assert list(tmp_path.iterdir()) == []

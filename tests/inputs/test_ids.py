@@ -84,7 +84,7 @@ def test_a_number_does_not_choose_between_two_spellings():
 
 def test_one_blank_among_numbers_is_the_only_id_without_a_vector(tmp_path):
     data = gapdecomp.read_table(saved(tmp_path, id=[*range(239), None]))
-    with pytest.raises(GapDecompError, match="1 of 240 ids.*blank in 1 row.*row 240"):
+    with pytest.raises(GapDecompError, match="1 of 240 ids.*blank or missing in 1 row.*row 240"):
         audit("y | g", data, covariates=embed.Embeddings(np.arange(240), VECTORS))
 
 

@@ -11,7 +11,7 @@ from gapdecomp import GapDecompError, audit, decompose, mediate
 
 F = "hit ~ d | g"
 DF = table().drop(columns=["kind", "place"])
-DF["age"] = (40 + 9 * DF["x"]).round().clip(18, 65)
+DF["age"] = (40 + 9 * DF["x"]).round().clip(18, 55)
 DF["rating"] = 2 ** (DF["x"] + 1.5).round().clip(0, 3)
 RATING = {1: "poor", 2: "fair", 4: "good", 8: "great"}
 
@@ -26,9 +26,9 @@ def labelled(request, tmp_path):
 
 
 def test_one_label_does_not_turn_a_number_into_categories(labelled):
-    result = decompose(F, labelled(age={65: "65 or more"}), covariates="age")
+    result = decompose(F, labelled(age={55: "55 or more"}), covariates="age")
     assert_same(result, decompose(F, DF, covariates="age"))
-    assert "65 = 65 or more" in said(result)
+    assert "55 = 55 or more" in said(result)
 
 
 def test_codes_serve_as_outcome_and_class_and_labels_name_groups(labelled):
@@ -91,3 +91,31 @@ def test_what_spss_declares_missing_is_missing(tmp_path):
 def test_a_categorical_of_numbers_that_pandas_wrote_keeps_its_numbers(tmp_path):
     DF.assign(rating=pd.Categorical(DF["rating"].astype(int).astype(str))).to_stata(tmp_path / "a")
     assert_same(audit("rating | g", gapdecomp.read_table(tmp_path / "a")), audit("rating | g", DF))
+
+
+@pytest.mark.parametrize(("no", "yes"), [(1, 2), (2, 1), (1, 0)])
+def test_a_code_means_what_the_file_says_even_for_yes_and_no(labelled, no, yes):
+    recoded = DF.assign(d=np.where(DF["d"], yes, no), g=np.where(DF["g"], yes, no))
+    words = {no: "No", yes: "Yes"}
+    data = labelled(recoded, d=words, g=words)
+    assert_same(decompose(F, data, untreated=no, reference=str(no)), decompose(F, DF))
+    result = mediate("y ~ d", data, mediator="x", bootstrap=0)
+    assert_same(result, mediate("y ~ d", DF, mediator="x", bootstrap=0))
+    assert "'d' is read by its labels, not its codes: 0 = No, 1 = Yes" in said(result)
+
+
+def test_a_third_answer_does_not_turn_yes_and_no_round(labelled):
+    answers = DF.assign(hit=(2 - DF["hit"]).mask(DF.index < 5, 9))
+    data = labelled(answers, hit={1: "Yes", 2: "No", 9: "Refused"})
+    with pytest.raises(GapDecompError, match="must hold numbers.*'Refused'"):
+        audit("hit | g", data)
+    assert_same(audit("hit | g", data[5:]), audit("hit | g", DF[5:]))
+
+
+def test_spss_labels_text_codes_too(tmp_path):
+    coded = DF.assign(g=np.where(DF["g"], "f", "m"))
+    labels = {"g": {"f": "woman", "m": "man"}}
+    pyreadstat.write_sav(coded, str(tmp_path / "a"), variable_value_labels=labels)
+    result = audit("y | g", gapdecomp.read_table(tmp_path / "a"), reference="m")
+    assert_same(result, audit("y | g", DF))
+    assert "woman - man" in said(result)

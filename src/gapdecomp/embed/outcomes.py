@@ -80,22 +80,21 @@ def _true_labels(values: pd.Series, labels: list[str]) -> pd.Series:
     """Each row's true label, spelt as among the prompts."""
     codes, levels = ordered_levels(values, Remarks())
     numbers = {fold(text): code for code, text in labels_of(values).items()}
-    spelt = []
-    for level, word in zip(levels, spelt_out(levels), strict=True):
-        names = [level, word, numbers.get(fold(level), level)]
-        found = _first_match(names, labels)
-        if found is None:
-            raise DataError(
-                f"Column {values.name!r} has the value {level!r}, which no prompt predicts; the "
-                f"prompts' labels are {listing(labels)}. Name each prompt after a value of that "
-                "column."
-            )
-        spelt.append(found)
+    by_code = [numbers.get(fold(level), level) for level in levels]
+    readings = [
+        [_label(name, labels) for name in names] for names in (levels, spelt_out(levels), by_code)
+    ]
+    spelt = min(readings, key=lambda found: found.count(None))  # one reading for every level
+    if None in spelt:
+        raise DataError(
+            f"Column {values.name!r} has the value {levels[spelt.index(None)]!r}, which no prompt "
+            f"predicts; the prompts' labels are {listing(labels)}. Name each prompt after a value "
+            "of that column."
+        )
     return pd.Series(np.array([*spelt, None], dtype=object)[codes])
 
 
-def _first_match(names: list[Any], labels: list[str]) -> str | None:
-    for name in names:
-        with suppress(DataError):
-            return labels[find_level(name, labels, "prompts")]
+def _label(name: Any, labels: list[str]) -> str | None:
+    with suppress(DataError):
+        return labels[find_level(name, labels, "prompts")]
     return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
@@ -39,12 +40,19 @@ def _read(values: pd.Series, remarks: Remarks) -> tuple[Array, list[Any]]:
     codes, levels = factorize(values)
     read = [as_number(level) for level in spelt_out(levels)]
     unread = [v for v, number in zip(levels, read, strict=True) if np.isnan(number) and fold(v)]
-    coded = {fold(text): code for code, text in labels_of(values).items()}
-    if unread and all(fold(level) in coded for level in levels):
+    coded = {fold(t): code for code, t in labels_of(values).items() if not isinstance(code, str)}
+    labelled = all(fold(level) in coded for level in levels)
+    # With 1 = yes and 2 = no, the codes would run against the words, and turn a sign.
+    if labelled and unread and not coded.get("yes", np.inf) < coded.get("no", -np.inf):
         read = [coded[fold(level)] for level in levels]
         unread = []
         labels = dict(sorted(zip(read, levels, strict=True)))
         remarks.note(f"{READING}{values.name!r} is read by its codes: {describe(labels)}.")
+    elif labelled and read != [coded[fold(level)] for level in levels]:
+        labels = dict(sorted(zip(read, levels, strict=True)))
+        remarks.note(
+            f"{READING}{values.name!r} is read by its labels, not its codes: {describe(labels)}."
+        )
     elif isinstance(values.dtype, pd.CategoricalDtype) and not is_binary(np.array(read)):
         remarks.note(f"{READING}{values.name!r} is categorical, but is read as numbers.")
     return np.array([*read, np.nan], dtype=float)[codes], unread
@@ -175,8 +183,10 @@ def covariate(
             remarks.note(f"{READING}{name!r} is fitted as a number{other}.")
         return out
     coded = categories(values, remarks)
-    if len(coded.categories) > 2 and has_numbers(values):
-        other = f"; I({name}) gives its numbers" if in_formula else ""
+    numeric = has_numbers(values)
+    numbered = np.mean([bool(re.search(r"\d", level)) for level in coded.categories]) > 0.5
+    if len(coded.categories) > 2 and (numeric or numbered):
+        other = f"; I({name}) gives its numbers" if in_formula and numeric else ""
         remarks.note(f"{READING}{name!r} is fitted as {len(coded.categories)} categories{other}.")
     return coded
 

@@ -104,7 +104,8 @@ def unmatched(ids: Any, found: Array, known: pd.Index) -> str:
     lost = id_text(ids)[found < 0]
     blank = np.asarray(pd.isna(np.asarray(ids, dtype=object)))[found < 0] | (lost == "")
     if blank.all():
-        return f"the id is blank in {blank.sum():,} row(s), first in row {np.argmax(found < 0) + 1}"
+        first = np.argmax(found < 0) + 1
+        return f"the id is blank or missing in {blank.sum():,} row(s), first in row {first:,}"
     lost = lost[~blank]
     stems = {_stem(key): key for key in known}
     for key in lost[:1000]:

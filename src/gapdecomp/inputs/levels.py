@@ -105,11 +105,13 @@ def _tidy(level: Any) -> Any:
 
 def find_level(wanted: Any, levels: list[Any], name: str, values: pd.Series | None = None) -> int:
     """The position of a level, given as text, in any case, or by its number in ``values``' file."""
-    label = None if values is None else labels_of(values).get(as_number(wanted))
+    labels = {} if values is None else labels_of(values)
+    is_word = isinstance(wanted, bool) or fold(wanted) in WORDS
+    label = None if is_word else labels.get(str(wanted), labels.get(as_number(wanted)))
     for same in (
         lambda level: str(level) == str(_tidy(wanted)),
         lambda level: fold(level) == fold(wanted),
-        lambda level: level == _tidy(label) and np.isnan(as_number(level)),
+        lambda level: label is not None and fold(level) == fold(label),
         lambda level: as_number(level) == as_number(wanted),
     ):
         for i, level in enumerate(levels):

@@ -20,7 +20,7 @@ from gapdecomp._typing import Array
 from gapdecomp.errors import DataError, FormulaError, GapDecompError, Remarks, cause
 from gapdecomp.inputs import coding
 from gapdecomp.inputs.arguments import listing, quoted
-from gapdecomp.inputs.frames import column, resolve
+from gapdecomp.inputs.frames import column, has_column, resolve
 
 _NUMPY = ("log", "log1p", "log2", "log10", "exp", "sqrt", "abs")
 _FUNCTIONS = ("C", "I", "center", "scale", "standardize", "poly", "bs", *_NUMPY)
@@ -121,6 +121,10 @@ def parse_terms(text: str, frame: pd.DataFrame) -> Terms:
             return word.removeprefix("np.") + "("
         if follows == "=" and word in ("df", "degree"):
             return word + "="
+        if re.search("[<>!]", word) and not has_column(frame, word.strip("`")):
+            raise _unreadable(text, "comparisons are not computed, so add a 0/1 column to the data")
+        if follows == "=":
+            raise _unreadable(text, f"the only options are df= and degree=, not {quoted(word)}")
         if follows:
             raise _unreadable(
                 text, f"{quoted(word)} is not among the functions {listing(_FUNCTIONS, 20)}"
@@ -205,6 +209,8 @@ def _check_arithmetic(expression: str) -> None:
             if not isinstance(node.func, ast.Name) or node.func.id not in _FUNCTIONS:
                 raise ValueError("only a function can be called")
             options = [*node.args[1:], *(keyword.value for keyword in node.keywords)]
+            if options and node.func.id in _NUMPY:
+                raise ValueError(f"{node.func.id}() takes one argument")
             sizes = [o.value if isinstance(o, ast.Constant) else None for o in options]
             if not all(isinstance(size, int) and size <= _MAX_DEGREE for size in sizes):
                 raise ValueError(f"a degree must be a whole number up to {_MAX_DEGREE}")

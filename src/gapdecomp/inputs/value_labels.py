@@ -24,7 +24,7 @@ def with_labels(frame: pd.DataFrame, by_column: Mapping[str, Mapping[Any, str]])
         labels = _distinct({code: known[code] for code in present if known.get(code, "").strip()})
         if not labels:
             continue
-        if pd.api.types.is_numeric_dtype(frame[name]):
+        if frame[name].dtype.kind not in "mM":
             recorded[name] = json.dumps(list(labels.items()))
         if len(labels) == len(present):
             coded = pd.Categorical(frame[name], present, ordered=True)
@@ -47,8 +47,8 @@ def _plain(code: Any) -> str:
     return np.format_float_positional(code, trim="-") if isinstance(code, float) else str(code)
 
 
-def labels_of(values: pd.Series) -> dict[float, str]:
-    """The label of each number that had one in the file."""
+def labels_of(values: pd.Series) -> dict[Any, str]:
+    """The label of each code that had one in the file."""
     return dict(json.loads(values.attrs.get(_LABELS, {}).get(values.name, "[]")))
 
 

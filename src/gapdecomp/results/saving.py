@@ -9,7 +9,7 @@ import pandas as pd
 
 from gapdecomp._files import atomic
 from gapdecomp._typing import PathLike
-from gapdecomp.errors import GapDecompError
+from gapdecomp.errors import DataError, GapDecompError, cause
 from gapdecomp.inputs.frames import to_pandas, with_named_index
 from gapdecomp.results import formats, latex
 from gapdecomp.results.blocks import Findings, Table
@@ -29,7 +29,12 @@ def write_table(frame: Any, path: PathLike, *, note: str = "") -> None:
     frame = with_named_index(frame)
     with atomic(path) as stream:
         if suffix == ".parquet":
-            frame.to_parquet(stream, index=False)
+            try:
+                frame.to_parquet(stream, index=False)
+            except (TypeError, ValueError, NotImplementedError) as error:  # Arrow's are among these
+                raise DataError(
+                    f"Parquet needs one type in each column, and distinct names: {cause(error)}."
+                ) from None
         elif suffix == ".tex":
             notes = Findings([note] if note else [])
             stream.write(latex.render([Table("", frame), notes]).encode())

@@ -12,7 +12,7 @@ from gapdecomp.errors import DataError, GapDecompError, Remarks
 from gapdecomp.inference.jobs import gather
 from gapdecomp.inference.seeds import root_seed
 from gapdecomp.inputs import arguments
-from gapdecomp.inputs.frames import as_frame, column
+from gapdecomp.inputs.frames import as_frame, column, resolve
 from gapdecomp.inputs.groups import find_sides
 from gapdecomp.inputs.rows import Group, prepare
 from gapdecomp.inputs.small_samples import FEW_ROWS
@@ -161,6 +161,7 @@ def _outcomes(outcomes: Any, classes: list[str]) -> dict[str, str]:
 
 
 def _by_class(given: Mapping[str, Any], classes: list[str], argument: str) -> dict[str, Any]:
+    given = {resolve(name, classes): value for name, value in given.items()}
     if strangers := [name for name in given if name not in classes]:
         raise GapDecompError(
             f"{argument} names {arguments.listing(strangers)}, not among the classes."

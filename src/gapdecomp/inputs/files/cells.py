@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gapdecomp import limits
-from gapdecomp.errors import DataError
-from gapdecomp.inputs.files import arrow, numerals
+from gapdecomp.inputs.files import arrow, numerals, strays
 from gapdecomp.inputs.frames import PROBLEMS, RESPELT, fold
 
 MISSING = ("", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
@@ -99,11 +97,15 @@ def typed(
     text = {j: _trimmed(distinct(column)) for j, column in enumerate(columns) if j not in out}
     text = {j: _missing_as_null(v) for j, v in text.items() if names[j] or numerals.some(v, ".")}
     marks = {j: {"."} for j in out}
+    twins = {}
     for j, values in text.items():
         is_id = hints.is_id(names[j]) and not numerals.every(values, r"^-?\d+(\.0+)?$")
         marks[j] = (
             set() if is_id else numerals.possible_marks(values, "." if j in pointed else ".,")
         )
+        twins[j] = numerals.twin(values) if "." in marks[j] else None
+        if twins[j] and numerals.every(values, numerals.NUMBERED):
+            marks[j] = set()
     certain = {hints.decimal} if hints.decimal else {min(m) for m in marks.values() if len(m) == 1}
     names = [name or f"column_{j + 1}" for j, name in enumerate(names)]
     notes: dict[str, dict[str, str]] = {PROBLEMS: {}, RESPELT: {}}
@@ -111,15 +113,13 @@ def typed(
         mark = numerals.choose_mark(values, marks[j], certain, point_by_default)
         if marks[j] and not mark:
             notes[PROBLEMS][names[j]] = numerals.in_doubt(names[j], values)
-        twin = numerals.twin(values) if mark == "." else None
-        if twin and numerals.every(values, numerals.NUMBERED):
-            mark = None
-        elif twin:
+        if mark == "." and (twin := twins[j]):
             notes[RESPELT][names[j]] = twin
         out[j] = numerals.parse(values, mark) if mark else _text(values)
     frame = pd.DataFrame({j: _by_row(out.pop(j), columns[j]) for j in sorted(out)}, copy=False)
     frame.columns = [names[j] for j in frame.columns]
     frame.attrs = {key: found for key, found in notes.items() if found}
+    strays.refuse(frame)
     return frame
 
 
@@ -146,22 +146,14 @@ def _cells(column: Any) -> Any:
 
 def data_rows(names: list[str], columns: list[Any]) -> Any:
     """Flag the rows that are neither blank nor the header again, or give None if that is all."""
-    first = _cells(columns[0])
     blank = repeated = pa.scalar(True)
-    for name, values in zip(names, chain([first], map(_cells, columns[1:])), strict=True):
+    for name, values in zip(names, map(_cells, columns), strict=True):
         parsed = values.type == pa.float64()
         blank = pc.and_(blank, pc.is_null(values) if parsed else pc.equal(values, ""))
         repeated = pc.and_(repeated, False if parsed else pc.equal(values, name))
         keep = pc.invert(pc.or_(blank, repeated))
         if every := pc.all(keep).as_py():
             break
-    first = first if every else first.filter(keep)
-    last = str(first[-1]) if len(first) > 1 else ""
-    totals = re.fullmatch(r"(?i)(grand )?(totals?|sum):?", last)
-    if totals and pc.sum(pc.equal(first, last)).as_py() == 1:
-        raise DataError(
-            f"its last row is headed {last!r} and looks like totals, not data. Remove it."
-        )
     return None if every else keep
 
 

@@ -105,7 +105,8 @@ def _decoded(content: bytes, encoding: str | None) -> str:
         except (LookupError, UnicodeError) as error:
             raise DataError(f"encoding={encoding!r} does not fit: {cause(error)}.") from None
     # Codes and symbols look like noise to the library, so it is told to reject nothing as such.
-    best = from_bytes(content, cp_isolation=_ENCODINGS, threshold=100).best()
+    possible = _ENCODINGS if 0 in content else ["cp1252"]  # the others write a comma with a 0
+    best = from_bytes(content, cp_isolation=possible, threshold=100).best()
     if best is None:
         raise DataError(f"it is not text in UTF-8, UTF-16 or Windows-1252. {_REMEDY}")
     if best.encoding == "cp1252":

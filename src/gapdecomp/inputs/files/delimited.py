@@ -32,7 +32,7 @@ def read(text: pa.Buffer, hints: cells.Hints) -> pd.DataFrame:
     sep = hints.sep or (stated[1].decode() if stated else separator(head))
     top = dict(islice(_rows(head, sep), layout.PREVIEW + max(hints.header or [0])))
     first, last = layout.locate(top, hints.header)
-    names = list(top[first])
+    names = layout.column_names(top, first)
     data = {line: row for line, row in top.items() if line > last}
     if not data:
         raise DataError("it has a header but no rows of data.")
@@ -132,6 +132,11 @@ def _untidy(body: bytes, sep: str, width: int, start: int) -> list[Any]:
     if any("\n" in cell for _, row in rows for cell in row):
         rows = list(_rows(body, sep, start, strict=True))
     for line, row in rows:
+        if any(_holds_rows(cell, sep, width) for cell in row if "\n" in cell):
+            raise DataError(
+                f"a quotation mark on line {line + 1} makes one cell of the rows below it, up to "
+                "the next one. Remove both, or quote those cells properly."
+            )
         if len(row) < width or filled(row[width:]):
             raise DataError(
                 f"line {line + 1} has {len(row)} cell(s) where the header has {width}: "
@@ -139,3 +144,10 @@ def _untidy(body: bytes, sep: str, width: int, start: int) -> list[Any]:
                 "that is not the separator, give --sep (sep= in Python)."
             )
     return [cells.from_values([row[j] for _, row in rows]) for j in range(width)]
+
+
+def _holds_rows(cell: str, sep: str, width: int) -> bool:
+    """Whether a cell's lines have exactly the separators of rows. Prose has commas, but no tabs."""
+    first, *between, last = (line.count(sep) for line in cell.split("\n"))
+    enough = sep == "\t" or (len(between) > 0 and width > 2)
+    return enough and width > 1 and set(between) | {first + last} == {width - 1}

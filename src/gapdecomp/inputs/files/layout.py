@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import Counter
 from collections.abc import Sequence
+from itertools import accumulate
 
-from gapdecomp.errors import DataError
+from gapdecomp.errors import DataError, DroppedRowsWarning
 from gapdecomp.inputs.coding import YES_NO
 from gapdecomp.inputs.files.cells import MISSING
 from gapdecomp.inputs.files.numerals import is_number
 
 PREVIEW = 200
 Row = Sequence[str]
-_FLAG = "--header {0} (header=[{0}] in Python)"
+_FLAG = "--header {0} (header={0} in Python)"
 
 
 def filled(row: Row) -> int:
@@ -35,12 +37,34 @@ def locate(rows: dict[int, Row], header: Sequence[int] | None) -> tuple[int, int
         if all(cell.startswith('{"ImportId"') for cell in rows[line]):  # Qualtrics' last header
             return lines[first], line
     if extra := below[: _extra_headers([rows[line] for line in below])]:
-        flag = _FLAG.format(",".join(map(str, [lines[first], *extra])))
-        raise DataError(
-            f"{len(extra)} row(s) below the column names, from line {extra[0] + 1}, have words "
-            f"where the rest have numbers, and look like extra header rows. Skip them with {flag}."
+        message = (
+            f"Skipped {len(extra)} extra header row(s), from line {extra[0] + 1}, with words where "
+            f"the rest have numbers. If they are data, give {_FLAG.format(lines[first])}."
         )
-    return lines[first], lines[first]
+        warnings.warn(message, DroppedRowsWarning, stacklevel=2)
+    return lines[first], max([lines[first], *extra])
+
+
+def column_names(rows: dict[int, Row], line: int) -> list[str]:
+    """The names on a line. In a header of two rows, the upper completes blank and repeated ones."""
+    names = [name.strip() for name in rows[line]]
+    upper = rows.get(line - 1, ())
+    uses = Counter(names)
+    unclear = [not name or uses[name] > 1 for name in names]
+    if (
+        len(upper) != len(names)
+        or sum(u and bool(a.strip()) for u, a in zip(unclear, upper, strict=True)) < 2
+    ):
+        return names
+    spans = accumulate(upper, _or_left)
+    return [
+        f"{span} {name}".strip() if lacking and (name or own.strip()) else name
+        for name, own, span, lacking in zip(names, upper, spans, unclear, strict=True)
+    ]
+
+
+def _or_left(left: str, cell: str) -> str:
+    return cell.strip() or left
 
 
 def _names(rows: list[Row]) -> int:

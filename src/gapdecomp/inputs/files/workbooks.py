@@ -48,8 +48,9 @@ def read(content: pa.Buffer, hints: cells.Hints) -> pd.DataFrame:
     for left, top, _, bottom in ranges:
         _fill(rows, left - 1, top - 1, range(left - 1, left), range(top, bottom))
     head = islice(rows.items(), layout.PREVIEW + max(hints.header or [0]))
-    first, last = layout.locate({n: list(map(cells.spell, row)) for n, row in head}, hints.header)
-    names = list(map(cells.spell, rows[first]))
+    spelt: dict[int, layout.Row] = {n: list(map(cells.spell, row)) for n, row in head}
+    first, last = layout.locate(spelt, hints.header)
+    names = layout.column_names(spelt, first)
     data = {number: row for number, row in rows.items() if number > last}
     for left, top, right, bottom in ranges:
         if sum(value is not None for value in data.get(top - 1, ())) > 1:  # not a footnote
