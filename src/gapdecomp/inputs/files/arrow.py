@@ -45,5 +45,6 @@ def is_utf8(content: pa.Buffer) -> bool:
 
 
 def holds(content: pa.Buffer, *wanted: bytes) -> bool:
+    """Whether any of some bytes occurs. Strips that fit the cache are searched in turn."""
     strips = (bytes(content[i : i + 2**18]) for i in range(0, len(content), 2**18))
     return any(byte in strip for strip in strips for byte in wanted)

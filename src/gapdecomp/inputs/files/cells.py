@@ -99,13 +99,7 @@ def typed(
     marks = {j: {"."} for j in out}
     twins = {}
     for j, values in text.items():
-        is_id = hints.is_id(names[j]) and not numerals.every(values, r"^-?\d+(\.0+)?$")
-        marks[j] = (
-            set() if is_id else numerals.possible_marks(values, "." if j in pointed else ".,")
-        )
-        twins[j] = numerals.twin(values) if "." in marks[j] else None
-        if twins[j] and numerals.every(values, numerals.NUMBERED):
-            marks[j] = set()
+        marks[j], twins[j] = _marks(values, hints.is_id(names[j]), "." if j in pointed else ".,")
     certain = {hints.decimal} if hints.decimal else {min(m) for m in marks.values() if len(m) == 1}
     names = [name or f"column_{j + 1}" for j, name in enumerate(names)]
     notes: dict[str, dict[str, str]] = {PROBLEMS: {}, RESPELT: {}}
@@ -116,20 +110,38 @@ def typed(
         if mark == "." and (twin := twins[j]):
             notes[RESPELT][names[j]] = twin
         out[j] = numerals.parse(values, mark) if mark else _text(values)
-    frame = pd.DataFrame({j: _by_row(out.pop(j), columns[j]) for j in sorted(out)}, copy=False)
+    for j in out:
+        out[j] = _by_row(out[j], columns[j])
+        columns[j] = None  # its memory serves the next
+    frame = pd.DataFrame(dict(sorted(out.items())), copy=False)
     frame.columns = [names[j] for j in frame.columns]
     frame.attrs = {key: found for key, found in notes.items() if found}
     strays.refuse(frame)
     return frame
 
 
+def _marks(values: Any, is_id: bool, allowed: str) -> tuple[set[str], str | None]:
+    """The decimal marks under which a column is a quantity, and any number spelt two ways."""
+    if is_id and not numerals.every(values, r"^-?\d+(\.0+)?$"):
+        return set(), None
+    marks = numerals.possible_marks(values, allowed)
+    twin = numerals.twin(values) if "." in marks else None
+    return (set() if twin and numerals.every(values, numerals.NUMBERED) else marks), twin
+
+
 def _by_row(values: Any, column: Any) -> Any:
     """What was made of ``distinct(column)``, for each row, as a column that a user can change."""
-    rows = column.indices if pa.types.is_dictionary(column.type) else None
-    if values.type not in (pa.int64(), pa.float64()):
-        return (values if rows is None else values.cast(pa.large_string()).take(rows)).to_pandas()
-    numbers = values.to_numpy()
-    return np.require(numbers, requirements="W") if rows is None else numbers.take(rows)
+    numeric = values.type in (pa.int64(), pa.float64())
+    values = values if numeric else values.cast(pa.large_string())
+    if pa.types.is_dictionary(column.type):
+        values = values.take(column.indices)
+    if not numeric:
+        return values.to_pandas()
+    if values.num_chunks > 1 or values.null_count or not len(values):
+        return np.require(values.to_numpy(), requirements="W")
+    # Arrow's own view of one chunk would be read-only.
+    chunk = values.chunk(0)
+    return np.frombuffer(chunk.buffers()[1], chunk.to_numpy().dtype, len(chunk), 8 * chunk.offset)
 
 
 def _trimmed(values: Any) -> Any:
