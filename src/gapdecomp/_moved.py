@@ -15,6 +15,7 @@ MODULES = {
     "gapdecomp.geometry.cells": ["geometry.measures"],
     "gapdecomp.inference.estimators": ["inference.learners"],
     "gapdecomp.inference.parallel": ["inference.jobs", "inference.seeds", "_progress"],
+    "gapdecomp.inputs.tables": ["inputs.files.tables"],
     "gapdecomp.training.construct": ["constructs.definition"],
     "gapdecomp.training.labelling": ["constructs.labelling"],
     "gapdecomp.training.screen_result": ["screening.result"],

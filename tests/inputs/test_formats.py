@@ -260,6 +260,7 @@ def test_what_only_late_rows_show_is_still_seen(path):
 def test_a_row_of_missing_numbers_keeps_its_place(path):
     frame = read(path, "a,b\n-0.5,-1.5\nNA,NA\n,\n-2.5,-3.5\n")
     np.testing.assert_array_equal(frame["a"], [-0.5, np.nan, -2.5])
+    np.testing.assert_array_equal(read(path, "a,b\n0,1\nNA,NA\n,\n1,0\n")["a"], [0, np.nan, 1])
 
 
 def test_two_stray_quotes_do_not_swallow_the_rows_between_them(path):

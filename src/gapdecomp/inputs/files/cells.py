@@ -65,7 +65,18 @@ def storage(name: str, sample: Sequence[str], hints: Hints) -> Any:
     present = [cell for cell in sample if cell not in MISSING]
     if numerals.are_floats(present) and not hints.is_id(name):
         return pa.float64()
+    if set(present) == {"0", "1"}:
+        return pa.bool_()
     return pa.dictionary(pa.int32(), pa.string()) if len(set(sample)) < 30 else pa.large_string()
+
+
+def compact(column: Any) -> Any:
+    """A parsed column as floats, as text, or as one dictionary of text."""
+    if column.type == pa.bool_():
+        spellings = ["0", "1", ""] if column.null_count else ["0", "1"]
+        codes = column.combine_chunks().cast(pa.int8()).fill_null(2)
+        return pa.DictionaryArray.from_arrays(codes, spellings)
+    return column.combine_chunks() if pa.types.is_dictionary(column.type) else column
 
 
 def distinct(column: Any) -> Any:
@@ -89,7 +100,7 @@ def typed(
     point_by_default: bool = True,
     pointed: Collection[int] = (),
 ) -> pd.DataFrame:
-    """A frame from columns of the types that ``storage`` gives. ``pointed`` ones use a point."""
+    """A frame from columns of the types that ``compact`` gives. ``pointed`` ones use a point."""
     names = [re.sub(_GUARDED, r"\1", name.strip()) for name in header]
     if (keep := data_rows(names, columns)) is not None:
         columns = [_cells(column).filter(keep) for column in columns]

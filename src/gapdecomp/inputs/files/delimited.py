@@ -46,7 +46,8 @@ def read(text: pa.Buffer, hints: cells.Hints) -> pd.DataFrame:
     samples = zip(names, *data.values(), strict=False)
     types = [cells.storage(name, sample, hints) for name, *sample in samples]
     columns = _parse(body, sep, types) if len(types) == len(names) else None
-    if columns is None or _hides_blank_rows(names, columns):
+    # Parsed as numbers, a blank row cannot be told from a row of missing values.
+    if columns is None or cells.data_rows(names, columns) is not None:
         columns = _parse(body, sep, [pa.string()] * len(names))
     if columns is None:
         columns = _untidy(bytes(body), sep, len(names), start)
@@ -103,12 +104,14 @@ def _parse(body: pa.Buffer, sep: str, types: list[Any]) -> list[Any] | None:
             arrow_csv.ConvertOptions(
                 column_types=dict(zip(labels, types, strict=True)),
                 null_values=cells.MISSING,
+                true_values=["1"],
+                false_values=["0"],
                 check_utf8=False,
             ),
         ).columns
     except pa.ArrowInvalid:
         return None
-    columns = [c.combine_chunks() if pa.types.is_dictionary(c.type) else c for c in columns]
+    columns = list(map(cells.compact, columns))
     # pyarrow takes a quote after a space for text, and lets one left open swallow whole rows.
     for column in columns if quotes else ():
         if cells.holds(column, b'"', b"\n", b"\r"):
@@ -116,13 +119,7 @@ def _parse(body: pa.Buffer, sep: str, types: list[Any]) -> list[Any] | None:
             long = values.filter(pc.greater_equal(pc.count_substring(values, sep), len(types) - 1))
             if numerals.some(values, '^ +"') or numerals.some(long, r"[\r\n]"):
                 return None
-    return list(columns)
-
-
-def _hides_blank_rows(names: list[str], columns: list[Any]) -> bool:
-    """Parsed as floats, a blank row cannot be told from a row of missing values."""
-    gaps = [column.null_count for column in columns if column.type == pa.float64()]
-    return bool(gaps) and all(gaps) and cells.data_rows(names, columns) is not None
+    return columns
 
 
 def _untidy(body: bytes, sep: str, width: int, start: int) -> list[Any]:
