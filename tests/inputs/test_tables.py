@@ -94,6 +94,7 @@ def test_floats_survive_exactly(read):
         ('a,b\n1,2\n3,"4\n5,6\n', "line 3 is never closed"),
         ("a,b\nx,2\ny,4\nTotal,6\n", "totals"),
         ('{"a": 1}\n{"a": \n', "line 2"),
+        ('// a note\n{"a": 1, "b": 2}\n', "not valid JSON.*line 1"),
         (gzip.compress(CSV.encode(), mtime=0)[:-9], "Cannot read"),
         (b"PK\x03\x04junk", "damaged"),
     ],

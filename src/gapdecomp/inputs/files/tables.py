@@ -122,7 +122,7 @@ def _parse(content: pa.Buffer, hints: Hints) -> pd.DataFrame:
             _refuse(hints, "not text", "encoding", "sep", "header")
             return read(content)
     text = as_utf8(content, hints.encoding)
-    if re.match(rb'\s*(\{\s*"|\[\s*[{[])', text):
+    if re.match(rb'((//|#|```).*\n)?\s*(\{\s*"|\[\s*[{[])', text):  # under a comment, it is refused
         _refuse(hints, "JSON", "sep", "header")
         return json_tables.read(decode(text), hints)
     return delimited.read(text, hints)

@@ -35,6 +35,8 @@ def read(content: pa.Buffer, hints: cells.Hints) -> pd.DataFrame:
             rows, width = _rows(page)
             if len(rows) > 1 and (width > 1 or len(book.worksheets) == 1 or hints.sheet):
                 found.append((page, rows))
+    if not found and hints.sheet in (None, *book.sheetnames) and len(book.worksheets) == 1:
+        raise DataError("it has no rows of data.")
     if len(found) != 1:
         raise DataError(
             f"its sheets are {listing(book.sheetnames)}, and {len(found)} of those asked for hold "
