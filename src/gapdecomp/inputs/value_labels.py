@@ -30,6 +30,7 @@ def with_labels(frame: pd.DataFrame, by_column: Mapping[str, Mapping[Any, str]])
             coded = pd.Categorical(frame[name], present, ordered=True)
             frame[name] = coded.rename_categories(list(labels.values()))
     if recorded:
+        frame = frame.copy(deep=False)  # pandas 2 has cached these columns, without the attrs
         frame.attrs[_LABELS] = recorded
     return frame
 

@@ -29,6 +29,6 @@ def read_feather(content: pa.Buffer) -> pd.DataFrame:
     check_shape(dataset.IpcFileFormat().make_fragment(content).count_rows(), len(file.schema))
     size = 0
     for number in range(file.num_record_batches):  # only a batch itself tells its size
-        size += file.get_batch(number).nbytes
+        size += file.get_batch(number).get_total_buffer_size()
         limits.check(size, limits.TABLE_BYTES, "Decompressed bytes", TOO_BIG)
     return with_named_index(from_arrow(file.read_all()))
