@@ -15,6 +15,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pyreadstat
 import pytest
 from helpers import assert_same, table
@@ -397,8 +398,6 @@ def test_a_process_that_ends_right_after_a_read_exits_cleanly(path, kind):
 
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "parquet"])
 def test_write_table_keeps_a_named_index_and_takes_any_table(tmp_path, suffix):
-    import pyarrow as pa
-
     path = tmp_path / f"t.{suffix}"
     plain = {"id": ["a.jpg", "b.jpg"], "x": [1, 2]}
     indexed = pd.DataFrame(plain).set_index("id")

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from helpers import REFERENCE, assert_same, shared, table
+from helpers import REFERENCE, assert_same, said, shared, table
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -178,7 +178,7 @@ def test_a_proportion_has_an_error_only_if_its_total_keeps_one_sign(direct, cros
         expected["proportion_mediated"] = np.nan
     np.testing.assert_allclose(found["std_error"], expected)
     np.testing.assert_allclose(found[["conf_low", "conf_high"]].T, draws.quantile([0.025, 0.975]))
-    assert ("no standard error" in " ".join(str(result.summary()).split())) == crosses
+    assert ("no standard error" in said(result)) == crosses
 
 
 def chain(rng, n=1000, spread=0.0, interaction=0.0):

@@ -21,7 +21,7 @@ from gapdecomp.datasets.common import (
     with_objects,
 )
 from gapdecomp.errors import DataError
-from gapdecomp.inputs.arguments import listing
+from gapdecomp.inputs.arguments import quoted
 from gapdecomp.inputs.files.tables import read_table
 from gapdecomp.inputs.frames import column
 
@@ -107,11 +107,11 @@ def read_flickr(folder: PathLike) -> pd.DataFrame:
                 image, rest = match.groups()
                 field, _, _ = rest.strip("\t ").partition("\t")
                 caption = " ".join(field.split())
-                quoted = re.fullmatch(r'"((?:[^"]|"")*)"', caption)
-                captions[image].append(quoted[1].replace('""', '"') if quoted else caption)
+                enclosed = re.fullmatch(r'"((?:[^"]|"")*)"', caption)
+                captions[image].append(enclosed[1].replace('""', '"') if enclosed else caption)
             elif line.strip() and line.strip() != "image,caption":
                 raise DataError(
-                    f"line {number} is not an image's name and a caption: {listing([line])}."
+                    f"line {number} is not an image's name and a caption: {quoted(line)}."
                 )
         if not captions:
             raise DataError("it holds no captions.")

@@ -12,7 +12,7 @@ from gapdecomp.decomposition.result import Decomposition
 from gapdecomp.errors import Remarks
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inputs.formula import parse
-from gapdecomp.inputs.frames import as_frame, per_row, resolve
+from gapdecomp.inputs.frames import as_frame, per_row
 from gapdecomp.inputs.rows import Group, Rows, prepare
 
 SHAPE = "outcome ~ treatment | group"
@@ -160,9 +160,7 @@ def decompose(
         cluster=cluster,
         cluster_errors=cluster_errors,
         id=id,
-        reserved={resolve(subtypes, frame.columns): _SUBTYPE}
-        if isinstance(subtypes, str)
-        else None,
+        reserved={subtypes: _SUBTYPE} if isinstance(subtypes, str) else None,
     )
     fit = fit_rows(rows, question, resampling.seed, remarks, options=options, bootstrap=resampling)
     result = Decomposition(

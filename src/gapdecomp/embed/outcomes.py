@@ -17,7 +17,7 @@ from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.frames import column, fold
 from gapdecomp.inputs.ids import find, unmatched
 from gapdecomp.inputs.levels import find_level, ordered_levels, spelt_out
-from gapdecomp.inputs.value_labels import labels_of
+from gapdecomp.inputs.value_labels import codes_of
 from gapdecomp.inputs.vectors import BY_POSITION, Embeddings, vector_rows
 
 
@@ -79,7 +79,7 @@ def _vector_rows(embeddings: Embeddings, data: pd.DataFrame, id: str) -> tuple[A
 def _true_labels(values: pd.Series, labels: list[str]) -> pd.Series:
     """Each row's true label, spelt as among the prompts."""
     codes, levels = ordered_levels(values, Remarks())
-    numbers = {fold(text): code for code, text in labels_of(values).items()}
+    numbers = codes_of(values)
     by_code = [numbers.get(fold(level), level) for level in levels]
     readings = [
         [_label(name, labels) for name in names] for names in (levels, spelt_out(levels), by_code)

@@ -12,18 +12,18 @@ from gapdecomp._typing import Array
 from gapdecomp.errors import DataError, Remarks
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.disguises import refuse_quantities
-from gapdecomp.inputs.frames import factorize, fold
+from gapdecomp.inputs.frames import READING, factorize, fold
 from gapdecomp.inputs.levels import (
     WORDS,
+    all_numbers,
     as_number,
     find_level,
     merged_levels,
     ordered_levels,
     spelt_out,
 )
-from gapdecomp.inputs.value_labels import describe, labels_of
+from gapdecomp.inputs.value_labels import codes_of, describe, labels_of
 
-READING = "Column "  # how every note on the reading of a column starts
 YES_NO = (*WORDS, "y", "n", "t", "f")
 
 
@@ -40,7 +40,7 @@ def _read(values: pd.Series, remarks: Remarks) -> tuple[Array, list[Any]]:
     codes, levels = factorize(values)
     read = [as_number(level) for level in spelt_out(levels)]
     unread = [v for v, number in zip(levels, read, strict=True) if np.isnan(number) and fold(v)]
-    coded = {fold(t): code for code, t in labels_of(values).items() if not isinstance(code, str)}
+    coded = {label: code for label, code in codes_of(values).items() if not isinstance(code, str)}
     labelled = all(fold(level) in coded for level in levels)
     # With 1 = yes and 2 = no, the codes would run against the words, and turn a sign.
     if labelled and unread and not coded.get("yes", np.inf) < coded.get("no", -np.inf):
@@ -159,13 +159,13 @@ def is_categorical(values: pd.Series) -> bool:
         return True
     if pd.api.types.is_numeric_dtype(values):
         return False
-    codes, levels = merged_levels(values, Remarks())
     if values.dtype.kind in "mM":
         raise DataError(
             f"Column {values.name!r} holds dates or times. Convert it to a number; if it holds "
             f"categories, write C({values.name})."
         )
-    if not np.isnan([as_number(level) for level in levels]).any():
+    codes, levels = merged_levels(values, Remarks())
+    if all_numbers(levels):
         return False
     refuse_quantities(values.name, levels, np.bincount(codes[codes >= 0]))
     return True

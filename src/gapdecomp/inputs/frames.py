@@ -18,6 +18,8 @@ from gapdecomp.inputs.arguments import listing, quoted, suggestion
 PROBLEMS = "gapdecomp.problems"
 # The numeric columns in which the file spelt one number in two ways, with that number.
 RESPELT = "gapdecomp.respelt"
+# How every note on the reading of a column starts, so that nested analyses can pass them on.
+READING = "Column "
 # The names of a frame's columns that were computed from the images.
 READ_OFF_IMAGE = "gapdecomp.read_off_image"
 
@@ -100,7 +102,8 @@ def resolve(name: str, columns: Collection[Any]) -> str:
     """The table's spelling of a name that was typed in another case, if just one column fits."""
     if name in columns:
         return name
-    alike = {label for label in columns if label is not None and fold(label) == fold(name)}
+    folded = fold(name)
+    alike = {label for label in columns if label is not None and fold(label) == folded}
     return str(alike.pop()) if len(alike) == 1 else name
 
 

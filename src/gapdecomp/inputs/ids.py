@@ -12,7 +12,7 @@ import pandas as pd
 from gapdecomp._typing import Array
 from gapdecomp.errors import DataError, Remarks
 from gapdecomp.inputs.arguments import listing, quoted
-from gapdecomp.inputs.frames import RESPELT, factorize, fold
+from gapdecomp.inputs.frames import READING, RESPELT, factorize, fold
 
 _AS_TEXT = "Read the column as text, with read_table(..., ids={!r})."
 
@@ -62,7 +62,7 @@ def units(values: pd.Series, remarks: Remarks) -> tuple[Array, list[Any]]:
         folded = pd.Index(list(map(fold, words)))
         alike = np.array(words)[folded == folded[folded.duplicated()][0]]
         remarks.note(
-            f"Column {values.name!r} has values that differ only in case or spaces "
+            f"{READING}{values.name!r} has values that differ only in case or spaces "
             f"({listing(alike, 3)}). As ids, they count as different."
         )
     return codes, levels

@@ -11,7 +11,7 @@ import pandas as pd
 from gapdecomp._typing import Array
 from gapdecomp.errors import DataError, Remarks
 from gapdecomp.inputs.arguments import listing, suggestion
-from gapdecomp.inputs.frames import factorize, fold
+from gapdecomp.inputs.frames import READING, factorize, fold
 from gapdecomp.inputs.value_labels import labels_of
 
 WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
@@ -67,7 +67,7 @@ def _merge(values: pd.Series, remarks: Remarks) -> tuple[Array, list[Any], bool]
     if merges:
         more = f"; and likewise for {len(merges) - 4} more" if len(merges) > 4 else ""
         remarks.note(
-            f"Column {values.name!r} spells a level in several ways, which were merged: "
+            f"{READING}{values.name!r} spells a level in several ways, which were merged: "
             f"{'; '.join(merges[:4])}{more}."
         )
     return recoded[codes], levels, bool(merges)
@@ -80,19 +80,17 @@ def ordered_levels(values: pd.Series, remarks: Remarks) -> tuple[Array, list[Any
     if isinstance(values.dtype, pd.CategoricalDtype):
         rank = [_tidy(level) for level in values.cat.categories.tolist()]
         levels = sorted(found, key=rank.index)
+    elif all_numbers(found):
+        levels = sorted(found, key=as_number)
     else:  # which spelling is the commonest must not decide the direction of a gap
-        levels = sorted(found, key=fold) if respelt and not _numeric(found) else in_order(found)
+        levels = sorted(found, key=fold if respelt else str)
     position = {level: i for i, level in enumerate(levels)}
     codes = np.array([*map(position.get, found), -1])[codes]
     labels = labels_of(values) if pd.api.types.is_numeric_dtype(values) else {}
     return codes, [labels.get(level, level) for level in levels]
 
 
-def in_order(levels: list[Any]) -> list[Any]:
-    return sorted(levels, key=as_number if _numeric(levels) else str)
-
-
-def _numeric(levels: list[Any]) -> bool:
+def all_numbers(levels: list[Any]) -> bool:
     return not np.isnan([as_number(level) for level in levels]).any()
 
 

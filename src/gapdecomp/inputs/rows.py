@@ -237,7 +237,8 @@ def prepare(
         rows = _grouped(rows, group, remarks)
         masks.append((group.name, rows.group < 0))
 
-    roles = {**(reserved or {}), **with_roles(rows.roles, variables)}
+    roles = {resolve(name, frame.columns): role for name, role in (reserved or {}).items()}
+    roles |= with_roles(rows.roles, variables)
     specs = {"covariates": covariates, "conditional_on": conditional_on, "settings": settings}
     confounders, conditions, described = locate(specs, frame, id, roles)
     confounders.check_roles(roles)

@@ -76,11 +76,12 @@ class Terms:
         """Each column's values, and its levels if it has any. Arithmetic asks for its numbers."""
         factors = {factor.expr for term in self.formula for factor in term.factors}
         inside = " ".join(re.sub(r"C\(_v\d+_\)", "", f) for f in factors - set(self.columns))
+        in_c = set(re.findall(r"C\((_v\d+_)\)", " ".join(factors)))
         data = {}
         widths = {}
         for alias, values in self.columns.items():
             values = values.iloc[rows]
-            forced = any(f"C({alias})" in factor for factor in factors)
+            forced = alias in in_c
             if forced:
                 data[alias] = coding.categories(values, remarks)
                 widths[alias] = len(data[alias].categories)
@@ -142,15 +143,16 @@ def parse_terms(text: str, frame: pd.DataFrame) -> Terms:
         formula: Any = Formula(safe)
         for factor in {factor.expr for term in formula for factor in term.factors}:
             _check_arithmetic(factor)
+        kept = str(formula)
         for alias in columns:
-            if safe.count(alias) == 1 and alias not in str(formula):
+            if alias not in kept and safe.count(alias) == 1:
                 raise ValueError(f"'-' removes a term; for a difference, write I(x - {alias})")
     except GapDecompError:
         raise
     except Exception as error:  # formulaic's parser raises many kinds, SyntaxError among them
         why = Terms(text, None, columns)._restore(str(error).split("\n")[0])
         raise _unreadable(text, why) from None
-    if not re.search(r"_v\d+_", str(formula)):
+    if not re.search(r"_v\d+_", kept):
         raise _unreadable(text, "it leaves no column")
     return Terms(text, formula, columns)
 

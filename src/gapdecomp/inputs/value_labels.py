@@ -53,6 +53,11 @@ def labels_of(values: pd.Series) -> dict[Any, str]:
     return dict(json.loads(values.attrs.get(_LABELS, {}).get(values.name, "[]")))
 
 
+def codes_of(values: pd.Series) -> dict[str, Any]:
+    """The code of each label, which is folded."""
+    return {fold(label): code for code, label in labels_of(values).items()}
+
+
 def describe(labels: Mapping[float, str], most: int = 6) -> str:
     pairs = [f"{_plain(code)} = {label}" for code, label in labels.items()]
     return ", ".join(pairs if len(pairs) <= most else [*pairs[: most - 2], "...", *pairs[-2:]])

@@ -17,8 +17,7 @@ from gapdecomp.decomposition.question import Question
 from gapdecomp.decomposition.search import ADDED
 from gapdecomp.errors import GapDecompWarning, IdentificationError, Remarks
 from gapdecomp.inputs.arguments import listing
-from gapdecomp.inputs.coding import READING
-from gapdecomp.inputs.frames import resolve
+from gapdecomp.inputs.frames import READING, resolve
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.inputs.small_samples import warn_of_few_clusters
 from gapdecomp.inputs.variables import Variable

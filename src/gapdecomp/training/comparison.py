@@ -20,7 +20,7 @@ from gapdecomp.inference.learners import check_estimator
 from gapdecomp.inference.seeds import child, root_seed
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.formula import parse
-from gapdecomp.inputs.frames import as_frame, column, has_column
+from gapdecomp.inputs.frames import READING, as_frame, column, has_column
 from gapdecomp.inputs.rows import Group, Rows, prepare
 from gapdecomp.inputs.variables import Variable
 from gapdecomp.inputs.vectors import Embeddings
@@ -213,7 +213,7 @@ def _measure(
     """Every classifier's warnings are about the same test set, so one of each kind is kept."""
     tasks = [by_repeat for by_design in predictions for by_repeat in by_design]
     found = gather(test, tasks, n_jobs, label="designs", progress=False)
-    for note in (note for _, own in found for note in own.notes if note.startswith(coding.READING)):
+    for note in (note for _, own in found for note in own.notes if note.startswith(READING)):
         remarks.note(note)
     kinds = set()
     for caution in (caution for _, own in found for caution in own.cautions):

@@ -26,6 +26,7 @@ from gapdecomp.inputs.files import arrow
 
 TOO_BIG = "Keep fewer rows or columns, or load the data in Python and pass the frame."
 ZIP = b"PK\x03\x04"
+COMPRESSED = {rb"\x1f\x8b": gzip, rb"BZh[1-9]1AY": bz2, rb"\xfd7zXZ": lzma}
 _ENCODINGS = ["cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _REMEDY = "Save it as UTF-8, or name a table's encoding with --encoding (encoding= in Python)."
 
@@ -65,7 +66,7 @@ def _parts(stream: Any, limit: int, what: str) -> Iterator[bytes]:
 
 def _unpacking(content: pa.Buffer) -> Any:
     """A stream of what a compressed file holds, or None. A workbook is a zip, but is left whole."""
-    for magic, module in ((rb"\x1f\x8b", gzip), (rb"BZh[1-9]1AY", bz2), (rb"\xfd7zXZ", lzma)):
+    for magic, module in COMPRESSED.items():
         if re.match(magic, content):
             return module.open(io.BytesIO(content))
     if not re.match(ZIP, content):
@@ -93,9 +94,9 @@ def as_utf8(content: pa.Buffer, encoding: str | None = None) -> pa.Buffer:
     return text
 
 
-def decode(content: pa.Buffer, encoding: str | None = None) -> str:
+def decode(content: pa.Buffer) -> str:
     """Text with Unix line ends."""
-    return re.sub(r"\r\r\n|\r\n?", "\n", str(as_utf8(content, encoding), "utf-8"))
+    return re.sub(r"\r\r\n|\r\n?", "\n", str(as_utf8(content), "utf-8"))
 
 
 def _decoded(content: bytes, encoding: str | None) -> str:

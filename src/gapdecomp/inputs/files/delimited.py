@@ -30,12 +30,7 @@ def read(text: pa.Buffer, hints: cells.Hints) -> pd.DataFrame:
     if stated := re.match(rb'"?sep=(.)"?(?=[\r\n])', head):  # Excel's hint
         head = b" " * stated.end() + head[stated.end() :]
     sep = hints.sep or (stated[1].decode() if stated else separator(head))
-    top = dict(islice(_rows(head, sep), layout.PREVIEW + max(hints.header or [0])))
-    first, last = layout.locate(top, hints.header)
-    names = layout.column_names(top, first)
-    data = {line: row for line, row in top.items() if line > last}
-    if not data:
-        raise DataError("it has a header but no rows of data.")
+    names, data = layout.read_top(_rows(head, sep), hints.header)
     if _has_row_names(names, list(data.values())) and (sep in " \t" or head.startswith(b'"')):
         names.insert(0, "")
     # A cell takes a byte at least, so only a large file's lines need counting.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, islice
 
 from gapdecomp.errors import DataError, DroppedRowsWarning
 from gapdecomp.inputs.coding import YES_NO
@@ -21,8 +21,20 @@ def filled(row: Row) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
-def locate(rows: dict[int, Row], header: Sequence[int] | None) -> tuple[int, int]:
-    """The lines of the column names and of the last header row. ``rows`` has no blank one."""
+def read_top(
+    rows: Iterable[tuple[int, Row]], header: Sequence[int] | None
+) -> tuple[list[str], dict[int, Row]]:
+    """The column names, and the first rows of data by line. ``rows`` has no blank one."""
+    top = dict(islice(rows, PREVIEW + max(header or [0])))
+    first, last = _locate(top, header)
+    data = {line: row for line, row in top.items() if line > last}
+    if not data:
+        raise DataError("it has a header but no rows of data.")
+    return _column_names(top, first), data
+
+
+def _locate(rows: dict[int, Row], header: Sequence[int] | None) -> tuple[int, int]:
+    """The lines of the column names and of the last header row."""
     if not rows:
         raise DataError("it is empty.")
     lines = list(rows)
@@ -45,7 +57,7 @@ def locate(rows: dict[int, Row], header: Sequence[int] | None) -> tuple[int, int
     return lines[first], max([lines[first], *extra])
 
 
-def column_names(rows: dict[int, Row], line: int) -> list[str]:
+def _column_names(rows: dict[int, Row], line: int) -> list[str]:
     """The names on a line. In a header of two rows, the upper completes blank and repeated ones."""
     names = [name.strip() for name in rows[line]]
     upper = rows.get(line - 1, ())

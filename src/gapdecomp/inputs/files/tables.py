@@ -14,7 +14,7 @@ from gapdecomp.errors import DataError, GapDecompError, cause
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.files import columnar, delimited, json_tables, packages, workbooks
 from gapdecomp.inputs.files.cells import Hints
-from gapdecomp.inputs.files.content import ZIP, as_utf8, decode, read_bytes
+from gapdecomp.inputs.files.content import COMPRESSED, ZIP, as_utf8, decode, read_bytes
 from gapdecomp.inputs.frames import without_copies
 
 # By a pattern for their first bytes: the formats that store their columns' types,
@@ -41,7 +41,7 @@ _UNREAD = {
     rb"(?=.{40}ASCII SPSS PORT)": "an SPSS portable file. Save it as .sav",
     rb"\x28\xb5\x2f\xfd": "compressed with Zstandard. Unpack it with unzstd",
     rb"7z\xbc\xaf|Rar!\x1a|.{257}ustar[\x00 ]": "a 7z, RAR or tar archive. Unpack the table",
-    rb"\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ": "compressed twice. Unpack it once",
+    b"|".join(COMPRESSED): "compressed twice. Unpack it once",
     rb"%PDF-|\x89PNG|\xff\xd8\xff": "a PDF or an image. Export the data behind it as CSV",
     rb"(?i:(\xef\xbb\xbf)?\s{0,99}<(!doctype|html|table|\?xml))": "HTML or XML. Save it as CSV",
 }

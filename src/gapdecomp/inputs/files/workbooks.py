@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import re
 import zipfile
-from itertools import islice
 from typing import Any
 
 import pandas as pd
@@ -49,16 +48,13 @@ def read(content: pa.Buffer, hints: cells.Hints) -> pd.DataFrame:
     limits.check(sum(r[3] - r[1] for r in ranges), limits.TABLE_CELLS, "Merged cells")
     for left, top, _, bottom in ranges:
         _fill(rows, left - 1, top - 1, range(left - 1, left), range(top, bottom))
-    head = islice(rows.items(), layout.PREVIEW + max(hints.header or [0]))
-    spelt: dict[int, layout.Row] = {n: list(map(cells.spell, row)) for n, row in head}
-    first, last = layout.locate(spelt, hints.header)
-    names = layout.column_names(spelt, first)
-    data = {number: row for number, row in rows.items() if number > last}
+    spelt = ((number, list(map(cells.spell, row))) for number, row in rows.items())
+    names, first_rows = layout.read_top(spelt, hints.header)
+    start = min(first_rows)
+    data = {number: row for number, row in rows.items() if number >= start}
     for left, top, right, bottom in ranges:
         if sum(value is not None for value in data.get(top - 1, ())) > 1:  # not a footnote
             _fill(data, left - 1, top - 1, range(left, right), range(top - 1, bottom))
-    if not data:
-        raise DataError("it has a header but no rows of data.")
     return cells.typed_values(names, list(zip(*data.values(), strict=True)), hints)
 
 
