@@ -1,0 +1,83 @@
+"""The options of every command that fits a decomposition."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import click
+
+from gapdecomp.cli import reading, shared
+
+
+def options(function: shared.Command) -> shared.Command:
+    """Add the options, and pass them to the command as ``decompose`` takes them."""
+
+    @shared.covariates_and_vectors
+    @shared.term_list(
+        "--settings",
+        "Columns read off the image, or kinds of the class: splits the recall gap by them.",
+    )
+    @shared.groups
+    @shared.untreated
+    @shared.untreated_outcome
+    @shared.correct_value
+    @click.option(
+        "--subtypes", metavar="COLUMN", help="Kinds of the class; see the report or the JSON."
+    )
+    @shared.term_list("--conditional-on", "Variables to hold fixed.")
+    @click.option(
+        "--method",
+        type=click.Choice(["crossfit", "parametric"]),
+        default="crossfit",
+        show_default=True,
+    )
+    @shared.search
+    @click.option(
+        "--nuisance", metavar="FILE", help="Your own propensity, untreated and treated predictions."
+    )
+    @click.option("--folds", type=int, default=5, show_default=True)
+    @click.option(
+        "--repeats",
+        type=int,
+        default=1,
+        show_default=True,
+        help="Splits into folds to average over.",
+    )
+    @shared.weights
+    @shared.cluster
+    @shared.cluster_errors
+    @click.option(
+        "--trim",
+        metavar="P[,P]",
+        default=["0"],
+        multiple=True,
+        callback=shared.number_list,
+        help="Leave out extreme propensities.",
+    )
+    @click.option(
+        "--clip",
+        metavar="P",
+        default="auto",
+        callback=shared.numbers,
+        show_default=True,
+        help="Bound propensities.",
+    )
+    @shared.bootstrap(0)
+    @shared.interval
+    @click.option(
+        "--refit/--no-refit",
+        default=None,
+        help="Refit the models in each draw. Default: where quick.",
+    )
+    @shared.seed
+    @shared.jobs
+    @functools.wraps(function)
+    def fitting(nuisance: str | None, refit: bool | None, **given: Any) -> Any:
+        return function(
+            nuisance=reading.other_table(nuisance) if nuisance else None,
+            refit="auto" if refit is None else refit,
+            **given,
+        )
+
+    return fitting
