@@ -2,10 +2,14 @@
 
 from . import datasets, embed, retrieval
 from .auditing.api import audit
+from .auditing.groups import GroupAudits
 from .auditing.result import Audit
 from .constructs.definition import Construct
 from .constructs.labelling import label, label_gap
 from .decomposition.api import decompose
+from .decomposition.classes.result import ClassDecomposition
+from .decomposition.groups.api import decompose_groups
+from .decomposition.groups.result import GroupDecompositions
 from .decomposition.result import Decomposition
 from .errors import (
     BootstrapWarning,
@@ -42,6 +46,7 @@ __version__: str
 __all__ = [
     "Audit",
     "BootstrapWarning",
+    "ClassDecomposition",
     "Comparison",
     "Construct",
     "Decomposition",
@@ -51,6 +56,8 @@ __all__ = [
     "Estimates",
     "GapDecompError",
     "GapDecompWarning",
+    "GroupAudits",
+    "GroupDecompositions",
     "ImageCovariatesWarning",
     "Mediation",
     "ModelWarning",
@@ -67,6 +74,7 @@ __all__ = [
     "compare_training",
     "datasets",
     "decompose",
+    "decompose_groups",
     "dispersion",
     "embed",
     "label",

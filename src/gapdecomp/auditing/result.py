@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +25,7 @@ _VERDICTS = {  # by whether the gap is shown to differ from zero, and to lie wit
     (False, True): "equivalent",
     (True, True): "both",
 }
-_MEANINGS = {
+MEANINGS = {
     "different": "different: there is a gap, and it may exceed the margin",
     "equivalent": "equivalent: any gap lies within the margin",
     "both": "both different and equivalent: the gap is real but small",
@@ -42,6 +43,10 @@ class Finding:
     sd: float
     bounds: tuple[float, float]
     rsquared: float
+
+    @property
+    def label(self) -> str:
+        return f"{self.score}, adjusted" if self.adjusted else self.score
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -61,6 +66,11 @@ class Audit(Estimated):
             return self._tests.set_index(["score", "test"])
         return self._tests.drop(columns=["score", "p_adjusted"]).set_index("test")
 
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """What the audit of several groups builds on; not public."""
+        return self._findings
+
     def by_group(self) -> pd.DataFrame:
         """Each group's n, mean and SD."""
         return self._groups.copy()
@@ -74,27 +84,7 @@ class Audit(Estimated):
 
         With several scores the verdicts use Holm-adjusted p-values; ``smallest_margin`` does not.
         """
-        p_values = self._tests.set_index(["score", "test"])["p_adjusted"]
-        records = []
-        for f in self._findings:
-            tests = ("adjusted_t", "adjusted_tost") if f.adjusted else ("welch", "tost")
-            different, equivalent = (bool(p_values[f.score, test] < 1 - level) for test in tests)
-            smallest = abs(f.gap.value) + f.gap.reach(1 - level)
-            verdict = _VERDICTS[different, equivalent]
-            records.append(
-                (f.score, f.adjusted, verdict, *f.bounds, smallest, smallest / f.sd, f.rsquared)
-            )
-        columns = [
-            "score",
-            "adjusted",
-            "verdict",
-            "margin_low",
-            "margin_high",
-            "smallest_margin",
-            "smallest_margin_sd",
-            "r_squared",
-        ]
-        return pd.DataFrame(records, columns=columns)
+        return verdicts(self._findings, self._tests, level)
 
     @property
     def verdict(self) -> Any:
@@ -107,36 +97,8 @@ class Audit(Estimated):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw each gap in pooled SDs. The TOST passes if the 90% interval is inside the band."""
-        ax = plots.axes(ax)
-        found = self._findings
-        values = np.array([f.gap.value / f.sd for f in found])
-        lines = np.arange(len(found))
-        low, high = np.array([np.divide(f.bounds, f.sd) for f in found]).T
-        wide, narrow = (
-            np.array([f.gap.reach(alpha) / f.sd for f in found]) for alpha in (0.025, 0.05)
-        )
-        ax.barh(
-            lines, high - low, 1, low, color=plots.GREEN, alpha=0.15, label="equivalence margin"
-        )
-        table = pd.DataFrame(
-            {"estimate": values, "conf_low": values - wide, "conf_high": values + wide}
-        )
-        plots.forest(ax, table, [f"{f.score}, adjusted" if f.adjusted else f.score for f in found])
-        ax.hlines(
-            lines,
-            values - narrow,
-            values + narrow,
-            colors=plots.BLUE,
-            linewidth=5,
-            label="90% interval (thin: 95%)",
-        )
-        ax.use_sticky_edges = False
-        ax.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2)
-        return plots.label(
-            ax,
-            "Gaps against the equivalence margin",
-            f"{self._contrast.gap}, in pooled SDs",
-        )
+        labels = [found.label for found in self._findings]
+        return draw_gaps(plots.axes(ax), self._findings, labels, self._contrast.gap)
 
     def _brief(self, level: float) -> list[Block]:
         return [
@@ -151,7 +113,7 @@ class Audit(Estimated):
         for row in self.verdicts(level=level).itertuples():
             fit = f", adjusted (R² {row.r_squared:.3f})" if row.adjusted else ""
             sentences.append(
-                f"{row.score}{fit}: {_MEANINGS[str(row.verdict)]}. The margin is "
+                f"{row.score}{fit}: {MEANINGS[str(row.verdict)]}. The margin is "
                 f"[{row.margin_low:.3g}, {row.margin_high:.3g}]; the smallest that passes is "
                 f"±{row.smallest_margin:.3g} ({row.smallest_margin_sd:.2f} SD)."
             )
@@ -171,3 +133,59 @@ class Audit(Estimated):
         if len(self._unlabelled):
             tables.append(Table("Rows with no group label", self.unlabelled()))
         return tables
+
+
+def verdicts(findings: Sequence[Finding], tested: pd.DataFrame, level: float) -> pd.DataFrame:
+    p_values = tested.set_index(["score", "test"])["p_adjusted"]
+    records = []
+    for f in findings:
+        tests = ("adjusted_t", "adjusted_tost") if f.adjusted else ("welch", "tost")
+        different, equivalent = (bool(p_values[f.score, test] < 1 - level) for test in tests)
+        smallest = abs(f.gap.value) + f.gap.reach(1 - level)
+        verdict = _VERDICTS[different, equivalent]
+        records.append(
+            (f.score, f.adjusted, verdict, *f.bounds, smallest, smallest / f.sd, f.rsquared)
+        )
+    columns = [
+        "score",
+        "adjusted",
+        "verdict",
+        "margin_low",
+        "margin_high",
+        "smallest_margin",
+        "smallest_margin_sd",
+        "r_squared",
+    ]
+    return pd.DataFrame(records, columns=columns)
+
+
+def draw_gaps(ax: Axes, found: Sequence[Finding], labels: Sequence[str], gap: str) -> Axes:
+    values = np.array([f.gap.value / f.sd for f in found])
+    lines = np.arange(len(found))
+    low, high = np.array([np.divide(f.bounds, f.sd) for f in found]).T
+    wide, narrow = (np.array([f.gap.reach(alpha) / f.sd for f in found]) for alpha in (0.025, 0.05))
+    ax.barh(lines, high - low, 1, low, color=plots.GREEN, alpha=0.15, label="equivalence margin")
+    table = pd.DataFrame(
+        {"estimate": values, "conf_low": values - wide, "conf_high": values + wide}
+    )
+    plots.forest(ax, table, labels)
+    ax.hlines(
+        lines,
+        values - narrow,
+        values + narrow,
+        colors=plots.BLUE,
+        linewidth=5,
+        label="90% interval (thin: 95%)",
+    )
+    ax.use_sticky_edges = False
+    ax.legend(
+        frameon=False,
+        loc="upper center",
+        bbox_to_anchor=(0.5, -0.63 / ax.figure.figure.get_figheight()),
+        ncols=2,
+    )
+    return plots.label(
+        ax,
+        "Gaps against the equivalence margin",
+        f"{gap}, in pooled SDs",
+    )

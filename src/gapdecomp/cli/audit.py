@@ -37,6 +37,7 @@ from gapdecomp.cli import reading, shared, showing
 def command(**options: Any) -> Any:
     """Test a score for a group gap, and for equivalence.
 
-    FORMULA is "score | group", or "s1 + s2 | group" for several scores.
+    FORMULA is "score | group", or "s1 + s2 | group" for several scores. With "a * b" as the
+    group, or many levels and only --reference, every group is compared with the reference.
     """
     return gapdecomp.audit(**options)

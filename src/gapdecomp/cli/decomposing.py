@@ -23,6 +23,13 @@ def options(function: shared.Command) -> shared.Command:
     @shared.untreated_outcome
     @shared.correct_value
     @click.option(
+        "--min-cell",
+        type=int,
+        default=10,
+        show_default=True,
+        help="With fewer rows, one of many classes is pooled, and one of many groups left out.",
+    )
+    @click.option(
         "--subtypes", metavar="COLUMN", help="Kinds of the class; see the report or the JSON."
     )
     @shared.term_list("--conditional-on", "Variables to hold fixed.")

@@ -59,7 +59,10 @@ def _untreated(context: Any, parameter: Any, texts: tuple[str, ...]) -> Any:
 @shared.seed
 @shared.jobs
 def command(outcomes: list[str] | None, out: str | None, **options: Any) -> Any:
-    """Find the classes with enough images for a decomposition, and decompose them."""
+    """Find the classes with enough images for a decomposition, and decompose them.
+
+    --group may cross columns: "gender * race".
+    """
     result = gapdecomp.screen(
         outcomes=outcomes[0] if outcomes and len(outcomes) == 1 else outcomes,
         **options,

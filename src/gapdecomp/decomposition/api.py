@@ -5,18 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from gapdecomp._typing import Seed
-from gapdecomp.decomposition.fit import Fit, fit_rows
-from gapdecomp.decomposition.options import Options
-from gapdecomp.decomposition.question import Question
+from gapdecomp.decomposition.question import MIN_CELL
+from gapdecomp.decomposition.request import Request
 from gapdecomp.decomposition.result import Decomposition
 from gapdecomp.errors import Remarks
-from gapdecomp.inference.bootstrap import Bootstrap
-from gapdecomp.inputs.formula import parse
-from gapdecomp.inputs.frames import as_frame, per_row
-from gapdecomp.inputs.rows import Group, Rows, prepare
-
-SHAPE = "outcome ~ treatment | group"
-_SUBTYPE = "subtype, which only treated rows have"
+from gapdecomp.inputs import arguments
 
 
 def decompose(
@@ -31,6 +24,7 @@ def decompose(
     untreated: Any = None,
     untreated_outcome: float | None = None,
     correct_value: int | None = None,
+    min_cell: int = MIN_CELL,
     subtypes: Any = None,
     conditional_on: Any = None,
     method: str = "crossfit",
@@ -61,7 +55,11 @@ def decompose(
     Parameters
     ----------
     formula : str
-        ``"outcome ~ treatment | group"``. The bar introduces the group, not fixed effects.
+        ``"outcome ~ treatment | group"``. The bar introduces the group, not fixed effects;
+        ``a * b`` crosses two columns. A treatment with three or more levels of text, a categorical
+        one or ``C(x)`` makes each level a class. That extension is ours. It has no ``baseline``
+        unless ``untreated`` is given, and refuses ``settings``, ``subtypes``, ``conditional_on``,
+        ``nuisance`` and ``method="parametric"``.
     data : pandas, polars or pyarrow table
     covariates : names, formula right-hand side, DataFrame, 2-D array or Embeddings, optional
         Annotations that the class cannot change. A list may mix these forms. Embeddings, and a
@@ -75,13 +73,15 @@ def decompose(
     id : str
         The column on which Embeddings are joined, and by which two fits' rows are matched.
     untreated : optional
-        The level that means "no class", for a class in two words or two other codes.
+        The level that means "no class", for a class in words or in other codes than 0 and 1.
     untreated_outcome : float, optional
         Fix the outcome of untreated rows at this value, which leaves three components.
     correct_value : {1, 0}, optional
         The value of a binary outcome that marks a right answer, for ``rates()`` and
         ``by_error()``: 0 for an outcome such as ``missed``. The default is 1, or the one value
         that the outcome has without the class.
+    min_cell : int
+        Of many classes, those with fewer rows in either group are pooled into one.
     subtypes : column name or array, optional
         Kinds of the class, for ``by_subtype()``. Treated rows without one form a kind.
     conditional_on : like ``covariates``, optional
@@ -114,7 +114,7 @@ def decompose(
     interval : {"percentile", "basic", "normal", "bca"}
     refit : bool or "auto"
         Refit the models in every draw, or (False) perturb the influence functions. ``"auto"``
-        refits the built-in models, up to 200 covariate columns.
+        refits the built-in models, up to 200 covariate columns and 10 classes.
     rng : int, Generator or None
     n_jobs : int, optional
         Workers for the bootstrap, as in joblib. It does not change the result.
@@ -133,49 +133,11 @@ def decompose(
     >>> list(result.params.index)
     ['total', 'baseline', 'prevalence', 'effect', 'selection']
     """
-    options = Options(
-        method, outcome_model, propensity_model, nuisance, folds, repeats, trim, clip, refit, search
-    )
-    resampling = Bootstrap.read(bootstrap, interval, rng, n_jobs, progress)
-    frame = as_frame(data)
+    given = dict(locals())
     remarks = Remarks()
-    parsed = parse(formula, SHAPE, frame.columns)
-    question = Question.read(
-        outcome=parsed.left[0],
-        treatment=parsed.right[0],
-        untreated=untreated,
-        untreated_outcome=untreated_outcome,
-        correct_value=correct_value,
-        subtypes=None if subtypes is None else per_row(frame, subtypes, "subtypes"),
-    )
-    rows = prepare(
-        frame,
-        question.variables,
-        remarks,
-        group=Group(parsed.group, focal, reference),
-        covariates=covariates,
-        conditional_on=conditional_on,
-        settings=settings,
-        weights=weights,
-        cluster=cluster,
-        cluster_errors=cluster_errors,
-        id=id,
-        reserved={subtypes: _SUBTYPE} if isinstance(subtypes, str) else None,
-    )
-    fit = fit_rows(rows, question, resampling.seed, remarks, options=options, bootstrap=resampling)
-    result = Decomposition(
-        nobs=fit.nobs,
-        _title=f"Decomposition of {question.outcome} ~ {question.treatment} | {parsed.group}",
-        _facts=_facts(fit, rows),
-        _remarks=remarks,
-        _fit=fit,
-    )
+    request = Request.read(given, remarks)
+    unused = {"min_cell": min_cell != MIN_CELL and not request.question.classes}
+    arguments.warn_unused(unused, "only a class with many levels is pooled", remarks)
+    result = request.decomposed(request.rows, remarks)
     remarks.emit()
     return result
-
-
-def _facts(fit: Fit, rows: Rows) -> dict[str, str]:
-    facts = {"Gap": str(rows.contrast), "Rows": rows.describe(trimmed=len(rows) - fit.nobs)}
-    if rows.weights_name:
-        facts["Weights"] = rows.weights_name
-    return facts | {"Models": fit.models, "Inference": fit.inference}

@@ -12,6 +12,7 @@ from gapdecomp.decomposition.sample import Sample
 from gapdecomp.errors import IdentificationError
 from gapdecomp.inference.linear import Design, solve
 from gapdecomp.inference.logistic import probabilities
+from gapdecomp.inference.multinomial import Multinomial
 
 _BATCH_CELLS = 2**22
 
@@ -42,7 +43,7 @@ def assign_folds(sample: Sample, count: int, rng: np.random.Generator) -> Array:
 
 
 class Ridge:
-    """The design and the full-sample logit, which all folds and repeats share.
+    """The design and the full-sample model of the class, which all folds and repeats share.
 
     The model is ``a_g + x'b + (G - 1/2) x'c`` on standardised x, penalised by ``lambda (|b|² +
     |c|²)``. It is fitted as one slope vector per group on the unscaled x, which is the same model
@@ -70,8 +71,20 @@ class Ridge:
         self.design = Design(
             matrix, sample.groups, list(np.arange(2 * width).reshape(2, -1)), penalty
         )
-        if propensity:
+        if propensity and sample.names.classes:
+            self.multinomial = _fit_classes(sample, self.design)
+        elif propensity:
             self.logit = fit_propensity(sample, self.design, grams)
+
+
+def _fit_classes(sample: Sample, design: Design) -> Multinomial:
+    model = Multinomial.fit(design, sample.treatment.astype(np.intp))
+    if not np.isfinite(model.coefficients).all():
+        raise IdentificationError(
+            f"The model of {sample.names.treatment} did not converge: the covariates separate its "
+            "levels. Drop the covariates that reveal the class."
+        )
+    return model
 
 
 @dataclass(frozen=True)
@@ -103,13 +116,26 @@ class CrossFit:
 
     def propensities(self, counts: Array | None) -> list[Array]:
         training = self.folds != np.arange(self._count)[:, None]
+        several = bool(self.sample.names.classes)
         parts = []
         for weights in self._batches(counts):
-            fit = self.ridge.logit.refit(
-                (weights[:, None] * training).reshape(-1, len(self.sample))
-            )
-            parts.append(self._held_out(probabilities(self.ridge.design, fit)))
+            by_fold = (weights[:, None] * training).reshape(-1, len(self.sample))
+            if several:
+                parts.append(self._held_out_classes(self.ridge.multinomial.refit(by_fold)))
+            else:
+                fit = self.ridge.logit.refit(by_fold)
+                parts.append(self._held_out(probabilities(self.ridge.design, fit)))
+        if several:
+            return list(np.concatenate(parts).swapaxes(0, 1))
         return two_ways(np.concatenate(parts))
+
+    def _held_out_classes(self, fits: Array) -> Array:
+        """Probabilities by replicate, class and row, from coefficients by replicate and fold."""
+        out = np.empty((len(fits) // self._count, fits.shape[1], len(self.sample)))
+        for fold in range(self._count):
+            held = np.flatnonzero(self.folds == fold)
+            out[..., held] = self.ridge.multinomial.probabilities(fits[fold :: self._count], held)
+        return out
 
     def outcome(self, counts: Array | None, arm: int) -> Fitted:
         fits = [self._regress(weights, arm) for weights in self._batches(counts)]

@@ -45,8 +45,8 @@ class Counts:
 def auto_clip(sample: Sample, weights: Array | None = None) -> float:
     """0.01, or a tenth of the rarest cell's share of its group if that is less."""
     weights = np.ones(len(sample)) if weights is None else weights
-    shares = np.array([np.average(sample.treatment[r], weights=weights[r]) for r in sample.groups])
-    return float(min(0.01, np.minimum(shares, 1 - shares).min() / 10))
+    sizes = np.bincount(sample.cell_codes, weights).reshape(sample.cells.sizes.shape)
+    return float(min(0.01, (sizes / sizes.sum(axis=1, keepdims=True)).min() / 10))
 
 
 def diagnose(sample: Sample, split: Split, clip: float, remarks: Remarks) -> Diagnostics:
@@ -72,7 +72,7 @@ def diagnose(sample: Sample, split: Split, clip: float, remarks: Remarks) -> Dia
                 "n_treated": len(ranked[TREATED]),
                 "n_untreated": len(ranked[UNTREATED]),
                 "auc": _auc(ranked[UNTREATED], ranked[TREATED]),
-                **_losses(sample, split, group, chance),
+                **losses(sample, split, group, chance),
                 "share_clipped": extreme if clip else 0.0,
                 "share_extreme": extreme,
                 "ess_treated": effective_count(inverse[sample.cells[group, TREATED]]),
@@ -82,7 +82,7 @@ def diagnose(sample: Sample, split: Split, clip: float, remarks: Remarks) -> Dia
             }
         )
     table = pd.DataFrame(records, index=pd.Index(labels, name="group"))
-    warn_of_thin_cells(_modelled_cells(sample, split.kept, inverse), sample.names.outcome, remarks)
+    warn_of_thin_cells(modelled_cells(sample, split.kept, inverse), sample.names.outcome, remarks)
     imbalance = np.array([balance["before"] for balance in balances])
     warn_of_overlap(sample, split, table, imbalance, bound, remarks)
     return Diagnostics(table, pd.concat(balances, ignore_index=True), np.array(histograms, float))
@@ -99,7 +99,7 @@ def _auc(untreated: Array, treated: Array) -> float:
     return float((below + not_above) / (2 * len(untreated) * len(treated)))
 
 
-def _losses(sample: Sample, split: Split, group: int, chance: Array) -> dict[str, float]:
+def losses(sample: Sample, split: Split, group: int, chance: Array) -> dict[str, float]:
     rows = sample.groups[group]
     squares = 0.0
     for arm in sample.cells.arms:
@@ -120,7 +120,7 @@ def _imbalance(sample: Sample, group: int, weightings: Array) -> Array:
     return np.asarray((means[TREATED] - means[UNTREATED]) / np.sqrt(sample.variances))
 
 
-def _modelled_cells(sample: Sample, kept: Array, inverse: Array) -> Iterator[Cell]:
+def modelled_cells(sample: Sample, kept: Array, inverse: Array) -> Iterator[Cell]:
     for group, label in enumerate(sample.names.contrast.labels):
         for arm in sample.modelled_arms:
             cell = sample.cells[group, arm]
@@ -128,7 +128,7 @@ def _modelled_cells(sample: Sample, kept: Array, inverse: Array) -> Iterator[Cel
             yield Cell(
                 label,
                 sample.outcome[rows],
-                f"{sample.names.treatment} = {arm}",
+                sample.names.where(arm),
                 _weighting(sample, inverse[rows]),
                 None if sample.clusters is None else sample.clusters[rows],
             )

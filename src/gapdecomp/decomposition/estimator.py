@@ -9,6 +9,7 @@ import numpy as np
 
 from gapdecomp._typing import Array
 from gapdecomp.decomposition import estimands
+from gapdecomp.decomposition.classes.estimands import ClassEstimands
 from gapdecomp.decomposition.conditional import SecondStage
 from gapdecomp.decomposition.estimands import Estimands, GroupRows, Mean, Moment
 from gapdecomp.decomposition.nuisance import Fitted, Linear, Model, or_ones, two_ways
@@ -18,6 +19,7 @@ from gapdecomp.inference.moments import as_matrix
 from gapdecomp.inputs.arguments import listing
 
 _CERTAIN = 1e-12  # a fitted probability this close to 0 or 1 is what separation converges to
+_BATCH_CELLS = 2**23
 Chances = list[Array]  # for each arm or group, its probability by replicate and row
 
 
@@ -54,7 +56,7 @@ class Estimator:
     sample: Sample
     models: Sequence[Model]  # one per split
     second_stage: SecondStage | None
-    estimands: Estimands
+    estimands: Estimands | ClassEstimands
     trim: float
     group_trim: float
     clip: float
@@ -63,6 +65,10 @@ class Estimator:
 
     def __call__(self, counts: Array) -> Array:
         """Every estimand, refitted under each row of ``counts``."""
+        step = max(1, _BATCH_CELLS // (len(self.sample) * len(self.sample.cells.arms)))
+        return np.vstack([self._refit(counts[i : i + step]) for i in range(0, len(counts), step)])
+
+    def _refit(self, counts: Array) -> Array:
         screened = self._screen(counts)
         kept = or_ones(self.sample, screened.counts)
         by_split = []
@@ -124,7 +130,8 @@ class Estimator:
             cause = f"{listing(names.conditions)} separate the two groups"
             self._check_certain(counts, membership, full, cause, "Coarsen them, or set trim.")
         if not self.clip:
-            cause = f"the covariates separate rows with and without {names.treatment}"
+            apart = "the levels of" if names.classes else "rows with and without"
+            cause = f"the covariates separate {apart} {names.treatment}"
             remedy = (
                 "Merge rare categories, drop covariates that reveal the class, set trim, or use "
                 "the default method."
@@ -199,7 +206,7 @@ class Estimator:
                 arm=sample.treatment[rows],
                 potential=[score[:, rows] for score in scores],
                 subtype=None if sample.kinds is None else sample.kinds[rows],
-                subtypes=self.estimands.subtypes,
+                subtypes=len(sample.names.kinds),
             )
         )
 

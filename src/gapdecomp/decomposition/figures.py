@@ -25,7 +25,7 @@ _SPLITS = {
 }
 
 
-def _gap(names: Names) -> str:
+def gap_axis(names: Names) -> str:
     return f"gap in {names.outcome}: {names.contrast.gap}"
 
 
@@ -33,7 +33,7 @@ def components(ax: Axes, table: pd.DataFrame, names: Names) -> Axes:
     plots.forest(ax, table, table["term"], [plots.GREY] + [plots.BLUE] * (len(table) - 1))
     ax.axhline(0.5, color="0.85", linewidth=0.8)
     return plots.label(
-        ax, f"Components of the gap by {names.treatment}, with 95% intervals", _gap(names)
+        ax, f"Components of the gap by {names.treatment}, with 95% intervals", gap_axis(names)
     )
 
 
@@ -53,7 +53,7 @@ def settings(ax: Axes, table: pd.DataFrame, names: Names) -> Axes:
         ax,
         f"The gap among rows with {names.treatment}, with 95% intervals. In orange, {which} part "
         "of composition.",
-        _gap(names),
+        gap_axis(names),
     )
 
 
@@ -63,7 +63,7 @@ def drivers(ax: Axes, table: pd.DataFrame, names: Names) -> Axes:
     title = f"Each covariate's part of selection into {names.treatment}"
     if table["std_error"].notna().any():
         title += ", with 95% intervals"
-    return plots.label(ax, title, _gap(names))
+    return plots.label(ax, title, gap_axis(names))
 
 
 def waterfall(ax: Axes, steps: pd.DataFrame, names: Names) -> Axes:
@@ -92,7 +92,9 @@ def waterfall(ax: Axes, steps: pd.DataFrame, names: Names) -> Axes:
     ax.use_sticky_edges = False
     ax.margins(y=0.12)
     ax.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2)
-    return plots.label(ax, f"The gap after each intervention on {names.treatment}", y=_gap(names))
+    return plots.label(
+        ax, f"The gap after each intervention on {names.treatment}", y=gap_axis(names)
+    )
 
 
 def overlap(ax: Axes, histograms: Array, names: Names) -> Axes:

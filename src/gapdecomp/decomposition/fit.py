@@ -9,6 +9,8 @@ import pandas as pd
 
 from gapdecomp._typing import Array
 from gapdecomp.decomposition import uncertainty
+from gapdecomp.decomposition.classes.diagnostics import diagnose_classes
+from gapdecomp.decomposition.classes.estimands import overall_and_by_class
 from gapdecomp.decomposition.diagnostics import Counts, Diagnostics, count_rows, diagnose
 from gapdecomp.decomposition.drivers import Attribution
 from gapdecomp.decomposition.estimands import TREATED, UNTREATED
@@ -64,6 +66,7 @@ class Fit:
     correct_value: int | None = None
     added: tuple[str, ...] = ()
     settings: Estimates | None = None
+    classes: Estimates | None = None  # of a class with many levels, those about one level
 
     @property
     def binary(self) -> bool:
@@ -74,18 +77,24 @@ class Fit:
 
     @property
     def untreated_was_set(self) -> bool:
-        return "baseline" not in self.terms
+        return self.names.has_untreated and "baseline" not in self.terms
 
     def predictions(self, split: int = 0) -> pd.DataFrame:
         """The predictions of one split into folds, in the table's order and indexed by id."""
         if self.nuisance is None:
             raise GapDecompError(OLD_PICKLE)
-        columns = {
-            "propensity": self.nuisance.propensities[split][TREATED],
-            "untreated": self.nuisance.outcomes[split][UNTREATED],
-            "treated": self.nuisance.outcomes[split][TREATED],
-            "kept": self.nuisance.kept,
-        }
+        chances = self.nuisance.propensities[split]
+        outcomes = self.nuisance.outcomes[split]
+        if levels := self.names.classes:
+            columns = {f"propensity[{k}]": p for k, p in zip(levels, chances, strict=True)}
+            columns |= {f"outcome[{k}]": y for k, y in zip(levels, outcomes, strict=True)}
+        else:
+            columns = {
+                "propensity": chances[TREATED],
+                "untreated": outcomes[UNTREATED],
+                "treated": outcomes[TREATED],
+            }
+        columns["kept"] = self.nuisance.kept
         return pd.DataFrame(columns, self.nuisance.ids).iloc[np.argsort(self.nuisance.positions)]
 
 
@@ -113,7 +122,8 @@ def fit_rows(
         warn_if_read_off_image(adjusted_for, question.treatment, remarks)
     with np.errstate(all="ignore"):  # a failed fit is NaN, which the estimator turns into an error
         first, linear, nuisance = _run(estimator)
-    diagnostics = diagnose(sample, first, estimator.clip, remarks)
+    check = diagnose_classes if question.classes else diagnose
+    diagnostics = check(sample, first, estimator.clip, remarks)
     estimates = uncertainty.analytic(estimator, linear, first.kept)
     refit = options.refits(sample)
     resampling = None
@@ -130,11 +140,12 @@ def fit_rows(
     for note in notes(sample, question, estimates, first.kept, options.nuisance is not None):
         remarks.note(note)
     scheme = "refitting bootstrap" if refit else "multiplier bootstrap"
-    attribution = (
-        Attribution.of(sample, first, estimator.linear, estimates)
-        if sample.covariates.names
-        else None
-    )
+    attribution = None
+    by_class = None
+    if question.classes:
+        estimates, by_class = overall_and_by_class(estimates)
+    elif sample.covariates.names:
+        attribution = Attribution.of(sample, first, estimator.linear, estimates)
     return Fit(
         names=sample.names,
         terms=_terms(question, sample),
@@ -149,6 +160,7 @@ def fit_rows(
         nuisance=nuisance,
         counts=count_rows(sample, first.kept, remarks),
         correct_value=sample.correct_value,
+        classes=by_class,
         added=sample.added,
         settings=settings,
     )
@@ -174,7 +186,7 @@ def _run(estimator: Estimator) -> tuple[Split, uncertainty.Linearised, Nuisance]
 
 def _terms(question: Question, sample: Sample) -> tuple[str, ...]:
     terms = ["total", "baseline", "prevalence", "effect", "selection"]
-    if question.untreated_outcome is not None:
+    if question.untreated_outcome is not None or not sample.names.has_untreated:
         terms.remove("baseline")
     if sample.conditions is not None:
         terms.append("distribution")

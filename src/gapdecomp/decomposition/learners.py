@@ -45,26 +45,30 @@ class Learners:
     def propensities(self, counts: Array | None) -> list[Array]:
         if self.propensity_model is None:
             return self.default.propensities(counts)
-        everyone = np.ones(len(self.sample), bool)
-        return two_ways(
-            self._predict(self.propensity_model, self.sample.treatment, everyone, counts)
-        )
+        sample = self.sample
+        everyone = np.ones(len(sample), bool)
+        classes = len(sample.names.classes)
+        found = self._predict(self.propensity_model, sample.treatment, everyone, counts, classes)
+        return list(found) if classes else two_ways(found[0])
 
     def outcome(self, counts: Array | None, arm: int) -> Fitted:
         if self.outcome_model is None:
             return self.default.outcome(counts, arm)
         rows = self.sample.treatment == arm
-        return Fitted(self._predict(self.outcome_model, self.sample.outcome, rows, counts))
+        return Fitted(self._predict(self.outcome_model, self.sample.outcome, rows, counts)[0])
 
-    def _predict(self, model: Any, target: Array, rows: Array, counts: Array | None) -> Array:
+    def _predict(
+        self, model: Any, target: Array, rows: Array, counts: Array | None, classes: int = 0
+    ) -> Array:
+        """The target's expected value or, given a count of ``classes``, each one's probability."""
         weights = or_ones(self.sample, counts)
-        out = np.full(weights.shape, np.nan)
-        for weight, predictions in zip(weights, out, strict=True):
+        out = np.full((max(classes, 1), *weights.shape), np.nan)
+        for replicate, weight in enumerate(weights):
             for fold in range(self.folds.max() + 1):
                 held = self.folds == fold
                 train = rows & ~held & (weight > 0)
                 try:
-                    predictions[held] = self._fit(model, target, train, weight, held)
+                    out[:, replicate, held] = self._fit(model, target, train, weight, held, classes)
                 except ValueError as error:
                     if counts is None:
                         raise GapDecompError(
@@ -73,11 +77,17 @@ class Learners:
                         ) from error
         return out
 
-    def _fit(self, model: Any, target: Array, train: Array, weight: Array, held: Array) -> Array:
+    def _fit(
+        self, model: Any, target: Array, train: Array, weight: Array, held: Array, classes: int
+    ) -> Array:
         y = target[train]
-        if np.ptp(y) == 0:  # classifiers refuse a single class
+        if np.ptp(y) == 0 and not classes:  # classifiers refuse a single class
             return np.full(held.sum(), y[0])
         fitted = fit_clone(model, self.features[train], y, weight[train], self.seed)
+        if classes:
+            chances = np.zeros((classes, held.sum()))  # a replicate may lack a class
+            chances[np.unique(y).astype(int)] = fitted.predict_proba(self.features[held]).T
+            return chances
         if is_classifier(model):
             return np.asarray(fitted.predict_proba(self.features[held])[:, 1])
         return np.ravel(fitted.predict(self.features[held]))

@@ -16,6 +16,10 @@ NO_COVARIATES = (
     "With no covariates, selection is zero by assumption, not by evidence: every row of a group is "
     "taken to be equally likely to have {}. Add covariates to estimate it."
 )
+OUR_EXTENSION = (
+    "Yu and Elwert's decomposition is for a binary treatment. Its extension to several classes is "
+    "gapdecomp's own; without covariates it is Kitagawa's decomposition."
+)
 
 
 def notes(
@@ -24,7 +28,9 @@ def notes(
     names = sample.names
     asked = question.untreated_outcome is not None
     fixed = None if sample.untreated_value is None else sample.untreated_value + sample.offset
-    found = [_baseline_note(names, fixed, asked, sample.binary)]
+    found = [_baseline_note(names, fixed, asked, sample.binary) if names.has_untreated else None]
+    if len(names.classes) > 2:
+        found.append(OUR_EXTENSION)
     held = 0 if sample.conditions is None else len(sample.conditions.names)
     if not supplied and len(sample.covariates.names) - len(sample.added) <= held:
         found.append(_selection_note(names))
@@ -44,17 +50,17 @@ def notes(
 
 def _baseline_note(names: Names, fixed: float | None, asked: bool, binary: bool) -> str | None:
     y = names.outcome
-    d = names.treatment
+    without = f"with {names.where(0)}" if names.classes else f"without {names.treatment}"
     if asked:
-        return f"{y} is fixed at {fixed:g} without {d}, so there is no baseline component."
+        return f"{y} is fixed at {fixed:g} {without}, so there is no baseline component."
     if fixed is not None:
         return (
-            f"{y} is {fixed:g} in every row without {d}, so baseline is exactly zero and three "
+            f"{y} is {fixed:g} in every row {without}, so baseline is exactly zero and three "
             "components remain."
         )
     if binary:
         return (
-            f"baseline reflects errors on rows without {d} (false alarms). To count only misses of "
+            f"baseline reflects errors on rows {without} (false alarms). To count only misses of "
             "the class, set untreated_outcome (1 for an outcome such as correct, 0 for missed)."
         )
     return None
@@ -66,4 +72,4 @@ def _selection_note(names: Names) -> str:
             f"With no covariates beyond {', '.join(names.conditions)}, selection is zero by "
             "assumption; its estimate reflects only the models' misfit."
         )
-    return NO_COVARIATES.format(names.treatment)
+    return NO_COVARIATES.format(f"each {names.treatment}" if names.classes else names.treatment)

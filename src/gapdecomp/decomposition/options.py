@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp import limits
+from gapdecomp.decomposition.classes.estimands import ClassEstimands
 from gapdecomp.decomposition.conditional import SecondStage
 from gapdecomp.decomposition.crossfit import CrossFit, Ridge, assign_folds
 from gapdecomp.decomposition.diagnostics import auto_clip
@@ -27,6 +28,7 @@ from gapdecomp.inference.seeds import stream
 from gapdecomp.inputs import arguments
 
 REFIT_COLUMNS = 200
+REFIT_CLASSES = 10
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,7 @@ class Options:
             self.nuisance is None
             and not self._custom
             and len(sample.covariates.names) - len(sample.added) <= REFIT_COLUMNS
+            and len(sample.cells.arms) <= REFIT_CLASSES
         )
 
     def build(
@@ -131,14 +134,7 @@ class Options:
         if sample.conditions is not None:
             supplied = first.columns if isinstance(first, Supplied) else {}
             second_stage = SecondStage(sample, Design.plain(sample.conditions.values), supplied)
-        estimands = Estimands(
-            conditional=second_stage is not None,
-            subtypes=len(sample.names.kinds),
-            fixed_baseline=sample.untreated_value is not None,
-            no_selection=isinstance(first, CellMeans),
-            correct_value=sample.correct_value,
-            offset=sample.offset,
-        )
+        estimands = _estimands(sample, no_selection=isinstance(first, CellMeans))
         like_cdgd = isinstance(first, Supplied | Parametric)
         estimator = Estimator(
             sample,
@@ -210,6 +206,28 @@ class Options:
         if self.outcome_model is None and ridge.basis is None:
             linear = Linear(ridge.design, 1.0 if weights is None else weights)
         return _Choice(sample, models, text, clip, linear)
+
+
+def _estimands(sample: Sample, *, no_selection: bool) -> Estimands | ClassEstimands:
+    names = sample.names
+    fixed = sample.untreated_value is not None
+    if names.classes:
+        return ClassEstimands(
+            len(names.classes),
+            names.has_untreated,
+            fixed,
+            no_selection,
+            sample.correct_value,
+            sample.offset,
+        )
+    return Estimands(
+        conditional=sample.conditions is not None,
+        subtypes=len(names.kinds),
+        fixed_baseline=fixed,
+        no_selection=no_selection,
+        correct_value=sample.correct_value,
+        offset=sample.offset,
+    )
 
 
 def _name(model: Any) -> str:

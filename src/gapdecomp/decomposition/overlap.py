@@ -21,7 +21,7 @@ MANY_EXTREME = 1 / 3
 # all the arm's rows would, evenly spread.
 LOCAL_BURDEN = 2.0
 _SCANNED = 8  # covariates in each group, the least balanced first
-_UNBALANCED = 2.5  # standard errors; a covariate that is better balanced is not scanned
+UNBALANCED = 2.5  # standard errors; a covariate that is better balanced is not scanned
 
 
 def warn_of_overlap(
@@ -34,12 +34,12 @@ def warn_of_overlap(
 ) -> None:
     """``table`` has a row of diagnostics for each group, and ``imbalance`` one of covariates."""
     parts = _overall(table, sample.names.treatment, bound) or _local(sample, split, imbalance)
-    parts += _trimmed(sample, split)
+    parts += trimmed(sample, split)
     if parts:
         remarks.warn(OverlapWarning(f"Poor overlap: {'. Also, '.join(parts)}."))
 
 
-def _trimmed(sample: Sample, split: Split) -> list[str]:
+def trimmed(sample: Sample, split: Split) -> list[str]:
     lost = [1 - split.kept[rows].mean() for rows in sample.groups]
     if max(lost) < MANY_EXTREME:
         return []
@@ -96,20 +96,34 @@ class _Tail:
 def _local(sample: Sample, split: Split, imbalance: Array) -> list[str]:
     """For each cell, the worst setting in which the group has almost none of its rows."""
     found = []
-    for group, label in enumerate(sample.names.contrast.labels):
+    for group in range(len(sample.groups)):
         scanned = np.argsort(-np.abs(imbalance[group]), kind="stable")[:_SCANNED]
         error = np.sqrt((1 / sample.cells.sizes[group]).sum())
-        scanned = scanned[np.abs(imbalance[group, scanned]) > _UNBALANCED * error]
+        scanned = scanned[np.abs(imbalance[group, scanned]) > UNBALANCED * error]
         for arm in sample.modelled_arms:
-            lacking = list(_lacking(sample, split, group, arm, scanned))
-            if lacking:
-                setting, tail = max(lacking, key=lambda pair: pair[1].burden)
-                state = "with" if arm == TREATED else "without"
-                count = f"only {tail.rows} row(s)" if tail.rows else "no row"
-                found.append(
-                    f"{label} has {count} {state} {sample.names.treatment} "
-                    f"among the {100 * tail.share:.2g}% of its rows {setting}"
-                )
+            found += worst_setting(sample, split, group, arm, scanned)
+    return guessed(sample, found)
+
+
+def worst_setting(sample: Sample, split: Split, group: int, arm: int, scanned: Array) -> list[str]:
+    """The setting in which a group most lacks rows of an arm, in words, if there is one."""
+    lacking = list(_lacking(sample, split, group, arm, scanned))
+    if not lacking:
+        return []
+    names = sample.names
+    setting, tail = max(lacking, key=lambda pair: pair[1].burden)
+    state = f"{'with' if arm == TREATED else 'without'} {names.treatment}"
+    if names.classes:
+        state = f"with {names.where(arm)}"
+    count = f"only {tail.rows} row(s)" if tail.rows else "no row"
+    return [
+        f"{names.contrast.labels[group]} has {count} {state} among the {100 * tail.share:.2g}% of "
+        f"its rows {setting}"
+    ]
+
+
+def guessed(sample: Sample, found: list[str]) -> list[str]:
+    """What follows from settings that lack an arm."""
     if not found:
         return []
     sizes = sample.cells.sizes

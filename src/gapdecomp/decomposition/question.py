@@ -22,6 +22,8 @@ from gapdecomp.inputs.coding import is_binary
 from gapdecomp.inputs.levels import ordered_levels
 from gapdecomp.inputs.variables import Variable
 
+MIN_CELL = 10
+
 
 @dataclass(frozen=True)
 class Question:
@@ -33,6 +35,8 @@ class Question:
     subtypes: pd.Series | None = None  # one value per row of the table
     correct_value: int | None = None  # the outcome's value for a right answer, if the user said
     untreated: Any = None  # the class's level for its absence, if the user said
+    classes: tuple[Any, ...] = ()  # the levels by code, unless the class is present or absent
+    min_cell: int = MIN_CELL
 
     @classmethod
     def read(
@@ -58,8 +62,9 @@ class Question:
     def variables(self) -> list[Variable]:
         """What ``prepare`` must be asked for."""
         needed_where = None if self.untreated_outcome is None else self.treatment
+        kind: Any = "classes" if self.classes else "class"
         return [
-            Variable(self.treatment, "class", "treatment", untreated=self.untreated),
+            Variable(self.treatment, kind, "treatment", untreated=self.untreated),
             Variable(self.outcome, "number", "outcome", needed_where),
         ]
 

@@ -234,5 +234,9 @@ class Decomposition(Inferred):
         tables = [Table(name, view(level=level)) for name, (view, has) in available.items() if has]
         if fit.attribution is not None:
             tables.append(Table("Drivers of selection", shortened(self.drivers(level=level))))
-        diagnostics = self.diagnostics.astype(object).T.rename_axis("(measure)").reset_index()
-        return [*tables, Table("Diagnostics", diagnostics)]
+        return [*tables, self._diagnostics_table]
+
+    @property
+    def _diagnostics_table(self) -> Table:
+        turned = self.diagnostics.astype(object).T.rename_axis("(measure)").reset_index()
+        return Table("Diagnostics", turned)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gapdecomp._typing import Array
+from gapdecomp.decomposition.classes.pooling import check_width, pool_thin_classes
 from gapdecomp.decomposition.estimands import ARMS, GROUPS, TREATED, UNTREATED
 from gapdecomp.decomposition.question import (
     Question,
@@ -42,6 +43,25 @@ class Names:
     conditions: tuple[str, ...]
     kinds: tuple[str, ...]
     untreated: Any = None
+    classes: tuple[Any, ...] = ()  # each arm's level, unless the class is present or absent
+    pooled: tuple[Any, ...] = ()  # the thin classes that share the last arm
+
+    @property
+    def has_untreated(self) -> bool:
+        """Whether the first arm stands for no class."""
+        return not self.classes or self.untreated is not None
+
+    def where(self, arm: int) -> str:
+        return f"{self.treatment} = {self.classes[arm] if self.classes else arm}"
+
+
+class Fork(NamedTuple):
+    """The rows of the arms from ``low`` up to ``high``, which part at the arm ``middle``."""
+
+    rows: slice
+    low: int
+    middle: int
+    high: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +90,17 @@ class Cells:
     def of_arm(self, arm: int) -> list[slice]:
         """Each group's rows in one arm."""
         return [self[group, arm] for group in range(len(self.sizes))]
+
+    def forks(self, group: int) -> Iterator[Fork]:
+        """A group's arms halved again and again, which turns one choice into uncorrelated pairs."""
+        pending = [self.arms]
+        while pending:
+            arms = pending.pop()
+            if len(arms) > 1:
+                rows = slice(self[group, arms[0]].start, self[group, arms[-1]].stop)
+                fork = Fork(rows, arms.start, arms[len(arms) // 2], arms.stop)
+                pending += [range(fork.low, fork.middle), range(fork.middle, fork.high)]
+                yield fork
 
     def grams(self, matrix: Array) -> Array:
         """The cross-products of a matrix's columns, by group and arm."""
@@ -135,13 +166,17 @@ class Sample:
         gram = self.grams.sum(axis=(0, 1)) / len(self)
         return np.asarray(np.diag(gram)[1:] - gram[0, 1:] ** 2)
 
+    def upper(self, fork: Fork) -> Array:
+        """1 for each of a fork's rows that lies in its upper arms, and 0 for the others."""
+        return np.asarray(self.treatment[fork.rows] >= fork.middle, dtype=float)
+
     def weighted(self, counts: Array) -> Array:
         return counts if self.weights is None else counts * self.weights
 
     def check_cells(self, kept: Array, when: str = "") -> None:
         """Refuse a cell that is empty, or too small to have a variance."""
         present = self.weighted(kept) > 0
-        for group, arm in product(GROUPS, reversed(ARMS)):
+        for group, arm in product(GROUPS, reversed(self.cells.arms)):
             cell = self.cells[group, arm]
             _check_cell(self.names, group, arm, int(present[cell].sum()), "row", when)
             if self.clusters is not None:
@@ -151,14 +186,18 @@ class Sample:
 
 def arrange(rows: Rows, question: Question, remarks: Remarks) -> Sample:
     """Sort a pair of groups' rows into cells, and code their covariates."""
-    cell = (len(ARMS) * rows.group + rows[question.treatment]).astype(np.int16)
-    sizes = np.bincount(cell, minlength=len(GROUPS) * len(ARMS))
-    cells = Cells(sizes.reshape(len(GROUPS), len(ARMS)))
+    pooled: tuple[Any, ...] = ()
+    if question.classes:
+        rows, classes, pooled = pool_thin_classes(rows, question, remarks)
+        question = replace(question, classes=classes)
+    arms = len(question.classes or ARMS)
+    cell = (arms * rows.group + rows[question.treatment]).astype(np.int16)
+    cells = Cells(np.bincount(cell, minlength=len(GROUPS) * arms).reshape(len(GROUPS), arms))
     rows = rows.take(np.argsort(cell, kind="stable"))
     treatment = rows[question.treatment]
     kinds, kind_names = code_subtypes(question.subtypes, rows.positions, treatment, remarks)
-    names = _names(rows, question, kind_names)
-    for arm, group in product(reversed(ARMS), GROUPS):
+    names = _names(rows, question, kind_names, pooled)
+    for arm, group in product(reversed(cells.arms), GROUPS):
         _check_cell(names, group, arm, cells.sizes[group, arm], "row", "")
     observed = code_outcome(rows[question.outcome], treatment, question, remarks)
     offset = outcome_offset(observed)
@@ -166,6 +205,9 @@ def arrange(rows: Rows, question: Question, remarks: Remarks) -> Sample:
 
     roles = {"outcome": outcome, "treatment": treatment, "group": rows.group.astype(float)}
     matrix = rows.covariates.matrix(rows.positions, remarks, also=rows.conditions)
+    if question.classes:
+        del roles["treatment"]  # the codes of classes are not numbers
+        check_width(arms, len(matrix.names))
     covariates, grams = _usable(matrix, cells, roles, remarks)
     conditions = None
     if rows.conditions:
@@ -173,7 +215,7 @@ def arrange(rows: Rows, question: Question, remarks: Remarks) -> Sample:
             rows.conditions.matrix(rows.positions, remarks), cells, roles, remarks
         )
     untreated = outcome[treatment == UNTREATED]
-    fixed = float(untreated[0]) if np.ptp(untreated) == 0 else None
+    fixed = float(untreated[0]) if names.has_untreated and np.ptp(untreated) == 0 else None
     sample = Sample(
         names=names,
         positions=rows.positions,
@@ -198,7 +240,9 @@ def arrange(rows: Rows, question: Question, remarks: Remarks) -> Sample:
     return sample
 
 
-def _names(rows: Rows, question: Question, kinds: tuple[str, ...]) -> Names:
+def _names(
+    rows: Rows, question: Question, kinds: tuple[str, ...], pooled: tuple[Any, ...]
+) -> Names:
     conditions = tuple(rows.conditions.variables)
     if rows.conditions and not conditions:
         conditions = ("the conditioning variables",)
@@ -211,15 +255,17 @@ def _names(rows: Rows, question: Question, kinds: tuple[str, ...]) -> Names:
         conditions,
         kinds,
         question.untreated,
+        question.classes,
+        pooled,
     )
 
 
 def _check_cell(names: Names, group: int, arm: int, count: int, unit: str, when: str) -> None:
     if count < 2:
-        state = "treated" if arm == TREATED else "untreated"
-        amount = f"only one {state} {unit}" if count else f"no {state} rows"
+        state = "" if names.classes else "treated " if arm == TREATED else "untreated "
+        amount = f"only one {state}{unit}" if count else f"no {state}rows"
         raise IdentificationError(
-            f"Group {names.contrast.labels[group]} has {amount} ({names.treatment} = {arm}){when}, "
+            f"Group {names.contrast.labels[group]} has {amount} ({names.where(arm)}){when}, "
             f"so the effect of {names.treatment} cannot be estimated in it. Add such rows, or "
             "choose another class."
         )

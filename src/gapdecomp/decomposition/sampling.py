@@ -20,11 +20,12 @@ def sampled_on(sample: Sample) -> list[str]:
         return []
     grams = sample.grams
     by_class = [
-        _dependence(sample, rows, grams[group].sum(axis=0), sample.treatment)
-        for group, rows in enumerate(sample.groups)
+        _dependence(sample, f.rows, grams[group, f.low : f.high].sum(axis=0), sample.upper(f))
+        for group in range(len(sample.groups))
+        for f in sample.cells.forks(group)
     ]
     by_outcome = [
-        _dependence(sample, sample.cells[cell], grams[cell], sample.outcome)
+        _dependence(sample, sample.cells[cell], grams[cell], sample.outcome[sample.cells[cell]])
         for cell in sample.cells
     ]
     tests = {sample.names.treatment: by_class, sample.names.outcome: by_outcome}
@@ -56,15 +57,16 @@ def _dependence(sample: Sample, rows: slice, gram: Array, target: Array) -> bool
     """Whether, in these rows, the covariates leave the weights clearly tied to ``target``."""
     assert sample.weights is not None
     x = sample.covariates.values[rows]
-    if np.ptp(target[rows]) == 0 or len(x) <= 2 * x.shape[1]:
+    if np.ptp(target) == 0 or len(x) <= 2 * x.shape[1]:
         return False
-    both = np.column_stack([sample.weights[rows], target[rows]])
+    both = np.column_stack([sample.weights[rows], target])
     normal = gram + len(x) * 1e-9 * np.diag(np.r_[0, sample.variances])
     weights, values = (both - x @ np.linalg.solve(normal, x.T @ both)).T
     clusters = None if sample.clusters is None else sample.clusters[rows]
     scores = by_cluster((weights * values)[None], clusters)[0]
     variance = max(scores @ scores, (weights @ weights) * (values @ values) / len(x))
-    clear = scores.sum() ** 2 > special.chdtri(1, _LEVEL) * variance
+    level = _LEVEL / (len(sample.cells.arms) - 1)
+    clear = scores.sum() ** 2 > special.chdtri(1, level) * variance
     return bool(
         clear and scores.sum() ** 2 > _MATERIAL * (values @ values) * (both[:, 0] @ both[:, 0])
     )

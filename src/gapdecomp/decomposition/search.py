@@ -18,6 +18,7 @@ from gapdecomp.errors import ModelWarning, Remarks
 from gapdecomp.inference.clusters import by_cluster
 from gapdecomp.inference.linear import Design
 from gapdecomp.inference.logistic import Logit, probabilities
+from gapdecomp.inference.multinomial import Multinomial
 from gapdecomp.inputs.matrix import Matrix
 
 MOST_TERMS = 8
@@ -80,11 +81,12 @@ def _strongest(sample: Sample) -> Array:
     count = len(sample.covariates.names)
     if count <= STRONGEST:
         return np.arange(count)
-    targets = [(rows, sample.treatment) for rows in sample.groups]
-    targets += [(sample.cells[cell], sample.outcome) for cell in sample.cells]
+    forks = [fork for group in range(len(sample.groups)) for fork in sample.cells.forks(group)]
+    targets = [(fork.rows, sample.upper(fork)) for fork in forks]
+    targets += [(sample.cells[cell], sample.outcome[sample.cells[cell]]) for cell in sample.cells]
     strength = np.zeros(count)
     for rows, target in targets:
-        y = target[rows] - target[rows].mean()
+        y = target - target.mean()
         if y.any():
             strength += (y @ sample.covariates.columns[rows]) ** 2 / (y @ y)
     return np.sort(np.argsort(-strength / sample.variances, kind="stable")[:STRONGEST])
@@ -96,6 +98,31 @@ def _standard(values: Array) -> Array:
 
 def _penalty(width: int) -> Array:
     return np.diag(np.r_[0, np.ones(width - 1)])
+
+
+def _one_class(sample: Sample, group: int, design: Design) -> tuple[Array, list[Residuals]]:
+    """A group's log odds of the class, and their residuals."""
+    rows = sample.groups[group]
+    d = sample.treatment[rows]
+    coefficients = Logit.fit(design, d, np.ones(len(d))).coefficients
+    p = probabilities(design, coefficients[None])[0]
+    return coefficients, [Residuals(rows, d - p, p * (1 - p), of_class=True)]
+
+
+def _several_classes(sample: Sample, group: int, design: Design) -> tuple[Array, list[Residuals]]:
+    """The direction along which a group's classes differ most, and the residuals at each fork."""
+    rows = sample.groups[group]
+    model = Multinomial.fit(design, sample.treatment[rows].astype(np.intp))
+    if not np.isfinite(model.coefficients).all():
+        return model.coefficients[0], []
+    chances = model.probabilities(model.coefficients[None], np.arange(len(design.matrix)))[0]
+    found = []
+    for fork in sample.cells.forks(group):
+        own = chances[:, fork.rows.start - rows.start : fork.rows.stop - rows.start]
+        p = own[fork.middle : fork.high].sum(axis=0) / own[fork.low : fork.high].sum(axis=0)
+        found.append(Residuals(fork.rows, sample.upper(fork) - p, p * (1 - p), of_class=True))
+    slopes = model.coefficients[:, 1:]
+    return np.r_[0, np.linalg.svd(slopes, full_matrices=False)[2][0]], found
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,13 +141,12 @@ class _Models:
         penalty = _penalty(x.shape[1])
         residuals = []
         logits = []
-        for rows in sample.groups:
-            d = sample.treatment[rows]
+        for group, rows in enumerate(sample.groups):
             design = replace(Design.plain(x[rows]), penalty=penalty)
-            coefficients = Logit.fit(design, d, np.ones(len(d))).coefficients
+            model = _several_classes if sample.names.classes else _one_class
+            coefficients, found = model(sample, group, design)
             if np.isfinite(coefficients).all():
-                p = probabilities(design, coefficients[None])[0]
-                residuals.append(Residuals(rows, d - p, p * (1 - p), of_class=True))
+                residuals += found
                 logits.append(coefficients)
         for cell in sample.cells:
             rows = sample.cells[cell]

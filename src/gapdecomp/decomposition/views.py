@@ -46,7 +46,9 @@ def interventions(fit: Fit, level: float) -> pd.DataFrame:
         "equalised": "equal_prevalence",
         "baseline": "no_class",
     }
-    return view(fit, steps, level, removes=["", "selection", "prevalence", last])
+    if not fit.names.has_untreated:
+        del steps["baseline"]
+    return view(fit, steps, level, removes=["", "selection", "prevalence", last][: len(steps)])
 
 
 def by_group(fit: Fit, level: float) -> pd.DataFrame:

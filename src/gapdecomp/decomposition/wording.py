@@ -42,10 +42,8 @@ def components(table: pd.DataFrame, errors: pd.DataFrame | None, fit: Fit) -> li
     reference, focal = names.contrast.labels
     held = ", ".join(names.conditions)
     given = f" at the same {held}" if held else ""
-    total = table["estimate"].iloc[0]
-    direction = "higher" if total > 0 else "lower"
     meanings = {
-        "total": f"mean {y} is {abs(total):.3g} {direction} for {focal} than for {reference}",
+        "total": total_gap(table["estimate"].iloc[0], names),
         "baseline": f"the gap that would remain if no row had {d}",
         "prevalence": f"the part due to the groups having {d} at different rates{given} "
         f"({estimates['prevalence:1']:.1%} of {focal} and {estimates['prevalence:0']:.1%} of "
@@ -56,11 +54,17 @@ def components(table: pd.DataFrame, errors: pd.DataFrame | None, fit: Fit) -> li
         f"harms {y} more, or less, than is usual in that group",
         "distribution": f"the part due to the groups differing in {held}",
     }
-    sentences = _sentences(table, meanings)
+    sentences = per_term(table, meanings)
     if errors is not None:
         for term, parts in errors.groupby("term"):
             sentences[str(term)] += _from_errors(*parts["estimate"])
     return list(sentences.values())
+
+
+def total_gap(total: float, names: Names) -> str:
+    reference, focal = names.contrast.labels
+    direction = "higher" if total > 0 else "lower"
+    return f"mean {names.outcome} is {abs(total):.3g} {direction} for {focal} than for {reference}"
 
 
 def _from_errors(misses: float, false_alarms: float) -> str:
@@ -85,12 +89,12 @@ def settings(table: pd.DataFrame, names: Names) -> list[str]:
         f"evidence of selection if {d} changes both groups' images in the same way",
     }
     return [
-        *_sentences(table[table["term"].isin(meanings)], meanings).values(),
+        *per_term(table[table["term"].isin(meanings)], meanings).values(),
         "The split by setting is descriptive: a setting may merely reveal the group.",
     ]
 
 
-def _sentences(table: pd.DataFrame, meanings: dict[str, str]) -> dict[str, str]:
+def per_term(table: pd.DataFrame, meanings: dict[str, str]) -> dict[str, str]:
     sentences = {}
     for row in table.itertuples():
         unsure = " Its interval includes zero." if row.conf_low < 0 < row.conf_high else ""

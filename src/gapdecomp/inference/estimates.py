@@ -236,6 +236,11 @@ class Estimates:
             self.counted,
         )
 
+    def compacted(self) -> Estimates:
+        """The same estimates, holding their own influence values and not all those behind them."""
+        own = self.influence
+        return replace(self, influence=own and Influence.of(own.values, own.keys))
+
     def without_rows(self) -> Estimates:
         """The estimates without their influence values, which are as long as the data."""
         return replace(self, influence=None, unshared=None)

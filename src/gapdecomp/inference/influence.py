@@ -16,6 +16,8 @@ from gapdecomp._typing import Array
 from gapdecomp.inference.clusters import by_cluster
 from gapdecomp.inputs.keys import RowKeys, union
 
+_CHUNK_CELLS = 2**22
+
 
 @dataclass(frozen=True, eq=False)
 class Influence:
@@ -70,10 +72,11 @@ class Influence:
 
     def acceleration(self) -> Array:
         """Each statistic's acceleration, for a BCa interval."""
-        out = np.zeros(len(self.loadings))
-        for i, loading in enumerate(self.loadings):
-            values = loading @ self.basis
-            spread = values @ values
-            if spread > 0:
-                out[i] = ((values / np.sqrt(spread)) ** 3).sum() / 6
-        return out
+        step = max(1, _CHUNK_CELLS // self.basis.shape[1])
+        parts = []
+        for start in range(0, len(self.loadings), step):
+            values = self.loadings[start : start + step] @ self.basis
+            length = np.linalg.norm(values, axis=1, keepdims=True)
+            values /= np.where(length > 0, length, np.inf)
+            parts.append(np.einsum("ij,ij,ij->i", values, values, values) / 6)
+        return np.concatenate(parts)

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
-from scipy import linalg
 
 from gapdecomp._typing import Array
 from gapdecomp.inference.linear import MANY, Design
+from gapdecomp.inference.quasi_newton import History, direction, remaining, remember, solver
 
 # Convergence is judged by the Newton decrement g'H⁻¹g: the squared distance from the optimum in
 # standard errors.
@@ -19,10 +19,7 @@ _TOLERANCE = 1e-16
 _REPLICATE_TOLERANCE = 1e-14
 _MAX_STEPS = 300
 _MAX_REPLICATE_STEPS = 60
-_MEMORY = 10
 _SMALL = 48
-
-_History = list[tuple[Array, Array, Array]]
 
 
 def probabilities(design: Design, coefficients: Array) -> Array:
@@ -57,7 +54,7 @@ class Logit:
     @cached_property
     def _inverse_hessian(self) -> Array:
         hessian = _hessian(self.design, np.ones(len(self.outcome)), self.coefficients)
-        return _solver(hessian)(np.eye(len(hessian)))
+        return solver(hessian)(np.eye(len(hessian)))
 
     @cached_property
     def _fitted(self) -> Array:
@@ -111,7 +108,7 @@ class Logit:
         out = np.full((len(weights), self.design.size), np.nan)
         observed = _sums(design, weights, self.outcome)
         pending = np.arange(len(weights))
-        history: _History = []
+        history: History = []
         last = np.zeros(len(weights))
         with np.errstate(all="ignore"):
             current, precondition = self._start(weights)
@@ -125,11 +122,11 @@ class Logit:
                 if design.penalty is not None:
                     gradient[pending] += current[pending] @ design.penalty
                 if iteration:
-                    _remember(history, step, gradient - previous)
-                step = _direction(gradient, history, precondition)
+                    remember(history, step, gradient - previous)
+                step = direction(gradient, history, precondition)
                 decrement = np.abs(np.einsum("ij,ij->i", step, gradient))[pending]
                 current += step
-                done = _remaining(decrement, last[pending]) < _REPLICATE_TOLERANCE
+                done = remaining(decrement, last[pending]) < _REPLICATE_TOLERANCE
                 out[pending[done]] = current[pending[done]]
                 last[pending] = decrement
                 pending = pending[~done & np.isfinite(decrement)]
@@ -138,11 +135,6 @@ class Logit:
         for i in np.flatnonzero(np.isnan(out[:, 0]) & np.isfinite(weights).all(axis=1)):
             out[i] = _newton(design, self.outcome, weights[i], np.zeros(design.size), None)
         return out
-
-
-def _remaining(decrement: Array, last: Array | float) -> Array:
-    """The decrement expected after this step, if it shrinks 100 times less than it just did."""
-    return np.asarray(decrement * np.clip(100 * decrement / np.maximum(last, 1e-200), 1e-5, 1))
 
 
 def _times(matrices: Array, vectors: Array) -> Array:
@@ -164,26 +156,6 @@ def _expected(design: Design, weights: Array, coefficients: Array) -> Array:
         work += 1
         out[:, index] += np.divide(weights[:, rows], work, out=work) @ strip
     return out
-
-
-def _remember(history: _History, step: Array, change: Array) -> None:
-    product = np.einsum("ij,ij->i", step, change)[:, None]
-    usable = product > 1e-200
-    history.append((step, change, usable / np.where(usable, product, 1)))
-    del history[:-_MEMORY]
-
-
-def _direction(gradient: Array, history: _History, precondition: Callable[[Array], Array]) -> Array:
-    """The limited-memory BFGS step for each row of ``gradient``."""
-    step = -gradient
-    sizes = []
-    for moved, change, scale in reversed(history):
-        sizes.append(scale * np.einsum("ij,ij->i", moved, step)[:, None])
-        step -= sizes[-1] * change
-    step = precondition(step)
-    for (moved, change, scale), size in zip(history, reversed(sizes), strict=True):
-        step += (size - scale * np.einsum("ij,ij->i", change, step)[:, None]) * moved
-    return step
 
 
 def _evaluate(design: Design, signs: Array, weights: Array, at: Array) -> tuple[float, Array]:
@@ -209,36 +181,26 @@ def _hessian(design: Design, weights: Array, at: Array) -> Array:
     return np.asarray(design.assemble([design.gram(variance, block) for block in design.blocks])[0])
 
 
-def _solver(hessian: Array) -> Callable[[Array], Array]:
-    """Multiplication by the inverse, damped just enough if the Hessian is singular."""
-    squares = np.where(np.diag(hessian) > 0, np.diag(hessian), 1)
-    for damping in (1e-14, 1e-10, 1e-6, 1.0):
-        factor, failed = linalg.lapack.dpotrf(hessian + np.diag(damping * squares), lower=True)
-        if not failed:
-            break
-    return lambda rows: linalg.cho_solve((factor, True), rows.T, check_finite=False).T
-
-
 def _newton(
     design: Design, outcome: Array, weights: Array, at: Array, curvature: Array | None
 ) -> Array:
     """Damped quasi-Newton steps; the Hessian is recomputed only when progress slows."""
     signs = 2 * outcome - 1
-    precondition = _solver(_hessian(design, weights, at) if curvature is None else curvature)
+    precondition = solver(_hessian(design, weights, at) if curvature is None else curvature)
     loss, gradient = _evaluate(design, signs, weights, at)
-    history: _History = []
+    history: History = []
     last = 0.0
     age = 0
     for _ in range(_MAX_STEPS):
-        step = _direction(gradient[None], history, precondition)[0]
+        step = direction(gradient[None], history, precondition)[0]
         # A Hessian costs about as much as one step per 25 coefficients.
         if (age := age + 1) > max(2, design.size // 25) and -step @ gradient > 0.1 * last:
             age = 0
-            precondition = _solver(_hessian(design, weights, at))
+            precondition = solver(_hessian(design, weights, at))
             history = []
-            step = _direction(gradient[None], history, precondition)[0]
+            step = direction(gradient[None], history, precondition)[0]
         decrement = -step @ gradient
-        if _remaining(decrement, last) < _TOLERANCE:
+        if remaining(decrement, last) < _TOLERANCE:
             return np.asarray(at + step)
         last = decrement
         for _ in range(60):
@@ -246,7 +208,7 @@ def _newton(
             if new_loss <= loss * (1 + 1e-12):
                 break
             step = step / 2
-        _remember(history, step[None], (new_gradient - gradient)[None])
+        remember(history, step[None], (new_gradient - gradient)[None])
         at = at + step
         loss = new_loss
         gradient = new_gradient

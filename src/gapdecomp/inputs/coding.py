@@ -111,20 +111,55 @@ def membership(values: pd.Series, untreated: Any, remarks: Remarks | None = None
     """1 in a class and 0 outside it. ``untreated`` is the level for outside, if it is not 0."""
     remarks = remarks or Remarks()
     if untreated is None:
-        remedy = "If it has two, name the one for no class with --untreated (untreated= in Python)."
+        remedy = (
+            "If it has two, name the one for no class with --untreated (untreated= in Python). "
+            + _each_a_class(values)
+        )
         return binary(values, remarks, remedy)
     codes, levels = ordered_levels(values, remarks)
     zero = find_level(untreated, levels, str(values.name), values)
     if len(levels) > 2:
         raise DataError(
             f"The class {values.name!r} has {len(levels):,} levels ({listing(levels)}), and can "
-            "have only two. Merge the others into one, or keep the rows of two."
+            f"have only two here. Merge the others into one. {_each_a_class(values)}"
         )
     if len(levels) == 2:
         remarks.note(
             f"{READING}{values.name!r} is coded 1 for {levels[1 - zero]} and 0 for {levels[zero]}."
         )
     return np.where(codes < 0, np.nan, codes != zero)
+
+
+def _each_a_class(values: pd.Series) -> str:
+    return f"If each value is a class of its own, write C({values.name}) in decompose's formula."
+
+
+def has_many_classes(values: pd.Series) -> bool:
+    """Whether a column plainly holds three or more classes.
+
+    Numbers may be a quantity, and a third answer beside yes and no may be a slip.
+    """
+    if pd.api.types.is_numeric_dtype(values) or values.dtype.kind in "mM":
+        return False
+    codes, levels = merged_levels(values, Remarks())
+    if len(levels) < 3:
+        return False
+    read = [level for level in levels if not np.isnan(as_number(level))]
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return sum(fold(level) in WORDS for level in read) < 2
+    if len(read) < 2:
+        refuse_quantities(values.name, levels, np.bincount(codes[codes >= 0]))
+    return len(read) < 2
+
+
+def classes(values: pd.Series, untreated: Any, remarks: Remarks) -> tuple[Array, list[Any]]:
+    """Codes (-1 for missing) and levels, in order but for the ``untreated`` one, which is first."""
+    codes, levels = ordered_levels(values, remarks)
+    if untreated is None:
+        return codes, levels
+    zero = find_level(untreated, levels, str(values.name), values)
+    order = [zero, *(k for k in range(len(levels)) if k != zero)]
+    return np.r_[np.argsort(order), -1][codes], [levels[k] for k in order]
 
 
 def number_or_pair(values: pd.Series, remarks: Remarks) -> Array:

@@ -54,6 +54,13 @@ def find_sides(
     return one, zero
 
 
+def check_two_levels(levels: list[Any], name: str) -> None:
+    if len(levels) < 2:
+        raise DataError(
+            f"The group {name!r} needs two levels, but has {listing(levels) or 'none'}."
+        )
+
+
 def two_groups(
     values: pd.Series, focal: Any, reference: Any, remarks: Remarks
 ) -> tuple[Contrast, Array, Array]:
@@ -64,14 +71,12 @@ def two_groups(
     """
     name = str(values.name)
     codes, levels = ordered_levels(values, remarks)
-    if len(levels) < 2:
-        raise DataError(
-            f"The group {name!r} needs two levels, but has {listing(levels) or 'none'}."
-        )
+    check_two_levels(levels, name)
     if len(levels) > 2 and (focal is None or reference is None):
         raise DataError(
             f"The group {name!r} has {len(levels):,} levels ({listing(levels)}). "
-            "Name the two to compare with focal and reference."
+            "Name the two to compare with focal and reference. To compare every group with one, "
+            "use decompose_groups (decompose --all-groups), or give audit only the reference."
         )
     one, zero = find_sides(focal, reference, levels, values)
     if one is None:

@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gapdecomp import limits
 from gapdecomp._typing import Array
 from gapdecomp.errors import DataError, Remarks
 from gapdecomp.inputs import arguments, coding, ids
 from gapdecomp.inputs.covariates import Covariates, locate
+from gapdecomp.inputs.crossing import Crossing
 from gapdecomp.inputs.frames import column, is_missing, per_row, resolve
-from gapdecomp.inputs.groups import Contrast, two_groups
+from gapdecomp.inputs.groups import Contrast, check_two_levels, find_sides, two_groups
 from gapdecomp.inputs.keys import Labels, RowKeys
 from gapdecomp.inputs.levels import ordered_levels
 from gapdecomp.inputs.small_samples import warn_of_few_clusters
@@ -27,7 +29,7 @@ CLUSTER_ERRORS = ("jackknife", "sandwich")
 
 @dataclass(frozen=True)
 class Group:
-    """The column of groups. With ``every`` level, rows are not narrowed to a pair."""
+    """The column of groups, or ``a * b``. With ``every`` level, rows are not narrowed to a pair."""
 
     name: str
     focal: Any = None
@@ -144,6 +146,30 @@ class Rows:
             in_other_groups=self.in_other_groups + len(self) - len(rows),
         )
 
+    @property
+    def crossing(self) -> Crossing:
+        assert self.groups is not None
+        return Crossing.of(self.frame, self.groups.name, Remarks())
+
+    def against(
+        self, reference: Any, focal: Any = None, *, largest: bool = True
+    ) -> tuple[list[int], int]:
+        """The codes of the groups to compare, by default all the others, and of the reference.
+
+        A reference that is not named is the ``largest`` group, or else the first.
+        """
+        crossed = self.crossing
+        name = str(crossed.values.name)
+        check_two_levels(self.levels, name)
+        if largest:
+            limits.check(len(self.levels), limits.GROUPS, f"Groups in {name!r}", "Merge levels.")
+        wanted = crossed.level(focal), crossed.level(reference)
+        one, zero = find_sides(*wanted, self.levels, crossed.values)
+        if reference is None and largest:
+            sizes = np.bincount(self.group, minlength=len(self.levels))
+            zero = int(np.where(np.arange(len(sizes)) == one, -1, sizes).argmax())
+        return [g for g in range(len(self.levels)) if g != zero] if one is None else [one], zero
+
     def in_present_groups(self) -> Rows:
         """The same rows, without the levels whose every row was dropped."""
         assert self.groups is not None
@@ -187,7 +213,7 @@ class Rows:
         return replace(self, values=values, roles=roles).take(complete)
 
     def _code(self, variable: Variable, values: pd.Series, remarks: Remarks) -> Array:
-        if variable.untreated is None:
+        if variable.untreated is None and variable.kind != "classes":
             return code(values, variable, remarks)
         # These rows may lack the untreated level, which is no mistake in naming it.
         return np.asarray(
@@ -270,17 +296,19 @@ def used_of(used: int, total: int, **left_out: int) -> str:
 
 def _grouped(rows: Rows, group: Group, remarks: Remarks) -> Rows:
     """Rows with no group stay for now, with the code -1, so that the mask counts them."""
-    values = column(rows.frame, group.name)
+    crossed = Crossing.of(rows.frame, group.name, remarks)
+    values = crossed.values
     contrast = None
     eligible = np.ones(len(rows), bool)
     if group.every:
         codes, levels = ordered_levels(values, remarks)
     else:
-        contrast, codes, eligible = two_groups(values, group.focal, group.reference, remarks)
+        focal, reference = crossed.level(group.focal), crossed.level(group.reference)
+        contrast, codes, eligible = two_groups(values, focal, reference, remarks)
         levels = [contrast.reference, contrast.focal]
     grouped = replace(
         rows,
-        roles={group.name: "group"},
+        roles=dict.fromkeys(crossed.names, "group"),
         groups=Labels(group.name, codes, _index(levels)),
         direction=contrast,
         in_other_groups=int((~eligible).sum()),

@@ -19,6 +19,7 @@ FEW_CLUSTERS = 50
 FEW_CLUSTERS_IN_CELL = 20
 FEW_ROWS = 50
 FEW_ERRORS = 10
+_LISTED = 4
 
 
 def effective_count(weights: Array) -> float:
@@ -91,6 +92,8 @@ def warn_of_thin_cells(cells: Iterable[Cell], outcome: str, remarks: Remarks) ->
     remedy = "Collect more such rows"
     if (weighting := cells[0].weighting) and any(weighting.cause in text for text in thin):
         remedy += f", or {weighting.remedy}"
+    if len(thin) > _LISTED:
+        thin = [*thin[:_LISTED], f"and {len(thin) - _LISTED:,} more of the {len(cells):,} cells"]
     remarks.warn(
         SmallSampleWarning(f"Thin cells: {'; '.join(thin)}. Intervals may be too narrow. {remedy}.")
     )

@@ -25,7 +25,7 @@ class Variable:
     """
 
     name: str
-    kind: Literal["class", "binary", "number", "number or pair", "predictor", "label"]
+    kind: Literal["class", "classes", "binary", "number", "number or pair", "predictor", "label"]
     role: str | None = None
     needed_where: str | None = None
     untreated: Any = None  # of a class, the level for its absence
@@ -48,6 +48,9 @@ def with_roles(known: dict[str, str], variables: Iterable[Variable]) -> dict[str
 def code(values: pd.Series, variable: Variable, remarks: Remarks) -> Array:
     if variable.kind == "class":
         return coding.membership(values, variable.untreated, remarks)
+    if variable.kind == "classes":
+        codes, _ = coding.classes(values, variable.untreated, remarks)
+        return np.where(codes < 0, np.nan, codes)
     coders = {
         "binary": coding.binary,
         "number": coding.measure,

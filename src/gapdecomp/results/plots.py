@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import warnings
 from collections.abc import Callable, Sequence
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -60,6 +61,38 @@ def forest(ax: Axes, table: pd.DataFrame, labels: Sequence[Any], colours: Any = 
     ax.scatter(table["estimate"], lines, c=colours, zorder=3)
     ax.set_yticks(lines, [plain(text) for text in labels])
     ax.set_ylim(len(table) - 0.5, -0.5)
+
+
+def grouped_forest(
+    ax: Axes, table: pd.DataFrame, line: str, lines: Sequence[Any], series: str
+) -> None:
+    """A line for each of ``lines`` in the column ``line``, and on it a colour for each series."""
+    kinds = list(dict.fromkeys(table[series]))
+    place = {value: i for i, value in enumerate(lines)}
+    colours = cycle((BLUE, ORANGE, GREEN, PURPLE, RED, GREY))
+    for i, kind in enumerate(kinds):
+        own = table[(table[series] == kind) & table[line].isin(lines)]
+        at = np.array([place[value] for value in own[line]]) + 0.7 * ((i + 0.5) / len(kinds) - 0.5)
+        colour = next(colours)
+        ax.hlines(at, own["conf_low"], own["conf_high"], colors=colour, linewidth=1.5)
+        ax.scatter(own["estimate"], at, s=18, color=colour, zorder=3, label=plain(kind))
+    for i in range(1, len(lines), 2):
+        ax.axhspan(i - 0.5, i + 0.5, color="0.96", zorder=0)
+    ax.set_yticks(range(len(lines)), [plain(_short(str(v))) for v in lines])
+    ax.set_ylim(len(lines) - 0.5, -0.5)
+    ax.legend(frameon=False, fontsize=9, loc="upper left", bbox_to_anchor=(1, 1))
+    heighten(ax, len(lines) * max(0.22, 0.1 * len(kinds)))
+
+
+def _short(text: str, most: int = 44) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+
+
+def heighten(ax: Axes, inches: float) -> None:
+    """Make room for a long list, in a figure that holds nothing else."""
+    figure: Any = ax.figure.figure
+    if len(figure.axes) == 1:
+        figure.set_figheight(max(figure.get_figheight(), 1.6 + inches))
 
 
 def render(draw: Callable[[Axes], Any], kind: str) -> bytes:

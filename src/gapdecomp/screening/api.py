@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gapdecomp._typing import Seed
@@ -12,8 +12,8 @@ from gapdecomp.errors import DataError, GapDecompError, Remarks
 from gapdecomp.inference.jobs import gather
 from gapdecomp.inference.seeds import root_seed
 from gapdecomp.inputs import arguments
-from gapdecomp.inputs.frames import as_frame, column, resolve
-from gapdecomp.inputs.groups import find_sides
+from gapdecomp.inputs.formula import crossed_names, crossing
+from gapdecomp.inputs.frames import as_frame, resolve
 from gapdecomp.inputs.rows import Group, prepare
 from gapdecomp.inputs.small_samples import FEW_ROWS
 from gapdecomp.screening.result import Screen
@@ -24,7 +24,7 @@ def screen(
     data: Any,
     *,
     classes: Any,
-    group: str,
+    group: str | Sequence[str],
     outcomes: Any = None,
     covariates: Any = None,
     untreated: Any = None,
@@ -50,9 +50,9 @@ def screen(
     ----------
     data : pandas, polars or pyarrow table
     classes : names of binary columns
-    group : str
+    group : str, or columns to cross
         Every level but ``reference`` (the first, by default) is compared with it; or only
-        ``focal``.
+        ``focal``. With crossed columns, such as ``"gender * race"``, the default is the largest.
     outcomes : optional
         One column for all classes, a pattern such as ``"correct_{}"``, a list in the order of
         ``classes``, or a mapping from class to column. A class with no outcome is only counted.
@@ -89,6 +89,9 @@ def screen(
         if isinstance(untreated, Mapping)
         else dict.fromkeys(names, untreated)
     )
+    group = crossing(arguments.names(group)) if isinstance(group, list | tuple) else str(group)
+    factors = crossed_names(group, frame.columns)
+    crossed = len(factors) > 1
     every = Group(group, every=True)
     rows = prepare(
         frame,
@@ -100,7 +103,7 @@ def screen(
         cluster_errors=cluster_errors,
         id=id,
     )
-    if len(rows.levels) < 2 or not names or group in names:
+    if len(rows.levels) < 2 or not names or set(factors) & set(names):
         raise DataError(
             f"Screening needs two or more levels of {group!r}, and at least one class other than "
             "it."
@@ -114,8 +117,7 @@ def screen(
         }
         why = "without outcomes, detectable gaps assume independent images and no covariates"
         arguments.warn_unused(given, why, remarks)
-    one, zero = find_sides(focal, reference, rows.levels, column(frame, group))
-    others = [g for g in range(len(rows.levels)) if g != zero] if one is None else [one]
+    others, zero = rows.against(reference, focal, largest=crossed)
 
     questions = {
         name: Question.read(outcome, name, untreated_outcome, None, correct_value, absent.get(name))
@@ -129,7 +131,7 @@ def screen(
     pass_on(findings, remarks, named_groups=len(others) > 1)
     gap = f"each level of {group} minus level {rows.levels[zero]}"
     if focal is None and reference is None:
-        gap += " (inferred from the order of the levels)"
+        gap += " (the largest)" if crossed else " (inferred from the order of the levels)"
     result = Screen(
         nobs=len(rows),
         _title=f"Screen of {len(names)} class(es) by {group}",

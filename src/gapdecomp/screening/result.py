@@ -140,8 +140,7 @@ class Screen(Result):
             table[["class", "group", "estimate", "conf_low", "conf_high", "p_adjusted"]], how="left"
         )
         rows = rows.sort_values(["estimate", "detectable_recall_gap"], ignore_index=True)
-        if len(ax.figure.axes) == 1:
-            ax.figure.figure.set_figheight(max(plots.SIZE[1], 1.6 + 0.19 * min(len(rows), 150)))  # type: ignore[union-attr]
+        plots.heighten(ax, 0.19 * min(len(rows), 150))
         thin = rows["status"] == "too thin"
         reach = rows["detectable_recall_gap"].clip(upper=1).fillna(1)
         for chosen, colour, text in (

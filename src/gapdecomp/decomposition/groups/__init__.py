@@ -1,0 +1,1 @@
+"""Every group against one reference, with inference that allows for their number."""

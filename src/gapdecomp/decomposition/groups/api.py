@@ -1,0 +1,87 @@
+"""The entry point of the decomposition for several groups."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gapdecomp._typing import Seed
+from gapdecomp.decomposition.groups.fitting import fit_groups
+from gapdecomp.decomposition.groups.result import GroupDecompositions
+from gapdecomp.decomposition.question import MIN_CELL
+from gapdecomp.decomposition.request import Request
+from gapdecomp.errors import Remarks
+
+
+def decompose_groups(
+    formula: str,
+    data: Any,
+    *,
+    reference: Any = None,
+    covariates: Any = None,
+    settings: Any = None,
+    id: str = "id",
+    untreated: Any = None,
+    untreated_outcome: float | None = None,
+    correct_value: int | None = None,
+    min_cell: int = MIN_CELL,
+    subtypes: Any = None,
+    conditional_on: Any = None,
+    method: str = "crossfit",
+    search: bool = True,
+    outcome_model: Any = None,
+    propensity_model: Any = None,
+    nuisance: Any = None,
+    folds: int = 5,
+    repeats: int = 1,
+    weights: Any = None,
+    cluster: Any = None,
+    cluster_errors: str = "jackknife",
+    trim: float | tuple[float, float] = 0.0,
+    clip: float | str = "auto",
+    bootstrap: int = 0,
+    interval: str = "percentile",
+    refit: bool | str = "auto",
+    rng: Seed = 0,
+    n_jobs: int | None = None,
+    progress: bool = False,
+) -> GroupDecompositions:
+    """Decompose each group's gap from one reference, with simultaneous intervals and joint tests.
+
+    Parameters
+    ----------
+    formula : str
+        ``"outcome ~ treatment | group"``, where the group may cross columns: ``gender * race``.
+    data : pandas, polars or pyarrow table
+    reference : optional
+        By default the group with the most rows. A crossed one is a tuple of levels, or text such
+        as ``"male * White"``.
+    min_cell : int
+        A group with fewer rows with the class, or without it, is left out and listed in
+        ``skipped``. Of many classes, those with fewer rows are pooled, in each pair of groups.
+    covariates, settings, id, untreated, untreated_outcome, correct_value, subtypes, conditional_on
+        As in ``decompose``.
+    method, search, outcome_model, propensity_model, nuisance, folds, repeats, trim, clip
+        As in ``decompose``.
+    weights, cluster, cluster_errors, bootstrap, interval, refit, rng, n_jobs, progress
+        As in ``decompose``.
+
+    Returns
+    -------
+    GroupDecompositions
+        ``result[group]`` is what ``decompose`` gives for that group and the reference.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> df = gapdecomp.datasets.simulate_cooking(20_000)
+    >>> result = gapdecomp.decompose_groups(
+    ...     "correct ~ cooking | gender * kitchen", df, reference=("female", 0)
+    ... )
+    >>> list(result)
+    ['female * kitchen=1', 'male * kitchen=0', 'male * kitchen=1']
+    """
+    given = {**locals(), "focal": None}
+    remarks = Remarks()
+    result = fit_groups(Request.read(given, remarks, every=True), reference, remarks)
+    remarks.emit()
+    return result

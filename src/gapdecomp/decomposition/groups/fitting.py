@@ -1,0 +1,160 @@
+"""One fit for each group, and the joint covariance that comes from their shared rows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from gapdecomp.decomposition.estimands import ARMS, TREATED
+from gapdecomp.decomposition.fit import Fit
+from gapdecomp.decomposition.groups.result import GroupDecompositions
+from gapdecomp.decomposition.notes import ASSUMPTION, NO_COVARIATES, OUR_EXTENSION
+from gapdecomp.decomposition.request import Request
+from gapdecomp.decomposition.result import Decomposition
+from gapdecomp.errors import BootstrapWarning, IdentificationError, Remarks
+from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.simultaneous import Family
+from gapdecomp.inputs.arguments import listing
+from gapdecomp.inputs.rows import Rows
+from gapdecomp.inputs.small_samples import warn_of_few_clusters
+from gapdecomp.results.groups import Parts
+
+_DRAWS_IN_TAIL = 5
+
+
+def fit_groups(request: Request, reference: Any, remarks: Remarks) -> GroupDecompositions:
+    """Compare every group of ``request.rows`` with the reference."""
+    rows = request.rows
+    others, zero = rows.against(reference)
+    if shortage := _shortage(request, zero):
+        raise IdentificationError(
+            f"The reference {rows.levels[zero]} is too thin. {shortage} Choose another."
+        )
+    fitted: dict[Any, Decomposition] = {}
+    reasons = {}
+    for code in others:
+        try:
+            fitted[rows.levels[code]] = _fit_one(request, code, zero, remarks)
+        except IdentificationError as error:
+            reasons[rows.levels[code]] = str(error)
+    parts = Parts.of(rows, zero, fitted, reasons)
+    fits = [part.fit for part in fitted.values()]
+    joint = _joint(rows, fits)
+    terms = fits[0].terms
+    by_term = {term: joint.select(joint.names[i :: len(terms)]) for i, term in enumerate(terms)}
+    _remark(request, parts, remarks)
+    facts = parts.facts(rows, named=reference is not None)
+    if rows.weights_name:
+        facts["Weights"] = rows.weights_name
+    # What differs between the groups, such as the clip or the degrees of freedom, is in their own.
+    facts["Models"] = _shared([fit.models for fit in fits])
+    facts["Inference"] = _shared([fit.inference for fit in fits])
+    facts["Intervals"] = f"simultaneous over the {len(fits)} group(s), for each term"
+    return GroupDecompositions(
+        nobs=parts.nobs - _trimmed(rows, fits),
+        _title=f"Decompositions of {request.formula}",
+        _facts=facts,
+        _remarks=remarks,
+        _parts=parts,
+        _joint=by_term,
+        _families={term: Family.of(estimates) for term, estimates in by_term.items()},
+    )
+
+
+def _fit_one(request: Request, code: int, reference: int, remarks: Remarks) -> Decomposition:
+    if shortage := _shortage(request, code):
+        raise IdentificationError(shortage)
+    pair = request.rows.pair(code, reference)
+    own = Remarks(remarks.notes.copy(), remarks.cautions.copy())
+    warn_of_few_clusters(pair.clusters, pair.weights, own)
+    return request.decomposed(pair, own)
+
+
+def _shortage(request: Request, code: int) -> str:
+    """Why a group has too few rows, if it has."""
+    rows = request.rows
+    question = request.question
+    used = rows.group == code
+    if rows.weights is not None:
+        used &= rows.weights > 0
+    counts = np.bincount(rows[question.treatment][used].astype(np.intp), minlength=len(ARMS))
+    fewest = f"(min_cell is {question.min_cell})"
+    if question.classes:
+        enough = counts.sum() >= len(ARMS) * question.min_cell
+        return "" if enough else f"Its {counts.sum()} row(s) cannot fill two classes {fewest}."
+    if counts.min() >= question.min_cell:
+        return ""
+    state = "with" if counts.argmin() == TREATED else "without"
+    return f"It has {counts.min()} row(s) {state} {question.treatment} {fewest}."
+
+
+def _joint(rows: Rows, fits: list[Fit]) -> Estimates:
+    """Each fit's own errors, with the correlations of the influence values.
+
+    A fit has values only for its own two groups, so their matrix is kept sparse.
+    """
+    units = np.empty(len(rows.frame), np.intp)
+    units[rows.positions] = rows.keys.units
+    parts = [fit.estimates.select(fit.terms) for fit in fits]
+    blocks = []
+    for fit, part in zip(fits, parts, strict=True):
+        assert part.influence is not None and fit.nuisance is not None
+        own = units[fit.nuisance.positions[part.influence.keys.first_rows]]
+        places = (np.ones(len(own)), (np.arange(len(own)), own))
+        placing = sparse.csr_array(places, shape=(len(own), rows.keys.units.max() + 1))
+        blocks.append(sparse.csr_array(part.influence.values) @ placing)
+    influence = sparse.vstack(blocks)
+    shared = (influence @ influence.T).toarray()
+    analytic = np.diag(shared) + np.concatenate([np.diag(p.unshared_covariance) for p in parts])
+    errors = np.concatenate([part.errors for part in parts])
+    scale = errors / np.sqrt(np.where(analytic > 0, analytic, np.inf))
+    covariance = shared * np.outer(scale, scale)
+    np.fill_diagonal(covariance, errors**2)
+    return Estimates(
+        tuple(f"{i}: {term}" for i, part in enumerate(parts) for term in part.names),
+        np.concatenate([part.values for part in parts]),
+        covariance,
+        np.concatenate([part.dfs for part in parts]),
+    )
+
+
+def _trimmed(rows: Rows, fits: list[Fit]) -> int:
+    """How many rows were left out by every fit that has them."""
+    seen = np.zeros(len(rows.frame), bool)
+    kept = seen.copy()
+    for fit in fits:
+        assert fit.nuisance is not None
+        seen[fit.nuisance.positions] = True
+        kept[fit.nuisance.positions[fit.nuisance.kept]] = True
+    return int((seen & ~kept).sum())
+
+
+def _shared(texts: list[str]) -> str:
+    return texts[0] if len(set(texts)) == 1 else f"{texts[0]} (for the first group)"
+
+
+def _remark(request: Request, parts: Parts[Decomposition], remarks: Remarks) -> None:
+    question = request.question
+    adjusted = request.rows.covariates or request.options.nuisance is not None
+    remarks.note(ASSUMPTION if adjusted else NO_COVARIATES.format("the class"))
+    if len(question.classes) > len(ARMS):
+        remarks.note(OUR_EXTENSION)
+    if pooled := [group for group, part in parts.fitted.items() if part.fit.names.pooled]:
+        remarks.note(
+            f"Thin classes were pooled for {listing(pooled)}, in each pair of groups separately. "
+            "A group's own summary names them."
+        )
+    if any(request.options.trims):
+        remarks.note("Each group's terms describe the rows that its own trimming left.")
+    parts.pass_on(remarks)
+    draws = request.resampling.draws
+    needed = round(_DRAWS_IN_TAIL * len(parts.fitted) / 0.025)
+    if 0 < draws < needed and request.resampling.interval != "normal":
+        remarks.warn(
+            BootstrapWarning(
+                f"Simultaneous intervals for {len(parts.fitted)} groups reach far into the tails "
+                f"of {draws:,} draws, and may be too narrow. Use {needed:,}, or interval='normal'."
+            )
+        )

@@ -1,0 +1,135 @@
+"""The result of ``decompose_groups``."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gapdecomp.decomposition.groups import wording
+from gapdecomp.decomposition.result import Decomposition
+from gapdecomp.decomposition.sample import Names
+from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.simultaneous import Family, joint_test
+from gapdecomp.inputs import arguments
+from gapdecomp.results import plots
+from gapdecomp.results.blocks import Block, Figure, Findings, Table
+from gapdecomp.results.groups import ByGroup, by_group
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_SHOWN = ["group", "term", "estimate", "std_error", "conf_low", "conf_high", "p_adjusted"]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GroupDecompositions(ByGroup[Decomposition]):
+    """Each group's gap from the reference, decomposed. See ``decompose_groups``.
+
+    ``result[group]`` is that group's ``Decomposition``, whose intervals are for it alone.
+    """
+
+    _joint: dict[str, Estimates]  # for each term, every group's estimate
+    _families: dict[str, Family]
+
+    @property
+    def _names(self) -> Names:
+        return next(iter(self._parts.fitted.values())).fit.names
+
+    def tidy(self, *, level: float = 0.95, simultaneous: bool = True) -> pd.DataFrame:
+        """``group``, the usual columns, and ``p_adjusted``.
+
+        A term's intervals hold for all the groups together, unless ``simultaneous`` is False.
+        ``p_adjusted`` goes with those intervals, and ``p_value`` is for one group alone.
+        """
+        arguments.number(level, "level", 0, 1)
+        levels = {
+            term: family.level_of_each(level) if simultaneous else level
+            for term, family in self._families.items()
+        }
+        tables = {
+            group: pd.concat([own.select([term]).tidy(level=at) for term, at in levels.items()])
+            for group, own in ((g, part.estimates) for g, part in self._parts.fitted.items())
+        }
+        table = by_group(tables)
+        pairs = zip(table["term"], table["p_value"], strict=True)
+        table["p_adjusted"] = [float(self._families[term].adjusted(p)) for term, p in pairs]
+        return table
+
+    @property
+    def tests(self) -> pd.DataFrame:
+        """For each term, Wald's test that it is zero in every group: ``statistic, df, p_value``."""
+        records = [{"term": term, **joint_test(own)} for term, own in self._joint.items()]
+        return pd.DataFrame(records)
+
+    def cov_params(self, term: str = "total") -> pd.DataFrame:
+        """One term's covariance between the groups, which share the reference's rows."""
+        arguments.choice(term, "term", list(self._joint))
+        groups = pd.Index(list(self), name="group")
+        return pd.DataFrame(self._joint[term].covariance.copy(), groups, groups)
+
+    def rates(self, *, level: float = 0.95) -> pd.DataFrame:
+        """Each group's rates, as ``Decomposition.rates`` gives them, with the reference first.
+
+        These intervals are for one rate at a time.
+        """
+        own = []
+        shared = []
+        for part in self._parts.fitted.values():
+            table = part.rates(level=level)
+            is_focal = table["group"] == part.fit.names.contrast.labels[1]
+            own.append(table[is_focal].assign(group=[part.focal] * is_focal.sum()))
+            if part.fit.names.pooled:  # that class differs from pair to pair
+                table = table[table["class"] != part.fit.names.classes[-1]]
+            shared.append(table[~is_focal[table.index]])
+        reference = pd.concat(shared).drop_duplicates("class").assign(group=self.reference)
+        return pd.concat([reference, *own], ignore_index=True)
+
+    def plot(self, ax: Axes | None = None, *, kind: str = "components") -> Axes:
+        """Draw the groups from the lowest total up, with simultaneous 95% intervals.
+
+        ``kind`` is ``"components"``, for all the terms, or the name of one term.
+        """
+        arguments.choice(kind, "With several groups, kind", ["components", *self._joint])
+        ax = plots.axes(ax)
+        table = self.tidy()
+        order: list[Any] = list(table[table["term"] == "total"].sort_values("estimate")["group"])
+        if kind == "components":
+            estimated = table.loc[table["std_error"] > 0, "term"]
+            plots.grouped_forest(ax, table[table["term"].isin(estimated)], "group", order, "term")
+            ax.axvline(0, color=plots.GREY, linewidth=0.8)
+        else:
+            own = table[table["term"] == kind].set_index("group").loc[order]
+            plots.forest(ax, own, order, np.where(own["p_adjusted"] < 0.05, plots.BLUE, "0.55"))
+            plots.heighten(ax, 0.2 * len(order))
+        what = "The components" if kind == "components" else f"The term {kind}"
+        return plots.label(
+            ax,
+            f"{what} by {self._names.treatment}, with simultaneous 95% intervals",
+            f"gap in {self._names.outcome}: group \N{MINUS SIGN} {self.reference}",
+        )
+
+    def _brief(self, level: float) -> list[Block]:
+        table = self.tidy(level=level)
+        findings = wording.findings(table, self.tests, self._names, self.reference, level)
+        estimated = table["term"].isin(table.loc[table["std_error"] > 0, "term"])
+        return [
+            Table("", table.loc[estimated, _SHOWN]),
+            Table("Joint tests that a term is zero in every group", self.tests),
+            Findings([*findings, *self._left_out]),
+        ]
+
+    def _figures(self) -> list[Figure]:
+        return [Figure(kind, partial(self.plot, kind=kind)) for kind in ("total", "components")]
+
+    def _details(self, level: float) -> list[Table]:
+        tables = {
+            "Joint tests that a term is zero in every group": self.tests,
+            "Rates": self.rates(level=level),
+            "Groups left out": self.skipped,
+            "Each group's warnings": self._warnings_table,
+        }
+        return [Table(heading, frame) for heading, frame in tables.items() if len(frame)]
