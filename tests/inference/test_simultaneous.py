@@ -1,0 +1,38 @@
+"""Simultaneous levels and joint tests against closed forms and statsmodels."""
+
+import numpy as np
+import pytest
+from scipy import integrate, stats
+from statsmodels.stats.multivariate import test_mvmean as hotelling
+
+from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.simultaneous import Family, joint_test
+
+
+def correlated(count, rho):
+    covariance = np.full((count, count), rho) + (1 - rho) * np.eye(count)
+    return Estimates(tuple(map(str, range(count))), np.zeros(count), 4 * covariance)
+
+
+@pytest.mark.parametrize("count", [1, 2, 13])
+@pytest.mark.parametrize("rho", [0, 0.5, 0.9])
+def test_the_intervals_hold_together_by_dunnetts_integral(count, rho):
+    z = stats.norm.isf((1 - Family.of(correlated(count, rho)).level_of_each(0.95)) / 2)
+
+    def inside(shared):
+        ends = (np.array([-z, z]) - np.sqrt(rho) * shared) / np.sqrt(1 - rho)
+        return stats.norm.pdf(shared) * np.diff(stats.norm.cdf(ends))[0] ** count
+
+    assert integrate.quad(inside, -8, 8)[0] == pytest.approx(0.95, abs=0.002)
+
+
+def test_an_adjusted_p_value_is_the_level_at_which_the_interval_reaches_zero():
+    family = Family.of(correlated(6, 0.5))
+    for level in (0.5, 0.9, 0.99, 0.99999):
+        assert family.adjusted(1 - family.level_of_each(level)) == pytest.approx(1 - level)
+
+
+def test_with_clusters_the_joint_test_is_hotellings():
+    values = np.random.default_rng(0).normal(0.3, size=(15, 4))
+    means = Estimates(tuple("abcd"), values.mean(axis=0), np.cov(values.T) / 15, df=14)
+    assert joint_test(means)["p_value"] == pytest.approx(hotelling(values).pvalue)
