@@ -33,9 +33,9 @@ class Design:
         options = {"covariates": "place + z", "rng": seed, **self.options}
         if self.people:
             options["cluster"] = "person"
-        result = gapdecomp.decompose_groups("y ~ k | g", df, reference="g00", **options)
+        result = gapdecomp.decompose_groups("y ~ C(k) | g", df, reference="g00", **options)
         table = result.tidy()
-        truth = np.concatenate([self.world.truth(int(group[1:])) for group in result])
+        truth = np.concatenate([self.world.truth(int(group[1:])) for group in result]).round(12)
         holds = (table["conf_low"] <= truth) & (truth <= table["conf_high"])
         rejects = result.tests.set_index("term")["p_value"] < 0.05
         return np.array([holds.groupby(table["term"]).all()[TERMS], rejects[TERMS]])
@@ -60,6 +60,9 @@ DESIGNS = {
     "7 groups, 1,400 clusters": Design(World(3, 7), 7000, 1400),
     "7 groups that are alike": Design(World(3, 7, alike=True), 7000),
     "7 groups of 200, accuracy 94%": Design(accurate(World(3, 7)), 1400),
+    "20 groups of 100 that are alike, accuracy 94%": Design(
+        accurate(World(2, 20, alike=True)), 2000, options={"covariates": None}
+    ),
 }
 
 
@@ -98,6 +101,7 @@ def real(arguments):
     print(gapdecomp.decompose_groups("correct ~ age | race", faces), end="\n\n")
 
     homes = gapdecomp.read_table(arguments.data / "dollar_street" / "clip_scores.csv.gz")
+    homes = homes[~homes["topics"].str.contains(",")].copy()  # the photos with one topic
     homes["quartile"] = pd.qcut(
         homes["income"], 4, labels=["poorest", "second", "third", "richest"]
     )

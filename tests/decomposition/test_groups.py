@@ -12,6 +12,7 @@ from many import World, kitagawa
 from matplotlib.figure import Figure
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
+from statsmodels.stats.proportion import confint_proportions_2indep
 
 import gapdecomp
 from gapdecomp import GapDecompError, audit, decompose, decompose_groups, screen
@@ -87,6 +88,22 @@ def test_an_interval_excludes_zero_just_where_the_adjusted_p_is_small(level):
     assert (table["p_adjusted"] >= table["p_value"]).all()
 
 
+def test_a_small_group_with_no_errors_is_no_discovery():
+    counts = {"large": (640, 22), "perfect": (22, 0), "poor": (40, 12)}
+    df = pd.concat(
+        pd.DataFrame({"g": group, "y": np.arange(n) >= wrong, "d": np.arange(n) % 2})
+        for group, (n, wrong) in counts.items()
+    )
+    result = decompose_groups("y ~ C(d) | g", df)
+    table = result.tidy().set_index(["term", "group"])
+    assert table.loc[("total", "perfect"), "p_value"] < 1e-4
+    assert (table.loc[[("total", "perfect"), ("effect", "perfect")], "p_adjusted"] > 0.3).all()
+    assert table.loc[("total", "poor"), "p_adjusted"] < 0.01
+    # The two are nearly independent, so Sidak's level applies.
+    newcombe, _ = confint_proportions_2indep(22, 22, 618, 640, "newcomb", alpha=1 - 0.95**0.5)
+    assert table.loc[("total", "perfect"), "conf_low"] == pytest.approx(newcombe, abs=0.003)
+
+
 def test_a_term_that_is_zero_by_construction_is_not_tested():
     assert CROSSED.tests.set_index("term").loc["selection", "df"] == 0
     assert "selection is zero in every group by construction" in said(CROSSED)
@@ -130,10 +147,9 @@ def test_a_thin_group_is_listed_and_the_others_go_on():
 
 
 def test_the_groups_warnings_reach_the_whole_result():
-    result = decompose_groups("y ~ d | g * sex", DF.head(1200), bootstrap=50)
+    result = decompose_groups("y ~ d | g * sex", DF.head(1200))
     assert "Thin cells" in said(result)
     assert "Likewise for" in said(result)
-    assert "reach far into the tails" in said(result)
 
 
 @pytest.mark.parametrize(

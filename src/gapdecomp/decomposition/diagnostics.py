@@ -40,6 +40,14 @@ class Counts:
     rows: Array
     effective: Array
     of_kinds: Array
+    weights: Array  # each cell's total
+    means: Array  # each cell's mean outcome
+
+    def merged(self, group: int, arms: slice) -> tuple[float, float]:
+        """The mean outcome in some of a group's arms together, and its effective number of rows."""
+        weights = self.weights[group, arms]
+        size = weights.sum() ** 2 / (weights**2 / self.effective[group, arms]).sum()
+        return float(np.average(self.means[group, arms], weights=weights)), float(size)
 
 
 def auto_clip(sample: Sample, weights: Array | None = None) -> float:
@@ -167,4 +175,8 @@ def count_rows(sample: Sample, kept: Array, remarks: Remarks) -> Counts:
                 "be biased, and their intervals too narrow. Merge the rare kinds."
             )
         )
-    return Counts(rows, effective, of_kinds)
+    totals, sums = (
+        np.bincount(sample.cell_codes, values).reshape(rows.shape)
+        for values in (weights, weights * sample.outcome)
+    )
+    return Counts(rows, effective, of_kinds, totals, sums / totals + sample.offset)

@@ -32,9 +32,9 @@ class Family:
             return cls(1, _KNOTS)
         variances, axes = np.linalg.eigh(correlation)
         root = (axes * np.sqrt(np.maximum(variances, 0))) @ axes.T
-        normal = np.random.default_rng(0).standard_normal((_POINTS, len(root)))
-        smallest = 2 * special.ndtr(-np.abs(normal @ root).max(axis=1))
-        quantiles = np.quantile(smallest, _KNOTS)
+        normal = np.random.default_rng(0).standard_normal((len(root), _POINTS))
+        falling = np.sort(-np.abs(root @ normal).max(axis=0))
+        quantiles = 2 * special.ndtr(falling[np.rint(_KNOTS * (_POINTS - 1)).astype(int)])
         # The integral is coarse in the far tail, where Sidak's bound is nearly exact.
         return cls(len(root), np.clip(quantiles, 1 - (1 - _KNOTS) ** (1 / len(root)), _KNOTS))
 

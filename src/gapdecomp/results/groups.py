@@ -115,7 +115,7 @@ class ByGroup(Result, Generic[Part]):
     def _left_out(self) -> list[str]:
         reasons = self._parts.reasons
         sentences = [f"{group} is left out. {why}" for group, why in reasons.items()]
-        if len(sentences) > _LISTED:
+        if len(sentences) > _LISTED + 1:
             more = f"So are {len(sentences) - _LISTED} more groups, which skipped lists."
             return [*sentences[:_LISTED], more]
         return sentences

@@ -10,18 +10,16 @@ from scipy import sparse
 from gapdecomp.decomposition.estimands import ARMS, TREATED
 from gapdecomp.decomposition.fit import Fit
 from gapdecomp.decomposition.groups.result import GroupDecompositions
+from gapdecomp.decomposition.groups.terms import Term, guarded_terms
 from gapdecomp.decomposition.notes import ASSUMPTION, NO_COVARIATES, OUR_EXTENSION
 from gapdecomp.decomposition.request import Request
 from gapdecomp.decomposition.result import Decomposition
-from gapdecomp.errors import BootstrapWarning, IdentificationError, Remarks
+from gapdecomp.errors import IdentificationError, Remarks
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.simultaneous import Family
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.inputs.small_samples import warn_of_few_clusters
 from gapdecomp.results.groups import Parts
-
-_DRAWS_IN_TAIL = 5
 
 
 def fit_groups(request: Request, reference: Any, remarks: Remarks) -> GroupDecompositions:
@@ -41,6 +39,7 @@ def fit_groups(request: Request, reference: Any, remarks: Remarks) -> GroupDecom
             reasons[rows.levels[code]] = str(error)
     parts = Parts.of(rows, zero, fitted, reasons)
     fits = [part.fit for part in fitted.values()]
+    guarded = [guarded_terms(fit) for fit in fits]
     joint = _joint(rows, fits)
     terms = fits[0].terms
     by_term = {term: joint.select(joint.names[i :: len(terms)]) for i, term in enumerate(terms)}
@@ -58,8 +57,7 @@ def fit_groups(request: Request, reference: Any, remarks: Remarks) -> GroupDecom
         _facts=facts,
         _remarks=remarks,
         _parts=parts,
-        _joint=by_term,
-        _families={term: Family.of(estimates) for term, estimates in by_term.items()},
+        _terms={term: Term.of(by_term[term], [own[term] for own in guarded]) for term in terms},
     )
 
 
@@ -149,12 +147,3 @@ def _remark(request: Request, parts: Parts[Decomposition], remarks: Remarks) -> 
     if any(request.options.trims):
         remarks.note("Each group's terms describe the rows that its own trimming left.")
     parts.pass_on(remarks)
-    draws = request.resampling.draws
-    needed = round(_DRAWS_IN_TAIL * len(parts.fitted) / 0.025)
-    if 0 < draws < needed and request.resampling.interval != "normal":
-        remarks.warn(
-            BootstrapWarning(
-                f"Simultaneous intervals for {len(parts.fitted)} groups reach far into the tails "
-                f"of {draws:,} draws, and may be too narrow. Use {needed:,}, or interval='normal'."
-            )
-        )

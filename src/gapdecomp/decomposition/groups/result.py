@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp.decomposition.groups import wording
+from gapdecomp.decomposition.groups.terms import Term
 from gapdecomp.decomposition.result import Decomposition
 from gapdecomp.decomposition.sample import Names
-from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.simultaneous import Family, joint_test
 from gapdecomp.inputs import arguments
 from gapdecomp.results import plots
 from gapdecomp.results.blocks import Block, Figure, Findings, Table
@@ -32,8 +31,7 @@ class GroupDecompositions(ByGroup[Decomposition]):
     ``result[group]`` is that group's ``Decomposition``, whose intervals are for it alone.
     """
 
-    _joint: dict[str, Estimates]  # for each term, every group's estimate
-    _families: dict[str, Family]
+    _terms: dict[str, Term]
 
     @property
     def _names(self) -> Names:
@@ -42,34 +40,30 @@ class GroupDecompositions(ByGroup[Decomposition]):
     def tidy(self, *, level: float = 0.95, simultaneous: bool = True) -> pd.DataFrame:
         """``group``, the usual columns, and ``p_adjusted``.
 
-        A term's intervals hold for all the groups together, unless ``simultaneous`` is False.
-        ``p_adjusted`` goes with those intervals, and ``p_value`` is for one group alone.
+        A term's intervals hold for all the groups together, and ``p_adjusted`` goes with them.
+        ``p_value`` is for one group alone, as are the intervals if ``simultaneous`` is False.
         """
-        arguments.number(level, "level", 0, 1)
-        levels = {
-            term: family.level_of_each(level) if simultaneous else level
-            for term, family in self._families.items()
-        }
-        tables = {
-            group: pd.concat([own.select([term]).tidy(level=at) for term, at in levels.items()])
-            for group, own in ((g, part.estimates) for g, part in self._parts.fitted.items())
-        }
-        table = by_group(tables)
-        pairs = zip(table["term"], table["p_value"], strict=True)
-        table["p_adjusted"] = [float(self._families[term].adjusted(p)) for term, p in pairs]
+        table = by_group({g: part.tidy(level=level) for g, part in self._parts.fitted.items()})
+        table["p_adjusted"] = table["p_value"]
+        if len(self) > 1:
+            for name, term in self._terms.items():
+                own = table["term"] == name
+                table.loc[own, "p_adjusted"] = term.p_adjusted
+                if simultaneous:
+                    table.loc[own, ["conf_low", "conf_high"]] = term.intervals(level)
         return table
 
     @property
     def tests(self) -> pd.DataFrame:
         """For each term, Wald's test that it is zero in every group: ``statistic, df, p_value``."""
-        records = [{"term": term, **joint_test(own)} for term, own in self._joint.items()]
+        records = [{"term": term, **own.test} for term, own in self._terms.items()]
         return pd.DataFrame(records)
 
     def cov_params(self, term: str = "total") -> pd.DataFrame:
         """One term's covariance between the groups, which share the reference's rows."""
-        arguments.choice(term, "term", list(self._joint))
+        arguments.choice(term, "term", list(self._terms))
         groups = pd.Index(list(self), name="group")
-        return pd.DataFrame(self._joint[term].covariance.copy(), groups, groups)
+        return pd.DataFrame(self._terms[term].estimates.covariance.copy(), groups, groups)
 
     def rates(self, *, level: float = 0.95) -> pd.DataFrame:
         """Each group's rates, as ``Decomposition.rates`` gives them, with the reference first.
@@ -93,7 +87,7 @@ class GroupDecompositions(ByGroup[Decomposition]):
 
         ``kind`` is ``"components"``, for all the terms, or the name of one term.
         """
-        arguments.choice(kind, "With several groups, kind", ["components", *self._joint])
+        arguments.choice(kind, "With several groups, kind", ["components", *self._terms])
         ax = plots.axes(ax)
         table = self.tidy()
         order: list[Any] = list(table[table["term"] == "total"].sort_values("estimate")["group"])

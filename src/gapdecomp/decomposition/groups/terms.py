@@ -1,0 +1,73 @@
+"""Each term across the groups, with the rates that it rests on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gapdecomp.decomposition.estimands import FOCAL, REFERENCE, TREATED, UNTREATED
+from gapdecomp.decomposition.fit import Fit
+from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.rare_events import Guarded, Rate
+from gapdecomp.inference.simultaneous import Family, joint_test
+
+_ALL = slice(None)
+_WITHOUT = slice(UNTREATED, TREATED)
+_WITH = slice(TREATED, None)
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """One term in every group."""
+
+    estimates: Estimates
+    guarded: Sequence[Guarded]
+    family: Family
+    p_adjusted: list[float]
+    test: dict[str, float]
+
+    @classmethod
+    def of(cls, estimates: Estimates, guarded: Sequence[Guarded]) -> Term:
+        """What few events add to an error is taken to be that group's own."""
+        covariance = estimates.covariance.copy()
+        np.fill_diagonal(covariance, [own.error_at_zero**2 for own in guarded])
+        widened = replace(estimates, covariance=covariance)
+        family = Family.of(widened)
+        p_adjusted = [float(family.adjusted(np.array(own.p_value))) for own in guarded]
+        return cls(estimates, guarded, family, p_adjusted, joint_test(widened))
+
+    def intervals(self, level: float) -> list[tuple[float, float]]:
+        """Those that hold together."""
+        each = self.family.level_of_each(level)
+        return [own.interval(each) for own in self.guarded]
+
+
+def guarded_terms(fit: Fit) -> dict[str, Guarded]:
+    estimates = fit.estimates.select(fit.terms)
+    rates = _rates(fit) if fit.binary else {}
+    columns = zip(fit.terms, estimates.values, estimates.errors, estimates.dfs, strict=True)
+    return {term: Guarded(*map(float, rest), rates.get(term, ())) for term, *rest in columns}
+
+
+def _rates(fit: Fit) -> dict[str, list[Rate]]:
+    """Prevalence and selection have none: each takes a group's rates with weights that cancel."""
+    counts = fit.counts
+    assert counts is not None
+
+    def gap(arms: slice, coefficient: float = 1.0) -> list[Rate]:
+        sides = {FOCAL: coefficient, REFERENCE: -coefficient}
+        merged = {group: counts.merged(group, arms) for group in sides}
+        return [Rate(sides[g], float(np.clip(mean, 0, 1)), n) for g, (mean, n) in merged.items()]
+
+    if not fit.names.has_untreated:
+        return {"total": gap(_ALL), "effect": gap(_ALL)}
+    share = counts.weights[FOCAL, _WITH].sum() / counts.weights[FOCAL].sum()
+    if fit.untreated_was_set or not fit.estimates.select(["baseline"]).errors.any():
+        return {"total": gap(_ALL), "effect": gap(_WITH, share)}
+    return {
+        "total": gap(_ALL),
+        "baseline": gap(_WITHOUT),
+        "effect": gap(_WITH, share) + gap(_WITHOUT, -share),
+    }

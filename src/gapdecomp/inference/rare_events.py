@@ -1,0 +1,79 @@
+"""Intervals for an estimate that rests on rates with few events.
+
+A rate of 22 in 22 has a standard error of zero, and among many groups some always come near that.
+Zou and Donner's recovery of variances (MOVER) repairs it: on each side, a rate's share of the
+squared half-width is raised to what Wilson's interval gives. For a difference, that is Newcombe's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, special
+
+from gapdecomp.inference.intervals import critical_value, two_sided_p, wilson
+
+MANY_EVENTS = 100  # of the rarer value, past which a rate's own standard error serves
+_FURTHEST = 12.0  # standard errors; smaller p-values are not told apart
+
+
+class Rate(NamedTuple):
+    """A rate from ``size`` rows, and what it is multiplied by in the estimate."""
+
+    coefficient: float
+    value: float
+    size: float
+
+
+@dataclass(frozen=True)
+class Guarded:
+    """An estimate with its error, and the rates within it."""
+
+    value: float
+    error: float
+    df: float
+    rates: Sequence[Rate] = ()
+
+    def interval(self, level: float) -> tuple[float, float]:
+        tail = (1 - level) / 2
+        return self.value - self._reach(tail, -1), self.value + self._reach(tail, 1)
+
+    @property
+    def p_value(self) -> float:
+        """The level at which the interval just reaches zero."""
+        if not self.error and not self._rare:
+            return np.nan
+        if not self._rare or not self.value:
+            return float(two_sided_p(np.divide(self.value, self.error or 1), self.df))
+
+        def short_of_zero(z: float) -> float:
+            return abs(self.value) - self._reach(special.ndtr(-z), -np.sign(self.value))
+
+        if short_of_zero(_FURTHEST) > 0:
+            return float(2 * special.ndtr(-_FURTHEST))
+        return float(2 * special.ndtr(-optimize.brentq(short_of_zero, 0, _FURTHEST)))
+
+    @property
+    def error_at_zero(self) -> float:
+        """The standard error that would give that p-value."""
+        if not self._rare or not self.value:
+            return self.error
+        return max(self.error, abs(self.value) / float(critical_value(self.df, self.p_value / 2)))
+
+    @property
+    def _rare(self) -> list[Rate]:
+        return [r for r in self.rates if min(r.value, 1 - r.value) * r.size < MANY_EVENTS]
+
+    def _reach(self, tail: float, side: float) -> float:
+        critical = float(critical_value(self.df, tail))
+        squared = (critical * self.error) ** 2
+        for coefficient, value, size in self._rare:
+            ends = wilson(np.array(value), np.array(size), self.df, tail)
+            distance = ends[int(side * coefficient > 0)] - value
+            squared += coefficient**2 * max(
+                0, distance**2 - critical**2 * value * (1 - value) / size
+            )
+        return float(np.sqrt(squared))
