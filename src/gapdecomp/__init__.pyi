@@ -3,6 +3,9 @@
 from . import datasets, embed, retrieval
 from .auditing.api import audit
 from .auditing.result import Audit
+from .comparing.api import compare, table
+from .comparing.result import FitComparison
+from .comparing.side_by_side import ResultTable
 from .constructs.definition import Construct
 from .constructs.labelling import label, label_gap
 from .decomposition.api import decompose
@@ -49,6 +52,7 @@ __all__ = [
     "DroppedCovariatesWarning",
     "DroppedRowsWarning",
     "Estimates",
+    "FitComparison",
     "GapDecompError",
     "GapDecompWarning",
     "ImageCovariatesWarning",
@@ -56,6 +60,7 @@ __all__ = [
     "ModelWarning",
     "OverlapWarning",
     "RecodedOutcomeWarning",
+    "ResultTable",
     "Screen",
     "SkippedImagesWarning",
     "SmallSampleWarning",
@@ -64,6 +69,7 @@ __all__ = [
     "UnmatchedKeywordWarning",
     "UnusedOptionWarning",
     "audit",
+    "compare",
     "compare_training",
     "datasets",
     "decompose",
@@ -77,6 +83,7 @@ __all__ = [
     "screen",
     "split",
     "supplement",
+    "table",
     "training_sets",
     "write_table",
 ]
