@@ -27,6 +27,7 @@ ALLOWED = {
     "geometry": CORE | {"mediation"},
     "constructs": {"inputs", "embed"},
     "screening": CORE | {"decomposition"},
+    "comparing": CORE | {"decomposition"},
     "training": CORE | {"decomposition"},
     "retrieval": CORE | {"embed"},
     "cli": {"inputs", "results", "embed"},

@@ -15,6 +15,7 @@ import click
 from gapdecomp import __version__
 from gapdecomp.cli import (
     audit,
+    compare,
     decompose,
     demo,
     dispersion,
@@ -22,6 +23,7 @@ from gapdecomp.cli import (
     leaderboard,
     mediate,
     screen,
+    table,
     training_sets,
     zero_shot,
 )
@@ -40,6 +42,8 @@ for _module in (
     embed,
     zero_shot,
     mediate,
+    compare,
+    table,
     dispersion,
     screen,
     training_sets,
