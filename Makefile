@@ -1,13 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
-EXTRAS ?= test,dask
+EXTRAS ?= test,dask,word
 
 .PHONY: demo test lint docs
 
 demo: $(VENV)/.core
 	$(VENV)/bin/gapdecomp demo
 
-# With EXTRAS=test,dask,embed this installs torch too, and runs the tests that need a model.
+# With EXTRAS=test,dask,word,embed this installs torch too, and runs the tests that need a model.
 test: $(VENV)/.core
 	$(VENV)/bin/python -m pip install --quiet --editable ".[$(EXTRAS)]"
 	$(VENV)/bin/python -m pytest -n auto --maxprocesses 4

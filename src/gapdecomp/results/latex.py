@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import pandas as pd
 
 from gapdecomp.results.blocks import Block, Cautions, Facts, Findings, Table
 from gapdecomp.results.formats import Grid, printable
+from gapdecomp.results.journal import JournalTable
 
 _ESCAPES = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -26,6 +27,37 @@ _ESCAPES = {
 
 def render(blocks: Iterable[Block]) -> str:
     return "".join(f"{line}\n" for block in blocks for line in _lines(block))
+
+
+def journal(table: JournalTable) -> str:
+    """The table, with its notes and warnings printed below. It needs only booktabs."""
+
+    def row(cells: Sequence[str], write: Callable[[str], str] = _escape) -> str:
+        stubs = map(_escape, cells[: table.stubs])
+        return " & ".join([*stubs, *map(write, cells[table.stubs :])]) + r" \\"
+
+    numbers = r"c@{\hspace{2em}}" * (len(table.header) - table.stubs)  # room for the stars
+    lines = [
+        r"\begin{tabular}{" + "l" * table.stubs + numbers + "}",
+        r"\toprule",
+        row(table.header),
+        r"\midrule",
+        *(row(cells, _starred) for cells in table.body),
+        r"\midrule",
+        *map(row, table.footer),
+        r"\bottomrule",
+        r"\end{tabular}",
+        *_lines(Findings(table.small_print)),
+    ]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _starred(text: str) -> str:
+    """A number as mathematics. Its stars take no width, so that it stays above its error."""
+    number = re.fullmatch(r"(\(?-?[\d.]+\)?)(\**)", text)
+    if number is None:
+        return _escape(text)
+    return f"${number[1]}$" + (rf"\rlap{{$^{{{number[2]}}}$}}" if number[2] else "")
 
 
 def _lines(block: Block) -> list[str]:

@@ -1,0 +1,1 @@
+"""Several results: paired differences between fits, and tables that set them side by side."""
