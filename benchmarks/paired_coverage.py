@@ -8,6 +8,7 @@ is a probit, so the package's linear outcome model is wrong.
 import argparse
 import warnings
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -46,9 +47,10 @@ def propensity(g, x):
 def skill(fix, g, d, x):
     """The probit of a right answer."""
     usual = 1.1 + 0.1 * g + 0.2 * x - d * (0.5 + 0.4 * g - 0.3 * g * x)
-    return usual + fix * (-0.15 * g + d * (0.2 + 0.4 * g - 0.3 * x))
+    return usual + fix * (0.15 * g + d * (0.2 + 0.3 * g - 0.3 * x))
 
 
+@cache
 def truth(fix):
     """By Gauss-Hermite quadrature, independently of the package."""
     nodes, mass = np.polynomial.hermite_e.hermegauss(80)
@@ -105,7 +107,7 @@ def run(design, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--runs", type=int, default=600)
     parser.add_argument("--jobs", type=int, default=1)
     given = parser.parse_args()
     print("True changes of 'fixed':", np.round(truth(1.0) - truth(0.0), 4))

@@ -68,7 +68,7 @@ def compare(results: Mapping[Any, Decomposition]) -> FitComparison:
 def _fit(label: str, result: Result) -> Fit:
     if not isinstance(result, Decomposition):
         raise GapDecompError(
-            f"compare takes results of decompose, and {arguments.quoted(label)} is a "
+            f"compare takes results of decompose, and {arguments.quoted(label)} is of type "
             f"{type(result).__name__}. From decompose_groups, pass one group's: result[group]. For "
             "mediations or audits, subtract their .estimates."
         )

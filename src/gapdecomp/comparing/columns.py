@@ -42,7 +42,7 @@ def _estimates(label: str, result: Result, level: float) -> pd.DataFrame:
     table = result.tidy(level=level)
     if absent := [name for name in ("term", *NUMBERS) if name not in table]:
         raise GapDecompError(
-            f"{quoted(label)} is a {type(result).__name__}, whose tidy() has no {listing(absent)}. "
+            f"The tidy() of {quoted(label)} has no {listing(absent)}. "
             "Only estimates with errors go side by side; save this one with write_table."
         )
     names = [*keys_of(table), "term"]

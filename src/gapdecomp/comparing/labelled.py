@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from gapdecomp.errors import GapDecompError, Remarks
 from gapdecomp.inputs.arguments import listing, quoted
 from gapdecomp.results.base import Result
 
-Item = TypeVar("Item", bound=Hashable)
+Item = TypeVar("Item")
 
 
 def read(results: Any, function: str, fewest: int) -> dict[str, Result]:
@@ -27,7 +27,7 @@ def read(results: Any, function: str, fewest: int) -> dict[str, Result]:
     for label, result in labelled.items():
         if not isinstance(result, Result):
             raise GapDecompError(
-                f"{quoted(label)} is a {type(result).__name__}, and not the result of an analysis."
+                f"{quoted(label)} is not the result of an analysis: {type(result).__name__}."
             )
     return labelled
 

@@ -1,0 +1,276 @@
+"""Paired differences between decompositions, against naive oracles and planted changes."""
+
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from helpers import assert_same, said, shared, table
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from statsmodels.stats.multitest import multipletests
+
+import gapdecomp
+from gapdecomp import GapDecompError, compare
+
+DF = table(1200).assign(id=lambda df: [f"{i}.jpg" for i in df.index])
+DF["new"] = (DF["y"] + 0.5 * DF["z"] + 0.4 * DF["g"] > 0.4).astype(int)
+DF["third"] = (DF["y"] + 0.5 * DF["z"] + 0.2 * DF["g"] > 0.4).astype(int)
+
+
+def fit(outcome="hit", data=DF, **options):
+    return gapdecomp.decompose(f"{outcome} ~ d | g", data, **options)
+
+
+def pair(second, first=None):
+    return compare({"a": first or fit(), "b": second})
+
+
+def cautions(result):
+    return " ".join(map(str, result.warnings))
+
+
+def paired_mean(differences):
+    return [differences.mean(), differences.std(ddof=0) / np.sqrt(len(differences))]
+
+
+def assert_matches_paired_means(result, difference, group, has_class, labels):
+    """Every row of ``by_group()`` is a mean of differences, or a gap between two such means."""
+    found = result.by_group().set_index(["term", "group"])[["estimate", "std_error"]]
+    scopes = {
+        "outcome": difference,
+        "recall": difference[has_class],
+        "false_alarm": -difference[~has_class],
+    }
+    for term, values in scopes.items():
+        one, zero = (paired_mean(values[group == level]) for level in labels)
+        expected = [one, zero, [one[0] - zero[0], np.hypot(one[1], zero[1])]]
+        np.testing.assert_allclose(found.loc[[term]], expected, atol=1e-12)
+
+
+def test_the_groups_changes_are_paired_means():
+    result = pair(fit("new", covariates="x"), fit(covariates="x"))
+    assert_matches_paired_means(result, DF["new"] - DF["hit"], DF["g"], DF["d"] == 1, (1, 0))
+    assert list(result.tidy()) == ["model", *fit().tidy()]
+    assert "1,200, all shared; matched by id" in said(result)
+
+
+def test_two_captioners_on_coco():
+    folder = shared("data/predictions/coco_captioners")
+    df = pd.read_csv(folder / "labels.csv.gz")
+    df = df.merge(pd.read_csv(folder / "predicted_captions.csv.gz"))
+    results = {}
+    for model in ("baseline_ft", "equalizer"):
+        df[model] = (df[model].str.contains("kitchen") == df["list_kitchen"]).astype(int)
+        shuffled = df.sample(frac=1, random_state=len(model))
+        results[model] = gapdecomp.decompose(
+            f"{model} ~ list_kitchen | gender", shuffled, id="image_id"
+        )
+    result = compare(results)
+    df["change"] = df["equalizer"] - df["baseline_ft"]
+    kitchen = df["list_kitchen"] == 1
+    assert_matches_paired_means(result, df["change"], df["gender"], kitchen, ("woman", "man"))
+    # Without covariates the components are linear in the outcome.
+    assert_same(result, gapdecomp.decompose("change ~ list_kitchen | gender", df))
+    recall = result.by_group().query("term == 'recall'")["before"]
+    assert list(recall.round(3))[:2] == [0.585, 0.660]
+    assert result.nobs == 10_840
+
+
+def test_clusters_and_weights_match_a_regression_of_the_differences():
+    options = {"cluster": "person", "cluster_errors": "sandwich", "weights": "w"}
+    total = pair(fit("new", **options), fit(**options)).tidy().iloc[0]
+    model = sm.WLS(DF["new"] - DF["hit"], sm.add_constant(DF["g"]), weights=DF["w"])
+    peer = model.fit(cov_type="cluster", cov_kwds={"groups": DF["person"], "use_correction": False})
+    count = DF["person"].nunique()
+    assert total["estimate"] == pytest.approx(peer.params["g"])
+    assert total["std_error"] == pytest.approx(peer.bse["g"] * np.sqrt(count / (count - 2)))
+
+
+@settings(max_examples=8)
+@given(st.integers(500, 1200), st.integers(0, 400), st.integers(0, 99))
+def test_rows_that_one_fit_lacks_count_for_the_other_alone(stop, start, seed):
+    first = DF[:stop]
+    second = DF[start:].sample(frac=1, random_state=seed)
+    result = pair(fit("new", second), fit("hit", first))
+
+    def pull(rows, outcome):
+        by_group = rows.groupby("g")[outcome]
+        centred = rows[outcome] - by_group.transform("mean")
+        return (2 * rows["g"] - 1) * centred / by_group.transform("size")
+
+    error = np.linalg.norm(pull(second, "new").sub(pull(first, "hit"), fill_value=0))
+    assert result.tidy()["std_error"][0] == pytest.approx(error)
+    assert f"shares {stop - start:,} with" in said(result) or (start, stop) == (0, 1200)
+    assert result.nobs == 1200
+
+
+def test_changes_add_up_and_follow_the_order_of_the_models():
+    a, b, c = (fit(name, covariates="x", repeats=2) for name in ("hit", "new", "third"))
+    result = compare({"a": a, "b": b, "c": c})
+    assert_same(pair(b, a), b.estimates - a.estimates)
+    np.testing.assert_allclose(pair(a, b).params, -pair(b, a).params)
+    covariance = result.cov_params()
+    both = ["b: effect", "c: effect"]
+    variance = np.array([-1, 1]) @ covariance.loc[both, both] @ np.array([-1, 1])
+    assert variance == pytest.approx(pair(c, b).cov_params().loc[both[0], both[0]])
+    assert list(result.conf_int().index) == list(result.params.index)
+
+    totals = result.tidy().query("term == 'total'")["p_value"]
+    adjusted = result.verdicts().query("term == 'outcome'")["p_adjusted"]
+    np.testing.assert_allclose(adjusted, multipletests(totals, method="holm")[1])
+    assert "allow for making 2 comparisons" in said(result)
+
+
+def test_a_model_does_not_differ_from_itself():
+    result = pair(fit(covariates="x", data=DF.copy()), fit(covariates="x"))
+    assert (result.tidy()[["estimate", "std_error"]] == 0).all(axis=None)
+    assert result.tidy()["p_value"].isna().all()
+    assert set(result.verdicts()["verdict"]) == {"unclear"}
+
+
+def planted(before, after, *, errors=False):
+    """Two models with exactly these accuracies, as (group 1, group 0)."""
+    index = np.arange(4000)
+    df = pd.DataFrame({"id": index, "g": index % 2, "d": index // 2 % 2})
+    rank = index // 4 / 1000
+    results = {}
+    for label, (one, zero) in {"a": before, "b": after}.items():
+        right = rank < np.where(df["g"], one, zero)
+        data = df.assign(y=(right != errors).astype(int))
+        results[label] = fit("y", data, correct_value=int(not errors))
+    return compare(results)
+
+
+@pytest.mark.parametrize("errors", [False, True])
+@pytest.mark.parametrize(
+    ("before", "after", "verdict", "down", "words"),
+    [
+        ((0.6, 0.9), (0.8, 0.9), "narrowed", False, "no clear change for g=0"),
+        ((0.6, 0.9), (0.6, 0.7), "narrowed", True, "This is levelling down: the group that was"),
+        ((0.9, 0.6), (0.8, 0.7), "narrowed", True, "partly levelling down"),
+        ((0.6, 0.9), (0.5, 0.6), "narrowed", True, "Both groups are worse off"),
+        ((0.8, 0.9), (0.6, 0.9), "widened", False, "widened, from"),
+        ((0.801, 0.8), (0.6, 0.8), "widened", False, "widened, from"),
+        ((0.7, 0.8), (0.9, 0.8), "reversed", False, "reversed, from"),
+        ((0.7, 0.8), (0.7, 0.6), "reversed", True, "was ahead (g=0)"),
+        ((0.79, 0.8), (0.809, 0.8), "shifted", False, "but not whether the gap is smaller"),
+        ((0.7, 0.8), (0.6, 0.701), "unclear", False, "within sampling error"),
+    ],
+)
+def test_verdicts_on_planted_changes(before, after, verdict, down, words, errors):
+    result = planted(before, after, errors=errors)
+    assert result.verdicts()["levelling_down"][0] == down
+    assert result.verdicts()["verdict"][0] == verdict
+    assert words in said(result)
+    assert ("levelling down" in said(result)) == result.verdicts()["levelling_down"].any()
+    if verdict == "narrowed":  # recall and false alarms move with accuracy
+        assert list(result.verdicts()["levelling_down"]) == [down] * 3
+
+
+THREE = DF.assign(g=np.where(DF.index % 3, DF["g"], 2))
+FLIPPED = DF.assign(d=DF["d"].where(DF.index != 7, 1 - DF["d"]))
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        (lambda: fit(focal=0), "'a' and 'b': their directions differ"),
+        (lambda: fit(data=THREE, focal=2, reference=0), "their groups differ"),
+        (lambda: gapdecomp.decompose("hit ~ d | q", DF), "their groups differ"),
+        (lambda: gapdecomp.decompose("hit ~ q | g", DF), "classes differ"),
+        (lambda: fit(data=FLIPPED), "class d differs in 1 shared row.*7.jpg"),
+        (lambda: fit(data=DF.assign(d=1 - DF["d"])), "class d differs in 1,200"),
+        (lambda: fit(untreated_outcome=1), "terms differ"),
+        (lambda: fit(correct_value=0), "codings differ"),
+        (lambda: fit("y"), "not 0/1"),
+        (lambda: fit(cluster="person"), "'a', 'b'. Only some"),
+        (lambda: fit(data=DF.assign(id="x/" + DF["id"])), "share no row.*'x/"),
+        (lambda: fit(data=DF.assign(id=DF["id"].to_numpy()[::-1])), "g differs between them"),
+        (lambda: fit(data=DF.assign(id=DF["person"])), "ids repeat"),
+        (lambda: fit(data=DF.drop(columns="id")), "cannot be matched"),
+        (lambda: gapdecomp.audit("y | g", DF), "'b' is of type Audit"),
+        (lambda: fit().tidy(), "not the result of an analysis"),
+    ],
+)
+def test_fits_that_cannot_be_subtracted_are_refused(second, message):
+    with pytest.raises(GapDecompError, match=message):
+        pair(second())
+
+
+def test_other_refusals():
+    one = fit()
+    for results, message in [
+        ([one, one], "dict of labelled results"),
+        ({"a": one}, "at least 2"),
+        ({1: one, "1": one}, "differ as text"),
+        ({"a": fit(conditional_on="q"), "b": fit(conditional_on="place")}, "conditions differ"),
+    ]:
+        with pytest.raises(GapDecompError, match=message):
+            compare(results)
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        (lambda: fit("new", weights="w"), "different weights (none against w)"),
+        (lambda: fit("new", covariates="x"), "different covariates (only one has 'x')"),
+        (lambda: fit("new", bootstrap=20), "draws of 'b' are not paired"),
+        (lambda: fit(data=DF.assign(hit=DF["hit"].where(DF.index > 5, 1))), "disagree on under"),
+        (lambda: fit(data=DF.assign(id=DF["id"].where(DF.index < 99, "_" + DF["id"]))), "only 99"),
+        (lambda: fit("new", DF.assign(new=DF["new"].where(DF.index > 2))), "b: Dropped 3"),
+    ],
+)
+def test_what_clouds_a_comparison_is_warned_of(second, message):
+    assert pair(fit("new")).warnings == ()
+    result = second()
+    with pytest.warns(gapdecomp.GapDecompWarning) as issued:
+        change = pair(result)
+    assert message in cautions(change)
+    assert len(issued) == len(change.warnings)
+    assert message in said(change)
+
+
+def test_an_outcome_that_seems_to_mark_errors_is_warned_of():
+    assert "recode it" in cautions(planted((0.8, 0.9), (0.2, 0.1)))
+    assert "recode it" not in cautions(planted((0.8, 0.9), (0.6, 0.5)))
+
+
+def test_disagreements_are_counted():
+    assert "outcome of g=1 (8)" in cautions(planted((0.8, 0.9), (0.8035, 0.8)))
+
+
+def test_a_bootstrap_changes_only_the_models_own_errors():
+    drawn = fit("new", bootstrap=50)
+    assert_same(pair(drawn), pair(fit("new")))
+    own = pair(drawn).by_model().query("model == 'b'")
+    np.testing.assert_array_equal(own["conf_low"], drawn.tidy()["conf_low"])
+
+
+def test_rates_and_settings_are_there_if_the_fits_have_them():
+    def terms(first, second, **options):
+        return set(pair(fit(second, **options), fit(first, **options)).by_group()["term"])
+
+    assert terms("y", "z") == {"outcome"}
+    assert terms("hit", "new", untreated_outcome=1) == {"outcome", "recall"}
+    a, b = (fit(name, settings="place") for name in ("hit", "new"))
+    of_change = fit("change", DF.assign(change=DF["new"] - DF["hit"]), settings="place")
+    found = pair(b, a).by_setting().drop(columns="model")
+    pd.testing.assert_frame_equal(found, of_change.by_setting())
+    with pytest.raises(GapDecompError, match="same settings"):
+        pair(b).by_setting()
+
+
+def test_every_output_keeps_labels_as_text():
+    label = r"<i>$\new_1$ & 5%"
+    result = compare({"a": fit(settings="place"), label: fit("new", settings="place")})
+    result = pickle.loads(pickle.dumps(result))
+    page = result.report()
+    assert "<i>" not in page and page.count("<img") == 3
+    assert r"\$\textbackslash{}new\_1\$ \& 5\% & total" in result.to_latex()
+    content = json.loads(result.to_json())
+    assert content["terms"][0]["model"] == content["tables"]["Verdicts"][0]["model"] == label
+    marks = result.plot(kind="groups").collections[-1].get_offsets()[:, 0]
+    np.testing.assert_allclose(marks, result.by_group()["estimate"])
