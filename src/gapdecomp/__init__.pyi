@@ -2,6 +2,7 @@
 
 from . import datasets, embed, retrieval
 from .auditing.api import audit
+from .auditing.groups import GroupAudits
 from .auditing.result import Audit
 from .comparing.api import compare, table
 from .comparing.result import FitComparison
@@ -9,6 +10,9 @@ from .comparing.side_by_side import ResultTable
 from .constructs.definition import Construct
 from .constructs.labelling import label, label_gap
 from .decomposition.api import decompose
+from .decomposition.classes.result import ClassDecomposition
+from .decomposition.groups.api import decompose_groups
+from .decomposition.groups.result import GroupDecompositions
 from .decomposition.result import Decomposition
 from .errors import (
     BootstrapWarning,
@@ -45,6 +49,7 @@ __version__: str
 __all__ = [
     "Audit",
     "BootstrapWarning",
+    "ClassDecomposition",
     "Comparison",
     "Construct",
     "Decomposition",
@@ -55,6 +60,8 @@ __all__ = [
     "FitComparison",
     "GapDecompError",
     "GapDecompWarning",
+    "GroupAudits",
+    "GroupDecompositions",
     "ImageCovariatesWarning",
     "Mediation",
     "ModelWarning",
@@ -73,6 +80,7 @@ __all__ = [
     "compare_training",
     "datasets",
     "decompose",
+    "decompose_groups",
     "dispersion",
     "embed",
     "label",
