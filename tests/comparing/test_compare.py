@@ -274,3 +274,31 @@ def test_every_output_keeps_labels_as_text():
     assert content["terms"][0]["model"] == content["tables"]["Verdicts"][0]["model"] == label
     marks = result.plot(kind="groups").collections[-1].get_offsets()[:, 0]
     np.testing.assert_allclose(marks, result.by_group()["estimate"])
+
+
+def test_a_class_with_many_levels():
+    def of(outcome, data=DF, **options):
+        return gapdecomp.decompose(f"{outcome} ~ place | g", data, **options)
+
+    reordered = DF.assign(place=pd.Categorical(DF["place"], ["park", "farm", "home"]))
+    result = pair(of("new", reordered), of("hit"))
+    assert_same(result, of("change", DF.assign(change=DF["new"] - DF["hit"])))
+    assert set(result.by_group()["term"]) == {"outcome"}
+    adjusted = pair(of("new", covariates="x"), of("hit", covariates="x"))
+    assert "covariates" not in cautions(adjusted) and "gapdecomp's own" in said(adjusted)
+    for first, second in [
+        (of("hit", untreated="farm"), of("new", untreated="home")),
+        (of("hit"), of("new", DF.replace("farm", "field"))),
+    ]:
+        with pytest.raises(GapDecompError, match="classes differ"):
+            pair(second, first)
+
+
+def test_several_groups_are_compared_one_at_a_time():
+    a, b = (gapdecomp.decompose_groups(f"{y} ~ d | place", DF) for y in ("hit", "new"))
+    with pytest.raises(GapDecompError, match=r"result\[group\]"):
+        pair(b, a)
+    group = next(iter(a))
+    data = DF.assign(change=DF["new"] - DF["hit"])
+    direct = gapdecomp.decompose("change ~ d | place", data, focal=group, reference=a.reference)
+    assert_same(pair(b[group], a[group]), direct)

@@ -84,7 +84,9 @@ def test_different_analyses_line_up_by_term_and_key():
 
 
 def test_a_screens_stars_use_its_adjusted_p_values():
-    screen = gapdecomp.screen(DF, classes=["d", "q"], group="g", outcomes=["hit", "new"])
+    screen = gapdecomp.screen(
+        DF, classes=["d", "q"], group="g", outcomes=["hit", "new"], adjust="bh"
+    )
     result = table({"S": screen}, stars=True)
     own = screen.tidy()
     p_values = own["p_adjusted"].fillna(own["p_value"])
@@ -167,3 +169,13 @@ def test_bad_input():
     ]:
         with pytest.raises(GapDecompError, match=message):
             call()
+
+
+def test_several_groups_and_classes():
+    a, b = (gapdecomp.decompose_groups(f"{y} ~ d | place", DF) for y in ("hit", "new"))
+    rows = cells(table({"A": a, "B": b}, digits=4))
+    assert [row[0] for row in rows if row[0]] == list(a)
+    assert [float(row[3]) for row in rows[:-2:2]] == list(b.tidy()["estimate"].round(4))
+    assert rows[-1][2:] == [f"each group - {a.reference}"] * 2
+    many = gapdecomp.decompose("hit ~ place | g", DF)
+    assert cells(table({"Many": many, "A": A}))[2][:2] == ["baseline", ""]

@@ -18,6 +18,7 @@ LABEL = "result"
 NUMBERS = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
 STARS = {0.001: "***", 0.01: "**", 0.05: "*"}
 FIXED = "(fixed)"
+_LATE_KEYS = ("class", "group")  # a screen has these after its term
 _FEWEST_DIGITS = 3
 MOST_DIGITS = 15
 
@@ -45,7 +46,8 @@ def _estimates(label: str, result: Result, level: float) -> pd.DataFrame:
             f"The tidy() of {quoted(label)} has no {listing(absent)}. "
             "Only estimates with errors go side by side; save this one with write_table."
         )
-    names = [*keys_of(table), "term"]
+    names = [*dict.fromkeys([*keys_of(table), *(k for k in _LATE_KEYS if k in table)]), "term"]
+    table = table[[*names, *table.columns.drop(names)]]
     table = table.assign(**{name: list(map(_text, table[name])) for name in names})
     if table.duplicated(names).any():
         raise GapDecompError(f"The rows of {quoted(label)} are not told apart by {listing(names)}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 
 import pandas as pd
@@ -14,6 +15,8 @@ from gapdecomp.inputs.arguments import quoted
 from gapdecomp.results.base import Result
 from gapdecomp.results.summary import Summary
 
+_HOW_CHOSEN = re.compile(r" \([^()]*; set [^()]* to choose\)$")  # advice, not for a paper
+
 
 def footer(
     results: Mapping[str, Result], summaries: Mapping[str, Summary], table: pd.DataFrame
@@ -22,7 +25,7 @@ def footer(
     rows = {"n": [f"{result.nobs:,}" for result in results.values()]}
     for name in ("Gap", "Change"):
         facts = [summary.facts.get(name, "") for summary in summaries.values()]
-        rows[name] = [fact.partition(" (inferred ")[0] for fact in facts]
+        rows[name] = [_HOW_CHOSEN.sub("", fact) for fact in facts]
     varying = Lines.of(table).keys
     for key in columns.keys_of(table):
         said = key == "model" and any(rows["Change"])

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gapdecomp._typing import Array
+from gapdecomp.decomposition.estimands import ARMS
 from gapdecomp.decomposition.fit import OLD_PICKLE, Fit
 from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, Remarks
 from gapdecomp.inputs.arguments import listing, quoted
@@ -84,13 +85,27 @@ def _placed(fit: Fit, slots: Array, total: int) -> tuple[Array, Array]:
     arms = np.full(total, _UNKNOWN)
     sizes = fit.counts.rows
     if sizes.sum() == len(kept):  # rows of no weight are not counted, which hides the cells' ends
-        arms[kept] = np.repeat(np.arange(sizes.size) % sizes.shape[1], sizes.ravel())
+        codes = np.unique(_class_levels(fit) or ARMS, return_inverse=True)[1]  # in one order
+        arms[kept] = np.repeat(np.tile(codes, len(sizes)), sizes.ravel())
     return used, arms
 
 
 def _levels(fit: Fit) -> list[str]:
     contrast = fit.names.contrast
     return list(id_text(np.array([contrast.focal, contrast.reference], dtype=object)))
+
+
+def _class_levels(fit: Fit) -> list[str]:
+    return list(id_text(np.array(fit.names.classes, dtype=object)))
+
+
+def _class(fit: Fit) -> str:
+    text = quoted(fit.names.treatment)
+    if levels := _class_levels(fit):
+        text += f" with the levels {', '.join(sorted(levels))}"
+        if fit.names.has_untreated:
+            text += f", of which {levels[0]} is untreated"
+    return text
 
 
 def _coding(fit: Fit) -> str:
@@ -111,7 +126,7 @@ _QUESTION: tuple[tuple[str, Callable[[Fit], str], str], ...] = (
         lambda fit: " - ".join(_levels(fit)),
         "Fit both with the same focal and reference.",
     ),
-    ("classes", lambda fit: quoted(fit.names.treatment), "Fit both to the same class."),
+    ("classes", _class, "Fit both to the same class, with the same levels."),
     (
         "terms",
         lambda fit: ", ".join(fit.terms),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gapdecomp.comparing.paired import Measure, Paired
 from gapdecomp.comparing.verdicts import Verdict
 from gapdecomp.decomposition.estimands import FOCAL, REFERENCE
-from gapdecomp.decomposition.notes import ASSUMPTION, NO_COVARIATES
+from gapdecomp.decomposition.notes import ASSUMPTION, NO_COVARIATES, OUR_EXTENSION
 from gapdecomp.results.base import inference_fact
 
 
@@ -79,7 +79,10 @@ def notes(paired: Paired) -> list[str]:
     if any(own.select(["selection"]).errors[0] > 0 for own in changes.own.values()):
         found.append(ASSUMPTION)
     elif not paired.adjusted:
-        found.append(NO_COVARIATES.format(paired.names.treatment))
+        each = "each " if paired.names.classes else ""
+        found.append(NO_COVARIATES.format(each + paired.names.treatment))
+    if len(paired.names.classes) > 2:
+        found.append(OUR_EXTENSION)
     return found
 
 
