@@ -4,6 +4,9 @@ from . import datasets, embed, retrieval
 from .auditing.api import audit
 from .auditing.groups import GroupAudits
 from .auditing.result import Audit
+from .comparing.api import compare, table
+from .comparing.result import FitComparison
+from .comparing.side_by_side import ResultTable
 from .constructs.definition import Construct
 from .constructs.labelling import label, label_gap
 from .decomposition.api import decompose
@@ -54,6 +57,7 @@ __all__ = [
     "DroppedCovariatesWarning",
     "DroppedRowsWarning",
     "Estimates",
+    "FitComparison",
     "GapDecompError",
     "GapDecompWarning",
     "GroupAudits",
@@ -63,6 +67,7 @@ __all__ = [
     "ModelWarning",
     "OverlapWarning",
     "RecodedOutcomeWarning",
+    "ResultTable",
     "Screen",
     "SkippedImagesWarning",
     "SmallSampleWarning",
@@ -71,6 +76,7 @@ __all__ = [
     "UnmatchedKeywordWarning",
     "UnusedOptionWarning",
     "audit",
+    "compare",
     "compare_training",
     "datasets",
     "decompose",
@@ -85,6 +91,7 @@ __all__ = [
     "screen",
     "split",
     "supplement",
+    "table",
     "training_sets",
     "write_table",
 ]
