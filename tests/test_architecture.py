@@ -29,6 +29,7 @@ ALLOWED = {
     "screening": CORE | {"decomposition"},
     "training": CORE | {"decomposition"},
     "retrieval": CORE | {"embed"},
+    "explanation": CORE | {"decomposition", "embed", "constructs"},
     "cli": {"inputs", "results", "embed"},
 }
 ANALYSES = sorted(set(ALLOWED) - CORE - {"embed", "datasets", "cli"})

@@ -23,6 +23,8 @@ from .errors import (
     UnmatchedKeywordWarning,
     UnusedOptionWarning,
 )
+from .explanation.discovery.api import discover
+from .explanation.discovery.result import Discovery
 from .geometry.api import dispersion
 from .geometry.result import Dispersion
 from .inference.estimates import Estimates
@@ -45,6 +47,7 @@ __all__ = [
     "Comparison",
     "Construct",
     "Decomposition",
+    "Discovery",
     "Dispersion",
     "DroppedCovariatesWarning",
     "DroppedRowsWarning",
@@ -67,6 +70,7 @@ __all__ = [
     "compare_training",
     "datasets",
     "decompose",
+    "discover",
     "dispersion",
     "embed",
     "label",

@@ -17,6 +17,7 @@ from gapdecomp.cli import (
     audit,
     decompose,
     demo,
+    discover,
     dispersion,
     embed,
     leaderboard,
@@ -37,6 +38,7 @@ def program() -> None:
 for _module in (
     demo,
     decompose,
+    discover,
     embed,
     zero_shot,
     mediate,
