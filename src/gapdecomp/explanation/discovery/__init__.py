@@ -1,0 +1,1 @@
+"""Searching for the settings behind a gap, and confirming them on held-out rows."""
