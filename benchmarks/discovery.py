@@ -1,0 +1,292 @@
+"""How often ``discover`` finds errors planted in Flickr8k, beside two peers; and what it costs.
+
+    python benchmarks/discovery.py planted FOLDER    one setting, beside Domino and B2T
+    python benchmarks/discovery.py pairs FOLDER      two settings at once
+    python benchmarks/discovery.py null FOLDER       nothing to find
+    python benchmarks/discovery.py coverage          intervals, where the truth is known
+    python benchmarks/discovery.py scale             200,000 x 512 with 1,000 words
+
+FOLDER holds Flickr8k.token.txt (Hodosh, Young and Hockenmaier 2013), caption_gender.csv and
+siglip.npz. Accuracy is lowered where an image's captions have a word, and only the vectors are
+searched. The method was tuned with --tuning, whose words are not those reported.
+"""
+
+import argparse
+import itertools
+import re
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from harness import machine, peak_bytes, row
+from scipy import special
+from sklearn.decomposition import PCA
+
+import gapdecomp
+from gapdecomp.embed.prompts import Prompter, default_cache
+from gapdecomp.explanation.discovery import vocabulary
+
+ACCURACY = 0.85
+DROP = 0.5
+# The caption words that plant each setting, and the names accepted for it. Model-written, and
+# fixed before any run.
+REPORTED = {
+    "bike": ("bikes? bicycles?", "bicycle, cycling, mountain biking, motocross, motorcycle"),
+    "skateboard": (r"skateboard\w*", "skateboard, skateboarding, skate park"),
+    "rock": ("rocks? rocky", "rocks, rock climbing, cliff"),
+    "dress": ("dress dresses", "dress, skirt"),
+    "snow": ("snow snowy", "snow, winter, ski slope, skiing, snowboarding, shovelling snow"),
+    "surf": (r"surf\w*", "surfing, surfboard, waves"),
+    "pink": ("pink", "pink clothes"),
+    "soccer": ("soccer", "soccer, soccer field"),
+    "motorcycle": (r"motorcycl\w* motorbikes?", "motorcycle, motocross, motor racing"),
+    "smile": ("smiles? smiling", "smiling, laughing"),
+    "blond": ("blonde?", "blond hair"),
+    "boat": ("boats?", "boat, sailboat, canoe, kayak, raft, ship, rowing, sailing, kayaking"),
+}
+TUNING = {
+    "mountain": ("mountains?", "mountain, hill, hiking, valley, glacier, cliff"),
+    "ramp": ("ramps?", "ramp, skate park, skateboarding, skateboard"),
+    "helmet": ("helmets?", "helmet, hard hat"),
+    "swimsuit": ("bathing swimsuits? bikinis?", "swimsuit, bathing, sunbathing, swimming"),
+    "football": ("football", "american football, rugby"),
+    "basketball": ("basketball", "basketball, basketball court"),
+    "shirtless": ("shirtless", "shirtless"),
+    "purple": ("purple", "purple clothes"),
+    "dirt": ("dirt", "dirt, dirt road, mud, dust, motocross, trail"),
+    "swing": ("swings? swinging", "swing, swinging"),
+    "race": ("races? racing", "racetrack, motor racing, race car, marathon, running track"),
+    "cliff": ("cliffs?", "cliff, rock climbing, canyon, rocks"),
+}
+
+
+class Flickr:
+    def __init__(self, folder, settings):
+        self.images = gapdecomp.embed.load(folder / "siglip.npz")
+        table = gapdecomp.datasets.read_flickr(folder).drop(columns="gender")
+        table = table.merge(pd.read_csv(folder / "caption_gender.csv")).set_index("id")
+        self.table = table.loc[self.images.ids].rename_axis("id").reset_index()
+        self.texts = self.table["captions"].map(" ".join).str.lower()
+        self.female = (self.table["gender"] == "female").to_numpy()
+        self.prompter = Prompter(self.images, cache=default_cache())
+        self.names = vocabulary.read_words(vocabulary.DEFAULT)
+        self.words = self.prompter([vocabulary.TEMPLATE.format(name) for name in self.names])
+        self.planted = {name: self.having(words) for name, (words, _) in settings.items()}
+        self.accepted = {name: set(names.split(", ")) for name, (_, names) in settings.items()}
+
+    def having(self, words):
+        pattern = re.compile(rf"\b(?:{'|'.join(words.split())})\b")
+        return np.array([bool(pattern.search(text)) for text in self.texts])
+
+    def run(self, accuracy, *key):
+        """Simulated outcomes, and what ``discover`` finds in them."""
+        rng = np.random.default_rng(key)
+        correct = (rng.random(len(self.table)) < accuracy).astype(int)
+        data = self.table[["id", "gender"]].assign(correct=correct)
+        options = {"embeddings": self.images, "focal": "female", "rng": rng}
+        return correct, gapdecomp.discover("correct | gender", data, **options)
+
+
+def domino(reduced, correct, weight, rng, components=25, steps=100):
+    """Domino's mixture (Eyuboglu et al. 2022) for one class, with its package's defaults.
+
+    Diagonal Gaussians on 128 principal components, each with its own chance of a right answer,
+    whose likelihood is raised to ``weight``. Returns the log-odds of membership in the component
+    with the most errors, from the vectors alone and with the outcome too.
+    """
+    answers = np.column_stack([1 - correct, correct])
+    # The package starts the components in turn at the four cells of the confusion matrix.
+    cells = np.tile(np.column_stack([0 * answers, answers]), components // 4 + 1)[:, :components]
+    shares = cells / cells.sum(axis=1, keepdims=True) + 1e-3 * rng.random(cells.shape)
+    shares /= shares.sum(axis=1, keepdims=True)
+    squares = reduced**2
+    previous = -np.inf
+    for _ in range(steps + 1):
+        sizes = shares.sum(axis=0)[:, None] + 1e-14
+        means = shares.T @ reduced / sizes
+        variances = shares.T @ squares / sizes - means**2 + 1e-6
+        rates = shares.T @ answers / sizes
+        alone = reduced @ (means / variances).T - squares @ (0.5 / variances).T
+        alone += np.log(sizes[:, 0]) - 0.5 * (means**2 / variances + np.log(variances)).sum(axis=1)
+        joint = alone + weight * np.log(answers @ rates.T + np.finfo(float).eps)
+        totals = special.logsumexp(joint, axis=1, keepdims=True)
+        shares = np.exp(joint - totals)
+        if abs(totals.mean() - previous) < 1e-3:
+            break
+        previous = totals.mean()
+    # Several components may hold only errors; of those, the largest is taken.
+    worst = np.lexsort([-sizes[:, 0], -rates[:, 0].round(6)])[0]
+    return [s[:, worst] - special.logsumexp(np.delete(s, worst, 1), axis=1) for s in (alone, joint)]
+
+
+def b2t(vectors, correct, words):
+    """B2T's keyword (Kim et al. 2024): the most similar to errors, less to right answers."""
+    return int((words @ (vectors[correct == 0].mean(0) - vectors[correct == 1].mean(0))).argmax())
+
+
+def at_ten(planted, scores):
+    return planted[np.argsort(-scores, kind="stable")[:10]].mean()
+
+
+def planted(flickr, runs, peers):
+    vectors = flickr.images.vectors.astype(float)
+    reduced = PCA(128, random_state=0).fit_transform(vectors)
+    records = []
+    for (number, name), run in itertools.product(enumerate(flickr.planted), range(runs)):
+        inside = flickr.planted[name]
+        correct, found = flickr.run(ACCURACY - DROP * inside, 1, number, run)
+        first = found.table.iloc[0]
+        named = first["setting"] in flickr.accepted[name]
+        record = {
+            "planted": name,
+            "women": inside[flickr.female].mean(),
+            "men": inside[~flickr.female].mean(),
+            "first": first["setting"],
+            "named": named,
+            "confirmed": first["confirmed"],
+            "both": named and first["confirmed"],
+            "ours": inside[flickr.images.positions(found.members(first["setting"])[:10])].mean(),
+        }
+        if peers:
+            keyword = b2t(vectors, correct, flickr.words)
+            record["B2T named"] = flickr.names[keyword] in flickr.accepted[name]
+            record["B2T"] = at_ten(inside, vectors @ flickr.words[keyword])
+            for weight in (1, 10, 40):
+                alone, joint = domino(
+                    reduced, correct, weight, np.random.default_rng([number, run])
+                )
+                record[f"Domino {weight}"] = at_ten(inside, alone)
+                record[f"Domino {weight}, outcome"] = at_ten(inside, joint)
+        records.append(record)
+    results = pd.DataFrame(records)
+    table = results.drop(columns="first").groupby("planted", sort=False).mean()
+    table.loc["all"] = table.mean()
+    table["commonest names"] = results.groupby("planted")["first"].agg(
+        lambda names: ", ".join(f"{k} {n}" for k, n in names.value_counts().head(3).items())
+    )
+    print(table.fillna("").to_markdown(floatfmt=".3f"))
+    print("From 'ours' on, but for 'B2T named', the columns are precision at 10.")
+    rate = results["both"].mean()
+    print(row("named first and confirmed", f"{rate:.1%} of {len(results)}", "90%", rate >= 0.9))
+
+
+def pairs(flickr, runs):
+    """Each setting is paired with the one half of the list further on."""
+    names = list(flickr.planted)
+    half = len(names) // 2
+    for number, pair in enumerate(zip(names[:half], names[half:], strict=True)):
+        inside = flickr.planted[pair[0]] | flickr.planted[pair[1]]
+        hits = []
+        for run in range(runs):
+            table = flickr.run(ACCURACY - DROP * inside, 2, number, run)[1].table
+            confirmed = set(table["setting"][table["confirmed"]])
+            hits.append([bool(confirmed & flickr.accepted[name]) for name in pair])
+        first, second = np.mean(hits, axis=0)
+        both = np.all(hits, axis=1).mean()
+        print(row(" and ".join(pair), f"both {both:.0%}; each {first:.0%} and {second:.0%}"))
+
+
+def null(flickr, runs):
+    worlds = {
+        "nothing planted": ACCURACY,
+        "a plain group effect of 15 points": ACCURACY - 0.15 * flickr.female,
+    }
+    for number, (name, accuracy) in enumerate(worlds.items()):
+        tables = (flickr.run(accuracy, 3, number, run)[1].table for run in range(runs))
+        rate = np.mean([table["confirmed"].any() for table in tables])
+        met = rate <= 0.05 + 2 * np.sqrt(0.05 * 0.95 / runs)
+        print(row(name, f"{rate:.1%} of {runs} runs confirm anything", "5%", bool(met)))
+
+
+def coverage(runs):
+    """One column, whose shares and effect are known. With clusters, all but luck is a person's."""
+    worlds = {
+        "a contribution": (0.3, 0.1, -0.3),
+        "a rare setting": (0.04, 0.01, -0.4),
+        "no effect, rare": (0.04, 0.01, 0),
+        "no effect, common": (0.3, 0.1, 0),
+        "equal shares": (0.1, 0.1, -0.3),
+    }
+    for (name, (focal, reference, effect)), size in itertools.product(worlds.items(), (1, 5)):
+        covered = []
+        confirmed = []
+        for run in range(runs):
+            rng = np.random.default_rng([4, size, run])
+            people = 3000 // size
+            group = rng.random(people) < 0.35
+            x = rng.random(people) < np.where(group, focal, reference)
+            chance = (0.9 + effect * x) * rng.choice([0.8, 1.1], people, p=[1 / 3, 2 / 3])
+            data = pd.DataFrame({"g": group, "x": x, "p": chance, "person": range(people)})
+            data = data.loc[data.index.repeat(size)].reset_index(drop=True)
+            data["y"] = rng.random(len(data)) < data["p"]
+            cluster = "person" if size > 1 else None
+            table = gapdecomp.discover(
+                "y | g", data, candidates="x", cluster=cluster, rng=rng
+            ).table
+            truth = (focal - reference) * effect
+            covered += list((table["conf_low"] <= truth) & (truth <= table["conf_high"]))
+            confirmed.append(table["confirmed"].any())
+        measured = (
+            f"covers {np.mean(covered):.1%} of {len(covered)}; confirms {np.mean(confirmed):.1%}"
+        )
+        print(row(f"{name}, {size} per cluster", measured))
+
+
+def scale(count=200_000, width=512, words=1000):
+    """Twenty settings have effects, so the search takes as many steps as it ever does."""
+    rng = np.random.default_rng(0)
+    texts = rng.standard_normal((words, width), np.float32)
+    vectors = rng.standard_normal((count, width), np.float32)
+    group = rng.integers(2, size=count)
+    accuracy = np.full(count, 0.95)
+    for text in texts[:20]:
+        inside = rng.random(count) < 0.03 + 0.04 * group
+        vectors[inside] += 0.3 * text
+        accuracy -= 0.15 * inside
+    ids = np.arange(count).astype(str)
+    data = pd.DataFrame({"id": ids, "group": group, "correct": rng.random(count) < accuracy})
+    options = {
+        "embeddings": gapdecomp.embed.Embeddings(ids, vectors, "random"),
+        "vocabulary": gapdecomp.embed.Embeddings([f"w{j}" for j in range(words)], texts, "random"),
+    }
+    wall = time.perf_counter()
+    cpu = time.process_time()
+    table = gapdecomp.discover("correct | group", data, **options).table
+    wall = time.perf_counter() - wall
+    cpu = time.process_time() - cpu
+    assert table["confirmed"].all() and set(table["setting"]) <= {f"w{j}" for j in range(20)}
+    peak = peak_bytes(lambda: gapdecomp.discover("correct | group", data, **options)) / 1e9
+    job = f"discover, {count:,} x {width}, {words:,} words"
+    print(machine())
+    print(row(job, f"{wall:.1f} s ({cpu:.1f} s of CPU)", "30 s", wall < 30))
+    print(row(job, f"{peak:.2f} GB beyond the input", "2 GB", peak < 2))
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("study", choices=["planted", "pairs", "null", "coverage", "scale"])
+    parser.add_argument("folder", type=Path, nargs="?")
+    parser.add_argument("--runs", type=int, help="Default: 20 a setting; 400 for null, coverage.")
+    parser.add_argument("--tuning", action="store_true", help="Plant the words used for tuning.")
+    parser.add_argument("--no-peers", dest="peers", action="store_false")
+    given = parser.parse_args()
+    runs = given.runs or (20 if given.study in ("planted", "pairs") else 400)
+    warnings.simplefilter("ignore", gapdecomp.GapDecompWarning)
+    if given.study == "scale":
+        return scale()
+    if given.study == "coverage":
+        return coverage(runs)
+    if given.folder is None:
+        parser.error(f"{given.study} needs Flickr8k's folder")
+    flickr = Flickr(given.folder, TUNING if given.tuning else REPORTED)
+    if given.study == "planted":
+        return planted(flickr, runs, given.peers)
+    return (pairs if given.study == "pairs" else null)(flickr, runs)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,236 @@
+"""Which settings lie behind a gap."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any
+
+import pandas as pd
+
+from gapdecomp import limits
+from gapdecomp._typing import Seed
+from gapdecomp.errors import GapDecompError, GapDecompWarning, IdentificationError, Remarks
+from gapdecomp.explanation.discovery.candidates import CandidatePool
+from gapdecomp.explanation.discovery.findings import SettingSearch, find_settings
+from gapdecomp.explanation.discovery.result import Discovery
+from gapdecomp.inference.seeds import root_seed
+from gapdecomp.inputs import arguments
+from gapdecomp.inputs.formula import Formula, parse
+from gapdecomp.inputs.frames import as_frame
+from gapdecomp.inputs.rows import Group, Rows, prepare, used_of
+from gapdecomp.inputs.variables import Variable
+from gapdecomp.inputs.vectors import Embeddings
+
+_AMONG = {"class": 1, "others": 0, "all": None}  # the class's value in the rows to search
+
+
+def discover(
+    formula: str,
+    data: Any,
+    *,
+    embeddings: Any = None,
+    vocabulary: Any = None,
+    captions: Any = None,
+    candidates: Any = None,
+    top: int = 5,
+    among: str | None = None,
+    exclude: Any = None,
+    focal: Any = None,
+    reference: Any = None,
+    untreated: Any = None,
+    correct_value: int | None = None,
+    weights: Any = None,
+    cluster: Any = None,
+    id: str = "id",
+    encoder: Any = None,
+    rng: Seed = 0,
+    progress: bool = False,
+) -> Discovery:
+    """Search for the settings behind a gap, and confirm them on held-out rows.
+
+    A setting's contribution is (its share of the focal group - its share of the reference) times
+    its effect on the outcome within groups. Half of the rows are searched. The other half gives
+    every estimate and test. A setting is confirmed if both factors differ from zero, at 5% after
+    Holm's adjustment. That is an association: the setting need not cause the errors.
+
+    Parameters
+    ----------
+    formula : str
+        ``"correct ~ cooking | gender"`` for the images of a class, or ``"correct | gender"`` for
+        all rows.
+    data : pandas, polars or pyarrow table
+    embeddings : Embeddings or array, optional
+        The images' vectors, on which ``vocabulary`` is scored.
+    vocabulary : optional
+        Words or phrases, or the path of a file of them, each embedded as "a photo of ..."; a
+        mapping of name to your own prompts; or Embeddings of texts whose ids are their names. The
+        default is about a thousand model-written words. Vectors of texts are cached on disk.
+    captions : column name, optional
+        A text, or a list of texts, per row. Its words are candidates.
+    candidates : names of columns, or a frame, optional
+        Your own: binary, categorical (each level) or numeric (the high end and the low end).
+    top : int
+        The most settings to test.
+    among : {"class", "others", "all"}, optional
+        The rows to search: those with the class (misses; the default if the formula has one),
+        those without it (false alarms), or all.
+    exclude : words, optional
+        Left out of the vocabulary and the captions, as the group's and the class's names are.
+    focal, reference, untreated, weights, cluster, id, rng
+        As in ``decompose``. A cluster stays whole in one half.
+    correct_value : {1, 0}, optional
+        The outcome's value for a right answer, so that the summary can call a setting hard or easy.
+    encoder : Encoder or model name, optional
+        Embeds the vocabulary. By default, the model that made the embeddings.
+    progress : bool
+        Show on stderr the progress of embedding words that are not in the cache.
+
+    Returns
+    -------
+    Discovery
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> df = gapdecomp.datasets.simulate_cooking(40_000)
+    >>> found = gapdecomp.discover("correct ~ cooking | gender", df, candidates=["outdoors"])
+    >>> found.table[["setting", "confirmed"]]
+        setting  confirmed
+    0  outdoors       True
+    """
+    arguments.count(top, "top", low=1, high=limits.SETTINGS)
+    if correct_value not in (None, 0, 1):
+        raise GapDecompError(f"correct_value must be 1 or 0, not {correct_value!r}.")
+    seed = root_seed(rng)
+    frame = as_frame(data)
+    remarks = Remarks()
+    _check_sources(embeddings, vocabulary, captions, candidates, exclude, encoder, remarks)
+    parsed = _parse(formula, frame)
+    outcome = parsed.left[0]
+    side = _side(parsed, among, untreated, remarks)
+    variables = [Variable(name, "class", "class", untreated=untreated) for name in parsed.right]
+    every = prepare(
+        frame,
+        variables,
+        remarks,
+        group=Group(parsed.group, focal, reference),
+        settings=candidates,
+        weights=weights,
+        cluster=cluster,
+        id=id,
+    )
+    scope = every if side is None else every.take(every[parsed.right[0]] == side)
+    which = "all rows" if side is None else f"rows {('without', 'with')[side]} {parsed.right[0]}"
+    if not len(scope):
+        raise IdentificationError(f"There are no {which} to search.")
+    rows = scope.require([Variable(outcome, "number", "outcome")], remarks)
+    _warn_of_repeated_ids(rows, remarks)
+    pool = CandidatePool.build(
+        rows,
+        remarks,
+        embeddings=embeddings,
+        vocabulary=vocabulary,
+        captions=captions,
+        exclude=[
+            *_class_names(every, parsed),
+            *arguments.names(() if exclude is None else exclude),
+        ],
+        encoder=encoder,
+        progress=progress,
+    )
+    search = find_settings(rows, outcome, pool, seed, remarks, top=top)
+    if not search.binary:
+        given = {"correct_value": correct_value is not None}
+        arguments.warn_unused(given, f"{outcome} is not a 0/1 outcome", remarks)
+    result = Discovery(
+        nobs=len(search.ids),
+        _title=f"Settings behind the gap in {outcome} by {parsed.group}, among {which}",
+        _facts=_facts(search, rows, len(every) - len(scope)),
+        _remarks=remarks,
+        _search=search,
+        _correct_value=1 if correct_value is None else int(correct_value),
+    )
+    remarks.emit()
+    return result
+
+
+def _check_sources(
+    embeddings: Any,
+    vocabulary: Any,
+    captions: Any,
+    candidates: Any,
+    exclude: Any,
+    encoder: Any,
+    remarks: Remarks,
+) -> None:
+    if vocabulary is not None and embeddings is None:
+        raise GapDecompError("A vocabulary is scored on the images' vectors, so give embeddings.")
+    if embeddings is None and captions is None and candidates is None:
+        raise GapDecompError("There is nothing to search. Give embeddings, captions or candidates.")
+    if isinstance(embeddings, str | os.PathLike):
+        raise GapDecompError("embeddings must be vectors. Open a store with gapdecomp.embed.load.")
+    if embeddings is None or isinstance(vocabulary, Embeddings):
+        arguments.warn_unused({"encoder": encoder is not None}, "no text is embedded", remarks)
+    if embeddings is None and captions is None:
+        arguments.warn_unused({"exclude": exclude is not None}, "no words are searched", remarks)
+
+
+def _parse(formula: Any, frame: pd.DataFrame) -> Formula:
+    has_class = not isinstance(formula, str) or "~" in re.sub("`[^`]*`", "", formula)
+    shape = "outcome ~ class | group" if has_class else "outcome | group"
+    return parse(formula, shape, frame.columns)
+
+
+def _side(parsed: Formula, among: str | None, untreated: Any, remarks: Remarks) -> int | None:
+    """The class's value in the rows to search, or None for all rows."""
+    if among is None:
+        among = "class" if parsed.right else "all"
+    side = _AMONG[arguments.choice(among, "among", list(_AMONG))]
+    if not parsed.right:
+        if side is not None:
+            raise GapDecompError(f"among={among!r} needs a class: 'outcome ~ class | group'.")
+        given = {"untreated": untreated is not None}
+        arguments.warn_unused(given, "the formula has no class", remarks)
+    return side
+
+
+def _class_names(rows: Rows, parsed: Formula) -> list[Any]:
+    """The class's column, and its value where that is a word."""
+    names = list(parsed.right)
+    for name in parsed.right:
+        names += rows.column(name)[rows[name] == 1].head(1).astype(str).tolist()
+    return names
+
+
+def _warn_of_repeated_ids(rows: Rows, remarks: Remarks) -> None:
+    keys = rows.keys
+    if keys.column is not None and keys.clusters is None and not keys.ids.is_unique:
+        remarks.warn(
+            GapDecompWarning(
+                f"Values of {keys.column} repeat, so one image may be both searched and held out, "
+                f"and chance may be confirmed. Give cluster={keys.column!r}."
+            )
+        )
+
+
+def _facts(search: SettingSearch, rows: Rows, not_searched: int) -> dict[str, str]:
+    total = len(rows.frame)
+    used = len(search.ids)
+    held = int(search.held_out.sum())
+    facts = {
+        "Gap": str(rows.contrast),
+        "Rows": used_of(
+            used,
+            total,
+            dropped=total - used - not_searched - rows.in_other_groups,
+            in_other_groups=rows.in_other_groups,
+            on_the_other_side_of_the_class=not_searched,
+        ),
+        "Halves": f"{used - held:,} searched; {held:,} held out, which give every number",
+        "Candidates": search.searched,
+    }
+    if rows.weights_name:
+        facts["Weights"] = rows.weights_name
+    tests = "both factors tested; p-values adjusted by Holm's method; confirmed under 0.05"
+    return facts | {"Inference": "; ".join(filter(None, [tests, rows.clustered_by]))}

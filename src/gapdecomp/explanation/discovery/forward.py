@@ -1,0 +1,191 @@
+"""The search of one half of the rows: each step adds the setting that best predicts the outcome.
+
+Every step allows for the group and for the settings before it. A setting that is equally common in
+both groups is taken too, since a neighbour that is not would otherwise be credited with its effect.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from gapdecomp._typing import Array
+from gapdecomp.explanation.discovery.candidates import FEWEST, VOCABULARY, Candidate
+
+SHARES = np.array([0.01, 0.015, 0.02, 0.03, 0.045, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5])
+COINCIDES = 0.75  # a correlation with the group
+# Correlations at which two candidates are one. Words blur into each other; columns need not.
+_SAME_WORD = 0.7
+_SAME = 0.9
+_STEPS_PER_SETTING = 3
+_NEW = 0.02  # the least share of its variance that a setting must add to the model
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """The rows in which ``candidate`` has at least the value ``cut``."""
+
+    candidate: Candidate
+    cut: float
+    synonyms: tuple[str, ...] = ()
+    renames_group: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.candidate.label(self.cut)
+
+
+class Slices:
+    """Every cut of every candidate, in the rows that are searched.
+
+    A candidate's cuts are nested, so each is a start of one ranked list of rows.
+    """
+
+    def __init__(self, candidates: Sequence[Candidate], slots: Array, slot_count: int) -> None:
+        place = np.full(slot_count, -1, np.int32)
+        place[slots] = np.arange(len(slots))
+        self.candidates: list[Candidate] = []
+        self._ranked: list[tuple[Array, Array]] = []
+        cuts = [np.zeros(0)]
+        for candidate in candidates:
+            if candidate.members is None:
+                order, ends, values = _ranking(candidate.values(slots))
+            else:
+                order = place[candidate.members]
+                order = order[order >= 0]
+                ends = np.array([len(order)])
+                values = np.ones(1)
+            usable = (ends >= FEWEST) & (ends <= len(slots) - FEWEST)
+            if usable.any():
+                ends = ends[usable]
+                self.candidates.append(candidate)
+                self._ranked.append((order[: ends[-1]].astype(np.int32), np.r_[0, ends[:-1]]))
+                cuts.append(values[usable])
+        self.cuts = np.concatenate(cuts)
+        self.owner = np.repeat(np.arange(len(self.candidates)), [len(own) for own in cuts[1:]])
+
+    def sums(self, values: Array) -> Array:
+        """Each slice's sum of ``values``."""
+        return np.concatenate(
+            [np.add.reduceat(values.take(order), starts).cumsum() for order, starts in self._ranked]
+        )
+
+    def choice(self, index: int) -> Choice:
+        return Choice(self.candidates[self.owner[index]], float(self.cuts[index]))
+
+
+def _ranking(scores: Array) -> tuple[Array, Array, Array]:
+    """Rows from the highest score down, how many each cut takes, and the cuts. Ties stay whole."""
+    order = np.argsort(-scores)
+    falling = scores[order]
+    cuts = np.unique(falling[np.ceil(SHARES * len(scores)).astype(int) - 1])[::-1]
+    if cuts[-1] == falling[-1] < falling[0]:  # the lowest value would take every row
+        cuts = np.unique(np.maximum(cuts, falling[falling > falling[-1]][-1]))[::-1]
+    return order, np.searchsorted(-falling, -cuts, "right"), cuts
+
+
+class Forward:
+    """A weighted regression of the outcome on the group, to which slices are added in turn."""
+
+    def __init__(
+        self, slices: Slices, slots: Array, outcome: Array, group: Array, weights: Array
+    ) -> None:
+        self._slices = slices
+        self._slots = slots
+        self._outcome = outcome
+        self._group = group
+        self._weights = weights / weights.sum()
+        self._shares = slices.sums(self._weights)
+        self._variances = np.maximum(self._shares * (1 - self._shares), 1e-12)
+        # Orthonormal columns of the model, and what they leave of the outcome and of each slice.
+        self._basis = [np.ones(len(outcome))]
+        self._residuals = outcome - self._weights @ outcome
+        self._products = slices.sums(self._weights * self._residuals)
+        self._left = self._variances.copy()
+        self._open = np.ones(len(self._shares), bool)
+        self._with_group = np.abs(self._add(group * 1.0)) / np.sqrt(self._variances)
+
+    def coinciding(self) -> list[str]:
+        """The candidates that almost coincide with a group, closest first."""
+        return self._names(self._with_group, self._with_group >= COINCIDES)
+
+    def run(self, top: int) -> list[Choice]:
+        """Settings in the order found, until the next is no better than the best would be by chance.
+
+        If even the first is not, it is the one whose weaker factor is strongest.
+        """
+        count = len(self._slices.candidates)
+        chance = 0.0 if count <= top else -special.ndtri(0.5 / count)
+        chosen: list[Choice] = []
+        while len(chosen) < _STEPS_PER_SETTING * top:
+            effects = self._statistics()
+            if effects.max() > chance:
+                chosen.append(self._take(int(effects.argmax())))
+                continue
+            if not chosen and effects.max() > 0:
+                differences = self._with_group * np.sqrt(len(self._slots))
+                weaker = np.where(effects > 0, np.minimum(effects, differences), -1)
+                chosen.append(self._take(int(weaker.argmax())))
+            break
+        return chosen
+
+    def contributions(self, chosen: Sequence[Choice]) -> Array:
+        """What these rows suggest that each of the chosen settings contributes."""
+        members = np.column_stack([self._members(choice) for choice in chosen])
+        root = np.sqrt(self._weights)[:, None]
+        by_group = np.column_stack([np.ones(len(members)), self._group]) * root
+        differences = np.linalg.lstsq(by_group, members * root, rcond=None)[0][-1]
+        design = np.hstack([members * root, by_group])
+        slopes = np.linalg.lstsq(design, self._outcome * root[:, 0], rcond=None)[0]
+        return np.asarray(differences * slopes[: len(chosen)])
+
+    def _members(self, choice: Choice) -> Array:
+        return (choice.candidate.values(self._slots) >= choice.cut) * 1.0
+
+    def _statistics(self) -> Array:
+        """The size of each slice's score statistic; 0 for one that cannot be added."""
+        unexplained = self._weights @ self._residuals**2
+        if unexplained <= 1e-20 * np.ptp(self._outcome) ** 2 or not np.ptp(self._outcome):
+            return np.zeros(len(self._open))
+        usable = self._open & (self._left > _NEW * self._variances)
+        spread = np.where(usable, self._left, np.inf) * unexplained * (self._weights**2).sum()
+        return np.asarray(np.abs(self._products) / np.sqrt(spread))
+
+    def _add(self, column: Array) -> Array:
+        """Add a column to the model, and return each slice's product with what is new in it."""
+        for earlier in self._basis:
+            column = column - earlier * (self._weights @ (earlier * column))
+        column = column / np.sqrt(self._weights @ column**2)
+        along = self._slices.sums(self._weights * column)
+        slope = self._weights @ (column * self._residuals)
+        self._basis.append(column)
+        self._residuals = self._residuals - slope * column
+        self._products -= slope * along
+        self._left -= along**2
+        return along
+
+    def _take(self, index: int) -> Choice:
+        slices = self._slices
+        choice = slices.choice(index)
+        members = self._members(choice)
+        covariances = slices.sums(self._weights * members) - self._shares * self._shares[index]
+        alike = covariances / np.sqrt(self._variances * self._variances[index])
+        words = np.array([c.source == VOCABULARY for c in slices.candidates])[slices.owner]
+        same = self._open & (alike >= np.where(words | words[index], _SAME_WORD, _SAME))
+        synonyms = self._names(alike, same & (slices.owner != slices.owner[index]))
+        self._open &= ~np.isin(slices.owner, slices.owner[same])
+        self._add(members)
+        renames = bool(self._with_group[index] >= COINCIDES)
+        return Choice(choice.candidate, choice.cut, tuple(synonyms), renames)
+
+    def _names(self, strength: Array, flagged: Array) -> list[str]:
+        """The names of flagged slices, strongest first, with one for each candidate."""
+        names: dict[str, str] = {}
+        at = np.flatnonzero(flagged)
+        for index in at[np.argsort(-strength[at], kind="stable")]:
+            choice = self._slices.choice(index)
+            names.setdefault(choice.candidate.name, choice.name)
+        return list(names.values())

@@ -1,0 +1,173 @@
+"""The result of ``discover``."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from gapdecomp.errors import GapDecompError
+from gapdecomp.explanation.discovery import wording
+from gapdecomp.explanation.discovery.findings import FoundSetting, SettingSearch
+from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inputs import arguments
+from gapdecomp.inputs.frames import resolve
+from gapdecomp.results import plots
+from gapdecomp.results.base import Inferred
+from gapdecomp.results.blocks import Block, Findings, Table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MEASURES = ["share_focal", "share_reference", "outcome_inside", "outcome_outside", "contribution"]
+_INTERVAL = ["conf_low", "conf_high"]
+
+
+def settings_table(settings: Sequence[FoundSetting], level: float) -> pd.DataFrame:
+    """The columns of ``Discovery.table``."""
+    records = [
+        [s.name, *(getattr(s, m) for m in _MEASURES), *s.interval(level), s.p_value, s.confirmed]
+        for s in settings
+    ]
+    numbers = [*_MEASURES, *_INTERVAL, "p_value"]
+    table = pd.DataFrame(records, columns=["setting", *numbers, "confirmed"])
+    return table.astype({**dict.fromkeys(numbers, float), "confirmed": bool})
+
+
+def draw_settings(search: SettingSearch, ax: Axes) -> Axes:
+    """Each tested setting's contribution and shares, beside the whole gap."""
+    from matplotlib.lines import Line2D
+
+    table = settings_table(search.carried, 0.95).rename(columns={"contribution": "estimate"})
+    lines = pd.concat([search.gap.tidy(), table] if len(table) else [search.gap.tidy()])
+    if len(ax.figure.axes) == 1:
+        ax.figure.figure.set_figheight(max(2.6, 1.7 + 0.42 * min(len(lines), 100)))  # type: ignore[union-attr]
+    labels = [
+        f"{textwrap.shorten(s.name, 40, placeholder='...') if ' ' in s.name else s.name[:40]} "
+        f"({s.share_focal:.1%}, {s.share_reference:.1%})"
+        for s in search.carried
+    ]
+    colours = [plots.BLUE if setting.confirmed else "0.65" for setting in search.carried]
+    scale = 100 if search.binary else 1
+    lines = scale * lines[["estimate", *_INTERVAL]]
+    plots.forest(ax, lines, ["the whole gap", *labels], ["black", *colours])
+    keys = [
+        Line2D([], [], color=colour, marker="o", label=text)
+        for colour, text in ((plots.BLUE, "confirmed"), ("0.65", "not confirmed"))
+        if colour in colours
+    ]
+    if keys:
+        corner = {"loc": "lower left", "bbox_to_anchor": (0, 1)}
+        ax.legend(handles=keys, frameon=False, fontsize=8, ncols=2, **corner)
+    reference, focal = search.contrast.labels
+    unit = ", in points" if search.binary else ""
+    plots.label(ax, "", f"gap in {search.outcome}, {search.contrast.gap}{unit} (95% intervals)")
+    ax.set_ylabel(plots.plain(f"setting (share of {focal},\N{NO-BREAK SPACE}{reference})"), size=8)
+    return ax
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Discovery(Inferred):
+    """The settings behind a gap, as tested on held-out rows. See ``discover``."""
+
+    _search: SettingSearch
+    _correct_value: int
+
+    @property
+    def estimates(self) -> Estimates:
+        """The settings' contributions, with the delta method's covariance."""
+        return self._search.estimates
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row per tested setting: confirmed ones first, and then by the size of the contribution.
+
+        Every number is from the held-out rows. ``p_value`` is adjusted over this table by Holm's
+        method; the 95% intervals are not.
+        """
+        return settings_table(self._search.carried, 0.95)
+
+    @property
+    def equally_common(self) -> pd.DataFrame:
+        """The settings that change the outcome, but are not shown to differ between the groups."""
+        return self._equally_common(0.95)
+
+    @property
+    def synonyms(self) -> dict[str, list[str]]:
+        """For each setting, the candidates merged into it, the closest first."""
+        return {setting.name: list(setting.synonyms) for setting in self._search.settings}
+
+    @property
+    def coinciding(self) -> list[str]:
+        """The candidates that almost coincide with a group, and so only rename the gap."""
+        return list(self._search.coinciding)
+
+    @property
+    def held_out(self) -> list:
+        """The ids of the rows on which the settings were tested."""
+        return list(self._search.ids[self._search.held_out].tolist())
+
+    def members(self, setting: str) -> list:
+        """The ids of a setting's rows, in both halves; for a score, from the highest down.
+
+        Without a column of ids, they are the labels of the table's index.
+        """
+        known = {found.name: found for found in self._search.settings}
+        name = resolve(setting, known) if isinstance(setting, str) else None
+        if name not in known:
+            raise GapDecompError(
+                f"{arguments.quoted(setting)} is not among the settings found "
+                f"({arguments.listing(known, 15) or 'there are none'})."
+                + arguments.suggestion(str(setting), known)
+            )
+        return list(self._search.ids[known[name].members].tolist())
+
+    def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
+        """A row per tested setting, whose ``estimate`` is its contribution.
+
+        ``statistic`` is the weaker of the two factors' t statistics, with the contribution's sign.
+        ``p_value`` and the interval are those of ``table``.
+        """
+        settings = self._search.carried
+        table = settings_table(settings, level)
+        weaker = [s.factors.tidy()["statistic"].abs().min(skipna=False) for s in settings]
+        return self.estimates.tidy(level=level).assign(
+            statistic=np.copysign(weaker, table["contribution"]),
+            **table[["p_value", *_INTERVAL, "confirmed"]],
+        )
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw each setting's contribution beside the whole gap, and return the axes."""
+        return draw_settings(self._search, plots.axes(ax))
+
+    def _equally_common(self, level: float) -> pd.DataFrame:
+        table = settings_table(self._search.equally_common, level)
+        return table.drop(columns=["p_value", "confirmed"])
+
+    def _brief(self, level: float) -> list[Block]:
+        blocks: list[Block] = [
+            Findings(wording.sentences(self._search, level, self._correct_value))
+        ]
+        if self._search.carried:
+            table = settings_table(self._search.carried, level)
+            shown = table.drop(columns=["outcome_inside", "outcome_outside"])
+            blocks.insert(0, Table("", shown))
+        return blocks
+
+    def _details(self, level: float) -> list[Table]:
+        search = self._search
+        tables = [Table("Settings", settings_table(search.carried, level))]
+        if search.equally_common:
+            tables.append(Table("Equally common settings", self._equally_common(level)))
+        if search.settings:
+            factors = [s.factors.tidy(level=level).assign(setting=s.name) for s in search.settings]
+            table = pd.concat(factors, ignore_index=True)
+            table.insert(0, "setting", table.pop("setting"))
+            tables.append(Table("The two factors of every setting in the model, unadjusted", table))
+        if pairs := [(name, word) for name, words in self.synonyms.items() for word in words]:
+            tables.append(Table("Synonyms", pd.DataFrame(pairs, columns=["setting", "synonym"])))
+        return tables

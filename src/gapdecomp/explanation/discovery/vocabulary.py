@@ -1,0 +1,132 @@
+"""A vocabulary: its texts, their vectors, and each image's score for each of them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gapdecomp import limits
+from gapdecomp._typing import Array, PathLike
+from gapdecomp.embed.loading import load
+from gapdecomp.embed.prompts import Prompter, default_cache
+from gapdecomp.errors import DataError, ModelError, Remarks
+from gapdecomp.inputs.arguments import quoted
+from gapdecomp.inputs.files.content import decode, read_bytes
+from gapdecomp.inputs.rows import Rows
+from gapdecomp.inputs.vectors import (
+    BY_POSITION,
+    Embeddings,
+    check_same_model,
+    match_vectors,
+    unit_rows,
+    vector_rows,
+)
+
+DEFAULT = Path(__file__).with_name("vocabulary.txt")
+TEMPLATE = "a photo of {}"
+_FEWEST_TO_CENTRE = 20  # the mean of fewer words would mix each of them into the others
+_STRIP = 8192
+
+
+def read_words(path: PathLike) -> list[str]:
+    """A text file's lines, less blank ones and those that start with ``#``."""
+    lines = map(str.strip, decode(read_bytes(path)).splitlines())
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+def word_vectors(
+    embeddings: Any, vocabulary: Any, encoder: Any, progress: bool, remarks: Remarks
+) -> tuple[list[str], Array]:
+    """The vocabulary's names, and a unit vector for each from the model of ``embeddings``."""
+    if vocabulary is None:
+        vocabulary = DEFAULT
+    if isinstance(vocabulary, str | os.PathLike):
+        vocabulary = _open(Path(vocabulary))
+    if isinstance(vocabulary, Embeddings):
+        _check_ready_made(embeddings, vocabulary, remarks)
+        return vocabulary.ids.tolist(), unit_rows(vocabulary.vectors, vocabulary.ids)
+    prompts = _prompts(vocabulary)
+    if not isinstance(embeddings, Embeddings):
+        raise ModelError(
+            "A bare array does not record its model, so words cannot be compared with it. Give "
+            "embeddings as Embeddings, or the vocabulary as Embeddings of texts."
+        )
+    prompter = Prompter(embeddings, encoder, cache=default_cache(), progress=progress)
+    names, vectors = prompter.prototypes(prompts)
+    return list(map(str, names)), vectors
+
+
+def _open(path: Path) -> list[str] | Embeddings:
+    if not os.path.exists(path):
+        raise DataError(
+            f"There is no vocabulary file {quoted(str(path))}. Give a file with one word or phrase "
+            "a line or, in Python, a list of them."
+        )
+    return load(path) if path.is_dir() or path.suffix in (".npz", ".npy") else read_words(path)
+
+
+def _prompts(vocabulary: Any) -> Mapping[str, Any]:
+    if not isinstance(vocabulary, Iterable):
+        raise DataError(
+            f"vocabulary must be texts, or Embeddings of texts, not {type(vocabulary).__name__}."
+        )
+    words = list(vocabulary)
+    if not words:
+        raise DataError("The vocabulary is empty.")
+    for word in words:
+        if not isinstance(word, str) or not word.strip():
+            raise DataError(
+                f"The vocabulary holds {quoted(word)}, which is not a word. Give texts, or "
+                "Embeddings of texts whose ids are their names."
+            )
+    if isinstance(vocabulary, Mapping):
+        return vocabulary
+    return {word: TEMPLATE.format(word) for word in words}
+
+
+def _check_ready_made(embeddings: Any, vocabulary: Embeddings, remarks: Remarks) -> None:
+    if not len(vocabulary):
+        raise DataError("The vocabulary is empty.")
+    if vocabulary.info.get("modality") == "image":
+        raise DataError("The vocabulary holds vectors of images. Give it vectors of texts.")
+    if vocabulary.info.get(BY_POSITION) or all(map(str.isdecimal, vocabulary.ids)):
+        raise DataError(
+            "The vocabulary's ids are numbers, so its settings would have no names. Embed the "
+            "words with their names as ids: encoder.texts(words, ids=words)."
+        )
+    if isinstance(embeddings, Embeddings):
+        check_same_model(embeddings, vocabulary)
+    if getattr(embeddings, "model", None) is None or vocabulary.model is None:
+        remarks.note(
+            "The images' vectors and the vocabulary's do not both record their model. The names "
+            "of settings mean something only if one model made both."
+        )
+
+
+def word_scores(rows: Rows, embeddings: Any, words: Array, wanted: Array) -> Array:
+    """A row of scores for each ``wanted`` word: the images' cosines, less each image's mean."""
+    if isinstance(embeddings, Embeddings):
+        vectors = embeddings.vectors
+        at = vector_rows(embeddings, rows.frame, rows.positions, rows.id)
+        labels = embeddings.ids[at]
+    else:
+        vectors, _ = match_vectors(embeddings, rows.frame, rows.id, "embeddings")
+        at = labels = rows.positions
+    if vectors.shape[1] != words.shape[1]:
+        raise ModelError(
+            f"The images have {vectors.shape[1]} dimensions and the vocabulary {words.shape[1]}, "
+            "so they come from different models."
+        )
+    if len(words) >= _FEWEST_TO_CENTRE:
+        words = words - words.mean(axis=0)
+    words = words[wanted].astype(np.float32)
+    limits.check(len(words) * len(at), limits.DESIGN_CELLS, "Words times rows", "Use fewer words.")
+    scores = np.empty((len(words), len(at)), np.float32)
+    for start in range(0, len(at), _STRIP):
+        strip = slice(start, start + _STRIP)
+        scores[:, strip] = words @ unit_rows(vectors[at[strip]], labels[strip], np.float32).T
+    return scores
