@@ -3,6 +3,7 @@
     python benchmarks/discovery.py planted FOLDER    one setting, beside Domino and B2T
     python benchmarks/discovery.py pairs FOLDER      two settings at once
     python benchmarks/discovery.py null FOLDER       nothing to find
+    python benchmarks/discovery.py equal FOLDER      a hard setting that both groups share
     python benchmarks/discovery.py coverage          intervals, where the truth is known
     python benchmarks/discovery.py scale             200,000 x 512 with 1,000 words
 
@@ -12,6 +13,7 @@ searched. The method was tuned with --tuning, whose words are not those reported
 """
 
 import argparse
+import gc
 import itertools
 import re
 import time
@@ -26,7 +28,12 @@ from sklearn.decomposition import PCA
 
 import gapdecomp
 from gapdecomp.embed.prompts import Prompter, default_cache
+from gapdecomp.errors import Remarks
 from gapdecomp.explanation.discovery import vocabulary
+from gapdecomp.explanation.discovery.candidates import CandidatePool
+from gapdecomp.explanation.discovery.findings import find_settings
+from gapdecomp.inference.seeds import root_seed
+from gapdecomp.inputs.rows import Group, prepare
 
 ACCURACY = 0.85
 DROP = 0.5
@@ -61,6 +68,8 @@ TUNING = {
     "cliff": ("cliffs?", "cliff, rock climbing, canyon, rocks"),
 }
 
+EQUAL = ("dogs?", "beach", "hats?", "pool", "street")
+
 
 class Flickr:
     def __init__(self, folder, settings):
@@ -73,6 +82,8 @@ class Flickr:
         self.prompter = Prompter(self.images, cache=default_cache())
         self.names = vocabulary.read_words(vocabulary.DEFAULT)
         self.words = self.prompter([vocabulary.TEMPLATE.format(name) for name in self.names])
+        self.rows = prepare(self.table, [], Remarks(), group=Group("gender", focal="female"))
+        self.pool = CandidatePool.build(self.rows, Remarks(), embeddings=self.images)
         self.planted = {name: self.having(words) for name, (words, _) in settings.items()}
         self.accepted = {name: set(names.split(", ")) for name, (_, names) in settings.items()}
 
@@ -81,12 +92,11 @@ class Flickr:
         return np.array([bool(pattern.search(text)) for text in self.texts])
 
     def run(self, accuracy, *key):
-        """Simulated outcomes, and what ``discover`` finds in them."""
+        """Simulated outcomes, and the search of ``discover``, whose scores are computed once."""
         rng = np.random.default_rng(key)
         correct = (rng.random(len(self.table)) < accuracy).astype(int)
-        data = self.table[["id", "gender"]].assign(correct=correct)
-        options = {"embeddings": self.images, "focal": "female", "rng": rng}
-        return correct, gapdecomp.discover("correct | gender", data, **options)
+        rows = self.rows.with_values("correct", correct * 1.0)
+        return correct, find_settings(rows, "correct", self.pool, root_seed(rng), Remarks())
 
 
 def domino(reduced, correct, weight, rng, components=25, steps=100):
@@ -137,17 +147,17 @@ def planted(flickr, runs, peers):
     for (number, name), run in itertools.product(enumerate(flickr.planted), range(runs)):
         inside = flickr.planted[name]
         correct, found = flickr.run(ACCURACY - DROP * inside, 1, number, run)
-        first = found.table.iloc[0]
-        named = first["setting"] in flickr.accepted[name]
+        first = found.settings[0]
+        named = first.name in flickr.accepted[name]
         record = {
             "planted": name,
             "women": inside[flickr.female].mean(),
             "men": inside[~flickr.female].mean(),
-            "first": first["setting"],
+            "first": first.name,
             "named": named,
-            "confirmed": first["confirmed"],
-            "both": named and first["confirmed"],
-            "ours": inside[flickr.images.positions(found.members(first["setting"])[:10])].mean(),
+            "confirmed": first.confirmed,
+            "both": named and first.confirmed,
+            "ours": inside[found.positions[first.members[:10]]].mean(),
         }
         if peers:
             keyword = b2t(vectors, correct, flickr.words)
@@ -180,8 +190,8 @@ def pairs(flickr, runs):
         inside = flickr.planted[pair[0]] | flickr.planted[pair[1]]
         hits = []
         for run in range(runs):
-            table = flickr.run(ACCURACY - DROP * inside, 2, number, run)[1].table
-            confirmed = set(table["setting"][table["confirmed"]])
+            _, found = flickr.run(ACCURACY - DROP * inside, 2, number, run)
+            confirmed = {setting.name for setting in found.confirmed}
             hits.append([bool(confirmed & flickr.accepted[name]) for name in pair])
         first, second = np.mean(hits, axis=0)
         both = np.all(hits, axis=1).mean()
@@ -194,10 +204,23 @@ def null(flickr, runs):
         "a plain group effect of 15 points": ACCURACY - 0.15 * flickr.female,
     }
     for number, (name, accuracy) in enumerate(worlds.items()):
-        tables = (flickr.run(accuracy, 3, number, run)[1].table for run in range(runs))
-        rate = np.mean([table["confirmed"].any() for table in tables])
+        searches = (flickr.run(accuracy, 3, number, run)[1] for run in range(runs))
+        rate = np.mean([bool(found.confirmed) for found in searches])
         met = rate <= 0.05 + 2 * np.sqrt(0.05 * 0.95 / runs)
         print(row(name, f"{rate:.1%} of {runs} runs confirm anything", "5%", bool(met)))
+
+
+def equal(flickr, runs):
+    """A hard setting that is equally common. The images that a word picks for it may not be."""
+    for number, words in enumerate(EQUAL):
+        inside = flickr.having(words)
+        accuracy = ACCURACY - DROP * inside
+        searches = [flickr.run(accuracy, 5, number, run)[1] for run in range(runs)]
+        confirmed = np.mean([bool(found.confirmed) for found in searches])
+        apart = np.mean([bool(found.equally_common) for found in searches])
+        shares = f"{inside[flickr.female].mean():.1%}, {inside[~flickr.female].mean():.1%}"
+        measured = f"{confirmed:.0%} confirm anything; {apart:.0%} list something apart"
+        print(row(f"{words} ({shares})", measured))
 
 
 def coverage(runs):
@@ -268,13 +291,13 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("study", choices=["planted", "pairs", "null", "coverage", "scale"])
+    parser.add_argument("study", choices=["planted", "pairs", "null", "equal", "coverage", "scale"])
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--runs", type=int, help="Default: 20 a setting; 400 for null, coverage.")
     parser.add_argument("--tuning", action="store_true", help="Plant the words used for tuning.")
     parser.add_argument("--no-peers", dest="peers", action="store_false")
     given = parser.parse_args()
-    runs = given.runs or (20 if given.study in ("planted", "pairs") else 400)
+    runs = given.runs or (400 if given.study in ("null", "coverage") else 20)
     warnings.simplefilter("ignore", gapdecomp.GapDecompWarning)
     if given.study == "scale":
         return scale()
@@ -283,9 +306,10 @@ def main():
     if given.folder is None:
         parser.error(f"{given.study} needs Flickr8k's folder")
     flickr = Flickr(given.folder, TUNING if given.tuning else REPORTED)
+    gc.freeze()  # statsmodels collects garbage in every adjustment of p-values
     if given.study == "planted":
         return planted(flickr, runs, given.peers)
-    return (pairs if given.study == "pairs" else null)(flickr, runs)
+    return {"pairs": pairs, "null": null, "equal": equal}[given.study](flickr, runs)
 
 
 if __name__ == "__main__":

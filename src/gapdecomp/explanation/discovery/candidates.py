@@ -12,7 +12,7 @@ import pandas as pd
 
 from gapdecomp._typing import Array
 from gapdecomp.errors import DataError, DroppedCovariatesWarning, Remarks
-from gapdecomp.explanation.discovery.vocabulary import word_scores, word_vectors
+from gapdecomp.explanation.discovery.vocabulary import contrasted, word_scores, word_vectors
 from gapdecomp.explanation.discovery.words import LeftOut, caption_words, read_captions
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.matrix import Block
@@ -95,7 +95,7 @@ class CandidatePool:
             names, vectors = word_vectors(embeddings, vocabulary, encoder, progress, remarks)
             wanted = np.array([name not in left_out for name in names])
             skipped += [name for name, keep in zip(names, wanted, strict=True) if not keep]
-            scores = word_scores(rows, embeddings, vectors, wanted)
+            scores = word_scores(rows, embeddings, contrasted(vectors)[wanted])
             for index, row in zip(np.flatnonzero(wanted), scores, strict=True):
                 found.append(Candidate(names[index], VOCABULARY, scores=row))
         if skipped:

@@ -21,7 +21,7 @@ from gapdecomp.inputs.small_samples import effective_count
 
 GAP = "gap"
 FEWEST_UNITS = 5  # held-out rows, or clusters, on each side of a setting that is tested
-_NORMAL_SCORES = np.linspace(-7, 7, 2800)
+_NORMAL_SCORES = np.linspace(-7, 7, 700)
 
 
 def testable(rows: Rows, members: Array) -> Array:
@@ -148,7 +148,7 @@ def product_interval(pair: Estimates, level: float) -> tuple[float, float]:
         return float(np.average(shares, weights=density) - share)
 
     low, high = (
-        optimize.brentq(below, -reach, reach, (share,), maxiter=500) * error * other_error
+        optimize.brentq(below, -reach, reach, (share,), xtol=1e-7) * error * other_error
         for share in ((1 - level) / 2, (1 + level) / 2)
     )
     return low, high

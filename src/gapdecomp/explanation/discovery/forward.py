@@ -21,6 +21,7 @@ COINCIDES = 0.75  # a correlation with the group
 _SAME_WORD = 0.7
 _SAME = 0.9
 _STEPS_PER_SETTING = 3
+_CHANCE = 0.05  # shared among the candidates, it sets the statistic at which the search stops
 _NEW = 0.02  # the least share of its variance that a setting must add to the model
 
 
@@ -73,6 +74,13 @@ class Slices:
             [np.add.reduceat(values.take(order), starts).cumsum() for order, starts in self._ranked]
         )
 
+    def smoothed(self, values: Array) -> Array:
+        """Each slice's value, averaged with the next cuts': a fluke seldom holds for several."""
+        joined = self.owner[1:] == self.owner[:-1]
+        before = np.r_[values[0], np.where(joined, values[:-1], values[1:])]
+        after = np.r_[np.where(joined, values[1:], values[:-1]), values[-1]]
+        return np.asarray((before + 2 * values + after) / 4)
+
     def choice(self, index: int) -> Choice:
         return Choice(self.candidates[self.owner[index]], float(self.cuts[index]))
 
@@ -113,21 +121,25 @@ class Forward:
         return self._names(self._with_group, self._with_group >= COINCIDES)
 
     def run(self, top: int) -> list[Choice]:
-        """Settings in the order found, until the next is no better than the best would be by chance.
+        """Settings in the order found, until the best that is left could well be chance.
 
-        If even the first is not, it is the one whose weaker factor is strongest.
+        If even the first could, it is the one whose weaker factor is strongest. With no more than
+        ``top`` candidates, every one is taken.
         """
-        count = len(self._slices.candidates)
-        chance = 0.0 if count <= top else -special.ndtri(0.5 / count)
+        slices = self._slices
+        count = len(slices.candidates)
+        chance = 0.0 if count <= top else -special.ndtri(_CHANCE / count)
         chosen: list[Choice] = []
         while len(chosen) < _STEPS_PER_SETTING * top:
             effects = self._statistics()
-            if effects.max() > chance:
-                chosen.append(self._take(int(effects.argmax())))
+            steady = np.where(effects > 0, slices.smoothed(effects), 0)
+            if steady.max() > chance:
+                own = slices.owner == slices.owner[steady.argmax()]
+                chosen.append(self._take(int(np.argmax(effects * own))))
                 continue
-            if not chosen and effects.max() > 0:
+            if not chosen and steady.max() > 0:
                 differences = self._with_group * np.sqrt(len(self._slots))
-                weaker = np.where(effects > 0, np.minimum(effects, differences), -1)
+                weaker = np.where(effects > 0, np.minimum(steady, differences), -1)
                 chosen.append(self._take(int(weaker.argmax())))
             break
         return chosen

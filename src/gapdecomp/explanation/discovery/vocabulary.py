@@ -28,7 +28,8 @@ from gapdecomp.inputs.vectors import (
 
 DEFAULT = Path(__file__).with_name("vocabulary.txt")
 TEMPLATE = "a photo of {}"
-_FEWEST_TO_CENTRE = 20  # the mean of fewer words would mix each of them into the others
+_FEWEST_TO_CONTRAST = 20  # what fewer words have in common is the words themselves
+_RIDGE = 3
 _STRIP = 8192
 
 
@@ -107,8 +108,22 @@ def _check_ready_made(embeddings: Any, vocabulary: Embeddings, remarks: Remarks)
         )
 
 
-def word_scores(rows: Rows, embeddings: Any, words: Array, wanted: Array) -> Array:
-    """A row of scores for each ``wanted`` word: the images' cosines, less each image's mean."""
+def contrasted(words: Array) -> Array:
+    """Word vectors with what many of them share removed or damped, so that each is more its own.
+
+    Subtracting their mean subtracts each image's mean score. They are then partly whitened.
+    """
+    centred = words - words.mean(axis=0)
+    if len(words) < _FEWEST_TO_CONTRAST or not centred.any():
+        return words
+    spread = centred.T @ centred
+    variances, axes = np.linalg.eigh(spread)
+    ridge = _RIDGE * np.trace(spread) / min(words.shape)
+    return np.asarray((centred @ axes) / np.sqrt(variances + ridge) @ axes.T)
+
+
+def word_scores(rows: Rows, embeddings: Any, words: Array) -> Array:
+    """A row of scores for each word: its product with each image's unit vector."""
     if isinstance(embeddings, Embeddings):
         vectors = embeddings.vectors
         at = vector_rows(embeddings, rows.frame, rows.positions, rows.id)
@@ -121,9 +136,7 @@ def word_scores(rows: Rows, embeddings: Any, words: Array, wanted: Array) -> Arr
             f"The images have {vectors.shape[1]} dimensions and the vocabulary {words.shape[1]}, "
             "so they come from different models."
         )
-    if len(words) >= _FEWEST_TO_CENTRE:
-        words = words - words.mean(axis=0)
-    words = words[wanted].astype(np.float32)
+    words = words.astype(np.float32)
     limits.check(len(words) * len(at), limits.DESIGN_CELLS, "Words times rows", "Use fewer words.")
     scores = np.empty((len(words), len(at)), np.float32)
     for start in range(0, len(at), _STRIP):
