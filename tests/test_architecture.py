@@ -30,6 +30,7 @@ ALLOWED = {
     "comparing": CORE | {"decomposition"},
     "training": CORE | {"decomposition"},
     "retrieval": CORE | {"embed"},
+    "explanation": CORE | {"decomposition", "embed", "constructs"},
     "cli": {"inputs", "results", "embed"},
 }
 ANALYSES = sorted(set(ALLOWED) - CORE - {"embed", "datasets", "cli"})

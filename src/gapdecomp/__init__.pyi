@@ -30,6 +30,8 @@ from .errors import (
     UnmatchedKeywordWarning,
     UnusedOptionWarning,
 )
+from .explanation.discovery.api import discover
+from .explanation.discovery.result import Discovery
 from .geometry.api import dispersion
 from .geometry.result import Dispersion
 from .inference.estimates import Estimates
@@ -53,6 +55,7 @@ __all__ = [
     "Comparison",
     "Construct",
     "Decomposition",
+    "Discovery",
     "Dispersion",
     "DroppedCovariatesWarning",
     "DroppedRowsWarning",
@@ -81,6 +84,7 @@ __all__ = [
     "datasets",
     "decompose",
     "decompose_groups",
+    "discover",
     "dispersion",
     "embed",
     "label",

@@ -18,6 +18,7 @@ from gapdecomp.cli import (
     compare,
     decompose,
     demo,
+    discover,
     dispersion,
     embed,
     leaderboard,
@@ -39,6 +40,7 @@ def program() -> None:
 for _module in (
     demo,
     decompose,
+    discover,
     embed,
     zero_shot,
     mediate,
