@@ -30,8 +30,10 @@ from .errors import (
     UnmatchedKeywordWarning,
     UnusedOptionWarning,
 )
+from .explanation.api import explain
 from .explanation.discovery.api import discover
 from .explanation.discovery.result import Discovery
+from .explanation.result import Explanation
 from .geometry.api import dispersion
 from .geometry.result import Dispersion
 from .inference.estimates import Estimates
@@ -60,6 +62,7 @@ __all__ = [
     "DroppedCovariatesWarning",
     "DroppedRowsWarning",
     "Estimates",
+    "Explanation",
     "FitComparison",
     "GapDecompError",
     "GapDecompWarning",
@@ -87,6 +90,7 @@ __all__ = [
     "discover",
     "dispersion",
     "embed",
+    "explain",
     "label",
     "label_gap",
     "mediate",

@@ -5,8 +5,11 @@ from __future__ import annotations
 import importlib
 import textwrap
 import warnings
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from types import ModuleType
+
+_NAMED = 6
 
 
 class GapDecompError(ValueError):
@@ -107,6 +110,21 @@ class Remarks:
     def warn(self, caution: GapDecompWarning) -> None:
         if str(caution) not in map(str, self.cautions):
             self.cautions.append(caution)
+
+    def warn_once_of_each(self, parts: Mapping[str, Iterable[GapDecompWarning]], see: str) -> None:
+        """Repeat the named parts' warnings: the first of each kind, and who else has that kind."""
+        by_kind: dict[type[GapDecompWarning], dict[str, str]] = {}
+        known = set(map(str, self.cautions))
+        for name, cautions in parts.items():
+            for caution in cautions:
+                if str(caution) not in known:
+                    by_kind.setdefault(type(caution), {}).setdefault(name, str(caution))
+        for kind, texts in by_kind.items():
+            first, *others = texts
+            named = ", ".join(others[:_NAMED])
+            more = f" and {len(others) - _NAMED:,} more" if len(others) > _NAMED else ""
+            also = f" Likewise for {named}{more}: see {see}." if others else ""
+            self.warn(kind(f"For {first}: {texts[first]}{also}"))
 
     def emit(self) -> None:
         """Issue the warnings, attributed to the caller of the public function."""

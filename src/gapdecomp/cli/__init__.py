@@ -21,6 +21,7 @@ from gapdecomp.cli import (
     discover,
     dispersion,
     embed,
+    explain,
     leaderboard,
     mediate,
     screen,
@@ -39,6 +40,7 @@ def program() -> None:
 
 for _module in (
     demo,
+    explain,
     decompose,
     discover,
     embed,

@@ -11,6 +11,7 @@ from gapdecomp.datasets.cooking import simulate_cooking
 from gapdecomp.datasets.faces import read_celeba, read_fairface, read_utkface
 from gapdecomp.datasets.glasgow import read_glasgow
 from gapdecomp.datasets.miap import read_miap
+from gapdecomp.datasets.predictions import simulate_predictions
 
 __all__ = [
     "GENDER_WORDS",
@@ -23,4 +24,5 @@ __all__ = [
     "read_miap",
     "read_utkface",
     "simulate_cooking",
+    "simulate_predictions",
 ]

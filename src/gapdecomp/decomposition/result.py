@@ -213,6 +213,11 @@ class Decomposition(Inferred):
             blocks.append(Findings(wording.settings(settings, self._names)))
         return blocks
 
+    def _page(self, level: float) -> list[Block]:
+        rates = self.rates(level=level) if self._has_rates else None
+        findings = wording.opening(self.tidy(level=level), rates, self._fit, level)
+        return self._findings_first(findings, level)
+
     def _figures(self) -> list[Figure]:
         absent = {"settings": self._fit.settings is None, "drivers": self._fit.attribution is None}
         kinds = [kind for kind in PLOTS if not absent.get(kind)]

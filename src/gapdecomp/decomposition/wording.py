@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import pandas as pd
 
 from gapdecomp.decomposition.fit import Fit
@@ -65,6 +67,56 @@ def total_gap(total: float, names: Names) -> str:
     reference, focal = names.contrast.labels
     direction = "higher" if total > 0 else "lower"
     return f"mean {names.outcome} is {abs(total):.3g} {direction} for {focal} than for {reference}"
+
+
+def opening(table: pd.DataFrame, by_rate: pd.DataFrame | None, fit: Fit, level: float) -> list[str]:
+    """A report's findings: the rates, the gap, and its components from the largest down."""
+    names = fit.names
+    sentences = [] if by_rate is None or names.classes else rates(by_rate, fit)
+    meanings = in_brief(names)
+    parts = table.iloc[1:][table["std_error"].iloc[1:] > 0]
+    shown = parts["conf_low"] * parts["conf_high"] > 0
+
+    def span(row: Any) -> str:
+        return f"{100 * level:g}% interval {row.conf_low:+.3g} to {row.conf_high:+.3g}"
+
+    total = table.iloc[0]
+    unsure = "" if total["conf_low"] * total["conf_high"] > 0 else ", so no gap in it is shown"
+    sentences.append(
+        f"Over all rows, {total_gap(total['estimate'], names)} ({span(total)}){unsure}."
+    )
+    for row in parts[shown].sort_values("estimate", key=abs, ascending=False).itertuples():
+        sentences.append(
+            f"{row.term}, {meanings[str(row.term)]}, is {row.estimate:+.3g} ({span(row)})."
+        )
+    if open_terms := [f"{row.term} ({span(row)})" for row in parts[~shown].itertuples()]:
+        sentences.append(f"Not shown to differ from zero: {'; '.join(open_terms)}.")
+    if (table["std_error"][table["term"] == "selection"] == 0).all():
+        sentences.append(
+            "selection was not estimated: without covariates it is assumed to be zero."
+        )
+    return sentences
+
+
+def in_brief(names: Names) -> dict[str, str]:
+    """What each term is, in a few words."""
+    y = names.outcome
+    d = names.treatment
+    meanings = {
+        "total": f"the gap in mean {y}",
+        "baseline": f"the gap if no row had {d}",
+        "prevalence": f"the part due to how many rows have {d}",
+        "effect": f"the part due to {d} changing {y} by a different amount",
+        "selection": f"the part due to which of a group's rows have {d}",
+        "distribution": f"the part due to the groups differing in {', '.join(names.conditions)}",
+    }
+    if names.classes:
+        meanings["baseline"] = f"the gap if every row had {names.where(0)}"
+        meanings["prevalence"] = f"the part due to the mix of {d}"
+        meanings["selection"] = f"the part due to which of a group's rows have which {d}"
+    if not names.has_untreated:
+        meanings["effect"] = f"the part due to {y} differing within the same {d}"
+    return meanings
 
 
 def _from_errors(misses: float, false_alarms: float) -> str:

@@ -13,7 +13,7 @@ from gapdecomp.errors import DataError, Remarks
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.formula import crossed_names
 from gapdecomp.inputs.frames import column, fold
-from gapdecomp.inputs.levels import as_number, find_level, ordered_levels
+from gapdecomp.inputs.levels import find_level, named_level, ordered_levels
 
 _JOIN = " * "
 
@@ -78,8 +78,4 @@ class Crossing:
 
 
 def _label(names: tuple[str, ...], levels: list[Any]) -> str:
-    """A number or a yes would not say which column it is from."""
-    return _JOIN.join(
-        str(level) if np.isnan(as_number(level)) else f"{name}={level}"
-        for name, level in zip(names, levels, strict=True)
-    )
+    return _JOIN.join(map(named_level, levels, names))

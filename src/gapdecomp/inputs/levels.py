@@ -90,6 +90,11 @@ def ordered_levels(values: pd.Series, remarks: Remarks) -> tuple[Array, list[Any
     return codes, [labels.get(level, level) for level in levels]
 
 
+def named_level(level: Any, column: Any) -> str:
+    """A level for a sentence or a label. A number or a yes would not say what it is of."""
+    return str(level) if np.isnan(as_number(level)) else f"{column}={level}"
+
+
 def all_numbers(levels: list[Any]) -> bool:
     return not np.isnan([as_number(level) for level in levels]).any()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,16 @@ from gapdecomp._typing import PathLike
 from gapdecomp.errors import DataError, GapDecompWarning, Remarks
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.results import html, latex, plots
-from gapdecomp.results.blocks import Block, Cautions, Facts, Figure, Findings, Table
+from gapdecomp.results.blocks import (
+    Block,
+    Cautions,
+    Facts,
+    Figure,
+    Findings,
+    Folded,
+    Heading,
+    Table,
+)
 from gapdecomp.results.formats import to_records
 from gapdecomp.results.summary import Summary
 
@@ -94,12 +104,36 @@ class Result:
 
     def report(self, path: PathLike | None = None, *, level: float = 0.95) -> str:
         """One self-contained HTML page with every table and figure, also written to ``path``."""
-        summary = self.summary(level=level)
-        details = [table for table in self._details(level) if table.heading not in summary.tables]
-        text = html.page(self._title, [*summary.blocks, *self._figures(), *details])
+        text = html.page(self._title, self._page(level))
         if path is not None:
             write_text(path, text)
         return text
+
+    def _page(self, level: float) -> list[Block]:
+        """The report's blocks, from the top."""
+        summary = self.summary(level=level)
+        return html.in_order([*summary.blocks, *self._figures(), *self._beyond(summary, level)])
+
+    def _beyond(self, summary: Summary, level: float) -> list[Table]:
+        return [table for table in self._details(level) if table.heading not in summary.tables]
+
+    def _findings_first(self, findings: Sequence[str], level: float) -> list[Block]:
+        """A page that opens with what was found, and folds away all but the first figure."""
+        summary = self.summary(level=level)
+        first, *figures = self._figures()
+        tables = [Table(heading, frame) for heading, frame in summary.tables.items()]
+        rest = [sentence for sentence in summary.sentences if sentence not in findings]
+        return [
+            Heading(self._title, 1),
+            Findings(findings),
+            self._cautions,
+            first,
+            Facts("", summary.facts),
+            *tables,
+            Folded("How to read it, and what it assumes", [Findings(rest)]),
+            Folded("More figures", figures),
+            Folded("Diagnostics and full tables", self._beyond(summary, level)),
+        ]
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "format_version": FORMAT_VERSION}

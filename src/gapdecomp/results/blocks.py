@@ -48,6 +48,39 @@ class Figure:
     kind: ClassVar[str] = "figure"
     description: str
     draw: Callable[[Any], Any]
+    narrow: bool = False  # drawn at a width that a phone can show whole
 
 
-Block = Facts | Findings | Cautions | Table | Figure
+@dataclass(frozen=True, eq=False)
+class Heading:
+    kind: ClassVar[str] = "heading"
+    text: str
+    rank: int = 2
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A thumbnail, or the reason why there is none."""
+
+    name: str
+    jpeg: bytes = b""
+    problem: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Gallery:
+    kind: ClassVar[str] = "gallery"
+    caption: str
+    tiles: Sequence[Tile]
+
+
+@dataclass(frozen=True, eq=False)
+class Folded:
+    """Blocks that a page shows only when the reader asks."""
+
+    kind: ClassVar[str] = "folded"
+    heading: str
+    blocks: Sequence[Block]
+
+
+Block = Facts | Findings | Cautions | Table | Figure | Heading | Gallery | Folded

@@ -10,14 +10,13 @@ import pandas as pd
 
 from gapdecomp.errors import (
     GapDecompError,
-    GapDecompWarning,
     IdentificationError,
     Remarks,
     SmallSampleWarning,
 )
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.crossing import Crossing
-from gapdecomp.inputs.levels import find_level
+from gapdecomp.inputs.levels import find_level, named_level
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.results.base import Result
 
@@ -59,15 +58,9 @@ class Parts(Generic[Part]):
 
     def pass_on(self, remarks: Remarks) -> None:
         """Warn of the groups left out, and repeat the others' warnings, one of each kind."""
-        by_kind: dict[type[GapDecompWarning], dict[Any, str]] = {}
-        for group, part in self.fitted.items():
-            for caution in part.warnings:
-                if str(caution) not in map(str, remarks.cautions):
-                    by_kind.setdefault(type(caution), {}).setdefault(group, str(caution))
-        for kind, texts in by_kind.items():
-            first, *others = texts
-            also = f" Likewise for {listing(others, _LISTED)}: see each group's own warnings."
-            remarks.warn(kind(f"For {first}: {texts[first]}{also if others else ''}"))
+        name = self.crossing.values.name
+        cautions = {named_level(g, name): part.warnings for g, part in self.fitted.items()}
+        remarks.warn_once_of_each(cautions, "each group's own warnings")
         if self.reasons:
             remarks.warn(
                 SmallSampleWarning(

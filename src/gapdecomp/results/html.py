@@ -9,26 +9,31 @@ from typing import Any
 
 from gapdecomp import __version__
 from gapdecomp.results import plots
-from gapdecomp.results.blocks import Block, Figure
+from gapdecomp.results.blocks import Block, Figure, Tile
 from gapdecomp.results.formats import Grid
 
 
 def render(blocks: Iterable[Block]) -> str:
-    return str(_templates().get_template("blocks.html").render(blocks=_in_order(blocks)))
+    return str(_templates().get_template("blocks.html").render(blocks=list(blocks)))
 
 
 def page(title: str, blocks: Iterable[Block]) -> str:
     template = _templates().get_template("page.html")
-    return str(template.render(title=title, blocks=_in_order(blocks), version=__version__))
+    return str(template.render(title=title, blocks=list(blocks), version=__version__))
 
 
-def _in_order(blocks: Iterable[Block]) -> list[Block]:
+def in_order(blocks: Iterable[Block]) -> list[Block]:
     """A page is read from the top, so its warnings come before its numbers."""
     return sorted(blocks, key=lambda block: block.kind not in ("facts", "cautions"))
 
 
 def _image(figure: Figure) -> str:
-    return "data:image/svg+xml;base64," + b64encode(plots.render(figure.draw, "svg")).decode()
+    image = plots.render(figure.draw, "svg", plots.NARROW if figure.narrow else plots.SIZE)
+    return "data:image/svg+xml;base64," + b64encode(image).decode()
+
+
+def _photo(tile: Tile) -> str:
+    return "data:image/jpeg;base64," + b64encode(tile.jpeg).decode()
 
 
 @cache
@@ -43,5 +48,5 @@ def _templates() -> Any:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"grid": Grid.of, "image": _image}
+    environment.filters |= {"grid": Grid.of, "image": _image, "photo": _photo}
     return environment

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import warnings
 from collections.abc import Callable, Sequence
-from itertools import cycle
+from itertools import cycle, islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,6 +27,7 @@ PURPLE = "#CC79A7"
 GREY = "#555555"
 PALETTE = (GREY, ORANGE, GREEN, BLUE, PURPLE, RED)
 SIZE = (7.5, 4.2)
+NARROW = (4.8, 2.4)
 
 
 def plain(text: Any) -> str:
@@ -64,12 +65,15 @@ def forest(ax: Axes, table: pd.DataFrame, labels: Sequence[Any], colours: Any = 
 
 
 def grouped_forest(
-    ax: Axes, table: pd.DataFrame, line: str, lines: Sequence[Any], series: str
+    ax: Axes, table: pd.DataFrame, line: str, lines: Sequence[Any], series: str, skip: int = 0
 ) -> None:
-    """A line for each of ``lines`` in the column ``line``, and on it a colour for each series."""
+    """A line for each of ``lines`` in the column ``line``, and on it a colour for each series.
+
+    ``skip`` passes over the first colours, to match another plot's.
+    """
     kinds = list(dict.fromkeys(table[series]))
     place = {value: i for i, value in enumerate(lines)}
-    colours = cycle((BLUE, ORANGE, GREEN, PURPLE, RED, GREY))
+    colours = islice(cycle((BLUE, ORANGE, GREEN, PURPLE, RED, GREY)), skip, None)
     for i, kind in enumerate(kinds):
         own = table[(table[series] == kind) & table[line].isin(lines)]
         at = np.array([place[value] for value in own[line]]) + 0.7 * ((i + 0.5) / len(kinds) - 0.5)
@@ -95,12 +99,12 @@ def heighten(ax: Axes, inches: float) -> None:
         figure.set_figheight(max(figure.get_figheight(), 1.6 + inches))
 
 
-def render(draw: Callable[[Axes], Any], kind: str) -> bytes:
+def render(draw: Callable[[Axes], Any], kind: str, size: tuple[float, float] = SIZE) -> bytes:
     """Draw on a fresh figure, without pyplot or a screen, and return the image file's bytes."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=SIZE, layout="constrained")
+    figure = Figure(figsize=size, layout="constrained")
     out = io.BytesIO()
     draw(figure.subplots())
     with (

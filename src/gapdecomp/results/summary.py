@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -20,6 +20,7 @@ class Summary:
     tables: Mapping[str, pd.DataFrame]
     sentences: Sequence[str]
     warnings: Sequence[str]
+    order: Sequence[Block] = ()  # the same content, if it is not to be shown in the usual order
 
     @classmethod
     def of(cls, facts: Facts, blocks: Sequence[Block], cautions: Cautions) -> Summary:
@@ -28,9 +29,17 @@ class Summary:
         sentences = [sentence for block in findings for sentence in block.sentences]
         return cls(facts.title, facts.entries, tables, sentences, cautions.sentences)
 
+    @classmethod
+    def in_order(cls, title: str, facts: Mapping[str, str], blocks: Sequence[Block]) -> Summary:
+        """A summary that shows just these blocks."""
+        warnings = [
+            text for block in blocks if isinstance(block, Cautions) for text in block.sentences
+        ]
+        return replace(cls.of(Facts(title, facts), blocks, Cautions(warnings)), order=blocks)
+
     @property
     def blocks(self) -> list[Block]:
-        return [
+        return list(self.order) or [
             Facts(self.title, self.facts),
             *(Table(heading, frame) for heading, frame in self.tables.items()),
             Findings(self.sentences),
@@ -46,4 +55,4 @@ class Summary:
         return words in " ".join(str(self).split())
 
     def _repr_html_(self) -> str:
-        return html.render(self.blocks)
+        return html.render(self.order or html.in_order(self.blocks))

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import pandas as pd
 from tabulate import tabulate
 
-from gapdecomp.results.blocks import Block, Cautions, Facts, Findings, Table
+from gapdecomp.results.blocks import Block, Cautions, Facts, Findings, Heading, Table
 from gapdecomp.results.formats import Grid, printable
 
 _WIDTH = 96
@@ -29,7 +29,9 @@ def _block(block: Block) -> str:
         case Facts(title, entries):
             pad = max(map(len, entries), default=0) + 2
             lines = [_wrap(value, f"{key}:".ljust(pad), pad) for key, value in entries.items()]
-            return "\n".join([printable(title), *lines])
+            return "\n".join(filter(None, [printable(title), *lines]))
+        case Heading(text):
+            return printable(text)
         case Table(heading, frame):
             return "\n".join(filter(None, [printable(heading), table(frame)]))
         case Findings(sentences):

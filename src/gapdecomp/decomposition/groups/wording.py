@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from gapdecomp.decomposition.sample import Names
+from gapdecomp.decomposition.wording import in_brief
 
 _NAMED = 4
 
@@ -15,7 +16,7 @@ def findings(
     table: pd.DataFrame, tests: pd.DataFrame, names: Names, reference: Any, level: float
 ) -> list[str]:
     """A sentence for each term, and one for the group that lies furthest from the reference."""
-    meanings = _meanings(names)
+    meanings = in_brief(names)
     sentences = [_furthest(table, names.outcome, reference, level)]
     for term, p_value in zip(tests["term"], tests["p_value"], strict=True):
         own = table[table["term"] == term]
@@ -24,26 +25,6 @@ def findings(
         else:
             sentences.append(f"{term} is zero in every group by construction, and is not tested.")
     return sentences
-
-
-def _meanings(names: Names) -> dict[str, str]:
-    y = names.outcome
-    d = names.treatment
-    meanings = {
-        "total": f"the gap in mean {y}",
-        "baseline": f"the gap if no row had {d}",
-        "prevalence": f"the part due to how many rows have {d}",
-        "effect": f"the part due to {d} changing {y} by a different amount",
-        "selection": f"the part due to which of a group's rows have {d}",
-        "distribution": f"the part due to the groups differing in {', '.join(names.conditions)}",
-    }
-    if names.classes:
-        meanings["baseline"] = f"the gap if every row had {names.where(0)}"
-        meanings["prevalence"] = f"the part due to the mix of {d}"
-        meanings["selection"] = f"the part due to which of a group's rows have which {d}"
-    if not names.has_untreated:
-        meanings["effect"] = f"the part due to {y} differing within the same {d}"
-    return meanings
 
 
 def _furthest(table: pd.DataFrame, outcome: str, reference: Any, level: float) -> str:

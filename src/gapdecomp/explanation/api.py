@@ -1,0 +1,189 @@
+"""The front door: from a file of predictions to what is wrong, why, and what to try."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from gapdecomp._typing import Seed
+from gapdecomp.errors import GapDecompError, Remarks
+from gapdecomp.explanation.discovery.result import Discovery
+from gapdecomp.explanation.evidence import Evidence, Sources, gather
+from gapdecomp.explanation.labels import THRESHOLD, read_labels
+from gapdecomp.explanation.phrases import Phrases
+from gapdecomp.explanation.result import Explanation
+from gapdecomp.explanation.task import Evaluation
+from gapdecomp.inference.seeds import root_seed
+from gapdecomp.inputs import arguments
+from gapdecomp.inputs.frames import as_frame
+
+
+def explain(
+    data: Any,
+    *,
+    truth: str,
+    group: Any,
+    prediction: Any = None,
+    score: Any = None,
+    threshold: float = THRESHOLD,
+    positive: Any = None,
+    reference: Any = None,
+    covariates: Any = None,
+    settings: Any = None,
+    embeddings: Any = None,
+    vocabulary: Any = None,
+    captions: Any = None,
+    images: Any = None,
+    weights: Any = None,
+    cluster: Any = None,
+    id: str = "id",
+    encoder: Any = None,
+    rng: Seed = 0,
+    progress: bool = False,
+) -> Explanation:
+    """Say who a classifier serves worse, by how much, why, and what to try.
+
+    It gives each group's rates, decomposes the gap in accuracy and, with vectors, captions or
+    images, searches for the settings behind the largest gaps.
+
+    Parameters
+    ----------
+    data : pandas, polars or pyarrow table
+    truth : column name
+        The true class: 0/1, yes/no, or any labels.
+    group : column name, or several to cross
+    prediction : column name or names, optional
+        Each model's predicted label. Several models are compared in pairs.
+    score : column name or names, optional
+        Each model's score for the ``positive`` class, or a pattern such as ``"p_{}"`` for a score
+        of every class. Beside ``prediction``, it serves only to try other thresholds.
+    threshold : float
+        A score of at least this predicts the class.
+    positive : optional
+        The class to hold against all the others. For 0/1 or yes/no it is 1 or yes; otherwise,
+        without it, every label is a class.
+    reference : optional
+        The group to compare with; by default the largest.
+    covariates, settings, weights, cluster, id, rng
+        As in ``decompose``.
+    embeddings, vocabulary, captions
+        As in ``discover``. ``embeddings=False`` keeps ``images`` from being embedded.
+    images : a folder, or a mapping of id to path, optional
+        Puts thumbnails in the result and its report. Without ``embeddings``, the images are
+        embedded first, which needs the ``embed`` extra.
+    encoder : Encoder or model name, optional
+        Embeds the images and the vocabulary.
+    progress : bool
+        Show the progress of embedding on stderr.
+
+    Returns
+    -------
+    Explanation
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> df = gapdecomp.datasets.simulate_predictions(20_000)
+    >>> why = gapdecomp.explain(df, truth="cooking", score="score", group="gender")
+    >>> why.findings[0].split(" is ")[:2]
+    ['male', 'served worse: recall of cooking=1']
+    """
+    seed = root_seed(rng)
+    frame = as_frame(data)
+    remarks = Remarks()
+    sources = Sources(embeddings, vocabulary, captions, images, encoder, progress)
+    _check(sources, remarks)
+    true, models = read_labels(frame, truth, prediction, score, threshold, positive, remarks)
+    task = Evaluation.prepare(
+        frame,
+        true,
+        models,
+        group,
+        reference,
+        remarks,
+        covariates=covariates,
+        settings=settings,
+        weights=weights,
+        cluster=cluster,
+        id=id,
+    )
+    evidence = gather(task, sources, seed, remarks)
+    _note_omissions(evidence, remarks)
+    cut = f", at a threshold of {threshold:g}" if prediction is None and task.scores else ""
+    assert task.rows.groups is not None
+    result = Explanation(
+        nobs=len(task.rows),
+        _title=f"Errors in predicting {true.name}, by {task.rows.groups.name}",
+        _facts=_facts(task, evidence, cut),
+        _remarks=remarks,
+        _evidence=evidence,
+        _discoveries=_discoveries(evidence),
+    )
+    remarks.emit()
+    return result
+
+
+def _check(sources: Sources, remarks: Remarks) -> None:
+    if isinstance(sources.embeddings, str | os.PathLike):
+        raise GapDecompError("embeddings must be vectors. Open a store with gapdecomp.embed.load.")
+    vectors = sources.embeddings if sources.embeddings is not None else sources.images
+    if vectors is None or vectors is False:
+        unused = {
+            "vocabulary": sources.vocabulary is not None,
+            "encoder": sources.encoder is not None,
+        }
+        arguments.warn_unused(unused, "there are no vectors to score words on", remarks)
+
+
+def _note_omissions(evidence: Evidence, remarks: Remarks) -> None:
+    say = Phrases(evidence, 0.95)
+    for model, reason in evidence.not_decomposed.items():
+        remarks.note(f"The gap in the accuracy of {model} was not decomposed. {reason}")
+    for gap, reason in evidence.not_searched.items():
+        remarks.note(f"{say.model(gap)}No settings were searched for {say.which(gap)}. {reason}")
+
+
+def _facts(task: Evaluation, evidence: Evidence, cut: str) -> dict[str, str]:
+    rows = task.rows
+    truth = task.truth
+    how = "" if task.named_reference else " (the largest group; set reference to choose)"
+    classes = f"{len(truth.levels):,}"
+    if truth.binary:
+        classes = f"{truth.label(truth.positive)}, against the rest"
+    facts = {
+        "Models": ", ".join(task.predicted) + cut,
+        "Classes": classes,
+        "Reference": evidence.labels[task.reference] + how,
+        "Rows": rows.describe(),
+    }
+    if rows.weights_name:
+        facts["Weights"] = rows.weights_name
+    inference = [
+        f"a rate's interval is for it alone; the findings' intervals hold together over the "
+        f"{len(evidence.gaps):,} gaps tested, and likewise over their parts (Bonferroni)",
+        rows.clustered_by,
+    ]
+    if evidence.searches:
+        facts["Searched"] = evidence.searches[0].search.searched
+        inference.append("settings are found on half of the rows and tested on the other half")
+    return facts | {"Inference": "; ".join(filter(None, inference))}
+
+
+def _discoveries(evidence: Evidence) -> tuple[Discovery, ...]:
+    say = Phrases(evidence, 0.95)
+    searches = len(evidence.searches)
+    return tuple(
+        Discovery(
+            nobs=len(searched.search.ids),
+            _title=f"{say.model(searched.gap)}Settings behind {say.which(searched.gap)}",
+            _facts={
+                "Gap": str(searched.search.contrast),
+                "Candidates": searched.search.searched,
+                "Inference": f"on the held-out half; p-values also allow for {searches} search(es)",
+            },
+            _remarks=searched.remarks,
+            _search=searched.search,
+            _correct_value=int(searched.gap.kind.sign > 0),
+        )
+        for searched in evidence.searches
+    )

@@ -1,0 +1,112 @@
+"""The report of an explanation, from the findings down to what is folded away."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import pandas as pd
+
+from gapdecomp.errors import GapDecompError
+from gapdecomp.explanation import figures, findings
+from gapdecomp.explanation.discovery.wording import common_sentence
+from gapdecomp.explanation.evidence import Evidence
+from gapdecomp.explanation.phrases import Phrases, capital
+from gapdecomp.inputs.arguments import listing
+from gapdecomp.results.blocks import Block, Figure, Findings, Heading, Table
+from gapdecomp.results.groups import by_group
+
+_UNFOLDED_MODELS = 2
+
+
+def privacy(evidence: Evidence) -> list[str]:
+    tiles = [t for several in evidence.galleries.values() for one in several for t in one.tiles]
+    if not (count := len({tile.name for tile in tiles if tile.jpeg})):
+        return []
+    return [
+        f"This file holds small copies of {count} of your photos, with their names and groups. "
+        "Share it only where you may share them."
+    ]
+
+
+def drawn(evidence: Evidence) -> tuple[list[Figure], list[Figure]]:
+    """The figures to show, and those of any further models."""
+    by_model = []
+    for model in evidence.rates:
+        kinds = {"Rates by group": figures.rates}
+        if model in evidence.decompositions:
+            kinds["The gap in accuracy, and its parts"] = figures.components
+        by_model.append(
+            [
+                Figure(
+                    f"{text}: {model}", partial(draw, evidence=evidence, model=model), narrow=True
+                )
+                for text, draw in kinds.items()
+            ]
+        )
+    first = [figure for own in by_model[:_UNFOLDED_MODELS] for figure in own]
+    return first, [figure for own in by_model[_UNFOLDED_MODELS:] for figure in own]
+
+
+def settings(evidence: Evidence, level: float) -> Iterator[Block]:
+    """Each confirmed setting with its images; or, with none, the images behind the largest gap."""
+    say = Phrases(evidence, level)
+    drawn_at_random = "The images are drawn at random."
+    for searched in evidence.searches:
+        search = searched.search
+        for found in search.confirmed:
+            galleries = evidence.galleries.get((searched.gap, found.name), [])
+            sentences = [findings.setting(say, searched, found)]
+            if found.synonyms:
+                sentences.append(f"Nearly the same images: {listing(found.synonyms)}.")
+            sentences.append(
+                "A setting goes with the errors, and need not cause them. "
+                + (f"Check that the name fits. {drawn_at_random}" if galleries else "")
+            )
+            yield from (Heading(f"Setting: {found.name}"), Findings(sentences), *galleries)
+        if apart := [
+            common_sentence(search, s, int(searched.gap.kind.sign > 0))
+            for s in search.equally_common
+        ]:
+            yield from (
+                Heading(f"{say.model(searched.gap)}Settings that affect both groups"),
+                Findings(apart),
+            )
+    for (gap, name), galleries in evidence.galleries.items():
+        if name is None:
+            about = f"{say.model(gap)}{capital(say.rate(gap.kind))}. {drawn_at_random}"
+            yield from (Heading("The images"), Findings([about]), *galleries)
+
+
+def sensitivity(evidence: Evidence, level: float) -> Iterator[Block]:
+    """How much could have been missed, for the groups whose selection was estimated."""
+    estimated = {(c.model, c.group) for c in evidence.causes if c.term == "selection"}
+    for model, result in evidence.decompositions.items():
+        tables: dict[object, pd.DataFrame] = {}
+        for group in result:
+            if (model, evidence.groups.index(group)) in estimated:
+                try:
+                    tables[group] = result[group].sensitivity().tidy(level=level)
+                except GapDecompError as error:
+                    yield Findings([f"No sensitivity analysis for {group}: {error}"])
+        if tables:
+            yield Table(f"Sensitivity to an unmeasured setting: {model}", by_group(tables))
+    if estimated:
+        yield Findings(
+            [
+                "lower and upper allow for a setting that explains 3% of what is left of both the "
+                "errors and the class. robustness_value is the share at which it could bring a "
+                "term to zero."
+            ]
+        )
+
+
+def diagnostics(evidence: Evidence) -> Iterator[Table]:
+    """For each model, the diagnostics of both groups in every pair."""
+    for model, result in evidence.decompositions.items():
+        tables = {
+            group: result[group].diagnostics.rename_axis("of").reset_index() for group in result
+        }
+        yield Table(model, by_group(tables).rename(columns={"group": "comparison"}))
+        if len(result.skipped):
+            yield Table(f"{model}: groups that were not decomposed", result.skipped)
