@@ -5,12 +5,29 @@ from __future__ import annotations
 import click
 
 import gapdecomp
+from gapdecomp.cli import shared
 
 
-@click.command("demo")
-def command() -> None:
-    """Decompose a simulated gap and a real one. Nothing is downloaded."""
+@shared.command("demo")
+@click.option(
+    "--report", metavar="FILE", callback=shared.writable, help="Save the first as an HTML report."
+)
+def command(report: str | None) -> None:
+    """Explain a simulated classifier, then decompose two gaps. Nothing is downloaded."""
     from gapdecomp.results import text
+
+    predictions = gapdecomp.datasets.simulate_predictions(20_000)
+    why = gapdecomp.explain(
+        predictions,
+        truth="cooking",
+        score="score",
+        group="gender",
+        reference="female",
+        captions="caption",
+    )
+    click.echo(f"1. explain: a simulated file of predictions, with captions\n\n{why.summary()}\n\n")
+    if report:
+        why.report(report)
 
     images = gapdecomp.datasets.simulate_cooking(20_000)
     result = gapdecomp.decompose(
@@ -18,7 +35,9 @@ def command() -> None:
     )
     truth = result.tidy()[["term", "estimate", "conf_low", "conf_high"]]
     truth["truth"] = truth["term"].map(images.attrs["truth"])
-    click.echo("1. Simulated images, and a classifier that often misses outdoor cooking\n")
+    click.echo(
+        "2. decompose: simulated images, and a classifier that often misses outdoor cooking\n"
+    )
     click.echo(f"{result.summary()}\n\nBeside the simulator's true values\n{text.table(truth)}")
     click.echo(f"\nWhich settings produce the selection\n{text.table(result.drivers())}")
 
@@ -28,6 +47,6 @@ def command() -> None:
         covariates="KWW + age + nearc4 + momdad14 + smsa66 + libcrd14 + C(region)",
     )
     click.echo(
-        "\n\n2. Real data (Card 1995): college and the racial gap in young men's log wages\n"
+        "\n\n3. Real data (Card 1995): college and the racial gap in young men's log wages\n"
     )
     click.echo(str(wages.summary()))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from gapdecomp.explanation.evidence import Evidence
-from gapdecomp.explanation.gaps import COMPOSITION, WITHIN, largest_first
+from gapdecomp.explanation.gaps import COMPOSITION, WITHIN, Tested, largest_first
 from gapdecomp.explanation.phrases import Phrases
 from gapdecomp.explanation.rates import ACCURACY, FALSE_ALARM, RECALL, Kind
 from gapdecomp.results import plots
@@ -72,7 +72,7 @@ def components(ax: Axes, evidence: Evidence, model: str) -> Axes:
     """The gap in accuracy and its parts, with the intervals of the findings."""
     _, groups = _leading(evidence, model)
     totals = [g for g in evidence.gaps if g.kind.rate == ACCURACY]
-    lines = [("whole gap", gap) for gap in totals]
+    lines: list[tuple[str, Tested]] = [("whole gap", gap) for gap in totals]
     lines += [(_CAUSES[c.term], c) for c in evidence.causes if c.term != COMPOSITION]
     say = Phrases(evidence, 0.95)
     records = [

@@ -72,9 +72,9 @@ def _story(say: Phrases, shown: list[RateGap]) -> Iterator[str]:
             yield from _settings(say, searched)
     composition = evidence.causes_of(first).get(COMPOSITION)
     if composition is not None and composition.shown(say.level):
-        gap = "{} \N{MINUS SIGN} {}".format(*say.pair(first))
+        direction = " \N{MINUS SIGN} ".join(say.pair(first))
         yield (
-            f"{lead}Of the gap in recall ({gap}), {say.amount(composition)} goes with the groups "
+            f"{lead}Of the gap in recall ({direction}), {say.amount(composition)} goes with the groups "
             "having the class in different settings, of those that you gave."
         )
     yield lead + _accuracy(say, accuracy)

@@ -63,19 +63,19 @@ def settings(evidence: Evidence, level: float) -> Iterator[Block]:
                 "A setting goes with the errors, and need not cause them. "
                 + (f"Check that the name fits. {drawn_at_random}" if galleries else "")
             )
-            yield from (Heading(f"Setting: {found.name}"), Findings(sentences), *galleries)
-        if apart := [
-            common_sentence(search, s, int(searched.gap.kind.sign > 0))
-            for s in search.equally_common
-        ]:
-            yield from (
-                Heading(f"{say.model(searched.gap)}Settings that affect both groups"),
-                Findings(apart),
-            )
+            yield Heading(f"Setting: {found.name}")
+            yield Findings(sentences)
+            yield from galleries
+        right = int(searched.gap.kind.sign > 0)
+        if apart := [common_sentence(search, found, right) for found in search.equally_common]:
+            yield Heading(f"{say.model(searched.gap)}Settings that affect both groups")
+            yield Findings(apart)
     for (gap, name), galleries in evidence.galleries.items():
         if name is None:
             about = f"{say.model(gap)}{capital(say.rate(gap.kind))}. {drawn_at_random}"
-            yield from (Heading("The images"), Findings([about]), *galleries)
+            yield Heading("The images")
+            yield Findings([about])
+            yield from galleries
 
 
 def sensitivity(evidence: Evidence, level: float) -> Iterator[Block]:

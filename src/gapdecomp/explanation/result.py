@@ -200,7 +200,7 @@ class Explanation(Result):
             tables.append(Table("Decomposition of the gap in accuracy", self.tidy(level=level)))
         if len(evidence.rates) == 1:
             tables = [Table(table.heading, table.frame.drop(columns="model")) for table in tables]
-        method = [Facts("", self._facts), Findings(self._remarks.notes)]
+        method: list[Block] = [Facts("", self._facts), Findings(self._remarks.notes)]
         return [
             Heading(self._title, 1),
             Findings(findings(evidence, level)),

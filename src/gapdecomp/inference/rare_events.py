@@ -72,8 +72,7 @@ class Guarded:
         squared = (critical * self.error) ** 2
         for coefficient, value, size in self._rare:
             ends = wilson(np.array(value), np.array(size), self.df, tail)
-            distance = ends[int(side * coefficient > 0)] - value
-            squared += coefficient**2 * max(
-                0, distance**2 - critical**2 * value * (1 - value) / size
-            )
+            distance = float(ends[int(side * coefficient > 0)]) - value
+            shortfall = distance**2 - critical**2 * value * (1 - value) / size
+            squared += coefficient**2 * max(0.0, shortfall)
         return float(np.sqrt(squared))

@@ -48,7 +48,9 @@ def guarded_terms(fit: Fit) -> dict[str, Guarded]:
     estimates = fit.estimates.select(fit.terms)
     rates = _rates(fit) if fit.binary else {}
     columns = zip(fit.terms, estimates.values, estimates.errors, estimates.dfs, strict=True)
-    return {term: Guarded(*map(float, rest), rates.get(term, ())) for term, *rest in columns}
+    return {
+        term: Guarded(value, error, df, rates.get(term, ())) for term, value, error, df in columns
+    }
 
 
 def _rates(fit: Fit) -> dict[str, list[Rate]]:

@@ -1,0 +1,322 @@
+"""From a file of predictions to rates, findings and advice."""
+
+import json
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from helpers import said, shared
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from many import kitagawa
+from scipy import special
+from sklearn import metrics
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_predict
+from statsmodels.stats.proportion import proportion_confint
+
+import gapdecomp
+from gapdecomp import GapDecompError, explain
+from gapdecomp.errors import Remarks
+from gapdecomp.explanation import gaps, labels, rates, task
+
+DF = gapdecomp.datasets.simulate_predictions(4000)
+DF["person"] = np.arange(len(DF)) // 4
+DF["w"] = 0.5 + DF["person"] % 3
+ASK = {"truth": "cooking", "group": "gender", "reference": "female"}
+CLEAN = explain(DF, prediction="prediction", **ASK)
+NUMBERS = ["n", "estimate", "conf_low", "conf_high"]
+
+
+def animals(n, seed=0, groups=3, shares=None, recall=None):
+    """Three classes; ``shares`` and ``recall`` are by group and class."""
+    rng = np.random.default_rng(seed)
+    g = rng.integers(groups, size=n)
+    shares = np.full((groups, 3), 1 / 3) if shares is None else np.array(shares)
+    true = (rng.random((n, 1)) > shares[g].cumsum(axis=1)[:, :2]).sum(axis=1)
+    chance = 0.7 if recall is None else np.array(recall)[g, true]
+    guess = np.where(rng.random(n) < chance, true, (true + rng.integers(1, 3, n)) % 3)
+    names = np.array(["cat", "dog", "fox"])
+    table = {"true": names[true], "guess": names[guess], "g": np.array([*"abcdefgh"])[g]}
+    return pd.DataFrame({**table, "w": rng.uniform(0.5, 2, n)})
+
+
+def of_animals(df, **options):
+    return explain(df, truth="true", prediction="guess", group="g", reference="a", **options)
+
+
+@settings(max_examples=5)
+@given(st.integers(0, 999), st.sampled_from([None, "w"]), st.sampled_from([None, "dog"]))
+def test_the_rates_are_scikit_learns(seed, weights, positive):
+    df = animals(300, seed)
+    table = of_animals(df, weights=weights, positive=positive).rates()
+    assert len(table) == 3 * (4 if positive else 10)
+    peers = {
+        "accuracy": metrics.accuracy_score,
+        "recall": metrics.recall_score,
+        "precision": metrics.precision_score,
+        "false_alarm": lambda t, p, **w: 1 - metrics.recall_score(~t, ~p, **w),
+    }
+    for group, level, rate, found in table[["group", "class", "rate", "estimate"]].to_numpy():
+        own = df[df["g"] == group]
+        true, guess = own["true"], own["guess"]
+        if level or positive:
+            true, guess = true == (level or positive), guess == (level or positive)
+        expected = peers[rate](true, guess, sample_weight=own[weights] if weights else None)
+        assert found == pytest.approx(expected, abs=1e-12)
+
+
+def test_the_intervals_are_wilsons():
+    table = CLEAN.rates(level=0.9)
+    low, high = proportion_confint(table["estimate"] * table["n"], table["n"], 0.1, "wilson")
+    np.testing.assert_allclose(table[["conf_low", "conf_high"]], np.c_[low, high])
+
+
+def test_it_agrees_with_the_decomposition_that_it_composes():
+    options = {"weights": "w", "cluster": "person"}
+    df = DF.assign(correct=DF["cooking"] == DF["prediction"], hat=DF["caption"].str.contains("hat"))
+    result = explain(df, score="score", covariates="hat", **ASK, **options)
+    alone = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="hat", **options)
+    pd.testing.assert_frame_equal(result.tidy()[alone.tidy().columns], alone.tidy())
+    expected = alone.fit.estimates.select(["recall:gap", "false_alarm:gap", "total"])
+    np.testing.assert_allclose(result.gaps()["estimate"], expected.values)
+    np.testing.assert_allclose(result.gaps()["std_error"], expected.errors, rtol=1e-6)
+    assert "(selection)" in said(result)
+    assert "robustness_value" in result.report()
+
+
+def test_the_first_finding_names_the_worse_served_group_with_both_recalls():
+    recall = DF[DF["cooking"] == 1].groupby("gender", observed=True)["prediction"].mean()
+    for reference in ("female", "male"):
+        first = explain(DF, prediction="prediction", **{**ASK, "reference": reference}).findings[0]
+        assert first.startswith("male is served worse: recall of cooking=1 is ")
+        assert f"{recall['male']:.1%} for male and {recall['female']:.1%} for female" in first
+    assert "easier classes flatter the accuracy of male" in said(CLEAN)
+    assert "Nothing for the mix of classes" in said(CLEAN)
+
+
+def test_the_planted_setting_is_named_with_its_true_contribution():
+    result = explain(DF, score="score", captions="caption", **ASK)
+    best = result.settings().iloc[0]
+    # Among images of cooking, each of the two is the absence of the other.
+    where = {"grill": "'grill'", "stove": "outside 'stove'"}[best["setting"]]
+    assert (best["rate"], best["confirmed"]) == ("recall", True)
+    assert best["conf_low"] < 0.5 * (0.15 - 0.8) < best["conf_high"]
+    assert f"The setting '{best['setting']}' accounts for" in result.findings[1]
+    assert result.advice[0].startswith(f"Add training images from {where}")
+    assert not any("retrain with that balanced" in text for text in result.advice)
+    assert "did not halve the gaps" in said(result)
+    members = DF.set_index("id").loc[result.discoveries[0].members(best["setting"])]
+    assert members["caption"].str.contains(best["setting"]).all()
+
+
+def test_given_settings_split_the_recall_gap():
+    df = DF.assign(grill=DF["caption"].str.contains("grill"))
+    result = explain(df, prediction="prediction", settings="grill", **ASK)
+    composition = result.decomposition()["male"].by_setting().set_index("term")["estimate"]
+    assert f"−{-100 * composition['composition']:.1f} points" in said(result)
+
+
+@pytest.mark.parametrize("accuracy", [0.7, 0.97])
+def test_with_no_gap_no_more_than_the_nominal_share_of_runs_finds_one(accuracy):
+    found = []
+    for seed in range(100):
+        df = animals(500, seed, groups=5, recall=np.full((5, 3), accuracy))
+        truth, models = labels.read_labels(df, "true", "guess", None, 0.5, None, Remarks())
+        own = task.Evaluation.prepare(df, truth, models, "g", None, Remarks(), settings=None)
+        measured = rates.measure(own.rows, truth, own.true, own.predicted["guess"], own.reference)
+        family = gaps.as_family(list(gaps.rate_gaps({"guess": measured}, truth, own.others)))
+        found.append(any(gap.shown(0.95) for gap in family))
+    assert sum(found) <= 10  # 5 are due, with a standard deviation of 2.2
+
+
+def test_no_gap_shown_comes_with_the_gap_that_could_be_there():
+    df = pd.concat([DF.assign(gender=g, id=g + DF["id"]) for g in ("female", "male")])
+    result = explain(df, prediction="prediction", **ASK)
+    room = 100 * result.gaps().set_index("rate").loc["recall", "conf_high"]
+    assert result.findings[0].startswith("No gap between the groups is shown")
+    assert f"up to {room:.1f} points in recall" in result.findings[0]
+    assert result.advice[0].startswith("Nothing yet")
+
+
+def test_a_different_mix_of_classes_alone_is_told_apart_from_errors():
+    shares = [[0.7, 0.2, 0.1], [0.1, 0.2, 0.7]]
+    result = of_animals(animals(6000, groups=2, shares=shares, recall=[[0.9, 0.7, 0.5]] * 2))
+    mix = result.tidy().set_index("term").loc["prevalence"]
+    assert mix["conf_low"] < -0.6 * 0.4 < mix["conf_high"]
+    assert "only the mix is shown to contribute" in result.findings[0]
+    assert not any("retrain" in text for text in result.advice)
+
+
+def test_a_shift_in_scores_is_mended_by_thresholds_on_held_out_rows():
+    rng = np.random.default_rng(0)
+    true, male = rng.integers(2, size=(2, 8000))
+    score = special.expit(2 * true - 1 - male + rng.normal(size=8000))
+    df = pd.DataFrame({"cooking": true, "gender": np.where(male, "male", "female"), "p": score})
+    result = explain(df, score="p", **ASK)
+    assert result.findings[0].startswith("Two opposite gaps")
+    assert "says cooking=1 more readily for female" in result.findings[0]
+    words = result.advice[0].split()
+    assert words[:6] == ["Try", "a", "threshold", "for", "each", "group."]
+    for_male, for_female = special.logit([float(words[8]), float(words[12])])
+    assert for_male - for_female == pytest.approx(-1, abs=0.15)
+
+
+def test_models_are_compared_in_pairs_with_paired_errors():
+    rng = np.random.default_rng(0)
+    spoilt = (DF["gender"] == "female") & (rng.random(len(DF)) < 0.4)
+    df = DF.assign(worse=DF["prediction"].mask(spoilt, 0), same=DF["prediction"])
+    result = explain(df, prediction=["prediction", "worse", "same"], **ASK)
+    changes = result.changes().query("rate == 'recall'")
+    assert list(changes["first"] + ">" + changes["model"]) == [
+        "prediction>worse",
+        "prediction>same",
+        "worse>same",
+    ]
+    peer = smf.ols("I(worse - prediction) ~ gender", df[df["cooking"] == 1]).fit(cov_type="HC0")
+    np.testing.assert_allclose(
+        changes[["estimate", "std_error"]].iloc[0], [peer.params.iloc[1], peer.bse.iloc[1]]
+    )
+    assert list(changes["levelling_down"]) == [True, False, False]
+    assert "That is levelling down" in said(result)
+    assert list(result.tidy()["model"].unique()) == ["prediction", "worse", "same"]
+
+
+@pytest.mark.parametrize(
+    ("true", "guess", "options"),
+    [
+        (["no", "yes"], [0, 1], {}),
+        ([False, True], ["0", "1.0"], {}),
+        (["N", "Y"], ["false", "TRUE"], {}),
+        ([-1, 1], [-1.0, 1.0], {}),
+        (["resting", "cooking"], [" Resting", "COOKING"], {"positive": "Cooking"}),
+        ([1, 0], [1, 0], {"positive": 0}),
+        ([1, 2], [1, 2], {"positive": 2}),
+    ],
+)
+def test_however_the_labels_are_written_the_numbers_are_the_same(true, guess, options):
+    df = DF.assign(cooking=np.take(true, DF["cooking"]), prediction=np.take(guess, DF["prediction"]))
+    result = explain(df, prediction="prediction", **ASK, **options)
+    pd.testing.assert_frame_equal(result.rates()[NUMBERS], CLEAN.rates()[NUMBERS])
+    np.testing.assert_allclose(result.tidy()["estimate"], CLEAN.tidy()["estimate"])
+
+
+def test_a_score_for_each_class_predicts_the_highest():
+    df = animals(600)
+    df.loc[:9, "guess"] = "wolf"
+    scores = pd.get_dummies(df["guess"]) * 0.6 + 0.1
+    expected = of_animals(df).rates()[NUMBERS]
+    ask = {"truth": "true", "group": "g", "reference": "a"}
+    for table, score in ((scores.add_prefix("p_"), "p_{}"), (scores, list(scores))):
+        found = explain(df.join(table), score=score, **ask)
+        pd.testing.assert_frame_equal(found.rates()[NUMBERS], expected)
+    assert "Those 10 rows count as not recognised" in said(of_animals(df))
+
+
+def test_crossed_groups_and_missing_labels():
+    df = DF.assign(half=DF.index % 2, prediction=DF["prediction"].where(DF.index >= 50))
+    result = explain(df, truth="cooking", prediction="prediction", group=["gender", "half"])
+    assert result.rates().query("rate == 'accuracy'")["n"].sum() == result.nobs == 3950
+    assert result.rates()["group"].iloc[0] == "female * half=0"
+    assert "Dropped 50 of 4,000 rows" in said(result)
+
+
+@pytest.mark.parametrize(
+    ("changed", "options", "message"),
+    [
+        ({}, {}, "Give prediction"),
+        ({}, {"prediction": "score"}, "holds fractions.*Give it as score"),
+        ({}, {"prediction": "cooking"}, "is the truth"),
+        ({}, {"prediction": DF["prediction"]}, "names of columns"),
+        ({}, {"score": "score", "threshold": 2}, "gives every row one label"),
+        ({}, {"score": "p_{}"}, "finds none for 0, 1"),
+        ({}, {"prediction": "prediction", "positive": 2}, "no level 2"),
+        ({}, {"prediction": "prediction", "covariates": "prediction"}, "model's output"),
+        ({}, {"prediction": "prediction", "embeddings": "store"}, "Open a store"),
+        ({"cooking": 1}, {"score": "score"}, "no classes to tell apart"),
+        ({"cooking": DF["cooking"] + 1}, {"prediction": "prediction"}, "in the same way"),
+        ({"cooking": DF["cooking"] * 2 - 1}, {"prediction": "prediction"}, "in the same way"),
+        ({"cooking": DF["cooking"] + 1}, {"score": "score"}, "Say which class"),
+        ({"cooking": ["1", "yes", "0", "no"] * 1000}, {"prediction": "prediction"}, "spelling"),
+        ({"gender": "female"}, {"score": "score"}, "needs two levels"),
+    ],
+)
+def test_mistakes_are_refused_by_name(changed, options, message):
+    with pytest.raises(GapDecompError, match=message):
+        explain(DF.assign(**changed), **ASK, **options)
+
+
+@pytest.mark.parametrize(
+    ("changed", "message"),
+    [
+        ({"score": 1 - DF["score"]}, "less than chance"),
+        ({"score": special.logit(DF["score"])}, "not a probability"),
+        ({"id": DF["person"]}, "Values of id repeat"),
+    ],
+)
+def test_likely_mistakes_are_warned_of(changed, message):
+    assert message in said(explain(DF.assign(**changed), score="score", **ASK))
+    assert CLEAN.warnings == ()
+
+
+def test_the_rates_stand_where_nothing_can_be_decomposed():
+    for df in (DF.head(24), DF.assign(prediction=DF["cooking"])):
+        result = explain(df, prediction="prediction", captions="caption", **ASK)
+        assert result.tidy().empty
+        assert "was not decomposed" in said(result)
+        assert "No settings were searched" in said(result)
+        assert len(result.rates()) == 8
+        assert "No gap between the groups is shown" in result.report()
+
+
+def test_the_result_pickles_and_gives_json():
+    result = pickle.loads(pickle.dumps(explain(DF, score="score", captions="caption", **ASK)))
+    tables = json.loads(result.to_json())["tables"]
+    assert [row["finding"] for row in tables["Findings"]] == result.findings
+    assert tables["Settings"][0]["confirmed"] is True
+
+
+def test_the_command_runs_on_a_bare_csv_without_torch(tmp_path):
+    DF[["cooking", "prediction", "gender"]].to_csv(tmp_path / "p.csv", index=False)
+    code = (
+        "import sys, atexit; from gapdecomp.cli import main; "
+        "atexit.register(lambda: 'torch' in sys.modules and print('torch', file=sys.stderr)); main()"
+    )
+    flags = "--truth cooking --prediction prediction --group gender --out r.csv --report r.html"
+    run = subprocess.run(
+        [sys.executable, "-c", code, "explain", "p.csv", *flags.split(), "--reference", "female"],
+        cwd=tmp_path,
+        capture_output=True,
+        encoding="utf-8",
+    )
+    assert (run.returncode, run.stderr) == (0, "")
+    assert CLEAN.findings[0] in " ".join(run.stdout.split())
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "r.csv")[NUMBERS], CLEAN.rates()[NUMBERS])
+    assert CLEAN.findings[0] in (tmp_path / "r.html").read_text(encoding="utf-8")
+
+
+def test_on_waterbirds_the_first_finding_is_the_pair_of_gaps_that_accuracy_hides():
+    df = gapdecomp.read_table(shared("data/predictions/waterbirds/predictions.csv"))
+    first = explain(df, truth="y", prediction="pred_resnet_avg", group="place").findings[0]
+    assert first.startswith("Two opposite gaps, which accuracy hides")
+    assert "63.9% for place=0 and 95.8% for place=1" in first
+    assert "29.0% for place=1 and 1.6% for place=0" in first
+
+
+def test_on_utkface_the_mix_of_ages_is_separated_from_errors_within_them():
+    df = gapdecomp.read_table(shared("data/utkface/labels.csv"))
+    vectors = gapdecomp.embed.load(shared("data/utkface/siglip.npz")).align(df["id"])
+    bands = ["0-9", "10-19", "20-34", "35-59", "60+"]
+    df["band"] = pd.cut(df["age"], [-1, 9, 19, 34, 59, 200], labels=bands).astype(str)
+    df["probe"] = cross_val_predict(LogisticRegression(C=10), vectors, df["band"], cv=2)
+    result = explain(df, truth="band", prediction="probe", group="race")
+    df["correct"] = df["band"] == df["probe"]
+    table = result.tidy().set_index(["group", "term"])
+    for term, value in kitagawa(df, "correct", "band", "race", "Asian", "White").items():
+        assert table.loc[("Asian", term), "estimate"] == pytest.approx(value)
+    assert table.loc[("Asian", "prevalence"), "conf_low"] > 0
+    assert "mix of classes" in " ".join(result.findings)
