@@ -18,6 +18,20 @@ from gapdecomp.cli import reading, shared, showing
 @shared.covariates_and_vectors
 @click.option("--focal", metavar="LEVEL", help="The level of x to code as 1.")
 @click.option("--reference", metavar="LEVEL", help="The level of x to code as 0.")
+@click.option("--interaction", is_flag=True, help="Let y's slope on each mediator change with x.")
+@click.option(
+    "--link",
+    type=click.Choice(["identity", "logit"]),
+    default="identity",
+    show_default=True,
+    help="The model of y. With logit, effects are differences in probability.",
+)
+@click.option(
+    "--x-values",
+    metavar="FROM,TO",
+    callback=shared.numbers,
+    help="With --interaction or --link logit, the two values of a numeric x to compare.",
+)
 @shared.weights
 @shared.cluster
 @shared.cluster_errors

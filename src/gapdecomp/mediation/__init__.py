@@ -1,1 +1,1 @@
-"""Linear mediation (Baron and Kenny 1986)."""
+"""Mediation by linear equations, or by natural direct and indirect effects."""

@@ -4,18 +4,27 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from gapdecomp._typing import Seed
-from gapdecomp.errors import DataError, ModelWarning, Remarks
+from gapdecomp.errors import DataError, GapDecompError, ModelWarning, Remarks
 from gapdecomp.inference.bootstrap import Bootstrap
+from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame
 from gapdecomp.inputs.rows import Group, Rows, prepare
 from gapdecomp.inputs.small_samples import Cell, Weighting, warn_of_thin_cells
-from gapdecomp.mediation import checks
-from gapdecomp.mediation.fit import COV_TYPES, Chain, PathFit
+from gapdecomp.mediation import checks, natural_checks
+from gapdecomp.mediation.change import Change
+from gapdecomp.mediation.fit import COV_TYPES, Chain, PathFit, checked_system
+from gapdecomp.mediation.natural_fit import NaturalFit, NaturalModels
+from gapdecomp.mediation.natural_result import NaturalMediation
 from gapdecomp.mediation.result import Mediation
+from gapdecomp.mediation.system import System
 from gapdecomp.results.base import inference_fact
+
+LINKS = ("identity", "logit")
 
 
 def mediate(
@@ -26,6 +35,9 @@ def mediate(
     covariates: Any = None,
     focal: Any = None,
     reference: Any = None,
+    interaction: bool = False,
+    link: str = "identity",
+    x_values: tuple[float, float] | None = None,
     weights: Any = None,
     cluster: Any = None,
     cluster_errors: str = "jackknife",
@@ -39,8 +51,9 @@ def mediate(
 ) -> Mediation:
     """Split the effect of x on y into a direct part and a part through one or more mediators.
 
-    Every equation is linear (Baron and Kenny 1986), so direct + indirect = total exactly. Several
-    mediators act in parallel: none affects another.
+    By default every equation is linear (Baron and Kenny 1986). With ``interaction`` or a logit, the
+    parts are natural effects on y's own scale (Imai, Keele and Tingley 2010). Either way, direct +
+    indirect = total exactly. Several mediators act in parallel: none affects another.
 
     Parameters
     ----------
@@ -51,13 +64,22 @@ def mediate(
     focal, reference : optional
         The levels of x to compare, coded 1 and 0. Rows of other levels are set aside. An x with
         three or more categories needs both.
+    interaction : bool
+        Let y's slope on each mediator change with x.
+    link : {"identity", "logit"}
+        The model of y. With ``"logit"``, y is 0 or 1 and effects are differences in probability.
+        With this or ``interaction``, a binary mediator has a logit too.
+    x_values : (float, float), optional
+        With either of those, and an x of more than two values: the effects are of moving x from
+        the first value to the second. By default, of one unit centred on x's mean.
     covariates, weights, cluster, cluster_errors, interval, id, rng, n_jobs, progress
         As in ``decompose``. Covariates enter every equation.
     bootstrap : int
         The number of draws. With 0, errors come from the equations' joint covariance.
     cov_type : {"auto", "nonrobust", "HC0", "HC3"}
         For that covariance, ``steps()`` and ``sobel``. ``"auto"`` is ``"nonrobust"``, or ``"HC0"``
-        with weights or a binary mediator or outcome. With ``cluster``, errors are clustered.
+        with weights or a binary mediator or outcome. Natural effects have only robust errors. With
+        ``cluster``, errors are clustered.
 
     Returns
     -------
@@ -69,9 +91,12 @@ def mediate(
     >>> card = gapdecomp.datasets.load_card()
     >>> gapdecomp.mediate("lwage ~ white", card, mediator="educ").params.round(3)["total"].item()
     0.311
+    >>> result = gapdecomp.mediate("lwage ~ white", card, mediator="educ", interaction=True)
+    >>> result.params.round(3)[["indirect_pure", "indirect_total"]].tolist()
+    [0.098, 0.058]
     """
     resampling = Bootstrap.read(bootstrap, interval, rng, n_jobs, progress)
-    arguments.choice(cov_type, "cov_type", COV_TYPES)
+    _check_options(interaction, link, x_values, cov_type)
     frame = as_frame(data)
     remarks = Remarks()
     parsed = parse(formula, "y ~ x", frame.columns)
@@ -93,27 +118,84 @@ def mediate(
     if paired:
         rows = rows.with_values(chain.x, rows.group.astype(float))
     rows = _with_weight(rows, remarks)
-    weighting = None if rows.weights is None else Weighting(rows.weights)
-    warn_of_thin_cells([Cell("the sample", rows[chain.y], weighting=weighting)], chain.y, remarks)
     if cluster is not None:
         arguments.warn_unused({"cov_type": cov_type != "auto"}, "errors are clustered", remarks)
 
+    logit = link == "logit"
+    if interaction or logit:
+        result = _natural(rows, chain, interaction, logit, x_values, cov_type, resampling, remarks)
+    else:
+        result = _linear(rows, chain, cov_type, resampling, remarks)
+    remarks.emit()
+    return result
+
+
+def _check_options(interaction: Any, link: Any, x_values: Any, cov_type: Any) -> None:
+    arguments.choice(cov_type, "cov_type", COV_TYPES)
+    arguments.choice(link, "link", LINKS)
+    if not isinstance(interaction, bool | np.bool_):
+        raise GapDecompError(f"interaction is True or False, not {arguments.quoted(interaction)}.")
+    if interaction or link == "logit":
+        if cov_type == "nonrobust":
+            raise GapDecompError(
+                "cov_type='nonrobust' is for the linear equations. With an interaction or a "
+                "logit, errors are robust: use 'HC0' or 'HC3'."
+            )
+    elif x_values is not None:
+        raise GapDecompError(
+            "x_values needs interaction=True or link='logit'. In the linear equations, every unit "
+            "of x has the same effect."
+        )
+
+
+def _linear(
+    rows: Rows, chain: Chain, cov_type: str, resampling: Bootstrap, remarks: Remarks
+) -> Mediation:
+    weighting = None if rows.weights is None else Weighting(rows.weights)
+    warn_of_thin_cells([Cell("the sample", rows[chain.y], weighting=weighting)], chain.y, remarks)
     fit = PathFit.of(rows, chain, cov_type, remarks)
     _check_variances(fit, remarks, analytic=not resampling.draws)
     _check_interactions(fit, remarks)
     estimates = fit.bootstrapped(resampling, remarks) if resampling.draws else fit.analytic()
+    facts = _facts(rows, fit.system, "least squares", estimates, fit.cov_type)
+    return fit.result(estimates, facts, remarks)
+
+
+def _natural(
+    rows: Rows,
+    chain: Chain,
+    interaction: bool,
+    logit: bool,
+    x_values: Any,
+    cov_type: str,
+    resampling: Bootstrap,
+    remarks: Remarks,
+) -> Mediation:
+    cov_type = "HC3" if cov_type == "HC3" else "HC0"
+    system = checked_system(rows, chain, remarks)
+    change = Change.of(rows, chain.x, x_values, remarks)
+    models = NaturalModels.of(rows, chain, system, change, interaction=interaction, logit=logit)
+    fit = NaturalFit.of(rows, chain, system, models, cov_type)
+    natural_checks.check(fit, change, remarks)
+    estimates = fit.bootstrapped(resampling, remarks) if resampling.draws else fit.analytic()
+    facts = {"Compared": f"{chain.x} {change}{change.how}"}
+    facts |= _facts(rows, system, models.describe(chain), estimates, cov_type)
+    return NaturalMediation.of(fit, change, estimates, cov_type, facts, remarks)
+
+
+def _facts(
+    rows: Rows, system: System, models: str, estimates: Estimates, cov_type: str
+) -> dict[str, str]:
     analytic = "delta method on the equations' joint covariance"
-    if cluster is None:
-        analytic += f" ({fit.cov_type})"
-    facts = {"Gap": str(rows.contrast)} if paired else {}
+    if rows.clusters is None:
+        analytic += f" ({cov_type})"
+    facts = {} if rows.direction is None else {"Gap": str(rows.contrast)}
     facts["Rows"] = rows.describe()
     if rows.weights_name:
         facts["Weights"] = rows.weights_name
-    facts["Models"] = f"least squares; {fit.system.x - 1} covariate column(s)"
+    facts["Models"] = f"{models}; {system.x - 1} covariate column(s)"
     facts["Inference"] = inference_fact(estimates, analytic, "bootstrap", rows.clustered_by)
-    result = fit.result(estimates, facts, remarks)
-    remarks.emit()
-    return result
+    return facts
 
 
 def _check_variances(fit: PathFit, remarks: Remarks, *, analytic: bool) -> None:
@@ -136,8 +218,7 @@ def _check_interactions(fit: PathFit, remarks: Remarks) -> None:
             ModelWarning(
                 f"The slope of {chain.y} on {' and '.join(found)} changes with {chain.x}, which "
                 "these equations ignore. 'total' holds, but 'direct' and 'indirect' are not the "
-                "natural effects. Fit the interaction, with statsmodels' Mediation or, for a "
-                "binary mediator and two groups, with decompose."
+                f"natural effects. {checks.FIT_THE_INTERACTION}"
             )
         )
 

@@ -9,9 +9,10 @@ from gapdecomp._typing import Array
 from gapdecomp.inference.intervals import two_sided_p
 from gapdecomp.mediation.system import System
 
-_LEVEL = 0.01
+LEVEL = 0.01
 _TOO_NARROW = 1.1  # the ratio of robust to classical errors that costs 3 points of coverage
 _FEWEST_FREE = 5
+FIT_THE_INTERACTION = "Set interaction=True (--interaction on the command line)."
 
 
 def _root(system: System) -> Array:
@@ -30,7 +31,7 @@ def unequal_variances(system: System) -> bool:
             material = pulls @ squares > _TOO_NARROW**2 * pulls.sum() * squares.mean()
             correlation = np.corrcoef(pulls, squares)[0, 1] if material else 0.0
             statistics.append(np.sqrt(len(y)) * correlation)
-    return bool(max(statistics) > -special.ndtri(_LEVEL / len(statistics)))
+    return bool(max(statistics) > -special.ndtri(LEVEL / len(statistics)))
 
 
 def interacting(system: System) -> list[int]:
@@ -47,7 +48,7 @@ def interacting(system: System) -> list[int]:
         new = product - q @ (q.T @ product)
         if new @ new > 1e-12 * (product @ product):
             p_value = _p_value(system, q, new / np.linalg.norm(new), y)
-            if p_value < _LEVEL / system.mediators:
+            if p_value < LEVEL / system.mediators:
                 found.append(k)
     return found
 

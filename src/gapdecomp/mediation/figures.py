@@ -1,4 +1,4 @@
-"""The path diagram."""
+"""The path diagram, and the plot of natural effects."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from gapdecomp.mediation.change import Change
 from gapdecomp.mediation.system import Effects
 from gapdecomp.results import plots
 
@@ -32,6 +33,31 @@ def path_diagram(ax: Axes, table: pd.DataFrame, x: str, mediators: tuple[str, ..
     ax.set_axis_off()
     heading = ";  ".join(text(term, term).replace("\n", " ") for term in ("indirect", "total"))
     return plots.label(ax, f"{heading} (95% intervals)")
+
+
+def natural_effects(
+    ax: Axes, table: pd.DataFrame, x: str, mediators: tuple[str, ...], change: Change
+) -> None:
+    """Each average effect, above its pure and total versions in grey."""
+    start, end = (f"{x} = {label}" for label in change.labels)
+    held = mediators[0] if len(mediators) == 1 else "mediators"
+    lines = [
+        ("total", "Total effect", plots.GREEN),
+        ("direct", "Direct, average", plots.BLUE),
+        ("direct_pure", f"pure: {held} as at {start}", plots.GREY),
+        ("direct_total", f"total: {held} as at {end}", plots.GREY),
+        ("indirect", "Indirect, average", plots.ORANGE),
+        ("indirect_pure", f"pure: at {start}", plots.GREY),
+        ("indirect_total", f"total: at {end}", plots.GREY),
+    ]
+    for mediator in mediators:
+        if (term := f"indirect[{mediator}]") in table.index:
+            lines.append((term, f"average through {mediator}", plots.ORANGE))
+    terms, labels, colours = map(list, zip(*lines, strict=True))
+    plots.forest(ax, table.loc[terms], labels, colours)
+    for term, label in zip(terms, ax.get_yticklabels(), strict=True):
+        if term in ("total", "direct", "indirect"):
+            label.set_fontweight("bold")
 
 
 def _node(ax: Axes, name: str, at: tuple[float, float]) -> Any:

@@ -31,6 +31,10 @@ class Chain:
     y: str
 
     @property
+    def title(self) -> str:
+        return f"Mediation of {self.y} ~ {self.x} through {', '.join(self.mediators)}"
+
+    @property
     def variables(self) -> list[Variable]:
         """What ``prepare`` must be asked for, x first."""
         roles = {**dict.fromkeys(self.mediators, "mediator"), self.y: "outcome"}
@@ -47,7 +51,7 @@ class PathFit:
 
     @classmethod
     def of(cls, rows: Rows, chain: Chain, cov_type: str, remarks: Remarks) -> PathFit:
-        system = _system(rows, chain, remarks)
+        system = checked_system(rows, chain, remarks)
         binary = [name for name in (*chain.mediators, chain.y) if len(np.unique(rows[name])) == 2]
         if binary:
             remarks.note(
@@ -71,12 +75,9 @@ class PathFit:
         return Estimates.of_rows(self._effects.paths, values, rows, self.rows.keys, (factor, df))
 
     def _terms(self, paths: Estimates) -> Estimates:
-        """Every term. A total of zero has no proportion."""
         terms = paths.derive(self._effects, jackknife=self.system.cluster_jackknife)
         units = self.rows[self.chain.y].std() / self.rows[self.chain.x].std()
-        if abs(terms["total"]) > 1e-12 * units:
-            return terms
-        return terms.select([name for name in terms.names if name != PROPORTION])
+        return without_empty_proportion(terms, units)
 
     def analytic(self) -> Estimates:
         """By the delta method, on the equations' joint covariance."""
@@ -104,7 +105,7 @@ class PathFit:
         chain = self.chain
         return Mediation(
             nobs=len(self.rows),
-            _title=f"Mediation of {chain.y} ~ {chain.x} through {', '.join(chain.mediators)}",
+            _title=chain.title,
             _facts=facts,
             _remarks=remarks,
             _estimates=estimates,
@@ -114,6 +115,13 @@ class PathFit:
             _mediators=chain.mediators,
             _cov_type=self.cov_type,
         )
+
+
+def without_empty_proportion(terms: Estimates, units: float) -> Estimates:
+    """A total of zero has no proportion. ``units`` is the size of an ordinary effect."""
+    if abs(terms["total"]) > 1e-12 * units:
+        return terms
+    return terms.select([name for name in terms.names if name != PROPORTION])
 
 
 def with_draws(
@@ -130,7 +138,8 @@ def with_draws(
     return drawn.as_ratio(PROPORTION, draws["total"], remarks)
 
 
-def _system(rows: Rows, chain: Chain, remarks: Remarks) -> System:
+def checked_system(rows: Rows, chain: Chain, remarks: Remarks) -> System:
+    """The variables as a matrix, once each is known to vary apart from the others."""
     centred = {}
     for variable in chain.variables:
         values = rows[variable.name]

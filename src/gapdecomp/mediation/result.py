@@ -108,9 +108,15 @@ class Mediation(Estimated):
     def _sentences(self, table: pd.DataFrame) -> list[str]:
         through = ", ".join(self._mediators)
         total, indirect, direct = table.loc[["total", "indirect", "direct"], "estimate"]
-        sentences = [
+        return [
             f"One unit of {self._x} goes with a change of {total:+.3g} in {self._y}: "
             f"{indirect:+.3g} through {through} and {direct:+.3g} directly.",
+            *self._caveats(table),
+        ]
+
+    def _caveats(self, table: pd.DataFrame) -> list[str]:
+        through = ", ".join(self._mediators)
+        sentences = [
             f"These are causal only if nothing unmeasured affects two of {self._x}, {through} and "
             f"{self._y}.",
         ]

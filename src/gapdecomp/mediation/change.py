@@ -1,0 +1,82 @@
+"""The two values of x that natural effects compare."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from gapdecomp._typing import Array
+from gapdecomp.errors import DataError, GapDecompError, OverlapWarning, Remarks
+from gapdecomp.inputs import arguments
+from gapdecomp.inputs.rows import Rows
+
+
+@dataclass(frozen=True)
+class Change:
+    """x going from ``start`` to ``end``, and what a reader calls those two values."""
+
+    start: float
+    end: float
+    labels: tuple[str, str]
+    how: str = ""
+
+    @classmethod
+    def of(cls, rows: Rows, x: str, x_values: Any, remarks: Remarks) -> Change:
+        """The two values that x has; else ``x_values``; else one unit around its mean."""
+        values = rows[x]
+        low = values.min()
+        high = values.max()
+        if len(np.unique(values)) == 2:
+            if x_values is not None:
+                raise GapDecompError(
+                    f"x_values is for an x with more than two values, and {x!r} has two here. "
+                    "Choose their order with focal and reference."
+                )
+            shown = rows.column(x).iloc[[values.argmin(), values.argmax()]]
+            return cls(low, high, (_label(shown.iloc[0]), _label(shown.iloc[1])))
+
+        how = ""
+        if x_values is None:
+            mean = np.average(values, weights=rows.weights)
+            start, end = mean - 0.5, mean + 0.5
+            labels = (_label(round(start, 3)), _label(round(end, 3)))
+            how = " (one unit around its mean; set x_values to choose)"
+        else:
+            start, end = _pair(x_values)
+            labels = (_label(start), _label(end))
+        if min(start, end) < low or max(start, end) > high:
+            extent = f"{x} runs only from {low:g} to {high:g}"
+            if x_values is None:
+                raise DataError(
+                    f"{extent}, so one unit around its mean lies outside the data. Name the two "
+                    "values to compare with x_values."
+                )
+            remarks.warn(
+                OverlapWarning(f"{extent}, so comparing {start:g} with {end:g} extrapolates.")
+            )
+        return cls(start, end, labels, how)
+
+    def coded(self, values: Array) -> Array:
+        """0 at the start and 1 at the end."""
+        return np.asarray((values - self.start) / (self.end - self.start))
+
+    def __str__(self) -> str:
+        return f"from {self.labels[0]} to {self.labels[1]}"
+
+
+def _label(value: Any) -> str:
+    return f"{value:.10g}" if isinstance(value, Real) and not isinstance(value, bool) else str(value)
+
+
+def _pair(x_values: Any) -> tuple[float, float]:
+    if not isinstance(x_values, tuple | list | np.ndarray) or np.shape(x_values) != (2,):
+        raise GapDecompError(
+            f"x_values must be two numbers, from and to, not {arguments.quoted(x_values)}."
+        )
+    start, end = (arguments.number(value, "Each of x_values") for value in x_values)
+    if start == end:
+        raise GapDecompError(f"x_values are both {start:g}; name two different values.")
+    return start, end

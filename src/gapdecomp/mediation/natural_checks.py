@@ -1,0 +1,111 @@
+"""What the data say against the models behind natural effects."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from gapdecomp._typing import Array
+from gapdecomp.errors import ModelWarning, Remarks
+from gapdecomp.inference.regression import least_squares
+from gapdecomp.inputs.small_samples import Cell, Weighting, warn_of_thin_cells
+from gapdecomp.mediation import checks
+from gapdecomp.mediation.change import Change
+from gapdecomp.mediation.natural import logistic_normal
+from gapdecomp.mediation.natural_fit import NaturalFit
+
+_MATERIAL = 0.4  # the bias, in standard errors, that costs 2 points of coverage
+
+
+def check(fit: NaturalFit, change: Change, remarks: Remarks) -> None:
+    chain = fit.chain
+    warn_of_thin_cells(_cells(fit, change), chain.y, remarks)
+    models = (*fit.models.mediators, fit.models.outcome)
+    for name, model in zip((*chain.mediators, chain.y), models, strict=True):
+        if not model.determined.all():
+            remarks.note(
+                f"The covariates predict {name} without error in some rows (separation), so "
+                f"{chain.x} is taken to have no effect on it there."
+            )
+    if not fit.models.effects.interaction and (found := _interacting(fit)):
+        remarks.warn(
+            ModelWarning(
+                f"The slope of {chain.y}'s log-odds on {' and '.join(found)} changes with "
+                f"{chain.x}, which this model ignores. {checks.FIT_THE_INTERACTION}"
+            )
+        )
+    if fit.models.integrated and _misshapen(fit):
+        remarks.warn(
+            ModelWarning(
+                f"The residuals of {' and '.join(chain.mediators)} are not normal with one "
+                f"variance at every {chain.x}, and the effects are biased by that. Transform the "
+                "mediator, or use link='identity', which needs only its mean."
+            )
+        )
+
+
+def _cells(fit: NaturalFit, change: Change) -> list[Cell]:
+    """The rows at each of two values of x; with an interaction, also by each binary mediator."""
+    rows = fit.rows
+    chain = fit.chain
+    effects = fit.models.effects
+
+    def cell(owner: str, chosen: Array, where: str = "") -> Cell:
+        weighting = None if rows.weights is None else Weighting(rows.weights[chosen])
+        return Cell(owner, rows[chain.y][chosen], where, weighting)
+
+    if len(np.unique(rows[chain.x])) > 2:
+        return [cell("the sample", np.ones(len(rows), bool))]
+    pairs = [name for name, binary in zip(chain.mediators, effects.binary, strict=True) if binary]
+    cells = []
+    for value, label in zip((change.start, change.end), change.labels, strict=True):
+        owner = f"{chain.x} = {label}"
+        side = rows[chain.x] == value
+        if not (effects.interaction and pairs):
+            cells.append(cell(owner, side))
+            continue
+        for name in pairs:
+            for level in np.unique(rows[name]):
+                cells.append(cell(owner, side & (rows[name] == level), f"{name} = {level:g}"))
+    return cells
+
+
+def _interacting(fit: NaturalFit) -> list[str]:
+    """The linear equations' test, on the least-squares problem that the logit solves."""
+    outcome = fit.models.outcome
+    weights, residuals = outcome.linearised()
+    matrix = np.column_stack([outcome.design.matrix, residuals])
+    found = checks.interacting(replace(fit.system, matrix=matrix, weights=weights))
+    return [fit.chain.mediators[k] for k in found]
+
+
+def _misshapen(fit: NaturalFit) -> bool:
+    """Whether normal mediators, in place of those observed, clearly and materially move the total.
+
+    Each row's probability is taken both ways. The difference's slope on x estimates the bias.
+    """
+    models = fit.models
+    outcome = models.outcome
+    assert models.effects.nodes is not None
+    parameters = models.effects.unpack(models.fitted())
+    x = outcome.design.matrix[:, outcome.x]
+    residuals = np.column_stack([model.linearised()[1] for model in models.mediators])
+    slopes = parameters.slopes + x[:, None] * parameters.products
+    centre = outcome.design.matrix @ outcome.coefficients - (slopes * residuals).sum(axis=1)
+    spread = np.sqrt(((slopes @ parameters.covariance[0]) * slopes).sum(axis=1))
+    observed = outcome.response - outcome.residuals(outcome.coefficients[None])[0]
+    difference = logistic_normal(centre, spread, models.effects.nodes) - observed
+
+    regressors = np.column_stack([np.ones(len(x)), residuals, x])
+    bias = least_squares(
+        difference,
+        regressors,
+        [""] * (regressors.shape[1] - 1) + ["bias"],
+        "HC0",
+        weights=fit.system.weights,
+        clusters=fit.system.clusters,
+        jackknife=fit.system.cluster_jackknife,
+    ).estimates.select(["bias"])
+    material = abs(bias["bias"]) > _MATERIAL * fit.terms.select(["total"]).errors[0]
+    return bool(material and bias.tidy()["p_value"].iloc[0] < checks.LEVEL)
