@@ -1,11 +1,12 @@
 """How often the intervals of natural effects cover a known truth, and how often mediate warns.
 
-python benchmarks/mediation_effects.py coverage --runs 2000 --bootstrap 0
-python benchmarks/mediation_effects.py coverage --runs 1000 --bootstrap 500
+python benchmarks/mediation_effects.py coverage --runs 1000
+python benchmarks/mediation_effects.py coverage --runs 500 --bootstrap 500 --only "^(Inter|Logit|Both$)"
 python benchmarks/mediation_effects.py warning --runs 1000
 """
 
 import argparse
+import re
 import warnings
 from dataclasses import dataclass, replace
 
@@ -170,7 +171,7 @@ def warned(world, run):
 def warning(world, options):
     """The share of runs in which a model without the interaction is warned of it."""
     row = {}
-    for product in (0, 0.2, 0.4, 0.8):
+    for product in (0, 0.4, 0.8):
         runs = (delayed(warned)(replace(world, product=product), i) for i in range(options.runs))
         row[f"interaction {product}"] = f"{100 * np.mean(Parallel(options.jobs)(runs)):.1f}"
     return row
@@ -182,10 +183,11 @@ def main():
     parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--bootstrap", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--only", default="", help="A pattern that the designs' names must match.")
     options = parser.parse_args()
     measure, worlds = (coverage, COVERAGE) if options.study == "coverage" else (warning, WARNING)
-    for position, (name, world) in enumerate(worlds.items()):
-        row = {"Design": name, **measure(world, options)}
+    for position, name in enumerate(name for name in worlds if re.search(options.only, name)):
+        row = {"Design": name, **measure(worlds[name], options)}
         if position == 0:
             print(f"| {' | '.join(row)} |\n|{'---|' * len(row)}")
         print(f"| {' | '.join(row.values())} |", flush=True)

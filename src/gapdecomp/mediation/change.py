@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gapdecomp._typing import Array
 from gapdecomp.errors import DataError, GapDecompError, OverlapWarning, Remarks
@@ -68,11 +69,13 @@ class Change:
 
 
 def _label(value: Any) -> str:
-    return f"{value:.10g}" if isinstance(value, Real) and not isinstance(value, bool) else str(value)
+    return (
+        f"{value:.10g}" if isinstance(value, Real) and not isinstance(value, bool) else str(value)
+    )
 
 
 def _pair(x_values: Any) -> tuple[float, float]:
-    if not isinstance(x_values, tuple | list | np.ndarray) or np.shape(x_values) != (2,):
+    if not (pd.api.types.is_list_like(x_values, allow_sets=False) and len(x_values) == 2):
         raise GapDecompError(
             f"x_values must be two numbers, from and to, not {arguments.quoted(x_values)}."
         )

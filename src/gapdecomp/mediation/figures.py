@@ -44,11 +44,11 @@ def natural_effects(
     lines = [
         ("total", "Total effect", plots.GREEN),
         ("direct", "Direct, average", plots.BLUE),
-        ("direct_pure", f"pure: {held} as at {start}", plots.GREY),
-        ("direct_total", f"total: {held} as at {end}", plots.GREY),
+        ("direct_pure", f"with {held} as at {start}", plots.GREY),
+        ("direct_total", f"with {held} as at {end}", plots.GREY),
         ("indirect", "Indirect, average", plots.ORANGE),
-        ("indirect_pure", f"pure: at {start}", plots.GREY),
-        ("indirect_total", f"total: at {end}", plots.GREY),
+        ("indirect_pure", f"at {start}", plots.GREY),
+        ("indirect_total", f"at {end}", plots.GREY),
     ]
     for mediator in mediators:
         if (term := f"indirect[{mediator}]") in table.index:

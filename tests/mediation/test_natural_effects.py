@@ -1,0 +1,377 @@
+"""Natural effects against statsmodels' Mediation, a naive oracle and refits."""
+
+import inspect
+import itertools
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from helpers import assert_same, said, shared, table
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import integrate, stats
+from scipy.special import expit
+from statsmodels.stats.mediation import Mediation
+
+import gapdecomp
+from gapdecomp import GapDecompError, mediate
+from gapdecomp.inference.bootstrap import Resampler
+from gapdecomp.mediation.natural import logistic_normal, normal_nodes
+
+BOTH = {"interaction": True, "link": "logit"}
+THEIR_NAMES = {
+    "indirect_pure": "ACME_ctrl",
+    "indirect_total": "ACME_tx",
+    "direct_pure": "ADE_ctrl",
+    "direct_total": "ADE_tx",
+    "indirect": "ACME_avg",
+    "direct": "ADE_avg",
+    "total": "total_effect",
+}
+EFFECTS = list(THEIR_NAMES)
+# The outcome, x, the mediators, and the options.
+MODELS = pytest.mark.parametrize(
+    ("y", "x", "mediators", "options"),
+    [
+        ("y", "g", ["x"], {"interaction": True}),
+        ("y", "g", ["d", "x"], {"interaction": True}),
+        ("hit", "d", ["x"], {"link": "logit"}),
+        ("hit", "g", ["d"], BOTH),
+        ("hit", "d", ["x", "near_x"], BOTH),
+        ("hit", "x", ["near_x"], {**BOTH, "x_values": (1.0, -0.5)}),
+    ],
+)
+
+
+def sample(n=200, seed=0):
+    df = table(n, seed)
+    return df.assign(near_x=0.6 * df.x + np.random.default_rng(seed + 1).normal(size=n))
+
+
+def regression(matrix, response, weights, logit):
+    family = sm.families.Binomial() if logit else sm.families.Gaussian()
+    return sm.GLM(response, matrix, family, var_weights=weights).fit(tol=1e-13)
+
+
+def oracle(df, y, x, mediators, options, weights, covariates=("z",)):
+    """The mediation formula, by statsmodels' fits and a sum over a grid of the mediators."""
+    ones = np.ones(len(df))
+    controls = df[list(covariates)].to_numpy()
+    logit = options.get("link") == "logit"
+
+    def columns(at, values=()):
+        products = [at * value for value in values] if options.get("interaction") else []
+        return np.column_stack([ones, controls, at * ones, *values, *products])
+
+    pairs = [m for m in mediators if df[m].nunique() == 2]
+    normal = [m for m in mediators if m not in pairs]
+    fits = {m: regression(columns(df[x]), df[m], weights, m in pairs) for m in mediators}
+    outcome = regression(columns(df[x], [df[m] for m in pairs + normal]), df[y], weights, logit)
+    errors = np.array([fits[m].resid_response for m in normal]).reshape(len(normal), len(df))
+    covariance = (errors * weights) @ errors.T / weights.sum()
+    root = np.linalg.cholesky(covariance * len(df) / (len(df) - len(covariates) - 2))
+    nodes, masses = np.polynomial.hermite_e.hermegauss(24)
+
+    def mean(at, source):
+        centre = {m: fit.predict(columns(source)) for m, fit in fits.items()}
+        total = 0
+        for levels in itertools.product((0, 1), repeat=len(pairs)):
+            chances = [
+                stats.bernoulli.pmf(v, centre[m]) for m, v in zip(pairs, levels, strict=True)
+            ]
+            for picks in map(list, itertools.product(range(24), repeat=len(normal))):
+                shifts = zip(normal, root @ nodes[picks], strict=True)
+                values = [v * ones for v in levels] + [centre[m] + shift for m, shift in shifts]
+                linear = columns(at, values) @ np.asarray(outcome.params)
+                mass = np.prod(masses[picks] / masses.sum()) * np.prod(chances, axis=0)
+                total += mass * (expit(linear) if logit else linear)
+        return np.average(total, weights=weights)
+
+    ends = options.get("x_values", (0, 1))
+    neither, only_m, only_x, both = (mean(at, source) for at in ends for source in ends)
+    indirect = [only_m - neither, both - only_x]
+    direct = [only_x - neither, both - only_m]
+    return np.array([*indirect, *direct, np.mean(indirect), np.mean(direct), both - neither])
+
+
+@MODELS
+def test_estimates_and_draws_equal_the_oracle(y, x, mediators, options):
+    df = sample()
+    result = mediate(
+        f"{y} ~ {x}", df, mediator=mediators, covariates="z", weights="w", bootstrap=8, **options
+    )
+    expected = oracle(df, y, x, mediators, options, df.w.to_numpy())
+    np.testing.assert_allclose(result.params[EFFECTS], expected, atol=1e-7)
+    assert result.params["proportion_mediated"] == pytest.approx(expected[4] / expected[6], 1e-5)
+    counts = Resampler(len(df)).weights(np.random.SeedSequence(0), 0)[0]
+    drawn = df.loc[np.repeat(df.index, counts.astype(int))]
+    expected = oracle(drawn, y, x, mediators, options, drawn.w.to_numpy())
+    np.testing.assert_allclose(result.draws.loc[0, EFFECTS], expected, atol=1e-6)
+
+
+def agrees_with_statsmodels(df, y, x, m, covariates, options, repeats=200):
+    """Their estimate is a mean of simulations, so its error is known. Ours has none."""
+    ours = mediate(f"{y} ~ {x}", df, mediator=m, covariates=covariates, bootstrap=0, **options)
+    binomial = {"family": sm.families.Binomial()}
+    rest = " + ".join(covariates)
+    joined = "*" if options.get("interaction") else "+"
+    outcome = smf.glm(
+        f"{y} ~ {x} {joined} {m} + {rest}", df, **binomial if "link" in options else {}
+    )
+    mediator = smf.glm(f"{m} ~ {x} + {rest}", df, **binomial if df[m].nunique() == 2 else {})
+    peer = Mediation(outcome, mediator, x, m)
+
+    # statsmodels parses both formulas again for each simulation. These give the same matrices.
+    def matrix(model, values):
+        parts = [name.split(":") for name in model.exog_names]
+        known = {"Intercept": 1.0, **{name: df[name].to_numpy() for name in covariates}, **values}
+        columns = [np.prod([known[part] * np.ones(len(df)) for part in p], axis=0) for p in parts]
+        return np.column_stack(columns)
+
+    np.testing.assert_array_equal(matrix(outcome, {x: df[x], m: df[m]}), outcome.exog)
+    peer._get_mediator_exog = lambda exposure: matrix(mediator, {x: exposure})
+    peer._get_outcome_exog = lambda exposure, value: matrix(outcome, {x: exposure, m: value})
+    np.random.seed(0)  # noqa: NPY002 (statsmodels before 0.15 draws from the global state)
+    seed = {"rng": 0} if "rng" in inspect.signature(peer.fit).parameters else {}
+    theirs = peer.fit(n_rep=repeats, **seed)
+    found = ours.tidy().set_index("term")
+    for term, name in THEIR_NAMES.items():
+        draws = getattr(theirs, name)
+        assert found.estimate[term] == pytest.approx(
+            draws.mean(), abs=4 * draws.std() / np.sqrt(repeats)
+        )
+
+
+OPTIONS = pytest.mark.parametrize("options", [{"interaction": True}, {"link": "logit"}, BOTH])
+
+
+@OPTIONS
+@pytest.mark.parametrize("mediator", ["job_seek", "job_dich"])
+def test_jobs_agrees_with_statsmodels(mediator, options):
+    jobs = pd.read_csv(shared("reference/jobs.csv"))
+    y = "work" if "link" in options else "depress2"
+    agrees_with_statsmodels(jobs, y, "treat", mediator, ["econ_hard", "sex", "age"], options)
+
+
+@OPTIONS
+def test_simulated_data_agree_with_statsmodels(options):
+    cooking = gapdecomp.datasets.simulate_cooking(3000)
+    cooking["male"] = 1 * (cooking.gender == "male")
+    agrees_with_statsmodels(cooking, "correct", "male", "cooking", ["outdoors"], options)
+    agrees_with_statsmodels(table(2000), "hit", "d", "x", ["g"], options)
+
+
+@MODELS
+def test_influence_values_are_the_derivatives_by_each_rows_weight(y, x, mediators, options):
+    df = sample()
+
+    def fit(weights):
+        arguments = {"mediator": mediators, "covariates": "z", "bootstrap": 0, **options}
+        return mediate(f"{y} ~ {x}", df.assign(w=weights), weights="w", **arguments).estimates
+
+    direction = np.random.default_rng(0).normal(size=len(df))
+    up, down = (fit(df.w * (1 + step * direction)).values for step in (1e-4, -1e-4))
+    found = fit(df.w).influence.values @ direction
+    np.testing.assert_allclose(found, (up - down) / 2e-4, rtol=1e-4, atol=1e-7)
+
+
+def test_clustered_errors_are_near_those_of_refitting_without_each_cluster():
+    df = sample(600).assign(person=lambda df: df.person % 25)
+    options = {"mediator": "x", "covariates": "z", "bootstrap": 0, **BOTH}
+    result = mediate("hit ~ d", df, cluster="person", **options)
+    without = [mediate("hit ~ d", df[df.person != k], **options).params for k in range(25)]
+    expected = np.sqrt(((pd.DataFrame(without) - result.params) ** 2).sum())
+    np.testing.assert_allclose(result.estimates.errors, expected, rtol=0.03)
+    sandwich = mediate("hit ~ d", df, cluster="person", cluster_errors="sandwich", **options)
+    assert sandwich.estimates.df == 23
+
+
+@pytest.mark.parametrize(
+    ("y", "link", "cov_type"), [("hit", "logit", "HC0"), ("y", "identity", "HC3")]
+)
+def test_steps_equal_statsmodels(y, link, cov_type):
+    df = sample().assign(x=lambda df: 3 * df.x + 10, near_x=lambda df: df.near_x - 4)
+    df["d"] = df.d if link == "logit" else 2 * df.d + 1
+    m = "d" if link == "identity" else "near_x"
+    steps = mediate(
+        f"{y} ~ x",
+        df,
+        mediator=m,
+        interaction=True,
+        link=link,
+        x_values=(8, 12),
+        cov_type=cov_type,
+        bootstrap=0,
+    ).steps()
+    model = smf.logit if link == "logit" else smf.ols
+    theirs = model(f"{y} ~ x * {m}", df).fit(cov_type=cov_type)
+    ours = steps.query("step == 3").set_index("term")
+    np.testing.assert_allclose(ours.estimate, theirs.params[ours.index], rtol=1e-6)
+    np.testing.assert_allclose(ours.std_error, theirs.bse[ours.index], rtol=1e-6)
+    first = smf.ols("near_x ~ x", df) if link == "logit" else smf.logit("I(1 * (d > 1)) ~ x", df)
+    assert steps.estimate[0] == pytest.approx(first.fit().params["x"])
+
+
+@pytest.mark.parametrize("spread", [0, 0.5, 1, 3, 40])
+def test_the_quadrature_equals_scipys(spread):
+    for centre in (-6.0, 0.3, 2.0):
+        expected, _ = integrate.quad(
+            lambda z, c=centre: expit(c + spread * z) * np.exp(-z * z / 2) / np.sqrt(2 * np.pi),
+            -9,
+            9,
+            points=[-centre / max(spread, 1)],
+            epsabs=1e-12,
+        )
+        found = logistic_normal(np.array([centre]), np.array([spread]), normal_nodes(spread))
+        assert found[0] == pytest.approx(expected, abs=2e-9)
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 1000), st.floats(-5, 5), st.sampled_from(["identity", "logit"]))
+def test_parts_add_up_units_do_not_matter_and_reversing_x_swaps_versions(seed, power, link):
+    df = table(150, seed)
+    options = {"mediator": "x", "interaction": True, "link": link, "bootstrap": 0}
+    one = mediate("hit ~ d", df, **options).params
+    back = mediate("hit ~ d", df.assign(x=df.x * 10**power + 7), focal=0, **options).params
+    assert one["direct_pure"] + one["indirect_total"] == pytest.approx(one["total"])
+    assert one["direct"] + one["indirect"] == pytest.approx(one["total"])
+    np.testing.assert_allclose(
+        one[["direct_pure", "indirect_pure"]], -back[["direct_total", "indirect_total"]], atol=1e-7
+    )
+
+
+def test_a_saturated_model_gives_the_raw_gap_so_subtraction_cancels_it(df):
+    df["id"] = df.index
+    natural = mediate("hit ~ g", df, mediator="d", bootstrap=0, **BOTH)
+    linear = mediate("hit ~ g", df, mediator="d", bootstrap=0)
+    difference = (natural.estimates - linear.estimates).tidy().set_index("term")
+    assert difference.loc[["a", "total"], ["estimate", "std_error"]].abs().max(axis=None) < 1e-8
+    assert 0 < difference.std_error["direct"] < linear.tidy().set_index("term").std_error["direct"]
+
+
+def test_each_mediators_part_is_its_change_times_its_average_slope(df):
+    result = mediate("y ~ g", df, mediator=["d", "x"], interaction=True, bootstrap=0)
+    slopes = smf.ols("y ~ g * (d + x)", df).fit().params
+    for m in ("d", "x"):
+        change = df.groupby("g")[m].mean().diff()[1]
+        assert result.params[[f"a[{m}]", f"indirect[{m}]"]].tolist() == pytest.approx(
+            [change, change * (slopes[m] + slopes[f"g:{m}"] / 2)]
+        )
+
+
+def test_the_two_values_of_x_are_stated(df):
+    options = {"mediator": "d", "interaction": True, "bootstrap": 0}
+    df["x"] += 20 - df.x.mean()
+    default = mediate("y ~ x", df, **options)
+    assert "x from 19.5 to 20.5 (one unit around its mean" in said(default)
+    assert_same(default, mediate("y ~ x", df, x_values=(19.5, 20.5), **options))
+    with pytest.warns(gapdecomp.OverlapWarning, match="comparing 0 with 1 extrapolates"):
+        mediate("y ~ x", df, x_values=(0, 1), **options)
+    named = mediate("y ~ place", df, focal="farm", reference="park", **options)
+    assert "As place goes from park to farm, y changes by" in said(named)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("y ~ g", {"link": "logit"}, "needs an outcome of 0 and 1, but 'y'"),
+        ("hit ~ g", {"link": "probit"}, "link must be one of"),
+        ("hit ~ g", {"interaction": "no"}, "True or False"),
+        ("hit ~ g", {**BOTH, "mediator": ["x", "d"]}, "binary mediator 'd' must be the only one"),
+        ("hit ~ g", {**BOTH, "cov_type": "nonrobust"}, "errors are robust"),
+        ("hit ~ g", {**BOTH, "x_values": (0, 1)}, "'g' has two here"),
+        ("hit ~ z", {"x_values": (0, 1)}, "x_values needs interaction=True"),
+        ("hit ~ z", {**BOTH, "x_values": 1}, "two numbers"),
+        ("hit ~ z", {**BOTH, "x_values": (1, [2])}, "finite number"),
+        ("hit ~ z", {**BOTH, "x_values": (1, 1)}, "two different values"),
+        ("hit ~ narrow", BOTH, "outside the data"),
+        ("hit ~ g", {"link": "logit", "mediator": "y"}, "separation: the logit of hit"),
+        ("perfect_cell ~ g", {**BOTH, "mediator": "d"}, "separation: the logit of perfect_cell"),
+        ("y ~ g", {"interaction": True, "mediator": "only_g"}, "separation: the logit of only_g"),
+        ("y ~ g", {"interaction": True, "mediator": "flat_in_g"}, "flat_in_g does not vary"),
+    ],
+)
+def test_refusals(df, formula, options, message):
+    df = df.assign(
+        narrow=df.z / 100,
+        perfect_cell=df.hit | (df.g & df.d),
+        only_g=df.d * df.g,
+        flat_in_g=df.x * df.g,
+    )
+    with pytest.raises(GapDecompError, match=message):
+        mediate(formula, df, **{"mediator": "x", "bootstrap": 0, **options})
+
+
+def test_a_category_that_separates_y_only_dilutes_the_effects(df):
+    df.loc[:2, ["place", "hit"]] = ["aloft", 1]  # the base level, absent from some replicates
+    options = {"mediator": "x", "covariates": "place", **BOTH}
+    result = mediate("hit ~ d", df, bootstrap=200, **options)
+    rest = mediate("hit ~ d", df[3:], bootstrap=0, **options)
+    assert "The covariates predict hit without error in some rows" in said(result)
+    assert len(result.draws) == 200
+    assert result.params["direct"] == pytest.approx(rest.params["direct"] * 597 / 600, rel=0.005)
+    analytic = mediate("hit ~ d", df, bootstrap=0, **options).estimates.errors
+    np.testing.assert_allclose(analytic, rest.estimates.errors, rtol=0.05)
+    np.testing.assert_allclose(result.estimates.errors, analytic, rtol=0.2)
+
+
+def test_separated_replicates_are_left_out_and_thin_cells_named(df):
+    cell = df.index[(df.g == 1) & (df.d == 1)]
+    df.loc[cell, "hit"] = 1 * (np.arange(len(cell)) >= 3)
+    result = mediate("hit ~ g", df, mediator="d", bootstrap=200, **BOTH)
+    counts = Resampler(len(df)).weights(np.random.SeedSequence(0), 0)[:200]
+    assert len(result.draws) == counts[:, cell[:3]].any(axis=1).sum() < 200
+    assert "g = 1 has only 3 row(s) with d = 1 and hit = 0" in said(result)
+
+
+def world(product=0.0, spread=1.0, n=3000, seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.integers(2, size=n)
+    m = 0.5 * x + rng.normal(size=n) * np.where(x, spread, 1)
+    return pd.DataFrame({"x": x, "m": m, "y": rng.binomial(1, expit(1 + (1 + product * x) * m))})
+
+
+@pytest.mark.parametrize("link", ["identity", "logit"])
+def test_an_ignored_interaction_points_to_the_option(link):
+    options = {"mediator": "m", "link": link, "bootstrap": 0}
+    with pytest.warns(gapdecomp.ModelWarning, match="changes with x.*Set interaction=True"):
+        mediate("y ~ x", world(product=-0.8), **options)
+    assert not mediate("y ~ x", world(product=-0.8), interaction=True, **options).warnings
+
+
+def test_a_mediator_of_the_wrong_shape_is_named_and_a_right_model_seldom():
+    options = {"mediator": "m", "link": "logit", "bootstrap": 0}
+    with pytest.warns(gapdecomp.ModelWarning, match="residuals of m are not normal"):
+        mediate("y ~ x", world(spread=2), **options)
+    results = [mediate("y ~ x", world(n=400, seed=seed), **options) for seed in range(50)]
+    assert sum(bool(result.warnings) for result in results) <= 3
+
+
+def test_the_command_the_outputs_and_n_jobs(df, cli, tmp_path):
+    df = df.rename(columns={"z": "$z$ <b>"})
+    df.to_csv(tmp_path / "t.csv")
+    flags = ["--interaction", "--link=logit", "--x-values=-1,1", "--bootstrap=300", "--format=json"]
+    report = tmp_path / "r.html"
+    run = cli(
+        "mediate", "hit ~ x", tmp_path / "t.csv", "--mediator=$z$ <b>", *flags, "--report", report
+    )
+    options = {"mediator": "$z$ <b>", "x_values": (-1, 1), "bootstrap": 300, **BOTH}
+    result = mediate("hit ~ x", df, **options)
+    found = pd.DataFrame(json.loads(run.out)["terms"])
+    np.testing.assert_allclose(found["conf_low"], result.tidy()["conf_low"], atol=1e-9)
+    assert "$z$ <b>" not in report.read_text(encoding="utf-8")
+    assert f"probability that hit is 1 changes by {result.params['total']:+.3g}" in said(result)
+    ax = result.plot()
+    points = ax.collections[1].get_offsets()[:, 0]
+    drawn = dict(zip((label.get_text() for label in ax.get_yticklabels()), points, strict=True))
+    assert drawn["at x = -1"] == result.params["indirect_pure"]
+    assert drawn[r"with \$z\$ <b> as at x = 1"] == result.params["direct_total"]
+    assert_same(pickle.loads(pickle.dumps(result)), mediate("hit ~ x", df, n_jobs=2, **options), 0)
+    with pytest.raises(GapDecompError, match="Sobel's test is of a times b"):
+        result.sobel_tests()
+    with pytest.raises(GapDecompError, match="give cov_type to mediate"):
+        result.steps(cov_type="HC3")
