@@ -29,7 +29,8 @@ from gapdecomp.cli import reading, shared, showing
 @click.option(
     "--x-values",
     metavar="FROM,TO",
-    callback=shared.numbers,
+    multiple=True,
+    callback=shared.number_list,
     help="With --interaction or --link logit, the two values of a numeric x to compare.",
 )
 @shared.weights

@@ -72,7 +72,7 @@ class NaturalModels:
         units = np.where(binary, [np.ptp(rows[name]) for name in chain.mediators], 1.0)
         effects = NaturalEffects(chain.mediators, binary, units, interaction, logit, profiles)
         models = cls(mediators, outcome, effects, profile.ravel())
-        return models._with_nodes(chain) if models.integrated else models
+        return models.with_nodes(chain) if models.integrated else models
 
     @property
     def integrated(self) -> bool:
@@ -91,7 +91,8 @@ class NaturalModels:
         ]
         return "; ".join([outcome, *mediators])
 
-    def _with_nodes(self, chain: Chain) -> NaturalModels:
+    def with_nodes(self, chain: Chain) -> NaturalModels:
+        """The quadrature is set once, so that every replicate has the same."""
         parameters = self.effects.unpack(self.fitted())
         spread = max(parameters.spread(x)[0] for x in (0, 1))
         if spread > WIDEST:
