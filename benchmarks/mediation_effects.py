@@ -3,7 +3,7 @@
 python benchmarks/mediation_effects.py coverage --runs 1000
 python benchmarks/mediation_effects.py coverage --runs 500 --bootstrap 500 \\
     --only "^(Inter|Logit|Both$)"
-python benchmarks/mediation_effects.py warning --runs 1000
+python benchmarks/mediation_effects.py warning --runs 500
 """
 
 import argparse

@@ -113,7 +113,7 @@ def test_estimates_and_draws_equal_the_oracle(y, x, mediators, options):
     np.testing.assert_allclose(result.draws.loc[0, EFFECTS], expected, atol=1e-6)
 
 
-def agrees_with_statsmodels(df, y, x, m, covariates, options, repeats=200):
+def agrees_with_statsmodels(df, y, x, m, covariates, options, repeats=100):
     """Their estimate is a mean of simulations, so its error is known. Ours has none."""
     ours = mediate(f"{y} ~ {x}", df, mediator=m, covariates=covariates, bootstrap=0, **options)
     binomial = {"family": sm.families.Binomial()}
@@ -137,13 +137,14 @@ def agrees_with_statsmodels(df, y, x, m, covariates, options, repeats=200):
     peer._get_outcome_exog = lambda exposure, value: matrix(outcome, {x: exposure, m: value})
     np.random.seed(0)  # noqa: NPY002 (statsmodels before 0.15 draws from the global state)
     seed = {"rng": 0} if "rng" in inspect.signature(peer.fit).parameters else {}
-    theirs = peer.fit(n_rep=repeats, **seed)
-    found = ours.tidy().set_index("term")
-    for term, name in THEIR_NAMES.items():
-        draws = getattr(theirs, name)
-        assert found.estimate[term] == pytest.approx(
-            draws.mean(), abs=4 * draws.std() / np.sqrt(repeats)
-        )
+    as_published = peer.fit(n_rep=repeats, **seed)
+    # Without their draws of the coefficients only the mediator is simulated: a far finer test.
+    peer._simulate_params = lambda result, *_: result.params
+    for theirs in (as_published, peer.fit(n_rep=repeats, **seed)):
+        for term, name in THEIR_NAMES.items():
+            draws = getattr(theirs, name)
+            error = draws.std() / np.sqrt(repeats)
+            assert ours.params[term] == pytest.approx(draws.mean(), abs=4 * error + 1e-8)
 
 
 OPTIONS = pytest.mark.parametrize("options", [{"interaction": True}, {"link": "logit"}, BOTH])
@@ -159,10 +160,10 @@ def test_jobs_agrees_with_statsmodels(mediator, options):
 
 @OPTIONS
 def test_simulated_data_agree_with_statsmodels(options):
-    cooking = gapdecomp.datasets.simulate_cooking(3000)
+    cooking = gapdecomp.datasets.simulate_cooking(1500)
     cooking["male"] = 1 * (cooking.gender == "male")
     agrees_with_statsmodels(cooking, "correct", "male", "cooking", ["outdoors"], options)
-    agrees_with_statsmodels(table(2000), "hit", "d", "x", ["g"], options)
+    agrees_with_statsmodels(table(600), "hit", "d", "x", ["g"], options)
 
 
 @MODELS
@@ -288,7 +289,8 @@ def test_the_two_values_of_x_are_stated(df):
         ("hit ~ z", {**BOTH, "x_values": 1}, "two numbers"),
         ("hit ~ z", {**BOTH, "x_values": (1, [2])}, "finite number"),
         ("hit ~ z", {**BOTH, "x_values": (1, 1)}, "two different values"),
-        ("hit ~ narrow", BOTH, "outside the data"),
+        ("hit ~ z", {**BOTH, "x_values": (0, 1000)}, "far outside the data"),
+        ("hit ~ narrow", BOTH, "one unit around its mean lies outside"),
         ("hit ~ g", {"link": "logit", "mediator": "y"}, "separation: the logit of hit"),
         ("perfect_cell ~ g", {**BOTH, "mediator": "d"}, "separation: the logit of perfect_cell"),
         ("y ~ g", {"interaction": True, "mediator": "only_g"}, "separation: the logit of only_g"),

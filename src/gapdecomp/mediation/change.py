@@ -14,6 +14,8 @@ from gapdecomp.errors import DataError, GapDecompError, OverlapWarning, Remarks
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.rows import Rows
 
+_FURTHEST = 10  # how many times x's range a value may lie outside it
+
 
 @dataclass(frozen=True)
 class Change:
@@ -48,13 +50,16 @@ class Change:
         else:
             start, end = _pair(x_values)
             labels = (_label(start), _label(end))
-        if min(start, end) < low or max(start, end) > high:
+        outside = max(low - min(start, end), max(start, end) - high)
+        if outside > 0:
             extent = f"{x} runs only from {low:g} to {high:g}"
             if x_values is None:
                 raise DataError(
                     f"{extent}, so one unit around its mean lies outside the data. Name the two "
                     "values to compare with x_values."
                 )
+            if outside > _FURTHEST * (high - low):
+                raise DataError(f"{extent}, so x_values are far outside the data. Check the units.")
             remarks.warn(
                 OverlapWarning(f"{extent}, so comparing {start:g} with {end:g} extrapolates.")
             )
@@ -75,7 +80,9 @@ def _label(value: Any) -> str:
 
 
 def _pair(x_values: Any) -> tuple[float, float]:
-    if not (pd.api.types.is_list_like(x_values, allow_sets=False) and len(x_values) == 2):
+    if isinstance(x_values, np.ndarray | pd.Series):
+        x_values = x_values.tolist()
+    if not (isinstance(x_values, tuple | list) and len(x_values) == 2):
         raise GapDecompError(
             f"x_values must be two numbers, from and to, not {arguments.quoted(x_values)}."
         )
