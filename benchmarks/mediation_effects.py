@@ -1,8 +1,7 @@
 """How often the intervals of natural effects cover a known truth, and how often mediate warns.
 
 python benchmarks/mediation_effects.py coverage --runs 1000
-python benchmarks/mediation_effects.py coverage --runs 500 --bootstrap 500 \\
-    --only "^(Inter|Logit|Both$)"
+python benchmarks/mediation_effects.py coverage --runs 500 --bootstrap 400 --only "^Inter|^Both$"
 python benchmarks/mediation_effects.py warning --runs 500
 """
 

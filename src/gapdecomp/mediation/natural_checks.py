@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from gapdecomp._typing import Array
 from gapdecomp.errors import ModelWarning, Remarks
+from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.regression import least_squares
 from gapdecomp.inputs.small_samples import Cell, Weighting, warn_of_thin_cells
 from gapdecomp.mediation import checks
@@ -81,25 +83,38 @@ def _interacting(fit: NaturalFit) -> list[str]:
 
 
 def _misshapen(fit: NaturalFit) -> bool:
-    """Whether normal mediators, in place of those observed, clearly and materially move the total.
+    """Whether taking the mediators as normal clearly, and materially, moves an indirect effect."""
+    for x, term in enumerate(("indirect_pure", "indirect_total")):
+        bias = _bias(fit, x)
+        material = abs(bias["bias"]) > _MATERIAL * fit.terms.select([term]).errors[0]
+        if material and bias.tidy()["p_value"].iloc[0] < checks.LEVEL / 2:
+            return True
+    return False
 
-    Each row's probability is taken both ways. The difference's slope on x estimates the bias.
+
+def _bias(fit: NaturalFit, x: int) -> Estimates:
+    """Of the indirect effect at ``x``.
+
+    Each row's probability at ``x`` is taken with normal residuals and with its own. The bias is
+    how much that difference changes with the row's own x.
     """
     models = fit.models
     outcome = models.outcome
     assert models.effects.nodes is not None
     parameters = models.effects.unpack(models.fitted())
-    x = outcome.design.matrix[:, outcome.x]
+    covariates = outcome.design.matrix[:, : outcome.x]
+    own_x = outcome.design.matrix[:, outcome.x]
+    mediators = np.column_stack([model.response for model in models.mediators])
     residuals = np.column_stack([model.linearised()[1] for model in models.mediators])
-    slopes = parameters.slopes + x[:, None] * parameters.products
-    centre = outcome.design.matrix @ outcome.coefficients - (slopes * residuals).sum(axis=1)
-    spread = np.sqrt(((slopes @ parameters.covariance[0]) * slopes).sum(axis=1))
-    observed = outcome.response - outcome.residuals(outcome.coefficients[None])[0]
-    difference = logistic_normal(centre, spread, models.effects.nodes) - observed
+    (coefficients,) = parameters.outcome
+    (slopes,) = parameters.slopes + x * parameters.products
+    observed = covariates @ coefficients[:-1] + x * coefficients[-1] + mediators @ slopes
+    centre = observed - residuals @ slopes
+    normal = logistic_normal(centre, parameters.spread(x), models.effects.nodes)
 
-    regressors = np.column_stack([np.ones(len(x)), residuals, x])
-    bias = least_squares(
-        difference,
+    regressors = np.column_stack([np.ones(len(own_x)), residuals, own_x])
+    return least_squares(
+        normal - special.expit(observed),
         regressors,
         [""] * (regressors.shape[1] - 1) + ["bias"],
         "HC0",
@@ -107,5 +122,3 @@ def _misshapen(fit: NaturalFit) -> bool:
         clusters=fit.system.clusters,
         jackknife=fit.system.cluster_jackknife,
     ).estimates.select(["bias"])
-    material = abs(bias["bias"]) > _MATERIAL * fit.terms.select(["total"]).errors[0]
-    return bool(material and bias.tidy()["p_value"].iloc[0] < checks.LEVEL)
