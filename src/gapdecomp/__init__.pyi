@@ -7,6 +7,7 @@ from .constructs.definition import Construct
 from .constructs.labelling import label, label_gap
 from .decomposition.api import decompose
 from .decomposition.result import Decomposition
+from .decomposition.sensitivity.result import Sensitivity
 from .errors import (
     BootstrapWarning,
     DroppedCovariatesWarning,
@@ -57,6 +58,7 @@ __all__ = [
     "OverlapWarning",
     "RecodedOutcomeWarning",
     "Screen",
+    "Sensitivity",
     "SkippedImagesWarning",
     "SmallSampleWarning",
     "TrainingSets",

@@ -17,6 +17,7 @@ from gapdecomp.decomposition.notes import notes
 from gapdecomp.decomposition.options import Options
 from gapdecomp.decomposition.question import Question
 from gapdecomp.decomposition.sample import Names, Sample, arrange
+from gapdecomp.decomposition.sensitivity.basis import Basis
 from gapdecomp.decomposition.settings import fit_settings
 from gapdecomp.errors import GapDecompError, IdentificationError, Remarks
 from gapdecomp.inference.bootstrap import Bootstrap
@@ -64,6 +65,7 @@ class Fit:
     correct_value: int | None = None
     added: tuple[str, ...] = ()
     settings: Estimates | None = None
+    basis: Basis | None = None
 
     @property
     def binary(self) -> bool:
@@ -151,6 +153,7 @@ def fit_rows(
         correct_value=sample.correct_value,
         added=sample.added,
         settings=settings,
+        basis=Basis.of(estimator, options, child(seed, 0)),
     )
 
 

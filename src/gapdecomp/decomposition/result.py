@@ -14,6 +14,8 @@ from gapdecomp.decomposition import figures, views, wording
 from gapdecomp.decomposition.drivers import Attribution, Drivers, shortened
 from gapdecomp.decomposition.fit import Fit
 from gapdecomp.decomposition.sample import Names
+from gapdecomp.decomposition.sensitivity.analysis import analyse
+from gapdecomp.decomposition.sensitivity.result import Sensitivity
 from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs import arguments
@@ -165,6 +167,27 @@ class Decomposition(Inferred):
                 "drivers() attributes selection to covariates, and there are none."
             )
         return self._fit.attribution.drivers.tidy(level)
+
+    def sensitivity(
+        self, *, cf_y: float = 0.03, cf_d: float = 0.03, rho: float = 1.0, benchmark: Any = None
+    ) -> Sensitivity:
+        """How far a setting that was not measured could move each component.
+
+        Parameters
+        ----------
+        cf_y : float
+            The share of the outcome's residual variance that the missing setting explains.
+        cf_d : float
+            The share of the inverse weights' true mean square that is lost without it.
+        rho : float
+            How well its two effects line up; 1 is the worst case.
+        benchmark : names of covariates, optional
+            Refit without each of these, to say how strong a measured setting is.
+        """
+        result = analyse(
+            self._fit, self._title, self._facts, self._remarks, cf_y, cf_d, rho, benchmark
+        )
+        return result
 
     @property
     def diagnostics(self) -> pd.DataFrame:
