@@ -1,0 +1,1 @@
+"""How far a setting that was not measured could move the components."""

@@ -1,0 +1,97 @@
+"""From a fitted decomposition to its sensitivity."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from gapdecomp.decomposition.fit import OLD_PICKLE, Fit
+from gapdecomp.decomposition.sensitivity import wording
+from gapdecomp.decomposition.sensitivity.benchmarks import Yardstick, columns_to_drop
+from gapdecomp.decomposition.sensitivity.bias import AVERAGE_EFFECTS, Bias
+from gapdecomp.decomposition.sensitivity.bounds import Bound, Scenario
+from gapdecomp.decomposition.sensitivity.means import Predicted
+from gapdecomp.decomposition.sensitivity.result import Sensitivity
+from gapdecomp.errors import GapDecompError, ModelWarning, Remarks
+from gapdecomp.inputs import arguments
+
+
+def analyse(
+    fit: Fit,
+    title: str,
+    facts: Mapping[str, str],
+    remarks: Remarks,
+    cf_y: float,
+    cf_d: float,
+    rho: float,
+    benchmark: Any,
+) -> Sensitivity:
+    """``title``, ``facts`` and ``remarks`` are the decomposition's, and are left unchanged."""
+    scenario = Scenario(
+        _share(cf_y, "cf_y"), _share(cf_d, "cf_d"), arguments.number(rho, "rho", -1, 1, closed=True)
+    )
+    if fit.names.conditions:
+        raise GapDecompError(
+            "sensitivity() bounds the unconditional components. Decompose without conditional_on."
+        )
+    if fit.basis is None or fit.nuisance is None or fit.estimates.influence is None:
+        raise GapDecompError(OLD_PICKLE)
+    basis = fit.basis
+    nuisance = fit.nuisance
+    # An arm that is constant in the rows at hand need not be so for the rows that are not in it.
+    fixed = basis.constant_arms if fit.untreated_was_set else ()
+    terms = [term for term in fit.terms if term != "total"]
+    if not getattr(fit.names, "classes", ()):
+        terms += AVERAGE_EFFECTS
+    bias = Bias(tuple(terms), basis.cells.arms, fixed, fit.binary)
+    predicted = Predicted(
+        basis, fit.names, fixed, nuisance.kept, nuisance.propensities, nuisance.outcomes
+    )
+
+    own = Remarks()
+    means = predicted.estimates(fit.estimates.influence.keys, own)
+    derived = means.derive(bias.define, jackknife=basis.clustering.jackknife)
+    bounds = {term: Bound.of(term, fit.estimates, derived) for term in terms}
+    yardsticks = () if benchmark is None else tuple(_measure(benchmark, fit, predicted, bias, own))
+    for caution in own.cautions:
+        warnings.warn(caution, stacklevel=3)
+    notes = list(wording.notes(fit, bounds, scenario, yardsticks))
+    return Sensitivity(
+        nobs=fit.nobs,
+        _title=f"Sensitivity of the {title[:1].lower()}{title[1:]}",
+        _facts={**facts, **wording.facts(fit, scenario)},
+        _remarks=Remarks(notes, [*remarks.cautions, *own.cautions]),
+        _names=fit.names,
+        _scenario=scenario,
+        _bounds=bounds,
+        _yardsticks=yardsticks,
+    )
+
+
+def _share(value: Any, name: str) -> float:
+    share = arguments.number(value, name, 0, 1, closed=True)
+    if share == 1:
+        raise GapDecompError(f"{name} is a share and must be under 1; 0.03 means 3%.")
+    return share
+
+
+def _measure(
+    benchmark: Any, fit: Fit, predicted: Predicted, bias: Bias, remarks: Remarks
+) -> Iterator[Yardstick]:
+    refitter = predicted.basis.refitter
+    if isinstance(refitter, str):
+        raise GapDecompError(f"benchmark= refits without a covariate, but {refitter}.")
+    full = predicted.means(remarks)
+    for name, dropped in columns_to_drop(benchmark, refitter, set(fit.treated.columns)).items():
+        said = Remarks()
+        refitted = refitter.without(dropped, predicted.kept, said)
+        again = replace(predicted, propensities=refitted.propensities, outcomes=refitted.outcomes)
+        short = again.means(said)
+        for caution in said.cautions:
+            if isinstance(caution, ModelWarning):
+                remarks.warn(ModelWarning(f"In the refit without {name}: {caution}"))
+        for term in bias.terms:
+            change = refitted.values[term] - fit.estimates[term]
+            yield Yardstick.of(name, term, change, bias, full, short)
