@@ -2,10 +2,17 @@
 
 from . import datasets, embed, retrieval
 from .auditing.api import audit
+from .auditing.groups import GroupAudits
 from .auditing.result import Audit
+from .comparing.api import compare, table
+from .comparing.result import FitComparison
+from .comparing.side_by_side import ResultTable
 from .constructs.definition import Construct
 from .constructs.labelling import label, label_gap
 from .decomposition.api import decompose
+from .decomposition.classes.result import ClassDecomposition
+from .decomposition.groups.api import decompose_groups
+from .decomposition.groups.result import GroupDecompositions
 from .decomposition.result import Decomposition
 from .decomposition.sensitivity.result import Sensitivity
 from .errors import (
@@ -43,6 +50,7 @@ __version__: str
 __all__ = [
     "Audit",
     "BootstrapWarning",
+    "ClassDecomposition",
     "Comparison",
     "Construct",
     "Decomposition",
@@ -50,13 +58,17 @@ __all__ = [
     "DroppedCovariatesWarning",
     "DroppedRowsWarning",
     "Estimates",
+    "FitComparison",
     "GapDecompError",
     "GapDecompWarning",
+    "GroupAudits",
+    "GroupDecompositions",
     "ImageCovariatesWarning",
     "Mediation",
     "ModelWarning",
     "OverlapWarning",
     "RecodedOutcomeWarning",
+    "ResultTable",
     "Screen",
     "Sensitivity",
     "SkippedImagesWarning",
@@ -66,9 +78,11 @@ __all__ = [
     "UnmatchedKeywordWarning",
     "UnusedOptionWarning",
     "audit",
+    "compare",
     "compare_training",
     "datasets",
     "decompose",
+    "decompose_groups",
     "dispersion",
     "embed",
     "label",
@@ -79,6 +93,7 @@ __all__ = [
     "screen",
     "split",
     "supplement",
+    "table",
     "training_sets",
     "write_table",
 ]

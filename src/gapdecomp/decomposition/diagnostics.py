@@ -40,13 +40,21 @@ class Counts:
     rows: Array
     effective: Array
     of_kinds: Array
+    weights: Array  # each cell's total
+    means: Array  # each cell's mean outcome
+
+    def merged(self, group: int, arms: slice) -> tuple[float, float]:
+        """The mean outcome in some of a group's arms together, and its effective number of rows."""
+        weights = self.weights[group, arms]
+        size = weights.sum() ** 2 / (weights**2 / self.effective[group, arms]).sum()
+        return float(np.average(self.means[group, arms], weights=weights)), float(size)
 
 
 def auto_clip(sample: Sample, weights: Array | None = None) -> float:
     """0.01, or a tenth of the rarest cell's share of its group if that is less."""
     weights = np.ones(len(sample)) if weights is None else weights
-    shares = np.array([np.average(sample.treatment[r], weights=weights[r]) for r in sample.groups])
-    return float(min(0.01, np.minimum(shares, 1 - shares).min() / 10))
+    sizes = np.bincount(sample.cell_codes, weights).reshape(sample.cells.sizes.shape)
+    return float(min(0.01, (sizes / sizes.sum(axis=1, keepdims=True)).min() / 10))
 
 
 def diagnose(sample: Sample, split: Split, clip: float, remarks: Remarks) -> Diagnostics:
@@ -72,7 +80,7 @@ def diagnose(sample: Sample, split: Split, clip: float, remarks: Remarks) -> Dia
                 "n_treated": len(ranked[TREATED]),
                 "n_untreated": len(ranked[UNTREATED]),
                 "auc": _auc(ranked[UNTREATED], ranked[TREATED]),
-                **_losses(sample, split, group, chance),
+                **losses(sample, split, group, chance),
                 "share_clipped": extreme if clip else 0.0,
                 "share_extreme": extreme,
                 "ess_treated": effective_count(inverse[sample.cells[group, TREATED]]),
@@ -82,7 +90,7 @@ def diagnose(sample: Sample, split: Split, clip: float, remarks: Remarks) -> Dia
             }
         )
     table = pd.DataFrame(records, index=pd.Index(labels, name="group"))
-    warn_of_thin_cells(_modelled_cells(sample, split.kept, inverse), sample.names.outcome, remarks)
+    warn_of_thin_cells(modelled_cells(sample, split.kept, inverse), sample.names.outcome, remarks)
     imbalance = np.array([balance["before"] for balance in balances])
     warn_of_overlap(sample, split, table, imbalance, bound, remarks)
     return Diagnostics(table, pd.concat(balances, ignore_index=True), np.array(histograms, float))
@@ -99,7 +107,7 @@ def _auc(untreated: Array, treated: Array) -> float:
     return float((below + not_above) / (2 * len(untreated) * len(treated)))
 
 
-def _losses(sample: Sample, split: Split, group: int, chance: Array) -> dict[str, float]:
+def losses(sample: Sample, split: Split, group: int, chance: Array) -> dict[str, float]:
     rows = sample.groups[group]
     squares = 0.0
     for arm in sample.cells.arms:
@@ -120,7 +128,7 @@ def _imbalance(sample: Sample, group: int, weightings: Array) -> Array:
     return np.asarray((means[TREATED] - means[UNTREATED]) / np.sqrt(sample.variances))
 
 
-def _modelled_cells(sample: Sample, kept: Array, inverse: Array) -> Iterator[Cell]:
+def modelled_cells(sample: Sample, kept: Array, inverse: Array) -> Iterator[Cell]:
     for group, label in enumerate(sample.names.contrast.labels):
         for arm in sample.modelled_arms:
             cell = sample.cells[group, arm]
@@ -128,7 +136,7 @@ def _modelled_cells(sample: Sample, kept: Array, inverse: Array) -> Iterator[Cel
             yield Cell(
                 label,
                 sample.outcome[rows],
-                f"{sample.names.treatment} = {arm}",
+                sample.names.where(arm),
                 _weighting(sample, inverse[rows]),
                 None if sample.clusters is None else sample.clusters[rows],
             )
@@ -167,4 +175,8 @@ def count_rows(sample: Sample, kept: Array, remarks: Remarks) -> Counts:
                 "be biased, and their intervals too narrow. Merge the rare kinds."
             )
         )
-    return Counts(rows, effective, of_kinds)
+    totals, sums = (
+        np.bincount(sample.cell_codes, values).reshape(rows.shape)
+        for values in (weights, weights * sample.outcome)
+    )
+    return Counts(rows, effective, of_kinds, totals, sums / totals + sample.offset)
