@@ -217,6 +217,29 @@ def peer_figures(frame, predictions, **options):
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
+def errors_of_bounds():
+    """Each side's standard error: ours, DoubleML's, and by a jackknife of DoubleML's own bounds."""
+    frame, predictions = peer_data(balanced=True)
+    ours = gapdecomp.decompose(FORMULA, frame, nuisance=predictions).sensitivity(**SCENARIO)
+    found = {}
+    for name, table in (("ours", ours.by_group()), ("DoubleML", peer_figures(frame, predictions))):
+        margins = table[["conf_low", "conf_high"]].to_numpy() - table[["lower", "upper"]].to_numpy()
+        found[name] = np.abs(margins[0]) / special.ndtri(0.95)
+    model = peer_model(frame, predictions, 1)
+    parts = model.sensitivity_elements
+    scores = [
+        model.psi_elements["psi_b"],
+        *(parts[k] + parts[f"psi_{k}"] for k in ("sigma2", "nu2")),
+    ]
+    effect, sigma2, nu2 = ((own.sum() - own.ravel()) / (own.size - 1) for own in scores)
+    cf_y, cf_d, rho = SCENARIO.values()
+    reach = rho * np.sqrt(cf_y * cf_d / (1 - cf_d) * sigma2 * nu2)
+    found["jackknife"] = np.sqrt(
+        (len(effect) - 1) * np.var([effect - reach, effect + reach], axis=1)
+    )
+    print(f"\nStandard errors in group 1:\n{pd.DataFrame(found, ['lower', 'upper'])}")
+
+
 def against_doubleml():
     from doubleml.utils import gain_statistics
 
@@ -239,6 +262,8 @@ def against_doubleml():
     print("\nThe larger absolute difference of the two groups:")
     print(pd.DataFrame(found).T.to_string(float_format="{:.1e}".format))
 
+    errors_of_bounds()
+
     short = gapdecomp.decompose(FORMULA, frame, covariates=["x"], clip=0.1)
     ours = full.sensitivity(benchmark="z").benchmarks.tail(2)[["cf_y", "cf_d", "rho", "change"]]
     theirs = []
@@ -257,7 +282,8 @@ def populations(count=1000):
             ratios = [bias_ratios(Population.random(rng, arms, **options)) for _ in range(count)]
             rows[f"{arms} arms, {kind}"] = pd.DataFrame(ratios).max()
     print(f"The largest bias as a share of its bound, in {count:,} populations a line:")
-    print(pd.DataFrame(rows).T.round(3).to_string())
+    table = pd.DataFrame(rows).T
+    print(f"{table.round(3).to_string()}\nThe largest of all: {table.max(axis=None):.9f}")
 
 
 def cooking(n=20_000, runs=200):

@@ -17,7 +17,7 @@ from benchmarks.sensitivity import (
     package_scales,
     peer_data,
 )
-from gapdecomp import decompose
+from gapdecomp import GapDecompError, decompose
 from gapdecomp.datasets import simulate_cooking
 
 # DoubleML 0.11.4, by whether the inverse weights average 1. benchmarks/sensitivity.py prints them.
@@ -157,3 +157,32 @@ def test_the_errors_are_those_of_refits_that_change_one_cluster(errors):
     margins = np.c_[found.lower - found.conf_low, found.conf_high - found.upper]
     # The jackknife holds the predictions fixed, which is right to first order only.
     np.testing.assert_allclose(margins, expected, rtol=0.05 if errors == "jackknife" else 1e-4)
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=str)
+def test_many_classes_give_the_populations_bounds(kind):
+    population = Population.random(np.random.default_rng(0), 4, **kind)
+    frame = population.table()[0]
+    frame = pd.concat([frame] * 10, ignore_index=True)  # so that no class is pooled as thin
+    options = {"untreated": 0} if population.baseline or population.fixed else {}
+    if population.fixed:
+        options["untreated_outcome"] = 1
+    result = decompose("y ~ C(d) | g", frame, weights="w", **options)
+    found = result.sensitivity(cf_y=0.01, cf_d=0.2)
+    short = population.short((1, 2))
+    assert found.tidy().term.tolist() == list(short.terms())
+    for row in found.tidy().itertuples():
+        centre, reach = short.terms()[row.term], 0.05 * short.scale(row.term)
+        assert (row.lower, row.upper) == pytest.approx((centre - reach, centre + reach))
+    assert "By group" not in found.report()
+    with pytest.raises(GapDecompError, match="by_group"):
+        found.by_group()
+
+
+def test_many_classes_have_benchmarks():
+    options = {"formula": "y ~ place | g", "data": table(), "cluster": "person"}
+    full = decompose(covariates=["x", "z"], **options)
+    change = decompose(covariates="z", **options).params - full.params
+    found = full.sensitivity(benchmark="x").benchmarks
+    np.testing.assert_allclose(found.change, change[1:], atol=1e-9)
+    assert (found.cf_y > 0.3).all()

@@ -43,7 +43,7 @@ def analyse(
     # An arm that is constant in the rows at hand need not be so for the rows that are not in it.
     fixed = basis.constant_arms if fit.untreated_was_set else ()
     terms = [term for term in fit.terms if term != "total"]
-    if not getattr(fit.names, "classes", ()):
+    if not fit.names.classes:
         terms += AVERAGE_EFFECTS
     bias = Bias(tuple(terms), basis.cells.arms, fixed, fit.binary)
     predicted = Predicted(
