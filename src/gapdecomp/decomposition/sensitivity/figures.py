@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -34,7 +34,7 @@ def contours(
     values = bound.ends(bound.towards_zero, abs(scenario.rho) * np.sqrt(cf_y * cf_d / (1 - cf_d)))
     _lines(ax, cf_d, cf_y, values, zero=crosses)
 
-    style = {"zorder": 3, "clip_on": False}
+    style: dict[str, Any] = {"zorder": 3, "clip_on": False}
     if crosses:
         ax.plot([], [], color=plots.RED, linewidth=2, label="bound is zero")
         text = f"robustness value ({robustness:.2g})"
