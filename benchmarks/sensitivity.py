@@ -92,14 +92,16 @@ class Population:
         return self._average(self.chance * self.mean * (1 - self.mean)).sum(1)
 
     def nu2(self, term):
+        return (self._coefficients(term) ** 2 * self._average(1 / self.chance)).sum(1)
+
+    def _coefficients(self, term):
         """A term is linear in the potential outcomes, so moving each by 1 gives its coefficient."""
-        inverse = self._average(1 / self.chance)
-        a = np.zeros_like(inverse)
+        a = np.zeros((2, self.chance.shape[3]))
         for cell in np.ndindex(a.shape):
             shift = np.zeros_like(a)
             shift[cell] = not (self.fixed and cell[1] == 0)
             a[cell] = self.terms(shift)[term] - self.terms()[term]
-        return (a**2 * inverse).sum(1)
+        return a
 
     def scale(self, term):
         return np.sqrt(self.sigma2() * self.nu2(term)).sum()
@@ -107,10 +109,15 @@ class Population:
     def strength(self, term, axes=(2,)):
         """The true cf_y and cf_d of what is hidden, each the larger of the groups'."""
         short = self.short(axes)
-        used = self.nu2(term) > 1e-20
+        nu2 = self.nu2(term)
+        used = nu2 > 1e-20
+        # Mean squared differences: the equal differences of mean squares lose digits.
+        explained = self._average(self.chance * (self.mean - short.mean) ** 2).sum(1)
+        by_arm = self._average(self.chance * (1 / self.chance - 1 / short.chance) ** 2)
+        lost = (self._coefficients(term) ** 2 * by_arm).sum(1)
         return {
-            "cf_y": (1 - self.sigma2() / short.sigma2())[used].max(),
-            "cf_d": (1 - short.nu2(term)[used] / self.nu2(term)[used]).max(),
+            "cf_y": (explained / short.sigma2())[used].max(),
+            "cf_d": (lost[used] / nu2[used]).max(),
         }
 
     def table(self):
@@ -283,7 +290,7 @@ def populations(count=1000):
             rows[f"{arms} arms, {kind}"] = pd.DataFrame(ratios).max()
     print(f"The largest bias as a share of its bound, in {count:,} populations a line:")
     table = pd.DataFrame(rows).T
-    print(f"{table.round(3).to_string()}\nThe largest of all: {table.max(axis=None):.9f}")
+    print(f"{table.round(3).to_string()}\nThe largest of all: {table.max(axis=None):.12f}")
 
 
 def cooking(n=20_000, runs=200):

@@ -20,7 +20,7 @@ from gapdecomp.inference.moments import by_name
 
 
 @dataclass(frozen=True, eq=False)
-class Refitted:
+class ShortFit:
     """Every estimand, and the predictions by split and arm."""
 
     values: dict[str, float]
@@ -55,7 +55,7 @@ class Refitter:
             for term in terms[: len(terms) - len(self.sample.added)]
         ]
 
-    def without(self, dropped: Array, kept: Array, remarks: Remarks) -> Refitted:
+    def without(self, dropped: Array, kept: Array, remarks: Remarks) -> ShortFit:
         """Refit on the ``kept`` rows. ``dropped`` flags columns in the order of ``sources``."""
         sample = self._narrowed(dropped)
         options = self.options
@@ -75,7 +75,7 @@ class Refitter:
                 propensities.append(split.propensities)
                 outcomes.append([fitted.values[0] + sample.offset for fitted in split.outcomes])
         values = {name: float(np.mean([own[name] for own in by_split])) for name in by_split[0]}
-        return Refitted(values, propensities, outcomes)
+        return ShortFit(values, propensities, outcomes)
 
     def _narrowed(self, dropped: Array) -> Sample:
         """The searched terms go too, as they may be built on what is dropped. It searches anew."""
