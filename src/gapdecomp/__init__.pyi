@@ -14,6 +14,7 @@ from .decomposition.classes.result import ClassDecomposition
 from .decomposition.groups.api import decompose_groups
 from .decomposition.groups.result import GroupDecompositions
 from .decomposition.result import Decomposition
+from .decomposition.sensitivity.result import Sensitivity
 from .errors import (
     BootstrapWarning,
     DroppedCovariatesWarning,
@@ -75,6 +76,7 @@ __all__ = [
     "RecodedOutcomeWarning",
     "ResultTable",
     "Screen",
+    "Sensitivity",
     "SkippedImagesWarning",
     "SmallSampleWarning",
     "TrainingSets",

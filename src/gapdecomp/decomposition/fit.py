@@ -19,6 +19,7 @@ from gapdecomp.decomposition.notes import notes
 from gapdecomp.decomposition.options import Options
 from gapdecomp.decomposition.question import Question
 from gapdecomp.decomposition.sample import Names, Sample, arrange
+from gapdecomp.decomposition.sensitivity.basis import Basis
 from gapdecomp.decomposition.settings import fit_settings
 from gapdecomp.errors import GapDecompError, IdentificationError, Remarks
 from gapdecomp.inference.bootstrap import Bootstrap
@@ -66,6 +67,7 @@ class Fit:
     correct_value: int | None = None
     added: tuple[str, ...] = ()
     settings: Estimates | None = None
+    basis: Basis | None = None
     classes: Estimates | None = None  # of a class with many levels, those about one level
 
     @property
@@ -163,6 +165,7 @@ def fit_rows(
         classes=by_class,
         added=sample.added,
         settings=settings,
+        basis=Basis.of(estimator, options, child(seed, 0)),
     )
 
 
