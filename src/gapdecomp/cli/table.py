@@ -11,7 +11,7 @@ import gapdecomp
 from gapdecomp.cli import several, shared, showing
 from gapdecomp.errors import require
 
-_SUFFIXES = (".txt", ".html", ".tex", ".docx", ".json", ".csv", ".tsv", ".parquet")
+_SUFFIXES = (".txt", ".html", ".tex", ".docx", ".json", ".csv", ".tsv")
 
 
 def _out_path(context: Any, parameter: Any, path: str | None) -> str | None:

@@ -19,7 +19,7 @@ from gapdecomp.inputs.arguments import listing, quoted
 from gapdecomp.inputs.small_samples import FEW_ERRORS
 
 
-class Measure(NamedTuple):
+class GroupMeasure(NamedTuple):
     """Something that each group has a value of: its name, and its gap's, among the estimates."""
 
     name: str
@@ -31,9 +31,9 @@ class Measure(NamedTuple):
 
 
 MEASURES = (
-    Measure("outcome", "total", None),
-    Measure("recall", "recall:gap", TREATED),
-    Measure("false_alarm", "false_alarm:gap", UNTREATED),
+    GroupMeasure("outcome", "total", None),
+    GroupMeasure("recall", "recall:gap", TREATED),
+    GroupMeasure("false_alarm", "false_alarm:gap", UNTREATED),
 )
 
 
@@ -99,7 +99,7 @@ class Paired:
     weights: tuple[str, ...]
     adjusted: bool  # whether any fit has covariates
     terms: tuple[str, ...]
-    measures: tuple[Measure, ...]
+    measures: tuple[GroupMeasure, ...]
     correct_value: int | None
     changes: Changes  # in the terms and the measures
     settings: Changes | None
@@ -144,7 +144,7 @@ def pair_fits(fits: Mapping[str, Fit], remarks: Remarks) -> Paired:
     )
 
 
-def _has(fit: Fit, measure: Measure) -> bool:
+def _has(fit: Fit, measure: GroupMeasure) -> bool:
     not_counted = measure.arm == UNTREATED and fit.untreated_was_set
     return measure.gap in fit.estimates.names and not not_counted
 
@@ -160,7 +160,7 @@ def _settings(fits: Mapping[str, Fit], remarks: Remarks) -> Changes | None:
 
 
 def _warn_of_few_disagreements(
-    fits: Mapping[str, Fit], changes: Changes, measures: Sequence[Measure], remarks: Remarks
+    fits: Mapping[str, Fit], changes: Changes, measures: Sequence[GroupMeasure], remarks: Remarks
 ) -> None:
     """A paired change rests on the rows where two models disagree, as McNemar's test does.
 

@@ -14,17 +14,16 @@ from gapdecomp._typing import PathLike
 from gapdecomp.comparing import columns, figures
 from gapdecomp.comparing.columns import LABEL, Lines
 from gapdecomp.errors import GapDecompError
-from gapdecomp.results import html, latex, plots, word
+from gapdecomp.results import formats, html, latex, plots, word
 from gapdecomp.results.base import Result
 from gapdecomp.results.blocks import Block, Facts, Findings, Table
 from gapdecomp.results.journal import JournalTable
-from gapdecomp.results.saving import write_table
 from gapdecomp.results.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-SUFFIXES = (".txt", ".html", ".tex", ".docx", ".json", ".csv", ".tsv", ".parquet")
+SUFFIXES = (".txt", ".html", ".tex", ".docx", ".json", ".csv", ".tsv")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -66,7 +65,7 @@ class ResultTable(Result):
     def save(self, path: PathLike, *, level: float = 0.95) -> None:
         """Write ``.txt``, ``.html``, ``.tex``, ``.docx`` or ``.json``, whole or not at all.
 
-        ``.csv``, ``.tsv`` and ``.parquet`` hold ``tidy()``, which has no place for the warnings.
+        ``.csv`` and ``.tsv`` hold ``tidy()``, which has no place for the warnings.
         """
         suffix = Path(path).suffix.lower()
         if suffix not in SUFFIXES:
@@ -83,7 +82,8 @@ class ResultTable(Result):
             with atomic(path) as stream:
                 stream.write(self.to_word())
         else:
-            write_table(self.tidy(level=level), path)
+            separator = "\t" if suffix == ".tsv" else ","
+            write_text(path, formats.to_csv(self.tidy(level=level), separator))
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw every result's estimates with their 95% intervals, a colour to each result."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gapdecomp._typing import Array
-from gapdecomp.comparing.paired import Measure, Paired
+from gapdecomp.comparing.paired import GroupMeasure, Paired
 from gapdecomp.decomposition.estimands import FOCAL, GROUPS, REFERENCE
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.intervals import adjust_p_values
@@ -19,7 +19,7 @@ class Verdict:
     """What became of one measure's gap in one model. The pairs are by group."""
 
     model: str
-    measure: Measure
+    measure: GroupMeasure
     before: float
     after: float
     p_adjusted: float
@@ -43,7 +43,7 @@ def judge(paired: Paired, level: float) -> list[Verdict]:
     return [verdict for of_model in zip(*by_measure, strict=True) for verdict in of_model]
 
 
-def _judge(paired: Paired, measure: Measure, alpha: float) -> list[Verdict]:
+def _judge(paired: Paired, measure: GroupMeasure, alpha: float) -> list[Verdict]:
     changes = paired.changes
     models = changes.later
     rows = [(model, measure.gap) for model in models]
@@ -84,7 +84,7 @@ def _judge(paired: Paired, measure: Measure, alpha: float) -> list[Verdict]:
     return verdicts
 
 
-def _lower_is_better(paired: Paired, measure: Measure) -> bool:
+def _lower_is_better(paired: Paired, measure: GroupMeasure) -> bool:
     if measure.name == "outcome":
         return paired.correct_value == 0
     return measure.name == "false_alarm"

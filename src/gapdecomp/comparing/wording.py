@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from gapdecomp.comparing.paired import Measure, Paired
+from gapdecomp.comparing.paired import GroupMeasure, Paired
 from gapdecomp.comparing.verdicts import Verdict
 from gapdecomp.decomposition.estimands import FOCAL, REFERENCE
 from gapdecomp.decomposition.notes import ASSUMPTION, NO_COVARIATES, OUR_EXTENSION
 from gapdecomp.results.base import inference_fact
 
 
-def measure_name(paired: Paired, measure: Measure) -> str:
+def measure_name(paired: Paired, measure: GroupMeasure) -> str:
     if measure.name == "recall":
         return f"recall of {paired.names.treatment}"
     if measure.name == "false_alarm":
