@@ -1,4 +1,4 @@
-"""Estimates from the held-out rows: each setting's effect, difference in shares, and their product."""
+"""Held-out estimates: each setting's effect, its difference in shares, and their product."""
 
 from __future__ import annotations
 
@@ -95,11 +95,13 @@ class _Slopes:
         pulls = np.linalg.pinv(design * root[:, None])[:count] * root
         pooled = _pooled(pulls, y - design @ values, rows.cluster_codes)
         robust = np.diag(fit.estimates.covariance)[:count]
-        return cls(values[:count], fit.influence[:count], np.maximum(robust, pooled))
+        rounding = (1e-10 * np.ptp(y)) ** 2  # in a perfect fit, rounding must not pass for a slope
+        variances = np.maximum(np.maximum(robust, pooled), rounding)
+        return cls(values[:count], fit.influence[:count], variances)
 
 
 def _pooled(pulls: Array, residuals: Array, clusters: Array | None) -> Array:
-    """The variances of ``pulls @ y``, if all rows have one variance and cluster-mates one covariance."""
+    """The variances of ``pulls @ y``, given one variance, and one covariance within clusters."""
     variance = np.mean(residuals**2)
     shared = 0.0
     if clusters is not None and (pairs := (np.bincount(clusters) ** 2).sum() - len(clusters)):

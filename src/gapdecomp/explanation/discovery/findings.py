@@ -99,7 +99,8 @@ def hold_out(rows: Rows, seed: np.random.SeedSequence) -> Array:
     keys = rows.keys
     first = keys.first_rows
     order = stream(seed).permutation(len(first))
-    order = order[np.argsort(rows.group[first][order], kind="stable")]
+    sides = rows.group[first] != rows.group[0]  # the same whichever group is focal
+    order = order[np.argsort(sides[order], kind="stable")]
     held = np.zeros(len(first), bool)
     held[order[::2]] = True
     return np.asarray(held[keys.units])
@@ -226,7 +227,7 @@ def _verdicts(factors: Estimates, promise: Array, top: int) -> list[dict]:
         {
             "carried": carried,
             "p_value": adjust_p_values(larger, "holm"),
-            "equally_common": (adjust_p_values(effects, "holm") < ALPHA) & (differences >= ALPHA),
+            "equally_common": (effects * len(effects) < ALPHA) & (differences >= ALPHA),
         }
     )
     return list(table.to_dict("records"))

@@ -37,8 +37,8 @@ def confirmed_sentence(search: SettingSearch, setting: FoundSetting, level: floa
     shown = gap["conf_low"] * gap["conf_high"] > 0
     against = shown and gap["estimate"] * setting.contribution < 0
     text = (
-        f"{quoted(setting.name)} is confirmed: it contributes {_amount(search, setting.contribution)} "
-        f"to the gap ({_span(search, low, high, level)})"
+        f"{quoted(setting.name)} is confirmed: it contributes "
+        f"{_amount(search, setting.contribution)} to the gap ({_span(search, low, high, level)})"
         f"{', and so works against it' if against else ''}. It holds {_shares(search, setting)}, "
         f"and within groups {_effect(search, setting)}."
     )
