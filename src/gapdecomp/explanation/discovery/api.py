@@ -232,5 +232,5 @@ def _facts(search: SettingSearch, rows: Rows, not_searched: int) -> dict[str, st
     }
     if rows.weights_name:
         facts["Weights"] = rows.weights_name
-    tests = "both factors tested; p-values adjusted by Holm's method; confirmed under 0.05"
+    tests = "confirmed if p < 0.05 after Holm's adjustment; intervals are not adjusted"
     return facts | {"Inference": "; ".join(filter(None, [tests, rows.clustered_by]))}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -218,7 +219,7 @@ def _pair(factors: Estimates, number: int) -> Estimates:
     return factors.select(names).without_rows()
 
 
-def _verdicts(factors: Estimates, promise: Array, top: int) -> list[dict]:
+def _verdicts(factors: Estimates, promise: Array, top: int) -> list[dict[str, Any]]:
     """Which settings are carried forward, and what the tests of their two factors show."""
     effects, differences = factors.tidy()["p_value"].fillna(1).to_numpy()[1:].reshape(2, -1)
     carried = np.isin(np.arange(len(promise)), np.argsort(-promise, kind="stable")[:top])

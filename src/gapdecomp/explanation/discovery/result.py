@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -38,6 +37,13 @@ def settings_table(settings: Sequence[FoundSetting], level: float) -> pd.DataFra
     return table.astype({**dict.fromkeys(numbers, float), "confirmed": bool})
 
 
+def _label(setting: FoundSetting) -> str:
+    name = setting.name
+    if len(name) > 40:  # the end of a name may be its level or its cut
+        name = f"{name[:22]}...{name[-15:]}"
+    return f"{name} ({setting.share_focal:.1%}, {setting.share_reference:.1%})"
+
+
 def draw_settings(search: SettingSearch, ax: Axes) -> Axes:
     """Each tested setting's contribution and shares, beside the whole gap."""
     from matplotlib.lines import Line2D
@@ -46,11 +52,7 @@ def draw_settings(search: SettingSearch, ax: Axes) -> Axes:
     lines = pd.concat([search.gap.tidy(), table] if len(table) else [search.gap.tidy()])
     if len(ax.figure.axes) == 1:
         ax.figure.figure.set_figheight(max(2.6, 1.7 + 0.42 * min(len(lines), 100)))  # type: ignore[union-attr]
-    labels = [
-        f"{textwrap.shorten(s.name, 40, placeholder='...') if ' ' in s.name else s.name[:40]} "
-        f"({s.share_focal:.1%}, {s.share_reference:.1%})"
-        for s in search.carried
-    ]
+    labels = [_label(setting) for setting in search.carried]
     colours = [plots.BLUE if setting.confirmed else "0.65" for setting in search.carried]
     scale = 100 if search.binary else 1
     lines = scale * lines[["estimate", *_INTERVAL]]
@@ -61,12 +63,18 @@ def draw_settings(search: SettingSearch, ax: Axes) -> Axes:
         if colour in colours
     ]
     if keys:
-        corner = {"loc": "lower left", "bbox_to_anchor": (0, 1)}
-        ax.legend(handles=keys, frameon=False, fontsize=8, ncols=2, **corner)
+        ax.legend(
+            handles=keys,
+            frameon=False,
+            fontsize=8,
+            ncols=2,
+            loc="lower left",
+            bbox_to_anchor=(0, 1),
+        )
     reference, focal = search.contrast.labels
     unit = ", in points" if search.binary else ""
     plots.label(ax, "", f"gap in {search.outcome}, {search.contrast.gap}{unit} (95% intervals)")
-    ax.set_ylabel(plots.plain(f"setting (share of {focal},\N{NO-BREAK SPACE}{reference})"), size=8)
+    ax.set_ylabel(plots.plain(f"setting (share of {focal}, {reference})"), size=8)
     return ax
 
 
@@ -107,11 +115,11 @@ class Discovery(Inferred):
         return list(self._search.coinciding)
 
     @property
-    def held_out(self) -> list:
+    def held_out(self) -> list[Any]:
         """The ids of the rows on which the settings were tested."""
         return list(self._search.ids[self._search.held_out].tolist())
 
-    def members(self, setting: str) -> list:
+    def members(self, setting: str) -> list[Any]:
         """The ids of a setting's rows, in both halves; for a score, from the highest down.
 
         Without a column of ids, they are the labels of the table's index.

@@ -19,7 +19,7 @@ def sentences(search: SettingSearch, level: float, correct_value: int = 1) -> li
             "that is rare, weak, or not among the candidates."
         )
     elif doubtful := [s.name for s in search.carried if not (s.confirmed or s.equally_common)]:
-        said.append(f"Tested and not confirmed, so perhaps only chance: {listing(doubtful)}.")
+        said.append(f"Also tested, and not confirmed: {listing(doubtful)}.")
     said += [common_sentence(search, s, correct_value) for s in search.equally_common]
     if search.coinciding:
         said.append(
