@@ -19,9 +19,11 @@ from gapdecomp.cli import (
     demo,
     dispersion,
     embed,
+    label,
     leaderboard,
     mediate,
     screen,
+    supplement,
     training_sets,
     zero_shot,
 )
@@ -42,7 +44,9 @@ for _module in (
     mediate,
     dispersion,
     screen,
+    label,
     training_sets,
+    supplement,
     audit,
     leaderboard,
 ):
