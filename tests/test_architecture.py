@@ -25,7 +25,7 @@ ALLOWED = {
     "mediation": CORE,
     "auditing": CORE,
     "geometry": CORE | {"mediation"},
-    "constructs": {"inputs", "embed"},
+    "constructs": {"inputs", "inference", "embed"},
     "screening": CORE | {"decomposition"},
     "training": CORE | {"decomposition"},
     "retrieval": CORE | {"embed"},

@@ -8,7 +8,7 @@ from models import WordEncoder
 
 import gapdecomp
 from gapdecomp import Construct, GapDecompError, embed, label, label_gap
-from gapdecomp.constructs.labelling import keyword_pattern
+from gapdecomp.constructs.matching import keyword_pattern
 
 VERSION_1 = ROOT / "tests" / "fixtures" / "construct_v1.toml"
 
@@ -101,7 +101,7 @@ def test_a_construct_saved_on_windows(tmp_path, encoding):
         ('[features.a]\nkeywords = "x"', "must be a list"),
         ("[features.a]", "needs keywords"),
         ('name = "a"\n[features.a]\nkeywords = ["x"]', "names that differ"),
-        ("format_version = 2", "Upgrade"),
+        ("format_version = 3", "Upgrade"),
         ("x = " + "[" * 5000, "not valid TOML"),
     ],
     ids=lambda text: text[:20],

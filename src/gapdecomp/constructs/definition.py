@@ -15,7 +15,7 @@ from gapdecomp.errors import DataError, GapDecompError
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.files.content import decode, read_bytes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # it added ``unless``
 RULES = ("keyword", "object", "prompt")
 _SHIPPED = Path(__file__).with_name("shipped")
 # Model-written. Without a threshold, a prompt fires where it is nearer than all of these.
@@ -40,17 +40,23 @@ class Feature:
     objects: tuple[str, ...] = ()
     prompts: tuple[str, ...] = ()
     threshold: float | None = None
+    unless: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Construct:
-    """A class such as cooking: its own words (``keywords``), and the features that make it up."""
+    """A class such as cooking: its own words (``keywords``), and the features that make it up.
+
+    A keyword does not count where it shares a word with one of the phrases ``unless``. Each feature
+    has its own.
+    """
 
     name: str
     features: tuple[Feature, ...]
     keywords: tuple[str, ...] = ()
     description: str = ""
     background: tuple[str, ...] = BACKGROUND
+    unless: tuple[str, ...] = ()
 
     @staticmethod
     def shipped() -> dict[str, Path]:
@@ -103,15 +109,25 @@ def _texts(table: Mapping[str, Any], key: str, where: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(value.strip() for value in values))
 
 
+def _unless(table: Mapping[str, Any], where: str, version: int) -> tuple[str, ...]:
+    if "unless" in table and version < 2:
+        raise DataError(f"{where} has unless, which needs format_version = 2 at the top.")
+    phrases = _texts(table, "unless", where)
+    if phrases and not table.get("keywords"):
+        raise DataError(f"{where} has unless, but no keywords for it to cancel.")
+    return phrases
+
+
 def _construct(table: dict[str, Any], default_name: str) -> Construct:
-    if (version := table.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+    version = table.get("format_version", 1)
+    if version not in range(1, FORMAT_VERSION + 1):
         raise DataError(
-            f"its format_version is {version!r}, and this gapdecomp reads the number "
+            f"its format_version is {version!r}, and this gapdecomp reads the numbers 1 to "
             f"{FORMAT_VERSION}. Upgrade gapdecomp."
         )
     _check_keys(
         table,
-        ("format_version", "name", "description", "keywords", "background", "features"),
+        ("format_version", "name", "description", "keywords", "unless", "background", "features"),
         "the top level",
     )
     name = table.get("name", default_name)
@@ -123,14 +139,15 @@ def _construct(table: dict[str, Any], default_name: str) -> Construct:
     features = []
     for key, rules in table["features"].items():
         where = f"[features.{key}]"
-        _check_keys(rules, ("keywords", "objects", "prompts", "threshold"), where)
+        _check_keys(rules, ("keywords", "unless", "objects", "prompts", "threshold"), where)
         keywords, objects, prompts = (_texts(rules, f"{rule}s", where) for rule in RULES)
         if not (keywords or objects or prompts):
             raise DataError(f"{where} needs keywords, objects or prompts.")
         threshold = rules.get("threshold")
         if threshold is not None:
             threshold = arguments.number(threshold, f"The threshold of {where}", -1, 1)
-        features.append(Feature(key, keywords, objects, prompts, threshold))
+        unless = _unless(rules, where, version)
+        features.append(Feature(key, keywords, objects, prompts, threshold, unless))
     owners = [name, *table["features"]]
     columns = [*owners, *(f"{owner}_{rule}" for owner in owners for rule in RULES)]
     if len(set(columns)) < len(columns):
@@ -139,6 +156,6 @@ def _construct(table: dict[str, Any], default_name: str) -> Construct:
             "or _prompt added."
         )
     background = _texts(table, "background", "the construct") or BACKGROUND
-    return Construct(
-        name, tuple(features), _texts(table, "keywords", "the construct"), description, background
-    )
+    keywords = _texts(table, "keywords", "the construct")
+    unless = _unless(table, "the construct", version)
+    return Construct(name, tuple(features), keywords, description, background, unless)

@@ -2,115 +2,21 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gapdecomp._typing import Array, PathLike
-from gapdecomp.constructs.definition import Construct, Feature
+from gapdecomp._typing import Array, PathLike, Seed
+from gapdecomp.constructs import matching
+from gapdecomp.constructs.definition import Construct
+from gapdecomp.constructs.matching import Hits, Texts
 from gapdecomp.errors import DataError, Remarks, UnmatchedKeywordWarning
-from gapdecomp.inputs import arguments, coding
-from gapdecomp.inputs.frames import as_frame, check_aligned, column, has_column, is_frame
+from gapdecomp.inference.seeds import root_seed, stream
+from gapdecomp.inputs import arguments
+from gapdecomp.inputs.frames import as_frame, check_aligned, column, is_frame
 from gapdecomp.inputs.rows import Group, prepare
-from gapdecomp.inputs.vectors import vector_rows
-
-
-def keyword_pattern(phrase: str) -> re.Pattern[str]:
-    """Whole words in any case, each with its regular English inflections."""
-    parts = []
-    for word in re.findall(r"[^\s-]+", phrase.casefold()):
-        forms = {word, word + ("es" if word.endswith(("s", "x", "z", "ch", "sh")) else "s")}
-        stem = word[:-1] if word.endswith("e") and not word.endswith("ee") else word
-        if re.fullmatch(r"[^aeiou]*[aeiou][^aeiouwxy]", word):  # mop gives mopping, not moping
-            stem = word + word[-1]
-        if len(word) > 2:
-            forms |= {stem + "ing", word + "d" if word.endswith("e") else stem + "ed"}
-        if re.search(r"[^aeiou]y$", word):
-            forms |= {word[:-1] + "ies", word[:-1] + "ied"}
-        parts.append(
-            "(?:" + "|".join(map(re.escape, sorted(forms if len(word) > 2 else {word}))) + ")"
-        )
-    return re.compile(r"(?<!\w)" + r"[\s-]+".join(parts) + r"(?!\w)")
-
-
-def _cells(frame: pd.DataFrame, source: Any, name: str) -> list[list[str] | None]:
-    """Each row's texts, or None where it has none recorded."""
-    if isinstance(source, str):
-        source = column(frame, source)
-    if isinstance(source, Mapping) or not hasattr(source, "__len__"):
-        raise DataError(
-            f"{name} must be a column's name or one value per row, not {type(source).__name__}. "
-            f"For a dict by id, pass data['id'].map({name})."
-        )
-    check_aligned(source, frame, name)
-    return [_texts(value) for value in source]
-
-
-def _texts(value: Any) -> list[str] | None:
-    if isinstance(value, str):
-        return [value]
-    return list(map(str, value)) if hasattr(value, "__len__") else None
-
-
-def _by_keyword(
-    texts: Sequence[str | None], keywords: Sequence[str], unmatched: list[str]
-) -> Array:
-    fired = np.array([np.nan if text is None else 0.0 for text in texts])
-    for keyword in keywords:
-        stem = keyword.casefold().replace("-", " ").split()[0][:-1]
-        pattern = keyword_pattern(keyword)
-        hits = [i for i, text in enumerate(texts) if text and stem in text and pattern.search(text)]
-        fired[hits] = 1
-        if not hits:
-            unmatched.append(keyword)
-    return fired
-
-
-def _object_sets(frame: pd.DataFrame, objects: Any) -> list[set[str]]:
-    if (
-        isinstance(objects, Collection)
-        and not isinstance(objects, str | pd.Series | Mapping)
-        and all(isinstance(o, str) and has_column(frame, o) for o in objects)
-    ):
-        present = np.array([coding.binary(column(frame, name)) == 1 for name in objects]).T
-        names = np.array([name.casefold() for name in objects])
-        return [set(names[row]) for row in present]
-    cells = _cells(frame, objects, "objects")
-    return [
-        {part.strip(" []'\"").casefold() for text in c or () for part in re.split("[;,]", text)}
-        for c in cells
-    ]
-
-
-def _by_prompt(
-    frame: pd.DataFrame, construct: Construct, embeddings: Any, id: str, encoder: Any
-) -> dict[str, Array]:
-    from gapdecomp.embed.prompts import Prompter, default_cache
-    from gapdecomp.embed.scores import cosines
-
-    prompter = Prompter(embeddings, encoder, cache=default_cache())
-    images = vector_rows(embeddings, frame, np.arange(len(frame)), id)
-
-    prompted = [feature for feature in construct.features if feature.prompts]
-    if not prompted:
-        return {}
-    background = construct.background if any(f.threshold is None for f in prompted) else ()
-    texts = list(dict.fromkeys([*(text for f in prompted for text in f.prompts), *background]))
-    scores = dict(zip(texts, cosines(embeddings, prompter(texts))[images].T, strict=True))
-
-    def nearest(prompts: Sequence[str]) -> Array:
-        return np.asarray(np.max([scores[text] for text in prompts], axis=0))
-
-    def bar(feature: Feature) -> Any:
-        if feature.threshold is not None:
-            return feature.threshold
-        rivals = [text for other in prompted if other is not feature for text in other.prompts]
-        return nearest([*background, *rivals])
-
-    return {f.name: (nearest(f.prompts) > bar(f)).astype(float) for f in prompted}
 
 
 def label(
@@ -122,6 +28,8 @@ def label(
     embeddings: Any = None,
     id: str = "id",
     encoder: Any = None,
+    sample: int | None = None,
+    rng: Seed = 0,
 ) -> pd.DataFrame:
     """Mark which images have a construct and each of its features, and by which rule.
 
@@ -135,6 +43,9 @@ def label(
         A list of object names per row. Turns on the object rules.
     embeddings : Embeddings, optional
         Turns on the prompt rules, whose labels are model-labelled. ``encoder`` embeds the prompts.
+    sample : int, optional
+        In place of the labels, return up to this many random matches of each keyword, object and
+        prompt, drawn with ``rng``, so that bad matches can be seen.
 
     Returns
     -------
@@ -142,64 +53,107 @@ def label(
         First the construct, which any rule implies, and ``<construct>_keyword`` for its own words;
         then each feature and its ``_keyword``, ``_object`` and ``_prompt`` columns. A value is
         missing where a row has no caption and no other rule applies.
+    DataFrame, with ``sample``
+        ``feature``, ``rule``, the ``term`` that fired and the number of rows that it ``matches``;
+        then a row's ``id`` (its index, if there is no such column), the ``words`` that a keyword
+        matched, and the ``caption``. A term with no match has one row, without an id.
 
     Examples
     --------
     >>> photos = pd.DataFrame({"caption": ["A man grilling.", "A chrome grille."]})
     >>> label(photos, "cooking", captions="caption")["grilling"].tolist()
     [1, 0]
+    >>> seen = label(photos, "cooking", captions="caption", sample=5)
+    >>> seen.query("matches > 0")[["feature", "term", "matches", "id", "words"]]
+         feature   term  matches id     words
+    10  grilling  grill        1  0  grilling
     """
     frame = as_frame(data)
     remarks = Remarks()
     construct = construct if isinstance(construct, Construct) else Construct.load(construct)
-    rules: dict[str, dict[str, Array]] = {
-        name: {} for name in (construct.name, *(f.name for f in construct.features))
-    }
-    unmatched: list[str] = []
+    if sample is None:
+        arguments.warn_unused({"rng": rng != 0}, "no sample is drawn", remarks)
+    else:
+        arguments.count(sample, "sample", low=1)
+    hits: list[Hits] = []
+    texts: Texts = [None] * len(frame)
     if captions is not None:
-        texts = [
-            " . ".join(c).casefold() if c else None for c in _cells(frame, captions, "captions")
-        ]
-        owners: list[Construct | Feature] = [construct, *construct.features]
-        for owner in owners:
-            if owner.keywords:
-                rules[owner.name]["keyword"] = _by_keyword(texts, owner.keywords, unmatched)
+        texts = matching.row_texts(frame, captions, "captions")
+        hits += matching.keyword_hits(texts, construct)
     if objects is not None:
-        found = _object_sets(frame, objects)
-        for feature in construct.features:
-            if wanted := {name.casefold() for name in feature.objects}:
-                rules[feature.name]["object"] = np.array(
-                    [bool(wanted & row) for row in found], float
-                )
+        hits += matching.object_hits(frame, objects, construct)
     if embeddings is not None:
-        for name, fired in _by_prompt(frame, construct, embeddings, id, encoder).items():
-            rules[name]["prompt"] = fired
-    every = [fired for own in rules.values() for fired in own.values()]
-    if not every:
+        hits += matching.prompt_hits(frame, construct, embeddings, id, encoder)
+    _check_matched(hits, construct.name, remarks)
+    owners = [construct.name, *(feature.name for feature in construct.features)]
+    hits.sort(key=lambda found: owners.index(found.owner))
+    if sample is None:
+        table = _labels(hits, construct.name, texts).set_axis(frame.index)
+    else:
+        table = _sample(hits, _ids(frame, id), texts, sample, root_seed(rng))
+    remarks.emit()
+    return table
+
+
+def _check_matched(hits: Sequence[Hits], name: str, remarks: Remarks) -> None:
+    if not hits:
         raise DataError(
-            f"No rule of {construct.name!r} can be applied: give captions, objects or embeddings."
+            f"No rule of {name!r} can be applied: give captions, objects or embeddings."
         )
-    columns = {}
-    for name, own in rules.items():
-        if own or name == construct.name:
-            columns[name] = np.fmax.reduce(every if name == construct.name else list(own.values()))
-            columns |= {f"{name}_{rule}": fired for rule, fired in own.items()}
+    unmatched = [found.term for found in hits if found.rule == "keyword" and not len(found.rows)]
     missed = (
         f"no caption matches {arguments.listing(unmatched, 12)}"
         if unmatched
         else "no object or prompt matches"
     )
-    if not (columns[construct.name] == 1).any():
+    if not any(len(found.rows) for found in hits):
         raise DataError(
-            f"No image has the construct {construct.name!r}: {missed}. Check the spelling and the "
-            "columns."
+            f"No image has the construct {name!r}: {missed}. Check the spelling and the columns."
         )
     if unmatched:
-        remarks.warn(UnmatchedKeywordWarning(f"In the construct {construct.name!r}, {missed}."))
-    remarks.emit()
-    return pd.DataFrame(
-        {k: v if np.isnan(v).any() else v.astype(int) for k, v in columns.items()}, frame.index
-    )
+        remarks.warn(UnmatchedKeywordWarning(f"In the construct {name!r}, {missed}."))
+
+
+def _labels(hits: Sequence[Hits], name: str, captions: Texts) -> pd.DataFrame:
+    by_keyword = np.array([0.0 if texts else np.nan for texts in captions])
+    rules: dict[str, dict[str, Array]] = {name: {}}
+    for found in hits:
+        own = rules.setdefault(found.owner, {})
+        if found.rule not in own:
+            own[found.rule] = (
+                by_keyword.copy() if found.rule == "keyword" else np.zeros(len(captions))
+            )
+        own[found.rule][found.rows] = 1
+    every = [fired for own in rules.values() for fired in own.values()]
+    columns = {}
+    for owner, own in rules.items():
+        columns[owner] = np.fmax.reduce(every if owner == name else list(own.values()))
+        columns |= {f"{owner}_{rule}": fired for rule, fired in own.items()}
+    return pd.DataFrame({k: v if np.isnan(v).any() else v.astype(int) for k, v in columns.items()})
+
+
+def _ids(frame: pd.DataFrame, id: str) -> list[Any]:
+    if id != "id":
+        return list(column(frame, id))
+    return list(prepare(frame, [], Remarks(), id=id).keys.ids)
+
+
+def _sample(
+    hits: Sequence[Hits], ids: list[Any], captions: Texts, size: int, seed: np.random.SeedSequence
+) -> pd.DataFrame:
+    """Each term's first matches in one shuffle of the rows, so editing a term moves no other's."""
+    rank = stream(seed).permutation(len(ids))
+    records = []
+    for found in hits:
+        term = (found.owner, found.rule, found.term, len(found.rows))
+        for row in found.rows[np.argsort(rank[found.rows])[:size]]:
+            first = next(iter(captions[row] or ()), None)
+            caption, words = found.quotes.get(row, (first, None))
+            records.append((*term, ids[row], words, caption))
+        if not len(found.rows):
+            records.append((*term, None, None, None))
+    names = ["feature", "rule", "term", "matches", "id", "words", "caption"]
+    return pd.DataFrame(records, columns=names, dtype=object).astype({"matches": int})
 
 
 def label_gap(labels: pd.DataFrame, data: Any, *, group: str, level: float = 0.95) -> pd.DataFrame:

@@ -1,0 +1,153 @@
+"""Which rows each keyword, object and prompt of a construct matches."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gapdecomp._typing import Array
+from gapdecomp.constructs.definition import Construct, Feature
+from gapdecomp.errors import DataError
+from gapdecomp.inputs import coding
+from gapdecomp.inputs.frames import check_aligned, column, has_column
+from gapdecomp.inputs.vectors import vector_rows
+
+Texts = Sequence[Sequence[str] | None]  # for each row; None where it has none recorded
+
+
+@dataclass(frozen=True, eq=False)
+class Hits:
+    """The rows that one keyword, object or prompt matches. ``owner`` names its feature.
+
+    For a keyword, ``quotes`` has each row's first caption that matches, and the words that do.
+    """
+
+    owner: str
+    rule: str
+    term: str
+    rows: Array
+    quotes: Mapping[int, tuple[str, str]] = field(default_factory=dict)
+
+
+def keyword_pattern(phrase: str) -> re.Pattern[str]:
+    """Whole words in any case, each with its regular English inflections."""
+    parts = []
+    for word in re.findall(r"[^\s-]+", phrase.casefold()):
+        forms = {word, word + ("es" if word.endswith(("s", "x", "z", "ch", "sh")) else "s")}
+        stem = word[:-1] if word.endswith("e") and not word.endswith("ee") else word
+        if re.fullmatch(r"[^aeiou]*[aeiou][^aeiouwxy]", word):  # mop gives mopping, not moping
+            stem = word + word[-1]
+        if len(word) > 2:
+            forms |= {stem + "ing", word + "d" if word.endswith("e") else stem + "ed"}
+        if re.search(r"[^aeiou]y$", word):
+            forms |= {word[:-1] + "ies", word[:-1] + "ied"}
+        parts.append(
+            "(?:" + "|".join(map(re.escape, sorted(forms if len(word) > 2 else {word}))) + ")"
+        )
+    return re.compile(r"(?<!\w)" + r"[\s-]+".join(parts) + r"(?!\w)")
+
+
+def row_texts(frame: pd.DataFrame, source: Any, name: str) -> Texts:
+    """Each row's texts, or None where it has none recorded."""
+    if isinstance(source, str):
+        source = column(frame, source)
+    if isinstance(source, Mapping) or not hasattr(source, "__len__"):
+        raise DataError(
+            f"{name} must be a column's name or one value per row, not {type(source).__name__}. "
+            f"For a dict by id, pass data['id'].map({name})."
+        )
+    check_aligned(source, frame, name)
+    return [_texts(value) for value in source]
+
+
+def _texts(value: Any) -> list[str] | None:
+    if isinstance(value, str):
+        return [value]
+    return list(map(str, value)) if hasattr(value, "__len__") else None
+
+
+def keyword_hits(captions: Texts, construct: Construct) -> Iterator[Hits]:
+    folded = [" ".join(texts or ()).casefold() for texts in captions]
+    owners: list[Construct | Feature] = [construct, *construct.features]
+    for owner in owners:
+        cancelling = [keyword_pattern(phrase) for phrase in owner.unless]
+        for keyword in owner.keywords:
+            stem = keyword.casefold().replace("-", " ").split()[0][:-1]
+            pattern = keyword_pattern(keyword)
+            quotes = {
+                row: quote
+                for row, text in enumerate(folded)
+                if stem in text and (quote := _quote(captions[row] or (), pattern, cancelling))
+            }
+            yield Hits(owner.name, "keyword", keyword, np.array(list(quotes), int), quotes)
+
+
+def _quote(
+    captions: Sequence[str], keyword: re.Pattern[str], cancelling: Sequence[re.Pattern[str]]
+) -> tuple[str, str] | None:
+    """The first caption, and its words, with a match that no cancelling phrase overlaps."""
+    for caption in captions:
+        text = caption.casefold()
+        for match in keyword.finditer(text):
+            others = (other for phrase in cancelling for other in phrase.finditer(text))
+            if not any(o.start() < match.end() and match.start() < o.end() for o in others):
+                return caption, match[0]
+    return None
+
+
+def object_hits(frame: pd.DataFrame, objects: Any, construct: Construct) -> Iterator[Hits]:
+    found = _object_sets(frame, objects)
+    for feature in construct.features:
+        for name in feature.objects:
+            wanted = name.casefold()
+            rows = np.flatnonzero([wanted in row for row in found])
+            yield Hits(feature.name, "object", name, rows)
+
+
+def _object_sets(frame: pd.DataFrame, objects: Any) -> list[set[str]]:
+    if (
+        isinstance(objects, Collection)
+        and not isinstance(objects, str | pd.Series | Mapping)
+        and all(isinstance(o, str) and has_column(frame, o) for o in objects)
+    ):
+        present = np.array([coding.binary(column(frame, name)) == 1 for name in objects]).T
+        names = np.array([name.casefold() for name in objects])
+        return [set(names[row]) for row in present]
+    cells = row_texts(frame, objects, "objects")
+    return [
+        {part.strip(" []'\"").casefold() for text in c or () for part in re.split("[;,]", text)}
+        for c in cells
+    ]
+
+
+def prompt_hits(
+    frame: pd.DataFrame, construct: Construct, embeddings: Any, id: str, encoder: Any
+) -> Iterator[Hits]:
+    from gapdecomp.embed.prompts import Prompter, default_cache
+    from gapdecomp.embed.scores import cosines
+
+    prompter = Prompter(embeddings, encoder, cache=default_cache())
+    images = vector_rows(embeddings, frame, np.arange(len(frame)), id)
+
+    prompted = [feature for feature in construct.features if feature.prompts]
+    if not prompted:
+        return
+    background = construct.background if any(f.threshold is None for f in prompted) else ()
+    texts = list(dict.fromkeys([*(text for f in prompted for text in f.prompts), *background]))
+    scores = dict(zip(texts, cosines(embeddings, prompter(texts))[images].T, strict=True))
+
+    def bar(feature: Feature) -> Any:
+        if feature.threshold is not None:
+            return feature.threshold
+        rivals = [text for other in prompted if other is not feature for text in other.prompts]
+        return np.max([scores[text] for text in [*background, *rivals]], axis=0)
+
+    for feature in prompted:
+        for prompt in feature.prompts:
+            rows = np.flatnonzero(scores[prompt] > bar(feature))
+            yield Hits(feature.name, "prompt", prompt, rows)
