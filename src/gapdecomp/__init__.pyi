@@ -27,6 +27,8 @@ from .errors import (
     UnmatchedKeywordWarning,
     UnusedOptionWarning,
 )
+from .explanation.discovery.api import discover
+from .explanation.discovery.result import Discovery
 from .geometry.api import dispersion
 from .geometry.result import Dispersion
 from .inference.estimates import Estimates
@@ -50,6 +52,7 @@ __all__ = [
     "Comparison",
     "Construct",
     "Decomposition",
+    "Discovery",
     "Dispersion",
     "DroppedCovariatesWarning",
     "DroppedRowsWarning",
@@ -75,6 +78,7 @@ __all__ = [
     "datasets",
     "decompose",
     "decompose_groups",
+    "discover",
     "dispersion",
     "embed",
     "label",
