@@ -27,7 +27,7 @@ ALLOWED = {
     "geometry": CORE | {"mediation"},
     "constructs": {"inputs", "inference", "embed"},
     "screening": CORE | {"decomposition"},
-    "training": CORE | {"decomposition"},
+    "training": CORE | {"decomposition", "explanation"},
     "retrieval": CORE | {"embed"},
     "explanation": CORE | {"decomposition", "embed", "constructs"},
     "cli": {"inputs", "results", "embed"},

@@ -2,186 +2,203 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array, Seed
-from gapdecomp.decomposition.fit import Fit
+from gapdecomp.decomposition.classes.result import ClassDecomposition
 from gapdecomp.decomposition.result import Decomposition
 from gapdecomp.errors import GapDecompError, GapDecompWarning, Remarks
+from gapdecomp.explanation.discovery.result import Discovery
 from gapdecomp.inference.seeds import root_seed, stream
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import as_frame, column
 from gapdecomp.inputs.ids import id_keys
 from gapdecomp.inputs.rows import Group, Rows, prepare
 from gapdecomp.inputs.variables import Variable
-from gapdecomp.training.splitting import apportion
-from gapdecomp.training.weakness import Setting, settings_of, weakest_settings
-
-
-class _Picker:
-    """Draws pool rows without replacement, and records why."""
-
-    def __init__(self, pool: Rows, free: Array, rng: np.random.Generator) -> None:
-        self.pool = pool
-        self.free = free
-        self._rng = rng
-        self.reasons: dict[int, str] = {}
-
-    def take(self, wanted: Array, count: int, reason: str) -> Array:
-        rows = self._rng.permutation(np.flatnonzero(wanted & self.free))[:count]
-        self.free[rows] = False
-        self.reasons |= dict.fromkeys(rows.tolist(), reason)
-        return np.asarray(rows)
+from gapdecomp.training.discovered import confirmed_targets
+from gapdecomp.training.picking import Picker, Shortfall, pick_by_fit, pick_by_targets
 
 
 def supplement(
-    result: Decomposition,
+    result: Decomposition | Discovery,
     *,
-    train: Any,
+    train: Any = None,
     pool: Any,
     budget: int,
     strategy: str = "targeted",
     higher_is_better: bool = True,
+    embeddings: Any = None,
+    captions: Any = None,
     id: str = "id",
     rng: Seed = 0,
 ) -> pd.DataFrame:
     """Choose up to ``budget`` pool images to add to a training set, and say why.
 
-    Two remedies share the budget, in proportion to the parts of the recall gap that they address:
+    From a weak setting it takes class and non-class images in equal numbers (class images alone
+    overshoot, and raise false alarms).
 
-    - from the settings or subtypes with the weakest recall, class and non-class images in equal
-      numbers (class images alone overshoot, and raise false alarms);
+    With a decomposition, two remedies share the budget, in proportion to the parts of the recall
+    gap that they address:
+
+    - the named covariates, settings or subtypes with the weakest recall;
     - a group's class images, if ``among_treated()``'s effect disfavours it and the training set has
       the class less often for it.
 
+    With a discovery, the confirmed settings with a worse outcome share it, in proportion to their
+    contributions. If every confirmed setting has a better outcome, images are taken outside them.
+
     Parameters
     ----------
-    result : Decomposition
-        Of the trained classifier's errors on validation images, never on the test set. Its named
-        covariates and subtypes are the settings considered.
-    train, pool : tables
-        Pool images that are already in ``train`` are not chosen.
+    result : Decomposition or Discovery
+        Of the trained classifier's errors on validation images, never on the test set.
+    train : table, optional
+        Its images are not chosen. It is needed only where its prevalence is read: to target by a
+        decomposition, and for the strategy ``"class"``.
+    pool : table
     budget : int
     strategy : {"targeted", "random", "class"}
         The last two are yardsticks: as many random images, or as many that even out prevalence.
     higher_is_better : bool
-        False if the decomposed outcome counts errors.
+        False if the outcome counts errors. A discovery's ``correct_value=0`` says the same.
+    embeddings : Embeddings or array, optional
+        The pool's vectors, for settings discovered on vectors. They are scored with the discovery's
+        own word vector and cut, so no model is run.
+    captions : column name, optional
+        The pool's captions, if they are not in the column that the discovery read.
     id, rng
 
     Returns
     -------
     DataFrame
         The chosen rows of the pool, with a ``reason`` column.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> df = gapdecomp.datasets.simulate_cooking(40_000)
+    >>> validation, pool = df[:30_000], df[30_000:]
+    >>> found = gapdecomp.discover("correct ~ cooking | gender", validation, candidates="outdoors")
+    >>> extra = gapdecomp.supplement(found, pool=pool, budget=100)
+    >>> extra.groupby(["outdoors", "cooking"]).size().to_dict()
+    {(1, 0): 50, (1, 1): 50}
     """
-    if not isinstance(result, Decomposition):
-        raise GapDecompError(
-            f"supplement needs the result of decompose, not {type(result).__name__}."
-        )
+    variable, group = _class_and_group(result)
     arguments.count(budget, "budget", low=1)
     arguments.choice(strategy, "strategy", ("targeted", "random", "class"))
-    fit = result.fit
     remarks = Remarks()
-    trained = _labelled(as_frame(train, "train"), fit, id, remarks)
-    offered = _labelled(as_frame(pool, "pool"), fit, id, remarks)
-    ids = pd.Index(id_keys(offered.column(id)))
-    free = ~ids.isin(id_keys(column(trained.frame, id))) & ~ids.duplicated()
-    picker = _Picker(offered, np.array(free), stream(root_seed(rng)))
-    shortfall = _Shortfall.of(trained, offered, fit.names.treatment)
+    _warn_of_unused_sources(result, embeddings, captions, remarks)
+    decomposed = isinstance(result, Decomposition)
+    needs_prevalence = strategy == "class" or (decomposed and strategy == "targeted")
+    if train is None and needs_prevalence:
+        raise GapDecompError(
+            f"The strategy {strategy!r} reads the training set's prevalence here, so give train."
+        )
+    trained = None if train is None else as_frame(train, "train")
+    grouped = group if decomposed or needs_prevalence else None
+    offered = prepare(as_frame(pool, "pool"), [variable], remarks, group=grouped, id=id)
+    picker = Picker(offered, _free(offered, trained, id), stream(root_seed(rng)))
+    sign = 1 if higher_is_better else -1
 
-    if strategy == "targeted":
-        _target(picker, fit, shortfall, budget, sign=1 if higher_is_better else -1)
-    else:
-        evening = min(budget, shortfall.count) if strategy == "class" else 0
-        picker.take(shortfall.wanted, evening, shortfall.reason)
+    if trained is not None and needs_prevalence:
+        rows = prepare(trained, [variable], remarks, group=group, id=id)
+        shortfall = Shortfall.of(rows, offered, variable.name)
+        if strategy == "class":
+            picker.take(shortfall.wanted, min(budget, shortfall.count), shortfall.reason)
+    if strategy != "targeted":
         picker.take(picker.free.copy(), budget - len(picker.reasons), "at random")
-    if not picker.reasons and strategy == "targeted":
+        _warn_if_short(len(picker.reasons), budget, remarks)
+    elif isinstance(result, Decomposition):
+        pick_by_fit(picker, result.fit, shortfall, budget, sign)
+        _warn_of_fit(result, len(picker.reasons), higher_is_better, remarks)
+        _warn_if_short(len(picker.reasons), budget, remarks)
+    else:
+        _check_discovery(result, budget, remarks)
+        sign = -1 if result.origin.marks_errors else sign
+        targets = confirmed_targets(result, offered, embeddings, captions, sign, remarks)
+        pick_by_targets(picker, targets, offered[variable.name] == 1, budget, remarks)
+    remarks.emit()
+    chosen = offered.frame.iloc[offered.positions[list(picker.reasons)]]
+    return chosen.assign(reason=list(picker.reasons.values()))
+
+
+def _class_and_group(result: Any) -> tuple[Variable, Group]:
+    if isinstance(result, ClassDecomposition):
+        raise GapDecompError(
+            f"supplement cannot use a ClassDecomposition: {result.fit.names.treatment!r} has many "
+            "levels, and images are chosen with and without one class. Decompose a 0/1 column for "
+            "the class that you want to mend."
+        )
+    if isinstance(result, Decomposition):
+        names = result.fit.names
+        variable = Variable(names.treatment, "class", untreated=names.untreated)
+        return variable, Group.of(names.contrast)
+    if not isinstance(result, Discovery):
+        raise GapDecompError(
+            f"supplement needs the result of decompose or discover, not {type(result).__name__}."
+        )
+    origin = result.origin
+    if origin.class_name is None:
+        raise GapDecompError(
+            "supplement chooses images with and without a class, so the discovery's formula needs "
+            "one: 'outcome ~ class | group'. With among='all' it still searches every row."
+        )
+    variable = Variable(origin.class_name, "class", untreated=origin.untreated)
+    return variable, Group.of(result.search.contrast)
+
+
+def _free(pool: Rows, train: pd.DataFrame | None, id: str) -> Array:
+    """Flag the pool's images that are not in the training set, each once."""
+    ids = pd.Index(id_keys(pool.column(id)))
+    free = np.array(~ids.duplicated())
+    if train is not None:
+        free &= ~ids.isin(id_keys(column(train, id)))
+    return free
+
+
+def _warn_of_unused_sources(result: Any, embeddings: Any, captions: Any, remarks: Remarks) -> None:
+    found = isinstance(result, Discovery)
+    unused = {
+        "embeddings": embeddings is not None and not (found and result.origin.had_embeddings),
+        "captions": captions is not None and not (found and result.origin.had_captions),
+    }
+    arguments.warn_unused(unused, "the result's settings were not discovered there", remarks)
+
+
+def _check_discovery(result: Discovery, budget: int, remarks: Remarks) -> None:
+    if budget < 2:
+        raise GapDecompError("Images are chosen in pairs, so budget must be at least 2.")
+    if not result.search.confirmed:
+        remarks.warn(GapDecompWarning("The discovery confirms no setting, so nothing was chosen."))
+
+
+def _warn_of_fit(
+    result: Decomposition, chosen: int, higher_is_better: bool, remarks: Remarks
+) -> None:
+    if higher_is_better and result.fit.correct_value == 0:
+        remarks.warn(
+            GapDecompWarning(
+                f"The decomposition reads {result.fit.names.outcome} = 0 as a right answer, but "
+                "images were chosen where it is lowest. If it counts errors, set "
+                "higher_is_better=False."
+            )
+        )
+    if not chosen:
         remarks.warn(
             GapDecompWarning(
                 "The decomposition points to no weak setting that the pool has, and no "
                 "prevalence to correct, so nothing was chosen."
             )
         )
-    if 0 < len(picker.reasons) < budget - 1:
+
+
+def _warn_if_short(chosen: int, budget: int, remarks: Remarks) -> None:
+    if 0 < chosen < budget - 1:
         remarks.warn(
             GapDecompWarning(
-                f"Chose {len(picker.reasons):,} of the {budget:,} images allowed: the pool has no "
-                "more of the kinds needed, or no more are needed."
+                f"Chose {chosen:,} of the {budget:,} images allowed: the pool has no more of the "
+                "kinds needed, or no more are needed."
             )
         )
-    remarks.emit()
-    chosen = offered.frame.iloc[offered.positions[list(picker.reasons)]]
-    return chosen.assign(reason=list(picker.reasons.values()))
-
-
-def _labelled(table: pd.DataFrame, fit: Fit, id: str, remarks: Remarks) -> Rows:
-    variables = [Variable(fit.names.treatment, "class", untreated=fit.names.untreated)]
-    return prepare(table, variables, remarks, group=Group.of(fit.names.contrast), id=id)
-
-
-@dataclass(frozen=True)
-class _Shortfall:
-    """The group that has the class less often in training, and the images that would even it."""
-
-    group: int
-    count: int
-    wanted: Array
-    reason: str
-
-    @classmethod
-    def of(cls, train: Rows, pool: Rows, name: str) -> _Shortfall:
-        having = np.bincount(train.group[train[name] == 1], minlength=2)
-        lacking = np.bincount(train.group[train[name] == 0], minlength=2)
-        prevalence = having / np.maximum(having + lacking, 1)
-        lower = int(prevalence.argmin())
-        higher = 1 - lower
-        count = int(lacking[lower] * having[higher] / max(lacking[higher], 1) - having[lower])
-        reason = (
-            f"{train.contrast.labels[lower]} has {name} less often in training "
-            f"({prevalence[lower]:.1%} against {prevalence[higher]:.1%})"
-        )
-        return cls(lower, count, (pool.group == lower) & (pool[name] == 1), reason)
-
-
-def _target(picker: _Picker, fit: Fit, shortfall: _Shortfall, budget: int, sign: int) -> None:
-    """Share the budget between the two remedies. ``sign`` makes a higher outcome the better."""
-    effect = fit.estimates["treated:effect"]
-    selection = fit.estimates["treated:selection"]
-    weak = weakest_settings(fit.treated, sign * fit.treated_outcome)
-    clear = fit.estimates.select(["treated:effect"]).tidy()["p_value"].item() < 0.05
-    disfavoured = int(sign * effect < 0)
-    if clear and disfavoured == shortfall.group:
-        share = abs(effect) / (abs(effect) + abs(selection)) if weak else 1
-        count = min(round(budget * share), shortfall.count)
-        picker.take(shortfall.wanted, count, f"{shortfall.reason}, and a worse recall")
-    if not weak:
-        return
-    deficits = np.array([found.outside - found.inside for found in weak])
-    pairs = apportion((budget - len(picker.reasons)) // 2, deficits)
-    for found, count in zip(weak, pairs, strict=True):
-        reason = (
-            f"{fit.names.outcome} is {sign * found.inside:.2f} where {found.setting}, and "
-            f"{sign * found.outside:.2f} elsewhere"
-        )
-        _add_pairs(picker, fit, found.setting, int(count), reason)
-
-
-def _add_pairs(picker: _Picker, fit: Fit, setting: Setting, count: int, reason: str) -> None:
-    """Class images from a setting, and as many non-class images from the same one."""
-    pool = picker.pool
-    member = pool[fit.names.treatment] == 1
-    inside = setting.holds(pool.column(setting.name))
-    alike = inside & ~member
-    if not alike.any():  # a subtype: use the settings in which most of its images were taken
-        alike = ~member
-        for name in fit.treated.columns:
-            values = pool.column(name)
-            for other in settings_of(name, values.dropna()):
-                holds = other.holds(values)
-                if inside.any() and holds[inside].mean() > 0.8 and (alike & holds).any():
-                    alike = alike & holds
-    taken = picker.take(inside & member, min(count, int((alike & picker.free).sum())), reason)
-    picker.take(alike, len(taken), f"without the class, to keep false alarms down where {setting}")
