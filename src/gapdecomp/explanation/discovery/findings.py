@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -99,7 +100,8 @@ def hold_out(rows: Rows, seed: np.random.SeedSequence) -> Array:
     keys = rows.keys
     first = keys.first_rows
     order = stream(seed).permutation(len(first))
-    order = order[np.argsort(rows.group[first][order], kind="stable")]
+    sides = rows.group[first] != rows.group[0]  # the same whichever group is focal
+    order = order[np.argsort(sides[order], kind="stable")]
     held = np.zeros(len(first), bool)
     held[order[::2]] = True
     return np.asarray(held[keys.units])
@@ -217,7 +219,7 @@ def _pair(factors: Estimates, number: int) -> Estimates:
     return factors.select(names).without_rows()
 
 
-def _verdicts(factors: Estimates, promise: Array, top: int) -> list[dict]:
+def _verdicts(factors: Estimates, promise: Array, top: int) -> list[dict[str, Any]]:
     """Which settings are carried forward, and what the tests of their two factors show."""
     effects, differences = factors.tidy()["p_value"].fillna(1).to_numpy()[1:].reshape(2, -1)
     carried = np.isin(np.arange(len(promise)), np.argsort(-promise, kind="stable")[:top])
@@ -226,7 +228,7 @@ def _verdicts(factors: Estimates, promise: Array, top: int) -> list[dict]:
         {
             "carried": carried,
             "p_value": adjust_p_values(larger, "holm"),
-            "equally_common": (adjust_p_values(effects, "holm") < ALPHA) & (differences >= ALPHA),
+            "equally_common": (effects * len(effects) < ALPHA) & (differences >= ALPHA),
         }
     )
     return list(table.to_dict("records"))

@@ -19,7 +19,7 @@ def sentences(search: SettingSearch, level: float, correct_value: int = 1) -> li
             "that is rare, weak, or not among the candidates."
         )
     elif doubtful := [s.name for s in search.carried if not (s.confirmed or s.equally_common)]:
-        said.append(f"Tested and not confirmed, so perhaps only chance: {listing(doubtful)}.")
+        said.append(f"Also tested, and not confirmed: {listing(doubtful)}.")
     said += [common_sentence(search, s, correct_value) for s in search.equally_common]
     if search.coinciding:
         said.append(
@@ -37,8 +37,8 @@ def confirmed_sentence(search: SettingSearch, setting: FoundSetting, level: floa
     shown = gap["conf_low"] * gap["conf_high"] > 0
     against = shown and gap["estimate"] * setting.contribution < 0
     text = (
-        f"{quoted(setting.name)} is confirmed: it contributes {_amount(search, setting.contribution)} "
-        f"to the gap ({_span(search, low, high, level)})"
+        f"{quoted(setting.name)} is confirmed: it contributes "
+        f"{_amount(search, setting.contribution)} to the gap ({_span(search, low, high, level)})"
         f"{', and so works against it' if against else ''}. It holds {_shares(search, setting)}, "
         f"and within groups {_effect(search, setting)}."
     )
