@@ -14,6 +14,7 @@ from gapdecomp.errors import GapDecompError, GapDecompWarning, IdentificationErr
 from gapdecomp.explanation.discovery.candidates import CandidatePool
 from gapdecomp.explanation.discovery.findings import SettingSearch, find_settings
 from gapdecomp.explanation.discovery.result import Discovery
+from gapdecomp.explanation.discovery.rules import Origin
 from gapdecomp.inference.seeds import root_seed
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.formula import Formula, parse
@@ -150,6 +151,14 @@ def discover(
         _remarks=remarks,
         _search=search,
         _correct_value=1 if correct_value is None else int(correct_value),
+        origin=Origin(
+            class_name=next(iter(parsed.right), None),
+            untreated=untreated,
+            among=which,
+            marks_errors=search.binary and correct_value == 0,
+            had_embeddings=embeddings is not None,
+            had_captions=captions is not None,
+        ),
     )
     remarks.emit()
     return result

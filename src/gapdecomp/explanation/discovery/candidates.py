@@ -12,6 +12,7 @@ import pandas as pd
 
 from gapdecomp._typing import Array
 from gapdecomp.errors import DataError, DroppedCovariatesWarning, Remarks
+from gapdecomp.explanation.discovery.rules import CaptionRule, ColumnRule, Rule, WordRule
 from gapdecomp.explanation.discovery.vocabulary import contrasted, word_scores, word_vectors
 from gapdecomp.explanation.discovery.words import LeftOut, caption_words, read_captions
 from gapdecomp.inputs import arguments, coding
@@ -38,6 +39,7 @@ class Candidate:
     scores: Array | None = None
     sign: int = 0
     needs: tuple[str, ...] = ()  # the variables without which a row's value is unknown
+    rule: Rule | None = None  # gives the values of new rows
 
     def values(self, slots: Array) -> Array:
         """The scores of some rows; for members 1, and 0 for the rest."""
@@ -86,18 +88,23 @@ class CandidatePool:
         if captions is not None:
             texts = read_captions(rows.frame, captions, rows.positions)
             missing[CAPTIONS] = np.array([not text for text in texts])
+            rules = CaptionRule.by_word(texts, captions)
             for word, members in caption_words(texts).items():
                 if len(members) >= FEWEST and word in left_out:
                     skipped.append(word)
                 elif len(members) >= FEWEST:
-                    found.append(Candidate(word, CAPTIONS, members, needs=(CAPTIONS,)))
+                    found.append(
+                        Candidate(word, CAPTIONS, members, needs=(CAPTIONS,), rule=rules[word])
+                    )
         if embeddings is not None:
             names, vectors = word_vectors(embeddings, vocabulary, encoder, progress, remarks)
             wanted = np.array([name not in left_out for name in names])
             skipped += [name for name, keep in zip(names, wanted, strict=True) if not keep]
-            scores = word_scores(rows, embeddings, contrasted(vectors)[wanted])
+            vectors = contrasted(vectors)
+            scores = word_scores(rows, embeddings, vectors[wanted])
             for index, row in zip(np.flatnonzero(wanted), scores, strict=True):
-                found.append(Candidate(names[index], VOCABULARY, scores=row))
+                rule = WordRule.of(vectors[index], embeddings)
+                found.append(Candidate(names[index], VOCABULARY, scores=row, rule=rule))
         if skipped:
             remarks.note(
                 "Left out, as words for the group or the class or as excluded: "
@@ -157,12 +164,16 @@ def _of_columns(rows: Rows, missing: dict[str, Array], remarks: Remarks) -> Iter
             continue
         for name, values in _coded(part, rows.positions[known], remarks):
             if coding.is_binary(values):
-                yield Candidate(name, COLUMNS, known[values == 1], needs=tuple(lacking))
+                rule = ColumnRule.of(part, rows.frame, name, 0)
+                yield Candidate(name, COLUMNS, known[values == 1], needs=tuple(lacking), rule=rule)
                 continue
             for sign in (1, -1):
                 scores = np.full(len(rows), np.nan)
                 scores[known] = sign * values
-                yield Candidate(name, COLUMNS, scores=scores, sign=sign, needs=tuple(lacking))
+                rule = ColumnRule.of(part, rows.frame, name, sign)
+                yield Candidate(
+                    name, COLUMNS, scores=scores, sign=sign, needs=tuple(lacking), rule=rule
+                )
 
 
 def _coded(part: Any, positions: Array, remarks: Remarks) -> Iterator[tuple[str, Array]]:

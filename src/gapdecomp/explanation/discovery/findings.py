@@ -14,6 +14,7 @@ from gapdecomp.errors import IdentificationError, Remarks, SmallSampleWarning
 from gapdecomp.explanation.discovery import confirming
 from gapdecomp.explanation.discovery.candidates import FEWEST, CandidatePool
 from gapdecomp.explanation.discovery.forward import Choice, Forward, Slices
+from gapdecomp.explanation.discovery.rules import Rule
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.intervals import adjust_p_values
 from gapdecomp.inference.seeds import stream
@@ -48,6 +49,8 @@ class FoundSetting:
     carried: bool
     p_value: float  # adjusted over the settings carried forward
     equally_common: bool  # its effect is shown, and a difference in its shares is not
+    rule: Rule | None = None  # a new row is inside if this scores it at least ``cut``
+    cut: float = 1.0
 
     @property
     def effect(self) -> float:
@@ -170,6 +173,8 @@ def find_settings(
             **confirming.describe(tested, tested[outcome], inside[j]),
             factors=_pair(factors, number),
             **verdicts[number],
+            rule=chosen[j].candidate.rule,
+            cut=chosen[j].cut,
         )
         for number, j in enumerate(kept)
     ]

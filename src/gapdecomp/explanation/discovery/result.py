@@ -12,6 +12,7 @@ import pandas as pd
 from gapdecomp.errors import GapDecompError
 from gapdecomp.explanation.discovery import wording
 from gapdecomp.explanation.discovery.findings import FoundSetting, SettingSearch
+from gapdecomp.explanation.discovery.rules import Origin
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import resolve
@@ -84,6 +85,12 @@ class Discovery(Inferred):
 
     _search: SettingSearch
     _correct_value: int
+    origin: Origin
+
+    @property
+    def search(self) -> SettingSearch:
+        """The settings with their rules, for analyses that build on them."""
+        return self._search
 
     @property
     def estimates(self) -> Estimates:
