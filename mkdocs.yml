@@ -18,9 +18,15 @@ plugins:
             filters: ["!^_"]
 nav:
   - Tutorial: index.md
+  - explain.md
   - Reading a decomposition: reading.md
   - Analyses:
       - decomposition.md
+      - classes.md
+      - groups.md
+      - sensitivity.md
+      - comparing.md
+      - discover.md
       - mediation.md
       - dispersion.md
       - training.md

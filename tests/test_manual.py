@@ -24,6 +24,7 @@ def write_files(model):
     rng = np.random.default_rng(0)
     results, vectors = gapdecomp.datasets.simulate_cooking(8000, vectors=True)
     results.to_csv("results.csv", index=False)
+    gapdecomp.datasets.simulate_predictions(4000).to_csv("predictions.csv", index=False)
     tiles = results.rename(columns={"cooking": "playground", "kitchen": "wooded"}).assign(
         area=rng.integers(200, size=8000)
     )

@@ -13,6 +13,7 @@ from .decomposition.api import decompose
 from .decomposition.classes.result import ClassDecomposition
 from .decomposition.groups.api import decompose_groups
 from .decomposition.groups.result import GroupDecompositions
+from .decomposition.groups.sensitivity import GroupSensitivities
 from .decomposition.result import Decomposition
 from .decomposition.sensitivity.result import Sensitivity
 from .errors import (
@@ -69,6 +70,7 @@ __all__ = [
     "GapDecompWarning",
     "GroupAudits",
     "GroupDecompositions",
+    "GroupSensitivities",
     "ImageCovariatesWarning",
     "Mediation",
     "ModelWarning",

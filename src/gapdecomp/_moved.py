@@ -17,7 +17,7 @@ MODULES = {
     "gapdecomp.inference.parallel": ["inference.jobs", "inference.seeds", "_progress"],
     "gapdecomp.inputs.tables": ["inputs.files.tables"],
     "gapdecomp.training.construct": ["constructs.definition"],
-    "gapdecomp.training.labelling": ["constructs.labelling"],
+    "gapdecomp.training.labelling": ["constructs.matching", "constructs.labelling"],
     "gapdecomp.training.screen_result": ["screening.result"],
     "gapdecomp.training.screening": ["screening.api"],
 }

@@ -229,6 +229,22 @@ def test_the_command_line_takes_many_classes_and_groups(cli, tmp_path):
     assert cli("audit", "z | g * sex", tmp_path / "t.csv").out.count("difference") == 7
 
 
+def test_the_command_line_gives_sensitivity_for_one_group_or_all(cli, tmp_path):
+    DF.to_csv(tmp_path / "t.csv", index=False)
+    common = ["decompose", F, tmp_path / "t.csv", "--covariates", "place,z", "--reference", "g00"]
+    flags = ["--sensitivity", "--cf-y", 0.1, "--benchmark", "place,z", "--plot", tmp_path / "p.svg"]
+    every = pd.read_csv(io.StringIO(cli(*common, *flags, "--all-groups", "--format", "csv").out))
+    one = decompose(F, DF, covariates="place + z", focal="g02", reference="g00")
+    bounds = one.sensitivity(cf_y=0.1)
+    found = every[every["group"] == "g02"].drop(columns="group").reset_index(drop=True)
+    pd.testing.assert_frame_equal(found, bounds.tidy())
+    text = " ".join(cli(*common, *flags, "--focal", "g02").out.split())
+    assert said(one) in text
+    assert bounds.statement in text
+    assert f"g02: {bounds.statement}" in " ".join(cli(*common, *flags, "--all-groups").out.split())
+    assert "need --sensitivity" in cli(*common, "--rho", 0.5).err
+
+
 def test_clips_gender_errors_on_fairface_by_race_and_age():
     df = pd.read_csv(shared("data/predictions/fairface/clip.csv.gz"))
     df["correct"] = df["pred_race_gender"].str.rpartition("_")[2] == df["gender"]

@@ -199,7 +199,9 @@ def test_models_are_compared_in_pairs_with_paired_errors():
     ],
 )
 def test_however_the_labels_are_written_the_numbers_are_the_same(true, guess, options):
-    df = DF.assign(cooking=np.take(true, DF["cooking"]), prediction=np.take(guess, DF["prediction"]))
+    df = DF.assign(
+        cooking=np.take(true, DF["cooking"]), prediction=np.take(guess, DF["prediction"])
+    )
     result = explain(df, prediction="prediction", **ASK, **options)
     pd.testing.assert_frame_equal(result.rates()[NUMBERS], CLEAN.rates()[NUMBERS])
     np.testing.assert_allclose(result.tidy()["estimate"], CLEAN.tidy()["estimate"])

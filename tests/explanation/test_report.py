@@ -41,7 +41,7 @@ def photos(tmp_path_factory):
     """A table, and images whose colour says whether the model is right and whose they are."""
     folder = tmp_path_factory.mktemp("photos")
     df = gapdecomp.datasets.simulate_predictions(1500)
-    df["id"] = [f"{i}'><b onload=\"x\"> &amp; é.png" for i in range(len(df))]
+    df["id"] = [f'{i}\'><b onload="x"> &amp; é.png' for i in range(len(df))]
     df["right"] = df["cooking"] == df["prediction"]
     for row in df[df["cooking"] == 1].itertuples():
         colour = (255 * row.right, 255 * (row.gender == "male"), 255 * ("grill" in row.caption))
@@ -66,7 +66,9 @@ def test_the_report_has_findings_figures_settings_advice_and_then_the_rest(photo
     assert places == sorted(places)
     found = dict(shelves(page))
     assert [caption.split(":")[0] for caption in found] == [
-        f"{group}, {outcome}" for group in ("male", "female") for outcome in ("missed", "recognised")
+        f"{group}, {outcome}"
+        for group in ("male", "female")
+        for outcome in ("missed", "recognised")
     ]
     grill = result.settings()["setting"][0] == "grill"
     for caption, colours in found.items():
@@ -155,7 +157,9 @@ def chromium(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_browser_shows_hostile_text_as_text_at_both_widths_and_in_print(photos, chromium, tmp_path):
+def test_a_browser_shows_hostile_text_as_text_at_both_widths_and_in_print(
+    photos, chromium, tmp_path
+):
     df, folder = photos
     df = df.assign(gender=df["gender"].map({"male": HOSTILE, "female": "a & <i>b"}))
     df = df.rename(columns={"cooking": "<u>cooks", "score": "</title><script>"})
@@ -173,7 +177,7 @@ def test_a_browser_shows_hostile_text_as_text_at_both_widths_and_in_print(photos
         assert min(seen["tiles"]) >= 90
         assert seen["top"] < 200
         assert HOSTILE in seen["text"]
-        assert "'><b onload=\"x\"> &amp; é.png" in seen["text"]
+        assert '\'><b onload="x"> &amp; é.png' in seen["text"]
 
     pages = []
     for version in (page, page.replace("<details>", "<details open>")):

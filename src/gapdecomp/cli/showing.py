@@ -32,7 +32,8 @@ def _figure(options: dict[str, Any], path: str | None) -> dict[str, str]:
     needed = {"settings": "settings", "drivers": "covariates"}.get(kind)
     if needed and not options[needed] and not options.get("embeddings"):
         raise click.UsageError(f"--plot-kind {kind} needs --{needed}.")
-    if kind is None and options.get("settings") and not options.get("all_groups"):
+    other_result = any(options.get(name) for name in ("all_groups", "sensitivity", "truth"))
+    if kind is None and options.get("settings") and not other_result:
         kind = "settings"
     return {"kind": kind} if kind else {}
 

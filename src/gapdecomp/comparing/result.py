@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from gapdecomp.comparing import figures, wording
+from gapdecomp.comparing import wording
 from gapdecomp.comparing.paired import Changes, Paired
 from gapdecomp.comparing.verdicts import judge
 from gapdecomp.decomposition.estimands import FOCAL, REFERENCE
@@ -112,7 +112,8 @@ class FitComparison(Inferred):
         rows = table["term"] + ", " + table["group"] if kind == "groups" else table["term"]
         lines, names = pd.factorize(rows)
         ax = plots.axes(ax)
-        figures.dodged(ax, table, "model", lines, list(names))
+        plots.zero_line(ax)
+        plots.dodged(ax, table, "model", lines, list(names))
         what = "each group, and in the gap" if kind == "groups" else "the gap"
         title = f"Change in {what} ({self._paired.names.contrast.gap})"
         axis = f"model \N{MINUS SIGN} {self._paired.changes.first}, with 95% interval"

@@ -11,7 +11,7 @@ import pandas as pd
 
 from gapdecomp._files import atomic, write_text
 from gapdecomp._typing import PathLike
-from gapdecomp.comparing import columns, figures
+from gapdecomp.comparing import columns
 from gapdecomp.comparing.columns import LABEL, Lines
 from gapdecomp.errors import GapDecompError
 from gapdecomp.results import formats, html, latex, plots, word
@@ -99,7 +99,8 @@ class ResultTable(Result):
         }
         ax = plots.axes(ax)
         table[LABEL] = table[LABEL].map(legend)
-        figures.dodged(ax, table, LABEL, lines.of_rows, names)
+        plots.zero_line(ax)
+        plots.dodged(ax, table, LABEL, lines.of_rows, names)
         alike = [row[0] for row in described if row not in differing]
         return plots.label(ax, self._title, "; ".join(["estimate with 95% interval", *alike]))
 

@@ -22,7 +22,7 @@ REMAINDER = "(remainder)"
 WITH_ERRORS = 50
 MOST_COLUMNS = 200  # past this the covariates are vectors, whose single columns are not tested
 _SHOWN = 15
-_KEPT_CELLS = 2**23  # covariates larger than this are not kept for later
+KEPT_CELLS = 2**23  # covariates larger than this are not kept for later
 _SIGNS = {FOCAL: 1, REFERENCE: -1}
 
 
@@ -45,7 +45,7 @@ class Attribution:
 
     def __init__(self, source: _Source | Drivers) -> None:
         self._source = source
-        if isinstance(source, _Source) and source.sample.covariates.values.size > _KEPT_CELLS:
+        if isinstance(source, _Source) and source.sample.covariates.values.size > KEPT_CELLS:
             self._source = source.drivers()
 
     @classmethod

@@ -82,7 +82,7 @@ def components(ax: Axes, evidence: Evidence, model: str) -> Axes:
     ]
     table = pd.DataFrame(records, columns=["part", "group", "estimate", "conf_low", "conf_high"])
     plots.grouped_forest(ax, table, "part", list(dict.fromkeys(table["part"])), "group", skip=1)
-    ax.axvline(0, color=plots.GREY, linewidth=0.8)
+    plots.zero_line(ax)
     reference = evidence.labels[evidence.reference]
     axis = f"points above {reference}, with 95% intervals"
     return _finish(ax, evidence, model, "The gap in accuracy, and its parts", axis)

@@ -74,8 +74,8 @@ def _story(say: Phrases, shown: list[RateGap]) -> Iterator[str]:
     if composition is not None and composition.shown(say.level):
         direction = " \N{MINUS SIGN} ".join(say.pair(first))
         yield (
-            f"{lead}Of the gap in recall ({direction}), {say.amount(composition)} goes with the groups "
-            "having the class in different settings, of those that you gave."
+            f"{lead}Of the gap in recall ({direction}), {say.amount(composition)} goes with the "
+            "groups having the class in different settings, of those that you gave."
         )
     yield lead + _accuracy(say, accuracy)
 

@@ -28,6 +28,10 @@ GREY = "#555555"
 PALETTE = (GREY, ORANGE, GREEN, BLUE, PURPLE, RED)
 SIZE = (7.5, 4.2)
 NARROW = (4.8, 2.4)
+_COLOURS = (BLUE, ORANGE, GREEN, PURPLE, RED, GREY)
+_MARKERS = "osD^v"  # five against six colours, so that thirty series all differ
+_BAND = 0.7  # how much of its line a row's series take up
+_TALLEST = 40.0
 
 
 def plain(text: Any) -> str:
@@ -57,35 +61,47 @@ def label(ax: Axes, title: str, x: str = "", y: str = "") -> Axes:
 def forest(ax: Axes, table: pd.DataFrame, labels: Sequence[Any], colours: Any = BLUE) -> None:
     """Estimates with their intervals, one per line from the top, against a line at zero."""
     lines = np.arange(len(table))
-    ax.axvline(0, color=GREY, linewidth=0.8)
+    zero_line(ax)
     ax.hlines(lines, table["conf_low"], table["conf_high"], colors=colours, linewidth=2)
     ax.scatter(table["estimate"], lines, c=colours, zorder=3)
     ax.set_yticks(lines, [plain(text) for text in labels])
     ax.set_ylim(len(table) - 0.5, -0.5)
 
 
-def grouped_forest(
-    ax: Axes, table: pd.DataFrame, line: str, lines: Sequence[Any], series: str, skip: int = 0
+def dodged(
+    ax: Axes, table: pd.DataFrame, series: str, lines: Any, names: Sequence[Any], skip: int = 0
 ) -> None:
-    """A line for each of ``lines`` in the column ``line``, and on it a colour for each series.
+    """A forest plot with a colour for each value of ``series``. ``lines`` index ``names``.
 
     ``skip`` passes over the first colours, to match another plot's.
     """
-    kinds = list(dict.fromkeys(table[series]))
-    place = {value: i for i, value in enumerate(lines)}
-    colours = islice(cycle((BLUE, ORANGE, GREEN, PURPLE, RED, GREY)), skip, None)
-    for i, kind in enumerate(kinds):
-        own = table[(table[series] == kind) & table[line].isin(lines)]
-        at = np.array([place[value] for value in own[line]]) + 0.7 * ((i + 0.5) / len(kinds) - 0.5)
-        colour = next(colours)
-        ax.hlines(at, own["conf_low"], own["conf_high"], colors=colour, linewidth=1.5)
-        ax.scatter(own["estimate"], at, s=18, color=colour, zorder=3, label=plain(kind))
-    for i in range(1, len(lines), 2):
-        ax.axhspan(i - 0.5, i + 0.5, color="0.96", zorder=0)
-    ax.set_yticks(range(len(lines)), [plain(_short(str(v))) for v in lines])
-    ax.set_ylim(len(lines) - 0.5, -0.5)
-    ax.legend(frameon=False, fontsize=9, loc="upper left", bbox_to_anchor=(1, 1))
-    heighten(ax, len(lines) * max(0.22, 0.1 * len(kinds)))
+    labels = list(dict.fromkeys(table[series]))
+    for line in range(1, len(names), 2):
+        ax.axhspan(line - 0.5, line + 0.5, color=GREY, alpha=0.06, linewidth=0)
+    styles = islice(zip(cycle(_COLOURS), cycle(_MARKERS)), skip, None)
+    for i, (name, (colour, marker)) in enumerate(zip(labels, styles, strict=False)):
+        chosen = (table[series] == name).to_numpy()
+        rows = table[chosen]
+        y = np.asarray(lines)[chosen] + _BAND * ((i + 0.5) / len(labels) - 0.5)
+        ax.hlines(y, rows["conf_low"], rows["conf_high"], colors=colour, linewidth=1.6)
+        text = plain(_short(str(name)))
+        ax.scatter(rows["estimate"], y, s=22, c=colour, marker=marker, zorder=3, label=text)
+    ax.set_yticks(range(len(names)), [plain(_short(str(name))) for name in names])
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    heighten(ax, 0.1 * len(names) * (len(labels) + 1))
+
+
+def grouped_forest(
+    ax: Axes, table: pd.DataFrame, line: str, lines: Sequence[Any], series: str, skip: int = 0
+) -> None:
+    """As ``dodged``, with a line for each of ``lines``, which are values of the column ``line``."""
+    table = table[table[line].isin(lines)]
+    dodged(ax, table, series, [list(lines).index(value) for value in table[line]], lines, skip)
+
+
+def zero_line(ax: Axes) -> None:
+    ax.axvline(0, color=GREY, linewidth=0.8)
 
 
 def _short(text: str, most: int = 44) -> str:
@@ -93,10 +109,10 @@ def _short(text: str, most: int = 44) -> str:
 
 
 def heighten(ax: Axes, inches: float) -> None:
-    """Make room for a long list, in a figure that holds nothing else."""
+    """Make room for a long list, in a figure of our size that holds nothing else."""
     figure: Any = ax.figure.figure
-    if len(figure.axes) == 1:
-        figure.set_figheight(max(figure.get_figheight(), 1.6 + inches))
+    if len(figure.axes) == 1 and tuple(figure.get_size_inches()) in (SIZE, NARROW):
+        figure.set_figheight(np.clip(1.6 + inches, figure.get_figheight(), _TALLEST))
 
 
 def render(draw: Callable[[Axes], Any], kind: str, size: tuple[float, float] = SIZE) -> bytes:

@@ -26,7 +26,7 @@ def parts(ax: Axes, table: pd.DataFrame, shown: list[Any], names: Names, baselin
     if baseline:
         table = table.replace({"term": {"effect": "baseline + effect"}})
     plots.grouped_forest(ax, table, "class", shown, "term")
-    ax.axvline(0, color=plots.GREY, linewidth=0.8)
+    plots.zero_line(ax)
     title = f"Parts of the gap from {_which(shown, names)}, with 95% intervals"
     return plots.label(ax, title, gap_axis(names))
 

@@ -10,7 +10,7 @@ from scipy import sparse
 from gapdecomp.decomposition.estimands import ARMS, TREATED
 from gapdecomp.decomposition.fit import Fit
 from gapdecomp.decomposition.groups.result import GroupDecompositions
-from gapdecomp.decomposition.groups.terms import Term, guarded_terms
+from gapdecomp.decomposition.groups.terms import GroupTerm, guarded_terms
 from gapdecomp.decomposition.notes import ASSUMPTION, NO_COVARIATES, OUR_EXTENSION
 from gapdecomp.decomposition.request import Request
 from gapdecomp.decomposition.result import Decomposition
@@ -57,7 +57,9 @@ def fit_groups(request: Request, reference: Any, remarks: Remarks) -> GroupDecom
         _facts=facts,
         _remarks=remarks,
         _parts=parts,
-        _terms={term: Term.of(by_term[term], [own[term] for own in guarded]) for term in terms},
+        _terms={
+            term: GroupTerm.of(by_term[term], [own[term] for own in guarded]) for term in terms
+        },
     )
 
 

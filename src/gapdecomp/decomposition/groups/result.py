@@ -10,13 +10,15 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp.decomposition.groups import wording
-from gapdecomp.decomposition.groups.terms import Term
+from gapdecomp.decomposition.groups.sensitivity import GroupSensitivities
+from gapdecomp.decomposition.groups.terms import GroupTerm
 from gapdecomp.decomposition.result import Decomposition
 from gapdecomp.decomposition.sample import Names
+from gapdecomp.errors import Remarks
 from gapdecomp.inputs import arguments
 from gapdecomp.results import plots
 from gapdecomp.results.blocks import Block, Figure, Findings, Table
-from gapdecomp.results.groups import ByGroup, by_group
+from gapdecomp.results.groups import ByGroup, Parts, by_group
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,7 +33,7 @@ class GroupDecompositions(ByGroup[Decomposition]):
     ``result[group]`` is that group's ``Decomposition``, whose intervals are for it alone.
     """
 
-    _terms: dict[str, Term]
+    _terms: dict[str, GroupTerm]
 
     @property
     def _names(self) -> Names:
@@ -82,6 +84,26 @@ class GroupDecompositions(ByGroup[Decomposition]):
         reference = pd.concat(shared).drop_duplicates("class").assign(group=self.reference)
         return pd.concat([reference, *own], ignore_index=True)
 
+    def sensitivity(
+        self, *, cf_y: float = 0.03, cf_d: float = 0.03, rho: float = 1.0, benchmark: Any = None
+    ) -> GroupSensitivities:
+        """``Decomposition.sensitivity`` for every group."""
+        fitted = {
+            group: part.sensitivity(cf_y=cf_y, cf_d=cf_d, rho=rho, benchmark=benchmark)
+            for group, part in self._parts.fitted.items()
+        }
+        own = self._parts
+        parts = Parts(own.reference, fitted, own.reasons, own.sizes, own.crossing)
+        remarks = Remarks()
+        parts.pass_on(remarks)
+        return GroupSensitivities(
+            nobs=self.nobs,
+            _title=f"Sensitivity of the {self._title[0].lower()}{self._title[1:]}",
+            _facts={**self._facts, "Intervals": "one-sided, and for one group at a time"},
+            _remarks=remarks,
+            _parts=parts,
+        )
+
     def plot(self, ax: Axes | None = None, *, kind: str = "components") -> Axes:
         """Draw the groups from the lowest total up, with simultaneous 95% intervals.
 
@@ -94,7 +116,7 @@ class GroupDecompositions(ByGroup[Decomposition]):
         if kind == "components":
             estimated = table.loc[table["std_error"] > 0, "term"]
             plots.grouped_forest(ax, table[table["term"].isin(estimated)], "group", order, "term")
-            ax.axvline(0, color=plots.GREY, linewidth=0.8)
+            plots.zero_line(ax)
         else:
             own = table[table["term"] == kind].set_index("group").loc[order]
             plots.forest(ax, own, order, np.where(own["p_adjusted"] < 0.05, plots.BLUE, "0.55"))

@@ -19,7 +19,7 @@ _WITH = slice(TREATED, None)
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class GroupTerm:
     """One term in every group."""
 
     estimates: Estimates
@@ -29,7 +29,7 @@ class Term:
     test: dict[str, float]
 
     @classmethod
-    def of(cls, estimates: Estimates, guarded: Sequence[Guarded]) -> Term:
+    def of(cls, estimates: Estimates, guarded: Sequence[Guarded]) -> GroupTerm:
         """What few events add to an error is taken to be that group's own."""
         covariance = estimates.covariance.copy()
         np.fill_diagonal(covariance, [own.error_at_zero**2 for own in guarded])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.drivers import _KEPT_CELLS
+from gapdecomp.decomposition.drivers import KEPT_CELLS
 from gapdecomp.decomposition.estimator import Estimator
 from gapdecomp.decomposition.options import Options
 from gapdecomp.decomposition.sample import Cells, Sample
@@ -55,9 +55,9 @@ def _obstacle(sample: Sample, options: Options) -> str | None:
         return "predictions given as nuisance= cannot be refitted. Let decompose fit the models"
     if not sample.covariates.names:
         return "this decomposition has no covariates"
-    if sample.covariates.values.size > _KEPT_CELLS:
+    if sample.covariates.values.size > KEPT_CELLS:
         return (
-            f"covariates of over {_KEPT_CELLS:,} cells are not kept. Use fewer columns, or a "
+            f"covariates of over {KEPT_CELLS:,} cells are not kept. Use fewer columns, or a "
             "sample of the rows"
         )
     return None
