@@ -114,6 +114,20 @@ def test_the_planted_setting_is_named_with_its_true_contribution():
     assert members["caption"].str.contains(best["setting"]).all()
 
 
+@pytest.mark.parametrize("names", [(0, 1), ("resting", "cooking")])
+def test_a_confirmed_setting_says_which_images_to_add(names):
+    def relabel(df):
+        columns = {name: np.take(names, df[name]) for name in ("cooking", "prediction")}
+        # Every place has images with and without the class.
+        return df.assign(**columns, caption=df["caption"].str.replace("in a park", "at a grill"))
+
+    result = explain(relabel(DF), prediction="prediction", captions="caption", **ASK)
+    pool = relabel(gapdecomp.datasets.simulate_predictions(2000, rng=1))
+    extra = gapdecomp.supplement(result.discoveries[0], pool=pool, budget=40)
+    assert extra["cooking"].value_counts().to_dict() == dict.fromkeys(names, 20)
+    assert extra.loc[extra["cooking"] == names[1], "caption"].str.contains("grill").all()
+
+
 def test_given_settings_split_the_recall_gap():
     df = DF.assign(grill=DF["caption"].str.contains("grill"))
     result = explain(df, prediction="prediction", settings="grill", **ASK)
@@ -286,7 +300,7 @@ def test_the_command_runs_on_a_bare_csv_without_torch(tmp_path):
     DF[["cooking", "prediction", "gender"]].to_csv(tmp_path / "p.csv", index=False)
     code = (
         "import sys, atexit; from gapdecomp.cli import main; "
-        "atexit.register(lambda: 'torch' in sys.modules and print('torch', file=sys.stderr)); main()"
+        "atexit.register(lambda: 'torch' in sys.modules and sys.stderr.write('torch')); main()"
     )
     flags = "--truth cooking --prediction prediction --group gender --out r.csv --report r.html"
     run = subprocess.run(
@@ -314,7 +328,7 @@ def test_on_utkface_the_mix_of_ages_is_separated_from_errors_within_them():
     vectors = gapdecomp.embed.load(shared("data/utkface/siglip.npz")).align(df["id"])
     bands = ["0-9", "10-19", "20-34", "35-59", "60+"]
     df["band"] = pd.cut(df["age"], [-1, 9, 19, 34, 59, 200], labels=bands).astype(str)
-    df["probe"] = cross_val_predict(LogisticRegression(C=10), vectors, df["band"], cv=2)
+    df["probe"] = cross_val_predict(LogisticRegression(), vectors, df["band"], cv=2)
     result = explain(df, truth="band", prediction="probe", group="race")
     df["correct"] = df["band"] == df["probe"]
     table = result.tidy().set_index(["group", "term"])

@@ -87,13 +87,15 @@ def test_a_missing_or_damaged_image_costs_one_tile(photos, tmp_path):
     df, folder = photos
     files = {path.name: path for path in folder.iterdir()}
     whole = explain(df, images=files, **ASK).report()
-    gone, damaged = map(html.unescape, re.findall('<figcaption title="(.*?)">', whole)[:2])
+    damaged = html.unescape(re.search('<figcaption title="(.*?)">', whole)[1])
     (tmp_path / "damaged.png").write_bytes(files[damaged].read_bytes()[:40])
-    del files[gone]
+    recognised = df.query("cooking == 1 and right and gender == 'female'")["id"]
+    for gone in recognised[5:]:
+        del files[gone]
     result = explain(df, images={**files, damaged: tmp_path / "damaged.png"}, **ASK)
     page = result.report()
     assert page.count("image/jpeg") == whole.count("image/jpeg") - 2 == 22
-    assert re.findall('"absent">(.*?)<', page) == ["not found", "cannot be read"]
+    assert re.findall('"absent">(.*?)<', page) == ["cannot be read", "not found"]
     assert "2 image(s) drawn for the report are missing" in said(result)
     with pytest.raises(GapDecompError, match="No value of 'id' names one of the images"):
         explain(df.assign(id=df.index), images=folder, **ASK)

@@ -2,10 +2,14 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import integrate, stats
+from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.multivariate import test_mvmean as hotelling
 
 from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.intervals import adjust_p_values
 from gapdecomp.inference.simultaneous import Family, joint_test
 
 
@@ -36,3 +40,10 @@ def test_with_clusters_the_joint_test_is_hotellings():
     values = np.random.default_rng(0).normal(0.3, size=(15, 4))
     means = Estimates(tuple("abcd"), values.mean(axis=0), np.cov(values.T) / 15, df=14)
     assert joint_test(means)["p_value"] == pytest.approx(hotelling(values).pvalue)
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=12), st.sampled_from(["holm", "fdr_bh"]))
+@settings(max_examples=8)
+def test_adjusted_p_values_are_statsmodels(p_values, method):
+    found = adjust_p_values(np.array([np.nan, *p_values]), method)
+    np.testing.assert_allclose(found, [np.nan, *multipletests(p_values, method=method)[1]])

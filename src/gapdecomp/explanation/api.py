@@ -8,9 +8,12 @@ from typing import Any
 from gapdecomp._typing import Seed
 from gapdecomp.errors import GapDecompError, Remarks
 from gapdecomp.explanation.discovery.result import Discovery
+from gapdecomp.explanation.discovery.rules import Origin
 from gapdecomp.explanation.evidence import Evidence, Sources, gather
+from gapdecomp.explanation.gaps import RateGap
 from gapdecomp.explanation.labels import THRESHOLD, read_labels
 from gapdecomp.explanation.phrases import Phrases
+from gapdecomp.explanation.rates import ACCURACY, RECALL
 from gapdecomp.explanation.result import Explanation
 from gapdecomp.explanation.task import Evaluation
 from gapdecomp.inference.seeds import root_seed
@@ -117,7 +120,7 @@ def explain(
         _facts=_facts(task, evidence, cut),
         _remarks=remarks,
         _evidence=evidence,
-        _discoveries=_discoveries(evidence),
+        _discoveries=_discoveries(evidence, sources),
     )
     remarks.emit()
     return result
@@ -126,8 +129,7 @@ def explain(
 def _check(sources: Sources, remarks: Remarks) -> None:
     if isinstance(sources.embeddings, str | os.PathLike):
         raise GapDecompError("embeddings must be vectors. Open a store with gapdecomp.embed.load.")
-    vectors = sources.embeddings if sources.embeddings is not None else sources.images
-    if vectors is None or vectors is False:
+    if not sources.has_vectors:
         unused = {
             "vocabulary": sources.vocabulary is not None,
             "encoder": sources.encoder is not None,
@@ -169,7 +171,25 @@ def _facts(task: Evaluation, evidence: Evidence, cut: str) -> dict[str, str]:
     return facts | {"Inference": "; ".join(filter(None, inference))}
 
 
-def _discoveries(evidence: Evidence) -> tuple[Discovery, ...]:
+def _origin(evidence: Evidence, gap: RateGap, sources: Sources) -> Origin:
+    """What ``supplement`` needs to know of a search."""
+    truth = evidence.truth
+    level = truth.positive if gap.kind.rate == ACCURACY else gap.kind.level
+    among = "all rows"
+    if gap.kind.rate != ACCURACY:
+        among = f"rows {'with' if gap.kind.rate == RECALL else 'without'} {truth.label(level)}"
+    return Origin(
+        class_name=None if level is None else truth.name,
+        untreated=None,
+        among=among,
+        marks_errors=gap.kind.sign < 0,
+        had_embeddings=sources.has_vectors,
+        had_captions=sources.captions is not None,
+        positive=level,
+    )
+
+
+def _discoveries(evidence: Evidence, sources: Sources) -> tuple[Discovery, ...]:
     say = Phrases(evidence, 0.95)
     searches = len(evidence.searches)
     return tuple(
@@ -184,6 +204,7 @@ def _discoveries(evidence: Evidence) -> tuple[Discovery, ...]:
             _remarks=searched.remarks,
             _search=searched.search,
             _correct_value=int(searched.gap.kind.sign > 0),
+            origin=_origin(evidence, searched.gap, sources),
         )
         for searched in evidence.searches
     )

@@ -26,7 +26,7 @@ from gapdecomp.explanation.searching import Searched, leading_gaps, search_gaps
 from gapdecomp.explanation.task import Evaluation
 from gapdecomp.explanation.thresholds import ThresholdTrial, try_thresholds
 from gapdecomp.inference.seeds import child, stream
-from gapdecomp.results.blocks import Gallery
+from gapdecomp.results.blocks import Thumbnails
 
 MOST_SHOWN_SETTINGS = 6
 
@@ -41,6 +41,11 @@ class Sources:
     images: Any
     encoder: Any
     progress: bool
+
+    @property
+    def has_vectors(self) -> bool:
+        """Whether there are embeddings, or images to embed."""
+        return self.images is not None if self.embeddings is None else self.embeddings is not False
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +66,7 @@ class Evidence:
     searches: list[Searched] = field(default_factory=list)
     not_searched: dict[RateGap, str] = field(default_factory=dict)
     # By gap, and by the name of a setting or else None.
-    galleries: dict[tuple[RateGap, str | None], list[Gallery]] = field(default_factory=dict)
+    galleries: dict[tuple[RateGap, str | None], list[Thumbnails]] = field(default_factory=dict)
 
     def causes_of(self, gap: RateGap) -> dict[str, Cause]:
         return {c.term: c for c in self.causes if (c.model, c.group) == (gap.model, gap.group)}
@@ -204,7 +209,7 @@ def _embed(photos: Photos, sources: Sources, remarks: Remarks) -> tuple[Any, Any
 
 def _galleries(
     evidence: Evidence, task: Evaluation, gap: RateGap, photos: Photos, rng: np.random.Generator
-) -> dict[tuple[RateGap, str | None], list[Gallery]]:
+) -> dict[tuple[RateGap, str | None], list[Thumbnails]]:
     """Each confirmed setting's images or, if there is none, those behind the largest gap."""
     chosen: dict[tuple[RateGap, str | None], Array] = {}
     for searched in evidence.searches:

@@ -17,7 +17,7 @@ from gapdecomp.explanation.rates import ACCURACY, FALSE_ALARM, RECALL
 from gapdecomp.explanation.task import Evaluation
 from gapdecomp.inputs import ids
 from gapdecomp.inputs.arguments import listing
-from gapdecomp.results.blocks import Gallery, Tile
+from gapdecomp.results.blocks import Thumbnails, Tile
 
 TILES = 6
 _PIXELS = 192
@@ -54,8 +54,11 @@ class Photos:
 
     def galleries(
         self, task: Evaluation, gap: RateGap, inside: Array, rng: np.random.Generator
-    ) -> list[Gallery]:
-        """Of the rows flagged as ``inside``: the worse-served group first, and its errors first."""
+    ) -> list[Thumbnails]:
+        """Of the rows flagged as ``inside``: the worse-served group first, and its errors first.
+
+        A row with no file is drawn only if the others are too few.
+        """
         predicted = task.predicted[gap.model]
         inside = inside & gap.kind.among(task.true, predicted)
         groups = [gap.group, task.reference][:: 1 if gap.harms_group else -1]
@@ -67,9 +70,8 @@ class Photos:
                 caption = (
                     f"{task.group_labels[group]}, {outcome}: {len(members):,} of {own.sum():,}"
                 )
-                found.append(
-                    Gallery(caption, list(map(self._tile, rng.permutation(members)[:TILES])))
-                )
+                drawn = sorted(rng.permutation(members), key=lambda row: self.paths[row] is None)
+                found.append(Thumbnails(caption, [self._tile(row) for row in drawn[:TILES]]))
         return found
 
     def _tile(self, row: int) -> Tile:
@@ -88,7 +90,7 @@ class Photos:
         return Tile(name, out.getvalue())
 
 
-def warn_of_blank_tiles(galleries: list[Gallery], remarks: Remarks) -> None:
+def warn_of_blank_tiles(galleries: list[Thumbnails], remarks: Remarks) -> None:
     blank = {tile.name for gallery in galleries for tile in gallery.tiles if not tile.jpeg}
     if blank:
         remarks.warn(

@@ -45,7 +45,7 @@ class Truth:
 
 
 @dataclass(frozen=True, eq=False)
-class Predicted:
+class ModelOutput:
     """One model's codes for each row of the table, and its score for the positive class."""
 
     columns: tuple[str, ...]
@@ -61,7 +61,7 @@ def read_labels(
     threshold: float,
     positive: Any,
     remarks: Remarks,
-) -> tuple[Truth, dict[str, Predicted]]:
+) -> tuple[Truth, dict[str, ModelOutput]]:
     """The truth, and each model's predictions under its column's name."""
     arguments.number(threshold, "threshold")
     labelled, scored = (_columns(given, frame) for given in (prediction, score))
@@ -90,7 +90,7 @@ def read_labels(
     if chosen is not None:
         true = Truth(true.name, levels, _is(codes, chosen), levels[chosen])
         models = {
-            name: Predicted(own.columns, _is(own.codes, chosen)) for name, own in models.items()
+            name: ModelOutput(own.columns, _is(own.codes, chosen)) for name, own in models.items()
         }
     if scored and not by_class:
         models = _with_scores(frame, scored, models, true, threshold, remarks)
@@ -157,7 +157,7 @@ def _known(true: Truth) -> dict[Any, int]:
 
 def _of_labels(
     frame: pd.DataFrame, name: str, true: Truth, truths: pd.Series, remarks: Remarks
-) -> Predicted:
+) -> ModelOutput:
     codes, levels = _levels(column(frame, name), remarks, "prediction")
     known = _known(true)
     # In a file with value labels, the predictions may hold the truth's bare codes.
@@ -168,7 +168,7 @@ def _of_labels(
     predicted = np.array([*matched, MISSING])[codes]
     if strangers := [level for level, code in zip(levels, matched, strict=True) if code == OTHER]:
         _check_strangers(name, strangers, predicted, true, remarks)
-    return Predicted((name,), predicted)
+    return ModelOutput((name,), predicted)
 
 
 def _check_strangers(
@@ -210,22 +210,24 @@ def _class_scores(frame: pd.DataFrame, scored: list[str], true: Truth) -> dict[s
     return models
 
 
-def _highest(frame: pd.DataFrame, columns: dict[str, str], true: Truth) -> Predicted:
+def _highest(frame: pd.DataFrame, columns: dict[str, str], true: Truth) -> ModelOutput:
     scores = np.array([coding.numbers(column(frame, name)) for name in columns.values()])
     known = _known(true)
     classes = np.array([known.get(_key(level), OTHER) for level in columns])
     best = classes[np.nan_to_num(scores, nan=-np.inf).argmax(axis=0)]
-    return Predicted(tuple(columns.values()), np.where(np.isnan(scores).any(axis=0), MISSING, best))
+    return ModelOutput(
+        tuple(columns.values()), np.where(np.isnan(scores).any(axis=0), MISSING, best)
+    )
 
 
 def _with_scores(
     frame: pd.DataFrame,
     scored: list[str],
-    models: dict[str, Predicted],
+    models: dict[str, ModelOutput],
     true: Truth,
     threshold: float,
     remarks: Remarks,
-) -> dict[str, Predicted]:
+) -> dict[str, ModelOutput]:
     if not true.binary:
         raise GapDecompError(
             f"Say which class of {true.name!r} ({arguments.listing(true.levels)}) the score is "
@@ -239,7 +241,7 @@ def _with_scores(
             codes = np.where(np.isnan(scores), MISSING, models[name].codes)
         else:
             _check_cut(source, scores[~np.isnan(scores)], threshold, remarks)
-        out[name] = Predicted(tuple(dict.fromkeys([name, source])), codes, scores)
+        out[name] = ModelOutput(tuple(dict.fromkeys([name, source])), codes, scores)
     return out
 
 

@@ -5,9 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-import pandas as pd
-
-from gapdecomp.errors import GapDecompError
 from gapdecomp.explanation import figures, findings
 from gapdecomp.explanation.discovery.wording import common_sentence
 from gapdecomp.explanation.evidence import Evidence
@@ -80,17 +77,11 @@ def settings(evidence: Evidence, level: float) -> Iterator[Block]:
 
 def sensitivity(evidence: Evidence, level: float) -> Iterator[Block]:
     """How much could have been missed, for the groups whose selection was estimated."""
-    estimated = {(c.model, c.group) for c in evidence.causes if c.term == "selection"}
+    estimated = {c.model for c in evidence.causes if c.term == "selection"}
     for model, result in evidence.decompositions.items():
-        tables: dict[object, pd.DataFrame] = {}
-        for group in result:
-            if (model, evidence.groups.index(group)) in estimated:
-                try:
-                    tables[group] = result[group].sensitivity().tidy(level=level)
-                except GapDecompError as error:
-                    yield Findings([f"No sensitivity analysis for {group}: {error}"])
-        if tables:
-            yield Table(f"Sensitivity to an unmeasured setting: {model}", by_group(tables))
+        if model in estimated:
+            table = result.sensitivity().tidy(level=level)
+            yield Table(f"Sensitivity to an unmeasured setting: {model}", table)
     if estimated:
         yield Findings(
             [

@@ -15,7 +15,7 @@ from gapdecomp.decomposition.options import Options
 from gapdecomp.decomposition.question import Question
 from gapdecomp.decomposition.request import Request
 from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, Remarks
-from gapdecomp.explanation.labels import MISSING, Predicted, Truth
+from gapdecomp.explanation.labels import MISSING, ModelOutput, Truth
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.formula import crossing
@@ -44,7 +44,7 @@ class Evaluation:
         cls,
         frame: pd.DataFrame,
         truth: Truth,
-        models: dict[str, Predicted],
+        models: dict[str, ModelOutput],
         group: Any,
         reference: Any,
         remarks: Remarks,

@@ -64,9 +64,16 @@ def wilson(rate: Array, size: Array, df: float | Array, tail: float) -> tuple[Ar
 
 def adjust_p_values(p_values: Array, method: str) -> Array:
     """Holm's or Benjamini and Hochberg's adjustment, over the p-values that exist."""
-    from statsmodels.stats.multitest import multipletests
-
     out = np.array(p_values, dtype=float)
-    if method != "none" and (tested := ~np.isnan(out)).sum() > 1:
-        out[tested] = multipletests(out[tested], method={"bh": "fdr_bh"}.get(method, method))[1]
+    tested = np.flatnonzero(~np.isnan(out))
+    if method == "none" or len(tested) < 2:
+        return out
+    # statsmodels collects garbage at every call, which takes a second in a large process.
+    rising = tested[np.argsort(out[tested], kind="stable")]
+    ranks = np.arange(1, len(rising) + 1)
+    if method == "holm":
+        adjusted = np.maximum.accumulate(out[rising] * ranks[::-1])
+    else:
+        adjusted = np.minimum.accumulate((out[rising] * len(rising) / ranks)[::-1])[::-1]
+    out[rising] = np.minimum(adjusted, 1)
     return out

@@ -29,6 +29,7 @@ class Variable:
     role: str | None = None
     needed_where: str | None = None
     untreated: Any = None  # of a class, the level for its absence
+    positive: Any = None  # or else the level for its presence, against all the others
 
 
 def with_roles(known: dict[str, str], variables: Iterable[Variable]) -> dict[str, str]:
@@ -46,6 +47,9 @@ def with_roles(known: dict[str, str], variables: Iterable[Variable]) -> dict[str
 
 
 def code(values: pd.Series, variable: Variable, remarks: Remarks) -> Array:
+    if variable.positive is not None:
+        codes, _ = coding.classes(values, variable.positive, remarks)
+        return np.where(codes < 0, np.nan, codes == 0)
     if variable.kind == "class":
         return coding.membership(values, variable.untreated, remarks)
     if variable.kind == "classes":

@@ -68,7 +68,7 @@ class Tile:
 
 
 @dataclass(frozen=True, eq=False)
-class Gallery:
+class Thumbnails:
     kind: ClassVar[str] = "gallery"
     caption: str
     tiles: Sequence[Tile]
@@ -83,4 +83,4 @@ class Folded:
     blocks: Sequence[Block]
 
 
-Block = Facts | Findings | Cautions | Table | Figure | Heading | Gallery | Folded
+Block = Facts | Findings | Cautions | Table | Figure | Heading | Thumbnails | Folded

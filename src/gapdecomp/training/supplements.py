@@ -145,7 +145,9 @@ def _class_and_group(result: Any) -> tuple[Variable, Group]:
             "supplement chooses images with and without a class, so the discovery's formula needs "
             "one: 'outcome ~ class | group'. With among='all' it still searches every row."
         )
-    variable = Variable(origin.class_name, "class", untreated=origin.untreated)
+    variable = Variable(
+        origin.class_name, "class", untreated=origin.untreated, positive=origin.positive
+    )
     return variable, Group.of(result.search.contrast)
 
 

@@ -32,6 +32,7 @@ class Origin:
     marks_errors: bool
     had_embeddings: bool
     had_captions: bool
+    positive: Any = None  # the class, if it is one level of its column
 
 
 @dataclass(frozen=True, eq=False)
