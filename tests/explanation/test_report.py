@@ -61,7 +61,15 @@ def test_the_report_has_findings_figures_settings_advice_and_then_the_rest(photo
     df, folder = photos
     result = explain(df, captions="caption", images=folder, **ASK)
     page = result.report()
-    marks = [result.findings[0], "small copies", "svg+xml", "Setting: ", "What to try", "<details"]
+    marks = [
+        result.findings[0],
+        "Next step. Add",
+        "small copies",
+        "svg+xml",
+        "Setting: ",
+        "What to try",
+        "<details",
+    ]
     places = [page.index(mark) for mark in marks]
     assert places == sorted(places)
     found = dict(shelves(page))

@@ -12,6 +12,7 @@ from gapdecomp.explanation.rates import ACCURACY, FALSE_ALARM, RECALL
 from gapdecomp.explanation.thresholds import ThresholdTrial
 from gapdecomp.inputs.arguments import quoted
 
+TRIAL = "Thresholds of "
 _PAIRS = 3
 _MOSTLY = 0.75  # the share of a gap past which its settings leave little to remedy
 _BY_GROUP = "It needs each image's group when the model is used, which may not be lawful."
@@ -102,10 +103,10 @@ def _trial(say: Phrases, trial: ThresholdTrial) -> str:
             text += f" (gap left: {say.span(*left.interval(say.level))} points)"
         results.append(text)
     tried = (
-        f"Thresholds of {trial.thresholds[1]:.6g} for {group} and {trial.thresholds[0]:.6g} for "
+        f"{TRIAL}{trial.thresholds[1]:.6g} for {group} and {trial.thresholds[0]:.6g} for "
         f"{reference} were chosen on half of the rows. On the other {trial.rows:,} they took the "
         f"two groups' {'; '.join(results)}."
     )
     if trial.helps:
         return f"Try a threshold for each group. {tried} {_BY_GROUP}"
-    return f"A threshold for each group did not halve the gaps. {tried}"
+    return f"Thresholds by group did not halve the gaps without costing accuracy. {tried}"

@@ -32,7 +32,8 @@ def _leading(evidence: Evidence, model: str) -> tuple[list[Kind], list[int]]:
 
 
 def _finish(ax: Axes, evidence: Evidence, model: str, title: str, axis: str) -> Axes:
-    ax.tick_params(labelsize=9)
+    plots.axes(ax).tick_params(labelsize=9)
+    ax.locator_params(axis="x", nbins=6)
     lead = f"{model}: " if len(evidence.rates) > 1 else ""
     plots.label(ax, "", axis)
     ax.xaxis.label.set(size=9, wrap=True)

@@ -21,6 +21,7 @@ from gapdecomp.inputs.arguments import listing, quoted
 
 _PAIRS = 3  # of a model and a group, told in full
 _GAPS = 3  # for each of those
+_SETTINGS = 2
 _CHANGES = 4
 
 
@@ -44,7 +45,7 @@ def findings(evidence: Evidence, level: float) -> list[str]:
     sentences += _not_shown(say, [g for g in evidence.gaps if g not in shown], bool(shown))
     for searched in evidence.searches:
         if (searched.gap.model, searched.gap.group) not in told:
-            sentences += [setting(say, searched, s) for s in searched.search.confirmed]
+            sentences += _settings(say, searched)
     return [*sentences, *_untested(say), *_between_models(say)]
 
 
@@ -127,13 +128,18 @@ def _accuracy(say: Phrases, accuracy: RateGap) -> str:
 
 
 def _settings(say: Phrases, searched: Searched) -> Iterator[str]:
+    """The settings that add most to the gap in full, and any others by name."""
     confirmed = searched.search.confirmed
-    yield from (setting(say, searched, found) for found in confirmed)
+    lead = say.model(searched.gap)
     if not confirmed:
         yield (
-            f"{say.model(searched.gap)}No setting was confirmed for {say.which(searched.gap)}. A "
-            "rare or weak one, or one that has no word among those searched, is not ruled out."
+            f"{lead}No setting was confirmed for {say.which(searched.gap)}. A rare or weak one, or "
+            "one that has no word among those searched, is not ruled out."
         )
+    told = searched.behind_gap[:_SETTINGS] or confirmed[:1]
+    yield from (setting(say, searched, found) for found in told)
+    if rest := [found.name for found in confirmed if found not in told]:
+        yield f"{lead}Also confirmed, each adding to that gap or offsetting it: {listing(rest)}."
 
 
 def setting(say: Phrases, searched: Searched, found: FoundSetting) -> str:
@@ -142,13 +148,19 @@ def setting(say: Phrases, searched: Searched, found: FoundSetting) -> str:
     group, reference = say.pair(gap)
     sign = 1 if found.contribution > 0 else -1
     low, high = sorted(sign * end for end in found.interval(say.level))
-    does = "accounts for" if found in searched.behind_gap else "works against"
+    adds = found in searched.behind_gap
+    over = (
+        ", which is more than all of it"
+        if adds and abs(found.contribution) > abs(gap.value)
+        else ""
+    )
     text = (
-        f"{say.model(gap)}The setting {quoted(found.name)} {does} {size(found.contribution)} "
-        f"points of {say.which(gap)} ({100 * say.level:g}% interval {100 * low:.1f} to "
-        f"{100 * high:.1f}). It holds {found.share_focal:.0%} of those images for {group} and "
-        f"{found.share_reference:.0%} for {reference}, and {RATES[gap.kind.rate]} is "
-        f"{found.outcome_inside:.0%} inside it against {found.outcome_outside:.0%} outside."
+        f"{say.model(gap)}The setting {quoted(found.name)} {'accounts for' if adds else 'offsets'} "
+        f"{size(found.contribution)} points of {say.which(gap)}{over} ({100 * say.level:g}% "
+        f"interval {100 * low:.1f} to {100 * high:.1f}). It holds {found.share_focal:.0%} of those "
+        f"images for {group} and {found.share_reference:.0%} for {reference}, and within a group "
+        f"{RATES[gap.kind.rate]} is {100 * abs(found.effect):.0f} points "
+        f"{'higher' if found.effect > 0 else 'lower'} inside it."
     )
     if found.renames_group:
         text += " But it almost coincides with a group, so it may only rename the gap."

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from gapdecomp.explanation import figures, findings
+from gapdecomp.explanation.advice import TRIAL
 from gapdecomp.explanation.discovery.wording import common_sentence
 from gapdecomp.explanation.evidence import Evidence
 from gapdecomp.explanation.phrases import Phrases, capital
@@ -14,6 +15,11 @@ from gapdecomp.results.blocks import Block, Figure, Findings, Heading, Table
 from gapdecomp.results.groups import by_group
 
 _UNFOLDED_MODELS = 2
+
+
+def first_step(advice: list[str]) -> list[str]:
+    """So that the first screen says what to try. A trial's figures are left for further down."""
+    return [f"Next step. {text.partition(TRIAL)[0].strip()}" for text in advice[:1]]
 
 
 def privacy(evidence: Evidence) -> list[str]:

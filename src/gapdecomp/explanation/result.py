@@ -201,15 +201,16 @@ class Explanation(Result):
         if len(evidence.rates) == 1:
             tables = [Table(table.heading, table.frame.drop(columns="model")) for table in tables]
         method: list[Block] = [Facts("", self._facts), Findings(self._remarks.notes)]
+        to_try = advice(evidence, level)
         return [
             Heading(self._title, 1),
-            Findings(findings(evidence, level)),
+            Findings([*findings(evidence, level), *page.first_step(to_try)]),
             Cautions([*page.privacy(evidence), *self._cautions.sentences]),
             *shown,
             Folded("The other models' figures", further),
             *page.settings(evidence, level),
             Heading("What to try"),
-            Findings(advice(evidence, level)),
+            Findings(to_try),
             Folded("Data, method and assumptions", method),
             Folded("Sensitivity", list(page.sensitivity(evidence, level))),
             Folded("Diagnostics", list(page.diagnostics(evidence))),

@@ -13,6 +13,7 @@ from gapdecomp.explanation.rates import ACCURACY, FALSE_ALARM, RECALL, GroupMean
 from gapdecomp.explanation.task import Evaluation
 
 _FEWEST = 10  # rows with the class, and without it, in each group and half
+_COST = 0.01  # the most accuracy, over both groups, that a remedy may lose
 _KINDS = (Kind(RECALL, code=1), Kind(FALSE_ALARM, code=1), Kind(ACCURACY))
 
 
@@ -28,12 +29,14 @@ class ThresholdTrial:
 
     @property
     def helps(self) -> bool:
-        """Whether the gaps in recall and in false alarms together came out under half as large."""
+        """Whether the gaps in recall and false alarms together halved, at little cost."""
         before, after = (
             sum(np.ptp(rates[rate].values) for rate in (RECALL, FALSE_ALARM))
             for rates in (self.before, self.after)
         )
-        return bool(after < before / 2)
+        accuracy = self.before[ACCURACY]
+        cost = np.average(accuracy.values - self.after[ACCURACY].values, weights=accuracy.counts)
+        return bool(after < before / 2 and cost < _COST)
 
 
 def try_thresholds(

@@ -60,7 +60,11 @@ class Parts(Generic[Part]):
         """Warn of the groups left out, and repeat the others' warnings, one of each kind."""
         name = self.crossing.values.name
         cautions = {named_level(g, name): part.warnings for g, part in self.fitted.items()}
-        remarks.warn_once_of_each(cautions, "each group's own warnings")
+        if len(cautions) > 1:
+            remarks.warn_once_of_each(cautions, "each group's own warnings")
+        else:
+            for caution in next(iter(cautions.values())):
+                remarks.warn(caution)
         if self.reasons:
             remarks.warn(
                 SmallSampleWarning(
