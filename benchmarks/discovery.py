@@ -3,7 +3,7 @@
     python benchmarks/discovery.py planted FOLDER    one setting, beside Domino and B2T
     python benchmarks/discovery.py pairs FOLDER      two settings at once
     python benchmarks/discovery.py null FOLDER       nothing to find
-    python benchmarks/discovery.py equal FOLDER      a hard setting that both groups share
+    python benchmarks/discovery.py equal FOLDER      hard settings whose shares differ little
     python benchmarks/discovery.py coverage          intervals, where the truth is known
     python benchmarks/discovery.py scale             200,000 x 512 with 1,000 words
 
@@ -112,7 +112,7 @@ def domino(reduced, correct, weight, rng, components=25, steps=100):
     shares = cells / cells.sum(axis=1, keepdims=True) + 1e-3 * rng.random(cells.shape)
     shares /= shares.sum(axis=1, keepdims=True)
     squares = reduced**2
-    previous = -np.inf
+    bounds = [-np.inf, np.inf]
     for _ in range(steps + 1):
         sizes = shares.sum(axis=0)[:, None] + 1e-14
         means = shares.T @ reduced / sizes
@@ -123,9 +123,9 @@ def domino(reduced, correct, weight, rng, components=25, steps=100):
         joint = alone + weight * np.log(answers @ rates.T + np.finfo(float).eps)
         totals = special.logsumexp(joint, axis=1, keepdims=True)
         shares = np.exp(joint - totals)
-        if abs(totals.mean() - previous) < 1e-3:
+        if abs(bounds[-1] - bounds[-2]) < 1e-3:  # the package takes one step after converging
             break
-        previous = totals.mean()
+        bounds.append(totals.mean())
     # Several components may hold only errors; of those, the largest is taken.
     worst = np.lexsort([-sizes[:, 0], -rates[:, 0].round(6)])[0]
     return [s[:, worst] - special.logsumexp(np.delete(s, worst, 1), axis=1) for s in (alone, joint)]
@@ -211,7 +211,7 @@ def null(flickr, runs):
 
 
 def equal(flickr, runs):
-    """A hard setting that is equally common. The images that a word picks for it may not be."""
+    """Hard settings whose shares differ little. A word's images for one may differ more."""
     for number, words in enumerate(EQUAL):
         inside = flickr.having(words)
         accuracy = ACCURACY - DROP * inside
