@@ -139,6 +139,11 @@ def _check(sources: Sources, remarks: Remarks) -> None:
 
 def _note_omissions(evidence: Evidence, remarks: Remarks) -> None:
     say = Phrases(evidence, 0.95)
+    if evidence.causes:
+        remarks.note(
+            f"The mix of classes is valued at the recall of {evidence.labels[evidence.reference]}, "
+            "the reference. Another reference gives the same gaps, but splits accuracy differently."
+        )
     for model, reason in evidence.not_decomposed.items():
         remarks.note(f"The gap in the accuracy of {model} was not decomposed. {reason}")
     for gap, reason in evidence.not_searched.items():

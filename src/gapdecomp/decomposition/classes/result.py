@@ -88,6 +88,8 @@ class ClassDecomposition(Decomposition):
         """
         arguments.choice(kind, "With many classes, kind", PLOTS)
         shown = [self._names.classes[k] for k in views.largest_classes(self._fit, _SHOWN)]
+        if len(shown) == len(self._names.classes):
+            shown = list(self._names.classes)
         if kind == "classes":
             baseline = "baseline" in self._fit.terms
             return figures.parts(plots.axes(ax), self.by_class(), shown, self._names, baseline)

@@ -121,10 +121,11 @@ class GroupDecompositions(ByGroup[Decomposition]):
             own = table[table["term"] == kind].set_index("group").loc[order]
             plots.forest(ax, own, order, np.where(own["p_adjusted"] < 0.05, plots.BLUE, "0.55"))
             plots.heighten(ax, 0.2 * len(order))
-        what = "The components" if kind == "components" else f"The term {kind}"
+        what = f"The components by {self._names.treatment}" if kind == "components" else kind
+        colour = "" if kind == "components" else "; blue where they exclude zero"
         return plots.label(
             ax,
-            f"{what} by {self._names.treatment}, with simultaneous 95% intervals",
+            f"{what}, with simultaneous 95% intervals{colour}",
             f"gap in {self._names.outcome}: group \N{MINUS SIGN} {self.reference}",
         )
 
