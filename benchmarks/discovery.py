@@ -28,7 +28,7 @@ from sklearn.decomposition import PCA
 
 import gapdecomp
 from gapdecomp.embed.prompts import Prompter, default_cache
-from gapdecomp.errors import Remarks
+from gapdecomp.errors import IdentificationError, Remarks
 from gapdecomp.explanation.discovery import vocabulary
 from gapdecomp.explanation.discovery.candidates import CandidatePool
 from gapdecomp.explanation.discovery.findings import find_settings
@@ -245,9 +245,12 @@ def coverage(runs):
             data = data.loc[data.index.repeat(size)].reset_index(drop=True)
             data["y"] = rng.random(len(data)) < data["p"]
             cluster = "person" if size > 1 else None
-            table = gapdecomp.discover(
-                "y | g", data, candidates="x", cluster=cluster, rng=rng
-            ).table
+            try:
+                found = gapdecomp.discover("y | g", data, candidates="x", cluster=cluster, rng=rng)
+            except IdentificationError:  # too few rows have the setting
+                confirmed.append(False)
+                continue
+            table = found.table
             truth = (focal - reference) * effect
             covered += list((table["conf_low"] <= truth) & (truth <= table["conf_high"]))
             confirmed.append(table["confirmed"].any())
@@ -299,6 +302,7 @@ def main():
     given = parser.parse_args()
     runs = given.runs or (400 if given.study in ("null", "coverage") else 20)
     warnings.simplefilter("ignore", gapdecomp.GapDecompWarning)
+    gc.freeze()  # statsmodels collects garbage in every adjustment of p-values
     if given.study == "scale":
         return scale()
     if given.study == "coverage":
@@ -306,7 +310,7 @@ def main():
     if given.folder is None:
         parser.error(f"{given.study} needs Flickr8k's folder")
     flickr = Flickr(given.folder, TUNING if given.tuning else REPORTED)
-    gc.freeze()  # statsmodels collects garbage in every adjustment of p-values
+
     if given.study == "planted":
         return planted(flickr, runs, given.peers)
     return {"pairs": pairs, "null": null, "equal": equal}[given.study](flickr, runs)

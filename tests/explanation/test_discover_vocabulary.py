@@ -85,6 +85,19 @@ def test_the_default_vocabulary_is_searched():
     assert [name.split()[-1] for name in table["setting"]] == ["snow", "bicycle"]
 
 
+def test_a_word_that_no_image_shows_is_said_to_be_a_loose_name():
+    rng = np.random.default_rng(1)
+    words = Embeddings([f"w{j}" for j in range(300)], rng.normal(size=(300, 200)), "words")
+    shown = DF[["snow"]].to_numpy() * words.vectors[0]
+    images = Embeddings(DF["id"], rng.normal(size=shown.shape) + shown, "words")
+    faint = images.vectors @ words.vectors[1] > 0
+    df = DF.assign(correct=rng.random(len(DF)) < 0.95 - 0.4 * DF["snow"] - 0.4 * faint)
+    result = discover(F, df, embeddings=images, vocabulary=words)
+    assert {"w0", "w1"} <= set(result.synonyms)
+    assert "w1" in result.loosely_named and "w0" not in result.loosely_named
+    assert "Do not trust the name" in said(result)
+
+
 def test_the_default_vocabulary_names_no_gender_race_or_age():
     words = vocabulary.read_words(vocabulary.DEFAULT)
     assert 950 < len(set(words)) == len(words) < 1050

@@ -23,6 +23,8 @@ VOCABULARY = "vocabulary"
 CAPTIONS = "captions"
 COLUMNS = "columns"
 FEWEST = 10  # rows on each side of a setting, in the half that is searched
+_FEWEST_TO_RANK = 100
+_NEAR_THE_TOP = 0.03  # a word that fits an image is within this share of its highest words
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,6 +129,18 @@ class CandidatePool:
         kept = tuple(c for c in self.candidates if set(c.needs).isdisjoint(scarce))
         masks = [(name, absent) for name, absent in missing.items() if name not in scarce]
         return replace(self, candidates=kept), rows.require([], remarks, masks)
+
+    def fits_loosely(self, word: Candidate, slots: Array) -> bool:
+        """Whether many other words fit most of these images better than a scored ``word``.
+
+        Every word is some direction among the vectors, even where no image shows the thing.
+        """
+        rivals = [c for c in self.candidates if c.source == VOCABULARY]
+        if word.source != VOCABULARY or len(rivals) < _FEWEST_TO_RANK:
+            return False
+        some = slots[:: 1 + len(slots) // 500]
+        better = np.array([rival.values(some) for rival in rivals]) > word.values(some)
+        return bool(np.median(better.mean(axis=0)) > _NEAR_THE_TOP)
 
     def describe(self) -> str:
         """The summary's line on what was searched."""

@@ -40,6 +40,7 @@ class FoundSetting:
     members: Array
     synonyms: tuple[str, ...]
     renames_group: bool
+    loosely_named: bool  # many other words fit its images better
     share_focal: float
     share_reference: float
     outcome_inside: float
@@ -167,6 +168,7 @@ def find_settings(
             members[j],
             chosen[j].synonyms,
             chosen[j].renames_group,
+            pool.fits_loosely(chosen[j].candidate, slots[members[j]]),
             **confirming.describe(tested, tested[outcome], inside[j]),
             factors=_pair(factors, number),
             **verdicts[number],

@@ -110,6 +110,11 @@ class Discovery(Inferred):
         return {setting.name: list(setting.synonyms) for setting in self._search.settings}
 
     @property
+    def loosely_named(self) -> list[str]:
+        """The settings whose word may not describe their images, which other words fit better."""
+        return [setting.name for setting in self._search.settings if setting.loosely_named]
+
+    @property
     def coinciding(self) -> list[str]:
         """The candidates that almost coincide with a group, and so only rename the gap."""
         return list(self._search.coinciding)

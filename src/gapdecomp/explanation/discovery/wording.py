@@ -46,7 +46,7 @@ def confirmed_sentence(search: SettingSearch, setting: FoundSetting, level: floa
         text += " But it almost coincides with a group, so it may only rename the gap."
     elif min(setting.share_focal, setting.share_reference) == 0:
         text += " Only one group has it, so its effect is known for that group alone."
-    return text + _synonyms(setting)
+    return text + _on_the_name(setting)
 
 
 def common_sentence(search: SettingSearch, setting: FoundSetting, correct_value: int) -> str:
@@ -56,7 +56,7 @@ def common_sentence(search: SettingSearch, setting: FoundSetting, correct_value:
     return (
         f"{quoted(setting.name)} {kind} for everyone: within groups {_effect(search, setting)}. "
         f"It is not shown to be commoner in either group ({_shares(search, setting)}), so it is "
-        f"not shown to contribute to the gap.{_synonyms(setting)}"
+        f"not shown to contribute to the gap.{_on_the_name(setting)}"
     )
 
 
@@ -94,8 +94,11 @@ def _shares(search: SettingSearch, setting: FoundSetting) -> str:
     )
 
 
-def _synonyms(setting: FoundSetting) -> str:
-    return f" Nearly the same images: {listing(setting.synonyms)}." if setting.synonyms else ""
+def _on_the_name(setting: FoundSetting) -> str:
+    text = f" Nearly the same images: {listing(setting.synonyms)}." if setting.synonyms else ""
+    if setting.loosely_named:
+        text += " Do not trust the name: many other words fit most of these images better."
+    return text
 
 
 def _number(search: SettingSearch, value: float) -> str:
