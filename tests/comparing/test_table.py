@@ -179,3 +179,18 @@ def test_several_groups_and_classes():
     assert rows[-1][2:] == [f"each group - {a.reference}"] * 2
     many = gapdecomp.decompose("hit ~ place | g", DF)
     assert cells(table({"Many": many, "A": A}))[2][:2] == ["baseline", ""]
+
+
+def test_a_mediation_keeps_its_contrast_and_its_coding():
+    df = DF.assign(hit=np.where(DF["hit"], "employed", "unemployed"))
+    result = gapdecomp.mediate(
+        "hit ~ x", df, mediator="z", link="logit", x_values=(2, -1), bootstrap=0
+    )
+    text = said(table({"A": result}))
+    assert "from 2 to -1" in text
+    assert "coded 1 for unemployed" in text
+
+
+def test_weights_of_one_name_that_differ_are_warned_of_in_a_comparison():
+    fits = {"A": fit(weights="w"), "B": fit(data=DF.assign(w=DF["w"] + DF["d"]), weights="w")}
+    assert "have different weights" in said(gapdecomp.compare(fits))

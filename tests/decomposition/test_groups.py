@@ -104,6 +104,27 @@ def test_a_small_group_with_no_errors_is_no_discovery():
     assert table.loc[("total", "perfect"), "conf_low"] == pytest.approx(newcombe, abs=0.003)
 
 
+def test_audit_and_screen_do_not_certify_a_group_with_no_errors_either():
+    df = pd.DataFrame({"g": np.repeat(["large", "perfect"], [2000, 100]), "d": np.arange(2100) % 2})
+    df["y"] = (df.index // 2 % 40 > 0) | (df["g"] == "perfect")
+    assert stats.fisher_exact(pd.crosstab(df["g"], df["y"])).pvalue > 0.1
+    assert (screen(df, classes="d", group="g", outcomes="y").tidy()["p_value"].dropna() > 0.1).all()
+    for rows in (2004, 2060):
+        result = audit("y | g", df.head(rows), margin=0.05)
+        assert result.verdict == "inconclusive"
+        low, _ = confint_proportions_2indep(rows - 2000, rows - 2000, 1950, 2000, "newcomb")
+        assert result.conf_int().loc["difference", "conf_low"] == pytest.approx(low, abs=0.002)
+
+
+def test_the_joint_test_of_prevalence_agrees_with_its_intervals():
+    rng = np.random.default_rng(0)
+    g = rng.integers(14, size=14_000)
+    d = rng.random(len(g)) < 0.1 + 0.06 * g
+    df = pd.DataFrame({"g": g, "d": d, "y": rng.normal(0.4 * d)})
+    result = decompose_groups(F, df, reference=0)
+    assert result.tests.set_index("term").loc["prevalence", "p_value"] < 0.01
+
+
 def test_a_term_that_is_zero_by_construction_is_not_tested():
     assert CROSSED.tests.set_index("term").loc["selection", "df"] == 0
     assert "selection is zero in every group by construction" in said(CROSSED)

@@ -314,3 +314,7 @@ def test_the_plot_marks_the_zero_contour_the_scenario_and_the_benchmarks(fitted)
     assert b"same at every strength" in plots.render(fitted.sensitivity(rho=0).plot, "svg")
     with pytest.raises(GapDecompError, match="term must be one of"):
         found.plot(term="total")
+
+
+def test_a_benchmark_with_no_limit_sets_none_even_where_its_cf_y_is_zero():
+    assert Scenario(0.0, 1.0, 1.0).strength == np.inf

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import subprocess
 import sys
 
@@ -227,10 +228,49 @@ def test_a_score_for_each_class_predicts_the_highest():
     scores = pd.get_dummies(df["guess"]) * 0.6 + 0.1
     expected = of_animals(df).rates()[NUMBERS]
     ask = {"truth": "true", "group": "g", "reference": "a"}
-    for table, score in ((scores.add_prefix("p_"), "p_{}"), (scores, list(scores))):
-        found = explain(df.join(table), score=score, **ask)
-        pd.testing.assert_frame_equal(found.rates()[NUMBERS], expected)
+    found = explain(df.join(scores), score=list(scores), **ask)
+    pd.testing.assert_frame_equal(found.rates()[NUMBERS], expected)
     assert "Those 10 rows count as not recognised" in said(of_animals(df))
+
+
+def test_a_pattern_takes_only_the_columns_of_classes():
+    df = animals(600)
+    scores = pd.get_dummies(df["guess"]) * 0.6 + 0.1
+    df = df.join([scores.add_prefix("p_"), (1 - scores).add_prefix("p_old_")]).assign(p_entropy=2)
+    found = explain(df, truth="true", score=["p_{}", "p_old_{}"], group="g", reference="a")
+    first = found.rates().query("model == 'p_{}'")
+    pd.testing.assert_frame_equal(first[NUMBERS], of_animals(df).rates()[NUMBERS])
+    assert "Left out 'p_entropy': they fit the pattern" in said(found)
+
+
+def test_the_thresholds_as_printed_give_the_rates_that_were_promised():
+    rng = np.random.default_rng(0)
+    true, male = rng.integers(2, size=(2, 8000))
+    score = special.expit(12 * (2 * true - 1 + 1.5 * male + rng.normal(size=8000)))
+    df = pd.DataFrame({"cooking": true, "gender": np.where(male, "male", "female"), "p": score})
+    advice = explain(df, score="p", **ASK).advice[0]
+    cut, promised = re.search(r"of (\S+) for male.*? to (\d+)%", advice).groups()
+    assert 0.9999 < float(cut) < 1
+    recall = (score[(male == 1) & (true == 1)] >= float(cut)).mean()
+    assert 100 * recall == pytest.approx(int(promised), abs=2.5)  # which is for half of the rows
+
+
+def test_the_plot_says_if_it_leaves_groups_out():
+    df = animals(3000).assign(g=np.arange(3000) % 12)
+    ax = explain(df, truth="true", prediction="guess", group="g").plot()
+    assert "for 8 of the 12 groups" in ax.figure.get_suptitle()
+
+
+def test_mostly_missing_captions_are_searched_where_there_are_some():
+    df = DF.assign(caption=DF["caption"].where(DF.index % 5 < 2))
+    result = explain(df, score="score", captions="caption", **ASK)
+    assert result.settings()["confirmed"][0]
+    assert "rows with a missing value (captions" in said(result)
+
+
+def test_classes_that_differ_only_in_case_are_warned_of():
+    df = animals(600).replace("fox", "CAT")
+    assert "If they are different classes" in " ".join(map(str, of_animals(df).warnings))
 
 
 def test_crossed_groups_and_missing_labels():

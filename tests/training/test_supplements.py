@@ -144,10 +144,11 @@ def test_several_settings_share_the_budget_by_contribution():
     with pytest.warns(GapDecompWarning) as caught:
         extra = supplement(discover(F, df, candidates=list(shares)), pool=df, budget=600)
     counts = extra["reason"].str.extract(r"setting (\w+)")[0].value_counts().to_dict()
-    assert counts == pytest.approx({"big": 400, "small": 100, "masks": 100}, abs=30)
+    assert counts == pytest.approx({"big": 343, "small": 86, "easy": 171}, abs=30)
+    assert not extra.loc[extra["reason"].str.contains("easy"), "easy"].any()
     said = " ".join(str(warning.message) for warning in caught)
-    assert "no images for 'easy'" in said
-    assert "for 'masks' may widen the gap" in said
+    assert "no images for 'masks', which may widen the gap" in said
+    assert "among those that were searched" in said
 
 
 def test_what_cannot_be_supplied_is_said():

@@ -63,7 +63,10 @@ class GroupAudits(ByGroup[Audit]):
             f"{MEANINGS[verdict]}."
             for (score, adjusted, verdict), own in found.groupby(["score", "adjusted", "verdict"])
         ]
-        sentences.append("The verdicts allow for the number of groups, and the intervals do not.")
+        sentences.append(
+            "The verdicts allow for the number of groups. The intervals and smallest_margin do "
+            "not, so a group can fail a margin that is wider than its smallest."
+        )
         return [
             Table("Estimates", self.tidy(level=level).drop(columns=["statistic", "p_value"])),
             Table("Verdicts", found[["group", "score", "adjusted", "verdict", "smallest_margin"]]),

@@ -12,6 +12,8 @@ from gapdecomp.auditing import comparisons
 from gapdecomp.auditing.comparisons import Gap
 from gapdecomp.auditing.result import Finding
 from gapdecomp.inference.clusters import Clustering
+from gapdecomp.inference.rare_events import Guarded, Rate
+from gapdecomp.inputs.coding import is_binary
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Auditor:
         raw = comparisons.mean_difference(
             y, self.group, equal_var=self.equal_var, clustering=self.clustering
         )
+        raw = self._safe(raw, y)
         rsquared = float(np.corrcoef(y, self.group)[0, 1] ** 2)
         findings = [Finding(name, False, raw, sd, bounds, rsquared)]
         tests = {
@@ -77,11 +80,20 @@ class Auditor:
             fit = comparisons.adjusted_difference(
                 y, self.group, self.controls.covariates, self.controls.absorbed, self.clustering
             )
-            findings.append(Finding(name, True, fit.gap, sd, bounds, fit.rsquared))
-            tests["adjusted_t"] = fit.gap.test()
-            tests["adjusted_tost"] = fit.gap.equivalence(*bounds)
-            terms["adjusted_difference"] = Term(fit.gap, fit.influence)
+            adjusted = self._safe(fit.gap, y)
+            findings.append(Finding(name, True, adjusted, sd, bounds, fit.rsquared))
+            tests["adjusted_t"] = adjusted.test()
+            tests["adjusted_tost"] = adjusted.equivalence(*bounds)
+            terms["adjusted_difference"] = Term(adjusted, fit.influence)
         return AuditedScore(findings, tests, terms)
+
+    def _safe(self, gap: Gap, y: Array) -> Gap:
+        """A group whose 0/1 score hardly varies would otherwise seem to be known exactly."""
+        if not is_binary(y):
+            return gap
+        sides = {2 * g - 1: y[self.group == g] for g in (0, 1)}
+        rates = [Rate(sign, own.mean(), len(own)) for sign, own in sides.items()]
+        return Gap(gap.value, Guarded(gap.value, gap.error, gap.df, rates).safe_error, gap.df)
 
     def _cohens_d(self, y: Array, sd: float, difference: Term) -> Term:
         values = comparisons.cohens_d_influence(y, self.group)

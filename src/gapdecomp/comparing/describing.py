@@ -12,6 +12,7 @@ from gapdecomp.comparing.columns import LABEL, Lines
 from gapdecomp.comparing.labelled import owners
 from gapdecomp.errors import GapDecompWarning, Remarks
 from gapdecomp.inputs.arguments import quoted
+from gapdecomp.inputs.frames import READING
 from gapdecomp.results.base import Result
 from gapdecomp.results.summary import Summary
 
@@ -23,7 +24,7 @@ def footer(
 ) -> dict[str, list[str]]:
     """The rows below the estimates, without those that would be empty."""
     rows = {"n": [f"{result.nobs:,}" for result in results.values()]}
-    for name in ("Gap", "Change"):
+    for name in ("Gap", "Compared", "Change"):
         facts = [summary.facts.get(name, "") for summary in summaries.values()]
         rows[name] = [_HOW_CHOSEN.sub("", fact) for fact in facts]
     varying = Lines.of(table).keys
@@ -72,4 +73,6 @@ def notes(summaries: Mapping[str, Summary], table: pd.DataFrame, stars: bool) ->
 
 def _description(summary: Summary) -> str:
     shown = [name for name in ("Rows", "Weights", "Models", "Inference") if name in summary.facts]
-    return ". ".join([summary.title, *(f"{name}: {summary.facts[name]}" for name in shown)])
+    facts = [f"{name}: {summary.facts[name]}" for name in shown]
+    codings = [text.rstrip(".") for text in summary.sentences if text.startswith(READING)]
+    return ". ".join([summary.title, *facts, *codings])

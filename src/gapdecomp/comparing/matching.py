@@ -159,9 +159,16 @@ def _covariates(fit: Fit) -> set[str]:
     return set(fit.diagnostics.balance["covariate"]) - set(fit.added)
 
 
+def _reweighted(first: Fit, other: Fit) -> bool:
+    """Whether cells of the same sizes have other weights, whatever those are called."""
+    assert first.counts is not None and other.counts is not None
+    same_rows = np.array_equal(first.counts.rows, other.counts.rows)
+    return same_rows and not np.allclose(first.counts.weights, other.counts.weights)
+
+
 def _warn_of_differences(pair: str, first: Fit, other: Fit, remarks: Remarks) -> None:
     """What can be subtracted, but is then more than the difference between two classifiers."""
-    if first.names.weights != other.names.weights:
+    if first.names.weights != other.names.weights or _reweighted(first, other):
         weights = " against ".join(fit.names.weights or "none" for fit in (first, other))
         remarks.warn(
             GapDecompWarning(

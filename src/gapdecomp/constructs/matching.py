@@ -14,7 +14,7 @@ from gapdecomp._typing import Array
 from gapdecomp.constructs.definition import Construct, Feature
 from gapdecomp.errors import DataError
 from gapdecomp.inputs import coding
-from gapdecomp.inputs.frames import check_aligned, column, has_column
+from gapdecomp.inputs.frames import check_aligned, column, fold, has_column
 from gapdecomp.inputs.vectors import vector_rows
 
 Texts = Sequence[Sequence[str] | None]  # for each row; None where it has none recorded
@@ -104,25 +104,32 @@ def object_hits(frame: pd.DataFrame, objects: Any, construct: Construct) -> Iter
     found = _object_sets(frame, objects)
     for feature in construct.features:
         for name in feature.objects:
-            wanted = name.casefold()
+            wanted = _object_name(name)
             rows = np.flatnonzero([wanted in row for row in found])
             yield Hits(feature.name, "object", name, rows)
 
 
 def _object_sets(frame: pd.DataFrame, objects: Any) -> list[set[str]]:
+    if isinstance(objects, str) and pd.api.types.is_numeric_dtype(column(frame, objects)):
+        objects = [objects] if column(frame, objects).notna().any() else objects
     if (
         isinstance(objects, Collection)
         and not isinstance(objects, str | pd.Series | Mapping)
         and all(isinstance(o, str) and has_column(frame, o) for o in objects)
     ):
         present = np.array([coding.binary(column(frame, name)) == 1 for name in objects]).T
-        names = np.array([name.casefold() for name in objects])
+        names = np.array([_object_name(name) for name in objects])
         return [set(names[row]) for row in present]
     cells = row_texts(frame, objects, "objects")
     return [
-        {part.strip(" []'\"").casefold() for text in c or () for part in re.split("[;,]", text)}
+        {_object_name(part.strip(" []'\"")) for text in c or () for part in re.split("[;,]", text)}
         for c in cells
     ]
+
+
+def _object_name(text: str) -> str:
+    """A column's name has tennis_racket where a list has tennis racket."""
+    return fold(re.sub("[_-]", " ", text))
 
 
 def prompt_hits(

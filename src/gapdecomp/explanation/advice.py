@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from gapdecomp.explanation.discovery.findings import FoundSetting
 from gapdecomp.explanation.evidence import Evidence
 from gapdecomp.explanation.gaps import COMPOSITION, WITHIN, RateGap, largest_first, opposite_of
-from gapdecomp.explanation.phrases import Phrases
+from gapdecomp.explanation.phrases import Phrases, named
 from gapdecomp.explanation.rates import ACCURACY, FALSE_ALARM, RECALL
 from gapdecomp.explanation.thresholds import ThresholdTrial
-from gapdecomp.inputs.arguments import quoted
 
 TRIAL = "Thresholds of "
 _PAIRS = 3
@@ -59,10 +58,11 @@ def _for_pair(say: Phrases, gap: RateGap) -> Iterator[str]:
             "features)."
         )
     trial = next((trial for trial in evidence.trials if trial.gap in beside), None)
+    scored = any(own.gap.model == gap.model for own in evidence.trials)
     shown = [g for g in beside if g.kind.rate != ACCURACY and g.shown(say.level)]
     if trial is not None:
         yield lead + _trial(say, trial)
-    elif evidence.truth.two_sided and opposite_of(gap, shown) is not None:
+    elif not scored and evidence.truth.two_sided and opposite_of(gap, shown) is not None:
         yield (
             f"{lead}Opposite gaps suggest that one group's scores are shifted, which a threshold "
             f"for each group can mend. {_BY_GROUP} Give explain the score to try it on held-out "
@@ -85,8 +85,7 @@ def _for_pair(say: Phrases, gap: RateGap) -> Iterator[str]:
 def _where(gap: RateGap, found: list[FoundSetting]) -> str:
     """A setting that is easy adds to a gap too, and then it is the rest that needs images."""
     return " and from ".join(
-        quoted(s.name) if s.effect * gap.kind.sign < 0 else f"outside {quoted(s.name)}"
-        for s in found
+        named(s) if s.effect * gap.kind.sign < 0 else f"outside {named(s)}" for s in found
     )
 
 
@@ -103,7 +102,7 @@ def _trial(say: Phrases, trial: ThresholdTrial) -> str:
             text += f" (gap left: {say.span(*left.interval(say.level))} points)"
         results.append(text)
     tried = (
-        f"{TRIAL}{trial.thresholds[1]:.6g} for {group} and {trial.thresholds[0]:.6g} for "
+        f"{TRIAL}{trial.thresholds[1]} for {group} and {trial.thresholds[0]} for "
         f"{reference} were chosen on half of the rows. On the other {trial.rows:,} they took the "
         f"two groups' {'; '.join(results)}."
     )

@@ -145,11 +145,11 @@ def _decompose(
 def _trials(
     task: Evaluation, leading: list[RateGap], seed: np.random.SeedSequence
 ) -> list[ThresholdTrial]:
-    """One for each model and group, on its largest gap."""
-    first: dict[tuple[str, int], RateGap] = {}
+    """One for each model, on its largest gap: more would give the reference several thresholds."""
+    first: dict[str, RateGap] = {}
     for gap in leading:
         if gap.model in task.scores and gap.kind.rate != ACCURACY and gap.shown(0.95):
-            first.setdefault((gap.model, gap.group), gap)
+            first.setdefault(gap.model, gap)
     return list(filter(None, (try_thresholds(task, gap, seed) for gap in first.values())))
 
 

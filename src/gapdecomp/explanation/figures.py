@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _CLASSES = 8
-_GROUPS = 6
+_GROUPS = 8
 _CAUSES = {"prevalence": "class mix", WITHIN: "within classes", "selection": "selection"}
 _NAMES = {RECALL: "recall", FALSE_ALARM: "false alarms", ACCURACY: "accuracy"}
 
@@ -35,6 +35,9 @@ def _finish(ax: Axes, evidence: Evidence, model: str, title: str, axis: str) -> 
     plots.axes(ax).tick_params(labelsize=9)
     ax.locator_params(axis="x", nbins=6)
     lead = f"{model}: " if len(evidence.rates) > 1 else ""
+    drawn = 1 + len(_leading(evidence, model)[1])
+    if drawn < len(evidence.groups):
+        title += f", for {drawn} of the {len(evidence.groups)} groups"
     plots.label(ax, "", axis)
     ax.xaxis.label.set(size=9, wrap=True)
     figure: Any = ax.figure
@@ -61,11 +64,11 @@ def rates(ax: Axes, evidence: Evidence, model: str) -> Axes:
             records.append((name, evidence.labels[g], means.values[g], low[g], high[g]))
     table = pd.DataFrame(records, columns=["rate", "group", "estimate", "conf_low", "conf_high"])
     plots.grouped_forest(ax, table, "rate", list(dict.fromkeys(table["rate"])), "group")
-    ax.xaxis.set_major_formatter(lambda value, _: f"{value:.0%}")
+    ax.xaxis.set_major_formatter(lambda value, _: f"{100 * value:.10g}%")
     ax.set_xlim(max(-0.02, ax.get_xlim()[0]), min(1.02, ax.get_xlim()[1]))
     title = f"Rates for {truth.label(truth.positive)}" if truth.binary else "Rates by class"
-    many = len(evidence.groups) > _GROUPS or (len(truth.levels) > _CLASSES and not truth.binary)
-    title += ", where gaps are largest" if many else ""
+    if not truth.binary and len(kinds) - 1 < len(truth.levels):
+        title += f" ({len(kinds) - 1} of {len(truth.levels):,}, by their gaps)"
     return _finish(ax, evidence, model, title, "with 95% intervals")
 
 

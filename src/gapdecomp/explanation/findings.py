@@ -14,7 +14,7 @@ from gapdecomp.explanation.gaps import (
     largest_first,
     opposite_of,
 )
-from gapdecomp.explanation.phrases import RATES, Phrases, capital, points, size
+from gapdecomp.explanation.phrases import RATES, Phrases, capital, named, points, size
 from gapdecomp.explanation.rates import ACCURACY, RECALL
 from gapdecomp.explanation.searching import Searched
 from gapdecomp.inputs.arguments import listing, quoted
@@ -136,10 +136,11 @@ def _settings(say: Phrases, searched: Searched) -> Iterator[str]:
             f"{lead}No setting was confirmed for {say.which(searched.gap)}. A rare or weak one, or "
             "one that has no word among those searched, is not ruled out."
         )
-    told = searched.behind_gap[:_SETTINGS] or confirmed[:1]
+    largest, others = searched.behind_gap[:1], searched.behind_gap[1:]
+    told = [*largest, *(s for s in others if not s.loosely_named)][:_SETTINGS] or confirmed[:1]
     yield from (setting(say, searched, found) for found in told)
-    if rest := [found.name for found in confirmed if found not in told]:
-        yield f"{lead}Also confirmed, each adding to that gap or offsetting it: {listing(rest)}."
+    if rest := [named(found) for found in confirmed if found not in told]:
+        yield f"{lead}Also confirmed, each adding to that gap or offsetting it: {', '.join(rest)}."
 
 
 def setting(say: Phrases, searched: Searched, found: FoundSetting) -> str:
@@ -158,10 +159,12 @@ def setting(say: Phrases, searched: Searched, found: FoundSetting) -> str:
         f"{say.model(gap)}The setting {quoted(found.name)} {'accounts for' if adds else 'offsets'} "
         f"{size(found.contribution)} points of {say.which(gap)}{over} ({100 * say.level:g}% "
         f"interval {100 * low:.1f} to {100 * high:.1f}). It holds {found.share_focal:.0%} of those "
-        f"images for {group} and {found.share_reference:.0%} for {reference}, and within a group "
+        f"images for {group} and {found.share_reference:.0%} for {reference}, and given the group and the other settings found, "
         f"{RATES[gap.kind.rate]} is {100 * abs(found.effect):.0f} points "
         f"{'higher' if found.effect > 0 else 'lower'} inside it."
     )
+    if found.loosely_named:
+        text += " Do not trust the name: many other words fit most of these images better."
     if found.renames_group:
         text += " But it almost coincides with a group, so it may only rename the gap."
     return text

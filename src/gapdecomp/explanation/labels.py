@@ -78,7 +78,7 @@ def read_labels(
         )
     true = Truth(str(values.name), levels, codes)
     chosen = _positive(true, values, positive)
-    by_class = {} if labelled else _class_scores(frame, scored, true)
+    by_class = {} if labelled else _class_scores(frame, scored, true, remarks)
     if by_class:
         models = {name: _highest(frame, own, true) for name, own in by_class.items()}
     else:
@@ -115,7 +115,10 @@ def _columns(given: Any, frame: pd.DataFrame) -> list[str]:
 
 
 def _levels(values: pd.Series, remarks: Remarks, role: str) -> tuple[Array, list[Any]]:
-    codes, levels = ordered_levels(values, remarks)
+    merges = Remarks()
+    codes, levels = ordered_levels(values, merges)
+    for text in merges.notes:  # a and A may be two classes, whose confusions would then vanish
+        remarks.warn(GapDecompWarning(f"{text} If they are different classes, rename them."))
     if fractions := [level for level in levels if as_number(level) % 1 > 0]:
         remedy = "Give it as score." if role == "prediction" else "It must hold classes."
         if len(levels) > 2:
@@ -191,23 +194,42 @@ def _check_strangers(
     remarks.warn(GapDecompWarning(text))
 
 
-def _class_scores(frame: pd.DataFrame, scored: list[str], true: Truth) -> dict[str, dict[str, str]]:
+def _class_scores(
+    frame: pd.DataFrame, scored: list[str], true: Truth, remarks: Remarks
+) -> dict[str, dict[str, str]]:
     """For each model, the column of each class's score: from patterns, or the classes' names."""
     if not any("{}" in name and name not in frame.columns for name in scored):
         named = len(scored) > 1 and set(_known(true)) <= set(map(_key, scored))
         return {"score": {name: name for name in scored}} if named else {}
-    models = {}
-    for pattern in scored:
-        before, _, after = map(re.escape, pattern.partition("{}"))
-        found = (re.fullmatch(f"{before}(.+){after}", str(name), re.I) for name in frame.columns)
-        own = {match[1]: match[0] for match in found if match}
+    known = _known(true)
+    matches = {pattern: _matching(frame, pattern) for pattern in scored}
+    models = {
+        pattern: {level: name for level, name in found.items() if _key(level) in known}
+        for pattern, found in matches.items()
+    }
+    for pattern, own in models.items():
         if lacking := [k for k in true.levels if _key(k) not in set(map(_key, own))]:
             raise DataError(
                 f"The pattern {pattern!r} needs a column of scores for each class, and finds none "
                 f"for {arguments.listing(lacking)}."
             )
-        models[pattern] = own
+    used = {name for own in models.values() for name in own.values()}
+    if others := [name for own in matches.values() for name in own.values() if name not in used]:
+        remarks.warn(
+            GapDecompWarning(
+                f"Left out {arguments.listing(dict.fromkeys(others))}: they fit the pattern, but "
+                f"name no class of {true.name!r}. If they are scores of further classes, recall "
+                "is too high: give the predicted labels as prediction."
+            )
+        )
     return models
+
+
+def _matching(frame: pd.DataFrame, pattern: str) -> dict[str, str]:
+    """The columns that fit a pattern, by the text that stands for its braces."""
+    before, _, after = map(re.escape, pattern.partition("{}"))
+    found = (re.fullmatch(f"{before}(.+){after}", str(name), re.I) for name in frame.columns)
+    return {match[1]: match[0] for match in found if match}
 
 
 def _highest(frame: pd.DataFrame, columns: dict[str, str], true: Truth) -> ModelOutput:

@@ -9,7 +9,7 @@ from gapdecomp.explanation import figures, findings
 from gapdecomp.explanation.advice import TRIAL
 from gapdecomp.explanation.discovery.wording import common_sentence
 from gapdecomp.explanation.evidence import Evidence
-from gapdecomp.explanation.phrases import Phrases, capital
+from gapdecomp.explanation.phrases import Phrases, capital, named
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.results.blocks import Block, Figure, Findings, Heading, Table
 from gapdecomp.results.groups import by_group
@@ -66,7 +66,7 @@ def settings(evidence: Evidence, level: float) -> Iterator[Block]:
                 "A setting goes with the errors, and need not cause them. "
                 + (f"Check that the name fits. {drawn_at_random}" if galleries else "")
             )
-            yield Heading(f"Setting: {found.name}")
+            yield Heading(f"Setting: {named(found)}")
             yield Findings(sentences)
             yield from galleries
         right = int(searched.gap.kind.sign > 0)

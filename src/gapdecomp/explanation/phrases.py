@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from gapdecomp.explanation.discovery.findings import FoundSetting
 from gapdecomp.explanation.evidence import Evidence
 from gapdecomp.explanation.gaps import GapChange, RateGap, Tested
 from gapdecomp.explanation.rates import ACCURACY, FALSE_ALARM, PRECISION, RECALL, Kind
+from gapdecomp.inputs.arguments import quoted
 
 RATES = {
     RECALL: "recall",
@@ -22,6 +24,10 @@ def points(value: float) -> str:
 
 def size(value: float) -> str:
     return f"{100 * abs(value):.1f}"
+
+
+def named(setting: FoundSetting) -> str:
+    return quoted(setting.name) + (" (a name that fits poorly)" if setting.loosely_named else "")
 
 
 def capital(text: str) -> str:

@@ -81,4 +81,8 @@ def _nearest(scores: Array, by_class: Array, target: Array) -> float:
     """The threshold that passes, as nearly as it can, the ``target`` share of each class."""
     values, codes = np.unique(scores, return_inverse=True)
     passed = [np.cumsum(np.bincount(codes, own)[::-1])[::-1] / own.sum() for own in by_class]
-    return float(values[((np.transpose(passed) - target) ** 2).sum(axis=1).argmin()])
+    at = ((np.transpose(passed) - target) ** 2).sum(axis=1).argmin()
+    # Any cut above the next score down would do. The shortest is the one that a reader can type.
+    below = values[at - 1] if at else values[0] - 1
+    rounded = (float(f"{(below + values[at]) / 2:.{digits}g}") for digits in range(1, 18))
+    return next((cut for cut in rounded if below < cut <= values[at]), float(values[at]))

@@ -8,13 +8,14 @@ squared half-width is raised to what Wilson's interval gives. For a difference, 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special
 
 from gapdecomp.inference.intervals import critical_value, two_sided_p, wilson
+from gapdecomp.inputs.small_samples import FEW_ERRORS
 
 MANY_EVENTS = 100  # of the rarer value, past which a rate's own standard error serves
 _FURTHEST = 12.0  # standard errors; smaller p-values are not told apart
@@ -26,6 +27,11 @@ class Rate(NamedTuple):
     coefficient: float
     value: float
     size: float
+
+    @property
+    def events(self) -> float:
+        """How many rows have the rarer value."""
+        return min(self.value, 1 - self.value) * self.size
 
 
 @dataclass(frozen=True)
@@ -64,8 +70,20 @@ class Guarded:
         return max(self.error, abs(self.value) / float(critical_value(self.df, self.p_value / 2)))
 
     @property
+    def safe_error(self) -> float:
+        """For a symmetric interval: the error that spans the wider side of the 95% one.
+
+        Only a rate with hardly any events raises it.
+        """
+        scarce = replace(self, rates=[r for r in self.rates if round(r.events) < FEW_ERRORS])
+        if not scarce.rates or not self.error:
+            return self.error
+        reach = max(abs(end - self.value) for end in scarce.interval(0.95))
+        return reach / float(critical_value(self.df, 0.025))
+
+    @property
     def _rare(self) -> list[Rate]:
-        return [r for r in self.rates if min(r.value, 1 - r.value) * r.size < MANY_EVENTS]
+        return [r for r in self.rates if r.events < MANY_EVENTS]
 
     def _reach(self, tail: float, side: float) -> float:
         critical = float(critical_value(self.df, tail))

@@ -53,7 +53,7 @@ class Parts(Generic[Part]):
         how = "" if named else " (the largest group; set reference to choose)"
         return {
             "Gap": f"each group - {self.reference}{how}",
-            "Rows": rows.describe(in_groups_too_thin=len(rows) - self.nobs),
+            "Rows": rows.describe(in_groups_left_out=len(rows) - self.nobs),
         }
 
     def pass_on(self, remarks: Remarks) -> None:
@@ -68,7 +68,7 @@ class Parts(Generic[Part]):
         if self.reasons:
             remarks.warn(
                 SmallSampleWarning(
-                    f"Left out {len(self.reasons)} group(s) that are too thin to compare: "
+                    f"Left out {len(self.reasons)} group(s) that could not be compared: "
                     f"{listing(self.reasons)}. The summary and skipped give the reasons."
                 )
             )

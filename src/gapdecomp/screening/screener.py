@@ -10,12 +10,14 @@ import numpy as np
 
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.estimands import ARMS, GROUPS, TREATED
-from gapdecomp.decomposition.fit import fit_rows
+from gapdecomp.decomposition.fit import Fit, fit_rows
+from gapdecomp.decomposition.groups.terms import guarded_terms
 from gapdecomp.decomposition.notes import ASSUMPTION, NO_COVARIATES
 from gapdecomp.decomposition.options import Options
 from gapdecomp.decomposition.question import Question
 from gapdecomp.decomposition.search import ADDED
 from gapdecomp.errors import GapDecompWarning, IdentificationError, Remarks
+from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.frames import READING, resolve
 from gapdecomp.inputs.rows import Rows
@@ -73,7 +75,7 @@ class Screener:
             return Screened(about, "not identified", str(error), None, planned)
         gap = "recall:gap" if fit.binary else "treated:total"
         terms = {**{term: term for term in fit.terms}, gap: "recall_gap"}
-        estimates = fit.estimates.select(terms).without_rows()
+        estimates = _with_safe_errors(fit, fit.estimates.select(terms).without_rows())
         cautions = " ".join(map(str, remarks.cautions))
         recalls = None
         if fit.binary:
@@ -96,6 +98,14 @@ class Screener:
             return reason, None
         needed = math.ceil(len(self.rows.frame) * self.min_cell / fewest)
         return f"{reason} (about {needed:,} images in all, at these rates)", needed
+
+
+def _with_safe_errors(fit: Fit, estimates: Estimates) -> Estimates:
+    """Among many cells, some have no error by chance. The recall gap has Fisher's test for that."""
+    covariance = estimates.covariance.copy()
+    for at, term in enumerate(guarded_terms(fit).values()):
+        covariance[at, at] = term.safe_error**2
+    return replace(estimates, covariance=covariance)
 
 
 def pass_on(findings: list[Screened], remarks: Remarks, *, named_groups: bool) -> None:

@@ -5,11 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from gapdecomp._typing import Array
 from gapdecomp.errors import GapDecompError, GapDecompWarning, Remarks
-from gapdecomp.explanation.discovery.findings import ALPHA, FoundSetting
+from gapdecomp.explanation.discovery.findings import ALPHA, FoundSetting, SettingSearch
 from gapdecomp.explanation.discovery.result import Discovery
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.rows import Rows
@@ -28,30 +26,21 @@ class Target:
 def confirmed_targets(
     found: Discovery, pool: Rows, embeddings: Any, captions: Any, sign: int, remarks: Remarks
 ) -> list[Target]:
-    """The confirmed settings with a worse outcome. If there are none, what lies outside the rest.
+    """Inside each confirmed setting that is hard, and outside each that is easy.
 
     ``sign`` makes a higher outcome the better.
     """
     search = found.search
-    hard = [setting for setting in search.confirmed if sign * setting.effect < 0]
-    easy = [setting for setting in search.confirmed if sign * setting.effect > 0]
-    if hard and easy:
-        remarks.warn(
-            GapDecompWarning(
-                f"Chose no images for {listing(setting.name for setting in easy)}: confirmed, but "
-                f"{search.outcome} is better there."
-            )
-        )
-    _warn_if_widening(found, hard or easy, remarks)
     targets = []
-    for setting in hard or easy:
+    for setting in _worth_mending(search, remarks):
+        hard = sign * setting.effect < 0
         scores = _scores(setting, pool, embeddings, captions)
         inside = scores >= setting.cut if hard else scores < setting.cut
-        reason = (
-            f"{search.outcome} is {setting.outcome_inside:.2f} in the setting {setting.name}, and "
-            f"{setting.outcome_outside:.2f} outside it, among {found.origin.among}"
-        )
         where = f"{'in' if hard else 'outside'} the setting {setting.name}"
+        reason = (
+            f"{search.outcome} is {abs(setting.effect):.2f} {'lower' if sign > 0 else 'higher'} "
+            f"{where}, among {found.origin.among}"
+        )
         targets.append(Target(where, inside, abs(setting.contribution), reason))
     return targets
 
@@ -69,14 +58,16 @@ def _scores(setting: FoundSetting, pool: Rows, embeddings: Any, captions: Any) -
         raise type(error)(f"{lead} {error}") from None
 
 
-def _warn_if_widening(found: Discovery, settings: list[FoundSetting], remarks: Remarks) -> None:
+def _worth_mending(search: SettingSearch, remarks: Remarks) -> list[FoundSetting]:
     """A setting whose contribution runs against a clear gap is hiding part of that gap."""
-    gap = found.search.gap.tidy().iloc[0]
-    against = [s.name for s in settings if np.sign(s.contribution) != np.sign(gap["estimate"])]
-    if against and gap["p_value"] < ALPHA:
+    gap = search.gap.tidy().iloc[0]
+    clear = gap["p_value"] < ALPHA
+    against = [s for s in search.confirmed if clear and s.contribution * gap["estimate"] < 0]
+    if against:
         remarks.warn(
             GapDecompWarning(
-                f"The images chosen for {listing(against)} may widen the gap: that weakness falls "
-                "more on the group that is better served."
+                f"Chose no images for {listing(s.name for s in against)}, which may widen the gap: "
+                "that weakness falls more on the group that is better served."
             )
         )
+    return [setting for setting in search.confirmed if setting not in against]

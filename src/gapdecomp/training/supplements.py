@@ -47,8 +47,8 @@ def supplement(
     - a group's class images, if ``among_treated()``'s effect disfavours it and the training set has
       the class less often for it.
 
-    With a discovery, the confirmed settings with a worse outcome share it, in proportion to their
-    contributions. If every confirmed setting has a better outcome, images are taken outside them.
+    With a discovery, the confirmed settings share it, in proportion to their contributions, but
+    for those that offset a clear gap. Images come from outside a setting with a better outcome.
 
     Parameters
     ----------
@@ -119,6 +119,7 @@ def supplement(
         sign = -1 if result.origin.marks_errors else sign
         targets = confirmed_targets(result, offered, embeddings, captions, sign, remarks)
         pick_by_targets(picker, targets, offered[variable.name] == 1, budget, remarks)
+        _warn_of_tested_images(result, offered.take(np.array(list(picker.reasons), int)), remarks)
     remarks.emit()
     chosen = offered.frame.iloc[offered.positions[list(picker.reasons)]]
     return chosen.assign(reason=list(picker.reasons.values()))
@@ -174,6 +175,19 @@ def _check_discovery(result: Discovery, budget: int, remarks: Remarks) -> None:
         raise GapDecompError("Images are chosen in pairs, so budget must be at least 2.")
     if not result.search.confirmed:
         remarks.warn(GapDecompWarning("The discovery confirms no setting, so nothing was chosen."))
+
+
+def _warn_of_tested_images(result: Discovery, chosen: Rows, remarks: Remarks) -> None:
+    searched = result.search.ids
+    if searched.name is None:  # they are row numbers, and not ids
+        return
+    if count := pd.Index(id_keys(chosen.column(chosen.id))).isin(id_keys(searched)).sum():
+        remarks.warn(
+            GapDecompWarning(
+                f"{count:,} of the chosen images are among those that were searched. Do not judge "
+                "the retrained classifier on that table."
+            )
+        )
 
 
 def _warn_of_fit(

@@ -58,7 +58,8 @@ def fit_groups(request: Request, reference: Any, remarks: Remarks) -> GroupDecom
         _remarks=remarks,
         _parts=parts,
         _terms={
-            term: GroupTerm.of(by_term[term], [own[term] for own in guarded]) for term in terms
+            term: GroupTerm.of(term, by_term[term], [own[term] for own in guarded])
+            for term in terms
         },
     )
 

@@ -57,7 +57,7 @@ class GroupDecompositions(ByGroup[Decomposition]):
 
     @property
     def tests(self) -> pd.DataFrame:
-        """For each term, Wald's test that it is zero in every group: ``statistic, df, p_value``."""
+        """For each term, a test that it is zero in every group: ``statistic, df, p_value``."""
         records = [{"term": term, **own.test} for term, own in self._terms.items()]
         return pd.DataFrame(records)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -26,17 +27,26 @@ class GroupTerm:
     guarded: Sequence[Guarded]
     family: Family
     p_adjusted: list[float]
-    test: dict[str, float]
+    test: dict[str, Any]
 
     @classmethod
-    def of(cls, estimates: Estimates, guarded: Sequence[Guarded]) -> GroupTerm:
-        """What few events add to an error is taken to be that group's own."""
+    def of(cls, name: str, estimates: Estimates, guarded: Sequence[Guarded]) -> GroupTerm:
+        """What few events add to an error is taken to be that group's own.
+
+        Every group's prevalence is a multiple of the reference's effects. Wald's statistic cannot
+        exceed theirs, however many groups it is tested on, so that term is tested by its largest t.
+        """
         covariance = estimates.covariance.copy()
         np.fill_diagonal(covariance, [own.error_at_zero**2 for own in guarded])
         widened = replace(estimates, covariance=covariance)
         family = Family.of(widened)
         p_adjusted = [float(family.adjusted(np.array(own.p_value))) for own in guarded]
-        return cls(estimates, guarded, family, p_adjusted, joint_test(widened))
+        test: dict[str, Any] = {"test": "Wald", **joint_test(widened)}
+        if name == "prevalence" and test["df"] > 1:
+            tested = widened.errors > 0
+            largest = np.abs(widened.values[tested] / widened.errors[tested]).max()
+            test |= {"test": "largest t", "statistic": largest, "p_value": np.nanmin(p_adjusted)}
+        return cls(estimates, guarded, family, p_adjusted, test)
 
     def intervals(self, level: float) -> list[tuple[float, float]]:
         """Those that hold together."""

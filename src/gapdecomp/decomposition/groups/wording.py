@@ -32,7 +32,8 @@ def _furthest(table: pd.DataFrame, outcome: str, reference: Any, level: float) -
     row = totals.iloc[int(totals["estimate"].abs().argmax())]
     direction = "higher" if row["estimate"] > 0 else "lower"
     text = (
-        f"{row['group']} lies furthest from {reference}: its mean {outcome} is "
+        f"Of the groups compared, {row['group']} lies furthest from {reference}: its mean "
+        f"{outcome} is "
         f"{abs(row['estimate']):.3g} {direction} (simultaneous {100 * level:g}% interval "
         f"{row['conf_low']:+.3g} to {row['conf_high']:+.3g})."
     )

@@ -25,10 +25,9 @@ class Scenario:
     @property
     def strength(self) -> float:
         """What multiplies a term's scale to give its largest bias."""
-        product = self.rho**2 * self.cf_y * self.cf_d
-        if product == 0:
-            return 0.0
-        return np.inf if self.cf_d == 1 else float(np.sqrt(product / (1 - self.cf_d)))
+        if self.cf_d == 1:  # a benchmark's; that its cf_y is estimated at zero sets no limit either
+            return np.inf if self.rho else 0.0
+        return float(np.sqrt(self.rho**2 * self.cf_y * self.cf_d / (1 - self.cf_d)))
 
 
 @dataclass(frozen=True)

@@ -127,6 +127,8 @@ class CandidatePool:
         slots = self.slots(rows)
         missing = {name: absent[slots] for name, absent in self.missing.items()}
         scarce = [name for name, absent in missing.items() if absent.mean() > 0.5]
+        if not any(set(c.needs).isdisjoint(scarce) for c in self.candidates):
+            scarce = []
         if scarce:
             remarks.warn(
                 DroppedCovariatesWarning(
@@ -135,7 +137,7 @@ class CandidatePool:
             )
         kept = tuple(c for c in self.candidates if set(c.needs).isdisjoint(scarce))
         masks = [(name, absent) for name, absent in missing.items() if name not in scarce]
-        return replace(self, candidates=kept), rows.require([], remarks, masks)
+        return replace(self, candidates=kept), rows.require([], remarks, masks, empty_allowed=True)
 
     def fits_loosely(self, word: Candidate, slots: Array) -> bool:
         """Whether many other words fit most of these images better than a scored ``word``.
