@@ -21,7 +21,7 @@ METRICS = {
 def main():
     warnings.simplefilter("ignore", gapdecomp.GapDecompWarning)
     df = gapdecomp.datasets.simulate_predictions(20_000)
-    df["region"] = np.random.default_rng(0).choice(list("abcd"), len(df))
+    df["region"] = np.resize(list("abcd"), len(df))
     print(machine())
     for group in (["gender"], ["gender", "region"]):
 

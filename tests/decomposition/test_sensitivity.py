@@ -15,6 +15,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from gapdecomp import GapDecompError, ModelWarning, Sensitivity, decompose
 from gapdecomp.decomposition.sensitivity import basis
+from gapdecomp.decomposition.sensitivity.bounds import Scenario
 from gapdecomp.results import plots
 
 F = "y ~ d | g"
@@ -248,7 +249,7 @@ def test_what_cannot_be_done_is_refused_by_name(df, fitted, monkeypatch):
         decompose(F, df, covariates="x", conditional_on="q").sensitivity()
     with pytest.raises(GapDecompError, match="pickle of version"):
         dataclasses.replace(fitted, _fit=dataclasses.replace(fitted.fit, basis=None)).sensitivity()
-    monkeypatch.setattr(basis, "_KEPT_CELLS", 1000)
+    monkeypatch.setattr(basis, "KEPT_CELLS", 1000)
     for cause, options in {
         "no covariates": {},
         "nuisance=": {"covariates": "x", "nuisance": fitted.fit.predictions()},

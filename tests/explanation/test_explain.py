@@ -246,11 +246,11 @@ def test_a_pattern_takes_only_the_columns_of_classes():
 def test_the_thresholds_as_printed_give_the_rates_that_were_promised():
     rng = np.random.default_rng(0)
     true, male = rng.integers(2, size=(2, 8000))
-    score = special.expit(12 * (2 * true - 1 + 1.5 * male + rng.normal(size=8000)))
+    score = special.expit(24 * (2 * true - 1 + 1.5 * male + rng.normal(size=8000)))
     df = pd.DataFrame({"cooking": true, "gender": np.where(male, "male", "female"), "p": score})
     advice = explain(df, score="p", **ASK).advice[0]
     cut, promised = re.search(r"of (\S+) for male.*? to (\d+)%", advice).groups()
-    assert 0.9999 < float(cut) < 1
+    assert 0.9999995 < float(cut) < 1
     recall = (score[(male == 1) & (true == 1)] >= float(cut)).mean()
     assert 100 * recall == pytest.approx(int(promised), abs=2.5)  # which is for half of the rows
 

@@ -10,6 +10,7 @@ from statsmodels.stats.multivariate import test_mvmean as hotelling
 
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.intervals import adjust_p_values
+from gapdecomp.inference.rare_events import Guarded, Rate
 from gapdecomp.inference.simultaneous import Family, joint_test
 
 
@@ -47,3 +48,9 @@ def test_with_clusters_the_joint_test_is_hotellings():
 def test_adjusted_p_values_are_statsmodels(p_values, method):
     found = adjust_p_values(np.array([np.nan, *p_values]), method)
     np.testing.assert_allclose(found, [np.nan, *multipletests(p_values, method=method)[1]])
+
+
+@pytest.mark.parametrize("value", [0.0, 1e-17, -1e-17])
+def test_a_gap_that_is_zero_but_for_rounding_keeps_its_error(value):
+    gap = Guarded(value, 0.03, np.inf, [Rate(1, 0.95, 100), Rate(-1, 0.95, 100)])
+    assert (gap.error_at_zero, gap.p_value) == (0.03, pytest.approx(1))

@@ -99,7 +99,7 @@ def test_untreated_leaves_blanks_missing_and_refuses_a_third_level():
     blank = WORDS.assign(d=WORDS["d"].mask(DF.index < 10, " "))
     assert_same(decompose(F, blank, untreated="idle"), decompose(F, DF[10:]))
     with pytest.raises(GapDecompError, match="3 levels"):
-        decompose("hit ~ place | g", DF, untreated="farm")
+        gapdecomp.screen(DF, classes="place", group="g", untreated="farm")
 
 
 def test_screen_takes_a_level_for_each_class():

@@ -159,8 +159,8 @@ def setting(say: Phrases, searched: Searched, found: FoundSetting) -> str:
         f"{say.model(gap)}The setting {quoted(found.name)} {'accounts for' if adds else 'offsets'} "
         f"{size(found.contribution)} points of {say.which(gap)}{over} ({100 * say.level:g}% "
         f"interval {100 * low:.1f} to {100 * high:.1f}). It holds {found.share_focal:.0%} of those "
-        f"images for {group} and {found.share_reference:.0%} for {reference}, and given the group and the other settings found, "
-        f"{RATES[gap.kind.rate]} is {100 * abs(found.effect):.0f} points "
+        f"images for {group} and {found.share_reference:.0%} for {reference}. Given the group and "
+        f"any other settings found, {RATES[gap.kind.rate]} is {100 * abs(found.effect):.0f} points "
         f"{'higher' if found.effect > 0 else 'lower'} inside it."
     )
     if found.loosely_named:

@@ -65,9 +65,10 @@ class Guarded:
     @property
     def error_at_zero(self) -> float:
         """The standard error that would give that p-value."""
-        if not self._rare or not self.value:
+        statistic = float(critical_value(self.df, self.p_value / 2)) if self._rare else 0.0
+        if statistic < 1e-6:  # zero but for rounding, which says nothing of the error
             return self.error
-        return max(self.error, abs(self.value) / float(critical_value(self.df, self.p_value / 2)))
+        return max(self.error, abs(self.value) / statistic)
 
     @property
     def safe_error(self) -> float:

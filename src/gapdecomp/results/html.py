@@ -13,7 +13,8 @@ from gapdecomp.results.blocks import Block, Figure, Tile
 from gapdecomp.results.formats import Grid
 
 
-def render(blocks: Iterable[Block]) -> str:
+def render(blocks: Iterable[Block], *, as_given: bool = False) -> str:
+    blocks = blocks if as_given else in_order(blocks)
     return str(_templates().get_template("blocks.html").render(blocks=list(blocks)))
 
 

@@ -55,4 +55,4 @@ class Summary:
         return words in " ".join(str(self).split())
 
     def _repr_html_(self) -> str:
-        return html.render(self.order or html.in_order(self.blocks))
+        return html.render(self.blocks, as_given=bool(self.order))

@@ -172,7 +172,7 @@ class Screen(Result):
         if (~thin).any():  # a class that is too thin would stretch the axis to all of -1 to 1
             ends = rows[["conf_low", "conf_high"]].abs().max().fillna(0)
             widest = 1.3 * max(reach[~thin].max(), *ends)
-            ax.set_xlim(np.clip(ax.get_xlim(), -widest, widest))
+            ax.set_xlim(*np.clip(ax.get_xlim(), -widest, widest))
         return ax
 
     def _brief(self, level: float) -> list[Block]:

@@ -56,9 +56,10 @@ def common_sentence(search: SettingSearch, setting: FoundSetting, correct_value:
         kind = "is hard" if (setting.effect < 0) == (correct_value == 1) else "is easy"
         reading = f", reading {search.outcome} = {correct_value} as a right answer"
     return (
-        f"{quoted(setting.name)} {kind} for everyone{reading}: within groups {_effect(search, setting)}. "
-        f"It is not shown to be commoner in either group ({_shares(search, setting)}), so it is "
-        f"not shown to contribute to the gap.{_on_the_name(setting)}"
+        f"{quoted(setting.name)} {kind} for everyone{reading}: within groups "
+        f"{_effect(search, setting)}. It is not shown to be commoner in either group "
+        f"({_shares(search, setting)}), so it is not shown to contribute to the gap."
+        f"{_on_the_name(setting)}"
     )
 
 
