@@ -124,7 +124,7 @@ def test_a_confirmed_setting_says_which_images_to_add(names):
 
     result = explain(relabel(DF), prediction="prediction", captions="caption", **ASK)
     pool = relabel(gapdecomp.datasets.simulate_predictions(2000, rng=1))
-    extra = gapdecomp.supplement(result.discoveries[0], pool=pool, budget=40)
+    extra = gapdecomp.supplement(result, pool=pool, budget=40)
     assert extra["cooking"].value_counts().to_dict() == dict.fromkeys(names, 20)
     assert extra.loc[extra["cooking"] == names[1], "caption"].str.contains("grill").all()
 
@@ -327,6 +327,17 @@ def test_the_rates_stand_where_nothing_can_be_decomposed():
         assert "No settings were searched" in said(result)
         assert len(result.rates()) == 8
         assert "No gap between the groups is shown" in result.report()
+
+
+def test_without_the_embed_extra_the_rates_and_the_images_are_still_given(monkeypatch, tmp_path):
+    for module in ("torch", "open_clip", "transformers"):
+        monkeypatch.setitem(sys.modules, module, None)
+    vectors = gapdecomp.embed.Embeddings(DF["id"], np.ones((len(DF), 4)), "ViT-B-32:openai")
+    images = dict.fromkeys(DF["id"], tmp_path / "absent.png")
+    for source in ({"embeddings": vectors}, {"images": images}):
+        result = explain(DF, prediction="prediction", **source, **ASK)
+        assert result.findings == CLEAN.findings
+        assert "needs the 'embed' extra" in said(result)
 
 
 def test_the_result_pickles_and_gives_json():

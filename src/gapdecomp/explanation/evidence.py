@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -170,17 +171,13 @@ def _with_searches(
             task = task.among(np.isin(photos.names, embeddings.ids))
     if embeddings is None and sources.captions is None:
         return evidence
-    searches, reasons = search_gaps(
-        task,
-        leading,
-        seed,
-        remarks,
-        embeddings=embeddings,
-        vocabulary=sources.vocabulary,
-        captions=sources.captions,
-        encoder=encoder,
-        progress=sources.progress,
-    )
+    search = partial(search_gaps, task, leading, seed, remarks, captions=sources.captions)
+    words = {"vocabulary": sources.vocabulary, "encoder": encoder, "progress": sources.progress}
+    try:
+        searches, reasons = search(embeddings=embeddings, **words)
+    except MissingExtraError as error:
+        remarks.warn(GapDecompWarning(f"The vectors were not searched for settings. {error}"))
+        searches, reasons = ([], {}) if sources.captions is None else search()
     for searched in searches:
         for caution in searched.remarks.cautions:
             remarks.warn(type(caution)(f"In the search for settings: {caution}"))

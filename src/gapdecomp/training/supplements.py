@@ -12,6 +12,7 @@ from gapdecomp.decomposition.classes.result import ClassDecomposition
 from gapdecomp.decomposition.result import Decomposition
 from gapdecomp.errors import GapDecompError, GapDecompWarning, Remarks
 from gapdecomp.explanation.discovery.result import Discovery
+from gapdecomp.explanation.result import Explanation
 from gapdecomp.inference.seeds import root_seed, stream
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import as_frame, column
@@ -23,7 +24,7 @@ from gapdecomp.training.picking import Picker, Shortfall, pick_by_fit, pick_by_t
 
 
 def supplement(
-    result: Decomposition | Discovery,
+    result: Decomposition | Discovery | Explanation,
     *,
     train: Any = None,
     pool: Any,
@@ -52,8 +53,9 @@ def supplement(
 
     Parameters
     ----------
-    result : Decomposition or Discovery
-        Of the trained classifier's errors on validation images, never on the test set.
+    result : Decomposition, Discovery or Explanation
+        Of the trained classifier's errors on validation images, never on the test set. Of an
+        explanation, the first search that confirmed a setting is used.
     train : table, optional
         Its images are not chosen. It is needed only where its prevalence is read: to target by a
         decomposition, and for the strategy ``"class"``.
@@ -85,6 +87,8 @@ def supplement(
     >>> extra.groupby(["outdoors", "cooking"]).size().to_dict()
     {(1, 0): 50, (1, 1): 50}
     """
+    if isinstance(result, Explanation):
+        result = _leading_discovery(result)
     variable, group = _class_and_group(result)
     arguments.count(budget, "budget", low=1)
     arguments.choice(strategy, "strategy", ("targeted", "random", "class"))
@@ -123,6 +127,16 @@ def supplement(
     remarks.emit()
     chosen = offered.frame.iloc[offered.positions[list(picker.reasons)]]
     return chosen.assign(reason=list(picker.reasons.values()))
+
+
+def _leading_discovery(result: Explanation) -> Discovery:
+    if not result.discoveries:
+        raise GapDecompError(
+            "This explanation searched for no settings. Give explain embeddings or captions, or "
+            "give supplement the result of decompose."
+        )
+    confirmed = (found for found in result.discoveries if found.search.confirmed)
+    return next(confirmed, result.discoveries[0])
 
 
 def _class_and_group(result: Any) -> tuple[Variable, Group]:
