@@ -99,6 +99,9 @@ def test_a_small_group_with_no_errors_is_no_discovery():
     assert table.loc[("total", "perfect"), "p_value"] < 1e-4
     assert (table.loc[[("total", "perfect"), ("effect", "perfect")], "p_adjusted"] > 0.3).all()
     assert table.loc[("total", "poor"), "p_adjusted"] < 0.01
+    alone = decompose_groups("y ~ C(d) | g", df[df["g"] != "poor"]).tidy().set_index("term")
+    assert alone.loc["total", "conf_low"] < 0
+    assert alone.loc["total", "p_adjusted"] > 0.3
     # The two are nearly independent, so Sidak's level applies.
     newcombe, _ = confint_proportions_2indep(22, 22, 618, 640, "newcomb", alpha=1 - 0.95**0.5)
     assert table.loc[("total", "perfect"), "conf_low"] == pytest.approx(newcombe, abs=0.003)

@@ -329,6 +329,55 @@ def test_the_rates_stand_where_nothing_can_be_decomposed():
         assert "No gap between the groups is shown" in result.report()
 
 
+@pytest.mark.parametrize("small", [5, 30])
+def test_two_models_that_agree_on_a_small_group_are_not_said_to_differ_there(small):
+    found = 0
+    for seed in range(20):
+        u = np.random.default_rng(seed).random(3000 + 2 * small)
+        y = np.arange(len(u)) % 2
+        df = pd.DataFrame({"y": y, "g": np.arange(len(u)) >= 3000})
+        df = df.assign(p=np.where(u < 0.85, y, 1 - y), q=np.where(u < 0.9, y, 1 - y))
+        changes = explain(df, truth="y", prediction=["p", "q"], group="g").changes()
+        found += (changes["p_adjusted"] < 0.05).any()
+    assert found <= 3  # one is due at most
+
+
+def test_a_class_that_one_group_lacks_is_not_blamed_on_errors():
+    cells = [
+        ("a", "cat", 0.9),
+        ("a", "dog", 0.9),
+        ("a", "owl", 0.4),
+        ("b", "cat", 0.9),
+        ("b", "dog", 0.9),
+    ]
+    df = pd.concat(
+        pd.DataFrame({"g": g, "true": k, "guess": np.where(np.arange(1000) < 1000 * p, k, "fox")})
+        for g, k, p in cells
+    )
+    result = of_animals(df)
+    assert "may belong to either the mix or the errors" in result.findings[0]
+    assert "'b' lack(s) images of 'owl'" in said(result)
+    assert not any("retrain" in text for text in result.advice)
+
+
+def test_a_reference_without_the_class_is_named_and_one_without_weight_is_not_chosen():
+    df = DF.assign(
+        gender=DF["gender"].astype(str).mask(DF["cooking"].eq(0) & (DF.index > 500), "z")
+    )
+    ask = {"truth": "cooking", "score": "score", "group": "gender"}
+    assert "The reference, z, has too few images of 'cooking=1'" in said(explain(df, **ask))
+    assert explain(df, weights=df["gender"] != "z", **ask).reference == "female"
+
+
+def test_a_setting_of_false_alarms_that_the_class_never_has_can_be_supplied():
+    ask = {**ASK, "positive": 0, "captions": "caption"}
+    result = explain(DF.assign(score=1 - DF["score"]), score="score", **ask)
+    pool = gapdecomp.datasets.simulate_predictions(2000, rng=1)
+    extra = gapdecomp.supplement(result, pool=pool, budget=40)
+    assert extra.loc[extra["cooking"] == 1, "caption"].str.contains("grill").sum() == 20
+    assert len(extra) == 40
+
+
 def test_without_the_embed_extra_the_rates_and_the_images_are_still_given(monkeypatch, tmp_path):
     for module in ("torch", "open_clip", "transformers"):
         monkeypatch.setitem(sys.modules, module, None)

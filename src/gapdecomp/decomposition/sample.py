@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.classes.pooling import check_width, pool_thin_classes
+from gapdecomp.decomposition.classes.pooling import Pooling, check_width, pool_thin_classes
 from gapdecomp.decomposition.estimands import ARMS, GROUPS, TREATED, UNTREATED
 from gapdecomp.decomposition.question import (
     Question,
@@ -45,6 +45,7 @@ class Names:
     untreated: Any = None
     classes: tuple[Any, ...] = ()  # each arm's level, unless the class is present or absent
     pooled: tuple[Any, ...] = ()  # the thin classes that share the last arm
+    unmatched: float = 0.0  # the share of a group in pooled classes that the other group lacks
 
     @property
     def has_untreated(self) -> bool:
@@ -186,17 +187,16 @@ class Sample:
 
 def arrange(rows: Rows, question: Question, remarks: Remarks) -> Sample:
     """Sort a pair of groups' rows into cells, and code their covariates."""
-    pooled: tuple[Any, ...] = ()
+    pooling = Pooling()
     if question.classes:
-        rows, classes, pooled = pool_thin_classes(rows, question, remarks)
-        question = replace(question, classes=classes)
-    arms = len(question.classes or ARMS)
+        rows, pooling = pool_thin_classes(rows, question, remarks)
+    arms = len(pooling.classes or ARMS)
     cell = (arms * rows.group + rows[question.treatment]).astype(np.int16)
     cells = Cells(np.bincount(cell, minlength=len(GROUPS) * arms).reshape(len(GROUPS), arms))
     rows = rows.take(np.argsort(cell, kind="stable"))
     treatment = rows[question.treatment]
     kinds, kind_names = code_subtypes(question.subtypes, rows.positions, treatment, remarks)
-    names = _names(rows, question, kind_names, pooled)
+    names = _names(rows, question, kind_names, pooling)
     for arm, group in product(reversed(cells.arms), GROUPS):
         _check_cell(names, group, arm, cells.sizes[group, arm], "row", "")
     observed = code_outcome(rows[question.outcome], treatment, question, remarks)
@@ -240,9 +240,7 @@ def arrange(rows: Rows, question: Question, remarks: Remarks) -> Sample:
     return sample
 
 
-def _names(
-    rows: Rows, question: Question, kinds: tuple[str, ...], pooled: tuple[Any, ...]
-) -> Names:
+def _names(rows: Rows, question: Question, kinds: tuple[str, ...], pooling: Pooling) -> Names:
     conditions = tuple(rows.conditions.variables)
     if rows.conditions and not conditions:
         conditions = ("the conditioning variables",)
@@ -255,8 +253,7 @@ def _names(
         conditions,
         kinds,
         question.untreated,
-        question.classes,
-        pooled,
+        *pooling,
     )
 
 

@@ -89,7 +89,8 @@ def gather(
     gaps = testing.as_family(list(testing.rate_gaps(rates, task.truth, task.others)))
     if not gaps:
         raise IdentificationError(
-            "No group can be compared with the reference: both need at least two rows, or clusters."
+            f"No group can be compared with {task.group_labels[task.reference]}: both need at "
+            "least two rows, or clusters, with a positive weight."
         )
     changes = testing.gap_changes(rows, task.true, task.predicted, gaps, task.reference)
     decompositions, not_decomposed = _decompose(task, seed, remarks)

@@ -118,6 +118,11 @@ def _accuracy(say: Phrases, accuracy: RateGap) -> str:
     text += f" Its parts are: {'; '.join(listed)}."
     mix = causes["prevalence"]
     within = causes[WITHIN]
+    if within.slack:
+        text += (
+            f" Some classes are too rare in one of the two groups to compare, so up to "
+            f"{size(within.slack)} points may belong to either the mix or the errors."
+        )
     if mix.shown(say.level) and within.shown(say.level) and mix.value * within.value < 0:
         text += (
             f" So easier classes flatter the accuracy of {group if mix.value > 0 else reference}."
@@ -187,10 +192,28 @@ def _not_shown(say: Phrases, gaps: Sequence[RateGap], others_shown: bool) -> lis
 
 
 def _untested(say: Phrases) -> list[str]:
+    """The recalls that could not be compared, under the name of the group that lacks the images."""
     evidence = say.evidence
-    tested = {evidence.reference, *(gap.group for gap in evidence.gaps if gap.kind.rate == RECALL)}
-    lacking = [label for code, label in enumerate(evidence.labels) if code not in tested]
-    return [f"Too few images to compare recall for {listing(lacking)}."] if lacking else []
+    rates = next(iter(evidence.rates.values()))
+    recalls = {kind.level: means for kind, means in rates.items() if kind.rate == RECALL}
+    lacking = {
+        code: [evidence.truth.label(k) for k, means in recalls.items() if means.units[code] < 2]
+        for code in range(len(evidence.groups))
+    }
+    sentences = []
+    if classes := lacking.pop(evidence.reference):
+        sentences.append(
+            f"The reference, {evidence.labels[evidence.reference]}, has too few images of "
+            f"{listing(classes, 3)}, so that recall is compared for no group. See the rates, or "
+            "choose another reference."
+        )
+    if groups := [evidence.labels[code] for code, own in lacking.items() if own]:
+        classes = list(dict.fromkeys(label for own in lacking.values() for label in own))
+        sentences.append(
+            f"Some recalls are not compared: {listing(groups, 3)} lack(s) images of "
+            f"{listing(classes, 3)}."
+        )
+    return sentences
 
 
 def _between_models(say: Phrases) -> list[str]:

@@ -71,6 +71,11 @@ class Cause(Tested):
     """A part of a group's gap: in accuracy or, for ``COMPOSITION``, in recall."""
 
     term: str
+    slack: float = 0.0  # how much of it may belong to another part, as classes were pooled
+
+    def interval(self, level: float) -> tuple[float, float]:
+        low, high = super().interval(level)
+        return low - self.slack, high + self.slack
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -134,7 +139,8 @@ def causes(model: str, group: int, fit: Fit) -> Iterator[Cause]:
     if fit.settings is not None:
         found[COMPOSITION] = _guarded(fit.settings.select([COMPOSITION]))
     for term, estimate in found.items():
-        yield Cause(model=model, group=group, estimate=estimate, term=term)
+        slack = fit.names.unmatched if term in ("prevalence", WITHIN) else 0.0
+        yield Cause(model=model, group=group, estimate=estimate, term=term, slack=slack)
 
 
 def _summed(given: Mapping[str, Array]) -> dict[str, Array]:
@@ -148,14 +154,24 @@ def _guarded(one: Estimates) -> Guarded:
 def gap_changes(
     rows: Rows, true: Array, predicted: dict[str, Array], gaps: Sequence[RateGap], reference: int
 ) -> Iterator[GapChange]:
-    """For every pair of models. A tested rate's denominator is the same rows in both."""
+    """For every pair of models. A tested rate's denominator is the same rows in both.
+
+    A change is the share of rows gained less the share lost, and either may rest on few rows.
+    """
     known = {(gap.model, gap.kind, gap.group): gap.value for gap in gaps}
     for first, model in combinations(predicted, 2):
         for kind in dict.fromkeys(gap.kind for gap in gaps):
             change = kind.counted(true, predicted[model]) - kind.counted(true, predicted[first])
-            means = GroupMeans.of(rows, change, kind.among(true, predicted[first]), reference)
+            among = kind.among(true, predicted[first])
+            means, gained, lost = (
+                GroupMeans.of(rows, values * 1.0, among, reference)
+                for values in (change, change > 0, change < 0)
+            )
+            theirs = [gained.rate(reference, 1), lost.rate(reference, -1)]
+            against = [gained.rate(reference, -1), lost.rate(reference, 1)]
             for group in range(len(rows.levels)):
-                if (model, kind, group) in known and (gap := means.gap(group, of_rates=False)):
+                own = [gained.rate(group, 1), lost.rate(group, -1)]
+                if (model, kind, group) in known and (gap := means.gap(group, own + against)):
                     yield GapChange(
                         model=model,
                         group=group,
@@ -164,8 +180,8 @@ def gap_changes(
                         kind=kind,
                         before=known[first, kind, group],
                         after=known[model, kind, group],
-                        in_group=means.own(group),
-                        in_reference=means.own(reference),
+                        in_group=means.own(group, own),
+                        in_reference=means.own(reference, theirs),
                     )
 
 

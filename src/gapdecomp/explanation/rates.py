@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -126,21 +126,26 @@ class GroupMeans:
         tail = (1 - arguments.number(level, "level", 0, 1)) / 2
         return wilson(np.clip(self.values, 0, 1), self.rate_sizes, self.dfs, tail)
 
-    def own(self, group: int) -> Guarded:
-        """One group's mean."""
-        return Guarded(self.values[group], np.sqrt(self.variances[group]), self.dfs[group])
+    def rate(self, group: int, coefficient: float) -> Rate:
+        return Rate(coefficient, np.clip(self.values[group], 0, 1), self.rate_sizes[group])
 
-    def gap(self, group: int, *, of_rates: bool = True) -> Guarded | None:
-        """A group minus the reference, if both have two independent units."""
+    def own(self, group: int, rates: Sequence[Rate]) -> Guarded:
+        """One group's mean, which is made of ``rates``."""
+        return Guarded(self.values[group], np.sqrt(self.variances[group]), self.dfs[group], rates)
+
+    def gap(self, group: int, rates: Sequence[Rate] | None = None) -> Guarded | None:
+        """A group minus the reference, if both have two independent units.
+
+        The means are themselves rates, unless the ``rates`` within the gap are given.
+        """
         pair = [group, self.reference]
         if self.units[pair].min() < 2:
             return None
+        if rates is None:
+            rates = [self.rate(group, 1), self.rate(self.reference, -1)]
         variance = max(0, self.variances[pair].sum() - 2 * self.shared[group])
-        rates = map(Rate, (1, -1), np.clip(self.values[pair], 0, 1), self.rate_sizes[pair])
         gap = self.values[group] - self.values[self.reference]
-        return Guarded(
-            gap, np.sqrt(variance), self.dfs[pair].min(), list(rates) if of_rates else ()
-        )
+        return Guarded(gap, np.sqrt(variance), self.dfs[pair].min(), rates)
 
 
 Rates = dict[Kind, GroupMeans]

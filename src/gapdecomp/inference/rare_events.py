@@ -71,12 +71,17 @@ class Guarded:
         return max(self.error, abs(self.value) / statistic)
 
     @property
+    def scarce(self) -> Guarded:
+        """The same, guarded only against rates with hardly any events."""
+        return replace(self, rates=[r for r in self.rates if round(r.events) < FEW_ERRORS])
+
+    @property
     def safe_error(self) -> float:
         """For a symmetric interval: the error that spans the wider side of the 95% one.
 
         Only a rate with hardly any events raises it.
         """
-        scarce = replace(self, rates=[r for r in self.rates if round(r.events) < FEW_ERRORS])
+        scarce = self.scarce
         if not scarce.rates or not self.error:
             return self.error
         reach = max(abs(end - self.value) for end in scarce.interval(0.95))

@@ -166,7 +166,8 @@ class Rows:
         wanted = crossed.level(focal), crossed.level(reference)
         one, zero = find_sides(*wanted, self.levels, crossed.values)
         if reference is None and largest:
-            sizes = np.bincount(self.group, minlength=len(self.levels))
+            used = self.group if self.weights is None else self.group[self.weights > 0]
+            sizes = np.bincount(used, minlength=len(self.levels))
             zero = int(np.where(np.arange(len(sizes)) == one, -1, sizes).argmax())
         return [g for g in range(len(self.levels)) if g != zero] if one is None else [one], zero
 

@@ -110,9 +110,14 @@ def pick_by_targets(
             alike = ~member
             why = f"without the class, at random: the pool has none {target.where}"
         wanted = target.inside & member
+        reason = target.reason
+        if not wanted.any() and target.inside.any():  # such as a lookalike of the class
+            wanted = member
+            reason = f"with the class, at random: the pool has none {target.where}"
+            why = target.reason
         having = int((wanted & picker.free).sum())
         lacking = int((alike & picker.free).sum())
-        taken = picker.take(wanted, min(count, lacking), target.reason)
+        taken = picker.take(wanted, min(count, lacking), reason)
         picker.take(alike, len(taken), why)
         if len(taken) < count:
             remarks.warn(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,10 +19,16 @@ FEWEST_UNITS = 5  # the rows or clusters of each group that any arm needs, the p
 _MATERIAL = 0.01  # of a group's rows
 
 
-def pool_thin_classes(
-    rows: Rows, question: Question, remarks: Remarks
-) -> tuple[Rows, tuple[Any, ...], tuple[Any, ...]]:
-    """The rows with their arms in place of their classes, each arm's level, and those pooled."""
+class Pooling(NamedTuple):
+    """Each arm's level, the levels in the pooled arm, and what the groups do not share of it."""
+
+    classes: tuple[Any, ...] = ()
+    pooled: tuple[Any, ...] = ()
+    unmatched: float = 0.0
+
+
+def pool_thin_classes(rows: Rows, question: Question, remarks: Remarks) -> tuple[Rows, Pooling]:
+    """The rows with their arms in place of their classes, and how those were pooled."""
     name = question.treatment
     levels = question.classes
     codes = rows[name].astype(np.intp)
@@ -48,9 +54,8 @@ def pool_thin_classes(
     recoded = np.full(len(levels), len(alone), dtype=float)
     recoded[alone] = np.arange(len(alone))
     members = tuple(levels[k] for k in np.flatnonzero(pooled))
-    if members:
-        _tell(rows, question, codes, thin, pooled, remarks)
-    return rows.with_values(name, recoded[codes]), tuple(arms), members
+    unmatched = _tell(rows, question, codes, thin, pooled, remarks) if members else 0.0
+    return rows.with_values(name, recoded[codes]), Pooling(tuple(arms), members, unmatched)
 
 
 def check_width(arms: int, columns: int) -> None:
@@ -92,8 +97,11 @@ def _check(rows: Rows, question: Question, arms: int, any_pooled: bool) -> None:
 
 def _tell(
     rows: Rows, question: Question, codes: Array, thin: Array, pooled: Array, remarks: Remarks
-) -> None:
-    """Name the pooled classes. Where the groups mix them differently, that passes for effect."""
+) -> float:
+    """Name the pooled classes. Where the groups mix them differently, that passes for effect.
+
+    Returns the share of a group's rows that this may concern, if it is material.
+    """
     levels = question.classes
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
     totals = np.array(
@@ -114,7 +122,7 @@ def _tell(
     text += f". It holds {shares[1]:.1%} of {focal} and {shares[0]:.1%} of {reference}."
     if unmatched < _MATERIAL:
         remarks.note(text)
-        return
+        return 0.0
     remarks.warn(
         OverlapWarning(
             f"{text} The groups mix those levels differently, which counts as 'effect' and not as "
@@ -123,3 +131,4 @@ def _tell(
             "yourself, or leave them out."
         )
     )
+    return float(unmatched)

@@ -40,6 +40,8 @@ def fit_groups(request: Request, reference: Any, remarks: Remarks) -> GroupDecom
     parts = Parts.of(rows, zero, fitted, reasons)
     fits = [part.fit for part in fitted.values()]
     guarded = [guarded_terms(fit) for fit in fits]
+    if len(fits) == 1:  # nothing is picked from many, so only a very scarce event needs a guard
+        guarded = [{term: own.scarce for term, own in guarded[0].items()}]
     joint = _joint(rows, fits)
     terms = fits[0].terms
     by_term = {term: joint.select(joint.names[i :: len(terms)]) for i, term in enumerate(terms)}

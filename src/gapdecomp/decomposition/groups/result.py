@@ -47,8 +47,8 @@ class GroupDecompositions(ByGroup[Decomposition]):
         """
         table = by_group({g: part.tidy(level=level) for g, part in self._parts.fitted.items()})
         table["p_adjusted"] = table["p_value"]
-        if len(self) > 1:
-            for name, term in self._terms.items():
+        for name, term in self._terms.items():
+            if len(self) > 1 or term.guarded[0].rates:
                 own = table["term"] == name
                 table.loc[own, "p_adjusted"] = term.p_adjusted
                 if simultaneous:
