@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import textwrap
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import ModuleType
 
@@ -113,23 +113,31 @@ class Remarks:
 
     def warn_once_of_each(self, parts: Mapping[str, Iterable[GapDecompWarning]], see: str) -> None:
         """Repeat the named parts' warnings: the first of each kind, and who else has that kind."""
-        by_kind: dict[type[GapDecompWarning], dict[str, str]] = {}
         known = set(map(str, self.cautions))
-        for name, cautions in parts.items():
-            for caution in cautions:
-                if str(caution) not in known:
-                    by_kind.setdefault(type(caution), {}).setdefault(name, str(caution))
-        for kind, texts in by_kind.items():
-            first, *others = texts
+        new = {name: [c for c in own if str(c) not in known] for name, own in parts.items()}
+        for kind, text, others in first_of_each_kind(new):
             named = ", ".join(others[:_NAMED])
             more = f" and {len(others) - _NAMED:,} more" if len(others) > _NAMED else ""
             also = f" Likewise for {named}{more}: see {see}." if others else ""
-            self.warn(kind(f"For {first}: {texts[first]}{also}"))
+            self.warn(kind(text + also))
 
     def emit(self) -> None:
         """Issue the warnings, attributed to the caller of the public function."""
         for caution in self.cautions:
             warnings.warn(caution, stacklevel=3)
+
+
+def first_of_each_kind(
+    parts: Mapping[str, Iterable[GapDecompWarning]],
+) -> Iterator[tuple[type[GapDecompWarning], str, list[str]]]:
+    """Each kind of warning, its first text under its part's name, and the other parts with it."""
+    by_kind: dict[type[GapDecompWarning], dict[str, str]] = {}
+    for name, cautions in parts.items():
+        for caution in cautions:
+            by_kind.setdefault(type(caution), {}).setdefault(name, str(caution))
+    for kind, texts in by_kind.items():
+        first, *others = texts
+        yield kind, f"For {first}: {texts[first]}", others
 
 
 def cause(error: BaseException | str) -> str:

@@ -15,11 +15,7 @@ from gapdecomp.cli import reading, shared, showing
 @showing.output
 @reading.table
 @shared.embeddings(required=False, purpose="Vectors on which to score the vocabulary")
-@click.option(
-    "--vocabulary",
-    metavar="FILE",
-    help="A word or phrase a line, or saved vectors of texts. Default: about a thousand words.",
-)
+@shared.vocabulary
 @click.option("--captions", metavar="COLUMN", help="Text whose words are candidates.")
 @shared.term_list("--candidates", "Your own columns to search, separated by commas.")
 @click.option("--top", type=int, default=5, show_default=True, help="The most settings to test.")

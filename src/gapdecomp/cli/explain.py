@@ -27,11 +27,7 @@ from gapdecomp.cli import reading, shared, showing
 @shared.covariates
 @shared.term_list("--settings", "Columns read off the image: splits the recall gap by them.")
 @shared.embeddings(required=False, purpose="Vectors in which to search for settings")
-@click.option(
-    "--vocabulary",
-    metavar="FILE",
-    help="A word or phrase a line, or saved vectors of texts. Default: about a thousand words.",
-)
+@shared.vocabulary
 @click.option("--captions", metavar="COLUMN", help="Text in which to search for settings.")
 @click.option(
     "--images",

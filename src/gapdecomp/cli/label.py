@@ -43,7 +43,7 @@ def command(
     --captions, --objects and --embeddings.
     """
     store = options["embeddings"]
-    sparing.check_out(out, [options["construct"], store])
+    sparing.check([options["construct"], store])
     if options["encoder"] and not store:
         raise click.UsageError("--model embeds the prompts, so it needs --embeddings.")
     if prefix and sample is not None and out is None:

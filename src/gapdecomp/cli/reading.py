@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-import os
 from typing import Any
 
 import click
 
 import gapdecomp
+from gapdecomp.cli import sparing
 from gapdecomp.cli.shared import Command, stack
 from gapdecomp.errors import GapDecompError
 
@@ -72,12 +72,7 @@ def table(function: Command, *, required: bool = True) -> Command:
         given = pop_hints(options)
         if table is None:
             return function(data=None, **options)
-        for key in ("plot", "report", "out"):
-            path = click.get_current_context().params.get(key)
-            if path and all(map(os.path.exists, (path, table))) and os.path.samefile(path, table):
-                raise GapDecompError(
-                    f"--{key} would overwrite the input {table}. Choose another name."
-                )
+        sparing.check([table])
         return function(data=main_table(table, given), **options)
 
     return reading

@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 import gapdecomp
-from gapdecomp.cli import decomposing, reading, shared
+from gapdecomp.cli import decomposing, reading, shared, sparing
 from gapdecomp.errors import GapDecompError, GapDecompWarning
 
 _OUTCOMES = re.compile(r"((?:`[^`]*`|[^`~])*)(~.*)", re.DOTALL)
@@ -126,17 +126,8 @@ def _names(tables: Sequence[str], outcomes: list[str]) -> list[str]:
 
 def _check_paths(tables: Sequence[str]) -> None:
     """No output may be an input, lie in the store, or be another output."""
-    context = click.get_current_context()
-    inputs = [path for path in (*tables, context.meta.get(_STORE)) if path]
+    sparing.check([*tables, click.get_current_context().meta.get(_STORE)])
     taken: dict[str, str] = {}
-    for flag in ("plot", "report", "out"):
-        if not (path := context.params.get(flag)):
-            continue
-        for source in filter(os.path.exists, inputs):
-            inside = Path(path).resolve().is_relative_to(Path(source).resolve())
-            if os.path.exists(path) and (inside or os.path.samefile(path, source)):
-                raise GapDecompError(
-                    f"--{flag} would overwrite the input {source}. Choose another name."
-                )
+    for flag, path in sparing.outputs().items():
         if (other := taken.setdefault(os.path.realpath(path), flag)) != flag:
             raise GapDecompError(f"--{other} and --{flag} are both {path}. Choose another name.")

@@ -141,6 +141,11 @@ correct_value = click.option(
     type=click.IntRange(0, 1),
     help="The outcome's value for a right answer: 0 if it marks errors.",
 )
+vocabulary = click.option(
+    "--vocabulary",
+    metavar="FILE",
+    help="A word or phrase a line, or saved vectors of texts. Default: about a thousand words.",
+)
 weights = click.option("--weights", metavar="COLUMN", help="Survey weights.")
 seed = click.option(
     "--seed", "rng", type=int, default=0, show_default=True, help="Seed of every random choice."

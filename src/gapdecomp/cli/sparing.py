@@ -1,18 +1,31 @@
-"""Keeping a command's output from replacing an input that a flag names."""
+"""Keeping a command's outputs from replacing its inputs."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import os
+from collections.abc import Sequence
 from pathlib import Path
+
+import click
 
 from gapdecomp.errors import GapDecompError
 
 
-def check_out(out: str | None, inputs: Iterable[str | None]) -> None:
-    """Refuse an existing ``out`` that is one of ``inputs``, or lies in one that is a folder."""
-    if out is None or not Path(out).exists():
-        return
-    target = Path(out).resolve()
-    for path in filter(None, inputs):
-        if Path(path).exists() and any(own.samefile(path) for own in (target, *target.parents)):
-            raise GapDecompError(f"--out would overwrite the input {path}. Choose another name.")
+def outputs() -> dict[str, str]:
+    """The files that the running command is to write, by flag."""
+    given = click.get_current_context().params
+    return {flag: given[flag] for flag in ("plot", "report", "out") if given.get(flag)}
+
+
+def check(inputs: Sequence[str | None]) -> None:
+    """Refuse an existing output that is one of ``inputs``, or lies in one that is a folder."""
+    sources = [path for path in inputs if path and os.path.exists(path)]
+    for flag, output in outputs().items():
+        target = Path(output).resolve()
+        if not os.path.exists(target):
+            continue
+        for source in sources:
+            if any(own.samefile(source) for own in (target, *target.parents)):
+                raise GapDecompError(
+                    f"--{flag} would overwrite the input {source}. Choose another name."
+                )

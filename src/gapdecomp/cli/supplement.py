@@ -74,7 +74,7 @@ def command(
     by discover (--embeddings, --captions, --candidates). The pool needs the same columns.
     """
     stores = [options["embeddings"], pool_embeddings, options["vocabulary"]]
-    sparing.check_out(out, [pool, train, *stores])
+    sparing.check([pool, train, *stores])
     discovering = _pop_given(options, _DISCOVERING)
     decomposing = _pop_given(options, _DECOMPOSING)
     _check_flags(discovering, decomposing, pool_embeddings)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 from gapdecomp._typing import Seed
-from gapdecomp.errors import GapDecompError, Remarks
+from gapdecomp.errors import Remarks
 from gapdecomp.explanation.discovery.result import Discovery
 from gapdecomp.explanation.discovery.rules import Origin
+from gapdecomp.explanation.discovery.vocabulary import refuse_path
 from gapdecomp.explanation.evidence import Evidence, Sources, gather
 from gapdecomp.explanation.gaps import RateGap
 from gapdecomp.explanation.labels import THRESHOLD, read_labels
@@ -127,8 +127,7 @@ def explain(
 
 
 def _check(sources: Sources, remarks: Remarks) -> None:
-    if isinstance(sources.embeddings, str | os.PathLike):
-        raise GapDecompError("embeddings must be vectors. Open a store with gapdecomp.embed.load.")
+    refuse_path(sources.embeddings)
     if not sources.has_vectors:
         unused = {
             "vocabulary": sources.vocabulary is not None,
@@ -208,7 +207,6 @@ def _discoveries(evidence: Evidence, sources: Sources) -> tuple[Discovery, ...]:
             },
             _remarks=searched.remarks,
             _search=searched.search,
-            _correct_value=int(searched.gap.kind.sign > 0),
             origin=_origin(evidence, searched.gap, sources),
         )
         for searched in evidence.searches

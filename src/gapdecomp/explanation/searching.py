@@ -42,8 +42,9 @@ def leading_gaps(gaps: Sequence[RateGap]) -> list[RateGap]:
     specific = {(gap.model, gap.group) for gap in shown if gap.kind.rate != ACCURACY}
     shown = [g for g in shown if g.kind.rate != ACCURACY or (g.model, g.group) not in specific]
     shown = [gap for gap in shown if abs(gap.value) >= MINOR * abs(shown[0].value)]
-    rest = sorted(gaps, key=lambda gap: (gap.kind.rate == ACCURACY, gap.estimate.p_value))
-    return shown[:MOST_SEARCHES] or rest[:1]
+    if shown:
+        return shown[:MOST_SEARCHES]
+    return sorted(gaps, key=lambda gap: (gap.kind.rate == ACCURACY, gap.estimate.p_value))[:1]
 
 
 def search_gaps(

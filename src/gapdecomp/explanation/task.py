@@ -131,7 +131,7 @@ def _warn_of_mistakes(
                 )
             )
     keys = rows.keys
-    if keys.column is not None and keys.clusters is None and not keys.ids.is_unique:
+    if keys.ids_repeat_unclustered:
         remarks.warn(
             GapDecompWarning(
                 f"Values of {keys.column} repeat. If those rows are the same image or person, "

@@ -52,7 +52,7 @@ def try_thresholds(
     true = task.true[chosen]
     before = task.predicted[gap.model][chosen]
     scores = task.scores[gap.model][chosen]
-    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    weights = rows.weights_or_ones
     held = hold_out(rows, seed)
     cells = np.bincount((4 * held + 2 * rows.group + true)[weights > 0], minlength=8)
     if cells.min() < _FEWEST:

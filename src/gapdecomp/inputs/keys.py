@@ -58,6 +58,11 @@ class RowKeys:
         return None if self.clusters is None else self.clusters.codes
 
     @property
+    def ids_repeat_unclustered(self) -> bool:
+        """Whether a column of ids has rows that may be one image, yet count as independent."""
+        return self.column is not None and self.clusters is None and not self.ids.is_unique
+
+    @property
     def units(self) -> Array:
         """Each row's independent unit: its cluster, or else itself."""
         return np.arange(len(self)) if self.clusters is None else self.clusters.codes

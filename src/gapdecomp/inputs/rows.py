@@ -95,6 +95,10 @@ class Rows:
         return self.direction
 
     @property
+    def weights_or_ones(self) -> Array:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
     def cluster_codes(self) -> Array | None:
         return None if self.clusters is None else self.clusters.codes
 
@@ -146,7 +150,7 @@ class Rows:
             in_other_groups=self.in_other_groups + len(self) - len(rows),
         )
 
-    @property
+    @cached_property
     def crossing(self) -> Crossing:
         assert self.groups is not None
         return Crossing.of(self.frame, self.groups.name, Remarks())

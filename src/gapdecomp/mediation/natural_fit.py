@@ -47,7 +47,7 @@ class NaturalModels:
         binary = tuple(len(np.unique(rows[name])) == 2 for name in chain.mediators)
         if logit:
             _check_logit(rows, chain, binary)
-        weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+        weights = rows.weights_or_ones
         covariates = system.matrix[:, : system.x]
         x = change.coded(rows[chain.x])
         causes = np.column_stack([covariates, x])

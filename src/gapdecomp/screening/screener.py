@@ -16,7 +16,7 @@ from gapdecomp.decomposition.notes import ASSUMPTION, NO_COVARIATES
 from gapdecomp.decomposition.options import Options
 from gapdecomp.decomposition.question import Question
 from gapdecomp.decomposition.search import ADDED
-from gapdecomp.errors import GapDecompWarning, IdentificationError, Remarks
+from gapdecomp.errors import GapDecompWarning, IdentificationError, Remarks, first_of_each_kind
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.frames import READING, resolve
@@ -110,7 +110,7 @@ def _with_safe_errors(fit: Fit, estimates: Estimates) -> Estimates:
 
 def pass_on(findings: list[Screened], remarks: Remarks, *, named_groups: bool) -> None:
     """Repeat the decompositions' remarks for the whole screen, with one warning of each kind."""
-    by_kind: dict[type[GapDecompWarning], dict[str, str]] = {}
+    cautions: dict[str, list[GapDecompWarning]] = {}
     for found in findings:
         if found.remarks is None:
             continue
@@ -124,9 +124,7 @@ def pass_on(findings: list[Screened], remarks: Remarks, *, named_groups: bool) -
                 remarks.note(f"{name}: {note}")
             elif note.startswith((_RECALL, READING)):
                 remarks.note(note)
-        for caution in found.remarks.cautions:
-            by_kind.setdefault(type(caution), {}).setdefault(name, str(caution))
-    for kind, texts in by_kind.items():
-        first, *others = texts
+        cautions.setdefault(name, []).extend(found.remarks.cautions)
+    for kind, text, others in first_of_each_kind(cautions):
         also = f" Likewise for {listing(others, 10)}: see table['reason']." if others else ""
-        remarks.warn(kind(f"For {first}: {texts[first]}{also}"))
+        remarks.warn(kind(text + also))

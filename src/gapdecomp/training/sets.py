@@ -123,7 +123,7 @@ class TrainingSets(Result):
         ax = plots.axes(ax)
         table = self.tidy()
         lines, names = pd.factorize(table["term"] + " among " + table["among"])
-        ax.axvline(0, color=plots.GREY, linewidth=0.8)
+        plots.zero_line(ax)
         for k, (design, colour) in enumerate(zip(self, plots.PALETTE, strict=False)):
             own = (table["design"] == design).to_numpy()
             ax.scatter(

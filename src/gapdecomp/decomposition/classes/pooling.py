@@ -103,7 +103,7 @@ def _tell(
     Returns the share of a group's rows that this may concern, if it is material.
     """
     levels = question.classes
-    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    weights = rows.weights_or_ones
     totals = np.array(
         [np.bincount(codes, weights * (rows.group == g), len(levels)) for g in GROUPS]
     )

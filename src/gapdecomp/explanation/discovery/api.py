@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from typing import Any
 
@@ -15,6 +14,7 @@ from gapdecomp.explanation.discovery.candidates import CandidatePool
 from gapdecomp.explanation.discovery.findings import SettingSearch, find_settings
 from gapdecomp.explanation.discovery.result import Discovery
 from gapdecomp.explanation.discovery.rules import Origin
+from gapdecomp.explanation.discovery.vocabulary import refuse_path
 from gapdecomp.inference.seeds import root_seed
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.formula import Formula, parse
@@ -150,7 +150,6 @@ def discover(
         _facts=_facts(search, rows, len(every) - len(scope)),
         _remarks=remarks,
         _search=search,
-        _correct_value=1 if correct_value is None else int(correct_value),
         origin=Origin(
             class_name=next(iter(parsed.right), None),
             untreated=untreated,
@@ -177,8 +176,7 @@ def _check_sources(
         raise GapDecompError("A vocabulary is scored on the images' vectors, so give embeddings.")
     if embeddings is None and captions is None and candidates is None:
         raise GapDecompError("There is nothing to search. Give embeddings, captions or candidates.")
-    if isinstance(embeddings, str | os.PathLike):
-        raise GapDecompError("embeddings must be vectors. Open a store with gapdecomp.embed.load.")
+    refuse_path(embeddings)
     if embeddings is None or isinstance(vocabulary, Embeddings):
         arguments.warn_unused({"encoder": encoder is not None}, "no text is embedded", remarks)
     if embeddings is None and captions is None:
@@ -214,7 +212,7 @@ def _class_names(rows: Rows, parsed: Formula) -> list[Any]:
 
 def _warn_of_repeated_ids(rows: Rows, remarks: Remarks) -> None:
     keys = rows.keys
-    if keys.column is not None and keys.clusters is None and not keys.ids.is_unique:
+    if keys.ids_repeat_unclustered:
         remarks.warn(
             GapDecompWarning(
                 f"Values of {keys.column} repeat, so one image may be both searched and held out, "

@@ -26,15 +26,11 @@ _NORMAL_SCORES = np.linspace(-7, 7, 700)
 
 def testable(rows: Rows, members: Array) -> Array:
     """Flag the settings with enough rows on each side, and that the others do not imply."""
-    weights = weights_of(rows)
+    weights = rows.weights_or_ones
     enough = np.array([_units(rows, weights, inside) >= FEWEST_UNITS for inside in members], bool)
     design = np.column_stack([np.ones(len(rows)), rows.group, *members[enough]])
     enough[enough] = independent((design.T * weights) @ design)[2:]
     return enough
-
-
-def weights_of(rows: Rows) -> Array:
-    return np.ones(len(rows)) if rows.weights is None else rows.weights
 
 
 def _units(rows: Rows, weights: Array, inside: Array) -> float:
@@ -91,7 +87,7 @@ class _Slopes:
             jackknife=Clustering.of(rows).jackknife,
         )
         values = fit.estimates.values
-        root = np.sqrt(weights_of(rows))
+        root = np.sqrt(rows.weights_or_ones)
         pulls = np.linalg.pinv(design * root[:, None])[:count] * root
         pooled = _pooled(pulls, y - design @ values, rows.cluster_codes)
         robust = np.diag(fit.estimates.covariance)[:count]
@@ -158,7 +154,7 @@ def product_interval(pair: Estimates, level: float) -> tuple[float, float]:
 
 def describe(rows: Rows, outcome: Array, inside: Array) -> pd.Series:
     """A setting's share of each group, and the mean outcome inside and outside it."""
-    weights = weights_of(rows)
+    weights = rows.weights_or_ones
     return pd.Series(
         {
             "share_focal": np.average(inside, weights=weights * (rows.group == 1)),

@@ -209,7 +209,7 @@ def _search(
             f"outside, among the {len(rows):,} of the searched half. Words for the group and the "
             "class are left out. Give other candidates, or more rows."
         )
-    forward = Forward(slices, slots, rows[outcome], rows.group, confirming.weights_of(rows))
+    forward = Forward(slices, slots, rows[outcome], rows.group, rows.weights_or_ones)
     chosen = forward.run(top)
     promise = np.abs(forward.contributions(chosen)) if chosen else np.zeros(0)
     return chosen, promise, forward.coinciding()

@@ -84,7 +84,6 @@ class Discovery(Inferred):
     """The settings behind a gap, as tested on held-out rows. See ``discover``."""
 
     _search: SettingSearch
-    _correct_value: int
     origin: Origin
 
     @property
@@ -170,7 +169,7 @@ class Discovery(Inferred):
 
     def _brief(self, level: float) -> list[Block]:
         blocks: list[Block] = [
-            Findings(wording.sentences(self._search, level, self._correct_value))
+            Findings(wording.sentences(self._search, level, int(not self.origin.marks_errors)))
         ]
         if self._search.carried:
             table = settings_table(self._search.carried, level)

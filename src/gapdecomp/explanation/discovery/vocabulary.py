@@ -13,7 +13,7 @@ from gapdecomp import limits
 from gapdecomp._typing import Array, PathLike
 from gapdecomp.embed.loading import load
 from gapdecomp.embed.prompts import Prompter, default_cache
-from gapdecomp.errors import DataError, ModelError, Remarks
+from gapdecomp.errors import DataError, GapDecompError, ModelError, Remarks
 from gapdecomp.inputs.arguments import quoted
 from gapdecomp.inputs.files.content import decode, read_bytes
 from gapdecomp.inputs.rows import Rows
@@ -37,6 +37,11 @@ def read_words(path: PathLike) -> list[str]:
     """A text file's lines, less blank ones and those that start with ``#``."""
     lines = map(str.strip, decode(read_bytes(path)).splitlines())
     return [line for line in lines if line and not line.startswith("#")]
+
+
+def refuse_path(embeddings: Any) -> None:
+    if isinstance(embeddings, str | os.PathLike):
+        raise GapDecompError("embeddings must be vectors. Open a store with gapdecomp.embed.load.")
 
 
 def word_vectors(
