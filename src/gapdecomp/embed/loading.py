@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import zipfile
 from pathlib import Path
 
@@ -69,7 +70,8 @@ def _npz(path: Path) -> Embeddings:
                 f"{path} needs the arrays 'ids' and 'vectors', but has {listing(file)}."
             )
         model = str(file["model"].astype(str).item()) if "model" in file else None
-        return Embeddings(file["ids"], _widened(file["vectors"]), model, file.get("norms"))
+        info = dict(json.loads(file["gapdecomp"].item())) if "gapdecomp" in file else {}
+        return Embeddings(file["ids"], _widened(file["vectors"]), model, file.get("norms"), info)
 
 
 def _clip_retrieval(folder: Path) -> Embeddings:

@@ -103,12 +103,17 @@ def check_same_model(first: Any, second: Any) -> None:
     """Refuse to compare two sources of vectors (each has ``model`` and ``info``) that differ."""
     weights = first.info.get("weights"), second.info.get("weights")
     known = weights if all(weights) else (first.model, second.model)
+    built = first.info.get("architecture"), second.info.get("architecture")
     if all(known) and known[0] != known[1]:
         detail = " (the weights differ)" if first.model == second.model else ""
-        raise ModelError(
-            f"Vectors of {first.model} cannot be compared with those of {second.model}{detail}. "
-            "Use one model for both."
-        )
+    elif all(built) and built[0] != built[1]:
+        detail = " (the same weights in another architecture)"
+    else:
+        return
+    raise ModelError(
+        f"Vectors of {first.model} cannot be compared with those of {second.model}{detail}. "
+        "Use one model for both."
+    )
 
 
 def project_out(vectors: Array, directions: Array) -> Array:
