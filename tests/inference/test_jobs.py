@@ -16,6 +16,7 @@ from helpers import table
 from models import needs, save_images
 
 import gapdecomp
+from gapdecomp.inference.jobs import gather
 
 pytestmark = [
     pytest.mark.xdist_group("dask"),
@@ -48,7 +49,7 @@ def wait_for(condition):
         time.sleep(0.02)
 
 
-def test_draws_are_the_same_and_the_data_travels_once(client):
+def test_draws_are_the_same_as_on_one_machine(client):
     df, before = table(20_000), executed(client)
     with joblib.parallel_config(backend="dask"):
         remote = gapdecomp.decompose(F, df, covariates=X, method="parametric", bootstrap=400)
@@ -58,12 +59,42 @@ def test_draws_are_the_same_and_the_data_travels_once(client):
         check_exact=True,
     )
     assert all(count > before[worker] + 1 for worker, count in executed(client).items())
-    received = client.run(
-        lambda dask_worker: [
-            key for entry in dask_worker.transfer_incoming_log for key in entry["keys"]
-        ]
-    )
-    assert sum("gapdecomp-data" in str(key) for keys in received.values() for key in keys) == 1
+
+
+class Parcel:
+    """Work that logs each process in which it is unpacked, and prunes Dask's spare copies."""
+
+    def __init__(self, log):
+        self.log = log
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+        with self.log.open("a") as file:
+            print(os.getpid(), file=file)
+
+    def __call__(self, task):
+        from distributed import get_client
+
+        get_client().amm.run_once()
+        return os.getpid()
+
+
+def test_the_data_reaches_each_worker_once_and_leaves_afterwards(client, tmp_path):
+    def slowly():  # as on a busy machine, workers fall idle between tasks
+        for task in range(12):
+            time.sleep(0.05)
+            yield task
+
+    with joblib.parallel_config(backend="dask"):
+        pids = gather(
+            Parcel(tmp_path / "log"), slowly(), None, label="", progress=False, sizes=[1] * 12
+        )
+    workers = sorted(client.run(os.getpid).values())
+    assert set(pids) <= set(workers)
+    unpacked = [int(pid) for pid in (tmp_path / "log").read_text().split()]
+    assert sorted(pid for pid in unpacked if pid != os.getpid()) == workers
+    held = client.run(lambda dask_worker: list(dask_worker.plugins))
+    assert not [name for names in held.values() for name in names if "gapdecomp" in name]
 
 
 def test_screening_and_training_comparisons(client):
@@ -125,15 +156,12 @@ def test_a_worker_killed_midway_changes_no_draw(client):
     )
     pids, start = client.run(os.getpid), sum(executed(client).values())
 
-    def kill_the_holder_of_the_data():
+    def kill_a_worker():
         wait_for(lambda: sum(executed(client).values()) > start + 4)
-        holders = [
-            workers for key, workers in client.who_has().items() if "gapdecomp-data" in str(key)
-        ]
-        killed.append(holders[-1][0])
+        killed.append(min(pids))
         os.kill(pids[killed[0]], signal.SIGKILL)
 
-    thread = threading.Thread(target=kill_the_holder_of_the_data)
+    thread = threading.Thread(target=kill_a_worker)
     thread.start()
     with joblib.parallel_config(backend="dask"):
         remote = gapdecomp.decompose(F, df, **options)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import uuid
-import warnings
-from collections.abc import Callable, Sequence
-from contextlib import closing
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import cache, partial
 from numbers import Integral
 from typing import Any, TypeVar
 
 from gapdecomp._progress import progress_bar
-from gapdecomp.errors import GapDecompError
+from gapdecomp.errors import GapDecompError, require
 
 T = TypeVar("T")
 _TASKS = 50
@@ -38,24 +37,37 @@ def one_thread() -> Any:
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
-def _run(work: Any, task: Any) -> Any:
+def _run(work: Callable[[Any], T], task: Any) -> T:
     with one_thread():
-        return (work if callable(work) else work.result())(task)
+        return work(task)
 
 
-def _shipped(work: Any) -> Any:
-    """On Dask, a future of ``work``, so that its arrays reach each worker once.
+def _run_resident(name: str, task: Any) -> Any:
+    return require("distributed", "dask").get_worker().plugins[name].work(task)
 
-    It is a task's result and not scattered data, which would be lost with the worker that held it.
+
+@contextmanager
+def _shipped(work: Callable[[Any], T], n_jobs: int | None) -> Iterator[Callable[[Any], T]]:
+    """On Dask, a stand-in for ``work``, whose arrays reach each worker once.
+
+    They travel as a plugin, which a worker that joins or restarts is given too. The copies of a
+    future would be dropped whenever a worker fell idle, and then sent again.
     """
-    from joblib.parallel import get_active_backend
+    from joblib.parallel import effective_n_jobs, get_active_backend
 
     client = getattr(get_active_backend()[0], "client", None)
-    if client is None:
-        return work
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
-        return client.submit(lambda: work, key=f"gapdecomp-data-{uuid.uuid4().hex}")
+    if client is None or effective_n_jobs(n_jobs) == 1:
+        yield work
+        return
+    name = f"gapdecomp-data-{uuid.uuid4().hex}"
+    plugin = require("distributed", "dask").WorkerPlugin()
+    plugin.work = work
+    try:
+        client.register_plugin(plugin, name=name)
+        yield partial(_run_resident, name)
+    finally:
+        with suppress(Exception):  # a worker that has just died must not cost the results
+            client.unregister_worker_plugin(name)
 
 
 def batches(count: int) -> list[range]:
@@ -82,8 +94,11 @@ def gather(
     check_jobs(n_jobs)
     sizes = sizes or [len(task) if isinstance(task, range) else 1 for task in tasks]
     results: list[T] = []
-    shipped = _shipped(work)
-    with one_thread(), progress_bar(sum(sizes), label, progress) as bar:
+    with (
+        _shipped(work, n_jobs) as shipped,
+        one_thread(),
+        progress_bar(sum(sizes), label, progress) as bar,
+    ):
         finished = Parallel(n_jobs=n_jobs, return_as="generator")(
             delayed(_run)(shipped, task) for task in tasks
         )
