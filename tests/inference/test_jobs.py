@@ -62,7 +62,7 @@ def test_draws_are_the_same_as_on_one_machine(client):
 
 
 class Parcel:
-    """Work that logs each process in which it is unpacked, and prunes Dask's spare copies."""
+    """Work that logs each process in which it is unpacked."""
 
     def __init__(self, log):
         self.log = log
@@ -73,22 +73,29 @@ class Parcel:
             print(os.getpid(), file=file)
 
     def __call__(self, task):
-        from distributed import get_client
-
-        get_client().amm.run_once()
+        time.sleep(0.1)
         return os.getpid()
 
 
 def test_the_data_reaches_each_worker_once_and_leaves_afterwards(client, tmp_path):
+    done = threading.Event()
+
+    def drop_spare_copies():  # as Dask does every two seconds
+        while not done.wait(0.01):
+            client.amm.run_once()
+
     def slowly():  # as on a busy machine, workers fall idle between tasks
-        for task in range(12):
-            time.sleep(0.05)
+        for task in range(24):
+            time.sleep(0.4 * (task % 4 == 0))
             yield task
 
+    thread = threading.Thread(target=drop_spare_copies, daemon=True)
+    thread.start()
     with joblib.parallel_config(backend="dask"):
-        pids = gather(
-            Parcel(tmp_path / "log"), slowly(), None, label="", progress=False, sizes=[1] * 12
-        )
+        work = Parcel(tmp_path / "log")
+        pids = gather(work, slowly(), None, label="", progress=False, sizes=[1] * 24)
+    done.set()
+    thread.join()
     workers = sorted(client.run(os.getpid).values())
     assert set(pids) <= set(workers)
     unpacked = [int(pid) for pid in (tmp_path / "log").read_text().split()]
