@@ -30,7 +30,8 @@ ALLOWED = {
     "comparing": CORE | {"decomposition"},
     "training": CORE | {"decomposition", "explanation"},
     "retrieval": CORE | {"embed"},
-    "explanation": CORE | {"decomposition", "embed", "constructs"},
+    "repairs": CORE | {"embed", "retrieval"},
+    "explanation": CORE | {"decomposition", "embed", "constructs", "repairs"},
     "cli": {"inputs", "results", "embed"},
 }
 ANALYSES = sorted(set(ALLOWED) - CORE - {"embed", "datasets", "cli"})

@@ -37,11 +37,17 @@ from .explanation.discovery.api import discover
 from .explanation.discovery.result import Discovery
 from .explanation.result import Explanation
 from .geometry.api import dispersion
+from .geometry.recall.api import decompose_recall
+from .geometry.recall.result import RecallDecomposition
 from .geometry.result import Dispersion
 from .inference.estimates import Estimates
 from .inputs.files.tables import read_table
 from .mediation.api import mediate
 from .mediation.result import Mediation
+from .repairs.api import compare_repairs, repair
+from .repairs.classifier import RepairedClassifier
+from .repairs.fitted import Repair
+from .repairs.result import RepairComparison
 from .results.saving import write_table
 from .screening.api import screen
 from .screening.result import Screen
@@ -75,7 +81,11 @@ __all__ = [
     "Mediation",
     "ModelWarning",
     "OverlapWarning",
+    "RecallDecomposition",
     "RecodedOutcomeWarning",
+    "Repair",
+    "RepairComparison",
+    "RepairedClassifier",
     "ResultTable",
     "Screen",
     "Sensitivity",
@@ -87,10 +97,12 @@ __all__ = [
     "UnusedOptionWarning",
     "audit",
     "compare",
+    "compare_repairs",
     "compare_training",
     "datasets",
     "decompose",
     "decompose_groups",
+    "decompose_recall",
     "discover",
     "dispersion",
     "embed",
@@ -99,6 +111,7 @@ __all__ = [
     "label_gap",
     "mediate",
     "read_table",
+    "repair",
     "retrieval",
     "screen",
     "split",

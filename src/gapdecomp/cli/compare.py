@@ -10,7 +10,7 @@ import gapdecomp
 from gapdecomp.cli import several, showing
 
 
-@several.command("compare")
+@shared.command("compare")
 @click.argument("formula")
 @click.option(
     "--plot-kind",

@@ -37,14 +37,7 @@ from gapdecomp.cli import reading, shared, showing
     callback=shared.single_assignments,
     help="A query with known answers. Default: five on the column age.",
 )
-@click.option(
-    "--group-name",
-    "group_names",
-    metavar="LEVEL=WORD",
-    multiple=True,
-    callback=shared.single_assignments,
-    help="How prompts spell a group.",
-)
+@shared.group_names
 @click.option("--strength", type=float, default=1.0, show_default=True, help="Of calibrated.")
 @click.option(
     "--budget",

@@ -17,26 +17,6 @@ from gapdecomp.cli import decomposing, reading, shared, sparing
 from gapdecomp.errors import GapDecompError, GapDecompWarning
 
 _OUTCOMES = re.compile(r"((?:`[^`]*`|[^`~])*)(~.*)", re.DOTALL)
-_STORE = "gapdecomp.store"
-
-
-def command(name: str) -> Any:
-    """As ``shared.command``, but remember the path of --embeddings, which is an input too."""
-
-    def make(function: shared.Command) -> click.Command:
-        made = shared.command(name)(function)
-        option = next(option for option in made.params if option.name == "embeddings")
-        load = option.callback
-        assert load is not None
-
-        def remembering(context: click.Context, parameter: Any, path: str | None) -> Any:
-            context.meta[_STORE] = path
-            return load(context, parameter, path)
-
-        option.callback = remembering
-        return made
-
-    return make
 
 
 def fits(*, fewest: int) -> Any:
@@ -126,7 +106,7 @@ def _names(tables: Sequence[str], outcomes: list[str]) -> list[str]:
 
 def _check_paths(tables: Sequence[str]) -> None:
     """No output may be an input, lie in the store, or be another output."""
-    sparing.check([*tables, click.get_current_context().meta.get(_STORE)])
+    sparing.check(tables)
     taken: dict[str, str] = {}
     for flag, path in sparing.outputs().items():
         if (other := taken.setdefault(os.path.realpath(path), flag)) != flag:

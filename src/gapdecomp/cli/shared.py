@@ -16,6 +16,7 @@ from gapdecomp.errors import GapDecompWarning, cause, require
 
 Command = Callable[..., Any]
 CLIENT = "gapdecomp.client"
+STORE = "gapdecomp.store"
 _CONNECT_SECONDS = 15
 INTERVALS = click.Choice(["percentile", "basic", "normal", "bca"])
 
@@ -117,6 +118,14 @@ untreated = click.option(
     "--untreated", metavar="LEVEL", help="The level that means no class, for a class in words."
 )
 group = click.option("--group", metavar="COLUMN", required=True, help="The column of group labels.")
+group_names = click.option(
+    "--group-name",
+    "group_names",
+    metavar="LEVEL=WORD",
+    multiple=True,
+    callback=single_assignments,
+    help="How prompts spell a group.",
+)
 cluster = click.option(
     "--cluster", metavar="COLUMN", help="Rows that share a value may be dependent."
 )
@@ -161,7 +170,8 @@ device = click.option(
 )
 
 
-def _open_store(_context: Any, _parameter: Any, path: str | None) -> Any:
+def _open_store(context: Any, _parameter: Any, path: str | None) -> Any:
+    context.meta[STORE] = path
     return None if path is None else gapdecomp.embed.load(path)
 
 

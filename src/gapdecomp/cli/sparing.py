@@ -8,18 +8,23 @@ from pathlib import Path
 
 import click
 
+from gapdecomp.cli.shared import STORE
 from gapdecomp.errors import GapDecompError
 
 
 def outputs() -> dict[str, str]:
     """The files that the running command is to write, by flag."""
     given = click.get_current_context().params
-    return {flag: given[flag] for flag in ("plot", "report", "out") if given.get(flag)}
+    return {flag: given[flag] for flag in ("plot", "report", "out", "save") if given.get(flag)}
 
 
 def check(inputs: Sequence[str | None]) -> None:
-    """Refuse an existing output that is one of ``inputs``, or lies in one that is a folder."""
-    sources = [path for path in inputs if path and os.path.exists(path)]
+    """Refuse an existing output that is one of ``inputs``, or lies in one that is a folder.
+
+    The command's --embeddings always counts among them.
+    """
+    store = click.get_current_context().meta.get(STORE)
+    sources = [path for path in (*inputs, store) if path and os.path.exists(path)]
     for flag, output in outputs().items():
         target = Path(output).resolve()
         if not os.path.exists(target):

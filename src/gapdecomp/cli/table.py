@@ -24,7 +24,7 @@ def _out_path(context: Any, parameter: Any, path: str | None) -> str | None:
     return shared.writable(context, parameter, path)
 
 
-@several.command("table")
+@shared.command("table")
 @click.argument("formula")
 @showing.output
 @several.fits(fewest=1)

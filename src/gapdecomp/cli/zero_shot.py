@@ -21,6 +21,13 @@ from gapdecomp.cli import reading, shared
     callback=shared.assignments,
     help="Repeat it for each label, and for several prompts per label.",
 )
+@click.option(
+    "--combine",
+    type=click.Choice(["mean", "max"]),
+    default="mean",
+    show_default=True,
+    help="Average a label's prompts, or score by the nearest.",
+)
 @click.option("--truth", metavar="COLUMN", help="TABLE's true labels; adds the column 'correct'.")
 @click.option(
     "--concept",

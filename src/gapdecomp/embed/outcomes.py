@@ -30,6 +30,7 @@ def outcome_table(
     truth: str | None,
     id: str,
     model: str | None,
+    combine: str = "mean",
 ) -> pd.DataFrame:
     """The user's rows that have a vector, with predictions, ``correct`` and concept scores."""
     if data is None:
@@ -41,7 +42,7 @@ def outcome_table(
     expected = None if truth is None else _true_labels(column(data, truth), list(prompts))
 
     encoder = Prompter(embeddings, model).encoder
-    parts = [zero_shot(embeddings, prompts, encoder=encoder)]
+    parts = [zero_shot(embeddings, prompts, combine=combine, encoder=encoder)]
     if concepts:
         parts.append(concept_scores(embeddings, concepts, remove=prompts, encoder=encoder))
     added = pd.concat(parts, axis=1).iloc[at[at >= 0]].reset_index(drop=True)

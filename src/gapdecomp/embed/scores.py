@@ -17,6 +17,7 @@ from gapdecomp.inputs.frames import READ_OFF_IMAGE
 from gapdecomp.inputs.vectors import BY_POSITION, Embeddings, project_out, unit_rows
 
 _STRIP = 8192
+_ALIKE = 1 - 1e-5  # the cosine of one text with itself in another batch, even in half precision
 
 
 def cosines(embeddings: Embeddings, directions: Array) -> Array:
@@ -44,7 +45,11 @@ def _by_id(embeddings: Embeddings, columns: Any) -> pd.DataFrame:
 
 
 def zero_shot(
-    embeddings: Embeddings, prompts: Mapping[Any, Any], *, encoder: Any = None
+    embeddings: Embeddings,
+    prompts: Mapping[Any, Any],
+    *,
+    combine: str = "mean",
+    encoder: Any = None,
 ) -> pd.DataFrame:
     """Classify each image by its nearest label.
 
@@ -52,7 +57,9 @@ def zero_shot(
     ----------
     embeddings : Embeddings
     prompts : mapping of label to a text or a list of texts
-        A label's prompts are averaged and renormalised.
+    combine : {"mean", "max"}
+        A label's prompts are averaged and renormalised, or each is a prototype of its own and the
+        nearest gives the label's score. ``"max"`` favours a label that has more prompts.
     encoder : Encoder or model name, optional
         By default, the model that made the embeddings.
 
@@ -64,14 +71,21 @@ def zero_shot(
         ``prediction`` has a nullable type: after a join, a photo with no vector compares as
         missing, not as wrong.
     """
+    arguments.choice(combine, "combine", ("mean", "max"))
     prompter = Prompter(embeddings, encoder)
     labels, directions = prompter.prototypes(prompts)
     if len(set(map(str, labels))) < max(2, len(labels)):
         raise DataError(
             "Zero-shot classification needs at least two labels, each with its own name."
         )
-    _check_distinct(labels, directions)
-    scores = cosines(embeddings, directions)
+    owners = np.arange(len(labels))
+    if combine == "max" and isinstance(prompts, Mapping):
+        ensembles = [arguments.names(texts) for texts in prompts.values()]
+        owners = np.repeat(owners, [len(texts) for texts in ensembles])
+        directions = prompter([text for texts in ensembles for text in texts])
+    check_distinct([labels[owner] for owner in owners], directions)
+    starts = np.flatnonzero(np.diff(owners, prepend=-1))
+    scores = np.maximum.reduceat(cosines(embeddings, directions), starts, axis=1)
     logits = _logits(prompter, scores)
     columns = {"prediction": pd.Series(labels).convert_dtypes().array[scores.argmax(axis=1)]}
     for kind, values in (
@@ -83,14 +97,16 @@ def zero_shot(
     return _by_id(embeddings, columns)
 
 
-def _check_distinct(labels: list[Any], directions: Array) -> None:
-    first: dict[bytes, int] = {}
+def check_distinct(labels: list[Any], directions: Array) -> None:
+    """Refuse two labels that share a unit direction. A label may own several."""
     for j, direction in enumerate(directions):
-        if (twin := first.setdefault((direction.round(6) + 0.0).tobytes(), j)) != j:
-            raise DataError(
-                f"The labels {labels[twin]!r} and {labels[j]!r} have the same prompts, so the "
-                "second could never be predicted. Give each its own."
-            )
+        for twin in np.flatnonzero(directions[:j] @ direction > _ALIKE):
+            if labels[twin] != labels[j]:
+                raise DataError(
+                    f"The labels {labels[twin]!r} and {labels[j]!r} have the same prompts, or ones "
+                    "that the model reads alike (it may ignore case, spacing, punctuation and the "
+                    "end of a long text), so they cannot be told apart. Give each its own."
+                )
 
 
 def contrast(
@@ -115,6 +131,8 @@ def contrast(
     texts, directions = prompter.prototypes(
         [*(t for p in pairs.values() for t in p), *arguments.names(others)]
     )
+    for pair in pairs.values():
+        check_distinct(list(pair), directions[[texts.index(text) for text in pair]])
     values = cosines(embeddings, directions)
     if scale != "cosine":
         values = _logits(prompter, values)

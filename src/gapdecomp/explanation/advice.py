@@ -9,12 +9,18 @@ from gapdecomp.explanation.evidence import Evidence
 from gapdecomp.explanation.gaps import COMPOSITION, WITHIN, RateGap, largest_first, opposite_of
 from gapdecomp.explanation.phrases import Phrases, named
 from gapdecomp.explanation.rates import ACCURACY, FALSE_ALARM, RECALL
+from gapdecomp.explanation.repairing import TriedRepairs
 from gapdecomp.explanation.thresholds import ThresholdTrial
+from gapdecomp.repairs.wording import BY_GROUP, outcome
 
 TRIAL = "Thresholds of "
+_DESCRIBED = {
+    "probe": "a logistic regression",
+    "prototypes": "the nearest of each group's mean images",
+    "balanced-probe": "a logistic regression that weights the groups and classes equally",
+}
 _PAIRS = 3
 _MOSTLY = 0.75  # the share of a gap past which its settings leave little to remedy
-_BY_GROUP = "It needs each image's group when the model is used, which may not be lawful."
 
 
 def advice(evidence: Evidence, level: float) -> list[str]:
@@ -65,9 +71,11 @@ def _for_pair(say: Phrases, gap: RateGap) -> Iterator[str]:
     elif not scored and evidence.truth.two_sided and opposite_of(gap, shown) is not None:
         yield (
             f"{lead}Opposite gaps suggest that one group's scores are shifted, which a threshold "
-            f"for each group can mend. {_BY_GROUP} Give explain the score to try it on held-out "
+            f"for each group can mend. {BY_GROUP} Give explain the score to try it on held-out "
             "rows."
         )
+    if evidence.repairs is not None and evidence.repairs.gap in beside:
+        yield lead + _repairs(say, evidence.repairs)
     if (shown or WITHIN in causes) and explained < _MOSTLY:
         yield (
             f"{lead}For the errors within classes, check whether the groups have the classes "
@@ -89,6 +97,22 @@ def _where(gap: RateGap, found: list[FoundSetting]) -> str:
     )
 
 
+def _repairs(say: Phrases, tried: TriedRepairs) -> str:
+    verdicts = tried.comparison.verdicts
+    best = verdicts.best(say.level)
+    if best is None:
+        return (
+            f"New classifiers of {tried.name} were fitted on the vectors, and none clearly served "
+            "the worst cell (a group's images with the class, or without) better than your model "
+            "at little cost. The table of repairs has their figures."
+        )
+    return (
+        f"Try a new classifier of {tried.name} on the vectors: {_DESCRIBED[best]} "
+        f"(.repairs.classifier({best!r})). {outcome(verdicts, best, say.level)} A cell is one "
+        "group's images with the class, or without it."
+    )
+
+
 def _trial(say: Phrases, trial: ThresholdTrial) -> str:
     group, reference = say.pair(trial.gap)
     results = []
@@ -107,5 +131,5 @@ def _trial(say: Phrases, trial: ThresholdTrial) -> str:
         f"two groups' {'; '.join(results)}."
     )
     if trial.helps:
-        return f"Try a threshold for each group. {tried} {_BY_GROUP}"
+        return f"Try a threshold for each group. {tried} {BY_GROUP}"
     return f"Thresholds by group did not halve the gaps without costing accuracy. {tried}"

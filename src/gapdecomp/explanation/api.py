@@ -47,7 +47,7 @@ def explain(
     """Say who a classifier serves worse, by how much, why, and what to try.
 
     It gives each group's rates, decomposes the gap in accuracy and, with vectors, captions or
-    images, searches for the settings behind the largest gaps.
+    images, searches for the settings behind the largest gaps. With vectors it also tries repairs.
 
     Parameters
     ----------

@@ -23,6 +23,7 @@ from gapdecomp.explanation.galleries import Photos, warn_of_blank_tiles
 from gapdecomp.explanation.gaps import Cause, GapChange, RateGap
 from gapdecomp.explanation.labels import Truth
 from gapdecomp.explanation.rates import ACCURACY, Rates, measure
+from gapdecomp.explanation.repairing import TriedRepairs, try_repairs
 from gapdecomp.explanation.searching import Searched, leading_gaps, search_gaps
 from gapdecomp.explanation.task import Evaluation
 from gapdecomp.explanation.thresholds import ThresholdTrial, try_thresholds
@@ -51,7 +52,7 @@ class Sources:
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """It holds no rows of the table. Groups are given by their codes."""
+    """It holds none of the table's columns. Groups are given by their codes."""
 
     truth: Truth
     groups: list[Any]
@@ -66,6 +67,7 @@ class Evidence:
     trials: list[ThresholdTrial]
     searches: list[Searched] = field(default_factory=list)
     not_searched: dict[RateGap, str] = field(default_factory=dict)
+    repairs: TriedRepairs | None = None
     # By gap, and by the name of a setting or else None.
     galleries: dict[tuple[RateGap, str | None], list[Thumbnails]] = field(default_factory=dict)
 
@@ -114,7 +116,7 @@ def gather(
         causes=testing.as_family(causes),
         trials=_trials(task, leading, child(seed, 2)),
     )
-    evidence = _with_searches(evidence, task, leading, sources, photos, seed, remarks)
+    evidence = _with_sources(evidence, task, leading, sources, photos, seed, remarks)
     if photos is None:
         return evidence
     galleries = _galleries(evidence, task, leading[0], photos, stream(seed, 3))
@@ -155,7 +157,7 @@ def _trials(
     return list(filter(None, (try_thresholds(task, gap, seed) for gap in first.values())))
 
 
-def _with_searches(
+def _with_sources(
     evidence: Evidence,
     task: Evaluation,
     leading: list[RateGap],
@@ -164,12 +166,16 @@ def _with_searches(
     seed: np.random.SeedSequence,
     remarks: Remarks,
 ) -> Evidence:
+    """Add what vectors and captions can tell: which repairs work, and which settings matter."""
     embeddings = None if sources.embeddings is False else sources.embeddings
     encoder = sources.encoder
     if sources.embeddings is None and photos is not None:
         embeddings, encoder = _embed(photos, sources, remarks)
         if embeddings is not None:
             task = task.among(np.isin(photos.names, embeddings.ids))
+    if embeddings is not None and leading[0].shown(0.95):
+        repairs = try_repairs(task, leading[0], embeddings, child(seed, 4), remarks)
+        evidence = replace(evidence, repairs=repairs)
     if embeddings is None and sources.captions is None:
         return evidence
     search = partial(search_gaps, task, leading, seed, remarks, captions=sources.captions)

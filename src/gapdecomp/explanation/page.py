@@ -11,6 +11,7 @@ from gapdecomp.explanation.discovery.wording import common_sentence
 from gapdecomp.explanation.evidence import Evidence
 from gapdecomp.explanation.phrases import Phrases, capital, named
 from gapdecomp.inputs.arguments import listing
+from gapdecomp.repairs.wording import HELD_OUT
 from gapdecomp.results.blocks import Block, Figure, Findings, Heading, Table
 from gapdecomp.results.groups import by_group
 
@@ -19,7 +20,8 @@ _UNFOLDED_MODELS = 2
 
 def first_step(advice: list[str]) -> list[str]:
     """So that the first screen says what to try. A trial's figures are left for further down."""
-    return [f"Next step. {text.partition(TRIAL)[0].strip()}" for text in advice[:1]]
+    leads = [text.partition(TRIAL)[0].partition(HELD_OUT)[0] for text in advice[:1]]
+    return [f"Next step. {text.strip()}" for text in leads]
 
 
 def privacy(evidence: Evidence) -> list[str]:

@@ -20,6 +20,7 @@ from gapdecomp.explanation.gaps import GapChange, RateGap, is_tested, largest_fi
 from gapdecomp.explanation.rates import ACCURACY, rate_table
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import resolve
+from gapdecomp.repairs.result import RepairComparison
 from gapdecomp.results import plots
 from gapdecomp.results.base import Result
 from gapdecomp.results.blocks import Block, Cautions, Facts, Findings, Folded, Heading, Table
@@ -60,6 +61,12 @@ class Explanation(Result):
     def discoveries(self) -> tuple[Discovery, ...]:
         """The search behind each of the largest gaps, in the order of ``settings()``."""
         return self._discoveries
+
+    @property
+    def repairs(self) -> RepairComparison | None:
+        """With vectors: new classifiers for the class with the largest gap, beside the model."""
+        tried = self._evidence.repairs
+        return None if tried is None else tried.comparison
 
     def rates(self, *, level: float = 0.95) -> pd.DataFrame:
         """Each group's ``recall``, ``false_alarm``, ``precision`` and ``accuracy``.
@@ -187,6 +194,7 @@ class Explanation(Result):
             "Gaps": self.gaps(level=level),
             "Differences between models": self.changes(level=level),
             "Settings": self.settings(level=level),
+            "Repairs": pd.DataFrame() if self.repairs is None else self.repairs.table,
             "Findings": pd.DataFrame({"finding": findings(self._evidence, level)}),
             "What to try": pd.DataFrame({"advice": advice(self._evidence, level)}),
         }
@@ -199,7 +207,9 @@ class Explanation(Result):
         if evidence.decompositions:
             tables.append(Table("Decomposition of the gap in accuracy", self.tidy(level=level)))
         if len(evidence.rates) == 1:
-            tables = [Table(table.heading, table.frame.drop(columns="model")) for table in tables]
+            tables = [
+                Table(t.heading, t.frame.drop(columns="model", errors="ignore")) for t in tables
+            ]
         method: list[Block] = [Facts("", self._facts), Findings(self._remarks.notes)]
         to_try = advice(evidence, level)
         return [

@@ -106,8 +106,8 @@ def dispersion(
     warn_of_influential_cells(table, rows.contrast.labels, remarks)
 
     facts = {"Gap": str(rows.contrast), "Images": rows.describe()}
-    if getattr(embeddings, "model", None):
-        facts["Model"] = embeddings.model
+    if getattr(embeddings, "source", None):
+        facts["Model"] = embeddings.source
     facts["Attributes"] = used_of(len(table), len(names), skipped=len(skipped))
     across = f" across {rows.cluster_name}" if rows.cluster_name else ""
     scored = floors.replace("_", "-")

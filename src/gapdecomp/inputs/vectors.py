@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gapdecomp._typing import Array
+from gapdecomp._files import atomic
+from gapdecomp._typing import Array, PathLike
 from gapdecomp.errors import DataError, ModelError, cause
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.frames import (
@@ -24,6 +26,7 @@ from gapdecomp.inputs.frames import (
 from gapdecomp.inputs.ids import find, id_text, unmatched
 
 BY_POSITION = "by_position"  # in ``info``: the vectors had no ids, and were given row numbers
+REPAIR = "repair"  # in ``info``: the repair that the vectors have been through
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +42,7 @@ class Embeddings:
     norms : ndarray or None
         The vectors' lengths before they were scaled to one.
     info : dict
-        The store's manifest, if the vectors came from a store.
+        The store's manifest, if the vectors came from a store, and any ``"repair"``.
     """
 
     ids: Array
@@ -66,7 +69,26 @@ class Embeddings:
         return len(self.ids)
 
     def __repr__(self) -> str:
-        return f"<Embeddings: {len(self):,} x {self.vectors.shape[1]}, model {self.model}>"
+        return f"<Embeddings: {len(self):,} x {self.vectors.shape[1]}, model {self.source}>"
+
+    @property
+    def source(self) -> str | None:
+        """The model and any repair, as summaries name them."""
+        done = self.info.get(REPAIR)
+        return f"{self.model or 'unrecorded'}, repaired: {done}" if done else self.model
+
+    def save(self, path: PathLike) -> None:
+        """Write an ``.npz`` file that ``embed.load`` opens, with the model and any repair."""
+        about = {key: value for key, value in self.info.items() if key != "skipped"}
+        arrays: dict[str, Any] = {
+            "ids": self.ids.astype(str),
+            "vectors": self.vectors,
+            "model": self.model,
+            "norms": self.norms,
+            "gapdecomp": json.dumps(about, default=str),
+        }
+        with atomic(path) as stream:
+            np.savez(stream, **{key: own for key, own in arrays.items() if own is not None})
 
     def positions(self, ids: Any) -> Array:
         """The row of each id. An id without a vector is an error."""
@@ -114,6 +136,20 @@ def check_same_model(first: Any, second: Any) -> None:
         f"Vectors of {first.model} cannot be compared with those of {second.model}{detail}. "
         "Use one model for both."
     )
+
+
+def check_same_repair(first: Any, second: Any) -> None:
+    """Refuse to mix two sources of image vectors that have not been through the same repair."""
+    done = [source.info.get(REPAIR) for source in (first, second)]
+    if done[0] != done[1]:
+        one, two = (f"repaired vectors ({own})" if own else "unrepaired vectors" for own in done)
+        raise ModelError(f"{one[0].upper()}{one[1:]} cannot be mixed with {two}.")
+
+
+def fingerprint(embeddings: Embeddings) -> dict[str, Any]:
+    """The part of ``info`` that those two checks read."""
+    keys = ("weights", "architecture", REPAIR)
+    return {key: embeddings.info[key] for key in keys if embeddings.info.get(key)}
 
 
 def project_out(vectors: Array, directions: Array) -> Array:

@@ -18,7 +18,7 @@ from gapdecomp.errors import DataError, Remarks
 from gapdecomp.inference.seeds import root_seed, stream
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import as_frame
-from gapdecomp.inputs.vectors import Embeddings, check_same_model
+from gapdecomp.inputs.vectors import Embeddings, check_same_model, check_same_repair
 from gapdecomp.retrieval import choosing
 from gapdecomp.retrieval.gallery import Gallery
 from gapdecomp.retrieval.interface import Method, Task
@@ -121,7 +121,7 @@ def leaderboard(
         progress=progress,
     )
     runs = _run(chosen, task, gallery, splits, seed, remarks)
-    facts = {"Model": str(embeddings.model or getattr(encoder, "model", encoder))}
+    facts = {"Model": str(embeddings.source or getattr(encoder, "model", encoder))}
     facts |= _protocol_facts(gallery, task, splits)
     if "training" in needs:
         facts["Training"] = f"reimplementations, at the {budget} budget unless given as instances"
@@ -192,6 +192,8 @@ def _check_corpora(embeddings: Embeddings, captions: Embeddings | None, pairs: A
     for corpus in (captions, pairs and pairs[0]):
         if corpus is not None:
             check_same_model(embeddings, corpus)
+    if pairs is not None:
+        check_same_repair(embeddings, pairs[0])
     if pairs is not None and len(pairs[0]) != len(pairs[1]):
         raise DataError(f"pairs has {len(pairs[0]):,} images but {len(pairs[1]):,} captions.")
 

@@ -180,7 +180,7 @@ def _models(embeddings: Any) -> dict[str, Embeddings]:
         named = [(str(name), item) for name, item in embeddings.items()]
     else:
         items = embeddings if isinstance(embeddings, list | tuple) else [embeddings]
-        named = [(getattr(item, "model", None) or "vectors", item) for item in items]
+        named = [(getattr(item, "source", None) or "vectors", item) for item in items]
     if not named or not all(isinstance(item, Embeddings) for _, item in named):
         raise DataError(
             "Vectors must join to two tables by id. Wrap an array as embed.Embeddings(ids, "

@@ -19,7 +19,7 @@ from gapdecomp.inputs import coding
 from gapdecomp.inputs.frames import column, fold, has_column
 from gapdecomp.inputs.levels import as_number, merged_levels
 from gapdecomp.inputs.rows import Rows
-from gapdecomp.inputs.vectors import Embeddings, check_same_model
+from gapdecomp.inputs.vectors import Embeddings, check_same_model, check_same_repair, fingerprint
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,14 @@ class WordRule:
     def of(cls, vector: Array, embeddings: Any) -> WordRule:
         if not isinstance(embeddings, Embeddings):
             return cls(vector, None, {})
-        return cls(vector, embeddings.model, {"weights": embeddings.info.get("weights")})
+        return cls(vector, embeddings.model, fingerprint(embeddings))
 
     def scores(self, rows: Rows, embeddings: Any, captions: Any) -> Array:
         if embeddings is None:
             raise GapDecompError("It is scored on vectors, so give those images' embeddings.")
         if isinstance(embeddings, Embeddings):
             check_same_model(self, embeddings)
+            check_same_repair(self, embeddings)
         return np.asarray(word_scores(rows, embeddings, self.vector[None])[0])
 
 

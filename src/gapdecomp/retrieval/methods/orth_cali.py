@@ -20,9 +20,14 @@ class OrthCali(Method):
 
     def query_vectors(self, task: Task, reference: Images) -> Array:
         first, second = np.triu_indices(len(task.groups), 1)
-        shrunk = []
-        for query, variants in zip(task.query_vectors, task.variants, strict=True):
-            # (I + D'D)^-1 q by Woodbury's identity, which needs no d-by-d matrix.
-            d = (variants[first] - variants[second]) * np.sqrt(self.strength / len(first))
-            shrunk.append(query - d.T @ np.linalg.solve(np.eye(len(d)) + d @ d.T, d @ query))
+        shrunk = [
+            shrink(query, variants[first] - variants[second], self.strength)
+            for query, variants in zip(task.query_vectors, task.variants, strict=True)
+        ]
         return unit_rows(project_out(np.array(shrunk), task.group_prompts))
+
+
+def shrink(query: Array, differences: Array, strength: float) -> Array:
+    """(I + D'D)^-1 q by Woodbury's identity, which needs no d-by-d matrix."""
+    d = differences * np.sqrt(strength / len(differences))
+    return np.asarray(query - d.T @ np.linalg.solve(np.eye(len(d)) + d @ d.T, d @ query))

@@ -47,13 +47,21 @@ class RoboShot(Method):
         ]
 
     def scores(self, task: Task, reference: Images, target: Images) -> Array:
-        out = []
-        for query, (harmful, helpful) in zip(task.query_vectors, self.bases, strict=True):
-            # The map is applied to a few directions, not to every image.
-            moved = project_out(np.vstack([query + (helpful @ query) @ helpful, helpful]), harmful)
-            dots = np.vstack([moved, harmful]).astype(target.vectors.dtype) @ target.vectors.T
-            (on_query,), on_helpful, on_harmful = np.split(dots, [1, len(moved)])
-            doubled = (on_helpful**2).sum(axis=0)
-            removed = (on_harmful**2).sum(axis=0)
-            out.append(on_query / np.sqrt(np.maximum(1 - removed + 3 * doubled, 1e-12)))
-        return np.array(out)
+        pairs = zip(task.query_vectors, self.bases, strict=True)
+        return np.array(
+            [
+                steered_scores(query, harmful, helpful, target.vectors)
+                for query, (harmful, helpful) in pairs
+            ]
+        )
+
+
+def steered_scores(query: Array, harmful: Array, helpful: Array, vectors: Array) -> Array:
+    """The query's product with each moved vector. The two bases have orthonormal rows."""
+    # The map is applied to a few directions, not to every image.
+    moved = project_out(np.vstack([query + (helpful @ query) @ helpful, helpful]), harmful)
+    dots = np.vstack([moved, harmful]).astype(vectors.dtype) @ vectors.T
+    (on_query,), on_helpful, on_harmful = np.split(dots, [1, len(moved)])
+    doubled = (on_helpful**2).sum(axis=0)
+    removed = (on_harmful**2).sum(axis=0)
+    return np.asarray(on_query / np.sqrt(np.maximum(1 - removed + 3 * doubled, 1e-12)))

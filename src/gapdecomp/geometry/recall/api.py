@@ -1,0 +1,176 @@
+"""The entry point of the split of recall gaps."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gapdecomp import limits
+from gapdecomp._typing import Array, Seed
+from gapdecomp.errors import DataError, GapDecompError, IdentificationError, Remarks
+from gapdecomp.geometry.recall.result import RecallDecomposition
+from gapdecomp.geometry.recall.shapley import EveryClass, ScoredClass
+from gapdecomp.inference.bootstrap import Bootstrap, Resampler
+from gapdecomp.inputs import arguments, coding
+from gapdecomp.inputs.frames import as_frame, check_aligned, column
+from gapdecomp.inputs.rows import Group, Rows, prepare, used_of
+from gapdecomp.inputs.small_samples import Cell, warn_of_thin_cells
+from gapdecomp.inputs.variables import Variable
+from gapdecomp.inputs.vectors import is_keyed, joined
+
+_FEWEST = 10
+
+
+def decompose_recall(
+    data: Any,
+    *,
+    group: str,
+    scores: Any,
+    threshold: Any = None,
+    focal: Any = None,
+    reference: Any = None,
+    cluster: Any = None,
+    id: str = "id",
+    bootstrap: int = 1000,
+    rng: Seed = 0,
+    n_jobs: int | None = None,
+    progress: bool = False,
+) -> RecallDecomposition:
+    """Split each class's recall gap into the location, the spread and the shape of its scores.
+
+    Among a group's images of the class, a score is mean + SD x shape. The three are swapped
+    between the groups, and each one's effect is averaged over the orders (Shapley 1953).
+
+    Parameters
+    ----------
+    data : pandas, polars or pyarrow table
+    group : str
+    scores : mapping of a 0/1 column to its column of scores, or a DataFrame of scores
+        A DataFrame has a column named for each class, and is joined on its index of ids, as from
+        ``embed.contrast``. The split depends on the scale: prefer logits to probabilities.
+    threshold : float, or mapping of class to float, optional
+        A score of at least this predicts the class. By default, it is the score that as many
+        images reach as have the class, and is chosen again in every draw.
+    focal, reference, cluster, id, bootstrap, rng, n_jobs, progress
+        As in ``decompose``.
+
+    Returns
+    -------
+    RecallDecomposition
+
+    Raises
+    ------
+    IdentificationError
+        If in every class some group has fewer than ten images, clusters or distinct scores.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> df = gapdecomp.datasets.simulate_predictions(5000)
+    >>> parts = gapdecomp.decompose_recall(df, group="gender", scores={"cooking": "score"})
+    >>> parts.tidy()["term"].tolist()
+    ['total', 'location', 'spread', 'shape']
+    """
+    plan = Bootstrap.read(bootstrap, "percentile", rng, n_jobs, progress)
+    if not plan.draws:
+        raise GapDecompError("These parts have only bootstrap intervals, so bootstrap cannot be 0.")
+    frame = as_frame(data)
+    remarks = Remarks()
+    given = _scores(scores, frame, id, remarks)
+    limits.check(len(given), limits.CLASSES, "Classes")
+    cuts = _thresholds(threshold, list(given))
+    variables = [Variable(name, "binary", "class") for name in given]
+    pair = Group(group, focal, reference)
+    rows = prepare(frame, variables, remarks, group=pair, cluster=cluster, id=id)
+    masks = [(f"score of {name}", np.isnan(own[rows.positions])) for name, own in given.items()]
+    rows = rows.require([], remarks, masks)
+    given = {name: own[rows.positions] for name, own in given.items()}
+
+    reasons = {name: why for name in given if (why := _why_skip(rows, name, given[name]))}
+    if len(reasons) == len(given):
+        name, why = next(iter(reasons.items()))
+        raise IdentificationError(f"No class can be split. For {name}, {why}.")
+    names = [name for name in given if name not in reasons]
+    statistic = EveryClass(
+        [ScoredClass.of(given[n], rows[n] == 1, rows.group == 1, cuts[n]) for n in names]
+    )
+    values = statistic(np.ones((1, len(rows)))).reshape(len(names), -1)
+    _warn(rows, names, given, values[:, -1], remarks)
+    resampler = Resampler(len(rows), rows.cluster_codes)
+    draws = plan.run(statistic, resampler, remarks, cause="a group had too few images of a class")
+
+    across = f" of {rows.cluster_name}" if rows.cluster_name else ""
+    result = RecallDecomposition(
+        nobs=len(rows),
+        _title=f"Recall gaps by {group}: location, spread and shape",
+        _facts={
+            "Gap": str(rows.contrast),
+            "Images": rows.describe(),
+            "Classes": used_of(len(names), len(given), skipped=len(reasons)),
+            "Thresholds": "at each class's true prevalence" if threshold is None else "as given",
+            "Inference": f"{len(draws):,} bootstrap draws{across}, percentile intervals",
+        },
+        _remarks=remarks,
+        _names=names,
+        _values=values,
+        _draws=draws.reshape(len(draws), len(names), -1),
+        _skipped=pd.DataFrame(list(reasons.items()), columns=["class", "reason"]),
+    )
+    remarks.emit()
+    return result
+
+
+def _scores(scores: Any, frame: pd.DataFrame, id: str, remarks: Remarks) -> dict[str, Array]:
+    """Each class's score for every row of the table."""
+    if isinstance(scores, pd.DataFrame):
+        if is_keyed(scores, frame, id):
+            scores = joined(scores, frame, id)
+        check_aligned(scores, frame, "scores")
+        columns = {str(name): column(scores, name) for name in scores}
+    elif isinstance(scores, Mapping):
+        columns = {str(name): column(frame, own) for name, own in scores.items()}
+    else:
+        columns = {}
+    if not columns:
+        raise DataError("scores must map each class's 0/1 column to its column of scores.")
+    return {name: coding.numbers(own, remarks) for name, own in columns.items()}
+
+
+def _thresholds(threshold: Any, names: list[str]) -> dict[str, float | None]:
+    if threshold is None:
+        return dict.fromkeys(names)
+    given = threshold if isinstance(threshold, Mapping) else dict.fromkeys(names, threshold)
+    if set(given) != set(names):
+        raise DataError(f"threshold needs a value for just these: {arguments.listing(names)}.")
+    return {name: arguments.number(given[name], "threshold") for name in names}
+
+
+def _why_skip(rows: Rows, name: str, scores: Array) -> str | None:
+    unit = "images" if rows.clusters is None else "clusters"
+    for code, level in enumerate(rows.levels):
+        cell = (rows[name] == 1) & (rows.group == code)
+        for what, values in ((unit, rows.keys.units), ("distinct scores", scores)):
+            if (count := len(np.unique(values[cell]))) < _FEWEST:
+                return f"{level} has {count} {what} with the class, and needs {_FEWEST}"
+    return None
+
+
+def _warn(
+    rows: Rows, names: list[str], scores: dict[str, Array], cuts: Array, remarks: Remarks
+) -> None:
+    cells = []
+    for name, cut in zip(names, cuts, strict=True):
+        own = scores[name]
+        if 0 <= own.min() < 0.05 and 0.95 < own.max() <= 1:
+            remarks.note(
+                "These scores look like probabilities, whose spread shrinks wherever their mean "
+                "nears 0 or 1. Part of a shift then counts as spread and shape: logits avoid that."
+            )
+        for code, level in enumerate(rows.levels):
+            at = (rows[name] == 1) & (rows.group == code)
+            clusters = None if rows.clusters is None else rows.clusters.codes[at]
+            cells.append(Cell(str(level), (own[at] >= cut) * 1.0, name, None, clusters))
+    warn_of_thin_cells(cells, "prediction", remarks)

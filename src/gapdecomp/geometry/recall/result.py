@@ -1,0 +1,128 @@
+"""The result of ``decompose_recall``."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from gapdecomp._typing import Array
+from gapdecomp.geometry.recall.shapley import EXTRAS, PARTS, TERMS
+from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.extremes import Bracketed
+from gapdecomp.inputs import arguments
+from gapdecomp.results import plots
+from gapdecomp.results.base import Result
+from gapdecomp.results.blocks import Block, Findings, Table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_TYPICALITY = len(TERMS)
+_FEWEST_FOR_SLOPE = 3
+_ACROSS = ["summary", "term", "estimate", "conf_low", "conf_high"]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RecallDecomposition(Result):
+    """Recall gaps, split into location, spread and shape. See ``decompose_recall``."""
+
+    _names: list[str]
+    _values: Array  # by class, and by TERMS and EXTRAS
+    _draws: Array
+    _skipped: pd.DataFrame
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each class: its parts, typicality, both recalls and threshold."""
+        index = pd.Index(self._names, name="class")
+        return pd.DataFrame(self._values, index, [*TERMS, *EXTRAS], copy=True).reset_index()
+
+    @property
+    def skipped(self) -> pd.DataFrame:
+        """The classes that could not be split: ``class, reason``."""
+        return self._skipped.copy()
+
+    def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
+        """``class``, then its ``total``, ``location``, ``spread`` and ``shape``."""
+        tables = {
+            name: _with_draws(self._values[j], self._draws[:, j]).tidy(level=level)
+            for j, name in enumerate(self._names)
+        }
+        return pd.concat(tables, names=["class"]).reset_index("class").reset_index(drop=True)
+
+    def across(self, *, level: float = 0.95) -> pd.DataFrame:
+        """Each term's ``mean_absolute`` value over the classes, and its ``slope`` on typicality.
+
+        Slopes add up to the total's, and need three classes. Mean absolute values do not add up,
+        and chance raises them, which their intervals allow for. Both are about these classes: the
+        draws are of images or clusters.
+        """
+        arguments.number(level, "level", 0, 1)
+        errors = self._draws - self._draws.mean(axis=0)
+        records = []
+        for k, term in enumerate(TERMS):
+            pairs = zip(self._values[:, k], errors[:, :, k].T, strict=True)
+            size = Bracketed.mean([Bracketed.absolute(*pair) for pair in pairs])
+            records.append(
+                ("mean_absolute", term, size.value, *np.maximum(size.interval(level), 0))
+            )
+        table = pd.DataFrame(records, columns=_ACROSS)
+        if len(self._names) < _FEWEST_FOR_SLOPE or not np.ptp(self._values[:, _TYPICALITY]):
+            return table
+        slopes = _with_draws(_slopes(self._values), _slopes(self._draws)).tidy(level=level)
+        return pd.concat([table, slopes.assign(summary="slope")[_ACROSS]], ignore_index=True)
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw each class's parts with their 95% intervals, and return the axes."""
+        ax = plots.axes(ax)
+        plots.zero_line(ax)
+        order = self.table.sort_values("total", ascending=False)["class"].tolist()
+        plots.grouped_forest(ax, self.tidy(), "class", order, "term")
+        return plots.label(ax, self._title, f"{self._facts['Gap']}, with 95% interval")
+
+    def _brief(self, level: float) -> list[Block]:
+        meaning = (
+            "Location is the part of a recall gap that comes from one group's scores being lower "
+            "on average, spread from their being more dispersed, and shape from the rest. More "
+            "spread lowers a recall that is above one half, and raises one that is below."
+        )
+        if len(self._names) == 1:
+            return [Table("", self.tidy(level=level)), Findings([meaning])]
+        across = self.across(level=level)
+        sizes = across[across["summary"] == "mean_absolute"].set_index("term")["estimate"] * 100
+        parts = ", ".join(f"{part} {sizes[part]:.1f}" for part in PARTS)
+        found = (
+            f"Over {len(self._names)} classes the gap averages {sizes['total']:.1f} points, "
+            f"whichever group it favours. Its parts average: {parts}. Parts can offset each other, "
+            "so these need not add up."
+        )
+        return [
+            Table("Across the classes", across),
+            Table("By class", self.table.drop(columns=list(EXTRAS[1:]))),
+            Findings([found, meaning]),
+        ]
+
+    def _details(self, level: float) -> list[Table]:
+        tables = {
+            "Across the classes": self.across(level=level),
+            "Each class's parts": self.tidy(level=level),
+            "Recalls and thresholds": self.table.drop(columns=list(TERMS)),
+            "Skipped": self.skipped,
+        }
+        return [Table(heading, frame) for heading, frame in tables.items() if len(frame)]
+
+
+def _with_draws(values: Array, draws: Array) -> Estimates:
+    count = len(TERMS)
+    estimates = Estimates(TERMS, values[:count], np.zeros((count, count)))
+    return estimates.with_draws(draws[:, :count], "percentile")
+
+
+def _slopes(values: Array) -> Array:
+    """Of each column on typicality, over the classes, which are the last axis but one."""
+    x = values[..., [_TYPICALITY]]
+    x = x - x.mean(axis=-2, keepdims=True)
+    return np.asarray((x * values).sum(axis=-2) / (x * x).sum(axis=-2))

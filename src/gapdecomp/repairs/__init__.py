@@ -1,0 +1,1 @@
+"""Repairing the geometry of vectors, and comparing repairs of a classifier."""

@@ -1,0 +1,224 @@
+"""The entry points for repairing vectors, and for comparing repairs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from gapdecomp import limits
+from gapdecomp._typing import Seed
+from gapdecomp.embed.prompts import Prompter, default_cache
+from gapdecomp.embed.scores import check_distinct
+from gapdecomp.errors import IdentificationError, ModelError, Remarks, SmallSampleWarning
+from gapdecomp.inference.jobs import check_jobs
+from gapdecomp.inference.seeds import root_seed
+from gapdecomp.inputs import arguments
+from gapdecomp.inputs.formula import crossing
+from gapdecomp.inputs.frames import as_frame
+from gapdecomp.inputs.levels import named_level
+from gapdecomp.inputs.rows import Group, Rows, prepare
+from gapdecomp.inputs.small_samples import FEW_ROWS
+from gapdecomp.inputs.variables import Variable
+from gapdecomp.inputs.vectors import REPAIR
+from gapdecomp.repairs import choosing
+from gapdecomp.repairs.fitted import Repair
+from gapdecomp.repairs.folds import units_in
+from gapdecomp.repairs.mapping import GEOMETRIES, VectorMap
+from gapdecomp.repairs.methods import GROUP_NAMES, METHODS
+from gapdecomp.repairs.origin import VectorSpace, as_embeddings
+from gapdecomp.repairs.prompted import ClassPrompts, Sides, texts_needed
+from gapdecomp.repairs.reference import ReferenceImages
+from gapdecomp.repairs.result import RepairComparison
+from gapdecomp.repairs.trial import FEWEST_IN_CELL, RepairTrial, usable_classes, warn_of_repeats
+
+
+def repair(
+    embeddings: Any,
+    data: Any,
+    *,
+    group: Any,
+    method: str = "geometry",
+    cluster: Any = None,
+    id: str = "id",
+    rng: Seed = 0,
+) -> Repair:
+    """Fit a change of geometry that gives every group the same centre and the same spread.
+
+    It needs group labels for reference images, and no class labels. Judge it on other people
+    than these, and never by geometry alone: see ``compare_repairs``.
+
+    Parameters
+    ----------
+    embeddings : Embeddings or 2-D array
+    data : pandas, polars or pyarrow table
+        The reference images.
+    group : column name, or several to cross
+    method : {"geometry", "tangent", "whitened", "projection"}
+        ``"geometry"`` takes each image's likely group mean away, and sets the image at a fixed
+        distance from the overall mean. ``"tangent"`` also sets it at a fixed angle.
+        ``"whitened"`` then damps the widest directions, which evens the groups further at some
+        cost in accuracy. ``"projection"`` removes the directions in which the groups' means
+        differ, and is the only one that does not infer each image's group.
+    cluster : column name or array, optional
+        A person's images are held out together when the inferred groups are calibrated.
+    id, rng
+        As in ``decompose``.
+
+    Returns
+    -------
+    Repair
+
+    Raises
+    ------
+    IdentificationError
+        If a group has fewer than ten images, or clusters.
+    ModelError
+        If the vectors are already repaired.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> df, vectors = gapdecomp.datasets.simulate_cooking(2000, vectors=True)
+    >>> fitted = gapdecomp.repair(vectors, df[:1000], group="gender")
+    >>> len(fitted.transform(vectors))
+    2000
+    """
+    arguments.choice(method, "method", GEOMETRIES)
+    seed = root_seed(rng)
+    given = as_embeddings(embeddings)
+    if done := given.info.get(REPAIR):
+        raise ModelError(
+            f"These vectors are already repaired ({done}). Start from the original ones; to repair "
+            "for two columns, give both as group."
+        )
+    remarks = Remarks()
+    rows = _prepare(data, [], group, cluster, id, remarks)
+    assert rows.groups is not None
+    _check_group_sizes(rows, rows.groups.name, remarks)
+    warn_of_repeats(rows, remarks)
+    images = ReferenceImages(rows.unit_vectors(embeddings), rows.group, rows.keys.units, seed)
+    if images.radius < 1e-6:
+        raise IdentificationError("Within each group the vectors are all the same.")
+    fitted = Repair(
+        method,
+        rows.groups.name,
+        dict(zip(map(str, rows.levels), images.moments.counts.tolist(), strict=True)),
+        None if method == "projection" else images.model.accuracy,
+        VectorSpace.of(given),
+        VectorMap.fit(images, method),
+    )
+    remarks.emit()
+    return fitted
+
+
+def compare_repairs(
+    embeddings: Any,
+    data: Any,
+    *,
+    group: Any,
+    classes: Any,
+    methods: Any = None,
+    cluster: Any = None,
+    id: str = "id",
+    group_names: Mapping[Any, str] | None = None,
+    encoder: Any = None,
+    rng: Seed = 0,
+    n_jobs: int | None = None,
+    progress: bool = False,
+) -> RepairComparison:
+    """Try ways to close a classifier's gaps, and score each on images that it never saw.
+
+    Parameters
+    ----------
+    embeddings : Embeddings or 2-D array
+    data : pandas, polars or pyarrow table
+    group : column name, or several to cross
+    classes : mapping of a 0/1 column to (prompts for it, prompts against it)
+        The baseline is then the nearest prompt. With bare column names no model is loaded, the
+        baseline is a linear probe, and only the methods that need no prompts are tried.
+    methods : names, optional
+        By default, all that can run. The manual describes them.
+    cluster : column name or array, optional
+        A person's images are held out together, and the intervals allow for them.
+    group_names : mapping of level to words, optional
+        How prompts name a group, as in "a ... person".
+    encoder : Encoder or model name, optional
+        By default, the model that made the embeddings. Prompts are cached.
+    id, rng, n_jobs, progress
+        As in ``decompose``.
+
+    Returns
+    -------
+    RepairComparison
+
+    Raises
+    ------
+    IdentificationError
+        If in every class some group has fewer than ten images, or clusters, with it or without.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> df, vectors = gapdecomp.datasets.simulate_cooking(4000, vectors=True)
+    >>> tried = gapdecomp.compare_repairs(vectors, df, group="gender", classes="cooking")
+    >>> tried.classifier("balanced-probe").predict(vectors).shape
+    (4000, 2)
+    """
+    seed = root_seed(rng)
+    check_jobs(n_jobs)
+    given = as_embeddings(embeddings)
+    remarks = Remarks()
+    names, sides = choosing.read_classes(classes)
+    limits.check(len(names), limits.CLASSES, "Classes")
+    variables = [Variable(name, "binary", "class") for name in names]
+    rows = _prepare(data, variables, group, cluster, id, remarks)
+    words = choosing.group_words(rows, group_names)
+    chosen = choosing.choose_methods(methods, given, bool(sides), words is not None, remarks)
+    if not any(GROUP_NAMES in METHODS[key].needs for key in chosen):
+        words = None
+    unused = {
+        "group_names": group_names is not None and words is None,
+        "encoder": encoder is not None and not sides,
+    }
+    arguments.warn_unused(unused, "no method tried has a use for that", remarks)
+    names, skipped = usable_classes(rows, names, remarks)
+    prompts = {}
+    if sides:
+        prompter = Prompter(given, encoder, cache=default_cache(), progress=progress)
+        prompts = _embed({name: sides[name] for name in names}, words or [], prompter)
+    trial = RepairTrial(rows, embeddings, names, skipped, chosen, seed, prompts)
+    result = trial.run(remarks, n_jobs, progress)
+    remarks.emit()
+    return result
+
+
+def _prepare(
+    data: Any, variables: list[Variable], group: Any, cluster: Any, id: str, remarks: Remarks
+) -> Rows:
+    every = Group(crossing(arguments.names(group)), every=True)
+    rows = prepare(as_frame(data), variables, remarks, group=every, cluster=cluster, id=id)
+    rows = rows.in_present_groups()
+    rows.against(None)  # refuses a single group, and too many
+    return rows
+
+
+def _check_group_sizes(rows: Rows, name: str, remarks: Remarks) -> None:
+    counts = units_in(rows.group, rows.keys.units, len(rows.levels))
+    unit = "images" if rows.clusters is None else "clusters"
+    smallest = f"{named_level(rows.levels[counts.argmin()], name)} has only {counts.min()} {unit}"
+    if counts.min() < FEWEST_IN_CELL:
+        raise IdentificationError(
+            f"{smallest}, and a repair needs {FEWEST_IN_CELL} in each group. Merge or drop levels."
+        )
+    if counts.min() < FEW_ROWS:
+        remarks.warn(SmallSampleWarning(f"{smallest}, so the repair knows its mean only roughly."))
+
+
+def _embed(
+    sides: dict[str, Sides], groups: list[str], prompter: Prompter
+) -> dict[str, ClassPrompts]:
+    prompter([text for own in sides.values() for text in texts_needed(own, groups)])
+    prompts = {name: ClassPrompts.embed(own, groups, prompter) for name, own in sides.items()}
+    for name, own in prompts.items():
+        check_distinct([name, f"not {name}"], own.prototypes)
+    return prompts

@@ -1,0 +1,71 @@
+"""A comparison of repairs, in sentences."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gapdecomp.repairs.fitted import INFERS
+from gapdecomp.repairs.methods import CLASS_LABELS, GROUP_IN_USE, INFERRED
+from gapdecomp.repairs.scoring import ACCURACY, FALSE_ALARM_GAP, RECALL_GAP, WORST_CELL
+from gapdecomp.repairs.verdicts import COST, Verdicts
+
+BY_GROUP = "It needs each image's group when the model is used, which may not be lawful."
+HELD_OUT = "On held-out images"
+READING = (
+    "A cell is one group's images with the class, or without it. The worst cell is the lowest "
+    "accuracy in any cell, and balanced accuracy their mean. A gap is the highest group's rate "
+    "minus the lowest's, so chance alone keeps it above zero. The AUC is within groups."
+)
+
+
+def findings(verdicts: Verdicts, level: float) -> Iterator[str]:
+    best = verdicts.best(level)
+    if best is None:
+        yield (
+            f"No method clearly raised the worst cell from the "
+            f"{verdicts.value(verdicts.baseline, WORST_CELL):.1%} of {verdicts.baseline}, without "
+            f"costing more than {100 * COST:g} point of balanced accuracy."
+        )
+    choices = {
+        "The highest worst cell": (),
+        "Without knowing the group in use": (GROUP_IN_USE,),
+        "Without class labels": (CLASS_LABELS,),
+    }
+    named = set()
+    for lead, without in choices.items():
+        method = verdicts.best(level, without)
+        if method is not None and method not in named:
+            named.add(method)
+            yield f"{lead}: {method}. {outcome(verdicts, method, level)}"
+    others = verdicts.others
+    for gap, name in ((RECALL_GAP, "recall gap"), (FALSE_ALARM_GAP, "false-alarm gap")):
+        moved = {
+            word: ", ".join(m for m in others if verdicts.direction(m, gap, level) == sign)
+            for sign, word in ((-1, "narrower"), (1, "wider"))
+        }
+        if clauses := [f"{word} with {methods}" for word, methods in moved.items() if methods]:
+            yield f"The {name} is clearly {'; and '.join(clauses)}."
+        else:
+            yield f"No method clearly changed the {name}."
+    if down := [method for method in others if verdicts.levels_down(method, level)]:
+        yield (
+            f"Levelling down: with {', '.join(down)} a gap is narrower, but the worst cell did not "
+            "gain or the cells as a whole lost."
+        )
+
+
+def outcome(verdicts: Verdicts, method: str, level: float) -> str:
+    """What a method changed, and what using it entails."""
+
+    def moved(measure: str, unit: str = "%") -> str:
+        before, after = (100 * verdicts.value(own, measure) for own in (verdicts.baseline, method))
+        return f"from {before:.1f}{unit} to {after:.1f}{unit or ' points'}"
+
+    low, high = verdicts.change(method, WORST_CELL).interval(level)
+    text = (
+        f"{HELD_OUT} it took the worst cell {moved(WORST_CELL)} (a change of "
+        f"{100 * low:+.1f} to {100 * high:+.1f} points), the recall gap {moved(RECALL_GAP, '')}, "
+        f"the false-alarm gap {moved(FALSE_ALARM_GAP, '')}, and accuracy {moved(ACCURACY)}."
+    )
+    entails = {GROUP_IN_USE: BY_GROUP, INFERRED: INFERS}
+    return " ".join([text, *(entails[need] for need in verdicts.needs[method] if need in entails)])
