@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import gapdecomp
-from gapdecomp.cli import several, showing
+from gapdecomp.cli import several, shared, showing
 
 
 @shared.command("compare")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from gapdecomp.repairs.methods import CLASS_LABELS
-from gapdecomp.repairs.scoring import ACCURACY, RECALL_GAP, WORST_CELL
+from gapdecomp.repairs.scoring import ACCURACY, FALSE_ALARM_GAP, RECALL_GAP, WORST_CELL
 from gapdecomp.results import plots
 
 if TYPE_CHECKING:
@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 _DRAWN = {
     WORST_CELL: "worst cell",
-    RECALL_GAP: "recall gap (lower is better)",
+    RECALL_GAP: "recall gap",
+    FALSE_ALARM_GAP: "false-alarm gap",
     ACCURACY: "accuracy",
 }
 

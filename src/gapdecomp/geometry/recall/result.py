@@ -29,6 +29,7 @@ _ACROSS = ["summary", "term", "estimate", "conf_low", "conf_high"]
 class RecallDecomposition(Result):
     """Recall gaps, split into location, spread and shape. See ``decompose_recall``."""
 
+    _gap: str
     _names: list[str]
     _values: Array  # by class, and by TERMS and EXTRAS
     _draws: Array
@@ -81,7 +82,7 @@ class RecallDecomposition(Result):
         plots.zero_line(ax)
         order = self.table.sort_values("total", ascending=False)["class"].tolist()
         plots.grouped_forest(ax, self.tidy(), "class", order, "term")
-        return plots.label(ax, self._title, f"{self._facts['Gap']}, with 95% interval")
+        return plots.label(ax, self._title, f"{self._gap}, with 95% interval")
 
     def _brief(self, level: float) -> list[Block]:
         meaning = (
