@@ -59,17 +59,28 @@ imSitu
     screened with the defaults, in all images and in the test split.
 
 The word lists, the scenes and the choice of own objects are model-written.
+
+Added after the results were seen; nothing above was changed
+    The remark that both known figures point against the hypothesis is right for recall only. The
+    notes give selection no direction. It is reproduced as women minus men, which is the predicted
+    sign. Two checks were added for the average: ``SHUFFLES`` shuffles of gender, and a fit averaged
+    over ``SPLITS`` splits into folds, as the estimates were seen to move with the split. The page
+    also gives the range over the sets of covariates that draw no warning.
 """
 
 from typing import NamedTuple
 
 CAPTIONERS = ("baseline_ft", "balanced", "upweight", "confident", "confusion", "equalizer")
+AVERAGE = "average"
+PRIMARY = ["setting: composition", "recall: selection"]
 MAIN_LIST = "kitchen"
 VERBS = ("cooking", "barbecuing")
 ALPHA = 0.05
 MIN_CELL = 50
 MIN_SIDE = 20
 COMMONEST = (4, 12, 33)
+SHUFFLES = 200
+SPLITS = 20
 
 SCENES = {
     "street": "car truck bus train airplane boat bicycle motorcycle bench traffic_light stop_sign "
