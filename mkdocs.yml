@@ -29,6 +29,7 @@ nav:
       - discover.md
       - mediation.md
       - dispersion.md
+      - repair.md
       - training.md
       - audit.md
       - retrieval.md

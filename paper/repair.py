@@ -1,6 +1,7 @@
 """Repair the geometry and the classifiers on CelebA, UTKFace and Flickr8k, on held-out people."""
 
 import re
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -135,6 +136,7 @@ def recall_parts(setting, directions):
 
 
 def main():
+    warnings.filterwarnings("ignore", "The slope of similarity_gap")  # which is not used here
     space = Workspace.from_arguments(parser(__doc__).parse_args(), "repair")
     compared, geometries, parts = {}, {}, {}
     for setting in settings(space):

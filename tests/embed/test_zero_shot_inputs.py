@@ -65,3 +65,31 @@ def test_a_labelled_truth_is_matched_by_its_codes_or_its_words(tmp_path, one, ze
     prompts = {one: ["cooking"], zero: ["resting"]}
     found = outcome_table(VECTORS, gapdecomp.read_table(tmp_path / "a"), prompts=prompts, **options)
     assert found["correct"].tolist() == ((DF["signal"] > 0) == DF["d"]).tolist()
+
+
+def test_a_label_with_two_looks_needs_the_nearest_prompt():
+    axes = np.eye(3)
+    words = WordEncoder(3, {"stove": axes[0], "grill": axes[1], "yard": axes[1] + 0.7 * axes[2]})
+    images = embed.Embeddings(["a", "b", "c"], [[1, 0, 0], [0, 1, 0], [0, 1, 1]], "words")
+    prompts = {"cooking": ["stove", "grill"], "other": "yard"}
+    mean, nearest = (
+        embed.zero_shot(images, prompts, combine=how, encoder=words) for how in ("mean", "max")
+    )
+    assert mean["prediction"].tolist() == ["cooking", "other", "other"]
+    assert nearest["prediction"].tolist() == ["cooking", "cooking", "other"]
+    np.testing.assert_allclose(nearest["score_cooking"], [1, 1, np.sqrt(0.5)])
+    with pytest.raises(GapDecompError, match="'cooking' and 'other' have the same prompts"):
+        embed.zero_shot(
+            images, {**prompts, "other": ["yard", "Grill"]}, combine="max", encoder=words
+        )
+
+
+@pytest.mark.parametrize("twin", ["A  DOG", "a dog "])
+def test_prompts_that_tokenise_alike_are_refused(tiny, twin):
+    images = embed.Embeddings(["a"], np.ones((1, 16)), tiny)
+    long = "a very " * 30
+    for one, two in (("a dog", twin), (long + "dog", long + "cat")):
+        with pytest.raises(GapDecompError, match="reads alike"):
+            embed.zero_shot(images, {"one": one, "other": "a tree", "two": two})
+        with pytest.raises(GapDecompError, match="reads alike"):
+            embed.contrast(images, {"pair": (one, two)})

@@ -1,0 +1,125 @@
+"""The split of a recall gap into location, spread and shape."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import said
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.stats import norm
+
+import gapdecomp
+from gapdecomp.errors import DataError, GapDecompError, IdentificationError
+from gapdecomp.geometry.recall.shapley import ScoredClass
+
+
+def scored(count=1000, seed=0, mean=0.0, deviation=1.0, skewed=False):
+    """Group 0's scores of the class are standard normal; group 1's are as asked."""
+    rng = np.random.default_rng(seed)
+    g, y = rng.integers(2, size=(2, count))
+    noise = 1 - rng.exponential(size=count) if skewed else rng.normal(size=count)
+    score = np.where(g, mean + deviation * noise, rng.normal(size=count)) - 2 * (1 - y)
+    return pd.DataFrame(
+        {"id": range(count), "g": g, "y": y, "score": score, "person": np.arange(count) // 2}
+    )
+
+
+def split(df, **options):
+    options = {"group": "g", "scores": {"y": "score"}, "bootstrap": 50, **options}
+    return gapdecomp.decompose_recall(df, **options)
+
+
+@pytest.mark.parametrize(("mean", "deviation"), [(0, 1), (-0.5, 1), (0, 2), (0.4, 1.5)])
+def test_normal_scores_give_the_closed_form(mean, deviation):
+    recall = norm.sf(-0.7, [[0], [mean]], [1, deviation])
+    location = (recall[1] - recall[0]).mean()
+    spread = (recall[:, 1] - recall[:, 0]).mean()
+    table = split(scored(60_000, 0, mean, deviation), threshold=-0.7).tidy()
+    expected = [location + spread, location, spread, 0]
+    assert (abs(table["estimate"] - expected) < 3.5 * table["std_error"]).all()
+    assert table["std_error"].max() < 0.01
+
+
+def test_a_skew_alone_is_shape():
+    (row,) = split(scored(60_000, skewed=True), threshold=0).table.itertuples()
+    assert row.shape == pytest.approx(1 - np.exp(-1) - 0.5, abs=0.015)
+    assert max(abs(row.location), abs(row.spread)) < 0.015
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 99), st.floats(0.1, 50), st.floats(-9, 9))
+def test_parts_add_up_mirror_and_ignore_the_unit(seed, scale, shift):
+    df = scored(600, seed, -0.3, 1.4)
+    parts = split(df).tidy()["estimate"]
+    found = df["score"].rank(ascending=False) <= df["y"].sum()
+    recall = found[df["y"] == 1].groupby(df["g"]).mean()
+    assert parts[0] == pytest.approx(recall[1] - recall[0]) == pytest.approx(parts[1:].sum())
+    mirrored = split(df.assign(score=df["score"] * scale + shift), focal=0).tidy()["estimate"]
+    np.testing.assert_allclose(mirrored, -parts, atol=1e-12)
+
+
+def test_a_replicate_is_the_split_of_its_repeated_rows():
+    df = scored(300, 0, -0.3, 1.4)
+    counts = np.random.default_rng(0).poisson(size=(3, 300))
+    one = ScoredClass.of(
+        df["score"].to_numpy(), df["y"].to_numpy() == 1, df["g"].to_numpy() == 1, None
+    )
+    for own, draw in zip(counts, one(counts * 1.0), strict=True):
+        repeated = df.loc[df.index.repeat(own)].reset_index(drop=True)
+        np.testing.assert_allclose(
+            draw, split(repeated).table.iloc[0, 1:].astype(float), atol=1e-12
+        )
+
+
+def test_across_classes():
+    rng = np.random.default_rng(0)
+    df = pd.DataFrame({"id": range(3000), "g": rng.integers(2, size=3000)})
+    scores = {}
+    for k, lean in enumerate([-0.2, -0.1, 0.1, 0.2]):
+        df[f"y{k}"] = rng.random(3000) < 0.4 + lean * (2 * df["g"] - 1)
+        scores[f"y{k}"] = rng.normal(size=3000) + 1.5 * df[f"y{k}"] + 3 * lean * df["g"]
+    by_id = pd.DataFrame(scores).rename_axis("id").sample(frac=1, random_state=0)
+    result = split(df, scores=by_id, bootstrap=300)
+    table, across = result.table, result.across().set_index(["summary", "term"])
+    for term in ("total", "spread"):
+        slope = np.polyfit(table["typicality"], table[term], 1)[0]
+        assert across["estimate"]["slope", term] == pytest.approx(slope)
+        assert across["estimate"]["mean_absolute", term] == pytest.approx(table[term].abs().mean())
+    assert across["conf_low"]["mean_absolute", "location"] > 0.1
+    assert across["conf_low"]["mean_absolute", "spread"] == 0  # which is the truth
+    assert "Over 4 classes" in said(result)
+    assert "<svg" in result.report() or "<img" in result.report()
+
+
+def test_clusters_widen_the_errors_of_copied_rows():
+    df = scored(400, mean=-0.5)
+    copied = df.loc[df.index.repeat(4)].reset_index(drop=True)
+    errors = [split(own, cluster="id", bootstrap=200).tidy()["std_error"] for own in (df, copied)]
+    np.testing.assert_allclose(*errors, rtol=0.25)
+
+
+def test_bad_input_is_named():
+    df = scored()
+    with pytest.raises(IdentificationError, match="2 distinct scores"):
+        split(df.assign(score=df["score"] > 0))
+    with pytest.raises(DataError, match="must map each class"):
+        split(df, scores="score")
+    with pytest.raises(DataError, match="threshold needs a value"):
+        split(df, threshold={"z": 1})
+    with pytest.raises(GapDecompError, match="cannot be 0"):
+        split(df, bootstrap=0)
+    with pytest.warns(gapdecomp.DroppedRowsWarning, match="score of y: 10"):
+        assert split(df.assign(score=df["score"].mask(df.index < 10))).nobs == 990
+    assert "look like probabilities" in said(split(df.assign(score=norm.cdf(df["score"]))))
+
+
+def test_the_command(cli, tmp_path):
+    df = scored()
+    df.to_csv(tmp_path / "t.csv", index=False)
+    flags = ["--group=g", "--score=y=score", "--bootstrap=50", "--format=csv"]
+    run = cli("decompose-recall", tmp_path / "t.csv", *flags)
+    pd.testing.assert_frame_equal(
+        pd.read_csv(io.StringIO(run.out)), split(df).tidy(), check_dtype=False
+    )
