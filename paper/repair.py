@@ -135,6 +135,18 @@ def recall_parts(setting, directions):
     }
 
 
+def on_the_other_attributes(space, setting):
+    """The gender recall gap again, on the attributes on which settings were chosen."""
+    return gapdecomp.compare_repairs(
+        setting.vectors,
+        setting.table,
+        classes={name: repair_classes.CELEBA[name] for name in repair_classes.CHOSEN_ON},
+        methods=["geometry", "midpoint", "geometry-midpoint"],
+        encoder=space.encoder,
+        **setting.shared,
+    ).table
+
+
 def main():
     warnings.filterwarnings("ignore", "The slope of similarity_gap")  # which is not used here
     space = Workspace.from_arguments(parser(__doc__).parse_args(), "repair")
@@ -154,6 +166,8 @@ def main():
             for name in result.by_class()["class"].unique()
         }
         compared[setting.name] = result
+        if setting.name == repair_page.GENDER:
+            others = on_the_other_attributes(space, setting)
         geometries[setting.name] = geometry(setting, directions)
         parts |= recall_parts(setting, directions)
 
@@ -165,6 +179,7 @@ def main():
         "recall_parts_across": {name: result.across() for name, result in parts.items()},
     }
     tables = {name: stack(own, "data") for name, own in tables.items()}
+    tables["other_attributes"] = others
     for name, table in tables.items():
         space.table(name, table.round(5), space.model, latex=name in ("geometry", "classifiers"))
     sources = {

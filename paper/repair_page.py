@@ -1,5 +1,6 @@
 """The repair study's page. Every number and verdict on it is computed from the tables."""
 
+from itertools import product
 from pathlib import Path
 
 from tabulate import tabulate
@@ -23,11 +24,12 @@ def _aims(geometry, compared):
         gaps = table["recall_gap"][[before, after]].to_numpy()
         text = f"Gender: the recall gap halves from `{before}` to `{after}`"
         aims.append((text, "{:.3f} to {:.3f}".format(*gaps), gaps[1] <= gaps[0] / 2))
-    for name in (GENDER, AGE):
-        for measure in ("floor_gap", "similarity_gap"):
-            first, new = (fixed.loc[name, key][measure] for key in ("geometry", "tangent"))
-            text = f"{name}: `tangent` has a smaller {measure.replace('_', ' ')} than `geometry`"
-            aims.append((text, f"{new:.4f} against {first:.4f}", new < first))
+    gaps = ["floor_gap", "similarity_gap"]
+    for name, method in product((GENDER, AGE), ("tangent", "whitened")):
+        first, new = (fixed.loc[name, key] for key in ("geometry", method))
+        got = " and ".join(f"{new[gap]:.4f} against {first[gap]:.4f}" for gap in gaps)
+        text = f"{name}: `{method}` has smaller floor and similarity gaps than `geometry`"
+        aims.append((text, f"{got}; AUC {new['auc_change']:+.4f}", (new[gaps] < first[gaps]).all()))
     worst = table["worst_cell"]
     rivals = " and ".join(f"{worst[rival]:.3f}" for rival in RIVALS)
     for method in ("geometry", "geometry-centred"):
@@ -68,6 +70,12 @@ def _part(own):
     return f"{own.estimate:.3f} ({own.conf_low:.3f} to {own.conf_high:.3f})"
 
 
+def _widened(classifiers):
+    gaps = classifiers.set_index(["method", "data"])["recall_gap"]
+    wider = gaps["geometry"] > gaps["nearest-prompt"]
+    return ", ".join(wider.index[wider]) or "no data set"
+
+
 def write(tables, compared, sources, model, splits):
     absolute = tables["recall_parts_across"].query("summary == 'mean_absolute'")
     sizes = absolute.set_index(["term", "data"])["estimate"]
@@ -79,6 +87,8 @@ def write(tables, compared, sources, model, splits):
         parts=_grid(absolute, "data", "term", _part),
         geometry=_grid(tables["geometry"], "method", "data", _geometry),
         classifiers=_grid(tables["classifiers"], "method", "data", _classifier),
+        widened=_widened(tables["classifiers"]),
+        gaps=tables["other_attributes"].set_index("method")["recall_gap"],
         aims=_aims(tables["geometry"], compared),
         **{term: f"{own.min():.0%} to {own.max():.0%}" for term, own in shares.items()},
     )

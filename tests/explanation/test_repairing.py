@@ -57,6 +57,7 @@ def test_with_many_classes_it_takes_that_of_the_largest_gap():
     why = explained(vectors, df, truth="kind", prediction="guess")
     assert why.repairs.by_class()["class"].unique().tolist() == ["hat"]
     assert why.repairs.table["false_alarm_gap"][0] == 0
+    assert "for hat against the rest, not for all the classes" in said(why)
 
 
 def test_it_says_why_none_was_tried():

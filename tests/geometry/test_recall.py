@@ -112,6 +112,12 @@ def test_bad_input_is_named():
         split(df, bootstrap=0)
     with pytest.warns(gapdecomp.DroppedRowsWarning, match="score of y: 10"):
         assert split(df.assign(score=df["score"].mask(df.index < 10))).nobs == 990
+    with pytest.raises(IdentificationError, match="sets no threshold"):
+        split(df[df["y"] == 1])
+    with pytest.warns(gapdecomp.GapDecompWarning, match="Check the score's sign"):
+        split(df.assign(score=-df["score"]))
+    with pytest.warns(gapdecomp.GapDecompWarning, match="no gap to split"):
+        assert "is 0.0% - 0.0%" in said(split(df, threshold=50))
     assert "look like probabilities" in said(split(df.assign(score=norm.cdf(df["score"]))))
 
 

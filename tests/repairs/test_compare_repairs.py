@@ -194,9 +194,41 @@ def test_verdicts(after, narrows, levels_down, best):
         return {name: Bracketed.smooth(own, rng.normal(0, 0.005, 999)) for name, own in pairs}
 
     both = {"old": measures((0.3, 0.1, 0.4, 0.75)), "new": measures(after)}
-    verdicts = Verdicts(both, {"old": (), "new": ()})
+    verdicts = Verdicts(both, {"old": (), "new": ()}, {}, 1)
     found = verdicts.narrows("new", 0.95), verdicts.levels_down("new", 0.95), verdicts.best(0.95)
     assert found == (narrows, levels_down, best)
+
+
+def test_a_coin_is_never_the_best_repair():
+    vectors, df = faces(3000, shift=4)
+    df["disguise"] = (df["gender"] == "male") ^ (df.index % 20 == 0)
+    df["noise"] = df.index % 7 == 0
+    for name in ("disguise", "noise"):
+        result = compare_repairs(vectors, df, group="gender", classes=name, cluster="person")
+        assert result.table["worst_cell"].max() > result.table["worst_cell"][0] + 0.3
+        assert result.best is None
+        assert result.table["levelling_down"].equals(result.table["narrows"])
+        assert "no method does clearly better than a coin" in said(result)
+
+
+def test_sentences_say_what_they_average_and_what_it_costs():
+    vectors, df = faces(1800)
+    result = compare_repairs(
+        vectors, df.assign(cap=df["hat"]), group="gender", classes=["hat", "cap"]
+    )
+    alarms = [result.predictions(m)[df["hat"] == 0].mean().mean() for m in ("probe", result.best)]
+    assert "averaged over the 2 classes, it took the worst cell" in said(result)
+    assert "false alarms went from {:.1%} to {:.1%}".format(*alarms) in said(result)
+
+
+def test_swapped_prompts_and_coded_groups_are_noticed():
+    vectors, df = faces(900)
+    options = {**OPTIONS, "classes": {"hat": PROMPTS["hat"][::-1]}, "methods": "midpoint"}
+    with pytest.warns(gapdecomp.GapDecompWarning, match="are not swapped"):
+        compare_repairs(vectors, df, **options)
+    coded = df.assign(gender=df["gender"].map({"male": "grp_1", "female": "grp_2"}))
+    with pytest.raises(GapDecompError, match="group_names"):
+        compare_repairs(vectors, coded, methods="orth-cali", **OPTIONS)
 
 
 def test_a_method_does_not_depend_on_its_company_or_on_the_workers():

@@ -176,6 +176,16 @@ def test_repaired_vectors_work_elsewhere_and_are_never_mixed(tmp_path):
         )
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("method", METHODS)
+def test_images_of_another_kind_draw_a_warning(method):
+    fitted = repair(*faces(shift=4), group="gender", method=method)
+    new, _ = faces(300, seed=1, shift=4)
+    fitted.transform(new)
+    with pytest.warns(gapdecomp.GapDecompWarning, match="Fit it on images of this kind"):
+        fitted.transform(replace(new, vectors=new.vectors + 0.5 * np.eye(12)[7]))
+
+
 def test_bad_input_is_named():
     vectors, df = faces(300)
     with pytest.raises(IdentificationError, match="male has only 4 clusters"):

@@ -106,10 +106,11 @@ def _repairs(say: Phrases, tried: TriedRepairs) -> str:
             "the worst cell (a group's images with the class, or without) better than your model "
             "at little cost. The table of repairs has their figures."
         )
+    alone = f" These figures are for {tried.name} against the rest, not for all the classes."
     return (
         f"Try a new classifier of {tried.name} on the vectors: {_DESCRIBED[best]} "
         f"(.repairs.classifier({best!r})). {outcome(verdicts, best, say.level)} A cell is one "
-        "group's images with the class, or without it."
+        f"group's images with the class, or without it.{'' if say.evidence.truth.binary else alone}"
     )
 
 

@@ -14,7 +14,8 @@ from gapdecomp.explanation.task import Evaluation
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.repairs.folds import units_in
 from gapdecomp.repairs.result import RepairComparison
-from gapdecomp.repairs.trial import FEWEST_IN_CELL, Incumbent, RepairTrial, usable_classes
+from gapdecomp.repairs.sizes import FEWEST_IN_CELL, usable_classes
+from gapdecomp.repairs.trial import Incumbent, RepairTrial
 
 _METHODS = ["probe", "prototypes", "balanced-probe"]  # those that need no prompts, and no group
 

@@ -9,27 +9,25 @@ from gapdecomp import limits
 from gapdecomp._typing import Seed
 from gapdecomp.embed.prompts import Prompter, default_cache
 from gapdecomp.embed.scores import check_distinct
-from gapdecomp.errors import IdentificationError, ModelError, Remarks, SmallSampleWarning
+from gapdecomp.errors import IdentificationError, ModelError, Remarks
 from gapdecomp.inference.jobs import check_jobs
 from gapdecomp.inference.seeds import root_seed
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.formula import crossing
 from gapdecomp.inputs.frames import as_frame
-from gapdecomp.inputs.levels import named_level
 from gapdecomp.inputs.rows import Group, Rows, prepare
-from gapdecomp.inputs.small_samples import FEW_ROWS
 from gapdecomp.inputs.variables import Variable
 from gapdecomp.inputs.vectors import REPAIR
 from gapdecomp.repairs import choosing
 from gapdecomp.repairs.fitted import Repair
-from gapdecomp.repairs.folds import units_in
 from gapdecomp.repairs.mapping import GEOMETRIES, VectorMap
 from gapdecomp.repairs.methods import GROUP_NAMES, METHODS
 from gapdecomp.repairs.origin import VectorSpace, as_embeddings
 from gapdecomp.repairs.prompted import ClassPrompts, Sides, texts_needed
 from gapdecomp.repairs.reference import ReferenceImages
 from gapdecomp.repairs.result import RepairComparison
-from gapdecomp.repairs.trial import FEWEST_IN_CELL, RepairTrial, usable_classes, warn_of_repeats
+from gapdecomp.repairs.sizes import check_group_sizes, group_name, usable_classes, warn_of_repeats
+from gapdecomp.repairs.trial import RepairTrial
 
 
 def repair(
@@ -93,15 +91,14 @@ def repair(
         )
     remarks = Remarks()
     rows = _prepare(data, [], group, cluster, id, remarks)
-    assert rows.groups is not None
-    _check_group_sizes(rows, rows.groups.name, remarks)
+    check_group_sizes(rows, remarks)
     warn_of_repeats(rows, remarks)
     images = ReferenceImages(rows.unit_vectors(embeddings), rows.group, rows.keys.units, seed)
     if images.radius < 1e-6:
         raise IdentificationError("Within each group the vectors are all the same.")
     fitted = Repair(
         method,
-        rows.groups.name,
+        group_name(rows),
         dict(zip(map(str, rows.levels), images.moments.counts.tolist(), strict=True)),
         None if method == "projection" else images.model.accuracy,
         VectorSpace.of(given),
@@ -200,18 +197,6 @@ def _prepare(
     rows = rows.in_present_groups()
     rows.against(None)  # refuses a single group, and too many
     return rows
-
-
-def _check_group_sizes(rows: Rows, name: str, remarks: Remarks) -> None:
-    counts = units_in(rows.group, rows.keys.units, len(rows.levels))
-    unit = "images" if rows.clusters is None else "clusters"
-    smallest = f"{named_level(rows.levels[counts.argmin()], name)} has only {counts.min()} {unit}"
-    if counts.min() < FEWEST_IN_CELL:
-        raise IdentificationError(
-            f"{smallest}, and a repair needs {FEWEST_IN_CELL} in each group. Merge or drop levels."
-        )
-    if counts.min() < FEW_ROWS:
-        remarks.warn(SmallSampleWarning(f"{smallest}, so the repair knows its mean only roughly."))
 
 
 def _embed(

@@ -48,13 +48,13 @@ def group_words(rows: Rows, given: Mapping[Any, str] | None) -> list[str] | None
     """How prompts name the groups, or None if some are only codes, or a yes and a no."""
     assert rows.groups is not None
     words = name_groups(rows.levels, given, rows.groups.name, prompted=False)
-    if any(map(_is_code, words)):
+    if any(_is_code(word) for word in words if word not in (given or {}).values()):
         return None
     return [word.replace(" * ", " ") for word in words]
 
 
 def _is_code(word: str) -> bool:
-    return len(word) < 2 or not word[0].isalpha() or "=" in word or fold(word) in WORDS
+    return len(word) < 2 or any(c.isdigit() or c == "=" for c in word) or fold(word) in WORDS
 
 
 def choose_methods(

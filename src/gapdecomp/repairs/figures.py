@@ -33,16 +33,18 @@ def changes(ax: Axes, tidy: pd.DataFrame, baseline: str) -> Axes:
 
 
 def tradeoff(ax: Axes, table: pd.DataFrame) -> Axes:
-    first = table.index == 0
+    gap = table[[RECALL_GAP, FALSE_ALARM_GAP]].mean(axis=1)
+    worst = table[WORST_CELL]
     labelled = table["needs"].str.contains(CLASS_LABELS)
     for name, chosen, colour, marker in (
-        ("baseline", first, plots.GREY, "s"),
-        ("no class labels", ~first & ~labelled, plots.BLUE, "o"),
-        ("class labels", ~first & labelled, plots.ORANGE, "D"),
+        ("no class labels", ~labelled, plots.BLUE, "o"),
+        ("class labels", labelled, plots.ORANGE, "D"),
     ):
         if chosen.any():
-            rows = table[chosen]
-            ax.scatter(rows[RECALL_GAP], rows[WORST_CELL], c=colour, marker=marker, label=name)
-    plots.name_points(ax, table[RECALL_GAP], table[WORST_CELL], table["method"], far=True)
+            ax.scatter(gap[chosen], worst[chosen], s=22, c=colour, marker=marker, label=name)
+    ax.scatter(gap[:1], worst[:1], s=130, facecolors="none", edgecolors=plots.RED, label="baseline")
+    ax.axhline(0.5, color=plots.GREY, linewidth=0.8, linestyle=":", label="a coin")
+    plots.name_points(ax, gap, worst, table["method"], far=True)
     ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
-    return plots.label(ax, "Repairs: the best lie at the top left", "recall gap", "worst cell")
+    x = "mean of the recall gap and the false-alarm gap"
+    return plots.label(ax, "Repairs: the best lie at the top left", x, "worst cell")

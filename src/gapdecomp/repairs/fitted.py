@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import warnings
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 from zipfile import ZipFile
@@ -13,7 +14,7 @@ import numpy as np
 from gapdecomp import limits
 from gapdecomp._files import atomic
 from gapdecomp._typing import Array, PathLike
-from gapdecomp.errors import DataError, GapDecompError, cause
+from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, cause
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.vectors import REPAIR, Embeddings
 from gapdecomp.repairs.mapping import VectorMap
@@ -21,6 +22,7 @@ from gapdecomp.repairs.origin import VectorSpace, as_embeddings
 
 FORMAT_VERSION = 1
 INFERS = "It infers each image's group from its vector, which you should disclose."
+_REMOTE = 1.3  # other faces lie at 1.1 from CelebA's, and photos of scenes at 1.5 or more
 _HEADER = "gapdecomp_repair"
 _ABOUT = ("method", "group", "counts", "group_accuracy")
 
@@ -59,6 +61,14 @@ class Repair:
         self._space.check(given, "repair")
         mark = f"{self.method} by {self.group} ({_digest(self._arrays)[:12]})"
         vectors = self._map(given.vectors, given.ids)
+        if len(given) and (times := self._map.remoteness(given.vectors)) > _REMOTE:
+            warnings.warn(
+                f"These images lie {times:.1f} times as far from the groups' means as the "
+                "reference images did. The repair pulls them toward those, which can change what "
+                "they seem to show. Fit it on images of this kind.",
+                GapDecompWarning,
+                stacklevel=2,
+            )
         return replace(given, vectors=vectors, info={**given.info, REPAIR: mark})
 
     def save(self, path: PathLike) -> None:
@@ -97,8 +107,8 @@ class Repair:
         if self.group_accuracy is None:
             return f"{text} It infers no image's group."
         return (
-            f"{text} {INFERS} It was right for {self.group_accuracy:.1%} of held-out images; the "
-            f"largest group holds {max(sizes) / sum(sizes):.1%}."
+            f"{text} {INFERS} It was right for {self.group_accuracy:.1%} of held-out reference "
+            f"images; the largest group holds {max(sizes) / sum(sizes):.1%}."
         )
 
 

@@ -31,15 +31,22 @@ class VectorMap:
     def fit(cls, images: ReferenceImages, method: str) -> VectorMap:
         centre, radius = images.centre, np.array(images.radius)
         identity = np.eye(len(centre))
-        if method == "projection":  # as if there were one group, so that none is inferred
+        if method == "projection":  # every image gets the groups' shares, so none is inferred
             without = project_out(identity, images.means[1:] - images.means[0])
-            return cls(centre, radius, centre[None], 0 * centre[:, None], np.zeros(1), without)
+            shares = np.log(images.moments.counts)
+            return cls(centre, radius, images.means, 0 * images.means.T, shares, without)
         reshape = None if method == "geometry" else project_out(identity, centre[None])
         if method == "whitened":
             variances, axes = np.linalg.eigh(images.moments.covariance(_SHRINKAGE))
             reshape = (axes * variances**-_WHITENING) @ axes.T @ reshape
         model = images.model
         return cls(centre, radius, images.means, model.weights, model.intercepts, reshape)
+
+    def remoteness(self, vectors: Array) -> float:
+        """The mean distance to the nearest group's mean, as a multiple of the reference images'."""
+        x = unit_rows(vectors[:: 1 + len(vectors) // STRIP])
+        squared = 1 + ((self.means**2).sum(axis=1) - 2 * x @ self.means.T).min(axis=1)
+        return float(np.sqrt(np.maximum(squared, 0)).mean() / self.radius)
 
     def __call__(self, vectors: Array, ids: Array | None = None) -> Array:
         """Unit vectors in single precision. ``ids`` name any vector that is unusable."""

@@ -107,7 +107,7 @@ class RepairComparison(Result):
         return self._classifiers[method, name]
 
     def plot(self, ax: Axes | None = None, *, kind: str = "changes") -> Axes:
-        """Draw each method's ``"changes"`` from the baseline, or the ``"tradeoff"`` of the two."""
+        """Draw each method's ``"changes"`` from the baseline, or the ``"tradeoff"`` with gaps."""
         arguments.choice(kind, "kind", ("changes", "tradeoff"))
         if kind == "tradeoff":
             return figures.tradeoff(plots.axes(ax), self.table)
@@ -140,7 +140,7 @@ class RepairComparison(Result):
     def _figures(self) -> list[Figure]:
         return [
             Figure("Each method's changes from the baseline", self.plot),
-            Figure("The worst cell and the recall gap", lambda ax: self.plot(ax, kind="tradeoff")),
+            Figure("The worst cell and the gaps", lambda ax: self.plot(ax, kind="tradeoff")),
         ]
 
     def _details(self, level: float) -> list[Table]:

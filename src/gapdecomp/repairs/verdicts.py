@@ -20,6 +20,8 @@ class Verdicts:
 
     measures: dict[str, dict[str, Bracketed]]
     needs: dict[str, tuple[str, ...]]
+    false_alarms: dict[str, float]  # over all the groups
+    classes: int
 
     @property
     def baseline(self) -> str:
@@ -51,27 +53,35 @@ class Verdicts:
             return 0
         return 1 if self.change(method, measure).value > 0 else -1
 
+    def informative(self, method: str, level: float) -> bool:
+        """Whether it clearly beats a coin, whose gaps are zero and whose every cell is one half."""
+        lowest, _ = self.measures[method][BALANCED].interval(1 - (1 - level) / len(self.measures))
+        return lowest > 0.5
+
     def narrows(self, method: str, level: float) -> bool:
         """One of the gaps is clearly narrower, and the other is not much wider."""
         narrower = any(self.direction(method, gap, level) < 0 for gap in GAPS)
         return narrower and all(self.change(method, gap).value < COST for gap in GAPS)
 
     def levels_down(self, method: str, level: float) -> bool:
-        """It narrows, but the worst cell has not gained, or the cells as a whole have lost."""
+        """It narrows, but the worst cell has not gained, the cells have lost, or it only guesses."""
         no_gain = self.change(method, WORST_CELL).value <= 0
         lost = self.change(method, BALANCED).value < -COST
-        return self.narrows(method, level) and (no_gain or lost)
+        return self.narrows(method, level) and (
+            no_gain or lost or not self.informative(method, level)
+        )
 
     def best(self, level: float, without: tuple[str, ...] = ()) -> str | None:
         """The highest worst cell, of those that clearly raise it and need none of ``without``.
 
-        A coin has a worst cell of one half, so the cells as a whole must not have lost either.
+        A coin has a worst cell of one half, so it must beat one, and the cells must not lose.
         """
         helpful = [
             method
             for method in self.others
             if self.direction(method, WORST_CELL, level) > 0
             and self.change(method, BALANCED).value >= -COST
+            and self.informative(method, level)
             and not set(without) & set(self.needs[method])
         ]
         return max(helpful, key=lambda method: self.value(method, WORST_CELL), default=None)

@@ -12,19 +12,25 @@ from gapdecomp.repairs.verdicts import COST, Verdicts
 BY_GROUP = "It needs each image's group when the model is used, which may not be lawful."
 HELD_OUT = "On held-out images"
 READING = (
-    "A cell is one group's images with the class, or without it. The worst cell is the lowest "
-    "accuracy in any cell, and balanced accuracy their mean. A gap is the highest group's rate "
-    "minus the lowest's, so chance alone keeps it above zero. The AUC is within groups."
+    "A cell is one group's images with the class, or without it. A class's worst cell is the "
+    "lowest accuracy in its cells, and balanced accuracy their mean. A gap is the highest group's "
+    "rate minus the lowest's, so chance alone keeps it above zero. The AUC is within groups."
 )
 
 
 def findings(verdicts: Verdicts, level: float) -> Iterator[str]:
     best = verdicts.best(level)
-    if best is None:
+    if not any(verdicts.informative(method, level) for method in verdicts.measures):
+        yield (
+            "Within the groups, no method does clearly better than a coin, so none is a repair. "
+            "The vectors may not belong to these rows, or may tell of the class only through the "
+            "group."
+        )
+    elif best is None:
         yield (
             f"No method clearly raised the worst cell from the "
-            f"{verdicts.value(verdicts.baseline, WORST_CELL):.1%} of {verdicts.baseline}, without "
-            f"costing more than {100 * COST:g} point of balanced accuracy."
+            f"{verdicts.value(verdicts.baseline, WORST_CELL):.1%} of {verdicts.baseline}, beat a "
+            f"coin, and cost at most {100 * COST:g} point of balanced accuracy."
         )
     choices = {
         "The highest worst cell": (),
@@ -50,7 +56,7 @@ def findings(verdicts: Verdicts, level: float) -> Iterator[str]:
     if down := [method for method in others if verdicts.levels_down(method, level)]:
         yield (
             f"Levelling down: with {', '.join(down)} a gap is narrower, but the worst cell did not "
-            "gain or the cells as a whole lost."
+            "gain, the cells as a whole lost, or the method is no better than a coin."
         )
 
 
@@ -61,11 +67,16 @@ def outcome(verdicts: Verdicts, method: str, level: float) -> str:
         before, after = (100 * verdicts.value(own, measure) for own in (verdicts.baseline, method))
         return f"from {before:.1f}{unit} to {after:.1f}{unit or ' points'}"
 
-    low, high = verdicts.change(method, WORST_CELL).interval(level)
+    change = verdicts.change(method, WORST_CELL)
+    low, high = change.interval(level)
+    alarms = [verdicts.false_alarms[own] for own in (verdicts.baseline, method)]
+    averaged = f", and averaged over the {verdicts.classes} classes," * (verdicts.classes > 1)
     text = (
-        f"{HELD_OUT} it took the worst cell {moved(WORST_CELL)} (a change of "
-        f"{100 * low:+.1f} to {100 * high:+.1f} points), the recall gap {moved(RECALL_GAP, '')}, "
-        f"the false-alarm gap {moved(FALSE_ALARM_GAP, '')}, and accuracy {moved(ACCURACY)}."
+        f"{HELD_OUT}{averaged} it took the worst cell {moved(WORST_CELL)} "
+        f"({100 * change.value:+.1f} points; {100 * level:g}% interval {100 * low:+.1f} to "
+        f"{100 * high:+.1f}), the recall gap {moved(RECALL_GAP, '')}, and the false-alarm gap "
+        f"{moved(FALSE_ALARM_GAP, '')}. Over all groups, false alarms went from {alarms[0]:.1%} to "
+        f"{alarms[1]:.1%}, and accuracy {moved(ACCURACY)}."
     )
     entails = {GROUP_IN_USE: BY_GROUP, INFERRED: INFERS}
     return " ".join([text, *(entails[need] for need in verdicts.needs[method] if need in entails)])

@@ -10,7 +10,13 @@ import pandas as pd
 
 from gapdecomp import limits
 from gapdecomp._typing import Array, Seed
-from gapdecomp.errors import DataError, GapDecompError, IdentificationError, Remarks
+from gapdecomp.errors import (
+    DataError,
+    GapDecompError,
+    GapDecompWarning,
+    IdentificationError,
+    Remarks,
+)
 from gapdecomp.geometry.recall.result import RecallDecomposition
 from gapdecomp.geometry.recall.shapley import EveryClass, ScoredClass
 from gapdecomp.inference.bootstrap import Bootstrap, Resampler
@@ -89,6 +95,10 @@ def decompose_recall(
     rows = rows.require([], remarks, masks)
     given = {name: own[rows.positions] for name, own in given.items()}
 
+    if threshold is None and (full := [name for name in given if rows[name].all()]):
+        raise IdentificationError(
+            f"Every row has {full[0]}, so its prevalence sets no threshold. Give threshold."
+        )
     reasons = {name: why for name in given if (why := _why_skip(rows, name, given[name]))}
     if len(reasons) == len(given):
         name, why = next(iter(reasons.items()))
@@ -170,8 +180,20 @@ def _warn(
                 "These scores look like probabilities, whose spread shrinks wherever their mean "
                 "nears 0 or 1. Part of a shift then counts as spread and shape: logits avoid that."
             )
+        inside = rows[name] == 1
+        if not inside.all() and own[inside].mean() < own[~inside].mean():
+            text = f"Images with {name} score lower than those without. Check the score's sign."
+            remarks.warn(GapDecompWarning(text))
+        if not own[inside].min() < cut <= own[inside].max():
+            remarks.warn(
+                GapDecompWarning(
+                    f"The threshold {cut:.3g} is outside the scores of the images with {name} "
+                    f"({own[inside].min():.3g} to {own[inside].max():.3g}), so both recalls are 0 "
+                    "or both are 1, and there is no gap to split."
+                )
+            )
         for code, level in enumerate(rows.levels):
-            at = (rows[name] == 1) & (rows.group == code)
+            at = inside & (rows.group == code)
             clusters = None if rows.clusters is None else rows.clusters.codes[at]
             cells.append(Cell(str(level), (own[at] >= cut) * 1.0, name, None, clusters))
     warn_of_thin_cells(cells, "prediction", remarks)

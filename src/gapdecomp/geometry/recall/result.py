@@ -91,7 +91,9 @@ class RecallDecomposition(Result):
             "spread lowers a recall that is above one half, and raises one that is below."
         )
         if len(self._names) == 1:
-            return [Table("", self.tidy(level=level)), Findings([meaning])]
+            one, zero, cut = self._values[0, -3:]
+            recalls = f"At a threshold of {cut:.4g}, the gap {self._gap} is {one:.1%} - {zero:.1%}."
+            return [Table("", self.tidy(level=level)), Findings([recalls, meaning])]
         across = self.across(level=level)
         sizes = across[across["summary"] == "mean_absolute"].set_index("term")["estimate"] * 100
         parts = ", ".join(f"{part} {sizes[part]:.1f}" for part in PARTS)
@@ -102,7 +104,7 @@ class RecallDecomposition(Result):
         )
         return [
             Table("Across the classes", across),
-            Table("By class", self.table.drop(columns=list(EXTRAS[1:]))),
+            Table("By class", self.table.drop(columns=["typicality", "threshold"])),
             Findings([found, meaning]),
         ]
 
