@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import shared
-from synthetic import write_miap
+from synthetic import OBJECTS, PEOPLE, write_miap, write_rotations
 
 from gapdecomp import GapDecompError, GapDecompWarning, datasets
 from gapdecomp.datasets import miap
@@ -134,3 +134,26 @@ def test_a_label_that_the_data_set_lacks_is_not_silently_missing(tmp_path):
     )
     with pytest.raises(GapDecompError, match="'gender' has 'female.'"):
         datasets.read_fairface(tmp_path)
+
+
+def test_miaps_classes_of_people_are_columns_but_not_attributes(tmp_path):
+    write_miap(tmp_path, 30, OBJECTS + PEOPLE)
+    table = datasets.read_miap(tmp_path)
+    assert table.attrs["attributes"] == OBJECTS
+    assert table[PEOPLE].any().all()
+
+
+def test_miaps_rotation(tmp_path, monkeypatch):
+    monkeypatch.setattr(miap, "_BLOCK_BYTES", 256)
+    ids = write_miap(tmp_path, 6)["id"]
+    angles = dict(zip(ids, ["0.0", "90.0", "180", "270.0", "", "nan"], strict=True))
+    write_rotations(tmp_path, {"f" * 16: "90.0", **dict(reversed(angles.items()))})
+    found = datasets.read_miap(tmp_path)["rotation"]
+    np.testing.assert_array_equal(found, [0, 90, 180, 270, np.nan, np.nan])
+    for wrong, message in (({**angles, ids[0]: "45"}, "Rotation 45"), ({ids[0]: "0"}, "lacks 5")):
+        write_rotations(tmp_path, wrong)
+        with pytest.raises(GapDecompError, match=f"with-rotation.csv.*{message}"):
+            datasets.read_miap(tmp_path)
+    (tmp_path / "validation-images-with-rotation.csv").unlink()
+    with pytest.warns(GapDecompWarning, match="with-rotation.csv.*Download"):
+        assert "rotation" not in datasets.read_miap(tmp_path)

@@ -15,6 +15,7 @@ from gapdecomp.datasets.common import (
     GENDERS,
     caption_genders,
     locate,
+    locate_each,
     reading,
     set_group,
     text_of,
@@ -41,9 +42,11 @@ def read_coco(folder: PathLike, *, demographics: PathLike | None = None) -> pd.D
     rows = []
     objects = []
     names: dict[str, None] = {}
-    for path in locate(folder, "instances_*2014.json", "instances_*.json", source=_COCO):
-        split = path.stem.removeprefix("instances_")
-        captions_path = locate(path.parent, f"captions_{split}.json", source=_COCO)[0]
+    instances = locate(folder, "instances_*2014.json", "instances_*.json", source=_COCO)
+    splits = {path.stem.removeprefix("instances_"): path for path in instances}
+    wanted = [[f"captions_{split}.json"] for split in splits]
+    captioned = locate_each(folder, wanted, source=_COCO)
+    for (split, path), captions_path in zip(splits.items(), captioned, strict=True):
         with reading(captions_path, "a COCO captions file"):
             captions = defaultdict(list)
             for note in _json(captions_path)["annotations"]:

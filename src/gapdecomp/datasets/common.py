@@ -93,6 +93,17 @@ def locate(folder: PathLike, *patterns: str, source: str) -> list[Path]:
     )
 
 
+def locate_each(folder: PathLike, wanted: Iterable[Sequence[str]], *, source: str) -> list[Path]:
+    """One file for each list of patterns. The error names all that are missing."""
+    found = {patterns[0]: search(folder, *patterns) for patterns in wanted}
+    if missing := [pattern for pattern, paths in found.items() if not paths]:
+        raise DataError(
+            f"Found no {' and no '.join(missing)} in {folder}. Download {source} and put it in "
+            f"{folder}."
+        )
+    return [paths[0] for paths in found.values()]
+
+
 @contextmanager
 def reading(path: PathLike, expected: str) -> Iterator[None]:
     """Name the file when it turns out not to have the official layout."""

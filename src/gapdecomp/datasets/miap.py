@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import csv
 import io
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -14,19 +16,24 @@ from gapdecomp._typing import PathLike
 from gapdecomp.datasets.common import (
     GENDERS,
     locate,
+    locate_each,
     official,
     reading,
+    search,
     set_group,
     text_of,
     with_objects,
 )
-from gapdecomp.errors import DataError
+from gapdecomp.errors import DataError, GapDecompWarning
 from gapdecomp.inputs.files.tables import read_table
 from gapdecomp.inputs.frames import column
 
 _SITE = "https://storage.googleapis.com/openimages/web/"
 _PRESENTATION = {"predominantly feminine": "female", "predominantly masculine": "male"}
 _AGES = ("young", "middle", "older")
+# These classes say who is pictured: they restate a group, or stand where none was given.
+_PEOPLE = ("Man", "Woman", "Boy", "Girl", "Person")
+_ANGLES = (0, 90, 180, 270)
 _BLOCK_BYTES = 2**22
 
 
@@ -39,7 +46,10 @@ def read_miap(folder: PathLike) -> pd.DataFrame:
     Columns: ``id`` (``<ImageID>.jpg``), ``split``, the list ``objects``, a 0/1 column per object,
     ``gender`` (female, male: MIAP's feminine and masculine presentation) and ``age`` (young,
     middle, older). Each group is missing unless the image's people have exactly one known value of
-    it.
+    it. ``attrs["attributes"]`` names the objects other than Man, Woman, Boy, Girl and Person.
+
+    With each split's ``*-with-rotation.csv`` there is also ``rotation``: the degrees
+    counterclockwise that turn the stored pixels upright, missing where Open Images does not know.
     """
     files = locate(
         folder,
@@ -48,15 +58,15 @@ def read_miap(folder: PathLike) -> pd.DataFrame:
     )
     source = f"Open Images' boxes and class names ({_SITE}download_v7.html)"
     patterns = ("*class-descriptions-boxable.csv", "*class-descriptions*.csv")
-    names = _class_names(locate(folder, *patterns, source=source)[0])
+    files_by_split = {path.stem.rpartition("_")[2]: path for path in files}
+    box_patterns = [[f"*{_spelt(split)}-annotations-bbox.csv"] for split in files_by_split]
+    classes, *box_files = locate_each(folder, [patterns, *box_patterns], source=source)
+    names = _class_names(classes)
     splits = {}
     genders = defaultdict(set)
     ages = defaultdict(set)
     objects: dict[str, set[str]] = defaultdict(set)
-    for path in files:
-        split = path.stem.rpartition("_")[2]
-        spelt = "validation" if split == "val" else split
-        boxes = locate(folder, f"*{spelt}-annotations-bbox.csv", source=source)[0]
+    for (split, path), boxes in zip(files_by_split.items(), box_files, strict=True):
         for image, gender, age in _people(path):
             splits[image] = split
             genders[image].add(gender)
@@ -69,9 +79,46 @@ def read_miap(folder: PathLike) -> pd.DataFrame:
     )
     set_group(table, "gender", [genders[image] for image in splits], GENDERS)
     set_group(table, "age", [ages[image] for image in splits], _AGES)
-    return with_objects(
+    _add_rotation(table, folder)
+    table = with_objects(
         table, [objects[image] for image in splits], sorted(set().union(*objects.values()))
     )
+    table.attrs["attributes"] = [name for name in table.attrs["attributes"] if name not in _PEOPLE]
+    return table
+
+
+def _spelt(split: str) -> str:
+    """Open Images' name for one of MIAP's splits."""
+    return "validation" if split == "val" else split
+
+
+def _add_rotation(table: pd.DataFrame, folder: PathLike) -> None:
+    patterns = {s: f"*{_spelt(s)}-images-*with-rotation.csv" for s in table["split"].unique()}
+    files = {split: search(folder, pattern) for split, pattern in patterns.items()}
+    if missing := [patterns[split] for split, found in files.items() if not found]:
+        message = (
+            f"Found no {' and no '.join(missing)}, so sideways images cannot be turned upright. "
+            f"Download Open Images' image IDs ({_SITE}download_v7.html) into {folder}."
+        )
+        warnings.warn(message, GapDecompWarning, stacklevel=3)
+        return
+    images = table["id"].str.removesuffix(".jpg")
+    angles = {}
+    for split, found in files.items():
+        angles |= _rotations(found[0], images[table["split"] == split].tolist())
+    table["rotation"] = images.map(angles).astype(float)
+
+
+def _rotations(path: Path, images: list[str]) -> dict[str, float | None]:
+    angles: dict[str, float | None] = {}
+    with reading(path, "an Open Images file of image IDs"):
+        for block in _rows_of(path, images, {"Rotation": "float64"}):
+            angles.update(zip(block["ImageID"], block["Rotation"], strict=True))
+        if unlisted := [image for image in images if image not in angles]:
+            raise DataError(f"it lacks {len(unlisted):,} of MIAP's images, such as {unlisted[0]}.")
+        if strange := set(angles.values()) - {None, *_ANGLES}:
+            raise DataError(f"it has the Rotation {strange.pop()}; expected one of {_ANGLES}.")
+    return angles
 
 
 def _people(path: Path) -> list[tuple[str, str | None, str | None]]:
@@ -111,18 +158,27 @@ def _class_names(path: Path) -> dict[str, str]:
 
 
 def _boxes(path: Path, images: list[str]) -> Iterator[tuple[str, str]]:
+    for block in _rows_of(path, images, {"LabelName": "string", "Confidence": "float64"}):
+        for image, label, confidence in zip(
+            block["ImageID"], block["LabelName"], block["Confidence"], strict=True
+        ):
+            if confidence and confidence > 0:
+                yield image, label
+
+
+def _rows_of(path: Path, images: list[str], types: dict[str, str]) -> Iterator[dict[str, Any]]:
+    """The images' rows of a large file, a block at a time, as lists by column."""
     import pyarrow as pa
     import pyarrow.compute as pc
     from pyarrow import csv as arrow_csv
 
-    types = {"ImageID": pa.string(), "LabelName": pa.string(), "Confidence": pa.float64()}
-    options = arrow_csv.ConvertOptions(column_types=types, include_columns=list(types))
+    types = {"ImageID": "string", **types}
     wanted = pa.array(images, pa.string())
     with arrow_csv.open_csv(
-        path, arrow_csv.ReadOptions(block_size=_BLOCK_BYTES), convert_options=options
+        path,
+        arrow_csv.ReadOptions(block_size=_BLOCK_BYTES),
+        arrow_csv.ParseOptions(newlines_in_values=True),  # a photo's title is free text
+        arrow_csv.ConvertOptions(column_types=types, include_columns=list(types)),
     ) as blocks:
         for block in blocks:
-            kept = block.filter(
-                pc.and_(pc.is_in(block["ImageID"], wanted), pc.greater(block["Confidence"], 0))
-            )
-            yield from zip(kept["ImageID"].to_pylist(), kept["LabelName"].to_pylist(), strict=True)
+            yield block.filter(pc.is_in(block["ImageID"], wanted)).to_pydict()

@@ -17,7 +17,7 @@ from gapdecomp.geometry.study import Study, why_skip
 from gapdecomp.geometry.two_way import TWO_WAY
 from gapdecomp.inference.seeds import root_seed
 from gapdecomp.inputs import arguments, coding
-from gapdecomp.inputs.frames import as_frame
+from gapdecomp.inputs.frames import as_frame, column
 from gapdecomp.inputs.rows import Group, Rows, prepare, used_of
 from gapdecomp.inputs.variables import Variable
 
@@ -38,6 +38,7 @@ def dispersion(
     min_cell: int = 10,
     typicality: Any = None,
     rng: Seed = 0,
+    progress: bool = False,
 ) -> Dispersion:
     """Measure, for each attribute, how alike each group's images are.
 
@@ -68,6 +69,8 @@ def dispersion(
     typicality : mapping or Series by attribute, optional
         By default, P(focal | attribute) - P(focal).
     rng : int, Generator or None
+    progress : bool
+        Show a bar over the attributes.
 
     Returns
     -------
@@ -83,9 +86,11 @@ def dispersion(
         raise DataError(
             f"attributes must name at least one binary column other than the group {group!r}."
         )
-    variables = [Variable(name, "binary") for name in names]
+    frame = as_frame(data)
+    variables = [Variable(name, "binary") for name in names if _may_be_missing(frame, name)]
     pair = Group(group, focal, reference)
-    rows = prepare(as_frame(data), variables, remarks, group=pair, cluster=cluster, id=id)
+    rows = prepare(frame, variables, remarks, group=pair, cluster=cluster, id=id)
+    labels = _labels(rows, names, remarks)
     images = MeasuredImages(
         rows.unit_vectors(embeddings),
         rows.cluster_codes,
@@ -94,8 +99,8 @@ def dispersion(
         floors == "held_out",
         root_seed(rng),
     )
-    study, skipped = _study(rows, images, names, typicality, min_cell)
-    table = study.table()
+    study, skipped = _study(rows, images, names, labels, typicality, min_cell)
+    table = study.table(progress=progress)
     undefined = table["attribute"][table.isna().any(axis=1)]
     if len(undefined):
         raise IdentificationError(
@@ -127,12 +132,33 @@ def dispersion(
     return result
 
 
+def _may_be_missing(frame: pd.DataFrame, name: str) -> bool:
+    dtype = column(frame, name).dtype
+    return not (isinstance(dtype, np.dtype) and dtype.kind in "biu")
+
+
+def _labels(rows: Rows, names: list[str], remarks: Remarks) -> Array:
+    """By attribute and image: the group, or -1 without the attribute.
+
+    A coded column takes eight bytes a row, so those that can drop no row are coded one at a time.
+    """
+    labels = np.empty((len(names), len(rows)), np.int8)
+    for row, name in zip(labels, names, strict=True):
+        coded = rows if name in rows.values else rows.require([Variable(name, "binary")], remarks)
+        row[:] = np.where(coded[name] == 1, rows.group, -1)
+    return labels
+
+
 def _study(
-    rows: Rows, images: MeasuredImages, names: list[str], typicality: Any, min_cell: int
+    rows: Rows,
+    images: MeasuredImages,
+    names: list[str],
+    labels: Array,
+    typicality: Any,
+    min_cell: int,
 ) -> tuple[Study, pd.DataFrame]:
     """The attributes that can be measured, and the others with their reasons."""
     sides = rows.group.astype(np.int8)
-    labels = np.array([np.where(rows[name] == 1, sides, np.int8(-1)) for name in names])
     reasons = [why_skip(row, images.clusters, min_cell, rows.contrast.labels) for row in labels]
     given = None
     if typicality is not None:

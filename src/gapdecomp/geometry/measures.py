@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations_with_replacement
@@ -81,17 +81,21 @@ class MeasuredImages:
             out[:, rows] = weights[:, rows] @ self.vectors[rows] @ self.vectors[rows].T
         return np.asarray(out)
 
-    def measure(self, labels: Array, counts: Array | None = None) -> dict[Measure, Array]:
+    def measure(
+        self, labels: Array, counts: Array | None = None, done: Callable[[], object] = lambda: None
+    ) -> dict[Measure, Array]:
         """Each of ``MEASURES`` by attribute; NaN where a cell has fewer than two clusters.
 
         ``labels`` has a row per attribute: each image's group, or -1 if it lacks the attribute.
         ``counts`` says how often each image was resampled; its copies count as one cluster.
+        ``done`` is called after each attribute.
         """
         out = {measure: np.full(len(labels), np.nan) for measure in MEASURES}
         for number, cells in enumerate(self.cells(labels, counts)):
             with np.errstate(all="ignore"):
                 for measure, value in self._attribute(number, cells).items():
                     out[measure][number] = value
+            done()
         return out
 
     def cells(self, labels: Array, counts: Array | None = None) -> Iterator[CellSums]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from gapdecomp._progress import progress_bar
 from gapdecomp._typing import Array
 from gapdecomp.geometry.measures import CENTROIDS, FOCAL, REFERENCE, Measure, MeasuredImages
 
@@ -26,14 +27,18 @@ class Study:
         clusters = self.images.clusters
         return np.arange(len(self.group)) if clusters is None else clusters
 
-    def table(self, counts: Array | None = None) -> pd.DataFrame:
+    def table(self, counts: Array | None = None, *, progress: bool = False) -> pd.DataFrame:
         weights = np.ones(len(self.group)) if counts is None else counts
         focal = np.array([weights @ (row == FOCAL) for row in self.labels])
         reference = np.array([weights @ (row == REFERENCE) for row in self.labels])
         typicality = self.typicality
         if typicality is None:
             typicality = focal / (focal + reference) - weights @ self.group / weights.sum()
-        measures = self.images.measure(self.labels, counts)
+        if progress:
+            with progress_bar(len(self.labels), "attributes", True) as bar:
+                measures = self.images.measure(self.labels, counts, bar.update)
+        else:
+            measures = self.images.measure(self.labels, counts)
         columns = {
             "attribute": self.attributes,
             "n_focal": focal.astype(int),
