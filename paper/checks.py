@@ -1,12 +1,13 @@
 """What the paper does not do: a placebo, several prototypes, and real zero-shot recall gaps."""
 
 import pandas as pd
-from common import stack
+from common import say, stack
+from tqdm import tqdm
 
 import gapdecomp
 
 
-def placebo(space, analysis):
+def placebo(space, analysis, shuffles, jobs):
     default = analysis.default
     in_sample = analysis.measured(floors="in_sample")
     runs = {
@@ -19,20 +20,23 @@ def placebo(space, analysis):
             "nonrobust",
         ),
     }
-    tables = {
-        name: result.placebo(400, n_jobs=-1, shuffle=shuffle, cov_type=cov_type).tidy()
-        for name, (result, shuffle, cov_type) in runs.items()
-    }
+    tables = {}
+    for name, (result, shuffle, cov_type) in runs.items():
+        say(f"Placebo: {name}")
+        tables[name] = result.placebo(
+            shuffles, n_jobs=jobs, shuffle=shuffle, cov_type=cov_type, progress=True
+        ).tidy()
     space.table(
         "placebo",
         stack(tables, "settings"),
         analysis.source,
-        "400 shuffles of the groups, between people unless stated; mean similarity.",
+        f"{shuffles:,} shuffles of the groups, between people unless stated; mean similarity.",
     )
 
 
 def prototypes(space, analysis):
-    floors = analysis.default.prototypes([1, 2, 4])
+    sizes = tqdm([1, 2, 4], desc="numbers of prototypes")
+    floors = pd.concat([analysis.default.prototypes(k) for k in sizes])
     floors["lower_floor"] = floors[["floor_focal", "floor_reference"]].min(axis=1)
     table = (
         floors.assign(absolute_gap=floors["floor_gap"].abs())
@@ -68,18 +72,20 @@ def recall_gaps(space, analysis):
     ).tidy()
 
 
-def run(space, by_gender, by_age):
-    placebo(space, by_gender)
-    prototypes(space, by_gender)
+def recall_gaps_if_possible(space, analysis):
+    """Ready vectors need no model, but their prompts do."""
+    say("Zero-shot recall gaps")
     try:
-        tables = {a.source: recall_gaps(space, a) for a in (by_gender, by_age)}
+        return recall_gaps(space, analysis)
     except (gapdecomp.errors.MissingExtraError, gapdecomp.errors.ModelError) as error:
-        print(f"Skipped the zero-shot recall gaps. {error}")
-        return {}
+        say(f"Skipped the zero-shot recall gaps. {error}")
+        return None
+
+
+def recall_table(space, tables):
     space.table(
         "recall_mediation",
         stack(tables, "analysis"),
         space.model,
         "Zero-shot recall gap on typicality, through the similarity gap.",
     )
-    return tables

@@ -101,7 +101,21 @@ def _claims(number, analysis):
         )
 
 
-def run(space, numbered, recall):
+def section(number, analysis):
+    """One analysis's lines of the page."""
+    lines = ["", f"## S{number}: {analysis.source}", ""]
+    if len(analysis.paper.table) < 5:
+        return [*lines, "Too few words have enough captions in both groups to fit a line."]
+    lines += ["| Claim | The paper's settings | The defaults |", "|---|---|---|"]
+    for claim, find in _claims(number, analysis):
+        lines.append(
+            f"| {claim} | {find(analysis.paper, PAPER_ERRORS)} | "
+            f"{find(analysis.default, DEFAULT_ERRORS)} |"
+        )
+    return lines + _small_cells(analysis)
+
+
+def write(space, sections, recall):
     lines = [
         "# The paper's claims, and what these data give",
         "",
@@ -116,19 +130,8 @@ def run(space, numbered, recall):
         "The paper's settings take the attributes to be independent. The defaults allow for the",
         "people or images that they share, so judge a claim by the last column.",
     ]
-    for number, parts in numbered.items():
-        for analysis in parts.values():
-            lines += ["", f"## S{number}: {analysis.source}", ""]
-            if len(analysis.paper.table) < 5:
-                lines.append("Too few words have enough captions in both groups to fit a line.")
-                continue
-            lines += ["| Claim | The paper's settings | The defaults |", "|---|---|---|"]
-            for claim, find in _claims(number, analysis):
-                lines.append(
-                    f"| {claim} | {find(analysis.paper, PAPER_ERRORS)} | "
-                    f"{find(analysis.default, DEFAULT_ERRORS)} |"
-                )
-            lines += _small_cells(analysis)
+    for own in sections:
+        lines += own
     if recall:
         lines += [
             "",

@@ -1,13 +1,14 @@
 """Finding the data and its vectors, and saving what the scripts produce."""
 
 import argparse
-import os
 import sys
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import image_files
+import numpy as np
 import pandas as pd
 from matplotlib import pyplot
 
@@ -50,6 +51,21 @@ def run_script(main):
         sys.exit(2)
 
 
+def say(stage):
+    print(stage, file=sys.stderr, flush=True)
+
+
+def _model_of(path):
+    """The model that a file of vectors names. The vectors themselves stay on disk."""
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            return str(file["model"].astype(str).item())
+    except Exception as error:  # zip and numpy each have their own errors
+        raise gapdecomp.GapDecompError(
+            f"{path} is not an .npz file of 'ids', 'vectors' and 'model' ({error})."
+        ) from error
+
+
 @dataclass
 class Workspace:
     """A study writes to ``out/study``. All studies share the vectors in ``out/stores``."""
@@ -69,33 +85,29 @@ class Workspace:
         self.results.mkdir(parents=True, exist_ok=True)
         self._encoder = None
         # One model serves every analysis: that of any ready vectors, or else the paper's.
-        ready = next(self.data.glob("*/siglip.npz"), None)
-        self.model = self.model or (embed.load(ready).model if ready else embed.DEFAULT_MODEL)
+        ready = min(self.data.glob("*/siglip.npz"), default=None)
+        self.model = self.model or (_model_of(ready) if ready else embed.DEFAULT_MODEL)
 
     @property
     def encoder(self):
         self._encoder = self._encoder or embed.Encoder(self.model)
         return self._encoder
 
-    def ready(self, name, file):
+    def has_ready(self, name, file):
         path = self.data / name / file
-        vectors = embed.load(path) if path.exists() else None
-        return vectors if vectors is not None and vectors.model == self.model else None
+        return path.exists() and _model_of(path) == self.model
+
+    def ready(self, name, file):
+        return embed.load(self.data / name / file) if self.has_ready(name, file) else None
 
     def images(self, name, table):
         """The rows of ``table`` that have a vector, and the vectors: ready ones, or made now."""
         vectors = self.ready(name, "siglip.npz")
         if vectors is None:
-            wanted = set(table["id"])
-            paths = {}
-            for folder, _, files in os.walk(self.data / name, followlinks=True):
-                for file in files:
-                    for key in wanted & {file, f"{Path(folder).name}/{file}"}:
-                        paths[key] = Path(folder, file)
-            if not paths:
-                raise gapdecomp.GapDecompError(
-                    f"Found none of {name}'s images under {self.data / name}."
-                )
+            paths = image_files.find(self.data / name, table["id"])
+            if "rotation" in table:
+                angles = table.set_index("id")["rotation"].dropna()
+                paths = image_files.upright(paths, angles, self.out / "upright" / name)
             vectors = self.encoder.images(paths, out=self.out / "stores" / name, progress=True)
         return table[table["id"].isin(vectors.ids)].reset_index(drop=True), vectors
 
@@ -136,6 +148,9 @@ class Workspace:
         ):
             draw(part.subplots())
             part.suptitle(source.replace("; ", ";\n", 1), fontsize=9, color="0.3")
+        self.save(name, figure)
+
+    def save(self, name, figure):
         figure.savefig(self.results / f"{name}.png", dpi=100)
         pyplot.close(figure)
 

@@ -3,10 +3,10 @@
 from common import PAPER_ERRORS
 
 
-def run(space, four):
+def fit(analysis):
+    return analysis.paper.tradeoff(cov_type=PAPER_ERRORS.stacked)
+
+
+def figures(space, four):
     for name, group in (("figure_S1", "gender"), ("figure_S2", "age")):
-        analyses = [a for a in four if a.options["group"] == group]
-        panels = [
-            (a.paper.tradeoff(cov_type=PAPER_ERRORS.stacked).plot, a.source) for a in analyses
-        ]
-        space.figure(name, panels)
+        space.figure(name, [(one.tradeoff.plot, one.source) for one in four if one.group == group])
