@@ -8,8 +8,16 @@ import pandas as pd
 from common import say
 
 import gapdecomp
+from gapdecomp import datasets
 
 PAPER = {"statistic": "median", "floors": "in_sample"}
+READERS = {
+    "celeba": datasets.read_celeba,
+    "miap": datasets.read_miap,
+    "coco": datasets.read_coco,
+    "flickr8k": datasets.read_flickr,
+    "norms": datasets.read_glasgow,
+}
 
 
 @dataclass
@@ -56,23 +64,46 @@ def plan(tables):
 
     An analysis holds gigabytes at full size, so each is built only when its turn comes.
     """
-    faces = partial(_celeba, tables["celeba"])
-    if "miap" in tables:
-        by_gender = partial(_miap, tables["miap"], GENDER)
-        by_age = partial(_miap, tables["miap"], _groups("age", "middle", "young"))
-    else:
-        by_gender = partial(_coco_by_gender, tables["coco"])
-        by_age = partial(_flickr_by_age, tables["flickr8k"])
+    four = [*_faces(tables), *_objects(tables)]
     return {
-        10: {"all": partial(faces, GENDER)},
-        11: {"all": partial(faces, _groups("age", "old", "young"))},
-        12: {"all": by_gender},
-        13: {"all": by_age},
+        **{number: {"all": build} for number, build in enumerate(four, start=10)},
         14: {
             "all": partial(_captions, tables, False),
             "rated below 3 or above 5": partial(_captions, tables, True),
         },
     }
+
+
+def _faces(tables):
+    age = _groups("age", "old", "young")
+    return [partial(_celeba, tables["celeba"], groups) for groups in (GENDER, age)]
+
+
+def _objects(tables):
+    if "miap" in tables:
+        age = _groups("age", "middle", "young")
+        return [partial(_miap, tables["miap"], groups) for groups in (GENDER, age)]
+    return [partial(_coco_by_gender, tables["coco"]), partial(_flickr_by_age, tables["flickr8k"])]
+
+
+def celeba(space):
+    """CelebA by gender and by age, both held at once."""
+    return [build(space) for build in _faces({"celeba": read(space, "celeba")})]
+
+
+def objects(space):
+    """The analyses of ``object_folders`` by gender and by age, both held at once."""
+    tables = {name: read(space, name) for name in object_folders(space)}
+    return [build(space) for build in _objects(tables)]
+
+
+def read(space, name):
+    return READERS[name](space.data / name)
+
+
+def object_folders(space):
+    """MIAP, or where it is absent, COCO's objects for gender and Flickr8k's words for age."""
+    return ["miap"] if (space.data / "miap").is_dir() else ["coco", "flickr8k"]
 
 
 def pictured(name, whole):

@@ -7,15 +7,7 @@ import analyses
 import image_files
 from common import say
 
-from gapdecomp import GapDecompError, datasets
-
-READERS = {
-    "celeba": datasets.read_celeba,
-    "miap": datasets.read_miap,
-    "coco": datasets.read_coco,
-    "flickr8k": datasets.read_flickr,
-    "norms": datasets.read_glasgow,
-}
+from gapdecomp import GapDecompError
 
 
 @contextmanager
@@ -58,7 +50,7 @@ def _check_images(space, name, whole):
 
 def read(space):
     """The tables by folder. One error lists all that is missing or unreadable."""
-    pictured = ["celeba", *(["miap"] if (space.data / "miap").is_dir() else ["coco", "flickr8k"])]
+    pictured = ["celeba", *analyses.object_folders(space)]
     captioned = analyses.caption_folder(space)
     tables = {}
     problems = []
@@ -66,7 +58,7 @@ def read(space):
         say(f"Checking {space.data / name}")
         with _noting(problems), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Found no ")  # such files are required below
-            tables[name] = READERS[name](space.data / name)
+            tables[name] = analyses.read(space, name)
         if name in pictured:
             with _noting(problems):
                 _check_images(space, name, tables.get(name))

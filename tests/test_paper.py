@@ -130,8 +130,7 @@ def test_miap_is_embedded_and_analysed(paper, tiny, tmp_path):
     for i, name in enumerate(truth["id"]):
         needs("PIL.Image").new("RGB", (32, 32), (i, 255 - i, 7 * i % 256)).save(folder / name)
     space = paper.common.Workspace(tmp_path, tmp_path / "out", tiny)
-    plan = paper.analyses.plan({"celeba": None, "miap": datasets.read_miap(folder.parent)})
-    by_gender, by_age = (plan[number]["all"](space) for number in (12, 13))
+    by_gender, by_age = paper.analyses.objects(space)
     assert by_gender.source.startswith("MIAP")
     assert "middle - young" in by_age.source
     dogs = truth[truth["objects"].map(lambda found: "Dog" in found)]
@@ -226,6 +225,7 @@ def test_no_attribute_restates_the_group(paper, space, data):
     plan = paper.analyses.plan(paper.inputs.read(space))
     for number, expected in ((10, OBJECTS), (12, OBJECTS), (13, OBJECTS), (14, WORDS)):
         assert list(plan[number]["all"](space).paper.table["attribute"]) == expected
+    assert [a.options["attributes"] for a in paper.analyses.celeba(space)] == [OBJECTS] * 2
     texts = pd.Series(["a teen and two people", "the elderly grandma's dog", "men on a bench"])
     words = paper.caption_words.columns(texts, paper.caption_words.ABOUT_AGE)
     assert words.to_dict("list") == {"bench": [0, 0, 1], "dog": [0, 1, 0]}
