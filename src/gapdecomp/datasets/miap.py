@@ -103,7 +103,7 @@ def _add_rotation(table: pd.DataFrame, folder: PathLike) -> None:
         warnings.warn(message, GapDecompWarning, stacklevel=3)
         return
     images = table["id"].str.removesuffix(".jpg")
-    angles = {}
+    angles: dict[str, float | None] = {}
     for split, found in files.items():
         angles |= _rotations(found[0], images[table["split"] == split].tolist())
     table["rotation"] = images.map(angles).astype(float)
