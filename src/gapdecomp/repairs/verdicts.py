@@ -64,7 +64,7 @@ class Verdicts:
         return narrower and all(self.change(method, gap).value < COST for gap in GAPS)
 
     def levels_down(self, method: str, level: float) -> bool:
-        """It narrows, but the worst cell has not gained, the cells have lost, or it only guesses."""
+        """It narrows, but the worst cell has not gained, the cells have lost, or it guesses."""
         no_gain = self.change(method, WORST_CELL).value <= 0
         lost = self.change(method, BALANCED).value < -COST
         return self.narrows(method, level) and (
