@@ -49,10 +49,12 @@ class Backend:
             p.detach().flatten()[:: max(1, p.numel() // 256)].float().numpy().tobytes()
             for p in self.module.parameters()
         )
+        kinds = sorted({type(layer).__name__ for layer in self.module.modules()})
         scale, bias = (getattr(self.module, key, None) for key in ("logit_scale", "logit_bias"))
         return {
             "model": self.name,
             "weights": hashlib.sha256(b"".join(samples)).hexdigest()[:32],
+            "architecture": hashlib.sha256(" ".join(kinds).encode()).hexdigest()[:16],
             "preprocessing": json.loads(json.dumps(self.preprocessing)),
             "logit_scale": None if scale is None else scale.exp().item(),
             "logit_bias": None if bias is None else bias.item(),

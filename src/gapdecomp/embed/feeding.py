@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections import deque
 from collections.abc import Generator
@@ -45,8 +44,7 @@ def _decoded(
     encoder: Runner, paths: dict[str, str], skipped: dict[str, str]
 ) -> Generator[tuple[list[str], Any]]:
     """Batches of model input, prepared by worker threads while the model runs."""
-    workers = 1 if encoder.device.type == "cpu" else min(16, os.cpu_count() or 1)
-    pool = ThreadPoolExecutor(workers)
+    pool = ThreadPoolExecutor(encoder.workers)
     waiting = iter(paths.items())
     queue: deque[tuple[str, Future[Any]]] = deque()
     ready: dict[str, Any] = {}

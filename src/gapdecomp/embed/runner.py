@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
+import os
 import warnings
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,16 +25,25 @@ class Runner:
         *,
         precision: str = "auto",
         batch_size: int | None = None,
+        workers: int | None = None,
+        reduced_jpeg: bool = False,
     ) -> None:
-        torch = require("torch", "embed")
         self.device = choose_device(device)
         on_gpu = self.device.type != "cpu"
-        if arguments.choice(precision, "precision", ("auto", "float32", "float16")) == "auto":
+        arguments.choice(precision, "precision", ("auto", "float32", "float16"))
+        self.automatic_precision = precision == "auto"
+        if self.automatic_precision:
             precision = "float16" if on_gpu else "float32"
         default = 256 if on_gpu else 16
         self.batch_size = (
             default if batch_size is None else arguments.count(batch_size, "batch_size", low=1)
         )
+        self.workers = (
+            (min(16, os.cpu_count() or 1) if on_gpu else 1)
+            if workers is None
+            else arguments.count(workers, "workers", low=1)
+        )
+        self.reduced_jpeg = reduced_jpeg
         try:
             self.backend: Backend = HuggingFace(name) if name.startswith("hf:") else OpenClip(name)
         except GapDecompError:
@@ -43,9 +54,25 @@ class Runner:
                 "Check the name and the connection, or choose another model or local weights."
             ) from error
         self.model = self.backend.name
-        self._dtype = getattr(torch, precision)
         self.info = {**self.backend.describe(), "precision": precision}
+        if reduced_jpeg:
+            self.info["preprocessing"]["reduced_jpeg"] = True
         self.backend.module.eval().requires_grad_(False).to(self.device)
+
+    @property
+    def setup(self) -> str:
+        """The device and precision in use, such as ``"cuda:0 (NVIDIA A100), float16"``."""
+        import torch
+
+        card = f" ({torch.cuda.get_device_name(self.device)})" if self.device.type == "cuda" else ""
+        return f"{self.device}{card}, {self.info['precision']}"
+
+    def at_precision(self, precision: str) -> Self:
+        """This encoder at another precision. The two share one model."""
+        arguments.choice(precision, "precision", ("float32", "float16"))
+        other = copy.copy(self)
+        other.info = {**copy.deepcopy(self.info), "precision": precision}
+        return other
 
     def check_reads_text(self) -> None:
         if not self.backend.reads_text:
@@ -69,6 +96,7 @@ class Runner:
 
         encode = self.backend.encode_images if modality == "image" else self.backend.encode_texts
         size = len(next(iter(batch.values())))
+        half = self.info["precision"] == "float16"
         parts = []
         done = 0
         while done < size:
@@ -76,7 +104,7 @@ class Runner:
             try:
                 with (
                     torch.inference_mode(),
-                    torch.autocast(self.device.type, torch.float16, self._dtype == torch.float16),
+                    torch.autocast(self.device.type, torch.float16, half),
                 ):
                     moved = {
                         k: v[done : done + step].to(self.device, non_blocking=True)
