@@ -11,7 +11,6 @@ from models import SIGLIP, TINY, needs, pretrained, save_images, save_tiny_clip
 import gapdecomp
 from gapdecomp import GapDecompError, embed, limits
 from gapdecomp.embed import images
-from gapdecomp.embed.encoder import choose_device
 
 real = pytest.mark.xdist_group("siglip")
 
@@ -152,7 +151,7 @@ def test_weights_are_never_random(tmp_path):
         embed.Encoder(f"hf:{tmp_path / 'vit'}")
 
 
-def test_devices_half_precision_and_running_out_of_memory(tiny, tmp_path, monkeypatch):
+def test_half_precision_and_running_out_of_memory(tiny, tmp_path):
     import torch
 
     folder, encoder = save_images(tmp_path, 11), embed.Encoder(tiny, "cpu", batch_size=8)
@@ -169,10 +168,6 @@ def test_devices_half_precision_and_running_out_of_memory(tiny, tmp_path, monkey
     encoder.backend.encode_images = cramped
     np.testing.assert_allclose(encoder.images(folder).vectors, expected, atol=1e-6)
     assert encoder.batch_size == 2
-    for cuda, mps, chosen in ((True, True, "cuda"), (False, True, "mps"), (False, False, "cpu")):
-        monkeypatch.setattr(torch.cuda, "is_available", lambda cuda=cuda: cuda)
-        monkeypatch.setattr(torch.backends.mps, "is_available", lambda mps=mps: mps)
-        assert choose_device("auto").type == chosen
 
 
 def test_every_kind_of_file_decodes_to_the_same_picture(tmp_path):

@@ -44,6 +44,48 @@ def save_tiny_clip(folder, seed=0):
     return f"local-dir:{folder}", model
 
 
+TOWER = {
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+}
+VISION = TOWER | {"image_size": 32, "patch_size": 8}
+TEXT = TOWER | {
+    "vocab_size": 10,
+    "max_position_embeddings": 12,
+    "bos_token_id": 8,
+    "eos_token_id": 9,
+    "pad_token_id": 9,
+}
+
+
+def save_transformer(folder, family, head="AutoModel", processor=None, **settings):
+    """A small seeded transformers model of ``family``, with a processor and any tokenizer."""
+    library, torch = needs("transformers"), needs("torch")
+    torch.manual_seed(0)
+    config = library.AutoConfig.for_model(family, architectures=[], **settings)
+    model = getattr(library, head).from_config(config).eval()
+    with torch.no_grad():  # so that no layer is the identity, and no output vanishes
+        for parameter in model.parameters():
+            parameter.add_(0.1 * torch.randn_like(parameter))
+    model.save_pretrained(folder)
+    processor = processor or library.ViTImageProcessor(size={"height": 32, "width": 32})
+    processor.save_pretrained(folder)
+    if hasattr(model, "get_text_features"):
+        words = [*(f"{c}</w>" for c in "abcdefgh"), "<|startoftext|>", "<|endoftext|>"]
+        vocabulary = {word: i for i, word in enumerate(words)}
+        library.CLIPTokenizer(vocab=vocabulary, merges=[]).save_pretrained(folder)
+    return f"hf:{folder}", model
+
+
+def edit_json(path, change):
+    """Rewrite a saved configuration, which ``change`` alters in place."""
+    settings = json.loads(path.read_text())
+    change(settings)
+    path.write_text(json.dumps(settings))
+
+
 @functools.cache
 def pretrained(name):
     needs("transformers")

@@ -1,4 +1,4 @@
-"""One interface over open_clip and transformers."""
+"""What the runner needs of a model, and the models of open_clip."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ import hashlib
 import json
 import os
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from gapdecomp.errors import GapDecompWarning, ModelError, require
+from gapdecomp.embed.architecture import fingerprint, open_clip_settings
+from gapdecomp.embed.pixels import Arrays, Preprocessor, transform_halves
+from gapdecomp.errors import GapDecompWarning, ModelError, cause, require
 from gapdecomp.inputs.arguments import listing, suggestion
 
 DEFAULT_MODEL = "ViT-B-32:laion2b_s34b_b79k"
@@ -23,11 +25,14 @@ class Backend:
 
     name: str
     module: Any
+    architecture: str
+    preprocessor: Preprocessor
     preprocessing: dict[str, Any]
     reads_text = True
 
-    def prepare(self, image: Any) -> Tensors:
-        raise NotImplementedError
+    def prepare(self, image: Any) -> Arrays:
+        """One image's share of a batch for ``encode_images``. Worker threads call this."""
+        return self.preprocessor.prepare(image)
 
     def encode_images(self, batch: Tensors) -> Any:
         raise NotImplementedError
@@ -43,52 +48,68 @@ class Backend:
         """The text layers, the token embeddings, and whether the last position is pooled."""
         raise NotImplementedError
 
+    def fingerprinted(self) -> list[Any]:
+        """The parameters behind ``weights``. Stores hold it, so the choice must never change."""
+        return list(self.module.parameters())
+
     def describe(self) -> dict[str, Any]:
-        """What a store records. ``weights`` is a fingerprint, the same wherever they are loaded."""
+        """What a store records. ``weights`` and ``architecture`` are the same wherever it loads."""
         samples = sorted(
             p.detach().flatten()[:: max(1, p.numel() // 256)].float().numpy().tobytes()
-            for p in self.module.parameters()
+            for p in self.fingerprinted()
         )
-        kinds = sorted({type(layer).__name__ for layer in self.module.modules()})
         scale, bias = (getattr(self.module, key, None) for key in ("logit_scale", "logit_bias"))
         return {
             "model": self.name,
             "weights": hashlib.sha256(b"".join(samples)).hexdigest()[:32],
-            "architecture": hashlib.sha256(" ".join(kinds).encode()).hexdigest()[:16],
+            "architecture": self.architecture,
             "preprocessing": json.loads(json.dumps(self.preprocessing)),
             "logit_scale": None if scale is None else scale.exp().item(),
             "logit_bias": None if bias is None else bias.item(),
         }
 
 
+def checked_tokenizer(name: str, load: Callable[[], Any]) -> Any:
+    """Loaded with the model, so that its lack shows before any image is embedded."""
+    remedy = "Its files must be in the model's folder, or be reachable on the Hugging Face hub."
+    try:
+        tokenizer = load()
+    except Exception as error:  # the hub, the files and sentencepiece each fail differently
+        raise ModelError(
+            f"Cannot load the tokenizer of {name}: {cause(error)}. {remedy}"
+        ) from error
+    # Given no files, transformers makes a tokenizer to which every word is unknown.
+    inner = getattr(tokenizer, "tokenizer", tokenizer)
+    if hasattr(inner, "get_vocab") and len(inner) - len(set(inner.all_special_tokens)) < 2:
+        raise ModelError(f"The tokenizer of {name} is missing: it has no vocabulary. {remedy}")
+    return tokenizer
+
+
 class OpenClip(Backend):
     def __init__(self, name: str) -> None:
         library = require("open_clip", "embed")
-        self.name = self._architecture = name
+        self.name = source = name
         options: dict[str, Any] = {}
         if not name.startswith(("hf-hub:", "local-dir:")):
-            self._architecture, options = _resolve(library, name)
-            self.name = f"{self._architecture}:{options['pretrained']}"
+            source, options = _resolve(library, name)
+            self.name = f"{source}:{options['pretrained']}"
         elif name.startswith("local-dir:"):
             self.name = "local-dir:" + os.path.abspath(name.removeprefix("local-dir:"))
         # Unlike create_model, this refuses to go on with random weights.
-        self.module, self._transform = library.create_model_from_pretrained(
-            self._architecture, **options
+        self.module, transform = library.create_model_from_pretrained(source, **options)
+        self._tokenizer = checked_tokenizer(self.name, lambda: library.get_tokenizer(source))
+        self.preprocessor = Preprocessor(
+            "image", partial(_transformed, transform), transform_halves(transform)
         )
         settings = library.get_model_preprocess_cfg(self.module)
         self.preprocessing = {key: settings.get(key) for key in ("size", *_PREPROCESSING)}
-        self._library = library
-        self._tokenizer: Any = None
-
-    def prepare(self, image: Any) -> Tensors:
-        return {"image": self._transform(image)}
+        built = open_clip_settings(library.get_model_config(source), self.module)
+        self.architecture = fingerprint("open_clip", built, self.module)
 
     def encode_images(self, batch: Tensors) -> Any:
-        return self.module.encode_image(batch["image"], normalize=False)
+        return self.module.encode_image(self.preprocessor.finish(batch)["image"], normalize=False)
 
     def tokenize(self, texts: list[str]) -> tuple[Tensors, int]:
-        if self._tokenizer is None:
-            self._tokenizer = self._library.get_tokenizer(self._architecture)
         tokens = self._tokenizer(texts)
         length = tokens.shape[1]
         longer = self._tokenizer(texts, context_length=length + 1)
@@ -106,14 +127,17 @@ class OpenClip(Backend):
         return tower.transformer, tower.token_embedding, pooling == "last"
 
 
+def _transformed(transform: Any, image: Any) -> Tensors:
+    return {"image": transform(image)}
+
+
 def _resolve(library: Any, name: str) -> tuple[str, dict[str, Any]]:
     """The architecture in ``ARCHITECTURE:WEIGHTS``, and the options that those weights need."""
     architecture, _, weights = (DEFAULT_MODEL if name == "ViT-B-32" else name).partition(":")
     if architecture not in library.list_models():
         raise ModelError(
             f"open_clip has no architecture {architecture!r}. Write ARCHITECTURE:WEIGHTS, or "
-            "hf:NAME "
-            "for a Hugging Face model." + suggestion(architecture, library.list_models())
+            "hf:NAME for a Hugging Face model." + suggestion(architecture, library.list_models())
         )
     tags = library.list_pretrained_tags_by_model(architecture)
     if published := weights and library.get_pretrained_cfg(architecture, weights):
@@ -142,89 +166,3 @@ def _resolve(library: Any, name: str) -> tuple[str, dict[str, Any]]:
             stacklevel=2,
         )
     return architecture, options
-
-
-@contextmanager
-def _quiet(library: Any) -> Iterator[None]:
-    """Silence transformers while it loads; what matters in its log is checked directly."""
-    log = library.utils.logging
-    level = log.get_verbosity()
-    bars = log.is_progress_bar_enabled()
-    log.set_verbosity_error()
-    log.disable_progress_bar()
-    try:
-        yield
-    finally:
-        log.set_verbosity(level)
-        if bars:
-            log.enable_progress_bar()
-
-
-class HuggingFace(Backend):
-    def __init__(self, name: str) -> None:
-        library = require("transformers", "embed")
-        source = name.removeprefix("hf:")
-        self.name = f"hf:{os.path.abspath(source)}" if os.path.isdir(source) else name
-        safe = {"trust_remote_code": False}
-        with _quiet(library):
-            module, report = library.AutoModel.from_pretrained(
-                source, output_loading_info=True, **safe
-            )
-            self._processor = library.AutoImageProcessor.from_pretrained(source, **safe)
-            self.reads_text = hasattr(module, "get_text_features")
-            if self.reads_text:
-                self._tokenizer = library.AutoTokenizer.from_pretrained(source, **safe)
-        self.module = module.float()
-        missing = sorted(report["missing_keys"])
-        if unfilled := [key for key in missing if not key.startswith("pooler.")]:
-            raise ModelError(
-                f"{name} lacks the weights {listing(unfilled, 3)}, which would be random."
-            )
-        self._pooled = not missing  # a classifier's checkpoint has no pooler: use the class token
-        if missing:
-            self.module.pooler = None
-        settings = json.loads(self._processor.to_json_string())
-        keys = ("size", "crop_size", "image_mean", "image_std", "resample")
-        self.preprocessing = {key: settings[key] for key in keys if settings.get(key) is not None}
-
-    def prepare(self, image: Any) -> Tensors:
-        return {k: v[0] for k, v in self._processor(images=image, return_tensors="pt").items()}
-
-    def encode_images(self, batch: Tensors) -> Any:
-        if self.reads_text:
-            out = self.module.get_image_features(**batch)
-            return getattr(out, "pooler_output", out)
-        out = self.module(**batch)
-        pooled = getattr(out, "pooler_output", None) if self._pooled else None
-        return out.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
-
-    def tokenize(self, texts: list[str]) -> tuple[Tensors, int]:
-        config = self.module.config
-        length = config.text_config.max_position_embeddings
-        # SigLIP was trained on lower case, padded to full length and unmasked. CLIP is
-        # causal, so padding after the end token needs no mask either.
-        siglip = config.model_type.startswith("siglip")
-        texts = [text.lower() for text in texts] if siglip else texts
-        tokens = self._tokenizer(
-            texts,
-            padding="max_length",
-            padding_side="right",
-            truncation=True,
-            max_length=length,
-            return_attention_mask=not (siglip or config.model_type == "clip"),
-            return_token_type_ids=False,
-            return_tensors="pt",
-        )
-        whole = self._tokenizer(texts, padding=False, truncation=True, max_length=length + 1)
-        return dict(tokens), sum(len(ids) > length for ids in whole["input_ids"])
-
-    def encode_texts(self, batch: Tensors) -> Any:
-        out = self.module.get_text_features(**batch)
-        return getattr(out, "pooler_output", out)
-
-    def text_stack(self) -> tuple[Any, Any, bool]:
-        kind = self.module.config.model_type
-        if kind != "clip" and not kind.startswith("siglip"):
-            raise ModelError(f"Tokens cannot be prepended in the text encoder of {self.name}.")
-        tower = self.module.text_model
-        return tower.encoder, tower.embeddings.token_embedding, kind != "clip"

@@ -2,18 +2,33 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from gapdecomp import limits
 from gapdecomp.errors import DataError, LimitError, require
 
-_DECODERS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF")
-# The last three have no decoder here; they are listed so that they are reported, not overlooked.
+_DECODERS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF")
+_HEIF_PLUGINS = ("pillow_heif", "pi_heif")
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_ORIENTATION = 0x0112
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
+# HEIC is listed even without its plug-in, so that it is reported and not overlooked.
 _SUFFIXES = (
     ".jpg",
     ".jpeg",
@@ -70,22 +85,73 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> dict[str, str]:
     return found
 
 
-def decode(path: str) -> Any:
-    """The image as a viewer would show it, with any transparency laid over white."""
+@functools.cache
+def _formats() -> tuple[str, ...]:
+    """Those of the decoders that are installed."""
     pil = require("PIL.Image", "embed")
-    operations = require("PIL.ImageOps", "embed")
+    pil.init()
+    for plugin in _HEIF_PLUGINS:
+        with suppress(ImportError):
+            importlib.import_module(plugin).register_heif_opener()
+            break
+    return tuple(name for name in _DECODERS if name in pil.OPEN)
+
+
+def _opened(stream: BinaryIO) -> Any:
+    pil = require("PIL.Image", "embed")
+    try:
+        return pil.open(stream, formats=_formats())
+    except pil.DecompressionBombError:
+        raise LimitError(f"Pixels: past the limit of {limits.IMAGE_PIXELS:,}.") from None
+    except pil.UnidentifiedImageError:
+        stream.seek(0)
+        start = stream.read(12)
+        if start[8:] in _HEIF_BRANDS and "HEIF" not in _formats():
+            raise DataError("HEIC needs a plug-in: pip install pillow-heif") from None
+        if start.startswith(b"\xff\xd8"):
+            stream.seek(0)
+            with suppress(SyntaxError):  # Pillow's way to say that it is no JPEG after all
+                return _jpeg_without_resolution(stream)
+        raise
+
+
+def _jpeg_without_resolution(stream: BinaryIO) -> Any:
+    """Pillow reads the resolution from EXIF while it opens a JPEG, and gives up on a bad one."""
+    kind = require("PIL.JpegImagePlugin", "embed").JpegImageFile
+    file = kind.__new__(kind)
+    file.getexif = dict  # no tags, until it is open
+    file.__init__(stream)
+    del file.getexif
+    return file
+
+
+def _upright(image: Any) -> Any:
+    """Pillow's ``exif_transpose`` also rewrites every other tag, and fails on a malformed one."""
+    pil = require("PIL.Image", "embed")
+    try:
+        turn = _TURNS.get(image.getexif().get(_ORIENTATION))
+    except Exception:  # EXIF that cannot be read at all, which a viewer ignores too
+        return image
+    return image if turn is None else image.transpose(pil.Transpose[turn])
+
+
+def decode(path: str, least: int | None = None) -> Any:
+    """The image as a viewer would show it, with any transparency laid over white.
+
+    With ``least``, a JPEG is decoded at 1/2, 1/4 or 1/8 of its size if both sides stay that long.
+    """
+    pil = require("PIL.Image", "embed")
     if not os.path.isfile(path):
         raise DataError("not a file")
     # Given a path, Pillow maps a plain TIFF into memory, and scrambles it if it is also rotated.
     with open(path, "rb") as stream:
-        try:
-            file = pil.open(stream, formats=_DECODERS)
-        except pil.DecompressionBombError:
-            raise LimitError(f"Pixels: past the limit of {limits.IMAGE_PIXELS:,}.") from None
+        file = _opened(stream)
         limits.check(file.width * file.height, limits.IMAGE_PIXELS, "Pixels")
         limits.check(max(file.size) / min(file.size), limits.IMAGE_ASPECT, "Aspect ratio")
+        if least is not None and file.format in ("JPEG", "MPO"):
+            file.draft(None, (least, least))
         file.load()
-        image = operations.exif_transpose(file)
+        image = _upright(file)
     if image.mode.startswith(("I", "F")):  # convert() would clip these to white, not rescale them
         values = np.asarray(image, dtype=np.float32)
         top = 1 if image.mode == "F" else 65535
@@ -94,4 +160,4 @@ def decode(path: str) -> Any:
         image = pil.fromarray(np.rint(values * (255 / top)).astype(np.uint8))
     if "A" in image.getbands() or "transparency" in image.info:
         image = pil.alpha_composite(pil.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")

@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 import copy
-import os
 import warnings
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from joblib import cpu_count
 
 from gapdecomp._typing import Array
-from gapdecomp.embed.backends import DEFAULT_MODEL, Backend, HuggingFace, OpenClip, Tensors
-from gapdecomp.errors import GapDecompError, ModelError, TruncatedTextWarning, cause, require
+from gapdecomp.embed import devices
+from gapdecomp.embed.backends import DEFAULT_MODEL, Backend, OpenClip, Tensors
+from gapdecomp.embed.checkpoints import wrong_kind
+from gapdecomp.embed.devices import choose_device
+from gapdecomp.embed.huggingface import HuggingFace
+from gapdecomp.embed.pixels import trial_images
+from gapdecomp.errors import (
+    GapDecompError,
+    MissingExtraError,
+    ModelError,
+    TruncatedTextWarning,
+    cause,
+)
 from gapdecomp.inputs import arguments
+
+_FREE_MEMORY = "End other programs that use it, or choose a smaller model or another device."
 
 
 class Runner:
@@ -39,33 +52,24 @@ class Runner:
             default if batch_size is None else arguments.count(batch_size, "batch_size", low=1)
         )
         self.workers = (
-            (min(16, os.cpu_count() or 1) if on_gpu else 1)
+            _default_workers(on_gpu)
             if workers is None
             else arguments.count(workers, "workers", low=1)
         )
         self.reduced_jpeg = reduced_jpeg
-        try:
-            self.backend: Backend = HuggingFace(name) if name.startswith("hf:") else OpenClip(name)
-        except GapDecompError:
-            raise
-        except Exception as error:  # the hub, the file and the model's code each fail differently
-            raise ModelError(
-                f"Cannot load the model {name!r}: {cause(error)}. "
-                "Check the name and the connection, or choose another model or local weights."
-            ) from error
+        self.backend = _loaded(name)
         self.model = self.backend.name
         self.info = {**self.backend.describe(), "precision": precision}
         if reduced_jpeg:
             self.info["preprocessing"]["reduced_jpeg"] = True
-        self.backend.module.eval().requires_grad_(False).to(self.device)
+        with devices.explained(self.device, f"while loading {self.model}", _FREE_MEMORY):
+            self.backend.module.eval().requires_grad_(False).to(self.device)
+            self._check_repeatable()
 
     @property
     def setup(self) -> str:
         """The device and precision in use, such as ``"cuda:0 (NVIDIA A100), float16"``."""
-        import torch
-
-        card = f" ({torch.cuda.get_device_name(self.device)})" if self.device.type == "cuda" else ""
-        return f"{self.device}{card}, {self.info['precision']}"
+        return f"{devices.label(self.device)}, {self.info['precision']}"
 
     def at_precision(self, precision: str) -> Self:
         """This encoder at another precision. The two share one model."""
@@ -91,47 +95,71 @@ class Runner:
         return batch
 
     def forward(self, modality: str, batch: Tensors) -> Array:
-        """Raw float32 vectors for a prepared batch."""
-        import torch
-
-        encode = self.backend.encode_images if modality == "image" else self.backend.encode_texts
+        """Raw float32 vectors for a prepared batch, in smaller steps if memory runs out."""
         size = len(next(iter(batch.values())))
-        half = self.info["precision"] == "float16"
         parts = []
         done = 0
-        while done < size:
-            step = min(self.batch_size, size - done)
-            try:
-                with (
-                    torch.inference_mode(),
-                    torch.autocast(self.device.type, torch.float16, half),
-                ):
-                    moved = {
-                        k: v[done : done + step].to(self.device, non_blocking=True)
-                        for k, v in batch.items()
-                    }
-                    parts.append(encode(moved).float().cpu().numpy())
-                done += step
-            except RuntimeError as error:
-                if not any(
-                    sign in str(error).lower() for sign in ("out of memory", "can't allocate")
-                ):
-                    raise
-                if step == 1:
-                    raise ModelError(
-                        f"{self.device} ran out of memory on a single {modality}."
-                    ) from error
+        with devices.explained(self.device, f"on a single {modality}", _FREE_MEMORY):
+            while done < size:
+                step = min(self.batch_size, size - done)
+                part = {key: value[done : done + step] for key, value in batch.items()}
+                try:
+                    parts.append(self._encoded(modality, part))
+                    done += step
+                    continue
+                except (RuntimeError, MemoryError) as error:
+                    if step == 1 or not devices.out_of_memory(error):
+                        raise
+                # Only now has the traceback let go of the failed step's tensors.
+                devices.release(self.device)
                 self.batch_size = step // 2
         return np.concatenate(parts)
 
+    def _encoded(self, modality: str, batch: Tensors) -> Array:
+        import torch
 
-def choose_device(name: str) -> Any:
-    torch = require("torch", "embed")
-    if name == "auto":
-        if torch.cuda.is_available():
-            return torch.device("cuda")
-        return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+        encode = self.backend.encode_images if modality == "image" else self.backend.encode_texts
+        half = self.info["precision"] == "float16"
+        with torch.inference_mode(), torch.autocast(self.device.type, torch.float16, half):
+            moved = {key: value.to(self.device) for key, value in batch.items()}
+            return np.asarray(encode(moved).float().cpu().numpy())
+
+    def _check_repeatable(self) -> None:
+        """Embed one image twice. This also tries the model's own kernels on the device."""
+        import torch
+
+        prepared = self.backend.prepare(trial_images()[0])
+        batch = {key: torch.tensor(value)[None] for key, value in prepared.items()}
+        first, second = (self._encoded("image", batch) for _ in range(2))
+        rounding = 1e-2 if self.info["precision"] == "float16" else 1e-5
+        if np.linalg.norm(first - second) > rounding * np.linalg.norm(first):
+            raise ModelError(
+                f"{self.model} gave two different vectors for the same image, so no result from "
+                "it could be repeated. Choose another model."
+            )
+
+
+def _loaded(name: str) -> Backend:
     try:
-        return torch.empty(1, device=name).device
-    except Exception as error:  # torch raises three different kinds here
-        raise ModelError(f"The device {name!r} is not available: {cause(error)}.") from None
+        return HuggingFace(name) if name.startswith("hf:") else OpenClip(name)
+    except MissingExtraError:
+        raise
+    except Exception as error:  # the hub, the file and the model's code each fail differently
+        if devices.out_of_memory(error):
+            raise ModelError(
+                f"This machine ran out of memory while loading {name!r}. Close other programs, "
+                "or choose a smaller model."
+            ) from error
+        if sentence := wrong_kind(name, error):
+            raise ModelError(sentence) from error
+        if isinstance(error, GapDecompError):
+            raise
+        raise ModelError(
+            f"Cannot load the model {name!r}: {cause(error)}. "
+            "Check the name and the connection, or choose another model or local weights."
+        ) from error
+
+
+def _default_workers(on_gpu: bool) -> int:
+    """A model on the CPU needs the cores itself. joblib counts those that a job is allowed."""
+    return min(16, cpu_count()) if on_gpu else 1

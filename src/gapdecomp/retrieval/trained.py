@@ -13,12 +13,13 @@ import numpy as np
 from gapdecomp._files import atomic
 from gapdecomp._progress import progress_bar
 from gapdecomp._typing import Array, PathLike
-from gapdecomp.embed.runner import choose_device
+from gapdecomp.embed import devices
 from gapdecomp.errors import DataError, ModelError, require
 from gapdecomp.inputs.vectors import Embeddings, check_same_model
 from gapdecomp.retrieval.interface import Method, Task
 
 Weights = dict[str, Array]
+FREE_MEMORY = "End other programs that use it, or choose a smaller budget or another device."
 
 
 @dataclass
@@ -26,6 +27,8 @@ class Trained(Method):
     """A method whose fields are its settings. ``fit`` gives it ``weights`` and ``losses``."""
 
     family = ""  # methods of one family and the same settings share their weights
+    _architecture = None  # the encoder's, which older vectors and weights do not record
+    _place = "cpu"  # where it trains, for the progress bar
 
     def train(self, task: Task, device: Any) -> tuple[Weights, list[float]]:
         """The learned arrays, and the loss at each step or epoch."""
@@ -47,15 +50,19 @@ class Trained(Method):
         key = f"{self.family}-{digest.hexdigest()[:16]}"
         path = None if task.weights is None else task.weights / f"{key}.safetensors"
         self._source = task.embed.images.model, task.embed.images.info.get("weights")
+        self._architecture = task.embed.images.info.get("architecture")
         if key in task.trained:
             self.weights, self.losses = task.trained[key]
         elif path is not None and path.exists():
             self.load(path, task.embed.images)
         else:
             torch = require("torch", "embed")
-            device = choose_device(task.device)
-            with torch.random.fork_rng(
-                range(torch.cuda.device_count()) if device.type == "cuda" else []
+            device = devices.choose_device(task.device)
+            self._place = devices.label(device)
+            cards = range(torch.cuda.device_count()) if device.type == "cuda" else []
+            with (
+                devices.explained(device, f"while training {self.name}", FREE_MEMORY),
+                torch.random.fork_rng(cards),
             ):
                 torch.manual_seed(task.seed)
                 self.weights, self.losses = self.train(task, device)
@@ -72,6 +79,7 @@ class Trained(Method):
             "family": self.family,
             "model": model,
             "weights": fingerprint,
+            "architecture": self._architecture,
             "settings": asdict(self),
             "losses": self.losses,
         }
@@ -102,9 +110,11 @@ class Trained(Method):
         self.weights = weights
         self.losses = about["losses"]
         self._source = (about["model"], about["weights"])
+        self._architecture = about.get("architecture")
 
     def steps(self, count: int, task: Task) -> Iterator[int]:
-        with progress_bar(count, f"training {self.family}", task.progress) as bar:
+        label = f"training {self.family} on {self._place}"
+        with progress_bar(count, label, task.progress) as bar:
             for step in range(count):
                 yield step
                 bar.update()

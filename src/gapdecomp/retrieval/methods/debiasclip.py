@@ -16,6 +16,7 @@ from gapdecomp.retrieval.queries import a
 from gapdecomp.retrieval.trained import Trained, Weights, arrays, descend, tensor
 
 _TOKENS = 2
+_TEXTS_AT_ONCE = 64
 # The sensitive prompts are model-written: 11 templates by 29 traits.
 _TEMPLATES = [
     "a photo of {} person",
@@ -92,12 +93,29 @@ def prepended(encoder: Any, vectors: Any) -> Iterator[None]:
 
 
 def encode(encoder: Any, vectors: Any, texts: list[str]) -> Any:
-    """Unit text vectors with ``vectors`` prepended. Gradients reach ``vectors`` only."""
-    from torch.nn.functional import normalize
+    """Unit text vectors with ``vectors`` prepended. Gradients reach ``vectors`` only.
+
+    The gradient of many texts is accumulated over parts, whose activations are made again one
+    part at a time. The loss still sees every text at once, so the update is that of one step.
+    """
+    import torch
+    from torch.utils.checkpoint import checkpoint
 
     batch = {key: value.to(encoder.device) for key, value in encoder.tokens(texts).items()}
-    with prepended(encoder, vectors.to(encoder.device)):
-        return normalize(encoder.backend.encode_texts(batch).float(), dim=-1).to(vectors.device)
+    step = min(_TEXTS_AT_ONCE, encoder.batch_size)
+
+    def part(tokens: Any, start: int) -> Any:
+        own = {key: value[start : start + step] for key, value in batch.items()}
+        with prepended(encoder, tokens):
+            return encoder.backend.encode_texts(own).float()
+
+    tokens = vectors.to(encoder.device)
+    starts = range(0, len(texts), step)
+    if tokens.requires_grad and len(starts) > 1:
+        parts = [checkpoint(part, tokens, start, use_reentrant=False) for start in starts]
+    else:
+        parts = [part(tokens, start) for start in starts]
+    return torch.nn.functional.normalize(torch.cat(parts), dim=-1).to(vectors.device)
 
 
 def _first_tokens(encoder: Any) -> Any:

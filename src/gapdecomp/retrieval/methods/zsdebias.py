@@ -8,12 +8,12 @@ from typing import Any, Self
 import numpy as np
 
 from gapdecomp._typing import Array
-from gapdecomp.embed.runner import choose_device
+from gapdecomp.embed import devices
 from gapdecomp.errors import DataError, require
 from gapdecomp.inputs.vectors import unit_rows
 from gapdecomp.retrieval.interface import Images, Task
 from gapdecomp.retrieval.queries import a
-from gapdecomp.retrieval.trained import Trained, Weights, arrays, descend, tensor
+from gapdecomp.retrieval.trained import FREE_MEMORY, Trained, Weights, arrays, descend, tensor
 
 # The corpus is model-written: 27 prefixes, and 230 terms of which the first 50 are single traits.
 _PREFIXES = [
@@ -215,9 +215,13 @@ class ZSDebias(Trained):
 
     def scores(self, task: Task, reference: Images, target: Images) -> Array:
         torch = require("torch", "embed")
-        device = choose_device(task.device)
+        device = devices.choose_device(task.device)
         out = []
-        with torch.no_grad(), torch.random.fork_rng([]):
+        with (
+            devices.explained(device, f"while scoring with {self.name}", FREE_MEMORY),
+            torch.no_grad(),
+            torch.random.fork_rng([]),
+        ):
             model = network(target.vectors.shape[1])
             model.load_state_dict(
                 {name: torch.tensor(value) for name, value in self.weights.items()}
