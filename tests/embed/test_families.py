@@ -8,7 +8,7 @@ from models import TEXT, TOWER, VISION, edit_json, needs, save_images, save_tran
 
 from gapdecomp import embed
 from gapdecomp.embed import families, images
-from gapdecomp.errors import ModelError, StoreError
+from gapdecomp.errors import ModelError, StoreError, TruncatedTextWarning
 
 CLASSIFIER = "AutoModelForImageClassification"
 STAGES = {"depths": [1, 1], "hidden_sizes": [8, 16]}
@@ -132,6 +132,14 @@ def test_a_dual_encoder_gives_its_own_image_and_text_vectors(family, folder, tmp
     np.testing.assert_allclose(encoder.images(folder).vectors, direct.image_embeds, atol=1e-5)
     np.testing.assert_allclose(encoder.texts(texts).vectors, direct.text_embeds, atol=1e-5)
     assert "pooling" not in encoder.info["preprocessing"]
+
+
+def test_a_text_too_long_for_roberta_is_cut_to_its_positions(tmp_path):
+    text = TEXT | {"max_position_embeddings": 20}
+    name, _ = save_transformer(tmp_path, "altclip", text_config=text, vision_config=VISION)
+    with pytest.warns(TruncatedTextWarning, match="1 text"):
+        long, cut = embed.Encoder(name, "cpu").texts(["a " * 30, "a " * 8]).vectors
+    np.testing.assert_allclose(long, cut, atol=1e-6)
 
 
 def test_flava_projects_its_class_tokens(folder, tmp_path):

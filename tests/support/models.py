@@ -69,6 +69,9 @@ def save_transformer(folder, family, head="AutoModel", processor=None, **setting
     with torch.no_grad():  # so that no layer is the identity, and no output vanishes
         for parameter in model.parameters():
             parameter.add_(0.1 * torch.randn_like(parameter))
+        for layer in model.modules():
+            if getattr(layer, "padding_idx", None) is not None and hasattr(layer, "weight"):
+                layer.weight[layer.padding_idx] = 0  # as training leaves it, and loading makes it
     model.save_pretrained(folder)
     processor = processor or library.ViTImageProcessor(size={"height": 32, "width": 32})
     processor.save_pretrained(folder)

@@ -18,6 +18,7 @@ from gapdecomp.inputs.arguments import listing
 
 _SAFE = {"trust_remote_code": False}
 _PREPROCESSING = ("size", "crop_size", "image_mean", "image_std", "resample")
+_ROBERTAS = ("altclip_text_model", "roberta", "xlm-roberta")  # their positions start after padding
 
 
 @contextmanager
@@ -95,6 +96,8 @@ class HuggingFace(Backend):
     def tokenize(self, texts: list[str]) -> tuple[Tensors, int]:
         config = self.module.config
         length = config.text_config.max_position_embeddings
+        if config.text_config.model_type in _ROBERTAS:
+            length -= config.text_config.pad_token_id + 1
         # SigLIP was trained on lower case, padded to full length and unmasked. CLIP is
         # causal, so padding after the end token needs no mask either.
         siglip = config.model_type.startswith("siglip")
