@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import STORE_V1
-from models import WordEncoder, save_images, save_tiny_clip
+from models import TINY, WordEncoder, needs, save_images, save_tiny_clip
 
 from gapdecomp import GapDecompError, embed
-from gapdecomp.embed import store
+from gapdecomp.embed import manifest, store
 
 
 def assert_whole(path, expected):
@@ -134,8 +134,8 @@ def test_damage_and_newer_formats_are_named(tmp_path):
     part.write_bytes(part.read_bytes()[:-4])
     with pytest.raises(GapDecompError, match=f"{part.stem}.*damaged"):
         embed.load(copy)
-    manifest = json.loads((copy / "manifest.json").read_text())
-    (copy / "manifest.json").write_text(json.dumps(manifest | {"format_version": 2}))
+    fields = json.loads((copy / "manifest.json").read_text())
+    (copy / "manifest.json").write_text(json.dumps(fields | {"format_version": 3}))
     with pytest.raises(GapDecompError, match="Upgrade"):
         embed.load(copy)
 
@@ -227,7 +227,7 @@ def test_three_commands_lead_from_images_to_a_decomposition(tiny, tmp_path, cli,
 def test_batches_of_any_size_keep_their_rows_across_parts(tmp_path, monkeypatch):
     monkeypatch.setattr(store, "PART_ROWS", 5)
     vectors = np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32)
-    description = {"model": "m"} | dict.fromkeys(store._MUST_MATCH, "same")
+    description = {"model": "m"} | dict.fromkeys(manifest.MUST_MATCH, "same")
     with store.Writer(tmp_path, description, (1, 1)) as writer:
         for rows in np.split(np.arange(40), [1, 3, 7, 8, 25, 27, 29, 31, 38]):
             writer.add([f"{i:02d}" for i in rows], vectors[rows], rows + 0.5, rows.tolist())
@@ -235,3 +235,47 @@ def test_batches_of_any_size_keep_their_rows_across_parts(tmp_path, monkeypatch)
     assert len(list(tmp_path.glob("parts/*.npy"))) > 3
     np.testing.assert_array_equal(found.vectors, vectors)
     np.testing.assert_array_equal(found.norms, np.arange(40) + 0.5)
+
+
+def test_the_command_refreshes_repairs_and_names_its_device(tiny, tmp_path, cli):
+    image = needs("PIL.Image")
+    for name, colours in (("first", ["red", "blue"]), ("second", ["red", "green"])):
+        (tmp_path / name).mkdir()
+        for i, colour in enumerate(colours):
+            image.new("RGB", (40, 40), colour).save(tmp_path / name / f"{i}.bmp")
+            os.utime(tmp_path / name / f"{i}.bmp", (0, 0))
+    out = tmp_path / "store"
+    flags = ["--out", out, "--model", tiny, "--device", "cpu"]
+    run = cli("embed", tmp_path / "first", *flags, "--precision", "float16", "--workers", 2)
+    assert "Embedding on cpu, float16." in run.err
+    run = cli("embed", tmp_path / "second", *flags)
+    assert (run.status, "'1.bmp'" in run.err, "add --refresh" in run.err) == (2, True, True)
+    run = cli("embed", tmp_path / "second", *flags, "--refresh")
+    assert "0 added, 1 replaced, 1 already there" in run.out
+    assert "cpu, float16 (the store's precision)" in run.err
+    next(out.glob("parts/*.npy")).write_bytes(b"")
+    run = cli("embed", tmp_path / "second", *flags)
+    assert ("1 added, 1 already there" in run.out, "Warning: Repaired" in run.err) == (True, True)
+    encoder = embed.Encoder(tiny, "cpu", precision="float16", batch_size=1)
+    assert repr(encoder) == f"<Encoder {tiny!r} on cpu, float16>"
+    np.testing.assert_allclose(
+        embed.load(out).vectors, encoder.images(tmp_path / "second").vectors, atol=2e-3
+    )
+    run = cli("embed", tmp_path / "second", *flags, "--reduced-jpeg")
+    assert "Leave out --reduced-jpeg" in run.err
+
+
+def test_gelu_and_quickgelu_with_the_same_weights_do_not_share_a_store(tiny, tmp_path):
+    quick = shutil.copytree(tiny.removeprefix("local-dir:"), tmp_path / "quick")
+    config = {"model_cfg": TINY | {"quick_gelu": True}}
+    (quick / "open_clip_config.json").write_text(json.dumps(config))
+    folder = save_images(tmp_path / "images", 1)
+    embed.Encoder(tiny).images(folder, out=tmp_path / "store")
+    with pytest.raises(GapDecompError, match="same weights in another architecture"):
+        embed.Encoder(f"local-dir:{quick}").images(folder, out=tmp_path / "store")
+
+
+@pytest.mark.parametrize("flag", ["--workers=2", "--reduced-jpeg"])
+def test_flags_for_decoding_are_refused_with_texts(tmp_path, cli, flag):
+    run = cli("embed", "captions.csv", "--text", "caption", "--out", tmp_path, flag)
+    assert (run.status, "is for decoding images" in run.err) == (2, True)

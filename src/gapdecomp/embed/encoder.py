@@ -26,20 +26,29 @@ class Encoder(Runner):
     device : str
         ``"auto"`` takes CUDA, then MPS, then the CPU.
     precision : {"auto", "float32", "float16"}
-        ``"auto"`` is float16 on a GPU. Vectors are always normalised and stored in float32.
+        ``"auto"`` takes the precision of the store that is being added to; otherwise it is float16
+        on a GPU. Vectors are always normalised and stored in float32.
     batch_size : int, optional
         The default is 256 on a GPU and 16 on a CPU. It halves whenever memory runs out.
+    workers : int, optional
+        How many images are decoded at a time. The default depends on the device and its cores.
+    reduced_jpeg : bool
+        Decode a large JPEG at a fraction of its size, which is faster and changes its vector
+        slightly. A store records this, and does not mix the two kinds.
 
     Attributes
     ----------
     model : str
         The full name, as stores record it.
     info : dict
-        The weights' fingerprint, the preprocessing, the precision, and the logit scale and bias.
+        Fingerprints of the weights and the architecture, the preprocessing, the precision, and the
+        logit scale and bias.
+    setup : str
+        The device and precision in use.
     """
 
     def __repr__(self) -> str:
-        return f"Encoder({self.model!r}, device={str(self.device)!r})"
+        return f"<Encoder {self.model!r} on {self.setup}>"
 
     def images(
         self,
@@ -47,6 +56,7 @@ class Encoder(Runner):
         *,
         out: PathLike | None = None,
         shard: tuple[int, int] = (1, 1),
+        refresh: bool = False,
         progress: bool = False,
     ) -> Embeddings:
         """Embed a folder of images, a list of paths, or a mapping of id to path.
@@ -54,8 +64,12 @@ class Encoder(Runner):
         In a folder, an image's id is its path within it. With ``out``, vectors are saved to that
         store as they come and those already there are reused. ``shard=(i, n)`` takes the i-th of n
         disjoint parts. Unreadable images are skipped, and listed in ``info["skipped"]``.
+
+        A damaged store is repaired, with a warning. An image that differs from the one stored under
+        its id is an error, unless ``refresh`` is set: then its vector is replaced. ``refresh`` also
+        moves a store of format 1 to format 2, which embeds these images again once.
         """
-        return pipeline.collect(self, "image", images.find(source), out, shard, progress)
+        return pipeline.collect(self, "image", images.find(source), out, shard, progress, refresh)
 
     def texts(
         self,
@@ -64,9 +78,10 @@ class Encoder(Runner):
         ids: Any = None,
         out: PathLike | None = None,
         shard: tuple[int, int] = (1, 1),
+        refresh: bool = False,
         progress: bool = False,
     ) -> Embeddings:
         """Embed captions or prompts, in order. Ids default to positions; see ``images``."""
         return pipeline.collect(
-            self, "text", pipeline.texts_by_id(texts, ids), out, shard, progress
+            self, "text", pipeline.texts_by_id(texts, ids), out, shard, progress, refresh
         )

@@ -10,7 +10,8 @@ import numpy as np
 
 from gapdecomp import limits
 from gapdecomp._typing import Array, PathLike
-from gapdecomp.embed.store import MANIFEST, read_store
+from gapdecomp.embed.manifest import MANIFEST
+from gapdecomp.embed.store import read_store
 from gapdecomp.errors import GapDecompError, StoreError, cause
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.files import arrow
@@ -21,7 +22,8 @@ def load(path: PathLike) -> Embeddings:
     """Open an embedding store, an ``.npz`` or ``.npy`` file, or clip-retrieval's output folder.
 
     An ``.npz`` holds ``ids`` and ``vectors``, and optionally ``model`` and ``norms``. A bare
-    ``.npy`` has no ids, so its rows are matched to a table's by position.
+    ``.npy`` has no ids, so its rows are matched to a table's by position. clip-retrieval's
+    ids are paths, which a table may give whole or by their file names.
     """
     source = Path(path)
     if (source / MANIFEST).is_file():

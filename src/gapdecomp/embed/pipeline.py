@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-import os
+import sys
 import warnings
 import zlib
-from collections.abc import Callable, Iterable
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gapdecomp._typing import PathLike
 from gapdecomp.embed.feeding import embedded
+from gapdecomp.embed.filling import Tally, fill
+from gapdecomp.embed.parts import SET_ASIDE
 from gapdecomp.embed.runner import Runner
-from gapdecomp.embed.store import Writer, read_store
-from gapdecomp.errors import DataError, GapDecompError, SkippedImagesWarning
+from gapdecomp.embed.store import read_store
+from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, SkippedImagesWarning
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.ids import id_text
 from gapdecomp.inputs.vectors import Embeddings
-
-
-@dataclass(frozen=True)
-class Tally:
-    added: int
-    reused: int
-    skipped: dict[str, str]
 
 
 def texts_by_id(texts: Iterable[str], ids: Any) -> dict[str, str]:
@@ -54,48 +48,44 @@ def in_shard(items: dict[str, str], shard: tuple[int, int]) -> dict[str, str]:
     return {k: v for k, v in items.items() if zlib.crc32(k.encode()) % count == index % count}
 
 
-def _stamp(modality: str, item: str) -> int:
-    """Something cheap that changes when another item takes over an id."""
-    if modality == "text":
-        return zlib.crc32(item.encode(errors="replace"))
-    return os.path.getsize(item) if os.path.isfile(item) else -1
+def announce(setup: str) -> None:
+    """Say which device and precision are in use, on the stream that the progress bar uses."""
+    print(f"Embedding on {setup}.", file=sys.stderr, flush=True)
 
 
-def fill(
-    encoder: Runner,
-    modality: str,
-    items: dict[str, str],
-    out: PathLike,
-    shard: tuple[int, int],
-    progress: bool,
-    watch: Callable[[int], None] = lambda _: None,
-) -> Tally:
-    """Add to a store the items of one shard that it lacks. Only one part is held in memory.
-
-    ``watch`` is told how many more items are done.
-    """
-    if modality == "text":
-        encoder.check_reads_text()
-    items = in_shard(items, shard)
-    stamps = {key: _stamp(modality, item) for key, item in items.items()}
-    with Writer(out, {**encoder.info, "modality": modality}, shard) as writer:
-        todo = {key: items[key] for key in writer.lacking(stamps)}
-        watch(len(items) - len(todo))
-        with closing(embedded(encoder, modality, todo, writer.skipped, progress)) as batches:
-            for ids, vectors, norms in batches:
-                writer.add(ids, vectors, norms, [stamps[key] for key in ids])
-                watch(len(ids))
-    return Tally(len(todo) - len(writer.skipped), len(items) - len(todo), writer.skipped)
-
-
-def report(tally: Tally) -> None:
-    """Warn of skipped images; it is an error if none could be read."""
+def report(tally: Tally, out: PathLike | None) -> None:
+    """Warn of repairs, doubts and skipped images; it is an error if none could be read."""
+    if out is not None:
+        for message in _remarks(tally, Path(out)):
+            warnings.warn(message, GapDecompWarning, stacklevel=4)
     if tally.skipped:
         examples = "; ".join(f"{key}: {why}" for key, why in list(tally.skipped.items())[:3])
         message = f"Skipped {len(tally.skipped):,} unreadable or oversized image(s) ({examples})."
-        if not tally.added + tally.reused:
+        if not tally.added + tally.replaced + tally.reused:
             raise DataError(f"No image could be read. {message}")
         warnings.warn(message, SkippedImagesWarning, stacklevel=4)
+
+
+def _remarks(tally: Tally, out: Path) -> Iterable[str]:
+    if tally.repaired:
+        more = f"; and {len(tally.repaired) - 3:,} more" if len(tally.repaired) > 3 else ""
+        yield (
+            f"Repaired {out}, which was damaged ({'; '.join(tally.repaired[:3])}{more}). Damaged "
+            f"parts go to {out / SET_ASIDE}, and this run's items in them are embedded again. If "
+            "other folders or shards filled this store, run those again too."
+        )
+    if tally.unproven:
+        yield (
+            f"{tally.unproven:,} vector(s) in {out} date from store format 1, which knows an image "
+            "only by its size, a text by its CRC-32, and a model without its architecture. Run "
+            "once with --refresh (refresh=True in Python) to embed them again and check them fully "
+            "from then on."
+        )
+    if tally.absent:
+        yield (
+            f"{len(tally.absent):,} file(s) cannot be read ({listing(tally.absent, 3)}), so their "
+            f"vectors in {out} were kept unchecked."
+        )
 
 
 def collect(
@@ -105,19 +95,26 @@ def collect(
     out: PathLike | None,
     shard: tuple[int, int],
     progress: bool,
+    refresh: bool = False,
 ) -> Embeddings:
     """The items' vectors in the items' order, by way of the store ``out`` if there is one."""
     own = in_shard(items, shard)
     if not own:
         index, count = shard
         raise DataError(f"Shard {index} of {count} is empty. Use fewer shards.")
+    tell = announce if progress else lambda _: None
     if out is not None:
-        tally = fill(encoder, modality, own, out, shard, progress)
-        report(tally)
+        tally = fill(
+            encoder, modality, own, out, shard, progress=progress, refresh=refresh, announce=tell
+        )
+        report(tally, out)
         return read_store(out).select([key for key in own if key not in tally.skipped])
+    if refresh:
+        raise GapDecompError("refresh=True replaces vectors in a store, so it needs out=.")
+    tell(encoder.setup)
     skipped: dict[str, str] = {}
     batches = list(embedded(encoder, modality, own, skipped, progress))
-    report(Tally(len(own) - len(skipped), 0, skipped))
+    report(Tally(added=len(own) - len(skipped), skipped=skipped), None)
     keys, vectors, lengths = (np.concatenate(column) for column in zip(*batches, strict=True))
     return Embeddings(
         keys,

@@ -1,10 +1,13 @@
-"""The embedding store: a folder that only ever gains whole parts. See ``docs/store.md``."""
+"""The embedding store: a folder of parts that come and go whole. See ``docs/store.md``."""
 
 from __future__ import annotations
 
 import json
+import shutil
 import time
-import uuid
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,91 +15,97 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from gapdecomp._files import PARTIAL, atomic, write_text
+from gapdecomp._files import write_text
 from gapdecomp._typing import Array, PathLike
-from gapdecomp.errors import StoreError, cause
+from gapdecomp.embed import manifest, parts
+from gapdecomp.embed.manifest import MANIFEST
+from gapdecomp.embed.parts import DamagedPart, Part
+from gapdecomp.errors import DataError, StoreError, cause
 from gapdecomp.inputs.arguments import listing
-from gapdecomp.inputs.files import arrow
 from gapdecomp.inputs.vectors import Embeddings
 
-FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
 PART_ROWS = 8192
 PART_SECONDS = 20.0
-_MUST_MATCH = ("modality", "weights", "preprocessing", "precision")
-
-
-def _manifest(folder: Path) -> dict[str, Any]:
-    try:
-        manifest = dict(json.loads((folder / MANIFEST).read_bytes()))
-        version = manifest["format_version"]
-        _ = manifest["model"]  # these two are read only to check them
-        _ = int(manifest["dimension"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise StoreError(f"{folder / MANIFEST} is not a store's manifest ({error!r}).") from None
-    if version != FORMAT_VERSION:
-        raise StoreError(
-            f"{folder} has format version {version}, and this gapdecomp reads version "
-            f"{FORMAT_VERSION}. Upgrade gapdecomp."
-        )
-    return manifest
-
-
-def _parts(folder: Path) -> dict[Path, pd.DataFrame]:
-    """Each finished part's table. The Parquet file is written last, so it marks a whole part."""
-    tables = {}
-    for path in sorted(folder.glob("parts/[!.]*.parquet")):
-        try:
-            tables[path] = arrow.read_columns(path, ["id", "norm", "stamp"])
-        except (OSError, ValueError) as error:
-            raise _damaged(path, error) from None
-    return tables
-
-
-def _damaged(path: Path, why: Any) -> StoreError:
-    return StoreError(
-        f"The part {path} is damaged ({cause(why)}). Delete its .parquet and .npy files and "
-        "embed again."
-    )
+_READERS = 4
 
 
 def read_store(path: PathLike) -> Embeddings:
-    """Every vector in a store, sorted by id."""
+    """Every vector in a store, sorted by id. It takes no lock, and changes nothing."""
     folder = Path(path)
-    manifest = _manifest(folder)
-    parts = _parts(folder)
-    if not parts:
+    while True:
+        try:
+            return _read(folder)
+        except DamagedPart as damage:
+            if damage.name in parts.names(folder):  # or else a writer has just replaced it
+                raise StoreError(
+                    f"The part {folder / 'parts' / damage.name} is damaged ({damage.why}). Run the "
+                    "embedding again, which repairs it."
+                ) from None
+
+
+def _read(folder: Path) -> Embeddings:
+    held = manifest.read(folder)
+    names = parts.names(folder, leftovers=held["format_version"] > 1)
+    found = [parts.read(folder, name, held) for name in names]
+    if not found:
         raise StoreError(f"The store {folder} holds no vectors yet.")
-    index = pd.concat(parts.values(), ignore_index=True)
-    # Two writers with overlapping shards may both have embedded an item.
-    ids, first, slots = np.unique(
-        index["id"].to_numpy(dtype=object), return_index=True, return_inverse=True
-    )
-    if (clash := index["stamp"].to_numpy() != index["stamp"].to_numpy()[first][slots]).any():
-        raise StoreError(
-            f"{folder} holds different items under the ids {listing(index['id'][clash])}."
-        )
-    vectors = np.empty((len(ids), manifest["dimension"]), dtype=np.float32)
-    start = 0
-    for part, table in parts.items():
-        try:
-            block = np.load(part.with_suffix(".npy"), mmap_mode="r", allow_pickle=False)
-        except (OSError, ValueError, EOFError) as error:
-            raise _damaged(part, error) from None
-        if block.shape != (len(table), vectors.shape[1]):
-            raise _damaged(part, f"{len(table)} ids for vectors of shape {block.shape}")
-        vectors[slots[start : start + len(table)]] = block
-        start += len(table)
-    skipped = {}
-    for record in sorted(folder.glob("skipped/[!.]*.json")):
-        try:
-            skipped.update(json.loads(record.read_bytes()))
-        except (OSError, ValueError, TypeError) as error:
+    index = _one_row_each(folder, found)
+    ids = index["id"].to_numpy(dtype=object)
+    slots = np.full(sum(len(part.table) for part in found), -1)
+    slots[index.index] = np.arange(len(index))
+    starts = np.cumsum([len(part.table) for part in found])[:-1]
+    # The first part confirms the dimension before memory is taken for it.
+    first = parts.vectors(folder, found[0], held["dimension"])
+    vectors = np.empty((len(ids), held["dimension"]), dtype=np.float32)
+
+    def place(part: Part, at: Array) -> None:
+        block = first if part is found[0] else parts.vectors(folder, part, held["dimension"])
+        vectors[at[at >= 0]] = block if (at >= 0).all() else block[at >= 0]
+
+    with ThreadPoolExecutor(_READERS) as pool:
+        list(pool.map(place, found, np.split(slots, starts)))
+    skipped = {key: why for record in records(folder) for key, why in read_record(record).items()}
+    info = {**held, "skipped": {key: skipped[key] for key in sorted(skipped.keys() - set(ids))}}
+    return Embeddings(ids, vectors, held["model"], index["norm"].to_numpy(), info)
+
+
+def _one_row_each(folder: Path, found: list[Part]) -> pd.DataFrame:
+    """The row that counts for each id, sorted by id and indexed by its place among all rows.
+
+    Overlapping shards may both have embedded an item. A row with a content stamp outranks one
+    without, which it was made to replace.
+    """
+    rows = pd.concat([part.table for part in found], ignore_index=True)
+    repeated = rows[rows["id"].duplicated(keep=False)]
+    stamped = repeated[repeated["content"] != ""]
+    for table, column in ((repeated, "stamp"), (stamped, "content")):
+        kinds = table.groupby("id")[column].nunique()
+        if (kinds > 1).any():
             raise StoreError(
-                f"{record} is damaged ({error}). Delete it; it holds no vectors."
-            ) from None
-    info = {**manifest, "skipped": {key: skipped[key] for key in sorted(skipped.keys() - set(ids))}}
-    return Embeddings(ids, vectors, manifest["model"], index["norm"].to_numpy()[first], info)
+                f"{folder} holds different items under the ids {listing(kinds.index[kinds > 1])}. "
+                "Embed the right ones again with --refresh (refresh=True in Python)."
+            )
+    ranked = repeated.sort_values("content", ascending=False, kind="stable")
+    return rows.drop(ranked.index[ranked["id"].duplicated()]).sort_values("id")
+
+
+def records(folder: Path) -> list[Path]:
+    """The files that say why some ids have no vector."""
+    return sorted(folder.glob("skipped/[!.]*.json"))
+
+
+def read_record(record: Path) -> dict[str, str]:
+    try:
+        reasons = json.loads(record.read_bytes())
+        if not isinstance(reasons, dict) or not all(type(why) is str for why in reasons.values()):
+            raise ValueError("it does not give a reason for each id")
+    except FileNotFoundError:  # a writer has just removed it
+        return {}
+    except (OSError, ValueError, RecursionError) as error:
+        raise StoreError(
+            f"{record} is damaged ({cause(error)}). Delete it; it holds no vectors."
+        ) from None
+    return reasons
 
 
 class Writer:
@@ -104,115 +113,130 @@ class Writer:
 
     def __init__(self, path: PathLike, description: dict[str, Any], shard: tuple[int, int]) -> None:
         self.folder = Path(path)
-        self._description = description
+        self.description = description | manifest.maker(description)
         index, count = shard
-        self._name = f"{index % count or count}-of-{count}"
+        self.shard = f"{index % count or count}-of-{count}"
         self.skipped: dict[str, str] = {}
-        self._rows: list[tuple[str, float, int]] = []
+        self._rows: list[tuple[str, float, int, str]] = []
         # One reused block: many small arrays, kept between the model's own, fragment the heap.
         self._vectors = np.empty((0, 0), dtype=np.float32)
         self._saved = time.monotonic()
 
     def __enter__(self) -> Writer:
         check_destination(self.folder)
-        self._check_manifest()
-        try:
+        self.held()
+        with _writing(self.folder):
             for name in ("locks", "parts", "skipped"):
                 (self.folder / name).mkdir(parents=True, exist_ok=True)
-            self._lock = FileLock(self.folder / "locks" / f"{self._name}.lock")
-            self._lock.acquire(timeout=0)
-        except Timeout:
-            raise StoreError(
-                f"Another process is writing to {self.folder} (shard {self._name}). Wait for it, "
-                "or give each process its own shard."
-            ) from None
-        except OSError as error:
-            raise StoreError(f"Cannot write to {self.folder}: {error.strerror}.") from error
-        parts = self.folder / "parts"  # clear what a killed writer of this shard left half done
-        for draft in parts.glob(f".{self._name}-*{PARTIAL}"):
-            draft.unlink()
-        for vectors in parts.glob(f"{self._name}-*.npy"):
-            if not vectors.with_suffix(".parquet").exists():
-                vectors.unlink()
+        self._lock = _shard_lock(self.folder, self.shard)
         return self
 
     def __exit__(self, kind: Any, *_: Any) -> None:
         try:
-            self._flush()
-            record = self.folder / "skipped" / f"{self._name}.json"
-            if self.skipped:
-                write_text(record, json.dumps(self.skipped, indent=1))
-            elif kind is None:
-                record.unlink(missing_ok=True)
+            self.flush()
+            record = self.folder / "skipped" / f"{self.shard}.json"
+            with _writing(self.folder):
+                if self.skipped:
+                    write_text(record, json.dumps(self.skipped, indent=1))
+                elif kind is None:
+                    record.unlink(missing_ok=True)
         finally:
             self._lock.release()
 
-    def _check_manifest(self) -> bool:
+    def held(self) -> dict[str, Any] | None:
+        """The store's manifest, if it has one yet. One that this writer does not fit is refused."""
         if not (self.folder / MANIFEST).exists():
-            return False
-        manifest = _manifest(self.folder)
-        for key in _MUST_MATCH:
-            if manifest.get(key) != self._description[key]:
-                raise StoreError(
-                    f"{self.folder} holds vectors of the model {manifest['model']} with {key} "
-                    f"{manifest.get(key)}; these are of {self._description['model']} with {key} "
-                    f"{self._description[key]}. Use the same settings, or another store."
-                )
-        return True
+            return None
+        held = manifest.read(self.folder)
+        manifest.check_fits(self.folder, held, self.description)
+        return held
 
-    def lacking(self, stamps: dict[str, int]) -> list[str]:
-        """The ids that have no vector yet. An id that now names something else is an error."""
-        held = {
-            k: s
-            for t in _parts(self.folder).values()
-            for k, s in zip(t["id"], t["stamp"], strict=True)
-        }
-        if changed := [
-            key for key, stamp in stamps.items() if stamp >= 0 and held.get(key, stamp) != stamp
-        ]:
-            raise StoreError(
-                f"{self.folder} already has vectors for {listing(changed, 3)}, made from "
-                "different files or texts. Use another store, or give these new ids."
-            )
-        return [key for key in stamps if key not in held]
-
-    def add(self, ids: list[str], vectors: Array, norms: Array, stamps: list[int]) -> None:
+    def add(
+        self,
+        ids: list[str],
+        vectors: Array,
+        norms: Array,
+        stamps: list[int],
+        contents: list[str] | None = None,
+    ) -> None:
         if len(self._rows) + len(ids) > len(self._vectors):
-            self._flush()
+            self.flush()
             self._vectors = np.empty((PART_ROWS + len(ids), vectors.shape[1]), dtype=np.float32)
         start = len(self._rows)
         self._vectors[start : start + len(ids)] = vectors
-        self._rows += list(zip(ids, norms.tolist(), stamps, strict=True))
+        contents = [""] * len(ids) if contents is None else contents
+        self._rows += list(zip(ids, norms.tolist(), stamps, contents, strict=True))
         if len(self._rows) >= PART_ROWS or time.monotonic() - self._saved >= PART_SECONDS:
-            self._flush()
+            self.flush()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         rows = self._rows
         self._rows = []
         self._saved = time.monotonic()
         if not rows:
             return
-        vectors = self._vectors[: len(rows)]
-        table = pd.DataFrame(rows, columns=["id", "norm", "stamp"]).astype({"norm": np.float32})
-        with FileLock(self.folder / "locks" / "manifest.lock"):
-            if not self._check_manifest():
-                manifest = {
-                    "format_version": FORMAT_VERSION,
-                    **self._description,
-                    "dimension": vectors.shape[1],
-                }
-                write_text(self.folder / MANIFEST, json.dumps(manifest, indent=2) + "\n")
-        part = self.folder / "parts" / f"{self._name}-{uuid.uuid4().hex}.npy"
-        with atomic(part) as stream:
-            np.save(stream, vectors, allow_pickle=False)
-        with atomic(part.with_suffix(".parquet")) as stream:
-            table.to_parquet(stream, index=False)
+        block = self._vectors[: len(rows)]
+        table = pd.DataFrame(rows, columns=["id", "norm", "stamp", "content"])
+        with editing(self.folder):
+            held = self.held()
+            if held is None:
+                manifest.write(self.folder, {**self.description, "dimension": block.shape[1]})
+            elif held["dimension"] != block.shape[1]:
+                raise StoreError(
+                    f"{self.folder} holds vectors of dimension {held['dimension']}, not "
+                    f"{block.shape[1]}. Use another store."
+                )
+            parts.write(self.folder, self.shard, table, block, manifest.maker(self.description))
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(f"Cannot write to {folder}: {cause(error)}.") from error
+    except DataError as error:
+        raise StoreError(str(error)) from error
+
+
+@contextmanager
+def editing(folder: Path) -> Iterator[None]:
+    """Hold the lock that every change to the manifest or the parts needs."""
+    with _writing(folder), FileLock(folder / "locks" / "manifest.lock"):
+        yield
+
+
+def _shard_lock(folder: Path, shard: str) -> FileLock:
+    lock = FileLock(folder / "locks" / f"{shard}.lock")
+    with _writing(folder):
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise StoreError(
+                f"Another process is writing to {folder} (shard {shard}). Wait for it, or give "
+                "each process its own shard."
+            ) from None
+    return lock
+
+
+def clear(folder: Path) -> None:
+    """Empty a store that has one shard and is only a cache."""
+    lock = _shard_lock(folder, "1-of-1")
+    try:
+        with editing(folder):
+            for path in folder.iterdir():
+                if not path.is_dir():
+                    path.unlink()
+                elif path.name != "locks":
+                    shutil.rmtree(path)
+    finally:
+        lock.release()
 
 
 def check_destination(folder: Path) -> None:
     """Refuse to turn a file, or a folder of other things, into a store."""
     if folder.exists() and not (folder / MANIFEST).exists():
-        ours = ("locks", "parts", "skipped", MANIFEST)
+        ours = ("checked", "locks", "parts", "skipped", parts.SET_ASIDE, MANIFEST)
         if not folder.is_dir() or any(
             p.name not in ours and not p.name.startswith(".") for p in folder.iterdir()
         ):

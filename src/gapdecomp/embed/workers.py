@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from gapdecomp._progress import progress_bar
-from gapdecomp.embed import pipeline
+from gapdecomp.embed import filling, pipeline
 from gapdecomp.embed.encoder import Encoder
 from gapdecomp.errors import GapDecompError, require
 
@@ -26,14 +27,18 @@ def _fill_shard(
     items: dict[str, str],
     out: str,
     shard: tuple[int, int],
+    refresh: bool,
     channel: str,
-) -> pipeline.Tally | None:
+) -> filling.Tally | None:
     distributed = require("distributed", "dask")
-    counts = distributed.Queue(channel)
+    news = distributed.Queue(channel)
     stop = distributed.Event(channel)
 
+    def announce(setup: str) -> None:
+        news.put(f"{setup}, at the worker {distributed.get_worker().address}")
+
     def watch(count: int) -> None:
-        counts.put(count)
+        news.put(count)
         if stop.is_set():
             raise _Stopped
 
@@ -43,7 +48,16 @@ def _fill_shard(
             "shared file system."
         )
     try:
-        return pipeline.fill(Encoder(**model), modality, items, out, shard, False, watch)
+        return filling.fill(
+            Encoder(**model),
+            modality,
+            items,
+            out,
+            shard,
+            refresh=refresh,
+            watch=watch,
+            announce=announce,
+        )
     except _Stopped:
         return None
 
@@ -66,12 +80,15 @@ def fill(
     modality: str,
     items: dict[str, str],
     out: str,
+    *,
     progress: bool,
-) -> pipeline.Tally:
-    """As ``pipeline.fill``. If a worker dies, another resumes its shard."""
+    refresh: bool,
+    announce: Callable[[str], None],
+) -> filling.Tally:
+    """As ``filling.fill``. If a worker dies, another resumes its shard."""
     distributed = require("distributed", "dask")
     channel = uuid.uuid4().hex
-    counts = distributed.Queue(channel)
+    news = distributed.Queue(channel)
     stop = distributed.Event(channel)
     workers = sorted(client.nthreads())
     if modality == "image":
@@ -81,16 +98,22 @@ def fill(
         for index, worker in enumerate(workers, start=1):
             shard = (index, len(workers))
             own = pipeline.in_shard(items, shard)
-            task = (model, modality, own, os.path.abspath(out), shard, channel)
+            task = (model, modality, own, os.path.abspath(out), shard, refresh, channel)
             futures.append(_submit(client, worker, task))
         with progress_bar(len(items), "embedding", progress, modality) as bar:
-            while _running(futures):
+            running = True
+            while running:
                 time.sleep(0.2)
-                bar.update(min(sum(counts.get(batch=True)), len(items) - bar.n))
+                running = _running(futures)
+                for item in news.get(batch=True):
+                    if isinstance(item, str):
+                        bar.clear()
+                        announce(item)
+                    else:
+                        bar.update(min(item, len(items) - bar.n))
         tallies = [f.result() for f in sorted(futures, key=lambda f: f.status != "error")]
     finally:
         stop.set()
         with suppress(Exception):  # a worker saves what it has before it stops
             distributed.wait(futures, timeout=_GRACE_SECONDS)
-    skipped = {key: why for tally in tallies for key, why in tally.skipped.items()}
-    return pipeline.Tally(sum(t.added for t in tallies), sum(t.reused for t in tallies), skipped)
+    return sum(tallies, filling.Tally())

@@ -15,6 +15,7 @@ from gapdecomp.inputs.arguments import listing, quoted
 from gapdecomp.inputs.frames import READING, RESPELT, factorize, fold
 
 _AS_TEXT = "Read the column as text, with read_table(..., ids={!r})."
+_SUFFIX = re.compile(r"\.[a-z]\w{1,3}$", re.IGNORECASE)
 
 
 def id_text(ids: Any) -> Array:
@@ -69,7 +70,11 @@ def units(values: pd.Series, remarks: Remarks) -> tuple[Array, list[Any]]:
 
 
 def find(ids: Any, known: pd.Index) -> Array:
-    """Where each id is among ``known``, which are text and do not repeat; -1 if it is not."""
+    """Where each id is among ``known``, which are text and do not repeat; -1 if it is not.
+
+    If ``known`` are paths into one folder, as clip-retrieval's are, and none is asked for whole,
+    then a file's name finds its path.
+    """
     wanted = id_text(ids)
     values = np.asarray(ids)
     if values.dtype.kind == "f" and (values[np.isfinite(values)] % 1).any():
@@ -77,7 +82,42 @@ def find(ids: Any, known: pd.Index) -> Array:
     found = known.get_indexer(pd.Index(wanted, dtype=object))
     if (found < 0).any():
         found[found < 0] = _among_unique(id_keys(wanted[found < 0]), id_keys(known))
+    if len(found) and (found < 0).all() and _in_one_folder(known):
+        return _find_endings(id_keys(wanted), known)
     return np.asarray(found)
+
+
+def _in_one_folder(known: pd.Index) -> bool:
+    """Whether all are files under one top folder. A store's own ids start below that folder, and
+    there a name that is absent from the top must not be given a subfolder's file."""
+    if known.empty:
+        return False
+    top = _key(known[0]).partition("/")[0] + "/"
+    return all(key.startswith(top) and _SUFFIX.search(key) for key in map(_key, known))
+
+
+def _find_endings(wanted: Array, known: pd.Index) -> Array:
+    """The one path that ends in each of ``wanted``: a file's name, with or without its folders."""
+    matches: dict[str, list[int]] = {key: [] for key in wanted}
+    for row, path in enumerate(id_keys(known)):
+        while "/" in path:
+            path = path.partition("/")[2]
+            if path in matches:
+                matches[path].append(row)
+    if shared := [key for key, rows in matches.items() if len(rows) > 1]:
+        raise DataError(
+            f"{len(shared):,} id(s) name more than one file ({listing(shared, 3)}): "
+            f"{quoted(shared[0])} could be {listing(known[matches[shared[0]]], 3)}. Write them "
+            "with enough of their folders to tell the files apart."
+        )
+    owners: dict[int, str] = {}
+    for key, rows in matches.items():
+        if rows and owners.setdefault(rows[0], key) != key:
+            raise DataError(
+                f"The ids {quoted(key)} and {quoted(owners[rows[0]])} would both be the file "
+                f"{quoted(known[rows[0]])}. Write each file's id in one way."
+            )
+    return np.array([matches[key][0] if matches[key] else -1 for key in wanted])
 
 
 def _among_unique(wanted: Array, known: Array) -> Array:
@@ -117,4 +157,4 @@ def unmatched(ids: Any, found: Array, known: pd.Index) -> str:
 def _stem(text: str) -> str:
     """An id without its folder, suffix, case and leading zeros."""
     name = fold(_key(text)).rpartition("/")[2]
-    return re.sub(r"\.[a-z]\w{1,3}$", "", name).lstrip("0")
+    return _SUFFIX.sub("", name).lstrip("0")

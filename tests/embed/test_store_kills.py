@@ -1,0 +1,169 @@
+"""Repair, refresh and the move to format 2, cut short at every step and run side by side."""
+
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from stores import HashEncoder, assert_holds, contents, true_vector, write_files, write_format_1
+
+from gapdecomp import embed
+from gapdecomp.embed import parts, store
+from gapdecomp.errors import StoreError
+
+pytestmark = pytest.mark.usefixtures("no_models")
+
+
+def prepared(tmp_path, version, count=8, changed=(1, 6)):
+    """A store that also has an id with no file, its folder after some edits, and what it held."""
+    photos, out = write_files(tmp_path / "photos", range(count)), tmp_path / "store"
+    (photos / "gone.bmp").write_text("gone")
+    old = contents(photos)
+    if version == 1:
+        write_format_1(out, old)
+    else:
+        HashEncoder().images(photos, out=out)
+    (photos / "gone.bmp").unlink()
+    return write_files(photos, [*changed, count], "b"), out, old
+
+
+def states_during(action, out, monkeypatch):
+    """A copy of the store before each rename or removal: every state that a kill can leave."""
+    copies = []
+
+    def copying_first(call):
+        def step(*arguments, **options):
+            copies.append(shutil.copytree(out, out.with_name(f"killed{len(copies)}")))
+            return call(*arguments, **options)
+
+        return step
+
+    with monkeypatch.context() as patch:
+        for name in ("replace", "unlink"):
+            patch.setattr(os, name, copying_first(getattr(os, name)))
+        action()
+    return copies
+
+
+def assert_old_or_new(stored, old, new, needed):
+    assert set(needed) <= set(stored.ids)
+    for key, vector in zip(stored.ids, stored.vectors, strict=True):
+        allowed = [true_vector(items[key]) for items in (old, new) if key in items]
+        assert any(np.allclose(vector, one, atol=1e-6) for one in allowed), key
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_refresh_killed_at_any_step_loses_nothing_and_resumes(tmp_path, monkeypatch, version):
+    photos, out, old = prepared(tmp_path, version)
+    new = old | contents(photos)
+    kept = old if version == 1 else [key for key in old if old[key] == new[key]]
+    states = states_during(
+        lambda: HashEncoder().images(photos, out=out, refresh=True), out, monkeypatch
+    )
+    assert len(states) > 15
+    for state in states:
+        assert_old_or_new(embed.load(state), old, new, kept)
+        HashEncoder().images(photos, out=state, refresh=True)
+        assert_holds(state, new)
+        assert embed.load(state).info["format_version"] == 2
+        assert len(os.listdir(state / "parts")) == 2 * len(parts.names(state))
+        assert not (state / "damaged").exists()
+
+
+def test_a_repair_killed_at_any_step_resumes(tmp_path, monkeypatch):
+    photos, out = write_files(tmp_path / "photos", range(8)), tmp_path / "store"
+    HashEncoder().images(photos, out=out)
+    path = min(out.glob("parts/*.npy"))
+    path.write_bytes(path.read_bytes()[:-4] + bytes(4))
+    refused = 0
+    states = states_during(lambda: HashEncoder().images(photos, out=out), out, monkeypatch)
+    for state in states:
+        try:
+            assert_old_or_new(embed.load(state), {}, contents(photos), [])
+        except StoreError as error:
+            assert "is damaged" in str(error)
+            refused += 1
+        HashEncoder().images(photos, out=state)
+        assert_holds(state, contents(photos))
+    assert 0 < refused < len(states)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_shards_refresh_side_by_side_while_the_store_is_read(tmp_path, version):
+    photos, out, old = prepared(tmp_path, version, 40, range(0, 40, 3))
+    new = old | contents(photos)
+    kept = [key for key in old if old[key] == new[key]]
+    with ThreadPoolExecutor(3) as pool:
+        runs = [
+            pool.submit(HashEncoder().images, photos, out=out, shard=(i, 3), refresh=True)
+            for i in (1, 2, 3)
+        ]
+        while not all(run.done() for run in runs):
+            assert_old_or_new(embed.load(out), old, new, kept)
+    for run in runs:
+        assert_old_or_new(run.result(), {}, new, [])
+    assert_holds(out, new)
+    assert not (out / "damaged").exists()
+
+
+def test_shards_repair_side_by_side(tmp_path):
+    photos, out = write_files(tmp_path / "photos", range(24)), tmp_path / "store"
+    HashEncoder().images(photos, out=out)
+    for path in sorted(out.glob("parts/*.npy"))[::2]:
+        path.write_bytes(b"")
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda i: HashEncoder().images(photos, out=out, shard=(i, 3)), (1, 2, 3)))
+    assert_holds(out, contents(photos))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("step", ["read", "vectors"])
+@pytest.mark.parametrize("reader", ["load", "another shard"])
+def test_parts_that_are_replaced_under_a_reader_are_not_missed(
+    tmp_path, monkeypatch, version, step, reader
+):
+    photos, out, old = prepared(tmp_path, version)
+    real, late = getattr(parts, step), HashEncoder()
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(parts, step, real)
+        HashEncoder().images(photos, out=out, refresh=True)
+        return real(*arguments)
+
+    monkeypatch.setattr(parts, step, overtaken)
+    if reader == "load":
+        assert_old_or_new(embed.load(out), {}, old | contents(photos), old)
+    else:
+        late.images(photos, out=out, shard=(1, 3))
+        assert late.seen == []
+    assert not (out / "damaged").exists()
+
+
+def test_a_part_that_cannot_be_reached_is_not_taken_for_damage(tmp_path, monkeypatch):
+    photos, out, _ = prepared(tmp_path, 2)
+    read = type(out).read_bytes
+
+    def denied(path):
+        if path.suffix == ".npy":
+            raise PermissionError(13, "Permission denied")
+        return read(path)
+
+    monkeypatch.setattr(type(out), "read_bytes", denied)
+    with pytest.raises(StoreError, match="Cannot read .*Permission denied"):
+        HashEncoder().images(photos, out=out, refresh=True)
+    assert not (out / "damaged").exists()
+
+
+def test_an_interrupt_saves_every_finished_batch(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "PART_ROWS", 100)
+    encoder = HashEncoder()
+
+    def interrupt():
+        if len(encoder.seen) > 4:
+            raise KeyboardInterrupt
+
+    encoder.after_batch = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        encoder.images(write_files(tmp_path / "photos", range(8)), out=tmp_path / "store")
+    assert len(embed.load(tmp_path / "store")) == 4
