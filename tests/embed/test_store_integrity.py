@@ -272,6 +272,8 @@ def test_two_items_under_one_id_are_refused_until_one_is_chosen(tmp_path, photos
         ({"dimension": "4"}, "'dimension' must be a positive whole number, and is '4'"),
         ({"format_version": True}, "'format_version' must be"),
         ({"logit_scale": "100,0"}, "'logit_scale' must be a number"),
+        ({"logit_scale": float("inf")}, "'logit_scale' must be a number"),
+        ({"logit_bias": float("nan")}, "'logit_bias' must be a number"),
         ({"model": ""}, "'model' must be"),
         ({"format_version": 3, "dimension": None}, "Upgrade gapdecomp"),
     ],
@@ -289,6 +291,7 @@ def test_an_edited_manifest_is_refused(photos, out, edit, message):
 def test_a_manifest_may_be_saved_again_with_another_model_path(photos, out):
     path = out / "manifest.json"
     fields = json.loads(path.read_text()) | {"model": "moved", "logit_scale": 100, "note": "mine"}
+    fields |= {"format_version": 2.0, "dimension": 4.0}
     path.write_text(json.dumps(fields, sort_keys=True, indent=8), "utf-16", newline="\r\n")
     assert embed.load(out).model == "moved"
     assert run(photos, out) == ([], "")

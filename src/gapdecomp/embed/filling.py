@@ -145,7 +145,7 @@ def _update(
     todo = {key: item for key, item in items.items() if key in again or key not in stock.stamps}
     watch(len(items) - len(todo))
     try:
-        touched = _embed(writer, encoder, todo, stamps, progress, watch)
+        touched = _embed(writer, encoder, todo, stamps, progress, watch) if todo else {}
         if touched:  # as a cloud drive does to a file when it is first read
             touched = _embed(writer, encoder, touched, stamps, progress, lambda _: None)
         writer.skipped.update(dict.fromkeys(touched, "the file keeps changing"))

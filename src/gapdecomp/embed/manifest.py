@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -53,8 +54,9 @@ def write(folder: Path, fields: dict[str, Any]) -> None:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for key, value in pairs:
-        if fields.setdefault(key, value) != value:
+        if key in fields and fields[key] != value:
             raise ValueError(f"{key!r} has two values")
+        fields[key] = value
     return fields
 
 
@@ -65,7 +67,9 @@ def _check_fields(manifest: Any) -> None:
             raise ValueError(f"{key!r} must be {what}, and is {found}")
 
     def check_count(key: str) -> None:
-        check(key, type(manifest.get(key)) is int and manifest[key] > 0, "a positive whole number")
+        value = manifest.get(key)
+        check(key, _is_number(value) and value > 0 and value % 1 == 0, "a positive whole number")
+        manifest[key] = int(value)
 
     if not isinstance(manifest, dict):
         raise ValueError("it holds no JSON object")
@@ -76,7 +80,11 @@ def _check_fields(manifest: Any) -> None:
     model = manifest.get("model")
     check("model", isinstance(model, str) and bool(model.strip()), "a model's name")
     for key in ("logit_scale", "logit_bias"):
-        check(key, type(manifest.get(key)) in (int, float, type(None)), "a number or null")
+        check(key, manifest.get(key) is None or _is_number(manifest[key]), "a number or null")
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) is int or (type(value) is float and math.isfinite(value))
 
 
 def _checksum(manifest: dict[str, Any]) -> str:
