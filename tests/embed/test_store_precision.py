@@ -26,15 +26,13 @@ def precisions(encoder):
 @pytest.mark.parametrize(
     ("first", "second", "precision"), [("cuda", "cpu", "float16"), ("cpu", "cuda", "float32")]
 )
-def test_a_run_ends_on_another_kind_of_device(tmp_path, capsys, first, second, precision):
+def test_a_run_ends_on_another_kind_of_device(tmp_path, first, second, precision):
     photos, out = write_files(tmp_path / "photos", range(3)), tmp_path / "store"
     HashEncoder(device=first).images(photos, out=out)
-    assert capsys.readouterr().err == ""
     encoder = HashEncoder(device=second)
-    result = encoder.images(write_files(photos, [3]), out=out, progress=True)
+    result = encoder.images(write_files(photos, [3]), out=out)
     assert encoder.seen == [("03.bmp", precision)]
     assert result.info["precision"] == precision != encoder.info["precision"]
-    assert f"Embedding on {second}, {precision} (the store's precision)." in capsys.readouterr().err
 
 
 def test_a_shard_follows_a_rival_that_began_the_store_meanwhile(tmp_path):

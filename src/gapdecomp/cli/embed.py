@@ -20,6 +20,10 @@ def _shard(_context: Any, _parameter: Any, text: str) -> tuple[int, int]:
     raise click.BadParameter(f"{text!r} is not I/N with I from 1 to N, such as 2/4.")
 
 
+def _announce(setup: str) -> None:
+    click.echo(f"Embedding on {setup}.", err=True)
+
+
 @shared.command("embed")
 @click.argument("source")
 @click.option("--out", metavar="STORE", required=True, help="The store to create or add to.")
@@ -95,7 +99,7 @@ def command(
     options: dict[str, Any] = {
         "progress": progress,
         "refresh": refresh,
-        "announce": pipeline.announce,
+        "announce": _announce,
     }
     if (client := click.get_current_context().meta.get(shared.CLIENT)) is None:
         own = pipeline.in_shard(items, shard)

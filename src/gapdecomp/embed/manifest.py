@@ -15,9 +15,19 @@ from gapdecomp.inputs.arguments import quoted
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
-MUST_MATCH = ("modality", "weights", "architecture", "preprocessing", "precision")
-# Not the model's name, which may be a path that its owner has to correct.
-_CHECKED = ("format_version", "dimension", "logit_scale", "logit_bias", *MUST_MATCH)
+MUST_MATCH = ("modality", "weights", "preprocessing", "architecture", "precision")
+# Part of the format, in this order. The model's name is left out: it may be a path that has moved.
+_CHECKED = (
+    "format_version",
+    "dimension",
+    "logit_scale",
+    "logit_bias",
+    "modality",
+    "weights",
+    "architecture",
+    "preprocessing",
+    "precision",
+)
 _NEW_STORE = "Embed into a new store"
 
 

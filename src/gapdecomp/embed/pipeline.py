@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import warnings
 import zlib
 from collections.abc import Iterable
@@ -46,11 +45,6 @@ def in_shard(items: dict[str, str], shard: tuple[int, int]) -> dict[str, str]:
     if count < 1 or not 0 <= index <= count:
         raise GapDecompError(f"A shard is I of N with I from 1 to N, not {index} of {count}.")
     return {k: v for k, v in items.items() if zlib.crc32(k.encode()) % count == index % count}
-
-
-def announce(setup: str) -> None:
-    """Say which device and precision are in use, on the stream that the progress bar uses."""
-    print(f"Embedding on {setup}.", file=sys.stderr, flush=True)
 
 
 def report(tally: Tally, out: PathLike | None) -> None:
@@ -102,16 +96,12 @@ def collect(
     if not own:
         index, count = shard
         raise DataError(f"Shard {index} of {count} is empty. Use fewer shards.")
-    tell = announce if progress else lambda _: None
     if out is not None:
-        tally = fill(
-            encoder, modality, own, out, shard, progress=progress, refresh=refresh, announce=tell
-        )
+        tally = fill(encoder, modality, own, out, shard, progress=progress, refresh=refresh)
         report(tally, out)
         return read_store(out).select([key for key in own if key not in tally.skipped])
     if refresh:
         raise GapDecompError("refresh=True replaces vectors in a store, so it needs out=.")
-    tell(encoder.setup)
     skipped: dict[str, str] = {}
     batches = list(embedded(encoder, modality, own, skipped, progress))
     report(Tally(added=len(own) - len(skipped), skipped=skipped), None)
