@@ -47,7 +47,7 @@ class DamagedPart(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class StoredPart:
     """A part's table and its maker. Parts that release 0.1 wrote have no ``checksum``."""
 
     name: str
@@ -100,7 +100,7 @@ def _bytes(path: Path) -> bytes:
         raise StoreError(f"Cannot read {path}: {cause(error)}.") from error
 
 
-def read(folder: Path, name: str, held: dict[str, Any]) -> Part:
+def read(folder: Path, name: str, held: dict[str, Any]) -> StoredPart:
     """A part's table, checked against its name and the store's manifest ``held``."""
     content = _bytes(_paths(folder, name)[0])
     sealed = is_sealed(name)
@@ -115,13 +115,13 @@ def read(folder: Path, name: str, held: dict[str, Any]) -> Part:
     except (OSError, ValueError, KeyError, TypeError, pa.ArrowException) as error:
         raise DamagedPart(name, cause(error)) from None
     if not sealed:
-        return Part(name, table.assign(content=""), manifest.maker(held), None)
+        return StoredPart(name, table.assign(content=""), manifest.maker(held), None)
     if key := manifest.first_difference(held, seal["made_by"]):
         raise DamagedPart(name, f"it belongs to another store: the two differ in {key}")
-    return Part(name, table, seal["made_by"], seal["vectors"])
+    return StoredPart(name, table, seal["made_by"], seal["vectors"])
 
 
-def vectors(folder: Path, part: Part, dimension: int) -> Array:
+def vectors(folder: Path, part: StoredPart, dimension: int) -> Array:
     """A part's vectors, checked against their checksum or, with none, their length of one."""
     content = _bytes(_paths(folder, part.name)[2])
     if part.checksum is not None and part.checksum != hashlib.sha256(content).hexdigest():

@@ -19,7 +19,7 @@ from gapdecomp._files import write_text
 from gapdecomp._typing import Array, PathLike
 from gapdecomp.embed import manifest, parts
 from gapdecomp.embed.manifest import MANIFEST
-from gapdecomp.embed.parts import DamagedPart, Part
+from gapdecomp.embed.parts import DamagedPart, StoredPart
 from gapdecomp.errors import DataError, StoreError, cause
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.vectors import Embeddings
@@ -58,7 +58,7 @@ def _read(folder: Path) -> Embeddings:
     first = parts.vectors(folder, found[0], held["dimension"])
     vectors = np.empty((len(ids), held["dimension"]), dtype=np.float32)
 
-    def place(part: Part, at: Array) -> None:
+    def place(part: StoredPart, at: Array) -> None:
         block = first if part is found[0] else parts.vectors(folder, part, held["dimension"])
         vectors[at[at >= 0]] = block if (at >= 0).all() else block[at >= 0]
 
@@ -69,7 +69,7 @@ def _read(folder: Path) -> Embeddings:
     return Embeddings(ids, vectors, held["model"], index["norm"].to_numpy(), info)
 
 
-def _one_row_each(folder: Path, found: list[Part]) -> pd.DataFrame:
+def _one_row_each(folder: Path, found: list[StoredPart]) -> pd.DataFrame:
     """The row that counts for each id, sorted by id and indexed by its place among all rows.
 
     Overlapping shards may both have embedded an item. A row with a content stamp outranks one

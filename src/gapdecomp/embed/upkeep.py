@@ -17,7 +17,7 @@ import numpy as np
 
 from gapdecomp._files import write_text
 from gapdecomp.embed import manifest, parts, store
-from gapdecomp.embed.parts import DamagedPart, Part
+from gapdecomp.embed.parts import DamagedPart, StoredPart
 from gapdecomp.embed.stamps import Stamp
 from gapdecomp.errors import StoreError
 
@@ -32,12 +32,12 @@ class Stock:
     damaged: list[str] = field(default_factory=list)
 
 
-def _rows(part: Part) -> list[Row]:
+def _rows(part: StoredPart) -> list[Row]:
     ids, briefs, contents = (part.table[name].tolist() for name in ("id", "stamp", "content"))
     return list(zip(ids, map(Stamp, briefs, contents), strict=True))
 
 
-def _whole(writer: store.Writer, name: str, held: dict[str, Any]) -> Part:
+def _whole(writer: store.Writer, name: str, held: dict[str, Any]) -> StoredPart:
     part = parts.read(writer.folder, name, held)
     parts.vectors(writer.folder, part, held["dimension"])
     return part
@@ -48,7 +48,7 @@ def take_stock(writer: store.Writer, ids: Collection[str]) -> Stock:
     stock = Stock()
     if (held := writer.held()) is None:
         return stock
-    found: dict[str, Part | None] = {}
+    found: dict[str, StoredPart | None] = {}
     names = parts.names(writer.folder)
     while unread := [name for name in names if name not in found]:
         for name in unread:
