@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from helpers import ROOT
 from models import needs
 from planted import GROUPS, QUERIES, encoder, fitted, problem, setting
 
@@ -196,6 +197,83 @@ def test_debiasclip_hides_the_group_from_its_prompts(tiny, torch):
     ).numpy()
     assert np.mean(method.losses[-16:]) < method.losses[0] - 0.3
     assert abs(after @ axis).max() < abs(before @ axis).min() / 2
+
+
+def debiasclip_task(model):
+    rng = np.random.default_rng(0)
+    images = embed.Embeddings(range(40), unit_rows(rng.normal(size=(40, 16))), model.model)
+    training = retrieval.Images(images.vectors, labels=np.arange(40) % 2)
+    pairs = images.select(range(12)), [f"caption {i}" for i in range(12)]
+    prompter = Prompter(images, model)
+    return retrieval.Task(QUERIES, GROUPS[:2], prompter, 10, training=training, pairs=pairs)
+
+
+def test_accumulating_gives_the_gradients_and_the_update_of_one_step(tiny, monkeypatch):
+    """Adam hides a gradient's size, so the gradients themselves are compared too."""
+    descend, gradients, fits = debiasclip.descend, [], []
+
+    def watched(optimiser, loss):
+        value = descend(optimiser, loss)
+        if len(parameters := optimiser.param_groups[0]["params"]) == 1:
+            gradients[-1].append(parameters[0].grad.numpy().copy())
+        return value
+
+    monkeypatch.setattr(debiasclip, "descend", watched)
+    for batch_size in (20, 3):  # all 8 prompts and 12 captions at once; parts that straddle them
+        gradients.append([])
+        method = methods.DebiasCLIP(prompts=8, rounds=2, turn=2, warm_up=20, rate=1e-3)
+        fits.append(fitted(method, debiasclip_task(embed.Encoder(tiny, batch_size=batch_size))))
+    whole, parts = np.array(gradients)
+    assert whole.shape == (4, 2, 32)
+    assert np.linalg.norm(parts - whole) < 1e-4 * np.linalg.norm(whole)
+    np.testing.assert_allclose(fits[1].losses, fits[0].losses, atol=1e-5)
+    np.testing.assert_allclose(fits[1].weights["tokens"], fits[0].weights["tokens"], atol=1e-6)
+
+
+def test_only_one_part_of_the_published_budget_is_held_at_a_time(tiny, torch):
+    model = embed.Encoder(tiny, batch_size=256)
+    layers, vocabulary, _ = model.backend.text_stack()
+    tokens = vocabulary.weight[:2].clone().requires_grad_()
+    kept, events = [], []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x) or x, lambda x: x):
+        vectors = debiasclip.encode(model, tokens, [f"text {i}" for i in range(319 + 256)])
+    assert max(x.ndim for x in kept) == 2  # nothing that has a row for each token of each text
+
+    def again(_, args):
+        events.append(len(args[0]))
+
+    layers.register_forward_pre_hook(again)
+    vectors[:, 0].sum().backward()
+    assert sorted(events) == [63] + [64] * 8
+
+
+def test_running_out_of_memory_in_training_is_explained(torch, monkeypatch):
+    def train(*_):
+        raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate`")
+
+    monkeypatch.setattr(methods.PRISM, "train", train)
+    with pytest.raises(GapDecompError, match="out of memory while training prism.*smaller budget"):
+        methods.PRISM.small().fit(setting()[0])
+
+
+def test_weights_are_tied_to_their_encoders_architecture(tmp_path, capsys):
+    def built(architecture):
+        return replace(problem()[0], info={"weights": "w", "architecture": architecture})
+
+    task = setting(weights=tmp_path, progress=True)[0]
+    task.embed.images = built("gelu")
+    methods.PRISM.small().fit(task)
+    assert "training prism on cpu" in capsys.readouterr().err
+    (path,) = tmp_path.iterdir()
+    copy = methods.PRISM.small()
+    copy.load(path, built(None))  # vectors from a store of format 1
+    copy.save(tmp_path / "copy")
+    for file in (path, tmp_path / "copy"):
+        methods.PRISM.small().load(file, built("gelu"))
+        with pytest.raises(GapDecompError, match="same weights in another architecture"):
+            methods.PRISM.small().load(file, built("quick"))
+    (released,) = (ROOT / "tests/released/recorded/weights").iterdir()
+    copy.load(released, replace(built("quick"), model=None))
 
 
 def test_weights_are_seeded_reused_and_tied_to_their_encoder(tmp_path, monkeypatch):

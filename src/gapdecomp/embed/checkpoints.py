@@ -16,7 +16,9 @@ def wrong_kind(name: str, error: BaseException) -> str | None:
         return _of_folder(prefix, path)
     if os.path.isfile(path):
         return _of_file(prefix, path, str(error))
-    if prefix == "local-dir:" or (prefix in _PREFIXES and path.startswith((".", "/", "~"))):
+    if path.startswith("~"):
+        return f"A shell does not expand the ~ in {name!r}. Write the path in full."
+    if prefix == "local-dir:" or (prefix in _PREFIXES and path.startswith((".", "/"))):
         return f"There is no folder {path}. Check the path in {name!r}."
     return None
 

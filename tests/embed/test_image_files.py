@@ -1,0 +1,91 @@
+"""The photos that people have: newer formats, and EXIF that a camera or an editor damaged."""
+
+import itertools
+import struct
+import sys
+
+import numpy as np
+import pytest
+from models import needs
+
+from gapdecomp.embed import images
+from gapdecomp.errors import DataError
+
+GREY = np.kron([[0, 90, 255], [200, 30, 140]], np.ones((16, 16))).astype(np.uint8)
+
+
+@pytest.fixture
+def picture():
+    images._formats.cache_clear()
+    yield needs("PIL.Image").fromarray(GREY).convert("RGB")
+    images._formats.cache_clear()
+
+
+def turned(orientation):
+    exif = needs("PIL.Image").Exif()
+    exif[0x0112] = orientation
+    return exif.tobytes()
+
+
+def assert_upright(path):
+    np.testing.assert_allclose(np.asarray(images.decode(path), float)[..., 0], GREY, atol=3)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "avif"])
+def test_every_orientation_is_pillows(suffix, picture, tmp_path):
+    path = tmp_path / f"a.{suffix}"
+    for orientation in range(1, 9):
+        picture.save(path, exif=turned(orientation))
+        with needs("PIL.Image").open(path) as file:
+            expected = needs("PIL.ImageOps").exif_transpose(file)
+        np.testing.assert_array_equal(images.decode(path), expected)
+
+
+def test_avif(picture, tmp_path):
+    picture.rotate(90, expand=True).save(tmp_path / "a.AVIF", exif=turned(6), quality=100)
+    (path,) = images.find(tmp_path).values()
+    assert_upright(path)
+
+
+def test_heic_is_turned_once(picture, tmp_path):
+    plugin = pytest.importorskip("pillow_heif")
+    sideways = plugin.from_pillow(picture.rotate(90, expand=True))
+    sideways.save(tmp_path / "a.heic", exif=turned(6), quality=-1)
+    assert_upright(tmp_path / "a.heic")
+
+
+def test_heic_without_its_plugin_names_it(picture, tmp_path, monkeypatch):
+    for plugin in ("pillow_heif", "pi_heif"):
+        monkeypatch.setitem(sys.modules, plugin, None)
+    monkeypatch.delitem(needs("PIL.Image").OPEN, "HEIF", raising=False)
+    (tmp_path / "a.heic").write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
+    with pytest.raises(DataError, match="pip install pillow-heif"):
+        images.decode(tmp_path / "a.heic")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL")
+@pytest.mark.parametrize("tag", [0x0100, 0x010F, 0x011A, 0x0132, 0x8769, 0x8825], ids=hex)
+def test_one_malformed_tag_loses_neither_the_photo_nor_its_rotation(tag, picture, tmp_path):
+    """Width, make, resolution, date and the two nested directories, in every type and length."""
+    sideways = picture.rotate(90, expand=True)
+    for kind, count in itertools.product(range(14), (0, 1, 2, 1000)):
+        tags = sorted([(0x0112, 3, 1, 6), (0x0128, 3, 1, 2), (tag, kind, count, 55)])
+        entries = b"".join(struct.pack("<HHII", *entry) for entry in tags)
+        exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(tags)) + entries + bytes(80)
+        sideways.save(tmp_path / "a.jpg", exif=exif, quality=100)
+        assert_upright(tmp_path / "a.jpg")
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+def test_exif_that_is_no_exif_is_ignored(suffix, picture, tmp_path):
+    picture.save(tmp_path / f"a.{suffix}", exif=b"Exif\0\0nonsense", quality=100, lossless=True)
+    assert_upright(tmp_path / f"a.{suffix}")
+
+
+def test_a_damaged_jpeg_is_still_refused(picture, tmp_path):
+    picture.save(tmp_path / "a.jpg")
+    whole = (tmp_path / "a.jpg").read_bytes()
+    for length in (2, 3, 30, len(whole) - 40):
+        (tmp_path / "a.jpg").write_bytes(whole[:length])
+        with pytest.raises(OSError, match="(?i)cannot identify|truncated"):
+            images.decode(tmp_path / "a.jpg")

@@ -1,0 +1,154 @@
+"""What is made of a model's files: its fingerprint, and the errors for missing or wrong ones."""
+
+import json
+import re
+import shutil
+
+import pytest
+from models import (
+    SIGLIP,
+    TEXT,
+    TINY,
+    VISION,
+    edit_json,
+    needs,
+    pretrained,
+    save_images,
+    save_transformer,
+)
+
+from gapdecomp import embed
+from gapdecomp.errors import ModelError
+
+
+@pytest.fixture(scope="module")
+def clip(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clip")
+    return save_transformer(folder, "clip", text_config=TEXT, vision_config=VISION)[0]
+
+
+def copied(name, folder, tower=None, **changes):
+    """The name of a copy of a model, with ``changes`` to the configuration of ``tower``."""
+    prefix, _, source = name.partition(":")
+    shutil.copytree(source, folder)
+
+    def change(config):
+        config = config.get("model_cfg", config)
+        config.get(tower, config).update(changes)
+
+    edit_json(folder / ("config.json" if prefix == "hf" else "open_clip_config.json"), change)
+    return f"{prefix}:{folder}"
+
+
+@pytest.mark.parametrize(
+    ("model", "tower", "changes", "same"),
+    [
+        ("tiny", None, {"quick_gelu": True}, False),
+        ("tiny", "vision_cfg", {"head_width": 8}, False),
+        ("tiny", "vision_cfg", {"pool_type": "avg"}, False),
+        ("tiny", "vision_cfg", {"norm_kwargs": {"eps": 0.01}}, False),
+        ("tiny", "text_cfg", {"heads": 4}, False),
+        ("tiny", "text_cfg", {"no_causal_mask": True}, False),
+        ("tiny", None, {"custom_text": True, "quick_gelu": False}, True),
+        ("tiny", "vision_cfg", {"patch_dropout": 0.5, "pool_type": "tok"}, True),
+        ("tiny", "text_cfg", {"norm_kwargs": {"eps": 1e-5}, "act_kwargs": {}}, True),
+        ("clip", "vision_config", {"hidden_act": "gelu"}, False),
+        ("clip", "vision_config", {"num_attention_heads": 4}, False),
+        ("clip", "text_config", {"layer_norm_eps": 0.01}, False),
+        ("clip", "text_config", {"eos_token_id": 8}, False),
+        ("clip", "text_config", {"eos_token_id": 2, "attention_dropout": 0.5}, True),
+        ("clip", "vision_config", {"stride": 3, "a_later_option": 1}, True),
+        ("clip", None, {"transformers_version": "4.0.0", "_name_or_path": "elsewhere"}, True),
+    ],
+)
+def test_the_architecture_differs_just_when_the_vectors_do(
+    model, tower, changes, same, request, tmp_path
+):
+    name, folder = request.getfixturevalue(model), save_images(tmp_path / "images", 1)
+    first = pretrained(name)
+    second = embed.Encoder(copied(name, tmp_path / "copy", tower, **changes), "cpu")
+    gap = max(
+        abs(first.images(folder).vectors - second.images(folder).vectors).max(),
+        abs(first.texts(["a b"]).vectors - second.texts(["a b"]).vectors).max(),
+    )
+    assert (gap < 1e-6) == same
+    assert (first.info["architecture"] == second.info["architecture"]) == same
+    assert first.info["weights"] == second.info["weights"]
+
+
+def test_quick_gelu_from_a_tag_is_quick_gelu_from_a_configuration(tiny, tmp_path, monkeypatch):
+    import open_clip
+
+    (tmp_path / "TinyTagged.json").write_text(json.dumps(TINY))
+    open_clip.add_model_config(tmp_path / "TinyTagged.json")
+    tag = {"file": f"{tiny.partition(':')[2]}/open_clip_model.safetensors", "quick_gelu": True}
+    monkeypatch.setitem(open_clip.pretrained._PRETRAINED, "TinyTagged", {"first": tag})
+    tagged = embed.Encoder("TinyTagged:first", "cpu")
+    configured = embed.Encoder(copied(tiny, tmp_path / "copy", quick_gelu=True), "cpu")
+    assert tagged.info["architecture"] == configured.info["architecture"]
+    assert tagged.info["architecture"] != pretrained(tiny).info["architecture"]
+
+
+def test_two_names_of_one_activation(clip, tmp_path):
+    names = (
+        copied(clip, tmp_path / name, "text_config", hidden_act=name) for name in ("silu", "swish")
+    )
+    assert len({embed.Encoder(name, "cpu").info["architecture"] for name in names}) == 1
+
+
+def test_batch_normalisations_statistics_count(tmp_path):
+    name, model = save_transformer(tmp_path, "resnet", depths=[1], hidden_sizes=[8])
+    first = embed.Encoder(name, "cpu").info
+    model.embedder.embedder.normalization.running_mean += 1
+    model.save_pretrained(tmp_path)
+    second = embed.Encoder(name, "cpu").info
+    assert first["weights"] == second["weights"]
+    assert first["architecture"] != second["architecture"]
+
+
+@pytest.mark.xdist_group("siglip")
+def test_fingerprints_that_stores_hold_do_not_move(tiny):
+    """If a new version of a library fails this, mend the code: users' stores hold these."""
+    assert pretrained(SIGLIP).info["architecture"] == "siglip-8ae22be21d9936cb"
+    assert pretrained(tiny).info["architecture"] == "open_clip-0fbdb769d10aa2d0"
+
+
+def test_a_missing_tokenizer_fails_before_any_image(clip, tiny, tmp_path, cli):
+    bare = copied(clip, tmp_path / "clip")
+    for file in (tmp_path / "clip").glob("tokenizer*"):
+        file.unlink()
+    unsaved = copied(tiny, tmp_path / "tiny", "text_cfg", hf_tokenizer_name="its own")
+    for name in (bare, unsaved):
+        run = cli("embed", save_images(tmp_path / "a", 1), "--out", tmp_path / "s", "--model", name)
+        assert run.status != 0
+        assert f"tokenizer of {name}" in run.err
+        assert not (tmp_path / "s").exists()
+
+
+@pytest.mark.parametrize(
+    ("written", "advice"),
+    [
+        ("hf:{tiny}", "holds an open_clip model. Name it as local-dir:{tiny}."),
+        ("{tiny}", "Name it as local-dir:{tiny}."),
+        ("ViT-B-32:{tiny}", "Name it as local-dir:{tiny}."),
+        ("local-dir:{tiny}/open_clip_model.safetensors", "Name it as local-dir:{tiny}."),
+        ("local-dir:{clip}", "holds a transformers model. Name it as hf:{clip}."),
+        ("{clip}", "Name it as hf:{clip}."),
+        ("hf-hub:{clip}", "Name it as hf:{clip}."),
+        ("hf:{clip}/model.safetensors", "Name it as hf:{clip}."),
+        ("Narrow:{clip}/model.safetensors", "their config.json, as in hf:{clip}."),
+        ("Narrow:{bare}/own.safetensors", "were trained with, as ARCHITECTURE:FILE."),
+        ("{bare}/own.safetensors", "such as ViT-B-32:{bare}/own.safetensors."),
+        ("hf:{bare}/own.safetensors", "such as ViT-B-32:{bare}/own.safetensors."),
+        ("hf:{bare}", "as ARCHITECTURE:FILE, such as ViT-B-32:weights.pt."),
+        ("local-dir:~/model", "Write the path in full."),
+        ("hf:{bare}/typo", "There is no folder {bare}/typo. Check the path in 'hf:{bare}/typo'."),
+    ],
+)
+def test_a_checkpoint_of_the_wrong_kind(written, advice, tiny, clip, tmp_path):
+    paths = {"tiny": tiny.partition(":")[2], "clip": clip.partition(":")[2], "bare": tmp_path}
+    shutil.copy(f"{paths['tiny']}/open_clip_model.safetensors", tmp_path / "own.safetensors")
+    (tmp_path / "Narrow.json").write_text(json.dumps(TINY | {"embed_dim": 8}))
+    needs("open_clip").add_model_config(tmp_path / "Narrow.json")
+    with pytest.raises(ModelError, match=re.escape(advice.format(**paths)) + "$"):
+        embed.Encoder(written.format(**paths), "cpu")
