@@ -24,7 +24,7 @@ MODEL = "google/siglip-base-patch16-224"
 PHOTO = (640, 480)
 LOADER_IMAGES = 768
 LOADER_ROUNDS = 5
-PAIR_SECONDS = 100  # the time given to SigLIP, which decides how many pairs there are
+PAIR_SECONDS = 90  # the time given to SigLIP, which decides how many pairs there are
 _PEAK = """
 import re, sys
 from gapdecomp.cli import program
