@@ -22,6 +22,7 @@ JOBS = {
         others.leaderboard,
         scaling.scaling,
         embedding.embedding,
+        embedding.embedding_memory,
     )
 }
 

@@ -297,6 +297,14 @@ def test_weights_are_seeded_reused_and_tied_to_their_encoder(tmp_path, monkeypat
         methods.SEMb().load(path, problem()[0])
 
 
+def test_weights_trained_on_images_are_not_used_on_repaired_ones(tmp_path):
+    methods.ZSDebias.small().fit(setting(weights=tmp_path)[0])
+    (path,) = tmp_path.iterdir()
+    methods.ZSDebias().load(path, problem()[0])
+    with pytest.raises(GapDecompError, match="cannot be mixed with repaired"):
+        methods.ZSDebias().load(path, replace(problem()[0], info={"repair": "geometry by g"}))
+
+
 def test_interrupted_saving_leaves_no_file(tmp_path, monkeypatch):
     def interrupt(_):
         raise KeyboardInterrupt

@@ -15,7 +15,7 @@ from gapdecomp._progress import progress_bar
 from gapdecomp._typing import Array, PathLike
 from gapdecomp.embed import devices
 from gapdecomp.errors import DataError, ModelError, require
-from gapdecomp.inputs.vectors import Embeddings, check_same_model
+from gapdecomp.inputs.vectors import REPAIR, Embeddings, check_same_model, check_same_repair
 from gapdecomp.retrieval.interface import Method, Task
 
 Weights = dict[str, Array]
@@ -28,6 +28,7 @@ class Trained(Method):
 
     family = ""  # methods of one family and the same settings share their weights
     _architecture = None  # the encoder's, which older vectors and weights do not record
+    _repair = None  # that of the images' vectors
     _place = "cpu"  # where it trains, for the progress bar
 
     def train(self, task: Task, device: Any) -> tuple[Weights, list[float]]:
@@ -51,6 +52,7 @@ class Trained(Method):
         path = None if task.weights is None else task.weights / f"{key}.safetensors"
         self._source = task.embed.images.model, task.embed.images.info.get("weights")
         self._architecture = task.embed.images.info.get("architecture")
+        self._repair = task.embed.images.info.get(REPAIR)
         if key in task.trained:
             self.weights, self.losses = task.trained[key]
         elif path is not None and path.exists():
@@ -80,6 +82,7 @@ class Trained(Method):
             "model": model,
             "weights": fingerprint,
             "architecture": self._architecture,
+            REPAIR: self._repair,
             "settings": asdict(self),
             "losses": self.losses,
         }
@@ -101,16 +104,18 @@ class Trained(Method):
             raise DataError(f"{path} is not a weights file of gapdecomp ({error}).") from error
         if about["family"] != self.family:
             raise ModelError(f"{path} holds weights of {about['family']}, not of {self.family}.")
+        trained_on = Embeddings(np.empty(0), np.empty((0, 0)), about["model"], info=about)
+        if "training_images" in self.needs:
+            check_same_repair(trained_on, embeddings)
         try:
-            check_same_model(
-                Embeddings(np.empty(0), np.empty((0, 0)), about["model"], info=about), embeddings
-            )
+            check_same_model(trained_on, embeddings)
         except ModelError as error:
             raise ModelError(f"{path} was trained for another encoder. {error}") from None
         self.weights = weights
         self.losses = about["losses"]
         self._source = (about["model"], about["weights"])
         self._architecture = about.get("architecture")
+        self._repair = about.get(REPAIR)
 
     def steps(self, count: int, task: Task) -> Iterator[int]:
         label = f"training {self.family} on {self._place}"
