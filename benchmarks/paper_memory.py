@@ -3,7 +3,7 @@
     python benchmarks/paper_memory.py FOLDER [--script RUN.py] [options of run.py]
 
 The files, about 2 GB, are written to FOLDER once. The peak is that of the script and its workers
-together. Nothing is embedded, so it leaves out a model's own memory.
+together. Nothing is embedded, but a model is built and let go first, as after embedding.
 """
 
 import argparse
@@ -35,6 +35,8 @@ TARGET_GB = 6
 # memory, so the script runs with one step.
 LAUNCH = """
 import os, runpy, sys
+import open_clip
+open_clip.create_model("ViT-B-32")
 from gapdecomp.geometry import prototypes
 prototypes._STEPS = 1
 del sys.argv[0]

@@ -93,6 +93,10 @@ class Workspace:
         self._encoder = self._encoder or embed.Encoder(self.model)
         return self._encoder
 
+    def release_model(self):
+        """Free its weights for the analysis. It is loaded again if it is needed."""
+        self._encoder = None
+
     def has_ready(self, name, file):
         path = self.data / name / file
         return path.exists() and _model_of(path) == self.model
@@ -109,6 +113,7 @@ class Workspace:
                 angles = table.set_index("id")["rotation"].dropna()
                 paths = image_files.upright(paths, angles, self.out / "upright" / name)
             vectors = self.encoder.images(paths, out=self.out / "stores" / name, progress=True)
+        self.release_model()
         return table[table["id"].isin(vectors.ids)].reset_index(drop=True), vectors
 
     def captions(self, name, table):
@@ -120,6 +125,7 @@ class Workspace:
         if vectors is None:
             store = self.out / "stores" / f"{name}_captions"
             vectors = self.encoder.texts(rows["caption"], ids=rows["id"], out=store, progress=True)
+        self.release_model()
         return rows[rows["id"].isin(vectors.ids)].reset_index(drop=True), vectors
 
     def tables(self, number, paper, default, source, title):
