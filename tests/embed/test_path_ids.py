@@ -7,6 +7,7 @@ from helpers import assert_same, table
 from hypothesis import given
 from hypothesis import strategies as st
 
+import gapdecomp
 from gapdecomp import GapDecompError, audit, embed
 
 
@@ -67,3 +68,12 @@ def test_an_id_finds_the_only_path_that_ends_in_it(endings, wanted):
     else:
         with pytest.raises(GapDecompError, match="more than one" if rows else "no vector"):
             numbered(paths).positions([wanted])
+
+
+def test_a_test_image_cannot_be_trained_on_under_its_path():
+    df, vectors = gapdecomp.datasets.simulate_cooking(3000, vectors=True)
+    names = df["id"].astype(str) + ".jpg"
+    vectors = embed.Embeddings("/photos/" + names, vectors.vectors)
+    sets = gapdecomp.training_sets("cooking | gender", df.assign(id="/photos/" + names), size=40)
+    with pytest.raises(GapDecompError, match="under two spellings"):
+        gapdecomp.compare_training(sets, vectors, test=df.assign(id=names), repeats=2)

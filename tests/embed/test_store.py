@@ -279,3 +279,12 @@ def test_gelu_and_quickgelu_with_the_same_weights_do_not_share_a_store(tiny, tmp
 def test_flags_for_decoding_are_refused_with_texts(tmp_path, cli, flag):
     run = cli("embed", "captions.csv", "--text", "caption", "--out", tmp_path, flag)
     assert (run.status, "is for decoding images" in run.err) == (2, True)
+
+
+@pytest.mark.parametrize("model", ["hf:facebook/ijepa_vith14_1k", "hf:facebook/vit-mae-base"])
+def test_a_released_store_of_wrongly_pooled_vectors_warns(tmp_path, model):
+    folder = shutil.copytree(STORE_V1, tmp_path / "store")
+    held = json.loads((folder / "manifest.json").read_text())
+    (folder / "manifest.json").write_text(json.dumps(held | {"model": model}))
+    with pytest.warns(UserWarning, match="pooled I-JEPA and ViT-MAE wrongly"):
+        np.testing.assert_array_equal(embed.load(folder).vectors, embed.load(STORE_V1).vectors)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import re
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from gapdecomp import limits
 from gapdecomp._typing import Array, PathLike
 from gapdecomp.embed.manifest import MANIFEST
 from gapdecomp.embed.store import read_store
-from gapdecomp.errors import GapDecompError, StoreError, cause
+from gapdecomp.errors import GapDecompError, GapDecompWarning, StoreError, cause
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.files import arrow
 from gapdecomp.inputs.vectors import BY_POSITION, Embeddings, as_matrix
@@ -27,7 +29,7 @@ def load(path: PathLike) -> Embeddings:
     """
     source = Path(path)
     if (source / MANIFEST).is_file():
-        return read_store(source)
+        return _warned_if_mispooled(read_store(source))
     try:
         if (source / "img_emb").is_dir():
             return _clip_retrieval(source)
@@ -42,6 +44,20 @@ def load(path: PathLike) -> Embeddings:
         raise StoreError(f"Cannot read vectors from {source}: {cause(error)}.{hint}") from error
     state = f"has no {MANIFEST}" if source.exists() else "does not exist"
     raise StoreError(f"{source} {state}. Make a store with: gapdecomp embed IMAGES --out {source}")
+
+
+def _warned_if_mispooled(stored: Embeddings) -> Embeddings:
+    """Release 0.1 recorded no family, so only the model's name can tell."""
+    steps = stored.info.get("preprocessing")
+    pooled = isinstance(steps, dict) and "pooling" in steps
+    if not pooled and re.match(r"hf:(?!timm/).*(i.?jepa|vit.?mae)", str(stored.model), re.I):
+        warnings.warn(
+            f"Release 0.1 pooled I-JEPA and ViT-MAE wrongly, and this store of {stored.model} "
+            "looks like one of those. Embed the images into a new store.",
+            GapDecompWarning,
+            stacklevel=3,
+        )
+    return stored
 
 
 def _widened(vectors: Array) -> Array:

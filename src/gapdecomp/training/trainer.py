@@ -75,6 +75,7 @@ class Trainer:
         for by_design, vectors in zip(predictions, self.models.values(), strict=True):
             held = _finite(vectors.align(self.test_ids))
             for predicted, (ids, labels) in zip(by_design, examples, strict=True):
+                _check_apart(vectors, ids, self.test_ids)
                 fitted = fit_clone(
                     self.classifier, _finite(vectors.align(ids)), labels, None, state
                 )
@@ -92,6 +93,16 @@ class Trainer:
                 "unlabelled ones."
             )
         return column(table, self.id), labels
+
+
+def _check_apart(vectors: Embeddings, ids: pd.Series, test_ids: Array) -> None:
+    """A path in one table and a file's name in the other can be one image."""
+    common = np.intersect1d(vectors.positions(ids), vectors.positions(test_ids))
+    if len(common):
+        raise DataError(
+            f"The test set overlaps the pool: {arguments.listing(vectors.ids[common], 3)} are in "
+            "both, under two spellings. Write the ids in one way, and separate them."
+        )
 
 
 def _finite(vectors: Array) -> Array:
