@@ -10,7 +10,7 @@ from models import needs, save_images
 
 from gapdecomp import embed
 from gapdecomp.embed import backends, devices
-from gapdecomp.errors import GapDecompWarning, ModelError
+from gapdecomp.errors import GapDecompWarning, ModelError, StoreError
 
 NO_KERNEL = "CUDA error: no kernel image is available for execution on the device"
 CUBLAS = "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"
@@ -128,9 +128,21 @@ def test_the_setup_is_told_and_a_copy_has_its_own_precision(tiny, tmp_path, caps
     gap = abs(half.images(folder, progress=True).vectors - encoder.images(folder).vectors).max()
     assert 0 < gap < 0.01
     assert "embedding on cpu, float16" in capsys.readouterr().err
+    encoder.images(folder, out=tmp_path / "store")
+    with pytest.raises(StoreError, match="precision float32, not float16"):
+        half.images(folder, out=tmp_path / "store")
 
 
-@pytest.mark.parametrize("message", [CUBLAS, "cuDNN error: CUDNN_STATUS_ALLOC_FAILED", FULL])
+@pytest.mark.parametrize(
+    "message",
+    [
+        CUBLAS,
+        "cuDNN error: CUDNN_STATUS_ALLOC_FAILED",
+        "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+        "GET was unable to find an engine to execute this computation",
+        FULL,
+    ],
+)
 def test_a_lack_of_memory_halves_the_batch_down_to_one(message, tiny, tmp_path, monkeypatch):
     encoder, folder = embed.Encoder(tiny, "cpu", batch_size=8), save_images(tmp_path, 9)
     expected, encode = encoder.images(folder).vectors, encoder.backend.encode_images

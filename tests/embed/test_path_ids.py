@@ -6,13 +6,14 @@ import pytest
 from helpers import assert_same, table
 from hypothesis import given
 from hypothesis import strategies as st
+from models import WordEncoder
 
 import gapdecomp
 from gapdecomp import GapDecompError, audit, embed
 
 
 def numbered(paths):
-    return embed.Embeddings(paths, np.arange(len(paths), dtype=float)[:, None])
+    return embed.Embeddings(paths, np.arange(len(paths))[:, None], info={"path_ids": True})
 
 
 @pytest.mark.parametrize("folder", ["/data/photos/", "photos/", "C:\\Users\\me\\photos\\"])
@@ -45,15 +46,26 @@ def test_a_shared_name_is_refused_and_its_folder_settles_it():
     [
         (["/p/11.jpg"], ["1.jpg"]),
         (["/p/train/1.jpg"], ["test/1.jpg"]),
-        (["2.jpg", "thumbnails/1.jpg"], ["1.jpg"]),
-        (["train/1.jpg", "test/2.jpg"], ["1.jpg"]),
-        (["2020/01", "2020/02"], ["01"]),
         (["p/1.jpg", "p/2.jpg"], ["p/1.jpg", "2.jpg"]),
     ],
 )
 def test_nothing_else_is_guessed(known, wanted):
     with pytest.raises(GapDecompError, match="1 of . ids have no vector"):
         numbered(known).align(wanted)
+
+
+@pytest.mark.parametrize("known", [["train/1.jpg"], ["2.jpg", "small/1.jpg"], ["/data/val/1.jpg"]])
+def test_other_vectors_are_found_only_by_their_own_ids(known):
+    with pytest.raises(GapDecompError, match="1 of 1 ids have no vector"):
+        embed.Embeddings(known, np.ones((len(known), 2))).align(["1.jpg"])
+
+
+def test_scores_of_paths_join_a_table_of_names():
+    df = table(60).assign(id=[f"{i}.jpg" for i in range(60)])
+    vectors = embed.Embeddings("/p/" + df["id"], df[["x", "z"]], "words", info={"path_ids": True})
+    scores = embed.concept_scores(vectors, ["a park"], encoder=WordEncoder(2))
+    expected = audit("y | g", df, covariates=scores.to_numpy())
+    assert_same(audit("y | g", df, covariates=scores[::-1]), expected)
 
 
 ENDINGS = st.sampled_from([f"{d}{n}.jpg" for d in ("", "a/", "b/", "a/b/", "ab/") for n in (1, 11)])
@@ -73,7 +85,8 @@ def test_an_id_finds_the_only_path_that_ends_in_it(endings, wanted):
 def test_a_test_image_cannot_be_trained_on_under_its_path():
     df, vectors = gapdecomp.datasets.simulate_cooking(3000, vectors=True)
     names = df["id"].astype(str) + ".jpg"
-    vectors = embed.Embeddings("/photos/" + names, vectors.vectors)
-    sets = gapdecomp.training_sets("cooking | gender", df.assign(id="/photos/" + names), size=40)
+    vectors = embed.Embeddings("/photos/" + names, vectors.vectors, info={"path_ids": True})
+    pool = df.assign(id="/photos/" + names)
+    sets = gapdecomp.training_sets("cooking | gender", pool, features="outdoors", size=40)
     with pytest.raises(GapDecompError, match="under two spellings"):
         gapdecomp.compare_training(sets, vectors, test=df.assign(id=names), repeats=2)

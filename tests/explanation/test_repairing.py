@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from faces import encoder, faces
 from helpers import said
+from models import WordEncoder
 
 import gapdecomp
+from gapdecomp.embed import Embeddings
 
 WORDS = [f"word{k}" for k in range(30)]
 
@@ -48,6 +50,15 @@ def test_it_recommends_none_where_the_vectors_know_less_than_the_model():
     assert np.isnan(why.repairs.table["auc"][0])
     assert "none clearly served the worst cell" in said(why)
     assert "Try a new classifier" not in said(why)
+
+
+def test_an_image_that_is_listed_twice_is_not_learned_by_heart():
+    _, df = leaning(300)
+    noise = Embeddings(df["id"], np.random.default_rng(0).normal(size=(300, 200)), "words")
+    repeated = df.loc[df.index.repeat(4)]
+    why = explained(noise, repeated, score="score", encoder=WordEncoder(200))
+    assert why.repairs.table["auc"][1:].max() < 0.65
+    assert why.repairs.best is None
 
 
 def test_with_many_classes_it_takes_that_of_the_largest_gap():

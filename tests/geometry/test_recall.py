@@ -104,6 +104,8 @@ def test_bad_input_is_named():
     df = scored()
     with pytest.raises(IdentificationError, match="2 distinct scores"):
         split(df.assign(score=df["score"] > 0))
+    with pytest.raises(IdentificationError, match="needs finer ones"):
+        split(df.assign(score=(3 * df["score"]).round()))
     with pytest.raises(DataError, match="must map each class"):
         split(df, scores="score")
     with pytest.raises(DataError, match="threshold needs a value"):

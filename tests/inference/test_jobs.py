@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 
 import joblib
 import numpy as np
@@ -77,7 +78,8 @@ class Parcel:
         return os.getpid()
 
 
-def test_the_data_reaches_each_worker_once_and_leaves_afterwards(client, tmp_path):
+@pytest.mark.parametrize("n_jobs", [None, 1])
+def test_the_data_reaches_each_worker_once_and_leaves_afterwards(client, tmp_path, n_jobs):
     done = threading.Event()
 
     def drop_spare_copies():  # as Dask does every two seconds
@@ -93,7 +95,7 @@ def test_the_data_reaches_each_worker_once_and_leaves_afterwards(client, tmp_pat
     thread.start()
     with joblib.parallel_config(backend="dask"):
         work = Parcel(tmp_path / "log")
-        pids = gather(work, slowly(), None, label="", progress=False, sizes=[1] * 24)
+        pids = gather(work, slowly(), n_jobs, label="", progress=False, sizes=[1] * 24)
     done.set()
     thread.join()
     workers = sorted(client.run(os.getpid).values())
@@ -178,6 +180,30 @@ def test_a_worker_killed_midway_changes_no_draw(client):
     pd.testing.assert_frame_equal(
         remote.draws, gapdecomp.decompose(F, df, **options).draws, check_exact=True
     )
+
+
+class Poison:
+    """Work that ends the first worker to unpack it."""
+
+    def __init__(self, flag):
+        self.flag = flag
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+        with suppress(FileNotFoundError):
+            self.flag.unlink()
+            os._exit(1)
+
+    def __call__(self, task):
+        return task + 1
+
+
+def test_a_worker_that_dies_on_receiving_the_data_costs_nothing(client, tmp_path):
+    client.wait_for_workers(2)
+    (flag := tmp_path / "flag").touch()
+    with joblib.parallel_config(backend="dask"):
+        assert gather(Poison(flag), range(4), None, label="", progress=False) == [1, 2, 3, 4]
+    assert not flag.exists()
 
 
 def interrupt(arguments, started):

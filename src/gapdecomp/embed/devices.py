@@ -13,7 +13,17 @@ from typing import Any
 from gapdecomp.errors import GapDecompWarning, ModelError, cause, require
 
 # cuBLAS and cuDNN allocate outside torch, and say so in words of their own.
-_NO_MEMORY = ("out of memory", "can't allocate", "not enough memory", "_status_alloc_failed")
+# cuDNN finds no engine or algorithm when none fits in memory; MPS caps the size of one buffer.
+_NO_MEMORY = (
+    "out of memory",
+    "can't allocate",
+    "not enough memory",
+    "_status_alloc_failed",
+    "_allocation_failed",
+    "unable to find an engine",
+    "unable to find a valid cudnn algorithm",
+    "invalid buffer size",
+)
 _NO_KERNEL = "no kernel image"
 _DEVICE_FAULTS = (_NO_KERNEL, "cuda error", "cudnn", "cublas", "hip error", "mps backend")
 _BUILDS = "https://pytorch.org/get-started/locally/"

@@ -17,7 +17,7 @@ from gapdecomp.embed.store import read_store
 from gapdecomp.errors import GapDecompError, GapDecompWarning, StoreError, cause
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.files import arrow
-from gapdecomp.inputs.vectors import BY_POSITION, Embeddings, as_matrix
+from gapdecomp.inputs.vectors import BY_POSITION, PATH_IDS, Embeddings, as_matrix
 
 
 def load(path: PathLike) -> Embeddings:
@@ -106,4 +106,4 @@ def _clip_retrieval(folder: Path) -> Embeddings:
         blocks.append(block)
     if not blocks:
         raise StoreError(f"{folder / 'img_emb'} holds no img_emb_*.npy files.")
-    return Embeddings(np.concatenate(ids), np.concatenate(blocks))
+    return Embeddings(np.concatenate(ids), np.concatenate(blocks), info={PATH_IDS: True})

@@ -18,7 +18,7 @@ from gapdecomp.inputs.frames import column, fold
 from gapdecomp.inputs.ids import find, unmatched
 from gapdecomp.inputs.levels import find_level, ordered_levels, spelt_out
 from gapdecomp.inputs.value_labels import codes_of
-from gapdecomp.inputs.vectors import BY_POSITION, Embeddings, vector_rows
+from gapdecomp.inputs.vectors import BY_POSITION, PATH_IDS, Embeddings, vector_rows
 
 
 def outcome_table(
@@ -68,7 +68,7 @@ def _vector_rows(embeddings: Embeddings, data: pd.DataFrame, id: str) -> tuple[A
         return vector_rows(embeddings, data, np.arange(len(data)), id), ""
     ids = column(data, id)
     known = pd.Index(embeddings.ids, dtype=object)
-    at = find(ids, known)
+    at = find(ids, known, paths=PATH_IDS in embeddings.info)
     if (at < 0).all():
         embeddings.positions(ids)  # raises, showing both kinds of id
     if (at >= 0).all():

@@ -75,6 +75,7 @@ class Runner:
         """This encoder at another precision. The two share one model."""
         arguments.choice(precision, "precision", ("float32", "float16"))
         other = copy.copy(self)
+        other.automatic_precision = False
         other.info = {**copy.deepcopy(self.info), "precision": precision}
         return other
 

@@ -14,7 +14,7 @@ from gapdecomp.embed.prompts import Prompter
 from gapdecomp.errors import DataError, ModelError
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import READ_OFF_IMAGE
-from gapdecomp.inputs.vectors import BY_POSITION, Embeddings, project_out, unit_rows
+from gapdecomp.inputs.vectors import BY_POSITION, PATH_IDS, Embeddings, project_out, unit_rows
 
 _STRIP = 8192
 _ALIKE = 1 - 1e-5  # the cosine of one text with itself in another batch, even in half precision
@@ -41,6 +41,8 @@ def _by_id(embeddings: Embeddings, columns: Any) -> pd.DataFrame:
     index = None if embeddings.info.get(BY_POSITION) else pd.Index(embeddings.ids, name="id")
     table = pd.DataFrame(columns, index=index)
     table.attrs[READ_OFF_IMAGE] = [str(name) for name in columns]
+    if PATH_IDS in embeddings.info:
+        table.attrs[PATH_IDS] = True
     return table
 
 

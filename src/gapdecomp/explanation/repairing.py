@@ -14,7 +14,7 @@ from gapdecomp.explanation.task import Evaluation
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.repairs.folds import units_in
 from gapdecomp.repairs.result import RepairComparison
-from gapdecomp.repairs.sizes import FEWEST_IN_CELL, usable_classes
+from gapdecomp.repairs.sizes import FEWEST_IN_CELL, units_of, usable_classes
 from gapdecomp.repairs.trial import Incumbent, RepairTrial
 
 _METHODS = ["probe", "prototypes", "balanced-probe"]  # those that need no prompts, and no group
@@ -50,7 +50,7 @@ def _trial(
     name = truth.label(level)
     rows = task.rows
     cells = 2 * rows.group + (task.true == code)
-    counts = units_in(cells, rows.keys.units, 2 * len(rows.levels)).reshape(-1, 2)
+    counts = units_in(cells, units_of(rows), 2 * len(rows.levels)).reshape(-1, 2)
     enough = counts.min(axis=1) >= FEWEST_IN_CELL
     if not enough[[gap.group, task.reference]].all():
         raise IdentificationError(
@@ -67,4 +67,7 @@ def _trial(
     trial = RepairTrial(
         rows, embeddings, *usable_classes(rows, [name], own), _METHODS, seed, incumbent=incumbent
     )
-    return TriedRepairs(gap, name, trial.run(own))
+    comparison = trial.run(own)
+    for caution in own.cautions:
+        remarks.note(f"In the trial of repairs: {caution}")
+    return TriedRepairs(gap, name, comparison)

@@ -15,6 +15,7 @@ from gapdecomp.errors import GapDecompError, require
 T = TypeVar("T")
 _TASKS = 50
 _LONGEST_TASK = 10
+_SHIPPED: dict[str, Callable[[Any], Any]] = {}  # by name, while Dask's workers hold it too
 
 
 def check_jobs(n_jobs: Any) -> None:
@@ -43,29 +44,36 @@ def _run(work: Callable[[Any], T], task: Any) -> T:
 
 
 def _run_resident(name: str, task: Any) -> Any:
+    """joblib runs tasks in the client itself if the cluster has only one thread."""
+    if name in _SHIPPED:
+        return _SHIPPED[name](task)
     return require("distributed", "dask").get_worker().plugins[name].work(task)
 
 
 @contextmanager
-def _shipped(work: Callable[[Any], T], n_jobs: int | None) -> Iterator[Callable[[Any], T]]:
+def _shipped(work: Callable[[Any], T]) -> Iterator[Callable[[Any], T]]:
     """On Dask, a stand-in for ``work``, whose arrays reach each worker once.
 
     They travel as a plugin, which a worker that joins or restarts is given too. The copies of a
     future would be dropped whenever a worker fell idle, and then sent again.
     """
-    from joblib.parallel import effective_n_jobs, get_active_backend
+    from joblib.parallel import get_active_backend
 
     client = getattr(get_active_backend()[0], "client", None)
-    if client is None or effective_n_jobs(n_jobs) == 1:
+    if client is None:
         yield work
         return
     name = f"gapdecomp-data-{uuid.uuid4().hex}"
     plugin = require("distributed", "dask").WorkerPlugin()
-    plugin.work = work
+    plugin.work = _SHIPPED[name] = work
     try:
-        client.register_plugin(plugin, name=name)
+        try:
+            client.register_plugin(plugin, name=name)
+        except OSError:  # a worker died while it took the data, and the others may still lack it
+            client.register_plugin(plugin, name=name)
         yield partial(_run_resident, name)
     finally:
+        del _SHIPPED[name]
         with suppress(Exception):  # a worker that has just died must not cost the results
             client.unregister_worker_plugin(name)
 
@@ -95,7 +103,7 @@ def gather(
     sizes = sizes or [len(task) if isinstance(task, range) else 1 for task in tasks]
     results: list[T] = []
     with (
-        _shipped(work, n_jobs) as shipped,
+        _shipped(work) as shipped,
         one_thread(),
         progress_bar(sum(sizes), label, progress) as bar,
     ):

@@ -15,7 +15,6 @@ from gapdecomp.inputs.arguments import listing, quoted
 from gapdecomp.inputs.frames import READING, RESPELT, factorize, fold
 
 _AS_TEXT = "Read the column as text, with read_table(..., ids={!r})."
-_SUFFIX = re.compile(r"\.[a-z]\w{1,3}$", re.IGNORECASE)
 
 
 def id_text(ids: Any) -> Array:
@@ -69,11 +68,10 @@ def units(values: pd.Series, remarks: Remarks) -> tuple[Array, list[Any]]:
     return codes, levels
 
 
-def find(ids: Any, known: pd.Index) -> Array:
+def find(ids: Any, known: pd.Index, *, paths: bool = False) -> Array:
     """Where each id is among ``known``, which are text and do not repeat; -1 if it is not.
 
-    If ``known`` are paths into one folder, as clip-retrieval's are, and none is asked for whole,
-    then a file's name finds its path.
+    If ``known`` are whole ``paths``, and none is asked for whole, a file's name finds its path.
     """
     wanted = id_text(ids)
     values = np.asarray(ids)
@@ -82,18 +80,9 @@ def find(ids: Any, known: pd.Index) -> Array:
     found = known.get_indexer(pd.Index(wanted, dtype=object))
     if (found < 0).any():
         found[found < 0] = _among_unique(id_keys(wanted[found < 0]), id_keys(known))
-    if len(found) and (found < 0).all() and _in_one_folder(known):
+    if paths and len(found) and (found < 0).all():
         return _find_endings(id_keys(wanted), known)
     return np.asarray(found)
-
-
-def _in_one_folder(known: pd.Index) -> bool:
-    """Whether all are files under one top folder. A store's own ids start below that folder, and
-    there a name that is absent from the top must not be given a subfolder's file."""
-    if known.empty:
-        return False
-    top = _key(known[0]).partition("/")[0] + "/"
-    return all(key.startswith(top) and _SUFFIX.search(key) for key in map(_key, known))
 
 
 def _find_endings(wanted: Array, known: pd.Index) -> Array:
@@ -157,4 +146,4 @@ def unmatched(ids: Any, found: Array, known: pd.Index) -> str:
 def _stem(text: str) -> str:
     """An id without its folder, suffix, case and leading zeros."""
     name = fold(_key(text)).rpartition("/")[2]
-    return _SUFFIX.sub("", name).lstrip("0")
+    return re.sub(r"\.[a-z]\w{1,3}$", "", name).lstrip("0")

@@ -26,6 +26,9 @@ from gapdecomp.inputs.frames import (
 from gapdecomp.inputs.ids import find, id_text, unmatched
 
 BY_POSITION = "by_position"  # in ``info``: the vectors had no ids, and were given row numbers
+# In ``info``, or a frame's ``attrs``: the ids are whole paths. A store's own ids start below its
+# folder, and there a name that is absent from the top must not be given a subfolder's file.
+PATH_IDS = "path_ids"
 REPAIR = "repair"  # in ``info``: the repair that the vectors have been through
 
 
@@ -97,7 +100,7 @@ class Embeddings:
                 "These vectors come from a .npy file and have no ids, so they match the rows of "
                 "one table by position only. Save an .npz file with 'ids' and 'vectors'."
             )
-        found = find(ids, self._index)
+        found = find(ids, self._index, paths=PATH_IDS in self.info)
         if (found < 0).any():
             raise DataError(
                 f"{(found < 0).sum():,} of {len(found):,} ids have no vector: "
@@ -222,7 +225,7 @@ def joined(table: Any, frame: pd.DataFrame, id: str) -> Any:
             f"A table joined on {id!r} needs one row per id, but these repeat: {repeated}."
         )
     wanted = column(frame, id)
-    found = find(wanted, known)
+    found = find(wanted, known, paths=PATH_IDS in table.attrs)
     if (found < 0).any():
         raise DataError(
             f"{(found < 0).sum():,} of {len(found):,} ids are not in the table that is joined on "

@@ -26,7 +26,7 @@ from gapdecomp.repairs.origin import VectorSpace, as_embeddings
 from gapdecomp.repairs.prompted import ClassPrompts, Sides, texts_needed
 from gapdecomp.repairs.reference import ReferenceImages
 from gapdecomp.repairs.result import RepairComparison
-from gapdecomp.repairs.sizes import check_group_sizes, group_name, usable_classes, warn_of_repeats
+from gapdecomp.repairs.sizes import check_group_sizes, group_name, units_of, usable_classes
 from gapdecomp.repairs.trial import RepairTrial
 
 
@@ -92,8 +92,7 @@ def repair(
     remarks = Remarks()
     rows = _prepare(data, [], group, cluster, id, remarks)
     check_group_sizes(rows, remarks)
-    warn_of_repeats(rows, remarks)
-    images = ReferenceImages(rows.unit_vectors(embeddings), rows.group, rows.keys.units, seed)
+    images = ReferenceImages(rows.unit_vectors(embeddings), rows.group, units_of(rows), seed)
     if images.radius < 1e-6:
         raise IdentificationError("Within each group the vectors are all the same.")
     fitted = Repair(

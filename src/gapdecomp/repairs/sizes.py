@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-from gapdecomp.errors import GapDecompWarning, IdentificationError, Remarks, SmallSampleWarning
+import numpy as np
+import pandas as pd
+
+from gapdecomp._typing import Array
+from gapdecomp.errors import IdentificationError, Remarks, SmallSampleWarning
 from gapdecomp.inputs.arguments import listing
+from gapdecomp.inputs.ids import id_keys
 from gapdecomp.inputs.levels import named_level
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.inputs.small_samples import FEW_ROWS
@@ -18,7 +23,7 @@ def group_name(rows: Rows) -> str:
 
 
 def check_group_sizes(rows: Rows, remarks: Remarks) -> None:
-    counts = units_in(rows.group, rows.keys.units, len(rows.levels))
+    counts = units_in(rows.group, units_of(rows), len(rows.levels))
     unit = "images" if rows.clusters is None else "clusters"
     level = named_level(rows.levels[counts.argmin()], group_name(rows))
     smallest = f"{level} has only {counts.min()} {unit}"
@@ -38,7 +43,7 @@ def usable_classes(
     reasons, thin = {}, []
     for name in names:
         cells = 2 * rows.group + rows[name].astype(int)
-        counts = units_in(cells, rows.keys.units, 2 * len(rows.levels))
+        counts = units_in(cells, units_of(rows), 2 * len(rows.levels))
         group, inside = divmod(int(counts.argmin()), 2)
         level = named_level(rows.levels[group], group_name(rows))
         cell = f"{level} has {counts.min()} {unit} {'with' if inside else 'without'} {name}"
@@ -61,16 +66,13 @@ def usable_classes(
         )
         text = f"{thin[0]}{more}. Chance alone then widens the gaps and lowers the worst cell."
         remarks.warn(SmallSampleWarning(text))
-    warn_of_repeats(rows, remarks)
+    if rows.keys.ids_repeat_unclustered:
+        remarks.note(f"Values of {rows.keys.column} repeat, so each counts as one cluster.")
     return [name for name in names if name not in reasons], reasons
 
 
-def warn_of_repeats(rows: Rows, remarks: Remarks) -> None:
-    if rows.keys.ids_repeat_unclustered:
-        name = rows.keys.column
-        remarks.warn(
-            GapDecompWarning(
-                f"Values of {name} repeat, so an image can be both learned from and held out, "
-                f"which flatters a repair. Give cluster={name!r}."
-            )
-        )
+def units_of(rows: Rows) -> Array:
+    """Each row's cluster or else its image, so that none is both learned from and held out."""
+    keys = rows.keys
+    units = pd.factorize(id_keys(keys.ids))[0] if keys.ids_repeat_unclustered else keys.units
+    return np.asarray(np.unique(units, return_inverse=True)[1])

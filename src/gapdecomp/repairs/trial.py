@@ -24,7 +24,7 @@ from gapdecomp.repairs.reference import ReferenceImages
 from gapdecomp.repairs.result import RepairComparison
 from gapdecomp.repairs.scoreboard import Scoreboard
 from gapdecomp.repairs.scoring import AUC, MEASURES, ClassScorer, Multipliers
-from gapdecomp.repairs.sizes import group_name
+from gapdecomp.repairs.sizes import group_name, units_of
 from gapdecomp.repairs.verdicts import Verdicts
 
 
@@ -54,7 +54,7 @@ class RepairTrial:
         self, remarks: Remarks, n_jobs: int | None = None, progress: bool = False
     ) -> RepairComparison:
         rows = self.rows
-        units = np.unique(rows.keys.units, return_inverse=True)[1]
+        units = units_of(rows)
         labels = {name: rows[name] == 1 for name in self.classes}
         cells = {name: 2 * rows.group + own for name, own in labels.items()}
         folds = deal(units, np.array(list(cells.values())), FOLDS, stream(self.seed, 0))

@@ -28,6 +28,7 @@ from gapdecomp.inputs.variables import Variable
 from gapdecomp.inputs.vectors import is_keyed, joined
 
 _FEWEST = 10
+_MOST_TIED = 0.03
 
 
 def decompose_recall(
@@ -70,7 +71,8 @@ def decompose_recall(
     Raises
     ------
     IdentificationError
-        If in every class some group has fewer than ten images, clusters or distinct scores.
+        If in every class some group has fewer than ten images, clusters or distinct scores,
+        or over 3% of its scores are tied.
 
     Examples
     --------
@@ -166,6 +168,13 @@ def _why_skip(rows: Rows, name: str, scores: Array) -> str | None:
         for what, values in ((unit, rows.keys.units), ("distinct scores", scores)):
             if (count := len(np.unique(values[cell]))) < _FEWEST:
                 return f"{level} has {count} {what} with the class, and needs {_FEWEST}"
+        # A whole heap of tied scores would cross the threshold at the slightest swap.
+        values, counts = np.unique(scores[cell], return_counts=True)
+        if counts.max() >= max(_FEWEST, _MOST_TIED * cell.sum()):
+            return (
+                f"{counts.max() / cell.sum():.0%} of the scores of {level} are exactly "
+                f"{values[counts.argmax()]:g}; the split needs finer ones, such as unrounded logits"
+            )
     return None
 
 
