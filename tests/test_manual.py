@@ -12,6 +12,7 @@ from models import SIGLIP, needs, save_images
 import gapdecomp
 
 BLOCK = re.compile(r"```(python|sh|toml)\n(.*?)```", re.DOTALL)
+NEED_A_MODEL = (SIGLIP, "leaderboard", "compare_repairs")
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -56,7 +57,7 @@ def test_examples_run(page, request, tmp_path, monkeypatch, cli):
     blocks = BLOCK.findall(page.read_text(encoding="utf-8"))
     code, model = "".join(text for _, text in blocks), "none"
     monkeypatch.chdir(tmp_path)
-    if SIGLIP in code or "leaderboard" in code:  # a small model stands in, to keep this quick
+    if any(word in code for word in NEED_A_MODEL):  # a small one stands in, to keep this quick
         model = request.getfixturevalue("tiny")
         save_images(tmp_path / "photos", 80)
     if "distributed" in code:

@@ -89,3 +89,19 @@ def test_a_damaged_jpeg_is_still_refused(picture, tmp_path):
         (tmp_path / "a.jpg").write_bytes(whole[:length])
         with pytest.raises(OSError, match="(?i)cannot identify|truncated"):
             images.decode(tmp_path / "a.jpg")
+
+
+def test_a_deep_image_is_transparent_where_it_says(picture, tmp_path):
+    deep = needs("PIL.Image").fromarray(GREY.astype(np.uint16) * 257)
+    deep.save(tmp_path / "a.png", transparency=90 * 257)
+    found = np.asarray(images.decode(tmp_path / "a.png"))[..., 0]
+    np.testing.assert_array_equal(found, np.where(GREY == 90, 255, GREY))
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "factor"), [("a.png", "u2", 16), ("a.png", "u2", 1), ("a.tif", "i4", 1)]
+)
+def test_few_bits_in_a_deep_file_are_not_taken_for_black(name, kind, factor, picture, tmp_path):
+    needs("PIL.Image").fromarray(GREY.astype(kind) * factor).save(tmp_path / name)
+    with pytest.raises(DataError, match=f"reach only {255 * factor} of 65535"):
+        images.decode(tmp_path / name)

@@ -3,7 +3,9 @@
 import json
 import re
 import shutil
+from contextlib import nullcontext
 
+import numpy as np
 import pytest
 from models import (
     SIGLIP,
@@ -18,7 +20,7 @@ from models import (
 )
 
 from gapdecomp import embed
-from gapdecomp.errors import ModelError
+from gapdecomp.errors import ModelError, StoreError
 
 
 @pytest.fixture(scope="module")
@@ -94,6 +96,31 @@ def test_two_names_of_one_activation(clip, tmp_path):
         copied(clip, tmp_path / name, "text_config", hidden_act=name) for name in ("silu", "swish")
     )
     assert len({embed.Encoder(name, "cpu").info["architecture"] for name in names}) == 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "same"),
+    [
+        ({"do_rescale": False}, False),
+        ({"rescale_factor": 1 / 127.5}, False),
+        ({"do_normalize": False}, False),
+        ({"do_center_crop": False}, False),
+        ({"do_pad": False, "do_convert_rgb": False, "processor_class": "Other"}, True),
+    ],
+)
+def test_a_store_refuses_another_processors_vectors(changes, same, tmp_path):
+    name, _ = save_transformer(tmp_path / "model", "resnet", depths=[1], hidden_sizes=[8])
+    path = tmp_path / "model" / "preprocessor_config.json"
+    cropping = {"size": {"height": 40, "width": 40}, "crop_size": {"height": 32, "width": 32}}
+    settings = json.loads(path.read_text()) | cropping | {"do_center_crop": True}
+    path.write_text(json.dumps(settings))
+    folder = save_images(tmp_path / "photos", 2)
+    first = embed.Encoder(name, "cpu").images(folder, out=tmp_path / "store")
+    path.write_text(json.dumps(settings | changes))
+    second = embed.Encoder(name, "cpu")
+    assert np.allclose(first.vectors, second.images(folder).vectors, atol=1e-6) == same
+    with nullcontext() if same else pytest.raises(StoreError, match="processor with other steps"):
+        second.images(folder, out=tmp_path / "store")
 
 
 def test_batch_normalisations_statistics_count(tmp_path):

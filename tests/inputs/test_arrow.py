@@ -76,11 +76,18 @@ def test_saved_vectors_are_read_through_arrows_own_files(tmp_path, sources):
         (tmp_path / name).mkdir()
     np.save(tmp_path / "img_emb/img_emb_0.npy", np.eye(1))
     pd.DataFrame({"image_path": ["a.jpg"]}).to_parquet(tmp_path / "metadata/metadata_0.parquet")
-    for folder, rows in ((STORE_V1, 3), (tmp_path, 1)):
-        sources.clear()
-        assert len(embed.load(folder)) == rows
-        assert {type(source) for source in sources} == {pa.OSFile}
-        assert all(source.closed for source in sources)
+    assert len(embed.load(tmp_path)) == 1
+    assert {type(source) for source in sources} == {pa.OSFile}
+    assert all(source.closed for source in sources)
+
+
+def test_a_store_is_read_from_arrows_memory(sources, monkeypatch):
+    own = []
+    copied = arrow.copied
+    monkeypatch.setattr(arrow, "copied", lambda *given: own.append(copied(*given)) or own[-1])
+    assert len(embed.load(STORE_V1)) == 3
+    assert own
+    assert [source.address for source in sources] == [copy.address for copy in own]
 
 
 @pytest.mark.parametrize("name", ["é 数据", "a=b%20#c", b"caf\xe9"])

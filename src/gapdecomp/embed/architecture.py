@@ -60,6 +60,14 @@ _TRANSFORMERS = (
     *("global_padding", "downsample_in_first_stage", "downsample_in_bottleneck"),
     *("architecture", "model_args"),  # of a timm model
 )
+# An image processor's steps, beyond the sizes and means that a store records by name.
+_PROCESSOR = {
+    **dict.fromkeys(("do_resize", "do_rescale", "do_normalize"), True),
+    **dict.fromkeys(("do_center_crop", "crop_pct", "do_pad", "pad_size", "do_thumbnail")),
+    **dict.fromkeys(("do_align_long_axis", "do_flip_channel_order", "rescale_offset")),
+    **dict.fromkeys(("include_top", "patch_size", "max_num_patches", "data_config")),
+    "rescale_factor": 1 / 255,
+}
 _SAME_ACTIVATION = {
     "gelu_python": "gelu",
     "gelu_new": "gelu_pytorch_tanh",
@@ -95,6 +103,9 @@ def open_clip_settings(config: Settings, module: Any) -> Settings:
     # A tag can ask for QuickGELU as well as a configuration, so ask the model itself.
     if any(type(layer).__name__.startswith("QuickGELU") for layer in module.modules()):
         settings["quick_gelu"] = True
+    preprocessing = getattr(module.visual, "preprocess_cfg", {})
+    if preprocessing.get("resize_mode") == "longest" and preprocessing.get("fill_color"):
+        settings["fill_color"] = preprocessing["fill_color"]
     if (borrowed := getattr(getattr(module, "text", None), "config", None)) is not None:
         settings |= transformers_settings(borrowed, "text_cfg.")
     return settings
@@ -113,6 +124,12 @@ def transformers_settings(config: Any, prefix: str = "") -> Settings:
         for key, value in _stated(config).items()
         if key in defaults and value != defaults[key]
     }
+
+
+def processor_settings(settings: Settings) -> Settings:
+    """A step that is off may be written as false, as null, or not at all."""
+    stated = {key: settings.get(key) or None for key in _PROCESSOR}
+    return {f"processor.{key}": value for key, value in stated.items() if value != _PROCESSOR[key]}
 
 
 def _stated(config: Any) -> Settings:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from gapdecomp.embed import families
-from gapdecomp.embed.architecture import fingerprint, transformers_settings
+from gapdecomp.embed.architecture import fingerprint, processor_settings, transformers_settings
 from gapdecomp.embed.backends import Backend, Tensors, checked_tokenizer
 from gapdecomp.embed.pixels import Preprocessor, processor_halves
 from gapdecomp.errors import ModelError, require
@@ -62,8 +62,8 @@ class HuggingFace(Backend):
             built = transformers_settings(self.module.config) | {"pooling": self._pooling}
         if added := families.added_weights(self.module):
             built["pooler"] = [parameter.tolist() for parameter in added]
-        self.architecture = fingerprint(family, built, self.module)
         settings = json.loads(processor.to_json_string())
+        self.architecture = fingerprint(family, built | processor_settings(settings), self.module)
         self.preprocessing = {k: settings[k] for k in _PREPROCESSING if settings.get(k) is not None}
         if not families.is_implied(self._pooling, self.module):
             self.preprocessing["pooling"] = self._pooling

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from gapdecomp import limits
+from gapdecomp._typing import Array
 from gapdecomp.errors import DataError, LimitError, require
 
 _DECODERS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF")
@@ -135,6 +136,22 @@ def _upright(image: Any) -> Any:
     return image if turn is None else image.transpose(pil.Transpose[turn])
 
 
+def _eight_bits(image: Any) -> Array:
+    """A deep grey image's pixels, with a transparent shade made white."""
+    values = np.asarray(image, dtype=np.float32)
+    top = 1 if image.mode == "F" else 65535
+    if not 0 <= values.min() <= values.max() <= top:
+        raise DataError(f"pixel values lie outside 0 to {top}")
+    if image.mode != "F" and 0 < values.max() < 2**12:
+        raise DataError(
+            f"pixel values reach only {values.max():.0f} of {top}, which is nearly black: "
+            "rescale 8-bit or 12-bit data"
+        )
+    if "transparency" in image.info:
+        values = np.where(values == image.info["transparency"], top, values)
+    return np.asarray(np.rint(values * (255 / top)), np.uint8)
+
+
 def decode(path: str, least: int | None = None) -> Any:
     """The image as a viewer would show it, with any transparency laid over white.
 
@@ -153,11 +170,7 @@ def decode(path: str, least: int | None = None) -> Any:
         file.load()
         image = _upright(file)
     if image.mode.startswith(("I", "F")):  # convert() would clip these to white, not rescale them
-        values = np.asarray(image, dtype=np.float32)
-        top = 1 if image.mode == "F" else 65535
-        if not 0 <= values.min() <= values.max() <= top:
-            raise DataError(f"pixel values lie outside 0 to {top}")
-        image = pil.fromarray(np.rint(values * (255 / top)).astype(np.uint8))
+        image = pil.fromarray(_eight_bits(image))
     if "A" in image.getbands() or "transparency" in image.info:
         image = pil.alpha_composite(pil.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")

@@ -42,6 +42,8 @@ def load(path: PathLike) -> Embeddings:
             " Save ids as text: np.array(ids, dtype=str)." if "allow_pickle" in str(error) else ""
         )
         raise StoreError(f"Cannot read vectors from {source}: {cause(error)}.{hint}") from error
+    if (source / "parts").is_dir():
+        raise StoreError(f"{source} has parts but no {MANIFEST}. Restore it from a copy.")
     state = f"has no {MANIFEST}" if source.exists() else "does not exist"
     raise StoreError(f"{source} {state}. Make a store with: gapdecomp embed IMAGES --out {source}")
 

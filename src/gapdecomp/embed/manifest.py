@@ -151,7 +151,10 @@ def _explained(key: str, held: dict[str, Any], new: dict[str, Any]) -> str:
         return _other_preprocessing(was or {}, now or {})
     what = "other weights"
     if key == "architecture":
-        what = "the same weights in another architecture (such as QuickGELU for GELU)"
+        what = (
+            "the same weights in another architecture (such as QuickGELU for GELU), or an image "
+            "processor with other steps (such as no centre crop)"
+        )
     return f", and {new['model']} has {what}. Name the store's model, or use another store."
 
 

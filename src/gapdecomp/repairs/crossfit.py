@@ -33,7 +33,7 @@ Fits = dict[tuple[str, str], FittedMethod]  # by method and class
 
 
 @dataclass(frozen=True, eq=False)
-class CrossFit:
+class FoldFits:
     """Called with a fold's number. No row has the number ``FOLDS``, so that one leaves none out."""
 
     images: ReferenceImages

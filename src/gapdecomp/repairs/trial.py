@@ -15,7 +15,7 @@ from gapdecomp.inference.seeds import child, stream
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.rows import Rows, used_of
 from gapdecomp.repairs.classifier import RepairedClassifier
-from gapdecomp.repairs.crossfit import FOLDS, CrossFit
+from gapdecomp.repairs.crossfit import FOLDS, FoldFits
 from gapdecomp.repairs.folds import deal
 from gapdecomp.repairs.methods import METHODS
 from gapdecomp.repairs.origin import VectorSpace, as_embeddings
@@ -60,7 +60,7 @@ class RepairTrial:
         folds = deal(units, np.array(list(cells.values())), FOLDS, stream(self.seed, 0))
         vectors = rows.unit_vectors(self.embeddings).astype(np.float32, copy=False)
         images = ReferenceImages(vectors, rows.group, units, child(self.seed, 1))
-        work = CrossFit(images, folds, labels, self.prompts, self.methods)
+        work = FoldFits(images, folds, labels, self.prompts, self.methods)
         done: list[Any] = gather(work, range(FOLDS + 1), n_jobs, label="fits", progress=progress)
 
         multipliers = Multipliers.of(units, stream(self.seed, 2))
