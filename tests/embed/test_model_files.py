@@ -112,15 +112,31 @@ def test_a_store_refuses_another_processors_vectors(changes, same, tmp_path):
     name, _ = save_transformer(tmp_path / "model", "resnet", depths=[1], hidden_sizes=[8])
     path = tmp_path / "model" / "preprocessor_config.json"
     cropping = {"size": {"height": 40, "width": 40}, "crop_size": {"height": 32, "width": 32}}
-    settings = json.loads(path.read_text()) | cropping | {"do_center_crop": True}
-    path.write_text(json.dumps(settings))
+    edit_json(path, lambda settings: settings.update(cropping, do_center_crop=True))
     folder = save_images(tmp_path / "photos", 2)
     first = embed.Encoder(name, "cpu").images(folder, out=tmp_path / "store")
-    path.write_text(json.dumps(settings | changes))
+    edit_json(path, lambda settings: settings.update(changes))
     second = embed.Encoder(name, "cpu")
     assert np.allclose(first.vectors, second.images(folder).vectors, atol=1e-6) == same
     with nullcontext() if same else pytest.raises(StoreError, match="processor with other steps"):
         second.images(folder, out=tmp_path / "store")
+
+
+@pytest.mark.parametrize(("mode", "same"), [("longest", False), ("shortest", True)])
+def test_the_fill_colour_counts_where_images_are_padded(mode, same, tiny, tmp_path):
+    name = copied(tiny, tmp_path / "model")
+    needs("PIL.Image").new("RGB", (90, 30), "red").save(tmp_path / "wide.png")
+
+    def embedded(colour):
+        steps = {"resize_mode": mode, "fill_color": colour}
+        path = tmp_path / "model" / "open_clip_config.json"
+        edit_json(path, lambda config: config.setdefault("preprocess_cfg", {}).update(steps))
+        encoder = embed.Encoder(name, "cpu")
+        return encoder.info["architecture"], encoder.images([tmp_path / "wide.png"]).vectors
+
+    (first, black), (second, white) = embedded(0), embedded(255)
+    assert np.allclose(black, white, atol=1e-6) == same
+    assert (first == second) == same
 
 
 def test_batch_normalisations_statistics_count(tmp_path):

@@ -397,3 +397,10 @@ def test_any_history_of_edits_and_runs_agrees_with_a_dictionary(tmp_path_factory
             assert_holds(root / "store", held)
 
     check()
+
+
+def test_loading_says_that_a_lost_manifest_must_be_restored(tmp_path):
+    folder = shutil.copytree(STORE_V1, tmp_path / "store")
+    (folder / "manifest.json").unlink()
+    with pytest.raises(StoreError, match="has parts but no manifest.json.*Restore it"):
+        embed.load(folder)

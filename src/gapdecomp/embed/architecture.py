@@ -91,7 +91,7 @@ def fingerprint(family: str, settings: Settings, module: Any) -> str:
     return f"{family}-{digest.hexdigest()[:16]}"
 
 
-def open_clip_settings(config: Settings, module: Any) -> Settings:
+def open_clip_settings(config: Settings, preprocessing: Settings, module: Any) -> Settings:
     settings: Settings = {}
     for tower, defaults in _OPEN_CLIP.items():
         for key, default in defaults.items():
@@ -103,7 +103,6 @@ def open_clip_settings(config: Settings, module: Any) -> Settings:
     # A tag can ask for QuickGELU as well as a configuration, so ask the model itself.
     if any(type(layer).__name__.startswith("QuickGELU") for layer in module.modules()):
         settings["quick_gelu"] = True
-    preprocessing = getattr(module.visual, "preprocess_cfg", {})
     if preprocessing.get("resize_mode") == "longest" and preprocessing.get("fill_color"):
         settings["fill_color"] = preprocessing["fill_color"]
     if (borrowed := getattr(getattr(module, "text", None), "config", None)) is not None:

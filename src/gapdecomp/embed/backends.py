@@ -103,7 +103,7 @@ class OpenClip(Backend):
         )
         settings = library.get_model_preprocess_cfg(self.module)
         self.preprocessing = {key: settings.get(key) for key in ("size", *_PREPROCESSING)}
-        built = open_clip_settings(library.get_model_config(source), self.module)
+        built = open_clip_settings(library.get_model_config(source), settings, self.module)
         self.architecture = fingerprint("open_clip", built, self.module)
 
     def encode_images(self, batch: Tensors) -> Any:

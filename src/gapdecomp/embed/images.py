@@ -140,11 +140,12 @@ def _eight_bits(image: Any) -> Array:
     """A deep grey image's pixels, with a transparent shade made white."""
     values = np.asarray(image, dtype=np.float32)
     top = 1 if image.mode == "F" else 65535
-    if not 0 <= values.min() <= values.max() <= top:
+    brightest = values.max()
+    if not 0 <= values.min() <= brightest <= top:
         raise DataError(f"pixel values lie outside 0 to {top}")
-    if image.mode != "F" and 0 < values.max() < 2**12:
+    if image.mode != "F" and 0 < brightest < 2**12:
         raise DataError(
-            f"pixel values reach only {values.max():.0f} of {top}, which is nearly black: "
+            f"pixel values reach only {brightest:.0f} of {top}, which is nearly black: "
             "rescale 8-bit or 12-bit data"
         )
     if "transparency" in image.info:

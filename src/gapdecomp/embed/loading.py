@@ -13,7 +13,7 @@ import numpy as np
 from gapdecomp import limits
 from gapdecomp._typing import Array, PathLike
 from gapdecomp.embed.manifest import MANIFEST
-from gapdecomp.embed.store import read_store
+from gapdecomp.embed.store import check_manifest_not_lost, read_store
 from gapdecomp.errors import GapDecompError, GapDecompWarning, StoreError, cause
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.files import arrow
@@ -42,8 +42,7 @@ def load(path: PathLike) -> Embeddings:
             " Save ids as text: np.array(ids, dtype=str)." if "allow_pickle" in str(error) else ""
         )
         raise StoreError(f"Cannot read vectors from {source}: {cause(error)}.{hint}") from error
-    if (source / "parts").is_dir():
-        raise StoreError(f"{source} has parts but no {MANIFEST}. Restore it from a copy.")
+    check_manifest_not_lost(source)
     state = f"has no {MANIFEST}" if source.exists() else "does not exist"
     raise StoreError(f"{source} {state}. Make a store with: gapdecomp embed IMAGES --out {source}")
 

@@ -243,8 +243,12 @@ def check_destination(folder: Path) -> None:
             raise StoreError(
                 f"{folder} exists and is not an embedding store. Choose a new or empty folder."
             )
-        # Look for the manifest again: another shard may have written it, and a part, meanwhile.
-        if any(folder.glob("parts/*.parquet")) and not (folder / MANIFEST).exists():
-            raise StoreError(
-                f"{folder} has parts but no {MANIFEST}, so their model is unknown. Restore it."
-            )
+        check_manifest_not_lost(folder)
+
+
+def check_manifest_not_lost(folder: Path) -> None:
+    # Look for the manifest last: another shard may have written it, and a part, meanwhile.
+    if any(folder.glob("parts/*.parquet")) and not (folder / MANIFEST).exists():
+        raise StoreError(
+            f"{folder} has parts but no {MANIFEST}, so their model is unknown. Restore it."
+        )
