@@ -50,10 +50,12 @@ class GroupAudits(ByGroup[Audit]):
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw each gap in pooled SDs against the margin, with intervals for one at a time."""
         pairs = [(g, found) for g, part in self._parts.fitted.items() for found in part.findings]
-        labels = [f"{group}: {found.label}" for group, found in pairs]
+        scores = {found.label for _, found in pairs}
+        labels = [f"{g}: {found.label}" if len(scores) > 1 else str(g) for g, found in pairs]
         ax = plots.axes(ax)
-        plots.heighten(ax, 0.22 * len(pairs))
         gap = f"group \N{MINUS SIGN} {self.reference}"
+        if len(scores) == 1:
+            gap = f"{scores.pop()}: {gap}"
         return draw_gaps(ax, [found for _, found in pairs], labels, gap)
 
     def _brief(self, level: float) -> list[Block]:

@@ -178,12 +178,7 @@ def draw_gaps(ax: Axes, found: Sequence[Finding], labels: Sequence[str], gap: st
         label="90% interval (thin: 95%)",
     )
     ax.use_sticky_edges = False
-    ax.legend(
-        frameon=False,
-        loc="upper center",
-        bbox_to_anchor=(0.5, -0.63 / ax.figure.figure.get_figheight()),
-        ncols=2,
-    )
+    plots.legend(ax)
     return plots.label(
         ax,
         "Gaps against the equivalence margin",

@@ -49,12 +49,10 @@ def settings(ax: Axes, table: pd.DataFrame, names: Names) -> Axes:
     plots.forest(ax, pd.concat([splits, shown]), labels, colours)
     ax.axhline(len(splits) - 0.5, color="0.85", linewidth=0.8)
     which = "each setting's" if len(shown) == len(order) else f"the {len(shown)} largest settings'"
-    return plots.label(
-        ax,
-        f"The gap among rows with {names.treatment}, with 95% intervals. In orange, {which} part "
-        "of composition.",
-        gap_axis(names),
-    )
+    title = f"The gap among rows with {names.treatment}, with 95% intervals."
+    if len(shown):
+        title += f" In orange, {which} part of composition."
+    return plots.label(ax, title, gap_axis(names))
 
 
 def drivers(ax: Axes, table: pd.DataFrame, names: Names) -> Axes:
@@ -109,7 +107,7 @@ def overlap(ax: Axes, histograms: Array, names: Names) -> Axes:
             ax.stairs(shares, BINS, color=colour, label=text if sign > 0 else None)
     ax.axhline(0, color=plots.GREY, linewidth=0.8)
     ax.yaxis.set_major_formatter(lambda value, _: f"{abs(value):.0%}")
-    ax.legend(frameon=False)
+    plots.legend(ax)
     return plots.label(
         ax,
         f"Overlap: rows with {names.treatment} (above) and without (below)",

@@ -33,20 +33,25 @@ def _leading(evidence: Evidence, model: str) -> tuple[list[Kind], list[int]]:
 
 def _finish(ax: Axes, evidence: Evidence, model: str, title: str, axis: str) -> Axes:
     plots.axes(ax).tick_params(labelsize=9)
-    ax.locator_params(axis="x", nbins=6)
     lead = f"{model}: " if len(evidence.rates) > 1 else ""
     drawn = 1 + len(_leading(evidence, model)[1])
     if drawn < len(evidence.groups):
         title += f", for {drawn} of the {len(evidence.groups)} groups"
-    plots.label(ax, "", axis)
-    ax.xaxis.label.set(size=9, wrap=True)
     figure: Any = ax.figure
-    if len(figure.axes) > 1:
-        return plots.label(ax, lead + title, axis)
+    shared = len(figure.axes) > 1
+    plots.label(ax, lead + title if shared else "", axis)
+    ax.xaxis.label.set(size=9)
+    if shared:
+        return ax
     # Beside or over the axes alone, these would leave a narrow figure no room.
-    ax.get_legend().remove()  # type: ignore[union-attr]
-    figure.legend(loc="outside lower center", frameon=False, fontsize=9, ncols=2)
-    figure.suptitle(plots.plain(lead + title), x=0.01, ha="left", size=11, wrap=True)
+    beside: Any = ax.get_legend()
+    texts = [text.get_text() for text in beside.get_texts()]
+    beside.remove()
+    handles = ax.get_legend_handles_labels()[0]
+    figure.legend(handles, texts, loc="outside lower center", frameon=False, fontsize=9, ncols=2)
+    figure.suptitle(plots.breakable(lead + title), x=0.01, ha="left", size=11, wrap=True)
+    lines = sum(map(plots.count_lines, texts)) / 2 + len(lead + title) // 50
+    plots.grow(ax, plots.LINE * lines)
     return ax
 
 

@@ -134,6 +134,7 @@ class Explanation(Result):
         """The findings, the rates, what to try, and any warnings."""
         evidence = self._evidence
         arguments.number(level, "level", 0, 1)
+        more = "tidy() splits the gap in accuracy into components, such as selection."
         blocks: list[Block] = [
             Heading(self._title, 2),
             Findings(findings(evidence, level)),
@@ -141,7 +142,9 @@ class Explanation(Result):
             Heading("What to try", 3),
             Findings(advice(evidence, level)),
             Facts("", self._facts),
-            Findings(self._remarks.notes),
+            Findings(
+                [more, *self._remarks.notes] if evidence.decompositions else self._remarks.notes
+            ),
             self._cautions,
         ]
         return Summary.in_order(self._title, self._facts, blocks)

@@ -62,8 +62,8 @@ def tradeoff(
             label=plots.plain(label),
         )
     gain = table[["change_reference", "change_focal"]].max(axis=1)
+    plots.legend(ax)
     plots.name_points(ax, table["typicality"], gain, table["attribute"], most=10)
-    ax.legend(frameon=False)
     return plots.label(
         ax, "Who gains and who loses from a balanced centroid", axis, "change in floor"
     )

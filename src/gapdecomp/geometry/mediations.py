@@ -80,7 +80,9 @@ def erased(across: Across, resample: str | None, bootstrap: Bootstrap) -> Estima
     if not bootstrap.draws:
         raise GapDecompError("erased() has no analytic errors; set bootstrap, say to 1000.")
     remarks = across.remarks
-    remarks.note(GEOMETRY)
+    remarks.note(
+        "A direct_share near 1 and an indirect_share near 0 are geometry, and expected of any data."
+    )
     drawn = _draw(across, resample, bootstrap)
     shares = erased_shares(both_mediations(across.table))
     estimates = Estimates(tuple(shares), as_matrix(shares)[0], np.empty(0))

@@ -180,8 +180,8 @@ class Placebo(Result):
 
     def _brief(self, level: float) -> list[Block]:
         meaning = (
-            "b is positive by geometry, with or without a difference between the groups; the "
-            "other terms should reject at about the nominal rate."
+            "b_pooled and b_balanced are positive by geometry, with or without a difference "
+            "between the groups; the other terms should reject at about the nominal rate."
         )
         if self._observed_p is None:
             caveat = (

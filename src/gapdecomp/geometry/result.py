@@ -230,7 +230,7 @@ class Dispersion(Inferred):
         errors = regressions.describe_errors(self._cov_type, self._jackknife)
         return [
             Table(f"similarity_gap ~ typicality, {errors}", fit.tidy(level=level)),
-            Findings([meaning, mediations.GEOMETRY]),
+            Findings([meaning]),
         ]
 
     def _details(self, level: float) -> list[Table]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from gapdecomp.mediation.change import Change
@@ -13,6 +12,8 @@ from gapdecomp.results import plots
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_ELBOWS = ("angle,angleA=90,angleB=0,rad=6", "angle,angleA=0,angleB=90,rad=6")
 
 
 def path_diagram(ax: Axes, table: pd.DataFrame, x: str, mediators: tuple[str, ...], y: str) -> Axes:
@@ -23,13 +24,18 @@ def path_diagram(ax: Axes, table: pd.DataFrame, x: str, mediators: tuple[str, ..
         return f"{name} = {row.estimate:.3g}\n[{row.conf_low:.3g}, {row.conf_high:.3g}]"
 
     effects = Effects(mediators)
-    cause = _node(ax, x, (0.13, 0.1))
-    outcome = _node(ax, y, (0.87, 0.1))
-    _arrow(ax, cause, outcome, text("direct", "direct"), 0.5)
+    plots.heighten(ax, 0.8 * len(mediators))
+    cause = _node(ax, x, (0.12, 0.1))
+    outcome = _node(ax, y, (0.88, 0.1))
+    _arrow(ax, cause, outcome, text("direct", "direct"), (0.5, 0.1))
+    several = len(mediators) > 1  # straight arrows would then cross the labels
     for i, mediator in enumerate(mediators, start=1):
-        middle = _node(ax, mediator, (0.5, 0.1 + 0.8 * i / len(mediators)))
-        _arrow(ax, cause, middle, text(effects.name("a", mediator), "a"), 0.55)
-        _arrow(ax, middle, outcome, text(effects.name("b", mediator), "b"), 0.45)
+        height = 0.1 + 0.8 * i / len(mediators)
+        middle = _node(ax, mediator, (0.5, height))
+        across, up = (0.25, height) if several else (0.31, 0.5)
+        into, out = _ELBOWS if several else ("arc3", "arc3")
+        _arrow(ax, cause, middle, text(effects.name("a", mediator), "a"), (across, up), into)
+        _arrow(ax, middle, outcome, text(effects.name("b", mediator), "b"), (1 - across, up), out)
     ax.set_axis_off()
     heading = ";  ".join(text(term, term).replace("\n", " ") for term in ("indirect", "total"))
     return plots.label(ax, f"{heading} (95% intervals)")
@@ -62,19 +68,19 @@ def natural_effects(
 
 def _node(ax: Axes, name: str, at: tuple[float, float]) -> Any:
     box = {"boxstyle": "round,pad=0.5", "facecolor": "white", "edgecolor": plots.BLUE}
-    return ax.text(*at, plots.plain(name), ha="center", va="center", bbox=box, zorder=3)
+    return ax.text(*at, plots.wrapped(name, 20), ha="center", va="center", bbox=box, zorder=3)
 
 
-def _arrow(ax: Axes, start: Any, end: Any, label: str, along: float) -> None:
+def _arrow(
+    ax: Axes, start: Any, end: Any, label: str, at: tuple[float, float], route: str = "arc3"
+) -> None:
     style = {
         "arrowstyle": "-|>",
+        "connectionstyle": route,
         "color": plots.GREY,
         "patchA": start.get_bbox_patch(),
         "patchB": end.get_bbox_patch(),
     }
-    tail = np.array(start.get_position())
-    head = np.array(end.get_position())
-    ax.annotate("", tuple(head), tuple(tail), arrowprops=style, zorder=4)
+    ax.annotate("", end.get_position(), start.get_position(), arrowprops=style, zorder=2)
     box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
-    x, y = tail + along * (head - tail)
-    ax.text(x, y, label, ha="center", va="center", fontsize=8, bbox=box, zorder=5)
+    ax.text(*at, label, ha="center", va="center", fontsize=8, bbox=box, zorder=5)

@@ -81,7 +81,9 @@ class NaturalMediation(Mediation):
         """Draw the direct, indirect and total effects, with 95% intervals."""
         ax = plots.axes(ax)
         natural_effects(ax, self.tidy().set_index("term"), self._x, self._mediators, self._change)
-        title = f"Effects of {self._x}, {self._change}, through {', '.join(self._mediators)}"
+        count = len(self._mediators)
+        through = ", ".join(self._mediators) if count <= 3 else f"{count} mediators"
+        title = f"Effects of {self._x}, {self._change}, through {through}"
         return plots.label(ax, title, f"change in {self._measured}, with 95% interval")
 
     @property

@@ -44,7 +44,7 @@ def tradeoff(ax: Axes, table: pd.DataFrame) -> Axes:
             ax.scatter(gap[chosen], worst[chosen], s=22, c=colour, marker=marker, label=name)
     ax.scatter(gap[:1], worst[:1], s=130, facecolors="none", edgecolors=plots.RED, label="baseline")
     ax.axhline(0.5, color=plots.GREY, linewidth=0.8, linestyle=":", label="a coin")
+    plots.legend(ax)
     plots.name_points(ax, gap, worst, table["method"], far=True)
-    ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     x = "mean of the recall gap and the false-alarm gap"
     return plots.label(ax, "Repairs: the best lie at the top left", x, "worst cell")

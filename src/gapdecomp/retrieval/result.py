@@ -95,7 +95,7 @@ class Leaderboard(Result):
                 curve["kl"],
                 ".-",
                 color=plots.ORANGE,
-                label=plots.plain(f"{name}, by strength"),
+                label=plots.wrapped(f"{name}, by strength"),
             )
             marked = curve[curve["strength"].isin([0, 0.5, 0.75])]
             named = pd.concat([named, marked.set_index(marked["strength"].map("{:g}".format))])

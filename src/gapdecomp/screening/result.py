@@ -140,7 +140,6 @@ class Screen(Result):
             table[["class", "group", "estimate", "conf_low", "conf_high", "p_adjusted"]], how="left"
         )
         rows = rows.sort_values(["estimate", "detectable_recall_gap"], ignore_index=True)
-        plots.heighten(ax, 0.19 * min(len(rows), 150))
         thin = rows["status"] == "too thin"
         reach = rows["detectable_recall_gap"].clip(upper=1).fillna(1)
         for chosen, colour, text in (
@@ -159,16 +158,18 @@ class Screen(Result):
         names = rows["class"] + (
             ", " + rows["group"].astype(str) if rows["group"].nunique() > 1 else ""
         )
-        plots.forest(ax, rows, names, np.where(rows["p_adjusted"] < 0.05, plots.BLUE, "0.55"))
-        ax.tick_params(axis="y", labelsize=8)
-        ax.legend(frameon=False, fontsize=8, loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
-        plots.label(
-            ax,
-            "",
-            f"recall gap, {self._facts['Gap'].split(' (')[0]}; blue where the adjusted p is under "
-            "0.05",
-        )
-        ax.xaxis.label.set(wrap=True)
+        clear = rows["p_adjusted"] < 0.05
+        plots.forest(ax, rows, names, np.where(clear, plots.BLUE, "0.55"))
+        ax.tick_params(axis="y", labelsize=9)
+        ax.use_sticky_edges = False
+        plots.legend(ax)
+        title = "Recall gaps that these counts could miss"
+        if rows["estimate"].notna().any():
+            title = "Recall gaps, with 95% intervals"
+        if clear.any():
+            title += "; blue where the adjusted p is under 0.05"
+        gap = self._facts["Gap"].removesuffix(" (the largest)").split(" (inferred from")[0]
+        plots.label(ax, title, f"recall gap, {gap}")
         if (~thin).any():  # a class that is too thin would stretch the axis to all of -1 to 1
             ends = rows[["conf_low", "conf_high"]].abs().max().fillna(0)
             widest = 1.3 * max(reach[~thin].max(), *ends)

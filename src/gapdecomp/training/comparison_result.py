@@ -138,6 +138,8 @@ class Comparison(Result):
         plots.forest(ax, table, names, np.where(table["levelled_down"], plots.RED, plots.BLUE))
         for line, row in enumerate(table.itertuples()):
             text = f"{focal} {row.recall_focal:.2f}, {reference} {row.recall_reference:.2f}"
+            if len(text) > 40:  # the axis names the groups, in this order
+                text = f"{row.recall_focal:.2f} \N{MINUS SIGN} {row.recall_reference:.2f}"
             if row.levelled_down:
                 text += "; levelled down"
             ax.annotate(
@@ -149,6 +151,7 @@ class Comparison(Result):
                 fontsize=8,
             )
         ax.margins(x=0.2)
+        plots.heighten(ax, 0.45 * len(table))
         return plots.label(
             ax,
             "Recall by training set, with 95% intervals for the gap",
@@ -166,7 +169,10 @@ class Comparison(Result):
             shown = differences.query("term in ('accuracy', 'recall_gap', 'false_alarm_gap')")
             shown = shown.drop(columns=["std_error", "statistic", "p_value", *hidden])
             blocks.append(Table(f"Paired differences from {self._baseline}", shown))
-        return [*blocks, Findings(self._sentences(overview))]
+        more = (
+            "tidy() also splits each design's gap in accuracy into components, such as selection."
+        )
+        return [*blocks, Findings([*self._sentences(overview), more])]
 
     def _sentences(self, overview: pd.DataFrame) -> list[str]:
         sentences = []

@@ -132,9 +132,8 @@ class TrainingSets(Result):
                 color=colour,
                 label=design,
             )
-        ax.set_yticks(range(len(names)), [plots.plain(name) for name in names])
-        ax.set_ylim(len(names) - 0.5, -0.5)
-        ax.legend(frameon=False)
+        plots.name_lines(ax, list(names), 0.45)
+        plots.legend(ax)
         return plots.label(ax, "Balance between the groups", f"{self._contrast.gap}, in SDs")
 
 

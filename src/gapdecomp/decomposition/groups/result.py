@@ -113,16 +113,18 @@ class GroupDecompositions(ByGroup[Decomposition]):
         ax = plots.axes(ax)
         table = self.tidy()
         order: list[Any] = list(table[table["term"] == "total"].sort_values("estimate")["group"])
+        colour = ""
         if kind == "components":
             estimated = table.loc[table["std_error"] > 0, "term"]
             plots.grouped_forest(ax, table[table["term"].isin(estimated)], "group", order, "term")
             plots.zero_line(ax)
         else:
             own = table[table["term"] == kind].set_index("group").loc[order]
-            plots.forest(ax, own, order, np.where(own["p_adjusted"] < 0.05, plots.BLUE, "0.55"))
-            plots.heighten(ax, 0.2 * len(order))
+            clear = own["p_adjusted"] < 0.05
+            plots.forest(ax, own, order, np.where(clear, plots.BLUE, "0.55"))
+            if clear.any():
+                colour = "; blue where they exclude zero"
         what = f"The components by {self._names.treatment}" if kind == "components" else kind
-        colour = "" if kind == "components" else "; blue where they exclude zero"
         return plots.label(
             ax,
             f"{what}, with simultaneous 95% intervals{colour}",

@@ -40,7 +40,6 @@ class GroupSensitivities(ByGroup[Sensitivity]):
             linewidth=6,
             alpha=0.4,
         )
-        plots.heighten(ax, 0.22 * len(table))
         title = f"Bounds on {term} (thick), and their 95% limits for one group at a time (thin)"
         return plots.label(ax, title, f"group \N{MINUS SIGN} {self.reference}")
 

@@ -39,44 +39,30 @@ def settings_table(settings: Sequence[FoundSetting], level: float) -> pd.DataFra
 
 
 def _label(setting: FoundSetting) -> str:
-    name = setting.name
-    if len(name) > 40:  # the end of a name may be its level or its cut
-        name = f"{name[:22]}...{name[-15:]}"
-    return f"{name} ({setting.share_focal:.1%}, {setting.share_reference:.1%})"
+    return f"{setting.name} ({setting.share_focal:.1%}, {setting.share_reference:.1%})"
 
 
 def draw_settings(search: SettingSearch, ax: Axes) -> Axes:
     """Each tested setting's contribution and shares, beside the whole gap."""
-    from matplotlib.lines import Line2D
-
     table = settings_table(search.carried, 0.95).rename(columns={"contribution": "estimate"})
     lines = pd.concat([search.gap.tidy(), table] if len(table) else [search.gap.tidy()])
-    if len(ax.figure.axes) == 1:
-        ax.figure.figure.set_figheight(max(2.6, 1.7 + 0.42 * min(len(lines), 100)))  # type: ignore[union-attr]
     labels = [_label(setting) for setting in search.carried]
     colours = [plots.BLUE if setting.confirmed else "0.65" for setting in search.carried]
     scale = 100 if search.binary else 1
     lines = scale * lines[["estimate", *_INTERVAL]]
     plots.forest(ax, lines, ["the whole gap", *labels], ["black", *colours])
-    keys = [
-        Line2D([], [], color=colour, marker="o", label=text)
-        for colour, text in ((plots.BLUE, "confirmed"), ("0.65", "not confirmed"))
-        if colour in colours
-    ]
-    if keys:
-        ax.legend(
-            handles=keys,
-            frameon=False,
-            fontsize=8,
-            ncols=2,
-            loc="lower left",
-            bbox_to_anchor=(0, 1),
-        )
+    for colour, text in ((plots.BLUE, "confirmed"), ("0.65", "not confirmed")):
+        if colour in colours:
+            ax.plot([], [], color=colour, marker="o", label=text)
+    if colours:
+        plots.legend(ax)
     reference, focal = search.contrast.labels
     unit = ", in points" if search.binary else ""
-    plots.label(ax, "", f"gap in {search.outcome}, {search.contrast.gap}{unit} (95% intervals)")
-    ax.set_ylabel(plots.plain(f"setting (share of {focal}, {reference})"), size=8)
-    return ax
+    title = f"Settings, with their shares of {focal} and of {reference}"
+    if not search.carried:
+        title = "No setting was tested"
+    axis = f"gap in {search.outcome}, {search.contrast.gap}{unit} (95% intervals)"
+    return plots.label(ax, title, axis)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

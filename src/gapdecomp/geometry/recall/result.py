@@ -92,7 +92,10 @@ class RecallDecomposition(Result):
         )
         if len(self._names) == 1:
             one, zero, cut = self._values[0, -3:]
-            recalls = f"At a threshold of {cut:.4g}, the gap {self._gap} is {one:.1%} - {zero:.1%}."
+            recalls = (
+                f"At a threshold of {cut:.4g}, the gap {self._gap} is {one:.1%} \N{MINUS SIGN} "
+                f"{zero:.1%} = {100 * (one - zero):+.1f} points."
+            )
             return [Table("", self.tidy(level=level)), Findings([recalls, meaning])]
         across = self.across(level=level)
         sizes = across[across["summary"] == "mean_absolute"].set_index("term")["estimate"] * 100
