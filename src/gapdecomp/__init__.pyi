@@ -18,16 +18,23 @@ from .decomposition.result import Decomposition
 from .decomposition.sensitivity.result import Sensitivity
 from .errors import (
     BootstrapWarning,
+    DataError,
     DroppedCovariatesWarning,
     DroppedRowsWarning,
+    FormulaError,
     GapDecompError,
     GapDecompWarning,
+    IdentificationError,
     ImageCovariatesWarning,
+    LimitError,
+    MissingExtraError,
+    ModelError,
     ModelWarning,
     OverlapWarning,
     RecodedOutcomeWarning,
     SkippedImagesWarning,
     SmallSampleWarning,
+    StoreError,
     TruncatedTextWarning,
     UnmatchedKeywordWarning,
     UnusedOptionWarning,
@@ -37,8 +44,11 @@ from .explanation.discovery.api import discover
 from .explanation.discovery.result import Discovery
 from .explanation.result import Explanation
 from .geometry.api import dispersion
+from .geometry.mediations import ErasedShares
+from .geometry.placebo import Placebo
 from .geometry.recall.api import decompose_recall
 from .geometry.recall.result import RecallDecomposition
+from .geometry.regressions import Regression
 from .geometry.result import Dispersion
 from .inference.estimates import Estimates
 from .inputs.files.tables import read_table
@@ -64,25 +74,34 @@ __all__ = [
     "ClassDecomposition",
     "Comparison",
     "Construct",
+    "DataError",
     "Decomposition",
     "Discovery",
     "Dispersion",
     "DroppedCovariatesWarning",
     "DroppedRowsWarning",
+    "ErasedShares",
     "Estimates",
     "Explanation",
     "FitComparison",
+    "FormulaError",
     "GapDecompError",
     "GapDecompWarning",
     "GroupAudits",
     "GroupDecompositions",
     "GroupSensitivities",
+    "IdentificationError",
     "ImageCovariatesWarning",
+    "LimitError",
     "Mediation",
+    "MissingExtraError",
+    "ModelError",
     "ModelWarning",
     "OverlapWarning",
+    "Placebo",
     "RecallDecomposition",
     "RecodedOutcomeWarning",
+    "Regression",
     "Repair",
     "RepairComparison",
     "RepairedClassifier",
@@ -91,6 +110,7 @@ __all__ = [
     "Sensitivity",
     "SkippedImagesWarning",
     "SmallSampleWarning",
+    "StoreError",
     "TrainingSets",
     "TruncatedTextWarning",
     "UnmatchedKeywordWarning",

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp.auditing.comparisons import Gap
+from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
 from gapdecomp.results.base import Estimated
@@ -136,6 +137,7 @@ class Audit(Estimated):
 
 
 def verdicts(findings: Sequence[Finding], tested: pd.DataFrame, level: float) -> pd.DataFrame:
+    arguments.number(level, "level", 0, 1)
     p_values = tested.set_index(["score", "test"])["p_adjusted"]
     records = []
     for f in findings:

@@ -53,7 +53,10 @@ from gapdecomp.cli import reading, shared, showing
     nargs=2,
     help="The columns id and caption, and those images' vectors, for DebiasCLIP.",
 )
-@click.option("--weights", metavar="FOLDER", help="Save trained weights here, and reuse them.")
+@click.option(
+    "--weights-folder", metavar="FOLDER", help="Save trained weights here, and reuse them."
+)
+@click.option("--weights", metavar="FOLDER", help="The old name of --weights-folder.")
 @click.option("--model", "encoder", help="The model, for vectors that do not record theirs.")
 @shared.device
 @shared.seed

@@ -16,9 +16,11 @@ from gapdecomp.decomposition.estimands import FOCAL, REFERENCE
 from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs import arguments
+from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
 from gapdecomp.results.base import Inferred
 from gapdecomp.results.blocks import Block, Figure, Findings, Table
+from gapdecomp.results.contrasted import Contrasted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,13 +29,17 @@ PLOTS = ("components", "groups", "settings")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class FitComparison(Inferred):
+class FitComparison(Inferred, Contrasted):
     """How a gap and its components differ between models. See ``compare``.
 
     Every change is a model minus the first, and every gap is focal minus reference.
     """
 
     _paired: Paired
+
+    @property
+    def _contrast(self) -> Contrast:
+        return self._paired.names.contrast
 
     @property
     def estimates(self) -> Estimates:

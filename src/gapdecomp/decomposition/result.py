@@ -19,9 +19,11 @@ from gapdecomp.decomposition.sensitivity.result import Sensitivity
 from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs import arguments
+from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
 from gapdecomp.results.base import Inferred
 from gapdecomp.results.blocks import Block, Figure, Findings, Table
+from gapdecomp.results.contrasted import Contrasted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,7 +32,7 @@ PLOTS = ("components", "waterfall", "overlap", "settings", "drivers")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Decomposition(Inferred):
+class Decomposition(Inferred, Contrasted):
     """A gap split into baseline, prevalence, effect and selection. See ``decompose``.
 
     The views return data frames; those with errors have the columns of ``tidy()``.
@@ -74,14 +76,8 @@ class Decomposition(Inferred):
         return self._fit.names
 
     @property
-    def focal(self) -> Any:
-        """The focal group's level. Every gap is focal minus reference."""
-        return self._names.contrast.focal
-
-    @property
-    def reference(self) -> Any:
-        """The reference group's level."""
-        return self._names.contrast.reference
+    def _contrast(self) -> Contrast:
+        return self._names.contrast
 
     @property
     def added_terms(self) -> tuple[str, ...]:

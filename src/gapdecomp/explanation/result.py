@@ -53,6 +53,12 @@ class Explanation(Result):
         return advice(self._evidence, 0.95)
 
     @property
+    def focal(self) -> Any:
+        """The group that is compared with the reference; None if there are several."""
+        groups = self._evidence.groups
+        return groups[1 - self._evidence.reference] if len(groups) == 2 else None
+
+    @property
     def reference(self) -> Any:
         """The group that each of the others is compared with."""
         return self._evidence.groups[self._evidence.reference]

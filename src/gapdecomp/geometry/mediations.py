@@ -49,6 +49,7 @@ def mediate(
     remarks = across.remarks
     remarks.note(GEOMETRY)
     fit = path_fit(across.table, centroid, "HC3" if cov_type == TWO_WAY else cov_type)
+    fit = replace(fit, rows=replace(fit.rows, direction=across.contrast))
     # Attributes share images, so they are not rows by which results could be combined.
     estimates = fit.analytic().without_rows()
     if cov_type == TWO_WAY:
@@ -75,7 +76,15 @@ def _with_errors_of(analytic: Estimates, simulated: Estimates) -> Estimates:
     return replace(simulated, covariance=covariance)
 
 
-def erased(across: Across, resample: str | None, bootstrap: Bootstrap) -> Estimated:
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ErasedShares(Estimated):
+    """How much of each effect a balanced centroid removes. See ``Dispersion.erased``.
+
+    The terms are ``direct_share`` and ``indirect_share``, and ``nobs`` counts attributes.
+    """
+
+
+def erased(across: Across, resample: str | None, bootstrap: Bootstrap) -> ErasedShares:
     path_fit(across.table, "pooled", "HC3")  # refuses a table that is too small
     if not bootstrap.draws:
         raise GapDecompError("erased() has no analytic errors; set bootstrap, say to 1000.")
@@ -96,12 +105,13 @@ def erased(across: Across, resample: str | None, bootstrap: Bootstrap) -> Estima
                 "unstable."
             )
     how = inference_fact(estimates, "", _scheme(across, resample), None)
-    return Estimated(
+    return ErasedShares(
         nobs=len(across.table),
         _title="Shares of the effects erased by a balanced centroid",
         _facts=across.facts | {"Inference": how},
         _remarks=remarks,
         _estimates=estimates,
+        _contrast=across.contrast,
     )
 
 

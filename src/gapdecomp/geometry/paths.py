@@ -104,6 +104,7 @@ class TwoWayMediation(Mediation):
             _facts=facts,
             _remarks=remarks,
             _estimates=estimates,
+            _contrast=chain.contrast(fit.rows),
             _system=fit.system,
             _x=chain.x,
             _y=chain.y,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -20,9 +20,12 @@ from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.intervals import two_sided_p
 from gapdecomp.inference.jobs import batches, gather
 from gapdecomp.inference.seeds import stream
+from gapdecomp.inputs import arguments
+from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
 from gapdecomp.results.base import Result
 from gapdecomp.results.blocks import Block, Findings, Table
+from gapdecomp.results.contrasted import Contrasted, printed_contrast
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -109,6 +112,7 @@ def run(across: Across, work: Shuffles, count: int, n_jobs: int | None, progress
         _facts=across.facts
         | {"Shuffles": f"{good.sum():,} usable of {count:,}", "Inference": errors},
         _remarks=across.remarks,
+        _contrast=across.contrast,
         _observed=observed,
         _shuffled=values[good],
         _observed_p=p_values if work.shuffle == "people" else None,
@@ -122,12 +126,17 @@ def _evidence(values: Array, p_values: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Placebo(Result):
+class Placebo(Result, Contrasted):
     """Each estimate beside its distribution when the groups do not differ."""
 
+    _contrast: Contrast | None = None
     _observed: Array
     _shuffled: Array  # by shuffle, then estimates and p-values, then term
     _observed_p: Array | None = None  # given if shuffles are ranked by their tests
+
+    @classmethod
+    def _from_format_1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return {**fields, "_contrast": printed_contrast(fields["_facts"]["Gap"])}
 
     def __post_init__(self) -> None:
         if len(self._shuffled) < 2:
@@ -148,6 +157,7 @@ class Placebo(Result):
         Shuffling people changes the cells' sizes, and so the estimates' spread; ``p_value`` then
         ranks an effect's t statistic among the shuffles', and not its estimate.
         """
+        arguments.number(level, "level", 0, 1)
         values, p_values = self._shuffled.transpose(1, 0, 2)
         low, high = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0)
         scores = values

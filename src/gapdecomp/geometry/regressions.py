@@ -20,6 +20,7 @@ from gapdecomp.geometry.two_way import TWO_WAY
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.linear import independent
 from gapdecomp.inference.regression import STATSMODELS_CLUSTER, LeastSquares, least_squares
+from gapdecomp.inputs.groups import Contrast
 from gapdecomp.inputs.rows import prepare
 from gapdecomp.inputs.variables import Variable
 from gapdecomp.results import plots
@@ -37,6 +38,7 @@ class Across:
 
     table: pd.DataFrame
     jackknife: Jackknife
+    contrast: Contrast
     facts: dict[str, str]
     remarks: Remarks
 
@@ -114,6 +116,7 @@ def _result(
         _facts=across.facts | shown,
         _remarks=across.remarks,
         _estimates=estimates,
+        _contrast=across.contrast,
         _table=table,
         _draw=draw,
     )

@@ -29,8 +29,9 @@ from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.mediation.fit import COV_TYPES
 from gapdecomp.mediation.result import Mediation
-from gapdecomp.results.base import Estimated, Inferred, Result
+from gapdecomp.results.base import Inferred, Result
 from gapdecomp.results.blocks import Block, Findings, Table
+from gapdecomp.results.contrasted import Contrasted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,7 +40,7 @@ _GAPS = ["similarity_gap", "floor_gap_pooled", "floor_gap_balanced"]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Dispersion(Inferred):
+class Dispersion(Inferred, Contrasted):
     """Within-group similarity by attribute. See ``dispersion``.
 
     ``tidy()`` and ``params`` are those of ``regress()``; ``nobs`` counts images.
@@ -63,7 +64,7 @@ class Dispersion(Inferred):
     def _across(self) -> Across:
         """Each analysis repeats the table's warnings in its summary."""
         remarks = Remarks(cautions=list(self._remarks.cautions))
-        return Across(self.table, self._jackknife, self._facts, remarks)
+        return Across(self.table, self._jackknife, self._contrast, self._facts, remarks)
 
     def _errors(self, cov_type: str | None, others: Sequence[str], released: str = "HC3") -> str:
         if cov_type is None:
@@ -166,7 +167,7 @@ class Dispersion(Inferred):
         *,
         cov_type: str | None = None,
         progress: bool = False,
-    ) -> Estimated:
+    ) -> mediations.ErasedShares:
         """The share of the direct and of the indirect effect that balancing removes.
 
         Each is 1 - balanced / pooled, and may lie outside [0, 1]. The draws are those of

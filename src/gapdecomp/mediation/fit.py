@@ -14,6 +14,9 @@ from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.linear import independent
 from gapdecomp.inference.moments import by_name
 from gapdecomp.inference.redundancy import usable_matrix
+from gapdecomp.inputs.coding import is_binary
+from gapdecomp.inputs.groups import Contrast
+from gapdecomp.inputs.levels import ordered_levels
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.inputs.variables import Variable
 from gapdecomp.mediation.result import Mediation
@@ -40,6 +43,14 @@ class Chain:
         roles = {**dict.fromkeys(self.mediators, "mediator"), self.y: "outcome"}
         others = [Variable(name, "number or pair", role) for name, role in roles.items()]
         return [Variable(self.x, "predictor", "predictor"), *others]
+
+    def contrast(self, rows: Rows) -> Contrast | None:
+        """The groups that were named, or else the levels of x that are coded 1 and 0, if any."""
+        x = rows[self.x]
+        if rows.direction is not None or not is_binary(x):
+            return rows.direction
+        codes, levels = ordered_levels(rows.column(self.x), Remarks())
+        return Contrast(self.x, levels[codes[x.argmax()]], levels[codes[x.argmin()]], True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +120,7 @@ class PathFit:
             _facts=facts,
             _remarks=remarks,
             _estimates=estimates,
+            _contrast=chain.contrast(self.rows),
             _system=self.system,
             _x=chain.x,
             _y=chain.y,

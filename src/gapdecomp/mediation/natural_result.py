@@ -50,6 +50,7 @@ class NaturalMediation(Mediation):
             _facts=facts,
             _remarks=remarks,
             _estimates=estimates,
+            _contrast=chain.contrast(fit.rows),
             _system=fit.system,
             _x=chain.x,
             _y=chain.y,

@@ -33,6 +33,7 @@ class Mediation(Estimated):
     @classmethod
     def _from_format_1(cls, fields: dict[str, Any]) -> dict[str, Any]:
         """Such a result's clustered steps had statsmodels' errors, and they keep them."""
+        fields = super()._from_format_1(fields)
         clustered = fields["_system"].clusters is not None
         return {**fields, "_cov_type": STATSMODELS_CLUSTER} if clustered else fields
 

@@ -14,6 +14,7 @@ from gapdecomp._files import write_text
 from gapdecomp._typing import PathLike
 from gapdecomp.errors import DataError, GapDecompWarning, Remarks
 from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import html, latex, plots
 from gapdecomp.results.blocks import (
     Block,
@@ -25,6 +26,7 @@ from gapdecomp.results.blocks import (
     Heading,
     Table,
 )
+from gapdecomp.results.contrasted import Contrasted, printed_contrast
 from gapdecomp.results.formats import to_records
 from gapdecomp.results.summary import Summary
 
@@ -205,10 +207,16 @@ class Inferred(Result):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Estimated(Inferred):
+class Estimated(Inferred, Contrasted):
     """A result whose estimates are known when it is made."""
 
     _estimates: Estimates
+    _contrast: Contrast | None = None
+
+    @classmethod
+    def _from_format_1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Most results of that format name their groups only in the summary."""
+        return {"_contrast": printed_contrast(fields["_facts"].get("Gap", "")), **fields}
 
     @property
     def estimates(self) -> Estimates:

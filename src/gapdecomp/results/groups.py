@@ -81,6 +81,12 @@ class ByGroup(Result, Generic[Part]):
     _parts: Parts[Part]
 
     @property
+    def focal(self) -> Any:
+        """The group that is compared with the reference; None if there are several."""
+        others = [*self._parts.fitted, *self._parts.reasons]
+        return others[0] if len(others) == 1 else None
+
+    @property
     def reference(self) -> Any:
         """The group that each of the others is compared with."""
         return self._parts.reference

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,10 +15,10 @@ from gapdecomp import limits
 from gapdecomp._progress import progress_bar
 from gapdecomp._typing import Array, PathLike, Seed
 from gapdecomp.embed.prompts import Prompter, default_cache
-from gapdecomp.errors import DataError, Remarks
+from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, Remarks
 from gapdecomp.inference.seeds import root_seed, stream
 from gapdecomp.inputs import arguments
-from gapdecomp.inputs.frames import as_frame
+from gapdecomp.inputs.frames import as_frame, has_column
 from gapdecomp.inputs.vectors import Embeddings, check_same_model, check_same_repair
 from gapdecomp.retrieval import choosing
 from gapdecomp.retrieval.gallery import Gallery
@@ -45,13 +46,14 @@ def leaderboard(
     budget: str = "small",
     captions: Embeddings | None = None,
     pairs: tuple[Embeddings, Sequence[str]] | None = None,
-    weights: PathLike | None = None,
+    weights_folder: PathLike | None = None,
     encoder: Any = None,
     cache: PathLike | bool = True,
     device: str = "auto",
     id: str = "id",
     rng: Seed = 0,
     progress: bool = False,
+    weights: PathLike | None = None,
 ) -> Leaderboard:
     """Compare debiasing methods on skew and on retrieval quality.
 
@@ -100,12 +102,17 @@ def leaderboard(
     unused = {name: given is not None and name not in needs for name, given in corpora.items()}
     unused["strength"] = strength != 1 and not any(isinstance(m, Calibrated) for m in chosen)
     unused["budget"] = budget != "small" and "training" not in needs
-    unused["weights"] = weights is not None and "training" not in needs
+    for name, given in (("weights_folder", weights_folder), ("weights", weights)):
+        unused[name] = given is not None and "training" not in needs
     arguments.warn_unused(unused, "no method chosen has a use for that", remarks)
     folder = default_cache() if cache is True else cache or None
     prompter = Prompter(embeddings, encoder, cache=folder, device=device, progress=progress)
     _check_corpora(embeddings, captions, pairs)
-    gallery = Gallery.read(embeddings, as_frame(data), group, relevant, id, remarks)
+    frame = as_frame(data)
+    if weights is not None:
+        _check_old_name(weights, weights_folder, frame, remarks)
+        weights_folder = weights
+    gallery = Gallery.read(embeddings, frame, group, relevant, id, remarks)
     gallery.check_k(k)
 
     task = Task(
@@ -116,7 +123,7 @@ def leaderboard(
         seed=int(stream(seed, 1).integers(2**31)),
         captions=captions,
         pairs=pairs,
-        weights=_folder(weights),
+        weights=_folder(weights_folder),
         device=device,
         progress=progress,
     )
@@ -196,6 +203,20 @@ def _check_corpora(embeddings: Embeddings, captions: Embeddings | None, pairs: A
         check_same_repair(embeddings, pairs[0])
     if pairs is not None and len(pairs[0]) != len(pairs[1]):
         raise DataError(f"pairs has {len(pairs[0]):,} images but {len(pairs[1]):,} captions.")
+
+
+def _check_old_name(weights: Any, folder: Any, frame: pd.DataFrame, remarks: Remarks) -> None:
+    """``weights`` names a folder here, and survey weights in every other analysis."""
+    if folder is not None:
+        raise GapDecompError("weights is the old name of weights_folder. Give only one of them.")
+    meaning = (
+        "leaderboard takes no survey weights: weights is the old name of weights_folder "
+        "(--weights-folder), where trained methods are kept."
+    )
+    if not isinstance(weights, str | os.PathLike):
+        raise GapDecompError(meaning)
+    if isinstance(weights, str) and has_column(frame, weights):
+        remarks.warn(GapDecompWarning(f"{meaning} The column {weights!r} was not used."))
 
 
 def _folder(path: PathLike | None) -> Path | None:

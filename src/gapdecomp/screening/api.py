@@ -144,6 +144,7 @@ def screen(
         _findings=tuple(findings),
         _power=power,
         _adjust=adjust,
+        _reference=rows.levels[zero],
     )
     remarks.emit()
     return result

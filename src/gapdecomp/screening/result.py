@@ -13,9 +13,11 @@ from gapdecomp.decomposition.estimands import FOCAL, REFERENCE, TREATED, UNTREAT
 from gapdecomp.errors import Remarks
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.intervals import adjust_p_values
+from gapdecomp.inputs import arguments
 from gapdecomp.results import plots
 from gapdecomp.results.base import Result
 from gapdecomp.results.blocks import Block, Findings, Table
+from gapdecomp.results.contrasted import printed_level
 from gapdecomp.results.rates import within
 from gapdecomp.screening.exact import Recalls
 
@@ -91,6 +93,26 @@ class Screen(Result):
     _findings: tuple[Screened, ...]
     _power: float
     _adjust: str
+    _reference: Any = None
+
+    @classmethod
+    def _from_format_1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """That format names the reference only in the summary."""
+        gap = fields["_facts"]["Gap"].removesuffix(" (inferred from the order of the levels)")
+        text = gap.partition(" minus level ")[2]
+        in_words = isinstance(fields["_findings"][0].about["group"], str)
+        return {**fields, "_reference": text if in_words else printed_level(text)}
+
+    @property
+    def focal(self) -> Any:
+        """The group that is compared with the reference; None if there are several."""
+        others = {found.about["group"] for found in self._findings}
+        return others.pop() if len(others) == 1 else None
+
+    @property
+    def reference(self) -> Any:
+        """The group that each of the others is compared with."""
+        return self._reference
 
     @property
     def table(self) -> pd.DataFrame:
@@ -111,6 +133,7 @@ class Screen(Result):
         Either is missing where not even a gap of 1 could be detected. For a binary outcome, the
         recall gap's p-value is from Fisher's test.
         """
+        arguments.number(level, "level", 0, 1)
         parts = []
         tests = max(1, sum(f.status != "too thin" for f in self._findings))
         for f in self._findings:

@@ -15,6 +15,7 @@ from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
 from gapdecomp.results.base import Result
 from gapdecomp.results.blocks import Block, Findings, Table
+from gapdecomp.results.contrasted import Contrasted
 from gapdecomp.results.rates import as_rates, within
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ def _by_design(table: pd.DataFrame) -> dict[tuple[str, str], pd.DataFrame]:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Comparison(Result):
+class Comparison(Result, Contrasted):
     """Accuracy, recall, false alarms and gaps by training design. See ``compare_training``."""
 
     _contrast: Contrast

@@ -20,6 +20,7 @@ from gapdecomp.inputs.rows import Group, prepare
 from gapdecomp.inputs.variables import Variable
 from gapdecomp.results import plots
 from gapdecomp.results.base import Result
+from gapdecomp.results.contrasted import Contrasted
 from gapdecomp.training.features import Features, is_subtype
 from gapdecomp.training.plans import DESIGNS, Plan, Planner
 
@@ -40,7 +41,7 @@ class Source(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class TrainingSets(Result):
+class TrainingSets(Result, Contrasted):
     """The four designs. ``sets[name]`` gives one's rows of the pool. See ``training_sets``."""
 
     _pool: pd.DataFrame
@@ -93,6 +94,7 @@ class TrainingSets(Result):
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
         """The balance reached: each group's mean, and their difference in the pool's SDs."""
+        arguments.number(level, "level", 0, 1)
         records = [record for design in self for record in self._balance(design)]
         table = pd.DataFrame(
             records, columns=["design", "term", "among", "focal", "reference", "sd"]

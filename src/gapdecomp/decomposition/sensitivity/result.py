@@ -14,9 +14,11 @@ from gapdecomp.decomposition.sensitivity.bias import AVERAGE_EFFECTS
 from gapdecomp.decomposition.sensitivity.bounds import LOWER, UPPER, Bound, Scenario
 from gapdecomp.errors import GapDecompError
 from gapdecomp.inputs import arguments
+from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
 from gapdecomp.results.base import Result
 from gapdecomp.results.blocks import Block, Findings, Table
+from gapdecomp.results.contrasted import Contrasted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,7 +27,7 @@ _BENCHMARKS = ["covariate", "term", "group", "cf_y", "cf_d", "rho", "change", "l
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Sensitivity(Result):
+class Sensitivity(Result, Contrasted):
     """How far an unmeasured setting could move each component. See ``Decomposition.sensitivity``.
 
     This applies the omitted-variable bound of Chernozhukov, Cinelli, Newey, Sharma and Syrgkanis.
@@ -93,6 +95,10 @@ class Sensitivity(Result):
         return figures.contours(
             plots.axes(ax), term, self._bounds[term], self._scenario, self._measured(term)
         )
+
+    @property
+    def _contrast(self) -> Contrast:
+        return self._names.contrast
 
     @property
     def _components(self) -> list[str]:

@@ -16,9 +16,11 @@ from gapdecomp.explanation.discovery.rules import Origin
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import resolve
+from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
 from gapdecomp.results.base import Inferred
 from gapdecomp.results.blocks import Block, Findings, Table
+from gapdecomp.results.contrasted import Contrasted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -66,11 +68,15 @@ def draw_settings(search: SettingSearch, ax: Axes) -> Axes:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Discovery(Inferred):
+class Discovery(Inferred, Contrasted):
     """The settings behind a gap, as tested on held-out rows. See ``discover``."""
 
     _search: SettingSearch
     origin: Origin
+
+    @property
+    def _contrast(self) -> Contrast:
+        return self._search.contrast
 
     @property
     def search(self) -> SettingSearch:

@@ -126,7 +126,7 @@ def decompose_recall(
             "Inference": f"{len(draws):,} bootstrap draws{across}, percentile intervals",
         },
         _remarks=remarks,
-        _gap=rows.contrast.gap,
+        _contrast=rows.contrast,
         _names=names,
         _values=values,
         _draws=draws.reshape(len(draws), len(names), -1),

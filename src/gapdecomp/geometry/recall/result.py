@@ -13,9 +13,11 @@ from gapdecomp.geometry.recall.shapley import EXTRAS, PARTS, TERMS
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.extremes import Bracketed
 from gapdecomp.inputs import arguments
+from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
 from gapdecomp.results.base import Result
 from gapdecomp.results.blocks import Block, Findings, Table
+from gapdecomp.results.contrasted import Contrasted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,10 +28,10 @@ _ACROSS = ["summary", "term", "estimate", "conf_low", "conf_high"]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class RecallDecomposition(Result):
+class RecallDecomposition(Result, Contrasted):
     """Recall gaps, split into location, spread and shape. See ``decompose_recall``."""
 
-    _gap: str
+    _contrast: Contrast
     _names: list[str]
     _values: Array  # by class, and by TERMS and EXTRAS
     _draws: Array
@@ -82,7 +84,7 @@ class RecallDecomposition(Result):
         plots.zero_line(ax)
         order = self.table.sort_values("total", ascending=False)["class"].tolist()
         plots.grouped_forest(ax, self.tidy(), "class", order, "term")
-        return plots.label(ax, self._title, f"{self._gap}, with 95% interval")
+        return plots.label(ax, self._title, f"{self._contrast.gap}, with 95% interval")
 
     def _brief(self, level: float) -> list[Block]:
         meaning = (
@@ -92,8 +94,9 @@ class RecallDecomposition(Result):
         )
         if len(self._names) == 1:
             one, zero, cut = self._values[0, -3:]
+            gap = self._contrast.gap
             recalls = (
-                f"At a threshold of {cut:.4g}, the gap {self._gap} is {one:.1%} \N{MINUS SIGN} "
+                f"At a threshold of {cut:.4g}, the gap {gap} is {one:.1%} \N{MINUS SIGN} "
                 f"{zero:.1%} = {100 * (one - zero):+.1f} points."
             )
             return [Table("", self.tidy(level=level)), Findings([recalls, meaning])]
