@@ -23,7 +23,7 @@ from gapdecomp.inputs.frames import (
     is_missing,
     resolve,
 )
-from gapdecomp.inputs.matrix import Block, Matrix
+from gapdecomp.inputs.matrix import Block, Indicators, Matrix
 from gapdecomp.inputs.terms import Terms, check_size, parse_terms
 from gapdecomp.inputs.vectors import Embeddings, is_keyed, joined, match_vectors
 
@@ -75,15 +75,22 @@ class Covariates:
 
     def matrix(self, rows: Array, remarks: Remarks, *, also: Covariates | None = None) -> Matrix:
         """Code the covariates (and any of ``also`` that they lack) for ``rows``, in that order."""
+        return Matrix.gather(self.blocks(rows, remarks, also=also), len(rows))
+
+    def blocks(
+        self, rows: Array, remarks: Remarks, *, also: Covariates | None = None
+    ) -> list[Block]:
+        """The parts of ``matrix``, in which categories are still codes."""
         blocks: list[Block] = []
         for part in self.parts:
-            blocks.append(_code(part, rows, remarks))
+            blocks += _code(part, rows, remarks)
             check_size(len(rows), sum(len(block.names) for block in blocks))
         for part in also.parts if also else ():
             present = {term for block in blocks for term in block.terms}
-            blocks.append(_other_than(_code(part, rows, remarks), present))
+            new = (block for block in _code(part, rows, remarks) if set(block.terms) - present)
+            blocks += [_other_than(block, present) for block in new]
             check_size(len(rows), sum(len(block.names) for block in blocks))
-        return Matrix.gather(blocks, len(rows))
+        return blocks
 
 
 def locate(
@@ -252,30 +259,31 @@ def _missing_vectors(block: Block) -> Array:
     return mask
 
 
-def _code(part: Part, rows: Array, remarks: Remarks) -> Block:
+def _code(part: Part, rows: Array, remarks: Remarks) -> list[Block]:
     """Columns are coded in the table's order, so that the order of ``rows`` changes no coding."""
     if isinstance(part, Block):
-        return replace(part, rows=part.rows[rows])
+        return [replace(part, rows=part.rows[rows])]
     present = np.zeros(rows.max() + 1, bool)
     present[rows] = True
     in_order = np.flatnonzero(present)
     if isinstance(part, Terms):
-        values, names, terms = part.expand(in_order, remarks)
+        blocks = part.blocks(in_order, remarks)
     else:
-        values, names = _code_column(part.iloc[in_order], remarks)
-        terms = [str(part.name)] * len(names)
-    return Block(values, np.cumsum(present)[rows] - 1, names, terms)
+        blocks = [_code_column(part.iloc[in_order], remarks)]
+    places = np.cumsum(present)[rows] - 1
+    return [replace(block, rows=places) for block in blocks]
 
 
-def _code_column(values: pd.Series, remarks: Remarks) -> tuple[Array, list[str]]:
+def _code_column(values: pd.Series, remarks: Remarks) -> Block:
+    name = str(values.name)
+    rows = np.arange(len(values))
     levels = coding.covariate(values, remarks)
     if not isinstance(levels, pd.Categorical):
-        return levels[:, None], [str(values.name)]
-    count = len(levels.categories)
-    others = np.arange(min(1, count - 1), count)
-    check_size(len(values), len(others))
-    names = [f"{values.name}[{levels.categories[i]}]" for i in others]
-    return levels.codes[:, None] == others, names
+        return Block(levels[:, None], rows, [name], [name])
+    reference = int(len(levels.categories) > 1)  # a lone level stays, to be reported as constant
+    names = [f"{name}[{level}]" for level in levels.categories[reference:]]
+    check_size(len(values), len(names))
+    return Indicators(levels.codes + (1 - reference), rows, names, [name] * len(names))
 
 
 def _other_than(block: Block, terms: set[str]) -> Block:

@@ -9,6 +9,8 @@ import numpy as np
 
 from gapdecomp._typing import Array
 
+MANY_LEVELS = 16  # past this, a factor is cheaper as its codes than as columns
+
 
 @dataclass(frozen=True)
 class Block:
@@ -19,6 +21,22 @@ class Block:
     names: list[str]
     terms: list[str]
     embedded: bool = False  # whether it is known to hold an encoder's vectors
+
+    def take(self, wanted: slice) -> Array:
+        """The columns, at some of ``rows``."""
+        rows = self.rows[wanted]
+        # take() is the faster, but would first copy the whole of an array in any other layout.
+        contiguous = self.source.flags.c_contiguous
+        return self.source.take(rows, axis=0) if contiguous else self.source[rows]
+
+
+@dataclass(frozen=True)
+class Indicators(Block):
+    """One term's 0/1 columns. ``source`` says which of them is 1, counting from 1; or 0 if none."""
+
+    def take(self, wanted: slice) -> Array:
+        codes = super().take(wanted)
+        return np.asarray(codes[:, None] == np.arange(1, len(self.names) + 1, dtype=codes.dtype))
 
 
 @dataclass(frozen=True)
@@ -41,7 +59,7 @@ class Matrix:
         terms = [term for block in blocks for term in block.terms]
         out = np.empty((height, len(names) + 1))
         sample = slice(None, None, max(1, height // 256))
-        centres = [np.median(b.source[b.rows[sample]].astype(float), axis=0) for b in blocks]
+        centres = [np.median(block.take(sample).astype(float), axis=0) for block in blocks]
         step = max(256, 2**14 // (len(names) + 1))
         for start in range(0, height, step):
             strip = out[start : start + step]
@@ -49,7 +67,7 @@ class Matrix:
             left = 1
             for block, centre in zip(blocks, centres, strict=True):
                 right = left + len(centre)
-                part = _take(block.source, block.rows[start : start + step])
+                part = block.take(slice(start, start + step))
                 np.subtract(part, centre, strip[:, left:right])
                 left = right
         return cls(out, names, terms, np.concatenate([np.zeros(0), *centres]))
@@ -70,8 +88,3 @@ class Matrix:
             [self.terms[i] for i in kept],
             self.shift[kept],
         )
-
-
-def _take(source: Array, rows: Array) -> Array:
-    # take() is the faster, but would first copy the whole of an array in any other layout.
-    return source.take(rows, axis=0) if source.flags.c_contiguous else source[rows]

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from gapdecomp import limits
 from gapdecomp._typing import Array
@@ -21,6 +22,7 @@ from gapdecomp.errors import DataError, FormulaError, GapDecompError, Remarks, c
 from gapdecomp.inputs import coding
 from gapdecomp.inputs.arguments import listing, quoted
 from gapdecomp.inputs.frames import column, has_column, resolve
+from gapdecomp.inputs.matrix import MANY_LEVELS, Block, Indicators
 
 _NUMPY = ("log", "log1p", "log2", "log10", "exp", "sqrt", "abs")
 _FUNCTIONS = ("C", "I", "center", "scale", "standardize", "poly", "bs", *_NUMPY)
@@ -40,6 +42,14 @@ class Terms:
 
     def expand(self, rows: Array, remarks: Remarks) -> tuple[Array, list[str], list[str]]:
         """The matrix for ``rows``, its columns' names, and the term that each belongs to."""
+        blocks = self.blocks(rows, remarks)
+        columns = [block.take(slice(None)) for block in blocks]
+        names = [name for block in blocks for name in block.names]
+        owners = [term for block in blocks for term in block.terms]
+        return np.hstack([np.empty((len(rows), 0)), *columns]), names, owners
+
+    def blocks(self, rows: Array, remarks: Remarks) -> list[Block]:
+        """Each term's columns for ``rows``."""
         from formulaic import model_matrix
         from formulaic.transforms import C
 
@@ -48,29 +58,27 @@ class Terms:
         check_size(len(rows), width)
         context = {name: getattr(np, name) for name in _NUMPY}
         context["C"] = lambda values: C(pd.Series(coding.categories(values, remarks)))
+        is_sparse = max([0, *widths.values()]) > MANY_LEVELS
         try:
             with np.errstate(all="ignore"):
                 built = model_matrix(
-                    self.formula, pd.DataFrame(data), context=context, na_action="ignore"
+                    self.formula,
+                    pd.DataFrame(data),
+                    context=context,
+                    na_action="ignore",
+                    output="sparse" if is_sparse else "pandas",
                 )
-            matrix = built.to_numpy(dtype=float)
+            matrix = built.tocsc().astype(float) if is_sparse else built.to_numpy(dtype=float)
         except Exception as error:  # formulaic passes on whatever a transform raised
             raise _unreadable(self.text, self._restore(cause(error))) from None
-        keep = []
-        names = []
-        owners = []
+        labels = built.model_spec.column_names
+        blocks = []
         for term, positions in built.model_spec.term_indices.items():
-            for i in positions if str(term) != "1" else ():
-                keep.append(i)
-                names.append(self._restore(str(built.columns[i]).replace("[T.", "[")))
-                owners.append(self._restore(re.sub(r"C\((_v\d+_)\)", r"\1", str(term))))
-        finite = np.isfinite(matrix[:, keep]).all(axis=0)
-        if not finite.all():
-            raise DataError(
-                f"The covariate {names[int(np.argmin(finite))]} is infinite or undefined in some "
-                "rows (the log of zero, say). Change the expression or drop those rows."
-            )
-        return matrix[:, keep], names, owners
+            if str(term) != "1" and positions:
+                names = [self._restore(str(labels[i]).replace("[T.", "[")) for i in positions]
+                owner = self._restore(re.sub(r"C\((_v\d+_)\)", r"\1", str(term)))
+                blocks.append(_block(matrix[:, positions], names, owner))
+        return blocks
 
     def _coded(self, rows: Array, remarks: Remarks) -> tuple[dict[str, Any], dict[str, int]]:
         """Each column's values, and its levels if it has any. Arithmetic asks for its numbers."""
@@ -95,6 +103,25 @@ class Terms:
 
     def _restore(self, text: str) -> str:
         return re.sub(r"_v\d+_", lambda m: str(getattr(self.columns.get(m[0]), "name", m[0])), text)
+
+
+def _block(columns: Any, names: list[str], term: str) -> Block:
+    """One term's columns, as codes if they are sparse and mark at most one level in each row."""
+    rows = np.arange(columns.shape[0])
+    terms = [term] * len(names)
+    if sparse.issparse(columns):
+        columns.eliminate_zeros()
+        if (columns.data == 1).all() and columns.sum(axis=1).max() <= 1:
+            codes = columns @ np.arange(1, len(names) + 1)
+            return Indicators(codes.astype(np.intp), rows, names, terms)
+        columns = columns.toarray()
+    finite = np.isfinite(columns).all(axis=0)
+    if not finite.all():
+        raise DataError(
+            f"The covariate {names[int(np.argmin(finite))]} is infinite or undefined in some "
+            "rows (the log of zero, say). Change the expression or drop those rows."
+        )
+    return Block(columns, rows, names, terms)
 
 
 def check_size(rows: int, columns: int) -> None:
