@@ -152,9 +152,13 @@ def _solve_singular(normal: Array, right: Array, target: Array) -> Array:
     return out
 
 
-def independent(gram: Array) -> Array:
-    """Flag each column that is not a linear combination of the columns before it."""
-    squares = np.diag(gram)
+def independent(gram: Array, squares: Array | None = None) -> Array:
+    """Flag each column that is not a linear combination of the columns before it.
+
+    If something has been projected out of the columns, ``squares`` are their sums of squares
+    from before that.
+    """
+    squares = np.diag(gram) if squares is None else squares
     factor, failed = linalg.lapack.dpotrf(gram, lower=True)
     if not failed and (np.diag(factor) ** 2 > COLLINEAR * squares).all():
         return np.ones(len(gram), bool)

@@ -1,0 +1,182 @@
+"""Least squares with factors of many levels, whose indicator columns are never built.
+
+The other columns' coefficients, and the residuals, are those of a fit to what the factors leave
+of each variable (Frisch, Waugh and Lovell). The factors add only to the leverages and the rank.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.linalg import aslinearoperator
+
+from gapdecomp._typing import Array
+from gapdecomp.inference.clusters import Clustering
+from gapdecomp.inference.linear import COLLINEAR, independent
+
+_CHUNK_CELLS = 2**21
+_NESTED = 1e-9  # a level with less than this share of its weight outside a cluster lies within it
+
+
+@dataclass(frozen=True, eq=False)
+class Factors:
+    """Each row's level of each factor. Levels are numbered on from one factor to the next."""
+
+    levels: Array  # by row and factor
+    counts: tuple[int, ...]
+
+    @classmethod
+    def of(cls, codes: Sequence[Array]) -> Factors:
+        counts = tuple(int(own.max()) + 1 for own in codes)
+        return cls(np.column_stack(codes) + np.cumsum([0, *counts[:-1]]), counts)
+
+    @property
+    def width(self) -> int:
+        """The columns that they stand for: a constant, and all of each one's levels but one."""
+        return 1 + sum(self.counts) - len(self.counts)
+
+    def indicators(self, weights: Array) -> Any:
+        """A sparse matrix by level and row, which takes weighted sums within the levels."""
+        height, count = self.levels.shape
+        entries = (weights.repeat(count), self.levels.ravel(), count * np.arange(height + 1))
+        return sparse.csc_array(entries, shape=(sum(self.counts), height))
+
+    def crossed(self, weights: Array) -> Array:
+        """The weight that each level shares with each level of the factors after the first."""
+        height = sum(self.counts)
+        width = height - self.counts[0]
+        table = np.zeros(height * width)
+        for column in self.levels.T[1:] - self.counts[0]:
+            for row in self.levels.T:
+                table += np.bincount(row * width + column, weights, len(table))
+        return table.reshape(height, width)
+
+
+class Absorption:
+    """What factors take out of a regression. With none, that is nothing."""
+
+    rank = 0
+
+    def within(self, values: Array) -> Array:
+        """The residuals of a column, or of each of several, from its fit on the factors."""
+        return values
+
+    def independent(self, matrix: Array) -> Array:
+        """Flag each column that the factors and the columns before it do not span."""
+        left = self.within(matrix)
+        return independent(left.T @ left, np.einsum("ij,ij->j", matrix, matrix))
+
+    def leverage(self) -> Array | float:
+        return 0.0
+
+    def without_clusters(self, clustering: Clustering, basis: Array, residuals: Array) -> Array:
+        """As ``Clustering.in_regression``, where ``basis`` spans what the factors leave."""
+        return clustering.in_regression(basis, residuals)
+
+
+NOTHING = Absorption()
+
+
+def absorb(factors: Factors | None, weights: Array | None = None) -> Absorption:
+    if factors is None:
+        return NOTHING
+    return FactorAbsorption(factors, np.ones(len(factors.levels)) if weights is None else weights)
+
+
+class FactorAbsorption(Absorption):
+    """The first factor is taken out by its levels' means, so it should be the largest.
+
+    What it leaves of the others is spanned by orthonormal columns. Each of those is a sum of one
+    effect per level, so ``_directions`` has a row per level, and not per row of the data.
+    """
+
+    def __init__(self, factors: Factors, weights: Array) -> None:
+        self._levels = factors.levels
+        self._weights = weights
+        self._indicators = factors.indicators(weights)
+        sizes = np.bincount(self._levels[:, 0], weights, sum(factors.counts))
+        self._per_weight = 1 / np.where(sizes > 0, sizes, np.inf)  # zero past the first factor
+        first, others = np.split(factors.crossed(weights), factors.counts[:1])
+        means = first * self._per_weight[: len(first), None]
+        effects = _orthonormal(others - first.T @ means, np.diag(others))
+        self._directions = np.vstack([-means @ effects, effects])
+        self.rank = np.count_nonzero(sizes) + effects.shape[1]
+
+    def _effects(self, sums: Array) -> Array:
+        """Each level's coefficient, for columns with these sums within the levels."""
+        others = self._directions @ (self._directions.T @ sums)
+        return np.asarray(self._per_weight[:, None] * sums + others)
+
+    def within(self, values: Array) -> Array:
+        columns = values.reshape(len(values), -1)
+        effects = self._effects(self._indicators @ columns)
+        return np.asarray(values - effects[self._levels].sum(axis=1).reshape(values.shape))
+
+    def gram_within(self, matrix: Array, gram: Array) -> Array:
+        """The weighted cross-products of ``within(matrix)``, from those of ``matrix``."""
+        sums = self._indicators @ matrix
+        left = gram - sums.T @ self._effects(sums)
+        varies = np.diag(left) > COLLINEAR * np.diag(gram)  # the rest is rounding error
+        return np.asarray(left * np.outer(varies, varies))
+
+    def _basis(self, rows: Array) -> Array:
+        """The orthonormal columns at these rows."""
+        effects = self._directions[self._levels[rows]].sum(axis=1)
+        return np.asarray(effects * np.sqrt(self._weights[rows, None]))
+
+    @cached_property
+    def _chunks(self) -> int:
+        """In how many parts to take the rows, if ``_basis`` is to stay small."""
+        return int(self._levels.size * self._directions.shape[1] // _CHUNK_CELLS + 1)
+
+    def leverage(self) -> Array:
+        parts = np.array_split(np.arange(len(self._levels)), self._chunks)
+        others = np.concatenate([(self._basis(rows) ** 2).sum(axis=1) for rows in parts])
+        return np.asarray(self._weights * self._per_weight[self._levels[:, 0]] + others)
+
+    def without_clusters(self, clustering: Clustering, basis: Array, residuals: Array) -> Array:
+        """The answer is (I - P - BB')⁻¹e in each cluster, where P is the first factor's part.
+
+        With S = (I - P)^(-1/2) that is S(I - SBB'S)⁻¹Se, a regression without that factor.
+        """
+        if clustering.codes is None or not clustering.jackknife:
+            return residuals
+        out = np.empty(len(residuals))
+        chunk = clustering.codes % self._chunks
+        for rows in (np.flatnonzero(chunk == k) for k in np.unique(chunk)):
+            clusters = clustering.codes[rows]
+            stretch = self._stretch(rows, clusters)
+            columns = stretch @ np.hstack([self._basis(rows), basis[rows]])
+            own = Clustering(clusters, jackknife=True)
+            out[rows] = stretch @ own.in_regression(columns, stretch @ residuals[rows])
+        return out
+
+    def _stretch(self, rows: Array, clusters: Array) -> Any:
+        """S, as an operator. P takes the mean of each level in a cluster, times its share there."""
+        levels = self._levels[rows, 0]
+        weights = self._weights[rows]
+        cells = np.unique(clusters * len(self._per_weight) + levels, return_inverse=True)[1]
+        sizes = np.bincount(cells, weights)[cells]
+        left = 1 - sizes * self._per_weight[levels]
+        growth = np.where(left > _NESTED, np.maximum(left, _NESTED) ** -0.5 - 1, 0)
+        root = aslinearoperator(Factors.of([cells]).indicators(np.sqrt(growth * weights / sizes)))
+        return aslinearoperator(sparse.eye_array(len(rows))) + root.T @ root
+
+
+def _orthonormal(gram: Array, squares: Array) -> Array:
+    """Combinations of some columns that are orthonormal and span them all, from their ``gram``.
+
+    ``squares`` are the sizes against which a column counts as spanned by the others.
+    """
+    scale = 1 / np.sqrt(np.where(squares > 0, squares, np.inf))
+    if not (np.diag(gram) * scale**2 > COLLINEAR).any():
+        return np.zeros((len(gram), 0))
+    factor, order, rank, _ = linalg.lapack.dpstrf(gram * np.outer(scale, scale), tol=COLLINEAR)
+    out = np.zeros((len(gram), rank))
+    out[order[:rank] - 1] = linalg.lapack.dtrtri(np.triu(factor[:rank, :rank]))[0]
+    return np.asarray(out * scale[:, None])
