@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import special, stats
 
 from gapdecomp._typing import Array
 from gapdecomp.errors import IdentificationError
+from gapdecomp.inference.absorption import Absorption
 from gapdecomp.inference.clusters import Clustering
-from gapdecomp.inference.linear import independent
 from gapdecomp.inference.regression import least_squares
 
 
@@ -105,6 +106,19 @@ def mann_whitney(y: Array, group: Array, clustering: Clustering) -> dict[str, fl
 
 
 @dataclass(frozen=True)
+class Controls:
+    """What an adjusted difference holds fixed.
+
+    ``absorption`` takes out the covariates that have many levels; if there are none, the others
+    come behind a constant. ``absorbed`` holds the fixed effects of ``absorb=``.
+    """
+
+    covariates: Array
+    absorption: Absorption
+    absorbed: pd.DataFrame | None
+
+
+@dataclass(frozen=True)
 class Adjusted:
     gap: Gap
     rsquared: float
@@ -112,15 +126,16 @@ class Adjusted:
 
 
 def adjusted_difference(
-    y: Array, group: Array, covariates: Array, absorbed: Any, clustering: Clustering
+    y: Array, group: Array, controls: Controls, clustering: Clustering
 ) -> Adjusted:
     """The group's coefficient, with HC3 or clustered errors; with absorbed effects, HC1 for HC3."""
-    x = np.c_[covariates, group]
-    free = len(y)
+    absorbed = controls.absorbed
+    x = np.c_[controls.covariates, group]
+    free = len(y) - controls.absorption.rank
     residual_y = y
     if absorbed is not None:
         x, residual_y, free = _absorb(y, x, absorbed)
-    distinct = independent(x.T @ x)
+    distinct = controls.absorption.independent(x)
     if not distinct[-1] or free - distinct.sum() < 1:
         raise IdentificationError(
             "The covariates or absorbed effects determine the group, or leave no degrees of "
@@ -135,6 +150,7 @@ def adjusted_difference(
         "HC3" if absorbed is None else "HC0",
         clusters=clustering.codes,
         jackknife=clustering.jackknife,
+        absorption=controls.absorption,
     )
     if fit.model.ssr <= 1e-20 * len(y) * y.var():
         raise IdentificationError(

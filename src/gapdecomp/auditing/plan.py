@@ -8,18 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gapdecomp.auditing.comparisons import Controls
 from gapdecomp.auditing.exclusion import compare_unlabelled
 from gapdecomp.auditing.groups import GroupAudits
 from gapdecomp.auditing.resampling import ResampledScores
 from gapdecomp.auditing.result import Audit
-from gapdecomp.auditing.scores import AuditedScore, Auditor, Controls, Margin
+from gapdecomp.auditing.scores import AuditedScore, Auditor, Margin
 from gapdecomp.errors import IdentificationError, Remarks
+from gapdecomp.inference.absorption import absorb
 from gapdecomp.inference.bootstrap import Bootstrap, Resampler
 from gapdecomp.inference.clusters import Clustering
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.influence import Influence
 from gapdecomp.inference.intervals import adjust_p_values
-from gapdecomp.inference.redundancy import usable_matrix
+from gapdecomp.inference.redundancy import usable_design
 from gapdecomp.inputs import ids
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.inputs.small_samples import Cell, warn_of_few_clusters, warn_of_thin_cells
@@ -141,9 +143,9 @@ def _controls(
     if not (rows.covariates or factors):
         return None
     roles = {"group": rows.group, **{f"score {name!r}": rows[name] for name in scores}}
-    matrix = usable_matrix(rows.covariates.matrix(rows.positions, remarks), roles, remarks)
+    columns, large = usable_design(rows, roles, remarks, absorbing=not factors)
     absorbed = {name: pd.Categorical(ids.units(rows.column(name), remarks)[0]) for name in factors}
-    return Controls(matrix.values, pd.DataFrame(absorbed) if absorbed else None)
+    return Controls(columns, absorb(large), pd.DataFrame(absorbed) if absorbed else None)
 
 
 def _joint(rows: Rows, audited: Audited) -> Estimates:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from gapdecomp._typing import Array
 from gapdecomp.auditing import comparisons
-from gapdecomp.auditing.comparisons import Gap
+from gapdecomp.auditing.comparisons import Controls, Gap
 from gapdecomp.auditing.result import Finding
 from gapdecomp.inference.clusters import Clustering
 from gapdecomp.inference.rare_events import Guarded, Rate
@@ -26,14 +25,6 @@ class Margin:
         """The margin in the units of a score."""
         unit = sd if self.in_sds else 1
         return self.low * unit, self.high * unit
-
-
-@dataclass(frozen=True)
-class Controls:
-    """What an adjusted difference holds fixed: covariates behind a constant, and fixed effects."""
-
-    covariates: Array
-    absorbed: pd.DataFrame | None
 
 
 @dataclass(frozen=True)
@@ -77,9 +68,7 @@ class Auditor:
         difference = Term(raw, values * self.clustering.in_means(self.group))
         terms = {"difference": difference, "cohens_d": self._cohens_d(y, sd, difference)}
         if self.controls is not None:
-            fit = comparisons.adjusted_difference(
-                y, self.group, self.controls.covariates, self.controls.absorbed, self.clustering
-            )
+            fit = comparisons.adjusted_difference(y, self.group, self.controls, self.clustering)
             adjusted = self._safe(fit.gap, y)
             findings.append(Finding(name, True, adjusted, sd, bounds, fit.rsquared))
             tests["adjusted_t"] = adjusted.test()

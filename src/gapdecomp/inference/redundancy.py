@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from scipy import sparse
 
 from gapdecomp._typing import Array
 from gapdecomp.errors import DataError, DroppedCovariatesWarning, Remarks
+from gapdecomp.inference.absorption import Factors
 from gapdecomp.inference.linear import COLLINEAR, independent
 from gapdecomp.inputs.arguments import listing
-from gapdecomp.inputs.matrix import Matrix
+from gapdecomp.inputs.matrix import MANY_LEVELS, Block, Indicators, Matrix
+from gapdecomp.inputs.rows import Rows
 
 
 def usable_columns(
@@ -26,25 +29,40 @@ def usable_columns(
     ``roles`` holds the model's own variables; a covariate that copies one is refused. ``given``
     names the one among them that enters every regression ahead of the covariates.
     """
-    count = len(matrix.values)
+    products = _centred(roles) @ matrix.values
+    return _usable(matrix.names, matrix.shift, gram, roles, products, remarks, given)
+
+
+def _centred(roles: Mapping[str, Array]) -> Array:
+    return np.array([values - values.mean() for values in roles.values()])
+
+
+def _usable(
+    names: Sequence[str],
+    shift: Array,
+    gram: Array,
+    roles: Mapping[str, Array],
+    products: Array,
+    remarks: Remarks,
+    given: str | None = None,
+) -> Array:
+    """``gram``, and the ``products`` of the centred roles, start with the column of ones."""
+    variables = _centred(roles)
+    count = variables.shape[1]
     if not np.isfinite(gram).all():
-        name = matrix.names[int(np.argmax(np.diag(gram)[1:]))]
+        name = names[int(np.argmax(np.diag(gram)[1:]))]
         raise DataError(f"The covariate {name!r} has values too large to square. Rescale it.")
     centred = gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:]) / count
     squares = np.diag(centred).copy()
-    keep = squares > count * (1e-14 * matrix.shift) ** 2
-    _report_dropped(
-        [n for n, k in zip(matrix.names, keep, strict=True) if not k], "constant", remarks
-    )
+    keep = squares > count * (1e-14 * shift) ** 2
+    _report_dropped([n for n, k in zip(names, keep, strict=True) if not k], "constant", remarks)
 
-    variables = np.array([values - values.mean() for values in roles.values()])
-    products = (variables @ matrix.values)[:, 1:]
-    for role, values, product in zip(roles, variables, products, strict=True):
+    for role, values, product in zip(roles, variables, products[:, 1:], strict=True):
         size = values @ values
         copies = keep & (product**2 > (1 - COLLINEAR) * squares * size)
         if size > 0 and copies.any():
             raise DataError(
-                f"The covariate {matrix.names[int(np.argmax(copies))]!r} is a copy of the {role}. "
+                f"The covariate {names[int(np.argmax(copies))]!r} is a copy of the {role}. "
                 "Remove it from the covariates."
             )
         if role == given and size > 0:
@@ -57,14 +75,73 @@ def usable_columns(
     else:  # more covariates than rows are all collinear: only repeats are redundant
         copies = block**2 > (1 - COLLINEAR) * np.outer(np.diag(block), np.diag(block))
         distinct = ~np.tril(copies, -1).any(axis=1)
-    _report_dropped([matrix.names[i] for i in at[~distinct]], "collinear", remarks)
+    _report_dropped([names[i] for i in at[~distinct]], "collinear", remarks)
     keep[at[~distinct]] = False
     return np.asarray(keep)
 
 
-def usable_matrix(matrix: Matrix, roles: Mapping[str, Array], remarks: Remarks) -> Matrix:
-    """The matrix without its constant and collinear covariates."""
-    return matrix.select(usable_columns(matrix, matrix.values.T @ matrix.values, roles, remarks))
+def usable_design(
+    rows: Rows, roles: Mapping[str, Array], remarks: Remarks, *, absorbing: bool
+) -> tuple[Array, Factors | None]:
+    """A constant and the rows' covariates, without the constant and collinear ones.
+
+    With ``absorbing``, any factors of many levels stay apart, and take the constant's place.
+    """
+    blocks = rows.covariates.blocks(rows.positions, remarks)
+    if absorbing and any(map(_is_large, blocks)):
+        return _with_factors(blocks, roles, remarks)
+    matrix = Matrix.gather(blocks, len(rows))
+    keep = usable_columns(matrix, matrix.values.T @ matrix.values, roles, remarks)
+    return matrix.select(keep).values, None
+
+
+def _with_factors(
+    blocks: Sequence[Block], roles: Mapping[str, Array], remarks: Remarks
+) -> tuple[Array, Factors]:
+    """The same columns are dropped as if every level had one."""
+    variables = _centred(roles)
+    large = [block for block in blocks if _is_large(block)]
+    matrix = Matrix.gather([block for block in blocks if not _is_large(block)], variables.shape[1])
+    names = [name for block in blocks for name in block.names]
+    apart = np.array([_is_large(block) for block in blocks for _ in block.names])
+    shift = np.zeros(len(names))
+    shift[~apart] = matrix.shift
+    codes = [block.source[block.rows].astype(np.intp) for block in large]
+    widths = [len(block.names) for block in large]
+    gram, products = _cross_products(matrix.values, codes, widths, variables)
+    order = np.argsort(np.argsort(np.r_[False, apart], kind="stable"))  # as they were listed
+    keep = _usable(names, shift, gram[np.ix_(order, order)], roles, products[:, order], remarks)
+
+    kept = np.split(keep[apart], np.cumsum(widths)[:-1])
+    merged = [_merged(own, flags) for own, flags in zip(codes, kept, strict=True)]
+    factors = Factors.of(sorted(merged, key=np.max, reverse=True))
+    return matrix.select(keep[~apart]).columns, factors
+
+
+def _merged(codes: Array, kept: Array) -> Array:
+    """A level whose column is not ``kept`` joins the reference level, which is the same model."""
+    renumbered = np.where(kept, np.cumsum(kept), 0)
+    return np.asarray(np.r_[0, renumbered][codes])
+
+
+def _is_large(block: Block) -> bool:
+    return isinstance(block, Indicators) and len(block.names) >= MANY_LEVELS
+
+
+def _cross_products(
+    columns: Array, codes: Sequence[Array], widths: Sequence[int], variables: Array
+) -> tuple[Array, Array]:
+    """Of ``columns`` and then the indicators of codes from 1 up: with those, and ``variables``."""
+    height = len(columns)
+    levels = sparse.vstack(
+        [
+            sparse.csr_array((np.ones(height), (own, np.arange(height))), (width + 1, height))[1:]
+            for own, width in zip(codes, widths, strict=True)
+        ]
+    )
+    sums = levels @ columns
+    gram = np.block([[columns.T @ columns, sums.T], [sums, (levels @ levels.T).toarray()]])
+    return gram, np.hstack([variables @ columns, (levels @ variables.T).T])
 
 
 def _report_dropped(names: Sequence[str], why: str, remarks: Remarks) -> None:

@@ -172,7 +172,7 @@ def _natural(
     remarks: Remarks,
 ) -> Mediation:
     cov_type = "HC3" if cov_type == "HC3" else "HC0"
-    system = checked_system(rows, chain, remarks)
+    system = checked_system(rows, chain, remarks, absorbing=False)
     change = Change.of(rows, chain.x, x_values, remarks)
     models = NaturalModels.of(rows, chain, system, change, interaction=interaction, logit=logit)
     fit = NaturalFit.of(rows, chain, system, models, cov_type)
@@ -193,7 +193,7 @@ def _facts(
     facts["Rows"] = rows.describe()
     if rows.weights_name:
         facts["Weights"] = rows.weights_name
-    facts["Models"] = f"{models}; {system.x - 1} covariate column(s)"
+    facts["Models"] = f"{models}; {system.covariates} covariate column(s)"
     facts["Inference"] = inference_fact(estimates, analytic, "bootstrap", rows.clustered_by)
     return facts
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from gapdecomp._typing import Array
 from gapdecomp.errors import IdentificationError, Remarks
+from gapdecomp.inference.absorption import absorb
 from gapdecomp.inference.bootstrap import Bootstrap, Resampler
 from gapdecomp.inference.clusters import Clustering
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.linear import independent
 from gapdecomp.inference.moments import by_name
-from gapdecomp.inference.redundancy import usable_matrix
+from gapdecomp.inference.redundancy import usable_design
 from gapdecomp.inputs.coding import is_binary
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.inputs.levels import ordered_levels
@@ -62,7 +62,7 @@ class PathFit:
 
     @classmethod
     def of(cls, rows: Rows, chain: Chain, cov_type: str, remarks: Remarks) -> PathFit:
-        system = checked_system(rows, chain, remarks)
+        system = checked_system(rows, chain, remarks, absorbing=True)
         binary = [name for name in (*chain.mediators, chain.y) if len(np.unique(rows[name])) == 2]
         if binary:
             remarks.note(
@@ -82,7 +82,7 @@ class PathFit:
         rows = self.system.influence(jackknife=jackknife)
         factor, df = self.system.clustering.correction(self.system.weights)
         if jackknife:
-            df = float(len(self.rows) - self.system.y)
+            df = float(len(self.rows) - self.system.size)
         return Estimates.of_rows(self._effects.paths, values, rows, self.rows.keys, (factor, df))
 
     def _terms(self, paths: Estimates) -> Estimates:
@@ -150,8 +150,11 @@ def with_draws(
     return drawn.as_ratio(PROPORTION, draws["total"], remarks)
 
 
-def checked_system(rows: Rows, chain: Chain, remarks: Remarks) -> System:
-    """The variables as a matrix, once each is known to vary apart from the others."""
+def checked_system(rows: Rows, chain: Chain, remarks: Remarks, *, absorbing: bool) -> System:
+    """The variables as a matrix, once each is known to vary apart from the others.
+
+    With ``absorbing``, covariates of many levels are kept out of the matrix.
+    """
     centred = {}
     for variable in chain.variables:
         values = rows[variable.name]
@@ -161,17 +164,18 @@ def checked_system(rows: Rows, chain: Chain, remarks: Remarks) -> System:
                 f"The {described} is constant, so it has no effect to estimate."
             )
         centred[described] = values - values.mean()
-    covariates = usable_matrix(rows.covariates.matrix(rows.positions, remarks), centred, remarks)
-    full = np.column_stack([covariates.values, *centred.values()])
-    if len(rows) <= full.shape[1]:
-        raise IdentificationError(
-            f"{len(rows)} rows are too few for {full.shape[1] - 1} coefficients."
-        )
-    distinct = independent(full.T @ full)[-len(centred) :]
+    covariates, factors = usable_design(rows, centred, remarks, absorbing=absorbing)
+    full = np.column_stack([covariates, *centred.values()])
+    clustering = Clustering.of(rows)
+    system = System(
+        full, len(chain.mediators), rows.weights, clustering.codes, clustering.jackknife, factors
+    )
+    if len(rows) <= system.size + 1:
+        raise IdentificationError(f"{len(rows)} rows are too few for {system.size} coefficients.")
+    distinct = absorb(factors).independent(full)[-len(centred) :]
     if not distinct.all():
         raise IdentificationError(
             f"The {list(centred)[int(np.argmin(distinct))]} is an exact linear function of the "
             "other variables, so the paths cannot be estimated. Remove the redundant variable."
         )
-    clustering = Clustering.of(rows)
-    return System(full, len(chain.mediators), rows.weights, clustering.codes, clustering.jackknife)
+    return system

@@ -53,6 +53,7 @@ class Mediation(Estimated):
         for mediator, equation in zip(self._mediators, of_mediators, strict=True):
             plan.append((2, mediator, equation, [self._name("a", mediator)]))
         plan.append((3, self._y, of_y, ["direct", *Effects(self._mediators).each("b")]))
+        absorption = system.absorption()
         tables = []
         for step, outcome, equation, terms in plan:
             fit = least_squares(
@@ -63,6 +64,7 @@ class Mediation(Estimated):
                 weights=system.weights,
                 clusters=system.clusters,
                 jackknife=system.cluster_jackknife,
+                absorption=absorption,
             )
             table = fit.estimates.select(terms).tidy(level=level)
             table.insert(1, "step", step)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gapdecomp._typing import Array
+from gapdecomp.inference.absorption import Absorption, FactorAbsorption, Factors, absorb
 from gapdecomp.inference.clusters import Clustering
 from gapdecomp.inference.linear import Design, independent, solve
 from gapdecomp.inference.moments import as_matrix, by_name
@@ -57,15 +58,27 @@ class Equation(NamedTuple):
     width: int
 
 
+class FittedEquation(NamedTuple):
+    """An equation on rows that are scaled by the roots of their weights."""
+
+    basis: Array  # orthonormal columns that span the regressors, beside any factors
+    pulls: Array  # how each path moves with each row's response
+    residuals: Array
+
+
 @dataclass(frozen=True, eq=False)
 class System:
-    """The matrix's columns are a constant, the covariates, x, the mediators and y."""
+    """The matrix's columns are a constant, the covariates, x, the mediators and y.
+
+    Any ``factors`` are further covariates, which take the place of the constant.
+    """
 
     matrix: Array
     mediators: int
     weights: Array | None = None
     clusters: Array | None = None
     cluster_jackknife: bool = False
+    factors: Factors | None = None
 
     @property
     def y(self) -> int:
@@ -74,6 +87,23 @@ class System:
     @property
     def x(self) -> int:
         return self.y - self.mediators - 1
+
+    @property
+    def size(self) -> int:
+        """The number of coefficients in y's equation."""
+        return self.y + (0 if self.factors is None else self.factors.width)
+
+    @property
+    def covariates(self) -> int:
+        """How many of those belong to covariates."""
+        return self.size - self.mediators - 2
+
+    @property
+    def root(self) -> Array:
+        return np.ones(len(self.matrix)) if self.weights is None else np.sqrt(self.weights)
+
+    def absorption(self) -> Absorption:
+        return absorb(self.factors, self.weights)
 
     @property
     def equations(self) -> list[Equation]:
@@ -92,6 +122,9 @@ class System:
     def paths(self, counts: Array) -> Array:
         weights = counts if self.weights is None else counts * self.weights
         gram = self._design.gram(weights, slice(None))
+        if self.factors is not None:
+            for own, products in zip(weights, gram, strict=True):
+                products[:] = FactorAbsorption(self.factors, own).gram_within(self.matrix, products)
         parts = []
         for column, width in self.equations:
             normal = gram[:, :width, :width]
@@ -103,26 +136,37 @@ class System:
             parts.append(fit[:, self.x :])
         return np.hstack(parts)
 
+    def fits(self, absorption: Absorption) -> list[FittedEquation]:
+        """Each equation's regressors are the first of the next's, so one QR serves them all."""
+        weighted = absorption.within(self.matrix) * self.root[:, None]
+        q, r = np.linalg.qr(weighted[:, : self.y])
+        fits = []
+        for column, width in self.equations:
+            basis = q[:, :width]
+            y = weighted[:, column]
+            paths = slice(self.x, width)
+            pulls = np.linalg.inv(r[paths, paths]) @ q[:, paths].T
+            fits.append(FittedEquation(basis, pulls, y - basis @ (basis.T @ y)))
+        return fits
+
     def influence(self, *, jackknife: bool = False) -> Array:
         """Each row's influence on the paths; with ``jackknife``, the change if it is left out."""
-        root = np.ones(len(self.matrix)) if self.weights is None else np.sqrt(self.weights)
+        absorption = self.absorption()
         parts = []
-        for column, width in self.equations:
-            q, r = np.linalg.qr(self.matrix[:, :width] * root[:, None])
-            y = self.matrix[:, column] * root
-            residuals = y - q @ (q.T @ y)
+        for basis, pulls, residuals in self.fits(absorption):
             if jackknife:
-                residuals /= np.maximum(1 - (q * q).sum(axis=1), 1e-8)
-            residuals = self.clustering.in_regression(q, residuals)
-            parts.append((np.linalg.inv(r)[self.x :] @ q.T) * residuals)
+                leverage = absorption.leverage() + (basis * basis).sum(axis=1)
+                residuals /= np.maximum(1 - leverage, 1e-8)
+            parts.append(pulls * absorption.without_clusters(self.clustering, basis, residuals))
         return np.vstack(parts)
 
     def classical_covariance(self) -> Array:
         """The paths' covariance across the equations, if their errors have constant variance."""
         from linearmodels.system import SUR
 
-        scale = np.sqrt((self.matrix**2).mean(axis=0))
-        z = self.matrix / scale
+        matrix = self.absorption().within(self.matrix)
+        scale = np.sqrt((matrix**2).mean(axis=0))
+        z = matrix / scale
         weights = {} if self.weights is None else {"weights": self.weights}
         model = {}
         is_path: list[bool] = []
