@@ -20,7 +20,7 @@ from gapdecomp.inputs import arguments
 INTERVALS = ("percentile", "basic", "normal", "bca")
 MAX_FAILED = 0.10
 _BLOCK_CELLS = 160_000
-_CACHED_CELLS = 15_000
+_CACHED_CELLS = 40_000
 _BATCH_DRAWS = 32
 _BATCH_CELLS = 2**22
 
@@ -74,10 +74,18 @@ class _Job:
         step = max(1, min(_BATCH_DRAWS, _BATCH_CELLS // self.resampler.rows) // size)
         with np.errstate(all="ignore"):
             for start in range(0, len(blocks), step):
-                parts = [self.resampler.weights(self.seed, b) for b in blocks[start : start + step]]
-                weights = parts[0] if len(parts) == 1 else np.concatenate(parts)
+                weights = self._weights(blocks[start : start + step])
                 out.append(self.statistic(weights[: self.draws - blocks[start] * size]))
         return np.concatenate(out)
+
+    def _weights(self, blocks: range) -> Array:
+        """Holding every block until all are joined would take twice the memory, and fresh pages."""
+        if len(blocks) == 1:
+            return self.resampler.weights(self.seed, blocks[0])
+        out = np.empty((len(blocks), self.resampler.block, self.resampler.rows))
+        for part, block in zip(out, blocks, strict=True):
+            part[:] = self.resampler.weights(self.seed, block)
+        return out.reshape(-1, self.resampler.rows)
 
 
 @dataclass(frozen=True)

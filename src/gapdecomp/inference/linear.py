@@ -125,6 +125,8 @@ def solve(normal: Array, right: Array, *, target: Array | None = None) -> Array:
     if normal.shape[1] <= 64 and todo.all():
         try:
             regular = _regular(np.linalg.cholesky(normal), normal)
+            if regular.all():
+                return np.asarray(np.linalg.solve(normal, right[..., None])[..., 0])
             out[regular] = np.linalg.solve(normal[regular], right[regular][..., None])[..., 0]
             todo &= ~regular
         except np.linalg.LinAlgError:
