@@ -55,27 +55,64 @@ def audit(
         group is compared with the reference, which by default is the largest.
     data : pandas, polars or pyarrow table
     covariates : as in ``decompose``, optional
-        Adds a least-squares adjusted difference with HC3 errors.
+        Adds a least-squares adjusted difference with HC3 errors. Many levels cost little time.
     absorb : column name or names, optional
-        Many-level fixed effects for the adjusted difference.
-    margin_sd, margin : optional
-        The margin in pooled SDs, or in score units (one number, or a low and a high bound). Give
-        at most one; the default is 0.25 SD.
+        Fixed effects for the adjusted difference, of any number of levels. Errors are then HC1.
+    focal, reference : optional
+        The levels to compare; every gap is focal minus reference.
+    margin_sd : float, optional
+        The margin in pooled SDs. The default is 0.25.
+    margin : float or (float, float), optional
+        The margin in score units instead: one number, or a low and a high bound.
     equal_var : bool
         Pool the variances, in place of Welch's test.
+    cluster : column name or array, optional
+        The units within which rows may be dependent.
+    cluster_errors : {"jackknife", "sandwich"}
+        Leave out each cluster in turn, or only sum within them.
     bootstrap : int
         Draws for the intervals of ``tidy()``. The tests stay analytic.
-    focal, reference, cluster, cluster_errors, interval, id, rng, n_jobs, progress
-        As in ``decompose``.
+    interval : {"percentile", "basic", "normal", "bca"}
+    id : str
+        The column on which Embeddings are joined, and by which two results' rows are matched.
+    rng : int, Generator or None
+    n_jobs : int, optional
+        Workers for the bootstrap, as in joblib. It does not change the result.
+    progress : bool
+        Show the bootstrap's progress on stderr.
 
     Returns
     -------
-    Audit, or GroupAudits for every group
+    Audit or GroupAudits
+        ``GroupAudits`` if every group is compared with the reference.
+
+    Raises
+    ------
+    FormulaError
+        If the formula or the covariates cannot be parsed.
+    DataError
+        If a column is absent or unusable, or a covariate copies the group or a score.
+    IdentificationError
+        If a group has under two rows or clusters, a score is constant within each group, the
+        covariates determine the group or a score, or over 10% of the draws fail.
+    LimitError
+        If the formula, the design matrix or ``bootstrap`` is past a stated limit.
+    GapDecompError
+        If an option is invalid, or contradicts another.
+
+    References
+    ----------
+    The design follows the audit of CLIP's scores of artworks in arXiv:2609.17572. The TOST is
+    that of ``statsmodels.stats.weightstats.ttost_ind``.
 
     Examples
     --------
     >>> import gapdecomp
-    >>> gapdecomp.audit("lwage | white", gapdecomp.datasets.load_card()).verdict
+    >>> card = gapdecomp.datasets.load_card()
+    >>> result = gapdecomp.audit("lwage | white", card, covariates="educ + region")
+    >>> result.params.round(2).to_dict()
+    {'difference': 0.31, 'cohens_d': 0.74, 'adjusted_difference': 0.19}
+    >>> result.verdict
     'different'
     """
     resampling = Bootstrap.read(bootstrap, interval, rng, n_jobs, progress)

@@ -20,9 +20,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class GroupAudits(ByGroup[Audit]):
-    """Each group's scores against the reference's. See ``audit``.
+    """Each group's scores against the reference's. ``audit`` returns it for several groups.
 
     ``result[group]`` is that group's ``Audit``, which makes no allowance for the other groups.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> card = gapdecomp.datasets.load_card()
+    >>> result = gapdecomp.audit("lwage | white * college", card)
+    >>> [result[group].verdict for group in result]
+    ['different', 'inconclusive', 'different']
     """
 
     _tests: pd.DataFrame
@@ -33,14 +41,63 @@ class GroupAudits(ByGroup[Audit]):
         return self._tests.set_index(["group", "score", "test"])
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
-        """``group``, the usual columns for one group at a time, and Holm's ``p_adjusted``."""
+        """Each group's terms, with intervals for one group at a time.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``group, term, estimate, std_error, statistic, p_value, conf_low, conf_high``,
+            and ``p_adjusted``, which is Holm's over groups and scores.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> card = gapdecomp.datasets.load_card()
+        >>> result = gapdecomp.audit("lwage | white * college", card)
+        >>> result.tidy().query("term == 'difference'")["estimate"].round(2).tolist()
+        [-0.3, 0.04, 0.15]
+        """
         table = by_group({g: part.tidy(level=level) for g, part in self._parts.fitted.items()})
         kinds = table["term"].str.partition("[")[0]
         table["p_adjusted"] = table.groupby(kinds)["p_value"].transform(adjust_p_values, "holm")
         return table
 
     def verdicts(self, *, level: float = 0.95) -> pd.DataFrame:
-        """As ``Audit.verdicts``, by group, from p-values adjusted over groups and scores."""
+        """Each group's verdicts, from p-values adjusted over groups and scores.
+
+        Parameters
+        ----------
+        level : float
+            Each test is made at 1 - ``level``.
+
+        Returns
+        -------
+        DataFrame
+            ``group``, and then the columns of ``Audit.verdicts``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> card = gapdecomp.datasets.load_card()
+        >>> result = gapdecomp.audit("lwage | white * college", card)
+        >>> result.verdicts()["verdict"].tolist()
+        ['different', 'inconclusive', 'different']
+        """
         tables = {
             group: verdicts(part.findings, self._tests[self._tests["group"] == group], level)
             for group, part in self._parts.fitted.items()
@@ -48,7 +105,29 @@ class GroupAudits(ByGroup[Audit]):
         return by_group(tables)
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw each gap in pooled SDs against the margin, with intervals for one at a time."""
+        """Draw each gap in pooled SDs against the margin, with intervals for one at a time.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, a new figure.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Raises
+        ------
+        GapDecompError
+            If ``ax`` is text.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> card = gapdecomp.datasets.load_card()
+        >>> result = gapdecomp.audit("lwage | white * college", card)
+        >>> ax = result.plot()
+        """
         pairs = [(g, found) for g, part in self._parts.fitted.items() for found in part.findings]
         scores = {found.label for _, found in pairs}
         labels = [f"{g}: {found.label}" if len(scores) > 1 else str(g) for g, found in pairs]

@@ -52,7 +52,19 @@ class Finding:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Audit(Estimated):
-    """A score's gap, tested for difference and for equivalence. See ``audit``."""
+    """A score's gap, tested for difference and for equivalence. ``audit`` returns it.
+
+    The terms are ``difference``, ``cohens_d`` and, with covariates or absorbed effects,
+    ``adjusted_difference``. With several scores, each term ends in ``[score]``.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> card = gapdecomp.datasets.load_card()
+    >>> result = gapdecomp.audit("lwage | white", card, covariates="educ")
+    >>> result.tests.index.tolist()
+    ['welch', 'mann_whitney', 'tost', 'adjusted_t', 'adjusted_tost']
+    """
 
     _contrast: Contrast
     _findings: tuple[Finding, ...]
@@ -73,17 +85,72 @@ class Audit(Estimated):
         return self._findings
 
     def by_group(self) -> pd.DataFrame:
-        """Each group's n, mean and SD."""
+        """Each group's size, and the mean and SD of its scores.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``score, group, n, mean, sd``, with the focal group first.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> card = gapdecomp.datasets.load_card()
+        >>> result = gapdecomp.audit("lwage | white", card, covariates="educ")
+        >>> result.by_group()["mean"].round(2).tolist()
+        [6.34, 6.02]
+        """
         return self._groups.copy()
 
     def unlabelled(self) -> pd.DataFrame:
-        """Scores and covariates of the rows with no group label, beside those of the rows used."""
+        """Scores and covariates of the rows with no group label, beside those of the rows used.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``variable, n_unlabelled``, the means ``unlabelled`` and ``labelled``, and their
+            ``difference_sd``. It is empty if every row has a label.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> card = gapdecomp.datasets.load_card()
+        >>> card["white"] = card["white"].where(card["age"] < 34)
+        >>> table = gapdecomp.audit("lwage | white", card).unlabelled()
+        >>> table["difference_sd"].round(2).tolist()
+        [0.4]
+        """
         return self._unlabelled.copy()
 
     def verdicts(self, *, level: float = 0.95) -> pd.DataFrame:
         """Per score, raw and adjusted: the verdict, the margin, the smallest that passes, and R².
 
         With several scores the verdicts use Holm-adjusted p-values; ``smallest_margin`` does not.
+
+        Parameters
+        ----------
+        level : float
+            Each test is made at 1 - ``level``.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``score, adjusted, verdict, margin_low, margin_high, smallest_margin,
+            smallest_margin_sd, r_squared``. A verdict is different, equivalent, both or
+            inconclusive.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> card = gapdecomp.datasets.load_card()
+        >>> result = gapdecomp.audit("lwage | white", card, covariates="educ")
+        >>> result.verdicts()["smallest_margin_sd"].round(2).tolist()
+        [0.81, 0.65]
         """
         return verdicts(self._findings, self._tests, level)
 
@@ -97,7 +164,29 @@ class Audit(Estimated):
         return raw.iloc[0] if len(raw) == 1 else raw
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw each gap in pooled SDs. The TOST passes if the 90% interval is inside the band."""
+        """Draw each gap in pooled SDs. The TOST passes if the 90% interval is inside the band.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, a new figure.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Raises
+        ------
+        GapDecompError
+            If ``ax`` is text.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> card = gapdecomp.datasets.load_card()
+        >>> result = gapdecomp.audit("lwage | white", card, covariates="educ")
+        >>> ax = result.plot()
+        """
         labels = [found.label for found in self._findings]
         return draw_gaps(plots.axes(ax), self._findings, labels, self._contrast.gap)
 

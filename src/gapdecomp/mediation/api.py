@@ -53,7 +53,8 @@ def mediate(
 
     By default every equation is linear (Baron and Kenny 1986). With ``interaction`` or a logit, the
     parts are natural effects on y's own scale (Imai, Keele and Tingley 2010). Either way, direct +
-    indirect = total exactly. Several mediators act in parallel: none affects another.
+    indirect = total exactly. The parts are causal only if nothing unmeasured affects two of x, a
+    mediator and y.
 
     Parameters
     ----------
@@ -61,6 +62,9 @@ def mediate(
         ``"y ~ x"``.
     data : pandas, polars or pyarrow table
     mediator : str or list of str
+        Several act in parallel: none affects another.
+    covariates : as in ``decompose``, optional
+        They enter every equation. In the linear equations, many levels cost little time.
     focal, reference : optional
         The levels of x to compare, coded 1 and 0. Rows of other levels are set aside. An x with
         three or more categories needs both.
@@ -72,25 +76,60 @@ def mediate(
     x_values : (float, float), optional
         With either of those, and an x of more than two values: the effects are of moving x from
         the first value to the second. By default, of one unit centred on x's mean.
-    covariates, weights, cluster, cluster_errors, interval, id, rng, n_jobs, progress
-        As in ``decompose``. Covariates enter every equation.
+    weights : column name or array, optional
+        Survey weights.
+    cluster : column name or array, optional
+        The units within which rows may be dependent.
+    cluster_errors : {"jackknife", "sandwich"}
+        Leave out each cluster in turn, or only sum within them.
     bootstrap : int
         The number of draws. With 0, errors come from the equations' joint covariance.
+    interval : {"percentile", "basic", "normal", "bca"}
     cov_type : {"auto", "nonrobust", "HC0", "HC3"}
         For that covariance, ``steps()`` and ``sobel``. ``"auto"`` is ``"nonrobust"``, or ``"HC0"``
         with weights or a binary mediator or outcome. Natural effects have only robust errors. With
         ``cluster``, errors are clustered.
+    id : str
+        The column on which Embeddings are joined, and by which two results' rows are matched.
+    rng : int, Generator or None
+    n_jobs : int, optional
+        Workers for the bootstrap, as in joblib. It does not change the result.
+    progress : bool
+        Show the bootstrap's progress on stderr.
 
     Returns
     -------
     Mediation
 
+    Raises
+    ------
+    FormulaError
+        If the formula or the covariates cannot be parsed.
+    DataError
+        If a column is absent or unusable, has two roles, or is not 0 and 1 as a logit's outcome.
+    IdentificationError
+        If a variable is constant or an exact linear function of the others, the rows are too few,
+        x or a mediator separates a logit, or over 10% of the draws fail.
+    LimitError
+        If the formula, the design matrix or ``bootstrap`` is past a stated limit.
+    GapDecompError
+        If an option is invalid, or contradicts another.
+
+    References
+    ----------
+    Baron, R. M. and Kenny, D. A. (1986). The moderator-mediator variable distinction in social
+    psychological research. Journal of Personality and Social Psychology 51, 1173-1182.
+
+    Imai, K., Keele, L. and Tingley, D. (2010). A general approach to causal mediation analysis.
+    Psychological Methods 15, 309-334.
+
     Examples
     --------
     >>> import gapdecomp
     >>> card = gapdecomp.datasets.load_card()
-    >>> gapdecomp.mediate("lwage ~ white", card, mediator="educ").params.round(3)["total"].item()
-    0.311
+    >>> result = gapdecomp.mediate("lwage ~ white", card, mediator="educ")
+    >>> result.params.round(3)[["direct", "indirect", "total"]].tolist()
+    [0.244, 0.067, 0.311]
     >>> result = gapdecomp.mediate("lwage ~ white", card, mediator="educ", interaction=True)
     >>> result.params.round(3)[["indirect_pure", "indirect_total"]].tolist()
     [0.098, 0.058]

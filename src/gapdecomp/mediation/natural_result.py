@@ -25,7 +25,20 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class NaturalMediation(Mediation):
-    """An effect split into natural direct and indirect effects. See ``mediate``."""
+    """An effect split into natural effects. ``mediate`` returns it for an interaction or a logit.
+
+    ``direct_pure`` and ``indirect_pure`` hold the other path at x's first value; ``direct_total``
+    and ``indirect_total``, at its second. ``direct`` and ``indirect`` are their averages.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> card = gapdecomp.datasets.load_card()
+    >>> options = {"mediator": "educ", "interaction": True, "bootstrap": 0}
+    >>> result = gapdecomp.mediate("lwage ~ white", card, **options)
+    >>> result.params.round(3)[["direct_pure", "direct_total"]].tolist()
+    [0.253, 0.214]
+    """
 
     _change: Change
     _logit: bool
@@ -66,20 +79,95 @@ class NaturalMediation(Mediation):
         """The slopes of each mediator's model (step 2) and of y's (step 3), with analytic errors.
 
         Where ``model`` is ``"logit"`` they are in log-odds, unlike the effects.
+
+        Parameters
+        ----------
+        cov_type : str, optional
+            Only the result's own. Give any other to ``mediate``.
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            The columns of ``tidy()``, with ``step``, ``outcome`` and ``model`` after ``term``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``cov_type`` is not the result's own, or ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> card = gapdecomp.datasets.load_card()
+        >>> options = {"mediator": "educ", "interaction": True, "bootstrap": 0}
+        >>> result = gapdecomp.mediate("lwage ~ white", card, **options)
+        >>> result.steps()["term"].tolist()
+        ['white', 'white', 'educ', 'white:educ']
         """
         if cov_type not in (None, self._cov_type):
             raise GapDecompError("With an interaction or a logit, give cov_type to mediate itself.")
         return self._slope_labels.join(self._slopes.tidy(level=level).drop(columns="term"))
 
     def sobel_tests(self, *, cov_type: str | None = None, level: float = 0.95) -> pd.DataFrame:
-        """Refused: Sobel's test is of the product of two linear slopes."""
+        """Refused: Sobel's test is of the product of two linear slopes.
+
+        Parameters
+        ----------
+        cov_type : str, optional
+        level : float
+
+        Returns
+        -------
+        DataFrame
+            Only for the linear equations.
+
+        Raises
+        ------
+        GapDecompError
+            Always. Read ``indirect`` in ``tidy()`` instead.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> card = gapdecomp.datasets.load_card()
+        >>> options = {"mediator": "educ", "interaction": True, "bootstrap": 0}
+        >>> result = gapdecomp.mediate("lwage ~ white", card, **options)
+        >>> result.sobel_tests()  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        gapdecomp.errors.GapDecompError: Sobel's test is of a times b, ...
+        """
         raise GapDecompError(
             "Sobel's test is of a times b, which is not the indirect effect with an interaction "
             "or a logit. Read 'indirect' in tidy(); bootstrap=0 gives it a normal test."
         )
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the direct, indirect and total effects, with 95% intervals."""
+        """Draw the direct, indirect and total effects, with 95% intervals.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, a new figure.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Raises
+        ------
+        GapDecompError
+            If ``ax`` is text.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> card = gapdecomp.datasets.load_card()
+        >>> options = {"mediator": "educ", "interaction": True, "bootstrap": 0}
+        >>> result = gapdecomp.mediate("lwage ~ white", card, **options)
+        >>> ax = result.plot()
+        """
         ax = plots.axes(ax)
         natural_effects(ax, self.tidy().set_index("term"), self._x, self._mediators, self._change)
         count = len(self._mediators)

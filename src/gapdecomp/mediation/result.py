@@ -22,7 +22,21 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Mediation(Estimated):
-    """An effect split into its direct and indirect parts. See ``mediate``."""
+    """An effect split into its direct and indirect parts. ``mediate`` returns it.
+
+    The terms are ``a`` (x on the mediator), ``b`` (the mediator on y), ``direct``, ``indirect``,
+    ``total`` and ``proportion_mediated``. Several mediators each have an ``a[m]``, ``b[m]`` and
+    ``indirect[m]``. With an interaction or a logit there is no ``b``, and the direct and indirect
+    effects also come as ``_pure`` and ``_total``.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> card = gapdecomp.datasets.load_card()
+    >>> result = gapdecomp.mediate("lwage ~ white", card, mediator="educ")
+    >>> result.params.round(2)["proportion_mediated"].item()
+    0.22
+    """
 
     _system: System
     _x: str
@@ -43,9 +57,35 @@ class Mediation(Estimated):
     def steps(self, *, cov_type: str | None = None, level: float = 0.95) -> pd.DataFrame:
         """Baron and Kenny's regressions, each fitted alone: y on x; each mediator on x; y on both.
 
-        ``cov_type`` is one of statsmodels' (``"nonrobust"``, ``"HC3"``, ...); it defaults to the
-        result's own. With clusters the errors are clustered as in ``tidy()``, or with
-        ``"cluster"`` as statsmodels does it.
+        With an interaction or a logit, they are the slopes of the mediators' models and of y's.
+
+        Parameters
+        ----------
+        cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster"}, optional
+            As in statsmodels; by default, the result's own. With clusters the errors are clustered
+            as in ``tidy()``, or with ``"cluster"`` as statsmodels does it.
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            The columns of ``tidy()``, with ``step`` and ``outcome`` after ``term``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``cov_type`` is unknown, or ``level`` is not between 0 and 1.
+        IdentificationError
+            If one row alone determines a slope whose HC2 or HC3 error is wanted.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> card = gapdecomp.datasets.load_card()
+        >>> result = gapdecomp.mediate("lwage ~ white", card, mediator="educ")
+        >>> result.steps().set_index("term")["estimate"].round(2).to_dict()
+        {'total': 0.31, 'a': 1.65, 'direct': 0.24, 'b': 0.04}
         """
         system = self._system
         *of_mediators, of_y = system.equations
@@ -76,6 +116,33 @@ class Mediation(Estimated):
         """Sobel's normal test of each indirect effect, with Aroian's and Goodman's variants.
 
         Goodman's variance can be negative; its row is then left out.
+
+        Parameters
+        ----------
+        cov_type : str, optional
+            The errors of the two slopes, as in ``steps``.
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            The columns of ``tidy()``, with ``test`` after ``term``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``cov_type`` or ``level`` is invalid, or the fit has an interaction or a logit.
+        IdentificationError
+            If one row alone determines a slope whose HC2 or HC3 error is wanted.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> card = gapdecomp.datasets.load_card()
+        >>> result = gapdecomp.mediate("lwage ~ white", card, mediator="educ")
+        >>> result.sobel_tests().set_index("test")["statistic"].round(2).to_dict()
+        {'sobel': 10.1, 'aroian': 10.09, 'goodman': 10.11}
         """
         steps = self.steps(cov_type=cov_type).set_index("term")
         tables = []
@@ -100,7 +167,29 @@ class Mediation(Estimated):
         return table.iloc[0] if len(table) == 1 else table
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the path diagram, with 95% intervals."""
+        """Draw the path diagram, with 95% intervals.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, a new figure.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Raises
+        ------
+        GapDecompError
+            If ``ax`` is text.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> card = gapdecomp.datasets.load_card()
+        >>> result = gapdecomp.mediate("lwage ~ white", card, mediator="educ")
+        >>> ax = result.plot()
+        """
         table = self.tidy().set_index("term")
         return path_diagram(plots.axes(ax), table, self._x, self._mediators, self._y)
 
