@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 EXTRAS ?= test,dask,word
 
-.PHONY: demo test lint docs
+.PHONY: demo test lint docs figures
 
 demo: $(VENV)/.core
 	$(VENV)/bin/gapdecomp demo
@@ -19,6 +19,9 @@ lint: $(VENV)/.dev
 
 docs: $(VENV)/.dev
 	$(VENV)/bin/mkdocs build --strict
+
+figures: $(VENV)/.core
+	$(VENV)/bin/python docs/figures.py
 
 $(VENV)/.core: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,7 +1,8 @@
 site_name: gapdecomp
 theme: readthedocs
 exclude_docs: "*.py"
-hooks: [docs/cli_help.py]
+hooks: [docs/cli_help.py, docs/paper_links.py]
+validation: { omitted_files: warn, anchors: warn }
 markdown_extensions: [tables]
 plugins:
   - search
@@ -17,23 +18,30 @@ plugins:
             heading_level: 3
             filters: ["!^_"]
 nav:
-  - Tutorial: index.md
-  - explain.md
-  - Reading a decomposition: reading.md
-  - Analyses:
+  - Start: index.md
+  - Explain my predictions: [explain.md, discover.md, comparing.md, audit.md]
+  - Test the selection hypothesis:
+      - selection.md
+      - tutorial.md
+      - constructs.md
+      - reading.md
       - decomposition.md
+      - sensitivity.md
       - classes.md
       - groups.md
-      - sensitivity.md
-      - comparing.md
-      - discover.md
-      - mediation.md
-      - dispersion.md
-      - repair.md
-      - training.md
-      - audit.md
-      - retrieval.md
-  - Data: [files.md, inputs.md, embedding.md, store.md, datasets.md]
-  - Reference: [cli.md, api.md, cdgd.md, parallel.md, limits.md, upgrading.md]
-  - Validation and speed: validation.md
-  - Architecture: architecture.md
+  - Study dispersion: [dispersion.md, mediation.md]
+  - Close the gap: [closing.md, repair.md, training.md, retrieval.md]
+  - Reference:
+      - inputs.md
+      - files.md
+      - embedding.md
+      - store.md
+      - datasets.md
+      - cli.md
+      - api.md
+      - parallel.md
+      - limits.md
+      - cdgd.md
+      - upgrading.md
+      - validation.md
+      - architecture.md
