@@ -1,4 +1,4 @@
-"""Every Python and shell example in the README and the manual runs."""
+"""The manual's examples run, its links lead somewhere, and its names and limits are the code's."""
 
 import re
 import shlex
@@ -10,14 +10,51 @@ from helpers import ROOT
 from models import SIGLIP, needs, save_images
 
 import gapdecomp
+from gapdecomp import limits
+from gapdecomp.cli import program
 
 BLOCK = re.compile(r"```(python|sh|toml)\n(.*?)```", re.DOTALL)
 NEED_A_MODEL = (SIGLIP, "leaderboard", "compare_repairs")
-PAGES = [
-    page
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if BLOCK.search(page.read_text(encoding="utf-8"))
-]
+LINK = re.compile(r"(!?)\[([^]]*)\]\((?!https?:)([^)#\s]*)(?:#([^)]+))?\)")
+DOCS = sorted(ROOT.glob("docs/*.md"))
+MANUAL = [ROOT / "README.md", *DOCS]
+PAGES = [page for page in MANUAL if BLOCK.search(page.read_text(encoding="utf-8"))]
+# How the row for each limit begins, in docs/limits.md.
+LIMIT_ROWS = {
+    "FORMULA_CHARACTERS": "Characters in a formula",
+    "FORMULA_NESTING": "Nested brackets",
+    "FORMULA_TERMS": "Terms in an expanded",
+    "DESIGN_COLUMNS": "Columns in a design",
+    "DESIGN_CELLS": "Cells in a design",
+    "DRAWS": "Bootstrap draws",
+    "FOLDS": "Folds",
+    "REPEATS": "Repeats",
+    "CLASSES": "Classes in",
+    "CLASS_CELLS": "Rows times",
+    "CLASS_COLUMNS": "Those classes times",
+    "GROUPS": "Groups compared",
+    "LABELS": "Labels",
+    "MODELS": "Models",
+    "SUBTYPES": "Subtypes",
+    "SETTINGS": "Columns of settings",
+    "RETRIEVAL_GROUPS": "Groups on a leaderboard",
+    "IMAGE_PIXELS": "Pixels",
+    "IMAGE_ASPECT": "Ratio",
+    "ARRAY_BYTES": "Bytes in an `.npz`",
+    "CONSTRUCT_BYTES": "Bytes in a construct",
+    "TABLE_BYTES": "Bytes in a table",
+    "TABLE_COLUMNS": "Columns in a table",
+    "TABLE_CELLS": "Cells in a table",
+}
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 def write_files(model):
@@ -83,3 +120,59 @@ def test_the_reference_lists_every_public_function_and_class():
         for name in module.__all__:
             if callable(getattr(module, name)) and not name.endswith(("Error", "Warning")):
                 assert f"{module.__name__}.{name}" in listed
+
+
+@pytest.mark.parametrize(
+    "page", [*MANUAL, *sorted(ROOT.glob("paper/**/*.md"))], ids=lambda p: str(p.relative_to(ROOT))
+)
+def test_links_lead_somewhere_and_images_are_described(page):
+    for image, text, path, anchor in LINK.findall(prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+        assert not image or len(text.split()) > 3, path
+
+
+@pytest.mark.parametrize("contents", ["mkdocs.yml", "docs/index.md", "README.md"])
+def test_every_page_is_in_each_table_of_contents(contents):
+    listed = set(re.findall(r"\w+\.md", (ROOT / contents).read_text(encoding="utf-8")))
+    assert {page.name for page in DOCS} - listed - {"index.md"} == set()
+
+
+def test_every_figure_follows_the_example_that_draws_it():
+    pictured = re.compile(r"\.plot\(.*\)\n```\s+!\[[^]]*\]\(figures/([^)]+)\)")
+    shown = [name for page in DOCS for name in pictured.findall(page.read_text(encoding="utf-8"))]
+    assert sorted(shown) == sorted(path.name for path in ROOT.glob("docs/figures/*.png"))
+
+
+def test_every_flag_that_the_manual_names_exists():
+    flags = {"--help"}
+    for command in program.commands.values():
+        for option in command.params:
+            flags.update(option.opts, option.secondary_opts)
+    for page in MANUAL:
+        named = set(re.findall(r"`(--[a-z-]+)", prose(page)))
+        assert named - flags == set(), page.name
+
+
+def test_the_table_of_limits_is_the_codes():
+    rows = re.findall(r"^\| (.+) \| ([\d,]+) \|$", prose(ROOT / "docs" / "limits.md"), re.MULTILINE)
+    assert set(LIMIT_ROWS) == set(filter(str.isupper, dir(limits)))
+    assert len(rows) == len(LIMIT_ROWS)
+    for name, start in LIMIT_ROWS.items():
+        stated = [size for what, size in rows if what.startswith(start)]
+        assert stated == [f"{getattr(limits, name):,}"], name
+
+
+def test_every_error_class_is_explained():
+    page = prose(ROOT / "docs" / "inputs.md")
+    assert [n for n in gapdecomp.__all__ if n.endswith("Error") and f"`{n}`" not in page] == []
+
+
+def test_the_training_studys_page_agrees_with_its_table():
+    folder = ROOT / "paper" / "results" / "training"
+    text = prose(folder / "README.md").replace("\N{MINUS SIGN}", "-")
+    stated = re.findall(r"(?<=\| )-?0\.\d+(?= \|)", text)
+    gaps = pd.read_csv(folder / "training.csv")["recall_gap"]
+    rounded = [f"{gap:.{len(s.split('.')[1])}f}" for s, gap in zip(stated, gaps, strict=True)]
+    assert stated == rounded
