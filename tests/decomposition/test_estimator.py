@@ -11,6 +11,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 
 from gapdecomp.decomposition.crossfit import assign_folds
+from gapdecomp.decomposition.distinct import Distinct
 from gapdecomp.decomposition.estimands import Mean
 from gapdecomp.decomposition.nuisance import CellMeans
 from gapdecomp.decomposition.options import Options
@@ -157,7 +158,8 @@ def test_the_moments_do_not_rest_on_there_being_two_arms(df):
         outcome=df["y"].to_numpy(),
         treatment=df["arm"].to_numpy(),
     )
-    split = next(replace(two, sample=sample, models=[CellMeans(sample)]).splits())
+    three = replace(two, distinct=Distinct(sample, sample), models=[CellMeans(sample)])
+    split = next(three.splits())
     means = dict(zip(split.moments, split.means, strict=True))
     for (group, arm), cell in df.groupby(["g", "arm"])["y"]:
         assert means[Mean("potential", group, arm)] == pytest.approx(cell.mean())

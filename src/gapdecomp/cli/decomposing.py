@@ -77,13 +77,20 @@ def options(function: shared.Command) -> shared.Command:
         default=None,
         help="Refit the models in each draw. Default: where quick.",
     )
+    @click.option(
+        "--refit-exact",
+        is_flag=True,
+        help="Refit each draw to full precision, not to a thousandth of a standard error.",
+    )
     @shared.seed
     @shared.jobs
     @functools.wraps(function)
-    def fitting(nuisance: str | None, refit: bool | None, **given: Any) -> Any:
+    def fitting(nuisance: str | None, refit: bool | None, refit_exact: bool, **given: Any) -> Any:
+        if refit_exact and refit is False:
+            raise click.UsageError("--refit-exact cannot be combined with --no-refit.")
         return function(
             nuisance=reading.other_table(nuisance) if nuisance else None,
-            refit="auto" if refit is None else refit,
+            refit="exact" if refit_exact else "auto" if refit is None else refit,
             **given,
         )
 

@@ -15,6 +15,10 @@ _MOST_BINS = 2048
 _TAIL = 1 / 32  # no step leaves less than this share of the rows on one side
 
 
+def centred(values: Array, counts: Array) -> Array:
+    return np.asarray(values - counts @ values / counts.sum())
+
+
 @dataclass(frozen=True, eq=False)
 class Column:
     """A covariate, or a term made of covariates. Its own values are ``values + shift``."""
@@ -23,8 +27,8 @@ class Column:
     values: Array
     shift: float = 0.0
 
-    def times(self, other: Column) -> Column:
-        product = (self.values - self.values.mean()) * (other.values - other.values.mean())
+    def times(self, other: Column, counts: Array) -> Column:
+        product = centred(self.values, counts) * centred(other.values, counts)
         if other is self:
             return Column(f"{self.as_factor} squared", product)
         return Column(f"{self.as_factor}:{other.as_factor}", product)
@@ -39,9 +43,13 @@ class Column:
 
 @dataclass(frozen=True, eq=False)
 class Residuals:
-    """What one model leaves unexplained in its rows, and the variance that it expects there."""
+    """What one model leaves unexplained in its rows, and the variance that it expects there.
+
+    Both are summed over the ``counts`` of rows that each row stands for.
+    """
 
     rows: slice
+    counts: Array
     values: Array
     variances: Array
     of_class: bool
@@ -56,17 +64,18 @@ class Steps:
     bins: Array
 
     @classmethod
-    def of(cls, column: Column) -> Steps:
-        size = len(column.values)
+    def of(cls, column: Column, counts: Array) -> Steps:
+        size = counts.sum()
         count = int(np.clip(size // _ROWS_PER_BIN, _FEWEST_BINS, _MOST_BINS))
         order = np.argsort(column.values)
         ranked = column.values[order]
-        cuts = np.unique(ranked[(np.linspace(_TAIL, 1 - _TAIL, count - 1) * size).astype(int)])
+        ranks = np.linspace(_TAIL, 1 - _TAIL, count - 1) * size
+        cuts = np.unique(ranked[np.searchsorted(np.cumsum(counts[order]), ranks, "right")])
         cuts = cuts[cuts < ranked[-1]]
         if ((ranked == ranked[0]) | (ranked == ranked[-1])).all():
             cuts = cuts[:0]  # a binary covariate is its own step
-        bins = np.empty(size, np.intp)
-        ends = np.r_[0, np.searchsorted(ranked, cuts, "right"), size]
+        bins = np.empty(len(ranked), np.intp)
+        ends = np.r_[0, np.searchsorted(ranked, cuts, "right"), len(ranked)]
         bins[order] = np.repeat(np.arange(len(cuts) + 1), np.diff(ends))
         return cls(column, cuts, bins)
 
@@ -93,7 +102,7 @@ def product_scores(columns: Array, models: Sequence[Residuals]) -> Array:
     """The summed score statistics of every pair's product, with no allowance for other terms."""
     total = np.zeros((columns.shape[1], columns.shape[1]))
     for model in models:
-        x = columns[model.rows] - columns[model.rows].mean(axis=0)
+        x = centred(columns[model.rows], model.counts)
         squares = x * x
         spread = (squares.T * model.variances) @ squares
         spread -= ((x.T * model.variances) @ x) ** 2 / model.variances.sum()

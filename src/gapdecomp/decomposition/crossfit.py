@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.nuisance import Fitted, fit_propensity, or_ones, two_ways
+from gapdecomp.decomposition.nuisance import Fitted, fit_propensity, two_ways
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.errors import IdentificationError
+from gapdecomp.inference.folds import Folds
 from gapdecomp.inference.linear import Design, solve
-from gapdecomp.inference.logistic import probabilities
+from gapdecomp.inference.logistic import against
 from gapdecomp.inference.multinomial import Multinomial
 
 _BATCH_CELLS = 2**22
@@ -65,7 +67,7 @@ class Ridge:
             self.basis = rotation / scale[:, None]
             matrix = np.c_[np.ones(len(sample)), triangle.T]
             variances = np.ones(len(sample))
-            grams = sample.cells.grams(matrix)
+            grams = sample.cells.grams(matrix, sample.counts)
         width = matrix.shape[1]
         penalty = np.kron([[1.25, -0.75], [-0.75, 1.25]], np.diag(np.r_[0, strength * variances]))
         self.design = Design(
@@ -74,11 +76,11 @@ class Ridge:
         if propensity and sample.names.classes:
             self.multinomial = _fit_classes(sample, self.design)
         elif propensity:
-            self.logit = fit_propensity(sample, self.design, grams)
+            self.refits = fit_propensity(sample, self.design, grams)
 
 
 def _fit_classes(sample: Sample, design: Design) -> Multinomial:
-    model = Multinomial.fit(design, sample.treatment.astype(np.intp))
+    model = Multinomial.fit(design, sample.treatment.astype(np.intp), sample.counts)
     if not np.isfinite(model.coefficients).all():
         raise IdentificationError(
             f"The model of {sample.names.treatment} did not converge: the covariates separate its "
@@ -95,70 +97,70 @@ class CrossFit:
     ridge: Ridge
     folds: Array
     weighted: bool = False  # whether the models are fitted under the survey weights
+    quick: bool = False  # whether a replicate's model of the class may stop early
 
-    @property
-    def _count(self) -> int:
-        return int(self.folds.max()) + 1
+    @cached_property
+    def _by_arm(self) -> list[Folds]:
+        cells = self.sample.cells
+        return [
+            Folds.of(self.ridge.design, self.folds, list(enumerate(cells.of_arm(arm))))
+            for arm in cells.arms
+        ]
 
-    def _batches(self, counts: Array | None) -> list[Array]:
-        weights = or_ones(self.sample, counts)
+    @cached_property
+    def _all(self) -> Folds:
+        runs = [run for folds in self._by_arm for run in folds.runs]
+        return Folds(self.ridge.design, runs, self._by_arm[0].count)
+
+    def _batches(self, counts: Array | None, cells: int) -> list[Array]:
+        """The replicates' weights, a few at a time. ``cells`` is the memory that a model takes."""
+        weights = self.sample.counted(counts)
         if self.weighted:
             weights = self.sample.weighted(weights)
-        step = max(
-            1, _BATCH_CELLS // (self._count * max(len(self.sample), self.ridge.design.size**2))
-        )
+        step = max(1, _BATCH_CELLS // (self._all.count * cells))
         return [weights[start : start + step] for start in range(0, len(weights), step)]
 
-    def _held_out(self, predictions: Array) -> Array:
-        """From predictions by every fold's model, each row's by the model that never saw it."""
-        by_fold = predictions.reshape(-1, self._count * len(self.sample))
-        return by_fold.take(self.folds * len(self.sample) + np.arange(len(self.sample)), axis=1)
-
     def propensities(self, counts: Array | None) -> list[Array]:
-        training = self.folds != np.arange(self._count)[:, None]
-        several = bool(self.sample.names.classes)
-        parts = []
-        for weights in self._batches(counts):
-            by_fold = (weights[:, None] * training).reshape(-1, len(self.sample))
-            if several:
-                parts.append(self._held_out_classes(self.ridge.multinomial.refit(by_fold)))
-            else:
-                fit = self.ridge.logit.refit(by_fold)
-                parts.append(self._held_out(probabilities(self.ridge.design, fit)))
-        if several:
-            return list(np.concatenate(parts).swapaxes(0, 1))
-        return two_ways(np.concatenate(parts))
+        if self.sample.names.classes:
+            parts = map(self._classes, self._batches(counts, len(self.sample)))
+            return list(np.concatenate(list(parts)).swapaxes(0, 1))
+        quick = self.quick and counts is not None
+        fits = [
+            self.ridge.refits(weights, self._all, quick=quick)
+            for weights in self._batches(counts, self.ridge.design.size**2)
+        ]
+        return two_ways(against(self._all.predict(-np.concatenate(fits)), quick=quick))
 
-    def _held_out_classes(self, fits: Array) -> Array:
-        """Probabilities by replicate, class and row, from coefficients by replicate and fold."""
-        out = np.empty((len(fits) // self._count, fits.shape[1], len(self.sample)))
-        for fold in range(self._count):
+    def _classes(self, weights: Array) -> Array:
+        """Each row's probabilities from the model that never saw it, by replicate and class."""
+        count = self._all.count
+        training = self.folds != np.arange(count)[:, None]
+        model = self.ridge.multinomial
+        fits = model.refit((weights[:, None] * training).reshape(-1, len(self.sample)))
+        out = np.empty((len(weights), fits.shape[1], len(self.sample)))
+        for fold in range(count):
             held = np.flatnonzero(self.folds == fold)
-            out[..., held] = self.ridge.multinomial.probabilities(fits[fold :: self._count], held)
+            out[..., held] = model.probabilities(fits[fold::count], held)
         return out
 
     def outcome(self, counts: Array | None, arm: int) -> Fitted:
-        fits = [self._regress(weights, arm) for weights in self._batches(counts)]
-        values = np.concatenate([self._held_out(self.ridge.design.predict(fit)) for fit in fits])
-        average = fits[0][: self._count].mean(axis=0)  # over the first replicate's folds
-        slopes = np.array([average[index[1:]] for index in self.ridge.design.index])
-        return Fitted(values, slopes if self.ridge.basis is None else slopes @ self.ridge.basis.T)
+        design = self.ridge.design
+        batches = self._batches(counts, design.size**2)
+        fits = np.concatenate([self._regress(weights, arm) for weights in batches])
+        average = fits[: self._all.count].mean(axis=0)  # over the first replicate's folds
+        slopes = np.array([average[index[1:]] for index in design.index])
+        if self.ridge.basis is not None:
+            slopes = slopes @ self.ridge.basis.T
+        return Fitted(self._all.predict(fits), slopes)
 
     def _regress(self, weights: Array, arm: int) -> Array:
-        """Coefficients by replicate and fold. A fold's sums are the total less its own rows'."""
+        """Coefficients by replicate and fold. A wide model's equations are built one at a time."""
+        folds = self._by_arm[arm]
         design = self.ridge.design
-        y = self.sample.outcome
-        grams = []
-        sums = []
-        for cell in self.sample.cells.of_arm(arm):
-            members = self.folds[cell] == np.arange(self._count)[:, None]
-            own = np.array([design.gram(weights, cell.start + np.flatnonzero(m)) for m in members])
-            grams.append(np.subtract(own.sum(axis=0), own, out=own))
-            sums.append((~members[:, None] * (weights[:, cell] * y[cell])) @ design.matrix[cell])
-        fits = [
-            solve(
-                design.assemble([gram[k] for gram in grams]), design.collect([s[k] for s in sums])
-            )
-            for k in range(self._count)
-        ]
-        return np.stack(fits, axis=1).reshape(-1, design.size)
+        grams = folds.grams(weights)
+        sums = folds.sums(weights, self.sample.outcome)
+        step = max(1, _BATCH_CELLS // (folds.count * design.size**2))
+        parts = [slice(start, start + step) for start in range(0, len(sums), step)]
+        return np.concatenate(
+            [solve(design.assemble(list(grams[:, at])), sums[at]) for at in parts]
+        )

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
+from gapdecomp.decomposition.distinct import Distinct
 from gapdecomp.decomposition.estimands import ARMS, TREATED, UNTREATED
 from gapdecomp.decomposition.estimator import Split
 from gapdecomp.decomposition.overlap import warn_of_overlap
@@ -52,70 +54,94 @@ class Counts:
 
 def auto_clip(sample: Sample, weights: Array | None = None) -> float:
     """0.01, or a tenth of the rarest cell's share of its group if that is less."""
-    weights = np.ones(len(sample)) if weights is None else weights
-    sizes = np.bincount(sample.cell_codes, weights).reshape(sample.cells.sizes.shape)
+    weights = sample.tally if weights is None else weights
+    sizes = sample.cells.sums(weights)
     return float(min(0.01, (sizes / sizes.sum(axis=1, keepdims=True)).min() / 10))
 
 
-def diagnose(sample: Sample, split: Split, clip: float, remarks: Remarks) -> Diagnostics:
+def diagnose(distinct: Distinct, split: Split, clip: float, remarks: Remarks) -> Diagnostics:
+    """``split`` is of the distinct rows."""
+    sample = distinct.sample
     bound = clip or auto_clip(sample)
     chance = split.own_chances(sample, clip)
-    weights = sample.weighted(split.kept.astype(float))
-    inverse = weights / chance
+    propensity = split.propensities[TREATED]
+    counts = split.kept * sample.tally
+    weights = sample.weighted(counts)
+    inverse = distinct.spread(sample.weighted(split.kept.astype(float)) / chance)
+    whole = distinct.whole
 
     labels = sample.names.contrast.labels
     records = []
     balances = []
     histograms = []
     for group, label in enumerate(labels):
-        ranked = [_ranked(split, sample.cells[group, arm]) for arm in ARMS]
-        histograms.append([np.diff(np.searchsorted(p, [*BINS[:-1], np.inf])) for p in ranked])
-        before, after = _imbalance(sample, group, np.array([weights, inverse]))
+        cells = [sample.cells[group, arm] for arm in ARMS]
+        ranked = [_Ranked.of(propensity[cell], counts[cell]) for cell in cells]
+        histograms.append([np.diff(own.below([*BINS[:-1], np.inf])) for own in ranked])
+        before, after = _imbalance(sample, group, np.array([weights, weights / chance]))
         columns = {"group": label, "covariate": sample.covariates.names}
         balances.append(pd.DataFrame({**columns, "before": before, "after": after}))
-        propensity = np.concatenate(ranked)
-        extreme = float(((propensity < bound) | (propensity > 1 - bound)).mean())
+        rows = sample.groups[group]
+        outside = (propensity[rows] < bound) | (propensity[rows] > 1 - bound)
+        extreme = float(np.average(outside, weights=counts[rows]))
         records.append(
             {
-                "n_treated": len(ranked[TREATED]),
-                "n_untreated": len(ranked[UNTREATED]),
+                "n_treated": ranked[TREATED].size,
+                "n_untreated": ranked[UNTREATED].size,
                 "auc": _auc(ranked[UNTREATED], ranked[TREATED]),
                 **losses(sample, split, group, chance),
                 "share_clipped": extreme if clip else 0.0,
                 "share_extreme": extreme,
-                "ess_treated": effective_count(inverse[sample.cells[group, TREATED]]),
-                "ess_untreated": effective_count(inverse[sample.cells[group, UNTREATED]]),
+                "ess_treated": effective_count(inverse[whole.cells[group, TREATED]]),
+                "ess_untreated": effective_count(inverse[whole.cells[group, UNTREATED]]),
                 "imbalance_before": np.abs(before).max(initial=0),
                 "imbalance_after": np.abs(after).max(initial=0),
             }
         )
     table = pd.DataFrame(records, index=pd.Index(labels, name="group"))
-    warn_of_thin_cells(modelled_cells(sample, split.kept, inverse), sample.names.outcome, remarks)
+    modelled = modelled_cells(whole, distinct.spread(split.kept), inverse)
+    warn_of_thin_cells(modelled, sample.names.outcome, remarks)
     imbalance = np.array([balance["before"] for balance in balances])
     warn_of_overlap(sample, split, table, imbalance, bound, remarks)
     return Diagnostics(table, pd.concat(balances, ignore_index=True), np.array(histograms, float))
 
 
-def _ranked(split: Split, cell: slice) -> Array:
-    return np.sort(split.propensities[TREATED][cell][split.kept[cell]])
+@dataclass(frozen=True)
+class _Ranked:
+    """A cell's propensities in order, and how many rows come before each and before the end."""
+
+    values: Array
+    before: Array
+
+    @classmethod
+    def of(cls, values: Array, counts: Array) -> _Ranked:
+        order = np.argsort(values)
+        return cls(values[order], np.r_[0, np.cumsum(counts[order])])
+
+    @property
+    def size(self) -> int:
+        return int(self.before[-1])
+
+    def below(self, limits: Any, side: Literal["left", "right"] = "left") -> Array:
+        return np.asarray(self.before[np.searchsorted(self.values, limits, side)])
 
 
-def _auc(untreated: Array, treated: Array) -> float:
-    """From sorted propensities. A tie counts as half."""
-    below = np.searchsorted(untreated, treated, "left").sum()
-    not_above = np.searchsorted(untreated, treated, "right").sum()
-    return float((below + not_above) / (2 * len(untreated) * len(treated)))
+def _auc(untreated: _Ranked, treated: _Ranked) -> float:
+    """A tie counts as half."""
+    beaten = (untreated.below(treated.values) + untreated.below(treated.values, "right")) / 2
+    return float(beaten @ np.diff(treated.before) / (untreated.size * treated.size))
 
 
 def losses(sample: Sample, split: Split, group: int, chance: Array) -> dict[str, float]:
-    rows = sample.groups[group]
+    counts = split.kept * sample.tally
     squares = 0.0
     for arm in sample.cells.arms:
         cell = sample.cells[group, arm]
-        errors = (sample.outcome[cell] - split.outcomes[arm].values[0, cell])[split.kept[cell]]
-        squares += errors @ errors
-    kept = split.kept[rows]
-    return {"log_loss": -np.log(chance[rows][kept]).mean(), "outcome_mse": squares / kept.sum()}
+        errors = sample.outcome[cell] - split.outcomes[arm].values[0, cell]
+        squares += counts[cell] @ errors**2
+    rows = sample.groups[group]
+    size = counts[rows].sum()
+    return {"log_loss": -counts[rows] @ np.log(chance[rows]) / size, "outcome_mse": squares / size}
 
 
 def _imbalance(sample: Sample, group: int, weightings: Array) -> Array:
@@ -175,8 +201,6 @@ def count_rows(sample: Sample, kept: Array, remarks: Remarks) -> Counts:
                 "be biased, and their intervals too narrow. Merge the rare kinds."
             )
         )
-    totals, sums = (
-        np.bincount(sample.cell_codes, values).reshape(rows.shape)
-        for values in (weights, weights * sample.outcome)
-    )
+    totals = sample.cells.sums(weights)
+    sums = sample.cells.sums(weights * sample.outcome)
     return Counts(rows, effective, of_kinds, totals, sums / totals + sample.offset)

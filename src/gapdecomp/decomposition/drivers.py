@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -168,8 +168,9 @@ class _Source:
     def _add_through_slopes(self, by_row: Array, members: Array, arm: int) -> None:
         assert self.linear is not None
         sample = self.sample
-        design = self.linear.design
-        weights = self.split.kept * self.linear.weights
+        # The model was fitted to the distinct rows. Each row has its own influence.
+        design = replace(self.linear.design, matrix=sample.covariates.values, blocks=sample.groups)
+        weights = self._weights if self.linear.weighted else self.split.kept * 1.0
         cells = sample.cells.of_arm(arm)
         if (weights == 1).all():
             normal = design.assemble(list(sample.grams[:, arm, None]))[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,8 +11,9 @@ from gapdecomp._typing import Array
 from gapdecomp.decomposition import estimands
 from gapdecomp.decomposition.classes.estimands import ClassEstimands
 from gapdecomp.decomposition.conditional import SecondStage
+from gapdecomp.decomposition.distinct import Distinct
 from gapdecomp.decomposition.estimands import Estimands, GroupRows, Mean, Moment
-from gapdecomp.decomposition.nuisance import Fitted, Linear, Model, or_ones, two_ways
+from gapdecomp.decomposition.nuisance import Fitted, Linear, Model, two_ways
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.errors import IdentificationError
 from gapdecomp.inference.moments import as_matrix
@@ -34,6 +35,15 @@ class Split:
     propensities: list[Array]  # by arm, before clipping
     outcomes: list[Fitted]  # by arm
 
+    def spread(self, distinct: Distinct) -> Split:
+        """With predictions for the whole sample's rows. The influence stays by distinct row."""
+        return replace(
+            self,
+            kept=distinct.spread(self.kept),
+            propensities=[distinct.spread(chances) for chances in self.propensities],
+            outcomes=[replace(own, values=distinct.spread(own.values)) for own in self.outcomes],
+        )
+
     def own_chances(self, sample: Sample, clip: float) -> Array:
         """Each row's clipped probability of the arm that it is in."""
         chances = np.empty(len(sample))
@@ -53,7 +63,7 @@ class _Screened:
 
 @dataclass(frozen=True)
 class Estimator:
-    sample: Sample
+    distinct: Distinct
     models: Sequence[Model]  # one per split
     second_stage: SecondStage | None
     estimands: Estimands | ClassEstimands
@@ -63,6 +73,11 @@ class Estimator:
     like_cdgd: bool  # pool the groups when normalising inverse weights; leave predictions unbounded
     linear: Linear | None = None  # the outcome model, if it is linear in the covariates
 
+    @property
+    def sample(self) -> Sample:
+        """The distinct rows, to which all counts and predictions refer."""
+        return self.distinct.sample
+
     def __call__(self, counts: Array) -> Array:
         """Every estimand, refitted under each row of ``counts``."""
         step = max(1, _BATCH_CELLS // (len(self.sample) * len(self.sample.cells.arms)))
@@ -70,7 +85,7 @@ class Estimator:
 
     def _refit(self, counts: Array) -> Array:
         screened = self._screen(counts)
-        kept = or_ones(self.sample, screened.counts)
+        kept = self.sample.counted(screened.counts)
         by_split = []
         for model, chances in zip(self.models, screened.propensities, strict=True):
             outcomes = [self._outcome(model, kept, arm).values for arm in self.sample.cells.arms]
@@ -89,7 +104,7 @@ class Estimator:
     def splits(self) -> Iterator[Split]:
         """The fit to the full sample."""
         screened = self._screen(None)
-        kept = or_ones(self.sample, screened.counts)
+        kept = self.sample.counted(screened.counts)
         for model, chances in zip(self.models, screened.propensities, strict=True):
             outcomes = [self._outcome(model, screened.counts, a) for a in self.sample.cells.arms]
             scores = self._scores(kept, chances, [fitted.values.copy() for fitted in outcomes])
@@ -124,7 +139,7 @@ class Estimator:
             counts = self._trim(counts, list(np.mean(propensities, axis=0)), self.trim, full)
         membership = []
         if self.second_stage is not None:
-            membership = two_ways(self.second_stage.focal_probability(or_ones(self.sample, counts)))
+            membership = two_ways(self.second_stage.focal_probability(self.sample.counted(counts)))
             if self.group_trim:
                 counts = self._trim(counts, membership, self.group_trim, full)
             cause = f"{listing(names.conditions)} separate the two groups"
@@ -141,9 +156,10 @@ class Estimator:
         return _Screened(counts, propensities, membership)
 
     def _trim(self, counts: Array | None, chances: Chances, limit: float, full: bool) -> Array:
-        kept = or_ones(self.sample, counts) * (np.min(chances, axis=0) >= limit)
+        kept = self.sample.counted(counts) * (np.min(chances, axis=0) >= limit)
         if full:
-            self.sample.check_cells(kept[0], f" after trimming at {limit:g}")
+            when = f" after trimming at {limit:g}"
+            self.distinct.whole.check_cells(self.distinct.spread(kept[0]), when)
         return np.asarray(kept)
 
     def _check_certain(
@@ -153,11 +169,11 @@ class Estimator:
         if all(chance.min() > _CERTAIN for chance in chances):
             return
         certain = np.min(chances, axis=0) <= _CERTAIN
-        used = certain & (or_ones(self.sample, counts) > 0)
+        used = certain & (self.sample.counted(counts) > 0)
         if full and used.any():
             raise IdentificationError(
-                f"Perfect separation: {cause}, so {used.sum():,} rows have a fitted probability of "
-                f"0 or 1 and nothing to be compared with. {remedy}"
+                f"Perfect separation: {cause}, so {used[0] @ self.sample.tally:,.0f} rows have a "
+                f"fitted probability of 0 or 1 and nothing to be compared with. {remedy}"
             )
         for chance in chances:
             chance[certain] = 1 / len(chances)
@@ -166,7 +182,7 @@ class Estimator:
     def _outcome(self, model: Model, counts: Array | None, arm: int) -> Fitted:
         sample = self.sample
         if arm not in sample.modelled_arms:
-            values = np.full(or_ones(sample, counts).shape, sample.untreated_value)
+            values = np.full(sample.counted(counts).shape, sample.untreated_value)
             return Fitted(values, np.zeros((len(sample.groups), len(sample.covariates.names))))
         fitted = model.outcome(counts, arm)
         if not self.like_cdgd and sample.binary:

@@ -119,13 +119,16 @@ def fit_rows(
             "so there is no gap to decompose."
         )
     estimator, models = options.build(sample, rows.frame, child(seed, 0), remarks)
-    sample = estimator.sample
+    sample = estimator.distinct.whole
     for adjusted_for in (rows.covariates, rows.conditions):
         warn_if_read_off_image(adjusted_for, question.treatment, remarks)
     with np.errstate(all="ignore"):  # a failed fit is NaN, which the estimator turns into an error
-        first, linear, nuisance = _run(estimator)
-    check = diagnose_classes if question.classes else diagnose
-    diagnostics = check(sample, first, estimator.clip, remarks)
+        split, linear, nuisance = _run(estimator)
+    first = split.spread(estimator.distinct)
+    if question.classes:
+        diagnostics = diagnose_classes(sample, first, estimator.clip, remarks)
+    else:
+        diagnostics = diagnose(estimator.distinct, split, estimator.clip, remarks)
     estimates = uncertainty.analytic(estimator, linear, first.kept)
     refit = options.refits(sample)
     resampling = None
@@ -171,7 +174,8 @@ def fit_rows(
 
 def _run(estimator: Estimator) -> tuple[Split, uncertainty.Linearised, Nuisance]:
     """The first split, the average of all, and every split's predictions."""
-    sample = estimator.sample
+    distinct = estimator.distinct
+    sample = distinct.whole
     splits = estimator.splits()
     first = next(splits)
     linear = uncertainty.Linearised.of(estimator, first)
@@ -183,7 +187,13 @@ def _run(estimator: Estimator) -> tuple[Split, uncertainty.Linearised, Nuisance]
         outcomes.append([fitted.values[0] for fitted in split.outcomes])
     if sample.offset:
         outcomes = [[values + sample.offset for values in by_arm] for by_arm in outcomes]
-    nuisance = Nuisance(sample.keys.ids, sample.positions, first.kept, propensities, outcomes)
+    nuisance = Nuisance(
+        sample.keys.ids,
+        sample.positions,
+        distinct.spread(first.kept),
+        [list(map(distinct.spread, by_arm)) for by_arm in propensities],
+        [list(map(distinct.spread, by_arm)) for by_arm in outcomes],
+    )
     return first, linear, nuisance
 
 
@@ -201,4 +211,5 @@ def _treated(rows: Rows, question: Question, sample: Sample) -> pd.DataFrame:
     if question.subtypes is not None:
         named[str(question.subtypes.name)] = question.subtypes
     positions = sample.positions[sample.treatment == TREATED]
-    return pd.DataFrame({name: values.array.take(positions) for name, values in named.items()})
+    columns = {name: values.array.take(positions) for name, values in named.items()}
+    return pd.DataFrame(columns, copy=False)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.nuisance import Fitted, Model, or_ones, two_ways
+from gapdecomp.decomposition.nuisance import Fitted, Model, two_ways
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.learners import fit_clone, is_classifier
@@ -61,7 +61,7 @@ class Learners:
         self, model: Any, target: Array, rows: Array, counts: Array | None, classes: int = 0
     ) -> Array:
         """The target's expected value or, given a count of ``classes``, each one's probability."""
-        weights = or_ones(self.sample, counts)
+        weights = self.sample.counted(counts)
         out = np.full((max(classes, 1), *weights.shape), np.nan)
         for replicate, weight in enumerate(weights):
             for fold in range(self.folds.max() + 1):

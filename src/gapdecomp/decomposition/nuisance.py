@@ -17,7 +17,8 @@ from gapdecomp.decomposition.estimands import TREATED, UNTREATED
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.errors import IdentificationError
 from gapdecomp.inference.linear import Design, independent, solve
-from gapdecomp.inference.logistic import Logit, probabilities
+from gapdecomp.inference.logistic import Logit, against, probabilities
+from gapdecomp.inference.refits import Refits
 from gapdecomp.inputs.arguments import listing
 
 
@@ -31,10 +32,10 @@ class Fitted:
 
 @dataclass(frozen=True)
 class Linear:
-    """A linear outcome model: its design, and the weights under which it is fitted."""
+    """A linear outcome model: its design, and whether it is fitted under the survey weights."""
 
     design: Design
-    weights: Array | float = 1.0
+    weighted: bool = False
 
 
 class Model(Protocol):
@@ -50,10 +51,6 @@ def two_ways(probability: Array) -> list[Array]:
     return [1 - probability, probability]
 
 
-def or_ones(sample: Sample, counts: Array | None) -> Array:
-    return np.ones((1, len(sample))) if counts is None else counts
-
-
 @dataclass(frozen=True)
 class CellMeans:
     """With no covariates there is nothing to fit."""
@@ -61,7 +58,7 @@ class CellMeans:
     sample: Sample
 
     def _spread(self, counts: Array | None, values: Array, sources: list[slice]) -> Array:
-        weights = self.sample.weighted(or_ones(self.sample, counts))
+        weights = self.sample.weighted(self.sample.counted(counts))
         out = np.empty_like(weights)
         for group, rows in zip(self.sample.groups, sources, strict=True):
             means = weights[:, rows] @ values[rows] / weights[:, rows].sum(axis=1)
@@ -80,32 +77,35 @@ class CellMeans:
 class Parametric:
     """cdgd's models: a logit and two regressions on the group and covariates, in sample."""
 
-    def __init__(self, sample: Sample) -> None:
+    def __init__(self, sample: Sample, *, quick: bool = False) -> None:
         self.sample = sample
+        self.quick = quick
         groups = len(sample.groups)
         # The parameters are an intercept for each group, and then the common slopes.
         self._slopes = groups + np.arange(len(sample.covariates.names))
         index = [np.r_[group, self._slopes] for group in range(groups)]
         self.design = Design(sample.covariates.values, sample.groups, index)
         for arm in sample.modelled_arms:
-            rows = sample.cells.sizes[:, arm].sum()
+            rows = round(sample.tally[sample.treatment == arm].sum())
             if rows <= self.design.size:
                 raise IdentificationError(
                     f"method='parametric' has {self.design.size:,} coefficients to fit on the "
                     f"{rows:,} rows with {sample.names.treatment} = {arm}. Use fewer covariates, "
                     "or the default method."
                 )
-        self.logit = fit_propensity(sample, self.design, sample.grams)
+        self.refits = fit_propensity(sample, self.design, sample.grams)
 
     def propensities(self, counts: Array | None) -> list[Array]:
-        fit = self.logit.coefficients[None] if counts is None else self.logit.refit(counts)
-        return two_ways(probabilities(self.design, fit))
+        if counts is None:
+            return two_ways(probabilities(self.design, self.refits.logit.coefficients[None]))
+        fits = self.refits(counts, quick=self.quick)
+        return two_ways(against(self.design.predict(-fits), quick=self.quick))
 
     def outcome(self, counts: Array | None, arm: int) -> Fitted:
         sample = self.sample
         design = self.design
         cells = sample.cells.of_arm(arm)
-        weights = or_ones(sample, counts)
+        weights = sample.counted(counts)
         if counts is None:
             normal = design.assemble(list(sample.grams[:, arm, None]))
         else:
@@ -126,9 +126,10 @@ class Parametric:
         return Fitted(design.predict(fit), np.tile(fit[0, self._slopes], (len(cells), 1)))
 
 
-def fit_propensity(sample: Sample, design: Design, grams: Array) -> Logit:
+def fit_propensity(sample: Sample, design: Design, grams: Array) -> Refits:
     """The full-sample logit. Its first Newton step needs only the cells' Gram matrices."""
-    shares = [sample.treatment[rows].mean() for rows in sample.groups]
+    counts = sample.tally
+    shares = [np.average(sample.treatment[rows], weights=counts[rows]) for rows in sample.groups]
     pairs = list(zip(shares, grams, strict=True))
     hessian = design.assemble([p * (1 - p) * cells.sum(axis=0)[None] for p, cells in pairs])
     # A Gram matrix's first row, that of the constant, holds the columns' sums.
@@ -136,13 +137,13 @@ def fit_propensity(sample: Sample, design: Design, grams: Array) -> Logit:
         [(1 - p) * cells[TREATED, :1] - p * cells[UNTREATED, :1] for p, cells in pairs]
     )
     start = np.nan_to_num(solve(hessian, score)[0])
-    if start @ score[0] > len(sample) * min(p * (1 - p) for p in shares):
+    if start @ score[0] > counts.sum() * min(p * (1 - p) for p in shares):
         start[:] = 0  # the covariates move the log odds by over one SD: the step may overshoot
     start[[index[0] for index in design.index]] += [np.log(p / (1 - p)) for p in shares]
-    logit = Logit.fit(design, sample.treatment, np.ones(len(sample)), start, hessian[0])
+    logit = Logit.fit(design, sample.treatment, counts, start, hessian[0])
     if not np.isfinite(logit.coefficients).all():
         raise IdentificationError(
             f"The model of {sample.names.treatment} did not converge: the covariates separate "
             "treated from untreated rows. Drop the covariates that reveal the class."
         )
-    return logit
+    return Refits(logit, counts)

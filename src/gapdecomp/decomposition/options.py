@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp import limits
+from gapdecomp._typing import Array
 from gapdecomp.decomposition.classes.estimands import ClassEstimands
 from gapdecomp.decomposition.conditional import SecondStage
 from gapdecomp.decomposition.crossfit import CrossFit, Ridge, assign_folds
 from gapdecomp.decomposition.diagnostics import auto_clip
+from gapdecomp.decomposition.distinct import MANY_ROWS, Distinct
 from gapdecomp.decomposition.estimands import Estimands
 from gapdecomp.decomposition.estimator import Estimator
 from gapdecomp.decomposition.learners import Learners, features
@@ -33,7 +35,7 @@ REFIT_CLASSES = 10
 
 @dataclass(frozen=True)
 class _Choice:
-    sample: Sample  # with any terms that the search added
+    distinct: Distinct  # with any terms that the search added
     models: list[Model]  # one per split
     description: str
     clip: float = 0.0
@@ -59,8 +61,10 @@ class Options:
         arguments.count(self.repeats, "repeats", low=1, high=limits.REPEATS)
         if not isinstance(self.clip, str) or self.clip != "auto":
             _share(self.clip, "clip")
-        if not isinstance(self.refit, bool | np.bool_) and self.refit != "auto":
-            raise GapDecompError(f"refit must be True, False or 'auto', not {self.refit!r}.")
+        if not isinstance(self.refit, bool | np.bool_) and self.refit not in ("auto", "exact"):
+            raise GapDecompError(
+                f"refit must be True, False, 'auto' or 'exact', not {self.refit!r}."
+            )
         if not isinstance(self.search, bool | np.bool_):
             raise GapDecompError(f"search must be True or False, not {self.search!r}.")
         if self.propensity_model is not None:
@@ -120,6 +124,10 @@ class Options:
             and len(sample.cells.arms) <= REFIT_CLASSES
         )
 
+    def _quick(self, sample: Sample) -> bool:
+        """Whether replicates may stop early. The least error could move a row across a trim."""
+        return self.refit != "exact" and len(sample) > MANY_ROWS and not any(self.trims)
+
     def build(
         self, sample: Sample, frame: pd.DataFrame, seed: np.random.SeedSequence, remarks: Remarks
     ) -> tuple[Estimator, str]:
@@ -128,7 +136,7 @@ class Options:
         if isinstance(self.trim, tuple | list) and group_trim and sample.conditions is None:
             raise GapDecompError("The second trim threshold applies only with conditional_on.")
         chosen = self._choose(sample, frame, seed, remarks)
-        sample = chosen.sample
+        sample = chosen.distinct.sample
         first = chosen.models[0]
         second_stage = None
         if sample.conditions is not None:
@@ -137,7 +145,7 @@ class Options:
         estimands = _estimands(sample, no_selection=isinstance(first, CellMeans))
         like_cdgd = isinstance(first, Supplied | Parametric)
         estimator = Estimator(
-            sample,
+            chosen.distinct,
             chosen.models,
             second_stage,
             estimands,
@@ -155,9 +163,8 @@ class Options:
         count = len(sample.covariates.names)
         columns = "1 covariate column" if count == 1 else f"{count:,} covariate columns"
         if self.nuisance is not None:
-            return _Choice(
-                sample, [Supplied.read(self.nuisance, frame, sample)], "supplied predictions"
-            )
+            supplied = Supplied.read(self.nuisance, frame, sample)
+            return _Choice(Distinct(sample, sample), [supplied], "supplied predictions")
         if not count:
             if self._custom:
                 raise GapDecompError(
@@ -165,36 +172,48 @@ class Options:
                 )
             unused = self._cross_fitting | {"method": self.method != Options.method}
             arguments.warn_unused(unused, "with no covariates, no model is fitted", remarks)
-            return _Choice(sample, [CellMeans(sample)], "group by treatment means; no covariates")
+            distinct = Distinct.of(sample)
+            text = "group by treatment means; no covariates"
+            return _Choice(distinct, [CellMeans(distinct.sample)], text)
         depends_on = sampled_on(sample)
         default = self.method == "crossfit" and not self._custom and bool(self.search)
         warn_of_sampling(sample, depends_on, remarks, weighted=default)
         if self.method == "parametric":
-            model = Parametric(sample)
+            distinct = Distinct.of(sample)
+            model = Parametric(distinct.sample, quick=self._quick(distinct.sample))
             text = f"in-sample logit and least squares, as in cdgd; {columns}"
-            return _Choice(sample, [model], text, linear=Linear(model.design))
+            return _Choice(distinct, [model], text, linear=Linear(model.design))
+        streams = [stream(seed, repeat) for repeat in range(self.repeats)]
+        folds = [assign_folds(sample, self.folds, rng) for rng in streams]
+        # A user's learner may treat a row of weight two unlike two rows.
+        distinct = Distinct(sample, sample) if self._custom else Distinct.of(sample, folds)
         if default:
-            sample = searched(sample, remarks)
-            columns += f" and {len(sample.added) or 'no'} searched term(s)"
-        return self._cross_fitted(sample, seed, columns, weighted=default and bool(depends_on))
+            distinct = searched(distinct, remarks)
+            columns += f" and {len(distinct.sample.added) or 'no'} searched term(s)"
+        splits = [(distinct.take(own), rng) for own, rng in zip(folds, streams, strict=True)]
+        return self._cross_fitted(distinct, splits, columns, weighted=default and bool(depends_on))
 
     def _cross_fitted(
-        self, sample: Sample, seed: np.random.SeedSequence, columns: str, *, weighted: bool
+        self,
+        distinct: Distinct,
+        splits: list[tuple[Array, np.random.Generator]],
+        columns: str,
+        *,
+        weighted: bool,
     ) -> _Choice:
+        sample = distinct.sample
         ridge = Ridge(sample, propensity=self.propensity_model is None)
         inputs = features(sample) if self._custom else None
         models: list[Model] = []
-        for repeat in range(self.repeats):
-            rng = stream(seed, repeat)
-            folds = assign_folds(sample, self.folds, rng)
-            model: Model = CrossFit(sample, ridge, folds, weighted)
+        for folds, rng in splits:
+            model: Model = CrossFit(sample, ridge, folds, weighted, self._quick(sample))
             if inputs is not None:
                 state = int(rng.integers(2**31))
                 model = Learners(
                     sample, inputs, folds, self.outcome_model, self.propensity_model, model, state
                 )
             models.append(model)
-        weights = sample.weighted(np.ones(len(sample))) if weighted else None
+        weights = sample.weighted(sample.tally) if weighted else None
         clip = auto_clip(sample, weights) if self.clip == "auto" else float(self.clip)
         repeats = f" x {self.repeats} repeats" if self.repeats > 1 else ""
         text = (
@@ -204,8 +223,8 @@ class Options:
         )
         linear = None
         if self.outcome_model is None and ridge.basis is None:
-            linear = Linear(ridge.design, 1.0 if weights is None else weights)
-        return _Choice(sample, models, text, clip, linear)
+            linear = Linear(ridge.design, weighted)
+        return _Choice(distinct, models, text, clip, linear)
 
 
 def _estimands(sample: Sample, *, no_selection: bool) -> Estimands | ClassEstimands:

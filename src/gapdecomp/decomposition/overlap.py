@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -40,7 +41,7 @@ def warn_of_overlap(
 
 
 def trimmed(sample: Sample, split: Split) -> list[str]:
-    lost = [1 - split.kept[rows].mean() for rows in sample.groups]
+    lost = [1 - np.average(split.kept[rows], weights=sample.tally[rows]) for rows in sample.groups]
     if max(lost) < MANY_EXTREME:
         return []
     shares = (
@@ -96,9 +97,10 @@ class _Tail:
 def _local(sample: Sample, split: Split, imbalance: Array) -> list[str]:
     """For each cell, the worst setting in which the group has almost none of its rows."""
     found = []
+    sizes = sample.cells.sums(sample.tally)
     for group in range(len(sample.groups)):
         scanned = np.argsort(-np.abs(imbalance[group]), kind="stable")[:_SCANNED]
-        error = np.sqrt((1 / sample.cells.sizes[group]).sum())
+        error = np.sqrt((1 / sizes[group]).sum())
         scanned = scanned[np.abs(imbalance[group, scanned]) > UNBALANCED * error]
         for arm in sample.modelled_arms:
             found += worst_setting(sample, split, group, arm, scanned)
@@ -126,7 +128,7 @@ def guessed(sample: Sample, found: list[str]) -> list[str]:
     """What follows from settings that lack an arm."""
     if not found:
         return []
-    sizes = sample.cells.sizes
+    sizes = sample.cells.sums(sample.tally)
     trim = min(0.05, (sizes / sizes.sum(axis=1, keepdims=True)).min() / 2)
     return [
         f"{'; '.join(found)}. The models guess the outcome there, so 'selection' and 'effect' may "
@@ -140,35 +142,41 @@ def _lacking(
 ) -> Iterator[tuple[str, _Tail]]:
     """The tails of single covariates that lack the arm; if none does, that of its probability."""
     rows = sample.groups[group]
-    weights = sample.weighted(split.kept.astype(float))[rows]
-    inside = (sample.treatment[rows] == arm) & (weights > 0)
+    weights = sample.weighted(split.kept * sample.tally)[rows]
+    own = np.flatnonzero((sample.treatment[rows] == arm) & (weights > 0))
+    worst_tail = partial(_worst_tail, own, sample.tally[rows][own].astype(np.intp), weights)
     matrix = sample.covariates
     named = False
     for j in scanned:
         values = matrix.columns[rows, j].copy()
         for sign in (1, -1):
-            if tail := _worst_tail(sign * values, inside, weights):
+            if tail := worst_tail(sign * values):
                 named = True
                 yield _where(matrix.names[j], values, matrix.shift[j], sign, tail.edge), tail
     if named or not len(scanned):
         return
-    if tail := _worst_tail(split.propensities[arm][rows], inside, weights):
+    if tail := worst_tail(split.propensities[arm][rows]):
         leading = " and ".join(matrix.names[j] for j in scanned[:2])
         yield f"where the covariates (chiefly {leading}) make that least likely", tail
 
 
-def _worst_tail(values: Array, inside: Array, weights: Array) -> _Tail | None:
-    """Of the low tails with under ``FEW_ERRORS`` rows ``inside``, the one that lacks them most."""
-    own = values[inside]
-    if len(own) <= FEW_ERRORS:
+def _worst_tail(own: Array, repeats: Array, weights: Array, values: Array) -> _Tail | None:
+    """Of the low tails with under ``FEW_ERRORS`` rows of an arm, the one that lacks them most.
+
+    ``own`` places the arm among the ``values``, and each of those stands for ``repeats`` rows.
+    """
+    size = repeats.sum()
+    if size <= FEW_ERRORS:
         return None
-    edges = np.sort(np.partition(own, FEW_ERRORS)[:FEW_ERRORS])
+    inside = values[own]
+    lowest = np.argpartition(inside, min(FEW_ERRORS, len(own) - 1))[:FEW_ERRORS]
+    edges = np.sort(np.repeat(inside[lowest], repeats[lowest]))[:FEW_ERRORS]
     low = values < edges[-1]
     shares = (values[low] < edges[:, None]) @ weights[low] / weights.sum()
     counts = np.searchsorted(edges, edges)
-    burdens = shares**2 * len(own) / (counts + 1)
+    burdens = shares**2 * size / (counts + 1)
     # A level with no such row at all, where several were due, is a pure guess at any burden.
-    if shares[0] * len(own) >= FEW_ERRORS and np.ptp(values[values < edges[0]]) == 0:
+    if shares[0] * size >= FEW_ERRORS and np.ptp(values[values < edges[0]]) == 0:
         burdens[0] = max(burdens[0], LOCAL_BURDEN)
     at = burdens.argmax()
     if burdens[at] < LOCAL_BURDEN:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -103,20 +104,29 @@ class Cells:
                 pending += [range(fork.low, fork.middle), range(fork.middle, fork.high)]
                 yield fork
 
-    def grams(self, matrix: Array) -> Array:
+    def sums(self, values: Array) -> Array:
+        """The rows' values added up, by group and arm."""
+        return np.reshape([values[self[cell]].sum() for cell in self], self.sizes.shape)
+
+    def grams(self, matrix: Array, counts: Array | None = None) -> Array:
         """The cross-products of a matrix's columns, by group and arm."""
         width = matrix.shape[1]
         out = np.empty((*self.sizes.shape, width, width))
         with np.errstate(over="ignore", invalid="ignore"):
             for cell in self:
                 part = matrix[self[cell]]
-                out[cell] = part.T @ part
+                counted = part if counts is None else part * counts[self[cell], None]
+                out[cell] = counted.T @ part
         return out
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Arrays in cell order."""
+    """Arrays in cell order.
+
+    With ``counts``, each row stands for that many of a whole sample, whose ``keys``,
+    ``clustering`` and ``grams`` these still are.
+    """
 
     names: Names
     positions: Array  # in the user's table
@@ -135,9 +145,15 @@ class Sample:
     untreated_value: float | None  # Y(0), if it is one number
     correct_value: int | None  # None unless the outcome is binary
     added: tuple[str, ...] = ()  # the last covariates, if the search found any
+    counts: Array | None = None
 
     def __len__(self) -> int:
         return len(self.positions)
+
+    @cached_property
+    def tally(self) -> Array:
+        """How many rows each stands for."""
+        return np.ones(len(self)) if self.counts is None else self.counts
 
     @property
     def binary(self) -> bool:
@@ -164,12 +180,16 @@ class Sample:
 
     @property
     def variances(self) -> Array:
-        gram = self.grams.sum(axis=(0, 1)) / len(self)
+        gram = self.grams.sum(axis=(0, 1)) / self.tally.sum()
         return np.asarray(np.diag(gram)[1:] - gram[0, 1:] ** 2)
 
     def upper(self, fork: Fork) -> Array:
         """1 for each of a fork's rows that lies in its upper arms, and 0 for the others."""
         return np.asarray(self.treatment[fork.rows] >= fork.middle, dtype=float)
+
+    def counted(self, counts: Array | None) -> Array:
+        """The replicates' counts, or for None the sample's own as the only replicate."""
+        return self.tally[None] if counts is None else counts
 
     def weighted(self, counts: Array) -> Array:
         return counts if self.weights is None else counts * self.weights
@@ -181,7 +201,7 @@ class Sample:
             cell = self.cells[group, arm]
             _check_cell(self.names, group, arm, int(present[cell].sum()), "row", when)
             if self.clusters is not None:
-                count = len(np.unique(self.clusters[cell][present[cell]]))
+                count = int(np.count_nonzero(np.bincount(self.clusters[cell][present[cell]])))
                 _check_cell(self.names, group, arm, count, "cluster", when)
 
 

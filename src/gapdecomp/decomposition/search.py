@@ -7,19 +7,19 @@ the outcome within each cell. The best is added while it passes a Bonferroni bou
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 from scipy import special
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.candidates import Column, Residuals, Steps, product_scores
+from gapdecomp.decomposition.candidates import Column, Residuals, Steps, centred, product_scores
+from gapdecomp.decomposition.distinct import Distinct
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.errors import ModelWarning, Remarks
-from gapdecomp.inference.clusters import by_cluster
 from gapdecomp.inference.linear import Design
 from gapdecomp.inference.logistic import Logit, probabilities
 from gapdecomp.inference.multinomial import Multinomial
-from gapdecomp.inputs.matrix import Matrix
 
 MOST_TERMS = 8
 STRONGEST = 24  # with more covariates than this, only those most tied to the class or outcome
@@ -42,18 +42,19 @@ class _Best:
         return self.p_value < LEVEL and self.p_of_each < _LEVEL_OF_EACH
 
 
-def searched(sample: Sample, remarks: Remarks) -> Sample:
+def searched(distinct: Distinct, remarks: Remarks) -> Distinct:
     """The sample, with any terms that the search finds among its covariates."""
+    sample = distinct.sample
     matrix = sample.covariates
     chosen = _strongest(sample)
     pool = [Column(matrix.names[j], matrix.columns[:, j].copy(), matrix.shift[j]) for j in chosen]
-    steps = [found for found in map(Steps.of, pool) if len(found.cuts)]
-    linear = _Models.fit(sample, pool)
+    steps = _with_cuts(pool, sample)
+    linear = _Models.fit(distinct, pool)
     models = linear
     added: list[Column] = []
     while (best := models.best(steps, products=True)).p_value < LEVEL and len(added) < MOST_TERMS:
         added.append(best.column)
-        models = _Models.fit(sample, [*pool, *added])
+        models = _Models.fit(distinct, [*pool, *added])
 
     both = f"the models of {sample.names.treatment} and {sample.names.outcome} both"
     effect = "so 'selection' and 'effect' may be biased"
@@ -63,17 +64,18 @@ def searched(sample: Sample, remarks: Remarks) -> Sample:
     elif len(pool) > 1 and models.best(linear.index_steps(), products=False).missed_by_both:
         cause = f"Along a sum of several covariates, {both} miss a step that no one term gives"
         remarks.warn(ModelWarning(f"{cause}, {effect}. Add that step yourself, or {_REMEDY}."))
-    return _with_terms(sample, added, remarks) if added else sample
+    return _with_terms(distinct, added, remarks) if added else distinct
 
 
-def _with_terms(sample: Sample, added: list[Column], remarks: Remarks) -> Sample:
-    matrix = sample.covariates
+def _with_cuts(columns: list[Column], sample: Sample) -> list[Steps]:
+    found = (Steps.of(column, sample.tally) for column in columns)
+    return [steps for steps in found if len(steps.cuts)]
+
+
+def _with_terms(distinct: Distinct, added: list[Column], remarks: Remarks) -> Distinct:
     names = [column.name for column in added]
     remarks.note(f"{ADDED} {len(added)} term(s) that linear models miss: {'; '.join(names)}.")
-    values = np.column_stack([matrix.values, *(column.values for column in added)])
-    shift = np.r_[matrix.shift, np.zeros(len(added))]
-    wider = Matrix(values, matrix.names + names, matrix.terms + names, shift)
-    return replace(sample, covariates=wider, grams=sample.cells.grams(values), added=tuple(names))
+    return distinct.with_columns(names, [column.values for column in added])
 
 
 def _strongest(sample: Sample) -> Array:
@@ -86,14 +88,30 @@ def _strongest(sample: Sample) -> Array:
     targets += [(sample.cells[cell], sample.outcome[sample.cells[cell]]) for cell in sample.cells]
     strength = np.zeros(count)
     for rows, target in targets:
-        y = target - target.mean()
-        if y.any():
-            strength += (y @ sample.covariates.columns[rows]) ** 2 / (y @ y)
+        if np.ptp(target) > 0:
+            y = centred(target, sample.tally[rows])
+            counted = sample.tally[rows] * y
+            strength += (counted @ sample.covariates.columns[rows]) ** 2 / (counted @ y)
     return np.sort(np.argsort(-strength / sample.variances, kind="stable")[:STRONGEST])
 
 
-def _standard(values: Array) -> Array:
-    return np.asarray((values - values.mean()) / (values.std() or 1))
+def _standard(values: Array, counts: Array) -> Array:
+    values = centred(values, counts)
+    return np.asarray(values / (np.sqrt(counts @ values**2 / counts.sum()) or 1))
+
+
+def _of_class(sample: Sample, rows: slice, observed: Array, p: Array) -> Residuals:
+    counts = sample.tally[rows]
+    return Residuals(rows, counts, counts * (observed - p), counts * p * (1 - p), of_class=True)
+
+
+def _of_outcome(sample: Sample, rows: slice, x: Array) -> Residuals:
+    counts = sample.tally[rows]
+    y = _standard(sample.outcome[rows], counts)
+    counted = x.T * counts
+    left = y - x @ np.linalg.solve(counted @ x + _penalty(x.shape[1]), counted @ y)
+    variance = counts @ left**2 / counts.sum()
+    return Residuals(rows, counts, counts * left, counts * variance, of_class=False)
 
 
 def _penalty(width: int) -> Array:
@@ -104,15 +122,15 @@ def _one_class(sample: Sample, group: int, design: Design) -> tuple[Array, list[
     """A group's log odds of the class, and their residuals."""
     rows = sample.groups[group]
     d = sample.treatment[rows]
-    coefficients = Logit.fit(design, d, np.ones(len(d))).coefficients
+    coefficients = Logit.fit(design, d, sample.tally[rows]).coefficients
     p = probabilities(design, coefficients[None])[0]
-    return coefficients, [Residuals(rows, d - p, p * (1 - p), of_class=True)]
+    return coefficients, [_of_class(sample, rows, d, p)]
 
 
 def _several_classes(sample: Sample, group: int, design: Design) -> tuple[Array, list[Residuals]]:
     """The direction along which a group's classes differ most, and the residuals at each fork."""
     rows = sample.groups[group]
-    model = Multinomial.fit(design, sample.treatment[rows].astype(np.intp))
+    model = Multinomial.fit(design, sample.treatment[rows].astype(np.intp), sample.tally[rows])
     if not np.isfinite(model.coefficients).all():
         return model.coefficients[0], []
     chances = model.probabilities(model.coefficients[None], np.arange(len(design.matrix)))[0]
@@ -120,7 +138,7 @@ def _several_classes(sample: Sample, group: int, design: Design) -> tuple[Array,
     for fork in sample.cells.forks(group):
         own = chances[:, fork.rows.start - rows.start : fork.rows.stop - rows.start]
         p = own[fork.middle : fork.high].sum(axis=0) / own[fork.low : fork.high].sum(axis=0)
-        found.append(Residuals(fork.rows, sample.upper(fork) - p, p * (1 - p), of_class=True))
+        found.append(_of_class(sample, fork.rows, sample.upper(fork), p))
     slopes = model.coefficients[:, 1:]
     return np.r_[0, np.linalg.svd(slopes, full_matrices=False)[2][0]], found
 
@@ -129,15 +147,17 @@ def _several_classes(sample: Sample, group: int, design: Design) -> tuple[Array,
 class _Models:
     """A ridge logit for the class in each group, and a ridge regression in each cell."""
 
-    sample: Sample
+    distinct: Distinct
     columns: list[Column]
     x: Array  # a constant, and the standardised columns
     residuals: list[Residuals]
     logits: list[Array]
 
     @classmethod
-    def fit(cls, sample: Sample, columns: list[Column]) -> _Models:
-        x = np.array([np.ones(len(sample)), *(_standard(column.values) for column in columns)]).T
+    def fit(cls, distinct: Distinct, columns: list[Column]) -> _Models:
+        sample = distinct.sample
+        standard = [_standard(column.values, sample.tally) for column in columns]
+        x = np.array([np.ones(len(sample)), *standard]).T
         penalty = _penalty(x.shape[1])
         residuals = []
         logits = []
@@ -151,15 +171,15 @@ class _Models:
         for cell in sample.cells:
             rows = sample.cells[cell]
             if np.ptp(sample.outcome[rows]) > 0:
-                y = _standard(sample.outcome[rows])
-                left = y - x[rows] @ np.linalg.solve(x[rows].T @ x[rows] + penalty, y @ x[rows])
-                residuals.append(Residuals(rows, left, np.full(len(y), left.var()), of_class=False))
-        return cls(sample, columns, x, residuals, logits)
+                residuals.append(_of_outcome(sample, rows, x[rows]))
+        return cls(distinct, columns, x, residuals, logits)
 
     def index_steps(self) -> list[Steps]:
         """The steps in each group's log odds of the class."""
-        found = (Steps.of(Column("the log odds", self.x @ logit)) for logit in self.logits)
-        return [steps for steps in found if len(steps.cuts)]
+        # Summed column by column, equal rows get equal values, and so one side of every cut.
+        log_odds = [reduce(np.add, self.x.T * logit[:, None]) for logit in self.logits]
+        columns = [Column("the log odds", values) for values in log_odds]
+        return _with_cuts(columns, self.distinct.sample)
 
     def best(self, steps: list[Steps], *, products: bool) -> _Best:
         shortlist = self._best_steps(steps)
@@ -169,7 +189,8 @@ class _Models:
             tried += len(self.columns) * (len(self.columns) + 1) // 2
         if not shortlist or not self.residuals:
             return _Best(self.columns[0], 1.0, 1.0)
-        candidates = np.array([_standard(column.values) for column in shortlist]).T
+        counts = self.distinct.sample.tally
+        candidates = np.array([_standard(column.values, counts) for column in shortlist]).T
         statistics = np.array([self._statistics(candidates, model) for model in self.residuals])
         at = int(statistics.sum(axis=0).argmax())
 
@@ -189,7 +210,8 @@ class _Models:
         scores = product_scores(self.x[:, 1:], self.residuals)
         first, second = np.triu_indices(len(self.columns))
         best = np.argsort(-scores[first, second], kind="stable")[:_SHORTLIST]
-        return [self.columns[first[k]].times(self.columns[second[k]]) for k in best]
+        counts = self.distinct.sample.tally
+        return [self.columns[first[k]].times(self.columns[second[k]], counts) for k in best]
 
     def _statistics(self, candidates: Array, model: Residuals) -> Array:
         """Each candidate's score statistic in one model, net of the terms that it already has.
@@ -201,9 +223,8 @@ class _Models:
         normal = weighted @ x + 1e-9 * model.variances.sum() * _penalty(x.shape[1])
         z = candidates[model.rows]
         z = z - x @ np.linalg.solve(normal, weighted @ z)
-        clusters = self.sample.clusters
-        scores = by_cluster(z.T * model.values, None if clusters is None else clusters[model.rows])
+        scores = z.T * model.values
         expected = model.variances @ z**2
         varies = expected > 1e-8 * model.variances.sum()
-        variance = np.maximum(expected, (scores**2).sum(axis=1))
+        variance = np.maximum(expected, self.distinct.squares(scores, model.rows))
         return np.where(varies, scores.sum(axis=1) ** 2 / np.where(varies, variance, 1), 0)

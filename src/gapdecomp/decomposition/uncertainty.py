@@ -13,7 +13,6 @@ from gapdecomp.decomposition.estimator import Estimator, Split
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.errors import Remarks
 from gapdecomp.inference.bootstrap import Bootstrap, Multiplier, Resampler
-from gapdecomp.inference.clusters import by_cluster
 from gapdecomp.inference.estimates import CANCELLED, Estimates
 from gapdecomp.inference.influence import Influence
 from gapdecomp.inference.moments import linearise
@@ -34,7 +33,7 @@ class Linearised:
     def of(cls, estimator: Estimator, split: Split) -> Linearised:
         names, values, jacobian = linearise(estimator.estimands.define, split.moments, split.means)
         jacobian = np.nan_to_num(jacobian)  # the recall of a subtype that a group lacks
-        sums = by_cluster(split.influence, estimator.sample.clusters)
+        sums = estimator.distinct.by_unit(split.influence)
         errors = np.sqrt(np.einsum("ij,ij->i", sums, sums))
         keys = estimator.sample.keys
         influence = Influence(jacobian, sums, keys)
@@ -56,7 +55,7 @@ class Linearised:
 
 def analytic(estimator: Estimator, linear: Linearised, kept: Array) -> Estimates:
     """The mean over the splits. The spread between them adds to the covariance."""
-    sample = estimator.sample
+    sample = estimator.distinct.whole
     values = linear.by_split.mean(axis=0)
     between = np.nan_to_num(linear.by_split - values)
     factor, df = sample.clustering.correction(sample.weighted(kept.astype(float)))
@@ -69,7 +68,32 @@ def analytic(estimator: Estimator, linear: Linearised, kept: Array) -> Estimates
     return estimates.settled(noise + CANCELLED * linear.uncancelled, noise)
 
 
-def resampler(sample: Sample) -> Resampler:
+class Pooled(Resampler):
+    def __init__(self, rows, clusters, strata, codes):
+        from scipy import sparse
+
+        super().__init__(rows, clusters, strata)
+        slots = np.arange(rows) if self._slots is None else self._slots
+        self._pool = sparse.csr_array((np.ones(rows), (codes, slots)))
+        self._slots = None
+        import copy
+
+        self.base = copy.copy(self)
+        self.rows = self._pool.shape[0]
+        self.times = max(1, int(np.clip(160000 // self.rows, 32, 250)) // self.block)
+        self.block *= self.times
+
+    def weights(self, seed, block):
+        parts = [
+            Resampler.weights(self.base, seed, b)
+            for b in range(block * self.times, (block + 1) * self.times)
+        ]
+        return np.array([self._pool @ row for part in parts for row in part])
+
+
+def resampler(sample: Sample, codes=None) -> Resampler:
+    if codes is not None:
+        return Pooled(len(sample), sample.clusters, sample.group.astype(np.intp), codes)
     return Resampler(len(sample), sample.clusters, sample.group.astype(np.intp))
 
 
@@ -81,10 +105,10 @@ def bootstrapped(
     refit: bool,
     remarks: Remarks,
 ) -> Estimates:
-    sample = estimator.sample
+    sample = estimator.distinct.whole
     draws = bootstrap.run(
         estimator if refit else Multiplier(estimates.values, linear.influence),
-        resampler(sample),
+        resampler(sample, estimator.distinct.codes if refit else None),
         remarks,
         required=[not may_be_undefined(name) for name in estimates.names],
         cause="a group had no treated or no untreated rows, or a model could not be fitted",

@@ -24,6 +24,12 @@ def by_cluster(values: Array, clusters: Array | None) -> Array:
     return np.array([np.bincount(clusters, row) for row in values])
 
 
+def without_share(shares: Array) -> Array:
+    """What multiplies the influence on a mean of clusters that hold these shares of its weight."""
+    left = 1 - shares
+    return np.where(left > _ALONE, 1 / np.maximum(left, _ALONE), 0)
+
+
 @dataclass(frozen=True, eq=False)
 class Clustering:
     """Each row's cluster, if there are any, and which correction applies."""
@@ -61,8 +67,7 @@ class Clustering:
         sets = sets.astype(np.intp)
         pairs = self.codes * (sets.max() + 1) + sets
         totals = np.bincount(sets, weights)[sets]
-        left = 1 - np.bincount(pairs, weights)[pairs] / np.where(totals > 0, totals, 1)
-        return np.where(left > _ALONE, 1 / np.maximum(left, _ALONE), 0)
+        return without_share(np.bincount(pairs, weights)[pairs] / np.where(totals > 0, totals, 1))
 
     def in_regression(self, basis: Array, residuals: Array) -> Array:
         """Each row's residual from a fit without its cluster. ``basis`` has orthonormal columns."""

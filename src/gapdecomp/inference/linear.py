@@ -46,10 +46,16 @@ class Design:
         return int(max(index.max() for index in self.index)) + 1
 
     @cached_property
+    def _triangle(self) -> tuple[Array, ...]:
+        return np.triu_indices(self.matrix.shape[1])
+
+    @cached_property
     def _pairs(self) -> Array:
         """Products of every pair of columns, which make a batch of Gram matrices one product."""
-        first, second = np.triu_indices(self.matrix.shape[1])
-        return np.ascontiguousarray(self.matrix[:, first] * self.matrix[:, second])
+        first, second = self._triangle
+        pairs = self.matrix.take(first, axis=1)
+        pairs *= self.matrix.take(second, axis=1)
+        return pairs
 
     @property
     def narrow(self) -> bool:
@@ -78,7 +84,7 @@ class Design:
         height, width = self.matrix.shape
         out = np.zeros((len(weights), width, width))
         if self.narrow and (len(weights) >= MANY or width <= MANY):
-            first, second = np.triu_indices(width)
+            first, second = self._triangle
             out[:, first, second] = out[:, second, first] = weights[:, rows] @ self._pairs[rows]
             return out
         positions = np.arange(height)[rows]
@@ -91,7 +97,7 @@ class Design:
                 total += strip.T @ strip
         return out
 
-    def sums(self, weights: Array, values: Array, rows: slice) -> Array:
+    def sums(self, weights: Array, values: Array, rows: Selection) -> Array:
         """Weighted cross-products of the columns with ``values`` over ``rows``."""
         if len(weights) > self.matrix.shape[1]:  # scale whichever array is the smaller
             return np.asarray(weights[:, rows] @ (self.matrix[rows] * values[rows, None]))

@@ -29,17 +29,18 @@ class Multinomial:
     design: Design
     outcome: Array  # each row's class, from 0. Every block of rows has every class.
     coefficients: Array
+    counts: Array  # the weights of that fit
 
     @classmethod
-    def fit(cls, design: Design, outcome: Array) -> Multinomial:
-        """The fit with every weight one. Its coefficients are NaN if it does not converge."""
+    def fit(cls, design: Design, outcome: Array, counts: Array | None = None) -> Multinomial:
+        """The fit with rows counted once, or as given. It is NaN if it does not converge."""
+        counts = np.ones(len(outcome)) if counts is None else counts
         start = np.zeros((outcome.max() + 1, design.size))
         for block, index in zip(design.blocks, design.index, strict=True):
-            start[:, index[0]] = np.log(np.bincount(outcome[block]))
-        model = cls(design, outcome, start - start.mean(axis=0))
-        weights = np.ones((1, len(outcome)))
+            start[:, index[0]] = np.log(np.bincount(outcome[block], counts[block]))
+        model = cls(design, outcome, start - start.mean(axis=0), counts)
         for steps in (*_FIRST_STEPS, _STEPS):
-            coefficients, converged = model.descend(weights, steps)
+            coefficients, converged = model.descend(counts[None], steps)
             model = replace(model, coefficients=coefficients[0])
             if converged[0]:
                 return model
@@ -66,7 +67,7 @@ class Multinomial:
         """Damped quasi-Newton steps for all replicates together, and which of them converged."""
         count = len(weights)
         at = np.tile(self.coefficients.ravel(), (count, 1))
-        scale = weights.mean(axis=1, keepdims=True)
+        scale = weights.sum(axis=1, keepdims=True) / self.counts.sum()
         converged = np.zeros(count, bool)
         last = np.zeros(count)
         history: History = []
@@ -130,6 +131,7 @@ class Multinomial:
         """By class. Centred, they invert the Hessian if the probabilities do not vary by row."""
         design = self.design
         chances = self.probabilities(self.coefficients[None], np.arange(len(self.outcome)))[0]
+        chances *= self.counts
         curvatures = design.assemble([design.gram(chances, block) for block in design.blocks])
         if design.penalty is not None:
             curvatures += design.penalty

@@ -28,7 +28,7 @@ class Labels:
 
     def take(self, rows: Array) -> Labels:
         """Some rows, with their levels renumbered in order of first appearance."""
-        codes, used = pd.factorize(self.codes[rows])
+        codes, used = pd.factorize(self.codes[rows], size_hint=len(self.levels))
         return Labels(self.name, codes, self.levels[used])
 
     @cached_property

@@ -11,6 +11,7 @@ from gapdecomp.errors import IdentificationError
 from gapdecomp.inference.clusters import Clustering
 from gapdecomp.inference.linear import Design, independent, solve
 from gapdecomp.inference.logistic import Logit, probabilities
+from gapdecomp.inference.refits import Refits
 
 _CERTAIN = 1e-7  # a row predicted this closely says nothing more about a logit's slopes
 _LEAST_VARIANCE = 1e-12
@@ -68,7 +69,8 @@ class Submodel:
     def refit(self, weights: Array) -> Array:
         """Coefficients for each row of ``weights``, or NaN where a path is not determined."""
         if self.logistic:
-            out = Logit(self.design, self.response, self.coefficients).refit(weights)
+            logit = Logit(self.design, self.response, self.coefficients)
+            out = Refits(logit, np.ones(len(self.response)))(weights)
         else:
             out = _least_squares(self.design, self.response, weights)
         out[~self._determined(weights, out)[:, self.x :].all(axis=1)] = np.nan

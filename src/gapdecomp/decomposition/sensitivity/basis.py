@@ -33,7 +33,7 @@ class Basis:
 
     @classmethod
     def of(cls, estimator: Estimator, options: Options, seed: np.random.SeedSequence) -> Basis:
-        sample = estimator.sample
+        sample = estimator.distinct.whole
         return cls(
             cells=sample.cells,
             outcome=sample.outcome,

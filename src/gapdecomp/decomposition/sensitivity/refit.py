@@ -72,8 +72,9 @@ class Refitter:
                 by_split.append(
                     estimator.estimands.define(by_name(split.moments, split.means[None]))
                 )
-                propensities.append(split.propensities)
-                outcomes.append([fitted.values[0] + sample.offset for fitted in split.outcomes])
+                whole = split.spread(estimator.distinct)
+                propensities.append(whole.propensities)
+                outcomes.append([fitted.values[0] + sample.offset for fitted in whole.outcomes])
         values = {name: float(np.mean([own[name] for own in by_split])) for name in by_split[0]}
         return ShortFit(values, propensities, outcomes)
 
@@ -106,7 +107,7 @@ class _OnRows(Estimator):
 
     @classmethod
     def of(cls, estimator: Estimator, kept: Array) -> _OnRows:
-        counts = kept[None].astype(float)
+        counts = estimator.distinct.totals(kept)[None]
         parts = {field.name: getattr(estimator, field.name) for field in fields(Estimator)}
         parts["models"] = [_FittedOn(model, counts) for model in estimator.models]
         return cls(**parts, counts=counts)
