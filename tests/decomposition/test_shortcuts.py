@@ -116,7 +116,9 @@ def test_merged_rows_give_the_same_benchmarks_of_sensitivity(trim):
 def test_merging_changes_no_estimate_or_error(seed, cluster, weights):
     df = annotated(1500, seed)
     merged, plain, _ = both_ways(
-        lambda: gapdecomp.decompose("hit ~ d | g", df, covariates=X, cluster=cluster, weights=weights)
+        lambda: gapdecomp.decompose(
+            "hit ~ d | g", df, covariates=X, cluster=cluster, weights=weights
+        )
     )
     assert_alike(merged.tidy(), plain.tidy())
 

@@ -12,7 +12,7 @@ from gapdecomp.decomposition.estimands import is_share, may_be_undefined
 from gapdecomp.decomposition.estimator import Estimator, Split
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.errors import Remarks
-from gapdecomp.inference.bootstrap import Bootstrap, Multiplier, Resampler
+from gapdecomp.inference.bootstrap import Bootstrap, Multiplier, Pooled, Resampler
 from gapdecomp.inference.estimates import CANCELLED, Estimates
 from gapdecomp.inference.influence import Influence
 from gapdecomp.inference.moments import linearise
@@ -68,32 +68,7 @@ def analytic(estimator: Estimator, linear: Linearised, kept: Array) -> Estimates
     return estimates.settled(noise + CANCELLED * linear.uncancelled, noise)
 
 
-class Pooled(Resampler):
-    def __init__(self, rows, clusters, strata, codes):
-        from scipy import sparse
-
-        super().__init__(rows, clusters, strata)
-        slots = np.arange(rows) if self._slots is None else self._slots
-        self._pool = sparse.csr_array((np.ones(rows), (codes, slots)))
-        self._slots = None
-        import copy
-
-        self.base = copy.copy(self)
-        self.rows = self._pool.shape[0]
-        self.times = max(1, int(np.clip(160000 // self.rows, 32, 250)) // self.block)
-        self.block *= self.times
-
-    def weights(self, seed, block):
-        parts = [
-            Resampler.weights(self.base, seed, b)
-            for b in range(block * self.times, (block + 1) * self.times)
-        ]
-        return np.array([self._pool @ row for part in parts for row in part])
-
-
-def resampler(sample: Sample, codes=None) -> Resampler:
-    if codes is not None:
-        return Pooled(len(sample), sample.clusters, sample.group.astype(np.intp), codes)
+def resampler(sample: Sample) -> Resampler:
     return Resampler(len(sample), sample.clusters, sample.group.astype(np.intp))
 
 
@@ -106,9 +81,10 @@ def bootstrapped(
     remarks: Remarks,
 ) -> Estimates:
     sample = estimator.distinct.whole
+    codes = estimator.distinct.codes
     draws = bootstrap.run(
         estimator if refit else Multiplier(estimates.values, linear.influence),
-        resampler(sample, estimator.distinct.codes if refit else None),
+        Pooled(resampler(sample), codes) if refit and codes is not None else resampler(sample),
         remarks,
         required=[not may_be_undefined(name) for name in estimates.names],
         cause="a group had no treated or no untreated rows, or a model could not be fitted",

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from gapdecomp import limits
 from gapdecomp._typing import Array, Seed
@@ -39,13 +40,18 @@ class Resampler:
                 layer[:] = 0
         self.rows = rows
         self._sizes = [int(size) for size in np.bincount(layer) if size]
-        slots = np.argsort(np.argsort(layer, kind="stable"))[units]
-        self._slots = None if np.array_equal(slots, np.arange(rows)) else slots
+        self.slots = np.argsort(np.argsort(layer, kind="stable"))[units]  # each row's unit
+        self._in_order = np.array_equal(self.slots, np.arange(rows))
         # Blocks depend on the data alone, so the draws are the same for any number of workers.
         self.block = int(np.clip(_BLOCK_CELLS // rows, 1, 250))
 
     def weights(self, seed: np.random.SeedSequence, block: int) -> Array:
         """How often each row is drawn, in each replicate of one block."""
+        counts = self.unit_counts(seed, block)
+        return counts if self._in_order else counts.take(self.slots, axis=1)
+
+    def unit_counts(self, seed: np.random.SeedSequence, block: int) -> Array:
+        """The same for each cluster, or without clusters each row, in the order of ``slots``."""
         rng = stream(seed, block)
         counts = np.zeros((self.block, sum(self._sizes)))
         start = 0
@@ -57,13 +63,33 @@ class Resampler:
                 picks += part.shape[1] * np.arange(len(part))[:, None]
                 np.add.at(part.reshape(-1), picks.reshape(-1), 1.0)
             start += size
-        return counts if self._slots is None else counts.take(self._slots, axis=1)
+        return counts
+
+
+class Pooled:
+    """A resampler's own draws, added up over the rows that share one of ``codes``."""
+
+    def __init__(self, resampler: Resampler, codes: Array) -> None:
+        self._resampler = resampler
+        self._members = sparse.csr_array((np.ones(len(codes)), (codes, resampler.slots)))
+        self.rows = int(codes.max()) + 1
+        wanted = np.clip(_BLOCK_CELLS // self.rows, _BATCH_DRAWS, 250)
+        self._blocks = max(1, int(min(wanted, _BATCH_CELLS // self.rows)) // resampler.block)
+        self.block = self._blocks * resampler.block
+
+    def weights(self, seed: np.random.SeedSequence, block: int) -> Array:
+        out = np.empty((self.block, self.rows))
+        for i, part in enumerate(np.split(out, self._blocks)):
+            drawn = self._resampler.unit_counts(seed, block * self._blocks + i)
+            for pooled, counts in zip(part, drawn, strict=True):
+                pooled[:] = self._members @ counts
+        return out
 
 
 @dataclass(frozen=True, eq=False)
 class _Job:
     statistic: Callable[[Array], Array]
-    resampler: Resampler
+    resampler: Resampler | Pooled
     seed: np.random.SeedSequence
     draws: int
 
@@ -126,7 +152,7 @@ class Bootstrap:
     def run(
         self,
         statistic: Callable[[Array], Array],
-        resampler: Resampler,
+        resampler: Resampler | Pooled,
         remarks: Remarks,
         *,
         required: Sequence[bool] | None = None,

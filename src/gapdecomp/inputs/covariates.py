@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -82,12 +83,13 @@ class Covariates:
     ) -> list[Block]:
         """The parts of ``matrix``, in which categories are still codes."""
         blocks: list[Block] = []
+        wanted = _Wanted(rows)
         for part in self.parts:
-            blocks += _code(part, rows, remarks)
+            blocks += _code(part, wanted, remarks)
             check_size(len(rows), sum(len(block.names) for block in blocks))
         for part in also.parts if also else ():
             present = {term for block in blocks for term in block.terms}
-            new = (block for block in _code(part, rows, remarks) if set(block.terms) - present)
+            new = (block for block in _code(part, wanted, remarks) if set(block.terms) - present)
             blocks += [_other_than(block, present) for block in new]
             check_size(len(rows), sum(len(block.names) for block in blocks))
         return blocks
@@ -259,19 +261,32 @@ def _missing_vectors(block: Block) -> Array:
     return mask
 
 
-def _code(part: Part, rows: Array, remarks: Remarks) -> list[Block]:
-    """Columns are coded in the table's order, so that the order of ``rows`` changes no coding."""
+@dataclass(frozen=True, eq=False)
+class _Wanted:
+    """Some of the table's rows, in an analysis's own order."""
+
+    rows: Array
+
+    @cached_property
+    def in_order(self) -> Array:
+        return np.flatnonzero(np.bincount(self.rows))
+
+    @cached_property
+    def places(self) -> Array:
+        """Where each is among ``in_order``."""
+        return np.asarray(np.cumsum(np.bincount(self.rows) > 0)[self.rows] - 1)
+
+
+def _code(part: Part, wanted: _Wanted, remarks: Remarks) -> list[Block]:
+    """Columns are coded in the table's order, so that the order of the rows changes no coding."""
     if isinstance(part, Block):
-        return [replace(part, rows=part.rows[rows])]
-    present = np.zeros(rows.max() + 1, bool)
-    present[rows] = True
-    in_order = np.flatnonzero(present)
+        return [replace(part, rows=part.rows[wanted.rows])]
     if isinstance(part, Terms):
-        blocks = part.blocks(in_order, remarks)
+        blocks = part.blocks(wanted.in_order, remarks)
     else:
-        blocks = [_code_column(part.iloc[in_order], remarks)]
-    places = np.cumsum(present)[rows] - 1
-    return [replace(block, rows=places) for block in blocks]
+        whole = len(wanted.in_order) == len(part)
+        blocks = [_code_column(part if whole else part.iloc[wanted.in_order], remarks)]
+    return [replace(block, rows=wanted.places) for block in blocks]
 
 
 def _code_column(values: pd.Series, remarks: Remarks) -> Block:
