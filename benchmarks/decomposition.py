@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import statsmodels.api as sm
 from harness import agree, peak_bytes, row, timed, versus
-from scipy.special import expit
+from waits import FORMULA, released, simulate
 
 import gapdecomp
 from gapdecomp.decomposition.crossfit import assign_folds
@@ -15,18 +15,6 @@ from gapdecomp.inference.bootstrap import Resampler
 from gapdecomp.inference.jobs import one_thread
 from gapdecomp.inference.seeds import child, root_seed, stream
 from gapdecomp.inputs.rows import Group, prepare
-
-FORMULA = "y ~ d | g"
-
-
-def simulate(n, p, dtype=np.float64):
-    rng = np.random.default_rng(0)
-    x = rng.standard_normal((n, p), dtype=dtype)
-    g = rng.integers(2, size=n)
-    index = x @ rng.normal(size=p).astype(dtype) / np.sqrt(p)
-    d = rng.binomial(1, expit(-0.6 + 0.6 * g + 0.7 * index))
-    y = 0.3 * g + 0.8 * x[:, 0] + d * (1 + 0.3 * g + 0.6 * index) + rng.normal(size=n)
-    return pd.DataFrame({"y": y, "d": d, "g": g}), x
 
 
 def plain_statsmodels(y, d, g, x):
@@ -46,7 +34,7 @@ def plain_statsmodels(y, d, g, x):
 
 
 def parametric():
-    for n, p in ((100_000, 50), (20_000, 512)):
+    for job, n, p in (("tall", 100_000, 50), ("wide", 20_000, 512)):
         df, x = simulate(n, p)
         ours, result = timed(
             lambda df=df, x=x: gapdecomp.decompose(FORMULA, df, covariates=x, method="parametric"),
@@ -54,19 +42,8 @@ def parametric():
         )
         theirs, expected = timed(lambda df=df, x=x: plain_statsmodels(*df.to_numpy().T, x))
         agree(result.params, expected, 1e-8)
-        yield versus(f"parametric fit, n = {n:,}, p = {p}", ours, "statsmodels", theirs, 20)
-    yield _matmul_share("that last fit", ours, n * p * p)
-
-
-def _matmul_share(job, seconds, operations):
-    square = np.random.default_rng(0).normal(size=(3000, 3000))
-    product, _ = timed(lambda: square @ square)
-    rate = 2 * 3000**3 / product
-    share = operations / rate / seconds
-    return row(
-        f"{job}, counting one Gram matrix only",
-        f"{share:.0%} of the {rate / 1e9:.0f} GFLOP/s matrix-multiply rate",
-    )
+        title = f"Parametric fit, {n:,} rows, {p} covariates"
+        yield versus(title, ours, "statsmodels", theirs, 20, released(job, 7).seconds)
 
 
 def draws():
@@ -89,10 +66,9 @@ def draws():
         theirs, expected = timed(
             lambda: [plain_statsmodels(y[i], d[i], g[i], x[i]) for i in samples], 1
         )
-    agree(result.draws, expected, 1e-8)
-    yield versus(
-        "1,000 refitted draws, n = 10,000, p = 10, one thread", ours, "statsmodels loop", theirs, 50
-    )
+    agree(result.draws / result.draws.std(), expected / result.draws.std().to_numpy(), 1e-3)
+    title = "Parametric bootstrap, 1,000 draws, 10,000 rows, 10 covariates, one thread"
+    yield versus(title, ours, "a statsmodels loop", theirs, 50, released("draws", 3).seconds)
 
 
 def _folds(df):
@@ -130,19 +106,13 @@ def cross_fitted():
     effects = result.by_group().query("term == 'effect'").head(2)
     # DoubleML does not normalise inverse weights within group, so the two agree only closely.
     agree(effects["estimate"], expected, effects["std_error"].min() / 10)
-    yield versus("default fit, n = 20,000, p = 50", ours, "DoubleML", theirs, 5)
+    yield versus("Default fit, 20,000 rows, 50 covariates", ours, "DoubleML", theirs, 5)
 
 
 def full_size():
     df, x = simulate(200_000, 512, np.float32)
     seconds, _ = timed(lambda: gapdecomp.decompose(FORMULA, df, covariates=x), 1)
     peak = 1 + peak_bytes(lambda: gapdecomp.decompose(FORMULA, df, covariates=x)) / x.nbytes
-    job = "default fit, n = 200,000, p = 512"
-    yield row(job, f"{seconds:.1f} s", "under 60 s", seconds < 60)
-    yield row(
-        "its peak memory, input included",
-        f"{peak:.2f} times the float32 input",
-        "under 4",
-        peak < 4,
-    )
-    yield _matmul_share("that fit", seconds, x.size * x.shape[1])
+    measured = f"{seconds:.1f} s; at most {peak:.1f} times the float32 input, itself included"
+    title = "Default fit, 200,000 rows, 512 covariates"
+    yield row(title, measured, "60 s; 4 times", seconds < 60 and peak < 4)

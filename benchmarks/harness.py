@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import time
 import tracemalloc
 from pathlib import Path
@@ -33,9 +34,11 @@ def agree(ours, theirs, tolerance):
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance)
 
 
-def versus(job, ours, peer, theirs, target):
+def versus(job, ours, peer, theirs, target, released=None):
     ratio = theirs / ours
     measured = f"{ours:.3g} s; {peer} {theirs:.3g} s: {ratio:.3g} times"
+    if released is not None:
+        measured += f" (0.1.0: {released:.3g} s)"
     return row(job, measured, f"{target:g} times", ratio >= target)
 
 
@@ -62,3 +65,8 @@ def machine():
     name = next((x.split(": ")[1] for x in lines if x.startswith("model name")), platform.machine())
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return f"{name}, {cores} cores, Python {platform.python_version()}, numpy {np.__version__}"
+
+
+def resident(field):
+    """Bytes of this process's memory, by their name in Linux's account of it."""
+    return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])

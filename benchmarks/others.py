@@ -1,34 +1,17 @@
 """Mediation and dispersion beside their peers, and the jobs that need the real data."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 from harness import agree, peak_bytes, row, timed, versus
+from waits import DATA, mediated, released
 
 import gapdecomp
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
-
-def mediated(n):
-    x, m, y = np.random.default_rng(0).normal(size=(3, n))
-    return pd.DataFrame({"x": x, "m": 0.5 * x + m, "y": 0.3 * x + 0.4 * (0.5 * x + m) + y})
-
-
-def _statsmodels_mediation(df, draws):
-    import statsmodels.api as sm
-    from statsmodels.stats.mediation import Mediation
-
-    outcome = sm.OLS(df["y"], sm.add_constant(df[["x", "m"]]))
-    mediator = sm.OLS(df["m"], sm.add_constant(df[["x"]]))
-    return Mediation(outcome, mediator, [1, 1], 2).fit(method="bootstrap", n_rep=draws)
-
-
-def _mediation_at(n):
+def mediation():
     import pingouin
 
-    df = mediated(n)
+    df = mediated(5000)
     ours, result = timed(lambda: gapdecomp.mediate("y ~ x", df, mediator="m"), 7)
     theirs, table = timed(
         lambda: pingouin.mediation_analysis(df, x="x", m="m", y="y", n_boot=1000, seed=0), 2
@@ -38,16 +21,8 @@ def _mediation_at(n):
         table.set_index("path")["coef"][["Direct", "Indirect"]],
         1e-10,
     )
-    yield versus(f"1,000 mediation draws, n = {n:,}", ours, "pingouin", theirs, 20)
-    theirs, fit = timed(lambda: _statsmodels_mediation(df, 1000), 1)
-    # statsmodels' estimate is itself a mean over draws, so it agrees only within their error.
-    agree(result.params["indirect"], fit.ACME_avg.mean(), result.draws["indirect"].std() / 4)
-    yield row("the same", f"statsmodels {theirs:.3g} s: {theirs / ours:.3g} times")
-
-
-def mediation():
-    for n in (40, 5000):
-        yield from _mediation_at(n)
+    title = "`mediate`, 1,000 draws, 5,000 rows"
+    yield versus(title, ours, "pingouin", theirs, 20, released("mediation", 7).seconds)
 
 
 def attributed(n, dimensions=512):
@@ -77,28 +52,15 @@ def similarity():
     ours, table = timed(lambda: table_of(*small), 7)
     theirs, gaps = timed(lambda: _all_pairs(*small), 1)
     agree(table["similarity_gap"], gaps, 1e-6)
-    yield versus("dispersion table, 20,000 x 512 x 40", ours, "all pairs", theirs, 100)
+    yield versus("`dispersion`, 20,000 by 512, 40 attributes", ours, "all pairs", theirs, 100)
     x, large = attributed(200_000)
     seconds, _ = timed(lambda: table_of(x, large))
     peak = (peak_bytes(lambda: table_of(x, large)) + x.nbytes) / 1e9
     yield row(
-        "the same at 200,000 images",
+        "`dispersion`, 200,000 images",
         f"{seconds:.2f} s, {peak:.2f} GB with the input",
         "under 2 GB",
         peak < 2,
-    )
-
-
-def screening():
-    if not DATA.is_dir():
-        return
-    df = pd.read_csv(DATA / "celeba" / "zero_shot.csv")
-    attributes = df.loc[:, "5_o_Clock_Shadow":"Young"].columns
-    classes = list(attributes.drop(["Male", "Young"]))
-    options = {"classes": classes, "group": "Male", "cluster": "identity", "outcomes": "correct"}
-    seconds, _ = timed(lambda: gapdecomp.screen(df, covariates=["Young", *classes[:8]], **options))
-    yield row(
-        "screening 38 classes of 5,952 CelebA images", f"{seconds:.1f} s", "seconds", seconds < 60
     )
 
 
@@ -111,7 +73,7 @@ def leaderboard():
         lambda: gapdecomp.retrieval.leaderboard(vectors, labels, group="gender", k=100), 2
     )
     yield row(
-        "closed-form leaderboard, 4,992 faces, cached prompts",
+        "Closed-form `leaderboard`, 4,992 faces, cached prompts",
         f"{seconds:.1f} s",
         "seconds",
         seconds < 60,

@@ -8,7 +8,6 @@ process's peak resident size, which counts Arrow's own allocations too. Linux on
 
 import csv
 import json
-import re
 import subprocess
 import sys
 import tempfile
@@ -17,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import machine, row
+from harness import machine, resident, row
 
 import gapdecomp
 
@@ -54,10 +53,6 @@ def files():
     )
     scores = np.random.default_rng(1).normal(size=(ROWS, 8))
     yield "eight columns of floats", pd.DataFrame(scores, columns=list("abcdefgh")), {}
-
-
-def resident(field):
-    return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def measure_here(reader, path):

@@ -1,4 +1,4 @@
-"""Measure gapdecomp beside its peers, on the same data and threads."""
+"""Measure gapdecomp beside its first release and its peers, on the same data and threads."""
 
 import argparse
 import warnings
@@ -7,18 +7,19 @@ import decomposition
 import embedding
 import others
 import scaling
+import waits
 from harness import machine
 
 JOBS = {
     job.__name__: job
     for job in (
+        waits.waits,
         decomposition.parametric,
         decomposition.draws,
         decomposition.cross_fitted,
         decomposition.full_size,
         others.mediation,
         others.similarity,
-        others.screening,
         others.leaderboard,
         scaling.scaling,
         embedding.embedding,
