@@ -208,4 +208,26 @@ def test_an_interaction_is_named():
 def test_a_right_model_is_seldom_warned_of(n):
     rng = np.random.default_rng(0)
     results = [mediate("y ~ x", chain(rng, n), mediator="m", bootstrap=0) for _ in range(100)]
-    assert sum(bool(result.warnings) for result in results) <= 8
+    kinds = [{type(warning) for warning in result.warnings} for result in results]
+    assert sum(bool(found - {gapdecomp.SmallSampleWarning}) for found in kinds) <= 8
+    assert all((gapdecomp.SmallSampleWarning in found) == (n == 60) for found in kinds)
+
+
+@pytest.mark.parametrize("interaction", [False, True])
+def test_a_thin_side_of_x_is_warned_of(interaction):
+    rng = np.random.default_rng(0)
+    df = pd.DataFrame(rng.normal(size=(2000, 2)), columns=["m", "y"]).assign(
+        site=np.arange(2000) // 25
+    )
+
+    def warned(x, **options):
+        result = gapdecomp.mediate(
+            "y ~ x", df.assign(x=x), mediator="m", interaction=interaction, bootstrap=0, **options
+        )
+        return " ".join(map(str, result.warnings))
+
+    assert "x = 1 has only 8 rows" in warned(1 * (df.index < 8))
+    assert "x = 1 has its rows in effectively 3 clusters" in warned(
+        1 * (df.site < 3), cluster="site"
+    )
+    assert "Thin" not in warned(df.site % 2, cluster="site")

@@ -73,8 +73,7 @@ class Pooled:
         self._resampler = resampler
         self._members = sparse.csr_array((np.ones(len(codes)), (codes, resampler.slots)))
         self.rows = int(codes.max()) + 1
-        wanted = np.clip(_BLOCK_CELLS // self.rows, _BATCH_DRAWS, 250)
-        self._blocks = max(1, int(min(wanted, _BATCH_CELLS // self.rows)) // resampler.block)
+        self._blocks = _blocks_together(self.rows, resampler.block)
         self.block = self._blocks * resampler.block
 
     def weights(self, seed: np.random.SeedSequence, block: int) -> Array:
@@ -84,6 +83,11 @@ class Pooled:
             for pooled, counts in zip(part, drawn, strict=True):
                 pooled[:] = self._members @ counts
         return out
+
+
+def _blocks_together(rows: int, block: int) -> int:
+    """Small blocks are evaluated together, where memory allows, to make matrix products pay."""
+    return max(1, min(_BATCH_DRAWS, _BATCH_CELLS // rows) // block)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,8 +100,7 @@ class _Job:
     def __call__(self, blocks: range) -> Array:
         size = self.resampler.block
         out = []
-        # Small blocks are evaluated together, where memory allows, to make matrix products pay.
-        step = max(1, min(_BATCH_DRAWS, _BATCH_CELLS // self.resampler.rows) // size)
+        step = _blocks_together(self.resampler.rows, size)
         with np.errstate(all="ignore"):
             for start in range(0, len(blocks), step):
                 weights = self._weights(blocks[start : start + step])

@@ -14,7 +14,7 @@ from gapdecomp.inputs import arguments
 from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame
 from gapdecomp.inputs.rows import Group, Rows, prepare
-from gapdecomp.inputs.small_samples import Cell, Weighting, warn_of_thin_cells
+from gapdecomp.inputs.small_samples import Cell, warn_of_thin_cells
 from gapdecomp.mediation import checks, natural_checks
 from gapdecomp.mediation.change import Change
 from gapdecomp.mediation.fit import COV_TYPES, Chain, PathFit, checked_system
@@ -190,14 +190,27 @@ def _check_options(interaction: Any, link: Any, x_values: Any, cov_type: Any) ->
 def _linear(
     rows: Rows, chain: Chain, cov_type: str, resampling: Bootstrap, remarks: Remarks
 ) -> Mediation:
-    weighting = None if rows.weights is None else Weighting(rows.weights)
-    warn_of_thin_cells([Cell("the sample", rows[chain.y], weighting=weighting)], chain.y, remarks)
+    warn_of_thin_cells(_cells(rows, chain), chain.y, remarks)
     fit = PathFit.of(rows, chain, cov_type, remarks)
     _check_variances(fit, remarks, analytic=not resampling.draws)
     _check_interactions(fit, remarks)
     estimates = fit.bootstrapped(resampling, remarks) if resampling.draws else fit.analytic()
     facts = _facts(rows, fit.system, "least squares", estimates, fit.cov_type)
     return fit.result(estimates, facts, remarks)
+
+
+def _cells(rows: Rows, chain: Chain) -> list[Cell]:
+    """The rows at each value of x, if it has two."""
+    x = rows[chain.x]
+    values = np.unique(x)
+    if len(values) != 2:
+        return [checks.cell(rows, chain.y, "the sample", np.ones(len(rows), bool))]
+    contrast = chain.contrast(rows)
+    levels = [contrast.reference, contrast.focal] if contrast else [f"{v:g}" for v in values]
+    return [
+        checks.cell(rows, chain.y, f"{chain.x} = {level}", x == value)
+        for level, value in zip(levels, values, strict=True)
+    ]
 
 
 def _natural(

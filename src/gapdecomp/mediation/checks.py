@@ -7,12 +7,21 @@ from scipy import special
 
 from gapdecomp._typing import Array
 from gapdecomp.inference.intervals import two_sided_p
+from gapdecomp.inputs.rows import Rows
+from gapdecomp.inputs.small_samples import Cell, Weighting
 from gapdecomp.mediation.system import System
 
 LEVEL = 0.01
 _TOO_NARROW = 1.1  # the ratio of robust to classical errors that costs 3 points of coverage
 _FEWEST_FREE = 5
 FIT_THE_INTERACTION = "Set interaction=True (--interaction on the command line)."
+
+
+def cell(rows: Rows, outcome: str, owner: str, chosen: Array, where: str = "") -> Cell:
+    """Some rows whose size is to be checked. All the rows' clusters are counted elsewhere."""
+    weighting = None if rows.weights is None else Weighting(rows.weights[chosen])
+    clusters = None if rows.cluster_codes is None or chosen.all() else rows.cluster_codes[chosen]
+    return Cell(owner, rows[outcome][chosen], where, weighting, clusters)
 
 
 def unequal_variances(system: System) -> bool:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import special
 
-from gapdecomp._typing import Array
 from gapdecomp.errors import ModelWarning, Remarks
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.regression import least_squares
-from gapdecomp.inputs.small_samples import Cell, Weighting, warn_of_thin_cells
+from gapdecomp.inputs.small_samples import Cell, warn_of_thin_cells
 from gapdecomp.mediation import checks
 from gapdecomp.mediation.change import Change
 from gapdecomp.mediation.natural import logistic_normal
@@ -52,11 +52,7 @@ def _cells(fit: NaturalFit, change: Change) -> list[Cell]:
     rows = fit.rows
     chain = fit.chain
     effects = fit.models.effects
-
-    def cell(owner: str, chosen: Array, where: str = "") -> Cell:
-        weighting = None if rows.weights is None else Weighting(rows.weights[chosen])
-        return Cell(owner, rows[chain.y][chosen], where, weighting)
-
+    cell = partial(checks.cell, rows, chain.y)
     if len(np.unique(rows[chain.x])) > 2:
         return [cell("the sample", np.ones(len(rows), bool))]
     pairs = [name for name, binary in zip(chain.mediators, effects.binary, strict=True) if binary]
