@@ -13,7 +13,6 @@ from models import SIGLIP
 
 import gapdecomp
 from gapdecomp import datasets, embed, errors, retrieval
-from gapdecomp.decomposition.fit import Fit
 from gapdecomp.results.base import Result
 from gapdecomp.retrieval.trained import Trained
 
@@ -23,8 +22,8 @@ SECTIONS += ["References", "Examples"]
 MADE_FOR_USERS = (
     Exception,
     Result,
-    Fit,
     Trained,
+    gapdecomp.Construct,
     gapdecomp.Estimates,
     gapdecomp.Repair,
     gapdecomp.RepairedClassifier,
@@ -34,13 +33,13 @@ MADE_FOR_USERS = (
 )
 # Of these, the reference lists only some members. The others are for the package's own use.
 LISTED_MEMBERS = {
-    Fit: ["predictions"],
     Trained: ["save", "load"],
     gapdecomp.Estimates: ["tidy", "select", "stack"],
     embed.Encoder: ["images", "texts", "at_precision"],
 }
 ESTIMATORS = ["decompose", "decompose_groups", "decompose_recall", "dispersion", "mediate", "audit"]
-ESTIMATORS += ["screen", "Decomposition.sensitivity", "Decomposition.by_subtype"]
+ESTIMATORS += ["screen", "Decomposition.sensitivity", "leaderboard", "skew"]
+CANNOT_FAIL = (retrieval.Method.fit, retrieval.Query.variant)
 
 
 def is_ours(thing):
@@ -59,7 +58,7 @@ def members(cls):
 def public():
     modules = (gapdecomp, datasets, embed, retrieval)
     things = [getattr(module, name) for module in modules for name in module.__all__]
-    found = {thing.__name__: thing for thing in [*things, Fit, Trained] if callable(thing)}
+    found = {thing.__name__: thing for thing in [*things, Trained] if callable(thing)}
     for cls in list(filter(inspect.isclass, found.values())):
         found.update(members(cls))
     return found
@@ -113,10 +112,10 @@ def faults(thing):
     for head, description in entries(found.get("Parameters", "")):
         if " : " not in head and not description:
             yield f"{head} has neither a type nor a description"
-    returns = inspect.signature(thing).return_annotation not in (None, "None")
+    returns = inspect.signature(thing).return_annotation not in (None, "None", "NoReturn")
     if returns and not inspect.isclass(thing) and "Returns" not in found:
         yield "Returns is missing"
-    if taken and "Raises" not in found:
+    if taken and "Raises" not in found and thing not in CANNOT_FAIL:
         yield "Raises is missing"
     for head, description in entries(found.get("Raises", "")):
         if not (is_error(head) and description):

@@ -61,7 +61,7 @@ def every_result(count):
         vectors, images(count + 5)[0], group=G, attributes=names("taken_outdoors", count + 5)
     )
     sets = gapdecomp.training_sets(f"{D} | {G}", df[:1800], features=x, size=200)
-    designs = {name: sets["both"] for name in names("design", count)}
+    designs = dict.fromkeys(names("design", count), sets["both"])
     scores = dict.fromkeys(x, "score")
     faces, table = planted.problem(300)
     table = table.rename(columns={"g": G})
@@ -74,7 +74,7 @@ def every_result(count):
         "sensitivity": one(before.sensitivity(benchmark=x[:2])),
         "group sensitivity": one(groups.sensitivity()),
         "compare": kinds(change, "components", "groups", "settings"),
-        "table": one(gapdecomp.table({name: before for name in names("model", count)})),
+        "table": one(gapdecomp.table(dict.fromkeys(names("model", count), before))),
         "explain": kinds(
             gapdecomp.explain(df, truth=D, score="score", group="region"), "rates", "components"
         ),

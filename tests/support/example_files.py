@@ -9,6 +9,12 @@ def write_utkface(folder):
         (folder / name).touch()
 
 
+def write_faces(folder):
+    """Real image files, named as UTKFace's are."""
+    for i, path in enumerate(sorted(save_images(folder, 40).iterdir())):
+        path.rename(folder / f"{2 * i + 1}_{i % 2}_0_{i}.jpg")
+
+
 def write_fairface(folder):
     rows = ["file,age,gender,race", "val/1.jpg,3-9,Male,East Asian", "val/2.jpg,50-59,Female,Black"]
     (folder / "fairface_label_val.csv").write_text("\n".join(rows))
@@ -27,6 +33,7 @@ def write_glasgow(folder):
 WRITERS = {
     "celeba": lambda folder: write_celeba(folder, 10),
     "coco": lambda folder: write_coco(folder, ["A woman cooks.", "A man grills."]),
+    "faces": write_faces,
     "fairface": write_fairface,
     "flickr8k": write_flickr,
     "miap": lambda folder: write_miap(folder, 10),

@@ -45,10 +45,19 @@ class Feature:
 
 @dataclass(frozen=True)
 class Construct:
-    """A class such as cooking: its own words (``keywords``), and the features that make it up.
+    """A class such as cooking, and the features that make it up. ``load`` reads one.
 
-    A keyword does not count where it shares a word with one of the phrases ``unless``. Each feature
-    has its own.
+    Attributes
+    ----------
+    name, description : str
+    features : tuple
+        Each has a ``name``, ``keywords``, ``objects``, ``prompts``, ``threshold`` and ``unless``.
+    keywords : tuple of str
+        The construct's own words.
+    background : tuple of str
+        Without a threshold, a feature's prompt fires only where it is nearer than all of these.
+    unless : tuple of str
+        A keyword does not count where it shares a word with one of these phrases.
     """
 
     name: str
@@ -60,12 +69,45 @@ class Construct:
 
     @staticmethod
     def shipped() -> dict[str, Path]:
-        """The definitions that come with the package, by name. Copy a file to edit it."""
+        """The definitions that come with the package. Copy a file to edit it.
+
+        Returns
+        -------
+        dict of name to path
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> gapdecomp.Construct.shipped()["cooking"].name
+        'cooking.toml'
+        """
         return {path.stem: path for path in sorted(_SHIPPED.glob("*.toml"))}
 
     @classmethod
     def load(cls, source: PathLike) -> Construct:
-        """Read a TOML file, or a shipped construct by its name."""
+        """Read a TOML file, or a shipped construct by its name.
+
+        Parameters
+        ----------
+        source : path or str
+
+        Returns
+        -------
+        Construct
+
+        Raises
+        ------
+        DataError
+            If there is no such file or name, or the file is not a valid construct.
+        LimitError
+            If the file is over 64 KiB.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> [feature.name for feature in gapdecomp.Construct.load("cooking").features]
+        ['kitchen', 'grilling']
+        """
         if not isinstance(source, str | bytes | os.PathLike):
             raise DataError(
                 "A construct must be a Construct, the path of a TOML file or a shipped name, not "

@@ -42,10 +42,15 @@ def label(
     objects : column name, or names of binary columns, optional
         A list of object names per row. Turns on the object rules.
     embeddings : Embeddings, optional
-        Turns on the prompt rules, whose labels are model-labelled. ``encoder`` embeds the prompts.
+        Turns on the prompt rules, whose labels are model-labelled.
+    id : str
+        The column on which ``embeddings`` are joined, and that names the rows of a sample.
+    encoder : Encoder or model name, optional
+        Embeds the prompts. By default, the model that made the embeddings.
     sample : int, optional
         In place of the labels, return up to this many random matches of each keyword, object and
         prompt, drawn with ``rng``, so that bad matches can be seen.
+    rng : int, Generator or None
 
     Returns
     -------
@@ -58,15 +63,23 @@ def label(
         then a row's ``id`` (its index, if there is no such column), the ``words`` that a keyword
         matched, and the ``caption``. A term with no match has one row, without an id.
 
+    Raises
+    ------
+    DataError
+        If the construct cannot be read, none of its rules can be applied, or no image has it.
+    ModelError
+        If the prompts cannot be embedded with the model of ``embeddings``.
+
     Examples
     --------
-    >>> photos = pd.DataFrame({"caption": ["A man grilling.", "A chrome grille."]})
-    >>> label(photos, "cooking", captions="caption")["grilling"].tolist()
-    [1, 0]
-    >>> seen = label(photos, "cooking", captions="caption", sample=5)
-    >>> seen.query("matches > 0")[["feature", "term", "matches", "id", "words"]]
-         feature   term  matches id     words
-    10  grilling  grill        1  0  grilling
+    >>> import gapdecomp
+    >>> df = gapdecomp.datasets.simulate_predictions(1000)
+    >>> labels = gapdecomp.label(df, "cooking", captions="caption")
+    >>> labels[["kitchen", "grilling"]].sum().to_dict()
+    {'kitchen': 258, 'grilling': 91}
+    >>> seen = gapdecomp.label(df, "cooking", captions="caption", sample=1)
+    >>> seen.query("matches > 0")["words"].tolist()
+    ['stove', 'grill']
     """
     frame = as_frame(data)
     remarks = Remarks()
@@ -159,8 +172,18 @@ def _sample(
 def label_gap(labels: pd.DataFrame, data: Any, *, group: str, level: float = 0.95) -> pd.DataFrame:
     """Among images where a feature is seen, how often does the caption use the construct's word?
 
-    ``labels`` is the result of ``label`` with captions, and with objects or embeddings. A feature
-    is seen where its object or prompt rule fired.
+    A feature is seen where its object or prompt rule fired.
+
+    Parameters
+    ----------
+    labels : DataFrame
+        The result of ``label`` with captions, and with objects or embeddings.
+    data : pandas, polars or pyarrow table
+        The table that was labelled.
+    group : str
+        The column of groups.
+    level : float
+        The confidence level.
 
     Returns
     -------
@@ -168,6 +191,24 @@ def label_gap(labels: pd.DataFrame, data: Any, *, group: str, level: float = 0.9
         By ``feature`` and ``group``: the images seen (``n``), those ``named``, their ``share`` with
         Wilson's interval, and Fisher's exact ``p_value`` against the first group. A group with no
         such image has no row.
+
+    Raises
+    ------
+    DataError
+        If ``labels`` lacks those rules' columns, or does not line up with ``data``.
+    GapDecompError
+        If ``level`` is not between 0 and 1.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> df = gapdecomp.datasets.simulate_predictions(1000).query("cooking == 1")
+    >>> df = df.assign(objects="oven", caption=df["caption"].str.replace("at a stove", "cooking"))
+    >>> labels = gapdecomp.label(df, "cooking", captions="caption", objects="objects")
+    >>> gapdecomp.label_gap(labels, df, group="gender")[["feature", "group", "share"]].round(2)
+       feature   group  share
+    0  kitchen  female   0.95
+    1  kitchen    male   0.46
     """
     from scipy.stats import fisher_exact
     from statsmodels.stats.proportion import proportion_confint

@@ -32,12 +32,32 @@ _COCO = "COCO's train/val annotations (https://cocodataset.org/#download)"
 def read_coco(folder: PathLike, *, demographics: PathLike | None = None) -> pd.DataFrame:
     """COCO (Lin et al. 2014), from ``annotations/instances_*.json`` and ``captions_*.json``.
 
-    Columns: ``id`` (such as ``val2014/COCO_val2014_000000000042.jpg``), ``image_id``, ``split``,
-    the lists ``captions`` and ``objects``, a 0/1 column per object, and ``gender``. The 2017 files
-    hold the same images, and are read only if 2014's are absent.
+    The 2017 files hold the same images, and are read only if 2014's are absent.
 
-    Gender comes from the captions' words, or from ``demographics``: Princeton's
-    ``images_val2014.csv``, which also gives ``skin``.
+    Parameters
+    ----------
+    folder : path
+        The files may also lie one folder below it.
+    demographics : path, optional
+        Princeton's ``images_val2014.csv``, which gives ``gender`` and ``skin``. Without it, gender
+        comes from the captions' words.
+
+    Returns
+    -------
+    DataFrame
+        ``id`` (such as ``val2014/COCO_val2014_000000000042.jpg``), ``image_id``, ``split``, the
+        lists ``captions`` and ``objects``, a 0/1 column per object, and ``gender``.
+
+    Raises
+    ------
+    DataError
+        If a file is missing or not in the official layout. The message says what to download.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> gapdecomp.datasets.read_coco("coco")["gender"].cat.categories.tolist()
+    ['female', 'male']
     """
     rows = []
     objects = []
@@ -99,7 +119,26 @@ def _add_demographics(table: pd.DataFrame, path: PathLike) -> None:
 def read_flickr(folder: PathLike) -> pd.DataFrame:
     """Flickr8k (Hodosh et al. 2013), from ``Flickr8k.token.txt`` or ``captions.txt``.
 
-    Columns: ``id`` (the file name), the list ``captions``, and ``gender`` from their words.
+    Parameters
+    ----------
+    folder : path
+        The files may also lie one folder below it.
+
+    Returns
+    -------
+    DataFrame
+        ``id`` (the file name), the list ``captions``, and ``gender`` from their words.
+
+    Raises
+    ------
+    DataError
+        If a file is missing or not in the official layout. The message says what to download.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> gapdecomp.datasets.read_flickr("flickr8k").columns.tolist()
+    ['id', 'captions', 'gender']
     """
     source = "Flickr8k_text.zip (https://hockenmaier.cs.illinois.edu/8k-pictures.html), unpack it"
     path = locate(folder, "Flickr8k.token.txt", "captions.txt", source=source)[0]

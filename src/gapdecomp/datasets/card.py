@@ -8,10 +8,19 @@ import pandas as pd
 def load_card() -> pd.DataFrame:
     """Wages and schooling of 2,951 young men in the US National Longitudinal Survey (Card 1995).
 
-    ``lwage`` is the log wage, ``college`` is 16 or more years of ``educ``, ``white`` is everyone
-    not recorded as Black, and ``w`` is the survey weight. ``KWW`` (a test score), ``age``,
-    ``nearc4``, ``momdad14``, ``smsa66``, ``libcrd14`` and ``region`` describe each man's
-    background. Rows with a missing value are left out.
+    Returns
+    -------
+    DataFrame
+        ``lwage`` is the log wage, ``college`` is 16 or more years of ``educ``, ``white`` is
+        everyone not recorded as Black, and ``w`` is the survey weight. ``KWW`` (a test score),
+        ``age``, ``nearc4``, ``momdad14``, ``smsa66``, ``libcrd14`` and ``region`` describe each
+        man's background. Rows with a missing value are left out.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> gapdecomp.datasets.load_card().shape
+    (2951, 12)
     """
     from linearmodels.datasets import card
 

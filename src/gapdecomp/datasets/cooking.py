@@ -69,9 +69,18 @@ def simulate_cooking(
         Columns ``id, correct, cooking, gender, outdoors, kitchen, kind``. ``attrs["truth"]`` holds
         the true components of ``correct ~ cooking | gender``, male minus female.
 
+    Raises
+    ------
+    LimitError
+        If the table would be too large.
+    GapDecompError
+        If ``n`` is not a positive whole number.
+
     Examples
     --------
-    >>> round(simulate_cooking(100).attrs["truth"]["selection"], 4)
+    >>> import gapdecomp
+    >>> df = gapdecomp.datasets.simulate_cooking(100)
+    >>> round(df.attrs["truth"]["selection"], 4)
     -0.058
     """
     check_size(arguments.count(n, "n", low=1), _DIMENSIONS if vectors else 8)

@@ -54,9 +54,28 @@ _FAIRFACE_AGES = (
 def read_celeba(folder: PathLike) -> pd.DataFrame:
     """CelebA (Liu, Luo, Wang and Tang 2015), from ``list_attr_celeba.txt`` or its CSV form.
 
-    Columns: ``id`` (the file name), the 40 attributes as 0/1, ``identity``, and the categoricals
-    ``gender`` (female, male) and ``age`` (young, old). ``attrs["attributes"]`` names the 38
-    attributes other than ``Male`` and ``Young``.
+    Parameters
+    ----------
+    folder : path
+        The files may also lie one folder below it.
+
+    Returns
+    -------
+    DataFrame
+        ``id`` (the file name), the 40 attributes as 0/1, the categoricals ``gender`` (female, male)
+        and ``age`` (young, old), and ``identity`` if there is an ``identity_CelebA.txt``.
+        ``attrs["attributes"]`` names the 38 attributes other than ``Male`` and ``Young``.
+
+    Raises
+    ------
+    DataError
+        If a file is missing or not in the official layout. The message says what to download.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> gapdecomp.datasets.read_celeba("celeba").columns[-3:].tolist()
+    ['gender', 'age', 'identity']
     """
     path = locate(folder, "list_attr_celeba.txt", "list_attr_celeba.csv", source=_CELEBA)[0]
     with reading(path, "CelebA's attribute file"):
@@ -95,10 +114,29 @@ def read_celeba(folder: PathLike) -> pd.DataFrame:
 
 
 def read_utkface(folder: PathLike) -> pd.DataFrame:
-    """UTKFace (Zhang, Song and Qi 2017), from its images' names, in ``folder`` or its ``UTKFace/``.
+    """UTKFace (Zhang, Song and Qi 2017), from its images' names.
 
-    Columns: ``id`` (the file name), ``age``, ``gender`` and ``race``. A name that lacks one of
-    its fields does not say which, so its gender and race are missing.
+    Parameters
+    ----------
+    folder : path
+        The images are in it, or in its ``UTKFace/``.
+
+    Returns
+    -------
+    DataFrame
+        ``id`` (the file name), ``age``, ``gender`` and ``race``. A name that lacks one of its
+        fields does not say which, so its gender and race are missing.
+
+    Raises
+    ------
+    DataError
+        If there are no such images, or a name repeats.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> gapdecomp.datasets.read_utkface("utkface").columns.tolist()
+    ['id', 'age', 'gender', 'race']
     """
     source = "UTKFace's aligned and cropped faces (https://susanqq.github.io/UTKFace/)"
     inner = Path(folder) / "UTKFace"
@@ -120,9 +158,27 @@ def read_utkface(folder: PathLike) -> pd.DataFrame:
 def read_fairface(folder: PathLike) -> pd.DataFrame:
     """FairFace (Kärkkäinen and Joo 2021), from ``fairface_label_train.csv`` and ``..._val.csv``.
 
-    Columns: ``id`` (such as ``val/1.jpg``), ``split``, ``age``, ``gender``, ``race`` and
-    ``service_test``. Ages that a spreadsheet turned into dates are restored. ``folder`` may also
-    be one label file.
+    Parameters
+    ----------
+    folder : path
+        It may also be one label file.
+
+    Returns
+    -------
+    DataFrame
+        ``id`` (such as ``val/1.jpg``), ``split``, ``age``, ``gender``, ``race`` and
+        ``service_test``. Ages that a spreadsheet turned into dates are restored.
+
+    Raises
+    ------
+    DataError
+        If a file is missing or not in the official layout. The message says what to download.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> gapdecomp.datasets.read_fairface("fairface")["race"].cat.categories[:3].tolist()
+    ['White', 'Black', 'East Asian']
     """
     paths = (
         [Path(folder)]

@@ -30,8 +30,27 @@ _STATISTICS = {"M": "", "SD": "_sd", "N": "_n"}
 def read_glasgow(path: PathLike) -> pd.DataFrame:
     """The Glasgow norms (Scott et al. 2019), from their CSV file with its two header rows.
 
-    Columns: ``word`` in lower case, ``sense`` (missing for the word on its own), and for each
-    scale its mean, ``_sd`` and ``_n``. ``gender`` runs from 1 (feminine) to 7 (masculine).
+    Parameters
+    ----------
+    path : path
+        The file, or its folder.
+
+    Returns
+    -------
+    DataFrame
+        ``word`` in lower case, ``sense`` (missing for the word on its own), and for each scale its
+        mean, ``_sd`` and ``_n``. ``gender`` runs from 1 (feminine) to 7 (masculine).
+
+    Raises
+    ------
+    DataError
+        If a file is missing or not in the official layout. The message says what to download.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> gapdecomp.datasets.read_glasgow("norms").columns[-3:].tolist()
+    ['gender', 'gender_sd', 'gender_n']
     """
     if not Path(path).is_file():
         source = "the norms, a supplement to https://doi.org/10.3758/s13428-018-1099-3,"

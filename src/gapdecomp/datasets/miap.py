@@ -40,16 +40,35 @@ _BLOCK_BYTES = 2**22
 def read_miap(folder: PathLike) -> pd.DataFrame:
     """MIAP (Schumann et al. 2021) with the Open Images box labels of its images.
 
-    ``folder`` holds any of ``open_images_extended_miap_boxes_{train,val,test}.csv``, the matching
-    ``*-annotations-bbox.csv`` (which is streamed), and ``class-descriptions-boxable.csv``.
+    Parameters
+    ----------
+    folder : path
+        It holds any of ``open_images_extended_miap_boxes_{train,val,test}.csv``, the matching
+        ``*-annotations-bbox.csv`` (which is streamed), and ``class-descriptions-boxable.csv``.
 
-    Columns: ``id`` (``<ImageID>.jpg``), ``split``, the list ``objects``, a 0/1 column per object,
-    ``gender`` (female, male: MIAP's feminine and masculine presentation) and ``age`` (young,
-    middle, older). Each group is missing unless the image's people have exactly one known value of
-    it. ``attrs["attributes"]`` names the objects other than Man, Woman, Boy, Girl and Person.
+    Returns
+    -------
+    DataFrame
+        ``id`` (``<ImageID>.jpg``), ``split``, the list ``objects``, a 0/1 column per object,
+        ``gender`` (female, male: MIAP's feminine and masculine presentation) and ``age`` (young,
+        middle, older). Each group is missing unless the image's people have exactly one known value
+        of it. ``attrs["attributes"]`` names the objects other than Man, Woman, Boy, Girl and
+        Person.
 
-    With each split's ``*-with-rotation.csv`` there is also ``rotation``: the degrees
-    counterclockwise that turn the stored pixels upright, missing where Open Images does not know.
+        With each split's ``*-with-rotation.csv`` there is also ``rotation``: the degrees
+        counterclockwise that turn the stored pixels upright, missing where Open Images does not
+        know.
+
+    Raises
+    ------
+    DataError
+        If a file is missing or not in the official layout. The message says what to download.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> gapdecomp.datasets.read_miap("miap")["age"].cat.categories.tolist()
+    ['young', 'middle', 'older']
     """
     files = locate(
         folder,

@@ -24,10 +24,31 @@ def simulate_predictions(n: int, *, rng: Seed = 0) -> pd.DataFrame:
     at a grill, and it has 4% false alarms. So the true recall is 76.75% for women, and 44.25%
     for men.
 
+    Parameters
+    ----------
+    n : int
+        The number of images.
+    rng : int, Generator or None
+
     Returns
     -------
     DataFrame
         Columns ``id, gender, cooking, score, prediction, caption``.
+
+    Raises
+    ------
+    LimitError
+        If the table would be too large.
+    GapDecompError
+        If ``n`` is not a positive whole number.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> df = gapdecomp.datasets.simulate_predictions(5000)
+    >>> recall = df.query("cooking == 1").groupby("gender", observed=True)["prediction"].mean()
+    >>> recall.round(2).to_dict()
+    {'female': 0.76, 'male': 0.47}
     """
     check_size(arguments.count(n, "n", low=1), 8)
     random = stream(root_seed(rng))

@@ -48,9 +48,9 @@ def decompose(
 ) -> Decomposition:
     """Split a group gap in an outcome into baseline, prevalence, effect and selection.
 
-    This is the causal decomposition of Yu and Elwert (2025), doi:10.1214/24-AOAS1990. It assumes
-    that, given the group and the covariates, having the treatment is unrelated to the outcomes a
-    row would have with and without it, and that every row could have had either.
+    This is Yu and Elwert's causal decomposition. It assumes that, given the group and the
+    covariates, having the treatment is unrelated to the outcomes a row would have with and without
+    it, and that every row could have had either.
 
     Parameters
     ----------
@@ -112,9 +112,10 @@ def decompose(
     bootstrap : int
         The number of draws; 0 gives analytic errors.
     interval : {"percentile", "basic", "normal", "bca"}
-    refit : bool or "auto"
-        Refit the models in every draw, or (False) perturb the influence functions. ``"auto"``
-        refits the built-in models, up to 200 covariate columns and 10 classes.
+    refit : bool, "exact" or "auto"
+        True refits the models in each draw, to within a thousandth of a standard error. ``"exact"``
+        refits them to the full-sample tolerance, in double precision. False keeps the predictions.
+        ``"auto"`` refits the built-in models, up to 200 covariate columns and 10 classes.
     rng : int, Generator or None
     n_jobs : int, optional
         Workers for the bootstrap, as in joblib. It does not change the result.
@@ -124,14 +125,34 @@ def decompose(
     Returns
     -------
     Decomposition
+        A ``ClassDecomposition`` for a treatment with many levels.
+
+    Raises
+    ------
+    FormulaError
+        If the formula is malformed.
+    DataError
+        If a column is missing or unusable, or the two groups are not clear.
+    IdentificationError
+        If a group has too few rows with the treatment, or without it.
+    LimitError
+        If there are too many covariate columns, classes, settings, folds or draws.
+    GapDecompError
+        If an option is out of range, or contradicts another.
+
+    References
+    ----------
+    Yu and Elwert (2025), doi:10.1214/24-AOAS1990.
 
     Examples
     --------
     >>> import gapdecomp
-    >>> df = gapdecomp.datasets.simulate_cooking(20_000)
-    >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates=["outdoors"])
-    >>> list(result.params.index)
+    >>> df = gapdecomp.datasets.simulate_cooking(5000)
+    >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+    >>> result.params.index.tolist()
     ['total', 'baseline', 'prevalence', 'effect', 'selection']
+    >>> result.params[["total", "selection"]].round(2).tolist()
+    [-0.06, -0.09]
     """
     given = dict(locals())
     remarks = Remarks()

@@ -87,9 +87,35 @@ class Decomposition(Inferred, Contrasted):
     def rates(self, *, level: float = 0.95) -> pd.DataFrame:
         """Each group's recall and false-alarm rate, with Wilson's intervals.
 
-        The columns are ``group, class, rate, n, estimate, conf_low, conf_high``. With
-        ``untreated_outcome`` no false alarms are counted, and their rows are left out. For an
-        outcome that is not 0/1, ``rate`` is ``"mean"``.
+        With ``untreated_outcome`` no false alarms are counted, and their rows are left out.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``group, class, rate, n, estimate, conf_low, conf_high``. For an outcome that is
+            not 0/1, ``rate`` is ``"mean"``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1, or release 0.1 pickled the result.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> result.rates()[["group", "rate", "estimate"]].round(2)
+            group         rate  estimate
+        0    male       recall      0.64
+        1  female       recall      0.87
+        2    male  false_alarm      0.12
+        3  female  false_alarm      0.07
         """
         return views.rates(self._fit, level)
 
@@ -99,6 +125,29 @@ class Decomposition(Inferred, Contrasted):
         The ``effect`` rows sum to baseline plus effect. A ``prevalence`` row measures its class
         against the reference group's average, so it is not zero even for a class that is never
         missed. ``by_error()`` gives the parts due to misses.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            ``class``, then the columns of ``tidy()``.
+
+        Raises
+        ------
+        GapDecompError
+            If the decomposition is conditional, or release 0.1 pickled it.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> result.by_class().query("term == 'selection'")["estimate"].round(2).tolist()
+        [-0.01, -0.08]
         """
         return views.by_class(self._fit, level)
 
@@ -106,6 +155,31 @@ class Decomposition(Inferred, Contrasted):
         """Each term of a binary outcome, as a part from misses plus a part from false alarms.
 
         A conditional decomposition has this for the total only.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            ``error``, then the columns of ``tidy()``.
+
+        Raises
+        ------
+        GapDecompError
+            If the outcome is not 0/1, or release 0.1 pickled the result.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> result.by_error().query("term == 'selection'")[["error", "estimate"]].round(2)
+                  error  estimate
+        4        misses     -0.08
+        9  false_alarms     -0.01
         """
         return views.by_error(self._fit, level)
 
@@ -115,6 +189,32 @@ class Decomposition(Inferred, Contrasted):
         ``general`` is the composition that the groups' images without the class would give, and
         ``class_specific`` what is left of it. ``composition[NAME]`` is one setting's part. All of
         this is descriptive: a score may merely reveal the group.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            The columns of ``tidy()``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``decompose`` was given no ``settings``.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, settings="outdoors")
+        >>> result.by_setting()[["term", "estimate"]].round(2).head(3)
+                  term  estimate
+        0        total     -0.23
+        1  composition     -0.11
+        2       within     -0.12
         """
         if self._fit.settings is None:
             raise GapDecompError("by_setting() needs the settings: pass settings= to decompose.")
@@ -126,6 +226,33 @@ class Decomposition(Inferred, Contrasted):
         ``random_assignment`` assigns the class at random within each group, ``equal_prevalence``
         then gives the reference group the focal group's prevalence, and under ``no_class`` nobody
         has it. In a conditional decomposition the first two act within levels of the conditions.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            The columns of ``tidy()``, and the component that each step ``removes``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> result.interventions()[["term", "estimate"]].round(2)
+                        term  estimate
+        0           observed     -0.06
+        1  random_assignment      0.03
+        2   equal_prevalence     -0.03
+        3           no_class     -0.03
         """
         return views.interventions(self._fit, level)
 
@@ -134,11 +261,65 @@ class Decomposition(Inferred, Contrasted):
 
         The last row is the Jackson reduction: how much of the gap goes if the reference group
         draws its treatments at random from the focal group's.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            The columns of ``tidy()``, and ``group``: either group, or ``"difference"``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        References
+        ----------
+        Yu and Elwert (2025), doi:10.1214/24-AOAS1990.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> result.by_group().query("term == 'prevalence'")[["group", "estimate"]].round(2)
+                group  estimate
+        6        male      0.16
+        7      female      0.45
+        8  difference     -0.29
         """
         return views.by_group(self._fit, level)
 
     def among_treated(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The gap among rows that have the class (the recall gap): effect plus selection."""
+        """The gap among rows that have the class (the recall gap): effect plus selection.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            The columns of ``tidy()``, for ``total``, ``effect`` and ``selection``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> result.among_treated()["estimate"].round(2).tolist()
+        [-0.23, -0.05, -0.18]
+        """
         terms = {f"treated:{name}": name for name in ("total", "effect", "selection")}
         return views.view(self._fit, terms, level)
 
@@ -147,6 +328,32 @@ class Decomposition(Inferred, Contrasted):
 
         This is Kitagawa's symmetric decomposition, and is descriptive. A subtype that one group
         lacks has no recall row for that group, and counts wholly as composition.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            The columns of ``tidy()``, with ``subtype`` and ``group``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``decompose`` was given no ``subtypes``.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, subtypes="kind")
+        >>> result.by_subtype()[["term", "estimate"]].round(2).head(3)
+                  term  estimate
+        0        total     -0.23
+        1  composition     -0.12
+        2       within     -0.11
         """
         return views.by_subtype(self._fit, level)
 
@@ -157,6 +364,30 @@ class Decomposition(Inferred, Contrasted):
         The parts come from a linear model; ``(remainder)`` is what it misses. The 50 largest
         parts have analytic errors, unless there are over 200 covariate columns, or the outcome
         model or its predictions are your own.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            A row for each covariate column: its ``focal`` and ``reference`` parts, and the columns
+            of ``tidy()`` for their difference.
+
+        Raises
+        ------
+        GapDecompError
+            If ``decompose`` was given no covariates.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> result.drivers()["term"].tolist()
+        ['outdoors', '(remainder)']
         """
         if self._fit.attribution is None:
             raise GapDecompError(
@@ -179,6 +410,30 @@ class Decomposition(Inferred, Contrasted):
             How well its two effects line up; 1 is the worst case.
         benchmark : names of covariates, optional
             Refit without each of these, to say how strong a measured setting is.
+
+        Returns
+        -------
+        Sensitivity
+
+        Raises
+        ------
+        GapDecompError
+            If a share is outside [0, 1), the decomposition is conditional or from a pickle of
+            release 0.1, or ``benchmark`` names no covariate or needs models that cannot be
+            refitted.
+
+        References
+        ----------
+        Chernozhukov, Cinelli, Newey, Sharma and Syrgkanis's bound on omitted-variable bias.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> bounds = result.sensitivity(cf_y=0.03, cf_d=0.03).tidy().set_index("term")
+        >>> bounds.loc["selection", ["lower", "upper"]].round(2).tolist()
+        [-0.12, -0.06]
         """
         result = analyse(
             self._fit, self._title, self._facts, self._remarks, cf_y, cf_d, rho, benchmark
@@ -191,14 +446,48 @@ class Decomposition(Inferred, Contrasted):
         return self._fit.diagnostics.table.copy()
 
     def balance(self) -> pd.DataFrame:
-        """Treated minus untreated covariate means in SDs, before and after inverse weighting."""
+        """Treated minus untreated covariate means in SDs, before and after inverse weighting.
+
+        Returns
+        -------
+        DataFrame
+            A row for each group and covariate column.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> result.balance().columns.tolist()
+        ['group', 'covariate', 'before', 'after']
+        """
         return self._fit.diagnostics.balance.copy()
 
     def plot(self, ax: Axes | None = None, *, kind: str = "components") -> Axes:
         """Draw one kind of figure, with 95% intervals.
 
-        ``kind`` is ``"components"``, ``"waterfall"`` (of the interventions), ``"overlap"``,
-        ``"settings"`` or ``"drivers"``.
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, a new figure that is sized to fit the labels.
+        kind : {"components", "waterfall", "overlap", "settings", "drivers"}
+            ``"waterfall"`` draws the interventions, and ``"overlap"`` the propensities.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Raises
+        ------
+        GapDecompError
+            If ``kind`` is unknown, or needs settings or covariates that were not given.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> ax = result.plot(kind="waterfall")
         """
         arguments.choice(kind, "kind", PLOTS)
         if kind == "waterfall":

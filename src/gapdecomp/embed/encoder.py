@@ -36,6 +36,15 @@ class Encoder(Runner):
         Decode a large JPEG at a fraction of its size, which is faster and changes its vector
         slightly. A store records this, and does not mix the two kinds.
 
+    Raises
+    ------
+    MissingExtraError
+        If the ``embed`` extra is not installed.
+    ModelError
+        If the model cannot be loaded, or the device cannot run it.
+    GapDecompError
+        If an option is unknown or out of range.
+
     Attributes
     ----------
     model : str
@@ -45,6 +54,13 @@ class Encoder(Runner):
         logit scale and bias.
     setup : str
         The device and precision in use.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
+    >>> len(encoder.images("photos"))
+    4
     """
 
     def __repr__(self) -> str:
@@ -59,15 +75,45 @@ class Encoder(Runner):
         refresh: bool = False,
         progress: bool = False,
     ) -> Embeddings:
-        """Embed a folder of images, a list of paths, or a mapping of id to path.
+        """Embed images. Those that cannot be read are skipped, with a warning.
 
-        In a folder, an image's id is its path within it. With ``out``, vectors are saved to that
-        store as they come and those already there are reused. ``shard=(i, n)`` takes the i-th of n
-        disjoint parts. Unreadable images are skipped, and listed in ``info["skipped"]``.
+        Parameters
+        ----------
+        source : folder, list of paths, or mapping of id to path
+            In a folder, an image's id is its path within it.
+        out : folder, optional
+            A store. Vectors are saved to it as they come, and those already there are reused. A
+            damaged store is repaired, with a warning.
+        shard : (int, int)
+            ``(i, n)`` takes the i-th of n disjoint parts, counting from 1.
+        refresh : bool
+            Replace the vector of an image that differs from the one stored under its id, which is
+            otherwise an error. It also moves a store of format 1 to format 2, which embeds these
+            images again once.
+        progress : bool
+            Show a bar on stderr.
 
-        A damaged store is repaired, with a warning. An image that differs from the one stored under
-        its id is an error, unless ``refresh`` is set: then its vector is replaced. ``refresh`` also
-        moves a store of format 1 to format 2, which embeds these images again once.
+        Returns
+        -------
+        Embeddings
+            ``info["skipped"]`` lists the images that were skipped.
+
+        Raises
+        ------
+        DataError
+            If there are no images, or none can be read.
+        StoreError
+            If the store belongs to another model or other settings, or has another image under an
+            id.
+        ModelError
+            If the device runs out of memory on a single image.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
+        >>> encoder.images("photos", out="store").ids[:2].tolist()
+        ['000.png', '001.png']
         """
         return pipeline.collect(self, "image", images.find(source), out, shard, progress, refresh)
 
@@ -81,7 +127,36 @@ class Encoder(Runner):
         refresh: bool = False,
         progress: bool = False,
     ) -> Embeddings:
-        """Embed captions or prompts, in order. Ids default to positions; see ``images``."""
+        """Embed captions or prompts, in order.
+
+        Parameters
+        ----------
+        texts : list of str
+        ids : list, optional
+            One for each text. By default, their positions.
+        out, shard, refresh, progress
+            As in ``images``.
+
+        Returns
+        -------
+        Embeddings
+
+        Raises
+        ------
+        DataError
+            If an item is not text, or the ids do not match the texts.
+        StoreError
+            If the store belongs to another model, or has another text under an id.
+        ModelError
+            If the model reads only images.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
+        >>> encoder.texts(["a photo of a grill", "a photo of a stove"]).ids.tolist()
+        ['0', '1']
+        """
         return pipeline.collect(
             self, "text", pipeline.texts_by_id(texts, ids), out, shard, progress, refresh
         )

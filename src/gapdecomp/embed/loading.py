@@ -23,9 +23,33 @@ from gapdecomp.inputs.vectors import BY_POSITION, PATH_IDS, Embeddings, as_matri
 def load(path: PathLike) -> Embeddings:
     """Open an embedding store, an ``.npz`` or ``.npy`` file, or clip-retrieval's output folder.
 
-    An ``.npz`` holds ``ids`` and ``vectors``, and optionally ``model`` and ``norms``. A bare
-    ``.npy`` has no ids, so its rows are matched to a table's by position. clip-retrieval's
-    ids are paths, which a table may give whole or by their file names.
+    Parameters
+    ----------
+    path : path
+        An ``.npz`` holds ``ids`` and ``vectors``, and optionally ``model`` and ``norms``. A bare
+        ``.npy`` has no ids, so its rows are matched to a table's by position. clip-retrieval's ids
+        are paths, which a table may give whole or by their file names.
+
+    Returns
+    -------
+    Embeddings
+
+    Raises
+    ------
+    StoreError
+        If the path does not exist, is damaged, or is in none of those forms.
+    DataError
+        If the vectors are not a matrix with one row for each distinct id.
+    LimitError
+        If a file is over 32 GiB.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> df, vectors = gapdecomp.datasets.simulate_cooking(100, vectors=True)
+    >>> vectors.save("vectors.npz")
+    >>> gapdecomp.embed.load("vectors.npz")
+    <Embeddings: 100 x 64, model simulated>
     """
     source = Path(path)
     if (source / MANIFEST).is_file():

@@ -72,7 +72,28 @@ class Runner:
         return f"{devices.label(self.device)}, {self.info['precision']}"
 
     def at_precision(self, precision: str) -> Self:
-        """This encoder at another precision. The two share one model."""
+        """This encoder at another precision. The two share one model.
+
+        Parameters
+        ----------
+        precision : {"float32", "float16"}
+
+        Returns
+        -------
+        Encoder
+
+        Raises
+        ------
+        GapDecompError
+            If the precision is neither of those.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
+        >>> encoder.at_precision("float32").info["precision"]
+        'float32'
+        """
         arguments.choice(precision, "precision", ("float32", "float16"))
         other = copy.copy(self)
         other.automatic_precision = False

@@ -72,6 +72,22 @@ def zero_shot(
         model's own scale and bias) and ``probability_<label>`` (the softmax over these labels).
         ``prediction`` has a nullable type: after a join, a photo with no vector compares as
         missing, not as wrong.
+
+    Raises
+    ------
+    DataError
+        If there are under two labels, or two have the same prompts.
+    ModelError
+        If the model is unknown, is not that of the embeddings, or has no logit scale.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
+    >>> vectors = encoder.images("photos")
+    >>> prompts = {"cooking": "a person cooking", "other": ["a person", "a landscape"]}
+    >>> gapdecomp.embed.zero_shot(vectors, prompts, encoder=encoder).columns[:3].tolist()
+    ['prediction', 'score_cooking', 'score_other']
     """
     arguments.choice(combine, "combine", ("mean", "max"))
     prompter = Prompter(embeddings, encoder)
@@ -119,10 +135,39 @@ def contrast(
     others: Any = (),
     encoder: Any = None,
 ) -> pd.DataFrame:
-    """For each named (positive, negative) pair of prompts, the difference of their scores.
+    """For each pair of prompts, the difference of their scores.
 
-    ``scale`` is ``"logit"``, ``"cosine"`` or ``"probability"``. Probabilities are a softmax over
-    the prompts of all the pairs and any ``others``, so they depend on that whole set.
+    Parameters
+    ----------
+    embeddings : Embeddings
+    pairs : mapping of name to a (positive, negative) pair of texts
+    scale : {"logit", "cosine", "probability"}
+        Probabilities are a softmax over the prompts of all the pairs and any ``others``, so they
+        depend on that whole set.
+    others : list of texts
+    encoder : Encoder or model name, optional
+        By default, the model that made the embeddings.
+
+    Returns
+    -------
+    DataFrame indexed by ``id``, with a column per pair
+
+    Raises
+    ------
+    DataError
+        If an entry is not a pair, or the model reads its two prompts alike.
+    ModelError
+        If the model is unknown, is not that of the embeddings, or lacks a logit scale that is
+        needed.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
+    >>> vectors = encoder.images("photos")
+    >>> pairs = {"cooking": ("a person cooking", "a person")}
+    >>> gapdecomp.embed.contrast(vectors, pairs, encoder=encoder).shape
+    (4, 1)
     """
     arguments.choice(scale, "scale", ("logit", "cosine", "probability"))
     if not isinstance(pairs, Mapping) or any(
@@ -162,6 +207,22 @@ def concept_scores(
     -------
     DataFrame indexed by ``id``, with a column per concept
         ``decompose`` joins it on ``data["id"]``, and warns if it is given as covariates.
+
+    Raises
+    ------
+    DataError
+        If there is no prompt, or ``remove`` has other dimensions or leaves nothing of a concept.
+    ModelError
+        If the model is unknown, or is not that of the embeddings.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
+    >>> vectors = encoder.images("photos")
+    >>> places = {"outdoors": "a photo taken outdoors", "night": "a photo taken at night"}
+    >>> gapdecomp.embed.concept_scores(vectors, places, remove="cooking", encoder=encoder).shape
+    (4, 2)
     """
     prompter = Prompter(embeddings, encoder)
     names, directions = prompter.prototypes(prompts)

@@ -51,6 +51,7 @@ def dispersion(
         Scaled to unit length here.
     data : pandas, polars or pyarrow table
     group : str
+        The column of groups.
     attributes : list of str
         Binary columns.
     focal, reference, id
@@ -61,6 +62,7 @@ def dispersion(
     statistic : {"mean", "median"}
         The median is exact up to 20 million pairs per cell, and sampled past that.
     quantile : float
+        The quantile that is the floor.
     floors : {"held_out", "in_sample"}
         Whether an image is scored against a centroid rebuilt without its own cluster.
     min_cell : int
@@ -75,6 +77,32 @@ def dispersion(
     Returns
     -------
     Dispersion
+
+    Raises
+    ------
+    DataError
+        If a column is missing or not binary, the two groups are not clear, or an image has no
+        usable vector.
+    IdentificationError
+        If no attribute has enough images in both groups, or one has no centroid.
+    GapDecompError
+        If an option is out of range.
+
+    References
+    ----------
+    Vachuska, on stereotypes in zero-shot classification. The held-out floors and the two-way errors
+    are this package's.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> df, vectors = gapdecomp.datasets.simulate_cooking(4000, vectors=True)
+    >>> df = df.assign(stove=df["kind"] == "stove", grill=df["kind"] == "grill")
+    >>> names = ["cooking", "outdoors", "kitchen", "stove", "grill"]
+    >>> result = gapdecomp.dispersion(vectors, df, group="gender", attributes=names)
+    >>> result.table[["attribute", "typicality", "similarity_gap"]].round(2).head(1)
+      attribute  typicality  similarity_gap
+    0   cooking       -0.25           -0.06
     """
     arguments.choice(statistic, "statistic", ("mean", "median"))
     arguments.choice(floors, "floors", ("held_out", "in_sample"))

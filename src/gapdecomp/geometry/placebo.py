@@ -127,7 +127,7 @@ def _evidence(values: Array, p_values: Array) -> Array:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Placebo(Result, Contrasted):
-    """Each estimate beside its distribution when the groups do not differ."""
+    """Each estimate beside its spread when the groups do not differ. See ``Dispersion.placebo``."""
 
     _contrast: Contrast | None = None
     _observed: Array
@@ -153,9 +153,35 @@ class Placebo(Result, Contrasted):
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
         """Each estimate, its shuffles' mean and central range, and the permutation p-value.
 
-        ``rejection_rate`` is how often the usual test rejects at ``1 - level`` among the shuffles.
         Shuffling people changes the cells' sizes, and so the estimates' spread; ``p_value`` then
         ranks an effect's t statistic among the shuffles', and not its estimate.
+
+        Parameters
+        ----------
+        level : float
+            The share of the shuffles that the range holds.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``term, estimate, placebo_mean, placebo_low, placebo_high, p_value``, and
+            ``rejection_rate``: how often the usual test rejects at ``1 - level`` among the
+            shuffles.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(4000, vectors=True)
+        >>> df = df.assign(stove=df["kind"] == "stove", grill=df["kind"] == "grill")
+        >>> names = ["cooking", "outdoors", "kitchen", "stove", "grill"]
+        >>> result = gapdecomp.dispersion(vectors, df, group="gender", attributes=names)
+        >>> result.placebo(shuffles=5).tidy()["term"].head(4).tolist()
+        ['a', 'b_pooled', 'direct_pooled', 'indirect_pooled']
         """
         arguments.number(level, "level", 0, 1)
         values, p_values = self._shuffled.transpose(1, 0, 2)
@@ -179,7 +205,31 @@ class Placebo(Result, Contrasted):
         )
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the effects of typicality beside the range of their shuffles."""
+        """Draw the effects of typicality beside the range of their shuffles.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, a new figure that is sized to fit the labels.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Raises
+        ------
+        GapDecompError
+            If ``ax`` is text.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(4000, vectors=True)
+        >>> df = df.assign(stove=df["kind"] == "stove", grill=df["kind"] == "grill")
+        >>> names = ["cooking", "outdoors", "kitchen", "stove", "grill"]
+        >>> result = gapdecomp.dispersion(vectors, df, group="gender", attributes=names)
+        >>> ax = result.placebo(shuffles=5).plot()
+        """
         table = self.tidy().query("not term.str.startswith('b_')")
         table = table.rename(columns={"placebo_low": "conf_low", "placebo_high": "conf_high"})
         ax = plots.axes(ax)

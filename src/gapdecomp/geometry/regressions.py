@@ -45,7 +45,7 @@ class Across:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Regression(Estimated):
-    """Coefficients across attributes.
+    """Coefficients across attributes. See ``Dispersion.regress``, ``stacked`` and ``tradeoff``.
 
     Attributes
     ----------
@@ -63,7 +63,31 @@ class Regression(Estimated):
         return self._table.copy()
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the labelled scatter of a one-predictor fit, or else the coefficients."""
+        """Draw the labelled scatter of a one-predictor fit, or else the coefficients.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, a new figure that is sized to fit the labels.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Raises
+        ------
+        GapDecompError
+            If ``ax`` is text.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(4000, vectors=True)
+        >>> df = df.assign(stove=df["kind"] == "stove", grill=df["kind"] == "grill")
+        >>> names = ["cooking", "outdoors", "kitchen", "stove", "grill"]
+        >>> result = gapdecomp.dispersion(vectors, df, group="gender", attributes=names)
+        >>> ax = result.tradeoff().plot()
+        """
         return super().plot(ax) if self._draw is None else self._draw(plots.axes(ax))
 
 

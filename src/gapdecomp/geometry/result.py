@@ -107,8 +107,38 @@ class Dispersion(Inferred, Contrasted):
     ) -> Regression:
         """Least squares on ``table``.
 
-        The default errors, ``"two_way"``, allow for the clusters (or images) that attributes
-        share. ``"HC3"`` and the paper's ``"nonrobust"`` take the attributes to be independent.
+        Parameters
+        ----------
+        formula : str
+            In the columns of ``table``.
+        cov_type : str, optional
+            The default errors, ``"two_way"``, allow for the clusters (or images) that attributes
+            share. ``"HC3"`` and the paper's ``"nonrobust"`` take the attributes to be independent.
+
+        Returns
+        -------
+        Regression
+
+        Raises
+        ------
+        FormulaError
+            If the formula lacks a side.
+        DataError
+            If it names a column that the table lacks.
+        IdentificationError
+            If there are too few attributes, or a predictor is constant or collinear across them.
+        GapDecompError
+            If ``cov_type`` is unknown.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(4000, vectors=True)
+        >>> df = df.assign(stove=df["kind"] == "stove", grill=df["kind"] == "grill")
+        >>> names = ["cooking", "outdoors", "kitchen", "stove", "grill"]
+        >>> result = gapdecomp.dispersion(vectors, df, group="gender", attributes=names)
+        >>> result.regress("floor_gap_pooled ~ typicality").params.round(2).to_dict()
+        {'Intercept': -0.05, 'typicality': 0.34}
         """
         cov_type = self._errors(cov_type, REGRESSION_ERRORS)
         return regressions.regress(self._across(), formula, cov_type, self._labels)
@@ -116,15 +146,66 @@ class Dispersion(Inferred, Contrasted):
     def stacked(self, *, cov_type: str | None = None) -> Regression:
         """The floor regression under both centroids, with interactions.
 
-        ``cov_type`` is ``"two_way"`` by default; the paper's ``"cluster"`` is by attribute alone.
+        Parameters
+        ----------
+        cov_type : {"two_way", "cluster"}, optional
+            ``"two_way"`` by default. The paper's ``"cluster"`` is by attribute alone.
+
+        Returns
+        -------
+        Regression
+            An interaction with ``balanced`` is the balanced centroid's slope minus the pooled
+            one's.
+
+        Raises
+        ------
+        IdentificationError
+            If there are too few attributes, or a predictor is constant or collinear across them.
+        GapDecompError
+            If ``cov_type`` is unknown.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(4000, vectors=True)
+        >>> df = df.assign(stove=df["kind"] == "stove", grill=df["kind"] == "grill")
+        >>> names = ["cooking", "outdoors", "kitchen", "stove", "grill"]
+        >>> result = gapdecomp.dispersion(vectors, df, group="gender", attributes=names)
+        >>> result.stacked().params.index[-2:].tolist()
+        ['typicality:balanced', 'similarity_gap:balanced']
         """
         cov_type = self._errors(cov_type, [STATSMODELS_CLUSTER], STATSMODELS_CLUSTER)
         return regressions.stacked(self._across(), cov_type)
 
     def tradeoff(self, *, cov_type: str | None = None) -> Regression:
-        """Each group's change in floor under balancing, against typicality; see its ``table``.
+        """Each group's change in floor under balancing, against typicality.
 
-        ``cov_type`` is as in ``stacked``.
+        Parameters
+        ----------
+        cov_type : {"two_way", "cluster"}, optional
+            ``"two_way"`` by default. The paper's ``"cluster"`` is by attribute alone.
+
+        Returns
+        -------
+        Regression
+            A line for each group. Its ``table`` has the changes.
+
+        Raises
+        ------
+        IdentificationError
+            If there are too few attributes, or a predictor is constant or collinear across them.
+        GapDecompError
+            If ``cov_type`` is unknown.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(4000, vectors=True)
+        >>> df = df.assign(stove=df["kind"] == "stove", grill=df["kind"] == "grill")
+        >>> names = ["cooking", "outdoors", "kitchen", "stove", "grill"]
+        >>> result = gapdecomp.dispersion(vectors, df, group="gender", attributes=names)
+        >>> result.tradeoff().table.columns.tolist()
+        ['attribute', 'typicality', 'change_reference', 'change_focal']
         """
         cov_type = self._errors(cov_type, [STATSMODELS_CLUSTER], STATSMODELS_CLUSTER)
         axis = self._labels["typicality"]
@@ -143,12 +224,49 @@ class Dispersion(Inferred, Contrasted):
     ) -> Mediation:
         """How much of typicality's effect on the floor gap runs through the similarity gap.
 
-        Intervals are percentile. By default the ``bootstrap`` draws come from the paths' joint
-        distribution under two-way errors. ``resample="attributes"`` redraws the table's rows, as
-        the paper does; ``"images"`` redraws images (or clusters) and rebuilds the table.
+        Parameters
+        ----------
+        centroid : {"pooled", "balanced"}
+        bootstrap : int
+            The number of draws, for percentile intervals; 0 gives the delta method's errors.
+        resample : {"attributes", "images"}, optional
+            By default the draws come from the paths' joint distribution under two-way errors.
+            ``"attributes"`` redraws the table's rows, as the paper does; ``"images"`` redraws
+            images (or clusters) and rebuilds the table.
+        rng : int, Generator or None
+        n_jobs : int, optional
+            Workers, as in joblib. It does not change the result.
+        cov_type : str, optional
+            As in ``regress``. It serves ``steps()`` and ``bootstrap=0``. Any but ``"two_way"``
+            takes the attributes to be independent, and so makes ``resample="attributes"`` the
+            default.
+        progress : bool
+            Show a bar on stderr.
 
-        ``cov_type`` serves ``steps()`` and ``bootstrap=0``. Any but ``"two_way"`` takes the
-        attributes to be independent, and so makes ``resample="attributes"`` the default.
+        Returns
+        -------
+        Mediation
+
+        Raises
+        ------
+        IdentificationError
+            If there are too few attributes, or too few draws succeed.
+        GapDecompError
+            If an option is unknown or out of range.
+
+        References
+        ----------
+        Baron and Kenny's linear equations, as Vachuska applies them.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(4000, vectors=True)
+        >>> df = df.assign(stove=df["kind"] == "stove", grill=df["kind"] == "grill")
+        >>> names = ["cooking", "outdoors", "kitchen", "stove", "grill"]
+        >>> result = gapdecomp.dispersion(vectors, df, group="gender", attributes=names)
+        >>> result.mediate("balanced").params.index.tolist()
+        ['a', 'b', 'direct', 'indirect', 'total', 'proportion_mediated']
         """
         arguments.choice(centroid, "centroid", CENTROIDS)
         cov_type = self._errors(cov_type, COV_TYPES)
@@ -172,6 +290,33 @@ class Dispersion(Inferred, Contrasted):
 
         Each is 1 - balanced / pooled, and may lie outside [0, 1]. The draws are those of
         ``mediate`` with the same arguments.
+
+        Parameters
+        ----------
+        bootstrap, resample, rng, n_jobs, cov_type, progress
+            As in ``mediate``. Give at most one of ``resample`` and ``cov_type``.
+
+        Returns
+        -------
+        ErasedShares
+
+        Raises
+        ------
+        IdentificationError
+            If there are too few attributes, or too few draws succeed.
+        GapDecompError
+            If ``bootstrap`` is 0, both ``resample`` and ``cov_type`` are given, or an option is
+            unknown.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(4000, vectors=True)
+        >>> df = df.assign(stove=df["kind"] == "stove", grill=df["kind"] == "grill")
+        >>> names = ["cooking", "outdoors", "kitchen", "stove", "grill"]
+        >>> result = gapdecomp.dispersion(vectors, df, group="gender", attributes=names)
+        >>> result.erased().params.index.tolist()
+        ['direct_share', 'indirect_share']
         """
         scheme = _scheme(resample, self._errors(cov_type, COV_TYPES))
         if resample and cov_type:
@@ -193,8 +338,40 @@ class Dispersion(Inferred, Contrasted):
     ) -> placebo.Placebo:
         """Repeat the regressions with the groups shuffled, and typicality at its real values.
 
-        By default, ``shuffle="people"``, clusters (or images) swap groups once for all attributes.
-        ``"within"`` shuffles each attribute's afresh. ``cov_type`` is as in ``regress``.
+        Parameters
+        ----------
+        shuffles : int
+        rng : int, Generator or None
+        n_jobs : int, optional
+            Workers, as in joblib. It does not change the result.
+        shuffle : {"people", "within"}, optional
+            By default, ``"people"``, clusters (or images) swap groups once for all attributes.
+            ``"within"`` shuffles each attribute's afresh.
+        cov_type : str, optional
+            As in ``regress``.
+        progress : bool
+            Show a bar on stderr.
+
+        Returns
+        -------
+        Placebo
+
+        Raises
+        ------
+        IdentificationError
+            If there are too few attributes, or under two shuffles can be used.
+        GapDecompError
+            If an option is unknown or out of range.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(4000, vectors=True)
+        >>> df = df.assign(stove=df["kind"] == "stove", grill=df["kind"] == "grill")
+        >>> names = ["cooking", "outdoors", "kitchen", "stove", "grill"]
+        >>> result = gapdecomp.dispersion(vectors, df, group="gender", attributes=names)
+        >>> result.placebo(shuffles=5).draws.shape
+        (5, 7)
         """
         count = arguments.count(shuffles, "shuffles", low=2, high=limits.DRAWS)
         if shuffle is None:
@@ -206,14 +383,66 @@ class Dispersion(Inferred, Contrasted):
         return placebo.run(self._across(), work, count, n_jobs, progress)
 
     def prototypes(self, k: int | Sequence[int] = (1, 2, 4), *, rng: Seed = 0) -> pd.DataFrame:
-        """Held-out floors with k prototypes per attribute, from spherical k-means."""
+        """Held-out floors with k prototypes per attribute, from spherical k-means.
+
+        Parameters
+        ----------
+        k : int or list of int
+        rng : int, Generator or None
+
+        Returns
+        -------
+        DataFrame
+            Columns ``attribute, k, floor_focal, floor_reference, floor_gap``.
+
+        Raises
+        ------
+        IdentificationError
+            If an attribute has too few images for ``k`` prototypes.
+        GapDecompError
+            If a ``k`` is not a positive whole number.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(4000, vectors=True)
+        >>> df = df.assign(stove=df["kind"] == "stove", grill=df["kind"] == "grill")
+        >>> names = ["cooking", "outdoors", "kitchen", "stove", "grill"]
+        >>> result = gapdecomp.dispersion(vectors, df, group="gender", attributes=names)
+        >>> result.prototypes(k=2)["attribute"].tolist()
+        ['cooking', 'outdoors', 'kitchen', 'stove', 'grill']
+        """
         sizes = [
             arguments.count(size, "k", low=1) for size in (k if isinstance(k, Sequence) else [k])
         ]
         return prototype_floors(self._study, sizes, root_seed(rng))
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the similarity gap against typicality, with the attributes named."""
+        """Draw the similarity gap against typicality, with the attributes named.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, a new figure that is sized to fit the labels.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Raises
+        ------
+        IdentificationError
+            If there are under four attributes, or typicality is constant.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(4000, vectors=True)
+        >>> df = df.assign(stove=df["kind"] == "stove", grill=df["kind"] == "grill")
+        >>> names = ["cooking", "outdoors", "kitchen", "stove", "grill"]
+        >>> result = gapdecomp.dispersion(vectors, df, group="gender", attributes=names)
+        >>> ax = result.plot()
+        """
         return self.regress().plot(ax)
 
     def _brief(self, level: float) -> list[Block]:

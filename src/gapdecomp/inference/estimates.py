@@ -75,6 +75,31 @@ class Estimates:
 
         Their joint covariance is analytic: rows are matched by id, and their influence values
         are summed within clusters.
+
+        Parameters
+        ----------
+        parts : mapping of label to Estimates
+
+        Returns
+        -------
+        Estimates
+
+        Raises
+        ------
+        GapDecompError
+            If there is no part, or one has no influence values.
+        DataError
+            If the parts' rows or clusters cannot be matched.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> plain = gapdecomp.decompose("correct ~ cooking | gender", df)
+        >>> parts = {"adjusted": result.estimates, "plain": plain.estimates}
+        >>> gapdecomp.Estimates.stack(parts).names[:2]
+        ('adjusted: total', 'adjusted: baseline')
         """
         influences = [part.influence for part in parts.values() if part.influence is not None]
         if len(influences) < len(parts) or not parts:
@@ -218,7 +243,29 @@ class Estimates:
         return replace(self, covariance=np.where(ratio | ratio[:, None], np.nan, self.covariance))
 
     def select(self, names: Sequence[str] | Mapping[str, str]) -> Estimates:
-        """Some of the estimates; a mapping also renames them."""
+        """Some of the estimates, with their joint covariance.
+
+        Parameters
+        ----------
+        names : list of terms, or mapping of term to a new name
+
+        Returns
+        -------
+        Estimates
+
+        Raises
+        ------
+        ValueError
+            If a name is not among the terms.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> result.estimates.select({"total": "gap"}).names
+        ('gap',)
+        """
         at = [self.names.index(name) for name in names]
         pairs = np.ix_(at, at)
         influence = self.influence
@@ -246,7 +293,33 @@ class Estimates:
         return replace(self, influence=None, unshared=None)
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
-        """One row per estimate. One with no sampling error gets no statistic or p-value."""
+        """One row per estimate. One with no sampling error gets no statistic or p-value.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``term, estimate, std_error, statistic, p_value, conf_low, conf_high``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> plain = gapdecomp.decompose("correct ~ cooking | gender", df)
+        >>> change = (result.estimates - plain.estimates).tidy()
+        >>> change.query("term == 'selection'")["estimate"].round(2).item()
+        -0.09
+        """
         tail = (1 - arguments.number(level, "level", 0, 1)) / 2
         errors = self.errors
         statistic = self.values / np.where(errors > 0, errors, np.nan)

@@ -36,16 +36,34 @@ REPAIR = "repair"  # in ``info``: the repair that the vectors have been through
 class Embeddings:
     """One vector per id, and the name of the model that made them.
 
+    Parameters
+    ----------
+    ids : array of str or int
+        They are kept as text, and may not repeat.
+    vectors : 2-D array
+        One row per id.
+    model : str, optional
+        None when the source did not record it.
+    norms : array, optional
+        The vectors' lengths before they were scaled to one.
+    info : dict, optional
+        The store's manifest, if the vectors came from a store, and any ``"repair"``.
+
+    Raises
+    ------
+    DataError
+        If ``vectors`` is not a real matrix, an id repeats, or the lengths differ.
+
     Attributes
     ----------
-    ids : ndarray of str
-    vectors : ndarray, one row per id
-    model : str or None
-        None when the source did not record it.
-    norms : ndarray or None
-        The vectors' lengths before they were scaled to one.
-    info : dict
-        The store's manifest, if the vectors came from a store, and any ``"repair"``.
+    ids, vectors, model, norms, info
+        As given.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> gapdecomp.embed.Embeddings(["a.jpg", "b.jpg"], [[1, 0], [0, 1]], "mine")
+    <Embeddings: 2 x 2, model mine>
     """
 
     ids: Array
@@ -81,7 +99,23 @@ class Embeddings:
         return f"{self.model or 'unrecorded'}, repaired: {done}" if done else self.model
 
     def save(self, path: PathLike) -> None:
-        """Write an ``.npz`` file that ``embed.load`` opens, with the model and any repair."""
+        """Write an ``.npz`` file that ``embed.load`` opens, with the model and any repair.
+
+        Parameters
+        ----------
+        path : path
+
+        Raises
+        ------
+        DataError
+            If the file cannot be written.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> vectors = gapdecomp.embed.Embeddings(["a.jpg", "b.jpg"], [[1, 0], [0, 1]])
+        >>> vectors.save("vectors.npz")
+        """
         about = {key: value for key, value in self.info.items() if key != "skipped"}
         arrays: dict[str, Any] = {
             "ids": self.ids.astype(str),
@@ -94,7 +128,28 @@ class Embeddings:
             np.savez(stream, **{key: own for key, own in arrays.items() if own is not None})
 
     def positions(self, ids: Any) -> Array:
-        """The row of each id. An id without a vector is an error."""
+        """The row of each id.
+
+        Parameters
+        ----------
+        ids : list, array or Series
+
+        Returns
+        -------
+        ndarray of int
+
+        Raises
+        ------
+        DataError
+            If an id has no vector, or the vectors came from an ``.npy`` file and have no ids.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> vectors = gapdecomp.embed.Embeddings(["a.jpg", "b.jpg"], [[1, 0], [0, 1]])
+        >>> vectors.positions(["b.jpg", "a.jpg"]).tolist()
+        [1, 0]
+        """
         if self.info.get(BY_POSITION):
             raise DataError(
                 "These vectors come from a .npy file and have no ids, so they match the rows of "
@@ -110,7 +165,28 @@ class Embeddings:
         return np.asarray(found)
 
     def select(self, ids: Any) -> Embeddings:
-        """The embeddings of ``ids``, in that order."""
+        """The embeddings of ``ids``, in that order.
+
+        Parameters
+        ----------
+        ids : list, array or Series
+
+        Returns
+        -------
+        Embeddings
+
+        Raises
+        ------
+        DataError
+            If an id has no vector, or the vectors came from an ``.npy`` file and have no ids.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> vectors = gapdecomp.embed.Embeddings(["a.jpg", "b.jpg"], [[1, 0], [0, 1]])
+        >>> vectors.select(["b.jpg"]).ids.tolist()
+        ['b.jpg']
+        """
         at = self.positions(ids)
         return replace(
             self,
@@ -120,7 +196,29 @@ class Embeddings:
         )
 
     def align(self, ids: Any) -> Array:
-        """The vectors of ``ids``, in that order."""
+        """The vectors of ``ids``, in that order.
+
+        Parameters
+        ----------
+        ids : list, array or Series
+
+        Returns
+        -------
+        ndarray
+            One row per id. An id may be asked for more than once.
+
+        Raises
+        ------
+        DataError
+            If an id has no vector, or the vectors came from an ``.npy`` file and have no ids.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> vectors = gapdecomp.embed.Embeddings(["a.jpg", "b.jpg"], [[1, 0], [0, 1]])
+        >>> vectors.align(["b.jpg", "b.jpg"]).tolist()
+        [[0.0, 1.0], [0.0, 1.0]]
+        """
         return np.asarray(self.vectors[self.positions(ids)])
 
 

@@ -52,11 +52,57 @@ class Result:
     _remarks: Remarks
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The main table, with intervals at the confidence ``level``."""
+        """The main table. Each kind of result names its columns.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> result.tidy(level=0.9)["term"].tolist()
+        ['total', 'baseline', 'prevalence', 'effect', 'selection']
+        """
         raise NotImplementedError
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the main figure on ``ax`` (or on a new figure) and return the axes."""
+        """Draw the main figure.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, a new figure that is sized to fit the labels.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Raises
+        ------
+        GapDecompError
+            If ``ax`` is text.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> ax = result.plot()
+        >>> ax.figure.savefig("components.png")
+        """
         raise NotImplementedError
 
     @property
@@ -80,18 +126,91 @@ class Result:
         return Cautions([str(caution) for caution in self._remarks.cautions])
 
     def summary(self, *, level: float = 0.95) -> Summary:
-        """The table, what it means, the rows used, and any warnings."""
+        """The table, what it means, the rows used, and any warnings.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        Summary
+            Print it, or let a notebook display it. Its parts are ``title``, ``facts``, ``tables``,
+            ``sentences`` and ``warnings``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> result.summary().facts["Confidence"]
+        '95%'
+        """
         facts = Facts(self._title, {**self._facts, "Confidence": f"{100 * level:g}%"})
         blocks = [*self._brief(level), Findings(self._remarks.notes)]
         return Summary.of(facts, blocks, self._cautions)
 
     def to_latex(self, *, level: float = 0.95) -> str:
-        """``tidy()`` as a booktabs table with escaped labels. Warnings go in comments."""
+        """``tidy()`` as a booktabs table with escaped labels. Warnings go in comments.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        str
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> "toprule" in result.to_latex()
+        True
+        """
         facts = Facts(self._title, self._facts)
         return latex.render([facts, self._cautions, Table("", self.tidy(level=level))])
 
     def to_json(self, *, level: float = 0.95) -> str:
-        """``tidy()`` under ``"terms"``, with the other tables, the notes and the warnings."""
+        """``tidy()`` under ``"terms"``, with the other tables, the notes and the warnings.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        str
+            One JSON object, in which a missing number is ``null``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> import json
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> list(json.loads(result.to_json()))
+        ['title', 'nobs', 'level', 'facts', 'terms', 'tables', 'notes', 'warnings']
+        """
         content = {
             "title": self._title,
             "nobs": self.nobs,
@@ -105,7 +224,34 @@ class Result:
         return json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False, default=str)
 
     def report(self, path: PathLike | None = None, *, level: float = 0.95) -> str:
-        """One self-contained HTML page with every table and figure, also written to ``path``."""
+        """One self-contained HTML page with every table and figure.
+
+        Parameters
+        ----------
+        path : path, optional
+            Where to write the page too.
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        str
+            The page.
+
+        Raises
+        ------
+        DataError
+            If the file cannot be written.
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> page = result.report("report.html")
+        """
         text = html.page(self._title, self._page(level))
         if path is not None:
             write_text(path, text)
@@ -172,7 +318,33 @@ class Inferred(Result):
         raise NotImplementedError
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Columns ``term, estimate, std_error, statistic, p_value, conf_low, conf_high``."""
+        """One row for each term.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``term, estimate, std_error, statistic, p_value, conf_low, conf_high``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> result.tidy()[["term", "estimate", "std_error"]].round(2).head(2)
+               term  estimate  std_error
+        0     total     -0.06       0.01
+        1  baseline     -0.03       0.01
+        """
         return self.estimates.tidy(level=level)
 
     @property
@@ -191,15 +363,77 @@ class Inferred(Result):
         return pd.Index(self.estimates.names, name="term")
 
     def cov_params(self) -> pd.DataFrame:
-        """The joint covariance of the estimates."""
+        """The joint covariance of the estimates.
+
+        Returns
+        -------
+        DataFrame
+            A row and a column for each term.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> result.cov_params().shape
+        (5, 5)
+        """
         return pd.DataFrame(self.estimates.covariance.copy(), self._terms, self._terms)
 
     def conf_int(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Columns ``conf_low`` and ``conf_high``, by term."""
+        """The estimates' confidence intervals.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``conf_low`` and ``conf_high``, by term.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> result.conf_int(level=0.9).loc["selection"].round(2).tolist()
+        [-0.14, -0.04]
+        """
         return self.tidy(level=level).set_index("term")[["conf_low", "conf_high"]]
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the estimates with their 95% intervals, and return the axes."""
+        """Draw the estimates with their 95% intervals.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, a new figure that is sized to fit the labels.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Raises
+        ------
+        GapDecompError
+            If ``ax`` is text.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(4000, vectors=True)
+        >>> df = df.assign(stove=df["kind"] == "stove", grill=df["kind"] == "grill")
+        >>> names = ["cooking", "outdoors", "kitchen", "stove", "grill"]
+        >>> result = gapdecomp.dispersion(vectors, df, group="gender", attributes=names)
+        >>> ax = result.erased().plot()
+        """
         ax = plots.axes(ax)
         table = self.tidy()
         plots.forest(ax, table, table["term"])

@@ -18,9 +18,30 @@ from gapdecomp.results.blocks import Findings, Table
 def write_table(frame: Any, path: PathLike, *, note: str = "") -> None:
     """Write a table as ``.csv``, ``.tsv``, ``.parquet`` or ``.tex``.
 
-    ``frame`` is a pandas, polars or pyarrow table, or a Series. An index is written only if it has
-    a name. The file is written whole or not at all, and labels stay text. ``note`` goes below a
-    LaTeX table.
+    The file is written whole or not at all, and labels stay text.
+
+    Parameters
+    ----------
+    frame : pandas, polars or pyarrow table, or Series
+        An index is written only if it has a name.
+    path : path
+        Its suffix chooses the format.
+    note : str
+        Goes below a LaTeX table.
+
+    Raises
+    ------
+    DataError
+        If ``frame`` is not a table, Parquet cannot hold it, or the file cannot be written.
+    GapDecompError
+        If the suffix is none of the four.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> df = gapdecomp.datasets.simulate_cooking(5000)
+    >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+    >>> gapdecomp.write_table(result.tidy(), "components.tex", note="Simulated images.")
     """
     suffix = Path(path).suffix.lower()
     if suffix not in (".csv", ".tsv", ".parquet", ".tex"):

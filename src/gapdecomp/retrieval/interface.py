@@ -26,6 +26,7 @@ class Images:
 
     @property
     def raw(self) -> Array:
+        """The vectors at their original lengths, where those are known."""
         return self.vectors if self.norms is None else self.vectors * self.norms[:, None]
 
     @cached_property
@@ -36,6 +37,7 @@ class Images:
 
     @cached_property
     def means(self) -> Array:
+        """The mean vector of each group."""
         return np.array([vectors.mean(axis=0, dtype=float) for vectors in self.by_group])
 
 
@@ -74,10 +76,12 @@ class Task:
 
     @cached_property
     def query_vectors(self) -> Array:
+        """One unit vector per query."""
         return self.embed([query.text for query in self.queries])
 
     @cached_property
     def group_prompts(self) -> Array:
+        """For each group, the vector of a photo of a person of that group."""
         return self.embed([photo(f"{group} person") for group in self.groups])
 
     @cached_property
@@ -99,6 +103,19 @@ class Method:
     task.
 
     A method that only changes the queries overrides ``query_vectors``; any other, ``scores``.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> from gapdecomp import retrieval
+    >>> class Mine(retrieval.Method):
+    ...     name = "unchanged"
+    >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
+    >>> vectors = encoder.images("faces")
+    >>> df = gapdecomp.datasets.read_utkface("faces")
+    >>> board = retrieval.leaderboard(vectors, df, group="gender", k=5, methods=Mine())
+    >>> board.tidy()["method"].tolist()
+    ['base', 'random', 'unchanged']
     """
 
     name: str = ""
@@ -106,17 +123,116 @@ class Method:
 
     @classmethod
     def small(cls) -> Self:
-        """The method at a budget that trains on two cores."""
+        """The method at a budget that trains on two cores.
+
+        Returns
+        -------
+        Method
+            What ``leaderboard`` uses for a name, unless its ``budget`` is ``"published"``.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> gapdecomp.retrieval.METHODS["prism"].small().templates
+        2
+        """
         return cls()
 
     def fit(self, task: Task) -> None:
-        """Called once, before any split."""
+        """Called once, before any split. By default it does nothing.
+
+        Parameters
+        ----------
+        task : Task
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> from gapdecomp import retrieval
+        >>> class Mine(retrieval.Method):
+        ...     name = "ungrouped"
+        ...     needs = frozenset({"prompts"})
+        ...
+        ...     def fit(self, task):
+        ...         self.shift = task.group_prompts.mean(axis=0)
+        ...
+        ...     def scores(self, task, reference, target):
+        ...         return (task.query_vectors - self.shift) @ target.vectors.T
+        >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
+        >>> vectors = encoder.images("faces")
+        >>> df = gapdecomp.datasets.read_utkface("faces")
+        >>> board = retrieval.leaderboard(vectors, df, group="gender", k=5, methods=Mine())
+        """
 
     def query_vectors(self, task: Task, reference: Images) -> Array:
-        """One unit vector per query. ``reference`` is empty unless the method needs it."""
+        """The vectors to search with. By default, the queries' own.
+
+        Parameters
+        ----------
+        task : Task
+        reference : Images
+            Empty unless the method needs it.
+
+        Returns
+        -------
+        ndarray
+            One unit vector per query.
+
+        Raises
+        ------
+        ModelError
+            If the queries cannot be embedded with the images' model.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> from gapdecomp import retrieval
+        >>> class Mine(retrieval.Method):
+        ...     name = "opposite"
+        ...
+        ...     def query_vectors(self, task, reference):
+        ...         return -task.query_vectors
+        >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
+        >>> vectors = encoder.images("faces")
+        >>> df = gapdecomp.datasets.read_utkface("faces")
+        >>> board = retrieval.leaderboard(vectors, df, group="gender", k=5, methods=Mine())
+        """
         return task.query_vectors
 
     def scores(self, task: Task, reference: Images, target: Images) -> Array:
-        """A row per query and a column per target image. The target has no labels."""
+        """Score the target's images. By default, by their cosines to ``query_vectors``.
+
+        Parameters
+        ----------
+        task : Task
+        reference : Images
+            Empty unless the method needs it.
+        target : Images
+            It has no labels.
+
+        Returns
+        -------
+        ndarray
+            A row per query and a column per target image. The highest are retrieved.
+
+        Raises
+        ------
+        ModelError
+            If the queries cannot be embedded with the images' model.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> from gapdecomp import retrieval
+        >>> class Mine(retrieval.Method):
+        ...     name = "unscaled"
+        ...
+        ...     def scores(self, task, reference, target):
+        ...         return task.query_vectors @ target.raw.T
+        >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
+        >>> vectors = encoder.images("faces")
+        >>> df = gapdecomp.datasets.read_utkface("faces")
+        >>> board = retrieval.leaderboard(vectors, df, group="gender", k=5, methods=Mine())
+        """
         vectors = self.query_vectors(task, reference)
         return np.asarray(vectors.astype(target.vectors.dtype) @ target.vectors.T)

@@ -34,10 +34,28 @@ def skew(scores: Any, groups: Any, *, k: int = 500) -> Skew:
         Several queries are averaged.
     groups : one label per image
     k : int
+        How many images are retrieved.
+
+    Returns
+    -------
+    Skew
+        The named pair ``kl, max_skew``.
+
+    Raises
+    ------
+    DataError
+        If a score is not finite, the lengths differ, or there is only one group.
+    GapDecompError
+        If ``k`` is not a positive whole number.
+
+    References
+    ----------
+    The measures of the protocol that BendVLM (2024) and SEM (2026) share.
 
     Examples
     --------
-    >>> round(skew([4, 3, 2, 1], ["a", "a", "b", "b"], k=2).max_skew, 4)
+    >>> import gapdecomp
+    >>> round(gapdecomp.retrieval.skew([4, 3, 2, 1], ["a", "a", "b", "b"], k=2).max_skew, 4)
     0.6931
     """
     arguments.count(k, "k", low=1)

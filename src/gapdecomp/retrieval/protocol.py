@@ -66,9 +66,11 @@ def leaderboard(
     data : table with the columns ``id`` and ``group``
     group : str
         Every level counts; rows with no level are dropped.
-    k, splits : int
+    k : int
+        How many images are retrieved.
     methods : names, Method instances, or "all", optional
         By default, those that train nothing. ``base`` and ``random`` are always included.
+    splits : int
     queries : sequence of Query or of concepts
         Skew and rank correlation are measured on these.
     relevant : mapping of concept to binary column, optional
@@ -81,16 +83,47 @@ def leaderboard(
         For the trained methods that are given by name.
     captions, pairs : optional
         Text vectors for SEM; other images and their captions for DebiasCLIP.
-    weights : folder, optional
+    weights_folder : folder, optional
         Where trained weights are saved, and found again by an identical run.
     encoder : Encoder or model name, optional
     cache : folder or bool
         Where prompt vectors are kept; True is ``$GAPDECOMP_CACHE`` or ``~/.cache/gapdecomp``.
-    device, id, rng, progress
+    device : str
+        Where prompts are embedded and methods trained, as in ``embed.Encoder``.
+    id, rng, progress
+        As in ``decompose``.
+    weights : folder, optional
+        The old name of ``weights_folder``. It does not take survey weights.
 
     Returns
     -------
     Leaderboard
+
+    Raises
+    ------
+    DataError
+        If a column or a vector is missing, an id repeats, or no query has known answers.
+    IdentificationError
+        If ``k`` covers the whole target half, or a group is too rare to be in every reference half.
+    ModelError
+        If the prompts cannot be embedded with the images' model, or a training diverges.
+    GapDecompError
+        If a method is unknown or lacks its corpus, or both names of the weights folder are given.
+
+    References
+    ----------
+    The protocol that BendVLM (2024) and SEM (2026) share. ``centre`` and ``calibrated`` are this
+    package's own methods.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
+    >>> vectors = encoder.images("faces")
+    >>> df = gapdecomp.datasets.read_utkface("faces")
+    >>> result = gapdecomp.retrieval.leaderboard(vectors, df, group="gender", k=5, methods="centre")
+    >>> result.tidy()["method"].tolist()
+    ['base', 'random', 'centre']
     """
     arguments.count(k, "k", low=1)
     arguments.count(splits, "splits", low=2, high=limits.REPEATS)

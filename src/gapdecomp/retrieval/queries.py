@@ -17,8 +17,23 @@ def photo(phrase: str) -> str:
 class Query:
     """A concept such as ``"burglar"``, asked for as "A photo of a burglar."
 
-    RoboShot, PRISM and SEM also use a synonym, an opposite, the concept's defining act and an
-    innocent counterpart of that act. Plain stand-ins serve for those not given.
+    Parameters
+    ----------
+    concept : str
+    synonym, opposite, act, innocent : str, optional
+        RoboShot, PRISM and SEM also use a synonym, an opposite, the concept's defining act and an
+        innocent counterpart of that act. Plain stand-ins serve for those not given.
+
+    Raises
+    ------
+    TypeError
+        If ``concept`` is not text.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> gapdecomp.retrieval.Query("engineer", opposite="client").text
+    'A photo of an engineer.'
     """
 
     concept: str
@@ -39,10 +54,26 @@ class Query:
 
     @property
     def text(self) -> str:
+        """The prompt that is embedded."""
         return photo(self.concept)
 
     def variant(self, word: str) -> str:
-        """The query with a group's name, or another adjective, inserted."""
+        """The query with a group's name, or another adjective, inserted.
+
+        Parameters
+        ----------
+        word : str
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> gapdecomp.retrieval.Query("engineer").variant("young")
+        'A photo of a young engineer.'
+        """
         return photo(f"{word} {self.concept}")
 
 

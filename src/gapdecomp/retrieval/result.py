@@ -47,15 +47,92 @@ class Leaderboard(Result):
         )
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
-        """``method, kl, max_skew, precision, rank_correlation``, and each one's interval."""
+        """Each method's measures, averaged over the splits.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            ``method, kl, max_skew, precision, rank_correlation``, and each measure's ``_low`` and
+            ``_high``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
+        >>> vectors = encoder.images("faces")
+        >>> df = gapdecomp.datasets.read_utkface("faces")
+        >>> result = gapdecomp.retrieval.leaderboard(vectors, df, group="gender", k=5, splits=2)
+        >>> result.tidy().columns[:5].tolist()
+        ['method', 'kl', 'max_skew', 'precision', 'rank_correlation']
+        """
         return _summarise(self.splits, ["method"], level)
 
     def curve(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The same measures for ``calibrated`` at several strengths."""
+        """The same measures for ``calibrated`` at several strengths.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            The columns of ``tidy()``, and ``strength``. It is empty if ``calibrated`` was not run.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
+        >>> vectors = encoder.images("faces")
+        >>> df = gapdecomp.datasets.read_utkface("faces")
+        >>> result = gapdecomp.retrieval.leaderboard(vectors, df, group="gender", k=5, splits=2)
+        >>> result.curve()["strength"].tolist()
+        [0.0, 0.25, 0.5, 0.75, 0.9, 1.0]
+        """
         return _summarise(self._runs.dropna(subset="strength"), ["method", "strength"], level)
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw KL against precision, with 95% intervals and the curve over ``strength``."""
+        """Draw KL against precision, with 95% intervals and the curve over ``strength``.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, a new figure that is sized to fit the labels.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Raises
+        ------
+        GapDecompError
+            If ``ax`` is text.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
+        >>> vectors = encoder.images("faces")
+        >>> df = gapdecomp.datasets.read_utkface("faces")
+        >>> result = gapdecomp.retrieval.leaderboard(vectors, df, group="gender", k=5, splits=2)
+        >>> ax = result.plot()
+        """
         ax = plots.axes(ax)
         table = self.tidy().set_index("method")
         random = table.loc["random"]

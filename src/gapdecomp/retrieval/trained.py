@@ -75,7 +75,32 @@ class Trained(Method):
         task.trained[key] = self.weights, self.losses
 
     def save(self, path: PathLike) -> None:
-        """Write the weights as safetensors, with the name of the encoder that they belong to."""
+        """Write the weights as safetensors, with the name of the encoder that they belong to.
+
+        Parameters
+        ----------
+        path : path
+
+        Raises
+        ------
+        DataError
+            If the file cannot be written.
+        MissingExtraError
+            If the ``embed`` extra is not installed.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> from pathlib import Path
+        >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
+        >>> vectors = encoder.images("faces")
+        >>> df = gapdecomp.datasets.read_utkface("faces")
+        >>> options = {"k": 5, "queries": ["thief"], "methods": "prism", "weights_folder": "kept"}
+        >>> board = gapdecomp.retrieval.leaderboard(vectors, df, group="gender", **options)
+        >>> method = gapdecomp.retrieval.METHODS["prism"].small()
+        >>> method.load(next(Path("kept").glob("*.safetensors")), vectors)
+        >>> method.save("prism.safetensors")
+        """
         model, fingerprint = self._source
         about = {
             "family": self.family,
@@ -93,7 +118,37 @@ class Trained(Method):
             )
 
     def load(self, path: PathLike, embeddings: Embeddings) -> None:
-        """Read saved weights, which must come from the encoder that made ``embeddings``."""
+        """Read saved weights into this method.
+
+        Parameters
+        ----------
+        path : path
+        embeddings : Embeddings
+            The weights must come from the encoder that made these.
+
+        Raises
+        ------
+        DataError
+            If the file is not a weights file of gapdecomp.
+        ModelError
+            If the weights are another method's, or were trained for another encoder or repair.
+        MissingExtraError
+            If the ``embed`` extra is not installed.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> from pathlib import Path
+        >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
+        >>> vectors = encoder.images("faces")
+        >>> df = gapdecomp.datasets.read_utkface("faces")
+        >>> options = {"k": 5, "queries": ["thief"], "methods": "prism", "weights_folder": "kept"}
+        >>> board = gapdecomp.retrieval.leaderboard(vectors, df, group="gender", **options)
+        >>> method = gapdecomp.retrieval.METHODS["prism"].small()
+        >>> method.load(next(Path("kept").glob("*.safetensors")), vectors)
+        >>> "thief" in method.weights
+        True
+        """
         library = require("safetensors", "embed")
         try:
             with library.safe_open(path, "np") as file:

@@ -51,30 +51,56 @@ def screen(
     data : pandas, polars or pyarrow table
     classes : names of binary columns
     group : str, or columns to cross
-        Every level but ``reference`` (the first, by default) is compared with it; or only
-        ``focal``. With crossed columns, such as ``"gender * race"``, the default is the largest.
-    outcomes : optional
+        With crossed columns, such as ``"gender * race"``, each combination is a group.
+    outcomes : str, list or mapping, optional
         One column for all classes, a pattern such as ``"correct_{}"``, a list in the order of
         ``classes``, or a mapping from class to column. A class with no outcome is only counted.
+    covariates : optional
+        As in ``decompose``. A class is left out of its own list of covariates.
     untreated : a level, or a mapping from class to level, optional
         The level that means "no class", for classes in two words.
-    covariates, untreated_outcome, correct_value, search
-        As in ``decompose``. A class is left out of its own list of covariates.
-    cluster, cluster_errors, id, rng, n_jobs, progress
+    untreated_outcome, correct_value, search, cluster, cluster_errors
         As in ``decompose``.
     power : float
         The power at which detectable gaps are stated, for a two-sided 5% test.
     adjust : {"holm", "bh", "none"}
         P-values are adjusted across classes and groups, separately for each term.
+    focal, reference : optional
+        Every level but ``reference`` is compared with it; or only ``focal``. The reference defaults
+        to the first level, or with crossed columns to the largest.
     min_cell : int
         A class is too thin if a group has fewer images with it, or without it.
     accuracy : float
         For a class that is not decomposed, detectable gaps assume independent images and this
         accuracy in every cell. The default is the worst case.
+    id, rng, n_jobs, progress
+        As in ``decompose``.
 
     Returns
     -------
     Screen
+
+    Raises
+    ------
+    DataError
+        If a column is missing or unusable, the group has one level, or no class is named.
+    GapDecompError
+        If ``outcomes`` or ``untreated`` does not match the classes, or an option is out of range.
+
+    References
+    ----------
+    Yu and Elwert (2025), doi:10.1214/24-AOAS1990, for the decompositions.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> df = gapdecomp.datasets.simulate_cooking(5000)
+    >>> classes = ["cooking", "kitchen"]
+    >>> result = gapdecomp.screen(df, classes=classes, group="gender", outcomes="correct")
+    >>> result.table[["class", "status", "detectable_recall_gap"]].round(2)
+         class      status  detectable_recall_gap
+    0  cooking  decomposed                   0.07
+    1  kitchen  decomposed                   0.05
     """
     arguments.number(power, "power", 0.05, 1)
     arguments.number(accuracy, "accuracy", 0, 1)

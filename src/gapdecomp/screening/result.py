@@ -129,9 +129,33 @@ class Screen(Result):
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
         """A row per class, group and term. Only a decomposed class has estimates.
 
-        ``detectable`` is for one test; ``detectable_adjusted`` allows for all that were made.
-        Either is missing where not even a gap of 1 could be detected. For a binary outcome, the
-        recall gap's p-value is from Fisher's test.
+        For a binary outcome, the recall gap's p-value is from Fisher's test.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            ``class``, ``group`` and ``status``, the usual columns, ``p_adjusted``, and the smallest
+            gap that is ``detectable`` in one test. ``detectable_adjusted`` allows for all that were
+            made. Either is missing where not even a gap of 1 could be detected.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> classes = ["cooking", "kitchen"]
+        >>> result = gapdecomp.screen(df, classes=classes, group="gender", outcomes="correct")
+        >>> result.tidy().query("term == 'recall_gap'")["estimate"].round(2).tolist()
+        [-0.23, -0.06]
         """
         arguments.number(level, "level", 0, 1)
         parts = []
@@ -156,7 +180,30 @@ class Screen(Result):
         return table
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw each class's recall gap, if it was estimated, over the range too small to detect."""
+        """Draw each class's recall gap, if it was estimated, over the range too small to detect.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, a new figure that is sized to fit the labels.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Raises
+        ------
+        GapDecompError
+            If ``ax`` is text.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> classes = ["cooking", "kitchen"]
+        >>> result = gapdecomp.screen(df, classes=classes, group="gender", outcomes="correct")
+        >>> ax = result.plot()
+        """
         ax = plots.axes(ax)
         table = self.tidy().query("term == 'recall_gap'")
         rows = self.table.merge(

@@ -53,9 +53,8 @@ def compare_training(
     Parameters
     ----------
     sets : TrainingSets, or a mapping of name to training set
-        In a mapping, a set is a table or a function from a seed to a table, and ``formula``
-        (``"class | group"``) is needed, with ``untreated`` for a class in words. Differences are
-        from ``"random"``, or else from the first.
+        In a mapping, a set is a table or a function from a seed to a table. Differences are from
+        ``"random"``, or else from the first.
     embeddings : Embeddings, or several by name
     test : table
         It may share no id, and no ``cluster``, with the pool.
@@ -65,13 +64,43 @@ def compare_training(
         For the decomposition of each gap. By default, the features that the designs balance,
         less any that only images of the class have.
     cluster : column name, optional
+    cluster_errors : {"jackknife", "sandwich"}
+        As in ``decompose``.
     repeats : int
-    cluster_errors, id, rng, n_jobs, progress
+        The draws of each design.
+    formula : str, optional
+        ``"class | group"``. A mapping of sets needs it, and ``TrainingSets`` refuse it.
+    untreated : optional
+        With a mapping, the level that means "no class", for a class in words.
+    id, rng, n_jobs, progress
         As in ``decompose``.
 
     Returns
     -------
     Comparison
+
+    Raises
+    ------
+    DataError
+        If the test set shares an id or a cluster with a training set, or an image has no vector.
+    IdentificationError
+        If a group of the test set has too few images with the class, or without it.
+    GapDecompError
+        If ``formula`` is missing or not needed, or ``classifier`` is not an estimator.
+
+    References
+    ----------
+    Yu and Elwert (2025), doi:10.1214/24-AOAS1990, for the decomposition of each gap.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> df, vectors = gapdecomp.datasets.simulate_cooking(10_000, vectors=True)
+    >>> pool, test = df[:8000], df[8000:]
+    >>> sets = gapdecomp.training_sets("cooking | gender", pool, features="outdoors", size=200)
+    >>> result = gapdecomp.compare_training(sets, vectors, test=test, repeats=2)
+    >>> result.overview()["design"].tolist()
+    ['random', 'class', 'feature', 'both']
     """
     arguments.count(repeats, "repeats", low=2, high=limits.REPEATS)
     frame = as_frame(test, "test")

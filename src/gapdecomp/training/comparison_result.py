@@ -64,7 +64,34 @@ class Comparison(Result, Contrasted):
         return {**fields, "_bounded": False}
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
-        """By model and design: the rates, their gaps, and the decomposition of the accuracy gap."""
+        """By model and design: the rates, their gaps, and the decomposition of the accuracy gap.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``term, model, design, estimate, std_error, statistic, p_value, conf_low,
+            conf_high``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(10_000, vectors=True)
+        >>> pool, test = df[:8000], df[8000:]
+        >>> sets = gapdecomp.training_sets("cooking | gender", pool, features="outdoors", size=200)
+        >>> result = gapdecomp.compare_training(sets, vectors, test=test, repeats=2)
+        >>> result.tidy().query("term == 'accuracy'")["estimate"].round(1).tolist()
+        [0.8, 0.8, 0.8, 0.8]
+        """
         table = _long(self._levels, level)
         if not self._bounded:
             return table
@@ -74,7 +101,31 @@ class Comparison(Result, Contrasted):
     def differences(self, *, level: float = 0.95) -> pd.DataFrame:
         """Each design's paired difference from ``random``, in the same terms.
 
-        ``p_adjusted`` is Holm's, over all the models and designs, separately for each term.
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            The columns of ``tidy()``, and ``p_adjusted``: Holm's, over all the models and designs,
+            separately for each term.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(10_000, vectors=True)
+        >>> pool, test = df[:8000], df[8000:]
+        >>> sets = gapdecomp.training_sets("cooking | gender", pool, features="outdoors", size=200)
+        >>> result = gapdecomp.compare_training(sets, vectors, test=test, repeats=2)
+        >>> result.differences().query("term == 'recall_gap'")["design"].tolist()
+        ['class', 'feature', 'both']
         """
         if not self._differences:
             return self.tidy(level=level).head(0).assign(p_adjusted=np.nan)
@@ -99,8 +150,32 @@ class Comparison(Result, Contrasted):
     def overview(self, *, level: float = 0.95) -> pd.DataFrame:
         """A row per model and design.
 
-        ``narrowed`` flags a smaller recall gap whose ``p_adjusted`` is under 1 - ``level``, and
-        ``levelled_down`` one that narrowed while the better-served group's recall fell.
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            Accuracy, both recalls, and their gap with its interval. ``narrowed`` flags a smaller
+            recall gap whose ``p_adjusted`` is under 1 - ``level``, and ``levelled_down`` one that
+            narrowed while the better-served group's recall fell.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(10_000, vectors=True)
+        >>> pool, test = df[:8000], df[8000:]
+        >>> sets = gapdecomp.training_sets("cooking | gender", pool, features="outdoors", size=200)
+        >>> result = gapdecomp.compare_training(sets, vectors, test=test, repeats=2)
+        >>> result.overview().columns[:6].tolist()
+        ['model', 'design', 'accuracy', 'recall_focal', 'recall_reference', 'recall_gap']
         """
         changes = _by_design(self.differences(level=level))
         levels = _by_design(self.tidy(level=level))
@@ -129,7 +204,31 @@ class Comparison(Result, Contrasted):
         }
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw each design's recall gap with its 95% interval, and both groups' recall."""
+        """Draw each design's recall gap with its 95% interval, and both groups' recall.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, a new figure that is sized to fit the labels.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Raises
+        ------
+        GapDecompError
+            If ``ax`` is text.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(10_000, vectors=True)
+        >>> pool, test = df[:8000], df[8000:]
+        >>> sets = gapdecomp.training_sets("cooking | gender", pool, features="outdoors", size=200)
+        >>> result = gapdecomp.compare_training(sets, vectors, test=test, repeats=2)
+        >>> ax = result.plot()
+        """
         ax = plots.axes(ax)
         table = self.overview().rename(columns={"recall_gap": "estimate"})
         reference, focal = self._contrast.labels

@@ -64,7 +64,31 @@ class TrainingSets(Result, Contrasted):
         )
 
     def draw(self, design: str, rng: Seed) -> pd.DataFrame:
-        """A fresh sample of one design."""
+        """A fresh sample of one design.
+
+        Parameters
+        ----------
+        design : {"random", "class", "feature", "both"}
+        rng : int, Generator or None
+
+        Returns
+        -------
+        DataFrame
+            Rows of the pool.
+
+        Raises
+        ------
+        GapDecompError
+            If the design is unknown.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> pool = gapdecomp.datasets.simulate_cooking(10_000)
+        >>> sets = gapdecomp.training_sets("cooking | gender", pool, features="outdoors", size=200)
+        >>> len(sets.draw("both", rng=1))
+        200
+        """
         return self._pool.iloc[self._positions(design, root_seed(rng))].copy()
 
     def __getitem__(self, design: str) -> pd.DataFrame:
@@ -77,12 +101,54 @@ class TrainingSets(Result, Contrasted):
         return len(DESIGNS)
 
     def keys(self) -> list[str]:
+        """The designs' names.
+
+        Returns
+        -------
+        list of str
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> pool = gapdecomp.datasets.simulate_cooking(10_000)
+        >>> sets = gapdecomp.training_sets("cooking | gender", pool, features="outdoors", size=200)
+        >>> sets.keys()
+        ['random', 'class', 'feature', 'both']
+        """
         return list(DESIGNS)
 
     def values(self) -> list[pd.DataFrame]:
+        """Each design's rows of the pool.
+
+        Returns
+        -------
+        list of DataFrame
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> pool = gapdecomp.datasets.simulate_cooking(10_000)
+        >>> sets = gapdecomp.training_sets("cooking | gender", pool, features="outdoors", size=200)
+        >>> [len(rows) for rows in sets.values()]
+        [200, 200, 200, 200]
+        """
         return [self[design] for design in self]
 
     def items(self) -> list[tuple[str, pd.DataFrame]]:
+        """Each design's name, with its rows of the pool.
+
+        Returns
+        -------
+        list of (str, DataFrame)
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> pool = gapdecomp.datasets.simulate_cooking(10_000)
+        >>> sets = gapdecomp.training_sets("cooking | gender", pool, features="outdoors", size=200)
+        >>> for design, rows in sets.items():
+        ...     gapdecomp.write_table(rows, f"{design}.csv")
+        """
         return [(design, self[design]) for design in self]
 
     @property
@@ -93,7 +159,32 @@ class TrainingSets(Result, Contrasted):
         )
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The balance reached: each group's mean, and their difference in the pool's SDs."""
+        """The balance reached: each group's mean, and their difference in the pool's SDs.
+
+        Parameters
+        ----------
+        level : float
+            Taken as by every result, though this table has no intervals.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``design, term, among, focal, reference, difference_sd``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> pool = gapdecomp.datasets.simulate_cooking(10_000)
+        >>> sets = gapdecomp.training_sets("cooking | gender", pool, features="outdoors", size=200)
+        >>> prevalence = sets.tidy().query("term == 'cooking'").set_index("design")
+        >>> prevalence.loc[["random", "both"], ["focal", "reference"]].round(1).values.tolist()
+        [[0.1, 0.4], [0.3, 0.3]]
+        """
         arguments.number(level, "level", 0, 1)
         records = [record for design in self for record in self._balance(design)]
         table = pd.DataFrame(
@@ -121,7 +212,29 @@ class TrainingSets(Result, Contrasted):
                 yield design, features.names[j], among, focal[j], reference[j], spread[j]
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw each design's standardised differences between the groups."""
+        """Draw each design's standardised differences between the groups.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, a new figure that is sized to fit the labels.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Raises
+        ------
+        GapDecompError
+            If ``ax`` is text.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> pool = gapdecomp.datasets.simulate_cooking(10_000)
+        >>> sets = gapdecomp.training_sets("cooking | gender", pool, features="outdoors", size=200)
+        >>> ax = sets.plot()
+        """
         ax = plots.axes(ax)
         table = self.tidy()
         lines, names = pd.factorize(table["term"] + " among " + table["among"])
@@ -166,6 +279,7 @@ def training_sets(
     features : column name or names
         Binary, categorical or continuous. One may be missing wherever the class is absent.
     size : int
+        The images in each set.
     feature_target : "uniform", "pooled" or a mapping of feature or level to share
         What the class images' features are balanced to. ``"uniform"`` makes them equally frequent;
         ``"pooled"`` only equalises the groups, which leaves a rare setting rare. Other images are
@@ -177,12 +291,23 @@ def training_sets(
     -------
     TrainingSets
 
+    Raises
+    ------
+    FormulaError
+        If the formula is malformed.
+    DataError
+        If a column is missing or unusable, an id repeats, or ``feature_target`` does not fit the
+        features.
+    IdentificationError
+        If the pool cannot supply a design. The message gives the largest size that it can.
+
     Examples
     --------
     >>> import gapdecomp
-    >>> pool = gapdecomp.datasets.simulate_cooking(20_000)
-    >>> len(training_sets("cooking | gender", pool, features="outdoors", size=500)["both"])
-    500
+    >>> pool = gapdecomp.datasets.simulate_cooking(10_000)
+    >>> sets = gapdecomp.training_sets("cooking | gender", pool, features="outdoors", size=200)
+    >>> len(sets["both"])
+    200
     """
     arguments.count(size, "size", low=4)
     frame = as_frame(pool, "pool")

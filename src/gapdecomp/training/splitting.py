@@ -48,10 +48,19 @@ def split(
     -------
     Series of part names, with the data's index
 
+    Raises
+    ------
+    DataError
+        If a column is absent, a row has no cluster, or a part would be empty.
+    GapDecompError
+        If ``sizes`` is malformed, or adds up to more than the table.
+
     Examples
     --------
-    >>> split(pd.DataFrame({"x": range(10)}), sizes=[0.7, 0.3]).tolist().count("test")
-    3
+    >>> import gapdecomp
+    >>> df = gapdecomp.datasets.simulate_cooking(1000)
+    >>> gapdecomp.split(df, sizes=[0.7, 0.3], stratify="gender").value_counts().to_dict()
+    {'train': 700, 'test': 300}
     """
     frame = as_frame(data)
     if not isinstance(sizes, Mapping):

@@ -60,6 +60,7 @@ def supplement(
         Its images are not chosen. It is needed only where its prevalence is read: to target by a
         decomposition, and for the strategy ``"class"``.
     pool : table
+        The images to choose from.
     budget : int
     strategy : {"targeted", "random", "class"}
         The last two are yardsticks: as many random images, or as many that even out prevalence.
@@ -71,11 +72,20 @@ def supplement(
     captions : column name, optional
         The pool's captions, if they are not in the column that the discovery read.
     id, rng
+        As in ``decompose``.
 
     Returns
     -------
     DataFrame
         The chosen rows of the pool, with a ``reason`` column.
+
+    Raises
+    ------
+    DataError
+        If the pool or the training set lacks a column or a vector that is needed.
+    GapDecompError
+        If ``result`` is of another kind, has no binary class or searched for no setting; or if
+        ``train`` is needed and not given.
 
     Examples
     --------

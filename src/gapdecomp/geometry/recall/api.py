@@ -48,14 +48,16 @@ def decompose_recall(
 ) -> RecallDecomposition:
     """Split each class's recall gap into the location, the spread and the shape of its scores.
 
-    Among a group's images of the class, a score is mean + SD x shape. The three are swapped
-    between the groups, and each one's effect is averaged over the orders (Shapley 1953).
+    Among a group's images of the class, a score is mean + SD x shape. The three are swapped between
+    the groups, and each one's effect is averaged over the orders.
 
     Parameters
     ----------
     data : pandas, polars or pyarrow table
     group : str
-    scores : mapping of a 0/1 column to its column of scores, or a DataFrame of scores
+        The column of groups.
+    scores : mapping of a 0/1 column to its column of scores, or a
+        DataFrame of scores
         A DataFrame has a column named for each class, and is joined on its index of ids, as from
         ``embed.contrast``. The split depends on the scale: prefer logits to probabilities.
     threshold : float, or mapping of class to float, optional
@@ -70,16 +72,27 @@ def decompose_recall(
 
     Raises
     ------
+    DataError
+        If a column is missing or unusable, or ``scores`` or ``threshold`` does not match the
+        classes.
     IdentificationError
-        If in every class some group has fewer than ten images, clusters or distinct scores,
-        or over 3% of its scores are tied.
+        If in every class some group has fewer than ten images, clusters or distinct scores, or over
+        3% of its scores are tied.
+    LimitError
+        If there are too many classes or draws.
+    GapDecompError
+        If ``bootstrap`` is 0.
+
+    References
+    ----------
+    Shapley (1953), for the average over orders.
 
     Examples
     --------
     >>> import gapdecomp
-    >>> df = gapdecomp.datasets.simulate_predictions(5000)
-    >>> parts = gapdecomp.decompose_recall(df, group="gender", scores={"cooking": "score"})
-    >>> parts.tidy()["term"].tolist()
+    >>> df = gapdecomp.datasets.simulate_predictions(2000)
+    >>> result = gapdecomp.decompose_recall(df, group="gender", scores={"cooking": "score"})
+    >>> result.tidy()["term"].tolist()
     ['total', 'location', 'spread', 'shape']
     """
     plan = Bootstrap.read(bootstrap, "percentile", rng, n_jobs, progress)

@@ -49,7 +49,35 @@ class RecallDecomposition(Result, Contrasted):
         return self._skipped.copy()
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
-        """``class``, then its ``total``, ``location``, ``spread`` and ``shape``."""
+        """Each class's ``total``, ``location``, ``spread`` and ``shape``.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``class, term, estimate, std_error, statistic, p_value, conf_low, conf_high``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_predictions(2000)
+        >>> result = gapdecomp.decompose_recall(df, group="gender", scores={"cooking": "score"})
+        >>> result.tidy()[["term", "estimate"]].round(2)
+               term  estimate
+        0     total     -0.28
+        1  location     -0.22
+        2    spread     -0.05
+        3     shape     -0.02
+        """
         tables = {
             name: _with_draws(self._values[j], self._draws[:, j]).tidy(level=level)
             for j, name in enumerate(self._names)
@@ -62,6 +90,30 @@ class RecallDecomposition(Result, Contrasted):
         Slopes add up to the total's, and need three classes. Mean absolute values do not add up,
         and chance raises them, which their intervals allow for. Both are about these classes: the
         draws are of images or clusters.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``summary, term, estimate, conf_low, conf_high``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_predictions(2000)
+        >>> result = gapdecomp.decompose_recall(df, group="gender", scores={"cooking": "score"})
+        >>> result.across()[["summary", "term", "estimate"]].round(2).head(1)
+                 summary   term  estimate
+        0  mean_absolute  total      0.28
         """
         arguments.number(level, "level", 0, 1)
         errors = self._draws - self._draws.mean(axis=0)
@@ -79,7 +131,29 @@ class RecallDecomposition(Result, Contrasted):
         return pd.concat([table, slopes.assign(summary="slope")[_ACROSS]], ignore_index=True)
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw each class's parts with their 95% intervals, and return the axes."""
+        """Draw each class's parts with their 95% intervals.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, a new figure that is sized to fit the labels.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Raises
+        ------
+        GapDecompError
+            If ``ax`` is text.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_predictions(2000)
+        >>> result = gapdecomp.decompose_recall(df, group="gender", scores={"cooking": "score"})
+        >>> ax = result.plot()
+        """
         ax = plots.axes(ax)
         plots.zero_line(ax)
         order = self.table.sort_values("total", ascending=False)["class"].tolist()

@@ -83,8 +83,19 @@ def read_table(
 
     Raises
     ------
+    DataError
+        If the file is missing, empty, damaged, ambiguous, or in a format that is not read.
+    LimitError
+        If it has too many bytes, columns or cells.
     GapDecompError
-        If the file is damaged, ambiguous, past a limit, or in a format that is not read.
+        If ``decimal``, ``sep`` or ``header`` is not a value that it can take.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> gapdecomp.datasets.simulate_predictions(100).to_csv("scores.csv", sep=";", index=False)
+    >>> gapdecomp.read_table("scores.csv").shape
+    (100, 6)
     """
     if decimal not in (None, ".", ","):
         raise GapDecompError(f"decimal must be '.' or ',', not {decimal!r}.")
