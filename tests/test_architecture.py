@@ -81,7 +81,7 @@ def private_fields_read(tree):
     found = []
     for node in ast.walk(tree):
         if isinstance(node, ast.Attribute) and re.fullmatch(r"_\w*[^_]", node.attr):
-            if ast.unparse(node.value) not in ("self", "cls"):
+            if ast.unparse(node.value) not in ("self", "cls", "super()"):
                 found.append(ast.unparse(node))
         elif isinstance(node, ast.Call) and re.match(
             r"""(getattr\([^,]+, ['"]_[^_]|vars\((?!self)|replace\((?!self).*\b_\w+=)""",

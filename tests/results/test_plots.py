@@ -14,6 +14,11 @@ import gapdecomp
 from gapdecomp.results import plots
 from gapdecomp.results.base import Result
 
+# These results' plots grow with the number of covariates, classes or groups.
+GROWING = ["decompose", "classes", "groups", "group sensitivity", "compare", "table", "explain"]
+GROWING += ["explain classes", "discover", "mediate", "natural effects", "audit", "dispersion"]
+GROWING += ["recall", "screen", "screen of counts", "training sets", "compare training"]
+
 
 @pytest.fixture(scope="module")
 def few():
@@ -22,7 +27,7 @@ def few():
 
 @pytest.fixture(scope="module")
 def many():
-    return every_result(14)
+    return {name: every_result(14)[name] for name in GROWING}
 
 
 def drawn_texts(figure, monkeypatch):
@@ -67,7 +72,7 @@ def faults(ax, monkeypatch):
     return found
 
 
-@pytest.mark.parametrize("size", ["few", "many"])
+@pytest.mark.parametrize("size", ["few", pytest.param("many", marks=pytest.mark.slow)])
 def test_every_text_lies_within_its_figure(size, request, monkeypatch):
     found = {}
     for name, (result, choices) in request.getfixturevalue(size).items():
@@ -89,11 +94,12 @@ def test_every_plot_method_is_tried(few):
     assert [cls for cls in family(Result) if cls.plot not in tried] == []
 
 
-def test_a_figure_of_the_users_keeps_its_size(many):
-    for name in ("discover", "groups", "mediate", "explain"):
-        ax = pyplot.subplots(figsize=plots.SIZE)[1]
-        many[name][0].plot(ax)
+def test_only_a_figure_that_was_made_here_grows(few):
+    for name in ("decompose", "discover", "groups", "natural effects", "explain"):
+        result = few[name][0]
+        ax = result.plot(pyplot.subplots(figsize=plots.SIZE)[1])
         assert tuple(ax.figure.get_size_inches()) == plots.SIZE
+        assert result.plot().figure.get_figheight() > plots.SIZE[1], name
 
 
 def test_only_a_name_of_several_lines_loses_its_middle():
@@ -132,8 +138,12 @@ def test_a_screen_of_counts_mentions_no_estimates(few):
 
 
 def test_summaries_name_only_terms_that_their_tables_have(few):
-    """Or they say which table has them. Plain words, such as ``total``, cannot be checked."""
-    terms = r"\b(b|[a-z]+(?:_[a-z]+)+|(?<=slope )a|indirect|selection|baseline)\b(?![(=])"
+    """Or they say which table has them, or that there is no such term.
+
+    Plain words, such as ``total``, cannot be checked.
+    """
+    term = r"b|[a-z]+(?:_[a-z]+)+|(?<=slope )a|indirect|selection|baseline"
+    terms = rf"(?<!there is no )\b({term})\b(?![(=])"
     ours = {*names("taken_outdoors", 1), D, G, Y}
     ours |= {*gapdecomp.__all__, "correct_value", "untreated_outcome"}  # functions and options
     ours |= {"similarity_gap", "floor_gap_pooled"}  # the variables of dispersion's mediation

@@ -1,5 +1,7 @@
 """One result of every kind, from data whose groups, classes and covariates have long names."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 import planted
@@ -37,6 +39,7 @@ def images(count, n=2400):
     return df, embed.Embeddings(df["id"], vectors, "none")
 
 
+@functools.cache
 def every_result(count):
     """Each result by name, with the options of each of its plots."""
     df, vectors = images(count)

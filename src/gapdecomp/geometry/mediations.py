@@ -101,8 +101,8 @@ def erased(across: Across, resample: str | None, bootstrap: Bootstrap) -> Erased
         estimates = estimates.as_ratio(f"{name}_share", pooled, remarks)
         if np.prod(np.quantile(pooled, [0.025, 0.975])) <= 0:
             remarks.note(
-                f"The pooled {name} effect's 95% interval includes zero, so {name}_share is "
-                "unstable."
+                f"{name}_share is unstable: the 95% interval of its denominator, the effect under "
+                "the pooled centroid, includes zero."
             )
     how = inference_fact(estimates, "", _scheme(across, resample), None)
     return ErasedShares(

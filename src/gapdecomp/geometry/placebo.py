@@ -25,7 +25,7 @@ from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
 from gapdecomp.results.base import Result
 from gapdecomp.results.blocks import Block, Findings, Table
-from gapdecomp.results.contrasted import Contrasted, printed_contrast
+from gapdecomp.results.contrasted import Contrasted, contrast_in_format_1
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -136,7 +136,7 @@ class Placebo(Result, Contrasted):
 
     @classmethod
     def _from_format_1(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        return {**fields, "_contrast": printed_contrast(fields["_facts"]["Gap"])}
+        return {**fields, "_contrast": contrast_in_format_1(fields)}
 
     def __post_init__(self) -> None:
         if len(self._shuffled) < 2:

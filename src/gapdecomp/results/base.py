@@ -26,7 +26,7 @@ from gapdecomp.results.blocks import (
     Heading,
     Table,
 )
-from gapdecomp.results.contrasted import Contrasted, printed_contrast
+from gapdecomp.results.contrasted import Contrasted, contrast_in_format_1
 from gapdecomp.results.formats import to_records
 from gapdecomp.results.summary import Summary
 
@@ -449,8 +449,7 @@ class Estimated(Inferred, Contrasted):
 
     @classmethod
     def _from_format_1(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        """Most results of that format name their groups only in the summary."""
-        return {"_contrast": printed_contrast(fields["_facts"].get("Gap", "")), **fields}
+        return {"_contrast": contrast_in_format_1(fields), **fields}
 
     @property
     def estimates(self) -> Estimates:

@@ -11,7 +11,11 @@ from gapdecomp.inputs.levels import all_numbers
 
 
 class Contrasted:
-    """A result whose gaps are ``focal`` minus ``reference``."""
+    """A result whose gaps are ``focal`` minus ``reference``.
+
+    Both are None for a mediation whose x is a quantity, and where a pickle of release 0.1 does not
+    say what they were.
+    """
 
     if TYPE_CHECKING:  # each result has this as a field or as a property
 
@@ -38,8 +42,19 @@ def printed_level(text: str) -> Any:
     return {"True": True, "False": False}.get(text, text)
 
 
-def printed_contrast(gap: str) -> Contrast | None:
-    """The groups in a summary's ``Gap``; None if their names leave in doubt where each ends."""
+def contrast_in_format_1(fields: dict[str, Any]) -> Contrast | None:
+    """The groups of a result that names them only in its summary: as its gap, or as x's codes."""
+    if "Gap" in fields["_facts"]:
+        return _printed_gap(fields["_facts"]["Gap"])
+    for note in fields["_remarks"].notes:
+        coded = re.fullmatch(r"(.+) is coded 1 for (.+) and 0 for (.+)\.", note)
+        if coded and coded[1] == fields.get("_x"):
+            return Contrast(coded[1], coded[2], coded[3], inferred=True)
+    return None
+
+
+def _printed_gap(gap: str) -> Contrast | None:
+    """None if the groups' names leave in doubt where each ends."""
     labels, inferred, _ = gap.partition(" (inferred from the order of the levels")
     if labels.count(" - ") != 1:
         return None
