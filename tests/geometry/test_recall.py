@@ -119,7 +119,7 @@ def test_bad_input_is_named():
     with pytest.warns(gapdecomp.GapDecompWarning, match="Check the score's sign"):
         split(df.assign(score=-df["score"]))
     with pytest.warns(gapdecomp.GapDecompWarning, match="no gap to split"):
-        assert "is 0.0% - 0.0%" in said(split(df, threshold=50))
+        assert "is 0.0% \N{MINUS SIGN} 0.0% = +0.0 points" in said(split(df, threshold=50))
     assert "look like probabilities" in said(split(df.assign(score=norm.cdf(df["score"]))))
 
 

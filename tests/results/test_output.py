@@ -1,8 +1,12 @@
 """Summaries, plots and reports."""
 
+import inspect
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 import pytest
+from every_result import every_result
 
 import gapdecomp
 from gapdecomp._files import atomic
@@ -80,3 +84,16 @@ def test_each_renderer_shows_each_block_as_text():
     assert page.count("&lt;script&gt;") == 6
     assert page.index("Warning") < page.index("<table>")
     assert latex.render(blocks).count(r"\textless{}script") == 5
+
+
+def test_every_method_with_a_level_refuses_a_percentage():
+    accepted = []
+    for name, (result, _) in every_result(1).items():
+        for method, function in inspect.getmembers(type(result), inspect.isfunction):
+            own = inspect.signature(function).parameters
+            needed = [one for one in own.values() if one.default is one.empty]
+            if "level" in own and len(needed) == 1 and not method.startswith("_"):
+                with suppress(gapdecomp.GapDecompError):
+                    if len(function(result, level=95)):  # an empty table has no intervals
+                        accepted.append((name, method))
+    assert accepted == []

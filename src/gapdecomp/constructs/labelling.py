@@ -58,7 +58,7 @@ def label(
         First the construct, which any rule implies, and ``<construct>_keyword`` for its own words;
         then each feature and its ``_keyword``, ``_object`` and ``_prompt`` columns. A value is
         missing where a row has no caption and no other rule applies.
-    DataFrame, with ``sample``
+    DataFrame, if sample is given
         ``feature``, ``rule``, the ``term`` that fired and the number of rows that it ``matches``;
         then a row's ``id`` (its index, if there is no such column), the ``words`` that a keyword
         matched, and the ``caption``. A term with no match has one row, without an id.

@@ -107,6 +107,8 @@ class Encoder(Runner):
             id.
         ModelError
             If the device runs out of memory on a single image.
+        GapDecompError
+            If there is no such shard, or ``refresh`` is set without ``out``.
 
         Examples
         --------

@@ -67,7 +67,7 @@ def zero_shot(
 
     Returns
     -------
-    DataFrame indexed by ``id``
+    DataFrame indexed by id
         ``prediction``, then per label ``score_<label>`` (the cosine), ``logit_<label>`` (on the
         model's own scale and bias) and ``probability_<label>`` (the softmax over these labels).
         ``prediction`` has a nullable type: after a join, a photo with no vector compares as
@@ -150,7 +150,7 @@ def contrast(
 
     Returns
     -------
-    DataFrame indexed by ``id``, with a column per pair
+    DataFrame indexed by id, with a column per pair
 
     Raises
     ------
@@ -205,7 +205,7 @@ def concept_scores(
 
     Returns
     -------
-    DataFrame indexed by ``id``, with a column per concept
+    DataFrame indexed by id, with a column per concept
         ``decompose`` joins it on ``data["id"]``, and warns if it is given as covariates.
 
     Raises

@@ -14,6 +14,7 @@ from gapdecomp._files import write_text
 from gapdecomp._typing import PathLike
 from gapdecomp.errors import DataError, GapDecompWarning, Remarks
 from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import html, latex, plots
 from gapdecomp.results.blocks import (
@@ -152,6 +153,7 @@ class Result:
         >>> result.summary().facts["Confidence"]
         '95%'
         """
+        arguments.number(level, "level", 0, 1)
         facts = Facts(self._title, {**self._facts, "Confidence": f"{100 * level:g}%"})
         blocks = [*self._brief(level), Findings(self._remarks.notes)]
         return Summary.of(facts, blocks, self._cautions)
@@ -181,6 +183,7 @@ class Result:
         >>> "toprule" in result.to_latex()
         True
         """
+        arguments.number(level, "level", 0, 1)
         facts = Facts(self._title, self._facts)
         return latex.render([facts, self._cautions, Table("", self.tidy(level=level))])
 
@@ -252,6 +255,7 @@ class Result:
         >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
         >>> page = result.report("report.html")
         """
+        arguments.number(level, "level", 0, 1)
         text = html.page(self._title, self._page(level))
         if path is not None:
             write_text(path, text)
