@@ -213,4 +213,6 @@ def floor(cosines: Array, quantile: float, unbiased: bool) -> float:
     """numpy's ``normal_unbiased`` or ``linear`` quantile, without its overhead on small cells."""
     size = len(cosines)
     position = (size + 0.25) * quantile - 0.625 if unbiased else (size - 1) * quantile
-    return float(np.interp(position, np.arange(size), np.sort(cosines)))
+    needed = min(size, int(position) + 2)
+    lowest = np.sort(np.partition(cosines, needed - 1)[:needed])
+    return float(np.interp(position, np.arange(needed), lowest))
