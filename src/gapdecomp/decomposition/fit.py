@@ -82,7 +82,35 @@ class Fit:
         return self.names.has_untreated and "baseline" not in self.terms
 
     def predictions(self, split: int = 0) -> pd.DataFrame:
-        """The predictions of one split into folds, in the table's order and indexed by id."""
+        """The predictions of one split into folds, in the table's order and indexed by id.
+
+        Parameters
+        ----------
+        split : int
+            Which of the ``repeats``, counting from 0.
+
+        Returns
+        -------
+        DataFrame
+            ``propensity``, ``untreated`` and ``treated``, as ``nuisance=`` takes them, and whether
+            the row was ``kept`` after trimming. Many classes have a ``propensity[...]`` and an
+            ``outcome[...]`` each.
+
+        Raises
+        ------
+        IndexError
+            If there is no such split.
+        GapDecompError
+            If release 0.1 pickled the result.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> result.fit.predictions().columns.tolist()
+        ['propensity', 'untreated', 'treated', 'kept']
+        """
         if self.nuisance is None:
             raise GapDecompError(OLD_PICKLE)
         chances = self.nuisance.propensities[split]
