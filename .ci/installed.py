@@ -15,6 +15,12 @@ SOURCE = Path(__file__).resolve().parents[1] / "src" / "gapdecomp"
 INSTALLED = Path(sysconfig.get_path("purelib"), "gapdecomp").resolve()
 COMMAND = Path(sysconfig.get_path("scripts"), "gapdecomp")
 ORIGINS = {"git": "vcs_info", "wheel": "archive_info"}  # what pip records of each
+# Named, because a new checkout also lacks a file that was never committed.
+DATA = {
+    "explanation/discovery/vocabulary.txt",
+    "results/templates/blocks.html",
+    "results/templates/page.html",
+}
 
 
 def check_origin(origin):
@@ -33,7 +39,7 @@ def files_in(folder):
 
 def check_files(origin):
     """Every file counts: the templates, the vocabulary and the constructs, as well as the code."""
-    if missing := sorted(files_in(SOURCE) - files_in(INSTALLED)):
+    if missing := sorted((DATA | files_in(SOURCE)) - files_in(INSTALLED)):
         sys.exit(
             f"The copy from {origin} lacks {', '.join(missing)}. A file is left out if "
             ".gitignore or pyproject.toml excludes it, and from git if it is not committed."
