@@ -41,7 +41,7 @@ from gapdecomp.cli import reading, shared, showing
 @click.option("--plot-kind", type=click.Choice(["rates", "components"]), help="What --plot draws.")
 @shared.table_out("Save every rate")
 @shared.seed
-@shared.progress
+@shared.jobs
 def command(out: str | None, no_embed: bool, **options: Any) -> Any:
     """Say who a classifier serves worse, why, and what to try.
 

@@ -16,6 +16,7 @@ from gapdecomp.explanation.phrases import Phrases
 from gapdecomp.explanation.rates import ACCURACY, RECALL
 from gapdecomp.explanation.result import Explanation
 from gapdecomp.explanation.task import Evaluation
+from gapdecomp.inference.jobs import check_jobs
 from gapdecomp.inference.seeds import root_seed
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import as_frame
@@ -42,6 +43,7 @@ def explain(
     id: str = "id",
     encoder: Any = None,
     rng: Seed = 0,
+    n_jobs: int | None = None,
     progress: bool = False,
 ) -> Explanation:
     """Say who a classifier serves worse, by how much, why, and what to try.
@@ -76,6 +78,8 @@ def explain(
         embedded first, which needs the ``embed`` extra.
     encoder : Encoder or model name, optional
         Embeds the images and the vocabulary.
+    n_jobs : int, optional
+        Workers for the decompositions, the searches and the repairs' folds.
     progress : bool
         Show the progress of embedding on stderr.
 
@@ -92,6 +96,7 @@ def explain(
     ['male', 'served worse: recall of cooking=1']
     """
     seed = root_seed(rng)
+    check_jobs(n_jobs)
     frame = as_frame(data)
     remarks = Remarks()
     sources = Sources(embeddings, vocabulary, captions, images, encoder, progress)
@@ -110,7 +115,7 @@ def explain(
         cluster=cluster,
         id=id,
     )
-    evidence = gather(task, sources, seed, remarks)
+    evidence = gather(task, sources, seed, n_jobs, remarks)
     _note_omissions(evidence, remarks)
     cut = f", at a threshold of {threshold:g}" if prediction is None and task.scores else ""
     assert task.rows.groups is not None

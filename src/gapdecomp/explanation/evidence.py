@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from gapdecomp._typing import Array
+from gapdecomp.decomposition.groups.fitting import join_pairs
+from gapdecomp.decomposition.groups.pairs import fit_pairs
 from gapdecomp.decomposition.groups.result import GroupDecompositions
 from gapdecomp.embed.encoder import Encoder
 from gapdecomp.errors import (
@@ -80,7 +82,11 @@ class Evidence:
 
 
 def gather(
-    task: Evaluation, sources: Sources, seed: np.random.SeedSequence, remarks: Remarks
+    task: Evaluation,
+    sources: Sources,
+    seed: np.random.SeedSequence,
+    n_jobs: int | None,
+    remarks: Remarks,
 ) -> Evidence:
     photos = None if sources.images is None else Photos.find(task, sources.images)
     rows = task.rows
@@ -95,7 +101,7 @@ def gather(
             "least two rows, or clusters, with a positive weight."
         )
     changes = testing.gap_changes(rows, task.true, task.predicted, gaps, task.reference)
-    decompositions, not_decomposed = _decompose(task, seed, remarks)
+    decompositions, not_decomposed = _decompose(task, seed, n_jobs, remarks)
     causes = [
         cause
         for model, result in decompositions.items()
@@ -116,7 +122,7 @@ def gather(
         causes=testing.as_family(causes),
         trials=_trials(task, leading, child(seed, 2)),
     )
-    evidence = _with_sources(evidence, task, leading, sources, photos, seed, remarks)
+    evidence = _with_sources(evidence, task, leading, sources, photos, seed, n_jobs, remarks)
     if photos is None:
         return evidence
     galleries = _galleries(evidence, task, leading[0], photos, stream(seed, 3))
@@ -125,16 +131,22 @@ def gather(
 
 
 def _decompose(
-    task: Evaluation, seed: np.random.SeedSequence, remarks: Remarks
+    task: Evaluation, seed: np.random.SeedSequence, n_jobs: int | None, remarks: Remarks
 ) -> tuple[dict[str, GroupDecompositions], dict[str, str]]:
     """The rates stand even where the data are too thin, or the classes too many, for this."""
+    reference = task.rows.levels[task.reference]
+    requests = {model: task.request(model, seed, n_jobs) for model in task.predicted}
+    try:
+        fitted = fit_pairs(list(requests.values()), reference, Remarks())
+    except IdentificationError as error:
+        return {}, dict.fromkeys(requests, str(error))
     results = {}
     reasons = {}
     cautions: dict[str, list[GapDecompWarning]] = {}
-    for model in task.predicted:
+    for (model, request), pairs in zip(requests.items(), fitted, strict=True):
         own = Remarks()
         try:
-            results[model] = task.decompose(model, seed, own)
+            results[model] = join_pairs(request, reference, pairs, own)
         except (IdentificationError, LimitError) as error:
             reasons[model] = str(error)
             continue
@@ -164,6 +176,7 @@ def _with_sources(
     sources: Sources,
     photos: Photos | None,
     seed: np.random.SeedSequence,
+    n_jobs: int | None,
     remarks: Remarks,
 ) -> Evidence:
     """Add what vectors and captions can tell: which repairs work, and which settings matter."""
@@ -174,11 +187,11 @@ def _with_sources(
         if embeddings is not None:
             task = task.among(np.isin(photos.names, embeddings.ids))
     if embeddings is not None and leading[0].shown(0.95):
-        repairs = try_repairs(task, leading[0], embeddings, child(seed, 4), remarks)
+        repairs = try_repairs(task, leading[0], embeddings, child(seed, 4), n_jobs, remarks)
         evidence = replace(evidence, repairs=repairs)
     if embeddings is None and sources.captions is None:
         return evidence
-    search = partial(search_gaps, task, leading, seed, remarks, captions=sources.captions)
+    search = partial(search_gaps, task, leading, seed, n_jobs, remarks, captions=sources.captions)
     words = {"vocabulary": sources.vocabulary, "encoder": encoder, "progress": sources.progress}
     try:
         searches, reasons = search(embeddings=embeddings, **words)

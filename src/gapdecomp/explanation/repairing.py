@@ -28,18 +28,28 @@ class TriedRepairs:
 
 
 def try_repairs(
-    task: Evaluation, gap: RateGap, embeddings: Any, seed: np.random.SeedSequence, remarks: Remarks
+    task: Evaluation,
+    gap: RateGap,
+    embeddings: Any,
+    seed: np.random.SeedSequence,
+    n_jobs: int | None,
+    remarks: Remarks,
 ) -> TriedRepairs | None:
     """For the gap's class against the rest. A note says why, if there can be no trial."""
     try:
-        return _trial(task, gap, embeddings, seed, remarks)
+        return _trial(task, gap, embeddings, seed, n_jobs, remarks)
     except IdentificationError as error:
         remarks.note(f"No repair was tried on the vectors. {error}")
         return None
 
 
 def _trial(
-    task: Evaluation, gap: RateGap, embeddings: Any, seed: np.random.SeedSequence, remarks: Remarks
+    task: Evaluation,
+    gap: RateGap,
+    embeddings: Any,
+    seed: np.random.SeedSequence,
+    n_jobs: int | None,
+    remarks: Remarks,
 ) -> TriedRepairs:
     truth = task.truth
     if task.rows.weights is not None:
@@ -67,7 +77,7 @@ def _trial(
     trial = RepairTrial(
         rows, embeddings, *usable_classes(rows, [name], own), _METHODS, seed, incumbent=incumbent
     )
-    comparison = trial.run(own)
+    comparison = trial.run(own, n_jobs)
     for caution in own.cautions:
         remarks.note(f"In the trial of repairs: {caution}")
     return TriedRepairs(gap, name, comparison)

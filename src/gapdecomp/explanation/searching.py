@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from gapdecomp.explanation.discovery.findings import FoundSetting, SettingSearch
 from gapdecomp.explanation.gaps import MINOR, RateGap, largest_first
 from gapdecomp.explanation.rates import ACCURACY
 from gapdecomp.explanation.task import Evaluation
+from gapdecomp.inference.jobs import gather
 
 MOST_SEARCHES = 3
 
@@ -51,6 +53,7 @@ def search_gaps(
     task: Evaluation,
     gaps: Sequence[RateGap],
     seed: np.random.SeedSequence,
+    n_jobs: int | None,
     remarks: Remarks,
     **sources: Any,
 ) -> tuple[list[Searched], dict[RateGap, str]]:
@@ -59,23 +62,35 @@ def search_gaps(
     classes = [truth.positive] if truth.binary else truth.levels
     rows = replace(task.rows, settings=replace(task.rows.settings, parts=()))
     pool = CandidatePool.build(rows, remarks, exclude=[truth.name, *classes], **sources)
+    work = partial(_search, replace(task, rows=rows), pool, seed)
+    if len(gaps) == 1:  # the candidates' scores are large, and would travel for nothing
+        done = [work(gaps[0])]
+    else:
+        done = gather(work, gaps, n_jobs, label="searches", progress=False)
     searches = []
     reasons = {}
-    for gap in gaps:
-        predicted = task.predicted[gap.model]
-        name = gap.kind.rate
-        pair = rows.with_values(name, gap.kind.counted(task.true, predicted))
-        among = gap.kind.among(task.true, predicted)[task.in_pair(gap.group)]
-        own = Remarks()
-        try:
-            search = find_settings(
-                pair.pair(gap.group, task.reference), name, pool, seed, own, among=among
-            )
-        except IdentificationError as error:
-            reasons[gap] = str(error)
+    for gap, (found, own) in zip(gaps, done, strict=True):
+        if isinstance(found, str):
+            reasons[gap] = found
         else:
-            searches.append(Searched(gap, search, own))
+            searches.append(Searched(gap, found, own))
     return [replace(s, search=_adjusted(s.search, len(searches))) for s in searches], reasons
+
+
+def _search(
+    task: Evaluation, pool: CandidatePool, seed: np.random.SeedSequence, gap: RateGap
+) -> tuple[SettingSearch | str, Remarks]:
+    """One gap's search, or why there is none, and what it had to say."""
+    predicted = task.predicted[gap.model]
+    name = gap.kind.rate
+    rows = task.rows.with_values(name, gap.kind.counted(task.true, predicted))
+    pair = rows.pair(gap.group, task.reference)
+    among = gap.kind.among(task.true, predicted)[task.in_pair(gap.group)]
+    own = Remarks()
+    try:
+        return find_settings(pair, name, pool, seed, own, among=among), own
+    except IdentificationError as error:
+        return str(error), own
 
 
 def _adjusted(search: SettingSearch, searches: int) -> SettingSearch:

@@ -9,8 +9,6 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.groups.fitting import fit_groups
-from gapdecomp.decomposition.groups.result import GroupDecompositions
 from gapdecomp.decomposition.options import Options
 from gapdecomp.decomposition.question import Question
 from gapdecomp.decomposition.request import Request
@@ -94,9 +92,8 @@ class Evaluation:
         """Flag the rows of ``rows.pair(group, reference)``."""
         return np.isin(self.rows.group, (group, self.reference))
 
-    def decompose(
-        self, model: str, seed: np.random.SeedSequence, remarks: Remarks
-    ) -> GroupDecompositions:
+    def request(self, model: str, seed: np.random.SeedSequence, n_jobs: int | None) -> Request:
+        """For the decomposition of one model's accuracy."""
         truth = self.truth
         name = truth.name
         if truth.binary and as_number(truth.positive) != 1:
@@ -107,8 +104,7 @@ class Evaluation:
         if not truth.binary:
             question = replace(question, classes=tuple(truth.levels))
         rows = self.with_outcome(model).with_values(name, self.true.astype(float))
-        request = Request(question, rows, Options(), Bootstrap(0, "normal", seed, None, False))
-        return fit_groups(request, self.rows.levels[self.reference], remarks)
+        return Request(question, rows, Options(), Bootstrap(0, "normal", seed, n_jobs, False))
 
 
 def _warn_of_mistakes(

@@ -1,4 +1,4 @@
-"""One fit for each group, and the joint covariance that comes from their shared rows."""
+"""The groups' fits as one result, with the joint covariance that comes from their shared rows."""
 
 from __future__ import annotations
 
@@ -7,36 +7,42 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gapdecomp.decomposition.estimands import ARMS, TREATED
+from gapdecomp.decomposition.estimands import ARMS
 from gapdecomp.decomposition.fit import Fit
+from gapdecomp.decomposition.groups.pairs import Attempt, fit_pairs
 from gapdecomp.decomposition.groups.result import GroupDecompositions
 from gapdecomp.decomposition.groups.terms import GroupTerm, guarded_terms
 from gapdecomp.decomposition.notes import ASSUMPTION, NO_COVARIATES, OUR_EXTENSION
 from gapdecomp.decomposition.request import Request
 from gapdecomp.decomposition.result import Decomposition
-from gapdecomp.errors import IdentificationError, Remarks
+from gapdecomp.errors import IdentificationError, LimitError, Remarks
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.rows import Rows
-from gapdecomp.inputs.small_samples import warn_of_few_clusters
 from gapdecomp.results.groups import Parts
 
 
 def fit_groups(request: Request, reference: Any, remarks: Remarks) -> GroupDecompositions:
     """Compare every group of ``request.rows`` with the reference."""
+    [pairs] = fit_pairs([request], reference, remarks)
+    return join_pairs(request, reference, pairs, remarks)
+
+
+def join_pairs(
+    request: Request, reference: Any, pairs: dict[Any, Attempt], remarks: Remarks
+) -> GroupDecompositions:
+    """One result from what ``fit_pairs`` gave for this request."""
     rows = request.rows
-    others, zero = rows.against(reference)
-    if shortage := _shortage(request, zero):
-        raise IdentificationError(
-            f"The reference {rows.levels[zero]} is too thin. {shortage} Choose another."
-        )
+    _, zero = rows.against(reference)
     fitted: dict[Any, Decomposition] = {}
     reasons = {}
-    for code in others:
-        try:
-            fitted[rows.levels[code]] = _fit_one(request, code, zero, remarks)
-        except IdentificationError as error:
-            reasons[rows.levels[code]] = str(error)
+    for group, attempt in pairs.items():
+        if isinstance(attempt, LimitError):
+            raise attempt
+        if isinstance(attempt, IdentificationError):
+            reasons[group] = str(attempt)
+        else:
+            fitted[group] = attempt
     parts = Parts.of(rows, zero, fitted, reasons)
     fits = [part.fit for part in fitted.values()]
     guarded = [guarded_terms(fit) for fit in fits]
@@ -64,33 +70,6 @@ def fit_groups(request: Request, reference: Any, remarks: Remarks) -> GroupDecom
             for term in terms
         },
     )
-
-
-def _fit_one(request: Request, code: int, reference: int, remarks: Remarks) -> Decomposition:
-    if shortage := _shortage(request, code):
-        raise IdentificationError(shortage)
-    pair = request.rows.pair(code, reference)
-    own = Remarks(remarks.notes.copy(), remarks.cautions.copy())
-    warn_of_few_clusters(pair.clusters, pair.weights, own)
-    return request.decomposed(pair, own)
-
-
-def _shortage(request: Request, code: int) -> str:
-    """Why a group has too few rows, if it has."""
-    rows = request.rows
-    question = request.question
-    used = rows.group == code
-    if rows.weights is not None:
-        used &= rows.weights > 0
-    counts = np.bincount(rows[question.treatment][used].astype(np.intp), minlength=len(ARMS))
-    fewest = f"(min_cell is {question.min_cell})"
-    if question.classes:
-        enough = counts.sum() >= len(ARMS) * question.min_cell
-        return "" if enough else f"Its {counts.sum()} row(s) cannot fill two classes {fewest}."
-    if counts.min() >= question.min_cell:
-        return ""
-    state = "with" if counts.argmin() == TREATED else "without"
-    return f"It has {counts.min()} row(s) {state} {question.treatment} {fewest}."
 
 
 def _joint(rows: Rows, fits: list[Fit]) -> Estimates:

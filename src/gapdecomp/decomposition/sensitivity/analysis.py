@@ -5,16 +5,20 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from gapdecomp._typing import Array
 from gapdecomp.decomposition.fit import OLD_PICKLE, Fit
 from gapdecomp.decomposition.sensitivity import wording
 from gapdecomp.decomposition.sensitivity.benchmarks import Yardstick, columns_to_drop
-from gapdecomp.decomposition.sensitivity.bias import AVERAGE_EFFECTS, Bias
+from gapdecomp.decomposition.sensitivity.bias import AVERAGE_EFFECTS, Bias, Means
 from gapdecomp.decomposition.sensitivity.bounds import Bound, Scenario
 from gapdecomp.decomposition.sensitivity.means import Predicted
+from gapdecomp.decomposition.sensitivity.refit import Refitter
 from gapdecomp.decomposition.sensitivity.result import Sensitivity
 from gapdecomp.errors import GapDecompError, ModelWarning, Remarks
+from gapdecomp.inference.jobs import gather
 from gapdecomp.inputs import arguments
 
 
@@ -80,18 +84,28 @@ def _share(value: Any, name: str) -> float:
 def _measure(
     benchmark: Any, fit: Fit, predicted: Predicted, bias: Bias, remarks: Remarks
 ) -> Iterator[Yardstick]:
+    """The refits go to the workers that ``joblib.parallel_config`` names, if any."""
     refitter = predicted.basis.refitter
     if isinstance(refitter, str):
         raise GapDecompError(f"benchmark= refits without a covariate, but {refitter}.")
     full = predicted.means(remarks)
-    for name, dropped in columns_to_drop(benchmark, refitter, set(fit.treated.columns)).items():
-        said = Remarks()
-        refitted = refitter.without(dropped, predicted.kept, said)
-        again = replace(predicted, propensities=refitted.propensities, outcomes=refitted.outcomes)
-        short = again.means(said)
+    dropped = columns_to_drop(benchmark, refitter, set(fit.treated.columns))
+    work = partial(_without, refitter, predicted)
+    refits = gather(work, list(dropped.values()), None, label="benchmarks", progress=False)
+    for name, (values, short, said) in zip(dropped, refits, strict=True):
         for caution in said.cautions:
             if isinstance(caution, ModelWarning):
                 remarks.warn(ModelWarning(f"In the refit without {name}: {caution}"))
         for term in bias.terms:
-            change = refitted.values[term] - fit.estimates[term]
+            change = values[term] - fit.estimates[term]
             yield Yardstick.of(name, term, change, bias, full, short)
+
+
+def _without(
+    refitter: Refitter, predicted: Predicted, dropped: Array
+) -> tuple[dict[str, float], Means, Remarks]:
+    """The estimands and the means of one refit, and what it had to say."""
+    said = Remarks()
+    refitted = refitter.without(dropped, predicted.kept, said)
+    again = replace(predicted, propensities=refitted.propensities, outcomes=refitted.outcomes)
+    return refitted.values, again.means(said), said

@@ -18,9 +18,12 @@ from gapdecomp.inference.clusters import Clustering
 _PICKLED = "a pickled result does not hold the covariates. Fit it again"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Basis:
-    """The sample's own arrays, in cell order. Nothing is copied or computed."""
+    """The sample's own arrays, in cell order. Nothing is copied or computed.
+
+    A pickle leaves out ``refitter``, so a fit that comes from a worker has it put back.
+    """
 
     cells: Cells
     outcome: Array  # less ``offset``

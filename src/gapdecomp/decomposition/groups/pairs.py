@@ -1,0 +1,91 @@
+"""One fit for each group beside the reference, shared out among workers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gapdecomp.decomposition.estimands import ARMS, TREATED
+from gapdecomp.decomposition.request import Request
+from gapdecomp.decomposition.result import Decomposition
+from gapdecomp.decomposition.sensitivity.refit import Refitter
+from gapdecomp.errors import IdentificationError, LimitError, Remarks
+from gapdecomp.inference.jobs import gather
+from gapdecomp.inputs.small_samples import warn_of_few_clusters
+
+Attempt = Decomposition | IdentificationError | LimitError
+
+
+def fit_pairs(
+    requests: Sequence[Request], reference: Any, remarks: Remarks
+) -> list[dict[Any, Attempt]]:
+    """For each request, each group's fit or why it has none. The requests differ only in outcome.
+
+    Every fit's remarks start as a copy of ``remarks``. With a bootstrap the fits run in turn and
+    share out their draws, which are more numerous than the groups.
+    """
+    first = requests[0]
+    levels = first.rows.levels
+    others, zero = first.rows.against(reference)
+    if shortage := _shortage(first, zero):
+        raise IdentificationError(
+            f"The reference {levels[zero]} is too thin. {shortage} Choose another."
+        )
+    work = _PairFitter(requests, zero, remarks)
+    tasks = [(number, code) for number in range(len(requests)) for code in others]
+    plan = first.resampling
+    if plan.draws or len(tasks) == 1:
+        done = [work(task) for task in tasks]
+    else:
+        done = gather(work, tasks, plan.n_jobs, label="groups", progress=plan.progress)
+    found: list[dict[Any, Attempt]] = [{} for _ in requests]
+    for (number, code), (attempt, refitter) in zip(tasks, done, strict=True):
+        if isinstance(attempt, Decomposition):
+            assert attempt.fit.basis is not None and refitter is not None
+            attempt.fit.basis.refitter = refitter
+        found[number][levels[code]] = attempt
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class _PairFitter:
+    requests: Sequence[Request]
+    reference: int
+    remarks: Remarks
+
+    def __call__(self, task: tuple[int, int]) -> tuple[Attempt, Refitter | str | None]:
+        """The fit and, beside it, its refitter, which a result loses when a worker pickles it."""
+        number, code = task
+        request = self.requests[number]
+        if shortage := _shortage(request, code):
+            return IdentificationError(shortage), None
+        pair = request.rows.pair(code, self.reference)
+        own = Remarks(self.remarks.notes.copy(), self.remarks.cautions.copy())
+        warn_of_few_clusters(pair.clusters, pair.weights, own)
+        try:
+            result = request.decomposed(pair, own)
+        except (IdentificationError, LimitError) as error:
+            return type(error)(str(error)), None  # the traceback would hold the fit's arrays
+        assert result.fit.basis is not None
+        return result, result.fit.basis.refitter
+
+
+def _shortage(request: Request, code: int) -> str:
+    """Why a group has too few rows, if it has."""
+    rows = request.rows
+    question = request.question
+    used = rows.group == code
+    if rows.weights is not None:
+        used &= rows.weights > 0
+    counts = np.bincount(rows[question.treatment][used].astype(np.intp), minlength=len(ARMS))
+    fewest = f"(min_cell is {question.min_cell})"
+    if question.classes:
+        enough = counts.sum() >= len(ARMS) * question.min_cell
+        return "" if enough else f"Its {counts.sum()} row(s) cannot fill two classes {fewest}."
+    if counts.min() >= question.min_cell:
+        return ""
+    state = "with" if counts.argmin() == TREATED else "without"
+    return f"It has {counts.min()} row(s) {state} {question.treatment} {fewest}."
