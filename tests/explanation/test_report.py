@@ -194,3 +194,37 @@ def test_a_browser_shows_hostile_text_as_text_at_both_widths_and_in_print(
         chromium(version, f"--print-to-pdf={tmp_path / 'page.pdf'}")
         pages.append(len(re.findall(rb"/Type /Page\b", (tmp_path / "page.pdf").read_bytes())))
     assert pages[0] == pages[1] > 1  # what is folded away is printed too
+
+
+def sentences_of(page):
+    return [html.unescape(text) for text in re.findall(r"<li>(.*?)</li>", page, re.DOTALL)]
+
+
+@pytest.mark.parametrize("models", [["prediction"], ["prediction", "copy"]])
+def test_no_sentence_is_stated_twice(models):
+    df = gapdecomp.datasets.simulate_predictions(5000)
+    df["copy"] = df["prediction"]
+    result = explain(df, truth="cooking", prediction=models, group="gender", captions="caption")
+    sentences = sentences_of(result.report())
+    assert sum("accounts for" in text for text in sentences) == len(models)
+    assert sum("need not cause" in text for text in sentences) == 1
+    assert len(set(sentences)) == len(sentences)
+
+
+def test_an_empty_cell_is_said_to_have_no_rows():
+    df = gapdecomp.datasets.simulate_predictions(600)
+    is_male = df["gender"] == "male"
+    flawless = df.assign(score=df["score"].where(~is_male | (df["cooking"] == 0), 1.0))
+    page = explain(flawless, **ASK).report()
+    assert "male has no rows with cooking = 1 and correct = 0" in page
+    assert "only 0" not in page
+
+
+def test_thin_groups_are_not_sent_to_an_option_that_explain_lacks():
+    df = gapdecomp.datasets.simulate_predictions(600)
+    site = np.where((df.index < 30) & (df["cooking"] == 0), "small", df["gender"])
+    for thin in (df[:20], df.assign(gender=site)):
+        page = explain(thin, **ASK).report()
+        assert "with cooking (the minimum is 10)" in page
+        assert "min_cell" not in page
+    assert "It has no rows with cooking" in page

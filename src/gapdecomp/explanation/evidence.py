@@ -137,7 +137,7 @@ def _decompose(
     reference = task.rows.levels[task.reference]
     requests = {model: task.request(model, seed, n_jobs) for model in task.predicted}
     try:
-        fitted = fit_pairs(list(requests.values()), reference, Remarks())
+        fitted = fit_pairs(list(requests.values()), reference, Remarks(), limit="the minimum")
     except IdentificationError as error:
         return {}, dict.fromkeys(requests, str(error))
     results = {}

@@ -10,12 +10,13 @@ from gapdecomp.explanation.advice import TRIAL
 from gapdecomp.explanation.discovery.wording import common_sentence
 from gapdecomp.explanation.evidence import Evidence
 from gapdecomp.explanation.phrases import Phrases, capital, named
-from gapdecomp.inputs.arguments import listing
+from gapdecomp.inputs.arguments import listing, quoted
 from gapdecomp.repairs.wording import HELD_OUT
 from gapdecomp.results.blocks import Block, Figure, Findings, Heading, Table
 from gapdecomp.results.groups import by_group
 
 _UNFOLDED_MODELS = 2
+_AT_RANDOM = "The images are drawn at random."
 
 
 def first_step(advice: list[str]) -> list[str]:
@@ -56,31 +57,38 @@ def drawn(evidence: Evidence) -> tuple[list[Figure], list[Figure]]:
 def settings(evidence: Evidence, level: float) -> Iterator[Block]:
     """Each confirmed setting with its images; or, with none, the images behind the largest gap."""
     say = Phrases(evidence, level)
-    drawn_at_random = "The images are drawn at random."
+    above = findings.findings(evidence, level)
+    caveats = [_caveat(evidence)]
     for searched in evidence.searches:
         search = searched.search
         for found in search.confirmed:
-            galleries = evidence.galleries.get((searched.gap, found.name), [])
-            sentences = [findings.setting(say, searched, found)]
+            sentence = findings.setting(say, searched, found)
+            if sentence in above:
+                sentence = (
+                    f"{say.model(searched.gap)}The findings above give the part of "
+                    f"{quoted(found.name)} in {say.which(searched.gap)}."
+                )
             if found.synonyms:
-                sentences.append(f"Nearly the same images: {listing(found.synonyms)}.")
-            sentences.append(
-                "A setting goes with the errors, and need not cause them. "
-                + (f"Check that the name fits. {drawn_at_random}" if galleries else "")
-            )
+                sentence += f" Nearly the same images: {listing(found.synonyms)}."
             yield Heading(f"Setting: {named(found)}")
-            yield Findings(sentences)
-            yield from galleries
+            yield Findings([sentence, *caveats])
+            yield from evidence.galleries.get((searched.gap, found.name), [])
+            caveats = []  # under the first setting only
         right = int(searched.gap.kind.sign > 0)
         if apart := [common_sentence(search, found, right) for found in search.equally_common]:
             yield Heading(f"{say.model(searched.gap)}Settings that affect both groups")
             yield Findings(apart)
     for (gap, name), galleries in evidence.galleries.items():
         if name is None:
-            about = f"{say.model(gap)}{capital(say.rate(gap.kind))}. {drawn_at_random}"
+            about = f"{say.model(gap)}{capital(say.rate(gap.kind))}. {_AT_RANDOM}"
             yield Heading("The images")
             yield Findings([about])
             yield from galleries
+
+
+def _caveat(evidence: Evidence) -> str:
+    text = "A setting goes with the errors, and need not cause them."
+    return f"{text} Check that each name fits. {_AT_RANDOM}" if evidence.galleries else text
 
 
 def sensitivity(evidence: Evidence, level: float) -> Iterator[Block]:

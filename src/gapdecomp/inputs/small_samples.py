@@ -113,7 +113,10 @@ def _shortage(cell: Cell, chosen: Array, unit: str, where: str, needed: int) -> 
     effective = cell.counted(chosen)
     if effective >= needed:
         return ""
-    rows = f"{chosen.sum():,} {unit}" + (f" with {where}" if where else "")
+    which = f" with {where}" if where else ""
+    if not chosen.any():
+        return f"no rows{which}"
+    rows = f"{chosen.sum():,} {unit}{which}"
     if cell.weighting is None or chosen.sum() < needed:
         return f"only {rows} (under {needed})"
     return f"{rows}, but {cell.weighting.cause} they count as {effective} (under {needed})"

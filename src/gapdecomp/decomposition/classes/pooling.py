@@ -90,7 +90,7 @@ def _check(rows: Rows, question: Question, arms: int, any_pooled: bool) -> None:
             f"In {' and '.join(rows.contrast.labels)}, {name} {why}, so there is nothing to "
             "decompose. The groups must share at least two classes: merge levels, or add rows."
         )
-    remedy = "Merge levels, or raise min_cell to pool more of them."
+    remedy = "Merge levels or, in decompose, raise min_cell to pool more of them."
     limits.check(arms, limits.CLASSES, f"Classes of {name!r}, after pooling", remedy)
     limits.check(arms * len(rows), limits.CLASS_CELLS, "Rows times classes", remedy)
 

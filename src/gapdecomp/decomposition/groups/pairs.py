@@ -20,21 +20,22 @@ Attempt = Decomposition | IdentificationError | LimitError
 
 
 def fit_pairs(
-    requests: Sequence[Request], reference: Any, remarks: Remarks
+    requests: Sequence[Request], reference: Any, remarks: Remarks, *, limit: str = "min_cell"
 ) -> list[dict[Any, Attempt]]:
     """For each request, each group's fit or why it has none. The requests differ only in outcome.
 
     Every fit's remarks start as a copy of ``remarks``. With a bootstrap the fits run in turn and
-    share out their draws, which are more numerous than the groups.
+    share out their draws, which are more numerous than the groups. ``limit`` is what the reasons
+    call ``min_cell``.
     """
     first = requests[0]
     levels = first.rows.levels
     others, zero = first.rows.against(reference)
-    if shortage := _shortage(first, zero):
+    if shortage := _shortage(first, zero, limit):
         raise IdentificationError(
             f"The reference {levels[zero]} is too thin. {shortage} Choose another."
         )
-    work = _PairFitter(requests, zero, remarks)
+    work = _PairFitter(requests, zero, remarks, limit)
     tasks = [(number, code) for number in range(len(requests)) for code in others]
     plan = first.resampling
     if plan.draws or len(tasks) == 1:
@@ -55,12 +56,13 @@ class _PairFitter:
     requests: Sequence[Request]
     reference: int
     remarks: Remarks
+    limit: str
 
     def __call__(self, task: tuple[int, int]) -> tuple[Attempt, Refitter | str | None]:
         """The fit and, beside it, its refitter, which a result loses when a worker pickles it."""
         number, code = task
         request = self.requests[number]
-        if shortage := _shortage(request, code):
+        if shortage := _shortage(request, code, self.limit):
             return IdentificationError(shortage), None
         pair = request.rows.pair(code, self.reference)
         own = Remarks(self.remarks.notes.copy(), self.remarks.cautions.copy())
@@ -73,7 +75,7 @@ class _PairFitter:
         return result, result.fit.basis.refitter
 
 
-def _shortage(request: Request, code: int) -> str:
+def _shortage(request: Request, code: int, limit: str) -> str:
     """Why a group has too few rows, if it has."""
     rows = request.rows
     question = request.question
@@ -81,11 +83,15 @@ def _shortage(request: Request, code: int) -> str:
     if rows.weights is not None:
         used &= rows.weights > 0
     counts = np.bincount(rows[question.treatment][used].astype(np.intp), minlength=len(ARMS))
-    fewest = f"(min_cell is {question.min_cell})"
+    fewest = f"({limit} is {question.min_cell})"
     if question.classes:
         enough = counts.sum() >= len(ARMS) * question.min_cell
-        return "" if enough else f"Its {counts.sum()} row(s) cannot fill two classes {fewest}."
+        return "" if enough else f"It has {_rows(counts.sum())}, too few for two classes {fewest}."
     if counts.min() >= question.min_cell:
         return ""
     state = "with" if counts.argmin() == TREATED else "without"
-    return f"It has {counts.min()} row(s) {state} {question.treatment} {fewest}."
+    return f"It has {_rows(counts.min())} {state} {question.treatment} {fewest}."
+
+
+def _rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count or 'no'} rows"
