@@ -59,15 +59,70 @@ def jobs(n):
     }
 
 
+def decomposing_jobs(n):
+    """Many classes, many groups, and what is worked out from finished fits.
+
+    The outcomes are linear in the covariates. Otherwise the search adds more terms as the rows
+    grow, and the two sizes would fit different models.
+    """
+    df, x = simulate(n, 5)
+    rng = np.random.default_rng(1)
+    names = [f"x{j}" for j in range(x.shape[1])]
+    df[names] = x
+    df["kind"] = rng.integers(10, size=n)
+    df["score"] = x[:, 0] + df["kind"] * (0.1 + 0.1 * x[:, 1]) + rng.normal(size=n)
+    df["site"] = rng.integers(3, size=n)
+    df["mended"] = df["y"] + rng.normal(size=n)
+    fits = {y: gapdecomp.decompose(f"{y} ~ d | g", df, covariates=names) for y in ("y", "mended")}
+    return {
+        "decompose, 10 classes": lambda: gapdecomp.decompose(
+            "score ~ C(kind) | g", df, covariates=names
+        ),
+        "decompose_groups": lambda: gapdecomp.decompose_groups(
+            "y ~ d | g * site", df, covariates=names
+        ).tidy(),
+        "sensitivity": lambda: fits["y"].sensitivity(benchmark="x0").tidy(),
+        "compare": lambda: gapdecomp.compare(fits).tidy(),
+    }
+
+
+def explaining_jobs(n):
+    """From predictions, captions and vectors to the settings behind a gap, and its repairs."""
+    scored = gapdecomp.datasets.simulate_predictions(n)
+    images, vectors = gapdecomp.datasets.simulate_cooking(n, vectors=True)
+    names = [f"word {j}" for j in range(100)]
+    words = gapdecomp.embed.Embeddings(
+        names, HashEncoder().texts(names, ids=names).vectors, vectors.model
+    )
+    return {
+        "discover": lambda: gapdecomp.discover(
+            "correct ~ cooking | gender", images, embeddings=vectors, vocabulary=words
+        ),
+        "explain": lambda: gapdecomp.explain(
+            scored, truth="cooking", score="score", group="gender", captions="caption"
+        ),
+        "repair": lambda: gapdecomp.repair(vectors, images, group="gender").transform(vectors),
+        "compare_repairs": lambda: gapdecomp.compare_repairs(
+            vectors, images, group="gender", classes="cooking", methods="balanced-probe"
+        ),
+        "decompose_recall": lambda: gapdecomp.decompose_recall(
+            scored, group="gender", scores={"cooking": "score"}, bootstrap=50
+        ),
+    }
+
+
 def scaling():
-    small = jobs(20_000)
-    large = jobs(200_000)
+    for family in (jobs, decomposing_jobs, explaining_jobs):
+        yield from growth(family(20_000), family(200_000))
+
+
+def growth(small, large):
     for name in small:
         before, _ = timed(small[name])
         after, _ = timed(large[name], 2)
         time = after / before
         memory = peak_bytes(large[name]) / peak_bytes(small[name])
         measured = f"{time:.1f} times the time, {memory:.1f} times the memory"
-        yield row(
-            f"`{name}`, 20,000 to 200,000 rows", measured, "at most 12", max(time, memory) <= 12
-        )
+        function, comma, detail = name.partition(",")
+        job = f"`{function}`{comma}{detail}, 20,000 to 200,000 rows"
+        yield row(job, measured, "at most 12", max(time, memory) <= 12)
