@@ -34,16 +34,28 @@ def compare(results: Mapping[Any, Decomposition]) -> FitComparison:
     -------
     FitComparison
 
+    Raises
+    ------
+    DataError
+        If the results' rows cannot be matched, they share none, or a shared row's class differs.
+    GapDecompError
+        If there are under two results, one is not from ``decompose``, or they answer different
+        questions.
+
+    References
+    ----------
+    Yu and Elwert (2025), doi:10.1214/24-AOAS1990, for the components and their influence functions.
+
     Examples
     --------
     >>> import gapdecomp
-    >>> df = gapdecomp.datasets.simulate_cooking(5_000)
-    >>> df["fixed"] = df["correct"].where(df.index % 2 == 0, 1)
+    >>> df = gapdecomp.datasets.simulate_cooking(2000)
+    >>> df["fixed"] = df["correct"].where(df["outdoors"] == 0, 1)
     >>> before = gapdecomp.decompose("correct ~ cooking | gender", df)
     >>> after = gapdecomp.decompose("fixed ~ cooking | gender", df)
     >>> change = gapdecomp.compare({"before": before, "after": after})
-    >>> list(change.tidy().columns[:4])
-    ['model', 'term', 'estimate', 'std_error']
+    >>> round(float(change.params["after: total"]), 2)
+    0.04
     """
     given = labelled.read(results, "compare", fewest=2)
     fits = {label: _fit(label, result) for label, result in given.items()}
@@ -103,10 +115,18 @@ def table(
     -------
     ResultTable
 
+    Raises
+    ------
+    LimitError
+        If ``digits`` is too large.
+    GapDecompError
+        If a value is not a result whose ``tidy()`` has estimates and errors, or an option is of the
+        wrong kind.
+
     Examples
     --------
     >>> import gapdecomp
-    >>> df = gapdecomp.datasets.simulate_cooking(5_000)
+    >>> df = gapdecomp.datasets.simulate_cooking(2000)
     >>> raw = gapdecomp.decompose("correct ~ cooking | gender", df)
     >>> adjusted = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
     >>> both = gapdecomp.table({"Raw": raw, "Adjusted": adjusted}, stars=True)

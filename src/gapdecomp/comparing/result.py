@@ -33,6 +33,17 @@ class FitComparison(Inferred, Contrasted):
     """How a gap and its components differ between models. See ``compare``.
 
     Every change is a model minus the first, and every gap is focal minus reference.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> df = gapdecomp.datasets.simulate_cooking(2000)
+    >>> df["fixed"] = df["correct"].where(df["outdoors"] == 0, 1)
+    >>> before = gapdecomp.decompose("correct ~ cooking | gender", df)
+    >>> after = gapdecomp.decompose("fixed ~ cooking | gender", df)
+    >>> change = gapdecomp.compare({"before": before, "after": after})
+    >>> change.focal, change.reference
+    ('male', 'female')
     """
 
     _paired: Paired
@@ -48,18 +59,97 @@ class FitComparison(Inferred, Contrasted):
         return changes.select([(m, term) for m in changes.later for term in self._paired.terms])
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
-        """``model``, then the usual columns: the change in each term since the first model."""
+        """The change in each term since the first model.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            ``model``, then the usual columns.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(2000)
+        >>> df["fixed"] = df["correct"].where(df["outdoors"] == 0, 1)
+        >>> before = gapdecomp.decompose("correct ~ cooking | gender", df)
+        >>> after = gapdecomp.decompose("fixed ~ cooking | gender", df)
+        >>> change = gapdecomp.compare({"before": before, "after": after})
+        >>> change.tidy().columns[:4].tolist()
+        ['model', 'term', 'estimate', 'std_error']
+        """
         return _table(self._paired.changes, self._paired.terms, level)
 
     def conf_int(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Columns ``conf_low`` and ``conf_high``, by ``model: term``."""
+        """The intervals of the changes.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``conf_low`` and ``conf_high``, by ``model: term``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(2000)
+        >>> df["fixed"] = df["correct"].where(df["outdoors"] == 0, 1)
+        >>> before = gapdecomp.decompose("correct ~ cooking | gender", df)
+        >>> after = gapdecomp.decompose("fixed ~ cooking | gender", df)
+        >>> change = gapdecomp.compare({"before": before, "after": after})
+        >>> change.conf_int().loc["after: total"].round(2).tolist()
+        [0.03, 0.06]
+        """
         return self.estimates.tidy(level=level).set_index("term")[["conf_low", "conf_high"]]
 
     def by_group(self, *, level: float = 0.95) -> pd.DataFrame:
         """The change in each group's mean ``outcome``, ``recall`` and ``false_alarm``, and gaps.
 
-        The columns are ``model, group``, those of ``tidy()``, and the values ``before`` (in the
-        first model) and ``after``. The rates are there if the fits have them.
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            ``model, group``, the usual columns, and the values ``before`` (in the first model) and
+            ``after``. The rates are there if the fits have them.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(2000)
+        >>> df["fixed"] = df["correct"].where(df["outdoors"] == 0, 1)
+        >>> before = gapdecomp.decompose("correct ~ cooking | gender", df)
+        >>> after = gapdecomp.decompose("fixed ~ cooking | gender", df)
+        >>> change = gapdecomp.compare({"before": before, "after": after})
+        >>> recall = change.by_group().query("term == 'recall'")
+        >>> recall.set_index("group")["estimate"].round(2).to_dict()
+        {'male': 0.24, 'female': 0.01, 'difference': 0.23}
         """
         changes = self._paired.changes
         reference, focal = self._paired.names.contrast.labels
@@ -81,7 +171,34 @@ class FitComparison(Inferred, Contrasted):
         return table
 
     def by_model(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Each model's own decomposition, the first included."""
+        """Each model's own decomposition, the first included.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            ``model``, then the usual columns.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(2000)
+        >>> df["fixed"] = df["correct"].where(df["outdoors"] == 0, 1)
+        >>> before = gapdecomp.decompose("correct ~ cooking | gender", df)
+        >>> after = gapdecomp.decompose("fixed ~ cooking | gender", df)
+        >>> change = gapdecomp.compare({"before": before, "after": after})
+        >>> change.by_model().query("term == 'total'")["estimate"].round(2).tolist()
+        [-0.06, -0.02]
+        """
         parts = {
             model: own.select(self._paired.terms).tidy(level=level)
             for model, own in self._paired.changes.own.items()
@@ -89,19 +206,72 @@ class FitComparison(Inferred, Contrasted):
         return pd.concat(parts, names=["model"]).reset_index("model").reset_index(drop=True)
 
     def by_setting(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The change in each term of the fits' ``by_setting()``."""
+        """The change in each term of the fits' ``by_setting()``.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            ``model``, then the usual columns.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1, or the decompositions lack the same ``settings``.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(2000)
+        >>> df["fixed"] = df["correct"].where(df["outdoors"] == 0, 1)
+        >>> before = gapdecomp.decompose("correct ~ cooking | gender", df, settings="outdoors")
+        >>> after = gapdecomp.decompose("fixed ~ cooking | gender", df, settings="outdoors")
+        >>> change = gapdecomp.compare({"before": before, "after": after})
+        >>> change.by_setting()["term"].tolist()[:3]
+        ['total', 'composition', 'within']
+        """
         settings = self._paired.settings
         if settings is None:
             raise GapDecompError("by_setting() needs the same settings= in every decomposition.")
         return _table(settings, settings.names, level)
 
     def verdicts(self, *, level: float = 0.95) -> pd.DataFrame:
-        """For each model and gap: ``before``, ``after``, the verdict, and ``levelling_down``.
+        """Say whether each gap narrowed in each model, and whether by levelling down.
 
-        A gap has ``narrowed`` or ``widened`` if its size is shown to differ, and ``reversed`` if
-        it is shown to have had both signs. One that changed but is shown to do none of these has
-        ``shifted``; otherwise the verdict is ``unclear``. ``p_adjusted`` is the change's p-value,
-        by Holm's method over the models.
+        A gap has ``narrowed`` or ``widened`` if its size is shown to differ, and ``reversed`` if it
+        is shown to have had both signs. One that changed but is shown to do none of these has
+        ``shifted``; otherwise the verdict is ``unclear``.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``model, term, before, after, p_adjusted, verdict, levelling_down``.
+            ``p_adjusted`` is the change's p-value, by Holm's method over the models.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(2000)
+        >>> df["fixed"] = df["correct"].where(df["outdoors"] == 0, 1)
+        >>> before = gapdecomp.decompose("correct ~ cooking | gender", df)
+        >>> after = gapdecomp.decompose("fixed ~ cooking | gender", df)
+        >>> change = gapdecomp.compare({"before": before, "after": after})
+        >>> change.verdicts().set_index("term").loc["recall", "verdict"]
+        'narrowed'
         """
         records = [
             (v.model, v.measure.name, v.before, v.after, v.p_adjusted, v.verdict, v.levelling_down)
@@ -111,7 +281,34 @@ class FitComparison(Inferred, Contrasted):
         return pd.DataFrame(records, columns=columns)
 
     def plot(self, ax: Axes | None = None, *, kind: str = "components") -> Axes:
-        """Draw the changes in the ``"components"``, the ``"groups"`` or the ``"settings"``."""
+        """Draw the changes since the first model, with 95% intervals.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, a new figure.
+        kind : {"components", "groups", "settings"}
+            The rows of ``tidy()``, ``by_group()`` or ``by_setting()``.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Raises
+        ------
+        GapDecompError
+            If ``kind`` is unknown, or needs settings that the decompositions lack.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(2000)
+        >>> df["fixed"] = df["correct"].where(df["outdoors"] == 0, 1)
+        >>> before = gapdecomp.decompose("correct ~ cooking | gender", df)
+        >>> after = gapdecomp.decompose("fixed ~ cooking | gender", df)
+        >>> change = gapdecomp.compare({"before": before, "after": after})
+        >>> ax = change.plot(kind="groups")
+        """
         arguments.choice(kind, "kind", PLOTS)
         views = {"components": self.tidy, "groups": self.by_group, "settings": self.by_setting}
         table = views[kind]()

@@ -31,6 +31,15 @@ class ResultTable(Result):
     """Several results side by side, with errors beneath the estimates. See ``table``.
 
     ``nobs`` is the largest of the results'.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> df = gapdecomp.datasets.simulate_cooking(2000)
+    >>> result = gapdecomp.decompose("correct ~ cooking | gender", df)
+    >>> paper = gapdecomp.table({"Raw": result})
+    >>> paper.nobs
+    2000
     """
 
     _results: dict[str, Result]
@@ -40,32 +49,162 @@ class ResultTable(Result):
     _digits: int
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
-        """``result``, any keys, then the usual columns: in full precision, and not relabelled."""
+        """Every result's estimates, in full precision and not relabelled.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            ``result``, any keys, then the usual columns.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(2000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df)
+        >>> paper = gapdecomp.table({"Raw": result})
+        >>> paper.tidy().columns[:3].tolist()
+        ['result', 'term', 'estimate']
+        """
         return columns.stacked(self._results, level)
 
     def summary(self, *, level: float = 0.95) -> Summary:
-        """The table, its notes, and the results' warnings. It shows errors, not intervals."""
+        """The table, its notes, and the results' warnings.
+
+        Parameters
+        ----------
+        level : float
+            It changes nothing, as the table shows errors and not intervals.
+
+        Returns
+        -------
+        Summary
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(2000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df)
+        >>> paper = gapdecomp.table({"Raw": result})
+        >>> "selection" in str(paper.summary())
+        True
+        """
         table = self._journal(level, signed=True)
         frame = pd.DataFrame([*table.body, *table.footer], columns=table.header)
         blocks: list[Block] = [Table("", frame), Findings(table.notes)]
         return Summary.of(Facts(self._title, {}), blocks, self._cautions)
 
     def to_html(self) -> str:
-        """The table as a fragment of HTML. ``report()`` is a whole page, with the figure."""
+        """The table as a fragment of HTML. ``report()`` is a whole page, with the figure.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(2000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df)
+        >>> paper = gapdecomp.table({"Raw": result})
+        >>> "<table" in paper.to_html()
+        True
+        """
         return html.render(self.summary().blocks)
 
     def to_latex(self, *, level: float = 0.95) -> str:
-        """A booktabs table, with its notes and warnings printed below it."""
+        """A booktabs table, with its notes and warnings printed below it.
+
+        Parameters
+        ----------
+        level : float
+            It changes nothing, as the table shows errors and not intervals.
+
+        Returns
+        -------
+        str
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(2000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df)
+        >>> paper = gapdecomp.table({"Raw": result})
+        >>> "toprule" in paper.to_latex()
+        True
+        """
         return latex.journal(self._journal(level))
 
     def to_word(self) -> bytes:
-        """The bytes of a ``.docx`` file. This needs the ``word`` extra."""
+        """The table as a Word document.
+
+        Returns
+        -------
+        bytes
+            The content of a ``.docx`` file.
+
+        Raises
+        ------
+        MissingExtraError
+            If the ``word`` extra is not installed.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(2000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df)
+        >>> paper = gapdecomp.table({"Raw": result})
+        >>> paper.to_word()[:2]
+        b'PK'
+        """
         return word.journal(self._journal(0.95))
 
     def save(self, path: PathLike, *, level: float = 0.95) -> None:
-        """Write ``.txt``, ``.html``, ``.tex``, ``.docx`` or ``.json``, whole or not at all.
+        """Write the table to a file, whole or not at all.
 
-        ``.csv`` and ``.tsv`` hold ``tidy()``, which has no place for the warnings.
+        Parameters
+        ----------
+        path : str or Path
+            It ends in ``.txt``, ``.html``, ``.tex``, ``.docx`` or ``.json``; or in ``.csv`` or
+            ``.tsv`` for ``tidy()``, which has no place for the warnings.
+        level : float
+            The confidence level, for ``.json``, ``.csv`` and ``.tsv``.
+
+        Raises
+        ------
+        DataError
+            If the file cannot be written.
+        MissingExtraError
+            For ``.docx``, if the ``word`` extra is not installed.
+        GapDecompError
+            If the path has another ending.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(2000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df)
+        >>> paper = gapdecomp.table({"Raw": result})
+        >>> paper.save("table.tex")
         """
         suffix = Path(path).suffix.lower()
         if suffix not in SUFFIXES:
@@ -86,7 +225,30 @@ class ResultTable(Result):
             write_text(path, formats.to_csv(self.tidy(level=level), separator))
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw every result's estimates with their 95% intervals, a colour to each result."""
+        """Draw every result's estimates with their 95% intervals, a colour to each result.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, a new figure.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Raises
+        ------
+        GapDecompError
+            If ``ax`` is text.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(2000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df)
+        >>> paper = gapdecomp.table({"Raw": result})
+        >>> ax = paper.plot()
+        """
         table = self.tidy()
         lines = Lines.of(table)
         names = [", ".join(filter(None, map(self._label, stub))) for stub in lines.stubs]

@@ -69,15 +69,18 @@ def explain(
         without it, every label is a class.
     reference : optional
         The group to compare with; by default the largest.
-    covariates, settings, weights, cluster, id, rng
+    covariates, settings
         As in ``decompose``.
     embeddings, vocabulary, captions
         As in ``discover``. ``embeddings=False`` keeps ``images`` from being embedded.
     images : a folder, or a mapping of id to path, optional
         Puts thumbnails in the result and its report. Without ``embeddings``, the images are
         embedded first, which needs the ``embed`` extra.
+    weights, cluster, id
+        As in ``decompose``.
     encoder : Encoder or model name, optional
         Embeds the images and the vocabulary.
+    rng : int, Generator or None
     n_jobs : int, optional
         Workers for the decompositions, the searches and the repairs' folds.
     progress : bool
@@ -87,10 +90,29 @@ def explain(
     -------
     Explanation
 
+    Raises
+    ------
+    DataError
+        If a column is missing or unusable, the predictions and the truth spell the classes
+        differently, or the ids match no vector or image.
+    IdentificationError
+        If no group can be compared with the reference.
+    LimitError
+        If there are too many models, labels, groups or words.
+    ModelError
+        If the encoder cannot be loaded, or the vocabulary is from another model than the vectors.
+    GapDecompError
+        If neither ``prediction`` nor ``score`` is given, or the options contradict each other.
+
+    References
+    ----------
+    Yu and Elwert (2025), doi:10.1214/24-AOAS1990, for the decomposition. Rates have Wilson's
+    intervals, and the gaps hold together by Bonferroni's method.
+
     Examples
     --------
     >>> import gapdecomp
-    >>> df = gapdecomp.datasets.simulate_predictions(20_000)
+    >>> df = gapdecomp.datasets.simulate_predictions(2000)
     >>> why = gapdecomp.explain(df, truth="cooking", score="score", group="gender")
     >>> why.findings[0].split(" is ")[:2]
     ['male', 'served worse: recall of cooking=1']

@@ -37,7 +37,16 @@ _BRIEF_ROWS = 24
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Explanation(Result):
-    """Who a classifier serves worse, why, and what to try. See ``explain``."""
+    """Who a classifier serves worse, why, and what to try. See ``explain``.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> df = gapdecomp.datasets.simulate_predictions(2000)
+    >>> why = gapdecomp.explain(df, truth="cooking", score="score", group="gender")
+    >>> why.focal, why.reference
+    ('female', 'male')
+    """
 
     _evidence: Evidence
     _discoveries: tuple[Discovery, ...]
@@ -77,21 +86,93 @@ class Explanation(Result):
     def rates(self, *, level: float = 0.95) -> pd.DataFrame:
         """Each group's ``recall``, ``false_alarm``, ``precision`` and ``accuracy``.
 
-        The columns are ``model, group, class, rate, n, estimate, conf_low, conf_high``, with
-        Wilson's intervals. A class's false alarms are the other classes' rows that get its label.
-        A rate with no rows is missing.
+        A class's false alarms are the other classes' rows that get its label.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``model, group, class, rate, n, estimate, conf_low, conf_high``, with Wilson's
+            intervals. A rate with no rows is missing.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_predictions(2000)
+        >>> why = gapdecomp.explain(df, truth="cooking", score="score", group="gender")
+        >>> why.rates().query("rate == 'recall'")[["group", "estimate"]].round(2).values.tolist()
+        [['female', 0.77], ['male', 0.44]]
         """
         return rate_table(self._evidence.rates, self._evidence.groups, level)
 
     def gaps(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Each group's rate minus the reference's. The intervals hold for all the rows together."""
+        """Each group's rate minus the reference's. The intervals hold for all the rows together.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``model, group, class, rate, estimate, std_error, conf_low, conf_high,
+            p_adjusted``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_predictions(2000)
+        >>> why = gapdecomp.explain(df, truth="cooking", score="score", group="gender")
+        >>> why.gaps().set_index("rate")["estimate"].round(2).to_dict()
+        {'recall': 0.34, 'false_alarm': 0.01, 'accuracy': 0.04}
+        """
         return self._tested(self._evidence.gaps, level)
 
     def changes(self, *, level: float = 0.95) -> pd.DataFrame:
         """For every pair of models, each gap in ``model`` minus that in ``first``.
 
-        The errors are paired, and the intervals hold for all the rows together. ``change_group``
-        and ``change_reference`` are the changes in the two rates themselves.
+        The errors are paired, and the intervals hold for all the rows together.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            ``first``, the columns of ``gaps()``, the changes in the two rates themselves
+            (``change_group, change_reference``), and ``levelling_down``. Empty for one model.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_predictions(2000)
+        >>> df["lenient"] = (df["score"] > 0.3).astype(int)
+        >>> models = ["prediction", "lenient"]
+        >>> why = gapdecomp.explain(df, truth="cooking", prediction=models, group="gender")
+        >>> why.changes().set_index("rate")["estimate"].round(2).to_dict()
+        {'recall': -0.04, 'false_alarm': -0.02, 'accuracy': 0.04}
         """
         changes = self._evidence.changes
         table = self._tested(changes, level)
@@ -103,7 +184,34 @@ class Explanation(Result):
         )
 
     def settings(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Each search's ``Discovery.table``, behind the columns that say which gap it is for."""
+        """The settings that were tested for each of the largest gaps.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            ``model, group, class, rate``, then the columns of ``Discovery.table``. Empty without
+            captions or vectors.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1, and some setting was tested.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_predictions(2000)
+        >>> why = gapdecomp.explain(
+        ...     df, truth="cooking", score="score", group="gender", captions="caption"
+        ... )
+        >>> why.settings().query("confirmed")["setting"].tolist()
+        ['grill']
+        """
         tables = []
         for searched in self._evidence.searches:
             table = settings_table(searched.search.carried, level)
@@ -113,14 +221,63 @@ class Explanation(Result):
         return pd.concat([table for table in tables if len(table)] or [empty], ignore_index=True)
 
     def decomposition(self, model: str | None = None) -> GroupDecompositions:
-        """The first model's gaps in accuracy, or another's, as from ``decompose_groups``."""
+        """One model's gaps in accuracy, as from ``decompose_groups``.
+
+        Parameters
+        ----------
+        model : str, optional
+            A model's column; by default the first.
+
+        Returns
+        -------
+        GroupDecompositions
+
+        Raises
+        ------
+        IdentificationError
+            If the data were too thin, or the classes too many, to decompose them.
+        GapDecompError
+            If there is no such model.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_predictions(2000)
+        >>> why = gapdecomp.explain(df, truth="cooking", score="score", group="gender")
+        >>> why.decomposition()[why.focal].params.index.tolist()
+        ['total', 'baseline', 'prevalence', 'effect', 'selection']
+        """
         name = self._model(model)
         if name in self._evidence.not_decomposed:
             raise IdentificationError(self._evidence.not_decomposed[name])
         return self._evidence.decompositions[name]
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
-        """``model``, then the ``tidy()`` of its ``decomposition()``; empty if there is none."""
+        """The components of every model's gaps in accuracy.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            ``model``, then the ``tidy()`` of its ``decomposition()``. Empty if there is none.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1, and some gap was decomposed.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_predictions(2000)
+        >>> why = gapdecomp.explain(df, truth="cooking", score="score", group="gender")
+        >>> why.tidy().columns[:4].tolist()
+        ['model', 'group', 'term', 'estimate']
+        """
         tables = {m: own.tidy(level=level) for m, own in self._evidence.decompositions.items()}
         if not tables:
             return pd.DataFrame(columns=["model", "group", *_TIDY, "p_adjusted"])
@@ -129,7 +286,34 @@ class Explanation(Result):
     def plot(
         self, ax: Axes | None = None, *, kind: str = "rates", model: str | None = None
     ) -> Axes:
-        """Draw one model's ``"rates"``, or the ``"components"`` of its gap in accuracy."""
+        """Draw one model's rates, or the components of its gap in accuracy.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, a new figure.
+        kind : {"rates", "components"}
+        model : str, optional
+            A model's column; by default the first.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Raises
+        ------
+        IdentificationError
+            For the components, if the gap could not be decomposed.
+        GapDecompError
+            If ``kind`` or ``model`` is unknown.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_predictions(2000)
+        >>> why = gapdecomp.explain(df, truth="cooking", score="score", group="gender")
+        >>> ax = why.plot(kind="components")
+        """
         arguments.choice(kind, "kind", ("rates", "components"))
         if kind == "components":
             self.decomposition(model)
@@ -137,7 +321,31 @@ class Explanation(Result):
         return draw(plots.axes(ax), self._evidence, self._model(model))
 
     def summary(self, *, level: float = 0.95) -> Summary:
-        """The findings, the rates, what to try, and any warnings."""
+        """The findings, the rates, what to try, and any warnings.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        Summary
+            It prints as text, and shows as HTML in a notebook.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_predictions(2000)
+        >>> why = gapdecomp.explain(df, truth="cooking", score="score", group="gender")
+        >>> str(why.summary()).splitlines()[0]
+        'Errors in predicting cooking, by gender'
+        """
         evidence = self._evidence
         arguments.number(level, "level", 0, 1)
         more = "tidy() splits the gap in accuracy into components, such as selection."

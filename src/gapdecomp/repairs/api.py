@@ -68,18 +68,28 @@ def repair(
 
     Raises
     ------
+    DataError
+        If a column is missing or unusable, or an id has no vector.
     IdentificationError
-        If a group has fewer than ten images, or clusters.
+        If a group has fewer than ten images, or clusters, or no group's vectors vary.
+    LimitError
+        If there are too many groups.
     ModelError
         If the vectors are already repaired.
+    GapDecompError
+        If ``method`` is unknown.
+
+    References
+    ----------
+    These transformations are this package's own.
 
     Examples
     --------
     >>> import gapdecomp
-    >>> df, vectors = gapdecomp.datasets.simulate_cooking(2000, vectors=True)
-    >>> fitted = gapdecomp.repair(vectors, df[:1000], group="gender")
+    >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
+    >>> fitted = gapdecomp.repair(vectors, df, group="gender")
     >>> len(fitted.transform(vectors))
-    2000
+    1000
     """
     arguments.choice(method, "method", GEOMETRIES)
     seed = root_seed(rng)
@@ -136,11 +146,13 @@ def compare_repairs(
         By default, all that can run. The manual describes them.
     cluster : column name or array, optional
         A person's images are held out together, and the intervals allow for them.
+    id : str
+        The column on which the embeddings are joined.
     group_names : mapping of level to words, optional
         How prompts name a group, as in "a ... person".
     encoder : Encoder or model name, optional
         By default, the model that made the embeddings. Prompts are cached.
-    id, rng, n_jobs, progress
+    rng, n_jobs, progress
         As in ``decompose``.
 
     Returns
@@ -149,16 +161,33 @@ def compare_repairs(
 
     Raises
     ------
+    DataError
+        If a column is missing or unusable, a class's prompts are malformed, or an id has no vector.
     IdentificationError
         If in every class some group has fewer than ten images, or clusters, with it or without.
+    LimitError
+        If there are too many classes or groups.
+    ModelError
+        If the prompts cannot be embedded by the model that made the vectors.
+    MissingExtraError
+        If prompts must be embedded, and the ``embed`` extra is not installed.
+    GapDecompError
+        If a method is unknown, or cannot run with what was given.
+
+    References
+    ----------
+    Chuang et al. (2023) for ``orth-cali``, Adila et al. (2024) for ``roboshot``, and Andrews and
+    Soares (2010) for the intervals of a worst cell or a widest gap.
 
     Examples
     --------
     >>> import gapdecomp
-    >>> df, vectors = gapdecomp.datasets.simulate_cooking(4000, vectors=True)
-    >>> tried = gapdecomp.compare_repairs(vectors, df, group="gender", classes="cooking")
-    >>> tried.classifier("balanced-probe").predict(vectors).shape
-    (4000, 2)
+    >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
+    >>> tried = gapdecomp.compare_repairs(
+    ...     vectors, df, group="gender", classes="cooking", methods="prototypes"
+    ... )
+    >>> tried.table["method"].tolist()
+    ['probe', 'prototypes']
     """
     seed = root_seed(rng)
     check_jobs(n_jobs)

@@ -28,6 +28,16 @@ class RepairedClassifier:
         The method, and the class that it predicts.
     needs : tuple of str
         With ``"group in use"``, ``predict`` must be told each image's group.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
+    >>> tried = gapdecomp.compare_repairs(
+    ...     vectors, df, group="gender", classes="cooking", methods="prototypes"
+    ... )
+    >>> tried.classifier("prototypes").needs
+    ('group labels', 'class labels')
     """
 
     method: str
@@ -44,16 +54,35 @@ class RepairedClassifier:
         Parameters
         ----------
         embeddings : Embeddings or 2-D array
-            Of the same kind as those that were compared; others raise ``ModelError``.
+            Of the same kind as those that were compared.
         data : table, optional
             The rows to classify, with their groups if the method needs them. By default, every
             vector is classified.
         id : str
+            The column of ``data`` on which the embeddings are joined.
 
         Returns
         -------
-        DataFrame of ``prediction`` (0 or 1) and ``score``, which is positive for the class
-            It has the index of ``data``, or else the ids.
+        DataFrame
+            Columns ``prediction`` (0 or 1) and ``score``, which is positive for the class. It has
+            the index of ``data``, or else the ids.
+
+        Raises
+        ------
+        DataError
+            If the method needs groups that are absent or new, or an id has no vector.
+        ModelError
+            If the vectors are from another model, or were repaired differently.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
+        >>> tried = gapdecomp.compare_repairs(
+        ...     vectors, df, group="gender", classes="cooking", methods="prototypes"
+        ... )
+        >>> tried.classifier("prototypes").predict(vectors).shape
+        (1000, 2)
         """
         given = as_embeddings(embeddings)
         self._space.check(given, "classifier")

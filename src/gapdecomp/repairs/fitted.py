@@ -38,6 +38,14 @@ class Repair:
         The number of reference images in each group.
     group_accuracy : float or None
         How often it inferred the right group of a held-out image; None if it infers no group.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
+    >>> fitted = gapdecomp.repair(vectors, df, group="gender")
+    >>> fitted.counts
+    {'female': 496, 'male': 504}
     """
 
     method: str
@@ -53,9 +61,31 @@ class Repair:
         return self._space.model
 
     def transform(self, embeddings: Any) -> Embeddings:
-        """The repaired vectors, marked as such. No labels are needed, and prompts do not change.
+        """Repair any images' vectors. No labels are needed, and prompts do not change.
 
-        Vectors of another model, and vectors that are already repaired, raise ``ModelError``.
+        Parameters
+        ----------
+        embeddings : Embeddings or 2-D array
+
+        Returns
+        -------
+        Embeddings
+            With the same ids, and marked as repaired.
+
+        Raises
+        ------
+        DataError
+            If ``embeddings`` is not a matrix of usable vectors.
+        ModelError
+            If the vectors are from another model, or are already repaired.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
+        >>> fitted = gapdecomp.repair(vectors, df, group="gender")
+        >>> fitted.transform(vectors).vectors.shape
+        (1000, 64)
         """
         given = as_embeddings(embeddings)
         self._space.check(given, "repair")
@@ -72,7 +102,24 @@ class Repair:
         return replace(given, vectors=vectors, info={**given.info, REPAIR: mark})
 
     def save(self, path: PathLike) -> None:
-        """Write one ``.npz`` file, which holds no pickle and none of the reference's ids."""
+        """Write one ``.npz`` file, which holds no pickle and none of the reference's ids.
+
+        Parameters
+        ----------
+        path : str or Path
+
+        Raises
+        ------
+        DataError
+            If the file cannot be written.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
+        >>> fitted = gapdecomp.repair(vectors, df, group="gender")
+        >>> fitted.save("repair.npz")
+        """
         header = {
             "format_version": FORMAT_VERSION,
             **{key: getattr(self, key) for key in _ABOUT},
@@ -84,7 +131,31 @@ class Repair:
 
     @classmethod
     def load(cls, path: PathLike) -> Repair:
-        """Open a file that ``save`` wrote. A damaged or foreign one raises ``DataError``."""
+        """Open a file that ``save`` wrote.
+
+        Parameters
+        ----------
+        path : str or Path
+
+        Returns
+        -------
+        Repair
+
+        Raises
+        ------
+        DataError
+            If the file is missing, damaged, not a repair, or in another version of the format.
+        LimitError
+            If its arrays are too large.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
+        >>> gapdecomp.repair(vectors, df, group="gender").save("repair.npz")
+        >>> gapdecomp.Repair.load("repair.npz").method
+        'geometry'
+        """
         try:
             header, arrays = _read(path)
             about = {key: header[key] for key in _ABOUT}

@@ -33,6 +33,16 @@ class RepairComparison(Result):
     ----------
     verdicts : Verdicts
         For the package's own use.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
+    >>> tried = gapdecomp.compare_repairs(
+    ...     vectors, df, group="gender", classes="cooking", methods="prototypes"
+    ... )
+    >>> tried.table["method"].tolist()
+    ['probe', 'prototypes']
     """
 
     verdicts: Verdicts
@@ -58,9 +68,33 @@ class RepairComparison(Result):
         return self._skipped.copy()
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Each ``method`` minus the baseline, in each measure (``term``), with paired intervals.
+        """Each method minus the baseline, in each measure, with paired intervals.
 
-        An interval is for its row alone. ``p_adjusted`` allows for the number of methods.
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            ``method``, the usual columns with a measure as the ``term``, and ``p_adjusted``, which
+            allows for the number of methods. An interval is for its row alone.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
+        >>> tried = gapdecomp.compare_repairs(
+        ...     vectors, df, group="gender", classes="cooking", methods="prototypes"
+        ... )
+        >>> tried.tidy().columns[:3].tolist()
+        ['method', 'term', 'estimate']
         """
         arguments.number(level, "level", 0, 1)
         records = []
@@ -75,7 +109,33 @@ class RepairComparison(Result):
         return pd.DataFrame(records, columns=["method", "term", *_TIDY])
 
     def measures(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Each method's own measures: ``method, term, estimate, conf_low, conf_high``."""
+        """Each method's own measures, the baseline's included.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``method, term, estimate, conf_low, conf_high``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
+        >>> tried = gapdecomp.compare_repairs(
+        ...     vectors, df, group="gender", classes="cooking", methods="prototypes"
+        ... )
+        >>> tried.measures()["term"].tolist()[:3]
+        ['recall_gap', 'false_alarm_gap', 'worst_cell']
+        """
         arguments.number(level, "level", 0, 1)
         records = [
             (method, measure, own.value, *np.clip(own.interval(level), 0, 1))
@@ -85,20 +145,105 @@ class RepairComparison(Result):
         return pd.DataFrame(records, columns=["method", "term", "estimate", *_TIDY[4:6]])
 
     def by_class(self) -> pd.DataFrame:
-        """The measures of every ``class`` and ``method``, of which the others are means."""
+        """The measures of every class and method, of which the others are means.
+
+        Returns
+        -------
+        DataFrame
+            ``class, method``, and a column for each measure.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
+        >>> tried = gapdecomp.compare_repairs(
+        ...     vectors, df, group="gender", classes="cooking", methods="prototypes"
+        ... )
+        >>> tried.by_class()[["class", "method"]].values.tolist()
+        [['cooking', 'probe'], ['cooking', 'prototypes']]
+        """
         return self._by_class.copy()
 
     def rates(self) -> pd.DataFrame:
-        """Each group's ``recall`` and ``false_alarm``, by class and method, with the counts."""
+        """Each group's ``recall`` and ``false_alarm``, by class and method.
+
+        Returns
+        -------
+        DataFrame
+            The rates on held-out images, with the counts behind them.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
+        >>> tried = gapdecomp.compare_repairs(
+        ...     vectors, df, group="gender", classes="cooking", methods="prototypes"
+        ... )
+        >>> tried.rates().columns.tolist()
+        ['class', 'method', 'group', 'recall', 'false_alarm', 'n_with', 'n_without']
+        """
         return self._rates.copy()
 
     def predictions(self, method: str) -> pd.DataFrame:
-        """A method's held-out 0/1 prediction of each class, with the index of the data."""
+        """A method's held-out predictions.
+
+        Parameters
+        ----------
+        method : str
+            One of those in ``table``.
+
+        Returns
+        -------
+        DataFrame
+            A 0/1 column for each class, with the index of the data.
+
+        Raises
+        ------
+        GapDecompError
+            If the method was not tried.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
+        >>> tried = gapdecomp.compare_repairs(
+        ...     vectors, df, group="gender", classes="cooking", methods="prototypes"
+        ... )
+        >>> tried.predictions("prototypes").shape
+        (1000, 1)
+        """
         arguments.choice(method, "method", list(self._predictions))
         return self._predictions[method].astype(int)
 
     def classifier(self, method: str, name: str | None = None) -> RepairedClassifier:
-        """A method fitted on all the images, for the class ``name`` if there are several."""
+        """A method fitted on all the images, for use on new ones.
+
+        Parameters
+        ----------
+        method : str
+            One of those in ``table``.
+        name : str, optional
+            The class, if there are several.
+
+        Returns
+        -------
+        RepairedClassifier
+
+        Raises
+        ------
+        GapDecompError
+            If the method or the class was not tried, or the class must be named.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
+        >>> tried = gapdecomp.compare_repairs(
+        ...     vectors, df, group="gender", classes="cooking", methods="prototypes"
+        ... )
+        >>> tried.classifier("prototypes").name
+        'cooking'
+        """
         methods, names = (list(dict.fromkeys(own)) for own in zip(*self._classifiers, strict=True))
         arguments.choice(method, "method", methods)
         if name is None and len(names) > 1:
@@ -107,7 +252,33 @@ class RepairComparison(Result):
         return self._classifiers[method, name]
 
     def plot(self, ax: Axes | None = None, *, kind: str = "changes") -> Axes:
-        """Draw each method's ``"changes"`` from the baseline, or the ``"tradeoff"`` with gaps."""
+        """Draw the methods beside each other.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, a new figure.
+        kind : {"changes", "tradeoff"}
+            Each method's changes from the baseline, or its worst cell against its gaps.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Raises
+        ------
+        GapDecompError
+            If ``kind`` is unknown.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
+        >>> tried = gapdecomp.compare_repairs(
+        ...     vectors, df, group="gender", classes="cooking", methods="prototypes"
+        ... )
+        >>> ax = tried.plot(kind="tradeoff")
+        """
         arguments.choice(kind, "kind", ("changes", "tradeoff"))
         if kind == "tradeoff":
             return figures.tradeoff(plots.axes(ax), self.table)

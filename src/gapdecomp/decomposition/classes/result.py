@@ -24,7 +24,22 @@ _SHOWN = 12
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ClassDecomposition(Decomposition):
-    """A gap split into prevalence, effect and selection over many classes. See ``decompose``."""
+    """A gap split into prevalence, effect and selection over many classes. See ``decompose``.
+
+    References
+    ----------
+    This package's extension of Yu and Elwert (2025), doi:10.1214/24-AOAS1990. Without covariates it
+    is Kitagawa's decomposition.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> df = gapdecomp.datasets.simulate_cooking(2000)
+    >>> df["scene"] = df["cooking"] + 2 * df["kitchen"]
+    >>> result = gapdecomp.decompose("correct ~ C(scene) | gender", df)
+    >>> result.params.index.tolist()
+    ['total', 'prevalence', 'effect', 'selection']
+    """
 
     @property
     def pooled(self) -> tuple[Any, ...]:
@@ -34,43 +49,240 @@ class ClassDecomposition(Decomposition):
     def rates(self, *, level: float = 0.95) -> pd.DataFrame:
         """Each class's recall, or mean outcome, in each group.
 
-        The ``untreated`` level has its false-alarm rate, unless its outcome was fixed.
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``group, class, rate, n, estimate, conf_low, conf_high``. The ``untreated``
+            level has its false-alarm rate, unless its outcome was fixed.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(2000)
+        >>> df["scene"] = df["cooking"] + 2 * df["kitchen"]
+        >>> result = gapdecomp.decompose("correct ~ C(scene) | gender", df)
+        >>> result.rates()["n"].tolist()[:2]
+        [546, 416]
         """
         return views.rates(self._fit, level)
 
     def by_class(self, *, level: float = 0.95) -> pd.DataFrame:
-        """What each class adds to each component. The ``effect`` rows include any baseline."""
+        """What each class adds to each component. The ``effect`` rows include any baseline.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            ``class``, then the columns of ``tidy()``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(2000)
+        >>> df["scene"] = df["cooking"] + 2 * df["kitchen"]
+        >>> result = gapdecomp.decompose("correct ~ C(scene) | gender", df)
+        >>> result.by_class()["term"].tolist()[:3]
+        ['prevalence', 'effect', 'selection']
+        """
         return views.by_class(self._fit, level)
 
     def by_group(self, *, level: float = 0.95) -> pd.DataFrame:
         """Each group's mean outcome and selection, then each class's share and potential outcome.
 
         The potential outcome is the group's mean if every one of its rows had that class.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            ``class``, ``group`` and the columns of ``tidy()``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(2000)
+        >>> df["scene"] = df["cooking"] + 2 * df["kitchen"]
+        >>> result = gapdecomp.decompose("correct ~ C(scene) | gender", df)
+        >>> result.by_group()["term"].unique().tolist()
+        ['outcome', 'covariance', 'share', 'potential_outcome']
         """
         return views.by_group(self._fit, level)
 
     def balance(self) -> pd.DataFrame:
-        """A class's covariate means less its group's in SDs, before and after inverse weighting."""
+        """A class's covariate means less its group's in SDs, before and after inverse weighting.
+
+        Returns
+        -------
+        DataFrame
+            A row for each group, class and covariate column.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(2000)
+        >>> df["scene"] = df["cooking"] + 2 * df["kitchen"]
+        >>> result = gapdecomp.decompose("correct ~ C(scene) | gender", df, covariates="outdoors")
+        >>> result.balance().columns.tolist()
+        ['group', 'class', 'covariate', 'before', 'after']
+        """
         return super().balance()
 
     def by_error(self, *, level: float = 0.95) -> NoReturn:
-        """Only for a binary class."""
+        """Only for a binary class.
+
+        Parameters
+        ----------
+        level : float
+
+        Raises
+        ------
+        GapDecompError
+            Always.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(2000)
+        >>> df["scene"] = df["cooking"] + 2 * df["kitchen"]
+        >>> result = gapdecomp.decompose("correct ~ C(scene) | gender", df)
+        >>> try:
+        ...     result.by_error()
+        ... except gapdecomp.GapDecompError as error:
+        ...     print(str(error).split(",")[0])
+        by_error() is for a class that is present or absent
+        """
         self._refuse("by_error()")
 
     def by_setting(self, *, level: float = 0.95) -> NoReturn:
-        """Only for a binary class."""
+        """Only for a binary class.
+
+        Parameters
+        ----------
+        level : float
+
+        Raises
+        ------
+        GapDecompError
+            Always.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(2000)
+        >>> df["scene"] = df["cooking"] + 2 * df["kitchen"]
+        >>> result = gapdecomp.decompose("correct ~ C(scene) | gender", df)
+        >>> try:
+        ...     result.by_setting()
+        ... except gapdecomp.GapDecompError as error:
+        ...     print(str(error).split(",")[0])
+        by_setting() is for a class that is present or absent
+        """
         self._refuse("by_setting()")
 
     def by_subtype(self, *, level: float = 0.95) -> NoReturn:
-        """Only for a binary class."""
+        """Only for a binary class.
+
+        Parameters
+        ----------
+        level : float
+
+        Raises
+        ------
+        GapDecompError
+            Always.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(2000)
+        >>> df["scene"] = df["cooking"] + 2 * df["kitchen"]
+        >>> result = gapdecomp.decompose("correct ~ C(scene) | gender", df)
+        >>> try:
+        ...     result.by_subtype()
+        ... except gapdecomp.GapDecompError as error:
+        ...     print(str(error).split(",")[0])
+        by_subtype() is for a class that is present or absent
+        """
         self._refuse("by_subtype()")
 
     def among_treated(self, *, level: float = 0.95) -> NoReturn:
-        """Only for a binary class."""
+        """Only for a binary class.
+
+        Parameters
+        ----------
+        level : float
+
+        Raises
+        ------
+        GapDecompError
+            Always.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(2000)
+        >>> df["scene"] = df["cooking"] + 2 * df["kitchen"]
+        >>> result = gapdecomp.decompose("correct ~ C(scene) | gender", df)
+        >>> try:
+        ...     result.among_treated()
+        ... except gapdecomp.GapDecompError as error:
+        ...     print(str(error).split(",")[0])
+        among_treated() is for a class that is present or absent
+        """
         self._refuse("among_treated()")
 
     def drivers(self, *, level: float = 0.95) -> NoReturn:
-        """Only for a binary class."""
+        """Only for a binary class.
+
+        Parameters
+        ----------
+        level : float
+
+        Raises
+        ------
+        GapDecompError
+            Always.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(2000)
+        >>> df["scene"] = df["cooking"] + 2 * df["kitchen"]
+        >>> result = gapdecomp.decompose("correct ~ C(scene) | gender", df)
+        >>> try:
+        ...     result.drivers()
+        ... except gapdecomp.GapDecompError as error:
+        ...     print(str(error).split(",")[0])
+        drivers() is for a class that is present or absent
+        """
         self._refuse("drivers()")
 
     def _refuse(self, view: str) -> NoReturn:
@@ -83,8 +295,30 @@ class ClassDecomposition(Decomposition):
     def plot(self, ax: Axes | None = None, *, kind: str = "components") -> Axes:
         """Draw one kind of figure, with 95% intervals.
 
-        ``kind`` is ``"components"``, ``"waterfall"``, or for the 12 classes with the largest parts,
-        ``"classes"`` (those parts) or ``"rates"``.
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, a new figure.
+        kind : {"components", "classes", "rates", "waterfall"}
+            ``"classes"`` and ``"rates"`` draw the parts and the rates of the 12 classes with the
+            largest parts.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Raises
+        ------
+        GapDecompError
+            If ``kind`` is unknown.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(2000)
+        >>> df["scene"] = df["cooking"] + 2 * df["kitchen"]
+        >>> result = gapdecomp.decompose("correct ~ C(scene) | gender", df)
+        >>> ax = result.plot(kind="classes")
         """
         arguments.choice(kind, "With many classes, kind", PLOTS)
         shown = [self._names.classes[k] for k in views.largest_classes(self._fit, _SHOWN)]

@@ -55,25 +55,46 @@ def decompose_groups(
     reference : optional
         By default the group with the most rows. A crossed one is a tuple of levels, or text such
         as ``"male * White"``.
+    covariates, settings, id, untreated, untreated_outcome, correct_value
+        As in ``decompose``.
     min_cell : int
         A group with fewer rows with the class, or without it, is left out and listed in
         ``skipped``. Of many classes, those with fewer rows are pooled, in each pair of groups.
-    covariates, settings, id, untreated, untreated_outcome, correct_value, subtypes, conditional_on
+    subtypes, conditional_on, method, search, outcome_model, propensity_model, nuisance
         As in ``decompose``.
-    method, search, outcome_model, propensity_model, nuisance, folds, repeats, trim, clip
+    folds, repeats, weights, cluster, cluster_errors, trim, clip, bootstrap, interval, refit, rng
         As in ``decompose``.
-    weights, cluster, cluster_errors, bootstrap, interval, refit, rng, n_jobs, progress
-        As in ``decompose``.
+    n_jobs : int, optional
+        Workers for the groups' fits or, with a bootstrap, for its draws.
+    progress : bool
+        Show their progress on stderr.
 
     Returns
     -------
     GroupDecompositions
         ``result[group]`` is what ``decompose`` gives for that group and the reference.
 
+    Raises
+    ------
+    FormulaError
+        If the formula is malformed.
+    DataError
+        If a column is missing or unusable, or ``reference`` is not a group.
+    IdentificationError
+        If the reference is too thin, or no group can be compared with it.
+    LimitError
+        If there are too many groups, classes, covariate columns or draws.
+    GapDecompError
+        If an option is out of range, or contradicts another.
+
+    References
+    ----------
+    Yu and Elwert (2025), doi:10.1214/24-AOAS1990, for each pair of groups.
+
     Examples
     --------
     >>> import gapdecomp
-    >>> df = gapdecomp.datasets.simulate_cooking(20_000)
+    >>> df = gapdecomp.datasets.simulate_cooking(5000)
     >>> result = gapdecomp.decompose_groups(
     ...     "correct ~ cooking | gender * kitchen", df, reference=("female", 0)
     ... )

@@ -31,6 +31,14 @@ class GroupDecompositions(ByGroup[Decomposition]):
     """Each group's gap from the reference, decomposed. See ``decompose_groups``.
 
     ``result[group]`` is that group's ``Decomposition``, whose intervals are for it alone.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> df = gapdecomp.datasets.simulate_cooking(5000)
+    >>> result = gapdecomp.decompose_groups("correct ~ cooking | gender * kitchen", df)
+    >>> result["male", 1].focal
+    'male * kitchen=1'
     """
 
     _terms: dict[str, GroupTerm]
@@ -40,10 +48,33 @@ class GroupDecompositions(ByGroup[Decomposition]):
         return next(iter(self._parts.fitted.values())).fit.names
 
     def tidy(self, *, level: float = 0.95, simultaneous: bool = True) -> pd.DataFrame:
-        """``group``, the usual columns, and ``p_adjusted``.
+        """Each group's total and components.
 
-        A term's intervals hold for all the groups together, and ``p_adjusted`` goes with them.
-        ``p_value`` is for one group alone, as are the intervals if ``simultaneous`` is False.
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+        simultaneous : bool
+            Whether a term's intervals hold for all the groups together, or each for its own.
+
+        Returns
+        -------
+        DataFrame
+            ``group``, the usual columns, and ``p_adjusted``, which allows for the number of groups.
+            ``p_value`` is for one group alone.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose_groups("correct ~ cooking | gender * kitchen", df)
+        >>> result.tidy().query("term == 'total'")["estimate"].round(2).tolist()
+        [0.06, 0.03, -0.03]
         """
         table = by_group({g: part.tidy(level=level) for g, part in self._parts.fitted.items()})
         table["p_adjusted"] = table["p_value"]
@@ -62,15 +93,60 @@ class GroupDecompositions(ByGroup[Decomposition]):
         return pd.DataFrame(records)
 
     def cov_params(self, term: str = "total") -> pd.DataFrame:
-        """One term's covariance between the groups, which share the reference's rows."""
+        """One term's covariance between the groups, which share the reference's rows.
+
+        Parameters
+        ----------
+        term : str
+            ``"total"`` or a component.
+
+        Returns
+        -------
+        DataFrame
+            A row and a column for each group.
+
+        Raises
+        ------
+        GapDecompError
+            If there is no such term.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose_groups("correct ~ cooking | gender * kitchen", df)
+        >>> result.cov_params("effect").shape
+        (3, 3)
+        """
         arguments.choice(term, "term", list(self._terms))
         groups = pd.Index(list(self), name="group")
         return pd.DataFrame(self._terms[term].estimates.covariance.copy(), groups, groups)
 
     def rates(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Each group's rates, as ``Decomposition.rates`` gives them, with the reference first.
+        """Each group's rates, with the reference first. An interval is for one rate alone.
 
-        These intervals are for one rate at a time.
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            The columns of ``Decomposition.rates``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose_groups("correct ~ cooking | gender * kitchen", df)
+        >>> result.rates()["group"].nunique()
+        4
         """
         own = []
         shared = []
@@ -87,7 +163,37 @@ class GroupDecompositions(ByGroup[Decomposition]):
     def sensitivity(
         self, *, cf_y: float = 0.03, cf_d: float = 0.03, rho: float = 1.0, benchmark: Any = None
     ) -> GroupSensitivities:
-        """``Decomposition.sensitivity`` for every group."""
+        """How far a setting that was not measured could move each group's components.
+
+        Parameters
+        ----------
+        cf_y, cf_d, rho, benchmark
+            As in ``Decomposition.sensitivity``.
+
+        Returns
+        -------
+        GroupSensitivities
+
+        Raises
+        ------
+        GapDecompError
+            If a share is outside [0, 1), the decompositions are conditional, or ``benchmark`` names
+            no covariate or needs models that cannot be refitted.
+
+        References
+        ----------
+        The omitted-variable bound of Chernozhukov, Cinelli, Newey, Sharma and Syrgkanis.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose_groups(
+        ...     "correct ~ cooking | gender * kitchen", df, covariates="outdoors"
+        ... )
+        >>> len(result.sensitivity(cf_y=0.05, cf_d=0.05))
+        3
+        """
         fitted = {
             group: part.sensitivity(cf_y=cf_y, cf_d=cf_d, rho=rho, benchmark=benchmark)
             for group, part in self._parts.fitted.items()
@@ -107,7 +213,28 @@ class GroupDecompositions(ByGroup[Decomposition]):
     def plot(self, ax: Axes | None = None, *, kind: str = "components") -> Axes:
         """Draw the groups from the lowest total up, with simultaneous 95% intervals.
 
-        ``kind`` is ``"components"``, for all the terms, or the name of one term.
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, a new figure.
+        kind : str
+            ``"components"``, for all the terms, or the name of one term.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Raises
+        ------
+        GapDecompError
+            If ``kind`` is unknown.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose_groups("correct ~ cooking | gender * kitchen", df)
+        >>> ax = result.plot(kind="total")
         """
         arguments.choice(kind, "With several groups, kind", ["components", *self._terms])
         ax = plots.axes(ax)

@@ -19,14 +19,77 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class GroupSensitivities(ByGroup[Sensitivity]):
-    """``result[group]`` is that group's ``Sensitivity``. Limits are for one group at a time."""
+    """``result[group]`` is that group's ``Sensitivity``. Limits are for one group at a time.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> df = gapdecomp.datasets.simulate_cooking(5000)
+    >>> result = gapdecomp.decompose_groups(
+    ...     "correct ~ cooking | gender * kitchen", df, covariates="outdoors"
+    ... )
+    >>> result.sensitivity()["male", 1].focal
+    'male * kitchen=1'
+    """
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
-        """``group``, and the columns of ``Sensitivity.tidy``."""
+        """Each group's bounds on each component.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            ``group``, and the columns of ``Sensitivity.tidy``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0.5 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose_groups(
+        ...     "correct ~ cooking | gender * kitchen", df, covariates="outdoors"
+        ... )
+        >>> result.sensitivity().tidy().columns[:5].tolist()
+        ['group', 'term', 'estimate', 'lower', 'upper']
+        """
         return by_group({g: own.tidy(level=level) for g, own in self._parts.fitted.items()})
 
     def plot(self, ax: Axes | None = None, *, term: str = "selection") -> Axes:
-        """Draw each group's bounds on one term, within their 95% limits."""
+        """Draw each group's bounds on one term, within their 95% limits.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, a new figure.
+        term : str
+            A component.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Raises
+        ------
+        GapDecompError
+            If there is no such component.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose_groups(
+        ...     "correct ~ cooking | gender * kitchen", df, covariates="outdoors"
+        ... )
+        >>> ax = result.sensitivity().plot(term="effect")
+        """
         table = self.tidy()
         arguments.choice(term, "term", list(dict.fromkeys(table["term"])))
         table = table[table["term"] == term]

@@ -30,13 +30,16 @@ _BENCHMARKS = ["covariate", "term", "group", "cf_y", "cf_d", "rho", "change", "l
 class Sensitivity(Result, Contrasted):
     """How far an unmeasured setting could move each component. See ``Decomposition.sensitivity``.
 
-    This applies the omitted-variable bound of Chernozhukov, Cinelli, Newey, Sharma and Syrgkanis.
+    References
+    ----------
+    The omitted-variable bound of Chernozhukov, Cinelli, Newey, Sharma and Syrgkanis. Its extension
+    to the components is this package's.
 
     Examples
     --------
     >>> import gapdecomp
-    >>> df = gapdecomp.datasets.simulate_cooking(20_000)
-    >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates=["outdoors"])
+    >>> df = gapdecomp.datasets.simulate_cooking(5000)
+    >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
     >>> selection = result.sensitivity().tidy().set_index("term").loc["selection"]
     >>> bool(selection["lower"] < selection["estimate"] < selection["upper"] < 0)
     True
@@ -50,14 +53,60 @@ class Sensitivity(Result, Contrasted):
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
         """One row for each component. The total is not affected, and has none.
 
-        ``lower`` and ``upper`` are the bounds, and ``conf_low`` and ``conf_high`` their one-sided
-        limits. ``robustness_value`` is the ``cf_y = cf_d`` at which a bound reaches zero, and
-        ``robustness_value_conf`` that at which a limit does; 1 means that none does.
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            ``lower`` and ``upper`` are the bounds on each ``term``'s ``estimate``, and ``conf_low``
+            and ``conf_high`` their one-sided limits. ``robustness_value`` is the ``cf_y = cf_d`` at
+            which a bound reaches zero, and ``robustness_value_conf`` that at which a limit does; 1
+            means that none does.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0.5 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> result.sensitivity().tidy()["term"].tolist()
+        ['baseline', 'prevalence', 'effect', 'selection']
         """
         return self._table(self._components, level).drop(columns="group")
 
     def by_group(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Each group's average effect of the class, with ``group`` and the columns of ``tidy``."""
+        """The bounds on each group's average effect of the class.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            The columns of ``tidy()``, and ``group``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0.5 and 1, or the class has many levels.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> result.sensitivity().by_group()["group"].tolist()
+        ['male', 'female']
+        """
         if not self._has_groups:
             raise GapDecompError(
                 f"by_group() bounds the average effect of one class, and {self._names.treatment} "
@@ -88,7 +137,31 @@ class Sensitivity(Result, Contrasted):
         return self._statement(0.95)
 
     def plot(self, ax: Axes | None = None, *, term: str = "selection") -> Axes:
-        """Draw the contours of the bound nearer to zero, with the scenario and any benchmarks."""
+        """Draw the contours of the bound nearer to zero, with the scenario and any benchmarks.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, a new figure.
+        term : str
+            A component.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Raises
+        ------
+        GapDecompError
+            If there is no such component.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
+        >>> ax = result.sensitivity(benchmark="outdoors").plot()
+        """
         arguments.choice(term, "term", self._components)
         if isinstance(ax, str):
             raise GapDecompError(f"The first argument is an Axes. Did you mean term={ax!r}?")

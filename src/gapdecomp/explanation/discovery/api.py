@@ -78,12 +78,16 @@ def discover(
         those without it (false alarms), or all.
     exclude : words, optional
         Left out of the vocabulary and the captions, as the group's and the class's names are.
-    focal, reference, untreated, weights, cluster, id, rng
-        As in ``decompose``. A cluster stays whole in one half.
+    focal, reference, untreated
+        As in ``decompose``.
     correct_value : {1, 0}, optional
         The outcome's value for a right answer, so that the summary can call a setting hard or easy.
+    weights, cluster, id
+        As in ``decompose``. A cluster stays whole in one half.
     encoder : Encoder or model name, optional
         Embeds the vocabulary. By default, the model that made the embeddings.
+    rng : int, Generator or None
+        Splits the rows into the two halves.
     progress : bool
         Show on stderr the progress of embedding words that are not in the cache.
 
@@ -91,11 +95,33 @@ def discover(
     -------
     Discovery
 
+    Raises
+    ------
+    FormulaError
+        If the formula is malformed.
+    DataError
+        If a column, the captions or the vocabulary is missing or unusable, or an id has no vector.
+    IdentificationError
+        If a group has under 20 rows to search, the outcome never varies, or no candidate has enough
+        rows on each side.
+    LimitError
+        If ``top``, or words times rows, is too large.
+    ModelError
+        If the vocabulary cannot be embedded by the model that made the vectors.
+    MissingExtraError
+        If words must be embedded, and the ``embed`` extra is not installed.
+    GapDecompError
+        If there is nothing to search, or an option is out of range.
+
+    References
+    ----------
+    The search is this package's own. The tests are adjusted by Holm's method.
+
     Examples
     --------
     >>> import gapdecomp
-    >>> df = gapdecomp.datasets.simulate_cooking(40_000)
-    >>> found = gapdecomp.discover("correct ~ cooking | gender", df, candidates=["outdoors"])
+    >>> df = gapdecomp.datasets.simulate_cooking(5000)
+    >>> found = gapdecomp.discover("correct ~ cooking | gender", df, candidates="outdoors")
     >>> found.table[["setting", "confirmed"]]
         setting  confirmed
     0  outdoors       True

@@ -69,7 +69,16 @@ def draw_settings(search: SettingSearch, ax: Axes) -> Axes:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Discovery(Inferred, Contrasted):
-    """The settings behind a gap, as tested on held-out rows. See ``discover``."""
+    """The settings behind a gap, as tested on held-out rows. See ``discover``.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> df = gapdecomp.datasets.simulate_cooking(5000)
+    >>> found = gapdecomp.discover("correct ~ cooking | gender", df, candidates="outdoors")
+    >>> found.table[["share_focal", "share_reference"]].round(2).values.tolist()
+    [[0.31, 0.01]]
+    """
 
     _search: SettingSearch
     origin: Origin
@@ -125,7 +134,28 @@ class Discovery(Inferred, Contrasted):
     def members(self, setting: str) -> list[Any]:
         """The ids of a setting's rows, in both halves; for a score, from the highest down.
 
-        Without a column of ids, they are the labels of the table's index.
+        Parameters
+        ----------
+        setting : str
+            A name from ``table`` or ``equally_common``.
+
+        Returns
+        -------
+        list
+            Without a column of ids, the labels of the table's index.
+
+        Raises
+        ------
+        GapDecompError
+            If no such setting was found.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> found = gapdecomp.discover("correct ~ cooking | gender", df, candidates="outdoors")
+        >>> len(found.members("outdoors"))
+        135
         """
         known = {found.name: found for found in self._search.settings}
         name = resolve(setting, known) if isinstance(setting, str) else None
@@ -140,8 +170,30 @@ class Discovery(Inferred, Contrasted):
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
         """A row per tested setting, whose ``estimate`` is its contribution.
 
-        ``statistic`` is the weaker of the two factors' t statistics, with the contribution's sign.
-        ``p_value`` and the interval are those of ``table``.
+        Parameters
+        ----------
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            The usual columns, and ``confirmed``. ``statistic`` is the weaker of the two factors' t
+            statistics, with the contribution's sign. ``p_value`` and the interval are those of
+            ``table``.
+
+        Raises
+        ------
+        GapDecompError
+            If ``level`` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> found = gapdecomp.discover("correct ~ cooking | gender", df, candidates="outdoors")
+        >>> found.tidy().set_index("term")["estimate"].round(2).to_dict()
+        {'outdoors': -0.08}
         """
         settings = self._search.carried
         table = settings_table(settings, level)
@@ -152,7 +204,29 @@ class Discovery(Inferred, Contrasted):
         )
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw each setting's contribution beside the whole gap, and return the axes."""
+        """Draw each setting's contribution beside the whole gap.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, a new figure.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Raises
+        ------
+        GapDecompError
+            If ``ax`` is text.
+
+        Examples
+        --------
+        >>> import gapdecomp
+        >>> df = gapdecomp.datasets.simulate_cooking(5000)
+        >>> found = gapdecomp.discover("correct ~ cooking | gender", df, candidates="outdoors")
+        >>> ax = found.plot()
+        """
         return draw_settings(self._search, plots.axes(ax))
 
     def _equally_common(self, level: float) -> pd.DataFrame:
