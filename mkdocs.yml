@@ -12,7 +12,7 @@ plugins:
           paths: [src]
           options:
             docstring_style: numpy
-            docstring_options: { warnings: false }
+            extensions: [docs/signatures.py]
             show_root_heading: true
             show_source: false
             heading_level: 3

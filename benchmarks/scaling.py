@@ -4,9 +4,9 @@ import zlib
 from typing import ClassVar
 
 import numpy as np
-from decomposition import FORMULA, simulate
 from harness import peak_bytes, row, timed
-from others import attributed, mediated, table_of
+from others import attributed, table_of
+from waits import FORMULA, mediated, simulate
 
 import gapdecomp
 
@@ -62,8 +62,7 @@ def jobs(n):
 def decomposing_jobs(n):
     """Many classes, many groups, and what is worked out from finished fits.
 
-    The outcomes are linear in the covariates. Otherwise the search adds more terms as the rows
-    grow, and the two sizes would fit different models.
+    With the curved outcome, the search adds more terms as the rows grow.
     """
     df, x = simulate(n, 5)
     rng = np.random.default_rng(1)
@@ -71,12 +70,16 @@ def decomposing_jobs(n):
     df[names] = x
     df["kind"] = rng.integers(10, size=n)
     df["score"] = x[:, 0] + df["kind"] * (0.1 + 0.1 * x[:, 1]) + rng.normal(size=n)
+    df["curved"] = df["score"] + np.sin(2 * x[:, 0]) + x[:, 1] * x[:, 2] + df["y"]
     df["site"] = rng.integers(3, size=n)
     df["mended"] = df["y"] + rng.normal(size=n)
     fits = {y: gapdecomp.decompose(f"{y} ~ d | g", df, covariates=names) for y in ("y", "mended")}
     return {
         "decompose, 10 classes": lambda: gapdecomp.decompose(
             "score ~ C(kind) | g", df, covariates=names
+        ),
+        "decompose, 10 classes, a curved outcome": lambda: gapdecomp.decompose(
+            "curved ~ C(kind) | g", df, covariates=names
         ),
         "decompose_groups": lambda: gapdecomp.decompose_groups(
             "y ~ d | g * site", df, covariates=names

@@ -89,7 +89,9 @@ def read_arguments():
     options.add_argument(
         "--trained", action="store_true", help="also train the methods that need it"
     )
-    options.add_argument("--weights", type=Path, help="keep trained weights here")
+    options.add_argument(
+        "--weights-folder", "--weights", type=Path, help="keep trained weights here"
+    )
     return options.parse_args()
 
 
@@ -117,7 +119,7 @@ def main():
     verdicts = stack({"published": aims(boards), "synonyms, new splits": aims(fresh)}, "queries")
     space.table("leaderboard_aims", verdicts, source)
     if arguments.trained:
-        boards = run(methods="all", weights=arguments.weights, **corpora(space))
+        boards = run(methods="all", weights_folder=arguments.weights_folder, **corpora(space))
         note = "trained methods are reimplementations at a reduced budget"
         save(space, "leaderboard_all", boards, f"{source}; {note}")
     both = beside_published(boards, source, arguments.published)

@@ -168,3 +168,13 @@ def test_explain_takes_jobs_and_a_scheduler(client, cli, tmp_path):
     assert cli(*command, "--scheduler", client.scheduler.address).out == expected
     assert tasks_done(client) > before
     assert "n_jobs must be" in cli(*command, "--jobs", 0).err
+
+
+def test_sensitivity_takes_n_jobs():
+    fit = gapdecomp.decompose(FORMULA, DF, covariates=X)
+    with joblib.parallel_config(backend="threading"):
+        assert content(fit.sensitivity(benchmark=X, n_jobs=2)) == content(
+            fit.sensitivity(benchmark=X)
+        )
+    with pytest.raises(gapdecomp.GapDecompError, match="n_jobs"):
+        fit.sensitivity(n_jobs=0)

@@ -56,7 +56,7 @@ def command(all_groups: bool, sensitivity: bool, **options: Any) -> Any:
     result = (gapdecomp.decompose_groups if all_groups else gapdecomp.decompose)(**options)
     if not sensitivity:
         return result
-    bounds = result.sensitivity(**scenario)
+    bounds = result.sensitivity(**scenario, n_jobs=options["n_jobs"])
     if output["kind"] == "text":
         click.echo(f"{result.summary(level=output['level'])}\n\n")
     return bounds

@@ -396,7 +396,13 @@ class Decomposition(Inferred, Contrasted):
         return self._fit.attribution.drivers.tidy(level)
 
     def sensitivity(
-        self, *, cf_y: float = 0.03, cf_d: float = 0.03, rho: float = 1.0, benchmark: Any = None
+        self,
+        *,
+        cf_y: float = 0.03,
+        cf_d: float = 0.03,
+        rho: float = 1.0,
+        benchmark: Any = None,
+        n_jobs: int | None = None,
     ) -> Sensitivity:
         """How far a setting that was not measured could move each component.
 
@@ -410,6 +416,8 @@ class Decomposition(Inferred, Contrasted):
             How well its two effects line up; 1 is the worst case.
         benchmark : names of covariates, optional
             Refit without each of these, to say how strong a measured setting is.
+        n_jobs : int, optional
+            Workers for those refits, as in joblib. It does not change the result.
 
         Returns
         -------
@@ -435,10 +443,9 @@ class Decomposition(Inferred, Contrasted):
         >>> bounds.loc["selection", ["lower", "upper"]].round(2).tolist()
         [-0.12, -0.06]
         """
-        result = analyse(
-            self._fit, self._title, self._facts, self._remarks, cf_y, cf_d, rho, benchmark
+        return analyse(
+            self._fit, self._title, self._facts, self._remarks, cf_y, cf_d, rho, benchmark, n_jobs
         )
-        return result
 
     @property
     def diagnostics(self) -> pd.DataFrame:

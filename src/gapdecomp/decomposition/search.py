@@ -54,7 +54,7 @@ def searched(distinct: Distinct, remarks: Remarks) -> Distinct:
     added: list[Column] = []
     while (best := models.best(steps, products=True)).p_value < LEVEL and len(added) < MOST_TERMS:
         added.append(best.column)
-        models = _Models.fit(distinct, [*pool, *added])
+        models = _Models.fit(distinct, [*pool, *added], models)
 
     both = f"the models of {sample.names.treatment} and {sample.names.outcome} both"
     effect = "so 'selection' and 'effect' may be biased"
@@ -118,29 +118,40 @@ def _penalty(width: int) -> Array:
     return np.diag(np.r_[0, np.ones(width - 1)])
 
 
-def _one_class(sample: Sample, group: int, design: Design) -> tuple[Array, list[Residuals]]:
-    """A group's log odds of the class, and their residuals."""
+def _one_class(
+    sample: Sample, group: int, design: Design, start: Array | None
+) -> tuple[Array, list[Residuals]]:
+    """The coefficients of a group's model of the class, and its residuals."""
     rows = sample.groups[group]
     d = sample.treatment[rows]
-    coefficients = Logit.fit(design, d, sample.tally[rows]).coefficients
+    coefficients = Logit.fit(design, d, sample.tally[rows], start).coefficients
     p = probabilities(design, coefficients[None])[0]
     return coefficients, [_of_class(sample, rows, d, p)]
 
 
-def _several_classes(sample: Sample, group: int, design: Design) -> tuple[Array, list[Residuals]]:
-    """The direction along which a group's classes differ most, and the residuals at each fork."""
+def _several_classes(
+    sample: Sample, group: int, design: Design, start: Array | None
+) -> tuple[Array, list[Residuals]]:
+    """The same with coefficients by class, and residuals at each fork."""
     rows = sample.groups[group]
-    model = Multinomial.fit(design, sample.treatment[rows].astype(np.intp), sample.tally[rows])
+    arms = sample.treatment[rows].astype(np.intp)
+    model = Multinomial.fit(design, arms, sample.tally[rows], start)
     if not np.isfinite(model.coefficients).all():
-        return model.coefficients[0], []
+        return model.coefficients, []
     chances = model.probabilities(model.coefficients[None], np.arange(len(design.matrix)))[0]
     found = []
     for fork in sample.cells.forks(group):
         own = chances[:, fork.rows.start - rows.start : fork.rows.stop - rows.start]
         p = own[fork.middle : fork.high].sum(axis=0) / own[fork.low : fork.high].sum(axis=0)
         found.append(_of_class(sample, fork.rows, sample.upper(fork), p))
-    slopes = model.coefficients[:, 1:]
-    return np.r_[0, np.linalg.svd(slopes, full_matrices=False)[2][0]], found
+    return model.coefficients, found
+
+
+def _direction(coefficients: Array) -> Array:
+    """The log odds of one class, or the direction along which several differ most."""
+    if coefficients.ndim == 1:
+        return coefficients
+    return np.asarray(np.r_[0, np.linalg.svd(coefficients[:, 1:], full_matrices=False)[2][0]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,23 +162,29 @@ class _Models:
     columns: list[Column]
     x: Array  # a constant, and the standardised columns
     residuals: list[Residuals]
-    logits: list[Array]
+    logits: dict[int, Array]  # by group, where the model converged
 
     @classmethod
-    def fit(cls, distinct: Distinct, columns: list[Column]) -> _Models:
+    def fit(
+        cls, distinct: Distinct, columns: list[Column], before: _Models | None = None
+    ) -> _Models:
+        """The models of the class start from those ``before``, which lack the last column."""
         sample = distinct.sample
         standard = [_standard(column.values, sample.tally) for column in columns]
         x = np.array([np.ones(len(sample)), *standard]).T
         penalty = _penalty(x.shape[1])
         residuals = []
-        logits = []
+        logits = {}
         for group, rows in enumerate(sample.groups):
             design = replace(Design.plain(x[rows]), penalty=penalty)
             model = _several_classes if sample.names.classes else _one_class
-            coefficients, found = model(sample, group, design)
+            start = None
+            if before is not None and group in before.logits:
+                start = np.insert(before.logits[group], len(columns), 0, axis=-1)
+            coefficients, found = model(sample, group, design, start)
             if np.isfinite(coefficients).all():
                 residuals += found
-                logits.append(coefficients)
+                logits[group] = coefficients
         for cell in sample.cells:
             rows = sample.cells[cell]
             if np.ptp(sample.outcome[rows]) > 0:
@@ -177,7 +194,8 @@ class _Models:
     def index_steps(self) -> list[Steps]:
         """The steps in each group's log odds of the class."""
         # Summed column by column, equal rows get equal values, and so one side of every cut.
-        log_odds = [reduce(np.add, self.x.T * logit[:, None]) for logit in self.logits]
+        directions = map(_direction, self.logits.values())
+        log_odds = [reduce(np.add, self.x.T * own[:, None]) for own in directions]
         columns = [Column("the log odds", values) for values in log_odds]
         return _with_cuts(columns, self.distinct.sample)
 

@@ -32,12 +32,15 @@ class Multinomial:
     counts: Array  # the weights of that fit
 
     @classmethod
-    def fit(cls, design: Design, outcome: Array, counts: Array | None = None) -> Multinomial:
+    def fit(
+        cls, design: Design, outcome: Array, counts: Array | None = None, start: Array | None = None
+    ) -> Multinomial:
         """The fit with rows counted once, or as given. It is NaN if it does not converge."""
         counts = np.ones(len(outcome)) if counts is None else counts
-        start = np.zeros((outcome.max() + 1, design.size))
-        for block, index in zip(design.blocks, design.index, strict=True):
-            start[:, index[0]] = np.log(np.bincount(outcome[block], counts[block]))
+        if start is None:
+            start = np.zeros((outcome.max() + 1, design.size))
+            for block, index in zip(design.blocks, design.index, strict=True):
+                start[:, index[0]] = np.log(np.bincount(outcome[block], counts[block]))
         model = cls(design, outcome, start - start.mean(axis=0), counts)
         for steps in (*_FIRST_STEPS, _STEPS):
             coefficients, converged = model.descend(counts[None], steps)

@@ -161,13 +161,19 @@ class GroupDecompositions(ByGroup[Decomposition]):
         return pd.concat([reference, *own], ignore_index=True)
 
     def sensitivity(
-        self, *, cf_y: float = 0.03, cf_d: float = 0.03, rho: float = 1.0, benchmark: Any = None
+        self,
+        *,
+        cf_y: float = 0.03,
+        cf_d: float = 0.03,
+        rho: float = 1.0,
+        benchmark: Any = None,
+        n_jobs: int | None = None,
     ) -> GroupSensitivities:
         """How far a setting that was not measured could move each group's components.
 
         Parameters
         ----------
-        cf_y, cf_d, rho, benchmark
+        cf_y, cf_d, rho, benchmark, n_jobs
             As in ``Decomposition.sensitivity``.
 
         Returns
@@ -195,7 +201,9 @@ class GroupDecompositions(ByGroup[Decomposition]):
         3
         """
         fitted = {
-            group: part.sensitivity(cf_y=cf_y, cf_d=cf_d, rho=rho, benchmark=benchmark)
+            group: part.sensitivity(
+                cf_y=cf_y, cf_d=cf_d, rho=rho, benchmark=benchmark, n_jobs=n_jobs
+            )
             for group, part in self._parts.fitted.items()
         }
         own = self._parts

@@ -18,7 +18,7 @@ from gapdecomp.decomposition.sensitivity.means import Predicted
 from gapdecomp.decomposition.sensitivity.refit import Refitter
 from gapdecomp.decomposition.sensitivity.result import Sensitivity
 from gapdecomp.errors import GapDecompError, ModelWarning, Remarks
-from gapdecomp.inference.jobs import gather
+from gapdecomp.inference.jobs import check_jobs, gather
 from gapdecomp.inputs import arguments
 
 
@@ -31,8 +31,10 @@ def analyse(
     cf_d: float,
     rho: float,
     benchmark: Any,
+    n_jobs: int | None,
 ) -> Sensitivity:
     """``title``, ``facts`` and ``remarks`` are the decomposition's, and are left unchanged."""
+    check_jobs(n_jobs)
     scenario = Scenario(
         _share(cf_y, "cf_y"), _share(cf_d, "cf_d"), arguments.number(rho, "rho", -1, 1, closed=True)
     )
@@ -58,7 +60,8 @@ def analyse(
     means = predicted.estimates(fit.estimates.influence.keys, own)
     derived = means.derive(bias.define, jackknife=basis.clustering.jackknife)
     bounds = {term: Bound.of(term, fit.estimates, derived) for term in terms}
-    yardsticks = () if benchmark is None else tuple(_measure(benchmark, fit, predicted, bias, own))
+    measured = () if benchmark is None else _measure(benchmark, fit, predicted, bias, n_jobs, own)
+    yardsticks = tuple(measured)
     for caution in own.cautions:
         warnings.warn(caution, stacklevel=3)
     notes = list(wording.notes(fit, bounds, scenario, yardsticks))
@@ -82,16 +85,15 @@ def _share(value: Any, name: str) -> float:
 
 
 def _measure(
-    benchmark: Any, fit: Fit, predicted: Predicted, bias: Bias, remarks: Remarks
+    benchmark: Any, fit: Fit, predicted: Predicted, bias: Bias, n_jobs: int | None, remarks: Remarks
 ) -> Iterator[Yardstick]:
-    """The refits go to the workers that ``joblib.parallel_config`` names, if any."""
     refitter = predicted.basis.refitter
     if isinstance(refitter, str):
         raise GapDecompError(f"benchmark= refits without a covariate, but {refitter}.")
     full = predicted.means(remarks)
     dropped = columns_to_drop(benchmark, refitter, set(fit.treated.columns))
     work = partial(_without, refitter, predicted)
-    refits = gather(work, list(dropped.values()), None, label="benchmarks", progress=False)
+    refits = gather(work, list(dropped.values()), n_jobs, label="benchmarks", progress=False)
     for name, (values, short, said) in zip(dropped, refits, strict=True):
         for caution in said.cautions:
             if isinstance(caution, ModelWarning):
