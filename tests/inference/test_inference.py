@@ -15,8 +15,8 @@ import gapdecomp
 from gapdecomp.inference.bootstrap import Resampler
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.linear import Design, fitted_values
-from gapdecomp.inference.refits import Refits
 from gapdecomp.inference.logistic import Logit
+from gapdecomp.inference.refits import Refits
 from gapdecomp.inputs.keys import RowKeys
 
 SEED = np.random.SeedSequence(0)

@@ -95,6 +95,11 @@ class Distinct:
             (np.repeat(1 / tally, lengths), clusters, np.r_[0, lengths.cumsum()])
         )
 
+    @cached_property
+    def _slices(self) -> dict[tuple[int, int], Any]:
+        """The runs of ``_shares`` that have been asked for, since cutting one copies it."""
+        return {}
+
     def by_unit(self, totals: Array) -> Array:
         """From sums over each distinct row, those over each cluster, or else each whole row."""
         if self.whole.clusters is not None:
@@ -103,14 +108,17 @@ class Distinct:
 
     def by_cluster(self, totals: Array, rows: slice = EVERY) -> Array:
         """From sums over each of some distinct ``rows``, those over each cluster."""
-        return np.asarray(totals @ self._shares[rows])
+        start, stop, _ = rows.indices(len(self.sample))
+        if (start, stop) not in self._slices:
+            self._slices[start, stop] = self._shares[rows].T
+        return np.asarray((self._slices[start, stop] @ totals.T).T)
 
-    def squares(self, totals: Array, rows: slice) -> Array:
-        """For each line of ``totals``, the sum of squares of its sums over independent units."""
+    def square(self, totals: Array, rows: slice) -> float:
+        """From sums over each of some distinct ``rows``, the sum of the units' squared sums."""
         if self.whole.clusters is None:
-            return np.asarray(totals**2 @ (1 / self.sample.tally[rows]))
+            return float(totals**2 @ (1 / self.sample.tally[rows]))
         sums = self.by_cluster(totals, rows)
-        return np.asarray(np.einsum("ij,ij->i", sums, sums))
+        return float(sums @ sums)
 
 
 def _alike(columns: list[Array]) -> tuple[Array, Array]:

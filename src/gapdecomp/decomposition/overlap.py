@@ -169,8 +169,11 @@ def _worst_tail(own: Array, repeats: Array, weights: Array, values: Array) -> _T
     if size <= FEW_ERRORS:
         return None
     inside = values[own]
-    lowest = np.argpartition(inside, min(FEW_ERRORS, len(own) - 1))[:FEW_ERRORS]
-    edges = np.sort(np.repeat(inside[lowest], repeats[lowest]))[:FEW_ERRORS]
+    # Ten runs each have a row at or under this, so few others need sorting.
+    bound = np.minimum.reduceat(inside, len(own) * np.arange(FEW_ERRORS) // FEW_ERRORS).max()
+    under = inside < bound
+    lowest = np.r_[np.repeat(inside[under], repeats[under]), np.full(FEW_ERRORS, bound)]
+    edges = np.sort(lowest)[:FEW_ERRORS]
     low = values < edges[-1]
     shares = (values[low] < edges[:, None]) @ weights[low] / weights.sum()
     counts = np.searchsorted(edges, edges)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -40,6 +41,14 @@ class _Best:
     def missed_by_both(self) -> bool:
         """A term that only one of the two kinds of model lacks causes no bias."""
         return self.p_value < LEVEL and self.p_of_each < _LEVEL_OF_EACH
+
+
+class _Scores(NamedTuple):
+    """Each candidate's score in each of a model's rows, and the variance expected of their sum."""
+
+    rows: slice
+    by_row: Array
+    expected: Array
 
 
 def searched(distinct: Distinct, remarks: Remarks) -> Distinct:
@@ -209,15 +218,14 @@ class _Models:
             return _Best(self.columns[0], 1.0, 1.0)
         counts = self.distinct.sample.tally
         candidates = np.array([_standard(column.values, counts) for column in shortlist]).T
-        statistics = np.array([self._statistics(candidates, model) for model in self.residuals])
-        at = int(statistics.sum(axis=0).argmax())
+        at, statistics = self._winner([self._scores(candidates, model) for model in self.residuals])
 
         def p_value(own: Array) -> float:
             return float(special.chdtrc(max(1, np.count_nonzero(own)), own.sum()))
 
         of_class = np.array([model.of_class for model in self.residuals])
-        each = max(p_value(statistics[of_class, at]), p_value(statistics[~of_class, at]))
-        return _Best(shortlist[at], tried * p_value(statistics[:, at]), each)
+        each = max(p_value(statistics[of_class]), p_value(statistics[~of_class]))
+        return _Best(shortlist[at], tried * p_value(statistics), each)
 
     def _best_steps(self, steps: list[Steps]) -> list[Column]:
         ranked = [(found.scores(self.residuals), found) for found in steps]
@@ -231,18 +239,33 @@ class _Models:
         counts = self.distinct.sample.tally
         return [self.columns[first[k]].times(self.columns[second[k]], counts) for k in best]
 
-    def _statistics(self, candidates: Array, model: Residuals) -> Array:
-        """Each candidate's score statistic in one model, net of the terms that it already has.
-
-        The robust variance alone is far too small where a candidate picks rows with no errors.
-        """
+    def _scores(self, candidates: Array, model: Residuals) -> _Scores:
+        """The candidates' scores in one model, net of the terms that it already has."""
         x = self.x[model.rows]
         weighted = x.T * model.variances
         normal = weighted @ x + 1e-9 * model.variances.sum() * _penalty(x.shape[1])
         z = candidates[model.rows]
         z = z - x @ np.linalg.solve(normal, weighted @ z)
-        scores = z.T * model.values
         expected = model.variances @ z**2
-        varies = expected > 1e-8 * model.variances.sum()
-        variance = np.maximum(expected, self.distinct.squares(scores, model.rows))
-        return np.where(varies, scores.sum(axis=1) ** 2 / np.where(varies, variance, 1), 0)
+        expected[expected <= 1e-8 * model.variances.sum()] = np.inf  # one that hardly varies
+        return _Scores(model.rows, z.T * model.values, expected)
+
+    def _winner(self, models: list[_Scores]) -> tuple[int, Array]:
+        """The best candidate, and its statistic in each model.
+
+        A statistic takes the larger of the expected and the robust variance: the second alone is
+        far too small where a candidate picks rows with no errors. The first is the cheaper, and
+        rules most candidates out.
+        """
+        squares = np.array([model.by_row.sum(axis=1) ** 2 for model in models])
+        expected = np.array([model.expected for model in models])
+        at_most = (squares / expected).sum(axis=0)
+        winner, best = 0, np.zeros(len(models))
+        for at in np.argsort(-at_most, kind="stable"):
+            if not at_most[at] > best.sum():
+                break
+            robust = [self.distinct.square(model.by_row[at], model.rows) for model in models]
+            statistics = squares[:, at] / np.maximum(expected[:, at], robust)
+            if statistics.sum() > best.sum():
+                winner, best = int(at), statistics
+        return winner, best

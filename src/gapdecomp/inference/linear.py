@@ -128,22 +128,28 @@ def solve(normal: Array, right: Array, *, target: Array | None = None) -> Array:
     """
     out = np.full(right.shape, np.nan)
     todo = np.isfinite(right).all(axis=1) & np.isfinite(normal).all(axis=(1, 2))
-    if normal.shape[1] <= 64 and todo.all():
-        try:
-            regular = _regular(np.linalg.cholesky(normal), normal)
-            if regular.all():
-                return np.asarray(np.linalg.solve(normal, right[..., None])[..., 0])
-            out[regular] = np.linalg.solve(normal[regular], right[regular][..., None])[..., 0]
-            todo &= ~regular
-        except np.linalg.LinAlgError:
-            pass  # one singular system fails the whole batch: take them one at a time
+    # One singular system fails the whole batch, which is then taken one at a time.
+    if normal.shape[1] <= 64 and todo.all() and (factor := cholesky(normal)) is not None:
+        regular = _regular(factor, normal)
+        if regular.all():
+            return np.asarray(np.linalg.solve(normal, right[..., None])[..., 0])
+        out[regular] = np.linalg.solve(normal[regular], right[regular][..., None])[..., 0]
+        todo &= ~regular
     for i in np.flatnonzero(todo):
-        factor, failed = linalg.lapack.dpotrf(normal[i], lower=True)
-        if not failed and _regular(factor, normal[i]):
+        factor = cholesky(normal[i])
+        if factor is not None and _regular(factor, normal[i]):
             out[i] = linalg.cho_solve((factor, True), right[i], check_finite=False)
         elif target is not None:
             out[i] = _solve_singular(normal[i], right[i], target[i])
     return out
+
+
+def cholesky(matrix: Array) -> Array | None:
+    """The lower factor, if there is one. scipy's would wake threads that compete with numpy's."""
+    try:
+        return np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return None
 
 
 def _regular(factor: Array, normal: Array) -> Array:
@@ -167,8 +173,8 @@ def independent(gram: Array, squares: Array | None = None) -> Array:
     from before that.
     """
     squares = np.diag(gram) if squares is None else squares
-    factor, failed = linalg.lapack.dpotrf(gram, lower=True)
-    if not failed and (np.diag(factor) ** 2 > COLLINEAR * squares).all():
+    factor = cholesky(gram)
+    if factor is not None and (np.diag(factor) ** 2 > COLLINEAR * squares).all():
         return np.ones(len(gram), bool)
     keep = np.zeros(len(gram), bool)
     factor = np.zeros_like(gram)

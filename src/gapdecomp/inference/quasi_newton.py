@@ -8,6 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from gapdecomp._typing import Array
+from gapdecomp.inference.linear import cholesky
 
 _MEMORY = 10
 
@@ -43,7 +44,7 @@ def solver(hessian: Array) -> Callable[[Array], Array]:
     """Multiplication by the inverse, damped just enough if the Hessian is singular."""
     squares = np.where(np.diag(hessian) > 0, np.diag(hessian), 1)
     for damping in (1e-14, 1e-10, 1e-6, 1.0):
-        factor, failed = linalg.lapack.dpotrf(hessian + np.diag(damping * squares), lower=True)
-        if not failed:
-            break
-    return lambda rows: linalg.cho_solve((factor, True), rows.T, check_finite=False).T
+        if (factor := cholesky(hessian + np.diag(damping * squares))) is not None:
+            factor = np.asfortranarray(factor)
+            return lambda rows: linalg.cho_solve((factor, True), rows.T, check_finite=False).T
+    return lambda rows: np.full_like(rows, np.nan)

@@ -18,7 +18,7 @@ from gapdecomp.inference.quasi_newton import History, direction, remaining, reme
 
 # Tolerances are squared distances from the optimum, in standard errors.
 _EXACT = 1e-14
-_QUICK = 1e-7
+_QUICK = 1e-6
 _STEPS = 60
 _SMALL = 48
 _SINGLE_CONDITION = 1e6

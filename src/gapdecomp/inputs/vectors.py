@@ -338,20 +338,26 @@ def unit_vectors(source: Any, frame: pd.DataFrame, rows: Array, id: str) -> Arra
     if isinstance(source, Embeddings):
         at = vector_rows(source, frame, rows, id)
         labels = source.ids[at]
-        vectors = source.vectors[at]
+        stored = source.vectors
     else:
         labels = None
-        vectors = match_vectors(source, frame, id, "embeddings")[0][rows]
-    return _to_unit(vectors.astype(np.promote_types(vectors.dtype, np.float32), copy=False), labels)
+        stored, matched = match_vectors(source, frame, id, "embeddings")
+        at = matched[rows]
+    dtype = np.promote_types(stored.dtype, np.float32)
+    if stored.dtype == dtype and np.array_equal(at, np.arange(len(stored))):
+        return np.divide(stored, _norms(stored, labels), order="C")
+    vectors = stored[at].astype(dtype, copy=False)
+    return np.divide(vectors, _norms(vectors, labels), out=vectors)
 
 
 def unit_rows(vectors: Array, labels: Any = None, dtype: Any = np.float64) -> Array:
     """A copy scaled to unit length. Zero and non-finite vectors have no direction: an error."""
-    return _to_unit(np.array(vectors, dtype=dtype), labels)
+    out = np.array(vectors, dtype=dtype)
+    return np.divide(out, _norms(out, labels), out=out)
 
 
-def _to_unit(out: Array, labels: Any) -> Array:
-    norms = np.sqrt(np.einsum("ij,ij->i", out, out))
+def _norms(vectors: Array, labels: Any) -> Array:
+    norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
     for bad, what in ((~np.isfinite(norms), "not finite"), (norms == 0, "all zero")):
         if bad.any():
             which = np.flatnonzero(bad) if labels is None else np.asarray(labels)[bad]
@@ -359,5 +365,4 @@ def _to_unit(out: Array, labels: Any) -> Array:
                 f"{bad.sum():,} vector(s) are {what} ({'row' if labels is None else 'id'} "
                 f"{listing(which, 3)}). Embed those items again, or drop them."
             )
-    out /= norms[:, None]
-    return out
+    return np.asarray(norms[:, None])

@@ -11,9 +11,10 @@ from gapdecomp.inference.intervals import wilson
 
 def within(table: pd.DataFrame, rows: Array, low: float, high: float) -> pd.DataFrame:
     """Cut some rows' intervals to the values that are possible. That costs no coverage."""
-    limits = ["conf_low", "conf_high"]
     table = table.copy()
-    table.loc[rows, limits] = table.loc[rows, limits].clip(low, high)
+    for limit in ("conf_low", "conf_high"):
+        values = table[limit].to_numpy()
+        table[limit] = np.where(rows, values.clip(low, high), values)
     return table
 
 
