@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import gapdecomp
+from gapdecomp.decomposition import overlap
 from gapdecomp.decomposition.distinct import Distinct
-from gapdecomp.errors import GapDecompError
+from gapdecomp.errors import GapDecompError, Remarks
+from gapdecomp.inputs.rows import prepare
 
 pytestmark = pytest.mark.filterwarnings("ignore::gapdecomp.GapDecompWarning")
 X = ["a", "b", "place"]
@@ -213,3 +215,66 @@ def test_the_command_line_can_ask_for_exact_draws(cli, tmp_path):
     errors = pd.read_csv(io.StringIO(run.out))["std_error"]
     np.testing.assert_allclose(errors, exact.tidy()["std_error"], rtol=1e-11)
     assert "cannot be combined" in cli(*words, "--no-refit").err
+
+
+@pytest.mark.parametrize(
+    "covariates", [["a", "b", "place", "twin"], "C(b) + a:place + twin", ["d", "a"]]
+)
+def test_a_screen_that_codes_its_covariates_once_equals_each_decomposition(covariates):
+    """``partly`` is missing wherever one level is, and ``d`` is also a covariate of the others."""
+    df = annotated().assign(twin=lambda df: 2 * df["a"])
+    df["partly"] = df["q"].where(df["place"] != "park")
+    classes = ["d", "q", "partly"]
+    options = {"outcomes": "hit", "covariates": covariates, "cluster": "person"}
+    screened = gapdecomp.screen(df, classes=classes, group="g", **options)
+    found = screened.tidy().set_index(["class", "term"])
+    for name in classes:
+        own = [x for x in covariates if x != name] if isinstance(covariates, list) else covariates
+        alone = gapdecomp.decompose(f"hit ~ {name} | g", df, covariates=own, cluster="person")
+        expected = alone.tidy().set_index("term")[["estimate", "std_error"]]
+        assert_alike(found.loc[name].loc[expected.index, expected.columns], expected)
+        reason = screened.table.set_index("class").loc[name, "reason"]
+        dropped = [w for w in alone.warnings if isinstance(w, gapdecomp.DroppedCovariatesWarning)]
+        assert all(str(warning) in reason for warning in dropped)
+        assert bool(dropped) == ("twin" in covariates)
+
+
+def test_covariates_coded_once_repeat_their_notes_and_serve_only_the_same_rows():
+    df = annotated().assign(text=lambda df: df["b"].astype(str))
+    covariates = prepare(df, [], Remarks(), covariates=["text", "place"]).covariates
+    rows = np.flatnonzero(df["g"] == 1)
+    once = covariates.coded_for(rows)
+    for wanted, shared_rows in [
+        (rows[::-1], True),
+        (rows[1:], False),
+        (np.arange(len(rows)), False),
+    ]:
+        said_once, said_anew = Remarks(), Remarks()
+        kept, anew = once.matrix(wanted, said_once), covariates.matrix(wanted, said_anew)
+        assert (kept.codes is not None) == shared_rows
+        np.testing.assert_array_equal(kept.columns + kept.shift, anew.columns + anew.shift)
+        assert said_once.notes == said_anew.notes != []
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 6), st.integers(1, 4), st.booleans()), min_size=1, max_size=60
+    )
+)
+def test_the_scan_for_a_lacking_tail_counts_merged_rows_as_a_full_sort_would(entries):
+    entries += [(7, 300, True), (0, 200, False)]
+    values, repeats, inside = map(np.array, zip(*entries, strict=True))
+    own = np.flatnonzero(inside)
+    tail = overlap._worst_tail(own, repeats[own], 1.0 * repeats, 1.0 * values)
+    ranked = np.sort(np.repeat(values[own], repeats[own]))
+    burdens = {
+        edge: (repeats[values < edge].sum() / repeats.sum()) ** 2
+        * len(ranked)
+        / ((ranked < edge).sum() + 1)
+        for edge in ranked[:10]
+    }
+    if max(burdens.values()) < overlap.LOCAL_BURDEN:
+        assert tail is None
+    else:
+        assert tail.burden == pytest.approx(max(burdens.values()))
+        assert tail.rows == (ranked < tail.edge).sum()

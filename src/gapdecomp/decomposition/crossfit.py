@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -67,7 +67,9 @@ class Ridge:
             self.basis = rotation / scale[:, None]
             matrix = np.c_[np.ones(len(sample)), triangle.T]
             variances = np.ones(len(sample))
-            grams = sample.cells.grams(matrix, sample.counts)
+            grams = sample.cells.grams(
+                replace(sample.covariates, stored=matrix, codes=None), sample.counts
+            )
         width = matrix.shape[1]
         penalty = np.kron([[1.25, -0.75], [-0.75, 1.25]], np.diag(np.r_[0, strength * variances]))
         self.design = Design(

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.sample import Cells, Sample
 from gapdecomp.inputs.matrix import Matrix
+from gapdecomp.inputs.repeats import equal_rows, some_repeat
 
 MANY_ROWS = 4096
 _COPIED_CELLS = 2**21
-_STRIP_CELLS = 2**16
 EVERY = slice(None)
 
 
@@ -41,23 +38,31 @@ class Distinct:
         A long, narrow sample is sorted even if no rows merge, since adjacent rows are quicker.
         """
         cell = whole.cell_codes
-        parts = [cell, *folds, whole.outcome, whole.weights, whole.kinds]
-        parts += [matrix.columns for matrix in (whole.covariates, whole.conditions) if matrix]
-        columns = [part.reshape(len(cell), -1) for part in parts if part is not None]
-        narrow = whole.covariates.values.size <= _COPIED_CELLS and len(whole.cells.arms) == 2
+        others = [cell, *folds, whole.outcome, whole.weights, whole.kinds]
+        parts = [part for part in others if part is not None]
+        for matrix in filter(None, (whole.covariates, whole.conditions)):
+            parts.append(matrix.columns if matrix.codes is None else matrix.codes)
+        narrow = whole.covariates.size <= _COPIED_CELLS and len(whole.cells.arms) == 2
         worth_sorting = bool(folds) and narrow and len(whole) > MANY_ROWS
-        if not worth_sorting and not _some_repeat(columns):
+        if not worth_sorting and not some_repeat(parts):
             return cls(whole, whole)
-        codes, chosen = _alike(columns)
+        codes, chosen = equal_rows(parts)
         worthwhile = worth_sorting or 2 * len(chosen) <= len(whole)
         if not worthwhile or len(chosen) <= len(whole.covariates.names):
             return cls(whole, whole)
         order = np.lexsort([part[chosen] for part in (*folds[:1], cell)])
         codes = np.argsort(order)[codes]
         chosen = chosen[order]
-        if not all(_same(part, chosen, codes) for part in columns):
-            return cls(whole, whole)
-        return cls(whole, _merged(whole, chosen, np.bincount(codes).astype(float)), codes, chosen)
+        return cls.behind(
+            whole, _merged(whole, chosen, np.bincount(codes).astype(float)), codes, chosen
+        )
+
+    @classmethod
+    def behind(cls, whole: Sample, sample: Sample, codes: Array, chosen: Array) -> Distinct:
+        """The whole keeps no covariates of its own, but refers to the distinct rows'."""
+        covariates = replace(sample.covariates, codes=codes)
+        whole = replace(whole, covariates=covariates, grams=sample.grams, added=sample.added)
+        return cls(whole, sample, codes, chosen)
 
     def take(self, values: Array) -> Array:
         """From a value for each of the whole's rows, the distinct rows'."""
@@ -73,32 +78,26 @@ class Distinct:
 
     def with_columns(self, names: list[str], columns: Sequence[Array]) -> Distinct:
         """With more covariates, whose ``columns`` have a value for each distinct row."""
-        sample = _widened(self.sample, names, columns)
-        sample = replace(sample, grams=sample.cells.grams(sample.covariates.values, sample.counts))
-        if self.codes is None:
+        sample = self.sample
+        matrix = sample.covariates
+        shift = np.r_[matrix.shift, np.zeros(len(names))]
+        values = np.column_stack([matrix.values, *columns])
+        wider = Matrix(values, matrix.names + names, matrix.terms + names, shift)
+        grams = sample.cells.grams(wider, sample.counts)
+        sample = replace(sample, covariates=wider, grams=grams, added=tuple(names))
+        if self.codes is None or self.chosen is None:
             return Distinct(sample, sample)
-        whole = _widened(self.whole, names, [self.spread(column) for column in columns])
-        return replace(self, whole=replace(whole, grams=sample.grams), sample=sample)
+        return Distinct.behind(self.whole, sample, self.codes, self.chosen)
 
     @cached_property
-    def _shares(self) -> Any:
-        """The share of each distinct row that lies in each cluster."""
-        tally = self.sample.tally
+    def _members(self) -> tuple[Array, Array]:
+        """The clusters of each distinct row's whole rows in turn, and where each one's start."""
         clusters = self.whole.clusters
         assert clusters is not None
-        if self.codes is not None:  # narrow integers sort quickest
-            clusters = clusters[
-                self.codes.astype(np.min_scalar_type(len(tally))).argsort(kind="stable")
-            ]
-        lengths = tally.astype(np.intp)
-        return sparse.csr_array(
-            (np.repeat(1 / tally, lengths), clusters, np.r_[0, lengths.cumsum()])
-        )
-
-    @cached_property
-    def _slices(self) -> dict[tuple[int, int], Any]:
-        """The runs of ``_shares`` that have been asked for, since cutting one copies it."""
-        return {}
+        if self.codes is not None:
+            narrow = self.codes.astype(np.min_scalar_type(len(self.sample)))  # they sort quickest
+            clusters = clusters[narrow.argsort(kind="stable")]
+        return clusters, np.r_[0, self.sample.tally.cumsum()].astype(np.intp)
 
     def by_unit(self, totals: Array) -> Array:
         """From sums over each distinct row, those over each cluster, or else each whole row."""
@@ -108,10 +107,15 @@ class Distinct:
 
     def by_cluster(self, totals: Array, rows: slice = EVERY) -> Array:
         """From sums over each of some distinct ``rows``, those over each cluster."""
-        start, stop, _ = rows.indices(len(self.sample))
-        if (start, stop) not in self._slices:
-            self._slices[start, stop] = self._shares[rows].T
-        return np.asarray((self._slices[start, stop] @ totals.T).T)
+        clusters, starts = self._members
+        first, stop, _ = rows.indices(len(self.sample))
+        own = clusters[starts[first] : starts[stop]]
+        assert self.whole.keys.clusters is not None
+        members = sparse.csc_array(
+            (np.ones(len(own)), own, starts[first : stop + 1] - starts[first]),
+            shape=(len(self.whole.keys.clusters.levels), stop - first),
+        )
+        return np.asarray((members @ (totals / self.sample.tally[rows]).T).T)
 
     def square(self, totals: Array, rows: slice) -> float:
         """From sums over each of some distinct ``rows``, the sum of the units' squared sums."""
@@ -121,39 +125,7 @@ class Distinct:
         return float(sums @ sums)
 
 
-def _alike(columns: list[Array]) -> tuple[Array, Array]:
-    """A code for each row, which a random sum of its values decides, and a row with each code."""
-    rng = np.random.default_rng(0)
-    key = np.zeros(len(columns[0]))
-    for part in columns:
-        key += part @ rng.uniform(1, 2, part.shape[1])
-    codes, keys = pd.factorize(key, use_na_sentinel=False, size_hint=MANY_ROWS)
-    chosen = np.empty(len(keys), np.intp)
-    chosen[codes] = np.arange(len(codes))
-    return codes, chosen
-
-
-def _some_repeat(columns: list[Array]) -> bool:
-    """Whether a few rows hold a repeat. If half of all rows were repeats, they would hold 30."""
-    step = max(1, math.isqrt(len(columns[0])) // 8)
-    codes, chosen = _alike([part[::step] for part in columns])
-    return len(chosen) < len(codes)
-
-
-def _same(part: Array, chosen: Array, codes: Array) -> bool:
-    """Whether rows that share a code are equal. One huge column can hide the others in a sum."""
-    distinct = part[chosen]
-    step = max(1, _STRIP_CELLS // max(1, part.shape[1]))
-    return all(
-        np.array_equal(distinct.take(codes[start : start + step], 0), part[start : start + step])
-        for start in range(0, len(part), step)
-    )
-
-
 def _merged(whole: Sample, chosen: Array, counts: Array) -> Sample:
-    def rows_of(matrix: Matrix) -> Matrix:
-        return replace(matrix, values=matrix.values[chosen])
-
     sizes = np.bincount(whole.cell_codes[chosen], minlength=whole.cells.sizes.size)
     return replace(
         whole,
@@ -164,15 +136,7 @@ def _merged(whole: Sample, chosen: Array, counts: Array) -> Sample:
         treatment=whole.treatment[chosen],
         group=whole.group[chosen],
         weights=None if whole.weights is None else whole.weights[chosen],
-        covariates=rows_of(whole.covariates),
-        conditions=whole.conditions and rows_of(whole.conditions),
+        covariates=whole.covariates.take(chosen),
+        conditions=whole.conditions and whole.conditions.take(chosen),
         kinds=None if whole.kinds is None else whole.kinds[chosen],
     )
-
-
-def _widened(sample: Sample, names: list[str], columns: Sequence[Array]) -> Sample:
-    matrix = sample.covariates
-    values = np.column_stack([matrix.values, *columns])
-    shift = np.r_[matrix.shift, np.zeros(len(names))]
-    wider = Matrix(values, matrix.names + names, matrix.terms + names, shift)
-    return replace(sample, covariates=wider, added=tuple(names))

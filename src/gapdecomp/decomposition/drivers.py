@@ -45,7 +45,7 @@ class Attribution:
 
     def __init__(self, source: _Source | Drivers) -> None:
         self._source = source
-        if isinstance(source, _Source) and source.sample.covariates.values.size > KEPT_CELLS:
+        if isinstance(source, _Source) and source.sample.covariates.size > KEPT_CELLS:
             self._source = source.drivers()
 
     @classmethod

@@ -196,21 +196,27 @@ class Estimator:
         sizes = np.array([weights[:, rows].sum(axis=1) for rows in sample.groups])
         for arm, predicted in enumerate(predictions):
             cells = sample.cells.of_arm(arm)
-            own = [chances[arm][:, cell] for cell in cells]
-            if self.clip:
-                own = [np.clip(chance, self.clip, 1 - self.clip) for chance in own]
-            inverse = np.array(
-                [(weights[:, c] / p).sum(axis=1) for c, p in zip(cells, own, strict=True)]
+            inverses = [self._inverse(chances[arm][:, cell]) for cell in cells]
+            totals = np.array(
+                [
+                    np.einsum("ij,ij->i", weights[:, c], own)
+                    for c, own in zip(cells, inverses, strict=True)
+                ]
             )
-            scales = sizes / inverse
+            scales = sizes / totals
             if self.like_cdgd:
-                scales[:] = sizes.sum(axis=0) / inverse.sum(axis=0)
-            for cell, chance, scale in zip(cells, own, scales, strict=True):
-                residual = sample.outcome[cell] - predicted[:, cell]
-                residual /= chance
-                residual *= scale[:, None]
-                predicted[:, cell] += residual
+                scales[:] = sizes.sum(axis=0) / totals.sum(axis=0)
+            for cell, correction, scale in zip(cells, inverses, scales, strict=True):
+                correction *= scale[:, None]
+                correction *= sample.outcome[cell] - predicted[:, cell]
+                predicted[:, cell] += correction
         return predictions
+
+    def _inverse(self, chances: Array) -> Array:
+        if not self.clip:
+            return np.asarray(1 / chances)
+        clipped = np.clip(chances, self.clip, 1 - self.clip)
+        return np.asarray(np.reciprocal(clipped, out=clipped))
 
     def _variables(self, scores: list[Array], group: int) -> Iterator[tuple[Mean, Array]]:
         sample = self.sample

@@ -108,15 +108,12 @@ class Cells:
         """The rows' values added up, by group and arm."""
         return np.reshape([values[self[cell]].sum() for cell in self], self.sizes.shape)
 
-    def grams(self, matrix: Array, counts: Array | None = None) -> Array:
+    def grams(self, matrix: Matrix, counts: Array | None = None) -> Array:
         """The cross-products of a matrix's columns, by group and arm."""
-        width = matrix.shape[1]
+        width = matrix.stored.shape[1]
         out = np.empty((*self.sizes.shape, width, width))
-        with np.errstate(over="ignore", invalid="ignore"):
-            for cell in self:
-                part = matrix[self[cell]]
-                counted = part if counts is None else part * counts[self[cell], None]
-                out[cell] = counted.T @ part
+        for cell in self:
+            out[cell] = matrix.gram(self[cell], None if counts is None else counts[self[cell]])
         return out
 
 
@@ -292,7 +289,7 @@ def _usable(
     matrix: Matrix, cells: Cells, roles: dict[str, Array], remarks: Remarks
 ) -> tuple[Matrix, Array]:
     """The matrix without its redundant columns, and its cross-products by cell."""
-    grams = cells.grams(matrix.values)
+    grams = cells.grams(matrix)
     if not matrix.names:
         return matrix, grams
     keep = usable_columns(matrix, grams.sum(axis=(0, 1)), roles, remarks, given="group")

@@ -29,8 +29,10 @@ def usable_columns(
     ``roles`` holds the model's own variables; a covariate that copies one is refused. ``given``
     names the one among them that enters every regression ahead of the covariates.
     """
-    products = _centred(roles) @ matrix.values
-    return _usable(matrix.names, matrix.shift, gram, roles, products, remarks, given)
+    variables = _centred(roles)
+    centred = dict(zip(roles, variables, strict=True))
+    products = matrix.products(variables)
+    return _usable(matrix.names, matrix.shift, gram, centred, products, remarks, given)
 
 
 def _centred(roles: Mapping[str, Array]) -> Array:
@@ -46,9 +48,8 @@ def _usable(
     remarks: Remarks,
     given: str | None = None,
 ) -> Array:
-    """``gram``, and the ``products`` of the centred roles, start with the column of ones."""
-    variables = _centred(roles)
-    count = variables.shape[1]
+    """The ``roles`` are centred. Their ``products``, and ``gram``, start with the constant."""
+    count = gram[0, 0]
     if not np.isfinite(gram).all():
         name = names[int(np.argmax(np.diag(gram)[1:]))]
         raise DataError(f"The covariate {name!r} has values too large to square. Rescale it.")
@@ -57,7 +58,7 @@ def _usable(
     keep = squares > count * (1e-14 * shift) ** 2
     _report_dropped([n for n, k in zip(names, keep, strict=True) if not k], "constant", remarks)
 
-    for role, values, product in zip(roles, variables, products[:, 1:], strict=True):
+    for (role, values), product in zip(roles.items(), products[:, 1:], strict=True):
         size = values @ values
         copies = keep & (product**2 > (1 - COLLINEAR) * squares * size)
         if size > 0 and copies.any():
@@ -110,7 +111,8 @@ def _with_factors(
     widths = [len(block.names) for block in large]
     gram, products = _cross_products(matrix.values, codes, widths, variables)
     order = np.argsort(np.argsort(np.r_[False, apart], kind="stable"))  # as they were listed
-    keep = _usable(names, shift, gram[np.ix_(order, order)], roles, products[:, order], remarks)
+    centred = dict(zip(roles, variables, strict=True))
+    keep = _usable(names, shift, gram[np.ix_(order, order)], centred, products[:, order], remarks)
 
     kept = np.split(keep[apart], np.cumsum(widths)[:-1])
     merged = [_merged(own, flags) for own, flags in zip(codes, kept, strict=True)]

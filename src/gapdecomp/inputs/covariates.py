@@ -25,6 +25,7 @@ from gapdecomp.inputs.frames import (
     resolve,
 )
 from gapdecomp.inputs.matrix import Block, Indicators, Matrix
+from gapdecomp.inputs.repeats import equal_rows, some_repeat
 from gapdecomp.inputs.terms import Terms, check_size, parse_terms
 from gapdecomp.inputs.vectors import Embeddings, is_keyed, joined, match_vectors
 
@@ -32,6 +33,30 @@ Part: TypeAlias = pd.Series | Terms | Block
 _OUTER_COMMA = re.compile(r",(?![^()]*\))(?=(?:[^`]*`[^`]*`)*[^`]*$)")
 _OPERATOR = re.compile("[(:*+,`^]")
 _LONGEST_LIST = 5000  # past this many characters, that pattern would be slow
+_ROWS_PER_PATTERN = 8
+
+
+@dataclass(frozen=True, eq=False)
+class _Coded:
+    """The distinct rows of a matrix, and what coding it had to say."""
+
+    patterns: Matrix
+    codes: Array  # each of the table's rows' pattern, or -1 if it was not coded
+    count: int  # of the rows that were
+    remarks: Remarks
+
+    def matrix(self, rows: Array, remarks: Remarks) -> Matrix | None:
+        """None for any other set of rows, which could have other levels or knots."""
+        if len(rows) != self.count or rows.max() >= len(self.codes):
+            return None
+        codes = self.codes[rows]
+        if codes.min() < 0:
+            return None
+        for note in self.remarks.notes:
+            remarks.note(note)
+        for caution in self.remarks.cautions:
+            remarks.warn(caution)
+        return replace(self.patterns, codes=codes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +64,7 @@ class Covariates:
     """Covariates located in the data. They are coded once the rows to use are known."""
 
     parts: tuple[Part, ...] = ()
+    coded: _Coded | None = None
 
     def __bool__(self) -> bool:
         return bool(self.parts)
@@ -54,8 +80,21 @@ class Covariates:
 
     def without(self, name: str) -> Covariates:
         """The covariates other than the column ``name``."""
-        others = (p for p in self.parts if not (isinstance(p, pd.Series) and p.name == name))
-        return Covariates(tuple(others))
+        others = [p for p in self.parts if not (isinstance(p, pd.Series) and p.name == name)]
+        return self if len(others) == len(self.parts) else Covariates(tuple(others))
+
+    def coded_for(self, rows: Array) -> Covariates:
+        """Coded once for many analyses of the same ``rows``, if few of those differ."""
+        remarks = Remarks()
+        matrix = self.matrix(rows, remarks)
+        if not some_repeat([matrix.columns]):
+            return self
+        own, chosen = equal_rows([matrix.columns])
+        if _ROWS_PER_PATTERN * len(chosen) > len(rows):
+            return self
+        codes = np.full(rows.max() + 1, -1)
+        codes[rows] = own
+        return replace(self, coded=_Coded(matrix.take(chosen), codes, len(rows), remarks))
 
     def check_roles(self, roles: Mapping[str, str], noun: str = "covariate") -> None:
         """Refuse a covariate that already has another part in the analysis."""
@@ -76,6 +115,8 @@ class Covariates:
 
     def matrix(self, rows: Array, remarks: Remarks, *, also: Covariates | None = None) -> Matrix:
         """Code the covariates (and any of ``also`` that they lack) for ``rows``, in that order."""
+        if self.coded and not also and (known := self.coded.matrix(rows, remarks)):
+            return known
         return Matrix.gather(self.blocks(rows, remarks, also=also), len(rows))
 
     def blocks(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -44,13 +45,15 @@ class Matrix:
     """Coded covariates behind a column of ones.
 
     Each is shifted to near its mean (``shift``), which keeps cross-products accurate.
-    ``terms`` gives the variable that each column came from.
+    ``terms`` gives the variable that each column came from. With ``codes``, which say which row of
+    ``stored`` each row is, the whole is built only if ``values`` are asked for.
     """
 
-    values: Array
+    stored: Array
     names: list[str]
     terms: list[str]
     shift: Array
+    codes: Array | None = None
 
     @classmethod
     def gather(cls, blocks: Sequence[Block], height: int) -> Matrix:
@@ -72,6 +75,15 @@ class Matrix:
                 left = right
         return cls(out, names, terms, np.concatenate([np.zeros(0), *centres]))
 
+    @cached_property
+    def values(self) -> Array:
+        return self.stored if self.codes is None else self.stored.take(self.codes, axis=0)
+
+    @property
+    def size(self) -> int:
+        """The number of ``values``."""
+        return self.stored.size if self.codes is None else len(self.codes) * self.stored.shape[1]
+
     @property
     def columns(self) -> Array:
         """The shifted covariates, without the column of ones."""
@@ -83,8 +95,30 @@ class Matrix:
             return self
         kept = np.flatnonzero(keep)
         return Matrix(
-            self.values.take(np.r_[0, kept + 1], axis=1),
+            self.stored.take(np.r_[0, kept + 1], axis=1),
             [self.names[i] for i in kept],
             [self.terms[i] for i in kept],
             self.shift[kept],
+            self.codes,
         )
+
+    def take(self, rows: Array) -> Matrix:
+        """Some rows, built in full."""
+        at = rows if self.codes is None else self.codes[rows]
+        return replace(self, stored=self.stored[at], codes=None)
+
+    def gram(self, rows: slice, counts: Array | None = None) -> Array:
+        """The columns' cross-products over some rows, counted once each or as given."""
+        if self.codes is None:
+            part = self.stored[rows]
+        else:
+            part = self.stored
+            counts = np.bincount(self.codes[rows], counts, len(part))
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.asarray((part.T if counts is None else part.T * counts) @ part)
+
+    def products(self, lines: Array) -> Array:
+        """Each line's cross-products with the columns."""
+        if self.codes is not None:
+            lines = np.array([np.bincount(self.codes, line, len(self.stored)) for line in lines])
+        return np.asarray(lines @ self.stored)

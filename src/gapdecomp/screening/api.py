@@ -17,7 +17,7 @@ from gapdecomp.inputs.frames import as_frame, resolve
 from gapdecomp.inputs.rows import Group, prepare
 from gapdecomp.inputs.small_samples import FEW_ROWS
 from gapdecomp.screening.result import Screen
-from gapdecomp.screening.screener import Screener, pass_on
+from gapdecomp.screening.screener import Screener, pass_on, prepared_pairs
 
 
 def screen(
@@ -149,8 +149,17 @@ def screen(
         name: Question.read(outcome, name, untreated_outcome, None, correct_value, absent.get(name))
         for name, outcome in measured.items()
     }
+    pairs = prepared_pairs(rows, others, zero) if questions and rows.covariates else {}
     work = Screener(
-        rows, zero, questions, absent, Options(search=search), min_cell, accuracy, root_seed(rng)
+        rows,
+        zero,
+        pairs,
+        questions,
+        absent,
+        Options(search=search),
+        min_cell,
+        accuracy,
+        root_seed(rng),
     )
     tasks = [(name, other) for name in names for other in others]
     findings = gather(work, tasks, n_jobs, label="classes", progress=progress)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +17,13 @@ from gapdecomp.decomposition.notes import ASSUMPTION, NO_COVARIATES
 from gapdecomp.decomposition.options import Options
 from gapdecomp.decomposition.question import Question
 from gapdecomp.decomposition.search import ADDED
-from gapdecomp.errors import GapDecompWarning, IdentificationError, Remarks, first_of_each_kind
+from gapdecomp.errors import (
+    GapDecompError,
+    GapDecompWarning,
+    IdentificationError,
+    Remarks,
+    first_of_each_kind,
+)
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.frames import READING, resolve
@@ -28,12 +35,14 @@ from gapdecomp.screening.planning import planned_errors
 from gapdecomp.screening.result import CELLS, Screened
 
 _RECALL = "recall_gap reads"
+_KEPT_ROWS = 2**22
 
 
 @dataclass(frozen=True, eq=False)
 class Screener:
     rows: Rows
     reference: int
+    pairs: dict[int, Rows]  # by focal group, those that were prepared once for all classes
     questions: dict[str, Question]  # for the classes that have an outcome
     untreated: dict[str, Any]
     options: Options
@@ -44,7 +53,7 @@ class Screener:
     def __call__(self, task: tuple[str, int]) -> Screened:
         name, focal = task
         question = self.questions.get(name)
-        rows = self.rows.pair(focal, self.reference)
+        rows = self.pairs[focal] if focal in self.pairs else self.rows.pair(focal, self.reference)
         rows = replace(rows, covariates=rows.covariates.without(resolve(name, rows.frame.columns)))
         counted = [Variable(name, "class", untreated=self.untreated.get(name))]
         variables = counted if question is None else question.variables
@@ -98,6 +107,16 @@ class Screener:
             return reason, None
         needed = math.ceil(len(self.rows.frame) * self.min_cell / fewest)
         return f"{reason} (about {needed:,} images in all, at these rates)", needed
+
+
+def prepared_pairs(rows: Rows, focals: list[int], reference: int) -> dict[int, Rows]:
+    """Each group's rows with the reference's, their covariates coded; as many as memory allows."""
+    pairs = {}
+    for focal in focals[: max(1, _KEPT_ROWS // len(rows))]:
+        pair = rows.pair(focal, reference)
+        with suppress(GapDecompError):  # the first class that needs them reports what is wrong
+            pairs[focal] = replace(pair, covariates=pair.covariates.coded_for(pair.positions))
+    return pairs
 
 
 def _with_safe_errors(fit: Fit, estimates: Estimates) -> Estimates:

@@ -58,7 +58,7 @@ def _obstacle(sample: Sample, options: Options) -> str | None:
         return "predictions given as nuisance= cannot be refitted. Let decompose fit the models"
     if not sample.covariates.names:
         return "this decomposition has no covariates"
-    if sample.covariates.values.size > KEPT_CELLS:
+    if sample.covariates.size > KEPT_CELLS:
         return (
             f"covariates of over {KEPT_CELLS:,} cells are not kept. Use fewer columns, or a "
             "sample of the rows"
