@@ -121,7 +121,7 @@ class Construct:
                 f"{str(source)!r} is neither a file nor one of the shipped constructs, "
                 f"{arguments.listing(shipped, 20)}.{arguments.suggestion(name, shipped)}"
             )
-        content = read_bytes(path, limits.CONSTRUCT_BYTES)
+        content = read_bytes(path, limits.CONSTRUCT_BYTES, "A construct is a short TOML file.")
         try:
             return _construct(tomllib.loads(decode(content)), Path(path).stem)
         except GapDecompError as error:

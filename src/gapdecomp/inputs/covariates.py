@@ -25,7 +25,7 @@ from gapdecomp.inputs.frames import (
     resolve,
 )
 from gapdecomp.inputs.matrix import Block, Indicators, Matrix
-from gapdecomp.inputs.repeats import equal_rows, some_repeat
+from gapdecomp.inputs.patterns import Patterns
 from gapdecomp.inputs.terms import Terms, check_size, parse_terms
 from gapdecomp.inputs.vectors import Embeddings, is_keyed, joined, match_vectors
 
@@ -33,30 +33,6 @@ Part: TypeAlias = pd.Series | Terms | Block
 _OUTER_COMMA = re.compile(r",(?![^()]*\))(?=(?:[^`]*`[^`]*`)*[^`]*$)")
 _OPERATOR = re.compile("[(:*+,`^]")
 _LONGEST_LIST = 5000  # past this many characters, that pattern would be slow
-_ROWS_PER_PATTERN = 8
-
-
-@dataclass(frozen=True, eq=False)
-class _Coded:
-    """The distinct rows of a matrix, and what coding it had to say."""
-
-    patterns: Matrix
-    codes: Array  # each of the table's rows' pattern, or -1 if it was not coded
-    count: int  # of the rows that were
-    remarks: Remarks
-
-    def matrix(self, rows: Array, remarks: Remarks) -> Matrix | None:
-        """None for any other set of rows, which could have other levels or knots."""
-        if len(rows) != self.count or rows.max() >= len(self.codes):
-            return None
-        codes = self.codes[rows]
-        if codes.min() < 0:
-            return None
-        for note in self.remarks.notes:
-            remarks.note(note)
-        for caution in self.remarks.cautions:
-            remarks.warn(caution)
-        return replace(self.patterns, codes=codes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +40,7 @@ class Covariates:
     """Covariates located in the data. They are coded once the rows to use are known."""
 
     parts: tuple[Part, ...] = ()
-    coded: _Coded | None = None
+    coded: Patterns | None = None
 
     def __bool__(self) -> bool:
         return bool(self.parts)
@@ -86,15 +62,7 @@ class Covariates:
     def coded_for(self, rows: Array) -> Covariates:
         """Coded once for many analyses of the same ``rows``, if few of those differ."""
         remarks = Remarks()
-        matrix = self.matrix(rows, remarks)
-        if not some_repeat([matrix.columns]):
-            return self
-        own, chosen = equal_rows([matrix.columns])
-        if _ROWS_PER_PATTERN * len(chosen) > len(rows):
-            return self
-        codes = np.full(rows.max() + 1, -1)
-        codes[rows] = own
-        return replace(self, coded=_Coded(matrix.take(chosen), codes, len(rows), remarks))
+        return replace(self, coded=Patterns.of(self.matrix(rows, remarks), rows, remarks))
 
     def check_roles(self, roles: Mapping[str, str], noun: str = "covariate") -> None:
         """Refuse a covariate that already has another part in the analysis."""

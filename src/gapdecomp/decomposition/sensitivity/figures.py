@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _POINTS = 201
+_MARGIN = 4  # points of that grid too near its corners for a label
 _LEAST_SPAN = 0.05
 
 
@@ -69,6 +70,12 @@ def _lines(ax: Axes, cf_d: Array, cf_y: Array, values: Array, *, zero: bool) -> 
     levels = np.asarray(MaxNLocator(8).tick_values(moderate.min(), moderate.max()))
     levels = levels[np.abs(levels) > 1e-9 * np.ptp(levels)]
     lines = ax.contour(cf_d, cf_y, values, levels, colors="0.6", linewidths=0.8, linestyles="-")
-    ax.clabel(lines, fmt="%.3g", fontsize=8, colors=plots.GREY)
+    # They lie furthest apart along the diagonal.
+    along = np.diagonal(values)
+    crossed = levels[(levels > along.min()) & (levels < along.max())]
+    at = [np.abs(along - level).argmin() for level in crossed]
+    places = [(cf_d[i, i], cf_y[i, i]) for i in at if _MARGIN < i < _POINTS - _MARGIN]
+    if places:
+        ax.clabel(lines, fmt="%.3g", fontsize=8, colors=plots.GREY, manual=places)
     if zero:
         ax.contour(cf_d, cf_y, values, [0], colors=plots.RED, linewidths=2)

@@ -31,20 +31,20 @@ _ENCODINGS = ["cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _REMEDY = "Save it as UTF-8, or name a table's encoding with --encoding (encoding= in Python)."
 
 
-def read_bytes(path: PathLike, limit: int | None = None) -> pa.Buffer:
+def read_bytes(path: PathLike, limit: int | None = None, remedy: str = TOO_BIG) -> pa.Buffer:
     """A file's content, decompressed only once its size is known to be within the limit."""
     limit = limit or limits.TABLE_BYTES
     what = f"Bytes in {path}"
     try:
         if str(path) != "-" and os.path.isfile(path):
-            limits.check(os.path.getsize(path), limit, what, TOO_BIG)
+            limits.check(os.path.getsize(path), limit, what, remedy)
             content = arrow.read_file(path)
         else:
             with nullcontext(sys.stdin.buffer) if str(path) == "-" else open(path, "rb") as pipe:
-                content = arrow.copied(*_parts(pipe, limit, what))
+                content = arrow.copied(*_parts(pipe, limit, what, remedy))
         if (packed := _unpacking(content)) is None:
             return content
-        for _ in _parts(packed, limit, f"{what} once decompressed"):
+        for _ in _parts(packed, limit, f"{what} once decompressed", remedy):
             pass
         packed.seek(0)
         return arrow.copied(packed.read())
@@ -56,11 +56,11 @@ def read_bytes(path: PathLike, limit: int | None = None) -> pa.Buffer:
         raise DataError(f"Cannot read {path}, which is damaged: {cause(error)}.") from error
 
 
-def _parts(stream: Any, limit: int, what: str) -> Iterator[bytes]:
+def _parts(stream: Any, limit: int, what: str, remedy: str) -> Iterator[bytes]:
     size = 0
     while part := stream.read(2**22):
         size += len(part)
-        limits.check(size, limit, what, TOO_BIG)
+        limits.check(size, limit, what, remedy)
         yield part
 
 
