@@ -156,3 +156,10 @@ def test_summaries_name_only_terms_that_their_tables_have(few):
         if missing := set(re.findall(terms, " ".join(summary.sentences))) - known:
             absent[name] = missing
     assert absent == {}
+
+
+def test_plots_name_their_rows_and_their_direction(few):
+    assert f"among rows with {D}" in words(few["discover"][0].plot()).replace("_ ", "_")
+    assert "among rows with" in few["decompose"][0].plot(kind="settings").get_xlabel()
+    mediation = few["mediate"][0]
+    assert f"gaps are {mediation.focal} " in words(mediation.plot())

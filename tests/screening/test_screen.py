@@ -157,3 +157,15 @@ def test_the_recall_gap_of_an_outcome_that_marks_errors(df):
     wrong = screen(df.assign(error=1 - df.hit), outcomes="error", correct_value=0, **options)
     pd.testing.assert_series_equal(wrong.tidy().iloc[-1], right)
     assert "reads an outcome of 0 as a right answer" in wrong.summary()
+
+
+def test_a_covariate_that_copies_one_class_names_it():
+    df = gapdecomp.datasets.simulate_cooking(2000).eval("twin = kitchen")
+    with pytest.raises(gapdecomp.GapDecompError, match="For kitchen: .*'twin' is a copy"):
+        gapdecomp.screen(
+            df,
+            classes=["cooking", "kitchen"],
+            group="gender",
+            outcomes="correct",
+            covariates="twin",
+        )

@@ -10,10 +10,11 @@ import pandas as pd
 from scipy import special, stats
 
 from gapdecomp._typing import Array
-from gapdecomp.errors import IdentificationError
+from gapdecomp.errors import IdentificationError, Remarks
 from gapdecomp.inference.absorption import Absorption
 from gapdecomp.inference.clusters import Clustering
 from gapdecomp.inference.regression import least_squares
+from gapdecomp.inference.support import check_support
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ class Adjusted:
 
 
 def adjusted_difference(
-    y: Array, group: Array, controls: Controls, clustering: Clustering
+    y: Array, group: Array, controls: Controls, clustering: Clustering, remarks: Remarks
 ) -> Adjusted:
     """The group's coefficient, with HC3 or clustered errors; with absorbed effects, HC1 for HC3."""
     absorbed = controls.absorbed
@@ -156,6 +157,9 @@ def adjusted_difference(
         raise IdentificationError(
             "The covariates and the group determine the score exactly. Remove some of them."
         )
+    within = controls.absorption.within(x)
+    own = np.linalg.qr(within)[0][:, -1]
+    check_support("the group", group - group.mean(), own, clustering.codes, remarks)
     variance = fit.estimates.covariance[-1, -1]
     df = float(fit.estimates.df)
     if absorbed is not None and clustering.codes is None:

@@ -23,6 +23,8 @@ from gapdecomp.inference.influence import Influence
 from gapdecomp.inference.intervals import adjust_p_values
 from gapdecomp.inference.redundancy import usable_design
 from gapdecomp.inputs import ids
+from gapdecomp.inputs.arguments import listing
+from gapdecomp.inputs.matrix import Block
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.inputs.small_samples import Cell, warn_of_few_clusters, warn_of_thin_cells
 from gapdecomp.results.groups import Parts, by_group
@@ -65,6 +67,7 @@ class AuditPlan:
             _title=self._title(rows),
             _facts={
                 **parts.facts(rows, named=reference is not None),
+                **self._adjustment(rows),
                 "Inference": f"{self._method(rows, adjusted)}; p-values adjusted by Holm",
             },
             _remarks=remarks,
@@ -78,7 +81,7 @@ class AuditPlan:
         _check(rows, self.scores, remarks)
         controls = _controls(rows, self.scores, self.factors, remarks)
         auditor = Auditor(rows.group, Clustering.of(rows), controls, self.margin, self.equal_var)
-        audited = {name: auditor(name, rows[name]) for name in self.scores}
+        audited = {name: auditor(name, rows[name], remarks) for name in self.scores}
         estimates = _joint(rows, audited)
         if self.resampling.draws:
             estimates = _bootstrapped(rows, audited, estimates, self.resampling, remarks)
@@ -89,6 +92,7 @@ class AuditPlan:
             _facts={
                 "Gap": str(rows.contrast),
                 "Rows": rows.describe(),
+                **self._adjustment(rows, controls),
                 "Inference": self._method(rows, controls is not None),
             },
             _remarks=remarks,
@@ -104,6 +108,21 @@ class AuditPlan:
     def _title(self, rows: Rows) -> str:
         assert rows.groups is not None
         return f"Audit of {', '.join(self.scores)} by {rows.groups.name}"
+
+    def _adjustment(self, rows: Rows, controls: Controls | None = None) -> dict[str, str]:
+        """The count of columns shows whether numbers were fitted as a slope or as categories."""
+        parts = []
+        if rows.covariates:
+            names = list(rows.covariates.variables)
+            if any(isinstance(part, Block) for part in rows.covariates.parts):
+                names.append("unnamed covariates")
+            parts.append(listing(names, 10))
+            if controls is not None:
+                columns = controls.covariates.shape[1] + controls.absorption.rank - 1
+                parts[0] += f", in {columns:,} column(s)"
+        if self.factors:
+            parts.append(f"fixed effects of {listing(self.factors, 10)}")
+        return {"Adjusted for": "; ".join(parts)} if parts else {}
 
     def _method(self, rows: Rows, adjusted: bool) -> str:
         if rows.clustered_by:

@@ -10,6 +10,7 @@ from gapdecomp._typing import Array
 from gapdecomp.auditing import comparisons
 from gapdecomp.auditing.comparisons import Controls, Gap
 from gapdecomp.auditing.result import Finding
+from gapdecomp.errors import Remarks
 from gapdecomp.inference.clusters import Clustering
 from gapdecomp.inference.rare_events import Guarded, Rate
 from gapdecomp.inputs.coding import is_binary
@@ -50,7 +51,7 @@ class Auditor:
     margin: Margin
     equal_var: bool
 
-    def __call__(self, name: str, y: Array) -> AuditedScore:
+    def __call__(self, name: str, y: Array, remarks: Remarks) -> AuditedScore:
         sd = comparisons.pooled_sd(y, self.group)
         bounds = self.margin.bounds(sd)
         raw = comparisons.mean_difference(
@@ -68,7 +69,9 @@ class Auditor:
         difference = Term(raw, values * self.clustering.in_means(self.group))
         terms = {"difference": difference, "cohens_d": self._cohens_d(y, sd, difference)}
         if self.controls is not None:
-            fit = comparisons.adjusted_difference(y, self.group, self.controls, self.clustering)
+            fit = comparisons.adjusted_difference(
+                y, self.group, self.controls, self.clustering, remarks
+            )
             adjusted = self._safe(fit.gap, y)
             findings.append(Finding(name, True, adjusted, sd, bounds, fit.rsquared))
             tests["adjusted_t"] = adjusted.test()

@@ -52,7 +52,8 @@ def settings(ax: Axes, table: pd.DataFrame, names: Names) -> Axes:
     title = f"The gap among rows with {names.treatment}, with 95% intervals."
     if len(shown):
         title += f" In orange, {which} part of composition."
-    return plots.label(ax, title, gap_axis(names))
+    axis = f"gap in {names.outcome} among rows with {names.treatment}: {names.contrast.gap}"
+    return plots.label(ax, title, axis)
 
 
 def drivers(ax: Axes, table: pd.DataFrame, names: Names) -> Axes:

@@ -90,7 +90,8 @@ def erased(across: Across, resample: str | None, bootstrap: Bootstrap) -> Erased
         raise GapDecompError("erased() has no analytic errors; set bootstrap, say to 1000.")
     remarks = across.remarks
     remarks.note(
-        "A direct_share near 1 and an indirect_share near 0 are geometry, and expected of any data."
+        "A direct_share near 1 and an indirect_share near 0 are geometry, and no finding. The "
+        "share of an effect that is near zero means little."
     )
     drawn = _draw(across, resample, bootstrap)
     shares = erased_shares(both_mediations(across.table))

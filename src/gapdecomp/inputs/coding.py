@@ -232,7 +232,8 @@ def categories(values: pd.Series, remarks: Remarks) -> pd.Categorical:
     if len(levels) > max(20, len(values) / 2) or len(levels) > max(100, len(values) / 10):
         raise DataError(
             f"Column {values.name!r} has {len(levels):,} different values in {len(values):,} rows: "
-            "it looks like an id, not a categorical covariate. Leave it out, or pass it as cluster."
+            "it looks like an id, not a categorical covariate. Leave it out, or pass it as "
+            "cluster. For its fixed effects in an audit, pass it as absorb."
         )
     order = np.argsort(-np.bincount(codes), kind="stable")
     return pd.Categorical.from_codes(np.argsort(order)[codes], [str(levels[i]) for i in order])

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from gapdecomp._typing import Seed
-from gapdecomp.errors import DataError, GapDecompError, ModelWarning, Remarks
+from gapdecomp.errors import DataError, GapDecompError, ModelWarning, Remarks, SmallSampleWarning
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.support import check_support
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame
@@ -25,6 +26,8 @@ from gapdecomp.mediation.system import System
 from gapdecomp.results.base import inference_fact
 
 LINKS = ("identity", "logit")
+
+_MANY_COVARIATES = 0.1  # columns per row; there, unadjusted errors are 5% too small
 
 
 def mediate(
@@ -194,6 +197,7 @@ def _linear(
     fit = PathFit.of(rows, chain, cov_type, remarks)
     _check_variances(fit, remarks, analytic=not resampling.draws)
     _check_interactions(fit, remarks)
+    _check_covariates(fit.system, chain.x, fit.cov_type, remarks, analytic=not resampling.draws)
     estimates = fit.bootstrapped(resampling, remarks) if resampling.draws else fit.analytic()
     facts = _facts(rows, fit.system, "least squares", estimates, fit.cov_type)
     return fit.result(estimates, facts, remarks)
@@ -229,6 +233,7 @@ def _natural(
     models = NaturalModels.of(rows, chain, system, change, interaction=interaction, logit=logit)
     fit = NaturalFit.of(rows, chain, system, models, cov_type)
     natural_checks.check(fit, change, remarks)
+    _check_covariates(system, chain.x, cov_type, remarks, analytic=not resampling.draws)
     estimates = fit.bootstrapped(resampling, remarks) if resampling.draws else fit.analytic()
     facts = {"Compared": f"{chain.x} {change}{change.how}"}
     facts |= _facts(rows, system, models.describe(chain), estimates, cov_type)
@@ -248,6 +253,28 @@ def _facts(
     facts["Models"] = f"{models}; {system.covariates} covariate column(s)"
     facts["Inference"] = inference_fact(estimates, analytic, "bootstrap", rows.clustered_by)
     return facts
+
+
+def _check_covariates(
+    system: System, x: str, cov_type: str, remarks: Remarks, *, analytic: bool
+) -> None:
+    """Many covariates can leave little of x, and few degrees of freedom."""
+    if not system.covariates:
+        return
+    values = system.matrix[:, system.x]
+    centred = (values - np.average(values, weights=system.weights)) * system.root
+    left = system.fits(system.absorption())[0].pulls[0]
+    check_support(x, centred, left, system.clusters, remarks)
+    leaves_out = cov_type == "HC3" if system.clusters is None else system.cluster_jackknife
+    if analytic and not leaves_out and system.covariates > _MANY_COVARIATES * len(values):
+        remedy = "cov_type='HC3'" if system.clusters is None else "cluster_errors='jackknife'"
+        remarks.warn(
+            SmallSampleWarning(
+                f"These errors do not allow for fitting {system.covariates:,} covariate columns "
+                f"to {len(values):,} rows, and may be too small. Set {remedy}, or use the "
+                "bootstrap."
+            )
+        )
 
 
 def _check_variances(fit: PathFit, remarks: Remarks, *, analytic: bool) -> None:

@@ -16,8 +16,10 @@ if TYPE_CHECKING:
 _ELBOWS = ("angle,angleA=90,angleB=0,rad=6", "angle,angleA=0,angleB=90,rad=6")
 
 
-def path_diagram(ax: Axes, table: pd.DataFrame, x: str, mediators: tuple[str, ...], y: str) -> Axes:
-    """``table`` has the estimates and their intervals, indexed by term."""
+def path_diagram(
+    ax: Axes, table: pd.DataFrame, x: str, mediators: tuple[str, ...], y: str, gap: str | None
+) -> Axes:
+    """``table`` has the estimates and their intervals by term, and ``gap`` is their direction."""
 
     def text(term: str, name: str) -> str:
         row = table.loc[term]
@@ -38,7 +40,8 @@ def path_diagram(ax: Axes, table: pd.DataFrame, x: str, mediators: tuple[str, ..
         _arrow(ax, middle, outcome, text(effects.name("b", mediator), "b"), (1 - across, up), out)
     ax.set_axis_off()
     heading = ";  ".join(text(term, term).replace("\n", " ") for term in ("indirect", "total"))
-    return plots.label(ax, f"{heading} (95% intervals)")
+    direction = f"; gaps are {gap}" if gap else ""
+    return plots.label(ax, f"{heading} (95% intervals{direction})")
 
 
 def natural_effects(

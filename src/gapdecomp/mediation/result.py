@@ -191,7 +191,8 @@ class Mediation(Estimated):
         >>> ax = result.plot()
         """
         table = self.tidy().set_index("term")
-        return path_diagram(plots.axes(ax), table, self._x, self._mediators, self._y)
+        gap = None if self._contrast is None else self._contrast.gap
+        return path_diagram(plots.axes(ax), table, self._x, self._mediators, self._y, gap)
 
     def _brief(self, level: float) -> list[Block]:
         table = self.tidy(level=level)

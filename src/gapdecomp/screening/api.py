@@ -56,7 +56,8 @@ def screen(
         One column for all classes, a pattern such as ``"correct_{}"``, a list in the order of
         ``classes``, or a mapping from class to column. A class with no outcome is only counted.
     covariates : optional
-        As in ``decompose``. A class is left out of its own list of covariates.
+        As in ``decompose``. A class that is listed among them by its bare name is left out of its
+        own; one inside a term, or copied by a covariate, is an error.
     untreated : a level, or a mapping from class to level, optional
         The level that means "no class", for classes in two words.
     untreated_outcome, correct_value, search, cluster, cluster_errors

@@ -18,6 +18,7 @@ from gapdecomp.decomposition.options import Options
 from gapdecomp.decomposition.question import Question
 from gapdecomp.decomposition.search import ADDED
 from gapdecomp.errors import (
+    DataError,
     GapDecompError,
     GapDecompWarning,
     IdentificationError,
@@ -82,6 +83,8 @@ class Screener:
             fit = fit_rows(rows, question, self.seed, remarks, options=self.options)
         except IdentificationError as error:
             return Screened(about, "not identified", str(error), None, planned)
+        except DataError as error:
+            raise DataError(f"For {name}: {error}") from error
         gap = "recall:gap" if fit.binary else "treated:total"
         terms = {**{term: term for term in fit.terms}, gap: "recall_gap"}
         estimates = _with_safe_errors(fit, fit.estimates.select(terms).without_rows())

@@ -44,7 +44,7 @@ def _label(setting: FoundSetting) -> str:
     return f"{setting.name} ({setting.share_focal:.1%}, {setting.share_reference:.1%})"
 
 
-def draw_settings(search: SettingSearch, ax: Axes) -> Axes:
+def draw_settings(search: SettingSearch, among: str, ax: Axes) -> Axes:
     """Each tested setting's contribution and shares, beside the whole gap."""
     table = settings_table(search.carried, 0.95).rename(columns={"contribution": "estimate"})
     lines = pd.concat([search.gap.tidy(), table] if len(table) else [search.gap.tidy()])
@@ -63,7 +63,7 @@ def draw_settings(search: SettingSearch, ax: Axes) -> Axes:
     title = f"Settings, with their shares of {focal} and of {reference}"
     if not search.carried:
         title = "No setting was tested"
-    axis = f"gap in {search.outcome}, {search.contrast.gap}{unit} (95% intervals)"
+    axis = f"gap in {search.outcome} among {among}, {search.contrast.gap}{unit} (95% intervals)"
     return plots.label(ax, title, axis)
 
 
@@ -227,7 +227,7 @@ class Discovery(Inferred, Contrasted):
         >>> found = gapdecomp.discover("correct ~ cooking | gender", df, candidates="outdoors")
         >>> ax = found.plot()
         """
-        return draw_settings(self._search, plots.axes(ax))
+        return draw_settings(self._search, self.origin.among, plots.axes(ax))
 
     def _equally_common(self, level: float) -> pd.DataFrame:
         table = settings_table(self._search.equally_common, level)
