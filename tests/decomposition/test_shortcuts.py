@@ -163,6 +163,7 @@ def awkward(n=6000):
         tiny=1e-12 * z,
         skewed=np.exp(2 * z),
         seldom=rng.random(n) < 0.004,
+        sampled=np.where(df["d"] == 1, 1, 1000),
         heavy=np.exp(1.5 * rng.normal(size=n)) * (1 + df["d"]),
     )
 
@@ -177,7 +178,8 @@ QUICK = {
     "nearly collinear": {"covariates": ["x", "twin"], "method": "parametric"},
     "odd scales": {"covariates": ["x", "tiny", "seldom"]},
     "far-out rows": {"covariates": ["x", "tiny", "skewed", "seldom"]},
-    "uneven weights": {"weights": "heavy", "cluster": "person"},
+    "sampled on the class": {"formula": "hit ~ d | g", "weights": "sampled"},
+    "uneven weights": {"weights": "heavy", "search": False, "cluster": "person"},
     "wide": {"covariates": np.random.default_rng(2).normal(size=(6000, 40))},
 }
 
@@ -196,7 +198,7 @@ def test_a_quick_draw_is_within_a_thousandth_of_an_error_of_the_exact_one(case):
     options = {"formula": "y ~ d | g", "data": awkward(), "covariates": ["x", "z"]} | QUICK[case]
     worst = worst_draw(**options)
     assert worst < 1e-3
-    assert (worst == 0) == (case == "trimmed")
+    assert worst > 0 or case not in ("default", "parametric", "wide")  # these are quick
 
 
 def test_quick_draws_on_real_images():
@@ -278,3 +280,14 @@ def test_the_scan_for_a_lacking_tail_counts_merged_rows_as_a_full_sort_would(ent
     else:
         assert tail.burden == pytest.approx(max(burdens.values()))
         assert tail.rows == (ranked < tail.edge).sum()
+
+
+def test_a_separated_replicate_fails_whether_or_not_it_is_quick():
+    df = table(6000).assign(level=lambda df: df.index < 200)
+    df.loc[df["level"], "d"] = [0] * 4 + [1] * 196
+    options = {"covariates": ["x", "level"], "method": "parametric", "untreated_outcome": 0}
+    quick, exact = (
+        gapdecomp.decompose("hit ~ d | g", df, bootstrap=300, refit=refit, **options).draws
+        for refit in (True, "exact")
+    )
+    assert len(quick) == len(exact) < 300

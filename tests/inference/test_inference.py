@@ -90,3 +90,18 @@ def test_memory_grows_only_by_the_draws():
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] - peaks[1] < 2e6  # the weights of 1,280 draws alone would be 51 MB
+
+
+@pytest.mark.parametrize("interval", ["percentile", "bca"])
+def test_rounding_does_not_break_a_draws_tie_with_the_estimate_or_with_zero(interval):
+    rng = np.random.default_rng(0)
+    draws = rng.integers(-2, 6, size=(200, 1)) / 10
+    estimates = Estimates.of_rows(
+        ["gap"],
+        np.array([0.2]),
+        rng.normal(size=(1, 50)),
+        RowKeys(pd.RangeIndex(50), None, None, None),
+        (1, np.inf),
+    )
+    tied, shifted = (estimates.with_draws(draws + error, interval).tidy() for error in (0, 1e-16))
+    pd.testing.assert_frame_equal(tied, shifted, rtol=1e-9)

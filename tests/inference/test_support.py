@@ -59,3 +59,11 @@ def test_an_audit_says_what_it_adjusted_for():
     assert "'person', in 99 column(s)" in WITHIN_PEOPLE["covariate"](df).summary()
     both = WITHIN_PEOPLE["absorbed"](df, covariates="m")
     assert "'m', in 1 column(s); fixed effects of 'person'" in both.summary()
+
+
+@pytest.mark.parametrize("absorbed", [{"covariates": "C(person)"}, {"absorb": "person"}])
+def test_a_score_that_varies_only_where_the_groups_never_meet_is_refused(absorbed):
+    df = pictured(60)
+    df["y"] = np.where(df["person"] < 60, df["person"] % 3, df["y"])
+    with pytest.raises(gapdecomp.errors.IdentificationError, match="determine the score exactly"):
+        gapdecomp.audit("y | male", df, **absorbed)

@@ -153,13 +153,14 @@ def adjusted_difference(
         jackknife=clustering.jackknife,
         absorption=controls.absorption,
     )
-    if fit.model.ssr <= 1e-20 * len(y) * y.var():
-        raise IdentificationError(
-            "The covariates and the group determine the score exactly. Remove some of them."
-        )
     within = controls.absorption.within(x)
     own = np.linalg.qr(within)[0][:, -1]
     check_support("the group", group - group.mean(), own, clustering.codes, remarks)
+    if np.sum((own * fit.model.resid) ** 2) <= 1e-20 * y.var():
+        raise IdentificationError(
+            "The covariates and the group determine the score exactly, wherever the groups can "
+            "be compared. Remove some of them."
+        )
     variance = fit.estimates.covariance[-1, -1]
     df = float(fit.estimates.df)
     if absorbed is not None and clustering.codes is None:

@@ -21,6 +21,8 @@ from gapdecomp.inference.logistic import Logit, against, probabilities
 from gapdecomp.inference.refits import Refits
 from gapdecomp.inputs.arguments import listing
 
+_EXTREME = 1e-4
+
 
 @dataclass(frozen=True)
 class Fitted:
@@ -98,8 +100,15 @@ class Parametric:
     def propensities(self, counts: Array | None) -> list[Array]:
         if counts is None:
             return two_ways(probabilities(self.design, self.refits.logit.coefficients[None]))
-        fits = self.refits(counts, quick=self.quick)
-        return two_ways(against(self.design.predict(-fits), quick=self.quick))
+        chances = self._refitted(counts, self.quick)
+        if self.quick:  # only a full fit shows whether a replicate is separated
+            doubtful = (chances.min(axis=1) < _EXTREME) | (chances.max(axis=1) > 1 - _EXTREME)
+            if doubtful.any():
+                chances[doubtful] = self._refitted(counts[doubtful], False)
+        return two_ways(chances)
+
+    def _refitted(self, counts: Array, quick: bool) -> Array:
+        return against(self.design.predict(-self.refits(counts, quick=quick)), quick=quick)
 
     def outcome(self, counts: Array | None, arm: int) -> Fitted:
         sample = self.sample

@@ -204,9 +204,11 @@ class Options:
         sample = distinct.sample
         ridge = Ridge(sample, propensity=self.propensity_model is None)
         inputs = features(sample) if self._custom else None
+        # Weights on the class make the full sample's logit a poor guide to a replicate's precision.
+        quick = self._quick(sample) and not weighted and self.clip != 0
         models: list[Model] = []
         for folds, rng in splits:
-            model: Model = CrossFit(sample, ridge, folds, weighted, self._quick(sample))
+            model: Model = CrossFit(sample, ridge, folds, weighted, quick)
             if inputs is not None:
                 state = int(rng.integers(2**31))
                 model = Learners(

@@ -7,6 +7,8 @@ from scipy import special
 
 from gapdecomp._typing import Array
 
+_TIED = 1e-10
+
 
 def critical_value(df: float | Array, tail: float) -> Array:
     """The t that leaves ``tail`` above it. Infinite ``df`` means the normal distribution."""
@@ -25,6 +27,8 @@ def from_draws(
     """An interval, and the p-value at which an interval of that type would just reach zero."""
     if interval == "basic":
         draws = 2 * estimate - draws
+    for tied in (estimate, 0):  # draws from counts often equal these, but for rounding
+        draws = np.where(np.abs(draws - tied) < _TIED * draws.std(), tied, draws)
     levels = np.array([tail, 1 - tail])
     floor = 1 / (len(draws) + 1)
     if counted:
