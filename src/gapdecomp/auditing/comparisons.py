@@ -153,8 +153,8 @@ def adjusted_difference(
         jackknife=clustering.jackknife,
         absorption=controls.absorption,
     )
-    within = controls.absorption.within(x)
-    own = np.linalg.qr(within)[0][:, -1]
+    pulls = fit.model.model.pinv_wexog[-1]  # in proportion to what the others leave of the group
+    own = pulls / np.linalg.norm(pulls)
     check_support("the group", group - group.mean(), own, clustering.codes, remarks)
     if np.sum((own * fit.model.resid) ** 2) <= 1e-20 * y.var():
         raise IdentificationError(
