@@ -111,6 +111,9 @@ class CrossFit:
 
     @cached_property
     def _all(self) -> Folds:
+        """Two arms' runs are long, and often adjacent rows. Many arms' would be too short."""
+        if self.sample.names.classes:
+            return Folds.of(self.ridge.design, self.folds, list(enumerate(self.sample.groups)))
         runs = [run for folds in self._by_arm for run in folds.runs]
         return Folds(self.ridge.design, runs, self._by_arm[0].count)
 
