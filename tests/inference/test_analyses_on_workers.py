@@ -10,6 +10,7 @@ import pytest
 from models import needs
 
 import gapdecomp
+from gapdecomp.inference.jobs import gather
 
 pytestmark = pytest.mark.xdist_group("analyses_on_workers")
 FORMULA = "correct ~ cooking | gender"
@@ -178,3 +179,16 @@ def test_sensitivity_takes_n_jobs():
         )
     with pytest.raises(gapdecomp.GapDecompError, match="n_jobs"):
         fit.sensitivity(n_jobs=0)
+
+
+def test_a_tasks_own_jobs_do_not_go_back_to_the_cluster(client):
+    """Every worker would wait for jobs that no worker is free to run."""
+
+    def backend(_):
+        from joblib.parallel import get_active_backend
+
+        return type(get_active_backend()[0]).__name__
+
+    with joblib.parallel_config(backend="dask"):
+        found = gather(backend, range(4), None, label="", progress=False)
+    assert found == ["ThreadingBackend"] * 4

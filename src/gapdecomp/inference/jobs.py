@@ -44,10 +44,13 @@ def _run(work: Callable[[Any], T], task: Any) -> T:
 
 
 def _run_resident(name: str, task: Any) -> Any:
-    """joblib runs tasks in the client itself if the cluster has only one thread."""
-    if name in _SHIPPED:
-        return _SHIPPED[name](task)
-    return require("distributed", "dask").get_worker().plugins[name].work(task)
+    """A learner's own jobs stay on the worker: sent to the cluster, they could wait for ever."""
+    from joblib import parallel_config
+
+    with parallel_config(backend="threading", n_jobs=1):
+        if name in _SHIPPED:  # joblib runs tasks in the client if the cluster has only one thread
+            return _SHIPPED[name](task)
+        return require("distributed", "dask").get_worker().plugins[name].work(task)
 
 
 @contextmanager
