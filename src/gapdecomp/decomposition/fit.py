@@ -151,12 +151,11 @@ def fit_rows(
     for adjusted_for in (rows.covariates, rows.conditions):
         warn_if_read_off_image(adjusted_for, question.treatment, remarks)
     with np.errstate(all="ignore"):  # a failed fit is NaN, which the estimator turns into an error
-        split, linear, nuisance = _run(estimator)
-    first = split.spread(estimator.distinct)
+        merged, first, linear, nuisance = _run(estimator)
     if question.classes:
         diagnostics = diagnose_classes(sample, first, estimator.clip, remarks)
     else:
-        diagnostics = diagnose(estimator.distinct, split, estimator.clip, remarks)
+        diagnostics = diagnose(estimator.distinct, merged, estimator.clip, remarks)
     estimates = uncertainty.analytic(estimator, linear, first.kept)
     refit = options.refits(sample)
     resampling = None
@@ -200,29 +199,24 @@ def fit_rows(
     )
 
 
-def _run(estimator: Estimator) -> tuple[Split, uncertainty.Linearised, Nuisance]:
-    """The first split, the average of all, and every split's predictions."""
-    distinct = estimator.distinct
-    sample = distinct.whole
+def _run(estimator: Estimator) -> tuple[Split, Split, uncertainty.Linearised, Nuisance]:
+    """The first split by distinct and by whole rows, the average of all, and their predictions."""
+    sample = estimator.distinct.whole
     splits = estimator.splits()
-    first = next(splits)
-    linear = uncertainty.Linearised.of(estimator, first)
+    merged = next(splits)
+    linear = uncertainty.Linearised.of(estimator, merged)
+    first = merged.spread(estimator.distinct)
     propensities = [first.propensities]
     outcomes = [[fitted.values[0] for fitted in first.outcomes]]
     for split in splits:
         linear = linear.averaged_with(uncertainty.Linearised.of(estimator, split))
-        propensities.append(split.propensities)
-        outcomes.append([fitted.values[0] for fitted in split.outcomes])
+        whole = split.spread(estimator.distinct)
+        propensities.append(whole.propensities)
+        outcomes.append([fitted.values[0] for fitted in whole.outcomes])
     if sample.offset:
         outcomes = [[values + sample.offset for values in by_arm] for by_arm in outcomes]
-    nuisance = Nuisance(
-        sample.keys.ids,
-        sample.positions,
-        distinct.spread(first.kept),
-        [list(map(distinct.spread, by_arm)) for by_arm in propensities],
-        [list(map(distinct.spread, by_arm)) for by_arm in outcomes],
-    )
-    return first, linear, nuisance
+    nuisance = Nuisance(sample.keys.ids, sample.positions, first.kept, propensities, outcomes)
+    return merged, first, linear, nuisance
 
 
 def _terms(question: Question, sample: Sample) -> tuple[str, ...]:

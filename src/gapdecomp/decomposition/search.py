@@ -202,8 +202,8 @@ class _Models:
 
     def index_steps(self) -> list[Steps]:
         """The steps in each group's log odds of the class."""
-        # Summed column by column, equal rows get equal values, and so one side of every cut.
         directions = map(_direction, self.logits.values())
+        # Summed column by column, equal rows get equal values, and so one side of every cut.
         log_odds = [reduce(np.add, self.x.T * own[:, None]) for own in directions]
         columns = [Column("the log odds", values) for values in log_odds]
         return _with_cuts(columns, self.distinct.sample)

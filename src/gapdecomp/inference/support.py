@@ -6,6 +6,7 @@ import numpy as np
 
 from gapdecomp._typing import Array
 from gapdecomp.errors import IdentificationError, Remarks, SmallSampleWarning
+from gapdecomp.inference.clusters import by_cluster
 from gapdecomp.inputs.small_samples import FEW_CLUSTERS, FEW_ROWS, effective_count
 
 _DECIDES = 0.95  # a cluster with this share of the variation leaves nothing to judge it by
@@ -18,10 +19,7 @@ def check_support(
 
     With a person's fixed effect, for example, only the people in whom it varies count.
     """
-    every, left = (
-        values**2 if clusters is None else np.bincount(clusters, values**2)
-        for values in (before, after)
-    )
+    every, left = by_cluster(np.array([before, after]) ** 2, clusters)
     count = int(effective_count(left) + 1e-6)
     unit, needed = ("row", FEW_ROWS) if clusters is None else ("cluster", FEW_CLUSTERS)
     if count >= min(needed, effective_count(every) // 2):
