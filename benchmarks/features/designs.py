@@ -95,18 +95,20 @@ def selecting(photos, source, strength, shares=(0.4, 0.2), n=3000):
 
 
 def kinds(photos, as_vectors):
-    """Three kitchen actions are one class, and the groups have them in different mixes."""
+    """Three kitchen actions are one class, and the groups have them in different mixes.
+
+    False alarms are random, as the closed form needs when the features vary outside the class too.
+    """
     table, x = photos.stanford
     kind = table["action"].map({name: k for k, name in enumerate(KITCHEN)}).fillna(3).to_numpy(int)
     score = x @ photos.directions["cooking"]
-    found = score > np.quantile(score[kind < 3], 0.35)
-    right = np.where(kind < 3, found, score < np.quantile(score[kind == 3], 0.9))
+    right = score > np.quantile(score[kind < 3], 0.35)
     rows = [np.flatnonzero(kind == k) for k in range(4)]
     recall = np.array([right[own].mean() for own in rows[:3]])
     share = np.array([0.3, 0.15])
     mixes = np.array([[0.6, 0.25, 0.15], [0.25, 0.3, 0.45]])
     pooled = np.average(mixes, axis=0, weights=share * (1 - share))
-    without = right[rows[3]].mean()
+    without = 0.9
     observed = share * (mixes @ recall) + (1 - share) * without
     truth = components(observed[1] - observed[0], share, [without] * 2, [pooled @ recall] * 2)
 
@@ -115,7 +117,8 @@ def kinds(photos, as_vectors):
         d = rng.random(2000) < share[g]
         own = np.where(d, (rng.random((2000, 1)) > mixes.cumsum(axis=1)[g]).sum(axis=1), 3)
         at = np.choose(own, [rng.choice(of_kind, 2000) for of_kind in rows])
-        data = pd.DataFrame({"g": g, "d": d, "correct": right[at]})
+        correct = np.where(d, right[at], rng.random(2000) < without)
+        data = pd.DataFrame({"g": g, "d": d, "correct": correct})
         data["kind"] = np.array([*KITCHEN, None])[own]
         return data, {"covariates": x[at]} if as_vectors else {"settings": "kind"}
 

@@ -9,6 +9,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from gapdecomp import errors
+
 # Each old module, and the modules that now hold its names.
 MODULES = {
     "gapdecomp.embed.cluster": ["embed.workers"],
@@ -41,4 +43,6 @@ class _Forwarder(MetaPathFinder, Loader):
             setattr(module, old, getattr(module, new))
 
 
+# Pickled results may hold this warning, which is no longer issued.
+vars(errors)["ImageCovariatesWarning"] = errors.ModelWarning
 sys.meta_path.append(_Forwarder())

@@ -68,10 +68,6 @@ class SmallSampleWarning(GapDecompWarning):
     """There are too few rows, errors or clusters for the intervals to be trusted."""
 
 
-class ImageCovariatesWarning(GapDecompWarning):
-    """Covariates were read off the image, so the class moves them."""
-
-
 class ModelWarning(GapDecompWarning):
     """The data contradict a model that the estimates rest on."""
 

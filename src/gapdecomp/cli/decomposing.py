@@ -14,10 +14,7 @@ def options(function: shared.Command) -> shared.Command:
     """Add the options, and pass them to the command as ``decompose`` takes them."""
 
     @shared.covariates_and_vectors
-    @shared.term_list(
-        "--settings",
-        "Columns read off the image, or kinds of the class: splits the recall gap by them.",
-    )
+    @shared.settings
     @shared.groups
     @shared.untreated
     @shared.untreated_outcome
@@ -28,9 +25,6 @@ def options(function: shared.Command) -> shared.Command:
         default=10,
         show_default=True,
         help="With fewer rows, one of many classes is pooled, and one of many groups left out.",
-    )
-    @click.option(
-        "--subtypes", metavar="COLUMN", help="Kinds of the class; see the report or the JSON."
     )
     @shared.term_list("--conditional-on", "Variables to hold fixed.")
     @click.option(

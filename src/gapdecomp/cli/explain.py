@@ -25,7 +25,7 @@ from gapdecomp.cli import reading, shared, showing
     "--reference", metavar="LEVEL", help="The group to compare with. Default: the largest."
 )
 @shared.covariates
-@shared.term_list("--settings", "Columns read off the image: splits the recall gap by them.")
+@shared.settings
 @shared.embeddings(required=False, purpose="Vectors in which to search for settings")
 @shared.vocabulary
 @click.option("--captions", metavar="COLUMN", help="Text in which to search for settings.")

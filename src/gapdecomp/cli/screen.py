@@ -24,6 +24,7 @@ def _untreated(context: Any, parameter: Any, texts: tuple[str, ...]) -> Any:
 @shared.group
 @shared.name_list("--outcomes", "One column, one per class, or a pattern such as 'correct_{}'.")
 @shared.covariates_and_vectors
+@shared.settings
 @shared.groups
 @click.option(
     "--untreated",

@@ -37,8 +37,6 @@ def fits(*, fewest: int) -> Any:
                 raise click.UsageError(
                     "--nuisance predicts one model's outcome. Give each its own, in Python."
                 )
-            if options["subtypes"]:
-                raise click.UsageError("--subtypes shows only in decompose; try --settings.")
             hints = reading.pop_hints(options)
             frames = [reading.main_table(path, hints) for path in tables]
             return function(_decompose(formula, tables, frames, names, fewest, options), **given)
@@ -63,8 +61,8 @@ def _decompose(
     names = names or _names(tables, list(formulas))
     if len(set(names)) != len(names) or len(names) != len(models):
         raise click.UsageError(f"--names needs {len(models)} different names, one for each model.")
-    vectors = click.get_current_context().params["embeddings"]
-    if len(frames) == 1 and options["id"] not in frames[0] and vectors is None:
+    stores = click.get_current_context().meta.get(shared.STORES)
+    if len(frames) == 1 and options["id"] not in frames[0] and not stores:
         frames[0].index.name = options["id"]  # within one file, a row's number identifies it
 
     results = {}

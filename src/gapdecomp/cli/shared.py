@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 import warnings
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from gapdecomp.errors import GapDecompWarning, cause, require
 
 Command = Callable[..., Any]
 CLIENT = "gapdecomp.client"
-STORE = "gapdecomp.store"
+STORES = "gapdecomp.store"
 _CONNECT_SECONDS = 15
 INTERVALS = click.Choice(["percentile", "basic", "normal", "bca"])
 
@@ -60,6 +61,30 @@ def _terms(_context: Any, _parameter: Any, texts: tuple[str, ...]) -> Any:
 def term_list(flag: str, help: str) -> Callable[[Command], Command]:
     """As ``name_list``, but for terms, whose own commas must be left to the formula's reader."""
     return click.option(flag, metavar="NAMES", multiple=True, callback=_terms, help=help)
+
+
+def _is_store(text: str) -> bool:
+    path = Path(text)
+    is_folder = any(os.path.exists(path / part) for part in ("manifest.json", "img_emb"))
+    return is_folder or path.suffix in (".npz", ".npy")
+
+
+def _terms_and_stores(context: Any, parameter: Any, texts: tuple[str, ...]) -> Any:
+    terms = []
+    stores = []
+    for text in texts:
+        pieces = [text] if os.path.exists(text) else text.split(",")
+        stores += [piece.strip() for piece in pieces if _is_store(piece.strip())]
+        if rest := ",".join(piece for piece in pieces if not _is_store(piece.strip())):
+            terms.append(rest)
+    if not stores:
+        return _terms(context, parameter, texts)
+    return [*terms, *(_open_store(context, parameter, path) for path in stores)]
+
+
+def terms_or_stores(flag: str, help: str) -> Callable[[Command], Command]:
+    """As ``term_list``, where a store, an .npz or an .npy file stands for its vectors."""
+    return click.option(flag, metavar="NAMES", multiple=True, callback=_terms_and_stores, help=help)
 
 
 def assignments(_context: Any, _parameter: Any, items: tuple[str, ...]) -> dict[str, list[str]]:
@@ -111,8 +136,11 @@ groups = stack(
         "--reference", metavar="LEVEL", help="The group to compare with. Default: the first level."
     ),
 )
-covariates = term_list(
-    "--covariates", "Columns separated by commas, or terms such as 'age + C(region)'."
+covariates = terms_or_stores(
+    "--covariates", "Columns separated by commas, terms such as 'age + C(region)', or a store."
+)
+settings = terms_or_stores(
+    "--settings", "What is read off the image: columns of scores, kinds of the class, or a store."
 )
 untreated = click.option(
     "--untreated", metavar="LEVEL", help="The level that means no class, for a class in words."
@@ -171,8 +199,10 @@ device = click.option(
 
 
 def _open_store(context: Any, _parameter: Any, path: str | None) -> Any:
-    context.meta[STORE] = path
-    return None if path is None else gapdecomp.embed.load(path)
+    if path is None:
+        return None
+    context.meta.setdefault(STORES, []).append(path)
+    return gapdecomp.embed.load(path)
 
 
 def embeddings(*, required: bool, purpose: str = "Vectors") -> Callable[[Command], Command]:

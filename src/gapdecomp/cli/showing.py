@@ -29,9 +29,9 @@ def _figure(options: dict[str, Any], path: str | None) -> dict[str, str]:
     kind = options.pop("plot_kind", None)
     if kind and not path:
         raise click.UsageError("--plot-kind needs --plot, the file to draw in.")
-    needed = {"settings": "settings", "drivers": "covariates"}.get(kind)
-    if needed and not options[needed] and not options.get("embeddings"):
-        raise click.UsageError(f"--plot-kind {kind} needs --{needed}.")
+    described = any(options.get(name) for name in ("covariates", "settings", "embeddings"))
+    if kind in ("settings", "drivers") and not described:
+        raise click.UsageError(f"--plot-kind {kind} needs --covariates or --settings.")
     other_result = any(options.get(name) for name in ("all_groups", "sensitivity", "truth"))
     if kind is None and options.get("settings") and not other_result:
         kind = "settings"

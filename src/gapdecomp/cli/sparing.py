@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from gapdecomp.cli.shared import STORE
+from gapdecomp.cli.shared import STORES
 from gapdecomp.errors import GapDecompError
 
 
@@ -21,10 +21,10 @@ def outputs() -> dict[str, str]:
 def check(inputs: Sequence[str | None]) -> None:
     """Refuse an existing output that is one of ``inputs``, or lies in one that is a folder.
 
-    The command's --embeddings always counts among them.
+    The command's stores always count among them.
     """
-    store = click.get_current_context().meta.get(STORE)
-    sources = [path for path in (*inputs, store) if path and os.path.exists(path)]
+    stores = click.get_current_context().meta.get(STORES, [])
+    sources = [path for path in (*inputs, *stores) if path and os.path.exists(path)]
     for flag, output in outputs().items():
         target = Path(output).resolve()
         if not os.path.exists(target):

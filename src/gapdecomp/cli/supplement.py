@@ -11,7 +11,7 @@ from gapdecomp.cli import reading, shared, sparing
 
 _SOURCES = ("embeddings", "captions", "candidates")
 _DISCOVERING = (*_SOURCES, "vocabulary", "exclude", "encoder", "top")
-_DECOMPOSING = ("covariates", "settings", "subtypes")
+_DECOMPOSING = ("covariates", "settings")
 
 
 @shared.command("supplement")
@@ -32,8 +32,7 @@ _DECOMPOSING = ("covariates", "settings", "subtypes")
     help="The last two are yardsticks.",
 )
 @shared.covariates
-@shared.term_list("--settings", "Columns read off the image, in which to look for weak spots.")
-@click.option("--subtypes", metavar="COLUMN", help="Kinds of the class.")
+@shared.settings
 @click.option("--embeddings", metavar="STORE", help="Discover settings on these vectors.")
 @click.option(
     "--pool-embeddings", metavar="STORE", help="The pool's vectors, if --embeddings lacks them."
@@ -70,7 +69,7 @@ def command(
     """Choose pool images to add to a training set, and give the reason for each.
 
     FORMULA is "outcome ~ class | group", and TABLE has the trained classifier's outcomes on
-    validation images. Weak spots are found by decompose (--covariates, --settings, --subtypes) or
+    validation images. Weak spots are found by decompose (--covariates, --settings) or
     by discover (--embeddings, --captions, --candidates). The pool needs the same columns.
     """
     stores = [options["embeddings"], pool_embeddings, options["vocabulary"]]

@@ -48,8 +48,6 @@ def command(results: dict[str, Any], changes: bool, out: str | None, **options: 
     outcome for each model: "clip + siglip ~ treatment | group".
     """
     given = click.get_current_context().params
-    if given["settings"]:
-        raise click.UsageError("--settings adds nothing to this table; use decompose or compare.")
     result = gapdecomp.table(results | _changes(results) if changes else results, **options)
     if out:
         result.save(out, level=given["level"])

@@ -42,6 +42,7 @@ def _target(context: Any, parameter: Any, texts: tuple[str, ...]) -> Any:
 )
 @shared.embeddings(required=False)
 @shared.covariates
+@shared.settings
 @shared.cluster
 @shared.cluster_errors
 @click.option(
@@ -56,16 +57,17 @@ def command(data: Any, out: str | None, test: str | None, embeddings: Any, **opt
     """
     import pandas as pd
 
+    of_test = ("covariates", "settings", "cluster")
     comparing = {
         name: options.pop(name)
-        for name in ("covariates", "cluster", "cluster_errors", "repeats", "n_jobs", "progress")
+        for name in (*of_test, "cluster_errors", "repeats", "n_jobs", "progress")
     }
     if (test is None) != (embeddings is None) or (
-        test is None and (comparing["covariates"] or comparing["cluster"])
+        test is None and any(comparing[name] for name in of_test)
     ):
         raise click.UsageError(
-            "Comparing the designs (--covariates and --cluster too) needs both --test and "
-            "--embeddings."
+            "Comparing the designs (--covariates, --settings and --cluster too) needs both "
+            "--test and --embeddings."
         )
     if out and "design" in data:
         raise click.UsageError("TABLE already has a column 'design'. Rename it.")

@@ -97,7 +97,6 @@ class Paired:
     names: Names  # the first fit's
     outcomes: tuple[str, ...]
     weights: tuple[str, ...]
-    adjusted: bool  # whether any fit has covariates
     terms: tuple[str, ...]
     measures: tuple[GroupMeasure, ...]
     correct_value: int | None
@@ -106,6 +105,7 @@ class Paired:
     id: str | None  # the column that matched the rows
     nobs: int
     sharing: dict[str, Sharing]
+    assumptions: tuple[str, ...] = ()
 
 
 def pair_fits(fits: Mapping[str, Fit], remarks: Remarks) -> Paired:
@@ -132,7 +132,7 @@ def pair_fits(fits: Mapping[str, Fit], remarks: Remarks) -> Paired:
         names=first.names,
         outcomes=tuple(fit.names.outcome for fit in fits.values()),
         weights=tuple(filter(None, dict.fromkeys(fit.names.weights for fit in fits.values()))),
-        adjusted=any(len(fit.diagnostics.balance) for fit in fits.values()),
+        assumptions=tuple(filter(None, dict.fromkeys(fit.assumption for fit in fits.values()))),
         terms=first.terms,
         measures=measures,
         correct_value=first.correct_value,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gapdecomp.comparing.paired import GroupMeasure, Paired
 from gapdecomp.comparing.verdicts import Verdict
 from gapdecomp.decomposition.estimands import FOCAL, REFERENCE
-from gapdecomp.decomposition.notes import ASSUMPTION, NO_COVARIATES, OUR_EXTENSION
+from gapdecomp.decomposition.notes import OUR_EXTENSION
 from gapdecomp.results.base import inference_fact
 
 
@@ -76,11 +76,7 @@ def notes(paired: Paired) -> list[str]:
             "Rows that only one fit has count for that fit alone. Unless they are missing at "
             "random, part of each change comes from the images and not from the classifier."
         )
-    if any(own.select(["selection"]).errors[0] > 0 for own in changes.own.values()):
-        found.append(ASSUMPTION)
-    elif not paired.adjusted:
-        each = "each " if paired.names.classes else ""
-        found.append(NO_COVARIATES.format(each + paired.names.treatment))
+    found += paired.assumptions
     if len(paired.names.classes) > 2:
         found.append(OUR_EXTENSION)
     return found

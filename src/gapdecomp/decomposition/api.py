@@ -18,6 +18,7 @@ def decompose(
     *,
     covariates: Any = None,
     settings: Any = None,
+    annotations: Any = None,
     focal: Any = None,
     reference: Any = None,
     id: str = "id",
@@ -25,7 +26,6 @@ def decompose(
     untreated_outcome: float | None = None,
     correct_value: int | None = None,
     min_cell: int = MIN_CELL,
-    subtypes: Any = None,
     conditional_on: Any = None,
     method: str = "crossfit",
     search: bool = True,
@@ -50,7 +50,8 @@ def decompose(
 
     This is Yu and Elwert's causal decomposition. It assumes that, given the group and the
     covariates, having the treatment is unrelated to the outcomes a row would have with and without
-    it, and that every row could have had either.
+    it, and that every row could have had either. Image features enter net of the class's own mark
+    on them, which is this package's extension.
 
     Parameters
     ----------
@@ -58,15 +59,20 @@ def decompose(
         ``"outcome ~ treatment | group"``. The bar introduces the group, not fixed effects;
         ``a * b`` crosses two columns. A treatment with three or more levels of text, a categorical
         one or ``C(x)`` makes each level a class. That extension is ours. It has no ``baseline``
-        unless ``untreated`` is given, and refuses ``settings``, ``subtypes``, ``conditional_on``,
-        ``nuisance`` and ``method="parametric"``.
+        unless ``untreated`` is given, and refuses ``conditional_on``, ``nuisance`` and
+        ``method="parametric"``.
     data : pandas, polars or pyarrow table
     covariates : names, formula right-hand side, DataFrame, 2-D array or Embeddings, optional
-        Annotations that the class cannot change. A list may mix these forms. Embeddings, and a
-        frame whose index is named ``id``, join on ``data[id]``; arrays match by position.
+        What else is known of each image. Named columns are annotations, which the class cannot
+        change. Vectors, scores from ``concept_scores`` and any array that is not all 0 and 1 are
+        read as ``settings``. A list may mix these forms. Embeddings, and a frame whose index is
+        named ``id``, join on ``data[id]``; arrays match by position.
     settings : like ``covariates``, optional
-        What is read off the image, and kinds of the class, for ``by_setting()``. They do not
-        enter the components.
+        Whatever is read off the image, and kinds of the class. What the class does to every
+        group's settings alike counts as part of the class, and a group's departure from that as
+        selection. ``by_setting()`` splits the recall gap by them.
+    annotations : like ``covariates``, optional
+        Covariates that the class cannot change, whatever their form: an array of ages, say.
     focal, reference : optional
         The levels to compare; every gap is focal minus reference. With two levels the reference
         defaults to the first in sorted or categorical order.
@@ -81,9 +87,8 @@ def decompose(
         ``by_error()``: 0 for an outcome such as ``missed``. The default is 1, or the one value
         that the outcome has without the class.
     min_cell : int
-        Of many classes, those with fewer rows in either group are pooled into one.
-    subtypes : column name or array, optional
-        Kinds of the class, for ``by_subtype()``. Treated rows without one form a kind.
+        Of many classes, those with fewer rows in either group are pooled into one; of a
+        setting's kinds, those with fewer in both.
     conditional_on : like ``covariates``, optional
         A few variables to hold fixed. Adds the ``distribution`` component.
     method : {"crossfit", "parametric"}
@@ -115,7 +120,8 @@ def decompose(
     refit : bool, "exact" or "auto"
         True refits the models in each draw, to within a thousandth of a standard error. ``"exact"``
         refits them to the full-sample tolerance, in double precision. False keeps the predictions.
-        ``"auto"`` refits the built-in models, up to 200 covariate columns and 10 classes.
+        ``"auto"`` refits the built-in models, up to 200 covariate columns and 10 classes,
+        if the settings are few.
     rng : int, Generator or None
     n_jobs : int, optional
         Workers for the bootstrap, as in joblib. It does not change the result.
@@ -157,8 +163,9 @@ def decompose(
     given = dict(locals())
     remarks = Remarks()
     request = Request.read(given, remarks)
-    unused = {"min_cell": min_cell != MIN_CELL and not request.question.classes}
-    arguments.warn_unused(unused, "only a class with many levels is pooled", remarks)
+    pools = request.question.classes or request.rows.settings
+    unused = {"min_cell": min_cell != MIN_CELL and not pools}
+    arguments.warn_unused(unused, "only kinds, and a class with many levels, are pooled", remarks)
     result = request.decomposed(request.rows, remarks)
     remarks.emit()
     return result

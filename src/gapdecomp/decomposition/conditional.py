@@ -75,8 +75,8 @@ class SecondStage:
 
     def thetas(
         self, counts: Array, scores: list[Array], membership: list[Array]
-    ) -> Iterator[tuple[Theta, Array, Array]]:
-        """Each Theta, its estimate by replicate, and its influence values."""
+    ) -> Iterator[tuple[Theta, Array, Array, Array]]:
+        """By replicate: each Theta, its influence values, and the weight of each row's effect."""
         sample = self.sample
         member = [sample.group == group for group in GROUPS]
         weights = np.ones(len(sample)) if sample.weights is None else sample.weights
@@ -96,11 +96,13 @@ class SecondStage:
             over = theta.conditions
             average_weight = _mean(counts * member[over], weights)
             share = member[over] * weights / _mean(counts, member[over] * weights)
-            correction = (expected[over] / average_weight * ratio) * (
-                transport(theta.effect, over) * (effects - effect) * prevalence
-                + transport(theta.prevalence, over) * (sample.treatment - prevalence) * effect
-            )
+            scale = expected[over] / average_weight * ratio
+            of_effect = scale * transport(theta.effect, over) * prevalence
+            of_prevalence = scale * transport(theta.prevalence, over) * effect
+            correction = of_effect * (effects - effect)
+            correction += of_prevalence * (sample.treatment - prevalence)
             product = effect * prevalence
             value = _mean(counts, share * product + correction)
             errors = share * (product - value) + correction
-            yield theta, value[:, 0], errors * counts / counts.sum(axis=1, keepdims=True)
+            shares = counts / counts.sum(axis=1, keepdims=True)
+            yield theta, value[:, 0], errors * shares, of_effect * shares

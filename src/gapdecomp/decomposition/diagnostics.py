@@ -15,9 +15,8 @@ from gapdecomp.decomposition.estimands import ARMS, TREATED, UNTREATED
 from gapdecomp.decomposition.estimator import Split
 from gapdecomp.decomposition.overlap import warn_of_overlap
 from gapdecomp.decomposition.sample import Sample
-from gapdecomp.errors import Remarks, SmallSampleWarning
+from gapdecomp.errors import Remarks
 from gapdecomp.inputs.small_samples import (
-    FEW_ERRORS,
     Cell,
     Weighting,
     effective_count,
@@ -25,7 +24,6 @@ from gapdecomp.inputs.small_samples import (
 )
 
 BINS = np.linspace(0, 1, 41)
-_LISTED = 8
 
 
 @dataclass(frozen=True)
@@ -37,11 +35,10 @@ class Diagnostics:
 
 @dataclass(frozen=True)
 class Counts:
-    """Rows by group and arm, Kish's effective number of them, and that by group and subtype."""
+    """Rows by group and arm, and Kish's effective number of them."""
 
     rows: Array
     effective: Array
-    of_kinds: Array
     weights: Array  # each cell's total
     means: Array  # each cell's mean outcome
 
@@ -177,30 +174,14 @@ def _weighting(sample: Sample, inverse: Array) -> Weighting:
     return Weighting(inverse, remedy="cap the largest weights, or use fewer covariates")
 
 
-def count_rows(sample: Sample, kept: Array, remarks: Remarks) -> Counts:
-    """The sizes behind the rates. A subtype that a group hardly has is warned of."""
+def count_rows(sample: Sample, kept: Array) -> Counts:
+    """The sizes behind the rates."""
     weights = sample.weighted(kept.astype(float))
     rows = np.zeros(sample.cells.sizes.shape, int)
     effective = np.zeros(rows.shape)
     for cell in sample.cells:
         rows[cell] = np.count_nonzero(weights[sample.cells[cell]])
         effective[cell] = effective_count(weights[sample.cells[cell]])
-    of_kinds = np.zeros((len(sample.groups), len(sample.names.kinds)))
-    rare = []
-    for group, k in np.ndindex(of_kinds.shape):
-        of_kinds[group, k] = effective_count(weights[(sample.kinds == k) & (sample.group == group)])
-        if round(float(of_kinds[group, k])) < FEW_ERRORS:
-            label = sample.names.contrast.labels[group]
-            rare.append(f"{sample.names.kinds[k]} ({of_kinds[group, k]:.0f} in {label})")
-    if rare:
-        more = f" and {len(rare) - _LISTED} more" if len(rare) > _LISTED else ""
-        remarks.warn(
-            SmallSampleWarning(
-                f"Rare subtypes, with under {FEW_ERRORS} rows in a group: "
-                f"{', '.join(rare[:_LISTED])}{more}. In by_subtype(), composition and within may "
-                "be biased, and their intervals too narrow. Merge the rare kinds."
-            )
-        )
     totals = sample.cells.sums(weights)
     sums = sample.cells.sums(weights * sample.outcome)
-    return Counts(rows, effective, of_kinds, totals, sums / totals + sample.offset)
+    return Counts(rows, effective, totals, sums / totals + sample.offset)

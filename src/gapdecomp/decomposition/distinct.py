@@ -37,8 +37,10 @@ class Distinct:
 
         A long, narrow sample is sorted even if no rows merge, since adjacent rows are quicker.
         """
+        if whole.features is not None:
+            return cls(whole, whole)
         cell = whole.cell_codes
-        others = [cell, *folds, whole.outcome, whole.weights, whole.kinds]
+        others = [cell, *folds, whole.outcome, whole.weights]
         parts = [part for part in others if part is not None]
         for matrix in filter(None, (whole.covariates, whole.conditions)):
             parts.append(matrix.columns if matrix.codes is None else matrix.codes)
@@ -138,5 +140,4 @@ def _merged(whole: Sample, chosen: Array, counts: Array) -> Sample:
         weights=None if whole.weights is None else whole.weights[chosen],
         covariates=whole.covariates.take(chosen),
         conditions=whole.conditions and whole.conditions.take(chosen),
-        kinds=None if whole.kinds is None else whole.kinds[chosen],
     )

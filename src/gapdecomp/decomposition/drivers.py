@@ -45,7 +45,7 @@ class Attribution:
 
     def __init__(self, source: _Source | Drivers) -> None:
         self._source = source
-        if isinstance(source, _Source) and source.sample.covariates.size > KEPT_CELLS:
+        if isinstance(source, _Source) and source.sample.size > KEPT_CELLS:
             self._source = source.drivers()
 
     @classmethod
@@ -77,7 +77,10 @@ def shortened(drivers: pd.DataFrame) -> pd.DataFrame:
 
 @dataclass(frozen=True, eq=False)
 class _Source:
-    """A term's part is its slope in the effect, times its covariance with the class."""
+    """A term's part is its slope in the effect, times its covariance with the class.
+
+    The annotations come first. A setting's part is what it adds to theirs.
+    """
 
     sample: Sample
     split: Split
@@ -85,8 +88,14 @@ class _Source:
     covariances: Estimates
 
     def drivers(self) -> Drivers:
-        codes, terms = pd.factorize(np.array(self.sample.covariates.terms, dtype=object))
-        parts = [np.bincount(codes, self._slopes(g) * self._with_class[g]) for g in GROUPS]
+        sample = self.sample
+        owners = list(sample.covariates.terms)
+        by_column = np.array([self._slopes(g) * self._with_class[g] for g in GROUPS])
+        if sample.features is not None and self.split.corrections is not None:
+            owners += sample.features.coded.matrix.terms
+            by_column = np.hstack([by_column, self.split.corrections.parts])
+        codes, terms = pd.factorize(np.array(owners, dtype=object))
+        parts = [np.bincount(codes, by_column[g]) for g in GROUPS]
         order = np.argsort(-np.abs(parts[FOCAL] - parts[REFERENCE]), kind="stable")
         by_group = [
             np.r_[parts[g][order], self.covariances[f"covariance:{g}"] - parts[g].sum()]
@@ -102,9 +111,10 @@ class _Source:
         )
         # The remainder gets none: where the model is right, its first-order error vanishes.
         errors = np.full(len(table), np.nan)
-        if self.linear is not None and len(codes) - len(self.sample.added) <= MOST_COLUMNS:
-            largest = order[:WITH_ERRORS]
-            errors[: len(largest)] = self._errors(1.0 * (codes[:, None] == largest))
+        codes = codes[: len(sample.covariates.terms)]
+        if self.linear is not None and len(codes) - len(sample.added) <= MOST_COLUMNS:
+            at = np.flatnonzero(np.isin(order, codes))[:WITH_ERRORS]
+            errors[at] = self._errors(1.0 * (codes[:, None] == order[at]))
         return Drivers(table, errors, float(self.covariances.df))
 
     @cached_property
@@ -129,6 +139,8 @@ class _Source:
         ]
 
     def _slopes(self, group: int) -> Array:
+        if not self.sample.covariates.names:
+            return np.zeros(0)
         treated = self.split.outcomes[TREATED]
         untreated = self.split.outcomes[UNTREATED]
         if untreated.slopes is not None and treated.slopes is not None:

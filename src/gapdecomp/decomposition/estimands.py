@@ -23,7 +23,7 @@ ERRORS = {TREATED: "misses", UNTREATED: "false_alarms"}
 
 
 class Mean(NamedTuple):
-    """A variable's weighted mean over one group. ``of`` is the arm or subtype that it is about."""
+    """A variable's weighted mean over one group. ``of`` is the arm that it is about."""
 
     name: str
     group: int
@@ -56,8 +56,6 @@ class GroupRows:
     outcome: Array
     arm: Array
     potential: Sequence[Array]
-    subtype: Array | None
-    subtypes: int
 
 
 def variables(rows: GroupRows) -> Iterator[tuple[Mean, Array]]:
@@ -68,16 +66,11 @@ def variables(rows: GroupRows) -> Iterator[tuple[Mean, Array]]:
         yield Mean("share", rows.group, arm), inside
         yield Mean("observed", rows.group, arm), inside * rows.outcome
         yield Mean("potential", rows.group, arm), potential
-    for subtype in range(rows.subtypes):
-        inside = np.equal(rows.subtype, subtype).astype(float)  # type: ignore[arg-type]
-        yield Mean("subtype share", rows.group, subtype), inside
-        yield Mean("subtype observed", rows.group, subtype), inside * rows.outcome
 
 
 @dataclass(frozen=True)
 class Estimands:
     conditional: bool
-    subtypes: int
     fixed_baseline: bool  # Y(0) is one number, so the baseline gap is zero by construction
     no_selection: bool  # there are no covariates, so selection is zero by assumption
     correct_value: int | None = None  # of a binary outcome, the value for a right answer
@@ -102,8 +95,6 @@ class Estimands:
         out |= self._among_treated(means)
         if self.correct_value is not None:
             out |= self._by_error(means, out, self.correct_value)
-        if self.subtypes:
-            out |= _by_subtype(means, self.subtypes, out["treated:total"])
         if self.offset:
             out |= {name: value + self.offset for name, value in out.items() if _is_level(name)}
         return out
@@ -175,11 +166,6 @@ def _is_level(name: str) -> bool:
     return name.startswith(("outcome", "untreated_outcome:", "recall:")) and ":gap" not in name
 
 
-def may_be_undefined(name: str) -> bool:
-    """Whether a quantity is a subtype's recall, which a group or a replicate may lack."""
-    return name.startswith("recall:") and name.count(":") == 2
-
-
 def possible_range(name: str, binary: bool) -> tuple[float, float]:
     """The values that a rate, or a gap between two, can take."""
     of_outcome = name.startswith(("outcome", "untreated_outcome:", "recall:", "false_alarm:"))
@@ -228,22 +214,3 @@ def _conditional_components(
         "distribution": means[_FOCAL_BUT_EFFECT] - means[_FOCAL_PREVALENCE],
         "jackson_reduction": equalised - own["outcome"][REFERENCE],
     }
-
-
-def _by_subtype(means: Moments, subtypes: int, gap: Array) -> dict[str, Array]:
-    """Kitagawa's split of the recall gap."""
-    prevalence = _groups(means, "share", TREATED)
-    within = np.zeros_like(gap)
-    out = {}
-    for subtype in range(subtypes):
-        present = _groups(means, "subtype share", subtype)
-        seen = present.real > 0
-        share = present / prevalence
-        hits = _groups(means, "subtype observed", subtype)
-        recall = np.where(seen, hits / np.where(seen, present, 1), np.nan)
-        # A kind that one group lacks has no within-kind gap; all that it adds is composition.
-        within = within + share.mean(axis=0) * np.where(seen.all(axis=0), _gap(recall), 0)
-        for group in GROUPS:
-            out[f"share:{subtype}:{group}"] = share[group]
-            out[f"recall:{subtype}:{group}"] = recall[group]
-    return {"kinds:composition": gap - within, "kinds:within": within, **out}

@@ -12,7 +12,9 @@ from gapdecomp.decomposition import estimands
 from gapdecomp.decomposition.classes.estimands import ClassEstimands
 from gapdecomp.decomposition.conditional import SecondStage
 from gapdecomp.decomposition.distinct import Distinct
-from gapdecomp.decomposition.estimands import Estimands, GroupRows, Mean, Moment
+from gapdecomp.decomposition.estimands import TREATED, Estimands, GroupRows, Mean, Moment, Theta
+from gapdecomp.decomposition.features import balancing
+from gapdecomp.decomposition.features.balancing import Corrections, Target
 from gapdecomp.decomposition.nuisance import Fitted, Linear, Model, two_ways
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.errors import IdentificationError
@@ -26,7 +28,11 @@ Chances = list[Array]  # for each arm or group, its probability by replicate and
 
 @dataclass(frozen=True)
 class Split:
-    """The full sample's moments and predictions under one split into folds."""
+    """The full sample's moments and predictions under one split into folds.
+
+    The influence values and the predictions are the annotations'. What any image features add to
+    them is in ``corrections``.
+    """
 
     moments: tuple[Moment, ...]
     means: Array
@@ -34,6 +40,7 @@ class Split:
     kept: Array  # which rows are not trimmed
     propensities: list[Array]  # by arm, before clipping
     outcomes: list[Fitted]  # by arm
+    corrections: Corrections | None = None
 
     def spread(self, distinct: Distinct) -> Split:
         """With predictions for the whole sample's rows. The influence stays by distinct row."""
@@ -43,6 +50,13 @@ class Split:
             propensities=[distinct.spread(chances) for chances in self.propensities],
             outcomes=[replace(own, values=distinct.spread(own.values)) for own in self.outcomes],
         )
+
+    @property
+    def predictions(self) -> tuple[list[Array], list[Array]]:
+        """The propensities and the outcomes by arm, given the annotations and the features."""
+        if self.corrections is not None:
+            return self.corrections.propensities, self.corrections.outcomes
+        return self.propensities, [fitted.values[0] for fitted in self.outcomes]
 
     def own_chances(self, sample: Sample, clip: float) -> Array:
         """Each row's clipped probability of the arm that it is in."""
@@ -72,6 +86,7 @@ class Estimator:
     clip: float
     like_cdgd: bool  # pool the groups when normalising inverse weights; leave predictions unbounded
     linear: Linear | None = None  # the outcome model, if it is linear in the covariates
+    corrected: bool = False  # whether image features enter the moments
 
     @property
     def sample(self) -> Sample:
@@ -89,11 +104,19 @@ class Estimator:
         by_split = []
         for model, chances in zip(self.models, screened.propensities, strict=True):
             outcomes = [self._outcome(model, kept, arm).values for arm in self.sample.cells.arms]
+            predicted = [values.copy() for values in outcomes] if self.corrected else []
             scores = self._scores(kept, chances, outcomes)
             means = self._means(kept, scores)
+            thetas = {}
             if self.second_stage is not None:
-                for theta, value, _ in self.second_stage.thetas(kept, scores, screened.membership):
+                for theta, value, _, own in self.second_stage.thetas(
+                    kept, scores, screened.membership
+                ):
                     means[theta] = value
+                    thetas[theta] = own
+            if self.corrected:
+                for at in map(int, np.flatnonzero(np.isfinite(as_matrix(means)).all(axis=1))):
+                    self._correct(means, kept, chances, predicted, thetas, at, errors=False)
             by_split.append(as_matrix(self.estimands.define(means)))
         values = np.mean(by_split, axis=0)
         weights = self.sample.weighted(kept)
@@ -110,17 +133,52 @@ class Estimator:
             scores = self._scores(kept, chances, [fitted.values.copy() for fitted in outcomes])
             means = self._means(kept, scores)
             influence = self._influence(kept[0], scores, means)
+            thetas = {}
             if self.second_stage is not None:
-                for theta, value, rows in self.second_stage.thetas(
+                for theta, value, rows, own in self.second_stage.thetas(
                     kept, scores, screened.membership
                 ):
                     means[theta] = value
+                    thetas[theta] = own
                     influence = np.vstack([influence, rows])
-            values = as_matrix(means)[0]
-            if not np.isfinite(values).all():
+            if not np.isfinite(as_matrix(means)).all():
                 raise self._unpredicted()
+            found = None
+            if self.corrected:
+                predicted = [fitted.values for fitted in outcomes]
+                found = self._correct(means, kept, chances, predicted, thetas, 0, errors=True)
+            values = as_matrix(means)[0]
             propensities = [chance[0] for chance in chances]
-            yield Split(tuple(means), values, influence, kept[0] > 0, propensities, outcomes)
+            yield Split(tuple(means), values, influence, kept[0] > 0, propensities, outcomes, found)
+
+    def _correct(
+        self,
+        means: dict[Moment, Array],
+        counts: Array,
+        chances: Chances,
+        outcomes: list[Array],
+        thetas: dict[Theta, Array],
+        at: int,
+        *,
+        errors: bool,
+    ) -> Corrections:
+        """Add the image features' part to the ``means`` of the replicate ``at``, in place."""
+        sample = self.sample
+        targets = list(balancing.potential_outcomes(sample, counts[at]))
+        for theta, weights in thetas.items():
+            own = weights[at, sample.groups[theta.effect]]
+            targets += [
+                Target(theta, theta.effect, arm, own, 1 if arm == TREATED else -1)
+                for arm in sample.modelled_arms
+            ]
+        propensities = [1 / self._inverse(chance[at]) for chance in chances]
+        predicted = [values[at] for values in outcomes]
+        found = balancing.correct(
+            sample, counts[at], propensities, predicted, targets, errors=errors
+        )
+        for moment, value in found.values.items():
+            means[moment][at] += value
+        return found
 
     def _unpredicted(self) -> IdentificationError:
         conditions = self.sample.names.conditions
@@ -227,8 +285,6 @@ class Estimator:
                 outcome=sample.outcome[rows],
                 arm=sample.treatment[rows],
                 potential=[score[:, rows] for score in scores],
-                subtype=None if sample.kinds is None else sample.kinds[rows],
-                subtypes=len(sample.names.kinds),
             )
         )
 

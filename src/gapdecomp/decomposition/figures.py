@@ -10,6 +10,7 @@ import pandas as pd
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.diagnostics import BINS
 from gapdecomp.decomposition.sample import Names
+from gapdecomp.decomposition.views import single_settings
 from gapdecomp.results import plots
 
 if TYPE_CHECKING:
@@ -18,10 +19,8 @@ if TYPE_CHECKING:
 _MOST_SETTINGS = 12
 _SPLITS = {
     "total": "total",
-    "composition": "composition",
-    "within": "within",
-    "general": "composition: general",
-    "class_specific": "composition: class-specific",
+    "composition": "composition: different settings",
+    "within": "within: the same settings",
 }
 
 
@@ -39,12 +38,11 @@ def components(ax: Axes, table: pd.DataFrame, names: Names) -> Axes:
 
 def settings(ax: Axes, table: pd.DataFrame, names: Names) -> Axes:
     """The splits of the gap among class images, and beneath them the largest settings' parts."""
-    each = table["term"].str.startswith("composition[")
-    splits = table[~each]
-    order = table[each]["estimate"].abs().sort_values(ascending=False, kind="stable")
-    shown = table.loc[order.index[:_MOST_SETTINGS]]
-    labels = [_SPLITS[term] for term in splits["term"]]
-    labels += [term.removeprefix("composition[").removesuffix("]") for term in shown["term"]]
+    splits = table[table["term"].isin(_SPLITS)]
+    parts = single_settings(table)
+    order = parts["estimate"].abs().sort_values(ascending=False, kind="stable")
+    shown = parts.loc[order.index[: _MOST_SETTINGS if len(parts) > 1 else 0]]
+    labels = [*(_SPLITS[term] for term in splits["term"]), *shown["term"]]
     colours = [plots.GREY] + [plots.BLUE] * (len(splits) - 1) + [plots.ORANGE] * len(shown)
     plots.forest(ax, pd.concat([splits, shown]), labels, colours)
     ax.axhline(len(splits) - 0.5, color="0.85", linewidth=0.8)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,12 +16,14 @@ from gapdecomp.decomposition.diagnostics import Counts, Diagnostics, count_rows,
 from gapdecomp.decomposition.drivers import Attribution
 from gapdecomp.decomposition.estimands import TREATED, UNTREATED
 from gapdecomp.decomposition.estimator import Estimator, Split
-from gapdecomp.decomposition.notes import notes
+from gapdecomp.decomposition.features.recall import KindRates, split_recall
+from gapdecomp.decomposition.features.recheck import Recheck
+from gapdecomp.decomposition.notes import assumed, notes
 from gapdecomp.decomposition.options import Options
 from gapdecomp.decomposition.question import Question
 from gapdecomp.decomposition.sample import Names, Sample, arrange
 from gapdecomp.decomposition.sensitivity.basis import Basis
-from gapdecomp.decomposition.settings import fit_settings
+from gapdecomp.decomposition.stored import with_subtypes_as_settings
 from gapdecomp.errors import GapDecompError, IdentificationError, Remarks
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inference.estimates import Estimates
@@ -28,9 +31,9 @@ from gapdecomp.inference.seeds import child
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.coding import is_binary
 from gapdecomp.inputs.rows import Rows
-from gapdecomp.inputs.settings import warn_if_read_off_image
 from gapdecomp.results.base import inference_fact
 
+_PERTURBED = "multiplier bootstrap (influence values are perturbed, and no model is refitted)"
 OLD_PICKLE = (
     "This result is from a pickle of version 0.1.0, which does not hold that. Fit it again."
 )
@@ -47,6 +50,13 @@ class Nuisance:
     outcomes: list[list[Array]]
 
 
+class Outside(NamedTuple):
+    """Other groups' influence on the terms, by way of the mark, with a column for each unit."""
+
+    positions: Array  # a row of each, in the user's table
+    influence: Array
+
+
 @dataclass(frozen=True, eq=False)
 class Fit:
     """Every estimand with its influence values, the predictions behind them, and their checks."""
@@ -59,7 +69,7 @@ class Fit:
     inference: str
     diagnostics: Diagnostics
     attribution: Attribution | None
-    treated: pd.DataFrame  # the treated rows' named covariates, settings and subtype
+    treated: pd.DataFrame  # the treated rows' named covariates and settings
     treated_outcome: Array
     # A pickle of the first format has none of what follows.
     nuisance: Nuisance | None = None
@@ -69,6 +79,14 @@ class Fit:
     settings: Estimates | None = None
     basis: Basis | None = None
     classes: Estimates | None = None  # of a class with many levels, those about one level
+    # A pickle of the second format has none of what follows.
+    kinds: KindRates | None = None
+    assumption: str = ""
+    recheck: Recheck | None = None
+    outside: Outside | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(with_subtypes_as_settings(state))
 
     @property
     def binary(self) -> bool:
@@ -137,8 +155,9 @@ def fit_rows(
     options: Options | None = None,
     bootstrap: Bootstrap | None = None,
     constant_allowed: bool = False,
+    by_setting: bool = False,
 ) -> Fit:
-    """Decompose the gap between the pair of groups in ``rows``."""
+    """Decompose the gap between the pair of groups in ``rows``, and if asked their recall gap."""
     options = options or Options()
     sample = arrange(rows, question, remarks)
     if np.ptp(sample.outcome) == 0 and not constant_allowed:
@@ -148,8 +167,6 @@ def fit_rows(
         )
     estimator, models = options.build(sample, rows.frame, child(seed, 0), remarks)
     sample = estimator.distinct.whole
-    for adjusted_for in (rows.covariates, rows.conditions):
-        warn_if_read_off_image(adjusted_for, question.treatment, remarks)
     with np.errstate(all="ignore"):  # a failed fit is NaN, which the estimator turns into an error
         merged, first, linear, nuisance = _run(estimator)
     if question.classes:
@@ -166,37 +183,53 @@ def fit_rows(
         estimates = uncertainty.bootstrapped(
             estimator, linear, estimates, resampling, refit, remarks
         )
-    settings = (
-        fit_settings(rows, sample, first.kept, resampling, remarks) if rows.settings else None
-    )
-    for note in notes(sample, question, estimates, first.kept, options.nuisance is not None):
+    settings = kinds = None
+    if by_setting and rows.settings and not question.classes:
+        settings, kinds = split_recall(sample, first.kept, resampling, remarks)
+    assumption = assumed(sample, options.nuisance is not None)
+    for note in (assumption, *notes(sample, question, first.kept)):
         remarks.note(note)
-    scheme = "refitting bootstrap" if refit else "multiplier bootstrap"
+    scheme = "refitting bootstrap" if refit else _PERTURBED
     attribution = None
     by_class = None
     if question.classes:
         estimates, by_class = overall_and_by_class(estimates)
-    elif sample.covariates.names:
+    elif sample.covariates.names or estimator.corrected:
         attribution = Attribution.of(sample, first, estimator.linear, estimates)
+    terms = _terms(question, sample)
     return Fit(
         names=sample.names,
-        terms=_terms(question, sample),
+        terms=terms,
         estimates=estimates,
         nobs=int(first.kept.sum()),
         models=models,
         inference=inference_fact(estimates, "influence functions", scheme, rows.clustered_by),
         diagnostics=diagnostics,
         attribution=attribution,
-        treated=_treated(rows, question, sample),
+        treated=_treated(rows, sample),
         treated_outcome=sample.outcome[sample.treatment == TREATED] + sample.offset,
         nuisance=nuisance,
-        counts=count_rows(sample, first.kept, remarks),
+        counts=count_rows(sample, first.kept),
         correct_value=sample.correct_value,
         classes=by_class,
         added=sample.added,
         settings=settings,
         basis=Basis.of(estimator, options, child(seed, 0)),
+        kinds=kinds,
+        assumption=assumption,
+        recheck=None if options.nuisance is not None else Recheck.of(estimator, merged, estimates),
+        outside=_outside(sample, linear, terms),
     )
+
+
+def _outside(
+    sample: Sample, linear: uncertainty.Linearised, terms: tuple[str, ...]
+) -> Outside | None:
+    if sample.features is None or not linear.outside.size:
+        return None
+    first_rows = np.unique(sample.features.units, return_index=True)[1]
+    positions = sample.features.positions[first_rows[-linear.outside.shape[1] :]]
+    return Outside(positions, linear.outside[[linear.names.index(term) for term in terms]])
 
 
 def _run(estimator: Estimator) -> tuple[Split, Split, uncertainty.Linearised, Nuisance]:
@@ -206,13 +239,12 @@ def _run(estimator: Estimator) -> tuple[Split, Split, uncertainty.Linearised, Nu
     merged = next(splits)
     linear = uncertainty.Linearised.of(estimator, merged)
     first = merged.spread(estimator.distinct)
-    propensities = [first.propensities]
-    outcomes = [[fitted.values[0] for fitted in first.outcomes]]
+    by_split = [first.predictions]
     for split in splits:
         linear = linear.averaged_with(uncertainty.Linearised.of(estimator, split))
-        whole = split.spread(estimator.distinct)
-        propensities.append(whole.propensities)
-        outcomes.append([fitted.values[0] for fitted in whole.outcomes])
+        by_split.append(split.spread(estimator.distinct).predictions)
+    propensities = [chances for chances, _ in by_split]
+    outcomes = [values for _, values in by_split]
     if sample.offset:
         outcomes = [[values + sample.offset for values in by_arm] for by_arm in outcomes]
     nuisance = Nuisance(sample.keys.ids, sample.positions, first.kept, propensities, outcomes)
@@ -228,10 +260,8 @@ def _terms(question: Question, sample: Sample) -> tuple[str, ...]:
     return tuple(terms)
 
 
-def _treated(rows: Rows, question: Question, sample: Sample) -> pd.DataFrame:
+def _treated(rows: Rows, sample: Sample) -> pd.DataFrame:
     named = rows.covariates.variables | rows.conditions.variables | rows.settings.variables
-    if question.subtypes is not None:
-        named[str(question.subtypes.name)] = question.subtypes
     positions = sample.positions[sample.treatment == TREATED]
     columns = {name: values.array.take(positions) for name, values in named.items()}
     return pd.DataFrame(columns, copy=False)

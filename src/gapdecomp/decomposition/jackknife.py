@@ -36,6 +36,8 @@ def changes(estimator: Estimator, split: Split, values: Array) -> Array:
         influence = _on_mean(residuals, inverse[cell])
         by_cluster[line] += _left_out(estimator.distinct, cell, inverse, influence)
 
+    if split.corrections is not None:
+        by_cluster += split.corrections.of_moments(split.moments, slice(by_cluster.shape[1]))
     means = split.means - by_cluster.T
     means[np.abs(means) < _GONE * np.abs(split.means)] = 0
     with np.errstate(all="ignore"):

@@ -5,16 +5,24 @@ from __future__ import annotations
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.question import Question
 from gapdecomp.decomposition.sample import Names, Sample
-from gapdecomp.inference.estimates import Estimates
 
-ASSUMPTION = (
-    "selection assumes that the covariates hold everything that affects both the class and the "
-    "outcome, and that the class does not change them. A score computed from the image breaks the "
-    "second assumption, and shows selection where there is none: give it to decompose as settings=."
+_NO_CONFOUNDER = "The split assumes that nothing unmeasured affects both the class and the outcome"
+_ANNOTATIONS = (
+    "the class cannot change the covariates (if one was read off the image, it is a setting)"
 )
+_SETTINGS = (
+    "the class marks every group's images alike: where it looks different for one group, that "
+    "counts as selection, and selection that the groups share does not"
+)
+# By whether there are annotations, and whether there are settings.
+ASSUMPTIONS = {
+    (True, False): f"{_NO_CONFOUNDER}, and that {_ANNOTATIONS}.",
+    (False, True): f"{_NO_CONFOUNDER}, and that {_SETTINGS}.",
+    (True, True): f"{_NO_CONFOUNDER}, that {_ANNOTATIONS}, and that {_SETTINGS}.",
+}
 NO_COVARIATES = (
     "With no covariates, selection is zero by assumption, not by evidence: every row of a group is "
-    "taken to be equally likely to have {}. Add covariates to estimate it."
+    "taken to be equally likely to have {}."
 )
 OUR_EXTENSION = (
     "Yu and Elwert's decomposition is for a binary treatment. Its extension to several classes is "
@@ -22,29 +30,34 @@ OUR_EXTENSION = (
 )
 
 
-def notes(
-    sample: Sample, question: Question, estimates: Estimates, kept: Array, supplied: bool
-) -> list[str]:
+def assumption(annotated: bool, featured: bool, treatment: str) -> str:
+    """What an estimate of selection rests on, as one sentence."""
+    return ASSUMPTIONS.get((annotated, featured), NO_COVARIATES.format(treatment))
+
+
+def assumed(sample: Sample, supplied: bool) -> str:
+    names = sample.names
+    held = 0 if sample.conditions is None else len(sample.conditions.names)
+    annotated = supplied or len(sample.covariates.names) - len(sample.added) > held
+    featured = sample.features is not None and not supplied
+    if names.conditions and not (annotated or featured):
+        return (
+            f"With no covariates beyond {', '.join(names.conditions)}, selection is zero by "
+            "assumption; its estimate reflects only the models' misfit."
+        )
+    treatment = f"each {names.treatment}" if names.classes else names.treatment
+    return assumption(annotated, featured, treatment)
+
+
+def notes(sample: Sample, question: Question, kept: Array) -> list[str]:
     names = sample.names
     asked = question.untreated_outcome is not None
     fixed = None if sample.untreated_value is None else sample.untreated_value + sample.offset
     found = [_baseline_note(names, fixed, asked, sample.binary) if names.has_untreated else None]
     if len(names.classes) > 2:
         found.append(OUR_EXTENSION)
-    held = 0 if sample.conditions is None else len(sample.conditions.names)
-    if not supplied and len(sample.covariates.names) - len(sample.added) <= held:
-        found.append(_selection_note(names))
-    else:
-        found.append(ASSUMPTION)
     if not kept.all():
         found.append("Every term, total included, describes the rows left after trimming.")
-    for k, kind in enumerate(names.kinds):
-        for group, label in enumerate(names.contrast.labels):
-            if estimates[f"share:{k}:{group}"] == 0:
-                found.append(
-                    f"{label} has no rows of the subtype {kind}, so by_subtype() counts all that "
-                    "it contributes as composition."
-                )
     return [note for note in found if note]
 
 
@@ -64,12 +77,3 @@ def _baseline_note(names: Names, fixed: float | None, asked: bool, binary: bool)
             "the class, set untreated_outcome (1 for an outcome such as correct, 0 for missed)."
         )
     return None
-
-
-def _selection_note(names: Names) -> str:
-    if names.conditions:
-        return (
-            f"With no covariates beyond {', '.join(names.conditions)}, selection is zero by "
-            "assumption; its estimate reflects only the models' misfit."
-        )
-    return NO_COVARIATES.format(f"each {names.treatment}" if names.classes else names.treatment)

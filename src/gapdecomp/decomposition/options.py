@@ -31,6 +31,7 @@ from gapdecomp.inputs import arguments
 
 REFIT_COLUMNS = 200
 REFIT_CLASSES = 10
+REFIT_FEATURE_CELLS = 2**16
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,7 @@ class Options:
             and not self._custom
             and len(sample.covariates.names) - len(sample.added) <= REFIT_COLUMNS
             and len(sample.cells.arms) <= REFIT_CLASSES
+            and _few_features(sample)
         )
 
     def _quick(self, sample: Sample) -> bool:
@@ -142,7 +144,9 @@ class Options:
         if sample.conditions is not None:
             supplied = first.columns if isinstance(first, Supplied) else {}
             second_stage = SecondStage(sample, Design.plain(sample.conditions.values), supplied)
-        estimands = _estimands(sample, no_selection=isinstance(first, CellMeans))
+        corrected = sample.features is not None and not isinstance(first, Supplied)
+        no_selection = isinstance(first, CellMeans) and not corrected
+        estimands = estimands_of(sample, no_selection=no_selection)
         like_cdgd = isinstance(first, Supplied | Parametric)
         estimator = Estimator(
             chosen.distinct,
@@ -154,8 +158,15 @@ class Options:
             chosen.clip,
             like_cdgd,
             chosen.linear,
+            corrected,
         )
-        return estimator, chosen.description
+        if sample.features is None or not corrected:
+            return estimator, chosen.description
+        count = sample.features.values.shape[1]
+        text = f"balancing weights and ridge slopes on {count:,} column(s) of settings"
+        if sample.covariates.names:
+            text = f"{chosen.description}; then {text}"
+        return estimator, text
 
     def _choose(
         self, sample: Sample, frame: pd.DataFrame, seed: np.random.SeedSequence, remarks: Remarks
@@ -166,12 +177,7 @@ class Options:
             supplied = Supplied.read(self.nuisance, frame, sample)
             return _Choice(Distinct(sample, sample), [supplied], "supplied predictions")
         if not count:
-            if self._custom:
-                raise GapDecompError(
-                    "outcome_model and propensity_model need covariates to learn from."
-                )
-            unused = self._cross_fitting | {"method": self.method != Options.method}
-            arguments.warn_unused(unused, "with no covariates, no model is fitted", remarks)
+            self._check_unused(sample, remarks)
             distinct = Distinct.of(sample)
             text = "group by treatment means; no covariates"
             return _Choice(distinct, [CellMeans(distinct.sample)], text)
@@ -192,6 +198,19 @@ class Options:
             columns += f" and {len(distinct.sample.added) or 'no'} searched term(s)"
         splits = [(distinct.take(own), rng) for own, rng in zip(folds, streams, strict=True)]
         return self._cross_fitted(distinct, splits, columns, weighted=default and bool(depends_on))
+
+    def _check_unused(self, sample: Sample, remarks: Remarks) -> None:
+        """Of the options for the annotations' models, where there are no annotations."""
+        unused = self._cross_fitting | {"method": self.method != Options.method}
+        if sample.features is not None:
+            unused |= {"folds": False, "repeats": False}  # no split is as good as many
+            arguments.warn_unused(unused, "settings have their own, linear models", remarks)
+        elif self._custom:
+            raise GapDecompError(
+                "outcome_model and propensity_model need covariates to learn from."
+            )
+        else:
+            arguments.warn_unused(unused, "with no covariates, no model is fitted", remarks)
 
     def _cross_fitted(
         self,
@@ -229,7 +248,15 @@ class Options:
         return _Choice(distinct, models, text, clip, linear)
 
 
-def _estimands(sample: Sample, *, no_selection: bool) -> Estimands | ClassEstimands:
+def _few_features(sample: Sample) -> bool:
+    """With many, a refit is slow, and counts the noise of the slopes twice."""
+    if sample.features is None:
+        return True
+    width = sample.features.values.shape[1]
+    return width**2 <= sample.cells.sizes.min() and len(sample) * width <= REFIT_FEATURE_CELLS
+
+
+def estimands_of(sample: Sample, *, no_selection: bool) -> Estimands | ClassEstimands:
     names = sample.names
     fixed = sample.untreated_value is not None
     if names.classes:
@@ -243,7 +270,6 @@ def _estimands(sample: Sample, *, no_selection: bool) -> Estimands | ClassEstima
         )
     return Estimands(
         conditional=sample.conditions is not None,
-        subtypes=len(names.kinds),
         fixed_baseline=fixed,
         no_selection=no_selection,
         correct_value=sample.correct_value,

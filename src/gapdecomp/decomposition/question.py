@@ -1,4 +1,4 @@
-"""What is to be decomposed, and the outcome and subtypes that follow from that."""
+"""What is to be decomposed, and the outcome that follows from that."""
 
 from __future__ import annotations
 
@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from gapdecomp import limits
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.estimands import TREATED, UNTREATED
+from gapdecomp.decomposition.estimands import UNTREATED
 from gapdecomp.errors import (
     DataError,
     GapDecompError,
@@ -19,7 +17,6 @@ from gapdecomp.errors import (
 )
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.coding import is_binary
-from gapdecomp.inputs.levels import ordered_levels
 from gapdecomp.inputs.variables import Variable
 
 MIN_CELL = 10
@@ -32,7 +29,6 @@ class Question:
     outcome: str
     treatment: str
     untreated_outcome: float | None = None
-    subtypes: pd.Series | None = None  # one value per row of the table
     correct_value: int | None = None  # the outcome's value for a right answer, if the user said
     untreated: Any = None  # the class's level for its absence, if the user said
     classes: tuple[Any, ...] = ()  # the levels by code, unless the class is present or absent
@@ -44,7 +40,6 @@ class Question:
         outcome: str,
         treatment: str,
         untreated_outcome: Any,
-        subtypes: pd.Series | None = None,
         correct_value: Any = None,
         untreated: Any = None,
     ) -> Question:
@@ -56,7 +51,7 @@ class Question:
         if correct_value not in (None, 0, 1):
             raise GapDecompError(f"correct_value must be 1 or 0, not {correct_value!r}.")
         right = None if correct_value is None else int(correct_value)
-        return cls(outcome, treatment, untreated_outcome, subtypes, right, untreated)
+        return cls(outcome, treatment, untreated_outcome, right, untreated)
 
     @property
     def variables(self) -> list[Variable]:
@@ -67,28 +62,6 @@ class Question:
             Variable(self.treatment, kind, "treatment", untreated=self.untreated),
             Variable(self.outcome, "number", "outcome", needed_where),
         ]
-
-
-def code_subtypes(
-    kinds: pd.Series | None, positions: Array, treatment: Array, remarks: Remarks
-) -> tuple[Array | None, tuple[str, ...]]:
-    if kinds is None:
-        return None, ()
-    treated = treatment == TREATED
-    codes = np.full(len(positions), -1)
-    codes[treated], levels = ordered_levels(kinds.iloc[positions[treated]], remarks)
-    limits.check(
-        len(levels), limits.SUBTYPES, f"Subtypes in {kinds.name!r}", "Merge the rare ones."
-    )
-    # Dropping these rows, all of them treated, would change the class's prevalence.
-    unknown = treated & (codes < 0)
-    if unknown.any():
-        codes[unknown] = len(levels)
-        levels.append("(missing)")
-        remarks.note(
-            f"{unknown.sum():,} treated rows have no {kinds.name}, and form the subtype (missing)."
-        )
-    return codes, tuple(map(str, levels))
 
 
 def code_outcome(observed: Array, treatment: Array, question: Question, remarks: Remarks) -> Array:

@@ -18,22 +18,22 @@ from gapdecomp.errors import GapDecompError, Remarks
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.formula import Formula, parse
-from gapdecomp.inputs.frames import as_frame, column, per_row
+from gapdecomp.inputs.frames import as_frame, column
 from gapdecomp.inputs.levels import as_number
 from gapdecomp.inputs.rows import Group, Rows, prepare
 
 SHAPE = "outcome ~ treatment | group"
-_SUBTYPE = "subtype, which only treated rows have"
 _OF_ROWS = (
     "covariates",
     "conditional_on",
     "settings",
+    "annotations",
     "weights",
     "cluster",
     "cluster_errors",
     "id",
 )
-_BINARY_ONLY = ("settings", "subtypes", "conditional_on", "nuisance")
+_BINARY_ONLY = ("conditional_on", "nuisance")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,13 +54,12 @@ class Request:
         parsed = parse(given["formula"], SHAPE, frame.columns, classes=True, crossed=True)
         group = Group(parsed.group, given["focal"], given["reference"], every)
         question = _question(given, parsed, frame, group)
-        subtypes = given["subtypes"]
         rows = prepare(
             frame,
             question.variables,
             remarks,
             group=group,
-            reserved={subtypes: _SUBTYPE} if isinstance(subtypes, str) else None,
+            features=True,
             **{name: given[name] for name in _OF_ROWS},
         )
         return cls(question, rows, options, resampling)
@@ -74,7 +73,13 @@ class Request:
         """The result for the pair of groups in ``rows``."""
         seed = self.resampling.seed
         fit = fit_rows(
-            rows, self.question, seed, remarks, options=self.options, bootstrap=self.resampling
+            rows,
+            self.question,
+            seed,
+            remarks,
+            options=self.options,
+            bootstrap=self.resampling,
+            by_setting=True,
         )
         kind = ClassDecomposition if self.question.classes else Decomposition
         return kind(
@@ -89,14 +94,12 @@ class Request:
 def _question(
     given: Mapping[str, Any], parsed: Formula, frame: pd.DataFrame, group: Group
 ) -> Question:
-    subtypes = given["subtypes"]
     question = Question.read(
         outcome=parsed.left[0],
         treatment=parsed.right[0],
         untreated=given["untreated"],
         untreated_outcome=given["untreated_outcome"],
         correct_value=given["correct_value"],
-        subtypes=None if subtypes is None else per_row(frame, subtypes, "subtypes"),
     )
     min_cell = arguments.count(given["min_cell"], "min_cell", low=2)
     if not (parsed.categorical or _has_many_classes(frame, question, group)):

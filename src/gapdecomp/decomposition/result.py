@@ -13,22 +13,27 @@ import pandas as pd
 from gapdecomp.decomposition import figures, views, wording
 from gapdecomp.decomposition.drivers import Attribution, Drivers, shortened
 from gapdecomp.decomposition.fit import Fit
+from gapdecomp.decomposition.headline import headline
 from gapdecomp.decomposition.sample import Names
 from gapdecomp.decomposition.sensitivity.analysis import analyse
 from gapdecomp.decomposition.sensitivity.result import Sensitivity
+from gapdecomp.decomposition.stored import with_subtypes_as_settings
 from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
 from gapdecomp.results.base import Inferred
-from gapdecomp.results.blocks import Block, Figure, Findings, Table
+from gapdecomp.results.blocks import Block, Facts, Figure, Findings, Heading, Table
 from gapdecomp.results.contrasted import Contrasted
+from gapdecomp.results.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 PLOTS = ("components", "waterfall", "overlap", "settings", "drivers")
+_SPLITS = ("total", "composition", "within")
+_MOST_PARTS = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -47,19 +52,19 @@ class Decomposition(Inferred, Contrasted):
         attribution = None
         if drivers is not None:
             attribution = Attribution(Drivers(drivers, np.full(len(drivers), np.nan)))
-        fit = Fit(
-            names=fields.pop("_names"),
-            terms=fields.pop("_estimates").names,
-            estimates=fields.pop("_all"),
-            nobs=fields["nobs"],
-            models=fields["_facts"]["Models"],
-            inference=fields["_facts"]["Inference"],
-            diagnostics=fields.pop("_diagnostics"),
-            attribution=attribution,
-            treated=fields.pop("_treated"),
-            treated_outcome=fields.pop("_treated_outcome"),
-        )
-        return {**fields, "_fit": fit}
+        parts = {
+            "names": fields.pop("_names"),
+            "terms": fields.pop("_estimates").names,
+            "estimates": fields.pop("_all"),
+            "nobs": fields["nobs"],
+            "models": fields["_facts"]["Models"],
+            "inference": fields["_facts"]["Inference"],
+            "diagnostics": fields.pop("_diagnostics"),
+            "attribution": attribution,
+            "treated": fields.pop("_treated"),
+            "treated_outcome": fields.pop("_treated_outcome"),
+        }
+        return {**fields, "_fit": Fit(**with_subtypes_as_settings(parts))}
 
     @property
     def fit(self) -> Fit:
@@ -186,9 +191,11 @@ class Decomposition(Inferred, Contrasted):
     def by_setting(self, *, level: float = 0.95) -> pd.DataFrame:
         """The recall gap, as ``composition`` (different settings) plus ``within`` (the rest).
 
-        ``general`` is the composition that the groups' images without the class would give, and
-        ``class_specific`` what is left of it. ``composition[NAME]`` is one setting's part. All of
-        this is descriptive: a score may merely reveal the group.
+        This is Kitagawa's symmetric decomposition, and is descriptive: a setting may merely reveal
+        the group. ``composition[NAME]`` is one setting's part. Each kind has a part too, measured
+        against the mean of the kinds, and its ``share`` and ``recall`` in each group. ``general``
+        is the composition that the groups' images without the class would give, and
+        ``class_specific`` what is left of it.
 
         Parameters
         ----------
@@ -198,27 +205,25 @@ class Decomposition(Inferred, Contrasted):
         Returns
         -------
         DataFrame
-            The columns of ``tidy()``.
+            The columns of ``tidy()``, and ``group``: either group, or ``"difference"``.
 
         Raises
         ------
         GapDecompError
-            If ``decompose`` was given no ``settings``.
+            If ``decompose`` was given no settings.
 
         Examples
         --------
         >>> import gapdecomp
         >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, settings="outdoors")
+        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, settings="kind")
         >>> result.by_setting()[["term", "estimate"]].round(2).head(3)
                   term  estimate
         0        total     -0.23
-        1  composition     -0.11
-        2       within     -0.12
+        1  composition     -0.12
+        2       within     -0.11
         """
-        if self._fit.settings is None:
-            raise GapDecompError("by_setting() needs the settings: pass settings= to decompose.")
-        return self._fit.settings.tidy(level=level)
+        return views.by_setting(self._fit, level)
 
     def interventions(self, *, level: float = 0.95) -> pd.DataFrame:
         """The gap left after each step in turn; the classifier itself is held fixed.
@@ -323,47 +328,13 @@ class Decomposition(Inferred, Contrasted):
         terms = {f"treated:{name}": name for name in ("total", "effect", "selection")}
         return views.view(self._fit, terms, level)
 
-    def by_subtype(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The recall gap as composition plus within, then each subtype's share and recall.
-
-        This is Kitagawa's symmetric decomposition, and is descriptive. A subtype that one group
-        lacks has no recall row for that group, and counts wholly as composition.
-
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            The columns of ``tidy()``, with ``subtype`` and ``group``.
-
-        Raises
-        ------
-        GapDecompError
-            If ``decompose`` was given no ``subtypes``.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, subtypes="kind")
-        >>> result.by_subtype()[["term", "estimate"]].round(2).head(3)
-                  term  estimate
-        0        total     -0.23
-        1  composition     -0.12
-        2       within     -0.11
-        """
-        return views.by_subtype(self._fit, level)
-
     def drivers(self, *, level: float = 0.95) -> pd.DataFrame:
         """Each covariate's part in each group's Cov(D, effect), largest difference first.
 
         ``estimate`` is focal minus reference, and sums to the unconditional selection component.
-        The parts come from a linear model; ``(remainder)`` is what it misses. The 50 largest
-        parts have analytic errors, unless there are over 200 covariate columns, or the outcome
-        model or its predictions are your own.
+        The parts come from a linear model; ``(remainder)`` is what it misses. A setting's part is
+        what it adds to the annotations'. The 50 largest annotations have analytic errors, unless
+        they have over 200 columns, or the outcome model or its predictions are your own.
 
         Parameters
         ----------
@@ -524,14 +495,31 @@ class Decomposition(Inferred, Contrasted):
         blocks += [Table("", table), Findings(wording.components(table, errors, self._fit))]
         if self._fit.settings is not None:
             settings = self.by_setting(level=level)
-            blocks.append(Table("By setting", settings))
+            shown = settings[settings["term"].isin(_SPLITS)]
+            if len(parts := views.single_settings(settings)) > 1:
+                largest = parts.loc[parts["estimate"].abs().nlargest(_MOST_PARTS).index]
+                shown = pd.concat([shown, settings.loc[largest.index]])
+            heading = f"The gap among rows with {self._names.treatment}"
+            blocks.append(Table(heading, shown.drop(columns="group")))
             blocks.append(Findings(wording.settings(settings, self._names)))
         return blocks
 
+    def _summary(self, facts: Facts, level: float) -> Summary:
+        opening = headline(self._fit, level)
+        brief = self._brief(level)
+        said = [text for block in brief if isinstance(block, Findings) for text in block.sentences]
+        blocks: list[Block] = [
+            Heading(facts.title),
+            Findings(opening),
+            self._cautions,
+            Facts("", facts.entries),
+            *(block for block in brief if isinstance(block, Table)),
+            Findings([text for text in (*said, *self._remarks.notes) if text not in opening]),
+        ]
+        return Summary.in_order(facts.title, facts.entries, blocks)
+
     def _page(self, level: float) -> list[Block]:
-        rates = self.rates(level=level) if self._has_rates else None
-        findings = wording.opening(self.tidy(level=level), rates, self._fit, level)
-        return self._findings_first(findings, level)
+        return self._findings_first(headline(self._fit, level), level)
 
     def _figures(self) -> list[Figure]:
         absent = {"settings": self._fit.settings is None, "drivers": self._fit.attribution is None}
@@ -549,7 +537,6 @@ class Decomposition(Inferred, Contrasted):
             "By group": (self.by_group, True),
             "Among the treated": (self.among_treated, True),
             "By setting": (self.by_setting, fit.settings is not None),
-            "By subtype": (self.by_subtype, bool(fit.names.kinds)),
         }
         tables = [Table(name, view(level=level)) for name, (view, has) in available.items() if has]
         if fit.attribution is not None:

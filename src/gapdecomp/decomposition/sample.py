@@ -13,10 +13,11 @@ import numpy as np
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.classes.pooling import Pooling, check_width, pool_thin_classes
 from gapdecomp.decomposition.estimands import ARMS, GROUPS, TREATED, UNTREATED
+from gapdecomp.decomposition.features.gathering import check_shared, gather_features
+from gapdecomp.decomposition.features.marks import ImageFeatures
 from gapdecomp.decomposition.question import (
     Question,
     code_outcome,
-    code_subtypes,
     outcome_offset,
     right_answer,
 )
@@ -42,7 +43,6 @@ class Names:
     cluster: str | None
     weights: str | None
     conditions: tuple[str, ...]
-    kinds: tuple[str, ...]
     untreated: Any = None
     classes: tuple[Any, ...] = ()  # each arm's level, unless the class is present or absent
     pooled: tuple[Any, ...] = ()  # the thin classes that share the last arm
@@ -135,10 +135,10 @@ class Sample:
     treatment: Array
     group: Array
     weights: Array | None
-    covariates: Matrix  # the conditioning variables are among them
+    covariates: Matrix  # the annotations, with the conditioning variables among them
     grams: Array  # the covariates' unweighted cross-products, by group and arm
     conditions: Matrix | None
-    kinds: Array | None  # subtype codes, -1 where untreated
+    features: ImageFeatures | None
     untreated_value: float | None  # Y(0), if it is one number
     correct_value: int | None  # None unless the outcome is binary
     added: tuple[str, ...] = ()  # the last covariates, if the search found any
@@ -151,6 +151,11 @@ class Sample:
     def tally(self) -> Array:
         """How many rows each stands for."""
         return np.ones(len(self)) if self.counts is None else self.counts
+
+    @property
+    def size(self) -> int:
+        """The number of values in the annotations and the features."""
+        return self.covariates.size + (0 if self.features is None else self.features.values.size)
 
     @property
     def binary(self) -> bool:
@@ -212,8 +217,7 @@ def arrange(rows: Rows, question: Question, remarks: Remarks) -> Sample:
     cells = Cells(np.bincount(cell, minlength=len(GROUPS) * arms).reshape(len(GROUPS), arms))
     rows = rows.take(np.argsort(cell, kind="stable"))
     treatment = rows[question.treatment]
-    kinds, kind_names = code_subtypes(question.subtypes, rows.positions, treatment, remarks)
-    names = _names(rows, question, kind_names, pooling)
+    names = _names(rows, question, pooling)
     for arm, group in product(reversed(cells.arms), GROUPS):
         _check_cell(names, group, arm, cells.sizes[group, arm], "row", "")
     observed = code_outcome(rows[question.outcome], treatment, question, remarks)
@@ -231,6 +235,9 @@ def arrange(rows: Rows, question: Question, remarks: Remarks) -> Sample:
         conditions, _ = _usable(
             rows.conditions.matrix(rows.positions, remarks), cells, roles, remarks
         )
+    features = None
+    if rows.settings:
+        features = gather_features(rows, question.treatment, covariates, question.min_cell, remarks)
     untreated = outcome[treatment == UNTREATED]
     fixed = float(untreated[0]) if names.has_untreated and np.ptp(untreated) == 0 else None
     sample = Sample(
@@ -247,17 +254,20 @@ def arrange(rows: Rows, question: Question, remarks: Remarks) -> Sample:
         covariates=covariates,
         grams=grams,
         conditions=conditions,
-        kinds=kinds,
+        features=features,
         untreated_value=fixed,
         correct_value=right_answer(observed, fixed, question, remarks),
     )
     sample.check_cells(
         np.ones(len(rows)), "" if rows.weights is None else " with a positive weight"
     )
+    if features is not None:
+        for arm in sample.modelled_arms:
+            check_shared(features, cells.of_arm(arm), names.where(arm))
     return sample
 
 
-def _names(rows: Rows, question: Question, kinds: tuple[str, ...], pooling: Pooling) -> Names:
+def _names(rows: Rows, question: Question, pooling: Pooling) -> Names:
     conditions = tuple(rows.conditions.variables)
     if rows.conditions and not conditions:
         conditions = ("the conditioning variables",)
@@ -268,7 +278,6 @@ def _names(rows: Rows, question: Question, kinds: tuple[str, ...], pooling: Pool
         rows.cluster_name,
         rows.weights_name,
         conditions,
-        kinds,
         question.untreated,
         *pooling,
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from gapdecomp._typing import Array
 from gapdecomp.decomposition import jackknife
-from gapdecomp.decomposition.estimands import is_share, may_be_undefined
+from gapdecomp.decomposition.estimands import is_share
 from gapdecomp.decomposition.estimator import Estimator, Split
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.errors import Remarks
@@ -16,6 +16,7 @@ from gapdecomp.inference.bootstrap import Bootstrap, Multiplier, Pooled, Resampl
 from gapdecomp.inference.estimates import CANCELLED, Estimates
 from gapdecomp.inference.influence import Influence
 from gapdecomp.inference.moments import linearise
+from gapdecomp.inference.seeds import stream
 
 _ROUNDING = 1e-13
 
@@ -28,18 +29,23 @@ class Linearised:
     by_split: Array
     influence: Influence
     uncancelled: Array  # each estimand's error, if its moments' errors all added up
+    outside: Array  # the influence of other groups' units, which share the class's mark
 
     @classmethod
     def of(cls, estimator: Estimator, split: Split) -> Linearised:
         names, values, jacobian = linearise(estimator.estimands.define, split.moments, split.means)
-        jacobian = np.nan_to_num(jacobian)  # the recall of a subtype that a group lacks
         sums = estimator.distinct.by_unit(split.influence)
+        outside = np.zeros((len(names), 0))
+        if (found := split.corrections) is not None:
+            units = sums.shape[1]
+            sums = sums + found.of_moments(split.moments, slice(units))
+            outside = jacobian @ found.of_moments(split.moments, slice(units, None))
         errors = np.sqrt(np.einsum("ij,ij->i", sums, sums))
         keys = estimator.sample.keys
         influence = Influence(jacobian, sums, keys)
         if estimator.sample.clustering.jackknife:
             influence = Influence.of(jackknife.changes(estimator, split, values), keys)
-        return cls(names, values[None], influence, np.abs(jacobian) @ errors)
+        return cls(names, values[None], influence, np.abs(jacobian) @ errors, outside)
 
     def averaged_with(self, other: Linearised) -> Linearised:
         by_split = np.vstack([self.by_split, other.by_split])
@@ -50,6 +56,7 @@ class Linearised:
             by_split,
             Influence.of(values, self.influence.keys),
             (1 - share) * self.uncancelled + share * other.uncancelled,
+            (1 - share) * self.outside + share * other.outside,
         )
 
 
@@ -60,9 +67,8 @@ def analytic(estimator: Estimator, linear: Linearised, kept: Array) -> Estimates
     between = np.nan_to_num(linear.by_split - values)
     factor, df = sample.clustering.correction(sample.weighted(kept.astype(float)))
     influence = linear.influence.scaled(factor)
-    estimates = Estimates.from_influence(
-        linear.names, values, influence, df, between.T @ between / len(between)
-    )
+    unshared = between.T @ between / len(between) + linear.outside @ linear.outside.T
+    estimates = Estimates.from_influence(linear.names, values, influence, df, unshared)
     size = np.abs(sample.outcome).max()
     noise = _ROUNDING * np.array([1 if is_share(name) else size for name in linear.names])
     return estimates.settled(noise + CANCELLED * linear.uncancelled, noise)
@@ -86,9 +92,11 @@ def bootstrapped(
         estimator if refit else Multiplier(estimates.values, linear.influence),
         Pooled(resampler(sample), codes) if refit and codes is not None else resampler(sample),
         remarks,
-        required=[not may_be_undefined(name) for name in estimates.names],
         cause="a group had no treated or no untreated rows, or a model could not be fitted",
     )
+    if linear.outside.size:  # rows that are not resampled vary as their influence says
+        spread = np.linalg.qr(linear.outside.T, mode="r")
+        draws += stream(bootstrap.seed, 0, 0).normal(size=(len(draws), len(spread))) @ spread
     exact = estimates.errors == 0
     draws[:, exact] = estimates.values[exact]
     result = estimates.with_draws(draws, bootstrap.interval, widen=sample.clustering.jackknife)

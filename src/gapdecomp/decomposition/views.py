@@ -105,37 +105,29 @@ def by_error(fit: Fit, level: float) -> pd.DataFrame:
     return table
 
 
-def by_subtype(fit: Fit, level: float) -> pd.DataFrame:
-    if not fit.names.kinds:
-        raise GapDecompError(
-            "by_subtype() needs the kinds of the class: pass subtypes= to decompose."
-        )
-    terms = {"treated:total": "total", "kinds:composition": "composition", "kinds:within": "within"}
-    gaps = len(terms)
-    rows = [
-        (name, k, group)
-        for name in ("share", "recall")
-        for k in range(len(fit.names.kinds))
-        for group in SIDES
-        if np.isfinite(fit.estimates[f"{name}:{k}:{group}"])
-    ]
-    table = view(
-        fit,
-        terms | {f"{name}:{k}:{group}": name for name, k, group in rows},
-        level,
-        subtype=[""] * gaps + [fit.names.kinds[k] for _, k, _ in rows],
-        group=["difference"] * gaps + [fit.names.contrast.labels[group] for *_, group in rows],
+def by_setting(fit: Fit, level: float) -> pd.DataFrame:
+    if fit.settings is None:
+        raise GapDecompError("by_setting() needs the settings: pass settings= to decompose.")
+    table = fit.settings.tidy(level=level)
+    table.insert(1, "group", "difference")
+    if fit.kinds is None or not fit.kinds.groups:
+        return table
+    estimates, groups, sizes = fit.kinds
+    rates = estimates.tidy(level=level)
+    rates.insert(1, "group", [fit.names.contrast.labels[group] for group in groups])
+    rated = rates["term"].str.startswith("share[").to_numpy() | fit.binary
+    rates = as_rates(
+        rates, rated, None if sizes is None else sizes[rated], float(estimates.df), level
     )
-    rated = ("share", "recall") if fit.binary else ("share",)
-    sizes = None
-    if counts := fit.counts:
-        sizes = np.array(
-            [
-                counts.effective[group, TREATED] if name == "share" else counts.of_kinds[group, k]
-                for name, k, group in rows
-                if name in rated
-            ]
-        )
-    return as_rates(
-        table, table["term"].isin(rated).to_numpy(), sizes, float(fit.estimates.df), level
-    )
+    return pd.concat([table, rates], ignore_index=True)
+
+
+def single_settings(table: pd.DataFrame) -> pd.DataFrame:
+    """From ``by_setting()``, the parts that sum to composition, each under its setting's name.
+
+    A setting in categories is given as its kinds.
+    """
+    parts = table[table["term"].str.startswith("composition[")]
+    names = [term.removeprefix("composition[").removesuffix("]") for term in parts["term"]]
+    whole = [any(other.startswith(f"{name}=") for other in names) for name in names]
+    return parts.assign(term=names)[~np.array(whole, bool)]

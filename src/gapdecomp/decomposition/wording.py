@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import pandas as pd
 
 from gapdecomp.decomposition.fit import Fit
@@ -69,35 +67,6 @@ def total_gap(total: float, names: Names) -> str:
     return f"mean {names.outcome} is {abs(total):.3g} {direction} for {focal} than for {reference}"
 
 
-def opening(table: pd.DataFrame, by_rate: pd.DataFrame | None, fit: Fit, level: float) -> list[str]:
-    """A report's findings: the rates, the gap, and its components from the largest down."""
-    names = fit.names
-    sentences = [] if by_rate is None or names.classes else rates(by_rate, fit)
-    meanings = in_brief(names)
-    parts = table.iloc[1:][table["std_error"].iloc[1:] > 0]
-    shown = parts["conf_low"] * parts["conf_high"] > 0
-
-    def span(row: Any) -> str:
-        return f"{100 * level:g}% interval {row.conf_low:+.3g} to {row.conf_high:+.3g}"
-
-    total = table.iloc[0]
-    unsure = "" if total["conf_low"] * total["conf_high"] > 0 else ", so no gap in it is shown"
-    sentences.append(
-        f"Over all rows, {total_gap(total['estimate'], names)} ({span(total)}){unsure}."
-    )
-    for row in parts[shown].sort_values("estimate", key=abs, ascending=False).itertuples():
-        sentences.append(
-            f"{row.term}, {meanings[str(row.term)]}, is {row.estimate:+.3g} ({span(row)})."
-        )
-    if open_terms := [f"{row.term} ({span(row)})" for row in parts[~shown].itertuples()]:
-        sentences.append(f"Not shown to differ from zero: {'; '.join(open_terms)}.")
-    if (table["std_error"][table["term"] == "selection"] == 0).all():
-        sentences.append(
-            "selection was not estimated: without covariates it is assumed to be zero."
-        )
-    return sentences
-
-
 def in_brief(names: Names) -> dict[str, str]:
     """What each term is, in a few words."""
     y = names.outcome
@@ -136,13 +105,11 @@ def settings(table: pd.DataFrame, names: Names) -> list[str]:
         "composition": f"of the gap of {table['estimate'].iloc[0]:+.3g} among rows with {d}, the "
         f"part that goes with the groups having {d} in different settings",
         "within": "the rest of that gap, which remains in the same settings",
-        "general": f"the part of composition that the groups' rows without {d} show too",
-        "class_specific": f"the part of composition that only rows with {d} show, which is "
-        f"evidence of selection if {d} changes both groups' images in the same way",
     }
     return [
         *per_term(table[table["term"].isin(meanings)], meanings).values(),
-        "The split by setting is descriptive: a setting may merely reveal the group.",
+        "The split by setting is descriptive, since a setting may merely reveal the group. It is "
+        "another view of the gap, so do not add it to the components.",
     ]
 
 

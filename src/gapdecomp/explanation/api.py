@@ -34,6 +34,7 @@ def explain(
     reference: Any = None,
     covariates: Any = None,
     settings: Any = None,
+    annotations: Any = None,
     embeddings: Any = None,
     vocabulary: Any = None,
     captions: Any = None,
@@ -69,7 +70,7 @@ def explain(
         without it, every label is a class.
     reference : optional
         The group to compare with; by default the largest.
-    covariates, settings
+    covariates, settings, annotations
         As in ``decompose``.
     embeddings, vocabulary, captions
         As in ``discover``. ``embeddings=False`` keeps ``images`` from being embedded.
@@ -133,6 +134,7 @@ def explain(
         remarks,
         covariates=covariates,
         settings=settings,
+        annotations=annotations,
         weights=weights,
         cluster=cluster,
         id=id,

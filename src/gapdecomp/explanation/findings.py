@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from gapdecomp.decomposition.headline import rests_on
 from gapdecomp.explanation.discovery.findings import FoundSetting
 from gapdecomp.explanation.evidence import Evidence
 from gapdecomp.explanation.gaps import (
@@ -79,6 +80,11 @@ def _story(say: Phrases, shown: list[RateGap]) -> Iterator[str]:
             "groups having the class in different settings, of those that you gave."
         )
     yield lead + _accuracy(say, accuracy)
+    selection = evidence.causes_of(first).get("selection")
+    if selection is not None and selection.shown(say.level):
+        fit = evidence.decompositions[first.model][evidence.groups[first.group]].fit
+        if text := rests_on(fit):
+            yield lead + text
 
 
 def _opposite(say: Phrases, first: RateGap, second: RateGap, accuracy: RateGap) -> str:

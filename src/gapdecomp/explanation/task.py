@@ -12,7 +12,7 @@ from gapdecomp._typing import Array
 from gapdecomp.decomposition.options import Options
 from gapdecomp.decomposition.question import Question
 from gapdecomp.decomposition.request import Request
-from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, Remarks
+from gapdecomp.errors import DataError, GapDecompWarning, Remarks
 from gapdecomp.explanation.labels import MISSING, ModelOutput, Truth
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inputs import arguments
@@ -49,15 +49,12 @@ class Evaluation:
         **options: Any,
     ) -> Evaluation:
         """Every model is judged on the same rows: those that none of them lacks."""
-        if options["settings"] is not None and not truth.binary:
-            raise GapDecompError(
-                "settings split one class's recall gap, so name that class with positive."
-            )
         columns = dict.fromkeys(name for own in models.values() for name in own.columns)
         variables = [Variable(truth.name, "label", "truth")]
         variables += [Variable(name, "label", "model's output") for name in columns]
         every = Group(crossing(arguments.names(group)), every=True)
-        rows = prepare(frame, variables, remarks, group=every, **options).in_present_groups()
+        rows = prepare(frame, variables, remarks, group=every, features=True, **options)
+        rows = rows.in_present_groups()
         others, zero = rows.against(reference)
         at = rows.positions
         true = truth.codes[at]

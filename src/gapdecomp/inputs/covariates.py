@@ -59,6 +59,11 @@ class Covariates:
         others = [p for p in self.parts if not (isinstance(p, pd.Series) and p.name == name)]
         return self if len(others) == len(self.parts) else Covariates(tuple(others))
 
+    def beside(self, others: Covariates) -> Covariates:
+        """With any of ``others`` that are not among these already."""
+        new = [part for part in others.parts if not any(part is own for own in self.parts)]
+        return Covariates((*self.parts, *new))
+
     def coded_for(self, rows: Array) -> Covariates:
         """Coded once for many analyses of the same ``rows``, if few of those differ."""
         remarks = Remarks()

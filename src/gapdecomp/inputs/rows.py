@@ -20,6 +20,7 @@ from gapdecomp.inputs.frames import column, is_missing, per_row, resolve
 from gapdecomp.inputs.groups import Contrast, check_two_levels, find_sides, two_groups
 from gapdecomp.inputs.keys import Labels, RowKeys
 from gapdecomp.inputs.levels import ordered_levels
+from gapdecomp.inputs.settings import refuse_read_off_image, separate
 from gapdecomp.inputs.small_samples import warn_of_few_clusters
 from gapdecomp.inputs.variables import Masks, Variable, code, complete_rows, with_roles
 from gapdecomp.inputs.vectors import unit_vectors
@@ -64,6 +65,7 @@ class Rows:
     cluster_errors: str = "jackknife"
     in_other_groups: int = 0
     unlabelled: Array = field(default_factory=lambda: np.zeros(0, int))  # positions with no group
+    others: Rows | None = None  # beside a pair with settings, the rows of the other groups
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -141,13 +143,15 @@ class Rows:
         """The rows of two groups, given by their codes."""
         assert self.groups is not None
         name = self.groups.name
-        rows = self.take((self.group == focal) | (self.group == reference))
+        inside = (self.group == focal) | (self.group == reference)
+        rows = self.take(inside)
         sides = (rows.group == focal).astype(np.intp)
         return replace(
             rows,
             groups=Labels(name, sides, self.groups.levels[[reference, focal]]),
             direction=Contrast(name, self.levels[focal], self.levels[reference], False),
             in_other_groups=self.in_other_groups + len(self) - len(rows),
+            others=self.take(~inside) if self.settings and not inside.all() else None,
         )
 
     @cached_property
@@ -182,6 +186,15 @@ class Rows:
         codes = (np.cumsum(present) - 1)[self.group]
         return replace(self, groups=Labels(self.groups.name, codes, self.groups.levels[present]))
 
+    def without(self, name: str) -> Rows:
+        """The rows with the column ``name`` no longer among their covariates or settings."""
+        return replace(
+            self,
+            covariates=self.covariates.without(name),
+            settings=self.settings.without(name),
+            others=self.others and self.others.without(name),
+        )
+
     def with_values(self, name: str, values: Array) -> Rows:
         """The rows with a variable that the analysis computed."""
         return replace(self, values={**self.values, name: values})
@@ -215,7 +228,8 @@ class Rows:
                 absent = absent & (values[variable.needed_where] != 0)
             missing.append((variable.name, absent))
         complete = complete_rows([*missing, *(masks or [])], len(self), remarks, empty_allowed)
-        return replace(self, values=values, roles=roles).take(complete)
+        others = self.others and self.others.require(variables, Remarks(), empty_allowed=True)
+        return replace(self, values=values, roles=roles, others=others or None).take(complete)
 
     def _code(self, variable: Variable, values: pd.Series, remarks: Remarks) -> Array:
         if variable.untreated is None and variable.kind != "classes":
@@ -246,6 +260,8 @@ def prepare(
     covariates: Any = None,
     conditional_on: Any = None,
     settings: Any = None,
+    annotations: Any = None,
+    features: bool = False,
     weights: Any = None,
     cluster: Any = None,
     cluster_errors: str = "jackknife",
@@ -255,7 +271,8 @@ def prepare(
     """Choose the groups, code the variables, and drop every row in which anything is missing.
 
     ``reserved`` gives the roles of further columns, which cannot be covariates either.
-    ``settings`` are only located: one that is missing drops no row.
+    ``settings`` are only located: one that is missing drops no row. With ``features``, covariates
+    that were read off the image join them, and ``annotations`` are covariates whatever their form.
     """
     arguments.choice(cluster_errors, "cluster_errors", CLUSTER_ERRORS)
     if cluster is None:
@@ -270,13 +287,21 @@ def prepare(
 
     roles = {resolve(name, frame.columns): role for name, role in (reserved or {}).items()}
     roles |= with_roles(rows.roles, variables)
-    specs = {"covariates": covariates, "conditional_on": conditional_on, "settings": settings}
-    confounders, conditions, described = locate(specs, frame, id, roles)
-    confounders.check_roles(roles)
-    conditions.check_roles(roles)
+    specs = {
+        "covariates": covariates,
+        "annotations": annotations,
+        "conditional_on": conditional_on,
+        "settings": settings,
+    }
+    confounders, declared, conditions, described = locate(specs, frame, id, roles)
+    for own in (confounders, declared, conditions):
+        own.check_roles(roles)
+        masks += [(name, absent[rows.positions]) for name, absent in own.missing()]
+    if features:
+        refuse_read_off_image(conditions)
+        confounders, described = separate(confounders, described)
+    confounders = confounders.beside(declared)
     rows = replace(rows, covariates=confounders, conditions=conditions, settings=described)
-    for name, absent in (*confounders.missing(), *conditions.missing()):
-        masks.append((name, absent[rows.positions]))
     units = None if cluster is None else per_row(frame, cluster, "cluster")
     if units is not None:
         masks.append((str(units.name), is_missing(units)[rows.positions]))

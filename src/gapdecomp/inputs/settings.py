@@ -1,103 +1,208 @@
-"""Settings: variables that describe the image, some of which only the class has."""
+"""Settings: whatever is read off the image, and so may be moved by the class.
+
+They are told apart from annotations here, and coded as one matrix.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import re
+from collections import defaultdict
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from gapdecomp import limits
 from gapdecomp._typing import Array
-from gapdecomp.errors import DroppedRowsWarning, ImageCovariatesWarning, Remarks
+from gapdecomp.errors import DataError, Remarks
 from gapdecomp.inputs import coding
-from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.covariates import Covariates, Part
 from gapdecomp.inputs.frames import READ_OFF_IMAGE, is_missing
-from gapdecomp.inputs.matrix import Block
+from gapdecomp.inputs.levels import ordered_levels
+from gapdecomp.inputs.matrix import Block, Indicators, Matrix
+from gapdecomp.inputs.terms import Terms, check_size
 
+VECTORS = "(vectors)"
+POOLED = "(pooled)"
+MISSING = "(missing)"
 _FEWEST_DIMENSIONS = 8
-_WIDE = 256  # an unnamed array this wide is taken for vectors, whatever its rows' lengths
+_WIDE = 256  # this many numbered columns are taken for vectors, whatever the rows' lengths
+_NAMED = 64  # the columns of a wider array are not reported one by one
 
 
-@dataclass(frozen=True, eq=False)
-class Recorded:
-    """Settings, the rows in which all are present, and those that only the class has."""
+def separate(covariates: Covariates, settings: Covariates) -> tuple[Covariates, Covariates]:
+    """The annotations among ``covariates``, and ``settings`` with the rest of them.
 
-    settings: Covariates
-    complete: Array
-    only_with_class: list[str]
-
-
-def recorded(settings: Covariates, positions: Array, member: Array, remarks: Remarks) -> Recorded:
-    """Where the settings are known, among the table's rows ``positions``.
-
-    A row that lacks one stays in the rest of the analysis. Kinds are missing mostly on one side of
-    the class, so dropping those rows would change its prevalence.
+    Nothing in an array's numbers says whether they were read off the image. It is taken for a
+    setting, since that reading cannot invent selection.
     """
-    parts = tuple(_with_kinds(part, positions, member, remarks) for part in settings.parts)
-    settings = Covariates(parts)
-    missing = {name: absent[positions] for name, absent in settings.missing()}
-    own = [name for name, absent in missing.items() if _mostly(absent[~member])]
-    needed = member if own else np.ones(len(member), bool)
-    lacking = {name: absent & needed for name, absent in missing.items() if absent[needed].any()}
-    left_out = np.any([np.zeros(len(member), bool), *lacking.values()], axis=0)
-    if lacking:
-        where = ", ".join([f"{name}: {rows.sum():,}" for name, rows in lacking.items()][:10])
-        remarks.warn(
-            DroppedRowsWarning(
-                f"by_setting() leaves out {left_out.sum():,} rows with a missing setting "
-                f"({where}), {left_out[member].sum():,} of them with the class. The components "
-                "keep them."
+    annotations: list[Part] = []
+    moved: list[Part] = []
+    for part in _with_vectors(covariates):
+        unnamed = isinstance(part, Block) and (part.embedded or not _only_flags(part))
+        (moved if unnamed or _is_score(part) else annotations).append(part)
+    own = Covariates(tuple(_with_vectors(settings)))
+    return Covariates(tuple(annotations)), own.beside(Covariates(tuple(moved)))
+
+
+def refuse_read_off_image(conditions: Covariates) -> None:
+    for part in _with_vectors(conditions):
+        if _is_score(part) or (isinstance(part, Block) and _are_vectors(part)):
+            raise DataError(
+                "conditional_on holds fixed what the class cannot change, and these scores or "
+                "vectors were read off the image. Give them as settings."
             )
-        )
-    return Recorded(settings, needed & ~left_out, own)
 
 
-def _mostly(absent: Array) -> bool:
-    return bool(absent.mean() > 0.5)
+def _is_score(part: Part) -> bool:
+    """Whether it reads a column that still bears the mark of ``concept_scores``."""
+    variables = Covariates((part,)).variables
+    return any(name in own.attrs.get(READ_OFF_IMAGE, ()) for name, own in variables.items())
 
 
-def _with_kinds(part: Part, positions: Array, member: Array, remarks: Remarks) -> Part:
-    """Among kinds of the class, no kind is a kind."""
-    if not isinstance(part, pd.Series):
-        return part
-    absent = is_missing(part)
-    unknown = absent[positions[member]]
-    of_class = _mostly(absent[positions[~member]]) and unknown.any() and not unknown.all()
-    if not (of_class and coding.is_categorical(part[~absent])):
-        return part
-    remarks.note(
-        f"{unknown.sum():,} treated rows have no {part.name}, and form the kind (missing)."
-    )
-    filled = np.zeros(len(part), bool)
-    filled[positions[member]] = unknown
-    return part.astype(object).mask(filled, "(missing)")
-
-
-def warn_if_read_off_image(covariates: Covariates, treatment: str, remarks: Remarks) -> None:
-    """Warn of vectors, and of columns that still bear the mark of ``concept_scores``."""
-    scores = [
-        name
-        for name, values in covariates.variables.items()
-        if name in values.attrs.get(READ_OFF_IMAGE, ())
-    ]
-    found = [f"the scores {listing(scores, 3)}"] if scores else []
-    if any(isinstance(part, Block) and _are_vectors(part) for part in covariates.parts):
-        found.append("what look like image vectors")
-    if found:
-        remarks.warn(
-            ImageCovariatesWarning(
-                f"The covariates include {' and '.join(found)}. Whatever is read off the image "
-                f"moves when {treatment} enters it, and that passes for 'selection' even where "
-                "there is none. Give such scores to decompose as settings=, and read by_setting()."
-            )
-        )
+def _only_flags(block: Block) -> bool:
+    return coding.is_binary(np.nan_to_num(block.source[:1000]))
 
 
 def _are_vectors(block: Block) -> bool:
     if block.embedded:
         return True
     first = block.source[:100].astype(float)
+    first = first[~np.isnan(first).any(axis=1)]
     if first.shape[1] < _FEWEST_DIMENSIONS or coding.is_binary(first):
         return False
     return first.shape[1] >= _WIDE or bool(np.allclose(np.linalg.norm(first, axis=1), 1, atol=0.01))
+
+
+def _with_vectors(covariates: Covariates) -> list[Part]:
+    """The parts, with a numbered run of columns as one array if it holds vectors.
+
+    Such are ``e0`` to ``e511``, and the columns of a frame that was made from an array.
+    """
+    runs: dict[str, list[pd.Series]] = defaultdict(list)
+    for part in covariates.parts:
+        if not isinstance(part, pd.Series) or not pd.api.types.is_float_dtype(part):
+            continue
+        if numbered := re.fullmatch(r"(\D*)\d+", str(part.name)):
+            runs[numbered[1]].append(part)
+    parts = list(covariates.parts)
+    for stem, run in runs.items():
+        if not stem or _are_vectors(_as_block([column.head(100) for column in run])):
+            members = set(map(id, run))
+            parts = [part for part in parts if id(part) not in members] + [_as_block(run)]
+    return parts
+
+
+def _as_block(columns: list[pd.Series]) -> Block:
+    names = [str(column.name) for column in columns]
+    values = np.column_stack([column.to_numpy(float, na_value=np.nan) for column in columns])
+    return Block(values, np.arange(len(values)), names, names)
+
+
+@dataclass(frozen=True, eq=False)
+class CodedSettings:
+    """Every kind has a column, so that none is a reference for the others."""
+
+    matrix: Matrix
+    widths: Array  # for each column, how many like it share the work of predicting
+    flags: Array  # which columns are 0 or 1
+    kinds: list[str]  # the settings that are in categories
+
+    @property
+    def in_vectors(self) -> Array:
+        return np.array(self.matrix.terms) == VECTORS
+
+    @classmethod
+    def of(
+        cls, settings: Covariates, positions: Array, cells: Array, fewest: int, remarks: Remarks
+    ) -> CodedSettings:
+        """For the table's rows ``positions``. ``cells`` numbers each one's group and class.
+
+        No row is dropped: kinds are missing wherever the class is, so that would change its
+        prevalence. To be missing is a value like any other.
+        """
+        blocks: list[Block] = []
+        kinds = []
+        widths = []
+        for part in settings.parts:
+            own: list[Block]
+            if isinstance(part, pd.Series) and _has_kinds(part.iloc[positions]):
+                own = [_kinds(part.iloc[positions], cells, fewest, remarks)]
+                kinds.append(str(part.name))
+            else:
+                own = _numbers(part, positions, cells, remarks)
+            blocks += own
+            widths += [len(block.names) for block in own for _ in block.names]
+        check_size(len(positions), len(widths))
+        named = sum(len(block.names) for block in blocks if block.terms[0] != VECTORS)
+        limits.check(named, limits.SETTINGS, "Named columns of settings", "Give them as an array.")
+        alone = np.array(widths) == 1
+        flags = [flag for block in blocks for flag in _flags(block)]
+        return cls(
+            Matrix.gather(blocks, len(positions)),
+            np.where(alone, alone.sum(), widths),
+            np.array(flags, bool),
+            kinds,
+        )
+
+
+def _flags(block: Block) -> Array:
+    if isinstance(block, Indicators) or block.terms[0] == VECTORS:
+        return np.full(len(block.names), isinstance(block, Indicators))
+    return np.asarray(np.isin(block.take(slice(None)), (0, 1)).all(axis=0))
+
+
+def _has_kinds(values: pd.Series) -> bool:
+    present = values[~is_missing(values)]
+    return len(present) > 0 and isinstance(coding.covariate(present, Remarks()), pd.Categorical)
+
+
+def _kinds(values: pd.Series, cells: Array, fewest: int, remarks: Remarks) -> Indicators:
+    """Kinds that are rare in every group and class are pooled."""
+    name = str(values.name)
+    codes, found = ordered_levels(values, remarks)
+    levels = [*map(str, found), MISSING]
+    codes = np.where(_unrecorded(codes < 0, cells), len(found), codes)
+    known = pd.DataFrame({"code": codes, "cell": cells})[codes >= 0]
+    most = known.value_counts().groupby("code").max()
+    rare = most.index[most < fewest]
+    if len(rare) > 1:
+        codes[np.isin(codes, rare)] = len(levels)
+        levels.append(POOLED)
+    used = np.unique(codes[codes >= 0])
+    names = [f"{name}={levels[k]}" for k in used]
+    columns = np.searchsorted(used, codes, side="right")
+    return Indicators(columns, np.arange(len(codes)), names, [name] * len(names))
+
+
+def _unrecorded(absent: Array, cells: Array) -> Array:
+    """Flag the missing values, but for those of a group and class that never has the setting."""
+    return np.asarray(absent & np.isin(cells, cells[~absent]))
+
+
+def _numbers(part: Part, positions: Array, cells: Array, remarks: Remarks) -> list[Block]:
+    own = Covariates((part,))
+    absent = np.any([missing[positions] for _, missing in own.missing()], axis=0)
+    name = part.text if isinstance(part, Terms) else str(getattr(part, "name", VECTORS))
+    if absent.all():
+        raise DataError(f"The setting {name} is missing in every row.")
+    blocks = own.blocks(positions[~absent], remarks)
+    if isinstance(part, Block) and (_are_vectors(part) or len(part.names) > _NAMED):
+        blocks = [replace(block, terms=[VECTORS] * len(block.names)) for block in blocks]
+    if not absent.any():
+        return blocks
+    blocks = [_filled(block, absent) for block in blocks]
+    if not (partly := _unrecorded(absent, cells)).any():
+        return blocks
+    remarks.note(f"{name} is missing in {partly.sum():,} rows, which count as a setting too.")
+    flag = [f"{name} {MISSING}"]
+    return [*blocks, Block(partly[:, None] * 1.0, np.arange(len(absent)), flag, flag)]
+
+
+def _filled(block: Block, absent: Array) -> Block:
+    """With a row for each that is ``absent``: zero in a 0/1 column, and else the column's mean."""
+    known = block.take(slice(None)).astype(float)
+    values = np.empty((len(absent), known.shape[1]))
+    values[~absent] = known
+    values[absent] = np.where(_flags(block), 0, known.mean(axis=0))
+    return Block(values, np.arange(len(absent)), block.names, block.terms)

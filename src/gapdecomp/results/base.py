@@ -34,7 +34,7 @@ from gapdecomp.results.summary import Summary
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -155,6 +155,9 @@ class Result:
         """
         arguments.number(level, "level", 0, 1)
         facts = Facts(self._title, {**self._facts, "Confidence": f"{100 * level:g}%"})
+        return self._summary(facts, level)
+
+    def _summary(self, facts: Facts, level: float) -> Summary:
         blocks = [*self._brief(level), Findings(self._remarks.notes)]
         return Summary.of(facts, blocks, self._cautions)
 

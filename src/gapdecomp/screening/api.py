@@ -27,6 +27,8 @@ def screen(
     group: str | Sequence[str],
     outcomes: Any = None,
     covariates: Any = None,
+    settings: Any = None,
+    annotations: Any = None,
     untreated: Any = None,
     untreated_outcome: float | None = None,
     correct_value: int | None = None,
@@ -55,7 +57,7 @@ def screen(
     outcomes : str, list or mapping, optional
         One column for all classes, a pattern such as ``"correct_{}"``, a list in the order of
         ``classes``, or a mapping from class to column. A class with no outcome is only counted.
-    covariates : optional
+    covariates, settings, annotations : optional
         As in ``decompose``. A class that is listed among them by its bare name is left out of its
         own; one inside a term, or copied by a covariate, is an error.
     untreated : a level, or a mapping from class to level, optional
@@ -73,7 +75,8 @@ def screen(
         A class is too thin if a group has fewer images with it, or without it.
     accuracy : float
         For a class that is not decomposed, detectable gaps assume independent images and this
-        accuracy in every cell. The default is the worst case.
+        accuracy in every cell. The default is the worst case. For selection they also assume
+        the worst of the settings, whichever those will be.
     id, rng, n_jobs, progress
         As in ``decompose``.
 
@@ -126,6 +129,9 @@ def screen(
         remarks,
         group=every,
         covariates=covariates,
+        settings=settings,
+        annotations=annotations,
+        features=True,
         cluster=cluster,
         cluster_errors=cluster_errors,
         id=id,
@@ -136,18 +142,13 @@ def screen(
             "it."
         )
     if not measured:
-        given = {
-            "covariates": covariates is not None,
-            "cluster": cluster is not None,
-            "untreated_outcome": untreated_outcome is not None,
-            "correct_value": correct_value is not None,
-        }
-        why = "without outcomes, detectable gaps assume independent images and no covariates"
+        given = {"cluster": cluster is not None, "correct_value": correct_value is not None}
+        why = "without outcomes, detectable gaps assume independent images and the given accuracy"
         arguments.warn_unused(given, why, remarks)
     others, zero = rows.against(reference, focal, largest=crossed)
 
     questions = {
-        name: Question.read(outcome, name, untreated_outcome, None, correct_value, absent.get(name))
+        name: Question.read(outcome, name, untreated_outcome, correct_value, absent.get(name))
         for name, outcome in measured.items()
     }
     pairs = prepared_pairs(rows, others, zero) if questions and rows.covariates else {}
@@ -160,6 +161,7 @@ def screen(
         Options(search=search),
         min_cell,
         accuracy,
+        untreated_outcome is None,
         root_seed(rng),
     )
     tasks = [(name, other) for name in names for other in others]

@@ -247,9 +247,10 @@ class Screen(Result):
         return ax
 
     def _brief(self, level: float) -> list[Block]:
-        counts = self.table.rename(columns={"detectable_recall_gap": "detectable"})
-        shown = ["class", "group", "n_focal_with", "n_reference_with", "detectable", "status"]
-        blocks: list[Block] = [Table("Classes (detectable: the recall gap)", counts[shown])]
+        counts = self.table
+        shown = ["class", "group", "n_focal_with", "n_reference_with", "status"]
+        shown += ["detectable_recall_gap", "detectable_selection"]
+        blocks: list[Block] = [Table("Classes", counts[shown])]
         found = self.tidy(level=level).query("status == 'decomposed'")
         if len(found):
             shown = ["class", "group", "term", "estimate", "conf_low", "conf_high", "p_adjusted"]
@@ -259,8 +260,13 @@ class Screen(Result):
             for f in self._findings
             if f.reason
         ]
-        if counts["detectable"].isna().any():
-            reasons.append("Where detectable is blank, no recall gap could be detected.")
+        if counts["detectable_recall_gap"].isna().any():
+            reasons.append("Where detectable_recall_gap is blank, no such gap could be detected.")
+        if counts["detectable_selection"].notna().any():
+            reasons.append(
+                "detectable_selection is a part of the gap over all images, not of the recall gap, "
+                "so it is small for a rare class."
+            )
         return [*blocks, Findings(reasons)]
 
     def _details(self, level: float) -> list[Table]:

@@ -13,7 +13,8 @@ from gapdecomp._typing import Array
 from gapdecomp.decomposition.estimands import ARMS, GROUPS, TREATED
 from gapdecomp.decomposition.fit import Fit, fit_rows
 from gapdecomp.decomposition.groups.terms import guarded_terms
-from gapdecomp.decomposition.notes import ASSUMPTION, NO_COVARIATES
+from gapdecomp.decomposition.headline import rests_on
+from gapdecomp.decomposition.notes import ASSUMPTIONS, NO_COVARIATES
 from gapdecomp.decomposition.options import Options
 from gapdecomp.decomposition.question import Question
 from gapdecomp.decomposition.search import ADDED
@@ -49,13 +50,14 @@ class Screener:
     options: Options
     min_cell: int
     accuracy: float
+    false_alarms: bool  # whether they count in the outcome
     seed: np.random.SeedSequence
 
     def __call__(self, task: tuple[str, int]) -> Screened:
         name, focal = task
         question = self.questions.get(name)
         rows = self.pairs[focal] if focal in self.pairs else self.rows.pair(focal, self.reference)
-        rows = replace(rows, covariates=rows.covariates.without(resolve(name, rows.frame.columns)))
+        rows = rows.without(resolve(name, rows.frame.columns))
         counted = [Variable(name, "class", untreated=self.untreated.get(name))]
         variables = counted if question is None else question.variables
         # The counts in the table show what is dropped here. A class may have no rows left.
@@ -69,7 +71,7 @@ class Screener:
             "group": rows.contrast.focal,
             **{title: int(sizes[cell]) for cell, title in CELLS.items()},
         }
-        planned = planned_errors(sizes, self.accuracy)
+        planned = planned_errors(sizes, self.accuracy, self.false_alarms)
         if sizes.min() < self.min_cell:
             reason, needed = self._shortfall(rows, sizes)
             return Screened(about, "too thin", reason, needed, planned)
@@ -88,7 +90,7 @@ class Screener:
         gap = "recall:gap" if fit.binary else "treated:total"
         terms = {**{term: term for term in fit.terms}, gap: "recall_gap"}
         estimates = _with_safe_errors(fit, fit.estimates.select(terms).without_rows())
-        cautions = " ".join(map(str, remarks.cautions))
+        cautions = " ".join(filter(None, [*map(str, remarks.cautions), rests_on(fit)]))
         recalls = None
         if fit.binary:
             recalls = Recalls.of(fit, clustered=rows.clusters is not None)
@@ -137,8 +139,8 @@ def pass_on(findings: list[Screened], remarks: Remarks, *, named_groups: bool) -
         if found.remarks is None:
             continue
         name = found.about["class"]
-        adjusted = ASSUMPTION in found.remarks.notes
-        remarks.note(ASSUMPTION if adjusted else NO_COVARIATES.format("the class"))
+        assumed = [note for note in found.remarks.notes if note in ASSUMPTIONS.values()]
+        remarks.note(assumed[0] if assumed else NO_COVARIATES.format("the class"))
         if named_groups:
             name = f"{name} in {found.about['group']}"
         for note in found.remarks.notes:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from gapdecomp import limits
 from gapdecomp._typing import Array, Seed
-from gapdecomp.decomposition.notes import ASSUMPTION, NO_COVARIATES
+from gapdecomp.decomposition.notes import assumption
 from gapdecomp.errors import DataError, GapDecompError, IdentificationError, Remarks
 from gapdecomp.inference.jobs import gather
 from gapdecomp.inference.learners import check_estimator
@@ -38,6 +38,8 @@ def compare_training(
     test: Any,
     classifier: Any = None,
     covariates: Any = None,
+    settings: Any = None,
+    annotations: Any = None,
     cluster: str | None = None,
     cluster_errors: str = "jackknife",
     repeats: int = 20,
@@ -60,7 +62,7 @@ def compare_training(
         It may share no id, and no ``cluster``, with the pool.
     classifier : scikit-learn estimator, optional
         By default, a logistic probe with C = 1 on standardised vectors.
-    covariates : optional
+    covariates, settings, annotations : optional
         For the decomposition of each gap. By default, the features that the designs balance,
         less any that only images of the class have.
     cluster : column name, optional
@@ -111,19 +113,23 @@ def compare_training(
     check_estimator(classifier, "classifier", "predict")
     reserved = Reserved.of(frame, id, cluster)
     designs = _designs(sets, formula, untreated, frame, reserved)
-    covariates = designs.features if covariates is None else covariates
+    if covariates is None and settings is None and annotations is None:
+        covariates = designs.features
     rows = prepare(
         frame,
         [Variable(designs.name, "class", "class", untreated=designs.untreated)],
         remarks,
         group=designs.group,
         covariates=covariates,
+        settings=settings,
+        annotations=annotations,
+        features=True,
         cluster=cluster,
         cluster_errors=cluster_errors,
         id=id,
     )
     _check_cells(rows, designs.name)
-    remarks.note(ASSUMPTION if rows.covariates else NO_COVARIATES.format(designs.name))
+    remarks.note(assumption(bool(rows.covariates), bool(rows.settings), designs.name))
 
     ids = rows.column(id).to_numpy()
     trainer = Trainer(

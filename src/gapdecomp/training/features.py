@@ -16,7 +16,7 @@ from gapdecomp.inputs.frames import is_missing
 from gapdecomp.inputs.levels import merged_levels, ordered_levels
 
 
-def is_subtype(values: pd.Series, member: Array) -> bool:
+def is_kind(values: pd.Series, member: Array) -> bool:
     """Whether only the images of the class have the feature."""
     return bool(is_missing(values)[member == 0].all())
 
@@ -36,7 +36,7 @@ class Features:
 
     @classmethod
     def code(cls, columns: list[pd.Series], remarks: Remarks) -> Features:
-        """A feature that only class images have, such as a subtype, is zero elsewhere."""
+        """A feature that only class images have, such as its kind, is zero elsewhere."""
         values = []
         names = []
         kinds = []

@@ -84,7 +84,9 @@ def _add_pairs(picker: Picker, fit: Fit, setting: Setting, count: int, reason: s
     member = pool[fit.names.treatment] == 1
     inside = setting.holds(pool.column(setting.name))
     alike = inside & ~member
-    if not alike.any():  # a subtype: use the settings in which most of its images were taken
+    if (
+        not alike.any()
+    ):  # a kind of the class: use the settings in which most of its images were taken
         alike = ~member
         for name in fit.treated.columns:
             values = pool.column(name)

@@ -21,7 +21,7 @@ from gapdecomp.inputs.variables import Variable
 from gapdecomp.results import plots
 from gapdecomp.results.base import Result
 from gapdecomp.results.contrasted import Contrasted
-from gapdecomp.training.features import Features, is_subtype
+from gapdecomp.training.features import Features, is_kind
 from gapdecomp.training.plans import DESIGNS, Plan, Planner
 
 if TYPE_CHECKING:
@@ -322,7 +322,7 @@ def training_sets(
     variables = [Variable(name, "class", untreated=untreated)]
     member = coding.membership(column(frame, name), untreated)
     for feature in names:
-        needed_where = name if is_subtype(column(frame, feature), member) else None
+        needed_where = name if is_kind(column(frame, feature), member) else None
         variables.append(Variable(feature, "label", needed_where=needed_where))
     rows = prepare(frame, variables, remarks, group=Group(parsed.group, focal, reference), id=id)
     repeats = rows.column(id).duplicated().sum() if id in frame else 0

@@ -44,7 +44,7 @@ def supplement(
     With a decomposition, two remedies share the budget, in proportion to the parts of the recall
     gap that they address:
 
-    - the named covariates, settings or subtypes with the weakest recall;
+    - the named covariates or settings with the weakest recall;
     - a group's class images, if ``among_treated()``'s effect disfavours it and the training set has
       the class less often for it.
 

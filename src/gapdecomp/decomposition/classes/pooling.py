@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +14,8 @@ from gapdecomp.decomposition.question import Question
 from gapdecomp.errors import IdentificationError, OverlapWarning, Remarks
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.rows import Rows
+from gapdecomp.inputs.settings import POOLED
 
-POOLED = "(pooled)"
 FEWEST_UNITS = 5  # the rows or clusters of each group that any arm needs, the pooled one included
 _MATERIAL = 0.01  # of a group's rows
 
@@ -55,6 +56,10 @@ def pool_thin_classes(rows: Rows, question: Question, remarks: Remarks) -> tuple
     recoded[alone] = np.arange(len(alone))
     members = tuple(levels[k] for k in np.flatnonzero(pooled))
     unmatched = _tell(rows, question, codes, thin, pooled, remarks) if members else 0.0
+    if (beside := rows.others) is not None:
+        beside = beside.take(present[beside[name].astype(np.intp)])
+        beside = beside.with_values(name, recoded[beside[name].astype(np.intp)])
+        rows = replace(rows, others=beside or None)
     return rows.with_values(name, recoded[codes]), Pooling(tuple(arms), members, unmatched)
 
 

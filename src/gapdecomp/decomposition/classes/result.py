@@ -207,32 +207,6 @@ class ClassDecomposition(Decomposition):
         """
         self._refuse("by_setting()")
 
-    def by_subtype(self, *, level: float = 0.95) -> NoReturn:
-        """Only for a binary class.
-
-        Parameters
-        ----------
-        level : float
-
-        Raises
-        ------
-        GapDecompError
-            Always.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(2000)
-        >>> df["scene"] = df["cooking"] + 2 * df["kitchen"]
-        >>> result = gapdecomp.decompose("correct ~ C(scene) | gender", df)
-        >>> try:
-        ...     result.by_subtype()
-        ... except gapdecomp.GapDecompError as error:
-        ...     print(str(error).split(",")[0])
-        by_subtype() is for a class that is present or absent
-        """
-        self._refuse("by_subtype()")
-
     def among_treated(self, *, level: float = 0.95) -> NoReturn:
         """Only for a binary class.
 

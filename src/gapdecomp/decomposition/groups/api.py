@@ -19,12 +19,12 @@ def decompose_groups(
     reference: Any = None,
     covariates: Any = None,
     settings: Any = None,
+    annotations: Any = None,
     id: str = "id",
     untreated: Any = None,
     untreated_outcome: float | None = None,
     correct_value: int | None = None,
     min_cell: int = MIN_CELL,
-    subtypes: Any = None,
     conditional_on: Any = None,
     method: str = "crossfit",
     search: bool = True,
@@ -55,12 +55,12 @@ def decompose_groups(
     reference : optional
         By default the group with the most rows. A crossed one is a tuple of levels, or text such
         as ``"male * White"``.
-    covariates, settings, id, untreated, untreated_outcome, correct_value
+    covariates, settings, annotations, id, untreated, untreated_outcome, correct_value
         As in ``decompose``.
     min_cell : int
         A group with fewer rows with the class, or without it, is left out and listed in
         ``skipped``. Of many classes, those with fewer rows are pooled, in each pair of groups.
-    subtypes, conditional_on, method, search, outcome_model, propensity_model, nuisance
+    conditional_on, method, search, outcome_model, propensity_model, nuisance
         As in ``decompose``.
     folds, repeats, weights, cluster, cluster_errors, trim, clip, bootstrap, interval, refit, rng
         As in ``decompose``.

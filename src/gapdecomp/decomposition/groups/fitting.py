@@ -12,7 +12,7 @@ from gapdecomp.decomposition.fit import Fit
 from gapdecomp.decomposition.groups.pairs import Attempt, fit_pairs
 from gapdecomp.decomposition.groups.result import GroupDecompositions
 from gapdecomp.decomposition.groups.terms import GroupTerm, guarded_terms
-from gapdecomp.decomposition.notes import ASSUMPTION, NO_COVARIATES, OUR_EXTENSION
+from gapdecomp.decomposition.notes import OUR_EXTENSION
 from gapdecomp.decomposition.request import Request
 from gapdecomp.decomposition.result import Decomposition
 from gapdecomp.errors import IdentificationError, LimitError, Remarks
@@ -84,12 +84,18 @@ def _joint(rows: Rows, fits: list[Fit]) -> Estimates:
     for fit, part in zip(fits, parts, strict=True):
         assert part.influence is not None and fit.nuisance is not None
         own = units[fit.nuisance.positions[part.influence.keys.first_rows]]
+        values = part.influence.values
+        if fit.outside is not None:
+            own = np.r_[own, units[fit.outside.positions]]
+            values = np.hstack([values, fit.outside.influence])
         places = (np.ones(len(own)), (np.arange(len(own)), own))
         placing = sparse.csr_array(places, shape=(len(own), rows.keys.units.max() + 1))
-        blocks.append(sparse.csr_array(part.influence.values) @ placing)
+        blocks.append(sparse.csr_array(values) @ placing)
     influence = sparse.vstack(blocks)
     shared = (influence @ influence.T).toarray()
-    analytic = np.diag(shared) + np.concatenate([np.diag(p.unshared_covariance) for p in parts])
+    analytic = np.concatenate(
+        [np.diag(p.influence.covariance() + p.unshared_covariance) for p in parts if p.influence]
+    )
     errors = np.concatenate([part.errors for part in parts])
     scale = errors / np.sqrt(np.where(analytic > 0, analytic, np.inf))
     covariance = shared * np.outer(scale, scale)
@@ -119,8 +125,7 @@ def _shared(texts: list[str]) -> str:
 
 def _remark(request: Request, parts: Parts[Decomposition], remarks: Remarks) -> None:
     question = request.question
-    adjusted = request.rows.covariates or request.options.nuisance is not None
-    remarks.note(ASSUMPTION if adjusted else NO_COVARIATES.format("the class"))
+    remarks.note(next(iter(parts.fitted.values())).fit.assumption)
     if len(question.classes) > len(ARMS):
         remarks.note(OUR_EXTENSION)
     if pooled := [group for group, part in parts.fitted.items() if part.fit.names.pooled]:

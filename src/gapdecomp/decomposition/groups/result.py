@@ -12,6 +12,7 @@ import pandas as pd
 from gapdecomp.decomposition.groups import wording
 from gapdecomp.decomposition.groups.sensitivity import GroupSensitivities
 from gapdecomp.decomposition.groups.terms import GroupTerm
+from gapdecomp.decomposition.headline import rests_on
 from gapdecomp.decomposition.result import Decomposition
 from gapdecomp.decomposition.sample import Names
 from gapdecomp.errors import Remarks
@@ -269,6 +270,11 @@ class GroupDecompositions(ByGroup[Decomposition]):
     def _brief(self, level: float) -> list[Block]:
         table = self.tidy(level=level)
         findings = wording.findings(table, self.tests, self._names, self.reference, level)
+        findings += [
+            f"For {group}: {text}"
+            for group, part in self._parts.fitted.items()
+            if (text := rests_on(part.fit))
+        ]
         estimated = table["term"].isin(table.loc[table["std_error"] > 0, "term"])
         return [
             Table("", table.loc[estimated, _SHOWN]),

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gapdecomp._typing import Array
+from gapdecomp.decomposition.diagnostics import auto_clip
 from gapdecomp.decomposition.drivers import KEPT_CELLS
 from gapdecomp.decomposition.estimator import Estimator
 from gapdecomp.decomposition.options import Options
@@ -43,7 +44,7 @@ class Basis:
             offset=sample.offset,
             weights=sample.weights,
             clustering=sample.clustering,
-            clip=estimator.clip,
+            clip=estimator.clip or (auto_clip(sample) if estimator.corrected else 0.0),
             constant_arms=tuple(set(sample.cells.arms) - set(sample.modelled_arms)),
             refitter=_obstacle(sample, options) or Refitter.of(sample, options, seed),
         )
@@ -56,9 +57,9 @@ class Basis:
 def _obstacle(sample: Sample, options: Options) -> str | None:
     if options.nuisance is not None:
         return "predictions given as nuisance= cannot be refitted. Let decompose fit the models"
-    if not sample.covariates.names:
+    if not sample.covariates.names and sample.features is None:
         return "this decomposition has no covariates"
-    if sample.covariates.size > KEPT_CELLS:
+    if sample.size > KEPT_CELLS:
         return (
             f"covariates of over {KEPT_CELLS:,} cells are not kept. Use fewer columns, or a "
             "sample of the rows"

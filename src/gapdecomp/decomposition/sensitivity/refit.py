@@ -49,10 +49,13 @@ class Refitter:
         """For each column that the user gave, its term and the ``variables`` in that term."""
         longest_first = "|".join(map(re.escape, sorted(variables, key=len, reverse=True)))
         pattern = re.compile(rf"(?<![\w.])(?:{longest_first})(?![\w.(=])")
-        terms = self.sample.covariates.terms
+        sample = self.sample
+        terms = sample.covariates.terms[: len(sample.covariates.terms) - len(sample.added)]
+        if sample.features is not None:
+            terms = terms + sample.features.coded.matrix.terms
         return [
             {term} if term in variables or not variables else {term, *pattern.findall(term)}
-            for term in terms[: len(terms) - len(self.sample.added)]
+            for term in terms
         ]
 
     def without(self, dropped: Array, kept: Array, remarks: Remarks) -> ShortFit:
@@ -72,20 +75,28 @@ class Refitter:
                 by_split.append(
                     estimator.estimands.define(by_name(split.moments, split.means[None]))
                 )
-                whole = split.spread(estimator.distinct)
-                propensities.append(whole.propensities)
-                outcomes.append([fitted.values[0] + sample.offset for fitted in whole.outcomes])
+                chances, predicted = split.spread(estimator.distinct).predictions
+                propensities.append(chances)
+                outcomes.append([values + sample.offset for values in predicted])
         values = {name: float(np.mean([own[name] for own in by_split])) for name in by_split[0]}
         return ShortFit(values, propensities, outcomes)
 
     def _narrowed(self, dropped: Array) -> Sample:
         """The searched terms go too, as they may be built on what is dropped. It searches anew."""
         sample = self.sample
-        keep = np.r_[~dropped, np.zeros(len(sample.added), bool)]
+        of_annotations, of_features = np.split(
+            ~dropped, [len(sample.covariates.names) - len(sample.added)]
+        )
+        keep = np.r_[of_annotations, np.zeros(len(sample.added), bool)]
         at = np.flatnonzero(np.r_[True, keep])
+        covariates = sample.covariates.select(keep)
+        features = None
+        if sample.features is not None and of_features.any():
+            features = sample.features.select(of_features, set(covariates.terms))
         return replace(
             sample,
-            covariates=sample.covariates.select(keep),
+            covariates=covariates,
+            features=features,
             grams=sample.grams[..., at[:, None], at],
             added=(),
         )

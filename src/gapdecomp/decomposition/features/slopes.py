@@ -1,0 +1,240 @@
+"""The outcome's slopes on the image features within one class: a ridge regression, barely shrunk.
+
+Each group has its own slopes, which are a shared part plus a departure. The penalty is the least
+that keeps the fit stable, since whatever it shrinks away is selection that is not found. The price
+is noise, and ``left_out`` and ``through_slopes`` measure that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack
+
+from gapdecomp._typing import Array
+from gapdecomp.decomposition.estimands import GROUPS
+from gapdecomp.decomposition.features.marks import ImageFeatures, inverse_gram, strips
+
+_PER_COLUMN = 0.1
+_FLOOR = 1e-9
+_THIN_DEPARTURE = 2.0  # in rows: how far a group that hardly has a kind leans on the other group
+_THIN_SHARED = 0.02
+_LARGE_CLUSTER = 128
+_FLIPS = 32
+
+
+class Slopes:
+    """Arrays with a value for each row run over the reference's ``cells``, then the focal's.
+
+    ``fixed`` are columns, such as annotations, that the slopes are net of. ``hint`` is a direction
+    that is spared the penalty: the slopes in a larger class, which show where the classifier
+    decides far better than a rare class can.
+    """
+
+    def __init__(
+        self,
+        features: ImageFeatures,
+        cells: list[slice],
+        outcome: Array,
+        counts: Array,
+        fixed: Array,
+        hint: Array | None = None,
+    ) -> None:
+        self.features = features
+        self.cells = cells
+        self.rows = np.r_[cells[0], cells[1]]
+        self.side = np.repeat(GROUPS, [cell.stop - cell.start for cell in cells])
+        weights = (counts * features.weights)[self.rows]
+        self.sizes = np.bincount(self.side, counts[self.rows] * (weights > 0))
+        self.weights = weights * self.sizes.sum() / weights.sum()
+        self._fixed = np.column_stack([fixed[self.rows], self.side])
+        self._net = inverse_gram(self._fixed, self.weights) @ self._sums(
+            self._fixed * self.weights[:, None]
+        )
+        self.grams = [self._gram(group) for group in GROUPS]
+        self._normal = self._penalties(hint)
+        self.width = len(self.grams[0])
+        for group, gram in zip(GROUPS, self.grams, strict=True):
+            self._normal[self._block(group), self._block(group)] += gram
+        self._inverse = _inverted(self._normal)
+        self._outcome = outcome[self.rows]
+        sums = [self.sums(self.weights * self._outcome * (self.side == g)) for g in GROUPS]
+        self._fit = (self._inverse @ np.concatenate(sums)).reshape(len(GROUPS), -1)
+
+    @property
+    def coefficients(self) -> Array:
+        """By group and feature."""
+        return self._fit[:, 1:]
+
+    def _block(self, group: int) -> slice:
+        return slice(group * self.width, (group + 1) * self.width)
+
+    def _design(self, at: Array) -> Array:
+        """Some rows of the model matrix: a one, and the features net of the fixed columns."""
+        design = self.features.coded.matrix.values[self.rows[at]]
+        design[:, 1:] -= self._fixed[at] @ self._net
+        return np.asarray(design)
+
+    def _gram(self, group: int) -> Array:
+        own = np.flatnonzero((self.side == group) & (self.weights > 0))
+        width = self._net.shape[1] + 1
+        gram = np.zeros((width, width))
+        for strip in strips(slice(0, len(own)), width // 4 + 1):
+            design = self._design(own[strip])
+            design *= np.sqrt(self.weights[own[strip], None])
+            gram += design.T @ design
+        return gram
+
+    def _sums(self, columns: Array) -> Array:
+        """The cross-products of some columns with the features as they are."""
+        x = self.features.values
+        return np.asarray(
+            sum(columns[self.side == g].T @ x[cell] for g, cell in enumerate(self.cells))
+        )
+
+    def sums(self, values: Array) -> Array:
+        """The model matrix's columns, summed under these values."""
+        return np.r_[values.sum(), self._sums(values) - (values @ self._fixed) @ self._net]
+
+    def along(self, direction: Array, group: int) -> Array:
+        """One group's rows of the model matrix, times a vector or each column of a matrix."""
+        fixed = self._fixed[self.side == group] @ (self._net @ direction[1:])
+        return np.asarray(self.features.coded.matrix.values[self.cells[group]] @ direction - fixed)
+
+    def penalty(self, rows: float) -> Array:
+        """For each feature. It vanishes where there are many more ``rows`` than columns."""
+        widths = self.features.coded.widths
+        crowding = np.minimum(1, 4 * widths / rows) ** 2
+        strength = _PER_COLUMN * widths * crowding + _FLOOR * self.sizes.sum()
+        return np.asarray(strength * self.features.variances)
+
+    @cached_property
+    def thin(self) -> Array:
+        """Flag the columns of each setting in which a group has few rows of some kind."""
+        coded = self.features.coded
+        at = np.flatnonzero(coded.flags)
+        having = np.array(
+            [
+                (self.weights[self.side == g] > 0)
+                @ (self.features.values[cell][:, at] + coded.matrix.shift[at] > 0.5).astype(float)
+                for g, cell in enumerate(self.cells)
+            ]
+        )
+        lacking = np.bincount(self.side, self.weights > 0)[:, None] - having
+        varies = having.any(axis=0) & lacking.any(axis=0)
+        few = np.minimum(having, lacking).min(axis=0) < self.features.fewest
+        terms = np.array(coded.matrix.terms)
+        return np.isin(terms, terms[at[varies & few]])
+
+    def _penalties(self, hint: Array | None) -> Array:
+        """On both groups' coefficients, from those on their mean and on their difference."""
+        penalty = self.penalty(len(GROUPS) * self.sizes.min())
+        shared = _spared(penalty + _THIN_SHARED * self.thin, hint)
+        departure = _spared(penalty + _THIN_DEPARTURE * self.thin, hint)
+        return np.kron([[1, 1], [1, 1]], shared / 4) + np.kron([[1, -1], [-1, 1]], departure)
+
+    def dependence(self, contrasts: Array, mix: Array) -> Array:
+        """Each row's weight in ``mix @ coefficients @ contrasts``, as a sum over outcomes."""
+        pulls = sum(mix[g] * self._inverse[:, self._block(g)][:, 1:] for g in GROUPS) @ contrasts
+        found = np.concatenate([self.along(pulls[self._block(g)], g) for g in GROUPS])
+        return np.asarray((found.T * self.weights).T)
+
+    def left_out(self, columns: Array) -> tuple[Array, Array]:
+        """What a fit without each row's own cluster says of that row.
+
+        That is its residual, and by group how much lower the ``columns``' part of its prediction
+        is. In wide data a row's own fit is far too good, and says nothing of either.
+        """
+        fitted = np.concatenate([self.along(self._fit[group], group) for group in GROUPS])
+        residuals = self._outcome - fitted
+        lower = np.empty((len(GROUPS), len(residuals)))
+        wanted = np.r_[False, columns]
+        for at in self._clusters():
+            design = self._design(at.ravel()).reshape(*at.shape, -1)
+            large = at.shape[1] > max(_LARGE_CLUSTER, len(self._normal))
+            pulls = (self._refitted if large else self._updated)(at, design, residuals[at])
+            own = np.einsum("cmw,cgw->gcm", design, pulls)
+            residuals[at] += np.where(self.side[at] == 1, own[1], own[0])
+            lower[:, at] = np.einsum("cmw,cgw->gcm", design, pulls * wanted)
+        return residuals, lower
+
+    def _clusters(self) -> Iterator[Array]:
+        """The rows of a few clusters of one size at a time, a cluster to a line."""
+        units = self.features.units[self.rows]
+        order = np.argsort(units, kind="stable")
+        sizes = np.bincount(units)[units[order]]
+        for size in np.unique(sizes):
+            lines = order[sizes == size].reshape(-1, size)
+            step = max(1, 2**19 // (size * max(size, self.width)))
+            yield from (lines[at : at + step] for at in range(0, len(lines), step))
+
+    def _updated(self, at: Array, design: Array, residuals: Array) -> Array:
+        """How much each small cluster adds to each group's coefficients, by Woodbury's identity."""
+        side = self.side[at]
+        pulls = np.empty((*at.shape, len(self._normal)))
+        for group in GROUPS:
+            pulls[side == group] = design[side == group] @ self._inverse[self._block(group)]
+        hats = [design @ pulls[..., self._block(group)].swapaxes(1, 2) for group in GROUPS]
+        hat = np.where(side[..., None] == 1, hats[1], hats[0]) * self.weights[at][:, None]
+        unseen = np.linalg.solve(np.eye(at.shape[1]) - hat, residuals[..., None])[..., 0]
+        added = np.einsum("cm,cmw->cw", unseen * self.weights[at], pulls)
+        return np.asarray(added.reshape(len(at), len(GROUPS), -1))
+
+    def _refitted(self, at: Array, design: Array, residuals: Array) -> Array:
+        """The same for large clusters, from the normal equations without each."""
+        added = []
+        for rows, own, errors in zip(at, design, residuals, strict=True):
+            normal = self._normal.copy()
+            sums = []
+            for group in GROUPS:
+                weighted = own.T * (self.weights[rows] * (self.side[rows] == group))
+                normal[self._block(group), self._block(group)] -= weighted @ own
+                sums.append(weighted @ errors)
+            added.append(np.linalg.solve(normal, np.concatenate(sums)))
+        return np.reshape(added, (len(at), len(GROUPS), -1))
+
+    def through_slopes(
+        self,
+        dependence: Array,
+        residuals: Array,
+        mix: Array,
+        key: Array,
+        imbalance: Callable[[Array], Array],
+    ) -> Array:
+        """Each row's influence on slopes times an imbalance, by way of the slopes.
+
+        Both factors are noisy, and the product of their noises is already in the influence by way
+        of the imbalance. With wide features that is much of the variance, so it is taken out here.
+        It is measured on imbalances of pure noise: those that ``imbalance`` gives when each
+        cluster's sign is flipped at random. Signs follow the order of the clusters' ``key``, so
+        the order of the table does not matter.
+        """
+        features = self.features
+        ranks = np.argsort(np.argsort(features.by_unit(key), kind="stable"))
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(ranks), _FLIPS))
+        noise = self.dependence(imbalance(signs[ranks[features.units]]), mix)
+
+        def variance(weights: Array) -> float:
+            sums = np.bincount(features.units[self.rows], weights * residuals)
+            return float(sums @ sums)
+
+        whole = variance(dependence)
+        real = max(0.0, whole - float(np.mean([variance(column) for column in noise.T])))
+        return np.asarray(dependence * residuals * (np.sqrt(real / whole) if real else 0))
+
+
+def _inverted(normal: Array) -> Array:
+    """By its Cholesky factor, which takes a third of the time of a general inverse."""
+    lower, _ = lapack.dpotri(np.linalg.cholesky(normal), lower=True)
+    return np.asarray(lower + np.tril(lower, -1).T)
+
+
+def _spared(penalty: Array, hint: Array | None) -> Array:
+    """The penalty as a matrix, with none on the intercept and next to none along ``hint``."""
+    matrix = np.diag(penalty)
+    if hint is not None and hint.any():
+        pull = penalty * hint
+        matrix -= (1 - 1 / len(hint)) * np.outer(pull, pull) / (pull @ hint)
+    return np.pad(matrix, (1, 0))

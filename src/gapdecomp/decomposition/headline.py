@@ -1,0 +1,168 @@
+"""The few sentences that open a summary, and that a researcher can quote."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from gapdecomp.decomposition import views
+from gapdecomp.decomposition.drivers import REMAINDER
+from gapdecomp.decomposition.estimands import FOCAL, REFERENCE
+from gapdecomp.decomposition.fit import Fit
+from gapdecomp.decomposition.wording import in_brief
+from gapdecomp.inputs.arguments import listing, quoted
+from gapdecomp.inputs.settings import VECTORS
+
+
+def headline(fit: Fit, level: float) -> list[str]:
+    """The gap, the components that carry it, the settings behind it, and what is assumed."""
+    say = _Phrases(fit, level)
+    terms = fit.estimates.select(fit.terms).tidy(level=level).set_index("term", drop=False)
+    sentences = [
+        say.gap(terms.loc["total"]),
+        say.components(terms),
+        say.settings() or say.drivers(terms.loc["selection"]),
+        rests_on(fit),
+        fit.assumption,
+    ]
+    return [sentence for sentence in sentences if sentence]
+
+
+def rests_on(fit: Fit) -> str:
+    """That selection depends on how its covariates are read; or nothing, if it does not."""
+    found = fit.recheck and fit.recheck.dependence
+    if not found:
+        return ""
+    return (
+        f"Selection rests on {listing(found.covariates)}, and would be "
+        f"{_amount(found.selection, fit)} if the covariates were read as settings: it stands only "
+        f"if {fit.names.treatment} cannot change them, so not if they were read off the image."
+    )
+
+
+def _amount(value: float, fit: Fit) -> str:
+    return _number(value, fit) + (" points" if fit.binary else "")
+
+
+def _number(value: float, fit: Fit) -> str:
+    """In points for a 0/1 outcome, with a second decimal if some component is that precise."""
+    if not fit.binary:
+        return f"{value:+.3g}"
+    errors = fit.estimates.select(fit.terms).errors
+    return f"{100 * value:+.{2 if ((errors > 0) & (errors < 0.002)).any() else 1}f}"
+
+
+def _shown(row: Any) -> bool:
+    return bool(row["conf_low"] * row["conf_high"] > 0)
+
+
+@dataclass(frozen=True)
+class _Phrases:
+    fit: Fit
+    level: float
+
+    def span(self, row: Any) -> str:
+        return f"{_number(row['conf_low'], self.fit)} to {_number(row['conf_high'], self.fit)}"
+
+    def estimate(self, row: Any) -> str:
+        return f"{_amount(row['estimate'], self.fit)} ({self.span(row)})"
+
+    def pair(self, name: str) -> str:
+        """A mean of the outcome in each group."""
+        fit = self.fit
+        form = ".1%" if fit.binary else ".4g"
+        return " and ".join(
+            f"{fit.estimates[f'{name}:{group}']:{form}} for {fit.names.contrast.labels[group]}"
+            for group in (FOCAL, REFERENCE)
+        )
+
+    def gap(self, total: Any) -> str:
+        fit = self.fit
+        names = fit.names
+        text = (
+            f"Mean {names.outcome} is {self.pair('outcome')}, a gap of "
+            f"{_amount(total['estimate'], fit)} ({100 * self.level:g}% interval {self.span(total)})"
+        )
+        if not _shown(total):
+            text += " that could be chance"
+        if "outcome_with:gap" in fit.estimates.names:
+            text += f"; among rows with {names.treatment} it is {self.pair('outcome_with')}"
+        return f"{text}."
+
+    def components(self, terms: pd.DataFrame) -> str:
+        """Those that are shown, led by the largest on the gap's side; and selection in any case."""
+        meanings = in_brief(self.fit.names)
+        total = terms.loc["total"]
+        parts = [row for _, row in terms.iloc[1:].iterrows() if row["std_error"] > 0]
+        shown = sorted(filter(_shown, parts), key=lambda row: -abs(row["estimate"]))
+        adding = [row for row in shown if row["estimate"] * total["estimate"] > 0]
+        carried = bool(adding) and _shown(total)
+        clauses = []
+        if shown:
+            first = adding[0] if carried else shown[0]
+            lead = "The component that adds most to it" if carried else "The largest component"
+            term = first["term"]
+            clauses.append(f"{lead} is {term}, {meanings[term]}, at {self.estimate(first)}")
+            for row in (row for row in shown if row is not first):
+                verb = "adds" if row["estimate"] * first["estimate"] > 0 else "offsets it by"
+                clauses.append(f"{row['term']} {verb} {self.estimate(row)}")
+        else:
+            clauses.append("No component is shown to differ from zero")
+        selection = terms.loc["selection"]
+        if selection["std_error"] > 0 and not _shown(selection):
+            clauses.append(
+                f"selection, {meanings['selection']}, is not shown, and could be anything from "
+                f"{self.span(selection)}{' points' if self.fit.binary else ''}"
+            )
+        return "; ".join(clauses) + "."
+
+    def settings(self) -> str:
+        """What goes with the groups having the class in different settings."""
+        fit = self.fit
+        if fit.settings is None:
+            return ""
+        table = fit.settings.tidy(level=self.level)
+        terms = table.set_index("term")
+        treatment = fit.names.treatment
+        text = (
+            f"Of the gap of {self.estimate(terms.loc['total'])} among rows with {treatment}, "
+            f"{self.estimate(terms.loc['composition'])} goes with the groups having {treatment} "
+            "in different settings"
+        )
+        if not _shown(terms.loc["composition"]):
+            return f"{text}, which could be chance."
+        parts = views.single_settings(table)
+        parts = parts[parts["estimate"] * terms.loc["composition", "estimate"] > 0]
+        if parts.empty:
+            return f"{text}."
+        name = parts.loc[parts["estimate"].abs().idxmax(), "term"]
+        if name == VECTORS:
+            return f"{text}, which the vectors show and discover() can search for names."
+        return f"{text}, most of all {quoted(name)}{self._shares(name)}."
+
+    def _shares(self, name: str) -> str:
+        kinds = self.fit.kinds
+        if kinds is None:
+            return ""
+        rows = zip(kinds.estimates.names, kinds.estimates.values, kinds.groups, strict=True)
+        labels = self.fit.names.contrast.labels
+        shares = [f"{v:.0%} for {labels[g]}" for term, v, g in rows if term == f"share[{name}]"]
+        return f" ({' and '.join(shares)})" if shares else ""
+
+    def drivers(self, selection: Any) -> str:
+        fit = self.fit
+        if fit.attribution is None or fit.names.conditions or not _shown(selection):
+            return ""
+        table = fit.attribution.drivers.table
+        parts = table[
+            (table["term"] != REMAINDER) & (table["estimate"] * selection["estimate"] > 0)
+        ]
+        if parts.empty:
+            return ""
+        top = parts.iloc[0]
+        return (
+            f"The covariate that adds most to selection is {quoted(top['term'])}, with "
+            f"{_amount(top['estimate'], fit)}."
+        )
