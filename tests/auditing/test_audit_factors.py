@@ -15,6 +15,7 @@ from sites import (
     refusal,
     sites,
     tables,
+    two_sites_apart,
 )
 
 from gapdecomp import audit
@@ -57,6 +58,15 @@ def test_a_redundant_covariate_is_named():
         "Dropped constant covariates: 'one'.",
         "Dropped collinear covariates: 'altitude'.",
     ]
+
+
+@pytest.mark.parametrize("clusters", CLUSTERS[:2], ids=str)
+@pytest.mark.parametrize("gap", [None, 1e-3, 3e-5])
+def test_a_number_that_a_factor_determines_changes_nothing(gap, clusters):
+    df = sites(300, 109, levels=56, singletons=10) if gap is None else two_sites_apart(gap)
+    both = check(df, covariates="altitude + site", bootstrap=0, **clusters)
+    assert "Dropped collinear covariates: 'altitude'." in map(str, both.warnings)
+    assert_same_table(both.tidy(), check(df, covariates="site", bootstrap=0, **clusters).tidy())
 
 
 def test_fixed_effects_can_join_a_large_covariate():

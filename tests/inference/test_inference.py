@@ -14,7 +14,7 @@ from scipy.special import expit
 import gapdecomp
 from gapdecomp.inference.bootstrap import Resampler
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.linear import Design, fitted_values
+from gapdecomp.inference.linear import Design, fitted_values, independent
 from gapdecomp.inference.logistic import Logit
 from gapdecomp.inference.refits import Refits
 from gapdecomp.inputs.keys import RowKeys
@@ -105,3 +105,21 @@ def test_rounding_does_not_break_a_draws_tie_with_the_estimate_or_with_zero(inte
     )
     tied, shifted = (estimates.with_draws(draws + error, interval).tidy() for error in (0, 1e-16))
     pd.testing.assert_frame_equal(tied, shifted, rtol=1e-9)
+
+
+@pytest.mark.parametrize("gap", [1e-1, 1e-2, 1e-3, 1e-4])
+def test_a_column_that_takes_large_multiples_of_the_others_is_still_redundant(gap):
+    """A number for each level spans the last level's column, though barely if its number is ~0."""
+    for seed in range(50):
+        rng = np.random.default_rng(seed)
+        level = rng.permutation(300) % 40
+        number = np.r_[0, rng.uniform(1, 2, 38), gap][level]
+        x = np.column_stack([np.ones(300), number, np.eye(40)[level, 1:], rng.normal(size=300)])
+        for columns in (x, x[:, :-1]):
+            assert np.flatnonzero(~independent(columns.T @ columns)).tolist() == [40]
+
+
+def test_columns_that_are_only_nearly_collinear_are_kept():
+    first, second, third = np.random.default_rng(0).normal(size=(3, 500))
+    x = np.column_stack([first, first + 1e-5 * second, second + 0.3 * third])
+    assert independent(x.T @ x).all()

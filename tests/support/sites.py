@@ -72,6 +72,13 @@ tables = st.builds(
 )
 
 
+def two_sites_apart(gap):
+    """The commonest site and one of a single row have altitudes this far apart."""
+    df = sites(300, 109, levels=56, singletons=10)
+    base = df.loc[df["site"] == df["site"].mode()[0], "altitude"].iloc[0]
+    return df.assign(altitude=df["altitude"].mask(df["site"] == "s8", base + gap))
+
+
 @contextmanager
 def dense():
     """No factor has many levels."""

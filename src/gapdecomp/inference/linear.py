@@ -17,6 +17,8 @@ from scipy import linalg
 from gapdecomp._typing import Array, Selection
 
 COLLINEAR = 1e-11  # a column is redundant when the others leave less of its variance than this
+_ROUNDING = 1e-13  # the share of a sum of squares that may be rounding error
+_CLEAR = 1e-3  # a column of which this share is left is distinct, however it was rounded
 MANY = 8  # replicates enough to repay building the products of all pairs of columns
 _PAIR_CELLS = 2**23
 
@@ -171,16 +173,23 @@ def independent(gram: Array, squares: Array | None = None) -> Array:
 
     If something has been projected out of the columns, ``squares`` are their sums of squares
     from before that.
+
+    What is left of a column is that column less multiples of the others. Large multiples cancel
+    but their rounding errors do not, so a small remainder must stand out against them too.
     """
     squares = np.diag(gram) if squares is None else squares
     factor = cholesky(gram)
-    if factor is not None and (np.diag(factor) ** 2 > COLLINEAR * squares).all():
+    if factor is not None and (np.diag(factor) ** 2 > _CLEAR * squares).all():
         return np.ones(len(gram), bool)
     keep = np.zeros(len(gram), bool)
-    factor = np.zeros_like(gram)
+    factor = np.eye(len(gram))
     for j in range(len(gram)):
         rest = gram[j:, j] - factor[j:, :j] @ factor[j, :j]
-        if rest[0] > COLLINEAR * squares[j]:
+        least = COLLINEAR * squares[j]
+        if j and least < rest[0] <= _CLEAR * squares[j]:
+            multiples = linalg.solve_triangular(factor[:j, :j].T, factor[j, :j], check_finite=False)
+            least = _ROUNDING * (multiples**2 @ squares[:j])
+        if rest[0] > least:
             keep[j] = True
             factor[j:, j] = rest / np.sqrt(rest[0])
     return keep

@@ -87,8 +87,11 @@ def usable_design(
     """A constant and the rows' covariates, without the constant and collinear ones.
 
     With ``absorbing``, any factors of many levels stay apart, and take the constant's place.
+
+    Categories come first, so a number that they determine is dropped. In place of one of their
+    levels it would span the same model, but only barely if two levels had nearly the same number.
     """
-    blocks = rows.covariates.blocks(rows.positions, remarks)
+    blocks = sorted(rows.covariates.blocks(rows.positions, remarks), key=_has_numbers)
     if absorbing and any(map(_is_large, blocks)):
         return _with_factors(blocks, roles, remarks)
     matrix = Matrix.gather(blocks, len(rows))
@@ -124,6 +127,13 @@ def _merged(codes: Array, kept: Array) -> Array:
     """A level whose column is not ``kept`` joins the reference level, which is the same model."""
     renumbered = np.where(kept, np.cumsum(kept), 0)
     return np.asarray(np.r_[0, renumbered][codes])
+
+
+def _has_numbers(block: Block) -> bool:
+    if isinstance(block, Indicators):
+        return False
+    values = block.take(slice(None))
+    return bool(((values != 0) & (values != 1)).any())
 
 
 def _is_large(block: Block) -> bool:
