@@ -175,6 +175,28 @@ def test_copies_are_synonyms_and_a_copy_of_the_group_is_named():
     assert "'beard'. Such a setting renames the gap" in said(result)
 
 
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("candidates", [["grill", "stove"], ["stove", "grill"]])
+@pytest.mark.parametrize("correct_value", [1, 0])
+def test_of_two_mirrored_settings_the_one_with_the_errors_is_named(seed, candidates, correct_value):
+    df = world(2000, seed)
+    df = df.assign(stove=1 - df["grill"], correct=1 * (df["correct"] == correct_value))
+    for weights in (None, "w"):
+        found = discover(F, df, candidates=candidates, correct_value=correct_value, weights=weights)
+        assert found.table["setting"].tolist() == ["grill"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_of_settings_that_predict_alike_the_first_is_named(seed):
+    """Given the group, adding the whole of one group to a setting changes nothing."""
+    df = world(2000, seed)
+    male = df["gender"] == "male"
+    df = df.assign(his=df["grill"] * male, hers_too=df["grill"] * male + ~male)
+    for candidates in (["his", "hers_too"], ["hers_too", "his"]):
+        found = discover(F, df, candidates=candidates, weights="w")
+        assert found.table["setting"].tolist() == candidates[:1]
+
+
 def test_a_result_with_nothing_to_test_still_renders():
     result = discover(F, DF.assign(beard=DF["gender"] == "male"), candidates="beard")
     assert result.table.empty and result.tidy().empty

@@ -100,15 +100,22 @@ def test_the_first_finding_names_the_worse_served_group_with_both_recalls():
     assert "Nothing for the mix of classes" in said(CLEAN)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_of_two_mirrored_settings_false_alarms_name_the_one_with_more(seed):
+    df = gapdecomp.datasets.simulate_predictions(4000, rng=seed)
+    df = df.assign(cooking=1 - df["cooking"], score=1 - df["score"])
+    found = explain(df, score="score", captions="caption", **ASK).settings().query("confirmed")
+    assert found[["rate", "setting"]].values.tolist() == [["false_alarm", "grill"]]
+
+
 def test_the_planted_setting_is_named_with_its_true_contribution():
     result = explain(DF, score="score", captions="caption", **ASK)
     best = result.settings().iloc[0]
-    # Among images of cooking, each of the two is the absence of the other.
-    where = {"grill": "'grill'", "stove": "outside 'stove'"}[best["setting"]]
+    assert best["setting"] == "grill"  # and not 'stove', which among images of cooking mirrors it
     assert (best["rate"], best["confirmed"]) == ("recall", True)
     assert best["conf_low"] < 0.5 * (0.15 - 0.8) < best["conf_high"]
     assert f"The setting '{best['setting']}' accounts for" in result.findings[1]
-    assert result.advice[0].startswith(f"Add training images from {where}")
+    assert result.advice[0].startswith("Add training images from 'grill'")
     assert not any("retrain with that balanced" in text for text in result.advice)
     assert "did not halve the gaps" in said(result)
     members = DF.set_index("id").loc[result.discoveries[0].members(best["setting"])]

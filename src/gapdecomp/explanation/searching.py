@@ -88,9 +88,12 @@ def _search(
     among = gap.kind.among(task.true, predicted)[task.in_pair(gap.group)]
     own = Remarks()
     try:
-        return find_settings(pair, name, pool, seed, own, among=among), own
+        found = find_settings(
+            pair, name, pool, seed, own, among=among, marks_errors=gap.kind.sign < 0
+        )
     except IdentificationError as error:
         return str(error), own
+    return found, own
 
 
 def _adjusted(search: SettingSearch, searches: int) -> SettingSearch:

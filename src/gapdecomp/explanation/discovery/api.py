@@ -166,7 +166,9 @@ def discover(
         encoder=encoder,
         progress=progress,
     )
-    search = find_settings(rows, outcome, pool, seed, remarks, top=top)
+    search = find_settings(
+        rows, outcome, pool, seed, remarks, top=top, marks_errors=correct_value == 0
+    )
     if not search.binary:
         given = {"correct_value": correct_value is not None}
         arguments.warn_unused(given, f"{outcome} is not a 0/1 outcome", remarks)

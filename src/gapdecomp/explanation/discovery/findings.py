@@ -121,12 +121,15 @@ def find_settings(
     among: Array | None = None,
     held_out: Array | None = None,
     top: int = 5,
+    marks_errors: bool = False,
 ) -> SettingSearch:
     """Search a pair of groups for the settings behind their gap in ``rows[outcome]``.
 
     ``among`` flags the rows to use. ``held_out``, also a flag for each of ``rows``, lets several
-    searches share one ``hold_out``. It raises IdentificationError if there are too few rows, no
-    usable candidate, or an outcome that never varies.
+    searches share one ``hold_out``. Of two settings that mirror each other, it names the one with
+    the lower outcome, or the higher if a 0/1 outcome ``marks_errors``. It raises
+    IdentificationError if there are too few rows, no usable candidate, or an outcome that never
+    varies.
     """
     halves = np.zeros(len(rows.frame), bool)
     if held_out is not None:
@@ -148,7 +151,9 @@ def find_settings(
         )
     _warn_of_thin_groups(tested, outcome, remarks)
 
-    chosen, promise, coinciding = _search(rows.take(~held), outcome, pool, top)
+    binary = is_binary(rows[outcome])
+    merit = -rows[outcome] if binary and marks_errors else rows[outcome]
+    chosen, promise, coinciding = _search(rows.take(~held), merit[~held], pool, top)
     slots = pool.slots(rows)
     members = [_members(choice, slots) for choice in chosen]
     inside = np.array([np.isin(np.flatnonzero(held), own) for own in members], bool)
@@ -184,7 +189,7 @@ def find_settings(
     carried = {settings[number].name: number for number in order if settings[number].carried}
     return SettingSearch(
         outcome=outcome,
-        binary=is_binary(rows[outcome]),
+        binary=binary,
         contrast=rows.contrast,
         searched=pool.describe(),
         positions=rows.positions,
@@ -198,7 +203,7 @@ def find_settings(
 
 
 def _search(
-    rows: Rows, outcome: str, pool: CandidatePool, top: int
+    rows: Rows, merit: Array, pool: CandidatePool, top: int
 ) -> tuple[list[Choice], Array, list[str]]:
     """The chosen settings, the size of each one's contribution here, and what renames a group."""
     slots = pool.slots(rows)
@@ -209,7 +214,7 @@ def _search(
             f"outside, among the {len(rows):,} of the searched half. Words for the group and the "
             "class are left out. Give other candidates, or more rows."
         )
-    forward = Forward(slices, slots, rows[outcome], rows.group, rows.weights_or_ones)
+    forward = Forward(slices, slots, merit, rows.group, rows.weights_or_ones)
     chosen = forward.run(top)
     promise = np.abs(forward.contributions(chosen)) if chosen else np.zeros(0)
     return chosen, promise, forward.coinciding()

@@ -23,6 +23,7 @@ _SAME = 0.9
 _STEPS_PER_SETTING = 3
 _CHANCE = 0.05  # shared among the candidates, it sets the statistic at which the search stops
 _NEW = 0.02  # the least share of its variance that a setting must add to the model
+_TIED = 1e-9  # statistics within this share of each other differ only by rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,8 +96,21 @@ def _ranking(scores: Array) -> tuple[Array, Array, Array]:
     return order, np.searchsorted(-falling, -cuts, "right"), cuts
 
 
+def _first_largest(values: Array) -> int:
+    return int(np.isclose(values, values.max(), rtol=_TIED, atol=0).argmax())
+
+
+def _harder_side(index: int, statistics: Array) -> int:
+    """This slice or, if the outcome is higher in it, any that says the same from the other side."""
+    mirrors = np.isclose(statistics, -statistics[index], rtol=_TIED, atol=0)
+    return int(mirrors.argmax()) if statistics[index] > 0 and mirrors.any() else index
+
+
 class Forward:
-    """A weighted regression of the outcome on the group, to which slices are added in turn."""
+    """A weighted regression of the outcome on the group, to which slices are added in turn.
+
+    A higher outcome is a better one.
+    """
 
     def __init__(
         self, slices: Slices, slots: Array, outcome: Array, group: Array, weights: Array
@@ -131,16 +145,17 @@ class Forward:
         chance = 0.0 if count <= top else -special.ndtri(_CHANCE / count)
         chosen: list[Choice] = []
         while len(chosen) < _STEPS_PER_SETTING * top:
-            effects = self._statistics()
+            statistics = self._statistics()
+            effects = np.abs(statistics)
             steady = np.where(effects > 0, slices.smoothed(effects), 0)
             if steady.max() > chance:
-                own = slices.owner == slices.owner[steady.argmax()]
-                chosen.append(self._take(int(np.argmax(effects * own))))
+                own = slices.owner == slices.owner[_first_largest(steady)]
+                chosen.append(self._take(_harder_side(_first_largest(effects * own), statistics)))
                 continue
             if not chosen and steady.max() > 0:
                 differences = self._with_group * np.sqrt(len(self._slots))
                 weaker = np.where(effects > 0, np.minimum(steady, differences), -1)
-                chosen.append(self._take(int(weaker.argmax())))
+                chosen.append(self._take(_harder_side(_first_largest(weaker), statistics)))
             break
         return chosen
 
@@ -158,13 +173,13 @@ class Forward:
         return (choice.candidate.values(self._slots) >= choice.cut) * 1.0
 
     def _statistics(self) -> Array:
-        """The size of each slice's score statistic; 0 for one that cannot be added."""
+        """Each slice's score statistic; 0 for one that cannot be added."""
         unexplained = self._weights @ self._residuals**2
         if unexplained <= 1e-20 * np.ptp(self._outcome) ** 2 or not np.ptp(self._outcome):
             return np.zeros(len(self._open))
         usable = self._open & (self._left > _NEW * self._variances)
         spread = np.where(usable, self._left, np.inf) * unexplained * (self._weights**2).sum()
-        return np.asarray(np.abs(self._products) / np.sqrt(spread))
+        return np.asarray(self._products / np.sqrt(spread))
 
     def _add(self, column: Array) -> Array:
         """Add a column to the model, and return each slice's product with what is new in it."""
@@ -197,7 +212,7 @@ class Forward:
         """The names of flagged slices, strongest first, with one for each candidate."""
         names: dict[str, str] = {}
         at = np.flatnonzero(flagged)
-        for index in at[np.argsort(-strength[at], kind="stable")]:
+        for index in at[np.argsort(-strength[at].round(9), kind="stable")]:
             choice = self._slices.choice(index)
             names.setdefault(choice.candidate.name, choice.name)
         return list(names.values())
