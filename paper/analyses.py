@@ -143,7 +143,7 @@ def _flickr_by_age(whole, space):
     texts = table["captions"].str.join(" ")
     table["age"] = texts.map(caption_words.age)
     table = table.dropna(subset="age")
-    words = caption_words.columns(texts[table.index], caption_words.ABOUT_AGE, max_features=100)
+    words = caption_words.columns(texts[table.index], caption_words.ABOUT_AGE, commonest=100)
     table = pd.concat([table[["id", "age"]], words], axis=1)
     options = _groups("age", "adults", "children", attributes=list(words))
     name = "Flickr8k caption words (a stand-in), age from captions"

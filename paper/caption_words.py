@@ -59,13 +59,20 @@ def age(text):
     return found[0] if len(found) == 1 else None
 
 
-def columns(texts, banned, among=None, **options):
-    """A 0/1 column for each word that is not banned, or for those of them ``among`` some words."""
+def columns(texts, banned, among=None, *, commonest=None, min_df=1):
+    """A 0/1 column for each word that is not banned, or for those of them ``among`` some words.
+
+    Equally common words enter the ``commonest`` alphabetically. scikit-learn's ``max_features``
+    would leave that to the processor's sorting routine.
+    """
     stop = sorted(ENGLISH_STOP_WORDS | banned | {"id", "age", "gender", "image"})
-    counter = CountVectorizer(binary=True, stop_words=stop, token_pattern="[a-z]{2,}", **options)
-    counts = counter.fit_transform(texts).astype(np.int8)
-    words = list(counter.get_feature_names_out())
+    counter = CountVectorizer(
+        binary=True, stop_words=stop, token_pattern="[a-z]{2,}", min_df=min_df
+    )
+    counts = counter.fit_transform(texts)
+    uses = dict(zip(counter.get_feature_names_out(), counts.sum(axis=0).flat, strict=True))
+    words = sorted(sorted(uses, key=lambda word: (-uses[word], word))[:commonest])
     if among is not None:
-        words = [word for word in among if word in counter.vocabulary_]
-        counts = counts[:, [counter.vocabulary_[word] for word in words]]
+        words = [word for word in among if word in words]
+    counts = counts[:, [counter.vocabulary_[word] for word in words]].astype(np.int8)
     return pd.DataFrame(counts.toarray(order="F"), texts.index, words, copy=False)

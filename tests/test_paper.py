@@ -231,6 +231,14 @@ def test_no_attribute_restates_the_group(paper, space, data):
     assert words.to_dict("list") == {"bench": [0, 0, 1], "dog": [0, 1, 0]}
 
 
+def test_equally_common_words_are_taken_alphabetically(paper):
+    tied = [a + b + "q" for a in "abcdefghij" for b in "abcdefghij"]
+    texts = pd.Series([" ".join(reversed(tied)), "zebra", "zebra"])
+    for count in (2, 30, 77):
+        words = paper.caption_words.columns(texts, set(), commonest=count)
+        assert list(words) == [*tied[: count - 1], "zebra"]
+
+
 def test_every_missing_input_is_listed_before_anything_is_embedded(
     paper, space, data, encoder, monkeypatch
 ):
