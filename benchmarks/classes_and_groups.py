@@ -89,7 +89,7 @@ def speed(_):
     for name, (fit, formula, world) in jobs.items():
         df = world.draw(len(noise))
         seconds, _ = timed(
-            lambda f=fit, a=formula, d=df: str(f(a, d, covariates=["place", noise])), 1
+            lambda f=fit, a=formula, d=df: str(f(a, d, annotations=["place", noise])), 1
         )
         print(row(f"{name}, 100,000 x 10", f"{seconds:.1f} s", "30 s", seconds < 30))
 

@@ -1,5 +1,7 @@
 """The decomposition beside statsmodels and DoubleML."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
@@ -37,7 +39,7 @@ def parametric():
     for job, n, p in (("tall", 100_000, 50), ("wide", 20_000, 512)):
         df, x = simulate(n, p)
         ours, result = timed(
-            lambda df=df, x=x: gapdecomp.decompose(FORMULA, df, covariates=x, method="parametric"),
+            lambda df=df, x=x: gapdecomp.decompose(FORMULA, df, annotations=x, method="parametric"),
             7,
         )
         theirs, expected = timed(lambda df=df, x=x: plain_statsmodels(*df.to_numpy().T, x))
@@ -59,7 +61,7 @@ def draws():
     with one_thread():
         ours, result = timed(
             lambda: gapdecomp.decompose(
-                FORMULA, df, covariates=x, method="parametric", bootstrap=1000
+                FORMULA, df, annotations=x, method="parametric", bootstrap=1000
             )
         )
         x = x[order]
@@ -101,7 +103,7 @@ def _doubleml(df, x, folds, tolerance):
 def cross_fitted():
     df, x = simulate(20_000, 50)
     folds = _folds(df)
-    ours, result = timed(lambda: gapdecomp.decompose(FORMULA, df, covariates=x), 7)
+    ours, result = timed(lambda: gapdecomp.decompose(FORMULA, df, annotations=x), 7)
     theirs, expected = timed(lambda: _doubleml(df, x, folds, 1e-4))
     effects = result.by_group().query("term == 'effect'").head(2)
     # DoubleML does not normalise inverse weights within group, so the two agree only closely.
@@ -111,8 +113,16 @@ def cross_fitted():
 
 def full_size():
     df, x = simulate(200_000, 512, np.float32)
-    seconds, _ = timed(lambda: gapdecomp.decompose(FORMULA, df, covariates=x), 1)
-    peak = 1 + peak_bytes(lambda: gapdecomp.decompose(FORMULA, df, covariates=x)) / x.nbytes
-    measured = f"{seconds:.1f} s; at most {peak:.1f} times the float32 input, itself included"
-    title = "Default fit, 200,000 rows, 512 covariates"
-    yield row(title, measured, "60 s; 4 times", seconds < 60 and peak < 4)
+    for argument, noun, most in (
+        ("covariates", "dimensions", 12),
+        ("annotations", "annotations", 60),
+    ):
+        fit = partial(gapdecomp.decompose, FORMULA, df, **{argument: x})
+        seconds, _ = timed(fit, 2)
+        peak = 1 + peak_bytes(fit) / x.nbytes
+        measured = f"{seconds:.1f} s; at most {peak:.1f} times the float32 input, itself included"
+        title = f"Default fit, 200,000 rows, 512 {noun}"
+        yield row(title, measured, f"{most} s; 4 times", seconds < most and peak < 4)
+    df, x = simulate(10_000, 512, np.float32)
+    seconds, _ = timed(lambda: gapdecomp.decompose(FORMULA, df, covariates=x, bootstrap=2000))
+    yield row("2,000 draws, 10,000 rows, 512 dimensions", f"{seconds:.1f} s", "15 s", seconds < 15)

@@ -93,7 +93,7 @@ class Design:
                 result = gapdecomp.decompose(
                     "y ~ d | g",
                     df,
-                    covariates=["x", "q", rng.normal(size=(len(df), self.noise))],
+                    annotations=["x", "q", rng.normal(size=(len(df), self.noise))],
                     untreated_outcome=1 if self.three else None,
                     conditional_on="q" if self.conditional else None,
                     weights="w" if self.weighted else None,

@@ -37,11 +37,11 @@ def jobs(n):
         return gapdecomp.training_sets("cooking | gender", pool, features="outdoors", size=50)
 
     return {
-        "decompose": lambda: gapdecomp.decompose(FORMULA, df, covariates=x),
+        "decompose": lambda: gapdecomp.decompose(FORMULA, df, annotations=x),
         "mediate": lambda: gapdecomp.mediate("y ~ x", chain, mediator="m", bootstrap=200),
         "dispersion": lambda: table_of(*cells),
         "audit": lambda: gapdecomp.audit("y | g", df, covariates=x),
-        "screen": lambda: gapdecomp.screen(df, classes="d", group="g", outcomes="y", covariates=x),
+        "screen": lambda: gapdecomp.screen(df, classes="d", group="g", outcomes="y", annotations=x),
         "training_sets": lambda: sets()["both"],
         "compare_training": lambda: gapdecomp.compare_training(
             sets(), vectors, test=test, repeats=2

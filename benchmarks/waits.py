@@ -117,7 +117,8 @@ def _mediate(df, formula, **options):
 
 def _parametric(n, p, draws=0):
     df, x = simulate(n, p)
-    options = {"covariates": x, "method": "parametric", "bootstrap": draws}
+    named = pd.DataFrame(x, columns=[f"x{j}_" for j in range(p)])  # annotations, in either version
+    options = {"covariates": named, "method": "parametric", "bootstrap": draws}
     return lambda: gapdecomp.decompose(FORMULA, df, **options).params
 
 

@@ -1,7 +1,6 @@
-"""Why scores read off the image are settings, and not covariates: blond hair in CelebA."""
+"""Why what is read off the image is a setting, and no annotation: blond hair in CelebA."""
 
 import warnings
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -40,16 +39,14 @@ FORMULA = "correct ~ Blond_Hair | gender"
 RANDOM_SETS = 20
 
 
-def as_covariates(table, covariates):
+def selection(table, **covariates):
     with warnings.catch_warnings(action="ignore", category=gapdecomp.GapDecompWarning):
-        result = gapdecomp.decompose(FORMULA, table, covariates=covariates, cluster="identity")
-    selection = result.tidy().set_index("term").loc["selection"]
+        result = gapdecomp.decompose(FORMULA, table, cluster="identity", **covariates)
+    row = result.tidy().set_index("term").loc["selection"]
     return {
-        "selection": selection["estimate"],
-        **selection[["conf_low", "conf_high"]],
-        "auc_female": result.diagnostics["auc"]["female"],
-        "auc_male": result.diagnostics["auc"]["male"],
-        "warnings": " ".join(sorted({type(warning).__name__ for warning in result.warnings})),
+        "selection": row["estimate"],
+        **row[["conf_low", "conf_high"]],
+        "said_to_rest_on_them": "Selection rests on" in result.summary(),
     }
 
 
@@ -74,16 +71,14 @@ def main():
     }
     for seed in range(RANDOM_SETS):
         choices[f"12 random directions, set {seed + 1}"] = random_scores(table, vectors, seed)
-    rows = [{"covariates": name, **as_covariates(table, own)} for name, own in choices.items()]
+    rows = [
+        {"covariates": name, "as": reading, **selection(table, **{reading: own})}
+        for name, own in choices.items()
+        for reading in ("annotations", "settings")
+    ]
     note = f"CelebA, {len(table):,} images; {space.model}"
     space.table("covariates", pd.DataFrame(rows), note)
-
-    result = gapdecomp.decompose(
-        FORMULA, table, covariates=ANNOTATIONS, settings=contexts, cluster="identity"
-    )
-    space.table("rates", result.rates(), note)
-    space.table("settings", result.by_setting(), note)
-    space.figure("settings", [(partial(result.plot, kind="settings"), note)])
+    space.table("rates", gapdecomp.decompose(FORMULA, table, cluster="identity").rates(), note)
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ IMSITU_COLUMNS = {
     "images_needed": "images_needed",
     "detectable_recall_gap": "detectable_recall_gap",
 }
+SPLIT = "term != 'total' and group == 'difference'"
 
 
 def read_coco(data):
@@ -63,15 +64,6 @@ def only(table, wanted):
     return table[table["term"].isin(wanted)].copy()
 
 
-def main_terms(result):
-    views = {
-        "recall": result.among_treated(),
-        "setting": result.by_setting().query("term != 'total'"),
-        "accuracy": result.tidy(),
-    }
-    return terms(result, views)
-
-
 @dataclass
 class Study:
     """One list. Each method returns rows of a table."""
@@ -102,6 +94,17 @@ class Study:
     def misses(self, said, **options):
         return self.decompose(said.where(self.member), untreated_outcome=1, **options)
 
+    def main_terms(self, said, gender=None, **options):
+        """The fit and its terms. By the plan the settings are no part of selection."""
+        result = self.misses(said, gender=gender, **options)
+        split = self.misses(said, gender=gender, covariates=None, settings=self.settings)
+        views = {
+            "recall": result.among_treated(),
+            "setting": split.by_setting().query(SPLIT).drop(columns="group"),
+            "accuracy": result.tidy(),
+        }
+        return result, terms(result, views)
+
     def design(self):
         shares = self.member.groupby(self.table["gender"]).mean()
         return {
@@ -126,18 +129,17 @@ class Study:
     def tables(self, captioner):
         """One captioner's rows of each table, by the table's name."""
         said = self.said[captioner]
-        primary = self.misses(said, settings=self.settings)
-        wider = self.misses(self.wider[captioner], settings=self.settings)
+        primary, estimates = self.main_terms(said)
+        wider, of_wider = self.main_terms(self.wider[captioner])
         every = self.decompose(said.where(self.member, 1 - said))
         bounds = primary.sensitivity(benchmark=self.covariates if captioner == AVERAGE else None)
-        estimates = main_terms(primary)
         results = {"primary": primary, "bounds": bounds, "wider": wider, "false alarms": every}
         out = {
             "estimates": estimates,
             "larger": pd.DataFrame({"larger": [larger(primary)], "warnings": kinds(primary)}),
             "rates": (primary if captioner == AVERAGE else every).rates(),
             "sensitivity": bounds.tidy().assign(warnings=kinds(bounds)),
-            "wider_words": only(main_terms(wider), PRIMARY),
+            "wider_words": only(of_wider, PRIMARY),
             "false_alarms": terms(every, {"accuracy": every.tidy()}),
             "warnings": pd.DataFrame(
                 [
@@ -149,8 +151,8 @@ class Study:
         }
         if captioner == AVERAGE:
             out["benchmarks"] = bounds.benchmarks.query("term == 'selection'")
-            repeated = self.misses(said, settings=self.settings, repeats=plan.SPLITS)
-            out["many_splits"] = only(main_terms(repeated), PRIMARY)
+            _, repeated = self.main_terms(said, repeats=plan.SPLITS)
+            out["many_splits"] = only(repeated, PRIMARY)
         if captioner == AVERAGE or self.tested:
             out["covariates"] = self.by_covariates(captioner)
         return out
@@ -161,8 +163,7 @@ class Study:
         draws = []
         for _ in range(shuffles):
             gender = self.table["gender"].groupby(self.member).transform(rng.permutation)
-            result = self.misses(self.said[AVERAGE], gender=gender, settings=self.settings)
-            draws.append(main_terms(result))
+            draws.append(self.main_terms(self.said[AVERAGE], gender)[1])
         draws = only(pd.concat(draws), [*PRIMARY, "accuracy: selection"])
         draws["rejected"] = draws["p_value"] < plan.ALPHA
         draws["warned"] = draws["warnings"] != ""

@@ -65,7 +65,9 @@ Added after the results were seen; nothing above was changed
     notes give selection no direction. It is reproduced as women minus men, which is the predicted
     sign. Two checks were added for the average: ``SHUFFLES`` shuffles of gender, and a fit averaged
     over ``SPLITS`` splits into folds, as the estimates were seen to move with the split. The page
-    also gives the range over the sets of covariates that draw no warning.
+    also gives the range over the sets of covariates that draw no warning. ``composition``
+    was planned with slopes that pool the genders' images. The package's is Kitagawa's, which
+    averages their own slopes, and that is what is reported.
 """
 
 from typing import NamedTuple

@@ -110,7 +110,8 @@ def kinds(photos, as_vectors):
     pooled = np.average(mixes, axis=0, weights=share * (1 - share))
     without = 0.9
     observed = share * (mixes @ recall) + (1 - share) * without
-    truth = components(observed[1] - observed[0], share, [without] * 2, [pooled @ recall] * 2)
+    having = share * (mixes @ recall) + (1 - share) * (pooled @ recall)
+    truth = components(observed[1] - observed[0], share, [without] * 2, having)
 
     def draw(rng):
         g = rng.integers(2, size=2000)

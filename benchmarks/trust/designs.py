@@ -100,9 +100,9 @@ def _rare_kinds(rng):
     d = rng.random(4000) < 0.3
     correct = rng.random(4000) < np.where(d, recall[g, kind], 0.9)
     data = pd.DataFrame({"g": g, "d": d, "correct": correct, "kind": kind})
-    result = gapdecomp.decompose(FORMULA, data, subtypes="kind")
+    result = gapdecomp.decompose(FORMULA, data, settings="kind")
     truth = {"composition": total - within, "within": within, "total": total}
-    return judge(result, truth, result.by_subtype().head(3))
+    return judge(result, truth, result.by_setting().head(3))
 
 
 def rare_kinds(_real):
@@ -175,7 +175,7 @@ def mediated(real, spread=0.0, interaction=0.0):
     return partial(_mediated, real.attributes["Bangs"].to_numpy(), spread, interaction)
 
 
-def _moved(smiles, how, rng, selecting=0.0):
+def _moved(smiles, rng, selecting):
     """The class is random, unless the groups are ``selecting``, and it moves the scores."""
     at = rng.integers(len(smiles.group), size=4000)
     g = smiles.group[at]
@@ -184,29 +184,24 @@ def _moved(smiles, how, rng, selecting=0.0):
     context = ((context - context.mean()) / context.std())[at]
     d = rng.random(4000) < special.expit(-0.5 - g + selecting * (2 * g - 1) * context)
     correct = rng.random(4000) < np.where(d, special.expit(1 - context), 0.92)
-    scores.iloc[d] = getattr(smiles, how)[at[d]]
+    scores.iloc[d] = smiles.shifted[at[d]]
     return pd.DataFrame({"g": g, "d": d, "correct": correct}), scores
 
 
-def _scores_as_covariates(smiles, how, marked, rng):
-    data, scores = _moved(smiles, how, rng)
-    covariates = scores if marked else scores.to_numpy()
-    result = gapdecomp.decompose(FORMULA, data, covariates=covariates, rng=rng)
-    return judge(result, {"selection": 0})
+def _scores(smiles, named, selecting, rng):
+    """Named columns are annotations. A false selection must then be said to rest on them."""
+    data, scores = _moved(smiles, rng, selecting)
+    if not named:
+        result = gapdecomp.decompose(FORMULA, data, covariates=scores.to_numpy())
+        return judge(result, {"selection": 0})
+    data[list(scores)] = scores.to_numpy()
+    result = gapdecomp.decompose(FORMULA, data, covariates=list(scores), rng=rng)
+    run = judge(result, {"selection": 0})
+    return run._replace(warned=run.warned or "Selection rests on" in result.summary())
 
 
-def scores_as_covariates(real, how, marked=True):
-    return partial(_scores_as_covariates, real.smiles, how, marked)
-
-
-def _scores_as_settings(smiles, how, selecting, rng):
-    data, scores = _moved(smiles, how, rng, selecting)
-    result = gapdecomp.decompose(FORMULA, data, settings=scores)
-    return judge(result, {"class_specific": 0}, result.by_setting())
-
-
-def scores_as_settings(real, how, selecting=0.0):
-    return partial(_scores_as_settings, real.smiles, how, selecting)
+def scores(real, named=False, selecting=0.0):
+    return partial(_scores, real.smiles, named, selecting)
 
 
 def u_shape(real):
@@ -261,11 +256,8 @@ EASY = {
     "`mediate(bootstrap=0)`, equal variances": mediated,
 }
 KNOWN = {
-    "Shifted scores as covariates": partial(scores_as_covariates, how="shifted"),
-    "Paired photos' scores as covariates": partial(scores_as_covariates, how="paired"),
-    "Shifted scores as a bare array": partial(scores_as_covariates, how="shifted", marked=False),
-    "Shifted scores as settings": partial(scores_as_settings, how="shifted"),
-    "Paired photos' scores as settings": partial(scores_as_settings, how="paired"),
+    "Shifted scores as settings": scores,
+    "Shifted scores as named covariates": partial(scores, named=True),
     "Perfect recall": perfect_recall,
     "A step at the upper quartile": partial(step, quantile=0.75),
     "A step at the 68th percentile": partial(step, quantile=0.68),
@@ -282,7 +274,7 @@ KNOWN = {
     "Lognormal weights, sigma 2": partial(lognormal_weights, sigma=2),
     "Sampled on class and outcome": sampled_on_outcome,
     "80 sparse COCO objects": sparse_objects,
-    "`by_subtype`, rare kinds": rare_kinds,
+    "`by_setting`, rare kinds": rare_kinds,
     "`screen`, 39 classes": screened,
     "`mediate(bootstrap=0)`, unequal variances": partial(mediated, spread=2.0),
     "`mediate`, an interaction": partial(mediated, interaction=0.6),
@@ -298,4 +290,4 @@ FURTHER = {
     "A class that people keep": partial(clusters, shares=np.full(120, 1 / 120), class_share=0.9),
     "A step, 50,000 rows": large_step,
 }
-POWER = {"Real selection, as settings": partial(scores_as_settings, how="shifted", selecting=0.5)}
+POWER = {"Real selection, as settings": partial(scores, selecting=0.5)}

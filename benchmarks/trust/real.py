@@ -49,7 +49,6 @@ class Smiles:
     group: np.ndarray
     without: pd.DataFrame
     shifted: np.ndarray  # the same photo, plus the mean within-person shift of a smile
-    paired: np.ndarray  # a real smiling photo of the same person
 
 
 class Real:
@@ -105,7 +104,6 @@ class Real:
             plain["g"].to_numpy(),
             self._score(without),
             self._score(without + (paired - without).mean(axis=0)).to_numpy(),
-            self._score(paired).to_numpy(),
         )
 
     @cached_property

@@ -92,7 +92,7 @@ def test_settings_are_listed_or_repeated_and_drawn(df, cli, tmp_path):
     ours = pd.DataFrame(json.loads(listed.out)["tables"]["By setting"])
     expected = gapdecomp.decompose("hit ~ d | g", df, settings=["x", "place"]).by_setting()
     pd.testing.assert_frame_equal(ours, expected)
-    assert "class-specific" in (tmp_path / "p.svg").read_text(encoding="utf-8")
+    assert "place=farm" in (tmp_path / "p.svg").read_text(encoding="utf-8")
     cli(*start, "--covariates", "x", "--plot", tmp_path / "p.svg", "--plot-kind", "drivers")
     assert "(remainder)" in (tmp_path / "p.svg").read_text(encoding="utf-8")
     assert "needs --plot" in cli(*start, "--plot-kind", "drivers").err

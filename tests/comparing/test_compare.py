@@ -258,7 +258,8 @@ def test_rates_and_settings_are_there_if_the_fits_have_them():
     a, b = (fit(name, settings="place") for name in ("hit", "new"))
     of_change = fit("change", DF.assign(change=DF["new"] - DF["hit"]), settings="place")
     found = pair(b, a).by_setting().drop(columns="model")
-    pd.testing.assert_frame_equal(found, of_change.by_setting())
+    expected = of_change.by_setting().query("group == 'difference'").drop(columns="group")
+    pd.testing.assert_frame_equal(found, expected)
     with pytest.raises(GapDecompError, match="same settings"):
         pair(b).by_setting()
 

@@ -80,14 +80,12 @@ def test_outputs(cli):
         (["compare", "hit + nwe ~ d | g", "old.csv"], "nwe: "),
         (["compare", BOTH, "old.csv", "--names", "a"], "2 different names"),
         (["compare", BOTH, "old.csv", "--nuisance", "fixed.csv"], "one model's outcome"),
-        (["compare", BOTH, "old.csv", "--subtypes", "kind"], "only in decompose"),
         (["compare", F, "old.csv", "fixed.csv", "--report", "./fixed.csv"], "overwrite the input"),
         (["compare", BOTH, "old.csv", "--embeddings", "v.npy", "--report", "v.npy"], "overwrite"),
         (["table", F, "old.csv", "fixed.csv", "--out", "fixed.csv"], "overwrite the input"),
         (["table", F, "old.csv", "--out", "t.html", "--report", "t.html"], "are both"),
         (["table", F, "old.csv", "--out", "t.pdf"], "must end in"),
         (["table", F, "old.csv", "--changes"], "several files"),
-        (["table", F, "old.csv", "--settings", "q"], "adds nothing"),
     ],
 )
 def test_mistakes_change_no_file(cli, words, message):

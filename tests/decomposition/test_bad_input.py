@@ -53,8 +53,7 @@ def predictions(**changes):
         ({}, {"covariates": ["x", "y"]}, "'y' is the outcome"),
         ({}, {"covariates": "x + x:d"}, "'d' is the treatment"),
         ({}, {"covariates": DF[["g"]]}, "'g' is the group"),
-        ({}, {"covariates": np.c_[DF.x, 3 - 2 * DF.d]}, "'x1' is a copy of the treatment"),
-        ({}, {"covariates": ["kind"], "subtypes": "kind"}, "subtype"),
+        ({}, {"annotations": np.c_[DF.x, 3 - 2 * DF.d]}, "'x1' is a copy of the treatment"),
         ({"file": [f"{i}.jpg" for i in range(600)]}, {"covariates": ["file"]}, "looks like an id"),
         ({"row": range(600)}, {"covariates": "C(row)"}, "looks like an id"),
         ({}, {"covariates": ["plaec"]}, "Did you mean 'place'"),
@@ -132,7 +131,7 @@ def test_missing_rows_are_dropped_under_one_mask():
     )
     array = np.c_[DF.x.mask(DF.index == 7)]
     with pytest.warns(gapdecomp.DroppedRowsWarning, match="Dropped 5 of 600"):
-        result = decompose(F, holes, covariates=["place", array])
+        result = decompose(F, holes, covariates="place", annotations=array)
     assert_same(result, decompose(F, DF.drop([0, 1, 2, 5, 7]), covariates=["place", "x"]))
     assert "595 used of 600 (5 dropped)" in result.summary()
 
@@ -172,11 +171,11 @@ def test_a_category_missing_from_a_fold():
 
 def test_more_covariates_than_rows():
     wide = np.random.default_rng(0).normal(size=(100, 400))
-    result = decompose(F, DF.head(100), covariates=wide)
+    result = decompose(F, DF.head(100), annotations=wide)
     assert np.isfinite(result.tidy().iloc[:, 1:]).all().all()
     assert len(result.drivers()) == 401
     with pytest.raises(GapDecompError, match="402 coefficients"):
-        decompose(F, DF.head(100), covariates=wide, method="parametric")
+        decompose(F, DF.head(100), annotations=wide, method="parametric")
 
 
 def test_perfect_separation_warns_under_the_default():

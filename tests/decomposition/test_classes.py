@@ -251,8 +251,6 @@ def test_a_setting_that_lacks_a_class_is_warned_of():
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
-        (F, {"settings": "z"}, "settings can be used only"),
-        (F, {"subtypes": "place"}, "subtypes can be used only"),
         (F, {"conditional_on": "z"}, "conditional_on can be used only"),
         (F, {"nuisance": DF}, "nuisance can be used only"),
         (F, {"method": "parametric"}, "method='parametric' can be used only"),
@@ -320,7 +318,7 @@ def test_limits(rows, classes, columns, message):
 def test_every_view_works_or_is_refused_by_name():
     hostile = DF.assign(k=DF["k"].replace({"c00": "<b>$x_", "c01": "=1+1"}))
     result = pickle.loads(pickle.dumps(decompose(F, hostile, covariates="place")))
-    for view in ("by_error", "by_setting", "by_subtype", "among_treated", "drivers"):
+    for view in ("by_error", "by_setting", "among_treated", "drivers"):
         with pytest.raises(GapDecompError, match=rf"{view}\(\) is for a class that is present"):
             getattr(result, view)()
     with pytest.raises(GapDecompError, match="With many classes, kind"):

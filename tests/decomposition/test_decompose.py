@@ -174,28 +174,6 @@ def test_among_treated_starts_from_the_recall_gap(df):
     )
 
 
-def test_by_subtype_is_kitagawas_decomposition(df):
-    treated = df[df.d == 1]
-    share = pd.crosstab(treated.kind, treated.g, normalize="columns")
-    recall = treated.pivot_table("hit", "kind", "g")
-    view = decompose("hit ~ d | g", df, covariates=X, subtypes="kind").by_subtype()
-    assert view["estimate"][1] == pytest.approx((share[1] - share[0]) @ recall.mean(axis=1))
-    assert view["estimate"][2] == pytest.approx((recall[1] - recall[0]) @ share.mean(axis=1))
-    row = view.query("term == 'recall' and subtype == 'grill' and group == 'g=1'").iloc[0]
-    hits = treated.query("kind == 'grill' and g == 1")["hit"]
-    assert (row.estimate, row.std_error) == pytest.approx((hits.mean(), hits.sem(ddof=0)))
-
-
-@pytest.mark.parametrize("draws", [0, 50])
-def test_a_subtype_that_one_group_lacks_is_named(df, draws):
-    df.loc[df.query("d == 1 and g == 1").index[:9], "kind"] = "campfire"
-    result = decompose("hit ~ d | g", df, covariates=X, subtypes="kind", bootstrap=draws)
-    view = result.by_subtype()
-    assert "g=0 has no rows of the subtype campfire" in result.summary()
-    assert view[["estimate", "std_error"]].notna().all().all()
-    assert view["estimate"][1:3].sum() == pytest.approx(view["estimate"][0])
-
-
 def test_drivers_are_slopes_times_covariances(df):
     result = decompose(F, df, covariates=X, method="parametric")
     drivers = result.drivers().set_index("term")
@@ -238,10 +216,10 @@ def test_every_form_of_data_and_covariates_agrees(df):
         "x,z",
         "I(x) + scale(z)",
         df[["x", "z"]],
-        df[["x", "z"]].to_numpy(),
-        ["x", df[["z"]].to_numpy()],
     ):
         assert_same(decompose(F, df, covariates=covariates), expected)
+    assert_same(decompose(F, df, annotations=df[["x", "z"]].to_numpy()), expected)
+    assert_same(decompose(F, df, covariates="x", annotations=df[["z"]].to_numpy()), expected)
     for data in (
         pl.from_pandas(df),
         pl.from_pandas(df).lazy(),
@@ -307,12 +285,6 @@ def test_celeba_warns_of_overlap_only_when_covariates_reveal_the_class():
         vectors = (
             pd.DataFrame(file["vectors"].astype(float), index=file["ids"]).loc[df["id"]].to_numpy()
         )
-    with pytest.warns(gapdecomp.OverlapWarning, match="reveal the class.*settings.*by_setting"):
-        result = decompose(formula, df, covariates=vectors, cluster="identity")
+    with pytest.warns(gapdecomp.OverlapWarning, match="reveal the class.*settings"):
+        result = decompose(formula, df, annotations=vectors, cluster="identity")
     assert "Poor overlap" in result.summary()
-
-
-def test_a_missing_subtype_changes_no_component(df):
-    result = decompose(F, df.assign(kind=df.kind.mask(df.x > 1)), covariates=X, subtypes="kind")
-    assert_same(result, decompose(F, df, covariates=X))
-    assert "(missing)" in set(result.by_subtype()["subtype"])

@@ -33,10 +33,9 @@ def build(
     method="crossfit",
     models=(None, None),
     trim=0,
-    subtypes=None,
     **given,
 ):
-    question = Question(outcome, "d", subtypes=subtypes and df[subtypes])
+    question = Question(outcome, "d")
     rows = prepare(
         df, question.variables, Remarks(), group=Group("g"), covariates=covariates, **given
     )
@@ -101,7 +100,7 @@ def test_a_conditional_trimmed_replicate_equals_a_fit_on_repeated_rows(df, weigh
         "conditional_on": ["q", "z"],
         "trim": 0.3,
         "weights": weights,
-        "subtypes": "kind",
+        "settings": "kind",
     }
     estimator, sample, counts = build(df, **options)
     for row, values in zip(counts, estimator(counts), strict=True):

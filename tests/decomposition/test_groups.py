@@ -30,7 +30,7 @@ CROSSED = decompose_groups("y ~ d | g * sex", DF, reference=("g01", "m"))
     ("formula", "options"),
     [
         (F, {}),
-        (F, {"covariates": "place", "weights": "w", "cluster": "person", "settings": "z"}),
+        (F, {"covariates": "place", "weights": "w", "cluster": "person"}),
         (F, {"covariates": "z", "conditional_on": "place", "trim": 0.1, "repeats": 2}),
         ("y ~ k | g", {"covariates": "place", "bootstrap": 20, "untreated": "c00"}),
     ],

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from statsmodels.stats.proportion import proportion_confint
 
-from gapdecomp import GapDecompError, SmallSampleWarning, UnusedOptionWarning, decompose
+from gapdecomp import GapDecompError, UnusedOptionWarning, decompose
 from gapdecomp.datasets import simulate_cooking
 
 F = "correct ~ cooking | gender"
@@ -113,11 +113,11 @@ def test_the_misses_are_the_decomposition_that_forgives_false_alarms(images):
     np.testing.assert_allclose(misses[forgiving.index], forgiving, atol=1e-12)
 
 
-def test_the_summary_opens_with_the_rates(images):
+def test_the_summary_gives_the_rates_first(images):
     summary = decompose(F, images).summary()
     assert next(iter(summary.tables)) == "Rates"
     recall = images.query("cooking == 1 and gender == 'male'").correct.mean()
-    assert f"recall of cooking is {recall:.1%} for male" in summary.sentences[0]
+    assert f"with cooking it is {recall:.1%} for male" in summary.sentences[0]
 
 
 def test_a_conditional_decomposition_splits_only_its_total(images):
@@ -131,19 +131,12 @@ def test_a_conditional_decomposition_splits_only_its_total(images):
 def test_no_interval_for_a_rate_leaves_its_range(seed):
     df = table(80, seed)
     df["hit"] = np.random.default_rng(seed).random(80) < np.where(df.d, 0.93, 0.85)
-    result = decompose("hit ~ d | g", df, covariates="x", subtypes="kind")
+    result = decompose("hit ~ d | g", df, covariates="x", settings="kind")
     groups = result.by_group().query(
         "group != 'difference' and term not in ('effect', 'covariance')"
     )
-    kinds = result.by_subtype().query("term in ('share', 'recall')")
+    kinds = result.by_setting().query("group != 'difference'")
     for view in (result.rates(), groups, kinds):
         assert ((view[LIMITS] >= 0) & (view[LIMITS] <= 1)).all(axis=None)
     assert (kinds.conf_low < kinds.conf_high).all()
     assert kinds.p_value.isna().all()
-
-
-def test_a_rare_subtype_is_named():
-    df = table(2000)
-    df.loc[df.query("d == 1 and g == 0").index[:4], "kind"] = "wok"
-    with pytest.warns(SmallSampleWarning, match=r"wok \(4 in g=0\), wok \(0 in g=1\).*Merge"):
-        decompose("hit ~ d | g", df, subtypes="kind")

@@ -163,7 +163,7 @@ def test_the_drivers_errors_match_their_spread_over_samples(options):
 def test_a_pickle_holds_the_drivers_and_not_the_covariates():
     df = world("linear")
     noise = np.random.default_rng(1).normal(size=(len(df), 60))
-    result = decompose(F, df, covariates=["x", noise])
+    result = decompose(F, df, annotations=["x", noise])
     stored = pickle.dumps(result)
     assert len(stored) < noise.nbytes
     drivers = pickle.loads(stored).drivers()
@@ -178,9 +178,9 @@ def test_a_step_in_a_sum_of_covariates_is_warned_of():
     inside = x.sum(axis=1) > 1
     d = rng.random(6000) < 0.2 + 0.5 * inside
     df = pd.DataFrame({"g": rng.integers(2, size=6000), "d": d, "y": rng.normal(size=6000)})
-    assert not decompose(F, df, covariates=x).warnings
+    assert not decompose(F, df, annotations=x).warnings
     with pytest.warns(ModelWarning, match="Along a sum of several covariates"):
-        decompose(F, df.assign(y=df.y + 2 * d * inside), covariates=x)
+        decompose(F, df.assign(y=df.y + 2 * d * inside), annotations=x)
 
 
 def test_a_small_level_with_no_class_row_is_named():

@@ -234,7 +234,7 @@ def test_later_changes_to_the_table_or_a_learner_change_nothing(df):
 
 def test_a_pickle_has_bounds_but_no_covariates_or_learners(df):
     noise = np.random.default_rng(0).normal(size=(len(df), 80))
-    result = decompose(F, df, covariates=["x", noise], outcome_model=Ridge(), cluster="person")
+    result = decompose(F, df, annotations=["x", noise], outcome_model=Ridge(), cluster="person")
     stored = pickle.dumps(result)
     assert len(stored) < noise.nbytes
     assert b"sklearn" not in stored

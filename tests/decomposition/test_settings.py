@@ -1,4 +1,4 @@
-"""What is read off the image is a setting: ``by_setting()``, and the warning against covariates."""
+"""``by_setting()``, and what counts as a setting."""
 
 import pickle
 
@@ -8,41 +8,50 @@ import pytest
 import statsmodels.formula.api as smf
 from helpers import assert_same, table
 from models import WordEncoder
-from scipy.special import expit
 
 import gapdecomp
-from gapdecomp import GapDecompError, ImageCovariatesWarning, decompose, embed
+from gapdecomp import GapDecompError, decompose, embed
 
 F = "hit ~ d | g"
 SPLITS = ["total", "composition", "within", "general", "class_specific"]
 
 
+def terms(result):
+    return result.by_setting().query("group == 'difference'").set_index("term")
+
+
 def by_hand(df, names):
-    """Oaxaca's pooled split among class images, with statsmodels."""
+    """The groups' differences, valued at the mean of their own slopes from statsmodels."""
     df = df if "weight" in df else df.assign(weight=1.0)
-    own = df[df.d == 1]
-    fit = smf.wls(f"hit ~ g + {' + '.join(names)}", own, weights=own.weight).fit()
+    cells = dict(list(df.groupby(["d", "g"])))
+    fits = [
+        smf.wls(f"hit ~ {' + '.join(names)}", cells[1, g], weights=cells[1, g].weight).fit()
+        for g in (0, 1)
+    ]
+    slopes = (fits[0].params + fits[1].params)[names].to_numpy() / 2
 
-    def parts(arm):
-        zero, one = (df[(df.d == arm) & (df.g == g)] for g in (0, 1))
-        means = [np.average(side[names], axis=0, weights=side.weight) for side in (one, zero)]
-        return fit.params[names].to_numpy() * (means[0] - means[1])
+    def gap(columns, arm):
+        low, high = (
+            np.average(cells[arm, g][columns], axis=0, weights=cells[arm, g].weight) for g in (0, 1)
+        )
+        return high - low
 
-    composition = parts(1).sum()
-    within = fit.params["g"]
-    general = parts(0).sum()
-    return [composition + within, composition, within, general, composition - general, *parts(1)]
+    total = gap("hit", 1)
+    parts = slopes * gap(names, 1)
+    general = slopes @ gap(names, 0)
+    return [total, parts.sum(), total - parts.sum(), general, parts.sum() - general, *parts]
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-def test_the_terms_are_those_of_a_regression_among_class_images(df, weighted):
+def test_the_terms_are_those_of_each_groups_regression(df, weighted):
     if weighted:
         df = df.assign(weight=df.w)
     result = decompose(F, df, settings=["x", "q"], weights="w" if weighted else None)
-    ours = result.by_setting()
-    assert list(ours.term) == [*SPLITS, "composition[x]", "composition[q]"]
-    np.testing.assert_allclose(ours.estimate, by_hand(df, ["x", "q"]), atol=1e-12)
-    pd.testing.assert_series_equal(ours.iloc[0], result.among_treated().iloc[0])
+    ours = terms(result)
+    assert list(ours.index) == [*SPLITS, "composition[x]", "composition[q]"]
+    np.testing.assert_allclose(ours.estimate, by_hand(df, ["x", "q"]), atol=1e-6)
+    total = result.among_treated().iloc[0]
+    assert ours.loc["total", "std_error"] == pytest.approx(total.std_error)
 
 
 @pytest.mark.parametrize("options", [{}, {"cluster": "unit"}, {"bootstrap": 2000}])
@@ -53,40 +62,80 @@ def test_the_errors_are_near_the_jackknifes(options):
     whole = np.array(by_hand(df, ["x", "q"]))
     without = np.array([by_hand(df[df.unit != k], ["x", "q"]) for k in range(100)])
     expected = np.sqrt(((without - whole) ** 2).sum(axis=0))
-    ours = decompose(F, df, settings=["x", "q"], **options).by_setting().std_error
+    ours = terms(decompose(F, df, settings=["x", "q"], **options)).std_error
     # The jackknife over 100 arbitrary blocks has an error of 7% itself.
     np.testing.assert_allclose(ours, expected, rtol=0.03 if options.get("cluster") else 0.25)
 
 
-def test_settings_do_not_change_the_components(df):
-    plain = decompose(F, df, covariates="x")
-    result = decompose(F, df, covariates="x", settings=["x", "place", "kind"])
-    assert_same(result, plain, 0)
-    stored = pickle.loads(pickle.dumps(result))
-    pd.testing.assert_frame_equal(stored.by_setting(), result.by_setting())
-    assert "composition[place]" in stored.summary()
-    with pytest.raises(GapDecompError, match="pass settings="):
-        plain.by_setting()
+def with_kinds(n=4000, seed=0):
+    rng = np.random.default_rng(seed)
+    g = rng.integers(2, size=n)
+    d = rng.random(n) < 0.4 - 0.15 * g
+    k = np.where(rng.random(n) < 0.4 * g, 0, rng.choice(3, n, p=[0.15, 0.6, 0.25]))
+    hit = rng.random(n) < np.where(d, np.array([0.4, 0.9, 0.7])[k] - 0.1 * g * (k == 1), 0.9)
+    kind = np.where(d, np.array(["grill", "stove", "wok"])[k], None)
+    return pd.DataFrame({"g": g, "d": 1 * d, "hit": 1 * hit, "kind": kind})
 
 
-def moved(rng, selecting):
-    """Scores that the class shifts, equally in both groups, which have it at different rates."""
-    g = rng.integers(2, size=1500)
-    scores = rng.normal(size=(1500, 3)) + 0.5 * g[:, None]
-    d = rng.random(1500) < expit(-0.5 - g + selecting * (2 * g - 1) * scores[:, 0])
-    hit = rng.random(1500) < np.where(d, expit(1 - scores[:, 0]), 0.9)
-    return pd.DataFrame({"g": g, "d": d, "hit": hit}), scores + 0.8 * d[:, None]
+def test_kinds_give_kitagawas_split_with_each_measured_against_the_mean():
+    df = with_kinds()
+    own = df[df.d == 1]
+    share = pd.crosstab(own.kind, own.g, normalize="columns")
+    recall = own.pivot_table("hit", "kind", "g").mean(axis=1)
+    parts = (share[1] - share[0]) * (recall - recall @ share.mean(axis=1))
+    result = decompose(F, df, settings="kind")
+    ours = terms(result).estimate
+    assert "general" not in ours
+    assert ours["composition"] == pytest.approx(parts.sum(), abs=1e-6)
+    assert ours["composition[kind]"] == pytest.approx(parts.sum(), abs=1e-6)
+    np.testing.assert_allclose(ours["composition[kind=" + parts.index + "]"], parts, atol=1e-6)
+    rates = result.by_setting().set_index(["term", "group"])
+    hits = own.query("kind == 'grill' and g == 1")["hit"]
+    row = rates.loc["recall[kind=grill]", "g=1"]
+    assert (row.estimate, row.std_error) == pytest.approx((hits.mean(), hits.sem(ddof=0)))
+    assert rates.estimate["share[kind=wok]", "g=0"] == pytest.approx(share[0]["wok"])
 
 
-@pytest.mark.parametrize(("selecting", "fewest", "most"), [(0, 0, 16), (0.6, 190, 200)])
-def test_class_specific_ignores_a_shift_and_finds_selection(selecting, fewest, most):
-    rng = np.random.default_rng(0)
-    rejected = 0
-    for _ in range(200):
-        df, scores = moved(rng, selecting)
-        terms = decompose(F, df, settings=scores).by_setting().set_index("term")
-        rejected += terms.p_value["class_specific"] < 0.05
-    assert fewest <= rejected <= most
+def test_a_few_images_in_no_kind_do_not_decide_the_parts():
+    df = with_kinds()
+    names = ["grill", "stove", "wok"]
+    flags = df.assign(**{name: 1 * (df.kind == name) for name in names})
+    parts = [f"composition[{name}]" for name in names]
+    clean = terms(decompose(F, flags, settings=names)).loc[parts]
+    as_column = terms(decompose(F, df, settings="kind"))
+    as_column = as_column.loc[[f"composition[kind={name}]" for name in names]]
+    np.testing.assert_allclose(clean.estimate, as_column.estimate, atol=1e-6)
+    flags.loc[flags.index[flags.d == 1][:8], [*names, "hit"]] = 0
+    result = terms(decompose(F, flags, settings=names))
+    assert (abs(result.estimate[parts] - clean.estimate) < clean.std_error / 2).all()
+    each = result.estimate[result.index.str.startswith("composition[")]
+    assert each.sum() == pytest.approx(result.estimate["composition"])
+
+
+def test_kinds_that_are_rare_in_both_groups_are_pooled():
+    df = with_kinds()
+    rare = df.index[df.d == 1][:30]
+    result = decompose(
+        F, df.assign(kind=df.kind.mask(df.index.isin(rare), "other")), settings="kind"
+    )
+    df.loc[rare, "kind"] = [f"odd{number % 10}" for number in range(30)]
+    pooled = decompose(F, df, settings="kind")
+    assert_same(pooled, result)
+    assert terms(pooled).estimate["composition[kind=(pooled)]"] == pytest.approx(
+        terms(result).estimate["composition[kind=other]"]
+    )
+    assert "odd" not in pooled.by_setting().to_string()
+
+
+@pytest.mark.parametrize("draws", [0, 50])
+def test_a_kind_that_one_group_lacks_is_named_and_takes_the_others_recall(draws):
+    df = with_kinds().query("not (kind == 'grill' and g == 0)")
+    df = df.assign(hit=np.where(df.kind == "grill", 0, 1))
+    df.loc[df.index[df.d == 0][:50], "hit"] = 0
+    result = decompose(F, df, settings="kind", bootstrap=draws)
+    assert "g=0 has no row with d in 'kind=grill'" in result.summary()
+    ours = terms(result).estimate
+    assert ours["composition"] == pytest.approx(ours["total"], rel=0.01)
 
 
 def test_overlapping_kinds_from_label_give_the_first_split_alone():
@@ -100,38 +149,33 @@ def test_overlapping_kinds_from_label_give_the_first_split_alone():
     )
     df["hit"] = 1 * (rng.random(2000) < 0.9 - 0.4 * df.grilling)
     result = decompose(F, df, settings=["grilling", "kitchen"])
-    ours = result.by_setting()
-    assert list(ours.term) == [*SPLITS[:3], "composition[grilling]", "composition[kitchen]"]
-    np.testing.assert_allclose(
-        ours.estimate, np.delete(by_hand(df, ["grilling", "kitchen"]), [3, 4])
-    )
-    assert "but not general and class_specific" in result.summary()
+    ours = terms(result)
+    assert list(ours.index) == [*SPLITS[:3], "composition[grilling]", "composition[kitchen]"]
+    expected = np.delete(by_hand(df, ["grilling", "kitchen"]), [3, 4])
+    np.testing.assert_allclose(ours.estimate, expected, atol=1e-6)
     blank = df.assign(grilling=df.grilling.where(df.d == 1))
     again = decompose(F, blank, settings=["grilling", "kitchen"])
-    pd.testing.assert_frame_equal(again.by_setting(), ours)
+    assert_same(again, result)
+    pd.testing.assert_frame_equal(again.by_setting(), result.by_setting())
 
 
 @pytest.mark.parametrize("among", ["any", "with", "without"])
-def test_a_missing_setting_drops_rows_from_by_setting_alone(df, among):
+def test_a_missing_setting_drops_no_row(df, among):
     chosen = {"any": True, "with": df.d == 1, "without": df.d == 0}[among]
-    holes = df.assign(x=df.x.mask((df.index < 90) & chosen))
-    with pytest.warns(gapdecomp.DroppedRowsWarning, match=r"by_setting\(\) leaves out"):
-        result = decompose(F, holes, settings="x")
-    assert_same(result, decompose(F, df), 0)
-    np.testing.assert_allclose(
-        result.by_setting().estimate, by_hand(holes.dropna(subset="x"), ["x"])
-    )
+    absent = (df.index < 90) & chosen
+    result = decompose(F, df.assign(x=df.x.mask(absent)), settings="x")
+    assert result.nobs == len(df)
+    assert f"x is missing in {absent.sum()} rows" in result.summary()
+    filled = df.assign(x=df.x.mask(absent, df.x[~absent].mean()), unknown=1 * absent)
+    assert_same(result, decompose(F, filled, settings=["x", "unknown"]), 1e-5)
 
 
-def test_a_missing_kind_is_a_kind_and_a_stray_one_does_no_harm(df):
-    holes = df.assign(kind=df.kind.mask(df.index < 30))
+def test_a_missing_kind_is_a_kind(df):
+    holes = df.assign(kind=df.kind.mask(df.index < 90))
+    named = df.assign(kind=df.kind.mask((df.index < 90) & (df.d == 1), "(missing)"))
     result = decompose(F, holes, settings="kind")
-    assert "form the kind (missing)" in result.summary()
-    assert result.by_setting().estimate[0] == pytest.approx(result.among_treated().estimate[0])
-    holes.loc[holes.index[holes.d == 0][0], "kind"] = "grill"
-    pd.testing.assert_frame_equal(
-        decompose(F, holes, settings="kind").by_setting(), result.by_setting()
-    )
+    assert_same(result, decompose(F, named, settings="kind"))
+    assert "composition[kind=(missing)]" in terms(result).index
 
 
 @pytest.mark.parametrize(
@@ -141,22 +185,30 @@ def test_a_missing_kind_is_a_kind_and_a_stray_one_does_no_harm(df):
         ("d", "is the treatment, so it cannot also be a setting"),
         ("copy", "The groups share no setting"),
         ("C(copy):C(q)", "The groups share no setting"),
-        ("I(0 * x)", "they are constant"),
-        ("I(x + blank)", "under two rows with d = 1"),
-        (np.random.default_rng(0).normal(size=(600, 190)), "too few for 190 columns"),
-        (np.random.default_rng(0).normal(size=(600, 201)), "past the limit of 200"),
+        ("I(x + blank)", "missing in every row"),
+        ("blank", "missing in every row"),
+        ([f"score_{j}_of" for j in range(201)], "past the limit of 200"),
     ],
 )
 def test_settings_that_cannot_be_compared_are_refused(df, settings, cause):
+    scores = pd.DataFrame({f"score_{j}_of": df.x + j * df.z for j in range(201)})
     with pytest.raises(GapDecompError, match=cause):
-        decompose(F, df.assign(copy=df.g, blank=np.nan), settings=settings)
+        decompose(F, df.assign(copy=df.g, blank=np.nan).join(scores), settings=settings)
 
 
-def test_a_redundant_or_rare_setting_is_named(df):
-    df = df.assign(twice=2 * df.x, rare=df.index.isin(df.index[df.d == 1][:3]))
-    result = decompose(F, df, settings=["x", "twice", "rare"])
-    assert "Dropped the settings 'twice'" in result.summary()
-    assert "rare (3)" in result.summary()
+def test_a_redundant_or_constant_setting_changes_nothing(df):
+    plain = decompose(F, df, settings="x")
+    result = decompose(F, df.assign(twice=2 * df.x, one=1), settings=["x", "twice", "one"])
+    assert_same(result, plain, 1e-5)
+
+
+def test_an_annotation_that_is_a_setting_too_stays_an_annotation(df):
+    result = decompose(F, df, covariates="x", settings="x")
+    assert_same(result, decompose(F, df, covariates="x"), 1e-7)
+    stored = pickle.loads(pickle.dumps(result))
+    pd.testing.assert_frame_equal(stored.by_setting(), decompose(F, df, settings="x").by_setting())
+    with pytest.raises(GapDecompError, match="pass settings="):
+        decompose(F, df, covariates="x").by_setting()
 
 
 @pytest.fixture
@@ -174,7 +226,6 @@ def test_a_frame_of_scores_joins_on_id(embedded):
     result = decompose(F, df, settings=scores)
     joined = decompose(F, df.join(scores, on="id"), settings=list(scores))
     pd.testing.assert_frame_equal(result.by_setting(), joined.by_setting())
-    assert not any(isinstance(w, ImageCovariatesWarning) for w in result.warnings)
     one = decompose(F, df, settings=scores["night"]).by_setting()
     pd.testing.assert_frame_equal(one, decompose(F, df, settings=scores[["night"]]).by_setting())
     with pytest.raises(GapDecompError, match="The length of settings"):
@@ -183,15 +234,31 @@ def test_a_frame_of_scores_joins_on_id(embedded):
         decompose(F, df, settings=scores.iloc[1:])
 
 
-def test_scores_and_vectors_as_covariates_are_warned_of(embedded):
+def test_vectors_in_any_form_are_settings(embedded):
+    df, vectors, _ = embedded
+    expected = decompose(F, df, covariates="x", settings=vectors)
+    array = vectors.align(df.id)
+    unnamed = pd.DataFrame(array, df.index)
+    numbered = unnamed.add_prefix("clip_")
+    for form in (vectors, array, 30 * array + 1, unnamed, numbered):
+        assert_same(decompose(F, df, covariates=["x", form]), expected, 1e-6)
+    assert_same(decompose(F, df.join(numbered), covariates=["x", *numbered]), expected, 1e-6)
+    assert not decompose("y ~ d | g", df, covariates=vectors).warnings
+
+
+def test_scores_are_settings_and_named_columns_or_flags_are_not(embedded):
+    df, _, scores = embedded
+    assert_same(decompose(F, df, covariates=scores), decompose(F, df, settings=scores))
+    numbers = df[["x", "z"]].to_numpy()
+    assert_same(decompose(F, df, covariates=numbers), decompose(F, df, settings=["x", "z"]))
+    assert_same(decompose(F, df, annotations=numbers), decompose(F, df, covariates=["x", "z"]))
+    assert_same(decompose(F, df, covariates=df[["q"]].to_numpy()), decompose(F, df, covariates="q"))
+    declared = decompose(F, df, annotations=scores)
+    assert_same(declared, decompose(F, df.join(scores, on="id"), covariates=list(scores)))
+
+
+def test_nothing_read_off_the_image_can_be_held_fixed(embedded):
     df, vectors, scores = embedded
-    for covariates in (scores, ["x", scores[["night"]]], vectors, vectors.align(df.id)):
-        with pytest.warns(ImageCovariatesWarning, match="passes for 'selection'.*settings="):
-            decompose(F, df, covariates=covariates)
-    with pytest.warns(ImageCovariatesWarning):
-        decompose(F, df, conditional_on=scores)
-    with pytest.warns(ImageCovariatesWarning):
-        gapdecomp.screen(df, classes="d", group="g", outcomes="hit", covariates=scores)
-    plain = decompose("y ~ d | g", df, covariates=df[["x", "z"]].to_numpy())
-    assert not plain.warnings
-    assert "that the class does not change them" in plain.summary()
+    for conditions in (scores, vectors):
+        with pytest.raises(GapDecompError, match="Give them as settings"):
+            decompose(F, df, conditional_on=conditions)

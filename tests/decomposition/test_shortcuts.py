@@ -75,7 +75,7 @@ CASES = {
     "sampled on the class": {"weights": "by_class"},
     "trimmed": {"trim": 0.05, "cluster": "person"},
     "conditional": {"conditional_on": "q", "weights": "by_class", "cluster": "person"},
-    "subtypes": {"subtypes": "kind", "settings": "x", "untreated_outcome": 1},
+    "misses only": {"untreated_outcome": 1},
     "multiplier": {"refit": False, "cluster": "person"},
     "far from zero": {"formula": "far ~ d | g"},
     "classes": {"formula": "hit ~ level | g", "cluster": "person"},
@@ -180,7 +180,7 @@ QUICK = {
     "far-out rows": {"covariates": ["x", "tiny", "skewed", "seldom"]},
     "sampled on the class": {"formula": "hit ~ d | g", "weights": "sampled"},
     "uneven weights": {"weights": "heavy", "search": False, "cluster": "person"},
-    "wide": {"covariates": np.random.default_rng(2).normal(size=(6000, 40))},
+    "wide": {"covariates": None, "annotations": np.random.default_rng(2).normal(size=(6000, 40))},
 }
 
 
@@ -204,7 +204,7 @@ def test_a_quick_draw_is_within_a_thousandth_of_an_error_of_the_exact_one(case):
 def test_quick_draws_on_real_images():
     df = pd.read_csv(shared("data/celeba/zero_shot.csv"))
     vectors = gapdecomp.embed.load(shared("data/celeba/siglip.npz")).vectors[:, :10]
-    options = {"covariates": vectors, "cluster": "identity"}
+    options = {"annotations": vectors, "cluster": "identity"}
     assert 0 < worst_draw(formula="correct ~ Smiling | Male", data=df, **options) < 1e-3
 
 

@@ -71,14 +71,26 @@ def test_it_finds_the_planted_columns_and_lists_the_common_one_apart(found):
 
 
 @pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"cluster": "person"}])
-def test_contributions_are_by_settings_on_the_held_out_rows(options):
+def test_contributions_are_oaxacas_on_the_held_out_rows(options):
     result = discover(F, DF, candidates=OWN, **options)
-    held = DF[DF["id"].isin(result.held_out) | (DF["cooking"] == 0)]
-    theirs = gapdecomp.decompose(F, held, settings=OWN, **options).by_setting()
+    held = DF[DF["id"].isin(result.held_out)]
     ours = result.tidy()
-    theirs = theirs.set_index("term").loc["composition[" + ours["term"] + "]"]
-    np.testing.assert_allclose(ours["estimate"], theirs["estimate"], atol=1e-10)
-    np.testing.assert_allclose(ours["std_error"], theirs["std_error"], rtol=0.15)
+    names = list(ours["term"])
+    focal = (held["gender"] == result.focal).to_numpy()
+    weights = held["w"].to_numpy() if "weights" in options else np.ones(len(held))
+    x = np.c_[np.ones(len(held)), focal, held[names].astype(float)]
+    y = held["correct"].to_numpy(float)
+
+    def parts(weights):
+        slopes = np.linalg.solve((x.T * weights) @ x, (x.T * weights) @ y)
+        high, low = (np.average(x, axis=0, weights=weights * side) for side in (focal, ~focal))
+        return (slopes * (high - low))[2:]
+
+    units = held[options.get("cluster", "id")].to_numpy()
+    without = np.array([parts(weights * (units != unit)) for unit in np.unique(units)])
+    errors = np.sqrt(((without - parts(weights)) ** 2).sum(axis=0))
+    np.testing.assert_allclose(ours["estimate"], parts(weights), atol=1e-10)
+    np.testing.assert_allclose(ours["std_error"], errors, rtol=0.15)
 
 
 def test_p_values_are_holms_of_the_larger_of_two(found):

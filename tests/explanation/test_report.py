@@ -137,9 +137,8 @@ def test_a_decompositions_report_opens_with_findings():
     df = gapdecomp.datasets.simulate_cooking(20_000)
     result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
     first = re.findall("<li>(.*?)</li>", result.report().split("<img")[0])
-    assert "recall of cooking is" in first[0]
-    terms = [sentence.split(",")[0] for sentence in first[2:]]
-    assert terms == list(result.params.drop("total").abs().sort_values(ascending=False).index)
+    assert list(map(html.unescape, first)) == result.summary().sentences[: len(first)]
+    assert "adds most to it is selection" in first[1]
 
 
 @pytest.fixture

@@ -272,7 +272,7 @@ def test_arithmetic_agrees_with_statsmodels(ours, theirs):
 def test_a_list_may_hold_flat_arrays_and_tensors():
     expected = decompose(F, DF, covariates=["x", "z"])
     for z in (DF["z"].to_numpy(), DF["z"].tolist(), pl.Series(DF["z"].tolist())):
-        assert_same(decompose(F, DF, covariates=["x", z]), expected)
+        assert_same(decompose(F, DF, annotations=["x", z]), expected)
     with pytest.raises(GapDecompError, match="cannot be a dict"):
         decompose(F, DF, covariates={"x": DF["x"]})
 
@@ -286,7 +286,7 @@ def test_a_tensor_may_require_gradients():
 
     expected = decompose(F, DF, covariates=["x", "z"], weights="w")
     for covariates in (tensor(["x", "z"]), ["x", tensor("z")]):
-        assert_same(decompose(F, DF, covariates=covariates, weights=tensor("w")), expected)
+        assert_same(decompose(F, DF, annotations=covariates, weights=tensor("w")), expected)
     halved = tensor(["x", "z"]).bfloat16()
     assert embed.Embeddings(DF["id"], halved).vectors.tolist() == halved.tolist()
 
@@ -296,7 +296,7 @@ def test_a_tensor_may_require_gradients():
     "options",
     [
         {},
-        {"covariates": "x", "cluster": "person", "subtypes": "kind", "settings": "q"},
+        {"covariates": "x", "cluster": "person", "settings": ["kind", "q"]},
         {"covariates": "x", "method": "parametric", "bootstrap": 30},
         {"covariates": "x", "conditional_on": "q"},
     ],

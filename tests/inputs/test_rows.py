@@ -62,7 +62,6 @@ def test_covariates_that_share_a_name_are_all_used(df, name):
         ["x", df.x**2],
         [df[["x"]] ** 2, df[["x"]]],
         [df.x**2, "I(x)"],
-        ["x", (df.x**2).to_numpy()],
         ["x", df.x**2, df.x, "x"],
     ):
         assert_same(run(df, covariates=covariates), expected, 1e-7)
@@ -81,7 +80,8 @@ def test_unnamed_series_each_keep_their_missing_values(df, name, order):
 @pytest.mark.parametrize("name", ADJUSTING)
 def test_an_array_among_names_follows_the_dropped_rows(df, name):
     df.loc[3, "g"] = np.nan
-    mixed = ADJUSTING[name](df, covariates=["x", df[["z", "q"]].to_numpy()])
+    argument = "covariates" if name in ("mediate", "audit") else "annotations"
+    mixed = ADJUSTING[name](df, **{argument: ["x", df[["z", "q"]].to_numpy()]})
     assert_same(mixed, ADJUSTING[name](df.drop(index=3), covariates=["x", "z", "q"]), 1e-7)
 
 

@@ -36,6 +36,8 @@ ACROSS = ["dispersion", "dispersion_clustered", "regress", "stacked", "tradeoff"
 JACKKNIFE = "Clustered errors leave out each cluster in turn, and count clusters effectively."
 INVERTED = "A bootstrap p-value is the level at which the interval reaches zero."
 RATES = "A rate's interval stays in range, and a rate is not tested against zero."
+KINDS = "Kinds of the class are settings."
+PLANNED = "A class with no outcome has a detectable selection too."
 FISHER = "The recall gap has Fisher's test."
 LIMITS = ("conf_low", "conf_high")
 ERRORS = ("std_error", "statistic", *LIMITS)
@@ -59,8 +61,11 @@ DRAWN = [
     "continued/erased",
 ]
 
-# By released name, the defaults that changed on purpose, as ``surface.broken`` words them.
-CHANGED_DEFAULTS = {
+# By released name or command, the uses that changed on purpose, as ``surface`` words them.
+CHANGED_USES = {
+    "decompose": ["--subtypes is gone"],
+    "gapdecomp.decompose": ["subtypes is gone"],
+    "gapdecomp.Decomposition": ["by_subtype is gone"],
     "gapdecomp.Dispersion": [
         "erased: resample no longer defaults to 'attributes'",
         "mediate: cov_type no longer defaults to 'HC3'",
@@ -79,18 +84,25 @@ CORRECTED: list[Correction] = [
     *each(CLUSTERED[:2], VIEWS, JACKKNIFE, columns=("p_value", *LIMITS)),
     *each(["decompose_clustered"], VIEWS, JACKKNIFE, columns=ERRORS),
     Correction("decompose_full", "by_group", JACKKNIFE, columns=ERRORS),
-    Correction("decompose_full", "by_subtype", JACKKNIFE, columns=INFERENCE),
     *each(CLUSTERED[2:4], ["steps", "steps_hc3", "sobel", "sobel_tests"], ONE_CORRECTION),
     Correction("stored/mediate_clustered", "steps_hc3", ONE_CORRECTION),
     *each(["audit_clustered"], ["tests", "verdicts"], JACKKNIFE),
     *each(DRAWN, ["tidy", "tidy_90"], INVERTED, columns=("p_value",)),
     *each(["decompose_bootstrap"], VIEWS, INVERTED, columns=("p_value",)),
     *each(
-        ["decompose_subtypes", "stored/decompose_full"],
+        ["stored/decompose_full"],
         ["by_subtype"],
         RATES,
         terms=("share", "recall"),
     ),
+    *each(
+        ["decompose_full", "stored/decompose_full"],
+        ["to_json"],
+        KINDS,
+        columns=("tables: By subtype",),
+    ),
+    *each(["screen", "screen_counts"], ["tidy", "tidy_90"], PLANNED, terms=("selection",)),
+    *each(["screen", "screen_counts"], ["table"], PLANNED, columns=("detectable_selection",)),
     *each(["screen"], ["tidy", "tidy_90"], FISHER, terms=("recall_gap",), columns=P_VALUES),
     *each(["screen"], ["tidy", "tidy_90"], FISHER, terms=("recall_gap",), columns=DETECTABLE),
     Correction("screen", "table", FISHER, columns=("detectable_recall_gap",)),

@@ -11,9 +11,19 @@ BEFORE = {"rows": ["a", "b"], "columns": {"estimate": [1.0, 2.0], "std_error": [
 AFTER = {"rows": ["a", "b"], "columns": {"estimate": [1.0, 2.0], "std_error": [0.1, 0.2]}}
 
 
-@pytest.mark.parametrize(("case", "view"), comparing.pairs(CASES))
+@pytest.mark.parametrize(
+    ("case", "view"), [pair for pair in comparing.pairs(CASES) if pair[1] != "by_subtype"]
+)
 def test_a_call_gives_the_released_result(case, view):
     comparing.assert_as_released(calls.today(case), case, view)
+
+
+def test_kinds_as_settings_give_what_subtypes_gave():
+    released = comparing.recorded("decompose_subtypes")["by_subtype"]["columns"]
+    now = views.take(calls.decompose(covariates=None, settings="kind"), "by_subtype")["columns"]
+    assert now["group"] == released["group"]
+    assert now["estimate"] == pytest.approx(released["estimate"], abs=1e-6)
+    assert now["std_error"] == pytest.approx(released["std_error"], rel=0.1)
 
 
 def test_every_correction_names_a_tested_view_and_a_reason():
@@ -49,7 +59,7 @@ def test_a_new_column_is_no_change_but_a_lost_one_is():
 SANDWICH = {"cluster": "person", "cluster_errors": "sandwich"}
 OLD_METHODS = {
     "decompose_clustered": lambda: calls.decompose(search=False, **SANDWICH),
-    "decompose_full": lambda: calls.decompose(subtypes="kind", bootstrap=20, **SANDWICH),
+    "decompose_full": lambda: calls.decompose(bootstrap=20, **SANDWICH),
     "mediate_clustered": lambda: calls.mediate(bootstrap=0, **SANDWICH),
     "mediate_clustered_bootstrap": lambda: calls.mediate(bootstrap=20, **SANDWICH),
 }

@@ -16,7 +16,7 @@ ATTRIBUTES = [
     *["name", "keywords", "description", "background", "title", "facts", "sentences"],
 ]
 METHODS = [
-    *["tidy", "cov_params", "conf_int", "interventions", "by_group", "among_treated", "by_subtype"],
+    *["tidy", "cov_params", "conf_int", "interventions", "by_group", "among_treated"],
     *["drivers", "balance", "steps", "sobel_tests", "unlabelled", "verdicts", "keys"],
     *["differences", "overview", "curve"],
 ]
@@ -35,6 +35,16 @@ def json_layout(result):
     return pd.DataFrame([dict.fromkeys(keys, True)])
 
 
+def by_subtype(result):
+    """The table that subtypes had, from the one that now holds them."""
+    table = result.by_setting()
+    gaps = table[table["term"].isin(["total", "composition", "within"])].assign(subtype="")
+    rates = table[table["group"] != "difference"]
+    named = rates["term"].str.extract(r"(?P<term>\w+)\[(?:kind=)?(?P<subtype>.*)\]")
+    rates = rates.assign(**named).sort_values("term", ascending=False, kind="stable")
+    return pd.concat([gaps, rates])[["term", "subtype", *table.columns[1:]]]
+
+
 def features(construct):
     fields = ["name", "keywords", "objects", "prompts", "threshold"]
     return pd.DataFrame(map(attrgetter(*fields), construct.features), columns=fields)
@@ -49,6 +59,7 @@ VIEWS = {
     "to_json": json_layout,
     "items": lambda sets: pd.DataFrame({name: list(rows["id"]) for name, rows in sets.items()}),
     "features": features,
+    "by_subtype": by_subtype,
     "tables": lambda summary: pd.concat(summary.tables.values()),
     "itself": lambda table: table,
 }

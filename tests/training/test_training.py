@@ -61,7 +61,7 @@ def test_each_design_reaches_its_balance(seed, size, target):
                     assert abs(cell.outdoors.sum() - len(cell) * wanted) < 1
 
 
-def test_subtypes_several_features_and_weights():
+def test_kinds_several_features_and_weights():
     pool = world()[0]
     sets = training_sets(F, pool, features="kind", size=600, feature_target={"grill": 0.4})
     weighted = (
@@ -199,7 +199,7 @@ def test_what_a_supplement_holds():
     pool = world(prevalence=False)[0]
     train = pool.head(1000)
     extra = supplement(
-        advice(train, {"prevalence": False}, subtypes="kind"), train=train, pool=pool, budget=200
+        advice(train, {"prevalence": False}, settings="kind"), train=train, pool=pool, budget=200
     )
     weak = extra[extra["reason"].str.contains("outdoors = 1")]
     assert weak["cooking"].mean() == 0.5
@@ -312,9 +312,7 @@ def test_a_feature_that_only_the_class_has_is_no_default_covariate(small_compari
     result = small_comparison()
     assert not any(isinstance(w, gapdecomp.OverlapWarning) for w in result.warnings)
     assert "selection is zero by assumption" in result.summary()
-    with pytest.warns(gapdecomp.OverlapWarning) as caught:
-        small_comparison(covariates=["grilling", "kind_known"])
-    assert not any("subtypes=" in str(warning.message) for warning in caught)
+    assert "counts as selection" in small_comparison(settings="grilling").summary()
 
 
 def test_narrowing_allows_for_every_design_tried(small_comparison):

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,15 @@ def _mean(weights: Array, values: Array) -> Array:
     return np.asarray(
         (weights * values).sum(axis=1, keepdims=True) / weights.sum(axis=1, keepdims=True)
     )
+
+
+class ThetaFit(NamedTuple):
+    """By replicate. The last two say how a Theta answers to a change in the effects."""
+
+    value: Array
+    influence: Array
+    weights: Array  # of each row's effect
+    influence_at_one: Array  # if the effect were 1 for everybody
 
 
 @dataclass(frozen=True)
@@ -75,8 +85,7 @@ class SecondStage:
 
     def thetas(
         self, counts: Array, scores: list[Array], membership: list[Array]
-    ) -> Iterator[tuple[Theta, Array, Array, Array]]:
-        """By replicate: each Theta, its influence values, and the weight of each row's effect."""
+    ) -> Iterator[tuple[Theta, ThetaFit]]:
         sample = self.sample
         member = [sample.group == group for group in GROUPS]
         weights = np.ones(len(sample)) if sample.weights is None else sample.weights
@@ -98,11 +107,12 @@ class SecondStage:
             share = member[over] * weights / _mean(counts, member[over] * weights)
             scale = expected[over] / average_weight * ratio
             of_effect = scale * transport(theta.effect, over) * prevalence
-            of_prevalence = scale * transport(theta.prevalence, over) * effect
-            correction = of_effect * (effects - effect)
-            correction += of_prevalence * (sample.treatment - prevalence)
+            of_prevalence = transport(theta.prevalence, over) * (sample.treatment - prevalence)
+            of_prevalence *= scale
+            correction = of_effect * (effects - effect) + of_prevalence * effect
             product = effect * prevalence
             value = _mean(counts, share * product + correction)
             errors = share * (product - value) + correction
             shares = counts / counts.sum(axis=1, keepdims=True)
-            yield theta, value[:, 0], errors * shares, of_effect * shares
+            at_one = share * (prevalence - _mean(counts, share * prevalence)) + of_prevalence
+            yield theta, ThetaFit(value[:, 0], errors * shares, of_effect * shares, at_one * shares)

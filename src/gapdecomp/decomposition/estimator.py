@@ -10,11 +10,11 @@ import numpy as np
 from gapdecomp._typing import Array
 from gapdecomp.decomposition import estimands
 from gapdecomp.decomposition.classes.estimands import ClassEstimands
-from gapdecomp.decomposition.conditional import SecondStage
+from gapdecomp.decomposition.conditional import SecondStage, ThetaFit
 from gapdecomp.decomposition.distinct import Distinct
 from gapdecomp.decomposition.estimands import TREATED, Estimands, GroupRows, Mean, Moment, Theta
 from gapdecomp.decomposition.features import balancing
-from gapdecomp.decomposition.features.balancing import Corrections, Target
+from gapdecomp.decomposition.features.balancing import Corrections, Population
 from gapdecomp.decomposition.nuisance import Fitted, Linear, Model, two_ways
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.errors import IdentificationError
@@ -107,13 +107,8 @@ class Estimator:
             predicted = [values.copy() for values in outcomes] if self.corrected else []
             scores = self._scores(kept, chances, outcomes)
             means = self._means(kept, scores)
-            thetas = {}
-            if self.second_stage is not None:
-                for theta, value, _, own in self.second_stage.thetas(
-                    kept, scores, screened.membership
-                ):
-                    means[theta] = value
-                    thetas[theta] = own
+            thetas = self._thetas(kept, scores, screened.membership)
+            means.update({theta: own.value for theta, own in thetas.items()})
             if self.corrected:
                 for at in map(int, np.flatnonzero(np.isfinite(as_matrix(means)).all(axis=1))):
                     self._correct(means, kept, chances, predicted, thetas, at, errors=False)
@@ -133,23 +128,27 @@ class Estimator:
             scores = self._scores(kept, chances, [fitted.values.copy() for fitted in outcomes])
             means = self._means(kept, scores)
             influence = self._influence(kept[0], scores, means)
-            thetas = {}
-            if self.second_stage is not None:
-                for theta, value, rows, own in self.second_stage.thetas(
-                    kept, scores, screened.membership
-                ):
-                    means[theta] = value
-                    thetas[theta] = own
-                    influence = np.vstack([influence, rows])
+            thetas = self._thetas(kept, scores, screened.membership)
+            means.update({theta: own.value for theta, own in thetas.items()})
             if not np.isfinite(as_matrix(means)).all():
                 raise self._unpredicted()
             found = None
             if self.corrected:
                 predicted = [fitted.values for fitted in outcomes]
                 found = self._correct(means, kept, chances, predicted, thetas, 0, errors=True)
+            for theta, own in thetas.items():
+                added = 0 if found is None else found.values.get(theta, 0) / own.weights.sum()
+                influence = np.vstack([influence, own.influence + added * own.influence_at_one])
             values = as_matrix(means)[0]
             propensities = [chance[0] for chance in chances]
             yield Split(tuple(means), values, influence, kept[0] > 0, propensities, outcomes, found)
+
+    def _thetas(
+        self, counts: Array, scores: list[Array], membership: Chances
+    ) -> dict[Theta, ThetaFit]:
+        if self.second_stage is None:
+            return {}
+        return dict(self.second_stage.thetas(counts, scores, membership))
 
     def _correct(
         self,
@@ -157,7 +156,7 @@ class Estimator:
         counts: Array,
         chances: Chances,
         outcomes: list[Array],
-        thetas: dict[Theta, Array],
+        thetas: dict[Theta, ThetaFit],
         at: int,
         *,
         errors: bool,
@@ -165,10 +164,10 @@ class Estimator:
         """Add the image features' part to the ``means`` of the replicate ``at``, in place."""
         sample = self.sample
         targets = list(balancing.potential_outcomes(sample, counts[at]))
-        for theta, weights in thetas.items():
-            own = weights[at, sample.groups[theta.effect]]
+        for theta, fit in thetas.items():
+            own = fit.weights[at, sample.groups[theta.effect]]
             targets += [
-                Target(theta, theta.effect, arm, own, 1 if arm == TREATED else -1)
+                Population(theta, theta.effect, arm, own, 1 if arm == TREATED else -1)
                 for arm in sample.modelled_arms
             ]
         propensities = [1 / self._inverse(chance[at]) for chance in chances]

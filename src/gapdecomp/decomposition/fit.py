@@ -185,7 +185,7 @@ def fit_rows(
         )
     settings = kinds = None
     if by_setting and rows.settings and not question.classes:
-        settings, kinds = split_recall(sample, first.kept, resampling, remarks)
+        settings, kinds = split_recall(sample, first, resampling, remarks)
     assumption = assumed(sample, options.nuisance is not None)
     for note in (assumption, *notes(sample, question, first.kept)):
         remarks.note(note)

@@ -76,8 +76,7 @@ def _overall(table: pd.DataFrame, treatment: str, bound: float) -> list[str]:
         parts.append(
             f"these covariates reveal the class {treatment} ({'; '.join(revealed)}), so "
             "'selection' and 'effect' may be artefacts. Keep as covariates only what the class "
-            "cannot change. What is read off the image, and kinds of the class, are settings: "
-            "decompose compares them in by_setting()"
+            "cannot change. What is read off the image, and kinds of the class, are settings"
         )
     if scarce:
         parts.append(f"{'; '.join(scarce)}. Collect more such images, or use fewer covariates")

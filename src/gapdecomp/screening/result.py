@@ -261,7 +261,7 @@ class Screen(Result):
             if f.reason
         ]
         if counts["detectable_recall_gap"].isna().any():
-            reasons.append("Where detectable_recall_gap is blank, no such gap could be detected.")
+            reasons.append("Where detectable_recall_gap is blank, no recall gap could be detected.")
         if counts["detectable_selection"].notna().any():
             reasons.append(
                 "detectable_selection is a part of the gap over all images, not of the recall gap, "

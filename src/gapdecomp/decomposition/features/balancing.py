@@ -25,7 +25,7 @@ _TILT_PENALTY = 30  # times the slopes'. Noise in an exponent would make the wei
 _STEEPEST = 2.0
 
 
-class Target(NamedTuple):
+class Population(NamedTuple):
     """A moment that holds ``sign`` times one arm's outcomes, summed over a group's rows."""
 
     moment: Moment
@@ -49,6 +49,7 @@ class Corrections:
     marks: Array
     propensities: list[Array]
     outcomes: list[Array]
+    hint: Array | None = None  # the slopes in the largest arm, if that is not the only one
     values: dict[Moment, float] = field(default_factory=dict)
     influence: dict[Moment, Array] = field(default_factory=dict)
 
@@ -58,12 +59,12 @@ class Corrections:
         return np.array([self.influence.get(moment, nothing)[units] for moment in moments])
 
 
-def potential_outcomes(sample: Sample, counts: Array) -> Iterator[Target]:
+def potential_outcomes(sample: Sample, counts: Array) -> Iterator[Population]:
     weights = sample.weighted(counts)
     for group, rows in enumerate(sample.groups):
         shares = weights[rows] / weights[rows].sum()
         for arm in sample.modelled_arms:
-            yield Target(Mean("potential", group, arm), group, arm, shares)
+            yield Population(Mean("potential", group, arm), group, arm, shares)
 
 
 def correct(
@@ -71,7 +72,7 @@ def correct(
     counts: Array,
     propensities: Sequence[Array],
     outcomes: Sequence[Array],
-    targets: Sequence[Target],
+    targets: Sequence[Population],
     *,
     errors: bool,
 ) -> Corrections:
@@ -85,12 +86,12 @@ def correct(
         np.zeros(len(GROUPS)), np.zeros(shape), np.zeros(shape), list(propensities), list(outcomes)
     )
     sizes = sample.cells.sums(sample.tally).sum(axis=0)
-    hint = None
     for arm in sorted(sample.modelled_arms, key=lambda arm: -sizes[arm]):
         residuals = sample.outcome - outcomes[arm]
         cells = sample.cells.of_arm(arm)
-        slopes = Slopes(features, cells, residuals, counts, features.annotations.values, hint)
-        hint = slopes.coefficients.mean(axis=0) if hint is None else hint
+        slopes = Slopes(features, cells, residuals, counts, features.annotations.values, found.hint)
+        if found.hint is None and len(sample.modelled_arms) > 1:
+            found.hint = slopes.coefficients.mean(axis=0)
         balance = _Balance(sample, features, marks, slopes, propensities[arm], residuals)
         own = [balance.towards(target) for target in targets if target.arm == arm]
         for step in own:
@@ -115,7 +116,7 @@ def correct(
     return found
 
 
-def _add(totals: dict[Moment, Any], target: Target, value: Array | float) -> None:
+def _add(totals: dict[Moment, Any], target: Population, value: Array | float) -> None:
     scale = target.sign * target.weights.sum()
     totals[target.moment] = totals.get(target.moment, 0) + scale * value
 
@@ -124,7 +125,7 @@ def _add(totals: dict[Moment, Any], target: Target, value: Array | float) -> Non
 class _Step:
     """One cell, reweighted to stand for a target."""
 
-    target: Target
+    target: Population
     shares: Array  # the target's weights, for every row of the features
     inverse: Array  # the cell's weights before the features are seen, likewise
     imbalance: Array  # the features' residuals under the first less under the second
@@ -147,7 +148,7 @@ class _Balance:
     chances: Array
     residuals: Array
 
-    def towards(self, target: Target) -> _Step:
+    def towards(self, target: Population) -> _Step:
         group = target.group
         cell = self.slopes.cells[group]
         shares, inverse = np.zeros((2, len(self.features)))

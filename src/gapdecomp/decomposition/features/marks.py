@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from gapdecomp._typing import Array
 from gapdecomp.inputs.matrix import Matrix
@@ -46,10 +47,14 @@ class ImageFeatures:
 
     @cached_property
     def variances(self) -> Array:
-        """1 for a constant, so that every column can be penalised."""
+        """Within classes, so that the mark is no part of them; and never zero."""
         x = self.values
-        variances = np.einsum("ij,ij->j", x, x) / len(x) - x.mean(axis=0) ** 2
-        return np.where(variances > (1e-12 * self.coded.matrix.shift) ** 2 + 1e-200, variances, 1)
+        sizes = np.bincount(self.arm)
+        members = sparse.csr_array((np.ones(len(x)), (self.arm, np.arange(len(x)))))
+        sums = members @ self.coded.matrix.values
+        squares = np.einsum("ij,ij->j", x, x)
+        within = np.maximum(squares - (1 / sizes) @ sums[:, 1:] ** 2, 1e-8 * squares) / len(x)
+        return np.where(within > (1e-12 * self.coded.matrix.shift) ** 2, within, 1)
 
     def by_unit(self, values: Array) -> Array:
         return np.bincount(self.units, values)

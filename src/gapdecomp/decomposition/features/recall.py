@@ -15,6 +15,7 @@ import numpy as np
 
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.estimands import FOCAL, GROUPS, REFERENCE, TREATED, UNTREATED
+from gapdecomp.decomposition.estimator import Split
 from gapdecomp.decomposition.features.slopes import Slopes
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.decomposition.uncertainty import resampler
@@ -31,7 +32,7 @@ _BOTH = np.array([0.5, 0.5])
 _OVERLAP = 0.05  # of its own rows, how many a 0/1 column may share with the other kinds
 
 
-class Family(NamedTuple):
+class _Kinds(NamedTuple):
     """Kinds that exclude each other, each with its columns, and any ``term`` that they share.
 
     Each is measured against the family's mean, so none is a reference.
@@ -54,7 +55,7 @@ class Composition:
     """The terms of ``by_setting()``, from the slopes and the groups' means."""
 
     terms: dict[int, str]  # of each named column
-    families: list[Family]
+    families: list[_Kinds]
     vectors: bool
     general: bool  # whether the rows without the class have every setting too
 
@@ -92,10 +93,13 @@ class Composition:
 
 
 def split_recall(
-    sample: Sample, kept: Array, bootstrap: Bootstrap | None, remarks: Remarks
+    sample: Sample, split: Split, bootstrap: Bootstrap | None, remarks: Remarks
 ) -> tuple[Estimates, KindRates]:
     """The terms of ``by_setting()``. A bootstrap perturbs the slopes and the means."""
-    found = _ClassImages(sample, kept)
+    # The class's own slopes are no hint for themselves.
+    sizes = sample.cells.sizes.sum(axis=0)
+    hinted = split.corrections if sizes[UNTREATED] > sizes[TREATED] else None
+    found = _ClassImages(sample, split.kept, None if hinted is None else hinted.hint)
     inputs = found.inputs()
     if bootstrap is not None:
         assert inputs.influence is not None
@@ -108,7 +112,7 @@ def split_recall(
 
 
 class _ClassImages:
-    def __init__(self, sample: Sample, kept: Array) -> None:
+    def __init__(self, sample: Sample, kept: Array, hint: Array | None) -> None:
         assert sample.features is not None
         self.sample = sample
         self.features = features = sample.features
@@ -116,7 +120,9 @@ class _ClassImages:
         self.member = (sample.treatment == TREATED) & (self.weights > 0)
         counts = np.r_[kept, np.zeros(len(features) - len(sample))]
         cells = sample.cells.of_arm(TREATED)
-        self.slopes = Slopes(features, cells, sample.outcome, counts, np.ones((len(sample), 1)))
+        self.slopes = Slopes(
+            features, cells, sample.outcome, counts, np.ones((len(sample), 1)), hint
+        )
         self.in_vectors = features.coded.in_vectors
         matrix = features.coded.matrix
         named: list[int] = np.flatnonzero(~self.in_vectors).tolist()
@@ -191,14 +197,14 @@ class _ClassImages:
         through = self.slopes.through_slopes(dependence, unseen, _BOTH, key, imbalance)
         return value, influence + self._spread(through)
 
-    def _families(self) -> list[Family]:
+    def _families(self) -> list[_Kinds]:
         """Each setting in categories, and the 0/1 columns that hardly overlap in class images."""
         coded = self.features.coded
         names, terms = coded.matrix.names, coded.matrix.terms
         found = []
         for term in coded.kinds:
             own = [j for j in self.columns if terms[j] == term]
-            found.append(Family(term, self._pooled(own, f"{term}={POOLED}")))
+            found.append(_Kinds(term, self._pooled(own, f"{term}={POOLED}")))
         having = {
             j: x[self.member] > 0.5
             for j, x in self.columns.items()
@@ -211,7 +217,7 @@ class _ClassImages:
                 exclusive.append(j)
                 taken |= having[j]
         if len(exclusive) > 1:
-            found.append(Family(None, self._pooled(sorted(exclusive), POOLED)))
+            found.append(_Kinds(None, self._pooled(sorted(exclusive), POOLED)))
         return found
 
     def _pooled(self, columns: list[int], pooled: str) -> dict[str, list[int]]:

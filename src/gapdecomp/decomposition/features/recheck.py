@@ -119,7 +119,7 @@ class _Refit:
             annotations=matrix.select(np.zeros(count, bool)),
             positions=sample.positions,
             group=sample.group,
-            arm=sample.treatment,
+            arm=sample.treatment.astype(np.intp),
             weights=sample.weighted(np.ones(len(sample))),
             units=np.arange(len(sample)),
             fewest=0 if sample.features is None else sample.features.fewest,

@@ -21,8 +21,11 @@ _PER_COLUMN = 0.1
 _FLOOR = 1e-9
 _THIN_DEPARTURE = 2.0  # in rows: how far a group that hardly has a kind leans on the other group
 _THIN_SHARED = 0.02
+_NEGLIGIBLE = 1e-4  # a correlation between the two groups' slopes
 _LARGE_CLUSTER = 128
 _FLIPS = 32
+_WIDE_FLIPS = 6  # enough where every flip is already an average over many columns
+_WIDE = 256
 
 
 class Slopes:
@@ -74,7 +77,7 @@ class Slopes:
     def _design(self, at: Array) -> Array:
         """Some rows of the model matrix: a one, and the features net of the fixed columns."""
         design = self.features.coded.matrix.values[self.rows[at]]
-        design[:, 1:] -= self._fixed[at] @ self._net
+        design -= self._fixed[at] @ np.pad(self._net, ((0, 0), (1, 0)))
         return np.asarray(design)
 
     def _gram(self, group: int) -> Array:
@@ -150,14 +153,14 @@ class Slopes:
         fitted = np.concatenate([self.along(self._fit[group], group) for group in GROUPS])
         residuals = self._outcome - fitted
         lower = np.empty((len(GROUPS), len(residuals)))
-        wanted = np.r_[False, columns]
+        others = ~np.r_[False, columns]
         for at in self._clusters():
             design = self._design(at.ravel()).reshape(*at.shape, -1)
             large = at.shape[1] > max(_LARGE_CLUSTER, len(self._normal))
-            pulls = (self._refitted if large else self._updated)(at, design, residuals[at])
-            own = np.einsum("cmw,cgw->gcm", design, pulls)
-            residuals[at] += np.where(self.side[at] == 1, own[1], own[0])
-            lower[:, at] = np.einsum("cmw,cgw->gcm", design, pulls * wanted)
+            method = self._refitted if large else self._updated
+            whole, of_others = method(at, design, residuals[at], others)
+            residuals[at] += np.where(self.side[at] == 1, whole[1], whole[0])
+            lower[:, at] = whole - of_others
         return residuals, lower
 
     def _clusters(self) -> Iterator[Array]:
@@ -170,30 +173,51 @@ class Slopes:
             step = max(1, 2**19 // (size * max(size, self.width)))
             yield from (lines[at : at + step] for at in range(0, len(lines), step))
 
-    def _updated(self, at: Array, design: Array, residuals: Array) -> Array:
-        """How much each small cluster adds to each group's coefficients, by Woodbury's identity."""
-        side = self.side[at]
-        pulls = np.empty((*at.shape, len(self._normal)))
-        for group in GROUPS:
-            pulls[side == group] = design[side == group] @ self._inverse[self._block(group)]
-        hats = [design @ pulls[..., self._block(group)].swapaxes(1, 2) for group in GROUPS]
-        hat = np.where(side[..., None] == 1, hats[1], hats[0]) * self.weights[at][:, None]
-        unseen = np.linalg.solve(np.eye(at.shape[1]) - hat, residuals[..., None])[..., 0]
-        added = np.einsum("cm,cmw->cw", unseen * self.weights[at], pulls)
-        return np.asarray(added.reshape(len(at), len(GROUPS), -1))
+    @cached_property
+    def _coupled(self) -> list[tuple[int, int]]:
+        """Whose rows move whose slopes. In a large sample, each group's move only its own."""
+        scales = np.split(np.sqrt(np.diag(self._inverse)), len(GROUPS))
+        across = self._inverse[self._block(0), self._block(1)] / np.outer(*scales)
+        apart = np.abs(across).max() < _NEGLIGIBLE
+        return [(own, other) for own in GROUPS for other in GROUPS if own == other or not apart]
 
-    def _refitted(self, at: Array, design: Array, residuals: Array) -> Array:
+    def _updated(
+        self, at: Array, design: Array, residuals: Array, part: Array
+    ) -> tuple[Array, Array]:
+        """What small clusters add to their own rows' predictions, by Woodbury's identity.
+
+        It is given under each group's slopes: in all, and for a ``part`` of the columns.
+        """
+        side = self.side[at]
+        pulls = np.zeros((len(GROUPS), *design.shape))
+        for own, other in self._coupled:
+            block = self._inverse[self._block(own), self._block(other)]
+            if (side == own).all():
+                np.matmul(design.reshape(at.size, -1), block, out=pulls[other].reshape(at.size, -1))
+            elif (side == own).any():
+                pulls[other, side == own] = design[side == own] @ block
+        pulls = pulls.swapaxes(2, 3)
+        weights = self.weights[at][:, None]
+        hats = design @ pulls * weights
+        hat = np.where(side[..., None] == 1, hats[1], hats[0])
+        unseen = np.linalg.solve(np.eye(at.shape[1]) - hat, residuals[..., None])
+        of_part = design[..., part] @ pulls[:, :, part] * weights
+        return (hats @ unseen)[..., 0], (of_part @ unseen)[..., 0]
+
+    def _refitted(
+        self, at: Array, design: Array, residuals: Array, part: Array
+    ) -> tuple[Array, Array]:
         """The same for large clusters, from the normal equations without each."""
-        added = []
-        for rows, own, errors in zip(at, design, residuals, strict=True):
+        added = np.empty((len(GROUPS), len(at), self.width, 1))
+        for cluster, (rows, own) in enumerate(zip(at, design, strict=True)):
             normal = self._normal.copy()
             sums = []
             for group in GROUPS:
                 weighted = own.T * (self.weights[rows] * (self.side[rows] == group))
                 normal[self._block(group), self._block(group)] -= weighted @ own
-                sums.append(weighted @ errors)
-            added.append(np.linalg.solve(normal, np.concatenate(sums)))
-        return np.reshape(added, (len(at), len(GROUPS), -1))
+                sums.append(weighted @ residuals[cluster])
+            added[:, cluster, :, 0] = np.split(np.linalg.solve(normal, np.concatenate(sums)), 2)
+        return (design @ added)[..., 0], (design[..., part] @ added[:, :, part])[..., 0]
 
     def through_slopes(
         self,
@@ -213,7 +237,8 @@ class Slopes:
         """
         features = self.features
         ranks = np.argsort(np.argsort(features.by_unit(key), kind="stable"))
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(ranks), _FLIPS))
+        flips = _WIDE_FLIPS if self.width > _WIDE else _FLIPS
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(ranks), flips))
         noise = self.dependence(imbalance(signs[ranks[features.units]]), mix)
 
         def variance(weights: Array) -> float:
