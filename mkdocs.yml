@@ -25,6 +25,7 @@ nav:
       - tutorial.md
       - constructs.md
       - reading.md
+      - settings.md
       - decomposition.md
       - sensitivity.md
       - classes.md

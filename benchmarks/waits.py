@@ -75,6 +75,11 @@ def celeba():
     return df.assign(identity=people[1], correct=1 * correct).reset_index(drop=True)
 
 
+def _named(x):
+    """Named columns are annotations in every version."""
+    return pd.DataFrame(x).add_suffix("x")
+
+
 def _bootstrap(df, covariates, draws):
     options = {"covariates": covariates, "cluster": "identity", "bootstrap": draws}
     return lambda: gapdecomp.decompose("correct ~ Smiling | Male", df, **options).draws["total"]
@@ -83,7 +88,9 @@ def _bootstrap(df, covariates, draws):
 def _continuous():
     df = celeba()[:20_000]
     exact = df[[*ANNOTATIONS, "Black_Hair", "Big_Nose"]].to_numpy()
-    return _bootstrap(df, exact + np.random.default_rng(0).normal(0, 0.5, exact.shape), 2000)
+    return _bootstrap(
+        df, _named(exact + np.random.default_rng(0).normal(0, 0.5, exact.shape)), 2000
+    )
 
 
 def _screen():
@@ -117,8 +124,7 @@ def _mediate(df, formula, **options):
 
 def _parametric(n, p, draws=0):
     df, x = simulate(n, p)
-    named = pd.DataFrame(x, columns=[f"x{j}_" for j in range(p)])  # annotations, in either version
-    options = {"covariates": named, "method": "parametric", "bootstrap": draws}
+    options = {"covariates": _named(x), "method": "parametric", "bootstrap": draws}
     return lambda: gapdecomp.decompose(FORMULA, df, **options).params
 
 

@@ -67,7 +67,8 @@ Added after the results were seen; nothing above was changed
     over ``SPLITS`` splits into folds, as the estimates were seen to move with the split. The page
     also gives the range over the sets of covariates that draw no warning. ``composition``
     was planned with slopes that pool the genders' images. The package's is Kitagawa's, which
-    averages their own slopes, and that is what is reported.
+    averages their own slopes, and that is what is reported. It changes no verdict on the average,
+    and those on two single captioners for tables, one each way.
 """
 
 from typing import NamedTuple

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT
-from models import SIGLIP, needs, save_images
+from models import CLIP, SIGLIP, needs, save_images
 
 import gapdecomp
 from gapdecomp import limits
 from gapdecomp.cli import program
 
 BLOCK = re.compile(r"```(python|sh|toml)\n(.*?)```", re.DOTALL)
-NEED_A_MODEL = (SIGLIP, "leaderboard", "compare_repairs")
+NEED_A_MODEL = (CLIP, SIGLIP, "leaderboard", "compare_repairs")
 LINK = re.compile(r"(!?)\[([^]]*)\]\((?!https?:)([^)#\s]*)(?:#([^)]+))?\)")
 DOCS = sorted(ROOT.glob("docs/*.md"))
 MANUAL = [ROOT / "README.md", *DOCS]
@@ -101,7 +101,7 @@ def test_examples_run(page, request, tmp_path, monkeypatch, cli):
     write_files(model)
     names = {}
     for language, text in blocks:
-        text = text.replace(SIGLIP, model)
+        text = text.replace(SIGLIP, model).replace(CLIP, model)
         if language == "python":
             exec(compile(text, page.name, "exec"), names)
         elif language == "toml":

@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.api as sm
 from helpers import ROOT, shared
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -67,10 +66,18 @@ def test_naming_is_a_search_for_whole_words(paper, coco, name, words):
 
 def test_the_primary_contrasts_match_a_hand_calculation(kitchens):
     said = kitchens.said["average"]
-    table = kitchens.table.assign(said=said, man=(kitchens.table["gender"] == "man") * 1)
+    table = kitchens.table.assign(said=said)
     members = table[table["list_kitchen"] == 1]
-    design = sm.add_constant(members[["man", *kitchens.settings]])
-    slopes = sm.OLS(members["said"], design).fit().params[kitchens.settings]
+    x = members[kitchens.settings].astype(float)
+    man = (members["gender"] == "man").to_numpy()[:, None]
+    design = np.hstack([man, ~man, x, (man - 0.5) * x])
+    # Where a gender hardly has a setting, its slope leans on the other's, as the manual says.
+    having = x.groupby(members["gender"]).sum()
+    lacking = (1 - x).groupby(members["gender"]).sum()
+    thin = (np.minimum(having, lacking).min() < 10).to_numpy()
+    penalty = np.diag(np.r_[0, 0, 0.02 * thin, 2 * thin])
+    fit = np.linalg.solve(design.T @ design + penalty, design.T @ members["said"])
+    slopes = fit[2 : 2 + len(thin)]
     means = members.groupby("gender")[kitchens.settings].mean()
     composition = slopes @ (means.loc["man"] - means.loc["woman"])
 

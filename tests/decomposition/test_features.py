@@ -298,6 +298,15 @@ def test_the_summary_opens_with_the_gap_its_component_its_settings_and_the_assum
     assert "counts as selection" in opening[3]
 
 
+def test_the_opening_says_when_selection_is_not_about_misses():
+    df, x = linear_world(0, 6000, selecting=0.8)
+    for hit, said in (((df.d == 1) | (x[:, 0] < 1), True), ((df.d == 0) | (x[:, 0] > 1), False)):
+        sentence = decompose(F, df.assign(hit=hit), covariates=["age", x]).summary().sentences[1]
+        clause = next(part for part in sentence.split("; ") if "selection" in part)
+        assert "not shown" not in clause
+        assert ("through false alarms more than misses" in clause) == said
+
+
 @pytest.mark.parametrize("flag", ["--covariates", "--settings"])
 def test_a_flag_takes_a_store_beside_columns(flag, cli, tmp_path):
     df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)

@@ -1,16 +1,18 @@
 """What users stored with the release still opens whole, and can be used further."""
 
+import gzip
 import json
 import pickle
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import STORE_V1
 from models import needs
 
 from gapdecomp import Construct, embed, retrieval
-from tests.released import RECORDED, calls, comparing, views
+from tests.released import RECORDED, calls, comparing, second, views
 
 WEIGHTS = RECORDED / "weights"
 
@@ -32,10 +34,10 @@ def test_a_pickle_can_be_used_further(case, view):
 @pytest.mark.parametrize("case", calls.PICKLED)
 def test_a_pickle_can_be_pickled_again(case):
     first = calls.stored(case)
-    second = pickle.loads(pickle.dumps(first))
-    assert type(second) is type(first)
+    again = pickle.loads(pickle.dumps(first))
+    assert type(again) is type(first)
     for view in comparing.recorded(case):
-        assert views.take(second, view) == views.take(first, view), view
+        assert views.take(again, view) == views.take(first, view), view
 
 
 @pytest.mark.parametrize("case", calls.PICKLED_RESULTS)
@@ -92,3 +94,24 @@ def test_a_released_construct_file_loads_as_it_was_pickled():
     construct = Construct.load(calls.CONSTRUCT_V1)
     assert [feature.name for feature in construct.features] == ["kitchen", "grilling"]
     assert construct == calls.stored("construct")
+
+
+SECOND = pickle.loads(gzip.decompress(second.PATH.read_bytes()))
+
+
+@pytest.mark.parametrize("case", SECOND)
+def test_a_pickle_of_the_second_format_keeps_every_number(case):
+    content, tables = SECOND[case]
+    result = pickle.loads(pickle.dumps(pickle.loads(content)))
+    numbers = ["estimate", "std_error", "conf_low", "conf_high"]
+    for view, columns in tables.items():
+        released = pd.DataFrame(columns)
+        now = getattr(result, view.replace("subtype", "setting"))()
+        if view in ("by_setting", "by_subtype"):
+            for row in released[numbers].to_numpy():
+                assert np.isclose(now[numbers], row, rtol=1e-9).all(axis=1).any(), row
+        else:
+            pd.testing.assert_frame_equal(now, released, check_dtype=False)
+    assert "<table" in result.report()
+    assert all(str(warning) in result.summary() for warning in result.warnings)
+    assert (case == "vectors") == ("what look like image vectors" in result.summary())

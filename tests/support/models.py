@@ -11,6 +11,7 @@ import pytest
 from gapdecomp import embed
 from gapdecomp.errors import ModelError
 
+CLIP = "hf-hub:timm/vit_base_patch32_clip_224.openai"
 SIGLIP = "hf:google/siglip-base-patch16-224"
 TINY = {
     "embed_dim": 16,

@@ -69,6 +69,15 @@ class _Phrases:
     def estimate(self, row: Any) -> str:
         return f"{_amount(row['estimate'], self.fit)} ({self.span(row)})"
 
+    def part(self, row: Any) -> str:
+        """A component is easily taken to be about misses, so it says when it is not."""
+        estimates = self.fit.estimates
+        name = f"false_alarms:{row['term']}"
+        mostly = name in estimates.names and estimates[name] / row["estimate"] > 0.5
+        if mostly and row["term"] != "baseline":
+            return f"{self.estimate(row)}, through false alarms more than misses"
+        return self.estimate(row)
+
     def pair(self, name: str) -> str:
         """A mean of the outcome in each group."""
         fit = self.fit
@@ -104,10 +113,10 @@ class _Phrases:
             first = adding[0] if carried else shown[0]
             lead = "The component that adds most to it" if carried else "The largest component"
             term = first["term"]
-            clauses.append(f"{lead} is {term}, {meanings[term]}, at {self.estimate(first)}")
+            clauses.append(f"{lead} is {term}, {meanings[term]}, at {self.part(first)}")
             for row in (row for row in shown if row is not first):
                 verb = "adds" if row["estimate"] * first["estimate"] > 0 else "offsets it by"
-                clauses.append(f"{row['term']} {verb} {self.estimate(row)}")
+                clauses.append(f"{row['term']} {verb} {self.part(row)}")
         else:
             clauses.append("No component is shown to differ from zero")
         selection = terms.loc["selection"]

@@ -41,7 +41,7 @@ def with_subtypes_as_settings(fields: dict[str, Any]) -> dict[str, Any]:
     settings = fields.get("settings")
     if settings is None:
         return fields | {"settings": estimates.select(_SPLIT), "kinds": kinds}
-    split = estimates.select({f"kinds:{t}": f"{t} by subtype" for t in ("composition", "within")})
+    split = estimates.select({name: f"{term} by subtype" for name, term in _SPLIT.items()})
     return fields | {"settings": _beside(settings, split), "kinds": kinds}
 
 

@@ -206,7 +206,7 @@ def concept_scores(
     Returns
     -------
     DataFrame indexed by id, with a column per concept
-        ``decompose`` joins it on ``data["id"]``, and warns if it is given as covariates.
+        ``decompose`` joins it on ``data["id"]``, and reads its columns as settings.
 
     Raises
     ------
