@@ -33,8 +33,9 @@ def line(name, truth, runs):
     points = 100 * truth["selection"], own["estimate"].mean()
     points += own["estimate"].std(), own["std_error"].mean()
     cells = [name, *(f"{value:.2f}" for value in points)]
-    for rate in 100 * covered.mean()[COMPONENTS]:
-        cells.append(f"{rate:.1f}" if 92 <= rate <= 98 else f"**{rate:.1f}**")
+    for rate in 100 * covered.mean().reindex(COMPONENTS):
+        text = "" if np.isnan(rate) else f"{rate:.1f}"
+        cells.append(f"**{text}**" if rate < 92 or rate > 98 else text)
     return f"| {' | '.join(cells)} |"
 
 

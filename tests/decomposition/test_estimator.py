@@ -100,12 +100,21 @@ def test_a_conditional_trimmed_replicate_equals_a_fit_on_repeated_rows(df, weigh
         "conditional_on": ["q", "z"],
         "trim": 0.3,
         "weights": weights,
-        "settings": "kind",
     }
     estimator, sample, counts = build(df, **options)
     for row, values in zip(counts, estimator(counts), strict=True):
         again = build(df.iloc[np.repeat(sample.positions, row.astype(int))], **options)[0]
         np.testing.assert_allclose(values, whole(again).by_split[0], atol=1e-8)
+
+
+@pytest.mark.parametrize("conditions", [None, "q"])
+def test_a_replicate_with_settings_equals_a_fit_on_repeated_rows(df, conditions):
+    options = {"method": "parametric", "settings": ["kind", "w"], "conditional_on": conditions}
+    estimator, sample, counts = build(df, **options)
+    for row, values in zip(counts, estimator(counts), strict=True):
+        again = build(df.iloc[np.repeat(sample.positions, row.astype(int))], **options)[0]
+        # A replicate's penalty is scaled by the whole sample's variances.
+        np.testing.assert_allclose(values, whole(again).by_split[0], atol=1e-5)
 
 
 def test_a_learner_without_sample_weight_gets_repeated_rows(df):

@@ -223,6 +223,28 @@ def test_draws_refit_few_features_and_perturb_many_and_say_which():
         assert scheme in drawn.summary()
         analytic = decompose("y ~ d | g", df, **options).tidy().std_error
         np.testing.assert_allclose(drawn.tidy().std_error, analytic, rtol=0.15)
+    with pytest.raises(gapdecomp.GapDecompError, match="would vary too little"):
+        decompose("y ~ d | g", df, covariates=x, bootstrap=400, refit=True)
+
+
+def test_the_diagnostics_show_how_unlike_the_settings_make_the_two_arms():
+    df, x = linear_world(0, selecting=1.0)
+    found = decompose("y ~ d | g", df, covariates=x).diagnostics
+    assert (found["auc"] > 0.6).all()
+    assert (found["ess_treated"] < 0.9 * found["n_treated"]).all()
+    assert found["imbalance_before"].isna().all()
+
+
+def test_a_clear_component_is_not_called_the_largest_if_an_unclear_one_is_larger():
+    rng = np.random.default_rng(0)
+    g = np.repeat([0, 1], 500)
+    d = rng.random(1000) < 0.3 + 0.4 * g
+    noise = rng.normal(size=1000)
+    noise -= pd.Series(noise).groupby([g, d]).transform("mean").to_numpy()
+    df = pd.DataFrame({"g": g, "d": d, "y": noise + 0.3 * d + 0.17 * g * ~d + 0.1 * g * d})
+    result = decompose("y ~ d | g", df)
+    assert result.params["baseline"] > result.params["prevalence"]
+    assert result.summary().sentences[1].startswith("Of those that differ clearly from zero")
 
 
 def test_sensitivity_sees_what_the_features_explain():
@@ -249,6 +271,19 @@ def test_sensitivity_sees_what_the_features_explain():
     assert np.corrcoef(predicted["propensity"], true)[0, 1] > 0.95
     assert result.drivers()["term"][0] == "strong"
     assert result.drivers()["estimate"].sum() == pytest.approx(result.params["selection"])
+
+
+def test_kinds_that_both_groups_mix_alike_leave_the_bounds_as_they_were():
+    df = table(4000)
+    plain, kinds = (decompose(F, df, settings=own).sensitivity().tidy() for own in (None, "kind"))
+    np.testing.assert_allclose(kinds.upper - kinds.lower, plain.upper - plain.lower, rtol=0.02)
+
+
+def test_a_kind_has_no_part_in_false_alarms_even_where_the_class_is_the_larger():
+    df = with_kinds().assign(x=lambda df: df.hit + df.w)
+    df = df[(df.d == 1) | (df.index % 4 == 0)]
+    both, alone = (decompose(F, df, settings=own) for own in (["kind", "x"], "x"))
+    assert both.params["baseline"] == pytest.approx(alone.params["baseline"], abs=1e-6)
 
 
 def test_every_analysis_that_takes_covariates_takes_vectors():
@@ -289,12 +324,13 @@ def test_the_summary_opens_with_the_gap_its_component_its_settings_and_the_assum
     opening = " ".join(str(result.summary()).split("\nGap:")[0].split()).split(" - ")[1:]
     terms = result.tidy().set_index("term")
     assert len(opening) == 4
+    assert opening[0].startswith("With correct held fixed where cooking = 0")
     assert f"a gap of {100 * terms.estimate['total']:+.2f} points" in opening[0]
     largest = terms.estimate.drop("total").idxmin()
     assert f"adds most to it is {largest}" in opening[1]
     assert f"{100 * terms.conf_low['selection']:+.2f} to" in opening[1]
     grilling = df.query("cooking == 1 and gender == 'male'").kind.eq("grill").mean()
-    assert f"most of all 'kind=grill' ({grilling:.0%} for male" in opening[2]
+    assert f"most of all through 'kind=grill' ({grilling:.0%} for male" in opening[2]
     assert "counts as selection" in opening[3]
 
 
@@ -303,7 +339,7 @@ def test_the_opening_says_when_selection_is_not_about_misses():
     for hit, said in (((df.d == 1) | (x[:, 0] < 1), True), ((df.d == 0) | (x[:, 0] > 1), False)):
         sentence = decompose(F, df.assign(hit=hit), covariates=["age", x]).summary().sentences[1]
         clause = next(part for part in sentence.split("; ") if "selection" in part)
-        assert "not shown" not in clause
+        assert "unsettled" not in clause
         assert ("through false alarms more than misses" in clause) == said
 
 

@@ -96,6 +96,20 @@ def test_kinds_give_kitagawas_split_with_each_measured_against_the_mean():
     assert rates.estimate["share[kind=wok]", "g=0"] == pytest.approx(share[0]["wok"])
 
 
+@pytest.mark.parametrize("codes", [(1, 2, 3), (7, 30, 2)])
+def test_kinds_in_codes_are_kinds(codes):
+    df = with_kinds()
+    coded = df.kind.map(dict(zip(["grill", "stove", "wok"], codes, strict=True)))
+    for kind in (coded, coded.fillna(0)):
+        result = decompose(F, df.assign(kind=kind), settings="kind")
+        assert_same(result, decompose(F, df, settings="kind"), 1e-7)
+
+
+def test_a_kind_among_the_annotations_is_refused_by_name():
+    with pytest.raises(GapDecompError, match="lack 'kind'.*belongs in settings"):
+        decompose(F, with_kinds(), covariates="kind")
+
+
 def test_a_few_images_in_no_kind_do_not_decide_the_parts():
     df = with_kinds()
     names = ["grill", "stove", "wok"]
@@ -166,7 +180,10 @@ def test_a_missing_setting_drops_no_row(df, among):
     result = decompose(F, df.assign(x=df.x.mask(absent)), settings="x")
     assert result.nobs == len(df)
     assert f"x is missing in {absent.sum()} rows" in result.summary()
-    filled = df.assign(x=df.x.mask(absent, df.x[~absent].mean()), unknown=1 * absent)
+    marked = decompose(F, df.assign(x=df.x.mask(absent) + 5 * df.d), settings="x")
+    assert_same(marked, result, 1e-7)
+    means = df.x.mask(absent).groupby(df.d).transform("mean")
+    filled = df.assign(x=df.x.mask(absent, means), unknown=1 * absent)
     assert_same(result, decompose(F, filled, settings=["x", "unknown"]), 1e-5)
 
 
@@ -187,11 +204,15 @@ def test_a_missing_kind_is_a_kind(df):
         ("C(copy):C(q)", "The groups share no setting"),
         ("I(x + blank)", "missing in every row"),
         ("blank", "missing in every row"),
+        ("of_one_group", "The groups share no setting"),
+        ("I(0 * x)", "can show no selection"),
+        ("I(1e200 * x)", "too large to square"),
         ([f"score_{j}_of" for j in range(201)], "past the limit of 200"),
     ],
 )
 def test_settings_that_cannot_be_compared_are_refused(df, settings, cause):
     scores = pd.DataFrame({f"score_{j}_of": df.x + j * df.z for j in range(201)})
+    df = df.assign(of_one_group=df.x.where(df.g == 0))
     with pytest.raises(GapDecompError, match=cause):
         decompose(F, df.assign(copy=df.g, blank=np.nan).join(scores), settings=settings)
 

@@ -139,8 +139,11 @@ groups = stack(
 covariates = terms_or_stores(
     "--covariates", "Columns separated by commas, terms such as 'age + C(region)', or a store."
 )
-settings = terms_or_stores(
-    "--settings", "What is read off the image: columns of scores, kinds of the class, or a store."
+settings = stack(
+    terms_or_stores(
+        "--settings", "What is read off the image: scores, kinds of the class, or a store."
+    ),
+    terms_or_stores("--annotations", "Covariates that the class cannot change, in any form."),
 )
 untreated = click.option(
     "--untreated", metavar="LEVEL", help="The level that means no class, for a class in words."

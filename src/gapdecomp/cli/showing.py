@@ -29,7 +29,8 @@ def _figure(options: dict[str, Any], path: str | None) -> dict[str, str]:
     kind = options.pop("plot_kind", None)
     if kind and not path:
         raise click.UsageError("--plot-kind needs --plot, the file to draw in.")
-    described = any(options.get(name) for name in ("covariates", "settings", "embeddings"))
+    sources = ("covariates", "settings", "annotations", "embeddings")
+    described = any(options.get(name) for name in sources)
     if kind in ("settings", "drivers") and not described:
         raise click.UsageError(f"--plot-kind {kind} needs --covariates or --settings.")
     other_result = any(options.get(name) for name in ("all_groups", "sensitivity", "truth"))

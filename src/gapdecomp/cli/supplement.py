@@ -11,7 +11,7 @@ from gapdecomp.cli import reading, shared, sparing
 
 _SOURCES = ("embeddings", "captions", "candidates")
 _DISCOVERING = (*_SOURCES, "vocabulary", "exclude", "encoder", "top")
-_DECOMPOSING = ("covariates", "settings")
+_DECOMPOSING = ("covariates", "settings", "annotations")
 
 
 @shared.command("supplement")

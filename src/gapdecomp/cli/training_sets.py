@@ -57,7 +57,7 @@ def command(data: Any, out: str | None, test: str | None, embeddings: Any, **opt
     """
     import pandas as pd
 
-    of_test = ("covariates", "settings", "cluster")
+    of_test = ("covariates", "settings", "annotations", "cluster")
     comparing = {
         name: options.pop(name)
         for name in (*of_test, "cluster_errors", "repeats", "n_jobs", "progress")
@@ -66,7 +66,7 @@ def command(data: Any, out: str | None, test: str | None, embeddings: Any, **opt
         test is None and any(comparing[name] for name in of_test)
     ):
         raise click.UsageError(
-            "Comparing the designs (--covariates, --settings and --cluster too) needs both "
+            "Comparing the designs (their covariates and --cluster too) needs both "
             "--test and --embeddings."
         )
     if out and "design" in data:

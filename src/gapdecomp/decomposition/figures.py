@@ -60,6 +60,8 @@ def drivers(ax: Axes, table: pd.DataFrame, names: Names) -> Axes:
     title = f"Each covariate's part of selection into {names.treatment}"
     if table["std_error"].notna().any():
         title += ", with 95% intervals"
+    if table["std_error"].iloc[:-1].isna().any():
+        title += ". A part with no interval may be chance: see selection's own."
     return plots.label(ax, title, gap_axis(names))
 
 

@@ -19,6 +19,7 @@ from gapdecomp.decomposition.estimator import Estimator, Split
 from gapdecomp.decomposition.features.recall import KindRates, split_recall
 from gapdecomp.decomposition.features.recheck import Recheck
 from gapdecomp.decomposition.notes import assumed, notes
+from gapdecomp.decomposition.nuisance import Fitted
 from gapdecomp.decomposition.options import Options
 from gapdecomp.decomposition.question import Question
 from gapdecomp.decomposition.sample import Names, Sample, arrange
@@ -169,10 +170,7 @@ def fit_rows(
     sample = estimator.distinct.whole
     with np.errstate(all="ignore"):  # a failed fit is NaN, which the estimator turns into an error
         merged, first, linear, nuisance = _run(estimator)
-    if question.classes:
-        diagnostics = diagnose_classes(sample, first, estimator.clip, remarks)
-    else:
-        diagnostics = diagnose(estimator.distinct, merged, estimator.clip, remarks)
+    diagnostics = _diagnose(estimator, merged, remarks)
     estimates = uncertainty.analytic(estimator, linear, first.kept)
     refit = options.refits(sample)
     resampling = None
@@ -220,6 +218,26 @@ def fit_rows(
         recheck=None if options.nuisance is not None else Recheck.of(estimator, merged, estimates),
         outside=_outside(sample, linear, terms),
     )
+
+
+def _diagnose(estimator: Estimator, split: Split, remarks: Remarks) -> Diagnostics:
+    """Only the annotations' models give warnings: the settings' are fitted in sample."""
+    distinct = estimator.distinct
+
+    def of(split: Split, remarks: Remarks) -> Diagnostics:
+        if distinct.whole.names.classes:
+            return diagnose_classes(distinct.whole, split.spread(distinct), estimator.clip, remarks)
+        return diagnose(distinct, split, estimator.clip, remarks)
+
+    found = of(split, remarks)
+    if split.corrections is None:
+        return found
+    propensities, outcomes = split.predictions
+    fitted = [Fitted(values[None]) for values in outcomes]
+    found = of(replace(split, propensities=propensities, outcomes=fitted), Remarks())
+    if found.balance.empty:
+        found.table[["imbalance_before", "imbalance_after"]] = np.nan
+    return found
 
 
 def _outside(

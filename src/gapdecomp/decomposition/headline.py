@@ -9,7 +9,7 @@ import pandas as pd
 
 from gapdecomp.decomposition import views
 from gapdecomp.decomposition.drivers import REMAINDER
-from gapdecomp.decomposition.estimands import FOCAL, REFERENCE
+from gapdecomp.decomposition.estimands import FOCAL, REFERENCE, UNTREATED
 from gapdecomp.decomposition.fit import Fit
 from gapdecomp.decomposition.wording import in_brief
 from gapdecomp.inputs.arguments import listing, quoted
@@ -90,8 +90,11 @@ class _Phrases:
     def gap(self, total: Any) -> str:
         fit = self.fit
         names = fit.names
+        mean = f"Mean {names.outcome}"
+        if fit.untreated_was_set:
+            mean = f"With {names.outcome} held fixed where {names.where(UNTREATED)}, its mean"
         text = (
-            f"Mean {names.outcome} is {self.pair('outcome')}, a gap of "
+            f"{mean} is {self.pair('outcome')}, a gap of "
             f"{_amount(total['estimate'], fit)} ({100 * self.level:g}% interval {self.span(total)})"
         )
         if not _shown(total):
@@ -106,23 +109,26 @@ class _Phrases:
         total = terms.loc["total"]
         parts = [row for _, row in terms.iloc[1:].iterrows() if row["std_error"] > 0]
         shown = sorted(filter(_shown, parts), key=lambda row: -abs(row["estimate"]))
+        unclear = [row for row in parts if not _shown(row)]
         adding = [row for row in shown if row["estimate"] * total["estimate"] > 0]
         carried = bool(adding) and _shown(total)
         clauses = []
         if shown:
             first = adding[0] if carried else shown[0]
             lead = "The component that adds most to it" if carried else "The largest component"
+            if any(abs(row["estimate"]) > abs(first["estimate"]) for row in unclear):
+                lead = f"Of those that differ clearly from zero, {lead.lower()}"
             term = first["term"]
             clauses.append(f"{lead} is {term}, {meanings[term]}, at {self.part(first)}")
             for row in (row for row in shown if row is not first):
                 verb = "adds" if row["estimate"] * first["estimate"] > 0 else "offsets it by"
                 clauses.append(f"{row['term']} {verb} {self.part(row)}")
         else:
-            clauses.append("No component is shown to differ from zero")
+            clauses.append("No component differs clearly from zero")
         selection = terms.loc["selection"]
         if selection["std_error"] > 0 and not _shown(selection):
             clauses.append(
-                f"selection, {meanings['selection']}, is not shown, and could be anything from "
+                f"selection, {meanings['selection']}, is unsettled, and could be anything from "
                 f"{self.span(selection)}{' points' if self.fit.binary else ''}"
             )
         return "; ".join(clauses) + "."
@@ -135,21 +141,25 @@ class _Phrases:
         table = fit.settings.tidy(level=self.level)
         terms = table.set_index("term")
         treatment = fit.names.treatment
-        text = (
-            f"Of the gap of {self.estimate(terms.loc['total'])} among rows with {treatment}, "
-            f"{self.estimate(terms.loc['composition'])} goes with the groups having {treatment} "
-            "in different settings"
+        total, composition = terms.loc["total"], terms.loc["composition"]
+        verb = (
+            "accounts for"
+            if composition["estimate"] * total["estimate"] > 0
+            else "works against it, by"
         )
-        if not _shown(terms.loc["composition"]):
-            return f"{text}, which could be chance."
-        parts = views.single_settings(table)
-        parts = parts[parts["estimate"] * terms.loc["composition", "estimate"] > 0]
-        if parts.empty:
-            return f"{text}."
+        text = (
+            f"Among rows with {treatment} the gap is {self.estimate(total)}, and the groups having "
+            f"{treatment} in different settings {verb} {self.estimate(composition)}"
+        )
+        if not _shown(composition):
+            return f"{text}, an amount that could be chance."
+        every = views.single_settings(table)
+        parts = every[every["estimate"] * composition["estimate"] > 0]
         name = parts.loc[parts["estimate"].abs().idxmax(), "term"]
         if name == VECTORS:
-            return f"{text}, which the vectors show and discover() can search for names."
-        return f"{text}, most of all {quoted(name)}{self._shares(name)}."
+            return f"{text}; the vectors show those settings, and discover() may name them."
+        how = "most of all through" if len(every) > 1 else "through"
+        return f"{text}, {how} {quoted(name)}{self._shares(name)}."
 
     def _shares(self, name: str) -> str:
         kinds = self.fit.kinds

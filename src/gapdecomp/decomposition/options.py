@@ -32,6 +32,7 @@ from gapdecomp.inputs import arguments
 REFIT_COLUMNS = 200
 REFIT_CLASSES = 10
 REFIT_FEATURE_CELLS = 2**16
+ROWS_PER_FEATURE = 10
 
 
 @dataclass(frozen=True)
@@ -116,14 +117,23 @@ class Options:
 
     def refits(self, sample: Sample) -> bool:
         """Whether the bootstrap refits. ``"auto"`` does where that is possible and quick."""
+        width = 0 if sample.features is None else sample.features.values.shape[1]
+        # A resample repeats rows, which many slopes then fit too well: the draws vary too little.
+        crowded = ROWS_PER_FEATURE * width > sample.cells.sizes.min()
         if self.refit != "auto":
+            if self.refit and crowded:
+                raise GapDecompError(
+                    f"Refitted draws would vary too little: {width:,} columns of settings need "
+                    f"{ROWS_PER_FEATURE * width:,} rows in every group and class. Leave refit out."
+                )
             return bool(self.refit)
         return (
             self.nuisance is None
             and not self._custom
             and len(sample.covariates.names) - len(sample.added) <= REFIT_COLUMNS
             and len(sample.cells.arms) <= REFIT_CLASSES
-            and _few_features(sample)
+            and not crowded
+            and len(sample) * width <= REFIT_FEATURE_CELLS
         )
 
     def _quick(self, sample: Sample) -> bool:
@@ -146,7 +156,7 @@ class Options:
             second_stage = SecondStage(sample, Design.plain(sample.conditions.values), supplied)
         corrected = sample.features is not None and not isinstance(first, Supplied)
         no_selection = isinstance(first, CellMeans) and not corrected
-        estimands = estimands_of(sample, no_selection=no_selection)
+        estimands = _estimands(sample, no_selection=no_selection)
         like_cdgd = isinstance(first, Supplied | Parametric)
         estimator = Estimator(
             chosen.distinct,
@@ -248,15 +258,7 @@ class Options:
         return _Choice(distinct, models, text, clip, linear)
 
 
-def _few_features(sample: Sample) -> bool:
-    """With many, a refit is slow, and counts the noise of the slopes twice."""
-    if sample.features is None:
-        return True
-    width = sample.features.values.shape[1]
-    return width**2 <= sample.cells.sizes.min() and len(sample) * width <= REFIT_FEATURE_CELLS
-
-
-def estimands_of(sample: Sample, *, no_selection: bool) -> Estimands | ClassEstimands:
+def _estimands(sample: Sample, *, no_selection: bool) -> Estimands | ClassEstimands:
     names = sample.names
     fixed = sample.untreated_value is not None
     if names.classes:

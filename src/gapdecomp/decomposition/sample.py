@@ -27,6 +27,7 @@ from gapdecomp.errors import (
 )
 from gapdecomp.inference.clusters import Clustering
 from gapdecomp.inference.redundancy import usable_columns
+from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.inputs.keys import RowKeys
 from gapdecomp.inputs.matrix import Matrix
@@ -218,6 +219,8 @@ def arrange(rows: Rows, question: Question, remarks: Remarks) -> Sample:
     rows = rows.take(np.argsort(cell, kind="stable"))
     treatment = rows[question.treatment]
     names = _names(rows, question, pooling)
+    if not cells.sizes[:, UNTREATED].any():
+        _refuse_kinds(rows, names)
     for arm, group in product(reversed(cells.arms), GROUPS):
         _check_cell(names, group, arm, cells.sizes[group, arm], "row", "")
     observed = code_outcome(rows[question.outcome], treatment, question, remarks)
@@ -281,6 +284,14 @@ def _names(rows: Rows, question: Question, pooling: Pooling) -> Names:
         question.untreated,
         *pooling,
     )
+
+
+def _refuse_kinds(rows: Rows, names: Names) -> None:
+    if lacking := [name for name, absent in rows.covariates.missing() if absent.any()]:
+        raise IdentificationError(
+            f"No row with {names.where(UNTREATED)} is left once those that lack {listing(lacking)} "
+            "are dropped. What only the class has, such as its kind, belongs in settings."
+        )
 
 
 def _check_cell(names: Names, group: int, arm: int, count: int, unit: str, when: str) -> None:

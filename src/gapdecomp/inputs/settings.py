@@ -27,6 +27,7 @@ POOLED = "(pooled)"
 MISSING = "(missing)"
 _FEWEST_DIMENSIONS = 8
 _WIDE = 256  # this many numbered columns are taken for vectors, whatever the rows' lengths
+_MOST_CODES = 20
 _NAMED = 64  # the columns of a wider array are not reported one by one
 
 
@@ -71,7 +72,8 @@ def _are_vectors(block: Block) -> bool:
     first = first[~np.isnan(first).any(axis=1)]
     if first.shape[1] < _FEWEST_DIMENSIONS or coding.is_binary(first):
         return False
-    return first.shape[1] >= _WIDE or bool(np.allclose(np.linalg.norm(first, axis=1), 1, atol=0.01))
+    lengths = np.hypot.reduce(first, axis=1)
+    return first.shape[1] >= _WIDE or bool(np.allclose(lengths, 1, atol=0.01))
 
 
 def _with_vectors(covariates: Covariates) -> list[Part]:
@@ -114,9 +116,15 @@ class CodedSettings:
 
     @classmethod
     def of(
-        cls, settings: Covariates, positions: Array, cells: Array, fewest: int, remarks: Remarks
+        cls,
+        settings: Covariates,
+        positions: Array,
+        group: Array,
+        arm: Array,
+        fewest: int,
+        remarks: Remarks,
     ) -> CodedSettings:
-        """For the table's rows ``positions``. ``cells`` numbers each one's group and class.
+        """For the table's rows ``positions``. ``arm`` numbers each one's class.
 
         No row is dropped: kinds are missing wherever the class is, so that would change its
         prevalence. To be missing is a value like any other.
@@ -127,10 +135,10 @@ class CodedSettings:
         for part in settings.parts:
             own: list[Block]
             if isinstance(part, pd.Series) and _has_kinds(part.iloc[positions]):
-                own = [_kinds(part.iloc[positions], cells, fewest, remarks)]
+                own = [_kinds(part.iloc[positions], group, arm, fewest, remarks)]
                 kinds.append(str(part.name))
             else:
-                own = _numbers(part, positions, cells, remarks)
+                own = _numbers(part, positions, arm, remarks)
             blocks += own
             widths += [len(block.names) for block in own for _ in block.names]
         check_size(len(positions), len(widths))
@@ -153,17 +161,25 @@ def _flags(block: Block) -> Array:
 
 
 def _has_kinds(values: pd.Series) -> bool:
+    """Whole numbers with a few values may be codes, and as kinds they need not be in any order."""
     present = values[~is_missing(values)]
-    return len(present) > 0 and isinstance(coding.covariate(present, Remarks()), pd.Categorical)
+    if present.empty:
+        return False
+    coded = coding.covariate(present, Remarks())
+    if isinstance(coded, pd.Categorical):
+        return True
+    return bool((coded % 1 == 0).all()) and 2 < len(np.unique(coded)) <= _MOST_CODES
 
 
-def _kinds(values: pd.Series, cells: Array, fewest: int, remarks: Remarks) -> Indicators:
+def _kinds(
+    values: pd.Series, group: Array, arm: Array, fewest: int, remarks: Remarks
+) -> Indicators:
     """Kinds that are rare in every group and class are pooled."""
     name = str(values.name)
     codes, found = ordered_levels(values, remarks)
     levels = [*map(str, found), MISSING]
-    codes = np.where(_unrecorded(codes < 0, cells), len(found), codes)
-    known = pd.DataFrame({"code": codes, "cell": cells})[codes >= 0]
+    codes = np.where(_unrecorded(codes < 0, arm), len(found), codes)
+    known = pd.DataFrame({"code": codes, "group": group, "arm": arm})[codes >= 0]
     most = known.value_counts().groupby("code").max()
     rare = most.index[most < fewest]
     if len(rare) > 1:
@@ -175,12 +191,12 @@ def _kinds(values: pd.Series, cells: Array, fewest: int, remarks: Remarks) -> In
     return Indicators(columns, np.arange(len(codes)), names, [name] * len(names))
 
 
-def _unrecorded(absent: Array, cells: Array) -> Array:
-    """Flag the missing values, but for those of a group and class that never has the setting."""
-    return np.asarray(absent & np.isin(cells, cells[~absent]))
+def _unrecorded(absent: Array, arm: Array) -> Array:
+    """Flag the missing values, but for those of a class that never has the setting."""
+    return np.asarray(absent & np.isin(arm, arm[~absent]))
 
 
-def _numbers(part: Part, positions: Array, cells: Array, remarks: Remarks) -> list[Block]:
+def _numbers(part: Part, positions: Array, arm: Array, remarks: Remarks) -> list[Block]:
     own = Covariates((part,))
     absent = np.any([missing[positions] for _, missing in own.missing()], axis=0)
     name = part.text if isinstance(part, Terms) else str(getattr(part, "name", VECTORS))
@@ -191,18 +207,19 @@ def _numbers(part: Part, positions: Array, cells: Array, remarks: Remarks) -> li
         blocks = [replace(block, terms=[VECTORS] * len(block.names)) for block in blocks]
     if not absent.any():
         return blocks
-    blocks = [_filled(block, absent) for block in blocks]
-    if not (partly := _unrecorded(absent, cells)).any():
+    blocks = [_filled(block, absent, arm) for block in blocks]
+    if not (partly := _unrecorded(absent, arm)).any():
         return blocks
     remarks.note(f"{name} is missing in {partly.sum():,} rows, which count as a setting too.")
     flag = [f"{name} {MISSING}"]
     return [*blocks, Block(partly[:, None] * 1.0, np.arange(len(absent)), flag, flag)]
 
 
-def _filled(block: Block, absent: Array) -> Block:
-    """With a row for each that is ``absent``: zero in a 0/1 column, and else the column's mean."""
-    known = block.take(slice(None)).astype(float)
-    values = np.empty((len(absent), known.shape[1]))
-    values[~absent] = known
-    values[absent] = np.where(_flags(block), 0, known.mean(axis=0))
+def _filled(block: Block, absent: Array, arm: Array) -> Block:
+    """With a row for each that is ``absent``: zero in a 0/1 column, and else its class's mean."""
+    values = np.zeros((len(absent), len(block.names)))
+    values[~absent] = block.take(slice(None))
+    for own in np.intersect1d(arm[absent], arm[~absent]):
+        means = values[~absent & (arm == own)].mean(axis=0)
+        values[absent & (arm == own)] = np.where(_flags(block), 0, means)
     return Block(values, np.arange(len(absent)), block.names, block.terms)

@@ -262,6 +262,11 @@ class Screen(Result):
         ]
         if counts["detectable_recall_gap"].isna().any():
             reasons.append("Where detectable_recall_gap is blank, no recall gap could be detected.")
+        if any(found.planned for found in self._findings):
+            reasons.append(
+                "Where a class is not decomposed, detectable gaps come from its counts and the "
+                "assumed accuracy alone."
+            )
         if counts["detectable_selection"].notna().any():
             reasons.append(
                 "detectable_selection is a part of the gap over all images, not of the recall gap, "

@@ -177,7 +177,7 @@ class _Balance:
         gram = slopes.grams[group] / slopes.grams[group][0, 0]
         rows = size * min(1, mass / max(1 - mass, mass))
         penalty = _TILT_PENALTY * (slopes.penalty(len(GROUPS) * rows) + slopes.thin) / size
-        wanted = imbalance / mass
+        wanted = imbalance / mass * slopes.varying[group]
         direction = np.linalg.solve(gram[1:, 1:] + np.diag(penalty), wanted)
         index = slopes.along(np.r_[0, direction], group)
         index -= weights @ index / mass

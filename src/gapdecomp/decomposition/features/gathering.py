@@ -8,7 +8,7 @@ import pandas as pd
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.estimands import GROUPS
 from gapdecomp.decomposition.features.marks import ImageFeatures
-from gapdecomp.errors import IdentificationError, Remarks
+from gapdecomp.errors import DataError, IdentificationError, Remarks
 from gapdecomp.inference.linear import independent
 from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.matrix import Matrix
@@ -29,9 +29,10 @@ def gather_features(
         group = np.r_[group, len(GROUPS) + others.group]
         annotations = rows.covariates.matrix(positions, Remarks(), also=rows.conditions)
         units = np.r_[units, _other_units(rows, others)]
-    cells = group * (arm.max() + 1) + arm
+    coded = CodedSettings.of(rows.settings, positions, group, arm, fewest, remarks)
+    _check_values(coded.matrix, arm, treatment)
     return ImageFeatures(
-        coded=CodedSettings.of(rows.settings, positions, cells, fewest, remarks),
+        coded=coded,
         annotations=annotations,
         positions=positions,
         group=group,
@@ -40,6 +41,19 @@ def gather_features(
         units=units,
         fewest=fewest,
     )
+
+
+def _check_values(matrix: Matrix, arm: Array, treatment: str) -> None:
+    x = matrix.columns
+    terms = listing(dict.fromkeys(matrix.terms))
+    if max(x.max(), -x.min()) > 1e100:
+        raise DataError(f"The settings {terms} have values too large to square. Rescale them.")
+    first = np.unique(arm, return_index=True)[1][arm]
+    if all((column == column[first]).all() for column in x.T):
+        raise IdentificationError(
+            f"The settings {terms} are the same in all rows with one value of {treatment}, so they "
+            "can show no selection."
+        )
 
 
 def _other_units(rows: Rows, others: Rows) -> Array:

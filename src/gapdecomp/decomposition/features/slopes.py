@@ -19,6 +19,7 @@ from gapdecomp.decomposition.features.marks import ImageFeatures, inverse_gram, 
 
 _PER_COLUMN = 0.1
 _FLOOR = 1e-9
+_CONSTANT = 1e-10
 _THIN_DEPARTURE = 2.0  # in rows: how far a group that hardly has a kind leans on the other group
 _THIN_SHARED = 0.02
 _NEGLIGIBLE = 1e-4  # a correlation between the two groups' slopes
@@ -106,6 +107,12 @@ class Slopes:
         fixed = self._fixed[self.side == group] @ (self._net @ direction[1:])
         return np.asarray(self.features.coded.matrix.values[self.cells[group]] @ direction - fixed)
 
+    @cached_property
+    def varying(self) -> Array:
+        """By group, which features vary here. A kind does not, outside its class."""
+        variances = np.array([np.diag(gram)[1:] / gram[0, 0] for gram in self.grams])
+        return np.asarray(variances > _CONSTANT * self.features.variances)
+
     def penalty(self, rows: float) -> Array:
         """For each feature. It vanishes where there are many more ``rows`` than columns."""
         widths = self.features.coded.widths
@@ -134,6 +141,8 @@ class Slopes:
     def _penalties(self, hint: Array | None) -> Array:
         """On both groups' coefficients, from those on their mean and on their difference."""
         penalty = self.penalty(len(GROUPS) * self.sizes.min())
+        if hint is not None:
+            hint = hint * self.varying.all(axis=0)
         shared = _spared(penalty + _THIN_SHARED * self.thin, hint)
         departure = _spared(penalty + _THIN_DEPARTURE * self.thin, hint)
         return np.kron([[1, 1], [1, 1]], shared / 4) + np.kron([[1, -1], [-1, 1]], departure)
