@@ -151,7 +151,8 @@ def test_every_flag_that_the_manual_names_exists():
             flags.update(option.opts, option.secondary_opts)
     for page in MANUAL:
         named = set(re.findall(r"`(--[a-z-]+)", prose(page)))
-        assert named - flags == set(), page.name
+        gone = {"--subtypes"} if page.name == "upgrading.md" else set()
+        assert named - flags == gone, page.name
 
 
 def test_the_table_of_limits_is_the_codes():

@@ -142,11 +142,8 @@ class _Phrases:
         terms = table.set_index("term")
         treatment = fit.names.treatment
         total, composition = terms.loc["total"], terms.loc["composition"]
-        verb = (
-            "accounts for"
-            if composition["estimate"] * total["estimate"] > 0
-            else "works against it, by"
-        )
+        along = composition["estimate"] * total["estimate"] > 0
+        verb = "accounts for" if along else "works against it, by"
         text = (
             f"Among rows with {treatment} the gap is {self.estimate(total)}, and the groups having "
             f"{treatment} in different settings {verb} {self.estimate(composition)}"
@@ -155,6 +152,8 @@ class _Phrases:
             return f"{text}, an amount that could be chance."
         every = views.single_settings(table)
         parts = every[every["estimate"] * composition["estimate"] > 0]
+        if parts.empty:  # subtypes in an older pickle have no parts
+            return f"{text}."
         name = parts.loc[parts["estimate"].abs().idxmax(), "term"]
         if name == VECTORS:
             return f"{text}; the vectors show those settings, and discover() may name them."
