@@ -286,6 +286,16 @@ def test_a_kind_has_no_part_in_false_alarms_even_where_the_class_is_the_larger()
     assert both.params["baseline"] == pytest.approx(alone.params["baseline"], abs=1e-6)
 
 
+def test_a_class_that_varies_little_does_not_make_other_images_look_impossible():
+    df, x = linear_world(0, 1000, 40)
+    x[df.d == 1, 20:] /= 30
+    plain, wide = (decompose("y ~ d | g", df, settings=own) for own in (x[:, :20], x))
+    assert (
+        wide.fit.predictions()["propensity"].min()
+        > plain.fit.predictions()["propensity"].min() / 10
+    )
+
+
 def test_every_analysis_that_takes_covariates_takes_vectors():
     df, vectors = gapdecomp.datasets.simulate_cooking(3000, vectors=True)
     df["said"] = np.where(df.correct, df.cooking, 1 - df.cooking)

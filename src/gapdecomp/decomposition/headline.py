@@ -145,8 +145,8 @@ class _Phrases:
         along = composition["estimate"] * total["estimate"] > 0
         verb = "accounts for" if along else "works against it, by"
         text = (
-            f"Among rows with {treatment} the gap is {self.estimate(total)}, and the groups having "
-            f"{treatment} in different settings {verb} {self.estimate(composition)}"
+            f"Among rows with {treatment} the gap is {self.estimate(total)}, and the difference in "
+            f"the groups' settings {verb} {self.estimate(composition)}"
         )
         if not _shown(composition):
             return f"{text}, an amount that could be chance."

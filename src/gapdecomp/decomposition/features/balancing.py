@@ -23,6 +23,7 @@ from gapdecomp.decomposition.sample import Sample
 
 _TILT_PENALTY = 30  # times the slopes'. Noise in an exponent would make the weights uneven.
 _STEEPEST = 2.0
+_LARGEST_EXPONENT = 700
 
 
 class Population(NamedTuple):
@@ -238,10 +239,20 @@ class _Balance:
         return np.asarray(by_row)
 
     def propensity(self, step: _Step) -> Array:
-        """The chance of the arm, for each of the group's rows, that the tilted weights imply."""
+        """The chance of the arm, for each of the group's rows, that the tilted weights imply.
+
+        The tilt says nothing of directions in which only other arms' rows vary. So their log odds
+        get the mean that the tilted rows have, and no more spread than the arm's own.
+        """
         rows = self.sample.groups[step.target.group]
         cell = self.slopes.cells[step.target.group]
         index = self.marks.residuals(self.features.values @ step.tilt)
         odds = step.shares[cell] * (1 / self.chances[cell] - 1)
         scale = special.logsumexp(index[cell], b=odds / odds.sum())
+        tilted = odds * np.exp(np.minimum(index[cell] - scale, _LARGEST_EXPONENT))
+        others = np.r_[rows.start : cell.start, cell.stop : rows.stop]
+        departures = index[others] - index[others].mean()
+        if departures.std() > index[cell].std():
+            departures *= index[cell].std() / departures.std()
+        index[others] = np.average(index[cell], weights=tilted) + departures
         return np.asarray(special.expit(special.logit(self.chances[rows]) - index[rows] + scale))
