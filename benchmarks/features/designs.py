@@ -40,31 +40,32 @@ def class_terms(table, without, having, chance, annotations):
     return a @ slopes[-a.shape[1] :]
 
 
-def marked(table, x, mark, direction, chance, *, n=3000, annotations=(), sampled=None, fixed=False):
+def marked(table, x, mark, direction, chance, *, n=3000, annotations=(), sampled=None, fixed=None):
     """The class adds ``mark`` to an image, and a linear classifier looks for it.
 
     The truth is the estimand's: an image without the class, had it the class, would gain what the
     class adds on average, and the classifier says what would then happen to it. If the outcome
-    is ``fixed`` without the class, only misses count.
+    is ``fixed`` without the class, only misses count, and false alarms are "known" or "unknown".
     """
     g = table["g"].to_numpy()
     having = x + mark
     scores = x @ direction, having @ direction
     cut = (scores[0].mean() + scores[1].mean()) / 2
     shift = class_terms(table, x, having, chance, annotations) @ direction
-    right = (scores[0] <= cut) | fixed, scores[1] > cut
+    right = (scores[0] <= cut) | bool(fixed), scores[1] > cut
     observed = by_group((1 - chance) * right[0] + chance * right[1], g)
     truth = components(
         observed[1] - observed[0],
         by_group(chance, g),
-        by_group((1 - chance) * right[0] + chance * ((scores[1] - shift <= cut) | fixed), g),
+        by_group((1 - chance) * right[0] + chance * ((scores[1] - shift <= cut) | bool(fixed)), g),
         by_group(chance * right[1] + (1 - chance) * (scores[0] + shift > cut), g),
     )
 
     def draw(rng):
         at, options = (rng.integers(len(g), size=n), {}) if sampled is None else sampled(rng)
         d = rng.random(len(at)) < chance[at]
-        data = table.iloc[at].assign(d=d, correct=np.where(d, right[1][at], right[0][at]))
+        without = right[0] if fixed == "unknown" else scores[0] <= cut
+        data = table.iloc[at].assign(d=d, correct=np.where(d, right[1][at], without[at]))
         options |= {"untreated_outcome": 1} if fixed else {}
         features = np.where(d[:, None], having[at], x[at])
         return data.reset_index(drop=True), {"covariates": [*annotations, features], **options}
@@ -212,7 +213,10 @@ DESIGNS = {
     "Rare class, random (200 of 10,000)": partial(selecting, source=actions, strength=0, **RARE),
     "Rare class with selection": partial(selecting, source=actions, strength=0.3, **RARE),
     "Rare class with selection, misses only": partial(
-        selecting, source=actions, strength=0.3, fixed=True, **RARE
+        selecting, source=actions, strength=0.3, fixed="unknown", **RARE
+    ),
+    "The same, with false alarms in the table": partial(
+        selecting, source=actions, strength=0.3, fixed="known", **RARE
     ),
     "Few photos (500), with selection": partial(selecting, source=actions, strength=0.5, n=500),
     "Annotation, weights and clusters": survey,

@@ -296,6 +296,22 @@ def test_a_class_that_varies_little_does_not_make_other_images_look_impossible()
     )
 
 
+def test_false_alarms_that_do_not_count_still_show_a_rare_class_where_to_look():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(8000, 300))
+    score = x.sum(axis=1) / np.sqrt(300)
+    g = rng.integers(2, size=8000)
+    d = rng.random(8000) < expit(-4.4 + 0.5 * (2 * g - 1) * score)
+    df = pd.DataFrame({"g": g, "d": d, "y": np.where(d, score, -score)})
+
+    def selection(data, settings):
+        return decompose("y ~ d | g", data, settings=settings, untreated_outcome=0).params.iloc[-1]
+
+    told = selection(df, score)
+    assert selection(df, x) == pytest.approx(told, rel=0.1)
+    assert selection(df.assign(y=df.y.where(d)), x) < told * 0.7
+
+
 def test_every_analysis_that_takes_covariates_takes_vectors():
     df, vectors = gapdecomp.datasets.simulate_cooking(3000, vectors=True)
     df["said"] = np.where(df.correct, df.cooking, 1 - df.cooking)

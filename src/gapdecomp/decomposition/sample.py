@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
@@ -241,6 +241,9 @@ def arrange(rows: Rows, question: Question, remarks: Remarks) -> Sample:
     features = None
     if rows.settings:
         features = gather_features(rows, question.treatment, covariates, question.min_cell, remarks)
+        as_seen = rows[question.outcome]
+        if np.isfinite(as_seen).all() and (as_seen != observed).any():
+            features = replace(features, overwritten=as_seen - offset)
     untreated = outcome[treatment == UNTREATED]
     fixed = float(untreated[0]) if names.has_untreated and np.ptp(untreated) == 0 else None
     sample = Sample(

@@ -16,7 +16,7 @@ import numpy as np
 from scipy import optimize, special
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.estimands import GROUPS, Mean, Moment
+from gapdecomp.decomposition.estimands import GROUPS, UNTREATED, Mean, Moment
 from gapdecomp.decomposition.features.marks import ImageFeatures, MarkRegression
 from gapdecomp.decomposition.features.slopes import Slopes
 from gapdecomp.decomposition.sample import Sample
@@ -50,7 +50,7 @@ class Corrections:
     marks: Array
     propensities: list[Array]
     outcomes: list[Array]
-    hint: Array | None = None  # the slopes in the largest arm, if that is not the only one
+    hint: Array | None = None  # the slopes in the largest arm, for the others
     values: dict[Moment, float] = field(default_factory=dict)
     influence: dict[Moment, Array] = field(default_factory=dict)
 
@@ -87,10 +87,17 @@ def correct(
         np.zeros(len(GROUPS)), np.zeros(shape), np.zeros(shape), list(propensities), list(outcomes)
     )
     sizes = sample.cells.sums(sample.tally).sum(axis=0)
+    fixed = features.annotations.values
+    if features.overwritten is not None and sizes.argmax() == UNTREATED:
+        # False alarms that do not count still show where the classifier decides.
+        without = Slopes(
+            features, sample.cells.of_arm(UNTREATED), features.overwritten, counts, fixed
+        )
+        found.hint = without.coefficients.mean(axis=0)
     for arm in sorted(sample.modelled_arms, key=lambda arm: -sizes[arm]):
         residuals = sample.outcome - outcomes[arm]
         cells = sample.cells.of_arm(arm)
-        slopes = Slopes(features, cells, residuals, counts, features.annotations.values, found.hint)
+        slopes = Slopes(features, cells, residuals, counts, fixed, found.hint)
         if found.hint is None and len(sample.modelled_arms) > 1:
             found.hint = slopes.coefficients.mean(axis=0)
         balance = _Balance(sample, features, marks, slopes, propensities[arm], residuals)

@@ -37,6 +37,7 @@ class ImageFeatures:
     weights: Array
     units: Array  # each row's cluster, or itself. The sample's own have the first numbers.
     fewest: int  # a kind is thin in a group that has fewer rows of it
+    overwritten: Array | None = None  # the outcome as it was, if it is now fixed without the class
 
     def __len__(self) -> int:
         return len(self.arm)
