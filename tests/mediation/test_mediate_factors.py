@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from sites import (
     CLUSTERS,
     COVARIATES,
+    assert_altitude_is_idle,
     assert_as_dense,
     assert_same_table,
     peak_bytes,
     refusal,
     sites,
     tables,
-    two_sites_apart,
 )
 
 from gapdecomp import BootstrapWarning, mediate
@@ -70,10 +70,7 @@ def test_any_table_equals_the_dense_fit(df, options, clusters):
 @pytest.mark.parametrize("clusters", CLUSTERS[:2], ids=str)
 @pytest.mark.parametrize("gap", [None, 1e-3, 3e-5])
 def test_a_number_that_a_factor_determines_changes_nothing(gap, clusters):
-    df = sites(300, 109, levels=56, singletons=10) if gap is None else two_sites_apart(gap)
-    both = check(df, covariates="altitude + site", bootstrap=0, **clusters)
-    assert "Dropped collinear covariates: 'altitude'." in map(str, both.warnings)
-    assert_same_table(both.tidy(), check(df, covariates="site", bootstrap=0, **clusters).tidy())
+    assert_altitude_is_idle(check, gap, clusters)
 
 
 @pytest.mark.parametrize("cov_type", ["nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster"])

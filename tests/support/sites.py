@@ -108,6 +108,14 @@ def assert_as_dense(analysis):
     return ours, theirs
 
 
+def assert_altitude_is_idle(check, gap, clusters):
+    """``check`` runs an analysis both ways. Each site has one altitude, so that is dropped."""
+    df = sites(300, 109, levels=56, singletons=10) if gap is None else two_sites_apart(gap)
+    both = check(df, covariates="altitude + site", bootstrap=0, **clusters)
+    assert "Dropped collinear covariates: 'altitude'." in map(str, both.warnings)
+    assert_same_table(both.tidy(), check(df, covariates="site", bootstrap=0, **clusters).tidy())
+
+
 def refusal(analysis):
     """The message of an error that both ways raise alike."""
     with pytest.raises(ValueError) as ours:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import linalg
 
 from gapdecomp._typing import Array
+from gapdecomp.decomposition.deferred import Deferred
 from gapdecomp.decomposition.estimands import FOCAL, GROUPS, REFERENCE, TREATED, UNTREATED
 from gapdecomp.decomposition.estimator import Split
 from gapdecomp.decomposition.nuisance import Linear
@@ -22,7 +22,6 @@ REMAINDER = "(remainder)"
 WITH_ERRORS = 50
 MOST_COLUMNS = 200  # past this the covariates are vectors, whose single columns are not tested
 _SHOWN = 15
-KEPT_CELLS = 2**23  # covariates larger than this are not kept for later
 _SIGNS = {FOCAL: 1, REFERENCE: -1}
 
 
@@ -40,30 +39,15 @@ class Drivers:
         return self.table.join(alone.tidy(level=level).drop(columns=["term", "estimate"]))
 
 
-class Attribution:
-    """Works out the drivers when they are first asked for, and then lets go of the covariates."""
-
-    def __init__(self, source: _Source | Drivers) -> None:
-        self._source = source
-        if isinstance(source, _Source) and source.sample.size > KEPT_CELLS:
-            self._source = source.drivers()
+class Attribution(Deferred[Drivers]):
+    """A fit's drivers. Stored pickles name this class."""
 
     @classmethod
     def of(
         cls, sample: Sample, split: Split, linear: Linear | None, estimates: Estimates
     ) -> Attribution:
-        names = [f"covariance:{group}" for group in GROUPS]
-        return cls(_Source(sample, split, linear, estimates.select(names).without_rows()))
-
-    @property
-    def drivers(self) -> Drivers:
-        source = self._source
-        if isinstance(source, _Source):
-            self._source = source = source.drivers()
-        return source
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_source": self.drivers}
+        covariances = estimates.select([f"covariance:{group}" for group in GROUPS])
+        return cls(_Source(sample, split, linear, covariances.without_rows()).drivers, sample.size)
 
 
 def shortened(drivers: pd.DataFrame) -> pd.DataFrame:
@@ -112,7 +96,7 @@ class _Source:
         # The remainder gets none: where the model is right, its first-order error vanishes.
         errors = np.full(len(table), np.nan)
         codes = codes[: len(sample.covariates.terms)]
-        if self.linear is not None and len(codes) - len(sample.added) <= MOST_COLUMNS:
+        if self.linear is not None and sample.given_columns <= MOST_COLUMNS:
             at = np.flatnonzero(np.isin(order, codes))[:WITH_ERRORS]
             errors[at] = self._errors(1.0 * (codes[:, None] == order[at]))
         return Drivers(table, errors, float(self.covariances.df))

@@ -12,12 +12,13 @@ from gapdecomp._typing import Array
 from gapdecomp.decomposition import uncertainty
 from gapdecomp.decomposition.classes.diagnostics import diagnose_classes
 from gapdecomp.decomposition.classes.estimands import overall_and_by_class
+from gapdecomp.decomposition.deferred import Deferred
 from gapdecomp.decomposition.diagnostics import Counts, Diagnostics, count_rows, diagnose
 from gapdecomp.decomposition.drivers import Attribution
 from gapdecomp.decomposition.estimands import TREATED, UNTREATED
 from gapdecomp.decomposition.estimator import Estimator, Split
 from gapdecomp.decomposition.features.recall import KindRates, split_recall
-from gapdecomp.decomposition.features.recheck import Recheck
+from gapdecomp.decomposition.features.recheck import Dependence, recheck
 from gapdecomp.decomposition.notes import assumed, notes
 from gapdecomp.decomposition.nuisance import Fitted
 from gapdecomp.decomposition.options import Options
@@ -83,7 +84,7 @@ class Fit:
     # A pickle of the second format has none of what follows.
     kinds: KindRates | None = None
     assumption: str = ""
-    recheck: Recheck | None = None
+    recheck: Deferred[Dependence | None] | None = None
     outside: Outside | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -170,7 +171,7 @@ def fit_rows(
     sample = estimator.distinct.whole
     with np.errstate(all="ignore"):  # a failed fit is NaN, which the estimator turns into an error
         merged, first, linear, nuisance = _run(estimator)
-    diagnostics = _diagnose(estimator, merged, remarks)
+    diagnostics = _diagnose(estimator, first if question.classes else merged, remarks)
     estimates = uncertainty.analytic(estimator, linear, first.kept)
     refit = options.refits(sample)
     resampling = None
@@ -184,7 +185,8 @@ def fit_rows(
     settings = kinds = None
     if by_setting and rows.settings and not question.classes:
         settings, kinds = split_recall(sample, first, resampling, remarks)
-    assumption = assumed(sample, options.nuisance is not None)
+    supplied = options.nuisance is not None
+    assumption = assumed(sample, supplied)
     for note in (assumption, *notes(sample, question, first.kept)):
         remarks.note(note)
     scheme = "refitting bootstrap" if refit else _PERTURBED
@@ -215,18 +217,21 @@ def fit_rows(
         basis=Basis.of(estimator, options, child(seed, 0)),
         kinds=kinds,
         assumption=assumption,
-        recheck=None if options.nuisance is not None else Recheck.of(estimator, merged, estimates),
+        recheck=None if supplied else recheck(estimator.sample, merged, estimates),
         outside=_outside(sample, linear, terms),
     )
 
 
 def _diagnose(estimator: Estimator, split: Split, remarks: Remarks) -> Diagnostics:
-    """Only the annotations' models give warnings: the settings' are fitted in sample."""
+    """Only the annotations' models give warnings: the settings' are fitted in sample.
+
+    ``split`` is of the whole sample if there are many classes, and else of the distinct rows.
+    """
     distinct = estimator.distinct
 
     def of(split: Split, remarks: Remarks) -> Diagnostics:
         if distinct.whole.names.classes:
-            return diagnose_classes(distinct.whole, split.spread(distinct), estimator.clip, remarks)
+            return diagnose_classes(distinct.whole, split, estimator.clip, remarks)
         return diagnose(distinct, split, estimator.clip, remarks)
 
     found = of(split, remarks)

@@ -32,7 +32,7 @@ def headline(fit: Fit, level: float) -> list[str]:
 
 def rests_on(fit: Fit) -> str:
     """That selection depends on how its covariates are read; or nothing, if it does not."""
-    found = fit.recheck and fit.recheck.dependence
+    found = fit.recheck and fit.recheck.value
     if not found:
         return ""
     return (
@@ -173,7 +173,7 @@ class _Phrases:
         fit = self.fit
         if fit.attribution is None or fit.names.conditions or not _shown(selection):
             return ""
-        table = fit.attribution.drivers.table
+        table = fit.attribution.value.table
         parts = table[
             (table["term"] != REMAINDER) & (table["estimate"] * selection["estimate"] > 0)
         ]

@@ -38,7 +38,7 @@ def assumption(annotated: bool, featured: bool, treatment: str) -> str:
 def assumed(sample: Sample, supplied: bool) -> str:
     names = sample.names
     held = 0 if sample.conditions is None else len(sample.conditions.names)
-    annotated = supplied or len(sample.covariates.names) - len(sample.added) > held
+    annotated = supplied or sample.given_columns > held
     featured = sample.features is not None and not supplied
     if names.conditions and not (annotated or featured):
         return (

@@ -130,7 +130,7 @@ class Options:
         return (
             self.nuisance is None
             and not self._custom
-            and len(sample.covariates.names) - len(sample.added) <= REFIT_COLUMNS
+            and sample.given_columns <= REFIT_COLUMNS
             and len(sample.cells.arms) <= REFIT_CLASSES
             and not crowded
             and len(sample) * width <= REFIT_FEATURE_CELLS

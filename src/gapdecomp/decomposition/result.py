@@ -364,7 +364,7 @@ class Decomposition(Inferred, Contrasted):
             raise GapDecompError(
                 "drivers() attributes selection to covariates, and there are none."
             )
-        return self._fit.attribution.drivers.tidy(level)
+        return self._fit.attribution.value.tidy(level)
 
     def sensitivity(
         self,

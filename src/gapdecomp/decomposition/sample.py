@@ -154,6 +154,11 @@ class Sample:
         return np.ones(len(self)) if self.counts is None else self.counts
 
     @property
+    def given_columns(self) -> int:
+        """How many of the covariates are the user's own. The searched terms follow them."""
+        return len(self.covariates.names) - len(self.added)
+
+    @property
     def size(self) -> int:
         """The number of values in the annotations and the features."""
         return self.covariates.size + (0 if self.features is None else self.features.values.size)

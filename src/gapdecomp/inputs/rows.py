@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -266,11 +266,9 @@ def prepare(
     cluster: Any = None,
     cluster_errors: str = "jackknife",
     id: str = "id",
-    reserved: Mapping[str, str] | None = None,
 ) -> Rows:
     """Choose the groups, code the variables, and drop every row in which anything is missing.
 
-    ``reserved`` gives the roles of further columns, which cannot be covariates either.
     ``settings`` are only located: one that is missing drops no row. With ``features``, covariates
     that were read off the image join them, and ``annotations`` are covariates whatever their form.
     """
@@ -285,8 +283,7 @@ def prepare(
         rows = _grouped(rows, group, remarks)
         masks.append((group.name, rows.group < 0))
 
-    roles = {resolve(name, frame.columns): role for name, role in (reserved or {}).items()}
-    roles |= with_roles(rows.roles, variables)
+    roles = with_roles(rows.roles, variables)
     specs = {
         "covariates": covariates,
         "annotations": annotations,

@@ -126,8 +126,8 @@ class CodedSettings:
     ) -> CodedSettings:
         """For the table's rows ``positions``. ``arm`` numbers each one's class.
 
-        No row is dropped: kinds are missing wherever the class is, so that would change its
-        prevalence. To be missing is a value like any other.
+        No row is dropped: kinds are missing wherever the class is absent, so that would change
+        its prevalence. To be missing is a value like any other.
         """
         blocks: list[Block] = []
         kinds = []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-import pandas as pd
 
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.estimands import GROUPS
@@ -62,7 +61,7 @@ def _other_units(rows: Rows, others: Rows) -> Array:
         return len(rows) + np.arange(len(others))
     known = rows.clusters.levels
     every = known.append(others.clusters.levels).unique()
-    return np.asarray(pd.Index(every).get_indexer(others.clusters.levels)[others.clusters.codes])
+    return np.asarray(every.get_indexer(others.clusters.levels)[others.clusters.codes])
 
 
 def check_shared(features: ImageFeatures, cells: list[slice], where: str) -> None:

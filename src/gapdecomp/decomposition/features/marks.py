@@ -19,8 +19,6 @@ from gapdecomp._typing import Array
 from gapdecomp.inputs.matrix import Matrix
 from gapdecomp.inputs.settings import CodedSettings
 
-_STRIP_CELLS = 2**18
-
 
 @dataclass(frozen=True, eq=False)
 class ImageFeatures:
@@ -66,12 +64,6 @@ class ImageFeatures:
         own = CodedSettings(coded.matrix.select(keep), coded.widths[keep], coded.flags[keep], [])
         kept = np.array([term in annotations for term in self.annotations.terms], bool)
         return replace(self, coded=own, annotations=self.annotations.select(kept))
-
-
-def strips(rows: slice, width: int) -> list[slice]:
-    """Runs of rows that are small enough to stay in cache."""
-    step = max(256, _STRIP_CELLS // width)
-    return [slice(at, min(at + step, rows.stop)) for at in range(rows.start, rows.stop, step)]
 
 
 def inverse_gram(columns: Array, weights: Array, squares: Array | None = None) -> Array:

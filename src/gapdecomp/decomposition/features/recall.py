@@ -164,7 +164,8 @@ class _ClassImages:
                 found[f"without:{j}"] = self._gap(values, UNTREATED)
         if self.composition.vectors:
             found["vectors"] = self._of_vectors(TREATED, unseen, _BOTH @ lower)
-            found["vectors without"] = self._of_vectors(UNTREATED, unseen, _BOTH @ lower)
+            if self.composition.general:
+                found["vectors without"] = self._of_vectors(UNTREATED, unseen, _BOTH @ lower)
         return Estimates.of_rows(
             list(found),
             np.array([value for value, _ in found.values()]),

@@ -7,15 +7,15 @@ on it passes for selection, so a finding that depends on the reading has to say 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.drivers import KEPT_CELLS
+from gapdecomp.decomposition.deferred import Deferred
 from gapdecomp.decomposition.estimands import FOCAL, REFERENCE
-from gapdecomp.decomposition.estimator import Estimator, Split
+from gapdecomp.decomposition.estimator import Split
 from gapdecomp.decomposition.features import balancing
 from gapdecomp.decomposition.features.marks import ImageFeatures
 from gapdecomp.decomposition.nuisance import CellMeans
@@ -36,35 +36,18 @@ class Dependence(NamedTuple):
     selection: float
 
 
-class Recheck:
-    """Refits when it is first asked, and then lets go of the sample."""
-
-    def __init__(self, source: _Refit) -> None:
-        self._source: _Refit | Dependence | None = source
-        if source.sample.size > KEPT_CELLS:
-            self._source = source.dependence()
-
-    @classmethod
-    def of(cls, estimator: Estimator, split: Split, estimates: Estimates) -> Recheck | None:
-        """None unless annotations took part in showing selection."""
-        sample = estimator.sample
-        if not sample.covariates.names or sample.conditions is not None:
-            return None
-        row = estimates.select(["selection"]).tidy().iloc[0]
-        if not row["conf_low"] * row["conf_high"] > 0:
-            return None
-        margin = (row["conf_high"] - row["conf_low"]) / 2
-        return cls(_Refit(sample, split.kept * sample.tally, row["estimate"], margin))
-
-    @property
-    def dependence(self) -> Dependence | None:
-        """None if selection survives: it keeps most of its size, or half and its clear sign."""
-        if isinstance(self._source, _Refit):
-            self._source = self._source.dependence()
-        return self._source
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_source": self.dependence}
+def recheck(
+    sample: Sample, split: Split, estimates: Estimates
+) -> Deferred[Dependence | None] | None:
+    """None unless annotations took part in showing selection. ``split`` is of the ``sample``."""
+    if not sample.covariates.names or sample.conditions is not None:
+        return None
+    row = estimates.select(["selection"]).tidy().iloc[0]
+    if not row["conf_low"] * row["conf_high"] > 0:
+        return None
+    margin = (row["conf_high"] - row["conf_low"]) / 2
+    refit = _Refit(sample, split.kept * sample.tally, row["estimate"], margin)
+    return Deferred(refit.dependence, sample.size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +58,8 @@ class _Refit:
     margin: float
 
     def dependence(self) -> Dependence | None:
-        count = len(self.sample.covariates.names) - len(self.sample.added)
+        """None if selection survives: it keeps most of its size, or half and its clear sign."""
+        count = self.sample.given_columns
         sample = replace(self.sample, features=self._all_as_features(count))
         assert sample.features is not None
         means = CellMeans(sample)

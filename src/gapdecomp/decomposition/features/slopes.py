@@ -15,7 +15,7 @@ from scipy.linalg import lapack
 
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.estimands import GROUPS
-from gapdecomp.decomposition.features.marks import ImageFeatures, inverse_gram, strips
+from gapdecomp.decomposition.features.marks import ImageFeatures, inverse_gram
 
 _PER_COLUMN = 0.1
 _FLOOR = 1e-9
@@ -23,6 +23,7 @@ _CONSTANT = 1e-10
 _THIN_DEPARTURE = 2.0  # in rows: how far a group that hardly has a kind leans on the other group
 _THIN_SHARED = 0.02
 _NEGLIGIBLE = 1e-4  # a correlation between the two groups' slopes
+_STRIP_CELLS = 2**20
 _LARGE_CLUSTER = 128
 _FLIPS = 32
 _WIDE_FLIPS = 6  # enough where every flip is already an average over many columns
@@ -48,6 +49,7 @@ class Slopes:
     ) -> None:
         self.features = features
         self.cells = cells
+        self.width = features.values.shape[1] + 1
         self.rows = np.r_[cells[0], cells[1]]
         self.side = np.repeat(GROUPS, [cell.stop - cell.start for cell in cells])
         weights = (counts * features.weights)[self.rows]
@@ -59,7 +61,6 @@ class Slopes:
         )
         self.grams = [self._gram(group) for group in GROUPS]
         self._normal = self._penalties(hint)
-        self.width = len(self.grams[0])
         for group, gram in zip(GROUPS, self.grams, strict=True):
             self._normal[self._block(group), self._block(group)] += gram
         self._inverse = _inverted(self._normal)
@@ -83,11 +84,12 @@ class Slopes:
 
     def _gram(self, group: int) -> Array:
         own = np.flatnonzero((self.side == group) & (self.weights > 0))
-        width = self._net.shape[1] + 1
-        gram = np.zeros((width, width))
-        for strip in strips(slice(0, len(own)), width // 4 + 1):
-            design = self._design(own[strip])
-            design *= np.sqrt(self.weights[own[strip], None])
+        gram = np.zeros((self.width, self.width))
+        step = max(256, _STRIP_CELLS // self.width)
+        for start in range(0, len(own), step):
+            strip = own[start : start + step]
+            design = self._design(strip)
+            design *= np.sqrt(self.weights[strip, None])
             gram += design.T @ design
         return gram
 

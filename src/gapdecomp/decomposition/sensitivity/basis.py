@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from gapdecomp._typing import Array
+from gapdecomp.decomposition.deferred import KEPT_CELLS
 from gapdecomp.decomposition.diagnostics import auto_clip
-from gapdecomp.decomposition.drivers import KEPT_CELLS
 from gapdecomp.decomposition.estimator import Estimator
 from gapdecomp.decomposition.options import Options
 from gapdecomp.decomposition.sample import Cells, Sample

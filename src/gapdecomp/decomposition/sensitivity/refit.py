@@ -50,7 +50,7 @@ class Refitter:
         longest_first = "|".join(map(re.escape, sorted(variables, key=len, reverse=True)))
         pattern = re.compile(rf"(?<![\w.])(?:{longest_first})(?![\w.(=])")
         sample = self.sample
-        terms = sample.covariates.terms[: len(sample.covariates.terms) - len(sample.added)]
+        terms = sample.covariates.terms[: sample.given_columns]
         if sample.features is not None:
             terms = terms + sample.features.coded.matrix.terms
         return [
@@ -84,9 +84,7 @@ class Refitter:
     def _narrowed(self, dropped: Array) -> Sample:
         """The searched terms go too, as they may be built on what is dropped. It searches anew."""
         sample = self.sample
-        of_annotations, of_features = np.split(
-            ~dropped, [len(sample.covariates.names) - len(sample.added)]
-        )
+        of_annotations, of_features = np.split(~dropped, [sample.given_columns])
         keep = np.r_[of_annotations, np.zeros(len(sample.added), bool)]
         at = np.flatnonzero(np.r_[True, keep])
         covariates = sample.covariates.select(keep)
