@@ -53,6 +53,7 @@ from .repairs.result import RepairComparison
 from .results.saving import write_table
 from .screening.api import screen
 from .screening.result import Screen
+from .stored.loading import load
 from .training.comparison import compare_training
 from .training.comparison_result import Comparison
 from .training.sets import TrainingSets, training_sets
@@ -113,6 +114,7 @@ __all__ = [
     "explain",
     "label",
     "label_gap",
+    "load",
     "mediate",
     "read_table",
     "repair",

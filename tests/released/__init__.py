@@ -1,8 +1,4 @@
-"""What release 0.1.0 promised: its names, its results, and the things that users stored with it.
-
-``record.py`` wrote everything under ``recorded/``. Do not record again to make a test pass: list a
-deliberate correction in ``corrected.py``.
-"""
+"""Calls and recordings of release 0.1.0 that a few tests of other folders read."""
 
 from pathlib import Path
 

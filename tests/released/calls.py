@@ -1,7 +1,6 @@
 """Released calls on simulated data, written against the public API alone."""
 
 import functools
-import pickle
 
 import numpy as np
 import pandas as pd
@@ -307,7 +306,7 @@ def pickle_path(case):
 @functools.cache
 def stored(case):
     """The case's result as the release pickled it."""
-    return pickle.loads(pickle_path(case).read_bytes())
+    return gapdecomp.load(pickle_path(case))
 
 
 @functools.cache

@@ -1,0 +1,1 @@
+"""Opening what users saved. No other part of the package knows a released pickle's layout."""

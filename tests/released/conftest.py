@@ -1,4 +1,0 @@
-import pytest
-
-collect_ignore = ["record.py"]
-pytest.register_assert_rewrite("released.comparing")
