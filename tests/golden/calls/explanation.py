@@ -31,7 +31,7 @@ CASES = {
     "explain_captions": lambda: explain(score="score", reference="female", captions="caption"),
     "explain_threshold": lambda: explain(score="score", threshold=0.3, reference="male"),
     "explain_vectors": with_vectors,
-    "explain_repairs": lambda: with_vectors().repairs,
+    "explain_repairs_float32": lambda: with_vectors().repairs,
     "explain_annotations": lambda: explain(score="score", covariates="night", settings="grill"),
     "explain_weights_clusters": lambda: explain(score="score", weights="weight", cluster="person"),
     "explain_models": lambda: gapdecomp.explain(

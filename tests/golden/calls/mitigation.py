@@ -79,10 +79,10 @@ def leaderboard(**options):
 
 
 CASES = {
-    "repairs_prompted": prompted,
+    "repairs_prompted_float32": prompted,
     "repairs_classifiers_float32": predicted,
     "repairs_held_out_float32": lambda: prompted().predictions("balanced-probe").head(20),
-    "repairs_classes_clusters": lambda: gapdecomp.compare_repairs(
+    "repairs_classes_clusters_float32": lambda: gapdecomp.compare_repairs(
         *data.faces(), group="gender", classes=["a2", "a5", "rare"], cluster="person"
     ),
     "repair": lambda: gapdecomp.repair(*data.faces(), group="gender", cluster="person"),
