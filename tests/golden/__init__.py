@@ -3,7 +3,7 @@
 ``calls/AREA.py`` has the calls, and ``recorded/AREA.json`` their tables. After a deliberate change,
 record the cases that it alters, and read the difference before committing it:
 
-    PYTHONPATH=tests/support python -m tests.golden.record AREA CASE...
+    python -m tests.golden.record AREA CASE...
 """
 
 import functools

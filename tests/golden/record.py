@@ -5,7 +5,11 @@ import sys
 import warnings
 
 import gapdecomp
-from tests.golden import AREAS, cases, recorded, recorded_path, views
+from tests.golden import AREAS, FOLDER, cases, recorded, recorded_path
+
+sys.path.append(str(FOLDER.parent / "support"))  # as pytest's configuration does
+
+from tests.golden import views  # noqa: E402
 
 
 def as_text(value, depth, indent=""):
