@@ -9,7 +9,7 @@ from tests.golden import AREAS, FOLDER, cases, recorded, recorded_path
 
 sys.path.append(str(FOLDER.parent / "support"))  # as pytest's configuration does
 
-from tests.golden import views  # noqa: E402
+from tests.golden import views
 
 
 def as_text(value, depth, indent=""):
