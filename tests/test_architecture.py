@@ -34,13 +34,14 @@ ALLOWED = {
     "explanation": CORE | {"decomposition", "embed", "constructs", "repairs"},
     "cli": {"inputs", "results", "embed"},
 }
-ANALYSES = sorted(set(ALLOWED) - CORE - {"embed", "datasets", "cli"})
+ALLOWED["stored"] = set(ALLOWED) - {"cli", "datasets"}
+ANALYSES = sorted(set(ALLOWED) - CORE - {"embed", "datasets", "cli", "stored"})
 ENTRY_POINTS = {
     name
     for module in (gapdecomp, gapdecomp.retrieval)
     for name in module.__all__
     if inspect.isfunction(getattr(module, name))
-}
+} - {"load"}  # which runs no analysis, and shares its name with embed.load
 ROW_STEPS = {
     "two_groups",
     "locate",

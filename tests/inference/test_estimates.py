@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 from gapdecomp import GapDecompError, audit, decompose, mediate
 from gapdecomp.inference.estimates import Estimates
-from tests.released import RECORDED
 
 F = "y ~ d | g"
 
@@ -98,14 +97,6 @@ def test_without_ids_the_index_serves_only_if_the_groups_agree(df):
     assert not (decompose(F, bare).estimates - decompose(F, shuffled).estimates).errors.any()
     with pytest.raises(GapDecompError, match="g differs"):
         decompose(F, bare).estimates - decompose(F, shuffled.reset_index(drop=True)).estimates
-
-
-def test_an_old_pickle_says_what_it_lacks():
-    old = pickle.loads(next(RECORDED.rglob("decompos*.p*")).read_bytes())
-    with pytest.raises(GapDecompError, match="fitted again"):
-        old.estimates - old.estimates
-    with pytest.raises(GapDecompError, match="Fit it again"):
-        old.fit.predictions()
 
 
 def test_the_kept_predictions_are_those_of_the_fit(df):

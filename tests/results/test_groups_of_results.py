@@ -10,7 +10,6 @@ import gapdecomp
 from gapdecomp.errors import Remarks
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results.contrasted import contrast_in_format_1
-from tests.released import calls
 
 # These compare methods or models over any number of groups, so they have no direction.
 UNDIRECTED = ["table", "repairs", "leaderboard"]
@@ -70,13 +69,6 @@ def test_the_results_of_dispersion_have_public_classes():
     assert type(results["erased"][0]) is gapdecomp.ErasedShares
     assert type(results["stacked"][0]) is gapdecomp.Regression
     assert type(results["placebo"][0]) is gapdecomp.Placebo
-
-
-@pytest.mark.parametrize("case", [c for c in calls.PICKLED_RESULTS if c != "leaderboard"])
-def test_a_released_pickle_names_its_groups(case):
-    expected = (None, None) if case.startswith("mediate") else ("male", "female")
-    assert sides(calls.stored(case)) == expected
-    assert sides(pickle.loads(pickle.dumps(calls.stored(case)))) == expected
 
 
 @pytest.mark.parametrize("inferred", [True, False])

@@ -272,7 +272,7 @@ def test_weights_are_tied_to_their_encoders_architecture(tmp_path, capsys):
         methods.PRISM.small().load(file, built("gelu"))
         with pytest.raises(GapDecompError, match="same weights in another architecture"):
             methods.PRISM.small().load(file, built("quick"))
-    (released,) = (ROOT / "tests/released/recorded/weights").iterdir()
+    (released,) = (ROOT / "tests/stored/recorded/0.1.0/weights").iterdir()
     copy.load(released, replace(built("quick"), model=None))
 
 

@@ -93,6 +93,7 @@ class GroupMeans:
         influence *= Clustering(clusters, jackknife=True).in_means(group, weights)
         shape = (count, len(rows.clusters.levels))
         sums, held = (sparse.csr_array((v, (group, clusters)), shape) for v in (influence, weights))
+        held.sum_duplicates()  # scipy 1.13.0 does not
         covariance = (sums @ sums.T).toarray()
         dfs = [
             max(1, round(effective_count(own)) - 1)
