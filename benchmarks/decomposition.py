@@ -9,13 +9,12 @@ from harness import agree, peak_bytes, row, timed, versus
 from waits import FORMULA, released, simulate
 
 import gapdecomp
+from gapdecomp._remarks import Remarks
 from gapdecomp.decomposition.crossfit import assign_folds
 from gapdecomp.decomposition.question import Question
 from gapdecomp.decomposition.sample import arrange
-from gapdecomp.errors import Remarks
 from gapdecomp.inference.bootstrap import Resampler
-from gapdecomp.inference.jobs import one_thread
-from gapdecomp.inference.seeds import child, root_seed, stream
+from gapdecomp.inference.jobs import child, one_thread, root_seed, stream
 from gapdecomp.inputs.rows import Group, prepare
 
 
@@ -76,7 +75,7 @@ def draws():
 def _folds(df):
     """The folds that ``decompose`` uses with its default seed, in the table's row order."""
     question = Question("y", "d")
-    rows = prepare(df, question.variables, Remarks(), group=Group("g"))
+    rows = prepare(df, question.variables, group=Group("g"))
     sample = arrange(rows, question, Remarks())
     return assign_folds(sample, 5, stream(child(root_seed(0), 0), 0))[np.argsort(sample.positions)]
 

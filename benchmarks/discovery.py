@@ -27,12 +27,13 @@ from scipy import special
 from sklearn.decomposition import PCA
 
 import gapdecomp
+from gapdecomp._remarks import Remarks
 from gapdecomp.embed.prompts import Prompter, default_cache
-from gapdecomp.errors import IdentificationError, Remarks
+from gapdecomp.errors import IdentificationError
 from gapdecomp.explanation.discovery import vocabulary
 from gapdecomp.explanation.discovery.candidates import CandidatePool
 from gapdecomp.explanation.discovery.findings import find_settings
-from gapdecomp.inference.seeds import root_seed
+from gapdecomp.inference.jobs import root_seed
 from gapdecomp.inputs.rows import Group, prepare
 
 ACCURACY = 0.85
@@ -82,7 +83,7 @@ class Flickr:
         self.prompter = Prompter(self.images, cache=default_cache())
         self.names = vocabulary.read_words(vocabulary.DEFAULT)
         self.words = self.prompter([vocabulary.TEMPLATE.format(name) for name in self.names])
-        self.rows = prepare(self.table, [], Remarks(), group=Group("gender", focal="female"))
+        self.rows = prepare(self.table, [], group=Group("gender", focal="female"))
         self.pool = CandidatePool.build(self.rows, Remarks(), embeddings=self.images)
         self.planted = {name: self.having(words) for name, (words, _) in settings.items()}
         self.accepted = {name: set(names.split(", ")) for name, (_, names) in settings.items()}

@@ -13,12 +13,12 @@ import pandas as pd
 from scipy import optimize, special
 
 import gapdecomp
+from gapdecomp._remarks import Remarks
 from gapdecomp.decomposition.sample import Cells
 from gapdecomp.decomposition.sensitivity.basis import Basis
 from gapdecomp.decomposition.sensitivity.bias import Bias
 from gapdecomp.decomposition.sensitivity.means import Predicted
-from gapdecomp.errors import Remarks
-from gapdecomp.inference.clusters import Clustering
+from gapdecomp.inference.influence import Clustering
 
 FORMULA = "y ~ d | g"
 SCENARIO = {"cf_y": 0.05, "cf_d": 0.08, "rho": 0.9}
@@ -317,7 +317,6 @@ def coverage(n=4000, runs=1000, strength=0.1):
         "parametric": (usual, {"method": "parametric"}),
         "weights": (usual, {"weights": "w"}),
         "60 clusters": (usual, {"cluster": "c"}),
-        "60 clusters, sandwich": (usual, {"cluster": "c", "cluster_errors": "sandwich"}),
         "fixed arm": (Population.cooking(fixed=True), {"untreated_outcome": 1}),
         "equal prevalence": (Population.cooking(shares=(0.3, 0.3)), {}),
         "rare class": (Population.cooking(shares=(0.05, 0.02)), {}),

@@ -1,15 +1,16 @@
-"""Every error and warning class of the package."""
+"""Every error and warning class of the package, and how their messages quote values."""
 
 from __future__ import annotations
 
+import difflib
 import importlib
+import reprlib
 import textwrap
-import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
 from types import ModuleType
+from typing import Any
 
-_NAMED = 6
+import numpy as np
 
 
 class GapDecompError(ValueError):
@@ -45,7 +46,10 @@ class MissingExtraError(GapDecompError, ImportError):
 
 
 class GapDecompWarning(UserWarning):
-    """Base class of the package's warnings."""
+    """Base class of the package's warnings. ``code`` names the check, and ``values`` its facts."""
+
+    code: str = ""
+    values: Mapping[str, Any] = {}
 
 
 class DroppedRowsWarning(GapDecompWarning):
@@ -92,48 +96,25 @@ class UnmatchedKeywordWarning(GapDecompWarning):
     """A construct's keyword occurs in no caption."""
 
 
-@dataclass
-class Remarks:
-    """What an analysis has to tell its user, collected so that the summary can repeat it."""
-
-    notes: list[str] = field(default_factory=list)
-    cautions: list[GapDecompWarning] = field(default_factory=list)
-
-    def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
-
-    def warn(self, caution: GapDecompWarning) -> None:
-        if str(caution) not in map(str, self.cautions):
-            self.cautions.append(caution)
-
-    def warn_once_of_each(self, parts: Mapping[str, Iterable[GapDecompWarning]], see: str) -> None:
-        """Repeat the named parts' warnings: the first of each kind, and who else has that kind."""
-        known = set(map(str, self.cautions))
-        new = {name: [c for c in own if str(c) not in known] for name, own in parts.items()}
-        for kind, text, others in first_of_each_kind(new):
-            named = ", ".join(others[:_NAMED])
-            more = f" and {len(others) - _NAMED:,} more" if len(others) > _NAMED else ""
-            also = f" Likewise for {named}{more}: see {see}." if others else ""
-            self.warn(kind(text + also))
-
-    def emit(self) -> None:
-        """Issue the warnings, attributed to the caller of the public function."""
-        for caution in self.cautions:
-            warnings.warn(caution, stacklevel=3)
+def quoted(value: Any, most: int = 80) -> str:
+    """A value for a message. A long one keeps its start and its end."""
+    short = reprlib.Repr()
+    short.maxstring = short.maxother = most
+    return short.repr(value.item() if isinstance(value, np.generic) else value)
 
 
-def first_of_each_kind(
-    parts: Mapping[str, Iterable[GapDecompWarning]],
-) -> Iterator[tuple[type[GapDecompWarning], str, list[str]]]:
-    """Each kind of warning, its first text under its part's name, and the other parts with it."""
-    by_kind: dict[type[GapDecompWarning], dict[str, str]] = {}
-    for name, cautions in parts.items():
-        for caution in cautions:
-            by_kind.setdefault(type(caution), {}).setdefault(name, str(caution))
-    for kind, texts in by_kind.items():
-        first, *others = texts
-        yield kind, f"For {first}: {texts[first]}", others
+def listing(values: Iterable[Any], most: int = 6) -> str:
+    """The first few values, quoted, for a message."""
+    items = list(values)
+    shown = [quoted(value) for value in items[:most]]
+    return ", ".join(shown) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def suggestion(name: str, options: Iterable[str]) -> str:
+    """A sentence offering the option nearest to a misspelt name, or nothing."""
+    folded = {option.casefold(): option for option in options}
+    near = difflib.get_close_matches(name.casefold()[:200], folded, n=1)
+    return f" Did you mean {folded[near[0]]!r}?" if near else ""
 
 
 def cause(error: BaseException | str) -> str:

@@ -35,7 +35,7 @@ def kinds(result):
         {},
         {"covariates": "x + z + place"},
         {"covariates": "x + z", "weights": "w", "cluster": "person", "repeats": 2},
-        {"covariates": "x", "cluster": "person", "cluster_errors": "sandwich", "trim": 0.2},
+        {"covariates": "x", "cluster": "person", "trim": 0.2},
         {"covariates": "x", "bootstrap": 30, "interval": "bca"},
         {"covariates": "x", "bootstrap": 30, "refit": False},
         {"covariates": "x", "untreated_outcome": 1},

@@ -10,6 +10,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 
+from gapdecomp._remarks import Remarks
 from gapdecomp.decomposition.crossfit import assign_folds
 from gapdecomp.decomposition.distinct import Distinct
 from gapdecomp.decomposition.estimands import Mean
@@ -18,7 +19,6 @@ from gapdecomp.decomposition.options import Options
 from gapdecomp.decomposition.question import Question
 from gapdecomp.decomposition.sample import Cells, arrange
 from gapdecomp.decomposition.uncertainty import Linearised, analytic
-from gapdecomp.errors import Remarks
 from gapdecomp.inference.bootstrap import Resampler
 from gapdecomp.inputs.rows import Group, prepare
 
@@ -36,9 +36,7 @@ def build(
     **given,
 ):
     question = Question(outcome, "d")
-    rows = prepare(
-        df, question.variables, Remarks(), group=Group("g"), covariates=covariates, **given
-    )
+    rows = prepare(df, question.variables, group=Group("g"), covariates=covariates, **given)
     sample = arrange(rows, question, Remarks())
     estimator, _ = Options(method, *models, trim=trim).build(sample, df, SEED, Remarks())
     counts = Resampler(len(sample)).weights(SEED, 0)[:8]

@@ -192,16 +192,16 @@ def test_no_seed_row_order_unit_or_mark_changes_the_result(seed, cluster, width)
 
 @pytest.mark.parametrize("size", [1, 7, 200])
 def test_leaving_out_a_cluster_equals_a_refit_without_it(size):
+    from gapdecomp._remarks import Remarks
     from gapdecomp.decomposition.features.slopes import Slopes
     from gapdecomp.decomposition.question import Question
     from gapdecomp.decomposition.sample import arrange
-    from gapdecomp.errors import Remarks
     from gapdecomp.inputs.rows import Group, prepare
 
     df = table(1600).assign(unit=lambda df: df.index // (2 * size))
     question = Question("y", "d")
     given = {"settings": ["x", "z"], "weights": "w", "cluster": "unit"}
-    rows = prepare(df, question.variables, Remarks(), group=Group("g"), **given)
+    rows = prepare(df, question.variables, group=Group("g"), **given)
     sample = arrange(rows, question, Remarks())
     ones = np.ones(len(df))
     slopes = Slopes(sample.features, sample.cells.of_arm(1), sample.outcome, ones, ones[:, None])

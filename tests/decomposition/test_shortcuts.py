@@ -14,7 +14,7 @@ from scipy.special import expit
 import gapdecomp
 from gapdecomp.decomposition import overlap
 from gapdecomp.decomposition.distinct import Distinct
-from gapdecomp.errors import GapDecompError, Remarks
+from gapdecomp.errors import GapDecompError
 from gapdecomp.inputs.rows import prepare
 
 pytestmark = pytest.mark.filterwarnings("ignore::gapdecomp.GapDecompWarning")
@@ -69,7 +69,6 @@ CASES = {
     "parametric": {"method": "parametric"},
     "no covariates": {"covariates": None, "cluster": "person"},
     "jackknife": {"cluster": "person", "interval": "bca"},
-    "sandwich": {"cluster": "person", "cluster_errors": "sandwich"},
     "repeats": {"repeats": 2, "folds": 2},
     "weights": {"weights": "w", "cluster": "person"},
     "sampled on the class": {"weights": "by_class"},
@@ -243,7 +242,7 @@ def test_a_screen_that_codes_its_covariates_once_equals_each_decomposition(covar
 
 def test_covariates_coded_once_repeat_their_notes_and_serve_only_the_same_rows():
     df = annotated().assign(text=lambda df: df["b"].astype(str))
-    covariates = prepare(df, [], Remarks(), covariates=["text", "place"]).covariates
+    covariates = prepare(df, [], covariates=["text", "place"]).covariates
     rows = np.flatnonzero(df["g"] == 1)
     once = covariates.coded_for(rows)
     for wanted, shared_rows in [
@@ -251,11 +250,10 @@ def test_covariates_coded_once_repeat_their_notes_and_serve_only_the_same_rows()
         (rows[1:], False),
         (np.arange(len(rows)), False),
     ]:
-        said_once, said_anew = Remarks(), Remarks()
-        kept, anew = once.matrix(wanted, said_once), covariates.matrix(wanted, said_anew)
+        kept, anew = once.matrix(wanted), covariates.matrix(wanted)
         assert (kept.codes is not None) == shared_rows
         np.testing.assert_array_equal(kept.columns + kept.shift, anew.columns + anew.shift)
-        assert said_once.notes == said_anew.notes != []
+        assert [*map(str, kept.diagnostics)] == [*map(str, anew.diagnostics)] != []
 
 
 @given(

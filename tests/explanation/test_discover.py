@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 
 import gapdecomp
 from gapdecomp import discover
-from gapdecomp.errors import GapDecompError, GapDecompWarning, Remarks
+from gapdecomp._remarks import Remarks
+from gapdecomp.errors import GapDecompError, GapDecompWarning
 from gapdecomp.explanation.discovery.candidates import CandidatePool
 from gapdecomp.explanation.discovery.confirming import estimate_factors, product_interval
 from gapdecomp.explanation.discovery.findings import find_settings, hold_out
-from gapdecomp.inference.seeds import root_seed
-from gapdecomp.inputs.rows import Group, prepare
-from gapdecomp.inputs.variables import Variable
+from gapdecomp.inference.jobs import root_seed
+from gapdecomp.inputs.rows import Group, Variable, prepare
 from gapdecomp.results import plots
 
 F = "correct ~ cooking | gender"
@@ -134,7 +134,7 @@ def test_a_plain_group_effect_among_many_lopsided_columns_is_seldom_confirmed():
     rng = np.random.default_rng(0)
     group = rng.integers(2, size=600)
     columns = pd.DataFrame(rng.random((600, 60)) < 0.05 + 0.15 * group[:, None]).add_prefix("x")
-    rows = prepare(columns.assign(g=group), [], Remarks(), group=Group("g"), settings=columns)
+    rows = prepare(columns.assign(g=group), [], group=Group("g"), settings=columns)
     pool = CandidatePool.build(rows, Remarks())
     searches = []
     for seed in range(100):
@@ -149,7 +149,7 @@ def test_a_small_setting_that_happens_to_hold_no_error_is_not_significant(size):
     """Eight people are all right one time in four, however many photos each has."""
     person = np.arange(400).repeat(size)
     df = pd.DataFrame({"g": person % 2, "person": person})
-    rows = prepare(df, [], Remarks(), group=Group("g"), cluster="person" if size > 1 else None)
+    rows = prepare(df, [], group=Group("g"), cluster="person" if size > 1 else None)
     factors = estimate_factors(rows, 1.0 * (person < 340), (person < 8)[None])
     assert factors.tidy().set_index("term").loc["effect:0", "p_value"] > 0.1
 
@@ -289,7 +289,7 @@ def test_direction_and_units_carry_through_and_clusters_stay_whole(seed, scale, 
 
 def test_one_pool_and_one_split_serve_several_searches():
     variables = [Variable("cooking", "class"), Variable("correct", "number")]
-    rows = prepare(DF, variables, Remarks(), group=Group("gender"), settings=OWN)
+    rows = prepare(DF, variables, group=Group("gender"), settings=OWN)
     pool = CandidatePool.build(rows, Remarks())
     held = hold_out(rows, root_seed(0))
     for side, name in ((1, "grill"), (0, "hat")):

@@ -22,7 +22,7 @@ from statsmodels.stats.proportion import proportion_confint
 
 import gapdecomp
 from gapdecomp import GapDecompError, explain
-from gapdecomp.errors import Remarks
+from gapdecomp._remarks import Remarks
 from gapdecomp.explanation import gaps, labels, rates, task
 
 DF = gapdecomp.datasets.simulate_predictions(4000)

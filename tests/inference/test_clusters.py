@@ -7,7 +7,7 @@ import statsmodels.formula.api as smf
 from helpers import table
 from scipy import stats
 
-from gapdecomp import SmallSampleWarning, UnusedOptionWarning, audit, decompose, mediate
+from gapdecomp import SmallSampleWarning, audit, decompose, mediate
 
 F = "y ~ d | g"
 
@@ -120,17 +120,16 @@ def test_a_clustered_bootstrap_is_no_narrower_than_the_jackknife(unequal, interv
         assert (width > 0.85).all()
 
 
-def test_intervals_hold_with_zipf_clusters_where_the_sandwich_fails():
+def test_intervals_hold_with_zipf_clusters():
     rng = np.random.default_rng(0)
-    covered = {"jackknife": 0, "sandwich": 0}
+    covered = 0
     for _ in range(200):
         person = zipf(rng, 60, 1000)
         score = rng.normal(size=60)[person] + rng.normal(size=1000)
         df = pd.DataFrame({"s": score, "g": person % 2, "person": person})
-        for kind in covered:
-            row = audit("s | g", df, cluster="person", cluster_errors=kind).tidy().iloc[0]
-            covered[kind] += row.conf_low <= 0 <= row.conf_high
-    assert covered["jackknife"] >= 184 > covered["sandwich"]
+        row = audit("s | g", df, cluster="person").tidy().iloc[0]
+        covered += row.conf_low <= 0 <= row.conf_high
+    assert covered >= 184
 
 
 def test_many_but_unequal_clusters_are_warned_of():
@@ -145,8 +144,3 @@ def test_a_class_that_few_clusters_hold_is_warned_of():
     df["d"] = df.person < 12
     with pytest.warns(SmallSampleWarning, match="rows with d = 1 in effectively 1[12] clusters"):
         decompose(F, df, cluster="person")
-
-
-def test_cluster_errors_without_clusters_has_no_effect():
-    with pytest.warns(UnusedOptionWarning, match="cluster_errors"):
-        decompose(F, table(), cluster_errors="sandwich")

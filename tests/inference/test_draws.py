@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from gapdecomp.errors import Remarks
 from gapdecomp.inference.bootstrap import Bootstrap, Resampler
 
 
@@ -27,10 +26,9 @@ def one_at_a_time(sizes, draws, block):
 def test_the_counts_are_those_of_drawing_one_resample_at_a_time(sizes, draws, block):
     strata = np.repeat(np.arange(len(sizes)), sizes)
     values = np.random.default_rng(0).integers(2**20, size=len(strata))
-    ours = Bootstrap.read(draws, "percentile", 7, None, False).run(
+    ours, _ = Bootstrap.read(draws, "percentile", 7, None, False).run(
         lambda counts: counts @ values[:, None],
         Resampler(len(strata), strata=strata),
-        Remarks(),
         cause="",
     )
     np.testing.assert_array_equal(ours[:, 0], one_at_a_time(sizes, draws, block) @ values)

@@ -17,7 +17,7 @@ from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.linear import Design, fitted_values, independent
 from gapdecomp.inference.logistic import Logit
 from gapdecomp.inference.refits import Refits
-from gapdecomp.inputs.keys import RowKeys
+from gapdecomp.inputs.ids import RowKeys
 
 SEED = np.random.SeedSequence(0)
 

@@ -10,7 +10,7 @@ from statsmodels.stats.multivariate import test_mvmean as hotelling
 
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.intervals import adjust_p_values
-from gapdecomp.inference.rare_events import Guarded, Rate
+from gapdecomp.inference.rare_events import Guarded, Proportion
 from gapdecomp.inference.simultaneous import Family, joint_test
 
 
@@ -52,5 +52,5 @@ def test_adjusted_p_values_are_statsmodels(p_values, method):
 
 @pytest.mark.parametrize("value", [0.0, 1e-17, -1e-17])
 def test_a_gap_that_is_zero_but_for_rounding_keeps_its_error(value):
-    gap = Guarded(value, 0.03, np.inf, [Rate(1, 0.95, 100), Rate(-1, 0.95, 100)])
+    gap = Guarded(value, 0.03, np.inf, [Proportion(1, 0.95, 100), Proportion(-1, 0.95, 100)])
     assert (gap.error_at_zero, gap.p_value) == (0.03, pytest.approx(1))

@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 from sites import dense, sites
 
-from gapdecomp.errors import DataError, Remarks
+from gapdecomp.errors import DataError
 from gapdecomp.inputs.covariates import locate
-from gapdecomp.inputs.terms import parse_terms
 
 
 def coded(spec, df, also=None):
     first, second = locate({"covariates": spec, "also": also}, df, "id", ())
-    return first.matrix(np.arange(len(df))[::-2], Remarks(), also=second)
+    return first.matrix(np.arange(len(df))[::-2], also=second)
 
 
 @pytest.mark.parametrize(
@@ -31,13 +30,11 @@ def coded(spec, df, also=None):
 def test_a_formula_has_the_same_columns_either_way(text):
     df = sites().assign(flag=lambda df: df.z > 0, lone="only")
     ours = coded(text, df)
-    columns, names, terms = parse_terms(text, df).expand(np.arange(1, len(df), 2), Remarks())
     with dense():
         theirs = coded(text, df)
-    assert ours.names == theirs.names == names
-    assert ours.terms == theirs.terms == terms
+    assert ours.names == theirs.names
+    assert ours.terms == theirs.terms
     np.testing.assert_allclose(ours.values, theirs.values, atol=1e-12)
-    np.testing.assert_allclose(columns[::-1], theirs.columns + theirs.shift, atol=1e-12)
 
 
 @pytest.mark.parametrize("levels", [2, 126, 127, 128, 300])

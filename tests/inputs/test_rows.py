@@ -10,9 +10,7 @@ from hypothesis import strategies as st
 
 import gapdecomp
 from gapdecomp import SmallSampleWarning, UnusedOptionWarning, audit, decompose, mediate
-from gapdecomp.errors import Remarks
-from gapdecomp.inputs.rows import Group, prepare
-from gapdecomp.inputs.variables import Variable
+from gapdecomp.inputs.rows import Group, Variable, prepare
 
 F = "y ~ d | g"
 
@@ -169,11 +167,9 @@ def test_a_pair_of_groups_is_what_naming_them_gives(seed):
     df = table(60, seed)
     df["y"] = df["y"].mask(df["z"] > 1)
     variables = [Variable("y", "number")]
-    every = prepare(df, [], Remarks(), group=Group("place", every=True), cluster="person")
-    pair = every.pair(0, 2).require(variables, Remarks())
-    named = prepare(
-        df, variables, Remarks(), group=Group("place", "farm", "park"), cluster="person"
-    )
+    every = prepare(df, [], group=Group("place", every=True), cluster="person")
+    pair = every.pair(0, 2).require(variables)
+    named = prepare(df, variables, group=Group("place", "farm", "park"), cluster="person")
     expected = df.dropna(subset="y").query("place != 'home'")
     for rows in (pair, named):
         np.testing.assert_array_equal(rows["y"], expected["y"])

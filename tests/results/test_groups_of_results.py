@@ -7,7 +7,7 @@ import pytest
 from every_result import FOCAL, REFERENCE, D, G, Y, every_result, images, names
 
 import gapdecomp
-from gapdecomp.errors import Remarks
+from gapdecomp._remarks import Remarks
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results.contrasted import contrast_in_format_1
 

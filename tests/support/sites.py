@@ -30,7 +30,6 @@ CLUSTERS = [
     {"cluster": "site"},
     {"cluster": "area"},
     {"cluster": "rater"},
-    {"cluster": "person", "cluster_errors": "sandwich"},
 ]
 
 

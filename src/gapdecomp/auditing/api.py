@@ -6,20 +6,20 @@ from typing import Any
 
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Seed
 from gapdecomp.auditing.groups import GroupAudits
 from gapdecomp.auditing.plan import AuditPlan
 from gapdecomp.auditing.result import Audit
 from gapdecomp.auditing.scores import Margin
-from gapdecomp.errors import GapDecompError, Remarks
+from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inputs import arguments
-from gapdecomp.inputs.crossing import Crossing
+from gapdecomp.inputs.coding import ordered_levels
 from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame
-from gapdecomp.inputs.levels import ordered_levels
-from gapdecomp.inputs.rows import Group, prepare
-from gapdecomp.inputs.variables import Variable
+from gapdecomp.inputs.groups import Crossing
+from gapdecomp.inputs.rows import Group, Variable, prepare
 
 
 def audit(
@@ -34,7 +34,6 @@ def audit(
     margin: float | tuple[float, float] | None = None,
     equal_var: bool = False,
     cluster: Any = None,
-    cluster_errors: str = "jackknife",
     bootstrap: int = 0,
     interval: str = "percentile",
     id: str = "id",
@@ -68,8 +67,6 @@ def audit(
         Pool the variances, in place of Welch's test.
     cluster : column name or array, optional
         The units within which rows may be dependent.
-    cluster_errors : {"jackknife", "sandwich"}
-        Leave out each cluster in turn, or only sum within them.
     bootstrap : int
         Draws for the intervals of ``tidy()``. The tests stay analytic.
     interval : {"percentile", "basic", "normal", "bca"}
@@ -132,13 +129,12 @@ def audit(
     rows = prepare(
         frame,
         variables,
-        remarks,
         group=group,
         covariates=covariates,
         cluster=cluster,
-        cluster_errors=cluster_errors,
         id=id,
     )
+    remarks.extend(rows.diagnostics)
     plan = AuditPlan(scores, factors, limits, equal_var, resampling)
     result = (
         plan.of_groups(rows, reference, remarks) if group.every else plan.of_pair(rows, remarks)
@@ -151,10 +147,10 @@ def _every(frame: pd.DataFrame, group: str, focal: Any, reference: Any) -> bool:
     """Whether all groups are wanted: crossed ones, or many with only a reference named."""
     if focal is not None:
         return False
-    crossed = Crossing.of(frame, group, Remarks())
+    crossed = Crossing.of(frame, group)
     if len(crossed.names) > 1:
         return True
-    return reference is not None and len(ordered_levels(crossed.values, Remarks())[1]) > 2
+    return reference is not None and len(ordered_levels(crossed.values)[1]) > 2
 
 
 def _margin(margin: Any, margin_sd: Any) -> Margin:

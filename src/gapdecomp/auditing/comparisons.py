@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.errors import IdentificationError, Remarks
+from gapdecomp.errors import IdentificationError
 from gapdecomp.inference.absorption import Absorption
-from gapdecomp.inference.clusters import Clustering
+from gapdecomp.inference.influence import Clustering
 from gapdecomp.inference.regression import least_squares
 from gapdecomp.inference.support import check_support
 
@@ -155,7 +156,7 @@ def adjusted_difference(
     )
     pulls = fit.model.model.pinv_wexog[-1]  # in proportion to what the others leave of the group
     own = pulls / np.linalg.norm(pulls)
-    check_support("the group", group - group.mean(), own, clustering.codes, remarks)
+    remarks.extend(check_support("the group", group - group.mean(), own, clustering.codes))
     if np.sum((own * fit.model.resid) ** 2) <= 1e-20 * y.var():
         raise IdentificationError(
             "The covariates and the group determine the score exactly, wherever the groups can "

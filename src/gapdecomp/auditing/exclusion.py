@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.errors import Remarks
 from gapdecomp.inputs import coding
+from gapdecomp.inputs.coding import as_number, merged_levels
 from gapdecomp.inputs.frames import column
-from gapdecomp.inputs.levels import as_number, merged_levels
 from gapdecomp.inputs.rows import Rows
 
 _LEVELS = 10
@@ -24,9 +24,7 @@ def compare_unlabelled(rows: Rows, scores: Sequence[str], remarks: Remarks) -> p
         return pd.DataFrame([], columns=_COLUMNS)
     both = np.r_[rows.unlabelled, rows.positions]
     used = np.arange(len(both)) >= len(rows.unlabelled)
-    columns = {
-        name: coding.measure(column(rows.frame, name).iloc[both], remarks) for name in scores
-    }
+    columns = {name: coding.measure(column(rows.frame, name).iloc[both]) for name in scores}
     for name, series in rows.covariates.variables.items():
         columns |= _as_numbers(name, series.iloc[both], used)
     records = []
@@ -44,7 +42,7 @@ def compare_unlabelled(rows: Rows, scores: Sequence[str], remarks: Remarks) -> p
 
 def _as_numbers(name: str, series: pd.Series, used: Array) -> dict[str, Array]:
     declared = isinstance(series.dtype, pd.CategoricalDtype)
-    codes, levels = merged_levels(series, Remarks())
+    codes, levels = merged_levels(series)
     numbers = np.array([*map(as_number, levels), np.nan])[codes]
     if not declared and not np.isnan(numbers[used]).any():
         return {name: numbers}

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from gapdecomp.auditing.result import MEANINGS, Audit, draw_gaps, verdicts
+from gapdecomp.errors import listing
 from gapdecomp.inference.intervals import adjust_p_values
-from gapdecomp.inputs.arguments import listing
 from gapdecomp.results import plots
 from gapdecomp.results.blocks import Block, Findings, Table
 from gapdecomp.results.groups import ByGroup, by_group

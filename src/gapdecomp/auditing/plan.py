@@ -8,25 +8,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp.auditing.comparisons import Controls
 from gapdecomp.auditing.exclusion import compare_unlabelled
 from gapdecomp.auditing.groups import GroupAudits
 from gapdecomp.auditing.resampling import ResampledScores
 from gapdecomp.auditing.result import Audit
 from gapdecomp.auditing.scores import AuditedScore, Auditor, Margin
-from gapdecomp.errors import IdentificationError, Remarks
+from gapdecomp.diagnostics import Cell, thin_cells
+from gapdecomp.errors import IdentificationError, listing
 from gapdecomp.inference.absorption import absorb
 from gapdecomp.inference.bootstrap import Bootstrap, Resampler
-from gapdecomp.inference.clusters import Clustering
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.influence import Influence
+from gapdecomp.inference.influence import Clustering, Influence
 from gapdecomp.inference.intervals import adjust_p_values
 from gapdecomp.inference.redundancy import usable_design
 from gapdecomp.inputs import ids
-from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.matrix import Block
 from gapdecomp.inputs.rows import Rows
-from gapdecomp.inputs.small_samples import Cell, warn_of_few_clusters, warn_of_thin_cells
 from gapdecomp.results.groups import Parts, by_group
 
 Audited = dict[str, AuditedScore]
@@ -51,8 +50,8 @@ class AuditPlan:
         for code in others:
             level = rows.levels[code]
             pair = rows.pair(code, zero)
-            own = Remarks(remarks.notes.copy(), remarks.cautions.copy())
-            warn_of_few_clusters(pair.clusters, pair.weights, own)
+            own = Remarks(remarks)
+            own.extend(pair.diagnostics)
             try:
                 fitted[level], tests[level] = self._audit(pair, own)
             except IdentificationError as error:
@@ -70,7 +69,7 @@ class AuditPlan:
                 **self._adjustment(rows),
                 "Inference": f"{self._method(rows, adjusted)}; p-values adjusted by Holm",
             },
-            _remarks=remarks,
+            diagnosed=remarks,
             _parts=parts,
             _tests=table,
         )
@@ -95,7 +94,7 @@ class AuditPlan:
                 **self._adjustment(rows, controls),
                 "Inference": self._method(rows, controls is not None),
             },
-            _remarks=remarks,
+            diagnosed=remarks,
             _estimates=estimates,
             _contrast=rows.contrast,
             _findings=tuple(finding for score in audited.values() for finding in score.findings),
@@ -153,7 +152,7 @@ def _check(rows: Rows, scores: tuple[str, ...], remarks: Remarks) -> None:
         cells = [
             Cell(label, side[name], clusters=side.cluster_codes) for label, side in sides.items()
         ]
-        warn_of_thin_cells(cells, name, remarks)
+        remarks.extend(thin_cells(cells, name))
 
 
 def _controls(
@@ -162,8 +161,9 @@ def _controls(
     if not (rows.covariates or factors):
         return None
     roles = {"group": rows.group, **{f"score {name!r}": rows[name] for name in scores}}
-    columns, large = usable_design(rows, roles, remarks, absorbing=not factors)
-    absorbed = {name: pd.Categorical(ids.units(rows.column(name), remarks)[0]) for name in factors}
+    columns, large, found = usable_design(rows, roles, absorbing=not factors)
+    remarks.extend(found)
+    absorbed = {name: pd.Categorical(ids.units(rows.column(name))[0]) for name in factors}
     return Controls(columns, absorb(large), pd.DataFrame(absorbed) if absorbed else None)
 
 
@@ -190,12 +190,12 @@ def _bootstrapped(
 ) -> Estimates:
     centred = np.column_stack([rows[name] - rows[name].mean() for name in audited])
     adjusted = [score.terms.get("adjusted_difference") for score in audited.values()]
-    draws = bootstrap.run(
+    draws, failed = bootstrap.run(
         ResampledScores(centred, rows.group, [term for term in adjusted if term]),
         Resampler(len(rows), rows.cluster_codes, rows.group),
-        remarks,
         cause="a score did not vary",
     )
+    remarks.extend(failed)
     return estimates.with_draws(draws, bootstrap.interval, widen=Clustering.of(rows).jackknife)
 
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.auditing import comparisons
 from gapdecomp.auditing.comparisons import Controls, Gap
 from gapdecomp.auditing.result import Finding
-from gapdecomp.errors import Remarks
-from gapdecomp.inference.clusters import Clustering
-from gapdecomp.inference.rare_events import Guarded, Rate
+from gapdecomp.inference.influence import Clustering
+from gapdecomp.inference.rare_events import Guarded, Proportion
 from gapdecomp.inputs.coding import is_binary
 
 
@@ -84,7 +84,7 @@ class Auditor:
         if not is_binary(y):
             return gap
         sides = {2 * g - 1: y[self.group == g] for g in (0, 1)}
-        rates = [Rate(sign, own.mean(), len(own)) for sign, own in sides.items()]
+        rates = [Proportion(sign, own.mean(), len(own)) for sign, own in sides.items()]
         return Gap(gap.value, Guarded(gap.value, gap.error, gap.df, rates).safe_error, gap.df)
 
     def _cohens_d(self, y: Array, sd: float, difference: Term) -> Term:

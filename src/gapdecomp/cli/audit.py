@@ -29,7 +29,6 @@ from gapdecomp.cli import reading, shared, showing
 )
 @click.option("--equal-var", is_flag=True, help="Pool the variances, in place of Welch's test.")
 @shared.cluster
-@shared.cluster_errors
 @shared.bootstrap(0)
 @shared.interval
 @shared.seed

@@ -47,7 +47,6 @@ def options(function: shared.Command) -> shared.Command:
     )
     @shared.weights
     @shared.cluster
-    @shared.cluster_errors
     @click.option(
         "--trim",
         metavar="P[,P]",

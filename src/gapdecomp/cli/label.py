@@ -75,7 +75,7 @@ def _objects(data: Any, names: list[str] | None) -> str | list[str] | None:
 
 
 def _joined(data: Any, labels: Any, prefix: str) -> Any:
-    from gapdecomp.inputs.arguments import listing
+    from gapdecomp.errors import listing
     from gapdecomp.inputs.frames import has_column
 
     labels = labels.add_prefix(prefix).astype("Int64")

@@ -35,7 +35,6 @@ from gapdecomp.cli import reading, shared, showing
 )
 @shared.weights
 @shared.cluster
-@shared.cluster_errors
 @shared.bootstrap(1000)
 @shared.interval
 @click.option(

@@ -37,7 +37,6 @@ def _untreated(context: Any, parameter: Any, texts: tuple[str, ...]) -> Any:
 @shared.correct_value
 @shared.search
 @shared.cluster
-@shared.cluster_errors
 @click.option("--power", type=float, default=0.8, show_default=True)
 @click.option(
     "--adjust", type=click.Choice(["holm", "bh", "none"]), default="holm", show_default=True

@@ -160,13 +160,6 @@ group_names = click.option(
 cluster = click.option(
     "--cluster", metavar="COLUMN", help="Rows that share a value may be dependent."
 )
-cluster_errors = click.option(
-    "--cluster-errors",
-    type=click.Choice(["jackknife", "sandwich"]),
-    default="jackknife",
-    show_default=True,
-    help="The jackknife also holds for unequal clusters.",
-)
 search = click.option(
     "--search/--no-search",
     default=True,

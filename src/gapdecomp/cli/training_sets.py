@@ -44,7 +44,6 @@ def _target(context: Any, parameter: Any, texts: tuple[str, ...]) -> Any:
 @shared.covariates
 @shared.settings
 @shared.cluster
-@shared.cluster_errors
 @click.option(
     "--repeats", type=int, default=20, show_default=True, help="Training draws to compare over."
 )
@@ -58,10 +57,7 @@ def command(data: Any, out: str | None, test: str | None, embeddings: Any, **opt
     import pandas as pd
 
     of_test = ("covariates", "settings", "annotations", "cluster")
-    comparing = {
-        name: options.pop(name)
-        for name in (*of_test, "cluster_errors", "repeats", "n_jobs", "progress")
-    }
+    comparing = {name: options.pop(name) for name in (*of_test, "repeats", "n_jobs", "progress")}
     if (test is None) != (embeddings is None) or (
         test is None and any(comparing[name] for name in of_test)
     ):

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from gapdecomp._remarks import Remarks
 from gapdecomp.comparing import columns, describing, labelled, wording
 from gapdecomp.comparing.paired import pair_fits
 from gapdecomp.comparing.result import FitComparison
 from gapdecomp.comparing.side_by_side import ResultTable
 from gapdecomp.decomposition.fit import Fit
 from gapdecomp.decomposition.result import Decomposition
-from gapdecomp.errors import GapDecompError, Remarks, UnusedOptionWarning
+from gapdecomp.errors import GapDecompError, UnusedOptionWarning, listing, quoted, suggestion
 from gapdecomp.inputs import arguments
 from gapdecomp.results.base import Result
 
@@ -70,7 +71,7 @@ def compare(results: Mapping[Any, Decomposition]) -> FitComparison:
         nobs=paired.nobs,
         _title=f"Comparison of {outcomes} ~ {names.treatment} | {names.contrast.column}",
         _facts=wording.facts(paired),
-        _remarks=remarks,
+        diagnosed=remarks,
         _paired=paired,
     )
     remarks.emit()
@@ -80,7 +81,7 @@ def compare(results: Mapping[Any, Decomposition]) -> FitComparison:
 def _fit(label: str, result: Result) -> Fit:
     if not isinstance(result, Decomposition):
         raise GapDecompError(
-            f"compare takes results of decompose, and {arguments.quoted(label)} is of type "
+            f"compare takes results of decompose, and {quoted(label)} is of type "
             f"{type(result).__name__}. From decompose_groups, pass one group's: result[group]. For "
             "mediations or audits, subtract their .estimates."
         )
@@ -142,7 +143,9 @@ def table(
     summaries = {label: result.summary() for label, result in given.items()}
     footer = describing.footer(given, summaries, estimates)
 
-    remarks = Remarks(notes=describing.notes(summaries, estimates, stars))
+    remarks = Remarks()
+    for text in describing.notes(summaries, estimates, stars):
+        remarks.note(text)
     labelled.carry_warnings(given, remarks)
     if "Gap" in footer:
         describing.warn_of_opposite_gaps(dict(zip(given, footer["Gap"], strict=True)), remarks)
@@ -152,7 +155,7 @@ def table(
         nobs=max(result.nobs for result in given.values()),
         _title="Estimates side by side",
         _facts=describing.as_facts(footer, list(given)),
-        _remarks=remarks,
+        diagnosed=remarks,
         _results=given,
         _footer=footer,
         _labels=_labels(labels, shown.union(*footer.values()), remarks),
@@ -174,8 +177,8 @@ def _labels(labels: Any, shown: set[str], remarks: Remarks) -> dict[str, str]:
     if unused := [name for name in texts if name not in shown]:
         remarks.warn(
             UnusedOptionWarning(
-                f"Ignored the labels for {arguments.listing(unused)}: the table has no such term "
-                f"or key.{arguments.suggestion(unused[0], sorted(shown))}"
+                f"Ignored the labels for {listing(unused)}: the table has no such term "
+                f"or key.{suggestion(unused[0], sorted(shown))}"
             )
         )
     return texts

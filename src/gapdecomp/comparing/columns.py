@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gapdecomp.errors import GapDecompError
-from gapdecomp.inputs.arguments import listing, quoted
+from gapdecomp.errors import GapDecompError, listing, quoted
 from gapdecomp.results.base import Result
 
 LABEL = "result"

@@ -7,12 +7,11 @@ from collections.abc import Mapping
 
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp.comparing import columns
 from gapdecomp.comparing.columns import LABEL, Lines
 from gapdecomp.comparing.labelled import owners
-from gapdecomp.errors import GapDecompWarning, Remarks
-from gapdecomp.inputs.arguments import quoted
-from gapdecomp.inputs.frames import READING
+from gapdecomp.errors import GapDecompWarning, quoted
 from gapdecomp.results.base import Result
 from gapdecomp.results.summary import Summary
 
@@ -74,5 +73,5 @@ def notes(summaries: Mapping[str, Summary], table: pd.DataFrame, stars: bool) ->
 def _description(summary: Summary) -> str:
     shown = [name for name in ("Rows", "Weights", "Models", "Inference") if name in summary.facts]
     facts = [f"{name}: {summary.facts[name]}" for name in shown]
-    codings = [text.rstrip(".") for text in summary.sentences if text.startswith(READING)]
+    codings = [text.rstrip(".") for text in summary.sentences if text.startswith("Column ")]
     return ". ".join([summary.title, *facts, *codings])

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
-from gapdecomp.errors import GapDecompError, Remarks
-from gapdecomp.inputs.arguments import listing, quoted
+from gapdecomp._remarks import Remarks
+from gapdecomp.errors import GapDecompError, listing, quoted
 from gapdecomp.results.base import Result
 
 Item = TypeVar("Item")

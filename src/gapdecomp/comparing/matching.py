@@ -7,13 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.estimands import ARMS
 from gapdecomp.decomposition.fit import OLD_PICKLE, Fit
-from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, Remarks
-from gapdecomp.inputs.arguments import listing, quoted
-from gapdecomp.inputs.ids import id_text
-from gapdecomp.inputs.keys import RowKeys, union
+from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, listing, quoted
+from gapdecomp.inputs.ids import RowKeys, id_text, union
 
 _UNKNOWN = -1
 _MOSTLY = 2 / 3  # a mean outcome above this in one fit, and as far below a half in another

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.comparing.matching import Sharing, match, row_keys
 from gapdecomp.decomposition.estimands import GROUPS, TREATED, UNTREATED
 from gapdecomp.decomposition.fit import Fit
 from gapdecomp.decomposition.sample import Names
-from gapdecomp.errors import Remarks, SmallSampleWarning, UnusedOptionWarning
+from gapdecomp.diagnostics import FEW_ERRORS
+from gapdecomp.errors import SmallSampleWarning, UnusedOptionWarning, listing, quoted
 from gapdecomp.inference.estimates import CANCELLED, Estimates
-from gapdecomp.inputs.arguments import listing, quoted
-from gapdecomp.inputs.small_samples import FEW_ERRORS
 
 
 class GroupMeasure(NamedTuple):

@@ -13,6 +13,7 @@ from gapdecomp._files import atomic, write_text
 from gapdecomp._typing import PathLike
 from gapdecomp.comparing import columns
 from gapdecomp.comparing.columns import LABEL, Lines
+from gapdecomp.diagnostics import notes_in
 from gapdecomp.errors import GapDecompError
 from gapdecomp.results import formats, html, latex, plots, word
 from gapdecomp.results.base import Result
@@ -299,6 +300,6 @@ class ResultTable(Result):
                 for name, values in self._footer.items()
             ],
             stubs=len(blank) + 1,
-            notes=self._remarks.notes,
+            notes=notes_in(self.diagnosed),
             warnings=self._cautions.sentences,
         )

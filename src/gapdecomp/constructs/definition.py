@@ -11,7 +11,7 @@ from typing import Any
 
 from gapdecomp import limits
 from gapdecomp._typing import PathLike
-from gapdecomp.errors import DataError, GapDecompError
+from gapdecomp.errors import DataError, GapDecompError, listing, suggestion
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.files.content import decode, read_bytes
 
@@ -119,7 +119,7 @@ class Construct:
         if path is None:
             raise DataError(
                 f"{str(source)!r} is neither a file nor one of the shipped constructs, "
-                f"{arguments.listing(shipped, 20)}.{arguments.suggestion(name, shipped)}"
+                f"{listing(shipped, 20)}.{suggestion(name, shipped)}"
             )
         content = read_bytes(path, limits.CONSTRUCT_BYTES, "A construct is a short TOML file.")
         try:
@@ -132,12 +132,10 @@ class Construct:
 
 def _check_keys(table: Any, allowed: tuple[str, ...], where: str) -> None:
     if not isinstance(table, Mapping):
-        raise DataError(f"{where} must be a table with the keys {arguments.listing(allowed)}.")
+        raise DataError(f"{where} must be a table with the keys {listing(allowed)}.")
     for key in table:
         if key not in allowed:
-            raise DataError(
-                f"{where} has the unknown key {key!r}.{arguments.suggestion(key, allowed)}"
-            )
+            raise DataError(f"{where} has the unknown key {key!r}.{suggestion(key, allowed)}")
 
 
 def _texts(table: Mapping[str, Any], key: str, where: str) -> tuple[str, ...]:

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array, PathLike, Seed
 from gapdecomp.constructs import matching
 from gapdecomp.constructs.definition import Construct
 from gapdecomp.constructs.matching import Hits, Texts
-from gapdecomp.errors import DataError, Remarks, UnmatchedKeywordWarning
-from gapdecomp.inference.seeds import root_seed, stream
+from gapdecomp.diagnostics import unused_options
+from gapdecomp.errors import DataError, UnmatchedKeywordWarning, listing
+from gapdecomp.inference.jobs import root_seed, stream
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import as_frame, check_aligned, column, is_frame
 from gapdecomp.inputs.rows import Group, prepare
@@ -85,7 +87,7 @@ def label(
     remarks = Remarks()
     construct = construct if isinstance(construct, Construct) else Construct.load(construct)
     if sample is None:
-        arguments.warn_unused({"rng": rng != 0}, "no sample is drawn", remarks)
+        remarks.extend(unused_options({"rng": rng != 0}, "no sample is drawn"))
     else:
         arguments.count(sample, "sample", low=1)
     hits: list[Hits] = []
@@ -115,7 +117,7 @@ def _check_matched(hits: Sequence[Hits], name: str, remarks: Remarks) -> None:
         )
     unmatched = [found.term for found in hits if found.rule == "keyword" and not len(found.rows)]
     missed = (
-        f"no caption matches {arguments.listing(unmatched, 12)}"
+        f"no caption matches {listing(unmatched, 12)}"
         if unmatched
         else "no object or prompt matches"
     )
@@ -148,7 +150,7 @@ def _labels(hits: Sequence[Hits], name: str, captions: Texts) -> pd.DataFrame:
 def _ids(frame: pd.DataFrame, id: str) -> list[Any]:
     if id != "id":
         return list(column(frame, id))
-    return list(prepare(frame, [], Remarks(), id=id).keys.ids)
+    return list(prepare(frame, [], id=id).keys.ids)
 
 
 def _sample(
@@ -230,7 +232,8 @@ def label_gap(labels: pd.DataFrame, data: Any, *, group: str, level: float = 0.9
         )
     alpha = 1 - arguments.number(level, "level", 0, 1)
     remarks = Remarks()
-    rows = prepare(frame, [], remarks, group=Group(group, every=True))
+    rows = prepare(frame, [], group=Group(group, every=True))
+    remarks.extend(rows.diagnostics)
     labels = labels.iloc[rows.positions]
     named = labels[f"{name}_keyword"].to_numpy(float)
     records = []

@@ -21,8 +21,7 @@ from gapdecomp.datasets.common import (
     text_of,
     with_objects,
 )
-from gapdecomp.errors import DataError
-from gapdecomp.inputs.arguments import quoted
+from gapdecomp.errors import DataError, quoted
 from gapdecomp.inputs.files.tables import read_table
 from gapdecomp.inputs.frames import column
 

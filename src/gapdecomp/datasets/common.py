@@ -12,8 +12,7 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import PathLike
-from gapdecomp.errors import DataError, GapDecompError, cause
-from gapdecomp.inputs.arguments import listing
+from gapdecomp.errors import DataError, GapDecompError, cause, listing
 from gapdecomp.inputs.files.content import decode, read_bytes
 
 GENDERS = ("female", "male")

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array, Seed
-from gapdecomp.inference.seeds import root_seed, stream
+from gapdecomp.inference.jobs import root_seed, stream
 from gapdecomp.inputs import arguments
-from gapdecomp.inputs.terms import check_size
+from gapdecomp.inputs.matrix import check_size
 from gapdecomp.inputs.vectors import Embeddings, unit_rows
 
 _OUTDOORS = 0.3

@@ -7,9 +7,9 @@ import pandas as pd
 from scipy import special
 
 from gapdecomp._typing import Seed
-from gapdecomp.inference.seeds import root_seed, stream
+from gapdecomp.inference.jobs import root_seed, stream
 from gapdecomp.inputs import arguments
-from gapdecomp.inputs.terms import check_size
+from gapdecomp.inputs.matrix import check_size
 
 _COOKING = np.array([0.45, 0.25])  # women, then men
 _GRILLING = np.array([0.05, 0.55])  # of those who cook

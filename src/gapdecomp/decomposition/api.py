@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Seed
 from gapdecomp.decomposition.question import MIN_CELL
 from gapdecomp.decomposition.request import Request
 from gapdecomp.decomposition.result import Decomposition
-from gapdecomp.errors import Remarks
-from gapdecomp.inputs import arguments
+from gapdecomp.diagnostics import unused_options
 
 
 def decompose(
@@ -36,7 +36,6 @@ def decompose(
     repeats: int = 1,
     weights: Any = None,
     cluster: Any = None,
-    cluster_errors: str = "jackknife",
     trim: float | tuple[float, float] = 0.0,
     clip: float | str = "auto",
     bootstrap: int = 0,
@@ -105,8 +104,6 @@ def decompose(
         Cross-fitting folds, and how many splits to average over.
     weights, cluster : column name or array, optional
         Survey weights, and the units within which rows may be dependent.
-    cluster_errors : {"jackknife", "sandwich"}
-        Leave out each cluster in turn, which holds for unequal clusters; or only sum within them.
     trim : float or pair of floats
         Leave out rows whose propensity is nearer than this to 0 or 1; that changes ``total`` too.
         With ``conditional_on`` it also applies to the probability of being in the focal group,
@@ -165,7 +162,7 @@ def decompose(
     request = Request.read(given, remarks)
     pools = request.question.classes or request.rows.settings
     unused = {"min_cell": min_cell != MIN_CELL and not pools}
-    arguments.warn_unused(unused, "only kinds, and a class with many levels, are pooled", remarks)
+    remarks.extend(unused_options(unused, "only kinds, and a class with many levels, are pooled"))
     result = request.decomposed(request.rows, remarks)
     remarks.emit()
     return result

@@ -9,19 +9,14 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.distinct import Distinct
 from gapdecomp.decomposition.estimands import ARMS, TREATED, UNTREATED
 from gapdecomp.decomposition.estimator import Split
 from gapdecomp.decomposition.overlap import warn_of_overlap
 from gapdecomp.decomposition.sample import Sample
-from gapdecomp.errors import Remarks
-from gapdecomp.inputs.small_samples import (
-    Cell,
-    Weighting,
-    effective_count,
-    warn_of_thin_cells,
-)
+from gapdecomp.diagnostics import Cell, Weighting, effective_count, thin_cells
 
 BINS = np.linspace(0, 1, 41)
 
@@ -97,7 +92,7 @@ def diagnose(distinct: Distinct, split: Split, clip: float, remarks: Remarks) ->
         )
     table = pd.DataFrame(records, index=pd.Index(labels, name="group"))
     modelled = modelled_cells(whole, distinct.spread(split.kept), inverse)
-    warn_of_thin_cells(modelled, sample.names.outcome, remarks)
+    remarks.extend(thin_cells(modelled, sample.names.outcome))
     imbalance = np.array([balance["before"] for balance in balances])
     warn_of_overlap(sample, split, table, imbalance, bound, remarks)
     return Diagnostics(table, pd.concat(balances, ignore_index=True), np.array(histograms, float))

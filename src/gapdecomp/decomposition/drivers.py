@@ -15,8 +15,8 @@ from gapdecomp.decomposition.estimands import FOCAL, GROUPS, REFERENCE, TREATED,
 from gapdecomp.decomposition.estimator import Split
 from gapdecomp.decomposition.nuisance import Linear
 from gapdecomp.decomposition.sample import Sample
-from gapdecomp.inference.clusters import by_cluster
 from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.influence import by_cluster
 
 REMAINDER = "(remainder)"
 WITH_ERRORS = 50

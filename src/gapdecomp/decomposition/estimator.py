@@ -17,9 +17,8 @@ from gapdecomp.decomposition.features import balancing
 from gapdecomp.decomposition.features.balancing import Corrections, Population
 from gapdecomp.decomposition.nuisance import Fitted, Linear, Model, two_ways
 from gapdecomp.decomposition.sample import Sample
-from gapdecomp.errors import IdentificationError
+from gapdecomp.errors import IdentificationError, listing
 from gapdecomp.inference.moments import as_matrix
-from gapdecomp.inputs.arguments import listing
 
 _CERTAIN = 1e-12  # a fitted probability this close to 0 or 1 is what separation converges to
 _BATCH_CELLS = 2**23

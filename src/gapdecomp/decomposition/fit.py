@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.decomposition import uncertainty
 from gapdecomp.decomposition.classes.diagnostics import diagnose_classes
@@ -26,11 +27,11 @@ from gapdecomp.decomposition.question import Question
 from gapdecomp.decomposition.sample import Names, Sample, arrange
 from gapdecomp.decomposition.sensitivity.basis import Basis
 from gapdecomp.decomposition.stored import with_subtypes_as_settings
-from gapdecomp.errors import GapDecompError, IdentificationError, Remarks
+from gapdecomp.diagnostics import unused_options
+from gapdecomp.errors import GapDecompError, IdentificationError
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.seeds import child
-from gapdecomp.inputs import arguments
+from gapdecomp.inference.jobs import child
 from gapdecomp.inputs.coding import is_binary
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.results.base import inference_fact
@@ -176,7 +177,7 @@ def fit_rows(
     refit = options.refits(sample)
     resampling = None
     if bootstrap is None or not bootstrap.draws:
-        arguments.warn_unused({"refit": options.refit != "auto"}, "there is no bootstrap", remarks)
+        remarks.extend(unused_options({"refit": options.refit != "auto"}, "there is no bootstrap"))
     else:
         resampling = replace(bootstrap, seed=child(seed, 1))
         estimates = uncertainty.bootstrapped(

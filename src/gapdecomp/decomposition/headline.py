@@ -12,7 +12,7 @@ from gapdecomp.decomposition.drivers import REMAINDER
 from gapdecomp.decomposition.estimands import FOCAL, REFERENCE, UNTREATED
 from gapdecomp.decomposition.fit import Fit
 from gapdecomp.decomposition.wording import in_brief
-from gapdecomp.inputs.arguments import listing, quoted
+from gapdecomp.errors import listing, quoted
 from gapdecomp.inputs.settings import VECTORS
 
 

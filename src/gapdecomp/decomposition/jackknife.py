@@ -8,7 +8,7 @@ from gapdecomp._typing import Array
 from gapdecomp.decomposition.distinct import Distinct
 from gapdecomp.decomposition.estimands import Mean
 from gapdecomp.decomposition.estimator import Estimator, Split
-from gapdecomp.inference.clusters import without_share
+from gapdecomp.inference.influence import without_share
 from gapdecomp.inference.moments import as_matrix, by_name
 
 _GONE = 1e-12  # a mean that falls to this share of itself was the cluster's alone

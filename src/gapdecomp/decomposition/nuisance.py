@@ -15,11 +15,10 @@ import numpy as np
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.estimands import TREATED, UNTREATED
 from gapdecomp.decomposition.sample import Sample
-from gapdecomp.errors import IdentificationError
+from gapdecomp.errors import IdentificationError, listing
 from gapdecomp.inference.linear import Design, independent, solve
 from gapdecomp.inference.logistic import Logit, against, probabilities
 from gapdecomp.inference.refits import Refits
-from gapdecomp.inputs.arguments import listing
 
 _EXTREME = 1e-4
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp import limits
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.classes.estimands import ClassEstimands
 from gapdecomp.decomposition.conditional import SecondStage
@@ -23,10 +24,11 @@ from gapdecomp.decomposition.sample import Sample
 from gapdecomp.decomposition.sampling import sampled_on, warn_of_sampling
 from gapdecomp.decomposition.search import searched
 from gapdecomp.decomposition.supplied import Supplied
-from gapdecomp.errors import GapDecompError, Remarks
+from gapdecomp.diagnostics import unused_options
+from gapdecomp.errors import GapDecompError
+from gapdecomp.inference.jobs import stream
 from gapdecomp.inference.learners import check_estimator
 from gapdecomp.inference.linear import Design
-from gapdecomp.inference.seeds import stream
 from gapdecomp.inputs import arguments
 
 REFIT_COLUMNS = 200
@@ -214,13 +216,13 @@ class Options:
         unused = self._cross_fitting | {"method": self.method != Options.method}
         if sample.features is not None:
             unused |= {"folds": False, "repeats": False}  # no split is as good as many
-            arguments.warn_unused(unused, "settings have their own, linear models", remarks)
+            remarks.extend(unused_options(unused, "settings have their own, linear models"))
         elif self._custom:
             raise GapDecompError(
                 "outcome_model and propensity_model need covariates to learn from."
             )
         else:
-            arguments.warn_unused(unused, "with no covariates, no model is fitted", remarks)
+            remarks.extend(unused_options(unused, "with no covariates, no model is fitted"))
 
     def _cross_fitted(
         self,

@@ -9,12 +9,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.estimands import TREATED
 from gapdecomp.decomposition.estimator import Split
 from gapdecomp.decomposition.sample import Sample
-from gapdecomp.errors import OverlapWarning, Remarks
-from gapdecomp.inputs.small_samples import FEW_ERRORS, FEW_ROWS
+from gapdecomp.diagnostics import FEW_ERRORS, FEW_ROWS
+from gapdecomp.errors import OverlapWarning
 
 REVEALING_AUC = 0.9
 MANY_EXTREME = 1 / 3

@@ -7,17 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.estimands import UNTREATED
-from gapdecomp.errors import (
-    DataError,
-    GapDecompError,
-    RecodedOutcomeWarning,
-    Remarks,
-)
+from gapdecomp.diagnostics import unused_options
+from gapdecomp.errors import DataError, GapDecompError, RecodedOutcomeWarning
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.coding import is_binary
-from gapdecomp.inputs.variables import Variable
+from gapdecomp.inputs.rows import Variable
 
 MIN_CELL = 10
 
@@ -96,7 +93,7 @@ def right_answer(
     """An outcome that never varies without the class is taken to be right there."""
     if not is_binary(outcome):
         given = {"correct_value": question.correct_value is not None}
-        arguments.warn_unused(given, f"{question.outcome} is not a 0/1 outcome", remarks)
+        remarks.extend(unused_options(given, f"{question.outcome} is not a 0/1 outcome"))
         return None
     if question.correct_value is not None:
         return question.correct_value

@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp.decomposition.classes.result import ClassDecomposition
 from gapdecomp.decomposition.fit import Fit, fit_rows
 from gapdecomp.decomposition.options import Options
 from gapdecomp.decomposition.question import Question
 from gapdecomp.decomposition.result import Decomposition
-from gapdecomp.errors import GapDecompError, Remarks
+from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inputs import arguments, coding
+from gapdecomp.inputs.coding import as_number
 from gapdecomp.inputs.formula import Formula, parse
 from gapdecomp.inputs.frames import as_frame, column
-from gapdecomp.inputs.levels import as_number
 from gapdecomp.inputs.rows import Group, Rows, prepare
 
 SHAPE = "outcome ~ treatment | group"
@@ -30,7 +31,6 @@ _OF_ROWS = (
     "annotations",
     "weights",
     "cluster",
-    "cluster_errors",
     "id",
 )
 _BINARY_ONLY = ("conditional_on", "nuisance")
@@ -57,11 +57,11 @@ class Request:
         rows = prepare(
             frame,
             question.variables,
-            remarks,
             group=group,
             features=True,
             **{name: given[name] for name in _OF_ROWS},
         )
+        remarks.extend(rows.diagnostics)
         return cls(question, rows, options, resampling)
 
     @property
@@ -86,7 +86,7 @@ class Request:
             nobs=fit.nobs,
             _title=f"Decomposition of {self.formula}",
             _facts=_facts(fit, rows),
-            _remarks=remarks,
+            diagnosed=remarks,
             _fit=fit,
         )
 
@@ -104,7 +104,7 @@ def _question(
     min_cell = arguments.count(given["min_cell"], "min_cell", low=2)
     if not (parsed.categorical or _has_many_classes(frame, question, group)):
         return replace(question, min_cell=min_cell)
-    _, levels = coding.classes(column(frame, question.treatment), question.untreated, Remarks())
+    _, levels = coding.classes(column(frame, question.treatment), question.untreated)
     _refuse_binary_options(given, question)
     return replace(question, classes=tuple(levels), min_cell=min_cell)
 
@@ -115,7 +115,7 @@ def _has_many_classes(frame: pd.DataFrame, question: Question, group: Group) -> 
         return False
     if question.untreated is not None:
         return True
-    used = prepare(frame, [], Remarks(), group=group).column(question.treatment).dropna().unique()
+    used = prepare(frame, [], group=group).column(question.treatment).dropna().unique()
     return not np.isin([as_number(level) for level in used], (0, 1)).all()
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp.decomposition import figures, views, wording
 from gapdecomp.decomposition.drivers import Attribution, Drivers, shortened
 from gapdecomp.decomposition.fit import Fit
@@ -18,6 +19,7 @@ from gapdecomp.decomposition.sample import Names
 from gapdecomp.decomposition.sensitivity.analysis import analyse
 from gapdecomp.decomposition.sensitivity.result import Sensitivity
 from gapdecomp.decomposition.stored import with_subtypes_as_settings
+from gapdecomp.diagnostics import notes_in
 from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs import arguments
@@ -415,7 +417,15 @@ class Decomposition(Inferred, Contrasted):
         [-0.12, -0.06]
         """
         return analyse(
-            self._fit, self._title, self._facts, self._remarks, cf_y, cf_d, rho, benchmark, n_jobs
+            self._fit,
+            self._title,
+            self._facts,
+            Remarks(self.diagnosed),
+            cf_y,
+            cf_d,
+            rho,
+            benchmark,
+            n_jobs,
         )
 
     @property
@@ -514,7 +524,7 @@ class Decomposition(Inferred, Contrasted):
             self._cautions,
             Facts("", facts.entries),
             *(block for block in brief if isinstance(block, Table)),
-            Findings([text for text in (*said, *self._remarks.notes) if text not in opening]),
+            Findings([text for text in (*said, *notes_in(self.diagnosed)) if text not in opening]),
         ]
         return Summary.in_order(facts.title, facts.entries, blocks)
 

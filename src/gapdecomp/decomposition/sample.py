@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.classes.pooling import Pooling, check_width, pool_thin_classes
 from gapdecomp.decomposition.estimands import ARMS, GROUPS, TREATED, UNTREATED
@@ -21,15 +22,11 @@ from gapdecomp.decomposition.question import (
     outcome_offset,
     right_answer,
 )
-from gapdecomp.errors import (
-    IdentificationError,
-    Remarks,
-)
-from gapdecomp.inference.clusters import Clustering
+from gapdecomp.errors import IdentificationError, listing
+from gapdecomp.inference.influence import Clustering
 from gapdecomp.inference.redundancy import usable_columns
-from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.groups import Contrast
-from gapdecomp.inputs.keys import RowKeys
+from gapdecomp.inputs.ids import RowKeys
 from gapdecomp.inputs.matrix import Matrix
 from gapdecomp.inputs.rows import Rows
 
@@ -233,16 +230,15 @@ def arrange(rows: Rows, question: Question, remarks: Remarks) -> Sample:
     outcome = observed - offset
 
     roles = {"outcome": outcome, "treatment": treatment, "group": rows.group.astype(float)}
-    matrix = rows.covariates.matrix(rows.positions, remarks, also=rows.conditions)
+    matrix = rows.covariates.matrix(rows.positions, also=rows.conditions)
+    remarks.extend(matrix.diagnostics)
     if question.classes:
         del roles["treatment"]  # the codes of classes are not numbers
         check_width(arms, len(matrix.names))
     covariates, grams = _usable(matrix, cells, roles, remarks)
     conditions = None
     if rows.conditions:
-        conditions, _ = _usable(
-            rows.conditions.matrix(rows.positions, remarks), cells, roles, remarks
-        )
+        conditions, _ = _usable(rows.conditions.matrix(rows.positions), cells, roles, remarks)
     features = None
     if rows.settings:
         features = gather_features(rows, question.treatment, covariates, question.min_cell, remarks)
@@ -320,7 +316,8 @@ def _usable(
     grams = cells.grams(matrix)
     if not matrix.names:
         return matrix, grams
-    keep = usable_columns(matrix, grams.sum(axis=(0, 1)), roles, remarks, given="group")
+    keep, dropped = usable_columns(matrix, grams.sum(axis=(0, 1)), roles, given="group")
+    remarks.extend(dropped)
     if keep.all():
         return matrix, grams
     at = np.flatnonzero(np.r_[True, keep])

@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 from scipy import special
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.sample import Sample
-from gapdecomp.errors import ModelWarning, Remarks
-from gapdecomp.inference.clusters import by_cluster
+from gapdecomp.errors import ModelWarning
+from gapdecomp.inference.influence import by_cluster
 
 _LEVEL = 0.001
 _MATERIAL = 0.01  # the share of the weights' squares that the class or the outcome must explain

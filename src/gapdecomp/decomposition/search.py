@@ -13,11 +13,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.candidates import Column, Residuals, Steps, centred, product_scores
 from gapdecomp.decomposition.distinct import Distinct
 from gapdecomp.decomposition.sample import Sample
-from gapdecomp.errors import ModelWarning, Remarks
+from gapdecomp.errors import ModelWarning
 from gapdecomp.inference.linear import Design
 from gapdecomp.inference.logistic import Logit, probabilities
 from gapdecomp.inference.multinomial import Multinomial

@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.decomposition import jackknife
 from gapdecomp.decomposition.estimands import is_share
 from gapdecomp.decomposition.estimator import Estimator, Split
 from gapdecomp.decomposition.sample import Sample
-from gapdecomp.errors import Remarks
 from gapdecomp.inference.bootstrap import Bootstrap, Multiplier, Pooled, Resampler
 from gapdecomp.inference.estimates import CANCELLED, Estimates
 from gapdecomp.inference.influence import Influence
+from gapdecomp.inference.jobs import stream
 from gapdecomp.inference.moments import linearise
-from gapdecomp.inference.seeds import stream
 
 _ROUNDING = 1e-13
 
@@ -88,12 +88,12 @@ def bootstrapped(
 ) -> Estimates:
     sample = estimator.distinct.whole
     codes = estimator.distinct.codes
-    draws = bootstrap.run(
+    draws, failed = bootstrap.run(
         estimator if refit else Multiplier(estimates.values, linear.influence),
         Pooled(resampler(sample), codes) if refit and codes is not None else resampler(sample),
-        remarks,
         cause="a group had no treated or no untreated rows, or a model could not be fitted",
     )
+    remarks.extend(failed)
     if linear.outside.size:  # rows that are not resampled vary as their influence says
         spread = np.linalg.qr(linear.outside.T, mode="r")
         draws += stream(bootstrap.seed, 0, 0).normal(size=(len(draws), len(spread))) @ spread

@@ -12,8 +12,7 @@ from typing import Any
 
 from gapdecomp.embed.architecture import fingerprint, open_clip_settings
 from gapdecomp.embed.pixels import Arrays, Preprocessor, transform_halves
-from gapdecomp.errors import GapDecompWarning, ModelError, cause, require
-from gapdecomp.inputs.arguments import listing, suggestion
+from gapdecomp.errors import GapDecompWarning, ModelError, cause, listing, require, suggestion
 
 DEFAULT_MODEL = "ViT-B-32:laion2b_s34b_b79k"
 _PREPROCESSING = ("mean", "std", "interpolation", "resize_mode")

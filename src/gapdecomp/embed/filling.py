@@ -15,8 +15,7 @@ from gapdecomp.embed.feeding import Batch, embedded
 from gapdecomp.embed.runner import Runner
 from gapdecomp.embed.stamps import FileStamps, Stamp, TextStamps
 from gapdecomp.embed.store import Writer
-from gapdecomp.errors import StoreError
-from gapdecomp.inputs.arguments import listing
+from gapdecomp.errors import StoreError, listing
 
 
 @dataclass(frozen=True)

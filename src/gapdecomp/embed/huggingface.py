@@ -13,8 +13,7 @@ from gapdecomp.embed import families
 from gapdecomp.embed.architecture import fingerprint, processor_settings, transformers_settings
 from gapdecomp.embed.backends import Backend, Tensors, checked_tokenizer
 from gapdecomp.embed.pixels import Preprocessor, processor_halves
-from gapdecomp.errors import ModelError, require
-from gapdecomp.inputs.arguments import listing
+from gapdecomp.errors import ModelError, listing, require
 
 _SAFE = {"trust_remote_code": False}
 _PREPROCESSING = ("size", "crop_size", "image_mean", "image_std", "resample")

@@ -14,8 +14,7 @@ from gapdecomp import limits
 from gapdecomp._typing import Array, PathLike
 from gapdecomp.embed.manifest import MANIFEST
 from gapdecomp.embed.store import check_manifest_not_lost, read_store
-from gapdecomp.errors import GapDecompError, GapDecompWarning, StoreError, cause
-from gapdecomp.inputs.arguments import listing
+from gapdecomp.errors import GapDecompError, GapDecompWarning, StoreError, cause, listing
 from gapdecomp.inputs.files import arrow
 from gapdecomp.inputs.vectors import BY_POSITION, PATH_IDS, Embeddings, as_matrix
 

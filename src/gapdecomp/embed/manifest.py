@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gapdecomp._files import write_text
-from gapdecomp.errors import StoreError, cause
-from gapdecomp.inputs.arguments import quoted
+from gapdecomp.errors import StoreError, cause, quoted
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"

@@ -12,12 +12,10 @@ import pandas as pd
 from gapdecomp._typing import Array
 from gapdecomp.embed.prompts import Prompter
 from gapdecomp.embed.scores import concept_scores, zero_shot
-from gapdecomp.errors import DataError, DroppedRowsWarning, Remarks
-from gapdecomp.inputs.arguments import listing
-from gapdecomp.inputs.frames import column, fold
+from gapdecomp.errors import DataError, DroppedRowsWarning, listing
+from gapdecomp.inputs.coding import find_level, ordered_levels, spelt_out
+from gapdecomp.inputs.frames import codes_of, column, fold
 from gapdecomp.inputs.ids import find, unmatched
-from gapdecomp.inputs.levels import find_level, ordered_levels, spelt_out
-from gapdecomp.inputs.value_labels import codes_of
 from gapdecomp.inputs.vectors import BY_POSITION, PATH_IDS, Embeddings, vector_rows
 
 
@@ -79,7 +77,7 @@ def _vector_rows(embeddings: Embeddings, data: pd.DataFrame, id: str) -> tuple[A
 
 def _true_labels(values: pd.Series, labels: list[str]) -> pd.Series:
     """Each row's true label, spelt as among the prompts."""
-    codes, levels = ordered_levels(values, Remarks())
+    codes, levels = ordered_levels(values)
     numbers = codes_of(values)
     by_code = [numbers.get(fold(level), level) for level in levels]
     readings = [

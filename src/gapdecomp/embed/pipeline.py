@@ -16,8 +16,13 @@ from gapdecomp.embed.filling import Tally, fill
 from gapdecomp.embed.parts import SET_ASIDE
 from gapdecomp.embed.runner import Runner
 from gapdecomp.embed.store import read_store
-from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, SkippedImagesWarning
-from gapdecomp.inputs.arguments import listing
+from gapdecomp.errors import (
+    DataError,
+    GapDecompError,
+    GapDecompWarning,
+    SkippedImagesWarning,
+    listing,
+)
 from gapdecomp.inputs.ids import id_text
 from gapdecomp.inputs.vectors import Embeddings
 

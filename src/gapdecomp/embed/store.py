@@ -20,8 +20,7 @@ from gapdecomp._typing import Array, PathLike
 from gapdecomp.embed import manifest, parts
 from gapdecomp.embed.manifest import MANIFEST
 from gapdecomp.embed.parts import DamagedPart, StoredPart
-from gapdecomp.errors import DataError, StoreError, cause
-from gapdecomp.inputs.arguments import listing
+from gapdecomp.errors import DataError, StoreError, cause, listing
 from gapdecomp.inputs.vectors import Embeddings
 
 PART_ROWS = 8192

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Seed
-from gapdecomp.errors import Remarks
+from gapdecomp.diagnostics import unused_options
 from gapdecomp.explanation.discovery.result import Discovery
 from gapdecomp.explanation.discovery.rules import Origin
 from gapdecomp.explanation.discovery.vocabulary import refuse_path
@@ -16,9 +17,7 @@ from gapdecomp.explanation.phrases import Phrases
 from gapdecomp.explanation.rates import ACCURACY, RECALL
 from gapdecomp.explanation.result import Explanation
 from gapdecomp.explanation.task import Evaluation
-from gapdecomp.inference.jobs import check_jobs
-from gapdecomp.inference.seeds import root_seed
-from gapdecomp.inputs import arguments
+from gapdecomp.inference.jobs import check_jobs, root_seed
 from gapdecomp.inputs.frames import as_frame
 
 
@@ -147,7 +146,7 @@ def explain(
         nobs=len(task.rows),
         _title=f"Errors in predicting {true.name}, by {task.rows.groups.name}",
         _facts=_facts(task, evidence, cut),
-        _remarks=remarks,
+        diagnosed=remarks,
         _evidence=evidence,
         _discoveries=_discoveries(evidence, sources),
     )
@@ -162,7 +161,7 @@ def _check(sources: Sources, remarks: Remarks) -> None:
             "vocabulary": sources.vocabulary is not None,
             "encoder": sources.encoder is not None,
         }
-        arguments.warn_unused(unused, "there are no vectors to score words on", remarks)
+        remarks.extend(unused_options(unused, "there are no vectors to score words on"))
 
 
 def _note_omissions(evidence: Evidence, remarks: Remarks) -> None:
@@ -234,7 +233,7 @@ def _discoveries(evidence: Evidence, sources: Sources) -> tuple[Discovery, ...]:
                 "Candidates": searched.search.searched,
                 "Inference": f"on the held-out half; p-values also allow for {searches} search(es)",
             },
-            _remarks=searched.remarks,
+            diagnosed=searched.remarks,
             _search=searched.search,
             origin=_origin(evidence, searched.gap, sources),
         )

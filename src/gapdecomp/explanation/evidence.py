@@ -8,18 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.groups.fitting import join_pairs
 from gapdecomp.decomposition.groups.pairs import fit_pairs
 from gapdecomp.decomposition.groups.result import GroupDecompositions
 from gapdecomp.embed.encoder import Encoder
-from gapdecomp.errors import (
-    GapDecompWarning,
-    IdentificationError,
-    LimitError,
-    MissingExtraError,
-    Remarks,
-)
+from gapdecomp.errors import GapDecompWarning, IdentificationError, LimitError, MissingExtraError
 from gapdecomp.explanation import gaps as testing
 from gapdecomp.explanation.galleries import Photos, warn_of_blank_tiles
 from gapdecomp.explanation.gaps import Cause, GapChange, RateGap
@@ -29,7 +24,7 @@ from gapdecomp.explanation.repairing import TriedRepairs, try_repairs
 from gapdecomp.explanation.searching import Searched, leading_gaps, search_gaps
 from gapdecomp.explanation.task import Evaluation
 from gapdecomp.explanation.thresholds import ThresholdTrial, try_thresholds
-from gapdecomp.inference.seeds import child, stream
+from gapdecomp.inference.jobs import child, stream
 from gapdecomp.results.blocks import Thumbnails
 
 MOST_SHOWN_SETTINGS = 6

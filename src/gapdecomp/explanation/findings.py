@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from gapdecomp.decomposition.headline import rests_on
+from gapdecomp.errors import listing, quoted
 from gapdecomp.explanation.discovery.findings import FoundSetting
 from gapdecomp.explanation.evidence import Evidence
 from gapdecomp.explanation.gaps import (
@@ -18,7 +19,6 @@ from gapdecomp.explanation.gaps import (
 from gapdecomp.explanation.phrases import RATES, Phrases, capital, named, points, size
 from gapdecomp.explanation.rates import ACCURACY, RECALL
 from gapdecomp.explanation.searching import Searched
-from gapdecomp.inputs.arguments import listing, quoted
 
 _PAIRS = 3  # of a model and a group, told in full
 _GAPS = 3  # for each of those

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.embed import images as image_files
-from gapdecomp.errors import DataError, Remarks, SkippedImagesWarning
+from gapdecomp.errors import DataError, SkippedImagesWarning, listing
 from gapdecomp.explanation.gaps import RateGap
 from gapdecomp.explanation.rates import ACCURACY, FALSE_ALARM, RECALL
 from gapdecomp.explanation.task import Evaluation
 from gapdecomp.inputs import ids
-from gapdecomp.inputs.arguments import listing
 from gapdecomp.results.blocks import Thumbnails, Tile
 
 TILES = 6

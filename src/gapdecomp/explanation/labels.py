@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp import limits
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, Remarks
+from gapdecomp.diagnostics import unused_options
+from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, listing
 from gapdecomp.inputs import arguments, coding
-from gapdecomp.inputs.frames import column, fold, resolve
-from gapdecomp.inputs.levels import as_number, find_level, named_level, ordered_levels, spelt_out
-from gapdecomp.inputs.value_labels import codes_of
+from gapdecomp.inputs.coding import as_number, find_level, named_level, ordered_levels, spelt_out
+from gapdecomp.inputs.frames import codes_of, column, fold, resolve
 
 MISSING = -1
 OTHER = -2  # a predicted label that no row truly has
@@ -73,7 +74,7 @@ def read_labels(
     codes, levels = _levels(values, remarks, "truth")
     if len(levels) < 2:
         raise DataError(
-            f"The truth {truth!r} has {arguments.listing(levels) or 'nothing'} in every row, so "
+            f"The truth {truth!r} has {listing(levels) or 'nothing'} in every row, so "
             "there are no classes to tell apart. To compare a rate between groups, use audit."
         )
     true = Truth(str(values.name), levels, codes)
@@ -84,7 +85,7 @@ def read_labels(
     else:
         models = {name: _of_labels(frame, name, true, values, remarks) for name in labelled}
     if labelled or by_class:
-        arguments.warn_unused({"threshold": threshold != THRESHOLD}, "no score is cut", remarks)
+        remarks.extend(unused_options({"threshold": threshold != THRESHOLD}, "no score is cut"))
     if positive is None and any((own.codes == OTHER).any() for own in models.values()):
         chosen = None
     if chosen is not None:
@@ -115,15 +116,15 @@ def _columns(given: Any, frame: pd.DataFrame) -> list[str]:
 
 
 def _levels(values: pd.Series, remarks: Remarks, role: str) -> tuple[Array, list[Any]]:
-    merges = Remarks()
-    codes, levels = ordered_levels(values, merges)
-    for text in merges.notes:  # a and A may be two classes, whose confusions would then vanish
+    codes, levels = ordered_levels(values)
+    # a and A may be two classes, whose confusions would then vanish.
+    for text in coding.spelling_notes(values):
         remarks.warn(GapDecompWarning(f"{text} If they are different classes, rename them."))
     if fractions := [level for level in levels if as_number(level) % 1 > 0]:
         remedy = "Give it as score." if role == "prediction" else "It must hold classes."
         if len(levels) > 2:
             raise DataError(
-                f"The {role} {values.name!r} holds fractions ({arguments.listing(fractions, 3)}), "
+                f"The {role} {values.name!r} holds fractions ({listing(fractions, 3)}), "
                 f"not labels. {remedy}"
             )
     limits.check(len(levels), limits.LABELS, f"Labels in {values.name!r}")
@@ -153,7 +154,7 @@ def _known(true: Truth) -> dict[Any, int]:
     if len(known) < len(true.levels):
         raise DataError(
             f"The truth {true.name!r} writes one class in several ways "
-            f"({arguments.listing(true.levels)}). Use one spelling for each."
+            f"({listing(true.levels)}). Use one spelling for each."
         )
     return known
 
@@ -180,17 +181,15 @@ def _check_strangers(
     """A model may know more classes than the images show, or merely spell them another way."""
     count = int((predicted == OTHER).sum())
     unused = [level for code, level in enumerate(true.levels) if code not in predicted]
-    found = f"{name!r} predicts {arguments.listing(strangers)}, which {true.name!r} never has"
+    found = f"{name!r} predicts {listing(strangers)}, which {true.name!r} never has"
     if unused and (len(true.levels) == 2 or count > (predicted >= 0).sum()):
         raise DataError(
-            f"{found}, and never predicts {arguments.listing(unused)}. Write the classes in the "
+            f"{found}, and never predicts {listing(unused)}. Write the classes in the "
             "same way in both columns."
         )
     text = f"{found}. Those {count:,} rows count as not recognised."
     if unused:
-        text += (
-            f" It never predicts {arguments.listing(unused)}: check that the two agree in coding."
-        )
+        text += f" It never predicts {listing(unused)}: check that the two agree in coding."
     remarks.warn(GapDecompWarning(text))
 
 
@@ -211,13 +210,13 @@ def _class_scores(
         if lacking := [k for k in true.levels if _key(k) not in set(map(_key, own))]:
             raise DataError(
                 f"The pattern {pattern!r} needs a column of scores for each class, and finds none "
-                f"for {arguments.listing(lacking)}."
+                f"for {listing(lacking)}."
             )
     used = {name for own in models.values() for name in own.values()}
     if others := [name for own in matches.values() for name in own.values() if name not in used]:
         remarks.warn(
             GapDecompWarning(
-                f"Left out {arguments.listing(dict.fromkeys(others))}: they fit the pattern, but "
+                f"Left out {listing(dict.fromkeys(others))}: they fit the pattern, but "
                 f"name no class of {true.name!r}. If they are scores of further classes, recall "
                 "is too high: give the predicted labels as prediction."
             )
@@ -252,12 +251,13 @@ def _with_scores(
 ) -> dict[str, ModelOutput]:
     if not true.binary:
         raise GapDecompError(
-            f"Say which class of {true.name!r} ({arguments.listing(true.levels)}) the score is "
+            f"Say which class of {true.name!r} ({listing(true.levels)}) the score is "
             "for, with positive. For a score of each class, give a pattern such as 'p_{}'."
         )
     out = {}
     for name, source in zip(models or scored, scored, strict=True):
-        scores = coding.numbers(column(frame, source), remarks)
+        scores = coding.numbers(column(frame, source))
+        remarks.extend(coding.number_notes(column(frame, source)))
         codes = np.where(np.isnan(scores), MISSING, scores >= threshold)
         if models:
             codes = np.where(np.isnan(scores), MISSING, models[name].codes)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
+from gapdecomp.errors import listing, quoted
 from gapdecomp.explanation import figures, findings
 from gapdecomp.explanation.advice import TRIAL
 from gapdecomp.explanation.discovery.wording import common_sentence
 from gapdecomp.explanation.evidence import Evidence
 from gapdecomp.explanation.phrases import Phrases, capital, named
-from gapdecomp.inputs.arguments import listing, quoted
 from gapdecomp.repairs.wording import HELD_OUT
 from gapdecomp.results.blocks import Block, Figure, Findings, Heading, Table
 from gapdecomp.results.groups import by_group

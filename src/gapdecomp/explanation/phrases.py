@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from gapdecomp.errors import quoted
 from gapdecomp.explanation.discovery.findings import FoundSetting
 from gapdecomp.explanation.evidence import Evidence
 from gapdecomp.explanation.gaps import GapChange, RateGap, Tested
 from gapdecomp.explanation.rates import ACCURACY, FALSE_ALARM, PRECISION, RECALL, Kind
-from gapdecomp.inputs.arguments import quoted
 
 RATES = {
     RECALL: "recall",

@@ -11,13 +11,13 @@ import pandas as pd
 from scipy import sparse
 
 from gapdecomp._typing import Array
+from gapdecomp.diagnostics import effective_count
 from gapdecomp.explanation.labels import Truth
-from gapdecomp.inference.clusters import Clustering
+from gapdecomp.inference.influence import Clustering
 from gapdecomp.inference.intervals import wilson
-from gapdecomp.inference.rare_events import Guarded, Rate
+from gapdecomp.inference.rare_events import Guarded, Proportion
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.rows import Rows
-from gapdecomp.inputs.small_samples import effective_count
 
 RECALL = "recall"
 FALSE_ALARM = "false_alarm"
@@ -127,14 +127,14 @@ class GroupMeans:
         tail = (1 - arguments.number(level, "level", 0, 1)) / 2
         return wilson(np.clip(self.values, 0, 1), self.rate_sizes, self.dfs, tail)
 
-    def rate(self, group: int, coefficient: float) -> Rate:
-        return Rate(coefficient, np.clip(self.values[group], 0, 1), self.rate_sizes[group])
+    def rate(self, group: int, coefficient: float) -> Proportion:
+        return Proportion(coefficient, np.clip(self.values[group], 0, 1), self.rate_sizes[group])
 
-    def own(self, group: int, rates: Sequence[Rate]) -> Guarded:
+    def own(self, group: int, rates: Sequence[Proportion]) -> Guarded:
         """One group's mean, which is made of ``rates``."""
         return Guarded(self.values[group], np.sqrt(self.variances[group]), self.dfs[group], rates)
 
-    def gap(self, group: int, rates: Sequence[Rate] | None = None) -> Guarded | None:
+    def gap(self, group: int, rates: Sequence[Proportion] | None = None) -> Guarded | None:
         """A group minus the reference, if both have two independent units.
 
         The means are themselves rates, unless the ``rates`` within the gap are given.

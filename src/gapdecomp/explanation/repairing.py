@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gapdecomp.errors import IdentificationError, Remarks
+from gapdecomp._remarks import Remarks
+from gapdecomp.errors import IdentificationError, listing
 from gapdecomp.explanation.gaps import RateGap
 from gapdecomp.explanation.rates import ACCURACY
 from gapdecomp.explanation.task import Evaluation
-from gapdecomp.inputs.arguments import listing
 from gapdecomp.repairs.folds import units_in
 from gapdecomp.repairs.result import RepairComparison
 from gapdecomp.repairs.sizes import FEWEST_IN_CELL, units_of, usable_classes

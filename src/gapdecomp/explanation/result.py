@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp.decomposition.groups.result import GroupDecompositions
-from gapdecomp.errors import GapDecompError, IdentificationError
+from gapdecomp.diagnostics import notes_in
+from gapdecomp.errors import GapDecompError, IdentificationError, listing
 from gapdecomp.explanation import figures, page
 from gapdecomp.explanation.advice import advice
 from gapdecomp.explanation.discovery.result import Discovery, settings_table
@@ -357,7 +358,9 @@ class Explanation(Result):
             Findings(advice(evidence, level)),
             Facts("", self._facts),
             Findings(
-                [more, *self._remarks.notes] if evidence.decompositions else self._remarks.notes
+                [more, *notes_in(self.diagnosed)]
+                if evidence.decompositions
+                else notes_in(self.diagnosed)
             ),
             self._cautions,
         ]
@@ -366,7 +369,7 @@ class Explanation(Result):
     def _model(self, model: str | None) -> str:
         models = list(self._evidence.rates)
         if model is not None and not isinstance(model, str):
-            raise GapDecompError(f"model must be the name of one of {arguments.listing(models)}.")
+            raise GapDecompError(f"model must be the name of one of {listing(models)}.")
         return (
             models[0]
             if model is None
@@ -427,7 +430,7 @@ class Explanation(Result):
             tables = [
                 Table(t.heading, t.frame.drop(columns="model", errors="ignore")) for t in tables
             ]
-        method: list[Block] = [Facts("", self._facts), Findings(self._remarks.notes)]
+        method: list[Block] = [Facts("", self._facts), Findings(notes_in(self.diagnosed))]
         to_try = advice(evidence, level)
         return [
             Heading(self._title, 1),

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gapdecomp.errors import IdentificationError, Remarks
+from gapdecomp._remarks import Remarks
+from gapdecomp.errors import IdentificationError
 from gapdecomp.explanation.discovery.candidates import CandidatePool
 from gapdecomp.explanation.discovery.findings import FoundSetting, SettingSearch, find_settings
 from gapdecomp.explanation.gaps import MINOR, RateGap, largest_first

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.options import Options
 from gapdecomp.decomposition.question import Question
 from gapdecomp.decomposition.request import Request
-from gapdecomp.errors import DataError, GapDecompWarning, Remarks
+from gapdecomp.errors import DataError, GapDecompWarning
 from gapdecomp.explanation.labels import MISSING, ModelOutput, Truth
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inputs import arguments
+from gapdecomp.inputs.coding import as_number, named_level
 from gapdecomp.inputs.formula import crossing
-from gapdecomp.inputs.levels import as_number, named_level
-from gapdecomp.inputs.rows import Group, Rows, prepare
-from gapdecomp.inputs.variables import Variable
+from gapdecomp.inputs.rows import Group, Rows, Variable, prepare
 
 CORRECT = "correct"  # what the decomposition calls its outcome
 
@@ -53,7 +53,8 @@ class Evaluation:
         variables = [Variable(truth.name, "label", "truth")]
         variables += [Variable(name, "label", "model's output") for name in columns]
         every = Group(crossing(arguments.names(group)), every=True)
-        rows = prepare(frame, variables, remarks, group=every, features=True, **options)
+        rows = prepare(frame, variables, group=every, features=True, **options)
+        remarks.extend(rows.diagnostics)
         rows = rows.in_present_groups()
         others, zero = rows.against(reference)
         at = rows.positions

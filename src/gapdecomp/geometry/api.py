@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array, Seed
-from gapdecomp.errors import DataError, IdentificationError, Remarks
+from gapdecomp.errors import DataError, IdentificationError, listing
 from gapdecomp.geometry import pairs
 from gapdecomp.geometry.measures import MeasuredImages
 from gapdecomp.geometry.result import Dispersion
 from gapdecomp.geometry.small_cells import warn_of_influential_cells
 from gapdecomp.geometry.study import Study, why_skip
 from gapdecomp.geometry.two_way import TWO_WAY
-from gapdecomp.inference.seeds import root_seed
+from gapdecomp.inference.jobs import root_seed
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.frames import as_frame, column
-from gapdecomp.inputs.rows import Group, Rows, prepare, used_of
-from gapdecomp.inputs.variables import Variable
+from gapdecomp.inputs.rows import Group, Rows, Variable, prepare, used_of
 
 
 def dispersion(
@@ -117,7 +117,8 @@ def dispersion(
     frame = as_frame(data)
     variables = [Variable(name, "binary") for name in names if _may_be_missing(frame, name)]
     pair = Group(group, focal, reference)
-    rows = prepare(frame, variables, remarks, group=pair, cluster=cluster, id=id)
+    rows = prepare(frame, variables, group=pair, cluster=cluster, id=id)
+    remarks.extend(rows.diagnostics)
     labels = _labels(rows, names, remarks)
     images = MeasuredImages(
         rows.unit_vectors(embeddings),
@@ -149,7 +150,7 @@ def dispersion(
         nobs=len(rows),
         _title=f"Dispersion by {group}",
         _facts=facts,
-        _remarks=remarks,
+        diagnosed=remarks,
         _study=study,
         _contrast=rows.contrast,
         _table=table,
@@ -172,7 +173,7 @@ def _labels(rows: Rows, names: list[str], remarks: Remarks) -> Array:
     """
     labels = np.empty((len(names), len(rows)), np.int8)
     for row, name in zip(labels, names, strict=True):
-        coded = rows if name in rows.values else rows.require([Variable(name, "binary")], remarks)
+        coded = rows if name in rows.values else rows.require([Variable(name, "binary")])
         row[:] = np.where(coded[name] == 1, rows.group, -1)
     return labels
 
@@ -228,6 +229,6 @@ def _note_sampling(study: Study, remarks: Remarks) -> None:
     ]
     if sampled:
         remarks.note(
-            f"Cells of {arguments.listing(sampled)} have over {pairs.EXACT_PAIRS:,} pairs, so "
+            f"Cells of {listing(sampled)} have over {pairs.EXACT_PAIRS:,} pairs, so "
             f"their medians come from a seeded sample of about {pairs.SAMPLED_PAIRS:,}."
         )

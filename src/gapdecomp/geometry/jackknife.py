@@ -25,7 +25,7 @@ from gapdecomp.geometry.measures import (
 )
 from gapdecomp.geometry.pairs import median_pulls
 from gapdecomp.geometry.study import Study, with_gap
-from gapdecomp.inference.seeds import stream
+from gapdecomp.inference.jobs import stream
 
 _RANK_ERRORS = 1.5  # a floor's neighbours lie within this many standard errors of its rank
 

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from gapdecomp._typing import Array
 from gapdecomp.geometry.pairs import median_cosine
-from gapdecomp.inference.seeds import stream
+from gapdecomp.inference.jobs import stream
 
 REFERENCE, FOCAL = GROUPS = (0, 1)
 CENTROIDS = ("pooled", "balanced")

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.errors import GapDecompError, Remarks
+from gapdecomp.errors import GapDecompError
 from gapdecomp.geometry import paths
 from gapdecomp.geometry.measures import CENTROIDS
 from gapdecomp.geometry.paths import Drawn, TwoWayMediation
@@ -99,7 +100,8 @@ def erased(across: Across, resample: str | None, bootstrap: Bootstrap) -> Erased
     estimates = estimates.with_draws(as_matrix(erased_shares(drawn)), "percentile")
     for name in ("direct", "indirect"):
         pooled = drawn["pooled", name]
-        estimates = estimates.as_ratio(f"{name}_share", pooled, remarks)
+        estimates, unstable = estimates.as_ratio(f"{name}_share", pooled)
+        remarks.extend(unstable)
         if np.prod(np.quantile(pooled, [0.025, 0.975])) <= 0:
             remarks.note(
                 f"{name}_share is unstable: the 95% interval of its denominator, the effect under "
@@ -110,7 +112,7 @@ def erased(across: Across, resample: str | None, bootstrap: Bootstrap) -> Erased
         nobs=len(across.table),
         _title="Shares of the effects erased by a balanced centroid",
         _facts=across.facts | {"Inference": how},
-        _remarks=remarks,
+        diagnosed=remarks,
         _estimates=estimates,
         _contrast=across.contrast,
     )
@@ -133,7 +135,7 @@ def _draw(across: Across, resample: str | None, bootstrap: Bootstrap) -> Drawn:
 def path_fit(table: pd.DataFrame, centroid: str, cov_type: str) -> PathFit:
     require_attributes(len(table), 3)
     chain = CHAINS[centroid]
-    rows = prepare(table, chain.variables, Remarks(), id="attribute")
+    rows = prepare(table, chain.variables, id="attribute")
     return PathFit.of(rows, chain, cov_type, Remarks())
 
 
@@ -172,13 +174,13 @@ def _resample(
         )
     remarks.note(SCHEMES[resample])
     names = list(both_mediations(table))
-    draws = bootstrap.run(
+    draws, failed = bootstrap.run(
         statistic,
         resampler,
-        remarks,
         required=[term != PROPORTION for _, term in names],
         cause="too few distinct attributes, or a cell with fewer than two clusters",
     )
+    remarks.extend(failed)
     return by_name(names, draws)
 
 

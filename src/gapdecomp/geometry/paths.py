@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.errors import Remarks
 from gapdecomp.geometry import two_way
 from gapdecomp.geometry.jackknife import Jackknife
 from gapdecomp.geometry.measures import CENTROIDS
 from gapdecomp.geometry.two_way import TWO_WAY
 from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.jobs import stream
 from gapdecomp.inference.moments import by_name
-from gapdecomp.inference.seeds import stream
 from gapdecomp.mediation.fit import PathFit
 from gapdecomp.mediation.result import Mediation
 from gapdecomp.mediation.system import PROPORTION, Effects
@@ -102,7 +102,7 @@ class TwoWayMediation(Mediation):
             nobs=len(fit.rows),
             _title=f"Mediation of {chain.y} ~ {chain.x} through similarity_gap",
             _facts=facts,
-            _remarks=remarks,
+            diagnosed=remarks,
             _estimates=estimates,
             _contrast=chain.contrast(fit.rows),
             _system=fit.system,

@@ -18,8 +18,7 @@ from gapdecomp.geometry.study import Study
 from gapdecomp.geometry.two_way import TWO_WAY
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.intervals import two_sided_p
-from gapdecomp.inference.jobs import batches, gather
-from gapdecomp.inference.seeds import stream
+from gapdecomp.inference.jobs import batches, gather, stream
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
@@ -111,7 +110,7 @@ def run(across: Across, work: Shuffles, count: int, n_jobs: int | None, progress
         _title=f"Placebo: groups shuffled {SHUFFLES[work.shuffle]}",
         _facts=across.facts
         | {"Shuffles": f"{good.sum():,} usable of {count:,}", "Inference": errors},
-        _remarks=across.remarks,
+        diagnosed=across.remarks,
         _contrast=across.contrast,
         _observed=observed,
         _shuffled=values[good],

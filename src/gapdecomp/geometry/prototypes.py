@@ -9,7 +9,7 @@ from gapdecomp._typing import Array
 from gapdecomp.errors import IdentificationError
 from gapdecomp.geometry.measures import floor
 from gapdecomp.geometry.study import Study
-from gapdecomp.inference.seeds import stream
+from gapdecomp.inference.jobs import stream
 
 _FOLDS = 5
 _STEPS = 50

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.errors import FormulaError, IdentificationError, Remarks
+from gapdecomp.errors import FormulaError, IdentificationError
 from gapdecomp.geometry import figures, two_way
 from gapdecomp.geometry.jackknife import Jackknife
 from gapdecomp.geometry.measures import CENTROIDS
@@ -21,8 +22,7 @@ from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.linear import independent
 from gapdecomp.inference.regression import STATSMODELS_CLUSTER, LeastSquares, least_squares
 from gapdecomp.inputs.groups import Contrast
-from gapdecomp.inputs.rows import prepare
-from gapdecomp.inputs.variables import Variable
+from gapdecomp.inputs.rows import Variable, prepare
 from gapdecomp.results import plots
 from gapdecomp.results.base import Estimated
 
@@ -138,7 +138,7 @@ def _result(
         rsquared_adj=float(model.rsquared_adj),
         _title=title,
         _facts=across.facts | shown,
-        _remarks=across.remarks,
+        diagnosed=across.remarks,
         _estimates=estimates,
         _contrast=across.contrast,
         _table=table,
@@ -176,8 +176,8 @@ def regress(across: Across, formula: str, cov_type: str, labels: dict[str, str])
 
 
 def _design(table: pd.DataFrame, left: str, right: str) -> tuple[Array, dict[str, Array]]:
-    rows = prepare(table, [Variable(left, "number", "outcome")], Remarks(), covariates=right)
-    matrix = rows.covariates.matrix(rows.positions, Remarks())
+    rows = prepare(table, [Variable(left, "number", "outcome")], covariates=right)
+    matrix = rows.covariates.matrix(rows.positions)
     return rows[left], dict(zip(matrix.names, (matrix.columns + matrix.shift).T, strict=True))
 
 

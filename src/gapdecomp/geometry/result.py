@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from gapdecomp import limits
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Seed
-from gapdecomp.errors import GapDecompError, IdentificationError, Remarks
+from gapdecomp.diagnostics import warnings_in
+from gapdecomp.errors import GapDecompError, IdentificationError
 from gapdecomp.geometry import mediations, placebo, regressions
 from gapdecomp.geometry.jackknife import Jackknife
 from gapdecomp.geometry.measures import CENTROIDS
@@ -22,9 +24,9 @@ from gapdecomp.geometry.study import Study
 from gapdecomp.geometry.two_way import TWO_WAY
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.jobs import root_seed
 from gapdecomp.inference.regression import COV_TYPES as REGRESSION_ERRORS
 from gapdecomp.inference.regression import STATSMODELS_CLUSTER
-from gapdecomp.inference.seeds import root_seed
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.mediation.fit import COV_TYPES
@@ -63,7 +65,7 @@ class Dispersion(Inferred, Contrasted):
 
     def _across(self) -> Across:
         """Each analysis repeats the table's warnings in its summary."""
-        remarks = Remarks(cautions=list(self._remarks.cautions))
+        remarks = Remarks(warnings_in(self.diagnosed))
         return Across(self.table, self._jackknife, self._contrast, self._facts, remarks)
 
     def _errors(self, cov_type: str | None, others: Sequence[str], released: str = "HC3") -> str:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.errors import Remarks, SmallSampleWarning
+from gapdecomp.errors import SmallSampleWarning
 
 SMALL_CELL = 30
 _ALONE = 0.25  # standard errors by which a cell must move the slope to be named

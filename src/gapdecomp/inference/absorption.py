@@ -16,7 +16,7 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import aslinearoperator
 
 from gapdecomp._typing import Array
-from gapdecomp.inference.clusters import Clustering
+from gapdecomp.inference.influence import Clustering
 from gapdecomp.inference.linear import COLLINEAR, independent
 
 _CHUNK_CELLS = 2**21

@@ -12,10 +12,10 @@ from scipy import sparse
 
 from gapdecomp import limits
 from gapdecomp._typing import Array, Seed
-from gapdecomp.errors import BootstrapWarning, GapDecompError, IdentificationError, Remarks
+from gapdecomp.diagnostics import Diagnostics, warning
+from gapdecomp.errors import BootstrapWarning, GapDecompError, IdentificationError
 from gapdecomp.inference.influence import Influence
-from gapdecomp.inference.jobs import batches, check_jobs, gather
-from gapdecomp.inference.seeds import root_seed, stream
+from gapdecomp.inference.jobs import batches, check_jobs, gather, root_seed, stream
 from gapdecomp.inputs import arguments
 
 INTERVALS = ("percentile", "basic", "normal", "bca")
@@ -156,12 +156,11 @@ class Bootstrap:
         self,
         statistic: Callable[[Array], Array],
         resampler: Resampler | Pooled,
-        remarks: Remarks,
         *,
         required: Sequence[bool] | None = None,
         cause: str,
-    ) -> Array:
-        """One row of statistics per successful replicate.
+    ) -> tuple[Array, Diagnostics]:
+        """One row of statistics per successful replicate, and a warning if any failed.
 
         A replicate fails if a statistic flagged as ``required`` (by default, any) is not finite;
         ``cause`` says what usually brings that about.
@@ -176,12 +175,13 @@ class Bootstrap:
         needed = out if required is None else out[:, np.array(required)]
         failed = ~np.isfinite(needed).all(axis=1)
         if not failed.any():
-            return out
-        message = f"{failed.sum():,} of {self.draws:,} bootstrap replicates failed ({cause})"
+            return out, ()
+        wording = "{failed:,} of {draws:,} bootstrap replicates failed ({cause})"
+        values = {"failed": int(failed.sum()), "draws": self.draws, "cause": cause}
         if failed.mean() > MAX_FAILED:
             raise IdentificationError(
-                f"{message}, more than the {MAX_FAILED:.0%} allowed. The data are too thin to "
-                "bootstrap: add rows, merge rare levels, or set bootstrap=0."
+                f"{wording.format(**values)}, more than the {MAX_FAILED:.0%} allowed. The data are "
+                "too thin to bootstrap: add rows, merge rare levels, or set bootstrap=0."
             )
-        remarks.warn(BootstrapWarning(f"{message} and were left out."))
-        return np.asarray(out[~failed])
+        lost = warning(BootstrapWarning, "failed_draws", wording + " and were left out.", **values)
+        return out[~failed], (lost,)

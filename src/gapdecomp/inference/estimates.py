@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,14 @@ import pandas as pd
 from scipy import linalg
 
 from gapdecomp._typing import Array
-from gapdecomp.errors import GapDecompError, Remarks
-from gapdecomp.inference import intervals
+from gapdecomp.diagnostics import Diagnostics, note
+from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.influence import Influence
+from gapdecomp.inference.intervals import Draws, critical_value, two_sided_p
 from gapdecomp.inference.moments import Definition, as_matrix, by_name, linearise
+from gapdecomp.inference.rare_events import Guard, RareEvents
 from gapdecomp.inputs import arguments
-from gapdecomp.inputs.keys import RowKeys
+from gapdecomp.inputs.ids import RowKeys
 
 CANCELLED = 1e-7  # an error this small a share of its parts' errors is only their rounding
 
@@ -28,6 +30,7 @@ class Estimates:
     ``df`` is infinite for normal theory; it may also hold one value per estimate. ``influence``
     is already corrected for clusters, and ``unshared`` is any covariance that does not come from
     the rows, such as that between splits into folds. ``stretch`` widens an interval from draws.
+    A term with one of the ``guards`` keeps to its range, and allows for rates with few events.
     """
 
     names: tuple[str, ...]
@@ -41,6 +44,7 @@ class Estimates:
     unshared: Array | None = None
     stretch: Array | None = None
     counted: bool = False  # p-values count the draws past zero, as in the first pickles
+    guards: Mapping[str, Guard] = field(default_factory=dict)
 
     @classmethod
     def from_influence(
@@ -75,31 +79,6 @@ class Estimates:
 
         Their joint covariance is analytic: rows are matched by id, and their influence values
         are summed within clusters.
-
-        Parameters
-        ----------
-        parts : mapping of label to Estimates
-
-        Returns
-        -------
-        Estimates
-
-        Raises
-        ------
-        GapDecompError
-            If there is no part, or one has no influence values.
-        DataError
-            If the parts' rows or clusters cannot be matched.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
-        >>> plain = gapdecomp.decompose("correct ~ cooking | gender", df)
-        >>> parts = {"adjusted": result.estimates, "plain": plain.estimates}
-        >>> gapdecomp.Estimates.stack(parts).names[:2]
-        ('adjusted: total', 'adjusted: baseline')
         """
         influences = [part.influence for part in parts.values() if part.influence is not None]
         if len(influences) < len(parts) or not parts:
@@ -107,12 +86,15 @@ class Estimates:
                 "Only the estimates of decompose, mediate and audit can be combined, and these "
                 "have no influence values. A result from an older pickle must be fitted again."
             )
-        return cls.from_influence(
+        stacked = cls.from_influence(
             [f"{label}: {name}" for label, part in parts.items() for name in part.names],
             np.concatenate([part.values for part in parts.values()]),
             Influence.join(influences),
             np.concatenate([part.dfs for part in parts.values()]),
             linalg.block_diag(*(part.unshared_covariance for part in parts.values())),
+        )
+        return stacked.guarded(
+            {f"{label}: {n}": g for label, part in parts.items() for n, g in part.guards.items()}
         )
 
     def __sub__(self, other: Estimates) -> Estimates:
@@ -136,7 +118,7 @@ class Estimates:
         return difference.settled(noise, noise)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"counted": True, **state})
+        vars(self).update({"counted": True, "guards": {}, **state})
 
     def __getitem__(self, name: str) -> float:
         return float(self.values[self.names.index(name)])
@@ -211,76 +193,59 @@ class Estimates:
         else:
             draws = np.where(np.isfinite(draws), draws, np.nan)
             spread = pd.DataFrame(draws).cov().to_numpy()
-        speed = self.influence.acceleration() if self.influence and interval == "bca" else None
+        bca = self.influence if interval == "bca" else None
         stretch = None
         if widen and self.influence is not None:
             own = np.diag(spread)
             ratio = np.diag(self.influence.covariance()) / np.where(own > 0, own, np.inf)
             growth = np.sqrt(np.maximum(ratio, 1))
             spread = spread * np.outer(growth, growth)
-            stretch = growth * intervals.critical_value(self.df, 0.025)
-            stretch /= intervals.critical_value(np.inf, 0.025)
+            stretch = growth * critical_value(self.df, 0.025)
+            stretch /= critical_value(np.inf, 0.025)
         return replace(
             self,
             covariance=spread,
             draws=draws,
             interval=interval,
-            acceleration=speed,
+            acceleration=None if bca is None else bca.acceleration(),
             stretch=stretch,
         )
 
-    def as_ratio(self, name: str, denominators: Array, remarks: Remarks) -> Estimates:
+    def as_ratio(self, name: str, denominators: Array) -> tuple[Estimates, Diagnostics]:
         """Withhold a bootstrapped ratio's variance if its denominator's draws reach zero.
 
         The variance would then measure only how near to zero one draw happened to fall.
         """
         if name not in self.names or np.nanmin(denominators) * np.nanmax(denominators) > 0:
-            return self
-        remarks.note(
-            f"{name} has no standard error, because its denominator changes sign between draws."
+            return self, ()
+        wording = (
+            "{name} has no standard error, because its denominator changes sign between draws."
         )
         ratio = np.array(self.names) == name
-        return replace(self, covariance=np.where(ratio | ratio[:, None], np.nan, self.covariance))
+        covariance = np.where(ratio | ratio[:, None], np.nan, self.covariance)
+        return replace(self, covariance=covariance), (note("unstable_ratio", wording, name=name),)
+
+    def guarded(self, guards: Mapping[str, Guard]) -> Estimates:
+        return replace(self, guards={**self.guards, **guards})
 
     def select(self, names: Sequence[str] | Mapping[str, str]) -> Estimates:
-        """Some of the estimates, with their joint covariance.
-
-        Parameters
-        ----------
-        names : list of terms, or mapping of term to a new name
-
-        Returns
-        -------
-        Estimates
-
-        Raises
-        ------
-        ValueError
-            If a name is not among the terms.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
-        >>> result.estimates.select({"total": "gap"}).names
-        ('gap',)
-        """
+        """Some of the terms, with their joint covariance. A mapping gives them new names."""
         at = [self.names.index(name) for name in names]
+        renamed = dict(names) if isinstance(names, Mapping) else {name: name for name in names}
         pairs = np.ix_(at, at)
         influence = self.influence
-        return Estimates(
-            tuple(names.values() if isinstance(names, Mapping) else names),
-            self.values[at],
-            self.covariance[pairs],
-            self.df[at] if isinstance(self.df, np.ndarray) else self.df,
-            None if self.draws is None else self.draws[:, at],
-            self.interval,
-            None if self.acceleration is None else self.acceleration[at],
-            influence and replace(influence, loadings=influence.loadings[at]),
-            None if self.unshared is None else self.unshared[pairs],
-            None if self.stretch is None else self.stretch[at],
-            self.counted,
+        return replace(
+            self,
+            names=tuple(renamed[name] for name in names),
+            values=self.values[at],
+            covariance=self.covariance[pairs],
+            df=self.df[at] if isinstance(self.df, np.ndarray) else self.df,
+            draws=None if self.draws is None else self.draws[:, at],
+            acceleration=None if self.acceleration is None else self.acceleration[at],
+            influence=influence and replace(influence, loadings=influence.loadings[at]),
+            unshared=None if self.unshared is None else self.unshared[pairs],
+            stretch=None if self.stretch is None else self.stretch[at],
+            guards={new: self.guards[old] for old, new in renamed.items() if old in self.guards},
         )
 
     def compacted(self) -> Estimates:
@@ -292,62 +257,59 @@ class Estimates:
         """The estimates without their influence values, which are as long as the data."""
         return replace(self, influence=None, unshared=None)
 
-    def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
-        """One row per estimate. One with no sampling error gets no statistic or p-value.
-
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``term, estimate, std_error, statistic, p_value, conf_low, conf_high``.
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
-        >>> plain = gapdecomp.decompose("correct ~ cooking | gender", df)
-        >>> change = (result.estimates - plain.estimates).tidy()
-        >>> change.query("term == 'selection'")["estimate"].round(2).item()
-        -0.09
-        """
+    def intervals(self, level: float) -> tuple[Array, Array]:
+        """The lower and the upper limits."""
         tail = (1 - arguments.number(level, "level", 0, 1)) / 2
-        errors = self.errors
-        statistic = self.values / np.where(errors > 0, errors, np.nan)
-        half = errors * intervals.critical_value(self.df, tail)
-        low = self.values - half
-        high = self.values + half
-        p_value = intervals.two_sided_p(statistic, self.df)
-        if self.draws is not None and self.interval != "normal":
-            for i in np.flatnonzero((errors != 0) & (np.isfinite(self.draws).sum(axis=0) > 1)):
-                draws = self.draws[:, i]
-                if self.stretch is not None:
-                    draws = self.values[i] + self.stretch[i] * (draws - self.values[i])
-                speed = 0.0 if self.acceleration is None else self.acceleration[i]
-                low[i], high[i], p_value[i] = intervals.from_draws(
-                    draws[~np.isnan(draws)],
-                    self.values[i],
-                    self.interval,
-                    speed,
-                    tail,
-                    self.counted,
-                )
+        guards = [self.guards.get(name, Guard()) for name in self.names]
+        events = RareEvents(self.errors, self.dfs, guards)
+        low = self.values - events.reach(tail, -1)
+        high = self.values + events.reach(tail, 1)
+        for i, draws in self._drawn():
+            low[i], high[i] = draws.limits(tail)
+        possible = [guard.low for guard in guards], [guard.high for guard in guards]
+        return np.clip(low, *possible), np.clip(high, *possible)
+
+    @property
+    def statistics(self) -> Array:
+        return np.asarray(self.values / np.where(self.errors > 0, self.errors, np.nan))
+
+    @property
+    def p_values(self) -> Array:
+        """For each estimate, the level at which its interval just reaches zero."""
+        p_values = two_sided_p(self.statistics, self.df)
+        guards = [self.guards.get(name, Guard()) for name in self.names]
+        if rare := [i for i, guard in enumerate(guards) if guard.rare]:
+            events = RareEvents(self.errors[rare], self.dfs[rare], [guards[i] for i in rare])
+            p_values[rare] = events.p_values(self.values[rare])
+        for i, draws in self._drawn():
+            p_values[i] = draws.p_value(self.counted)
+        return p_values
+
+    def _drawn(self) -> Iterator[tuple[int, Draws]]:
+        """The terms whose intervals come from quantiles of their draws."""
+        if self.draws is None or self.interval == "normal":
+            return
+        usable = (self.errors != 0) & (np.isfinite(self.draws).sum(axis=0) > 1)
+        for i in np.flatnonzero(usable).tolist():
+            draws = self.draws[~np.isnan(self.draws[:, i]), i]
+            if self.stretch is not None:
+                draws = self.values[i] + self.stretch[i] * (draws - self.values[i])
+            acceleration = 0.0 if self.acceleration is None else self.acceleration[i]
+            yield i, Draws(draws, self.values[i], self.interval, acceleration)
+
+    def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
+        """Columns ``term, estimate, std_error, statistic, p_value, conf_low, conf_high``.
+
+        An estimate with no sampling error gets no statistic or p-value.
+        """
+        low, high = self.intervals(level)
         return pd.DataFrame(
             {
                 "term": list(self.names),
                 "estimate": self.values,
-                "std_error": errors,
-                "statistic": statistic,
-                "p_value": p_value,
+                "std_error": self.errors,
+                "statistic": self.statistics,
+                "p_value": self.p_values,
                 "conf_low": low,
                 "conf_high": high,
             }

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from scipy import special
 
@@ -10,7 +12,7 @@ from gapdecomp._typing import Array
 _TIED = 1e-10
 
 
-def critical_value(df: float | Array, tail: float) -> Array:
+def critical_value(df: float | Array, tail: float | Array) -> Array:
     """The t that leaves ``tail`` above it. Infinite ``df`` means the normal distribution."""
     finite = np.minimum(df, 1e300)
     return np.where(np.isinf(df), -special.ndtri(tail), -special.stdtrit(finite, tail))
@@ -21,31 +23,47 @@ def two_sided_p(statistic: Array, df: float | Array) -> Array:
     return 2 * np.where(np.isinf(df), special.ndtr(low), special.stdtr(np.minimum(df, 1e300), low))
 
 
-def from_draws(
-    draws: Array, estimate: float, interval: str, speed: float, tail: float, counted: bool
-) -> tuple[float, float, float]:
-    """An interval, and the p-value at which an interval of that type would just reach zero."""
-    if interval == "basic":
-        draws = 2 * estimate - draws
-    for tied in (estimate, 0):  # draws from counts often equal these, but for rounding
-        draws = np.where(np.abs(draws - tied) < _TIED * draws.std(), tied, draws)
-    levels = np.array([tail, 1 - tail])
-    floor = 1 / (len(draws) + 1)
-    if counted:
-        below, above = (((side <= 0).sum() + 1) * floor for side in (draws, -draws))
-    else:
-        below, above = (max(_level_of_zero(side), floor) for side in (draws, -draws))
-    if interval == "bca":
-        edge = 0.5 / len(draws)
-        share = ((draws < estimate).mean() + (draws <= estimate).mean()) / 2
-        bias = special.ndtri(np.clip(share, edge, 1 - edge))
-        z = bias + special.ndtri(levels)
-        levels = special.ndtr(bias + z / np.maximum(1 - speed * z, 1e-12))
-        z = special.ndtri(np.clip([below, 1 - above], edge, 1 - edge)) - bias
-        reached = special.ndtr(z / np.maximum(1 + speed * z, 1e-12) - bias)
-        below, above = np.maximum([reached[0], 1 - reached[1]], floor)
-    low, high = np.quantile(draws, levels)
-    return low, high, min(1.0, 2 * min(below, above))
+class Draws:
+    """One estimate's bootstrap draws, for a percentile, basic or BCa ``interval``."""
+
+    def __init__(self, draws: Array, estimate: float, interval: str, acceleration: float) -> None:
+        if interval == "basic":
+            draws = 2 * estimate - draws
+        for tied in (estimate, 0):  # draws from counts often equal these, but for rounding
+            draws = np.where(np.abs(draws - tied) < _TIED * draws.std(), tied, draws)
+        self.values = draws
+        self._corrected = interval == "bca"
+        self._acceleration = acceleration
+        self._bias = self._z(((draws < estimate).mean() + (draws <= estimate).mean()) / 2)
+
+    def _z(self, shares: Any) -> Array:
+        edge = 0.5 / len(self.values)
+        return np.asarray(special.ndtri(np.clip(shares, edge, 1 - edge)))
+
+    def limits(self, tail: float) -> Array:
+        levels = np.array([tail, 1 - tail])
+        if self._corrected:
+            z = self._bias + special.ndtri(levels)
+            levels = special.ndtr(self._bias + z / np.maximum(1 - self._acceleration * z, 1e-12))
+        return np.asarray(np.quantile(self.values, levels))
+
+    def p_value(self, counted: bool) -> float:
+        """The level at which the interval just reaches zero."""
+        if counted:
+            return self.two_sided(
+                *(((d <= 0).sum() + 1) / (len(d) + 1) for d in (self.values, -self.values))
+            )
+        return self.two_sided(_level_of_zero(self.values), _level_of_zero(-self.values))
+
+    def two_sided(self, below: float, above: float) -> float:
+        """The p-value, from the shares of the draws on each side of zero."""
+        floor = 1 / (len(self.values) + 1)
+        below, above = max(below, floor), max(above, floor)
+        if self._corrected:
+            z = self._z([below, 1 - above]) - self._bias
+            reached = special.ndtr(z / np.maximum(1 + self._acceleration * z, 1e-12) - self._bias)
+            below, above = np.maximum([reached[0], 1 - reached[1]], floor)
+        return min(1.0, 2 * min(below, above))
 
 
 def _level_of_zero(draws: Array) -> float:
@@ -58,7 +76,7 @@ def _level_of_zero(draws: Array) -> float:
     return float((count - 1 - last / (first - last)) / (len(draws) - 1))
 
 
-def wilson(rate: Array, size: Array, df: float | Array, tail: float) -> tuple[Array, Array]:
+def wilson(rate: Array, size: Array, df: float | Array, tail: float | Array) -> tuple[Array, Array]:
     """Wilson's score interval for a rate that is as precise as one from ``size`` rows."""
     pull = critical_value(df, tail) ** 2 / size
     centre = (rate + pull / 2) / (1 + pull)

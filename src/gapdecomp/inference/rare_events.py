@@ -14,14 +14,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, special
 
+from gapdecomp._typing import Array
+from gapdecomp.diagnostics import FEW_ERRORS
 from gapdecomp.inference.intervals import critical_value, two_sided_p, wilson
-from gapdecomp.inputs.small_samples import FEW_ERRORS
 
 MANY_EVENTS = 100  # of the rarer value, past which a rate's own standard error serves
 _FURTHEST = 12.0  # standard errors; smaller p-values are not told apart
+_HALVINGS = 40
 
 
-class Rate(NamedTuple):
+class Proportion(NamedTuple):
     """A rate from ``size`` rows, and what it is multiplied by in the estimate."""
 
     coefficient: float
@@ -34,6 +36,49 @@ class Rate(NamedTuple):
         return min(self.value, 1 - self.value) * self.size
 
 
+class Guard(NamedTuple):
+    """The rates within an estimate, and the values that it can take."""
+
+    rates: tuple[Proportion, ...] = ()
+    low: float = -np.inf
+    high: float = np.inf
+
+    @property
+    def rare(self) -> list[Proportion]:
+        return [rate for rate in self.rates if rate.events < MANY_EVENTS]
+
+
+class RareEvents:
+    """Intervals and p-values for several estimates at once, each with its guard."""
+
+    def __init__(self, errors: Array, dfs: Array, guards: Sequence[Guard]) -> None:
+        self._errors = errors
+        self._dfs = dfs
+        owned = [(owner, *rate) for owner, guard in enumerate(guards) for rate in guard.rare]
+        owners, self._coefficients, self._rates, self._sizes = np.reshape(owned, (-1, 4)).T
+        self._owners = owners.astype(np.intp)
+
+    def reach(self, tails: float | Array, sides: float | Array) -> Array:
+        """How far each interval extends, on the side of -1 or 1."""
+        tails, sides, _ = np.broadcast_arrays(tails, sides, self._errors)
+        critical = critical_value(self._dfs, tails)
+        at, rates = self._owners, self._rates
+        low, high = wilson(rates, self._sizes, self._dfs[at], tails[at])
+        distance = np.where(sides[at] * self._coefficients > 0, high, low) - rates
+        shortfall = distance**2 - critical[at] ** 2 * rates * (1 - rates) / self._sizes
+        added = np.bincount(at, self._coefficients**2 * np.maximum(shortfall, 0), len(critical))
+        return np.asarray(np.sqrt((critical * self._errors) ** 2 + added))
+
+    def p_values(self, values: Array) -> Array:
+        """The level at which each interval just reaches zero, by bisection."""
+        short, beyond = np.zeros(len(values)), np.full(len(values), _FURTHEST)
+        for _ in range(_HALVINGS):
+            z = (short + beyond) / 2
+            reaches = self.reach(special.ndtr(-z), -np.sign(values)) >= np.abs(values)
+            short, beyond = np.where(reaches, short, z), np.where(reaches, z, beyond)
+        return np.asarray(2 * special.ndtr(-short))
+
+
 @dataclass(frozen=True)
 class Guarded:
     """An estimate with its error, and the rates within it."""
@@ -41,7 +86,7 @@ class Guarded:
     value: float
     error: float
     df: float
-    rates: Sequence[Rate] = ()
+    rates: Sequence[Proportion] = ()
 
     def interval(self, level: float) -> tuple[float, float]:
         tail = (1 - level) / 2
@@ -88,7 +133,7 @@ class Guarded:
         return reach / float(critical_value(self.df, 0.025))
 
     @property
-    def _rare(self) -> list[Rate]:
+    def _rare(self) -> list[Proportion]:
         return [r for r in self.rates if r.events < MANY_EVENTS]
 
     def _reach(self, tail: float, side: float) -> float:

@@ -8,10 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError, DroppedCovariatesWarning, Remarks
+from gapdecomp.diagnostics import Diagnostics, warning
+from gapdecomp.errors import DataError, DroppedCovariatesWarning
 from gapdecomp.inference.absorption import Factors
 from gapdecomp.inference.linear import COLLINEAR, independent
-from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.matrix import MANY_LEVELS, Block, Indicators, Matrix
 from gapdecomp.inputs.rows import Rows
 
@@ -20,11 +20,10 @@ def usable_columns(
     matrix: Matrix,
     gram: Array,
     roles: Mapping[str, Array],
-    remarks: Remarks,
     *,
     given: str | None = None,
-) -> Array:
-    """Flag the covariates to keep, naming the constant and collinear ones.
+) -> tuple[Array, Diagnostics]:
+    """Flag the covariates to keep, and warn of the constant and collinear ones.
 
     ``roles`` holds the model's own variables; a covariate that copies one is refused. ``given``
     names the one among them that enters every regression ahead of the covariates.
@@ -32,7 +31,7 @@ def usable_columns(
     variables = _centred(roles)
     centred = dict(zip(roles, variables, strict=True))
     products = matrix.products(variables)
-    return _usable(matrix.names, matrix.shift, gram, centred, products, remarks, given)
+    return _usable(matrix.names, matrix.shift, gram, centred, products, given)
 
 
 def _centred(roles: Mapping[str, Array]) -> Array:
@@ -45,9 +44,8 @@ def _usable(
     gram: Array,
     roles: Mapping[str, Array],
     products: Array,
-    remarks: Remarks,
     given: str | None = None,
-) -> Array:
+) -> tuple[Array, Diagnostics]:
     """The ``roles`` are centred. Their ``products``, and ``gram``, start with the constant."""
     count = gram[0, 0]
     if not np.isfinite(gram).all():
@@ -56,7 +54,7 @@ def _usable(
     centred = gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:]) / count
     squares = np.diag(centred).copy()
     keep = squares > count * (1e-14 * shift) ** 2
-    _report_dropped([n for n, k in zip(names, keep, strict=True) if not k], "constant", remarks)
+    dropped = _dropped([names[i] for i in np.flatnonzero(~keep).tolist()], "constant")
 
     for (role, values), product in zip(roles.items(), products[:, 1:], strict=True):
         size = values @ values
@@ -76,14 +74,14 @@ def _usable(
     else:  # more covariates than rows are all collinear: only repeats are redundant
         copies = block**2 > (1 - COLLINEAR) * np.outer(np.diag(block), np.diag(block))
         distinct = ~np.tril(copies, -1).any(axis=1)
-    _report_dropped([names[i] for i in at[~distinct]], "collinear", remarks)
+    dropped += _dropped([names[i] for i in at[~distinct]], "collinear")
     keep[at[~distinct]] = False
-    return np.asarray(keep)
+    return keep, dropped
 
 
 def usable_design(
-    rows: Rows, roles: Mapping[str, Array], remarks: Remarks, *, absorbing: bool
-) -> tuple[Array, Factors | None]:
+    rows: Rows, roles: Mapping[str, Array], *, absorbing: bool
+) -> tuple[Array, Factors | None, Diagnostics]:
     """A constant and the rows' covariates, without the constant and collinear ones.
 
     With ``absorbing``, any factors of many levels stay apart, and take the constant's place.
@@ -91,17 +89,17 @@ def usable_design(
     Categories come first, so a number that they determine is dropped. In place of one of their
     levels it would span the same model, but only barely if two levels had nearly the same number.
     """
-    blocks = sorted(rows.covariates.blocks(rows.positions, remarks), key=_has_numbers)
+    blocks = sorted(rows.covariates.blocks(rows.positions), key=_has_numbers)
     if absorbing and any(map(_is_large, blocks)):
-        return _with_factors(blocks, roles, remarks)
+        return _with_factors(blocks, roles)
     matrix = Matrix.gather(blocks, len(rows))
-    keep = usable_columns(matrix, matrix.values.T @ matrix.values, roles, remarks)
-    return matrix.select(keep).values, None
+    keep, dropped = usable_columns(matrix, matrix.values.T @ matrix.values, roles)
+    return matrix.select(keep).values, None, matrix.diagnostics + dropped
 
 
 def _with_factors(
-    blocks: Sequence[Block], roles: Mapping[str, Array], remarks: Remarks
-) -> tuple[Array, Factors]:
+    blocks: Sequence[Block], roles: Mapping[str, Array]
+) -> tuple[Array, Factors, Diagnostics]:
     """The same columns are dropped as if every level had one."""
     variables = _centred(roles)
     large = [block for block in blocks if _is_large(block)]
@@ -115,12 +113,13 @@ def _with_factors(
     gram, products = _cross_products(matrix.values, codes, widths, variables)
     order = np.argsort(np.argsort(np.r_[False, apart], kind="stable"))  # as they were listed
     centred = dict(zip(roles, variables, strict=True))
-    keep = _usable(names, shift, gram[np.ix_(order, order)], centred, products[:, order], remarks)
+    keep, dropped = _usable(names, shift, gram[np.ix_(order, order)], centred, products[:, order])
 
     kept = np.split(keep[apart], np.cumsum(widths)[:-1])
     merged = [_merged(own, flags) for own, flags in zip(codes, kept, strict=True)]
     factors = Factors.of(sorted(merged, key=np.max, reverse=True))
-    return matrix.select(keep[~apart]).columns, factors
+    notes = tuple(one for block in blocks for one in block.diagnostics)
+    return matrix.select(keep[~apart]).columns, factors, notes + dropped
 
 
 def _merged(codes: Array, kept: Array) -> Array:
@@ -156,6 +155,7 @@ def _cross_products(
     return gram, np.hstack([variables @ columns, (levels @ variables.T).T])
 
 
-def _report_dropped(names: Sequence[str], why: str, remarks: Remarks) -> None:
-    if len(names):
-        remarks.warn(DroppedCovariatesWarning(f"Dropped {why} covariates: {listing(names, 10)}."))
+def _dropped(names: list[str], why: str) -> Diagnostics:
+    wording = "Dropped {why} covariates: {names:10}."
+    found = warning(DroppedCovariatesWarning, "dropped_covariates", wording, why=why, names=names)
+    return (found,) if names else ()

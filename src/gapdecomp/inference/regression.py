@@ -12,8 +12,8 @@ from scipy import linalg
 from gapdecomp._typing import Array
 from gapdecomp.errors import IdentificationError
 from gapdecomp.inference.absorption import NOTHING, Absorption
-from gapdecomp.inference.clusters import Clustering
 from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.influence import Clustering
 from gapdecomp.inputs import arguments
 
 COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3")

@@ -1,8 +1,9 @@
-"""Covariates in any of their accepted forms: found in the data, named, and coded."""
+"""Covariates in any of their accepted forms: found, named, told from settings, and coded."""
 
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,9 +13,10 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError, Remarks
+from gapdecomp.errors import DataError
 from gapdecomp.inputs import coding
 from gapdecomp.inputs.frames import (
+    READ_OFF_IMAGE,
     as_array,
     as_frame,
     check_aligned,
@@ -24,14 +26,16 @@ from gapdecomp.inputs.frames import (
     is_missing,
     resolve,
 )
-from gapdecomp.inputs.matrix import Block, Indicators, Matrix
+from gapdecomp.inputs.matrix import Block, Indicators, Matrix, check_size
 from gapdecomp.inputs.patterns import Patterns
-from gapdecomp.inputs.terms import Terms, check_size, parse_terms
+from gapdecomp.inputs.terms import Terms, parse_terms
 from gapdecomp.inputs.vectors import Embeddings, is_keyed, joined, match_vectors
 
 Part: TypeAlias = pd.Series | Terms | Block
 _OUTER_COMMA = re.compile(r",(?![^()]*\))(?=(?:[^`]*`[^`]*`)*[^`]*$)")
 _OPERATOR = re.compile("[(:*+,`^]")
+_FEWEST_DIMENSIONS = 8
+_WIDE = 256  # this many numbered columns are taken for vectors, whatever the rows' lengths
 _LONGEST_LIST = 5000  # past this many characters, that pattern would be slow
 
 
@@ -66,8 +70,7 @@ class Covariates:
 
     def coded_for(self, rows: Array) -> Covariates:
         """Coded once for many analyses of the same ``rows``, if few of those differ."""
-        remarks = Remarks()
-        return replace(self, coded=Patterns.of(self.matrix(rows, remarks), rows, remarks))
+        return replace(self, coded=Patterns.of(self.matrix(rows), rows))
 
     def check_roles(self, roles: Mapping[str, str], noun: str = "covariate") -> None:
         """Refuse a covariate that already has another part in the analysis."""
@@ -86,24 +89,22 @@ class Covariates:
             if isinstance(part, Block):
                 yield "covariates", _missing_vectors(part)
 
-    def matrix(self, rows: Array, remarks: Remarks, *, also: Covariates | None = None) -> Matrix:
+    def matrix(self, rows: Array, *, also: Covariates | None = None) -> Matrix:
         """Code the covariates (and any of ``also`` that they lack) for ``rows``, in that order."""
-        if self.coded and not also and (known := self.coded.matrix(rows, remarks)):
+        if self.coded and not also and (known := self.coded.matrix(rows)):
             return known
-        return Matrix.gather(self.blocks(rows, remarks, also=also), len(rows))
+        return Matrix.gather(self.blocks(rows, also=also), len(rows))
 
-    def blocks(
-        self, rows: Array, remarks: Remarks, *, also: Covariates | None = None
-    ) -> list[Block]:
+    def blocks(self, rows: Array, *, also: Covariates | None = None) -> list[Block]:
         """The parts of ``matrix``, in which categories are still codes."""
         blocks: list[Block] = []
         wanted = _Wanted(rows)
         for part in self.parts:
-            blocks += _code(part, wanted, remarks)
+            blocks += _code(part, wanted)
             check_size(len(rows), sum(len(block.names) for block in blocks))
         for part in also.parts if also else ():
             present = {term for block in blocks for term in block.terms}
-            new = (block for block in _code(part, wanted, remarks) if set(block.terms) - present)
+            new = (block for block in _code(part, wanted) if set(block.terms) - present)
             blocks += [_other_than(block, present) for block in new]
             check_size(len(rows), sum(len(block.names) for block in blocks))
         return blocks
@@ -291,28 +292,30 @@ class _Wanted:
         return np.asarray(np.cumsum(np.bincount(self.rows) > 0)[self.rows] - 1)
 
 
-def _code(part: Part, wanted: _Wanted, remarks: Remarks) -> list[Block]:
+def _code(part: Part, wanted: _Wanted) -> list[Block]:
     """Columns are coded in the table's order, so that the order of the rows changes no coding."""
     if isinstance(part, Block):
         return [replace(part, rows=part.rows[wanted.rows])]
     if isinstance(part, Terms):
-        blocks = part.blocks(wanted.in_order, remarks)
+        blocks = part.blocks(wanted.in_order)
     else:
         whole = len(wanted.in_order) == len(part)
-        blocks = [_code_column(part if whole else part.iloc[wanted.in_order], remarks)]
+        blocks = [_code_column(part if whole else part.iloc[wanted.in_order])]
     return [replace(block, rows=wanted.places) for block in blocks]
 
 
-def _code_column(values: pd.Series, remarks: Remarks) -> Block:
+def _code_column(values: pd.Series) -> Block:
     name = str(values.name)
     rows = np.arange(len(values))
-    levels = coding.covariate(values, remarks)
+    levels = coding.covariate(values)
+    notes = coding.covariate_notes(values, levels)
     if not isinstance(levels, pd.Categorical):
-        return Block(levels[:, None], rows, [name], [name])
+        return Block(levels[:, None], rows, [name], [name], diagnostics=notes)
     reference = int(len(levels.categories) > 1)  # a lone level stays, to be reported as constant
     names = [f"{name}[{level}]" for level in levels.categories[reference:]]
     check_size(len(values), len(names))
-    return Indicators(levels.codes + (1 - reference), rows, names, [name] * len(names))
+    codes = levels.codes + (1 - reference)
+    return Indicators(codes, rows, names, [name] * len(names), diagnostics=notes)
 
 
 def _other_than(block: Block, terms: set[str]) -> Block:
@@ -321,3 +324,73 @@ def _other_than(block: Block, terms: set[str]) -> Block:
         return block
     names = [block.names[j] for j in new]
     return Block(block.source[:, new], block.rows, names, [block.terms[j] for j in new])
+
+
+def separate(covariates: Covariates, settings: Covariates) -> tuple[Covariates, Covariates]:
+    """The annotations among ``covariates``, and ``settings`` with the rest of them.
+
+    Nothing in an array's numbers says whether they were read off the image. It is taken for a
+    setting, since that reading cannot invent selection.
+    """
+    annotations: list[Part] = []
+    moved: list[Part] = []
+    for part in _with_vectors(covariates):
+        unnamed = isinstance(part, Block) and (part.embedded or not _only_flags(part))
+        (moved if unnamed or _is_score(part) else annotations).append(part)
+    own = Covariates(tuple(_with_vectors(settings)))
+    return Covariates(tuple(annotations)), own.beside(Covariates(tuple(moved)))
+
+
+def refuse_read_off_image(conditions: Covariates) -> None:
+    for part in _with_vectors(conditions):
+        if _is_score(part) or (isinstance(part, Block) and are_vectors(part)):
+            raise DataError(
+                "conditional_on holds fixed what the class cannot change, and these scores or "
+                "vectors were read off the image. Give them as settings."
+            )
+
+
+def _is_score(part: Part) -> bool:
+    """Whether it reads a column that still bears the mark of ``concept_scores``."""
+    variables = Covariates((part,)).variables
+    return any(name in own.attrs.get(READ_OFF_IMAGE, ()) for name, own in variables.items())
+
+
+def _only_flags(block: Block) -> bool:
+    return coding.is_binary(np.nan_to_num(block.source[:1000]))
+
+
+def are_vectors(block: Block) -> bool:
+    if block.embedded:
+        return True
+    first = block.source[:100].astype(float)
+    first = first[~np.isnan(first).any(axis=1)]
+    if first.shape[1] < _FEWEST_DIMENSIONS or coding.is_binary(first):
+        return False
+    lengths = np.hypot.reduce(first, axis=1)
+    return first.shape[1] >= _WIDE or bool(np.allclose(lengths, 1, atol=0.01))
+
+
+def _with_vectors(covariates: Covariates) -> list[Part]:
+    """The parts, with a numbered run of columns as one array if it holds vectors.
+
+    Such are ``e0`` to ``e511``, and the columns of a frame that was made from an array.
+    """
+    runs: dict[str, list[pd.Series]] = defaultdict(list)
+    for part in covariates.parts:
+        if not isinstance(part, pd.Series) or not pd.api.types.is_float_dtype(part):
+            continue
+        if numbered := re.fullmatch(r"(\D*)\d+", str(part.name)):
+            runs[numbered[1]].append(part)
+    parts = list(covariates.parts)
+    for stem, run in runs.items():
+        if not stem or are_vectors(_as_block([column.head(100) for column in run])):
+            members = set(map(id, run))
+            parts = [part for part in parts if id(part) not in members] + [_as_block(run)]
+    return parts
+
+
+def _as_block(columns: list[pd.Series]) -> Block:
+    names = [str(column.name) for column in columns]
+    values = np.column_stack([column.to_numpy(float, na_value=np.nan) for column in columns])
+    return Block(values, np.arange(len(values)), names, names)

@@ -7,8 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from gapdecomp import limits
-from gapdecomp.errors import FormulaError
-from gapdecomp.inputs.arguments import quoted
+from gapdecomp.errors import FormulaError, quoted
 from gapdecomp.inputs.frames import resolve
 
 

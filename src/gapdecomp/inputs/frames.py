@@ -1,27 +1,28 @@
-"""Data frames at the entrance: conversion, column look-up and missing values."""
+"""Data frames at the entrance: conversion, column look-up, missing values and value labels."""
 
 from __future__ import annotations
 
+import json
 import unicodedata
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError
-from gapdecomp.inputs.arguments import listing, quoted, suggestion
+from gapdecomp.errors import DataError, listing, quoted, suggestion
 
 # The table reader files an ambiguous column's message here. It is raised only if that column is
 # used, so a stray value in an unrelated column does not block an analysis.
 PROBLEMS = "gapdecomp.problems"
 # The numeric columns in which the file spelt one number in two ways, with that number.
 RESPELT = "gapdecomp.respelt"
-# How every note on the reading of a column starts, so that nested analyses can pass them on.
-READING = "Column "
 # The names of a frame's columns that were computed from the images.
 READ_OFF_IMAGE = "gapdecomp.read_off_image"
+# Each column's labels, as JSON text: pandas copies ``attrs`` deeply at every step.
+_LABELS = "gapdecomp.value_labels"
 
 
 def is_frame(value: Any) -> bool:
@@ -207,3 +208,50 @@ def factorize(values: pd.Series) -> tuple[Array, list[Any]]:
         position = {level: i for i, level in enumerate(dict.fromkeys(spelt))}
         return np.array([*map(position.get, spelt), -1])[codes], list(position)
     return codes, found
+
+
+def with_labels(frame: pd.DataFrame, by_column: Mapping[str, Mapping[Any, str]]) -> pd.DataFrame:
+    """A column whose every value has a label becomes a categorical. Any other keeps its numbers."""
+    recorded = {}
+    for name, known in by_column.items():
+        present = sorted(frame[name].dropna().unique().tolist())
+        labels = _distinct({code: known[code] for code in present if known.get(code, "").strip()})
+        if not labels:
+            continue
+        if frame[name].dtype.kind not in "mM":
+            recorded[name] = json.dumps(list(labels.items()))
+        if len(labels) == len(present):
+            coded = pd.Categorical(frame[name], present, ordered=True)
+            frame[name] = coded.rename_categories(list(labels.values()))
+    if recorded:
+        frame = frame.copy(deep=False)  # pandas 2 has cached these columns, without the attrs
+        frame.attrs[_LABELS] = recorded
+    return frame
+
+
+def _distinct(labels: dict[Any, str]) -> dict[Any, str]:
+    """Two codes with one label stay two levels."""
+    uses = Counter(map(fold, labels.values()))
+    return {
+        code: label if uses[fold(label)] == 1 else f"{label} ({_plain(code)})"
+        for code, label in labels.items()
+    }
+
+
+def _plain(code: Any) -> str:
+    return np.format_float_positional(code, trim="-") if isinstance(code, float) else str(code)
+
+
+def labels_of(values: pd.Series) -> dict[Any, str]:
+    """The label of each code that had one in the file."""
+    return dict(json.loads(values.attrs.get(_LABELS, {}).get(values.name, "[]")))
+
+
+def codes_of(values: pd.Series) -> dict[str, Any]:
+    """The code of each label, which is folded."""
+    return {fold(label): code for code, label in labels_of(values).items()}
+
+
+def describe(labels: Mapping[float, str], most: int = 6) -> str:
+    pairs = [f"{_plain(code)} = {label}" for code, label in labels.items()]
+    return ", ".join(pairs if len(pairs) <= most else [*pairs[: most - 2], "...", *pairs[-2:]])

@@ -8,7 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
+from gapdecomp import limits
 from gapdecomp._typing import Array
+from gapdecomp.diagnostics import Diagnostics, distinct
 
 MANY_LEVELS = 16  # past this, a factor is cheaper as its codes than as columns
 
@@ -22,6 +24,7 @@ class Block:
     names: list[str]
     terms: list[str]
     embedded: bool = False  # whether it is known to hold an encoder's vectors
+    diagnostics: Diagnostics = ()  # on how its columns were read
 
     def take(self, wanted: slice) -> Array:
         """The columns, at some of ``rows``."""
@@ -54,6 +57,7 @@ class Matrix:
     terms: list[str]
     shift: Array
     codes: Array | None = None
+    diagnostics: Diagnostics = ()
 
     @classmethod
     def gather(cls, blocks: Sequence[Block], height: int) -> Matrix:
@@ -73,7 +77,8 @@ class Matrix:
                 part = block.take(slice(start, start + step))
                 np.subtract(part, centre, strip[:, left:right])
                 left = right
-        return cls(out, names, terms, np.concatenate([np.zeros(0), *centres]))
+        shift = np.concatenate([np.zeros(0), *centres])
+        return cls(out, names, terms, shift, None, distinct(*(b.diagnostics for b in blocks)))
 
     @cached_property
     def values(self) -> Array:
@@ -100,6 +105,7 @@ class Matrix:
             [self.terms[i] for i in kept],
             self.shift[kept],
             self.codes,
+            self.diagnostics,
         )
 
     def take(self, rows: Array) -> Matrix:
@@ -122,3 +128,9 @@ class Matrix:
         if self.codes is not None:
             lines = np.array([np.bincount(self.codes, line, len(self.stored)) for line in lines])
         return np.asarray(lines @ self.stored)
+
+
+def check_size(rows: int, columns: int) -> None:
+    remedy = "Use fewer covariates or levels."
+    limits.check(columns, limits.DESIGN_COLUMNS, "Columns in the design matrix", remedy)
+    limits.check(rows * columns, limits.DESIGN_CELLS, "Cells in the design matrix", remedy)

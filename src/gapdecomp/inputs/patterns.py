@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gapdecomp._typing import Array
-from gapdecomp.errors import Remarks
 from gapdecomp.inputs.matrix import Matrix
 from gapdecomp.inputs.repeats import equal_rows, some_repeat
 
@@ -16,15 +15,14 @@ _ROWS_PER_PATTERN = 8
 
 @dataclass(frozen=True, eq=False)
 class Patterns:
-    """The distinct rows of a matrix, and what coding it had to say."""
+    """The distinct rows of a matrix."""
 
     distinct: Matrix
     codes: Array  # the pattern of each of the table's rows, or -1 if it was not coded
     count: int  # of the rows that were
-    remarks: Remarks
 
     @classmethod
-    def of(cls, matrix: Matrix, rows: Array, remarks: Remarks) -> Patterns | None:
+    def of(cls, matrix: Matrix, rows: Array) -> Patterns | None:
         """From the matrix of some of the table's ``rows``; None if too many of them differ."""
         if not some_repeat([matrix.columns]):
             return None
@@ -33,17 +31,13 @@ class Patterns:
             return None
         codes = np.full(rows.max() + 1, -1)
         codes[rows] = own
-        return cls(matrix.take(chosen), codes, len(rows), remarks)
+        return cls(matrix.take(chosen), codes, len(rows))
 
-    def matrix(self, rows: Array, remarks: Remarks) -> Matrix | None:
+    def matrix(self, rows: Array) -> Matrix | None:
         """None for any other set of rows, which could have other levels or knots."""
         if len(rows) != self.count or rows.max() >= len(self.codes):
             return None
         codes = self.codes[rows]
         if codes.min() < 0:
             return None
-        for note in self.remarks.notes:
-            remarks.note(note)
-        for caution in self.remarks.cautions:
-            remarks.warn(caution)
         return replace(self.distinct, codes=codes)

@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from gapdecomp import limits
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError, Remarks
-from gapdecomp.inputs import arguments, coding, ids
-from gapdecomp.inputs.covariates import Covariates, locate
-from gapdecomp.inputs.crossing import Crossing
+from gapdecomp.diagnostics import Diagnostics, distinct, few_clusters, note, warning
+from gapdecomp.errors import DataError, DroppedRowsWarning, listing
+from gapdecomp.inputs import coding, ids
+from gapdecomp.inputs.coding import ordered_levels
+from gapdecomp.inputs.covariates import Covariates, locate, refuse_read_off_image, separate
 from gapdecomp.inputs.frames import column, is_missing, per_row, resolve
-from gapdecomp.inputs.groups import Contrast, check_two_levels, find_sides, two_groups
-from gapdecomp.inputs.keys import Labels, RowKeys
-from gapdecomp.inputs.levels import ordered_levels
-from gapdecomp.inputs.settings import refuse_read_off_image, separate
-from gapdecomp.inputs.small_samples import warn_of_few_clusters
-from gapdecomp.inputs.variables import Masks, Variable, code, complete_rows, with_roles
+from gapdecomp.inputs.groups import Contrast, Crossing, choose_sides, two_groups
+from gapdecomp.inputs.ids import Labels, RowKeys
 from gapdecomp.inputs.vectors import unit_vectors
 
-CLUSTER_ERRORS = ("jackknife", "sandwich")
+Masks = list[tuple[str, Array]]
 
 
 @dataclass(frozen=True)
@@ -62,10 +59,10 @@ class Rows:
     weights: Array | None = None
     weights_name: str | None = None
     clusters: Labels | None = None
-    cluster_errors: str = "jackknife"
     in_other_groups: int = 0
     unlabelled: Array = field(default_factory=lambda: np.zeros(0, int))  # positions with no group
     others: Rows | None = None  # beside a pair with settings, the rows of the other groups
+    found: Diagnostics = ()  # how columns were read, and which rows were dropped
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -111,9 +108,14 @@ class Rows:
     @property
     def clustered_by(self) -> str | None:
         """The summary's words on the clusters."""
-        if self.clusters is None:
-            return None
-        return f"clustered by {self.clusters.name} ({self.cluster_errors})"
+        return None if self.clusters is None else f"clustered by {self.clusters.name} (jackknife)"
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        """What preparing the rows found, and whether these very rows have too few clusters."""
+        if self.clusters is None or not len(self):
+            return self.found
+        return (*self.found, *few_clusters(self.clusters.name, self.clusters.codes, self.weights))
 
     @cached_property
     def keys(self) -> RowKeys:
@@ -157,27 +159,15 @@ class Rows:
     @cached_property
     def crossing(self) -> Crossing:
         assert self.groups is not None
-        return Crossing.of(self.frame, self.groups.name, Remarks())
+        return Crossing.of(self.frame, self.groups.name)
 
-    def against(
-        self, reference: Any, focal: Any = None, *, largest: bool = True
-    ) -> tuple[list[int], int]:
-        """The codes of the groups to compare, by default all the others, and of the reference.
-
-        A reference that is not named is the ``largest`` group, or else the first.
-        """
-        crossed = self.crossing
-        name = str(crossed.values.name)
-        check_two_levels(self.levels, name)
-        if largest:
-            limits.check(len(self.levels), limits.GROUPS, f"Groups in {name!r}", "Merge levels.")
-        wanted = crossed.level(focal), crossed.level(reference)
-        one, zero = find_sides(*wanted, self.levels, crossed.values)
-        if reference is None and largest:
-            used = self.group if self.weights is None else self.group[self.weights > 0]
-            sizes = np.bincount(used, minlength=len(self.levels))
-            zero = int(np.where(np.arange(len(sizes)) == one, -1, sizes).argmax())
-        return [g for g in range(len(self.levels)) if g != zero] if one is None else [one], zero
+    def against(self, reference: Any, focal: Any = None) -> tuple[list[int], int]:
+        """The codes of the groups to compare, and of the reference, by ``choose_sides``."""
+        what = f"Groups in {self.crossing.values.name!r}"
+        limits.check(len(self.levels), limits.GROUPS, what, "Merge levels.")
+        used = self.group if self.weights is None else self.group[self.weights > 0]
+        sizes = np.bincount(used, minlength=len(self.levels))
+        return choose_sides(self.crossing, self.levels, sizes, focal, reference)
 
     def in_present_groups(self) -> Rows:
         """The same rows, without the levels whose every row was dropped."""
@@ -202,42 +192,44 @@ class Rows:
     def require(
         self,
         variables: Sequence[Variable],
-        remarks: Remarks,
         masks: Masks | None = None,
         *,
         empty_allowed: bool = False,
     ) -> Rows:
         """The rows that have these variables too, and that none of ``masks`` flags as missing."""
-        roles = with_roles(self.roles, variables)
+        roles = _with_roles(self.roles, variables)
         spelt = {resolve(name, self.frame.columns): role for name, role in roles.items()}
         if len(spelt) < len(roles):
-            raise DataError(f"One column has two roles among {arguments.listing(roles)}.")
+            raise DataError(f"One column has two roles among {listing(roles)}.")
         self.covariates.check_roles(spelt)
         self.conditions.check_roles(spelt)
         self.settings.check_roles(spelt, "setting")
         values = dict(self.values)
         missing = []
+        found = self.found
         for variable in variables:
             raw = self.column(variable.name)
             if variable.kind == "label":
                 absent = is_missing(raw)
             else:
-                values[variable.name] = self._code(variable, raw, remarks)
+                values[variable.name], notes = self._code(variable, raw)
+                found += notes
                 absent = np.isnan(values[variable.name])
             if variable.needed_where is not None:
                 absent = absent & (values[variable.needed_where] != 0)
             missing.append((variable.name, absent))
-        complete = complete_rows([*missing, *(masks or [])], len(self), remarks, empty_allowed)
-        others = self.others and self.others.require(variables, Remarks(), empty_allowed=True)
-        return replace(self, values=values, roles=roles, others=others or None).take(complete)
+        complete, dropped = _complete_rows([*missing, *(masks or [])], len(self), empty_allowed)
+        others = self.others and self.others.require(variables, empty_allowed=True)
+        found = distinct(found, dropped)
+        rows = replace(self, values=values, roles=roles, others=others or None, found=found)
+        return rows.take(complete)
 
-    def _code(self, variable: Variable, values: pd.Series, remarks: Remarks) -> Array:
+    def _code(self, variable: Variable, values: pd.Series) -> tuple[Array, Diagnostics]:
         if variable.untreated is None and variable.kind != "classes":
-            return code(values, variable, remarks)
+            return variable.code(values)
         # These rows may lack the untreated level, which is no mistake in naming it.
-        return np.asarray(
-            code(column(self.frame, variable.name), variable, remarks)[self.positions]
-        )
+        coded, notes = variable.code(column(self.frame, variable.name))
+        return coded[self.positions], notes
 
     def describe(self, **left_out: int) -> str:
         """The summary's line on the rows used, less any that the analysis ``left_out`` itself."""
@@ -254,7 +246,6 @@ class Rows:
 def prepare(
     frame: pd.DataFrame,
     variables: Sequence[Variable],
-    remarks: Remarks,
     *,
     group: Group | None = None,
     covariates: Any = None,
@@ -264,7 +255,6 @@ def prepare(
     features: bool = False,
     weights: Any = None,
     cluster: Any = None,
-    cluster_errors: str = "jackknife",
     id: str = "id",
 ) -> Rows:
     """Choose the groups, code the variables, and drop every row in which anything is missing.
@@ -272,18 +262,14 @@ def prepare(
     ``settings`` are only located: one that is missing drops no row. With ``features``, covariates
     that were read off the image join them, and ``annotations`` are covariates whatever their form.
     """
-    arguments.choice(cluster_errors, "cluster_errors", CLUSTER_ERRORS)
-    if cluster is None:
-        unused = {"cluster_errors": cluster_errors != Rows.cluster_errors}
-        arguments.warn_unused(unused, "there is no cluster", remarks)
     id = resolve(id, frame.columns)
-    rows = Rows(frame, np.arange(len(frame)), id, cluster_errors=cluster_errors)
+    rows = Rows(frame, np.arange(len(frame)), id)
     masks: Masks = []
     if group is not None:
-        rows = _grouped(rows, group, remarks)
+        rows = _grouped(rows, group)
         masks.append((group.name, rows.group < 0))
 
-    roles = with_roles(rows.roles, variables)
+    roles = _with_roles(rows.roles, variables)
     specs = {
         "covariates": covariates,
         "annotations": annotations,
@@ -302,15 +288,15 @@ def prepare(
     units = None if cluster is None else per_row(frame, cluster, "cluster")
     if units is not None:
         masks.append((str(units.name), is_missing(units)[rows.positions]))
-    rows = rows.require(variables, remarks, masks)
+    rows = rows.require(variables, masks)
 
     if weights is not None:
         survey = _in_rows(per_row(frame, weights, "weights"), rows.positions)
         rows = replace(rows, weights=coding.sampling_weights(survey), weights_name=str(survey.name))
     if units is not None:
-        codes, levels = ids.units(_in_rows(units, rows.positions), remarks)
-        rows = replace(rows, clusters=Labels(str(units.name), codes, _index(levels)))
-    warn_of_few_clusters(rows.clusters, rows.weights, remarks)
+        codes, levels = ids.units(_in_rows(units, rows.positions))
+        found = rows.found + ids.lookalike_notes(str(units.name), levels)
+        rows = replace(rows, clusters=Labels(str(units.name), codes, _index(levels)), found=found)
     return rows
 
 
@@ -321,24 +307,27 @@ def used_of(used: int, total: int, **left_out: int) -> str:
     return f"{text} ({', '.join(reasons)})" if reasons else text
 
 
-def _grouped(rows: Rows, group: Group, remarks: Remarks) -> Rows:
+def _grouped(rows: Rows, group: Group) -> Rows:
     """Rows with no group stay for now, with the code -1, so that the mask counts them."""
-    crossed = Crossing.of(rows.frame, group.name, remarks)
-    values = crossed.values
+    crossed = Crossing.of(rows.frame, group.name)
     contrast = None
     eligible = np.ones(len(rows), bool)
     if group.every:
-        codes, levels = ordered_levels(values, remarks)
+        codes, levels = ordered_levels(crossed.values)
     else:
-        focal, reference = crossed.level(group.focal), crossed.level(group.reference)
-        contrast, codes, eligible = two_groups(values, focal, reference, remarks)
+        contrast, codes, eligible = two_groups(crossed, group.focal, group.reference)
         levels = [contrast.reference, contrast.focal]
+    found = crossed.notes
+    if aside := int((~eligible).sum()):
+        wording = "Set aside {rows:,} rows in other levels of {column}."
+        found += (note("other_groups", wording, rows=aside, column=group.name),)
     grouped = replace(
         rows,
         roles=dict.fromkeys(crossed.names, "group"),
         groups=Labels(group.name, codes, _index(levels)),
         direction=contrast,
-        in_other_groups=int((~eligible).sum()),
+        in_other_groups=aside,
+        found=found,
         unlabelled=np.flatnonzero(codes < 0),
     )
     return grouped.take(eligible)
@@ -351,3 +340,77 @@ def _index(levels: list[Any]) -> pd.Index:
 def _in_rows(values: pd.Series, positions: Array) -> pd.Series:
     whole = len(positions) == len(values) and (np.diff(positions) > 0).all()
     return values if whole else values.iloc[positions]
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A column that an analysis uses. A ``"label"`` is not coded, and only has to be present.
+
+    A variable with a ``role`` cannot have a second one, or be a covariate. With ``needed_where``,
+    the name of an earlier binary variable, it may be missing wherever that one is 0.
+    """
+
+    name: str
+    kind: Literal["class", "classes", "binary", "number", "number or pair", "predictor", "label"]
+    role: str | None = None
+    needed_where: str | None = None
+    untreated: Any = None  # of a class, the level for its absence
+    positive: Any = None  # or else the level for its presence, against all the others
+
+    def code(self, values: pd.Series) -> tuple[Array, Diagnostics]:
+        """Its numbers, and the notes on how they were read."""
+        if self.positive is not None:
+            codes, _ = coding.classes(values, self.positive)
+            return np.where(codes < 0, np.nan, codes == 0), coding.spelling_notes(values)
+        if self.kind == "classes":
+            codes, _ = coding.classes(values, self.untreated)
+            return np.where(codes < 0, np.nan, codes), coding.spelling_notes(values)
+        if self.kind == "class":
+            members = coding.membership(values, self.untreated)
+            return members, coding.membership_notes(values, self.untreated)
+        if self.kind == "binary":
+            return coding.binary(values), coding.number_notes(values)
+        coder = {
+            "number": coding.measure,
+            "number or pair": coding.number_or_pair,
+            "predictor": coding.predictor,
+        }[self.kind]
+        return coder(values), coding.measure_notes(values)
+
+
+def _with_roles(known: dict[str, str], variables: Iterable[Variable]) -> dict[str, str]:
+    roles = dict(known)
+    for variable in variables:
+        if variable.role is None:
+            continue
+        if variable.name in roles:
+            raise DataError(
+                f"{variable.name!r} is the {roles[variable.name]}, so it cannot also be the "
+                f"{variable.role}. Name another column."
+            )
+        roles[variable.name] = variable.role
+    return roles
+
+
+def _complete_rows(masks: Masks, count: int, empty_allowed: bool) -> tuple[Array, Diagnostics]:
+    """Flag the rows with nothing missing: the one mask of an analysis."""
+    keep = np.ones(count, bool)
+    by_name: dict[str, Array] = {}
+    for name, absent in masks:
+        if absent.any():
+            keep &= ~absent
+            by_name[name] = by_name.get(name, absent) | absent
+    if not by_name:
+        return keep, ()
+    where = ", ".join([f"{name}: {absent.sum():,}" for name, absent in by_name.items()][:10])
+    if not keep.any() and not empty_allowed:
+        raise DataError(f"Every row has a missing value ({where}).")
+    dropped = warning(
+        DroppedRowsWarning,
+        "dropped_rows",
+        "Dropped {dropped:,} of {count:,} rows with a missing value ({where}).",
+        dropped=int((~keep).sum()),
+        count=count,
+        where=where,
+    )
+    return keep, (dropped,)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,11 +18,11 @@ from scipy import sparse
 
 from gapdecomp import limits
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError, FormulaError, GapDecompError, Remarks, cause
+from gapdecomp.diagnostics import Diagnostics
+from gapdecomp.errors import DataError, FormulaError, GapDecompError, cause, listing, quoted
 from gapdecomp.inputs import coding
-from gapdecomp.inputs.arguments import listing, quoted
 from gapdecomp.inputs.frames import column, has_column, resolve
-from gapdecomp.inputs.matrix import MANY_LEVELS, Block, Indicators
+from gapdecomp.inputs.matrix import MANY_LEVELS, Block, Indicators, check_size
 
 _NUMPY = ("log", "log1p", "log2", "log10", "exp", "sqrt", "abs")
 _FUNCTIONS = ("C", "I", "center", "scale", "standardize", "poly", "bs", *_NUMPY)
@@ -40,24 +40,16 @@ class Terms:
     formula: Any
     columns: dict[str, pd.Series]
 
-    def expand(self, rows: Array, remarks: Remarks) -> tuple[Array, list[str], list[str]]:
-        """The matrix for ``rows``, its columns' names, and the term that each belongs to."""
-        blocks = self.blocks(rows, remarks)
-        columns = [block.take(slice(None)) for block in blocks]
-        names = [name for block in blocks for name in block.names]
-        owners = [term for block in blocks for term in block.terms]
-        return np.hstack([np.empty((len(rows), 0)), *columns]), names, owners
-
-    def blocks(self, rows: Array, remarks: Remarks) -> list[Block]:
+    def blocks(self, rows: Array) -> list[Block]:
         """Each term's columns for ``rows``."""
         from formulaic import model_matrix
         from formulaic.transforms import C
 
-        data, widths = self._coded(rows, remarks)
+        data, widths, notes = self._coded(rows)
         width = sum(math.prod(_width(f.expr, widths) for f in t.factors) for t in self.formula)
         check_size(len(rows), width)
         context = {name: getattr(np, name) for name in _NUMPY}
-        context["C"] = lambda values: C(pd.Series(coding.categories(values, remarks)))
+        context["C"] = lambda values: C(pd.Series(coding.categories(values)))
         is_sparse = max([0, *widths.values()]) > MANY_LEVELS
         try:
             with np.errstate(all="ignore"):
@@ -77,29 +69,34 @@ class Terms:
             if str(term) != "1" and positions:
                 names = [self._restore(str(labels[i]).replace("[T.", "[")) for i in positions]
                 owner = self._restore(re.sub(r"C\((_v\d+_)\)", r"\1", str(term)))
-                blocks.append(_block(matrix[:, positions], names, owner))
+                block = _block(matrix[:, positions], names, owner)
+                blocks.append(replace(block, diagnostics=notes))
         return blocks
 
-    def _coded(self, rows: Array, remarks: Remarks) -> tuple[dict[str, Any], dict[str, int]]:
+    def _coded(self, rows: Array) -> tuple[dict[str, Any], dict[str, int], Diagnostics]:
         """Each column's values, and its levels if it has any. Arithmetic asks for its numbers."""
         factors = {factor.expr for term in self.formula for factor in term.factors}
         inside = " ".join(re.sub(r"C\(_v\d+_\)", "", f) for f in factors - set(self.columns))
         in_c = set(re.findall(r"C\((_v\d+_)\)", " ".join(factors)))
         data = {}
         widths = {}
+        notes: Diagnostics = ()
         for alias, values in self.columns.items():
             values = values.iloc[rows]
             forced = alias in in_c
             if forced:
-                data[alias] = coding.categories(values, remarks)
+                data[alias] = coding.categories(values)
                 widths[alias] = len(data[alias].categories)
+                notes += coding.spelling_notes(values)
             plain = pd.api.types.is_numeric_dtype(values)
             if (alias in inside and coding.has_numbers(values)) or (forced and plain):
-                data[alias] = coding.numbers(values, remarks if alias in inside else None)
+                data[alias] = coding.numbers(values)
+                notes += coding.number_notes(values) if alias in inside else ()
             elif not forced:
-                data[alias] = coding.covariate(values, remarks)
+                data[alias] = coding.covariate(values)
+                notes += coding.covariate_notes(values, data[alias])
                 widths[alias] = len(getattr(data[alias], "categories", [0]))
-        return data, widths
+        return data, widths, notes
 
     def _restore(self, text: str) -> str:
         return re.sub(r"_v\d+_", lambda m: str(getattr(self.columns.get(m[0]), "name", m[0])), text)
@@ -122,12 +119,6 @@ def _block(columns: Any, names: list[str], term: str) -> Block:
             "rows (the log of zero, say). Change the expression or drop those rows."
         )
     return Block(columns, rows, names, terms)
-
-
-def check_size(rows: int, columns: int) -> None:
-    remedy = "Use fewer covariates or levels."
-    limits.check(columns, limits.DESIGN_COLUMNS, "Columns in the design matrix", remedy)
-    limits.check(rows * columns, limits.DESIGN_CELLS, "Cells in the design matrix", remedy)
 
 
 def parse_terms(text: str, frame: pd.DataFrame) -> Terms:

@@ -12,8 +12,7 @@ import pandas as pd
 
 from gapdecomp._files import atomic
 from gapdecomp._typing import Array, PathLike
-from gapdecomp.errors import DataError, ModelError, cause
-from gapdecomp.inputs.arguments import listing
+from gapdecomp.errors import DataError, ModelError, cause, listing
 from gapdecomp.inputs.frames import (
     as_array,
     as_frame,
@@ -99,23 +98,7 @@ class Embeddings:
         return f"{self.model or 'unrecorded'}, repaired: {done}" if done else self.model
 
     def save(self, path: PathLike) -> None:
-        """Write an ``.npz`` file that ``embed.load`` opens, with the model and any repair.
-
-        Parameters
-        ----------
-        path : path
-
-        Raises
-        ------
-        DataError
-            If the file cannot be written.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> vectors = gapdecomp.embed.Embeddings(["a.jpg", "b.jpg"], [[1, 0], [0, 1]])
-        >>> vectors.save("vectors.npz")
-        """
+        """Write an ``.npz`` file that ``embed.load`` opens, with the model and any repair."""
         about = {key: value for key, value in self.info.items() if key != "skipped"}
         arrays: dict[str, Any] = {
             "ids": self.ids.astype(str),
@@ -128,28 +111,7 @@ class Embeddings:
             np.savez(stream, **{key: own for key, own in arrays.items() if own is not None})
 
     def positions(self, ids: Any) -> Array:
-        """The row of each id.
-
-        Parameters
-        ----------
-        ids : list, array or Series
-
-        Returns
-        -------
-        ndarray of int
-
-        Raises
-        ------
-        DataError
-            If an id has no vector, or the vectors came from an ``.npy`` file and have no ids.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> vectors = gapdecomp.embed.Embeddings(["a.jpg", "b.jpg"], [[1, 0], [0, 1]])
-        >>> vectors.positions(["b.jpg", "a.jpg"]).tolist()
-        [1, 0]
-        """
+        """The row of each id."""
         if self.info.get(BY_POSITION):
             raise DataError(
                 "These vectors come from a .npy file and have no ids, so they match the rows of "
@@ -165,28 +127,7 @@ class Embeddings:
         return np.asarray(found)
 
     def select(self, ids: Any) -> Embeddings:
-        """The embeddings of ``ids``, in that order.
-
-        Parameters
-        ----------
-        ids : list, array or Series
-
-        Returns
-        -------
-        Embeddings
-
-        Raises
-        ------
-        DataError
-            If an id has no vector, or the vectors came from an ``.npy`` file and have no ids.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> vectors = gapdecomp.embed.Embeddings(["a.jpg", "b.jpg"], [[1, 0], [0, 1]])
-        >>> vectors.select(["b.jpg"]).ids.tolist()
-        ['b.jpg']
-        """
+        """The embeddings of ``ids``, in that order."""
         at = self.positions(ids)
         return replace(
             self,
@@ -196,29 +137,7 @@ class Embeddings:
         )
 
     def align(self, ids: Any) -> Array:
-        """The vectors of ``ids``, in that order.
-
-        Parameters
-        ----------
-        ids : list, array or Series
-
-        Returns
-        -------
-        ndarray
-            One row per id. An id may be asked for more than once.
-
-        Raises
-        ------
-        DataError
-            If an id has no vector, or the vectors came from an ``.npy`` file and have no ids.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> vectors = gapdecomp.embed.Embeddings(["a.jpg", "b.jpg"], [[1, 0], [0, 1]])
-        >>> vectors.align(["b.jpg", "b.jpg"]).tolist()
-        [[0.0, 1.0], [0.0, 1.0]]
-        """
+        """The vectors of ``ids``, in that order. An id may be asked for more than once."""
         return np.asarray(self.vectors[self.positions(ids)])
 
 

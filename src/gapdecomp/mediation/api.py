@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Seed
-from gapdecomp.errors import DataError, GapDecompError, ModelWarning, Remarks, SmallSampleWarning
+from gapdecomp.diagnostics import Cell, thin_cells, unused_options
+from gapdecomp.errors import DataError, GapDecompError, ModelWarning, SmallSampleWarning, quoted
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.support import check_support
@@ -15,7 +17,6 @@ from gapdecomp.inputs import arguments
 from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame
 from gapdecomp.inputs.rows import Group, Rows, prepare
-from gapdecomp.inputs.small_samples import Cell, warn_of_thin_cells
 from gapdecomp.mediation import checks, natural_checks
 from gapdecomp.mediation.change import Change
 from gapdecomp.mediation.fit import COV_TYPES, Chain, PathFit, checked_system
@@ -43,7 +44,6 @@ def mediate(
     x_values: tuple[float, float] | None = None,
     weights: Any = None,
     cluster: Any = None,
-    cluster_errors: str = "jackknife",
     bootstrap: int = 1000,
     interval: str = "percentile",
     cov_type: str = "auto",
@@ -83,8 +83,6 @@ def mediate(
         Survey weights.
     cluster : column name or array, optional
         The units within which rows may be dependent.
-    cluster_errors : {"jackknife", "sandwich"}
-        Leave out each cluster in turn, or only sum within them.
     bootstrap : int
         The number of draws. With 0, errors come from the equations' joint covariance.
     interval : {"percentile", "basic", "normal", "bca"}
@@ -149,19 +147,18 @@ def mediate(
     rows = prepare(
         frame,
         chain.variables[1:] if paired else chain.variables,
-        remarks,
         group=Group(chain.x, focal, reference) if paired else None,
         covariates=covariates,
         weights=weights,
         cluster=cluster,
-        cluster_errors=cluster_errors,
         id=id,
     )
+    remarks.extend(rows.diagnostics)
     if paired:
         rows = rows.with_values(chain.x, rows.group.astype(float))
     rows = _with_weight(rows, remarks)
     if cluster is not None:
-        arguments.warn_unused({"cov_type": cov_type != "auto"}, "errors are clustered", remarks)
+        remarks.extend(unused_options({"cov_type": cov_type != "auto"}, "errors are clustered"))
 
     logit = link == "logit"
     if interaction or logit:
@@ -176,7 +173,7 @@ def _check_options(interaction: Any, link: Any, x_values: Any, cov_type: Any) ->
     arguments.choice(cov_type, "cov_type", COV_TYPES)
     arguments.choice(link, "link", LINKS)
     if not isinstance(interaction, bool | np.bool_):
-        raise GapDecompError(f"interaction is True or False, not {arguments.quoted(interaction)}.")
+        raise GapDecompError(f"interaction is True or False, not {quoted(interaction)}.")
     if interaction or link == "logit":
         if cov_type == "nonrobust":
             raise GapDecompError(
@@ -193,7 +190,7 @@ def _check_options(interaction: Any, link: Any, x_values: Any, cov_type: Any) ->
 def _linear(
     rows: Rows, chain: Chain, cov_type: str, resampling: Bootstrap, remarks: Remarks
 ) -> Mediation:
-    warn_of_thin_cells(_cells(rows, chain), chain.y, remarks)
+    remarks.extend(thin_cells(_cells(rows, chain), chain.y))
     fit = PathFit.of(rows, chain, cov_type, remarks)
     _check_variances(fit, remarks, analytic=not resampling.draws)
     _check_interactions(fit, remarks)
@@ -264,14 +261,13 @@ def _check_covariates(
     values = system.matrix[:, system.x]
     centred = (values - np.average(values, weights=system.weights)) * system.root
     left = system.fits(system.absorption())[0].pulls[0]
-    check_support(x, centred, left, system.clusters, remarks)
+    remarks.extend(check_support(x, centred, left, system.clusters))
     leaves_out = cov_type == "HC3" if system.clusters is None else system.cluster_jackknife
     if analytic and not leaves_out and system.covariates > _MANY_COVARIATES * len(values):
-        remedy = "cov_type='HC3'" if system.clusters is None else "cluster_errors='jackknife'"
         remarks.warn(
             SmallSampleWarning(
                 f"These errors do not allow for fitting {system.covariates:,} covariate columns "
-                f"to {len(values):,} rows, and may be too small. Set {remedy}, or use the "
+                f"to {len(values):,} rows, and may be too small. Set cov_type='HC3', or use the "
                 "bootstrap."
             )
         )

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError, GapDecompError, OverlapWarning, Remarks
+from gapdecomp.errors import DataError, GapDecompError, OverlapWarning, quoted
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.rows import Rows
 
@@ -83,9 +84,7 @@ def _pair(x_values: Any) -> tuple[float, float]:
     if isinstance(x_values, np.ndarray | pd.Series):
         x_values = x_values.tolist()
     if not (isinstance(x_values, tuple | list) and len(x_values) == 2):
-        raise GapDecompError(
-            f"x_values must be two numbers, from and to, not {arguments.quoted(x_values)}."
-        )
+        raise GapDecompError(f"x_values must be two numbers, from and to, not {quoted(x_values)}.")
     start, end = (arguments.number(value, "Each of x_values") for value in x_values)
     if start == end:
         raise GapDecompError(f"x_values are both {start:g}; name two different values.")

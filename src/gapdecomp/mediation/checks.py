@@ -6,9 +6,9 @@ import numpy as np
 from scipy import special
 
 from gapdecomp._typing import Array
+from gapdecomp.diagnostics import Cell, Weighting
 from gapdecomp.inference.intervals import two_sided_p
 from gapdecomp.inputs.rows import Rows
-from gapdecomp.inputs.small_samples import Cell, Weighting
 from gapdecomp.mediation.system import System
 
 LEVEL = 0.01

@@ -6,19 +6,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.errors import IdentificationError, Remarks
+from gapdecomp.errors import IdentificationError
 from gapdecomp.inference.absorption import absorb
 from gapdecomp.inference.bootstrap import Bootstrap, Resampler
-from gapdecomp.inference.clusters import Clustering
 from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.influence import Clustering
 from gapdecomp.inference.moments import by_name
 from gapdecomp.inference.redundancy import usable_design
-from gapdecomp.inputs.coding import is_binary
+from gapdecomp.inputs.coding import is_binary, ordered_levels
 from gapdecomp.inputs.groups import Contrast
-from gapdecomp.inputs.levels import ordered_levels
-from gapdecomp.inputs.rows import Rows
-from gapdecomp.inputs.variables import Variable
+from gapdecomp.inputs.rows import Rows, Variable
 from gapdecomp.mediation.result import Mediation
 from gapdecomp.mediation.system import PROPORTION, Effects, Refitted, System
 
@@ -49,7 +48,7 @@ class Chain:
         x = rows[self.x]
         if rows.direction is not None or not is_binary(x):
             return rows.direction
-        codes, levels = ordered_levels(rows.column(self.x), Remarks())
+        codes, levels = ordered_levels(rows.column(self.x))
         return Contrast(self.x, levels[codes[x.argmax()]], levels[codes[x.argmin()]], True)
 
 
@@ -101,13 +100,13 @@ class PathFit:
     def bootstrapped(self, bootstrap: Bootstrap, remarks: Remarks) -> Estimates:
         refitted = Refitted(self.system, self._effects)
         names = list(refitted.terms(np.ones((1, len(self.rows)))))
-        draws = bootstrap.run(
+        draws, failed = bootstrap.run(
             refitted,
             Resampler(len(self.rows), self.system.clusters),
-            remarks,
             required=[name != PROPORTION for name in names],
             cause=f"{self.chain.x} or a mediator did not vary",
         )
+        remarks.extend(failed)
         terms = self._terms(self._paths())
         widen = self.system.cluster_jackknife
         return with_draws(terms, by_name(names, draws), bootstrap.interval, remarks, widen=widen)
@@ -118,7 +117,7 @@ class PathFit:
             nobs=len(self.rows),
             _title=chain.title,
             _facts=facts,
-            _remarks=remarks,
+            diagnosed=remarks,
             _estimates=estimates,
             _contrast=chain.contrast(self.rows),
             _system=self.system,
@@ -147,7 +146,9 @@ def with_draws(
     """A mediation's terms, with errors from each one's ``draws``."""
     matrix = np.column_stack([draws[name] for name in terms.names])
     drawn = terms.with_draws(matrix, interval, widen=widen)
-    return drawn.as_ratio(PROPORTION, draws["total"], remarks)
+    drawn, unstable = drawn.as_ratio(PROPORTION, draws["total"])
+    remarks.extend(unstable)
+    return drawn
 
 
 def checked_system(rows: Rows, chain: Chain, remarks: Remarks, *, absorbing: bool) -> System:
@@ -164,7 +165,8 @@ def checked_system(rows: Rows, chain: Chain, remarks: Remarks, *, absorbing: boo
                 f"The {described} is constant, so it has no effect to estimate."
             )
         centred[described] = values - values.mean()
-    covariates, factors = usable_design(rows, centred, remarks, absorbing=absorbing)
+    covariates, factors, found = usable_design(rows, centred, absorbing=absorbing)
+    remarks.extend(found)
     full = np.column_stack([covariates, *centred.values()])
     clustering = Clustering.of(rows)
     system = System(

@@ -8,10 +8,11 @@ from functools import partial
 import numpy as np
 from scipy import special
 
-from gapdecomp.errors import ModelWarning, Remarks
+from gapdecomp._remarks import Remarks
+from gapdecomp.diagnostics import Cell, thin_cells
+from gapdecomp.errors import ModelWarning
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.regression import least_squares
-from gapdecomp.inputs.small_samples import Cell, warn_of_thin_cells
 from gapdecomp.mediation import checks
 from gapdecomp.mediation.change import Change
 from gapdecomp.mediation.natural import logistic_normal
@@ -22,7 +23,7 @@ _MATERIAL = 0.4  # the bias, in standard errors, that costs 2 points of coverage
 
 def check(fit: NaturalFit, change: Change, remarks: Remarks) -> None:
     chain = fit.chain
-    warn_of_thin_cells(_cells(fit, change), chain.y, remarks)
+    remarks.extend(thin_cells(_cells(fit, change), chain.y))
     models = (*fit.models.mediators, fit.models.outcome)
     for name, model in zip((*chain.mediators, chain.y), models, strict=True):
         if not model.determined.all():

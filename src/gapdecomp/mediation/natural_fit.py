@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError, IdentificationError, Remarks
+from gapdecomp.errors import DataError, IdentificationError, listing
 from gapdecomp.inference.bootstrap import Bootstrap, Resampler
-from gapdecomp.inference.clusters import by_cluster
 from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.influence import by_cluster
 from gapdecomp.inference.linear import independent
 from gapdecomp.inference.moments import as_matrix, by_name, linearise
-from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.coding import is_binary
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.mediation.change import Change
@@ -186,13 +186,13 @@ class NaturalFit:
 
     def bootstrapped(self, bootstrap: Bootstrap, remarks: Remarks) -> Estimates:
         names = self.terms.names
-        draws = bootstrap.run(
+        draws, failed = bootstrap.run(
             self.models,
             Resampler(len(self.rows), self.system.clusters),
-            remarks,
             required=[name != PROPORTION for name in names],
             cause=f"{self.chain.x} or a mediator did not vary enough, or separated a logit",
         )
+        remarks.extend(failed)
         widen = self.system.cluster_jackknife
         named = by_name(names, draws)
         return with_draws(self.analytic(), named, bootstrap.interval, remarks, widen=widen)

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.errors import GapDecompError, Remarks
+from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.moments import as_matrix
 from gapdecomp.mediation.change import Change
@@ -61,7 +62,7 @@ class NaturalMediation(Mediation):
             nobs=len(fit.rows),
             _title=chain.title,
             _facts=facts,
-            _remarks=remarks,
+            diagnosed=remarks,
             _estimates=estimates,
             _contrast=chain.contrast(fit.rows),
             _system=fit.system,

@@ -8,7 +8,7 @@ import numpy as np
 
 from gapdecomp._typing import Array
 from gapdecomp.errors import IdentificationError
-from gapdecomp.inference.clusters import Clustering
+from gapdecomp.inference.influence import Clustering
 from gapdecomp.inference.linear import Design, independent, solve
 from gapdecomp.inference.logistic import Logit, probabilities
 from gapdecomp.inference.refits import Refits

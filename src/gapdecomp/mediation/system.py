@@ -11,7 +11,7 @@ import numpy as np
 
 from gapdecomp._typing import Array
 from gapdecomp.inference.absorption import Absorption, FactorAbsorption, Factors, absorb
-from gapdecomp.inference.clusters import Clustering
+from gapdecomp.inference.influence import Clustering
 from gapdecomp.inference.linear import Design, independent, solve
 from gapdecomp.inference.moments import as_matrix, by_name
 

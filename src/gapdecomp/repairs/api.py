@@ -6,17 +6,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from gapdecomp import limits
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Seed
+from gapdecomp.diagnostics import unused_options
 from gapdecomp.embed.prompts import Prompter, default_cache
 from gapdecomp.embed.scores import check_distinct
-from gapdecomp.errors import IdentificationError, ModelError, Remarks
-from gapdecomp.inference.jobs import check_jobs
-from gapdecomp.inference.seeds import root_seed
+from gapdecomp.errors import IdentificationError, ModelError
+from gapdecomp.inference.jobs import check_jobs, root_seed
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.formula import crossing
 from gapdecomp.inputs.frames import as_frame
-from gapdecomp.inputs.rows import Group, Rows, prepare
-from gapdecomp.inputs.variables import Variable
+from gapdecomp.inputs.rows import Group, Rows, Variable, prepare
 from gapdecomp.inputs.vectors import REPAIR
 from gapdecomp.repairs import choosing
 from gapdecomp.repairs.fitted import Repair
@@ -205,7 +205,7 @@ def compare_repairs(
         "group_names": group_names is not None and words is None,
         "encoder": encoder is not None and not sides,
     }
-    arguments.warn_unused(unused, "no method tried has a use for that", remarks)
+    remarks.extend(unused_options(unused, "no method tried has a use for that"))
     names, skipped = usable_classes(rows, names, remarks)
     prompts = {}
     if sides:
@@ -221,7 +221,8 @@ def _prepare(
     data: Any, variables: list[Variable], group: Any, cluster: Any, id: str, remarks: Remarks
 ) -> Rows:
     every = Group(crossing(arguments.names(group)), every=True)
-    rows = prepare(as_frame(data), variables, remarks, group=every, cluster=cluster, id=id)
+    rows = prepare(as_frame(data), variables, group=every, cluster=cluster, id=id)
+    remarks.extend(rows.diagnostics)
     rows = rows.in_present_groups()
     rows.against(None)  # refuses a single group, and too many
     return rows

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from gapdecomp.errors import DataError, GapDecompError, Remarks
+from gapdecomp._remarks import Remarks
+from gapdecomp.errors import DataError, GapDecompError, listing, quoted
 from gapdecomp.inputs import arguments
+from gapdecomp.inputs.coding import WORDS
 from gapdecomp.inputs.frames import fold
-from gapdecomp.inputs.levels import WORDS
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.inputs.vectors import REPAIR, Embeddings
 from gapdecomp.repairs.methods import GROUP_NAMES, METHODS, PROMPTS
@@ -31,11 +32,11 @@ def _sides(name: Any, pair: Any) -> Sides:
         inside, outside = ([own] if isinstance(own, str) else own for own in pair)
         if _are_prompts(inside) and _are_prompts(outside):
             if both := set(inside) & set(outside):
-                raise DataError(f"{arguments.listing(both)} is both for and against {name!r}.")
+                raise DataError(f"{listing(both)} is both for and against {name!r}.")
             return list(inside), list(outside)
     raise DataError(
         f"The class {name!r} needs a pair, (prompts for it, prompts against it), each a text or a "
-        f"list of texts, not {arguments.quoted(pair)}."
+        f"list of texts, not {quoted(pair)}."
     )
 
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError, Remarks
+from gapdecomp.errors import DataError
+from gapdecomp.inputs.coding import find_level
 from gapdecomp.inputs.frames import as_frame
-from gapdecomp.inputs.levels import find_level
 from gapdecomp.inputs.rows import Group, Rows, prepare
 from gapdecomp.inputs.vectors import BY_POSITION, unit_rows
 from gapdecomp.repairs.crossfit import FittedMethod
@@ -91,7 +92,8 @@ class RepairedClassifier:
         if data is not None:
             remarks = Remarks()
             group = Group(self._group, every=True) if by_group else None
-            rows = prepare(as_frame(data), [], remarks, group=group, id=id)
+            rows = prepare(as_frame(data), [], group=group, id=id)
+            remarks.extend(rows.diagnostics)
             groups = self._codes(rows.in_present_groups()) if by_group else None
             x = rows.unit_vectors(embeddings)
             index = rows.frame.index[rows.positions]

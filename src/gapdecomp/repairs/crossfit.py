@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gapdecomp._typing import Array
-from gapdecomp.inference.seeds import child
+from gapdecomp.inference.jobs import child
 from gapdecomp.repairs.mapping import VectorMap
 from gapdecomp.repairs.methods import METHODS, Lesson, Teacher
 from gapdecomp.repairs.prompted import ClassPrompts

@@ -14,8 +14,7 @@ import numpy as np
 from gapdecomp import limits
 from gapdecomp._files import atomic
 from gapdecomp._typing import Array, PathLike
-from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, cause
-from gapdecomp.inputs.arguments import listing
+from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, cause, listing
 from gapdecomp.inputs.vectors import REPAIR, Embeddings
 from gapdecomp.repairs.mapping import VectorMap
 from gapdecomp.repairs.origin import VectorSpace, as_embeddings

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from gapdecomp._typing import Array
-from gapdecomp.inference.seeds import stream
+from gapdecomp.inference.jobs import stream
 from gapdecomp.repairs import learned, prompted
 from gapdecomp.repairs.mapping import GEOMETRIES, VectorMap
 from gapdecomp.repairs.prompted import ClassPrompts

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from gapdecomp.errors import GapDecompError
+from gapdecomp.errors import GapDecompError, listing
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import resolve
 from gapdecomp.repairs import figures, wording
@@ -247,7 +247,7 @@ class RepairComparison(Result):
         methods, names = (list(dict.fromkeys(own)) for own in zip(*self._classifiers, strict=True))
         arguments.choice(method, "method", methods)
         if name is None and len(names) > 1:
-            raise GapDecompError(f"Name the class too, one of {arguments.listing(names)}.")
+            raise GapDecompError(f"Name the class too, one of {listing(names)}.")
         name = names[0] if name is None else arguments.choice(resolve(name, names), "name", names)
         return self._classifiers[method, name]
 

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.inference.clusters import Clustering
+from gapdecomp.diagnostics import effective_count
 from gapdecomp.inference.extremes import Bracketed
+from gapdecomp.inference.influence import Clustering
 from gapdecomp.inference.intervals import critical_value
-from gapdecomp.inputs.small_samples import effective_count
 
 ACCURACY = "accuracy"
 BALANCED = "balanced_accuracy"

@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.errors import IdentificationError, Remarks, SmallSampleWarning
-from gapdecomp.inputs.arguments import listing
+from gapdecomp.diagnostics import FEW_ROWS
+from gapdecomp.errors import IdentificationError, SmallSampleWarning, listing
+from gapdecomp.inputs.coding import named_level
 from gapdecomp.inputs.ids import id_keys
-from gapdecomp.inputs.levels import named_level
 from gapdecomp.inputs.rows import Rows
-from gapdecomp.inputs.small_samples import FEW_ROWS
 from gapdecomp.repairs.folds import units_in
 
 FEWEST_IN_CELL = 10

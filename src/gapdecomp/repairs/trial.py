@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.errors import GapDecompWarning, Remarks
-from gapdecomp.inference.jobs import gather
-from gapdecomp.inference.seeds import child, stream
-from gapdecomp.inputs.arguments import listing
+from gapdecomp.errors import GapDecompWarning, listing
+from gapdecomp.inference.jobs import child, gather, stream
 from gapdecomp.inputs.rows import Rows, used_of
 from gapdecomp.repairs.classifier import RepairedClassifier
 from gapdecomp.repairs.crossfit import FOLDS, FoldFits
@@ -83,7 +82,7 @@ class RepairTrial:
             verdicts=verdicts,
             _title=f"Repairs of the gaps by {group_name(rows)}",
             _facts=self._facts(verdicts.baseline),
-            _remarks=remarks,
+            diagnosed=remarks,
             _by_class=pd.DataFrame(board.by_class, columns=["class", "method", *MEASURES]),
             _rates=pd.concat(board.rates, ignore_index=True),
             _skipped=pd.DataFrame(list(self.skipped.items()), columns=["class", "reason"]),

@@ -12,7 +12,8 @@ import pandas as pd
 
 from gapdecomp._files import write_text
 from gapdecomp._typing import PathLike
-from gapdecomp.errors import DataError, GapDecompWarning, Remarks
+from gapdecomp.diagnostics import Diagnostic, notes_in, warnings_in
+from gapdecomp.errors import DataError, GapDecompWarning
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
@@ -50,66 +51,20 @@ class Result:
     nobs: int
     _title: str
     _facts: dict[str, str]
-    _remarks: Remarks
+    diagnosed: Sequence[Diagnostic] = ()
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The main table. Each kind of result names its columns.
-
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
-        >>> result.tidy(level=0.9)["term"].tolist()
-        ['total', 'baseline', 'prevalence', 'effect', 'selection']
-        """
+        """The main table, with intervals at the confidence ``level``."""
         raise NotImplementedError
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the main figure.
-
-        Parameters
-        ----------
-        ax : matplotlib Axes, optional
-            By default, a new figure that is sized to fit the labels.
-
-        Returns
-        -------
-        matplotlib Axes
-
-        Raises
-        ------
-        GapDecompError
-            If ``ax`` is text.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
-        >>> ax = result.plot()
-        >>> ax.figure.savefig("components.png")
-        """
+        """Draw the main figure."""
         raise NotImplementedError
 
     @property
     def warnings(self) -> tuple[GapDecompWarning, ...]:
         """The warnings that the analysis issued."""
-        return tuple(self._remarks.cautions)
+        return tuple(one.as_warning() for one in warnings_in(self.diagnosed))
 
     def _brief(self, level: float) -> list[Block]:
         """The tables and findings of the summary."""
@@ -124,99 +79,30 @@ class Result:
 
     @property
     def _cautions(self) -> Cautions:
-        return Cautions([str(caution) for caution in self._remarks.cautions])
+        return Cautions([str(caution) for caution in self.warnings])
 
     def summary(self, *, level: float = 0.95) -> Summary:
         """The table, what it means, the rows used, and any warnings.
 
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        Summary
-            Print it, or let a notebook display it. Its parts are ``title``, ``facts``, ``tables``,
-            ``sentences`` and ``warnings``.
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
-        >>> result.summary().facts["Confidence"]
-        '95%'
+        Print it, or let a notebook display it. Its parts are ``title``, ``facts``, ``tables``,
+        ``sentences`` and ``warnings``.
         """
         arguments.number(level, "level", 0, 1)
         facts = Facts(self._title, {**self._facts, "Confidence": f"{100 * level:g}%"})
         return self._summary(facts, level)
 
     def _summary(self, facts: Facts, level: float) -> Summary:
-        blocks = [*self._brief(level), Findings(self._remarks.notes)]
+        blocks = [*self._brief(level), Findings(notes_in(self.diagnosed))]
         return Summary.of(facts, blocks, self._cautions)
 
     def to_latex(self, *, level: float = 0.95) -> str:
-        """``tidy()`` as a booktabs table with escaped labels. Warnings go in comments.
-
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        str
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
-        >>> "toprule" in result.to_latex()
-        True
-        """
+        """``tidy()`` as a booktabs table with escaped labels. Warnings go in comments."""
         arguments.number(level, "level", 0, 1)
         facts = Facts(self._title, self._facts)
         return latex.render([facts, self._cautions, Table("", self.tidy(level=level))])
 
     def to_json(self, *, level: float = 0.95) -> str:
-        """``tidy()`` under ``"terms"``, with the other tables, the notes and the warnings.
-
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        str
-            One JSON object, in which a missing number is ``null``.
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> import json
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
-        >>> list(json.loads(result.to_json()))
-        ['title', 'nobs', 'level', 'facts', 'terms', 'tables', 'notes', 'warnings']
-        """
+        """``tidy()`` under ``"terms"``, with the other tables, the notes and the warnings."""
         content = {
             "title": self._title,
             "nobs": self.nobs,
@@ -224,40 +110,13 @@ class Result:
             "facts": self._facts,
             "terms": to_records(self.tidy(level=level)),
             "tables": {table.heading: to_records(table.frame) for table in self._details(level)},
-            "notes": self._remarks.notes,
+            "notes": notes_in(self.diagnosed),
             "warnings": self._cautions.sentences,
         }
         return json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False, default=str)
 
     def report(self, path: PathLike | None = None, *, level: float = 0.95) -> str:
-        """One self-contained HTML page with every table and figure.
-
-        Parameters
-        ----------
-        path : path, optional
-            Where to write the page too.
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        str
-            The page.
-
-        Raises
-        ------
-        DataError
-            If the file cannot be written.
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
-        >>> page = result.report("report.html")
-        """
+        """One self-contained HTML page with every table and figure, also written to ``path``."""
         arguments.number(level, "level", 0, 1)
         text = html.page(self._title, self._page(level))
         if path is not None:
@@ -325,33 +184,7 @@ class Inferred(Result):
         raise NotImplementedError
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
-        """One row for each term.
-
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``term, estimate, std_error, statistic, p_value, conf_low, conf_high``.
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
-        >>> result.tidy()[["term", "estimate", "std_error"]].round(2).head(2)
-               term  estimate  std_error
-        0     total     -0.06       0.01
-        1  baseline     -0.03       0.01
-        """
+        """The main table, with intervals at the confidence ``level``."""
         return self.estimates.tidy(level=level)
 
     @property
@@ -370,77 +203,15 @@ class Inferred(Result):
         return pd.Index(self.estimates.names, name="term")
 
     def cov_params(self) -> pd.DataFrame:
-        """The joint covariance of the estimates.
-
-        Returns
-        -------
-        DataFrame
-            A row and a column for each term.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
-        >>> result.cov_params().shape
-        (5, 5)
-        """
+        """The joint covariance of the estimates."""
         return pd.DataFrame(self.estimates.covariance.copy(), self._terms, self._terms)
 
     def conf_int(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The estimates' confidence intervals.
-
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``conf_low`` and ``conf_high``, by term.
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
-        >>> result.conf_int(level=0.9).loc["selection"].round(2).tolist()
-        [-0.14, -0.04]
-        """
+        """Columns ``conf_low`` and ``conf_high``, by term."""
         return self.tidy(level=level).set_index("term")[["conf_low", "conf_high"]]
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the estimates with their 95% intervals.
-
-        Parameters
-        ----------
-        ax : matplotlib Axes, optional
-            By default, a new figure that is sized to fit the labels.
-
-        Returns
-        -------
-        matplotlib Axes
-
-        Raises
-        ------
-        GapDecompError
-            If ``ax`` is text.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df, vectors = gapdecomp.datasets.simulate_cooking(4000, vectors=True)
-        >>> df = df.assign(stove=df["kind"] == "stove", grill=df["kind"] == "grill")
-        >>> names = ["cooking", "outdoors", "kitchen", "stove", "grill"]
-        >>> result = gapdecomp.dispersion(vectors, df, group="gender", attributes=names)
-        >>> ax = result.erased().plot()
-        """
+        """Draw the estimates with their 95% intervals."""
         ax = plots.axes(ax)
         table = self.tidy()
         plots.forest(ax, table, table["term"])

@@ -6,8 +6,8 @@ import re
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from gapdecomp.inputs.coding import all_numbers
 from gapdecomp.inputs.groups import Contrast
-from gapdecomp.inputs.levels import all_numbers
 
 
 class Contrasted:

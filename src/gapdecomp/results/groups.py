@@ -8,15 +8,10 @@ from typing import Any, Generic, TypeVar
 
 import pandas as pd
 
-from gapdecomp.errors import (
-    GapDecompError,
-    IdentificationError,
-    Remarks,
-    SmallSampleWarning,
-)
-from gapdecomp.inputs.arguments import listing
-from gapdecomp.inputs.crossing import Crossing
-from gapdecomp.inputs.levels import find_level, named_level
+from gapdecomp._remarks import Remarks
+from gapdecomp.errors import GapDecompError, IdentificationError, SmallSampleWarning, listing
+from gapdecomp.inputs.coding import find_level, named_level
+from gapdecomp.inputs.groups import Crossing
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.results.base import Result
 

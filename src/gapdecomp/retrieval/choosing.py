@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, Remarks
+from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, listing
 from gapdecomp.inputs import arguments
+from gapdecomp.inputs.coding import as_number, find_level
 from gapdecomp.inputs.frames import factorize, has_column
-from gapdecomp.inputs.levels import as_number, find_level
-from gapdecomp.inputs.rows import Rows
-from gapdecomp.inputs.variables import Variable
+from gapdecomp.inputs.rows import Rows, Variable
 from gapdecomp.retrieval.interface import Method
 from gapdecomp.retrieval.methods import METHODS
 from gapdecomp.retrieval.methods.calibrated import Calibrated
@@ -75,7 +75,7 @@ def name_groups(
         names[find_level(level, levels, group)] = name
     if prompted and (codes := [name for name in names if not np.isnan(as_number(name))]):
         raise DataError(
-            f"The levels {arguments.listing(codes)} of {group!r} cannot go into a prompt. Give "
+            f"The levels {listing(codes)} of {group!r} cannot go into a prompt. Give "
             "them words with group_names (--group-name 1=male)."
         )
     return names

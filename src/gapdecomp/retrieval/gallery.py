@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp import limits
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError, IdentificationError, Remarks
+from gapdecomp.errors import DataError, IdentificationError
 from gapdecomp.inputs.rows import Group, Rows, prepare
 from gapdecomp.inputs.vectors import Embeddings, vector_rows
 from gapdecomp.retrieval import choosing
@@ -38,7 +39,8 @@ class Gallery:
         remarks: Remarks,
     ) -> Gallery:
         variables = choosing.answer_variables(frame, relevant)
-        rows = prepare(frame, variables, remarks, group=Group(group, every=True), id=id)
+        rows = prepare(frame, variables, group=Group(group, every=True), id=id)
+        remarks.extend(rows.diagnostics)
         rows = rows.in_present_groups()
         if not 2 <= len(rows.levels) <= limits.RETRIEVAL_GROUPS:
             raise DataError(

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError, GapDecompWarning, Remarks
+from gapdecomp.errors import DataError, GapDecompWarning
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import check_aligned
 from gapdecomp.inputs.rows import Group, prepare
@@ -71,7 +72,8 @@ def skew(scores: Any, groups: Any, *, k: int = 500) -> Skew:
         raise DataError("The scores hold a missing or infinite value, which cannot be ranked.")
     remarks = Remarks()
     table = pd.DataFrame({"groups": pd.Series(groups)})
-    rows = prepare(table, [], remarks, group=Group("groups", every=True))
+    rows = prepare(table, [], group=Group("groups", every=True))
+    remarks.extend(rows.diagnostics)
     if len(rows.levels) < 2:
         raise DataError("Skew needs at least two groups.")
     if k >= len(rows):

@@ -13,10 +13,12 @@ import pandas as pd
 
 from gapdecomp import limits
 from gapdecomp._progress import progress_bar
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array, PathLike, Seed
+from gapdecomp.diagnostics import unused_options
 from gapdecomp.embed.prompts import Prompter, default_cache
-from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, Remarks
-from gapdecomp.inference.seeds import root_seed, stream
+from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning
+from gapdecomp.inference.jobs import root_seed, stream
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import as_frame, has_column
 from gapdecomp.inputs.vectors import Embeddings, check_same_model, check_same_repair
@@ -137,7 +139,7 @@ def leaderboard(
     unused["budget"] = budget != "small" and "training" not in needs
     for name, given in (("weights_folder", weights_folder), ("weights", weights)):
         unused[name] = given is not None and "training" not in needs
-    arguments.warn_unused(unused, "no method chosen has a use for that", remarks)
+    remarks.extend(unused_options(unused, "no method chosen has a use for that"))
     folder = default_cache() if cache is True else cache or None
     prompter = Prompter(embeddings, encoder, cache=folder, device=device, progress=progress)
     _check_corpora(embeddings, captions, pairs)
@@ -169,7 +171,7 @@ def leaderboard(
         nobs=len(gallery.rows),
         _title=f"Retrieval skew by {group}",
         _facts=facts,
-        _remarks=remarks,
+        diagnosed=remarks,
         _runs=runs,
     )
     remarks.emit()

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Seed
 from gapdecomp.decomposition.options import Options
 from gapdecomp.decomposition.question import Question
-from gapdecomp.errors import DataError, GapDecompError, Remarks
-from gapdecomp.inference.jobs import gather
-from gapdecomp.inference.seeds import root_seed
+from gapdecomp.diagnostics import FEW_ROWS, unused_options
+from gapdecomp.errors import DataError, GapDecompError, listing
+from gapdecomp.inference.jobs import gather, root_seed
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.formula import crossed_names, crossing
 from gapdecomp.inputs.frames import as_frame, resolve
 from gapdecomp.inputs.rows import Group, prepare
-from gapdecomp.inputs.small_samples import FEW_ROWS
 from gapdecomp.screening.result import Screen
 from gapdecomp.screening.screener import Screener, pass_on, prepared_pairs
 
@@ -34,7 +34,6 @@ def screen(
     correct_value: int | None = None,
     search: bool = True,
     cluster: Any = None,
-    cluster_errors: str = "jackknife",
     power: float = 0.8,
     adjust: str = "holm",
     focal: Any = None,
@@ -62,7 +61,7 @@ def screen(
         own; one inside a term, or copied by a covariate, is an error.
     untreated : a level, or a mapping from class to level, optional
         The level that means "no class", for classes in two words.
-    untreated_outcome, correct_value, search, cluster, cluster_errors
+    untreated_outcome, correct_value, search, cluster
         As in ``decompose``.
     power : float
         The power at which detectable gaps are stated, for a two-sided 5% test.
@@ -70,7 +69,7 @@ def screen(
         P-values are adjusted across classes and groups, separately for each term.
     focal, reference : optional
         Every level but ``reference`` is compared with it; or only ``focal``. The reference defaults
-        to the first level, or with crossed columns to the largest.
+        to the first of two levels, and the largest of more.
     min_cell : int
         A class is too thin if a group has fewer images with it, or without it.
     accuracy : float
@@ -121,21 +120,19 @@ def screen(
     )
     group = crossing(arguments.names(group)) if isinstance(group, list | tuple) else str(group)
     factors = crossed_names(group, frame.columns)
-    crossed = len(factors) > 1
     every = Group(group, every=True)
     rows = prepare(
         frame,
         [],
-        remarks,
         group=every,
         covariates=covariates,
         settings=settings,
         annotations=annotations,
         features=True,
         cluster=cluster,
-        cluster_errors=cluster_errors,
         id=id,
     )
+    remarks.extend(rows.diagnostics)
     if len(rows.levels) < 2 or not names or set(factors) & set(names):
         raise DataError(
             f"Screening needs two or more levels of {group!r}, and at least one class other than "
@@ -144,8 +141,8 @@ def screen(
     if not measured:
         given = {"cluster": cluster is not None, "correct_value": correct_value is not None}
         why = "without outcomes, detectable gaps assume independent images and the given accuracy"
-        arguments.warn_unused(given, why, remarks)
-    others, zero = rows.against(reference, focal, largest=crossed)
+        remarks.extend(unused_options(given, why))
+    others, zero = rows.against(reference, focal)
 
     questions = {
         name: Question.read(outcome, name, untreated_outcome, correct_value, absent.get(name))
@@ -169,7 +166,9 @@ def screen(
     pass_on(findings, remarks, named_groups=len(others) > 1)
     gap = f"each level of {group} minus level {rows.levels[zero]}"
     if focal is None and reference is None:
-        gap += " (the largest)" if crossed else " (inferred from the order of the levels)"
+        gap += (
+            " (the largest)" if len(rows.levels) > 2 else " (inferred from the order of the levels)"
+        )
     result = Screen(
         nobs=len(rows),
         _title=f"Screen of {len(names)} class(es) by {group}",
@@ -178,7 +177,7 @@ def screen(
             "Rows": rows.describe(),
             "Power": f"{power:.0%} for one two-sided 5% test; p-values adjusted by {adjust}",
         },
-        _remarks=remarks,
+        diagnosed=remarks,
         _findings=tuple(findings),
         _power=power,
         _adjust=adjust,
@@ -204,7 +203,5 @@ def _outcomes(outcomes: Any, classes: list[str]) -> dict[str, str]:
 def _by_class(given: Mapping[str, Any], classes: list[str], argument: str) -> dict[str, Any]:
     given = {resolve(name, classes): value for name, value in given.items()}
     if strangers := [name for name in given if name not in classes]:
-        raise GapDecompError(
-            f"{argument} names {arguments.listing(strangers)}, not among the classes."
-        )
+        raise GapDecompError(f"{argument} names {listing(strangers)}, not among the classes.")
     return {name: value for name, value in given.items() if value is not None}

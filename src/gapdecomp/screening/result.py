@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from gapdecomp._remarks import Remarks
 from gapdecomp.decomposition.estimands import FOCAL, REFERENCE, TREATED, UNTREATED
-from gapdecomp.errors import Remarks
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.intervals import adjust_p_values
 from gapdecomp.inputs import arguments

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.estimands import ARMS, GROUPS, TREATED
 from gapdecomp.decomposition.fit import Fit, fit_rows
@@ -23,15 +24,10 @@ from gapdecomp.errors import (
     GapDecompError,
     GapDecompWarning,
     IdentificationError,
-    Remarks,
-    first_of_each_kind,
 )
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inputs.arguments import listing
-from gapdecomp.inputs.frames import READING, resolve
-from gapdecomp.inputs.rows import Rows
-from gapdecomp.inputs.small_samples import warn_of_few_clusters
-from gapdecomp.inputs.variables import Variable
+from gapdecomp.inputs.frames import resolve
+from gapdecomp.inputs.rows import Rows, Variable
 from gapdecomp.screening.exact import Recalls
 from gapdecomp.screening.planning import planned_errors
 from gapdecomp.screening.result import CELLS, Screened
@@ -62,7 +58,8 @@ class Screener:
         variables = counted if question is None else question.variables
         # The counts in the table show what is dropped here. A class may have no rows left.
         coded = Remarks()
-        rows = rows.require(variables, coded, empty_allowed=True)
+        rows = rows.require(variables, empty_allowed=True)
+        coded.extend(rows.diagnostics)
         sizes = np.array(
             [[((rows.group == g) & (rows[name] == d)).sum() for d in ARMS] for g in GROUPS]
         )
@@ -78,9 +75,9 @@ class Screener:
         if question is None:
             return Screened(about, "enough images", "", None, planned)
 
-        remarks = Remarks(coded.notes)
+        remarks = Remarks(one for one in coded if one.severity is None)
         if len(rows) < len(self.rows):  # otherwise the screen as a whole has said it
-            warn_of_few_clusters(rows.clusters, rows.weights, remarks)
+            remarks.extend(one for one in rows.diagnostics if one.code == "few_clusters")
         try:
             fit = fit_rows(rows, question, self.seed, remarks, options=self.options)
         except IdentificationError as error:
@@ -146,9 +143,7 @@ def pass_on(findings: list[Screened], remarks: Remarks, *, named_groups: bool) -
         for note in found.remarks.notes:
             if note.startswith(ADDED):
                 remarks.note(f"{name}: {note}")
-            elif note.startswith((_RECALL, READING)):
+            elif note.startswith((_RECALL, "Column ")):
                 remarks.note(note)
         cautions.setdefault(name, []).extend(found.remarks.cautions)
-    for kind, text, others in first_of_each_kind(cautions):
-        also = f" Likewise for {listing(others, 10)}: see table['reason']." if others else ""
-        remarks.warn(kind(text + also))
+    remarks.warn_once_of_each(cautions, "table['reason']")

@@ -12,17 +12,16 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp import limits
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array, Seed
 from gapdecomp.decomposition.notes import assumption
-from gapdecomp.errors import DataError, GapDecompError, IdentificationError, Remarks
-from gapdecomp.inference.jobs import gather
+from gapdecomp.errors import DataError, GapDecompError, IdentificationError
+from gapdecomp.inference.jobs import child, gather, root_seed
 from gapdecomp.inference.learners import check_estimator
-from gapdecomp.inference.seeds import child, root_seed
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.formula import parse
-from gapdecomp.inputs.frames import READING, as_frame, column, has_column
-from gapdecomp.inputs.rows import Group, Rows, prepare
-from gapdecomp.inputs.variables import Variable
+from gapdecomp.inputs.frames import as_frame, column, has_column
+from gapdecomp.inputs.rows import Group, Rows, Variable, prepare
 from gapdecomp.inputs.vectors import Embeddings
 from gapdecomp.training.comparison_result import Comparison
 from gapdecomp.training.evaluation import HeldOut, Measured
@@ -41,7 +40,6 @@ def compare_training(
     settings: Any = None,
     annotations: Any = None,
     cluster: str | None = None,
-    cluster_errors: str = "jackknife",
     repeats: int = 20,
     formula: str | None = None,
     untreated: Any = None,
@@ -66,8 +64,6 @@ def compare_training(
         For the decomposition of each gap. By default, the features that the designs balance,
         less any that only images of the class have.
     cluster : column name, optional
-    cluster_errors : {"jackknife", "sandwich"}
-        As in ``decompose``.
     repeats : int
         The draws of each design.
     formula : str, optional
@@ -118,16 +114,15 @@ def compare_training(
     rows = prepare(
         frame,
         [Variable(designs.name, "class", "class", untreated=designs.untreated)],
-        remarks,
         group=designs.group,
         covariates=covariates,
         settings=settings,
         annotations=annotations,
         features=True,
         cluster=cluster,
-        cluster_errors=cluster_errors,
         id=id,
     )
+    remarks.extend(rows.diagnostics)
     _check_cells(rows, designs.name)
     remarks.note(assumption(bool(rows.covariates), bool(rows.settings), designs.name))
 
@@ -152,7 +147,7 @@ def compare_training(
         nobs=len(rows),
         _title=f"Training sets compared for {designs.name} | {designs.group.name}",
         _facts=_facts(rows, models, repeats),
-        _remarks=remarks,
+        diagnosed=remarks,
         _contrast=rows.contrast,
         _baseline=baseline,
         _levels={key: own.with_training_error() for key, own in measured.items()},
@@ -248,7 +243,7 @@ def _measure(
     """Every classifier's warnings are about the same test set, so one of each kind is kept."""
     tasks = [by_repeat for by_design in predictions for by_repeat in by_design]
     found = gather(test, tasks, n_jobs, label="designs", progress=False)
-    for note in (note for _, own in found for note in own.notes if note.startswith(READING)):
+    for note in (note for _, own in found for note in own.notes if note.startswith("Column ")):
         remarks.note(note)
     kinds = set()
     for caution in (caution for _, own in found for caution in own.cautions):

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.errors import GapDecompError, GapDecompWarning, Remarks
+from gapdecomp.errors import GapDecompError, GapDecompWarning, listing
 from gapdecomp.explanation.discovery.findings import ALPHA, FoundSetting, SettingSearch
 from gapdecomp.explanation.discovery.result import Discovery
-from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.rows import Rows
 
 

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.fit import fit_rows
 from gapdecomp.decomposition.question import Question
-from gapdecomp.errors import Remarks
-from gapdecomp.inference.clusters import Clustering
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.influence import Influence
-from gapdecomp.inputs.keys import RowKeys
+from gapdecomp.inference.influence import Clustering, Influence
+from gapdecomp.inputs.ids import RowKeys
 from gapdecomp.inputs.rows import Rows
 
 COMPONENTS = ("total", "baseline", "prevalence", "effect", "selection")

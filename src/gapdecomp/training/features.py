@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError, Remarks
+from gapdecomp.errors import DataError, listing
 from gapdecomp.inputs import arguments, coding
+from gapdecomp.inputs.coding import merged_levels, ordered_levels
 from gapdecomp.inputs.frames import is_missing
-from gapdecomp.inputs.levels import merged_levels, ordered_levels
 
 
 def is_kind(values: pd.Series, member: Array) -> bool:
@@ -23,7 +24,7 @@ def is_kind(values: pd.Series, member: Array) -> bool:
 
 def varies_without(values: pd.Series, member: Array) -> bool:
     """Whether the feature varies outside the class. One that does not would reveal the class."""
-    return len(merged_levels(values[member == 0], Remarks())[1]) > 1
+    return len(merged_levels(values[member == 0])[1]) > 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,13 +43,16 @@ class Features:
         kinds = []
         for series in columns:
             present = series[~is_missing(series)]
-            if isinstance(coding.covariate(present, remarks, in_formula=False), pd.Categorical):
-                codes, levels = ordered_levels(series, remarks)
+            coded = coding.covariate(present)
+            remarks.extend(coding.covariate_notes(present, coded, in_formula=False))
+            if isinstance(coded, pd.Categorical):
+                codes, levels = ordered_levels(series)
                 values += [codes == k for k in range(len(levels))]
                 names += [f"{series.name}[{level}]" for level in levels]
                 kinds += [f"[{series.name}]"] * len(levels)
             else:
-                values.append(np.nan_to_num(coding.measure(series, remarks)))
+                values.append(np.nan_to_num(coding.measure(series)))
+                remarks.extend(coding.measure_notes(series))
                 names.append(str(series.name))
                 kinds.append("binary" if coding.is_binary(values[-1]) else "continuous")
         return cls(np.column_stack(values).astype(float), names, kinds)
@@ -79,8 +83,7 @@ class Features:
         found = found or [j for j, name in enumerate(self.names) if name.endswith(f"[{key}]")]
         if len(found) != 1:
             raise DataError(
-                f"feature_target names {key!r}, but the features are "
-                f"{arguments.listing(self.names, 20)}."
+                f"feature_target names {key!r}, but the features are {listing(self.names, 20)}."
             )
         return found[0]
 

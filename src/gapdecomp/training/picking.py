@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.fit import Fit
-from gapdecomp.errors import GapDecompWarning, Remarks
+from gapdecomp.errors import GapDecompWarning
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.training.discovered import Target
 from gapdecomp.training.splitting import apportion

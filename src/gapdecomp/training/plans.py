@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.errors import IdentificationError, Remarks
+from gapdecomp.errors import IdentificationError
 from gapdecomp.training.balancing import balanced_sample, calibrate
 from gapdecomp.training.features import Features
 from gapdecomp.training.splitting import apportion

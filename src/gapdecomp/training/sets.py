@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array, Seed
-from gapdecomp.errors import DataError, Remarks
-from gapdecomp.inference.seeds import root_seed, stream
+from gapdecomp.errors import DataError
+from gapdecomp.inference.jobs import root_seed, stream
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame, column, resolve
 from gapdecomp.inputs.groups import Contrast
-from gapdecomp.inputs.rows import Group, prepare
-from gapdecomp.inputs.variables import Variable
+from gapdecomp.inputs.rows import Group, Variable, prepare
 from gapdecomp.results import plots
 from gapdecomp.results.base import Result
 from gapdecomp.results.contrasted import Contrasted
@@ -324,7 +324,8 @@ def training_sets(
     for feature in names:
         needed_where = name if is_kind(column(frame, feature), member) else None
         variables.append(Variable(feature, "label", needed_where=needed_where))
-    rows = prepare(frame, variables, remarks, group=Group(parsed.group, focal, reference), id=id)
+    rows = prepare(frame, variables, group=Group(parsed.group, focal, reference), id=id)
+    remarks.extend(rows.diagnostics)
     repeats = rows.column(id).duplicated().sum() if id in frame else 0
     if repeats:
         raise DataError(
@@ -341,7 +342,7 @@ def training_sets(
             "Pool": rows.describe(),
             "Size": f"{size:,} images each; feature target {feature_target}",
         },
-        _remarks=remarks,
+        diagnosed=remarks,
         _pool=frame.iloc[rows.positions].copy(),
         _class=name,
         _contrast=contrast,

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array, Seed
-from gapdecomp.errors import DataError, GapDecompError, Remarks
-from gapdecomp.inference.seeds import root_seed, stream
+from gapdecomp.errors import DataError, GapDecompError
+from gapdecomp.inference.jobs import root_seed, stream
 from gapdecomp.inputs import arguments, ids
+from gapdecomp.inputs.coding import merged_levels
 from gapdecomp.inputs.frames import as_frame, column, is_missing, per_row
-from gapdecomp.inputs.levels import merged_levels
 
 _NAMES = {2: ("train", "test"), 3: ("train", "validation", "test")}
 
@@ -88,11 +88,11 @@ def split(
                 f"{values.name!r} is missing in {absent.sum():,} rows, which could leak between "
                 "parts. Fill or drop them."
             )
-        units = ids.units(values, Remarks())[0]
+        units = ids.units(values)[0]
     strata = np.zeros(units.max() + 1, dtype=np.intp)
     if stratify is not None:
         codes = np.array(
-            [merged_levels(column(frame, name), Remarks())[0] for name in arguments.names(stratify)]
+            [merged_levels(column(frame, name))[0] for name in arguments.names(stratify)]
         ).T
         _, cells, counts = np.unique(codes, axis=0, return_inverse=True, return_counts=True)
         np.maximum.at(strata, units, np.argsort(np.argsort(-counts, kind="stable"))[cells.ravel()])

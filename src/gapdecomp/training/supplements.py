@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array, Seed
 from gapdecomp.decomposition.classes.result import ClassDecomposition
 from gapdecomp.decomposition.result import Decomposition
-from gapdecomp.errors import GapDecompError, GapDecompWarning, Remarks
+from gapdecomp.diagnostics import unused_options
+from gapdecomp.errors import GapDecompError, GapDecompWarning
 from gapdecomp.explanation.discovery.result import Discovery
 from gapdecomp.explanation.result import Explanation
-from gapdecomp.inference.seeds import root_seed, stream
+from gapdecomp.inference.jobs import root_seed, stream
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import as_frame, column
 from gapdecomp.inputs.ids import id_keys
-from gapdecomp.inputs.rows import Group, Rows, prepare
-from gapdecomp.inputs.variables import Variable
+from gapdecomp.inputs.rows import Group, Rows, Variable, prepare
 from gapdecomp.training.discovered import confirmed_targets
 from gapdecomp.training.picking import Picker, Shortfall, pick_by_fit, pick_by_targets
 
@@ -112,12 +113,14 @@ def supplement(
         )
     trained = None if train is None else as_frame(train, "train")
     grouped = group if decomposed or needs_prevalence else None
-    offered = prepare(as_frame(pool, "pool"), [variable], remarks, group=grouped, id=id)
+    offered = prepare(as_frame(pool, "pool"), [variable], group=grouped, id=id)
+    remarks.extend(offered.diagnostics)
     picker = Picker(offered, _free(offered, trained, id), stream(root_seed(rng)))
     sign = 1 if higher_is_better else -1
 
     if trained is not None and needs_prevalence:
-        rows = prepare(trained, [variable], remarks, group=group, id=id)
+        rows = prepare(trained, [variable], group=group, id=id)
+        remarks.extend(rows.diagnostics)
         shortfall = Shortfall.of(rows, offered, variable.name)
         if strategy == "class":
             picker.take(shortfall.wanted, min(budget, shortfall.count), shortfall.reason)
@@ -191,7 +194,7 @@ def _warn_of_unused_sources(result: Any, embeddings: Any, captions: Any, remarks
         "embeddings": embeddings is not None and not (found and result.origin.had_embeddings),
         "captions": captions is not None and not (found and result.origin.had_captions),
     }
-    arguments.warn_unused(unused, "the result's settings were not discovered there", remarks)
+    remarks.extend(unused_options(unused, "the result's settings were not discovered there"))
 
 
 def _check_discovery(result: Discovery, budget: int, remarks: Remarks) -> None:

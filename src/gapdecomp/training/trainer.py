@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError, GapDecompError
+from gapdecomp.errors import DataError, GapDecompError, listing
+from gapdecomp.inference.jobs import stream
 from gapdecomp.inference.learners import fit_clone
-from gapdecomp.inference.seeds import stream
-from gapdecomp.inputs import arguments, coding
+from gapdecomp.inputs import coding
 from gapdecomp.inputs.frames import as_frame, column
 from gapdecomp.inputs.ids import id_keys
 from gapdecomp.inputs.vectors import Embeddings
@@ -46,7 +46,7 @@ class Reserved:
             if common := sorted(_values(table, key) & taken):
                 raise DataError(
                     f"The test set overlaps the pool: they share {len(common):,} value(s) of "
-                    f"{key!r} ({arguments.listing(common, 3)}). Separate them first, with "
+                    f"{key!r} ({listing(common, 3)}). Separate them first, with "
                     "split(..., cluster=...)."
                 )
 
@@ -100,7 +100,7 @@ def _check_apart(vectors: Embeddings, ids: pd.Series, test_ids: Array) -> None:
     common = np.intersect1d(vectors.positions(ids), vectors.positions(test_ids))
     if len(common):
         raise DataError(
-            f"The test set overlaps the pool: {arguments.listing(vectors.ids[common], 3)} are in "
+            f"The test set overlaps the pool: {listing(vectors.ids[common], 3)} are in "
             "both, under two spellings. Write the ids in one way, and separate them."
         )
 

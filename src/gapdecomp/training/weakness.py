@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.errors import Remarks
 from gapdecomp.inputs import coding
+from gapdecomp.inputs.coding import merged_levels
 from gapdecomp.inputs.frames import fold
-from gapdecomp.inputs.levels import merged_levels
 
 _MAX_SETTINGS = 3
 _MIN_IMAGES = 5
@@ -29,7 +28,7 @@ class Setting:
 
     def holds(self, values: pd.Series) -> Array:
         if isinstance(self.value, str):
-            codes, levels = merged_levels(values, Remarks())
+            codes, levels = merged_levels(values)
             return np.array([*(fold(level) == fold(self.value) for level in levels), False])[codes]
         x = coding.numbers(values)
         return np.asarray(
@@ -45,7 +44,7 @@ class Setting:
 
 def settings_of(name: str, values: pd.Series) -> list[Setting]:
     if not pd.api.types.is_numeric_dtype(values):
-        _, levels = merged_levels(values, Remarks())
+        _, levels = merged_levels(values)
         declared = isinstance(values.dtype, pd.CategoricalDtype)
         if declared or len(levels) <= 2 or not coding.has_numbers(values):
             return [Setting(name, "=", str(level)) for level in levels]

@@ -7,13 +7,14 @@ from itertools import chain, islice
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.decomposition import overlap
 from gapdecomp.decomposition.diagnostics import Diagnostics, auto_clip, losses, modelled_cells
 from gapdecomp.decomposition.estimator import Split
 from gapdecomp.decomposition.sample import Sample
-from gapdecomp.errors import OverlapWarning, Remarks
-from gapdecomp.inputs.small_samples import FEW_ERRORS, effective_count, warn_of_thin_cells
+from gapdecomp.diagnostics import FEW_ERRORS, effective_count, thin_cells
+from gapdecomp.errors import OverlapWarning
 
 _LISTED = 4
 _SCANNED = 32  # pairs of a cell and a covariate, the least balanced first
@@ -50,7 +51,7 @@ def diagnose_classes(sample: Sample, split: Split, clip: float, remarks: Remarks
     ]
     balance = pd.DataFrame(keys, columns=["group", "class", "covariate"])
 
-    warn_of_thin_cells(modelled_cells(sample, split.kept, inverse), sample.names.outcome, remarks)
+    remarks.extend(thin_cells(modelled_cells(sample, split.kept, inverse), sample.names.outcome))
     parts = _revealed(sample, auc, extreme, bound) or _local(sample, split, before)
     if parts := parts + overlap.trimmed(sample, split):
         remarks.warn(OverlapWarning(f"Poor overlap: {'. Also, '.join(parts)}."))

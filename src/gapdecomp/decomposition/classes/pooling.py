@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gapdecomp import limits
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.estimands import GROUPS, UNTREATED
 from gapdecomp.decomposition.question import Question
-from gapdecomp.errors import IdentificationError, OverlapWarning, Remarks
-from gapdecomp.inputs.arguments import listing
+from gapdecomp.errors import IdentificationError, OverlapWarning, listing
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.inputs.settings import POOLED
 

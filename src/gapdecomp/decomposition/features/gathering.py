@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.estimands import GROUPS
 from gapdecomp.decomposition.features.marks import ImageFeatures
-from gapdecomp.errors import DataError, IdentificationError, Remarks
+from gapdecomp.errors import DataError, IdentificationError, listing
 from gapdecomp.inference.linear import independent
-from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.matrix import Matrix
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.inputs.settings import CodedSettings
@@ -26,9 +26,10 @@ def gather_features(
     units = rows.keys.units
     if (others := rows.others) is not None:
         group = np.r_[group, len(GROUPS) + others.group]
-        annotations = rows.covariates.matrix(positions, Remarks(), also=rows.conditions)
+        annotations = rows.covariates.matrix(positions, also=rows.conditions)
         units = np.r_[units, _other_units(rows, others)]
-    coded = CodedSettings.of(rows.settings, positions, group, arm, fewest, remarks)
+    coded = CodedSettings.of(rows.settings, positions, group, arm, fewest)
+    remarks.extend(coded.matrix.diagnostics)
     _check_values(coded.matrix, arm, treatment)
     return ImageFeatures(
         coded=coded,

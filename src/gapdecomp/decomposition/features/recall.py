@@ -13,19 +13,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.estimands import FOCAL, GROUPS, REFERENCE, TREATED, UNTREATED
 from gapdecomp.decomposition.estimator import Split
 from gapdecomp.decomposition.features.slopes import Slopes
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.decomposition.uncertainty import resampler
-from gapdecomp.errors import Remarks
+from gapdecomp.diagnostics import effective_count
+from gapdecomp.errors import listing
 from gapdecomp.inference.bootstrap import Bootstrap, Multiplier
-from gapdecomp.inference.clusters import by_cluster
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inputs.arguments import listing
+from gapdecomp.inference.influence import by_cluster
 from gapdecomp.inputs.settings import POOLED, VECTORS
-from gapdecomp.inputs.small_samples import effective_count
 
 NO_KIND = "(none of these)"
 _BOTH = np.array([0.5, 0.5])
@@ -104,7 +104,8 @@ def split_recall(
     if bootstrap is not None:
         assert inputs.influence is not None
         perturbed = Multiplier(inputs.values, inputs.influence)
-        draws = bootstrap.run(perturbed, resampler(sample), remarks, cause="it was not finite")
+        draws, failed = bootstrap.run(perturbed, resampler(sample), cause="it was not finite")
+        remarks.extend(failed)
         inputs = inputs.with_draws(draws, bootstrap.interval, widen=sample.clustering.jackknife)
     terms = inputs.derive(found.composition, jackknife=sample.clustering.jackknife)
     noise = np.full(len(terms.names), 1e-12 * np.ptp(sample.outcome))

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Seed
 from gapdecomp.decomposition.groups.fitting import fit_groups
 from gapdecomp.decomposition.groups.result import GroupDecompositions
 from gapdecomp.decomposition.question import MIN_CELL
 from gapdecomp.decomposition.request import Request
-from gapdecomp.errors import Remarks
 
 
 def decompose_groups(
@@ -35,7 +35,6 @@ def decompose_groups(
     repeats: int = 1,
     weights: Any = None,
     cluster: Any = None,
-    cluster_errors: str = "jackknife",
     trim: float | tuple[float, float] = 0.0,
     clip: float | str = "auto",
     bootstrap: int = 0,
@@ -62,7 +61,7 @@ def decompose_groups(
         ``skipped``. Of many classes, those with fewer rows are pooled, in each pair of groups.
     conditional_on, method, search, outcome_model, propensity_model, nuisance
         As in ``decompose``.
-    folds, repeats, weights, cluster, cluster_errors, trim, clip, bootstrap, interval, refit, rng
+    folds, repeats, weights, cluster, trim, clip, bootstrap, interval, refit, rng
         As in ``decompose``.
     n_jobs : int, optional
         Workers for the groups' fits or, with a bootstrap, for its draws.

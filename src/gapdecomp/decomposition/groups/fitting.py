@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from gapdecomp._remarks import Remarks
 from gapdecomp.decomposition.estimands import ARMS
 from gapdecomp.decomposition.fit import Fit
 from gapdecomp.decomposition.groups.pairs import Attempt, fit_pairs
@@ -15,9 +16,8 @@ from gapdecomp.decomposition.groups.terms import GroupTerm, guarded_terms
 from gapdecomp.decomposition.notes import OUR_EXTENSION
 from gapdecomp.decomposition.request import Request
 from gapdecomp.decomposition.result import Decomposition
-from gapdecomp.errors import IdentificationError, LimitError, Remarks
+from gapdecomp.errors import IdentificationError, LimitError, listing
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inputs.arguments import listing
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.results.groups import Parts
 
@@ -63,7 +63,7 @@ def join_pairs(
         nobs=parts.nobs - _trimmed(rows, fits),
         _title=f"Decompositions of {request.formula}",
         _facts=facts,
-        _remarks=remarks,
+        diagnosed=remarks,
         _parts=parts,
         _terms={
             term: GroupTerm.of(term, by_term[term], [own[term] for own in guarded])

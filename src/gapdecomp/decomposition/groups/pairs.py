@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from gapdecomp._remarks import Remarks
 from gapdecomp.decomposition.estimands import ARMS, TREATED
 from gapdecomp.decomposition.request import Request
 from gapdecomp.decomposition.result import Decomposition
 from gapdecomp.decomposition.sensitivity.refit import Refitter
-from gapdecomp.errors import IdentificationError, LimitError, Remarks
+from gapdecomp.errors import IdentificationError, LimitError
 from gapdecomp.inference.jobs import gather
-from gapdecomp.inputs.small_samples import warn_of_few_clusters
 
 Attempt = Decomposition | IdentificationError | LimitError
 
@@ -65,8 +65,8 @@ class _PairFitter:
         if shortage := _shortage(request, code, self.limit):
             return IdentificationError(shortage), None
         pair = request.rows.pair(code, self.reference)
-        own = Remarks(self.remarks.notes.copy(), self.remarks.cautions.copy())
-        warn_of_few_clusters(pair.clusters, pair.weights, own)
+        own = Remarks(self.remarks)
+        own.extend(pair.diagnostics)
         try:
             result = request.decomposed(pair, own)
         except (IdentificationError, LimitError) as error:

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp.decomposition.groups import wording
 from gapdecomp.decomposition.groups.sensitivity import GroupSensitivities
 from gapdecomp.decomposition.groups.terms import GroupTerm
 from gapdecomp.decomposition.headline import rests_on
 from gapdecomp.decomposition.result import Decomposition
 from gapdecomp.decomposition.sample import Names
-from gapdecomp.errors import Remarks
 from gapdecomp.inputs import arguments
 from gapdecomp.results import plots
 from gapdecomp.results.blocks import Block, Figure, Findings, Table
@@ -215,7 +215,7 @@ class GroupDecompositions(ByGroup[Decomposition]):
             nobs=self.nobs,
             _title=f"Sensitivity of the {self._title[0].lower()}{self._title[1:]}",
             _facts={**self._facts, "Intervals": "one-sided, and for one group at a time"},
-            _remarks=remarks,
+            diagnosed=remarks,
             _parts=parts,
         )
 

@@ -11,7 +11,7 @@ import numpy as np
 from gapdecomp.decomposition.estimands import FOCAL, REFERENCE, TREATED, UNTREATED
 from gapdecomp.decomposition.fit import Fit
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.rare_events import Guarded, Rate
+from gapdecomp.inference.rare_events import Guarded, Proportion
 from gapdecomp.inference.simultaneous import Family, joint_test
 
 _ALL = slice(None)
@@ -63,15 +63,17 @@ def guarded_terms(fit: Fit) -> dict[str, Guarded]:
     }
 
 
-def _rates(fit: Fit) -> dict[str, list[Rate]]:
+def _rates(fit: Fit) -> dict[str, list[Proportion]]:
     """Prevalence and selection have none: each takes a group's rates with weights that cancel."""
     counts = fit.counts
     assert counts is not None
 
-    def gap(arms: slice, coefficient: float = 1.0) -> list[Rate]:
+    def gap(arms: slice, coefficient: float = 1.0) -> list[Proportion]:
         sides = {FOCAL: coefficient, REFERENCE: -coefficient}
         merged = {group: counts.merged(group, arms) for group in sides}
-        return [Rate(sides[g], float(np.clip(mean, 0, 1)), n) for g, (mean, n) in merged.items()]
+        return [
+            Proportion(sides[g], float(np.clip(mean, 0, 1)), n) for g, (mean, n) in merged.items()
+        ]
 
     if not fit.names.has_untreated:
         return {"total": gap(_ALL), "effect": gap(_ALL)}

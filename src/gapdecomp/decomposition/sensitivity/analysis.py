@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.fit import OLD_PICKLE, Fit
 from gapdecomp.decomposition.sensitivity import wording
@@ -17,7 +18,8 @@ from gapdecomp.decomposition.sensitivity.bounds import Bound, Scenario
 from gapdecomp.decomposition.sensitivity.means import Predicted
 from gapdecomp.decomposition.sensitivity.refit import Refitter
 from gapdecomp.decomposition.sensitivity.result import Sensitivity
-from gapdecomp.errors import GapDecompError, ModelWarning, Remarks
+from gapdecomp.diagnostics import warnings_in
+from gapdecomp.errors import GapDecompError, ModelWarning
 from gapdecomp.inference.jobs import check_jobs, gather
 from gapdecomp.inputs import arguments
 
@@ -64,12 +66,14 @@ def analyse(
     yardsticks = tuple(measured)
     for caution in own.cautions:
         warnings.warn(caution, stacklevel=3)
-    notes = list(wording.notes(fit, bounds, scenario, yardsticks))
+    said = Remarks(warnings_in([*remarks, *own]))
+    for text in wording.notes(fit, bounds, scenario, yardsticks):
+        said.note(text)
     return Sensitivity(
         nobs=fit.nobs,
         _title=f"Sensitivity of the {title[:1].lower()}{title[1:]}",
         _facts={**facts, **wording.facts(fit, scenario)},
-        _remarks=Remarks(notes, [*remarks.cautions, *own.cautions]),
+        diagnosed=said,
         _names=fit.names,
         _scenario=scenario,
         _bounds=bounds,

@@ -14,7 +14,7 @@ from gapdecomp.decomposition.estimator import Estimator
 from gapdecomp.decomposition.options import Options
 from gapdecomp.decomposition.sample import Cells, Sample
 from gapdecomp.decomposition.sensitivity.refit import Refitter
-from gapdecomp.inference.clusters import Clustering
+from gapdecomp.inference.influence import Clustering
 
 _PICKLED = "a pickled result does not hold the covariates. Fit it again"
 

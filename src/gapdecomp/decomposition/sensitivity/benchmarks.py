@@ -11,8 +11,7 @@ import numpy as np
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.sensitivity.bias import Bias, Means
 from gapdecomp.decomposition.sensitivity.refit import Refitter
-from gapdecomp.errors import GapDecompError
-from gapdecomp.inputs import arguments
+from gapdecomp.errors import GapDecompError, listing, quoted, suggestion
 
 
 @dataclass(frozen=True)
@@ -64,9 +63,8 @@ def columns_to_drop(
         for name in names:
             if not isinstance(name, str) or name not in known:
                 raise GapDecompError(
-                    f"benchmark names {arguments.quoted(name)}, which is not among the covariates "
-                    f"in the models: {arguments.listing(known, 10)}."
-                    + arguments.suggestion(str(name), known)
+                    f"benchmark names {quoted(name)}, which is not among the covariates "
+                    f"in the models: {listing(known, 10)}." + suggestion(str(name), known)
                 )
         found[" + ".join(names)] = np.array([not own.isdisjoint(names) for own in sources])
     return found
@@ -76,5 +74,5 @@ def _listed(names: Any) -> list[Any]:
     if isinstance(names, Iterable) and (listed := list(names)):
         return sorted(listed, key=str) if isinstance(names, set | frozenset) else listed
     raise GapDecompError(
-        f"benchmark takes a covariate's name or a list of names, not {arguments.quoted(names)}."
+        f"benchmark takes a covariate's name or a list of names, not {quoted(names)}."
     )

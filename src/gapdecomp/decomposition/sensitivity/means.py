@@ -8,13 +8,14 @@ from functools import cached_property
 
 import numpy as np
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.estimands import GROUPS
 from gapdecomp.decomposition.sample import Names
 from gapdecomp.decomposition.sensitivity.basis import Basis
-from gapdecomp.errors import ModelWarning, Remarks
+from gapdecomp.errors import ModelWarning
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inputs.keys import RowKeys
+from gapdecomp.inputs.ids import RowKeys
 
 # The mean of 1 / propensity is at least 1 / the arm's share. An estimate under this part of that
 # is not noise, but the work of a few propensities that are far off.

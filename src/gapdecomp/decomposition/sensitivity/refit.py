@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.estimator import Chances, Estimator
 from gapdecomp.decomposition.nuisance import Fitted, Model
 from gapdecomp.decomposition.options import Options
 from gapdecomp.decomposition.sample import Sample
-from gapdecomp.errors import Remarks
 from gapdecomp.inference.moments import by_name
 
 

@@ -8,19 +8,20 @@ from typing import Any
 import pandas as pd
 
 from gapdecomp import limits
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Seed
-from gapdecomp.errors import GapDecompError, GapDecompWarning, IdentificationError, Remarks
+from gapdecomp.diagnostics import unused_options
+from gapdecomp.errors import GapDecompError, GapDecompWarning, IdentificationError
 from gapdecomp.explanation.discovery.candidates import CandidatePool
 from gapdecomp.explanation.discovery.findings import SettingSearch, find_settings
 from gapdecomp.explanation.discovery.result import Discovery
 from gapdecomp.explanation.discovery.rules import Origin
 from gapdecomp.explanation.discovery.vocabulary import refuse_path
-from gapdecomp.inference.seeds import root_seed
+from gapdecomp.inference.jobs import root_seed
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.formula import Formula, parse
 from gapdecomp.inputs.frames import as_frame
-from gapdecomp.inputs.rows import Group, Rows, prepare, used_of
-from gapdecomp.inputs.variables import Variable
+from gapdecomp.inputs.rows import Group, Rows, Variable, prepare, used_of
 from gapdecomp.inputs.vectors import Embeddings
 
 _AMONG = {"class": 1, "others": 0, "all": None}  # the class's value in the rows to search
@@ -140,18 +141,19 @@ def discover(
     every = prepare(
         frame,
         variables,
-        remarks,
         group=Group(parsed.group, focal, reference),
         settings=candidates,
         weights=weights,
         cluster=cluster,
         id=id,
     )
+    remarks.extend(every.diagnostics)
     scope = every if side is None else every.take(every[parsed.right[0]] == side)
     which = "all rows" if side is None else f"rows {('without', 'with')[side]} {parsed.right[0]}"
     if not len(scope):
         raise IdentificationError(f"There are no {which} to search.")
-    rows = scope.require([Variable(outcome, "number", "outcome")], remarks)
+    rows = scope.require([Variable(outcome, "number", "outcome")])
+    remarks.extend(rows.diagnostics)
     _warn_of_repeated_ids(rows, remarks)
     pool = CandidatePool.build(
         rows,
@@ -171,12 +173,12 @@ def discover(
     )
     if not search.binary:
         given = {"correct_value": correct_value is not None}
-        arguments.warn_unused(given, f"{outcome} is not a 0/1 outcome", remarks)
+        remarks.extend(unused_options(given, f"{outcome} is not a 0/1 outcome"))
     result = Discovery(
         nobs=len(search.ids),
         _title=f"Settings behind the gap in {outcome} by {parsed.group}, among {which}",
         _facts=_facts(search, rows, len(every) - len(scope)),
-        _remarks=remarks,
+        diagnosed=remarks,
         _search=search,
         origin=Origin(
             class_name=next(iter(parsed.right), None),
@@ -206,9 +208,9 @@ def _check_sources(
         raise GapDecompError("There is nothing to search. Give embeddings, captions or candidates.")
     refuse_path(embeddings)
     if embeddings is None or isinstance(vocabulary, Embeddings):
-        arguments.warn_unused({"encoder": encoder is not None}, "no text is embedded", remarks)
+        remarks.extend(unused_options({"encoder": encoder is not None}, "no text is embedded"))
     if embeddings is None and captions is None:
-        arguments.warn_unused({"exclude": exclude is not None}, "no words are searched", remarks)
+        remarks.extend(unused_options({"exclude": exclude is not None}, "no words are searched"))
 
 
 def _parse(formula: Any, frame: pd.DataFrame) -> Formula:
@@ -226,7 +228,7 @@ def _side(parsed: Formula, among: str | None, untreated: Any, remarks: Remarks) 
         if side is not None:
             raise GapDecompError(f"among={among!r} needs a class: 'outcome ~ class | group'.")
         given = {"untreated": untreated is not None}
-        arguments.warn_unused(given, "the formula has no class", remarks)
+        remarks.extend(unused_options(given, "the formula has no class"))
     return side
 
 

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError, DroppedCovariatesWarning, Remarks
+from gapdecomp.errors import DataError, DroppedCovariatesWarning, listing
 from gapdecomp.explanation.discovery.rules import CaptionRule, ColumnRule, Rule, WordRule
 from gapdecomp.explanation.discovery.vocabulary import contrasted, word_scores, word_vectors
 from gapdecomp.explanation.discovery.words import LeftOut, caption_words, read_captions
-from gapdecomp.inputs import arguments, coding
+from gapdecomp.inputs import coding
 from gapdecomp.inputs.matrix import Block
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.inputs.terms import Terms
@@ -110,7 +111,7 @@ class CandidatePool:
         if skipped:
             remarks.note(
                 "Left out, as words for the group or the class or as excluded: "
-                f"{arguments.listing(dict.fromkeys(skipped), 12)}."
+                f"{listing(dict.fromkeys(skipped), 12)}."
             )
         slot_of = np.full(len(rows.frame), -1)
         slot_of[rows.positions] = np.arange(len(rows))
@@ -132,12 +133,14 @@ class CandidatePool:
         if scarce:
             remarks.warn(
                 DroppedCovariatesWarning(
-                    f"Did not search {arguments.listing(scarce)}: missing in most of the rows."
+                    f"Did not search {listing(scarce)}: missing in most of the rows."
                 )
             )
         kept = tuple(c for c in self.candidates if set(c.needs).isdisjoint(scarce))
         masks = [(name, absent) for name, absent in missing.items() if name not in scarce]
-        return replace(self, candidates=kept), rows.require([], remarks, masks, empty_allowed=True)
+        rows = rows.require([], masks, empty_allowed=True)
+        remarks.extend(rows.found)
+        return replace(self, candidates=kept), rows
 
     def fits_loosely(self, word: Candidate, slots: Array) -> bool:
         """Whether many other words fit most of these images better than a scored ``word``.
@@ -197,9 +200,10 @@ def _coded(part: Any, positions: Array, remarks: Remarks) -> Iterator[tuple[str,
     if isinstance(part, Block):
         yield from zip(part.names, part.source[part.rows[positions]].T, strict=True)
     elif isinstance(part, Terms):
-        matrix, names, _ = part.expand(positions, remarks)
-        yield from zip(names, matrix.T, strict=True)
-    elif isinstance(coded := coding.covariate(part.iloc[positions], remarks), pd.Categorical):
+        for block in part.blocks(positions):
+            remarks.extend(block.diagnostics)
+            yield from zip(block.names, block.take(slice(None)).T * 1.0, strict=True)
+    elif isinstance(coded := coding.covariate(part.iloc[positions]), pd.Categorical):
         first = int(len(coded.categories) == 2)
         for code in range(first, len(coded.categories)):
             yield f"{part.name}[{coded.categories[code]}]", coded.codes == code

@@ -10,14 +10,13 @@ import pandas as pd
 from scipy import optimize, special
 
 from gapdecomp._typing import Array
-from gapdecomp.inference.clusters import Clustering, by_cluster
+from gapdecomp.diagnostics import effective_count
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.influence import Influence
+from gapdecomp.inference.influence import Clustering, Influence, by_cluster
 from gapdecomp.inference.intervals import critical_value
 from gapdecomp.inference.linear import independent
 from gapdecomp.inference.regression import least_squares
 from gapdecomp.inputs.rows import Rows
-from gapdecomp.inputs.small_samples import effective_count
 
 GAP = "gap"
 FEWEST_UNITS = 5  # held-out rows, or clusters, on each side of a setting that is tested

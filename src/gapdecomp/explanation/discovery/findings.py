@@ -9,20 +9,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.errors import IdentificationError, Remarks, SmallSampleWarning
+from gapdecomp.diagnostics import Cell, Weighting, thin_cells
+from gapdecomp.errors import IdentificationError, SmallSampleWarning, listing
 from gapdecomp.explanation.discovery import confirming
 from gapdecomp.explanation.discovery.candidates import FEWEST, CandidatePool
 from gapdecomp.explanation.discovery.forward import Choice, Forward, Slices
 from gapdecomp.explanation.discovery.rules import Rule
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.intervals import adjust_p_values
-from gapdecomp.inference.seeds import stream
+from gapdecomp.inference.jobs import stream
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.coding import is_binary
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.inputs.rows import Rows
-from gapdecomp.inputs.small_samples import Cell, Weighting, warn_of_thin_cells
 
 ALPHA = 0.05
 
@@ -162,7 +163,7 @@ def find_settings(
     if lost := [chosen[j].name for j in np.flatnonzero(~usable)]:
         remarks.warn(
             SmallSampleWarning(
-                f"Could not test {arguments.listing(lost)}: too few of the held-out rows (or "
+                f"Could not test {listing(lost)}: too few of the held-out rows (or "
                 "clusters) set it apart. Collect more rows."
             )
         )
@@ -269,4 +270,4 @@ def _warn_of_thin_groups(tested: Rows, outcome: str, remarks: Remarks) -> None:
         cell = Cell(f"the held-out half of group {label}", own[outcome], clusters=own.cluster_codes)
         weighting = None if own.weights is None else Weighting(own.weights)
         cells.append(replace(cell, weighting=weighting))
-    warn_of_thin_cells(cells, outcome, remarks)
+    remarks.extend(thin_cells(cells, outcome))

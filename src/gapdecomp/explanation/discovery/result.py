@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gapdecomp.errors import GapDecompError
+from gapdecomp.errors import GapDecompError, listing, quoted, suggestion
 from gapdecomp.explanation.discovery import wording
 from gapdecomp.explanation.discovery.findings import FoundSetting, SettingSearch
 from gapdecomp.explanation.discovery.rules import Origin
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import resolve
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
@@ -161,9 +160,8 @@ class Discovery(Inferred, Contrasted):
         name = resolve(setting, known) if isinstance(setting, str) else None
         if name not in known:
             raise GapDecompError(
-                f"{arguments.quoted(setting)} is not among the settings found "
-                f"({arguments.listing(known, 15) or 'there are none'})."
-                + arguments.suggestion(str(setting), known)
+                f"{quoted(setting)} is not among the settings found "
+                f"({listing(known, 15) or 'there are none'})." + suggestion(str(setting), known)
             )
         return list(self._search.ids[known[name].members].tolist())
 

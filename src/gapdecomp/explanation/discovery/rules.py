@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.errors import GapDecompError, Remarks
+from gapdecomp.errors import GapDecompError
 from gapdecomp.explanation.discovery.vocabulary import word_scores
 from gapdecomp.explanation.discovery.words import caption_words, read_captions, tokens
 from gapdecomp.inputs import coding
+from gapdecomp.inputs.coding import as_number, merged_levels
 from gapdecomp.inputs.frames import column, fold, has_column
-from gapdecomp.inputs.levels import as_number, merged_levels
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.inputs.vectors import Embeddings, check_same_model, check_same_repair, fingerprint
 
@@ -102,7 +102,7 @@ class ColumnRule:
     def scores(self, rows: Rows, embeddings: Any, captions: Any) -> Array:
         values = rows.column(self.column)
         if self.level is not None:
-            codes, levels = merged_levels(values, Remarks())
+            codes, levels = merged_levels(values)
             number = as_number(self.level)
             same = [fold(v) == fold(self.level) or as_number(v) == number for v in levels]
             return np.asarray(np.array([*same, np.nan])[codes])

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from gapdecomp import limits
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array, PathLike
 from gapdecomp.embed.loading import load
 from gapdecomp.embed.prompts import Prompter, default_cache
-from gapdecomp.errors import DataError, GapDecompError, ModelError, Remarks
-from gapdecomp.inputs.arguments import quoted
+from gapdecomp.errors import DataError, GapDecompError, ModelError, quoted
 from gapdecomp.inputs.files.content import decode, read_bytes
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.inputs.vectors import (

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from gapdecomp.errors import listing, quoted
 from gapdecomp.explanation.discovery.candidates import VOCABULARY
 from gapdecomp.explanation.discovery.findings import FoundSetting, SettingSearch
-from gapdecomp.inputs.arguments import listing, quoted
 
 
 def sentences(search: SettingSearch, level: float, correct_value: int = 1) -> list[str]:

@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError
-from gapdecomp.inputs.arguments import quoted
+from gapdecomp.errors import DataError, quoted
 from gapdecomp.inputs.frames import check_aligned, column, fold
 
 _WORD = re.compile(r"[^\W\d_]+")

@@ -9,22 +9,22 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp import limits
+from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array, Seed
+from gapdecomp.diagnostics import Cell, thin_cells
 from gapdecomp.errors import (
     DataError,
     GapDecompError,
     GapDecompWarning,
     IdentificationError,
-    Remarks,
+    listing,
 )
 from gapdecomp.geometry.recall.result import RecallDecomposition
 from gapdecomp.geometry.recall.shapley import EveryClass, ScoredClass
 from gapdecomp.inference.bootstrap import Bootstrap, Resampler
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.frames import as_frame, check_aligned, column
-from gapdecomp.inputs.rows import Group, Rows, prepare, used_of
-from gapdecomp.inputs.small_samples import Cell, warn_of_thin_cells
-from gapdecomp.inputs.variables import Variable
+from gapdecomp.inputs.rows import Group, Rows, Variable, prepare, used_of
 from gapdecomp.inputs.vectors import is_keyed, joined
 
 _FEWEST = 10
@@ -105,9 +105,11 @@ def decompose_recall(
     cuts = _thresholds(threshold, list(given))
     variables = [Variable(name, "binary", "class") for name in given]
     pair = Group(group, focal, reference)
-    rows = prepare(frame, variables, remarks, group=pair, cluster=cluster, id=id)
+    rows = prepare(frame, variables, group=pair, cluster=cluster, id=id)
+    remarks.extend(rows.diagnostics)
     masks = [(f"score of {name}", np.isnan(own[rows.positions])) for name, own in given.items()]
-    rows = rows.require([], remarks, masks)
+    rows = rows.require([], masks)
+    remarks.extend(rows.diagnostics)
     given = {name: own[rows.positions] for name, own in given.items()}
 
     if threshold is None and (full := [name for name in given if rows[name].all()]):
@@ -125,7 +127,8 @@ def decompose_recall(
     values = statistic(np.ones((1, len(rows)))).reshape(len(names), -1)
     _warn(rows, names, given, values[:, -1], remarks)
     resampler = Resampler(len(rows), rows.cluster_codes)
-    draws = plan.run(statistic, resampler, remarks, cause="a group had too few images of a class")
+    draws, failed = plan.run(statistic, resampler, cause="a group had too few images of a class")
+    remarks.extend(failed)
 
     across = f" of {rows.cluster_name}" if rows.cluster_name else ""
     result = RecallDecomposition(
@@ -138,7 +141,7 @@ def decompose_recall(
             "Thresholds": "at each class's true prevalence" if threshold is None else "as given",
             "Inference": f"{len(draws):,} bootstrap draws{across}, percentile intervals",
         },
-        _remarks=remarks,
+        diagnosed=remarks,
         _contrast=rows.contrast,
         _names=names,
         _values=values,
@@ -162,7 +165,7 @@ def _scores(scores: Any, frame: pd.DataFrame, id: str, remarks: Remarks) -> dict
         columns = {}
     if not columns:
         raise DataError("scores must map each class's 0/1 column to its column of scores.")
-    return {name: coding.numbers(own, remarks) for name, own in columns.items()}
+    return {name: coding.numbers(own) for name, own in columns.items()}
 
 
 def _thresholds(threshold: Any, names: list[str]) -> dict[str, float | None]:
@@ -170,7 +173,7 @@ def _thresholds(threshold: Any, names: list[str]) -> dict[str, float | None]:
         return dict.fromkeys(names)
     given = threshold if isinstance(threshold, Mapping) else dict.fromkeys(names, threshold)
     if set(given) != set(names):
-        raise DataError(f"threshold needs a value for just these: {arguments.listing(names)}.")
+        raise DataError(f"threshold needs a value for just these: {listing(names)}.")
     return {name: arguments.number(given[name], "threshold") for name in names}
 
 
@@ -218,4 +221,4 @@ def _warn(
             at = inside & (rows.group == code)
             clusters = None if rows.clusters is None else rows.clusters.codes[at]
             cells.append(Cell(str(level), (own[at] >= cut) * 1.0, name, None, clusters))
-    warn_of_thin_cells(cells, "prediction", remarks)
+    remarks.extend(thin_cells(cells, "prediction"))

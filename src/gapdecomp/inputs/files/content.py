@@ -20,8 +20,7 @@ from charset_normalizer import from_bytes
 
 from gapdecomp import limits
 from gapdecomp._typing import PathLike
-from gapdecomp.errors import DataError, GapDecompError, cause
-from gapdecomp.inputs.arguments import listing
+from gapdecomp.errors import DataError, GapDecompError, cause, listing
 from gapdecomp.inputs.files import arrow
 
 TOO_BIG = "Keep fewer rows or columns, or load the data in Python and pass the frame."

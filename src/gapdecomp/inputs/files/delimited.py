@@ -16,8 +16,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from gapdecomp import limits
-from gapdecomp.errors import DataError
-from gapdecomp.inputs.arguments import quoted
+from gapdecomp.errors import DataError, quoted
 from gapdecomp.inputs.files import arrow, cells, layout, numerals
 from gapdecomp.inputs.files.layout import Row, filled
 

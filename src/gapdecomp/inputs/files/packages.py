@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from gapdecomp import limits
 from gapdecomp.inputs.files.cells import check_shape
-from gapdecomp.inputs.value_labels import with_labels
+from gapdecomp.inputs.frames import with_labels
 
 
 def read_stata(content: pa.Buffer) -> pd.DataFrame:

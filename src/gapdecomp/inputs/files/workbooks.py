@@ -11,8 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from gapdecomp import limits
-from gapdecomp.errors import DataError
-from gapdecomp.inputs.arguments import listing
+from gapdecomp.errors import DataError, listing
 from gapdecomp.inputs.files import cells, layout
 from gapdecomp.inputs.files.content import TOO_BIG
 
