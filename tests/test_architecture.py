@@ -13,7 +13,16 @@ from helpers import ROOT
 import gapdecomp
 
 SOURCE = Path(gapdecomp.__file__).parent
-BASICS = {"errors", "limits", "_typing", "_files", "_progress", "__version__"}
+BASICS = {
+    "errors",
+    "diagnostics",
+    "_remarks",
+    "limits",
+    "_typing",
+    "_files",
+    "_progress",
+    "__version__",
+}
 CORE = {"inputs", "inference", "results"}
 ALLOWED = {
     "inputs": set(),

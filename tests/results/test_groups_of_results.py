@@ -1,15 +1,15 @@
 """``focal`` and ``reference`` are the levels whose difference a result reports."""
 
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from every_result import FOCAL, REFERENCE, D, G, Y, every_result, images, names
 
 import gapdecomp
-from gapdecomp._remarks import Remarks
 from gapdecomp.inputs.groups import Contrast
-from gapdecomp.results.contrasted import contrast_in_format_1
+from gapdecomp.stored.core import contrast_in_format_1
 
 # These compare methods or models over any number of groups, so they have no direction.
 UNDIRECTED = ["table", "repairs", "leaderboard"]
@@ -87,6 +87,6 @@ def test_groups_that_a_released_summary_leaves_in_doubt_are_not_guessed():
 
 def test_a_released_mediation_has_the_groups_of_x_and_not_of_a_mediator():
     notes = ["job is coded 1 for out and 0 for in.", "sex is coded 1 for m and 0 for f."]
-    fields = {"_facts": {}, "_remarks": Remarks(notes)}
+    fields = {"_facts": {}, "_remarks": SimpleNamespace(notes=notes)}
     assert sides(contrast_in_format_1({**fields, "_x": "sex"})) == ("m", "f")
     assert contrast_in_format_1({**fields, "_x": "age"}) is None

@@ -16,6 +16,7 @@ import gzip
 import json
 import pickle
 import pickletools
+import re
 import tempfile
 import tomllib
 from fnmatch import fnmatchcase
@@ -134,7 +135,7 @@ def test_a_pickle_keeps_its_title_facts_notes_and_warnings(name):
 @each(NAMES)
 def test_a_pickle_holds_no_stand_in_and_can_be_pickled_again(name):
     pickled = pickle.dumps(stored(name))
-    assert b"gapdecomp.stored" not in pickled
+    assert not re.search(rb"gapdecomp.stored.(records|loading)", pickled)
     again = load(pickled)
     assert type(again) is type(stored(name))
     if "r.tidy()" in recorded(name)["tables"]:

@@ -7,27 +7,24 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from gapdecomp._remarks import Remarks
 from gapdecomp.decomposition import figures, views, wording
-from gapdecomp.decomposition.drivers import Attribution, Drivers, shortened
+from gapdecomp.decomposition.drivers import shortened
 from gapdecomp.decomposition.fit import Fit
 from gapdecomp.decomposition.headline import headline
 from gapdecomp.decomposition.sample import Names
 from gapdecomp.decomposition.sensitivity.analysis import analyse
 from gapdecomp.decomposition.sensitivity.result import Sensitivity
-from gapdecomp.decomposition.stored import with_subtypes_as_settings
 from gapdecomp.diagnostics import notes_in
 from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
-from gapdecomp.results.base import Inferred
+from gapdecomp.results.base import Contrasted, Inferred
 from gapdecomp.results.blocks import Block, Facts, Figure, Findings, Heading, Table
-from gapdecomp.results.contrasted import Contrasted
 from gapdecomp.results.summary import Summary
 
 if TYPE_CHECKING:
@@ -46,27 +43,6 @@ class Decomposition(Inferred, Contrasted):
     """
 
     _fit: Fit
-
-    @classmethod
-    def _from_format_1(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        """That format has each part of the fit as a field, and nothing for each row."""
-        drivers = fields.pop("_drivers")
-        attribution = None
-        if drivers is not None:
-            attribution = Attribution(Drivers(drivers, np.full(len(drivers), np.nan)))
-        parts = {
-            "names": fields.pop("_names"),
-            "terms": fields.pop("_estimates").names,
-            "estimates": fields.pop("_all"),
-            "nobs": fields["nobs"],
-            "models": fields["_facts"]["Models"],
-            "inference": fields["_facts"]["Inference"],
-            "diagnostics": fields.pop("_diagnostics"),
-            "attribution": attribution,
-            "treated": fields.pop("_treated"),
-            "treated_outcome": fields.pop("_treated_outcome"),
-        }
-        return {**fields, "_fit": Fit(**with_subtypes_as_settings(parts))}
 
     @property
     def fit(self) -> Fit:

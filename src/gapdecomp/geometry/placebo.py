@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -22,9 +22,8 @@ from gapdecomp.inference.jobs import batches, gather, stream
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
-from gapdecomp.results.base import Result
+from gapdecomp.results.base import Contrasted, Result
 from gapdecomp.results.blocks import Block, Findings, Table
-from gapdecomp.results.contrasted import Contrasted, contrast_in_format_1
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -132,10 +131,6 @@ class Placebo(Result, Contrasted):
     _observed: Array
     _shuffled: Array  # by shuffle, then estimates and p-values, then term
     _observed_p: Array | None = None  # given if shuffles are ranked by their tests
-
-    @classmethod
-    def _from_format_1(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        return {**fields, "_contrast": contrast_in_format_1(fields)}
 
     def __post_init__(self) -> None:
         if len(self._shuffled) < 2:

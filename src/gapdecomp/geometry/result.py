@@ -31,9 +31,8 @@ from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.mediation.fit import COV_TYPES
 from gapdecomp.mediation.result import Mediation
-from gapdecomp.results.base import Inferred, Result
+from gapdecomp.results.base import Contrasted, Inferred, Result
 from gapdecomp.results.blocks import Block, Findings, Table
-from gapdecomp.results.contrasted import Contrasted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

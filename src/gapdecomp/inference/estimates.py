@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -43,7 +42,6 @@ class Estimates:
     influence: Influence | None = None
     unshared: Array | None = None
     stretch: Array | None = None
-    counted: bool = False  # p-values count the draws past zero, as in the first pickles
     guards: Mapping[str, Guard] = field(default_factory=dict)
 
     @classmethod
@@ -116,9 +114,6 @@ class Estimates:
         )
         noise = CANCELLED * np.nan_to_num(first.errors + second.errors)
         return difference.settled(noise, noise)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"counted": True, "guards": {}, **state})
 
     def __getitem__(self, name: str) -> float:
         return float(self.values[self.names.index(name)])
@@ -282,8 +277,11 @@ class Estimates:
             events = RareEvents(self.errors[rare], self.dfs[rare], [guards[i] for i in rare])
             p_values[rare] = events.p_values(self.values[rare])
         for i, draws in self._drawn():
-            p_values[i] = draws.p_value(self.counted)
+            p_values[i] = self._p_value(draws)
         return p_values
+
+    def _p_value(self, draws: Draws) -> float:
+        return draws.p_value
 
     def _drawn(self) -> Iterator[tuple[int, Draws]]:
         """The terms whose intervals come from quantiles of their draws."""

@@ -47,12 +47,9 @@ class Draws:
             levels = special.ndtr(self._bias + z / np.maximum(1 - self._acceleration * z, 1e-12))
         return np.asarray(np.quantile(self.values, levels))
 
-    def p_value(self, counted: bool) -> float:
+    @property
+    def p_value(self) -> float:
         """The level at which the interval just reaches zero."""
-        if counted:
-            return self.two_sided(
-                *(((d <= 0).sum() + 1) / (len(d) + 1) for d in (self.values, -self.values))
-            )
         return self.two_sided(_level_of_zero(self.values), _level_of_zero(-self.values))
 
     def two_sided(self, below: float, above: float) -> float:

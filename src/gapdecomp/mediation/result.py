@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.regression import STATSMODELS_CLUSTER, least_squares
+from gapdecomp.inference.regression import least_squares
 from gapdecomp.mediation.figures import path_diagram
 from gapdecomp.mediation.system import Effects, Equation, System
 from gapdecomp.results import plots
@@ -43,13 +43,6 @@ class Mediation(Estimated):
     _y: str
     _mediators: tuple[str, ...]
     _cov_type: str
-
-    @classmethod
-    def _from_format_1(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        """Such a result's clustered steps had statsmodels' errors, and they keep them."""
-        fields = super()._from_format_1(fields)
-        clustered = fields["_system"].clusters is not None
-        return {**fields, "_cov_type": STATSMODELS_CLUSTER} if clustered else fields
 
     def _name(self, path: str, mediator: str) -> str:
         return Effects(self._mediators).name(path, mediator)

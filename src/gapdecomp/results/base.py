@@ -28,25 +28,18 @@ from gapdecomp.results.blocks import (
     Heading,
     Table,
 )
-from gapdecomp.results.contrasted import Contrasted, contrast_in_format_1
 from gapdecomp.results.formats import to_records
 from gapdecomp.results.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result:
-    """A finished analysis: frozen, picklable, and printable in several formats.
-
-    Attributes
-    ----------
-    nobs : int
-        The number of rows that the analysis used.
-    """
+    """A finished analysis of ``nobs`` rows: frozen, and printable in several formats."""
 
     nobs: int
     _title: str
@@ -154,18 +147,9 @@ class Result:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         fields = dict(state)
-        version = fields.pop("format_version", 1)
-        if version > FORMAT_VERSION:
-            raise DataError(
-                f"This result was pickled in format {version}, and this gapdecomp reads formats up "
-                f"to {FORMAT_VERSION}. Upgrade gapdecomp."
-            )
-        vars(self).update(self._from_format_1(fields) if version == 1 else fields)
-
-    @classmethod
-    def _from_format_1(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        """Today's fields, from those of a pickle in the first format."""
-        return fields
+        if fields.pop("format_version", None) != FORMAT_VERSION:
+            raise DataError("Another version pickled this result. Open it with gapdecomp.load.")
+        vars(self).update(fields)
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -218,16 +202,34 @@ class Inferred(Result):
         return plots.label(ax, self._title, "estimate with 95% interval")
 
 
+class Contrasted:
+    """A result whose gaps are ``focal`` minus ``reference``.
+
+    Both are None for a mediation whose x is a quantity.
+    """
+
+    if TYPE_CHECKING:  # each result has this as a field or as a property
+
+        @property
+        def _contrast(self) -> Contrast | None: ...
+
+    @property
+    def focal(self) -> Any:
+        """The focal group's level. Every gap is focal minus reference."""
+        return None if self._contrast is None else self._contrast.focal
+
+    @property
+    def reference(self) -> Any:
+        """The reference group's level."""
+        return None if self._contrast is None else self._contrast.reference
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Estimated(Inferred, Contrasted):
     """A result whose estimates are known when it is made."""
 
     _estimates: Estimates
     _contrast: Contrast | None = None
-
-    @classmethod
-    def _from_format_1(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        return {"_contrast": contrast_in_format_1(fields), **fields}
 
     @property
     def estimates(self) -> Estimates:

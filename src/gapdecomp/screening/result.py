@@ -17,7 +17,6 @@ from gapdecomp.inputs import arguments
 from gapdecomp.results import plots
 from gapdecomp.results.base import Result
 from gapdecomp.results.blocks import Block, Findings, Table
-from gapdecomp.results.contrasted import printed_level
 from gapdecomp.results.rates import within
 from gapdecomp.screening.exact import Recalls
 
@@ -94,14 +93,6 @@ class Screen(Result):
     _power: float
     _adjust: str
     _reference: Any = None
-
-    @classmethod
-    def _from_format_1(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        """That format names the reference only in the summary."""
-        gap = fields["_facts"]["Gap"].removesuffix(" (inferred from the order of the levels)")
-        text = gap.partition(" minus level ")[2]
-        in_words = isinstance(fields["_findings"][0].about["group"], str)
-        return {**fields, "_reference": text if in_words else printed_level(text)}
 
     @property
     def focal(self) -> Any:

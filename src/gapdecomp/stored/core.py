@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import re
+from contextlib import suppress
 from typing import Any
 
 from gapdecomp import errors
 from gapdecomp.constructs.definition import Construct, Feature
+from gapdecomp.diagnostics import COLUMN_READ, Diagnostics, note, warning
 from gapdecomp.inference.absorption import Factors
-from gapdecomp.inference.clusters import Clustering
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.extremes import Bracketed
-from gapdecomp.inference.influence import Influence
-from gapdecomp.inference.rare_events import Guarded, Rate
+from gapdecomp.inference.influence import Clustering, Influence
+from gapdecomp.inference.intervals import Draws
+from gapdecomp.inference.rare_events import Guarded, Proportion
 from gapdecomp.inference.simultaneous import Family
-from gapdecomp.inputs.crossing import Crossing
-from gapdecomp.inputs.groups import Contrast
-from gapdecomp.inputs.keys import Labels, RowKeys
+from gapdecomp.inputs.coding import all_numbers
+from gapdecomp.inputs.groups import Contrast, Crossing
+from gapdecomp.inputs.ids import Labels, RowKeys
 from gapdecomp.inputs.vectors import Embeddings
 from gapdecomp.results import blocks
-from gapdecomp.results.contrasted import contrast_in_format_1
 from gapdecomp.results.groups import Parts
 from gapdecomp.results.summary import Summary
 from gapdecomp.stored.records import Converter, Record, build, by_name, fields, same, same_items
@@ -41,9 +43,14 @@ _WARNINGS = {
 }
 
 
-def remarks(old: Record) -> errors.Remarks:
-    """From the ``notes`` and ``cautions`` of a result, or of one of its parts."""
-    return errors.Remarks(old.notes, old.cautions)
+def remarks(old: Record) -> Diagnostics:
+    """From the ``notes`` and ``cautions`` of a result, or of one of its parts. They were text."""
+    notes = [
+        note(COLUMN_READ if text.startswith("Column ") else "stored", "{text}", text=text)
+        for text in old.notes
+    ]
+    cautions = [warning(type(c), type(c).__name__, "{text}", text=str(c)) for c in old.cautions]
+    return (*notes, *cautions)
 
 
 def base_fields(old: Record) -> dict[str, Any]:
@@ -52,7 +59,7 @@ def base_fields(old: Record) -> dict[str, Any]:
         "nobs": old.nobs,
         "_title": old._title,
         "_facts": old._facts,
-        "_remarks": remarks(old._remarks),
+        "diagnosed": remarks(old._remarks),
     }
 
 
@@ -82,6 +89,54 @@ def with_contrast(old: Record) -> dict[str, Any]:
     return own_fields(old) | {"_contrast": contrast_in_format_1(vars(old))}
 
 
+def printed_level(text: str) -> Any:
+    """A level from its printed form, which is all that some pickles of the first format keep."""
+    for kind in (int, float):
+        with suppress(ValueError):
+            if str(kind(text)) == text and all_numbers([text]):
+                return kind(text)
+    return {"True": True, "False": False}.get(text, text)
+
+
+def contrast_in_format_1(fields: dict[str, Any]) -> Contrast | None:
+    """The groups of a result that names them only in its summary: as its gap, or as x's codes."""
+    if "Gap" in fields["_facts"]:
+        return _printed_gap(fields["_facts"]["Gap"])
+    for text in fields["_remarks"].notes:
+        coded = re.fullmatch(r"(.+) is coded 1 for (.+) and 0 for (.+)\.", text)
+        if coded and coded[1] == fields.get("_x"):
+            return Contrast(coded[1], coded[2], coded[3], inferred=True)
+    return None
+
+
+def _printed_gap(gap: str) -> Contrast | None:
+    """None if the groups' names leave in doubt where each ends."""
+    labels, inferred, _ = gap.partition(" (inferred from the order of the levels")
+    if labels.count(" - ") != 1:
+        return None
+    column = ""
+    levels = labels.split(" - ")
+    named = re.fullmatch(r"(.+)=(.*) - \1=(.*)", labels)
+    if named and any(all_numbers([level]) for level in named.groups()[1:]):
+        column, *levels = named.groups()
+    focal, reference = map(printed_level, levels)
+    return Contrast(column, focal, reference, bool(inferred))
+
+
+class _CountedEstimates(Estimates):
+    """Release 0.1.0 took a bootstrap's p-value from the count of draws past zero."""
+
+    def _p_value(self, draws: Draws) -> float:
+        sides = (draws.values, -draws.values)
+        return draws.two_sided(*(((side <= 0).sum() + 1) / (len(side) + 1) for side in sides))
+
+
+def _estimates(old: Record) -> Estimates:
+    cls = _CountedEstimates if vars(old).get("counted", True) else Estimates
+    later: dict[str, Any] = {"influence": None, "unshared": None, "stretch": None, "guards": {}}
+    return build(cls, later | fields(old, "counted"))
+
+
 def _warning(cls: type) -> Converter:
     return lambda old: cls(*old.args)
 
@@ -94,9 +149,9 @@ CONVERTERS: dict[str, Converter] = {
     **by_name(blocks.Thumbnails, blocks.Tile),
     "Construct": same(Construct, unless=()),
     "Embeddings": same(Embeddings, "_index"),
-    "Estimates": same(Estimates, influence=None, unshared=None, stretch=None, counted=True),
+    "Estimates": _estimates,
     "Feature": same(Feature, unless=()),
     "Labels": same(Labels, "first_rows"),
-    "Rate": same_items(Rate, "coefficient", "value", "size"),
+    "Rate": same_items(Proportion, "coefficient", "value", "size"),
     "Summary": same(Summary, order=()),
 }

@@ -13,10 +13,16 @@ from gapdecomp.decomposition.sensitivity.basis import Basis
 from gapdecomp.decomposition.sensitivity.benchmarks import Yardstick
 from gapdecomp.decomposition.sensitivity.bounds import Bound, Scenario
 from gapdecomp.decomposition.sensitivity.result import Sensitivity
-from gapdecomp.results.contrasted import printed_level
 from gapdecomp.screening.exact import Recalls
 from gapdecomp.screening.result import Screen, Screened
-from gapdecomp.stored.core import is_first_format, own_fields, remarks, result, same_result
+from gapdecomp.stored.core import (
+    is_first_format,
+    own_fields,
+    printed_level,
+    remarks,
+    result,
+    same_result,
+)
 from gapdecomp.stored.decomposition import names
 from gapdecomp.stored.records import Converter, Record, build, by_name, fields, same_items
 

@@ -13,9 +13,8 @@ from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.intervals import adjust_p_values
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
-from gapdecomp.results.base import Result
+from gapdecomp.results.base import Contrasted, Result
 from gapdecomp.results.blocks import Block, Findings, Table
-from gapdecomp.results.contrasted import Contrasted
 from gapdecomp.results.rates import as_rates, within
 
 if TYPE_CHECKING:
@@ -58,10 +57,6 @@ class Comparison(Result, Contrasted):
     _member: Array
     _predictions: Array
     _bounded: bool = True  # whether rates are kept in range, and left untested
-
-    @classmethod
-    def _from_format_1(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        return {**fields, "_bounded": False}
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
         """By model and design: the rates, their gaps, and the decomposition of the accuracy gap.

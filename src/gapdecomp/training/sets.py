@@ -19,8 +19,7 @@ from gapdecomp.inputs.frames import as_frame, column, resolve
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.inputs.rows import Group, Variable, prepare
 from gapdecomp.results import plots
-from gapdecomp.results.base import Result
-from gapdecomp.results.contrasted import Contrasted
+from gapdecomp.results.base import Contrasted, Result
 from gapdecomp.training.features import Features, is_kind
 from gapdecomp.training.plans import DESIGNS, Plan, Planner
 

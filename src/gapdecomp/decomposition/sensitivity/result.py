@@ -16,9 +16,8 @@ from gapdecomp.errors import GapDecompError
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
-from gapdecomp.results.base import Result
+from gapdecomp.results.base import Contrasted, Result
 from gapdecomp.results.blocks import Block, Findings, Table
-from gapdecomp.results.contrasted import Contrasted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -17,9 +17,8 @@ from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs.frames import resolve
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
-from gapdecomp.results.base import Inferred
+from gapdecomp.results.base import Contrasted, Inferred
 from gapdecomp.results.blocks import Block, Findings, Table
-from gapdecomp.results.contrasted import Contrasted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
