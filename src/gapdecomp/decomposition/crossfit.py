@@ -11,7 +11,7 @@ from gapdecomp._typing import Array
 from gapdecomp.decomposition.nuisance import Fitted, fit_propensity, two_ways
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.errors import IdentificationError
-from gapdecomp.inference.folds import Folds
+from gapdecomp.inference.fold_sums import Folds
 from gapdecomp.inference.linear import Design, solve
 from gapdecomp.inference.logistic import against
 from gapdecomp.inference.multinomial import Multinomial

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gapdecomp._typing import Array
-from gapdecomp.inference.folds import Folds
+from gapdecomp.inference.fold_sums import Folds
 from gapdecomp.inference.linear import MANY, Design
 from gapdecomp.inference.logistic import Logit, hessian_at, probabilities
 from gapdecomp.inference.quasi_newton import History, direction, remaining, remember, solver
