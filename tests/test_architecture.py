@@ -4,6 +4,7 @@ import ast
 import inspect
 import pkgutil
 import re
+from functools import cache
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -61,6 +62,7 @@ ROW_STEPS = {
 }
 
 
+@cache
 def trees(folder):
     return {
         path: ast.parse(path.read_text(encoding="utf-8"))

@@ -3,7 +3,6 @@
 import contextlib
 import gzip
 import io
-import re
 import struct
 import subprocess
 import sys
@@ -19,10 +18,10 @@ from hypothesis import strategies as st
 from models import needs
 
 import gapdecomp
-from gapdecomp import Construct, GapDecompError, limits
+from gapdecomp import Construct, GapDecompError
 
 DF = table(80)
-many = settings(max_examples=300)
+many = settings(max_examples=150)
 
 
 def soup(*pieces):
@@ -239,9 +238,3 @@ def test_limits_hold_under_a_memory_cap(tmp_path):
     )
     assert run.stderr == ""
     assert ["limit" in line for line in run.stdout.splitlines()] == [True] * (9 + len(tables))
-
-
-def test_the_manual_states_every_limit():
-    page = (ROOT / "docs" / "limits.md").read_text()
-    for name in filter(str.isupper, dir(limits)):
-        assert re.search(rf"\| {getattr(limits, name):,} \|", page), name

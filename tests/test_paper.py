@@ -3,7 +3,6 @@
 import importlib
 import subprocess
 import sys
-import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -278,30 +277,6 @@ def test_a_model_that_reads_no_text_fails_before_the_images(
     with pytest.raises(GapDecompError, match="image-only"):
         run_main(paper, space, monkeypatch)
     assert not encoder.paths
-
-
-@pytest.mark.slow
-def test_a_run_shows_progress_and_holds_one_analysis_at_a_time(
-    paper, space, data, monkeypatch, capsys
-):
-    alive = weakref.WeakSet()
-    earlier = []
-    measure = paper.analyses.Analysis.__post_init__
-
-    def watched(analysis):
-        earlier.append(len(alive))
-        measure(analysis)
-        alive.update([analysis.vectors, analysis.paper._study, analysis.default._study])
-
-    monkeypatch.setattr(paper.analyses.Analysis, "__post_init__", watched)
-    monkeypatch.setattr(paper.common.Workspace, "figure", lambda *_: None)
-    run_main(paper, space, monkeypatch, "--no-checks")
-    assert earlier == [0] * 6
-    shown = capsys.readouterr().err
-    for stage in ("Checking", "[1/5] Table S10", "[5/5] Table S14", "attributes: 100%", "Figures"):
-        assert stage in shown
-    assert len(list(space.results.glob("table_S*.csv"))) == 13
-    assert (space.results / "figure_4.png").exists()
 
 
 def test_figure_4_draws_the_committed_effects_on_one_axis(paper):

@@ -10,8 +10,6 @@ from collections.abc import Iterable, Mapping
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-
 
 class GapDecompError(ValueError):
     """Base class: the input cannot be analysed. The message names the cause."""
@@ -100,7 +98,9 @@ def quoted(value: Any, most: int = 80) -> str:
     """A value for a message. A long one keeps its start and its end."""
     short = reprlib.Repr()
     short.maxstring = short.maxother = most
-    return short.repr(value.item() if isinstance(value, np.generic) else value)
+    return short.repr(
+        value.item() if type(value).__module__ == "numpy" and not value.ndim else value
+    )
 
 
 def listing(values: Iterable[Any], most: int = 6) -> str:

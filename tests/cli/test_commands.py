@@ -1,5 +1,6 @@
 """The command line."""
 
+import inspect
 import io
 import json
 import subprocess
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 
 import gapdecomp
+from gapdecomp.cli import program
 
 F = "y ~ d | g"
 
@@ -96,3 +98,37 @@ def test_settings_are_listed_or_repeated_and_drawn(df, cli, tmp_path):
     cli(*start, "--covariates", "x", "--plot", tmp_path / "p.svg", "--plot-kind", "drivers")
     assert "(remainder)" in (tmp_path / "p.svg").read_text(encoding="utf-8")
     assert "needs --plot" in cli(*start, "--plot-kind", "drivers").err
+
+
+def test_a_flags_default_is_its_arguments():
+    for name, command in program.commands.items():
+        module = gapdecomp.retrieval if name == "leaderboard" else gapdecomp
+        function = getattr(module, name.replace("-", "_"), None)
+        if not inspect.isfunction(function):
+            continue
+        arguments = inspect.signature(function).parameters
+        for option in command.params:
+            if (
+                option.name in arguments
+                and getattr(option, "show_default", False)
+                and not option.multiple
+            ):
+                assert option.default == arguments[option.name].default, (name, option.name)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--nuisance own.csv --report own.csv", "would overwrite the input own.csv"),
+        ("--covariates x,store --report store/manifest.json", "would overwrite the input store"),
+        ("--plot both.svg --report ./both.svg", "the same file"),
+    ],
+)
+def test_no_output_replaces_an_input_or_another_output(cli, tmp_path, monkeypatch, flags, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "store").mkdir()
+    for name in ("t.csv", "own.csv", "store/manifest.json"):
+        (tmp_path / name).write_text("mine")
+    run = cli("decompose", F, "t.csv", *flags.split())
+    assert (run.status, message in run.err) == (2, True), run.err
+    assert {path.read_text() for path in tmp_path.rglob("*.*")} == {"mine"}

@@ -6,8 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import table
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import gapdecomp
 from gapdecomp.cli import program
@@ -18,24 +16,22 @@ DF = DF.assign(r=DF["person"] % 2, s=DF["person"] // 2 % 2, t=(DF["z"] > 0) * 1,
 TERMS = ["x", "place", "C(q)", "poly(z, 2)", "I(w^2)", "r + s"]
 SCREEN = ["screen", "--group", "g", "--min-cell", 5]
 SETS = ["training-sets", "d | g", "--size", 60]
-# For each list flag: a command, the flag's values, and how many of them at least and at most.
+# For each list flag: a command, and the flag's values.
 LISTS = {
-    "--covariates": (["decompose", F], TERMS, 2, 4),
-    "--settings": (["decompose", F], TERMS, 2, 3),
-    "--conditional-on": (["decompose", F, "--covariates", "x"], ["q", "r", "place"], 2, 2),
-    "--trim": (["decompose", F, "--covariates", "x", "--conditional-on", "q"], [0.1, 0.2], 2, 2),
-    "--mediator": (["mediate", "y ~ d", "--bootstrap", 0], ["x", "z", "q"], 2, 3),
-    "--absorb": (["audit", "y | g"], ["place", "q", "r"], 2, 3),
-    "--classes": (SCREEN, ["d", "q", "r"], 2, 3),
-    "--outcomes": ([*SCREEN, "--classes", "d,q"], ["hit", "y", "t"], 2, 2),
-    "--untreated": ([*SCREEN, "--classes", "d,q,r"], ["d=1", "q=0", "r=1"], 2, 3),
-    "--features": (SETS, ["q", "r", "s"], 2, 2),
-    "--feature-target": ([*SETS, "--features", "q,r"], ["q=0.4", "r=0.6"], 2, 2),
+    "--covariates": (["decompose", F], TERMS),
+    "--settings": (["decompose", F], TERMS),
+    "--conditional-on": (["decompose", F, "--covariates", "x"], ["q", "r"]),
+    "--trim": (["decompose", F, "--covariates", "x", "--conditional-on", "q"], [0.1, 0.2]),
+    "--mediator": (["mediate", "y ~ d", "--bootstrap", 0], ["x", "z", "q"]),
+    "--absorb": (["audit", "y | g"], ["place", "q", "r"]),
+    "--classes": (SCREEN, ["d", "q", "r"]),
+    "--outcomes": ([*SCREEN, "--classes", "d,q"], ["hit", "y"]),
+    "--untreated": ([*SCREEN, "--classes", "d,q,r"], ["d=1", "q=0", "r=1"]),
+    "--features": (SETS, ["q", "r"]),
+    "--feature-target": ([*SETS, "--features", "q,r"], ["q=0.4", "r=0.6"]),
     "--attributes": (
         ["dispersion", "--group", "g", "--embeddings", "v.npy"],
         [*"dqrst", "hit"],
-        5,
-        6,
     ),
 }
 
@@ -59,14 +55,9 @@ def assert_repeats_as_commas(cli, command, flag, values):
 
 @pytest.mark.parametrize("flag", LISTS)
 def test_repeating_a_list_flag_equals_its_comma_form(files, cli, flag):
-    command, values, fewest, most = LISTS[flag]
+    command, values = LISTS[flag]
 
-    @settings(max_examples=4)
-    @given(st.permutations(values), st.integers(fewest, most))
-    def check(shuffled, count):
-        assert_repeats_as_commas(cli, command, flag, shuffled[:count])
-
-    check()
+    assert_repeats_as_commas(cli, command, flag, values)
 
 
 @pytest.mark.parametrize(

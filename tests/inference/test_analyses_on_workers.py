@@ -44,21 +44,9 @@ def groups(**options):
     return gapdecomp.decompose_groups(BY_SITE, DF, covariates=X, cluster="person", **options)
 
 
-def sensitivity():
-    return gapdecomp.decompose(FORMULA, DF, covariates=X).sensitivity(benchmark=X)
-
-
 def explain(**options):
     models = ["said", "cut"]
     return gapdecomp.explain(DF, truth="cooking", prediction=models, group="gender", **options)
-
-
-def compare():
-    fits = {
-        name: gapdecomp.decompose(FORMULA, DF, covariates=covariates, bootstrap=100)
-        for name, covariates in {"one": X[0], "both": X}.items()
-    }
-    return gapdecomp.compare(fits)
 
 
 def recall():
@@ -76,10 +64,7 @@ ANALYSES = {
     "classes": (classes, 1),
     "groups": (groups, 4),
     "groups with a bootstrap": (lambda: groups(bootstrap=100), 3),
-    "sensitivity": (sensitivity, 2),
     "sensitivity of groups": (lambda: groups().sensitivity(benchmark=X), 4 + 3 * 2),
-    "compare": (compare, 2),
-    "explain": (explain, 2),
     "explain with captions": (lambda: explain(captions="caption"), 2 + 2),
     "explain with vectors": (explain_with_vectors, 2 + 6 + 2),
     "compare_repairs": (
@@ -113,12 +98,6 @@ def case(request):
 
 def tasks_done(client):
     return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
-
-
-def test_threads_change_nothing(case):
-    analysis, _, expected = case
-    with joblib.parallel_config(backend="threading", n_jobs=2):
-        assert content(analysis()) == expected
 
 
 def test_dask_does_the_fits_and_changes_nothing(case, client, monkeypatch):

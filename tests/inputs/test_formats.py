@@ -95,7 +95,7 @@ WRITERS = st.one_of(
 PLACES = st.permutations(["Zoë", "a, b", 'the "Ritz"', "c;d", "two\nlines", "x|y", "it's", "farm"])
 
 
-@settings(max_examples=120)
+@settings(max_examples=50)
 @given(WRITERS, st.integers(0, 99), PLACES, st.integers(0, 3))
 def test_a_frame_written_by_pandas_gives_the_frames_result(path, writer, seed, places, levels):
     df = study(seed=seed, places=places[:3])

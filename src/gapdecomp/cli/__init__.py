@@ -13,27 +13,7 @@ from typing import Any
 import click
 
 from gapdecomp import __version__
-from gapdecomp.cli import (
-    audit,
-    compare,
-    compare_repairs,
-    decompose,
-    decompose_recall,
-    demo,
-    discover,
-    dispersion,
-    embed,
-    explain,
-    label,
-    leaderboard,
-    mediate,
-    repair,
-    screen,
-    supplement,
-    table,
-    training_sets,
-    zero_shot,
-)
+from gapdecomp.cli import decomposing, embed, explaining, regressing, repairing, training, zero_shot
 from gapdecomp.errors import GapDecompError, GapDecompWarning
 
 
@@ -43,28 +23,10 @@ def program() -> None:
     """Find out why a classifier is less accurate for one group, and what would fix it."""
 
 
-for _module in (
-    demo,
-    explain,
-    decompose,
-    discover,
-    embed,
-    zero_shot,
-    mediate,
-    compare,
-    table,
-    dispersion,
-    decompose_recall,
-    repair,
-    compare_repairs,
-    screen,
-    label,
-    training_sets,
-    supplement,
-    audit,
-    leaderboard,
-):
-    program.add_command(_module.command)
+for _topic in (explaining, decomposing, regressing, training, repairing, embed, zero_shot):
+    for _command in vars(_topic).values():
+        if isinstance(_command, click.Command):
+            program.add_command(_command)
 
 
 def _say(kind: str, message: Any) -> None:

@@ -1,16 +1,18 @@
-"""Reading a command's tables."""
+"""A command's way in and way out: reading its tables, and showing the result that it returns."""
 
 from __future__ import annotations
 
 import functools
+from pathlib import Path
 from typing import Any
 
 import click
 
 import gapdecomp
-from gapdecomp.cli import sparing
-from gapdecomp.cli.shared import Command, stack
-from gapdecomp.errors import GapDecompError
+from gapdecomp._files import atomic
+from gapdecomp.cli import shared
+from gapdecomp.cli.shared import Command, Output, flag
+from gapdecomp.errors import DataError
 
 _HINTS = ("sheet", "decimal", "encoding", "sep", "header")
 
@@ -22,17 +24,16 @@ def _lines(_context: Any, _parameter: Any, texts: tuple[str, ...]) -> list[int] 
         raise click.BadParameter("it takes line numbers, such as 2 or 0,1,2.") from None
 
 
-hints = stack(
-    click.option("--sheet", metavar="NAME", help="The sheet, if the table's workbook has several."),
-    click.option("--decimal", type=click.Choice([".", ","]), help="Its decimal mark, if in doubt."),
-    click.option("--encoding", metavar="NAME", help="Its encoding, if in doubt."),
-    click.option("--sep", metavar="CHARACTER", help="What parts its cells, if in doubt; or tab."),
-    click.option(
+hints = shared.stack(
+    flag("--sheet", "The sheet, if TABLE's workbook has several.", metavar="NAME"),
+    flag("--decimal", "Its decimal mark, if in doubt.", type=click.Choice([".", ","])),
+    flag("--encoding", "Its encoding, if in doubt.", metavar="NAME"),
+    flag("--sep", "What parts its cells, if in doubt; or tab.", metavar="CHARACTER"),
+    shared.repeatable(
         "--header",
-        metavar="LINE[,LINE]",
-        multiple=True,
-        callback=_lines,
-        help="The line of its column names, counting from 0, then any lines to skip below it.",
+        "LINE[,LINE]",
+        _lines,
+        "The line of its column names, counting from 0, then any lines to skip below it.",
     ),
 )
 
@@ -41,25 +42,20 @@ def pop_hints(options: dict[str, Any]) -> dict[str, Any]:
     return {name: options.pop(name) for name in _HINTS}
 
 
-def _ids() -> list[str]:
-    """The columns that the running command uses to identify things."""
-    given = click.get_current_context().params
-    names = [given.get("id"), given.get("cluster"), *(given.get("absorb") or ())]
-    return [name for name in names if name]
-
-
 def main_table(path: str, given: dict[str, Any]) -> Any:
-    return gapdecomp.read_table(path, ids=_ids(), **given)
+    """The columns that the running command uses to identify things keep their spelling."""
+    flags = click.get_current_context().params
+    ids = [flags.get("id"), flags.get("cluster"), *(flags.get("absorb") or ())]
+    return gapdecomp.read_table(path, ids=[name for name in ids if name], **given)
 
 
 def other_table(path: str) -> Any:
     """A table given by a flag, which the flags for reading TABLE do not describe."""
     try:
-        return gapdecomp.read_table(path, ids=_ids())
-    except GapDecompError as error:
-        if not any(f"--{name}" in str(error) for name in _HINTS):
-            raise
-        raise type(error)(f"{error} Flags describe TABLE only, so mend this file.") from None
+        return main_table(path, {})
+    except DataError as error:
+        caveat = " (Flags such as --sep describe TABLE only.)" if Path(path).is_file() else ""
+        raise DataError(f"{error}{caveat}") from None
 
 
 def table(function: Command, *, required: bool = True) -> Command:
@@ -70,12 +66,52 @@ def table(function: Command, *, required: bool = True) -> Command:
     @functools.wraps(function)
     def reading(table: str | None, **options: Any) -> Any:
         given = pop_hints(options)
-        if table is None:
-            return function(data=None, **options)
-        sparing.check([table])
-        return function(data=main_table(table, given), **options)
+        return function(data=None if table is None else main_table(table, given), **options)
 
     return reading
 
 
 optional_table = functools.partial(table, required=False)
+
+
+def shown(function: Command) -> Command:
+    """Add the output options, and print and save the result that the command returns."""
+    between = click.FloatRange(0, 1, min_open=True, max_open=True)
+
+    @shared.choice("--format form", ["text", "csv", "json", "latex"], "How to print the result.")
+    @flag("--level", "Confidence level.", type=between, default=0.95)
+    @flag("--plot", "Save the figure (.png, .svg or .pdf).", type=Output(".png", ".svg", ".pdf"))
+    @flag("--report", "Save a self-contained HTML report.", type=Output())
+    @functools.wraps(function)
+    def showing(form: str, level: float, plot: str, report: str, **options: Any) -> None:
+        from gapdecomp.results import formats, plots
+
+        kind = options.pop("plot_kind", None)
+        if kind and not plot:
+            raise click.UsageError("--plot-kind needs --plot, the file to draw in.")
+        other_result = any(options.get(name) for name in ("all_groups", "sensitivity", "truth"))
+        if kind is None and options.get("settings") and not other_result:
+            kind = "settings" if "plot_kind" in click.get_current_context().params else None
+        result = function(**options)
+        if form == "csv":
+            text = formats.to_csv(result.tidy(level=level))
+        else:
+            renderers = {"text": result.summary, "json": result.to_json, "latex": result.to_latex}
+            text = str(renderers[form](level=level))
+        click.echo(text.rstrip("\n"))
+        if plot:
+            draw = functools.partial(result.plot, kind=kind) if kind else result.plot
+            image = plots.render(draw, Path(plot).suffix.lower().removeprefix("."))
+            with atomic(plot) as stream:
+                stream.write(image)
+        if report:
+            result.report(report, level=level)
+
+    return showing
+
+
+def plot_kind(*kinds: str, help: str = "What --plot draws.") -> shared.Decorator:
+    return flag("--plot-kind", help, type=click.Choice(kinds))
+
+
+analysis = shared.stack(shown, table)

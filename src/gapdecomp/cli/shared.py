@@ -1,4 +1,4 @@
-"""The options that several commands share, and what is done with them."""
+"""The kinds of flag, and the flags that several commands have. Each mirrors a Python argument."""
 
 from __future__ import annotations
 
@@ -6,88 +6,143 @@ import functools
 import os
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 import gapdecomp
-from gapdecomp.errors import GapDecompWarning, cause, require
+from gapdecomp.errors import GapDecompError, GapDecompWarning, cause, require
 
 Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
 CLIENT = "gapdecomp.client"
-STORES = "gapdecomp.store"
 _CONNECT_SECONDS = 15
-INTERVALS = click.Choice(["percentile", "basic", "normal", "bca"])
+
+
+class Output(click.ParamType):
+    """A file to write. One that cannot work is refused before any time is spent."""
+
+    name = "file"
+
+    def __init__(self, *suffixes: str) -> None:
+        self.suffixes = suffixes
+
+    def convert(self, value: str, param: Any, ctx: Any) -> str:
+        path = Path(value)
+        if self.suffixes and path.suffix.lower() not in self.suffixes:
+            self.fail(f"{value!r} must end in {' or '.join(self.suffixes)}.")
+        if path.is_dir() or not path.absolute().parent.is_dir():
+            self.fail(f"{value!r} is a folder, or lies in a folder that does not exist.")
+        if path.suffix.lower() == ".docx":
+            require("docx", "word")
+        return value
 
 
 class _Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Of a flag that takes one value, the last counts; that must not pass unnoticed."""
-        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        values, _, given = self.make_parser(ctx).parse_args(list(args))
         for option in dict.fromkeys(given):
-            if given.count(option) > 1 and not (
-                option.multiple or getattr(option, "is_flag", False)
-            ):
+            repeatable = option.multiple or getattr(option, "is_flag", False)
+            if given.count(option) > 1 and not repeatable:
                 message = f"{option.opts[0]} takes one value, so only the last one given counts."
                 warnings.warn(message, GapDecompWarning, stacklevel=1)
+        written = [option for option in dict.fromkeys(given) if isinstance(option.type, Output)]
+        outputs = {option.opts[0]: values.pop(str(option.name)) for option in written}
+        _spare(list(_words(list(values.values()))), outputs)
         return super().parse_args(ctx, args)
+
+
+def _words(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield from (value, *map(str.strip, value.split(",")))
+    elif isinstance(value, list | tuple):
+        yield from (word for item in value for word in _words(item))
+
+
+def _spare(words: list[str], outputs: dict[str, str]) -> None:
+    """No output may be another, or replace a file that the command names, or one in its stores."""
+    inputs = [word for word in words if os.path.isfile(word) or _is_store(word)]
+    taken: dict[Path, str] = {}
+    for name, path in outputs.items():
+        target = Path(path).resolve()
+        if (other := taken.setdefault(target, name)) != name:
+            raise GapDecompError(f"{other} and {name} are both the same file, {path}.")
+        for source in filter(os.path.exists, inputs if os.path.exists(target) else ()):
+            if any(own.samefile(source) for own in (target, *target.parents)):
+                raise GapDecompError(
+                    f"{name} would overwrite the input {source}. Choose another name."
+                )
 
 
 def command(name: str) -> Callable[[Command], click.Command]:
     return click.command(name, cls=_Command)
 
 
-def stack(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def stack(*decorators: Decorator) -> Decorator:
     return lambda function: functools.reduce(lambda f, add: add(f), reversed(decorators), function)
 
 
-def _comma_list(_context: Any, _parameter: Any, texts: tuple[str, ...]) -> list[str] | None:
-    return [name.strip() for text in texts for name in text.split(",") if name.strip()] or None
+def flag(names: str, help: str = "", **how: Any) -> Decorator:
+    """``names`` is the flag and then, if it differs, the argument. The help shows any default."""
+    return click.option(*names.split(), help=help, show_default="default" in how, **how)
 
 
-def name_list(flag: str, help: str, *, required: bool = False) -> Callable[[Command], Command]:
-    """An option of names. It may be repeated, or hold several separated by commas."""
-    return click.option(
-        flag, metavar="NAMES", required=required, multiple=True, callback=_comma_list, help=help
-    )
+def column(names: str, help: str, **how: Any) -> Decorator:
+    return flag(names, help, metavar="COLUMN", **how)
 
 
-def _terms(_context: Any, _parameter: Any, texts: tuple[str, ...]) -> Any:
-    return list(texts) if len(texts) > 1 else next(iter(texts), None)
+def choice(names: str, choices: Sequence[str], help: str) -> Decorator:
+    """The first of ``choices`` is the default."""
+    return flag(names, help, type=click.Choice(choices), default=choices[0])
 
 
-def term_list(flag: str, help: str) -> Callable[[Command], Command]:
-    """As ``name_list``, but for terms, whose own commas must be left to the formula's reader."""
-    return click.option(flag, metavar="NAMES", multiple=True, callback=_terms, help=help)
+def repeatable(names: str, metavar: str, read: Command, help: str, **how: Any) -> Decorator:
+    """``read`` is a click callback, and gets every text that was given."""
+    return flag(names, help, metavar=metavar, multiple=True, callback=read, **how)
+
+
+def name_list(names: str, help: str, **how: Any) -> Decorator:
+    """Names, given by repeating the flag or separated by commas."""
+
+    def read(_context: Any, _parameter: Any, texts: tuple[str, ...]) -> list[str] | None:
+        return [name.strip() for text in texts for name in text.split(",") if name.strip()] or None
+
+    return repeatable(names, "NAMES", read, help, **how)
+
+
+def term_list(names: str, help: str) -> Decorator:
+    """As ``name_list``, but commas are left to the formula's reader, and a store is its vectors."""
+
+    def read(_context: Any, _parameter: Any, texts: tuple[str, ...]) -> Any:
+        terms: list[Any] = []
+        stores = []
+        for text in texts:
+            pieces = [text] if os.path.exists(text) else text.split(",")
+            stores += [piece.strip() for piece in pieces if _is_store(piece.strip())]
+            if rest := ",".join(piece for piece in pieces if not _is_store(piece.strip())):
+                terms.append(rest)
+        if len(terms) == 1 and not stores:
+            return terms[0]
+        return [*terms, *(gapdecomp.embed.load(path) for path in stores)] or None
+
+    return repeatable(names, "NAMES", read, help)
+
+
+def store(names: str, help: str, **how: Any) -> Decorator:
+    def read(_context: Any, _parameter: Any, path: str | None) -> Any:
+        return None if path is None else gapdecomp.embed.load(path)
+
+    return flag(names, help, metavar="STORE", callback=read, **how)
 
 
 def _is_store(text: str) -> bool:
-    path = Path(text)
-    is_folder = any(os.path.exists(path / part) for part in ("manifest.json", "img_emb"))
-    return is_folder or path.suffix in (".npz", ".npy")
+    is_folder = any(os.path.exists(Path(text, part)) for part in ("manifest.json", "img_emb"))
+    return bool(text) and (is_folder or Path(text).suffix in (".npz", ".npy"))
 
 
-def _terms_and_stores(context: Any, parameter: Any, texts: tuple[str, ...]) -> Any:
-    terms = []
-    stores = []
-    for text in texts:
-        pieces = [text] if os.path.exists(text) else text.split(",")
-        stores += [piece.strip() for piece in pieces if _is_store(piece.strip())]
-        if rest := ",".join(piece for piece in pieces if not _is_store(piece.strip())):
-            terms.append(rest)
-    if not stores:
-        return _terms(context, parameter, texts)
-    return [*terms, *(_open_store(context, parameter, path) for path in stores)]
-
-
-def terms_or_stores(flag: str, help: str) -> Callable[[Command], Command]:
-    """As ``term_list``, where a store, an .npz or an .npy file stands for its vectors."""
-    return click.option(flag, metavar="NAMES", multiple=True, callback=_terms_and_stores, help=help)
-
-
-def assignments(_context: Any, _parameter: Any, items: tuple[str, ...]) -> dict[str, list[str]]:
+def assignments(_context: Any, _parameter: Any, items: Sequence[str]) -> dict[str, list[str]]:
     """The values given to each name by a repeated NAME=VALUE option."""
     named: dict[str, list[str]] = {}
     for item in items:
@@ -98,22 +153,19 @@ def assignments(_context: Any, _parameter: Any, items: tuple[str, ...]) -> dict[
     return named
 
 
-def single_assignments(context: Any, parameter: Any, items: tuple[str, ...]) -> dict[str, str]:
+def single_assignments(context: Any, parameter: Any, items: Sequence[str]) -> dict[str, str] | None:
     """As ``assignments``, where a name takes only one value."""
     named = assignments(context, parameter, items)
     if repeated := [name for name, values in named.items() if len(set(values)) > 1]:
         raise click.BadParameter(f"{repeated[0]!r} is given more than one value.")
-    return {name: values[0] for name, values in named.items()}
+    return {name: values[0] for name, values in named.items()} or None
 
 
-def number_list(context: Any, parameter: Any, texts: tuple[str, ...]) -> Any:
-    return numbers(context, parameter, ",".join(texts) or None)
-
-
-def numbers(_context: Any, _parameter: Any, text: str | None) -> Any:
+def numbers(_context: Any, _parameter: Any, texts: Sequence[str]) -> Any:
     """One number, a tuple of several, or the word auto."""
-    if text is None or text == "auto":
-        return text
+    text = ",".join(texts)
+    if text in ("", "auto"):
+        return text or None
     try:
         values = tuple(map(float, text.split(",")))
     except ValueError:
@@ -121,148 +173,9 @@ def numbers(_context: Any, _parameter: Any, text: str | None) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def writable(_context: Any, _parameter: Any, path: str | None) -> str | None:
-    """Refuse an output path that cannot work, before any time is spent."""
-    if path is not None and (Path(path).is_dir() or not Path(path).absolute().parent.is_dir()):
-        raise click.BadParameter(f"{path!r} is a folder, or lies in a folder that does not exist.")
-    return path
-
-
-groups = stack(
-    click.option(
-        "--focal", metavar="LEVEL", help="The group whose gap is reported: focal - reference."
-    ),
-    click.option(
-        "--reference", metavar="LEVEL", help="The group to compare with. Default: the first level."
-    ),
-)
-covariates = terms_or_stores(
-    "--covariates", "Columns separated by commas, terms such as 'age + C(region)', or a store."
-)
-settings = stack(
-    terms_or_stores(
-        "--settings", "What is read off the image: scores, kinds of the class, or a store."
-    ),
-    terms_or_stores("--annotations", "Covariates that the class cannot change, in any form."),
-)
-untreated = click.option(
-    "--untreated", metavar="LEVEL", help="The level that means no class, for a class in words."
-)
-group = click.option("--group", metavar="COLUMN", required=True, help="The column of group labels.")
-group_names = click.option(
-    "--group-name",
-    "group_names",
-    metavar="LEVEL=WORD",
-    multiple=True,
-    callback=single_assignments,
-    help="How prompts spell a group.",
-)
-cluster = click.option(
-    "--cluster", metavar="COLUMN", help="Rows that share a value may be dependent."
-)
-search = click.option(
-    "--search/--no-search",
-    default=True,
-    show_default=True,
-    help="Add the steps and products that the models miss.",
-)
-untreated_outcome = click.option(
-    "--untreated-outcome", type=float, help="Fix the outcome without the class: three components."
-)
-correct_value = click.option(
-    "--correct-value",
-    type=click.IntRange(0, 1),
-    help="The outcome's value for a right answer: 0 if it marks errors.",
-)
-vocabulary = click.option(
-    "--vocabulary",
-    metavar="FILE",
-    help="A word or phrase a line, or saved vectors of texts. Default: about a thousand words.",
-)
-weights = click.option("--weights", metavar="COLUMN", help="Survey weights.")
-seed = click.option(
-    "--seed", "rng", type=int, default=0, show_default=True, help="Seed of every random choice."
-)
-interval = click.option("--interval", type=INTERVALS, default="percentile", show_default=True)
-
-
-id_column = click.option(
-    "--id", metavar="COLUMN", default="id", show_default=True, help="The column of image ids."
-)
-device = click.option(
-    "--device", default="auto", show_default=True, help="auto, cpu, cuda, cuda:1 or mps."
-)
-
-
-def _open_store(context: Any, _parameter: Any, path: str | None) -> Any:
-    if path is None:
-        return None
-    context.meta.setdefault(STORES, []).append(path)
-    return gapdecomp.embed.load(path)
-
-
-def embeddings(*, required: bool, purpose: str = "Vectors") -> Callable[[Command], Command]:
-    text = (
-        f"{purpose}: a store, an .npz file, an .npy in TABLE's order, or clip-retrieval's output."
-    )
-    store = click.option(
-        "--embeddings", metavar="STORE", required=required, callback=_open_store, help=text
-    )
-    return stack(store, id_column)
-
-
-def covariates_and_vectors(function: Command) -> Command:
-    """Add --covariates and --embeddings, and pass the command both as ``covariates``."""
-
-    @covariates
-    @embeddings(required=False, purpose="Vectors to add to the covariates")
-    @functools.wraps(function)
-    def joining(covariates: Any, embeddings: Any, **options: Any) -> Any:
-        if embeddings is not None:
-            covariates = [item for item in (covariates, embeddings) if item is not None]
-        return function(covariates=covariates, **options)
-
-    return joining
-
-
-def save_table(frame: Any, path: str | None) -> None:
-    """Write a table to a file; without one, print it as CSV."""
-    from gapdecomp.results.formats import to_csv
-
-    if path is None:
-        click.echo(to_csv(frame), nl=False)
-    else:
-        gapdecomp.write_table(frame, path)
-
-
-def _table_path(context: Any, parameter: Any, path: str | None) -> str | None:
-    if path is not None and Path(path).suffix.lower() not in (".csv", ".tsv", ".parquet"):
-        raise click.BadParameter(f"{path!r} must be a .csv, .tsv or .parquet file.")
-    return writable(context, parameter, path)
-
-
-def table_out(purpose: str) -> Callable[[Command], Command]:
-    return click.option(
-        "--out", metavar="FILE", callback=_table_path, help=f"{purpose} (.csv, .tsv or .parquet)."
-    )
-
-
-def bootstrap(default: int) -> Callable[[Command], Command]:
-    return click.option(
-        "--bootstrap", type=int, default=default, show_default=True, help="Bootstrap draws."
-    )
-
-
-def _shown(_context: Any, _parameter: Any, choice: bool | None) -> bool:
-    return sys.stderr.isatty() if choice is None else choice
-
-
-progress = click.option(
-    "--progress/--no-progress",
-    default=None,
-    callback=_shown,
-    help="Default: show it on a terminal.",
-)
+def given(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Take these out of ``options``, and return the ones that were set."""
+    return {name: value for name in names if (value := options.pop(name)) is not None}
 
 
 def _connect(context: Any, _parameter: Any, address: str | None) -> None:
@@ -283,15 +196,97 @@ def _connect(context: Any, _parameter: Any, address: str | None) -> None:
     context.meta[CLIENT] = client
 
 
-scheduler = click.option(
+def _shown(_context: Any, _parameter: Any, wanted: bool | None) -> bool:
+    return sys.stderr.isatty() if wanted is None else wanted
+
+
+def embeddings(*, required: bool, purpose: str = "Vectors") -> Decorator:
+    forms = "a store, an .npz file, an .npy in TABLE's order, or clip-retrieval's output"
+    return stack(store("--embeddings", f"{purpose}: {forms}.", required=required), id_column)
+
+
+def covariates_and_vectors(function: Command) -> Command:
+    """Add --covariates and --embeddings, and pass the command both as ``covariates``."""
+
+    @covariates
+    @embeddings(required=False, purpose="Vectors to add to the covariates")
+    @functools.wraps(function)
+    def joining(covariates: Any, embeddings: Any, **options: Any) -> Any:
+        if embeddings is not None:
+            covariates = [item for item in (covariates, embeddings) if item is not None]
+        return function(covariates=covariates, **options)
+
+    return joining
+
+
+def bootstrap(default: int) -> Decorator:
+    return flag("--bootstrap", "Bootstrap draws.", default=default)
+
+
+def table_out(purpose: str) -> Decorator:
+    kinds = Output(".csv", ".tsv", ".parquet")
+    return flag("--out", f"{purpose} (.csv, .tsv or .parquet).", type=kinds)
+
+
+def save_table(frame: Any, path: str | None) -> None:
+    """Write a table to a file; without one, print it as CSV."""
+    from gapdecomp.results.formats import to_csv
+
+    if path is None:
+        click.echo(to_csv(frame), nl=False)
+    else:
+        gapdecomp.write_table(frame, path)
+
+
+formula = click.argument("formula")
+group = column("--group", "The column of group labels.", required=True)
+crossed_group = name_list("--group", "The group, or several columns to cross.", required=True)
+reference = flag(
+    "--reference",
+    "The group to compare with. Default: the first of two, or the largest of more.",
+    metavar="LEVEL",
+)
+focal = flag("--focal", "The group whose gap is reported: focal - reference.", metavar="LEVEL")
+groups = stack(focal, reference)
+group_names = repeatable(
+    "--group-name group_names", "LEVEL=WORD", single_assignments, "How prompts spell a group."
+)
+covariates = term_list(
+    "--covariates", "Columns separated by commas, terms such as 'age + C(region)', or a store."
+)
+settings = stack(
+    term_list("--settings", "What is read off the image: scores, kinds of the class, or a store."),
+    term_list("--annotations", "Covariates that the class cannot change, in any form."),
+)
+untreated = flag(
+    "--untreated", "The level for no class, if the class is in words.", metavar="LEVEL"
+)
+untreated_outcome = flag(
+    "--untreated-outcome", "Fix the outcome without the class: three components.", type=float
+)
+correct_value = flag(
+    "--correct-value",
+    "The outcome's value for a right answer: 0 if it marks errors.",
+    type=click.IntRange(0, 1),
+)
+search = flag("--search/--no-search", "Add the steps and products that models miss.", default=True)
+cluster = column("--cluster", "Rows that share a value may be dependent.")
+weights = column("--weights", "Survey weights.")
+id_column = column("--id", "The column of image ids.", default="id")
+interval = choice(
+    "--interval", ["percentile", "basic", "normal", "bca"], "The bootstrap's interval."
+)
+seed = flag("--seed rng", "Seed of every random choice.", default=0)
+model = flag("--model encoder", "The model, for vectors that do not record theirs.")
+device = flag("--device", "auto, cpu, cuda, cuda:1 or mps.", default="auto")
+progress = click.option(
+    "--progress/--no-progress", help="Default: on a terminal.", default=None, callback=_shown
+)
+scheduler = flag(
     "--scheduler",
+    "Run on this Dask scheduler's workers.",
     metavar="ADDRESS",
     callback=_connect,
     expose_value=False,
-    help="Run on this Dask scheduler's workers.",
 )
-jobs = stack(
-    click.option("--jobs", "n_jobs", type=int, help="Worker processes; -1 uses every core."),
-    scheduler,
-    progress,
-)
+jobs = stack(flag("--jobs n_jobs", "Processes; -1 uses every core.", type=int), scheduler, progress)

@@ -48,16 +48,6 @@ class Embeddings:
     info : dict, optional
         The store's manifest, if the vectors came from a store, and any ``"repair"``.
 
-    Raises
-    ------
-    DataError
-        If ``vectors`` is not a real matrix, an id repeats, or the lengths differ.
-
-    Attributes
-    ----------
-    ids, vectors, model, norms, info
-        As given.
-
     Examples
     --------
     >>> import gapdecomp

@@ -18,23 +18,8 @@ from gapdecomp.results.blocks import Findings, Table
 def write_table(frame: Any, path: PathLike, *, note: str = "") -> None:
     """Write a table as ``.csv``, ``.tsv``, ``.parquet`` or ``.tex``.
 
-    The file is written whole or not at all, and labels stay text.
-
-    Parameters
-    ----------
-    frame : pandas, polars or pyarrow table, or Series
-        An index is written only if it has a name.
-    path : path
-        Its suffix chooses the format.
-    note : str
-        Goes below a LaTeX table.
-
-    Raises
-    ------
-    DataError
-        If ``frame`` is not a table, Parquet cannot hold it, or the file cannot be written.
-    GapDecompError
-        If the suffix is none of the four.
+    The file is written whole or not at all, and labels stay text. An index is written only if it
+    has a name. A ``note`` goes below a LaTeX table.
 
     Examples
     --------

@@ -81,15 +81,6 @@ def read_table(
     DataFrame
         A column whose numbers are ambiguous stays text, and an analysis that uses it says why.
 
-    Raises
-    ------
-    DataError
-        If the file is missing, empty, damaged, ambiguous, or in a format that is not read.
-    LimitError
-        If it has too many bytes, columns or cells.
-    GapDecompError
-        If ``decimal``, ``sep`` or ``header`` is not a value that it can take.
-
     Examples
     --------
     >>> import gapdecomp
