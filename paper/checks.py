@@ -1,31 +1,57 @@
 """What the paper does not do: a placebo, several prototypes, and real zero-shot recall gaps."""
 
+from dataclasses import replace
+
 import pandas as pd
 from common import say, stack
 from tqdm import tqdm
 
 import gapdecomp
+from gapdecomp.geometry.placebo import permutation_p
+from gapdecomp.geometry.study import Study, permuted
+
+
+class WithinAttributes(Study):
+    """Shuffles each attribute afresh. That keeps the cells' sizes, and so shows the bias of
+    in-sample floors. It breaks up the shared people, so it is no test of the errors."""
+
+    def shuffled(self, rng, typicality):
+        labels = self.labels.copy()
+        for row in labels:
+            has = row >= 0
+            row[has] = permuted(self.group[has], self.units[has], rng)
+        return replace(self, labels=labels, typicality=typicality)
+
+
+def between(result, **options):
+    return result.placebo(**options).tidy()
+
+
+def within(result, **options):
+    shuffled = replace(result, _study=WithinAttributes(**vars(result._study))).placebo(**options)
+    table = shuffled.tidy()
+    ranked = permutation_p(table["estimate"].to_numpy(), shuffled.draws.to_numpy())
+    return table.assign(p_value=ranked)
 
 
 def placebo(space, analysis, shuffles, jobs):
     default = analysis.default
     in_sample = analysis.measured(floors="in_sample")
     runs = {
-        "defaults": (default, "people", "two_way"),
-        "HC3 errors": (default, "people", "HC3"),
-        "HC3 errors, shuffled within attributes": (default, "within", "HC3"),
+        "defaults": (default, between, "two_way"),
+        "HC3 errors": (default, between, "HC3"),
+        "HC3 errors, shuffled within attributes": (default, within, "HC3"),
         "in-sample floors, classical errors, shuffled within attributes": (
             in_sample,
-            "within",
+            within,
             "nonrobust",
         ),
     }
     tables = {}
     for name, (result, shuffle, cov_type) in runs.items():
         say(f"Placebo: {name}")
-        tables[name] = result.placebo(
-            shuffles, n_jobs=jobs, shuffle=shuffle, cov_type=cov_type, progress=True
-        ).tidy()
+        options = {"shuffles": shuffles, "n_jobs": jobs, "cov_type": cov_type, "progress": True}
+        tables[name] = shuffle(result, **options)
     space.table(
         "placebo",
         stack(tables, "settings"),

@@ -7,11 +7,14 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from helpers import REFERENCE, shared, table
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
+from statsmodels.stats.proportion import confint_proportions_2indep
 
 from gapdecomp import GapDecompError, audit
+from gapdecomp.inference.rates import rate_gap
+from gapdecomp.inputs.rows import Group, prepare
 
 TOST = pd.read_csv(REFERENCE / "jobs_tost_results.csv").query("test.str.startswith('ttost_ind')")
 
@@ -129,11 +132,39 @@ def test_bootstrap_errors_agree_with_analytic_ones():
     np.testing.assert_allclose(drawn.draws.mean(), analytic.params, atol=0.01)
 
 
-@given(st.integers(0, 1000))
-def test_the_smallest_margin_is_where_the_tost_just_passes(seed):
+def test_a_bootstrap_allows_for_the_fixed_effects_that_were_fitted():
+    df = table(1000).assign(pair=lambda df: df.index // 2)
+    analytic, drawn = (audit("y | g", df, absorb="pair", bootstrap=b).tidy() for b in (0, 2000))
+    assert drawn["std_error"][2] == pytest.approx(analytic["std_error"][2], rel=0.07)
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 1000), st.sampled_from(["y | g", "hit | g"]))
+def test_the_smallest_margin_is_where_the_tost_just_passes(seed, formula):
     df = table(50, seed)
-    smallest = audit("y | g", df).verdicts()["smallest_margin"][0]
-    assert audit("y | g", df, margin=smallest).tests["p_value"]["tost"] == pytest.approx(0.05)
+    smallest = audit(formula, df).verdicts()["smallest_margin"][0]
+    assert audit(formula, df, margin=smallest).tests["p_value"]["tost"] == pytest.approx(0.05)
+
+
+@pytest.mark.parametrize("cluster", [None, "person"])
+def test_a_score_of_0_and_1_has_the_gap_between_rates(df, cluster):
+    rows = prepare(df, [], group=Group("g"), cluster=cluster)
+    recall = rate_gap(rows, df.hit.to_numpy(float), df.d.to_numpy() == 1, "difference").tidy()
+    result = audit("hit | g", df[df.d == 1], covariates="x", cluster=cluster)
+    pd.testing.assert_frame_equal(result.tidy().head(1), recall, rtol=1e-12)
+    assert result.tests["p_value"]["welch"] == pytest.approx(recall["p_value"][0])
+    assert audit("hit | g", df, equal_var=True).warnings[0].code == "unused_options"
+
+
+def test_a_small_group_with_no_mistakes_is_not_known_exactly():
+    df = table(2020).assign(g=lambda df: df.index < 20)
+    df["hit"] = (df.index % 25 > 0) | df.g
+    result = audit("hit | g", df, covariates="x", margin=0.05)
+    low, _ = confint_proportions_2indep(20, 20, df.hit[20:].sum(), 2000, "newcomb")
+    lows = result.conf_int()["conf_low"][["difference", "adjusted_difference"]]
+    assert lows.tolist() == pytest.approx([low, low], abs=0.005)
+    assert (result.tidy()["p_value"] > 0.2).all()
+    assert result.verdicts()["verdict"].tolist() == ["inconclusive"] * 2
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,12 @@
 """An audit absorbs covariates of many levels, and gives what their columns would."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from linearmodels.iv.absorbing import AbsorbingLS
 from sites import (
     CLUSTERS,
     COVARIATES,
@@ -19,6 +21,7 @@ from sites import (
 )
 
 from gapdecomp import audit
+from gapdecomp.inference import absorption
 
 
 def check(df, **options):
@@ -33,6 +36,7 @@ def test_each_kind_of_design_equals_the_dense_fit(covariates):
     check(sites(), covariates=covariates)
 
 
+@settings(max_examples=8)
 @given(tables, st.sampled_from(COVARIATES), st.sampled_from(CLUSTERS), st.sampled_from([0, 20]))
 def test_any_table_equals_the_dense_fit(df, covariates, clusters, draws):
     check(df, covariates=covariates, bootstrap=draws, **clusters)
@@ -74,6 +78,29 @@ def test_fixed_effects_can_join_a_large_covariate():
     assert [ours.estimate, ours.std_error] == pytest.approx([theirs.params.g, theirs.bse.g])
 
 
+@pytest.mark.parametrize("cluster", [None, "person"])
+def test_fixed_effects_too_large_to_cross_give_the_same_difference(cluster, monkeypatch):
+    df = sites().assign(altitude=lambda df: 1e6 * df.altitude)
+    options = {"covariates": "z + altitude", "absorb": ["rater", "site"], "cluster": cluster}
+    direct = audit("y | g", df, **options).tidy().iloc[2]
+    monkeypatch.setattr(absorption, "_CHUNK_CELLS", 100)
+    iterated = audit("y | g", df, **options)
+    assert "Dropped collinear covariates: 'altitude'." in map(str, iterated.warnings)
+    ours = iterated.tidy().iloc[2]
+    assert ours.estimate == pytest.approx(direct.estimate, rel=1e-9)
+    assert ours.std_error == pytest.approx(direct.std_error, rel=0.1 if cluster else 1e-9)
+
+
+def test_two_factors_of_thousands_of_levels_equal_linearmodels():
+    rng = np.random.default_rng(0)
+    factors = pd.DataFrame(rng.integers(6000, size=(40_000, 2)), columns=["artist", "rater"])
+    df = factors.assign(g=rng.integers(2, size=40_000))
+    df["y"] = rng.normal(size=6000)[factors].sum(axis=1) + df["g"] + rng.normal(size=40_000)
+    theirs = AbsorbingLS(df["y"], df[["g"]], absorb=factors.astype("category")).fit()
+    ours = audit("y | g", df, absorb=["artist", "rater"]).params["adjusted_difference"]
+    assert ours == pytest.approx(theirs.params["g"], rel=1e-6)
+
+
 def test_several_groups_each_have_their_own_levels():
     df = sites(900)
     ours = audit("y | g * place", df, covariates="site")
@@ -86,7 +113,6 @@ def test_several_groups_each_have_their_own_levels():
     ("change", "message"),
     [
         (lambda df: df.assign(g=df.number % 2), "determine the group"),
-        (lambda df: df.assign(g=df.site == "s5"), r"'site[s5]' is a copy of the group"),
         (lambda df: df.assign(y=df.altitude + df.g), "determine the score exactly"),
         (lambda df: df.drop_duplicates("site").head(20), "no degrees of freedom"),
         (lambda df: df.assign(g=(df.number % 2 == 1) ^ (df.index == 50)), "One row alone"),

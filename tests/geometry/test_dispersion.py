@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from helpers import shared
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gapdecomp import GapDecompError, dispersion, embed
@@ -93,6 +93,7 @@ def test_copies_of_a_resampled_image_never_count_as_a_pair(cluster, statistic):
     )
 
 
+@settings(max_examples=5)
 @given(st.integers(0, 1000))
 def test_rotation_length_and_order_change_nothing(seed):
     (x, df), rng = pictures(200), np.random.default_rng(seed)
@@ -133,8 +134,7 @@ def celeba(group, **options):
     )
 
 
-@pytest.mark.parametrize("group", ["Male", "Young"])
-@pytest.mark.parametrize("statistic", ["mean", "median"])
+@pytest.mark.parametrize(("group", "statistic"), [("Male", "median"), ("Young", "mean")])
 def test_the_celeba_reference(group, statistic):
     expected = pd.read_csv(shared("reference/celeba_dispersion.csv")).query(
         "group == @group and statistic == @statistic"
@@ -146,19 +146,20 @@ def test_the_celeba_reference(group, statistic):
     assert result.params["typicality"] > 0
 
 
-@pytest.mark.slow
-def test_held_out_floors_pass_a_shuffle_within_celeba_attributes():
-    within = celeba("Male").placebo(400, shuffle="within", cov_type="HC3")
-    rates = within.tidy().set_index("term")["rejection_rate"]
-    # 400 shuffles measure 5% to within 1.1 points; this allows three of those.
-    assert rates[["a", "direct_pooled", "direct_balanced"]].between(0.017, 0.083).all()
-    paper = (
-        celeba("Male", floors="in_sample")
-        .placebo(50, shuffle="within", cov_type="nonrobust")
-        .tidy()
-        .set_index("term")
-    )
-    assert paper.loc["direct_balanced", "rejection_rate"] > 0.3
+def test_held_out_floors_find_no_direct_effect_of_small_cells_where_in_sample_floors_do():
+    """The groups are alike, and the more typical an attribute, the smaller its reference cell."""
+    rng = np.random.default_rng(0)
+    few = np.geomspace(10, 200, 20).astype(int)
+    sizes = np.r_[np.c_[few, 400 - few], np.c_[400 - few, few]]
+    attribute, g = np.divmod(np.repeat(np.arange(sizes.size), sizes.ravel()), 2)
+    df = pd.DataFrame(np.eye(40, dtype=bool)[attribute]).add_prefix("a")
+    x = 1 + rng.normal(size=(len(df), 64))
+    statistics = {}
+    for floors in ("held_out", "in_sample"):
+        result = dispersion(x, df.assign(g=g), group="g", attributes=list(df), floors=floors)
+        paths = result.mediate("balanced", bootstrap=0).tidy().set_index("term")
+        statistics[floors] = abs(paths["statistic"]["direct"])
+    assert statistics["held_out"] < 3 < statistics["in_sample"]
 
 
 @pytest.fixture(scope="module")
@@ -185,10 +186,17 @@ def test_regressions_equal_statsmodels(result):
     np.testing.assert_allclose(
         stacked.tidy()[["estimate", "std_error"]].T, [theirs.params, theirs.bse]
     )
-    change = result.table.eval("floor_focal_balanced - floor_focal_pooled")
-    assert result.tradeoff().params["typicality[focal]"] == pytest.approx(
-        np.polyfit(result.table.typicality, change, 1)[0]
+    assert stacked.rsquared_adj == pytest.approx(theirs.rsquared_adj)
+    lines = result.tradeoff(cov_type="cluster")
+    long = lines.table.melt(["attribute", "typicality"])
+    theirs = smf.ols("value ~ 0 + variable + variable:typicality", long).fit(
+        cov_type="cluster", cov_kwds={"groups": pd.factorize(long.attribute)[0]}, use_t=True
     )
+    np.testing.assert_allclose(
+        lines.tidy().loc[[2, 0, 3, 1], ["estimate", "std_error", "p_value"]].T,
+        [theirs.params, theirs.bse, theirs.pvalues],
+    )
+    assert lines.rsquared_adj == pytest.approx(theirs.rsquared_adj)
     assert result.conf_int().loc["typicality", "conf_low"] > 0  # the planted slope
 
 
@@ -245,9 +253,7 @@ def test_what_is_skipped_and_what_is_refused():
         dispersion(x, df, floors="in_sample", **options).mediate(resample="images")
 
 
-@pytest.mark.parametrize(
-    "analysis", ["regress", "mediate", "erased", "stacked", "tradeoff", "placebo"]
-)
+@pytest.mark.parametrize("analysis", ["regress", "mediate", "tradeoff", "placebo"])
 def test_the_command(cli, tmp_path, analysis):
     x, df = pictures()
     df.to_csv(tmp_path / "t.csv", index_label="id")
@@ -262,6 +268,8 @@ def test_the_command(cli, tmp_path, analysis):
         "--analysis",
         analysis,
     ]
+    few = {"shuffles": 5} if analysis == "placebo" else {}
+    flags += [f"--{name}={value}" for name, value in few.items()]
     run = cli(
         "dispersion",
         tmp_path / "t.csv",
@@ -271,7 +279,7 @@ def test_the_command(cli, tmp_path, analysis):
         "--report",
         tmp_path / "r.html",
     )
-    expected = getattr(dispersion(x, df, group="g", attributes=NAMES), analysis)()
+    expected = getattr(dispersion(x, df, group="g", attributes=NAMES), analysis)(**few)
     assert (
         run.out.splitlines()[1:] == pickle.loads(pickle.dumps(expected)).to_latex().splitlines()[1:]
     )

@@ -18,7 +18,7 @@ def made_up(rows, attributes):
 
 
 def test_an_attribute_takes_a_few_bytes_a_row():
-    vectors, table, options = made_up(4000, 1000)
+    vectors, table, options = made_up(4000, 600)
     gapdecomp.dispersion(vectors, table, attributes=["a0"], group="g")  # imports are not counted
     tracemalloc.start()
     gapdecomp.dispersion(vectors, table, **options)

@@ -68,9 +68,18 @@ def test_a_replicate_is_the_split_of_its_repeated_rows():
     )
     for own, draw in zip(counts, one(counts * 1.0), strict=True):
         repeated = df.loc[df.index.repeat(own)].reset_index(drop=True)
-        np.testing.assert_allclose(
-            draw, split(repeated).table.iloc[0, 1:].astype(float), atol=1e-12
-        )
+        table = split(repeated).table.drop(columns=["class", "recall_focal", "recall_reference"])
+        np.testing.assert_allclose(draw, table.iloc[0], atol=1e-12)
+
+
+@pytest.mark.parametrize("cluster", [None, "person"])
+def test_at_a_given_threshold_the_total_is_the_recall_gap_of_an_audit(cluster):
+    df = scored(400, mean=-0.5).assign(found=lambda df: df["score"] >= -1)
+    ours = split(df, threshold=-1, cluster=cluster)
+    theirs = gapdecomp.audit("found | g", df[df["y"] == 1], cluster=cluster)
+    assert ours.tidy().iloc[0, 2:].tolist() == pytest.approx(theirs.tidy().iloc[0, 1:].tolist())
+    recalls = ours.table.loc[0, ["recall_focal", "recall_reference"]]
+    assert recalls.tolist() == pytest.approx(theirs.by_group()["mean"].tolist())
 
 
 def test_across_classes():

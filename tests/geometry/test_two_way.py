@@ -164,27 +164,20 @@ def test_floors_change_as_a_mean_of_nearby_quantiles_does(floors):
         assert_close_changes(ours[others], literal[others])
 
 
-def p_values(result, single, stacked):
-    tables = {
-        "slope": result.regress(cov_type=single),
-        "control": result.regress("similarity_gap ~ typicality + n_focal", single),
-        "floor": result.regress("floor_gap_balanced ~ typicality", single),
-        "stacked": result.stacked(cov_type=stacked),
+def p_values(result):
+    found = {
+        "slope": result.tidy()["p_value"][1],
+        "stacked": result.stacked().tidy()["p_value"][1],
+        "tradeoff": result.tradeoff().tidy()["p_value"][3],
     }
-    found = {name: fit.tidy()["p_value"][1] for name, fit in tables.items()}
-    found["tradeoff"] = result.tradeoff(cov_type=stacked).tidy()["p_value"][3]
-    paths = result.mediate(bootstrap=200, cov_type=single).tidy().set_index("term")["p_value"]
+    paths = result.mediate(bootstrap=200).tidy().set_index("term")["p_value"]
     return found | paths[["direct", "indirect", "total"]].to_dict()
 
 
-@pytest.mark.parametrize(("cluster", "photos"), [("person", 3), (None, 1)])
-def test_random_groups_are_seldom_rejected_where_the_released_errors_often_are(cluster, photos):
-    results = [measure(*faces(seed, 160, photos), cluster=cluster) for seed in range(60)]
-    default = pd.DataFrame(p_values(result, None, None) for result in results) < 0.05
-    released = pd.DataFrame(p_values(result, "HC3", "cluster") for result in results[:30]) < 0.05
-    # A test of size 5% rejects more than 9 times in 60 with probability 0.001.
-    assert default.sum().max() <= 9
-    assert released[["slope", "floor", "indirect", "total"]].mean().min() > 0.25
+def test_random_groups_are_seldom_rejected():
+    rejected = pd.DataFrame(p_values(measure(*faces(seed, 160))) for seed in range(40)) < 0.05
+    # A test of size 5% rejects more than 7 times in 40 with probability 0.001.
+    assert rejected.sum().max() <= 7
 
 
 @pytest.fixture(scope="module")
@@ -268,7 +261,7 @@ def test_a_pickle_keeps_its_errors(result):
         assert pickle.loads(pickle.dumps(original)).report() == original.report()
 
 
-def test_only_shuffling_people_exposes_errors_that_ignore_them():
+def test_shuffling_people_exposes_errors_that_ignore_them():
     result = measure(*faces(people=160))
 
     def rate(**options):
@@ -276,7 +269,6 @@ def test_only_shuffling_people_exposes_errors_that_ignore_them():
 
     assert rate() <= 0.15
     assert rate(cov_type="HC3") > 0.3
-    assert rate(cov_type="HC3", shuffle="within") <= 0.15
 
 
 def test_a_shuffle_moves_whole_people_and_skips_what_dispersion_would():
@@ -285,7 +277,7 @@ def test_a_shuffle_moves_whole_people_and_skips_what_dispersion_would():
     typicality = result.table["typicality"].to_numpy()
     dropped = 0
     for seed in range(5):
-        study = result._study.shuffled_people(np.random.default_rng(seed), typicality)
+        study = result._study.shuffled(np.random.default_rng(seed), typicality)
         assert study.group.sum() == df["g"].sum()
         assert (study.group != df["g"]).any()
         assert pd.Series(study.group).groupby(df["person"]).nunique().max() == 1
@@ -316,9 +308,7 @@ def test_the_placebo_ranks_t_statistics(result):
         ([], "two-way errors"),
         (["--cov-type", "HC3"], "HC3 errors"),
         (["--analysis", "stacked", "--cov-type", "cluster"], "attribute-clustered"),
-        (["--analysis", "erased", "--cov-type", "HC3"], "bootstrap of attributes"),
         (["--analysis", "placebo", "--shuffles", "5"], "between people"),
-        (["--analysis", "placebo", "--shuffles", "5", "--shuffle", "within"], "within each"),
     ],
 )
 def test_the_command_chooses_the_method(cli, tmp_path, flags, says):

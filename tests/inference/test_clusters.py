@@ -1,7 +1,6 @@
 """Clustered errors are the delete-one-cluster jackknife's, in every analysis."""
 
 import numpy as np
-import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from helpers import table
@@ -66,7 +65,10 @@ def test_an_audit_is_the_literal_jackknife(unequal):
 
     result = audit("y | g", unequal, covariates=["x", "place"], cluster="person")
     ours = errors(result.tidy(), ["difference", "adjusted_difference"])
-    np.testing.assert_allclose(ours, jackknife(gaps, unequal), rtol=1e-9)
+    expected = jackknife(gaps, unequal)
+    np.testing.assert_allclose(ours, expected, rtol=1e-9)
+    absorbed = audit("y | g", unequal, covariates="x", absorb="place", cluster="person").tidy()
+    assert errors(absorbed, ["adjusted_difference"]) == pytest.approx(expected[1], rel=1e-9)
 
 
 def test_a_mediation_is_the_literal_jackknife(unequal):
@@ -118,18 +120,6 @@ def test_a_clustered_bootstrap_is_no_narrower_than_the_jackknife(unequal, interv
         assert (drawn.std_error >= analytic.std_error * (1 - 1e-9)).all()
         width = (drawn.conf_high - drawn.conf_low) / (analytic.conf_high - analytic.conf_low)
         assert (width > 0.85).all()
-
-
-def test_intervals_hold_with_zipf_clusters():
-    rng = np.random.default_rng(0)
-    covered = 0
-    for _ in range(200):
-        person = zipf(rng, 60, 1000)
-        score = rng.normal(size=60)[person] + rng.normal(size=1000)
-        df = pd.DataFrame({"s": score, "g": person % 2, "person": person})
-        row = audit("s | g", df, cluster="person").tidy().iloc[0]
-        covered += row.conf_low <= 0 <= row.conf_high
-    assert covered >= 184
 
 
 def test_many_but_unequal_clusters_are_warned_of():

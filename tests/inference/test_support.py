@@ -58,7 +58,7 @@ def test_an_audit_says_what_it_adjusted_for():
     )
     assert "'person', in 99 column(s)" in WITHIN_PEOPLE["covariate"](df).summary()
     both = WITHIN_PEOPLE["absorbed"](df, covariates="m")
-    assert "'m', in 1 column(s); fixed effects of 'person'" in both.summary()
+    assert "'m'; fixed effects of 'person', in 100 column(s)" in both.summary()
 
 
 @pytest.mark.parametrize("absorbed", [{"covariates": "C(person)"}, {"absorb": "person"}])

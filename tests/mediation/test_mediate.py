@@ -88,30 +88,15 @@ def test_draws_equal_statsmodels_refits(df):
         )
 
 
-@pytest.mark.parametrize("clustered", [False, True])
-def test_weighted_and_clustered_errors_equal_statsmodels(df, clustered):
-    result = mediate(
-        "y ~ g",
-        df,
-        mediator=["d", "q"],
-        weights="w",
-        cluster="person" if clustered else None,
-        cluster_errors="sandwich",
-        bootstrap=0,
-    )
-    options, k = (
-        {"cov_type": "cluster", "cov_kwds": {"groups": df.person, "use_correction": False}},
-        df.person.nunique(),
-    )
-    errors = result.tidy().set_index("term")["std_error"] / np.sqrt(k / (k - 2) if clustered else 1)
+def test_weighted_errors_equal_statsmodels(df):
+    result = mediate("y ~ g", df, mediator=["d", "q"], weights="w", bootstrap=0)
+    errors = result.tidy().set_index("term")["std_error"]
     for term, formula, name in (
         ("a[q]", "q ~ g", "g"),
         ("b[d]", "y ~ g + d + q", "d"),
         ("total", "y ~ g", "g"),
     ):
-        theirs = smf.wls(formula, df, weights=df.w).fit(
-            **options if clustered else {"cov_type": "HC0"}
-        )
+        theirs = smf.wls(formula, df, weights=df.w).fit(cov_type="HC0")
         assert errors[term] == pytest.approx(theirs.bse[name], rel=1e-9)
     assert "Binary variables (d, q) are fitted linearly" in result.summary()
 

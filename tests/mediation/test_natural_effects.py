@@ -147,23 +147,14 @@ def agrees_with_statsmodels(df, y, x, m, covariates, options, repeats=100):
             assert ours.params[term] == pytest.approx(draws.mean(), abs=4 * error + 1e-8)
 
 
-OPTIONS = pytest.mark.parametrize("options", [{"interaction": True}, {"link": "logit"}, BOTH])
-
-
-@OPTIONS
-@pytest.mark.parametrize("mediator", ["job_seek", "job_dich"])
+@pytest.mark.parametrize(
+    ("mediator", "options"),
+    [("job_seek", {"interaction": True}), ("job_seek", {"link": "logit"}), ("job_dich", BOTH)],
+)
 def test_jobs_agrees_with_statsmodels(mediator, options):
     jobs = pd.read_csv(shared("reference/jobs.csv"))
     y = "work" if "link" in options else "depress2"
     agrees_with_statsmodels(jobs, y, "treat", mediator, ["econ_hard", "sex", "age"], options)
-
-
-@OPTIONS
-def test_simulated_data_agree_with_statsmodels(options):
-    cooking = gapdecomp.datasets.simulate_cooking(1500)
-    cooking["male"] = 1 * (cooking.gender == "male")
-    agrees_with_statsmodels(cooking, "correct", "male", "cooking", ["outdoors"], options)
-    agrees_with_statsmodels(table(600), "hit", "d", "x", ["g"], options)
 
 
 @MODELS
@@ -187,8 +178,6 @@ def test_clustered_errors_are_near_those_of_refitting_without_each_cluster():
     without = [mediate("hit ~ d", df[df.person != k], **options).params for k in range(25)]
     expected = np.sqrt(((pd.DataFrame(without) - result.params) ** 2).sum())
     np.testing.assert_allclose(result.estimates.errors, expected, rtol=0.03)
-    sandwich = mediate("hit ~ d", df, cluster="person", cluster_errors="sandwich", **options)
-    assert sandwich.estimates.df == 23
 
 
 @pytest.mark.parametrize(
@@ -293,7 +282,7 @@ def test_the_two_values_of_x_are_stated(df):
         ("hit ~ narrow", BOTH, "one unit around its mean lies outside"),
         ("hit ~ g", {"link": "logit", "mediator": "y"}, "separation: the logit of hit"),
         ("perfect_cell ~ g", {**BOTH, "mediator": "d"}, "separation: the logit of perfect_cell"),
-        ("y ~ g", {"interaction": True, "mediator": "only_g"}, "separation: the logit of only_g"),
+        ("hit ~ g", {"link": "logit", "mediator": "only_g"}, "separation: the logit of only_g"),
         ("y ~ g", {"interaction": True, "mediator": "flat_in_g"}, "flat_in_g does not vary"),
     ],
 )

@@ -91,6 +91,11 @@ def assert_same_table(ours, theirs):
     pd.testing.assert_frame_equal(ours, theirs, rtol=1e-8, atol=1e-10)
 
 
+def beyond_columns(result):
+    """Its warnings, but for dropped columns: an absorbed level has no column to drop."""
+    return [repr(one) for one in result.warnings if one.code != "dropped_covariates"]
+
+
 def assert_as_dense(analysis):
     """Run an analysis both ways, compare what every result has, and return the two."""
     ours = analysis()
@@ -101,7 +106,7 @@ def assert_as_dense(analysis):
     np.testing.assert_array_equal(ours.estimates.df, theirs.estimates.df)
     if theirs.draws is not None:
         assert_same_table(ours.draws, theirs.draws)
-    assert list(map(repr, ours.warnings)) == list(map(repr, theirs.warnings))
+    assert beyond_columns(ours) == beyond_columns(theirs)
     assert ours.summary().facts == theirs.summary().facts
     assert ours.summary().sentences == theirs.summary().sentences
     return ours, theirs

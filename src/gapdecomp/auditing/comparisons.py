@@ -1,189 +1,190 @@
-"""The tests of one score."""
+"""One score's gap between two groups: its estimates, and its tests."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
-from scipy import special, stats
+from scipy import stats
 
-from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
+from gapdecomp.diagnostics import Diagnostics
 from gapdecomp.errors import IdentificationError
 from gapdecomp.inference.absorption import Absorption
-from gapdecomp.inference.influence import Clustering
-from gapdecomp.inference.regression import least_squares
-from gapdecomp.inference.support import check_support
+from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.influence import Clustering, Influence
+from gapdecomp.inference.intervals import two_sided_p
+from gapdecomp.inference.rare_events import Guard, Proportion
+from gapdecomp.inference.rates import rate_gap
+from gapdecomp.inference.regression import check_support, least_squares
+from gapdecomp.inputs.coding import is_binary
+from gapdecomp.inputs.rows import Rows
+
+Test = dict[str, float]
 
 
 @dataclass(frozen=True)
-class Gap:
-    """A difference with its standard error and degrees of freedom."""
+class Finding:
+    """One gap of one score, raw or adjusted, and the ``bounds`` that it is held against."""
 
-    value: float
-    error: float
-    df: float
+    score: str
+    adjusted: bool
+    gap: Estimates
+    sd: float
+    bounds: tuple[float, float]
+    rsquared: float
 
-    def test(self) -> dict[str, float]:
-        t = self.value / self.error
-        return {"statistic": t, "p_value": 2 * special.stdtr(self.df, -abs(t)), "df": self.df}
+    @property
+    def label(self) -> str:
+        return f"{self.score}, adjusted" if self.adjusted else self.score
 
-    def equivalence(self, low: float, high: float) -> dict[str, float]:
+    @property
+    def test_names(self) -> tuple[str, str]:
+        """What ``Audit.tests`` calls its ``difference`` and its ``equivalence``."""
+        return ("adjusted_t", "adjusted_tost") if self.adjusted else ("welch", "tost")
+
+    def difference(self) -> Test:
+        gap = self.gap
+        return {"statistic": gap.statistics[0], "p_value": gap.p_values[0], "df": gap.dfs[0]}
+
+    def equivalence(self) -> Test:
         """Two one-sided tests. Equivalence needs both to reject, so the larger p-value counts."""
-        lower = (self.value - low) / self.error
-        upper = (self.value - high) / self.error
-        p_lower = special.stdtr(self.df, -lower)
-        p_upper = special.stdtr(self.df, upper)
+        lower, p_lower = self._inside(self.bounds[0], 1)
+        upper, p_upper = self._inside(self.bounds[1], -1)
         return {
             "statistic": lower if p_lower >= p_upper else upper,
             "p_value": max(p_lower, p_upper),
-            "df": self.df,
+            "df": self.gap.dfs[0],
             "p_lower": p_lower,
             "p_upper": p_upper,
         }
 
-    def reach(self, alpha: float) -> float:
-        """Half the width of the 1 - 2 alpha interval, which the TOST needs in the margin."""
-        return float(-special.stdtrit(self.df, alpha) * self.error)
+    def _inside(self, bound: float, side: int) -> tuple[float, float]:
+        """The test that the gap lies on this side of a bound, from the gap's own interval."""
+        beyond = replace(self.gap, values=self.gap.values - bound)
+        tail = beyond.p_values[0] / 2
+        return beyond.statistics[0], tail if side * beyond.values[0] > 0 else 1 - tail
+
+    def smallest_margin(self, level: float) -> float:
+        """The TOST passes at alpha if the margin holds the 1 - 2 alpha interval."""
+        return float(np.abs(self.gap.intervals(max(2 * level - 1, 1e-12))).max())
 
 
-def pooled_sd(y: Array, group: Array) -> float:
-    return float(
-        np.sqrt(sum(y[group == g].var() * (group == g).sum() for g in (0, 1)) / (len(y) - 2))
-    )
+def pooled_sd(rows: Rows, y: Array) -> float:
+    return float(np.sqrt(np.sum(_deviations(rows, y) ** 2) / (len(y) - 2)))
 
 
-def mean_difference(y: Array, group: Array, *, equal_var: bool, clustering: Clustering) -> Gap:
+def difference(rows: Rows, y: Array, *, equal_var: bool) -> Estimates:
+    """The focal mean minus the reference's."""
     from statsmodels.stats.weightstats import CompareMeans
 
-    one = y[group == 1]
-    zero = y[group == 0]
-    value = float(one.mean() - zero.mean())
-    if clustering.codes is not None:
-        values = difference_influence(y, group) * clustering.in_means(group)
-        covariance, df = clustering.covariance(values[None])
-        return Gap(value, float(np.sqrt(covariance[0, 0])), df)
+    name = "difference"
+    if is_binary(y):
+        return rate_gap(rows, y, np.ones(len(y), bool), name)
+    one, zero = y[rows.group == 1], y[rows.group == 0]
+    value = one.mean() - zero.mean()
+    influence = _on_difference(rows, y)
+    if rows.clusters is not None:
+        return _estimate(name, value, influence, Clustering.of(rows).correction()[1])
     means = CompareMeans.from_data(one, zero)
     if equal_var:
-        return Gap(value, means.std_meandiff_pooledvar, len(y) - 2)
-    return Gap(value, means.std_meandiff_separatevar, means.dof_satt())
+        error, df = means.std_meandiff_pooledvar, len(y) - 2
+    else:
+        error, df = means.std_meandiff_separatevar, means.dof_satt()
+    return _estimate(name, value, influence.scaled(error**2 / influence.covariance().item()), df)
 
 
-def difference_influence(y: Array, group: Array) -> Array:
-    side = group.astype(np.intp)
-    sizes = np.bincount(side)
-    return np.asarray((2 * side - 1) * (y - (np.bincount(side, y) / sizes)[side]) / sizes[side])
+def cohens_d(rows: Rows, y: Array, gap: Estimates) -> Estimates:
+    """The ``difference`` in pooled SDs, with the same small-sample correction."""
+    sd = pooled_sd(rows, y)
+    d = gap.values[0] / sd
+    sizes = np.bincount(rows.group)[rows.group]
+    # The pooled variance adds the groups' mean squares, so their signs undo the difference's.
+    signed_squares = (2 * rows.group - 1) * sizes * _deviations(rows, y) ** 2 / (len(y) - 2)
+    influence = _on_difference(rows, y / sd - d * signed_squares / (2 * sd**2))
+    if rows.clusters is None:
+        influence = influence.scaled(
+            gap.covariance.item() / _on_difference(rows, y).covariance().item()
+        )
+    estimate = _estimate("cohens_d", d, influence, gap.dfs[0])
+    return _guarded_like(estimate, gap, 1 / sd)
 
 
-def cohens_d_influence(y: Array, group: Array) -> Array:
-    side = group.astype(np.intp)
-    sd = pooled_sd(y, group)
-    sizes = np.bincount(side)
-    means = np.bincount(side, y) / sizes
-    squares = (y - means[side]) ** 2
-    of_variance = (squares - (np.bincount(side, squares) / sizes)[side]) / (len(y) - 2)
-    return np.asarray(
-        difference_influence(y, group) / sd - (means[1] - means[0]) * of_variance / (2 * sd**3)
-    )
-
-
-def mann_whitney(y: Array, group: Array, clustering: Clustering) -> dict[str, float]:
+def mann_whitney(rows: Rows, y: Array) -> Test:
     """The focal group's U. With clusters, the p-value comes from U's clustered variance."""
-    one = y[group == 1]
-    zero = y[group == 0]
-    u, p_value = stats.mannwhitneyu(one, zero)
-    share = u / (len(one) * len(zero))
-    if clustering.codes is not None:
-        ranks = stats.rankdata(y)
-        values = np.empty(len(y))
-        for g, own, other in ((1, one, zero), (0, zero, one)):
-            beaten = (ranks[group == g] - stats.rankdata(own)) / len(other)
-            values[group == g] = (2 * g - 1) * (beaten - beaten.mean()) / len(own)
-        covariance, df = clustering.covariance(values[None] * clustering.in_means(group))
-        error = max(float(np.sqrt(covariance[0, 0])), 1e-150)
-        p_value = Gap(share - 0.5, error, df).test()["p_value"]
+    focal = rows.group == 1
+    u, p_value = stats.mannwhitneyu(y[focal], y[~focal])
+    share = u / (focal.sum() * (~focal).sum())
+    if rows.clusters is not None:
+        beaten = stats.rankdata(y)
+        for own in (focal, ~focal):
+            beaten[own] = (beaten[own] - stats.rankdata(y[own])) / (~own).sum()
+        error = max(np.sqrt(_on_difference(rows, beaten).covariance().item()), 1e-150)
+        p_value = float(two_sided_p((share - 0.5) / error, Clustering.of(rows).correction()[1]))
     return {"statistic": u, "p_value": p_value, "rank_biserial": 2 * share - 1}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Controls:
-    """What an adjusted difference holds fixed.
-
-    ``absorption`` takes out the covariates that have many levels; if there are none, the others
-    come behind a constant. ``absorbed`` holds the fixed effects of ``absorb=``.
-    """
+    """What an adjusted difference holds fixed, and its errors without clusters."""
 
     covariates: Array
     absorption: Absorption
-    absorbed: pd.DataFrame | None
+    cov_type: str
 
+    @property
+    def size(self) -> int:
+        """The number of coefficients, with the constant."""
+        return int(self.covariates.shape[1] + self.absorption.rank)
 
-@dataclass(frozen=True)
-class Adjusted:
-    gap: Gap
-    rsquared: float
-    influence: Array
-
-
-def adjusted_difference(
-    y: Array, group: Array, controls: Controls, clustering: Clustering, remarks: Remarks
-) -> Adjusted:
-    """The group's coefficient, with HC3 or clustered errors; with absorbed effects, HC1 for HC3."""
-    absorbed = controls.absorbed
-    x = np.c_[controls.covariates, group]
-    free = len(y) - controls.absorption.rank
-    residual_y = y
-    if absorbed is not None:
-        x, residual_y, free = _absorb(y, x, absorbed)
-    distinct = controls.absorption.independent(x)
-    if not distinct[-1] or free - distinct.sum() < 1:
-        raise IdentificationError(
-            "The covariates or absorbed effects determine the group, or leave no degrees of "
-            "freedom, so there is no adjusted difference. Remove some of them."
+    def adjust(self, rows: Rows, y: Array, raw: Estimates) -> tuple[Estimates, float, Diagnostics]:
+        """The group's least-squares coefficient, R², and any warning that it rests on little."""
+        x = np.c_[self.covariates, rows.group]
+        if len(y) - self.size < 2 or not self.absorption.independent(x)[-1]:
+            raise IdentificationError(
+                "The covariates or absorbed effects determine the group, or leave no degrees of "
+                "freedom, so there is no adjusted difference. Remove some of them."
+            )
+        names = [""] * (x.shape[1] - 1) + ["the group"]
+        clusters = rows.cluster_codes
+        fit = least_squares(
+            y, x, names, self.cov_type, clusters=clusters, absorption=self.absorption
         )
-    x = x[:, distinct]
-    names = [""] * (x.shape[1] - 1) + ["the group"]
-    fit = least_squares(
-        residual_y,
-        x,
-        names,
-        "HC3" if absorbed is None else "HC0",
-        clusters=clustering.codes,
-        jackknife=clustering.jackknife,
-        absorption=controls.absorption,
-    )
-    pulls = fit.model.model.pinv_wexog[-1]  # in proportion to what the others leave of the group
-    own = pulls / np.linalg.norm(pulls)
-    remarks.extend(check_support("the group", group - group.mean(), own, clustering.codes))
-    if np.sum((own * fit.model.resid) ** 2) <= 1e-20 * y.var():
-        raise IdentificationError(
-            "The covariates and the group determine the score exactly, wherever the groups can "
-            "be compared. Remove some of them."
-        )
-    variance = fit.estimates.covariance[-1, -1]
-    df = float(fit.estimates.df)
-    if absorbed is not None and clustering.codes is None:
-        df = free - x.shape[1]
-        variance *= len(y) / df
-    gap = Gap(fit.estimates["the group"], np.sqrt(variance), df)
-    return Adjusted(gap, 1 - fit.model.ssr / (len(y) * y.var()), fit.influence[-1].copy())
+        left = fit.pulls[-1] / np.linalg.norm(fit.pulls[-1])  # of the group, by the covariates
+        support = check_support("the group", rows.group - rows.group.mean(), left, clusters)
+        if np.sum((left * fit.residuals) ** 2) <= 1e-20 * y.var():
+            raise IdentificationError(
+                "The covariates and the group determine the score exactly, wherever the groups "
+                "can be compared. Remove some of them."
+            )
+        own = fit.estimates.select(["the group"])
+        influence = Influence.of_rows(fit.influence[[-1]], rows.keys)
+        influence = influence.scaled(own.covariance.item() / influence.covariance().item())
+        gap = _estimate("adjusted_difference", own.values[0], influence, own.dfs[0])
+        rsquared = 1 - np.mean(fit.residuals**2) / y.var()
+        return _guarded_like(gap, raw), float(rsquared), support
 
 
-def _absorb(y: Array, x: Array, factors: Any) -> tuple[Array, Array, int]:
-    """Both sides with the fixed effects projected out, and the degrees of freedom left."""
-    from linearmodels.iv.absorbing import AbsorbingLS
+def _deviations(rows: Rows, values: Array) -> Array:
+    """From the mean of each row's own group."""
+    means = np.bincount(rows.group, values) / np.bincount(rows.group)
+    return np.asarray(values - means[rows.group])
 
-    def within(values: Array) -> Array:
-        model = AbsorbingLS(values / values.std(), None, absorb=factors)
-        model.fit(
-            use_cache=False,
-            method="hdfe",
-            absorb_options={"options": {"tol": 1e-12}} if factors.shape[1] > 1 else None,
-        )
-        left = model.absorbed_dependent.to_numpy()[:, 0]
-        return np.asarray(left * values.std() * (left.std() > 1e-7))
 
-    levels = sum(len(factors[name].cat.categories) - 1 for name in factors) + 1
-    return np.column_stack([within(c) for c in x.T[1:]]), within(y), len(y) - levels
+def _on_difference(rows: Rows, values: Array) -> Influence:
+    """The influence on the focal mean of ``values`` minus the reference's."""
+    by_row = (2 * rows.group - 1) * _deviations(rows, values) / np.bincount(rows.group)[rows.group]
+    return Influence.of_rows(by_row[None] * Clustering.of(rows).in_means(rows.group), rows.keys)
+
+
+def _estimate(name: str, value: float, influence: Influence, df: float) -> Estimates:
+    return Estimates.from_influence([name], np.array([value]), influence, float(df))
+
+
+def _guarded_like(estimate: Estimates, raw: Estimates, units: float = 1.0) -> Estimates:
+    """A group whose 0/1 score hardly varies would otherwise seem to be known exactly."""
+    if not raw.guards:
+        return estimate
+    rates = raw.guards["difference"].rates
+    scaled = tuple(Proportion(units * sign, value, size) for sign, value, size in rates)
+    return estimate.guarded({estimate.names[0]: Guard(scaled)})

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
+from gapdecomp.diagnostics import Diagnostics, note
 from gapdecomp.inputs import coding
 from gapdecomp.inputs.coding import as_number, merged_levels
 from gapdecomp.inputs.frames import column
@@ -18,7 +18,7 @@ _LEVELS = 10
 _COLUMNS = ["variable", "n_unlabelled", "unlabelled", "labelled", "difference_sd"]
 
 
-def compare_unlabelled(rows: Rows, scores: Sequence[str], remarks: Remarks) -> pd.DataFrame:
+def compare_unlabelled(rows: Rows, scores: Sequence[str]) -> pd.DataFrame:
     """Each variable's mean (or its commonest levels' shares) in both sets of rows."""
     if not len(rows.unlabelled):
         return pd.DataFrame([], columns=_COLUMNS)
@@ -35,9 +35,7 @@ def compare_unlabelled(rows: Rows, scores: Sequence[str], remarks: Remarks) -> p
         if len(out) and spread > 0:
             difference = (out.mean() - kept.mean()) / spread
             records.append((label, len(out), out.mean(), kept.mean(), difference))
-    table = pd.DataFrame(records, columns=_COLUMNS)
-    remarks.note(_note(rows, table))
-    return table
+    return pd.DataFrame(records, columns=_COLUMNS)
 
 
 def _as_numbers(name: str, series: pd.Series, used: Array) -> dict[str, Array]:
@@ -50,16 +48,17 @@ def _as_numbers(name: str, series: pd.Series, used: Array) -> dict[str, Array]:
     return {f"{name}[{levels[k]}]": np.where(codes < 0, np.nan, codes == k) for k in common}
 
 
-def _note(rows: Rows, table: pd.DataFrame) -> str:
+def exclusion_notes(rows: Rows, compared: pd.DataFrame) -> Diagnostics:
     count = len(rows.unlabelled)
-    text = (
-        f"{count:,} rows ({count / len(rows.frame):.1%}) have no {rows.contrast.column}, and "
-        "leaving them out is a selection of its own."
+    if not count:
+        return ()
+    wording = (
+        "{count:,} rows ({share:.1%}) have no {group}, and leaving them out is a selection of its "
+        "own."
     )
-    if not len(table):
-        return text
-    row = table.loc[table["difference_sd"].abs().idxmax()]
-    return (
-        f"{text} They differ most in {row['variable']} ({row['difference_sd']:+.2f} SD); see "
-        "unlabelled()."
-    )
+    values = {"count": count, "share": count / len(rows.frame), "group": rows.contrast.column}
+    if len(compared):
+        most = compared.iloc[compared["difference_sd"].abs().argmax()]
+        wording += " They differ most in {variable} ({sds:+.2f} SD); see unlabelled()."
+        values |= {"variable": most["variable"], "sds": most["difference_sd"]}
+    return (note("unlabelled_rows", wording, **values),)

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from gapdecomp.auditing.result import MEANINGS, Audit, draw_gaps, verdicts
-from gapdecomp.errors import listing
+from gapdecomp._remarks import Remarks
+from gapdecomp.auditing.plan import AuditPlan
+from gapdecomp.auditing.result import MEANINGS, Audit, draw_gaps, verdicts, with_holm
+from gapdecomp.diagnostics import distinct
+from gapdecomp.errors import IdentificationError, listing
 from gapdecomp.inference.intervals import adjust_p_values
+from gapdecomp.inputs.rows import Rows
 from gapdecomp.results import plots
 from gapdecomp.results.blocks import Block, Findings, Table
-from gapdecomp.results.groups import ByGroup, by_group
+from gapdecomp.results.groups import ByGroup, Parts, by_group
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,14 +27,6 @@ class GroupAudits(ByGroup[Audit]):
     """Each group's scores against the reference's. ``audit`` returns it for several groups.
 
     ``result[group]`` is that group's ``Audit``, which makes no allowance for the other groups.
-
-    Examples
-    --------
-    >>> import gapdecomp
-    >>> card = gapdecomp.datasets.load_card()
-    >>> result = gapdecomp.audit("lwage | white * college", card)
-    >>> [result[group].verdict for group in result]
-    ['different', 'inconclusive', 'different']
     """
 
     _tests: pd.DataFrame
@@ -43,29 +39,7 @@ class GroupAudits(ByGroup[Audit]):
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
         """Each group's terms, with intervals for one group at a time.
 
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``group, term, estimate, std_error, statistic, p_value, conf_low, conf_high``,
-            and ``p_adjusted``, which is Holm's over groups and scores.
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> card = gapdecomp.datasets.load_card()
-        >>> result = gapdecomp.audit("lwage | white * college", card)
-        >>> result.tidy().query("term == 'difference'")["estimate"].round(2).tolist()
-        [-0.3, 0.04, 0.15]
+        ``p_adjusted`` is Holm's, over groups and scores.
         """
         table = by_group({g: part.tidy(level=level) for g, part in self._parts.fitted.items()})
         kinds = table["term"].str.partition("[")[0]
@@ -73,31 +47,7 @@ class GroupAudits(ByGroup[Audit]):
         return table
 
     def verdicts(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Each group's verdicts, from p-values adjusted over groups and scores.
-
-        Parameters
-        ----------
-        level : float
-            Each test is made at 1 - ``level``.
-
-        Returns
-        -------
-        DataFrame
-            ``group``, and then the columns of ``Audit.verdicts``.
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> card = gapdecomp.datasets.load_card()
-        >>> result = gapdecomp.audit("lwage | white * college", card)
-        >>> result.verdicts()["verdict"].tolist()
-        ['different', 'inconclusive', 'different']
-        """
+        """``Audit.verdicts`` by ``group``, from p-values adjusted over groups and scores."""
         tables = {
             group: verdicts(part.findings, self._tests[self._tests["group"] == group], level)
             for group, part in self._parts.fitted.items()
@@ -105,29 +55,7 @@ class GroupAudits(ByGroup[Audit]):
         return by_group(tables)
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw each gap in pooled SDs against the margin, with intervals for one at a time.
-
-        Parameters
-        ----------
-        ax : matplotlib Axes, optional
-            By default, a new figure.
-
-        Returns
-        -------
-        matplotlib Axes
-
-        Raises
-        ------
-        GapDecompError
-            If ``ax`` is text.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> card = gapdecomp.datasets.load_card()
-        >>> result = gapdecomp.audit("lwage | white * college", card)
-        >>> ax = result.plot()
-        """
+        """Draw each gap in pooled SDs against the margin, with intervals for one at a time."""
         pairs = [(g, found) for g, part in self._parts.fitted.items() for found in part.findings]
         scores = {found.label for _, found in pairs}
         labels = [f"{g}: {found.label}" if len(scores) > 1 else str(g) for g, found in pairs]
@@ -162,3 +90,31 @@ class GroupAudits(ByGroup[Audit]):
             "Each group's warnings": self._warnings_table,
         }
         return [Table(heading, frame) for heading, frame in tables.items() if len(frame)]
+
+
+def audit_groups(plan: AuditPlan, rows: Rows, reference: Any) -> GroupAudits:
+    others, zero = rows.against(reference)
+    fitted = {}
+    tests = {}
+    reasons = {}
+    for code in others:
+        level = rows.levels[code]
+        try:
+            fitted[level], tests[level] = plan.of_pair(rows.pair(code, zero))
+        except IdentificationError as error:
+            reasons[level] = str(error)
+    parts = Parts.of(rows, zero, fitted, reasons)
+    remarks = Remarks(rows.diagnostics)
+    parts.pass_on(remarks)
+    return GroupAudits(
+        nobs=parts.nobs,
+        _title=plan.title(rows),
+        _facts={
+            **parts.facts(rows, named=reference is not None),
+            **plan.adjustment(rows),
+            "Inference": f"{plan.method(rows)}; p-values adjusted by Holm",
+        },
+        diagnosed=distinct(remarks),
+        _parts=parts,
+        _tests=with_holm(by_group(tests)),
+    )

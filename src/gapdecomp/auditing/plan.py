@@ -1,213 +1,220 @@
-"""Auditing the prepared rows of one pair of groups, or of every group in turn."""
+"""Auditing the prepared rows of one pair of groups."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gapdecomp._remarks import Remarks
-from gapdecomp.auditing.comparisons import Controls
-from gapdecomp.auditing.exclusion import compare_unlabelled
-from gapdecomp.auditing.groups import GroupAudits
-from gapdecomp.auditing.resampling import ResampledScores
-from gapdecomp.auditing.result import Audit
-from gapdecomp.auditing.scores import AuditedScore, Auditor, Margin
-from gapdecomp.diagnostics import Cell, thin_cells
+from gapdecomp._typing import Array
+from gapdecomp.auditing import comparisons
+from gapdecomp.auditing.comparisons import Controls, Finding, Test
+from gapdecomp.auditing.exclusion import compare_unlabelled, exclusion_notes
+from gapdecomp.auditing.result import Audit, with_holm
+from gapdecomp.diagnostics import (
+    Cell,
+    Diagnostic,
+    Diagnostics,
+    distinct,
+    thin_cells,
+    unused_options,
+)
 from gapdecomp.errors import IdentificationError, listing
-from gapdecomp.inference.absorption import absorb
 from gapdecomp.inference.bootstrap import Bootstrap, Resampler
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.influence import Clustering, Influence
-from gapdecomp.inference.intervals import adjust_p_values
+from gapdecomp.inference.influence import Influence
 from gapdecomp.inference.redundancy import usable_design
 from gapdecomp.inputs import ids
+from gapdecomp.inputs.coding import is_binary
 from gapdecomp.inputs.matrix import Block
 from gapdecomp.inputs.rows import Rows
-from gapdecomp.results.groups import Parts, by_group
 
-Audited = dict[str, AuditedScore]
+
+@dataclass(frozen=True)
+class AuditedScore:
+    findings: list[Finding]
+    tests: dict[str, Test]
+    terms: list[Estimates]
+    diagnostics: Diagnostics = ()
 
 
 @dataclass(frozen=True)
 class AuditPlan:
     scores: tuple[str, ...]
     factors: list[str]
-    margin: Margin
+    margin: tuple[float, float]
+    margin_in_sds: bool
     equal_var: bool
-    resampling: Bootstrap
+    bootstrap: Bootstrap
 
-    def of_pair(self, rows: Rows, remarks: Remarks) -> Audit:
-        return self._audit(rows, remarks)[0]
-
-    def of_groups(self, rows: Rows, reference: Any, remarks: Remarks) -> GroupAudits:
-        others, zero = rows.against(reference)
-        fitted = {}
-        tests = {}
-        reasons = {}
-        for code in others:
-            level = rows.levels[code]
-            pair = rows.pair(code, zero)
-            own = Remarks(remarks)
-            own.extend(pair.diagnostics)
-            try:
-                fitted[level], tests[level] = self._audit(pair, own)
-            except IdentificationError as error:
-                reasons[level] = str(error)
-        parts = Parts.of(rows, zero, fitted, reasons)
-        parts.pass_on(remarks)
-        table = by_group(tests)
-        table["p_adjusted"] = table.groupby("test")["p_value"].transform(adjust_p_values, "holm")
-        adjusted = bool(rows.covariates or self.factors)
-        return GroupAudits(
-            nobs=parts.nobs,
-            _title=self._title(rows),
-            _facts={
-                **parts.facts(rows, named=reference is not None),
-                **self._adjustment(rows),
-                "Inference": f"{self._method(rows, adjusted)}; p-values adjusted by Holm",
-            },
-            diagnosed=remarks,
-            _parts=parts,
-            _tests=table,
+    def of_pair(self, rows: Rows) -> tuple[Audit, pd.DataFrame]:
+        """The audit, and its tests by score."""
+        unlabelled = compare_unlabelled(rows, self.scores)
+        found = distinct(rows.diagnostics, exclusion_notes(rows, unlabelled), self._check(rows))
+        controls, dropped = self._controls(rows)
+        audited = {name: self._score(rows, name, controls) for name in self.scores}
+        estimates, failed = self._estimates(rows, audited)
+        tests = pd.DataFrame(
+            {"score": name, "test": test, **values}
+            for name, score in audited.items()
+            for test, values in score.tests.items()
         )
-
-    def _audit(self, rows: Rows, remarks: Remarks) -> tuple[Audit, pd.DataFrame]:
-        """The audit of a pair of groups, and its tests."""
-        unlabelled = compare_unlabelled(rows, self.scores, remarks)
-        _check(rows, self.scores, remarks)
-        controls = _controls(rows, self.scores, self.factors, remarks)
-        auditor = Auditor(rows.group, Clustering.of(rows), controls, self.margin, self.equal_var)
-        audited = {name: auditor(name, rows[name], remarks) for name in self.scores}
-        estimates = _joint(rows, audited)
-        if self.resampling.draws:
-            estimates = _bootstrapped(rows, audited, estimates, self.resampling, remarks)
-        tests = _tests(audited)
+        tests = with_holm(tests)
         result = Audit(
             nobs=len(rows),
-            _title=self._title(rows),
+            _title=self.title(rows),
             _facts={
                 "Gap": str(rows.contrast),
                 "Rows": rows.describe(),
-                **self._adjustment(rows, controls),
-                "Inference": self._method(rows, controls is not None),
+                **self.adjustment(rows, controls),
+                "Inference": self.method(rows),
             },
-            diagnosed=remarks,
+            diagnosed=distinct(found, dropped, *(s.diagnostics for s in audited.values()), failed),
             _estimates=estimates,
             _contrast=rows.contrast,
-            _findings=tuple(finding for score in audited.values() for finding in score.findings),
+            findings=tuple(finding for score in audited.values() for finding in score.findings),
             _tests=tests,
             _groups=_by_group(rows, self.scores),
             _unlabelled=unlabelled,
         )
         return result, tests
 
-    def _title(self, rows: Rows) -> str:
+    def _check(self, rows: Rows) -> Iterator[Diagnostic]:
+        sides = {label: rows.take(rows.group == g) for g, label in enumerate(rows.contrast.labels)}
+        for label, side in sides.items():
+            size = len(side) if side.clusters is None else len(side.clusters.levels)
+            if size < 2:
+                unit = "row" if side.clusters is None else "cluster"
+                raise IdentificationError(
+                    f"Group {label} has {size} {unit}(s); a variance needs at least two."
+                )
+        for name in self.scores:
+            if not any(np.ptp(side[name]) for side in sides.values()):
+                raise IdentificationError(
+                    f"The score {name!r} is constant within each group, so nothing can be tested."
+                )
+            cells = [Cell(k, side[name], clusters=side.cluster_codes) for k, side in sides.items()]
+            yield from thin_cells(cells, name)
+        if all(is_binary(rows[name]) for name in self.scores):
+            yield from unused_options({"equal_var": self.equal_var}, "a 0/1 score is a rate")
+
+    def _controls(self, rows: Rows) -> tuple[Controls | None, Diagnostics]:
+        if not (rows.covariates or self.factors):
+            return None, ()
+        roles = {"group": rows.group, **{f"score {name!r}": rows[name] for name in self.scores}}
+        fixed = [ids.units(rows.column(name))[0] for name in self.factors]
+        columns, absorption, found = usable_design(rows, roles, fixed=fixed)
+        return Controls(columns, absorption, self._cov_type), found
+
+    @property
+    def _cov_type(self) -> str:
+        """HC3 would double the variance under fixed effects of two rows each."""
+        return "HC1" if self.factors else "HC3"
+
+    def _score(self, rows: Rows, name: str, controls: Controls | None) -> AuditedScore:
+        y = rows[name]
+        sd = comparisons.pooled_sd(rows, y)
+        unit = sd if self.margin_in_sds else 1
+        bounds = (self.margin[0] * unit, self.margin[1] * unit)
+        gap = comparisons.difference(rows, y, equal_var=self.equal_var)
+        terms = [gap, comparisons.cohens_d(rows, y, gap)]
+        rsquared = float(np.corrcoef(y, rows.group)[0, 1] ** 2)
+        raw = Finding(name, False, gap.without_rows(), sd, bounds, rsquared)
+        tests = {
+            "welch": raw.difference(),
+            "mann_whitney": comparisons.mann_whitney(rows, y),
+            "tost": raw.equivalence(),
+        }
+        if controls is None:
+            return AuditedScore([raw], tests, terms)
+        gap, rsquared, support = controls.adjust(rows, y, gap)
+        adjusted = Finding(name, True, gap.without_rows(), sd, bounds, rsquared)
+        tests |= {"adjusted_t": adjusted.difference(), "adjusted_tost": adjusted.equivalence()}
+        return AuditedScore([raw, adjusted], tests, [*terms, gap], support)
+
+    def _estimates(
+        self, rows: Rows, audited: dict[str, AuditedScore]
+    ) -> tuple[Estimates, Diagnostics]:
+        """Every term, with the correlations of their influence values or of their draws."""
+        terms = {
+            f"{term.names[0]}[{name}]" if len(audited) > 1 else term.names[0]: term
+            for name, score in audited.items()
+            for term in score.terms
+        }
+        influences = [term.influence.values for term in terms.values() if term.influence]
+        estimates = Estimates.from_influence(
+            list(terms),
+            np.concatenate([term.values for term in terms.values()]),
+            Influence.of(np.vstack(influences), rows.keys),
+            np.concatenate([term.dfs for term in terms.values()]),
+        ).guarded({name: guard for name, term in terms.items() for guard in term.guards.values()})
+        if not self.bootstrap.draws:
+            return estimates, ()
+        centred = np.column_stack([rows[name] - rows[name].mean() for name in audited])
+        draws, failed = self.bootstrap.run(
+            _Resampled(centred, rows.group, estimates),
+            Resampler(len(rows), rows.cluster_codes, rows.group),
+            cause="a score did not vary",
+        )
+        widen = rows.clusters is not None
+        return estimates.with_draws(draws, self.bootstrap.interval, widen=widen), failed
+
+    def title(self, rows: Rows) -> str:
         assert rows.groups is not None
         return f"Audit of {', '.join(self.scores)} by {rows.groups.name}"
 
-    def _adjustment(self, rows: Rows, controls: Controls | None = None) -> dict[str, str]:
+    def adjustment(self, rows: Rows, controls: Controls | None = None) -> dict[str, str]:
         """The count of columns shows whether numbers were fitted as a slope or as categories."""
-        parts = []
-        if rows.covariates:
-            names = list(rows.covariates.variables)
-            if any(isinstance(part, Block) for part in rows.covariates.parts):
-                names.append("unnamed covariates")
-            parts.append(listing(names, 10))
-            if controls is not None:
-                columns = controls.covariates.shape[1] + controls.absorption.rank - 1
-                parts[0] += f", in {columns:,} column(s)"
+        names = list(rows.covariates.variables)
+        if any(isinstance(part, Block) for part in rows.covariates.parts):
+            names.append("unnamed covariates")
+        parts = [listing(names, 10)] if names else []
         if self.factors:
             parts.append(f"fixed effects of {listing(self.factors, 10)}")
-        return {"Adjusted for": "; ".join(parts)} if parts else {}
+        columns = "" if controls is None else f", in {controls.size - 1:,} column(s)"
+        return {"Adjusted for": "; ".join(parts) + columns} if parts else {}
 
-    def _method(self, rows: Rows, adjusted: bool) -> str:
+    def method(self, rows: Rows) -> str:
+        rates = [is_binary(rows[name]) for name in self.scores]
+        parts = ["gaps in rates, with allowance for few events"] if any(rates) else []
         if rows.clustered_by:
-            parts = [rows.clustered_by]
+            parts.append(rows.clustered_by)
         else:
-            parts = ["pooled-variance t" if self.equal_var else "Welch's t"]
-            if adjusted:
-                parts.append(f"{'HC1' if self.factors else 'HC3'} when adjusted")
-        if draws := self.resampling.draws:
-            parts.append(f"{self.resampling.interval} intervals from {draws:,} bootstrap draws")
+            if not all(rates):
+                parts.append("pooled-variance t" if self.equal_var else "Welch's t")
+            if rows.covariates or self.factors:
+                parts.append(f"{self._cov_type} when adjusted")
+        if draws := self.bootstrap.draws:
+            parts.append(f"{self.bootstrap.interval} intervals from {draws:,} bootstrap draws")
         return "; ".join(parts)
 
 
-def _check(rows: Rows, scores: tuple[str, ...], remarks: Remarks) -> None:
-    sides = {label: rows.take(rows.group == g) for g, label in enumerate(rows.contrast.labels)}
-    for label, side in sides.items():
-        size = len(side) if side.clusters is None else len(side.clusters.levels)
-        if size < 2:
-            unit = "row" if side.clusters is None else "cluster"
-            raise IdentificationError(
-                f"Group {label} has {size} {unit}(s); a variance needs at least two."
-            )
-    for name in scores:
-        if not any(np.ptp(side[name]) for side in sides.values()):
-            raise IdentificationError(
-                f"The score {name!r} is constant within each group, so nothing can be tested."
-            )
-        cells = [
-            Cell(label, side[name], clusters=side.cluster_codes) for label, side in sides.items()
-        ]
-        remarks.extend(thin_cells(cells, name))
+@dataclass(frozen=True, eq=False)
+class _Resampled:
+    """Raw terms are recomputed; an adjusted difference moves by its influence values."""
 
+    scores: Array  # one centred column per score
+    group: Array
+    estimates: Estimates
 
-def _controls(
-    rows: Rows, scores: tuple[str, ...], factors: list[str], remarks: Remarks
-) -> Controls | None:
-    if not (rows.covariates or factors):
-        return None
-    roles = {"group": rows.group, **{f"score {name!r}": rows[name] for name in scores}}
-    columns, large, found = usable_design(rows, roles, absorbing=not factors)
-    remarks.extend(found)
-    absorbed = {name: pd.Categorical(ids.units(rows.column(name))[0]) for name in factors}
-    return Controls(columns, absorb(large), pd.DataFrame(absorbed) if absorbed else None)
-
-
-def _joint(rows: Rows, audited: Audited) -> Estimates:
-    """Each term keeps its own test's error; their correlations come from the influence values."""
-    terms = {
-        f"{kind}[{name}]" if len(audited) > 1 else kind: term
-        for name, score in audited.items()
-        for kind, term in score.terms.items()
-    }
-    gaps = [term.gap for term in terms.values()]
-    influence = Influence.of_rows(np.array([term.influence for term in terms.values()]), rows.keys)
-    scales = np.array([gap.error for gap in gaps]) / np.sqrt(np.diag(influence.covariance()))
-    return Estimates.from_influence(
-        list(terms),
-        np.array([gap.value for gap in gaps]),
-        influence.transform(np.diag(scales)),
-        np.array([gap.df for gap in gaps], dtype=float),
-    )
-
-
-def _bootstrapped(
-    rows: Rows, audited: Audited, estimates: Estimates, bootstrap: Bootstrap, remarks: Remarks
-) -> Estimates:
-    centred = np.column_stack([rows[name] - rows[name].mean() for name in audited])
-    adjusted = [score.terms.get("adjusted_difference") for score in audited.values()]
-    draws, failed = bootstrap.run(
-        ResampledScores(centred, rows.group, [term for term in adjusted if term]),
-        Resampler(len(rows), rows.cluster_codes, rows.group),
-        cause="a score did not vary",
-    )
-    remarks.extend(failed)
-    return estimates.with_draws(draws, bootstrap.interval, widen=Clustering.of(rows).jackknife)
-
-
-def _tests(audited: Audited) -> pd.DataFrame:
-    table = pd.DataFrame(
-        {"score": name, "test": test, **values}
-        for name, score in audited.items()
-        for test, values in score.tests.items()
-    )
-    adjusted = table.groupby("test")["p_value"].transform(adjust_p_values, "holm")
-    table.insert(table.columns.get_loc("p_value") + 1, "p_adjusted", adjusted)
-    return table
+    def __call__(self, counts: Array) -> Array:
+        means = []
+        squares = 0.0
+        for side in (0, 1):
+            weights = counts[:, self.group == side]
+            y = self.scores[self.group == side]
+            size = weights.sum(axis=1, keepdims=True)
+            means.append(weights @ y / size)
+            squares += weights @ y**2 - size * means[side] ** 2
+        gaps = means[1] - means[0]
+        assert self.estimates.influence is not None
+        moved = self.estimates.values + self.estimates.influence.perturbation(counts)
+        by_score = moved.reshape(*gaps.shape, -1)
+        by_score[..., 0] = gaps
+        by_score[..., 1] = gaps / np.sqrt(squares / (counts.sum(axis=1, keepdims=True) - 2))
+        return np.asarray(by_score.reshape(moved.shape))
 
 
 def _by_group(rows: Rows, scores: tuple[str, ...]) -> pd.DataFrame:

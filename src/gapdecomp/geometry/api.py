@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array, Seed
-from gapdecomp.errors import DataError, IdentificationError, listing
+from gapdecomp.diagnostics import Diagnostic, Diagnostics, distinct, issue, note
+from gapdecomp.errors import DataError, IdentificationError
 from gapdecomp.geometry import pairs
 from gapdecomp.geometry.measures import MeasuredImages
 from gapdecomp.geometry.result import Dispersion
-from gapdecomp.geometry.small_cells import warn_of_influential_cells
+from gapdecomp.geometry.small_cells import influential_cells
 from gapdecomp.geometry.study import Study, why_skip
-from gapdecomp.geometry.two_way import TWO_WAY
 from gapdecomp.inference.jobs import root_seed
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.frames import as_frame, column
@@ -44,6 +44,7 @@ def dispersion(
 
     A cell is one group's images that have the attribute. Its similarity is the typical cosine
     between two of them, and its floor a low quantile of their cosines to the attribute's centroid.
+    The analysis is Vachuska's; the held-out floors and the two-way errors are this package's.
 
     Parameters
     ----------
@@ -54,8 +55,6 @@ def dispersion(
         The column of groups.
     attributes : list of str
         Binary columns.
-    focal, reference, id
-        As in ``decompose``.
     cluster : column name or array, optional
         Two images of one cluster (a person) never count as a pair, and errors allow for the
         clusters that attributes share. Without it, they allow for shared images.
@@ -70,28 +69,8 @@ def dispersion(
         the slope leans on.
     typicality : mapping or Series by attribute, optional
         By default, P(focal | attribute) - P(focal).
-    rng : int, Generator or None
-    progress : bool
-        Show a bar over the attributes.
-
-    Returns
-    -------
-    Dispersion
-
-    Raises
-    ------
-    DataError
-        If a column is missing or not binary, the two groups are not clear, or an image has no
-        usable vector.
-    IdentificationError
-        If no attribute has enough images in both groups, or one has no centroid.
-    GapDecompError
-        If an option is out of range.
-
-    References
-    ----------
-    Vachuska, on stereotypes in zero-shot classification. The held-out floors and the two-way errors
-    are this package's.
+    focal, reference, id, rng, progress
+        As in ``decompose``.
 
     Examples
     --------
@@ -108,7 +87,6 @@ def dispersion(
     arguments.choice(floors, "floors", ("held_out", "in_sample"))
     arguments.number(quantile, "quantile", 0, 1, closed=True)
     arguments.count(min_cell, "min_cell", low=1)
-    remarks = Remarks()
     names = arguments.names(attributes)
     if not names or group in names:
         raise DataError(
@@ -118,8 +96,7 @@ def dispersion(
     variables = [Variable(name, "binary") for name in names if _may_be_missing(frame, name)]
     pair = Group(group, focal, reference)
     rows = prepare(frame, variables, group=pair, cluster=cluster, id=id)
-    remarks.extend(rows.diagnostics)
-    labels = _labels(rows, names, remarks)
+    labels, read = _labels(rows, names)
     images = MeasuredImages(
         rows.unit_vectors(embeddings),
         rows.cluster_codes,
@@ -135,9 +112,8 @@ def dispersion(
         raise IdentificationError(
             f"The vectors of {undefined.iloc[0]} cancel out, so it has no centroid."
         )
-    if statistic == "median":
-        _note_sampling(study, remarks)
-    warn_of_influential_cells(table, rows.contrast.labels, remarks)
+    sampled = _sampled_medians(study) if statistic == "median" else ()
+    small = influential_cells(table, rows.contrast.labels)
 
     facts = {"Gap": str(rows.contrast), "Images": rows.describe()}
     if getattr(embeddings, "source", None):
@@ -150,14 +126,13 @@ def dispersion(
         nobs=len(rows),
         _title=f"Dispersion by {group}",
         _facts=facts,
-        diagnosed=remarks,
+        diagnosed=distinct(rows.diagnostics, read, sampled, small),
         _study=study,
         _contrast=rows.contrast,
         _table=table,
         _skipped=skipped,
-        _cov_type=TWO_WAY,
     )
-    remarks.emit()
+    issue(result.diagnosed)
     return result
 
 
@@ -166,16 +141,18 @@ def _may_be_missing(frame: pd.DataFrame, name: str) -> bool:
     return not (isinstance(dtype, np.dtype) and dtype.kind in "biu")
 
 
-def _labels(rows: Rows, names: list[str], remarks: Remarks) -> Array:
+def _labels(rows: Rows, names: list[str]) -> tuple[Array, Diagnostics]:
     """By attribute and image: the group, or -1 without the attribute.
 
     A coded column takes eight bytes a row, so those that can drop no row are coded one at a time.
     """
     labels = np.empty((len(names), len(rows)), np.int8)
+    read: Diagnostics = ()
     for row, name in zip(labels, names, strict=True):
         coded = rows if name in rows.values else rows.require([Variable(name, "binary")])
         row[:] = np.where(coded[name] == 1, rows.group, -1)
-    return labels
+        read += coded.found[len(rows.found) :]
+    return labels, read
 
 
 def _study(
@@ -220,7 +197,7 @@ def _typicality(given: Any, names: list[str]) -> Array:
     return coding.numbers(pd.Series([given.get(name) for name in names], names, name="typicality"))
 
 
-def _note_sampling(study: Study, remarks: Remarks) -> None:
+def _sampled_medians(study: Study) -> Iterator[Diagnostic]:
     units = study.units
     sampled = [
         name
@@ -228,7 +205,11 @@ def _note_sampling(study: Study, remarks: Remarks) -> None:
         if max(pairs.pair_count(units[row == g]) for g in (0, 1)) > pairs.EXACT_PAIRS
     ]
     if sampled:
-        remarks.note(
-            f"Cells of {listing(sampled)} have over {pairs.EXACT_PAIRS:,} pairs, so "
-            f"their medians come from a seeded sample of about {pairs.SAMPLED_PAIRS:,}."
+        yield note(
+            "sampled_medians",
+            "Cells of {names} have over {exact:,} pairs, so their medians come from a seeded "
+            "sample of about {sample:,}.",
+            names=sampled,
+            exact=pairs.EXACT_PAIRS,
+            sample=pairs.SAMPLED_PAIRS,
         )

@@ -82,7 +82,7 @@ class MeasuredImages:
         return np.asarray(out)
 
     def measure(
-        self, labels: Array, counts: Array | None = None, done: Callable[[], object] = lambda: None
+        self, labels: Array, counts: Array | None, done: Callable[[], object]
     ) -> dict[Measure, Array]:
         """Each of ``MEASURES`` by attribute; NaN where a cell has fewer than two clusters.
 
@@ -210,9 +210,4 @@ class CellSums:
 
 
 def floor(cosines: Array, quantile: float, unbiased: bool) -> float:
-    """numpy's ``normal_unbiased`` or ``linear`` quantile, without its overhead on small cells."""
-    size = len(cosines)
-    position = (size + 0.25) * quantile - 0.625 if unbiased else (size - 1) * quantile
-    needed = min(size, int(position) + 2)
-    lowest = np.sort(np.partition(cosines, needed - 1)[:needed])
-    return float(np.interp(position, np.arange(needed), lowest))
+    return float(np.quantile(cosines, quantile, method="normal_unbiased" if unbiased else "linear"))

@@ -4,32 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
-from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
+from gapdecomp.diagnostics import Diagnostics, distinct, note
 from gapdecomp.errors import GapDecompError
-from gapdecomp.geometry import paths
+from gapdecomp.geometry.across import TWO_WAY, Across
 from gapdecomp.geometry.measures import CENTROIDS
-from gapdecomp.geometry.paths import Drawn, TwoWayMediation
-from gapdecomp.geometry.regressions import Across, describe_errors, require_attributes
 from gapdecomp.geometry.study import Study
-from gapdecomp.geometry.two_way import TWO_WAY
 from gapdecomp.inference.bootstrap import Bootstrap, Resampler
 from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.jobs import stream
 from gapdecomp.inference.moments import as_matrix, by_name
 from gapdecomp.inputs.rows import prepare
-from gapdecomp.mediation.fit import Chain, PathFit, with_draws
+from gapdecomp.mediation.linear import (
+    PROPORTION,
+    LinearModel,
+    Steps,
+    products,
+    with_draws,
+    with_proportion,
+    without_empty_proportion,
+)
 from gapdecomp.mediation.result import Mediation
-from gapdecomp.mediation.system import PROPORTION, Effects, Refitted, System
+from gapdecomp.mediation.system import Chain, System, linear_system
 from gapdecomp.results.base import Estimated, inference_fact
 
-GEOMETRY = (
-    "Part of the mediation is geometry: b > 0, and balancing erasing the direct effect but not the "
-    "indirect one, are expected of any data. The empirical finding is the slope a."
-)
 SCHEMES = {
     "attributes": (
         "Resampling attributes asks what other attributes would show. It is approximate, because "
@@ -40,35 +44,77 @@ SCHEMES = {
         "approximate, because a resample has fewer distinct images."
     ),
 }
-CHAINS = {c: Chain("typicality", ("similarity_gap",), f"floor_gap_{c}") for c in CENTROIDS}
+_CHAINS = {c: Chain("typicality", ("similarity_gap",), f"floor_gap_{c}") for c in CENTROIDS}
+_SLOPES = ("total", "a", "direct", "b")  # in the order of a mediation's steps
+Drawn = dict[tuple[str, str], Array]  # by centroid and term, each with a value per replicate
 
 
-def mediate(
-    across: Across, centroid: str, cov_type: str, resample: str | None, bootstrap: Bootstrap
-) -> Mediation:
+def fit_paths(across: Across) -> Estimates:
+    """``a``, and ``b_*``, ``direct_*`` and ``total_*`` for each centroid."""
+    across.require(3)
+    terms = {"a": across.equation({"similarity_gap": 1}, ["typicality"]).terms["typicality"]}
+    for centroid in CENTROIDS:
+        floor = {f"floor_gap_{centroid}": 1}
+        both = across.equation(floor, ["typicality", "similarity_gap"]).terms
+        terms[f"b_{centroid}"] = both["similarity_gap"]
+        terms[f"direct_{centroid}"] = both["typicality"]
+        terms[f"total_{centroid}"] = across.equation(floor, ["typicality"]).terms["typicality"]
+    return across.estimates(terms)
+
+
+def _under(centroid: str) -> dict[str, str]:
+    """From the names in ``fit_paths`` to those in one centroid's mediation."""
+    return {name if name == "a" else f"{name}_{centroid}": name for name in _SLOPES}
+
+
+def _effects(paths: Mapping[str, Array]) -> dict[str, Array]:
+    """The total is its own regression's, so that it has the same error as in ``steps()``."""
+    return with_proportion(products(_CHAINS["pooled"], paths) | {"total": paths["total"]})
+
+
+def mediate(across: Across, centroid: str, resample: str | None, bootstrap: Bootstrap) -> Mediation:
     """Without ``resample``, draws come from the paths' two-way distribution."""
-    remarks = across.remarks
-    remarks.note(GEOMETRY)
-    fit = path_fit(across.table, centroid, "HC3" if cov_type == TWO_WAY else cov_type)
-    fit = replace(fit, rows=replace(fit.rows, direction=across.contrast))
-    # Attributes share images, so they are not rows by which results could be combined.
-    estimates = fit.analytic().without_rows()
-    if cov_type == TWO_WAY:
-        fitted = paths.fit_paths(across.table, across.jackknife)
-        estimates = paths.analytic(fitted, centroid).select(estimates.names)
+    across.require(3)
+    chain = _CHAINS[centroid]
+    rows = prepare(across.table, chain.variables, id="attribute")
+    system, _ = linear_system(rows, chain, absorbing=False)
+    model = LinearModel(chain, system)
+    steps = None
+    if across.cov_type == TWO_WAY:
+        slopes = fit_paths(across).select(_under(centroid))
+        steps = Steps(model.step_labels, slopes)
+        estimates = replace(slopes.derive(_effects), df=float(slopes.dfs.min()))
+    else:
+        # Attributes share images, so they are not rows by which results could be combined.
+        estimates = model.terms(across.cov_type, rows.keys).without_rows()
+    estimates = without_empty_proportion(estimates, system)
+    geometry = (
+        "Part of the mediation is geometry: b > 0, and balancing erasing the direct effect but not "
+        "the indirect one, are expected of any data. The empirical finding is the slope a."
+    )
+    found = (*across.warnings, note("geometry", geometry))
     if bootstrap.draws:
-        drawn = _draw(across, resample, bootstrap)
+        drawn, of_draws = _draw(across, resample, bootstrap)
         own = {term: drawn[centroid, term] for term in estimates.names}
-        resampled = with_draws(estimates, own, "percentile", remarks)
+        resampled, unstable = with_draws(estimates, own, "percentile")
         estimates = resampled if resample else _with_errors_of(estimates, resampled)
-    errors = describe_errors(cov_type, across.jackknife)
-    how = inference_fact(estimates, f"delta method on {errors}", _scheme(across, resample), None)
-    facts = across.facts | {"Inference": how}
-    if cov_type != TWO_WAY:
-        return fit.result(estimates, facts, remarks)
-    if resample and bootstrap.draws:
-        facts["Steps"] = errors
-    return TwoWayMediation.of(fit, estimates, paths.under(fitted, centroid), facts, remarks)
+        found += of_draws + unstable
+    analytic = f"delta method on {across.errors}"
+    facts = {"Inference": inference_fact(estimates, analytic, _scheme(across, resample), None)}
+    if steps is not None and resample and bootstrap.draws:
+        facts["Steps"] = across.errors
+    return Mediation(
+        nobs=len(rows),
+        _title=chain.title,
+        _facts=across.facts | facts,
+        diagnosed=distinct(found),
+        _estimates=estimates,
+        _contrast=across.contrast,
+        _chain=chain,
+        _cov_type=across.cov_type,
+        _system=system,
+        _steps=steps,
+    )
 
 
 def _with_errors_of(analytic: Estimates, simulated: Estimates) -> Estimates:
@@ -86,115 +132,114 @@ class ErasedShares(Estimated):
 
 
 def erased(across: Across, resample: str | None, bootstrap: Bootstrap) -> ErasedShares:
-    path_fit(across.table, "pooled", "HC3")  # refuses a table that is too small
+    paths = fit_paths(across)
     if not bootstrap.draws:
         raise GapDecompError("erased() has no analytic errors; set bootstrap, say to 1000.")
-    remarks = across.remarks
-    remarks.note(
+    drawn, found = _draw(across, resample, bootstrap)
+    shares = _erased(_from_paths(paths.names, paths.values[None]))
+    estimates = Estimates(tuple(shares), as_matrix(shares)[0], np.empty(0))
+    estimates = estimates.with_draws(as_matrix(_erased(drawn)), "percentile")
+    for effect in ("direct", "indirect"):
+        name, pooled = f"{effect}_share", drawn["pooled", effect]
+        estimates, unstable = estimates.as_ratio(name, pooled)
+        found += unstable
+        if np.prod(np.quantile(pooled, [0.025, 0.975])) <= 0:
+            wording = (
+                "{name} is unstable: the 95% interval of its denominator, the effect under the "
+                "pooled centroid, includes zero."
+            )
+            found += (note("uncertain_denominator", wording, name=name),)
+    geometry = (
         "A direct_share near 1 and an indirect_share near 0 are geometry, and no finding. The "
         "share of an effect that is near zero means little."
     )
-    drawn = _draw(across, resample, bootstrap)
-    shares = erased_shares(both_mediations(across.table))
-    estimates = Estimates(tuple(shares), as_matrix(shares)[0], np.empty(0))
-    estimates = estimates.with_draws(as_matrix(erased_shares(drawn)), "percentile")
-    for name in ("direct", "indirect"):
-        pooled = drawn["pooled", name]
-        estimates, unstable = estimates.as_ratio(f"{name}_share", pooled)
-        remarks.extend(unstable)
-        if np.prod(np.quantile(pooled, [0.025, 0.975])) <= 0:
-            remarks.note(
-                f"{name}_share is unstable: the 95% interval of its denominator, the effect under "
-                "the pooled centroid, includes zero."
-            )
     how = inference_fact(estimates, "", _scheme(across, resample), None)
     return ErasedShares(
         nobs=len(across.table),
         _title="Shares of the effects erased by a balanced centroid",
         _facts=across.facts | {"Inference": how},
-        diagnosed=remarks,
+        diagnosed=distinct(across.warnings, [note("geometry", geometry)], found),
         _estimates=estimates,
         _contrast=across.contrast,
     )
 
 
-def _scheme(across: Across, resample: str | None) -> str:
-    if resample:
-        return f"bootstrap of {resample}"
-    return f"simulation from {describe_errors(TWO_WAY, across.jackknife)}"
-
-
-def _draw(across: Across, resample: str | None, bootstrap: Bootstrap) -> Drawn:
-    """Both centroids' mediations, on the same replicates."""
-    if resample:
-        return _resample(across.jackknife.study, across.table, resample, bootstrap, across.remarks)
-    fitted = paths.fit_paths(across.table, across.jackknife)
-    return paths.simulate(fitted, bootstrap.draws, bootstrap.seed)
-
-
-def path_fit(table: pd.DataFrame, centroid: str, cov_type: str) -> PathFit:
-    require_attributes(len(table), 3)
-    chain = CHAINS[centroid]
-    rows = prepare(table, chain.variables, id="attribute")
-    return PathFit.of(rows, chain, cov_type, Remarks())
-
-
-def both_mediations(table: pd.DataFrame, counts: Array | None = None) -> Drawn:
-    counts = np.ones((1, len(table))) if counts is None else counts
-    out = {}
-    for centroid, chain in CHAINS.items():
-        values = table[[chain.x, *chain.mediators, chain.y]].to_numpy()
-        system = System(np.c_[np.ones(len(table)), values - values.mean(axis=0)], 1)
-        for term, drawn in Refitted(system, Effects(chain.mediators)).terms(counts).items():
-            out[centroid, term] = drawn
-    return out
-
-
-def erased_shares(terms: Mapping[tuple[str, str], Array]) -> dict[str, Array]:
+def _erased(terms: Drawn) -> dict[str, Array]:
     return {
         f"{effect}_share": 1 - terms["balanced", effect] / terms["pooled", effect]
         for effect in ("direct", "indirect")
     }
 
 
-def _resample(
-    study: Study, table: pd.DataFrame, resample: str, bootstrap: Bootstrap, remarks: Remarks
-) -> Drawn:
-    statistic: _OverAttributes | _OverImages
+def _scheme(across: Across, resample: str | None) -> str:
+    return f"bootstrap of {resample}" if resample else f"simulation from {across.errors}"
+
+
+def _draw(across: Across, resample: str | None, bootstrap: Bootstrap) -> tuple[Drawn, Diagnostics]:
+    """Both centroids' mediations, on the same replicates."""
+    if resample is None:
+        return _simulated(fit_paths(across), bootstrap), ()
+    study = across.jackknife.study
     if resample == "attributes":
-        statistic = _OverAttributes(table)
-        resampler = Resampler(len(table))
+        statistic = partial(_over_attributes, across.table)
+        resampler = Resampler(len(across.table))
     elif study.images.held_out:
-        statistic = _OverImages(study)
+        statistic = partial(_over_images, study)
         resampler = Resampler(len(study.group), study.images.clusters, study.group)
     else:
         raise GapDecompError(
             "resample='images' needs floors='held_out': an image's copies would pull an "
             "in-sample centroid toward it."
         )
-    remarks.note(SCHEMES[resample])
-    names = list(both_mediations(table))
+    names = list(_refitted(across.table, np.ones((1, len(across.table)))))
     draws, failed = bootstrap.run(
         statistic,
         resampler,
         required=[term != PROPORTION for _, term in names],
         cause="too few distinct attributes, or a cell with fewer than two clusters",
     )
-    remarks.extend(failed)
-    return by_name(names, draws)
+    return by_name(names, draws), (note("approximate_bootstrap", SCHEMES[resample]), *failed)
 
 
-@dataclass(frozen=True)
-class _OverAttributes:
-    table: pd.DataFrame
+def _simulated(paths: Estimates, bootstrap: Bootstrap) -> Drawn:
+    """Correlated normal draws give the ranks, and each path takes evenly spaced quantiles of its
+    own t distribution. So its percentile interval is its regression's, whatever the seed."""
+    scale = np.where(paths.errors > 0, paths.errors, 1)
+    roots, axes = np.linalg.eigh(paths.covariance / np.outer(scale, scale))
+    root = (axes * np.sqrt(np.maximum(roots, 0))) @ axes.T
+    normal = stream(bootstrap.seed).standard_normal((bootstrap.draws, len(scale))) @ root
+    levels = (normal.argsort(axis=0).argsort(axis=0) + 0.5) / bootstrap.draws
+    return _from_paths(
+        paths.names, paths.values + paths.errors * special.stdtrit(paths.dfs, levels)
+    )
 
-    def __call__(self, counts: Array) -> Array:
-        return as_matrix(both_mediations(self.table, counts))
+
+def _from_paths(names: tuple[str, ...], values: Array) -> Drawn:
+    named = by_name(names, values)
+    return {
+        (centroid, term): own
+        for centroid in CENTROIDS
+        for term, own in _effects(
+            {new: named[old] for old, new in _under(centroid).items()}
+        ).items()
+    }
 
 
-@dataclass(frozen=True)
-class _OverImages:
-    study: Study
+def _refitted(table: pd.DataFrame, counts: Array) -> Drawn:
+    ones = np.ones(len(table))
+    out = {}
+    for centroid, chain in _CHAINS.items():
+        values = table[[chain.x, *chain.mediators, chain.y]].to_numpy()
+        system = System(np.c_[ones, values - values.mean(axis=0)], 1, 1, ones)
+        for term, drawn in LinearModel(chain, system).draws(counts).items():
+            out[centroid, term] = drawn
+    return out
 
-    def __call__(self, counts: Array) -> Array:
-        return np.vstack([as_matrix(both_mediations(self.study.table(row))) for row in counts])
+
+def _over_attributes(table: pd.DataFrame, counts: Array) -> Array:
+    return as_matrix(_refitted(table, counts))
+
+
+def _over_images(study: Study, counts: Array) -> Array:
+    once = np.ones((1, len(study.attributes)))
+    return np.vstack([_over_attributes(study.table(row), once) for row in counts])

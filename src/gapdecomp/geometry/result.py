@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,27 +10,25 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from gapdecomp import limits
-from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Seed
-from gapdecomp.diagnostics import warnings_in
+from gapdecomp.diagnostics import issue, warnings_in
 from gapdecomp.errors import GapDecompError, IdentificationError
 from gapdecomp.geometry import mediations, placebo, regressions
+from gapdecomp.geometry.across import BY_ATTRIBUTE, TWO_WAY, Across
 from gapdecomp.geometry.jackknife import Jackknife
 from gapdecomp.geometry.measures import CENTROIDS
 from gapdecomp.geometry.prototypes import prototype_floors
-from gapdecomp.geometry.regressions import Across, Regression
+from gapdecomp.geometry.regressions import Regression
 from gapdecomp.geometry.study import Study
-from gapdecomp.geometry.two_way import TWO_WAY
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.jobs import root_seed
-from gapdecomp.inference.regression import COV_TYPES as REGRESSION_ERRORS
-from gapdecomp.inference.regression import STATSMODELS_CLUSTER
+from gapdecomp.inference.regression import COV_TYPES
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
-from gapdecomp.mediation.fit import COV_TYPES
+from gapdecomp.mediation import linear
 from gapdecomp.mediation.result import Mediation
-from gapdecomp.results.base import Contrasted, Inferred, Result
+from gapdecomp.results.base import Contrasted, Inferred
 from gapdecomp.results.blocks import Block, Findings, Table
 
 if TYPE_CHECKING:
@@ -51,7 +48,6 @@ class Dispersion(Inferred, Contrasted):
     _contrast: Contrast
     _table: pd.DataFrame
     _skipped: pd.DataFrame
-    _cov_type: str = "HC3"  # a pickle that lacks this keeps the released errors and placebo
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
@@ -62,22 +58,11 @@ class Dispersion(Inferred, Contrasted):
     def _jackknife(self) -> Jackknife:
         return Jackknife(self._study)
 
-    def _across(self) -> Across:
-        """Each analysis repeats the table's warnings in its summary."""
-        remarks = Remarks(warnings_in(self.diagnosed))
-        return Across(self.table, self._jackknife, self._contrast, self._facts, remarks)
-
-    def _errors(self, cov_type: str | None, others: Sequence[str], released: str = "HC3") -> str:
-        if cov_type is None:
-            return TWO_WAY if self._cov_type == TWO_WAY else released
-        arguments.choice(cov_type, "cov_type", (TWO_WAY, *others))
-        return cov_type
-
-    def _emit(self, result: Result) -> None:
-        """Issue the warnings that ``dispersion`` has not issued already."""
-        for caution in result.warnings:
-            if caution not in self.warnings:
-                warnings.warn(caution, stacklevel=3)
+    def _across(self, cov_type: str | None, others: Sequence[str]) -> Across:
+        errors = TWO_WAY if cov_type is None else cov_type
+        arguments.choice(errors, "cov_type", (TWO_WAY, *others))
+        cautions = warnings_in(self.diagnosed)
+        return Across(self.table, self._jackknife, errors, self._contrast, self._facts, cautions)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -106,111 +91,27 @@ class Dispersion(Inferred, Contrasted):
     def regress(
         self, formula: str = "similarity_gap ~ typicality", cov_type: str | None = None
     ) -> Regression:
-        """Least squares on ``table``.
+        """Least squares on the columns of ``table``.
 
-        Parameters
-        ----------
-        formula : str
-            In the columns of ``table``.
-        cov_type : str, optional
-            The default errors, ``"two_way"``, allow for the clusters (or images) that attributes
-            share. ``"HC3"`` and the paper's ``"nonrobust"`` take the attributes to be independent.
-
-        Returns
-        -------
-        Regression
-
-        Raises
-        ------
-        FormulaError
-            If the formula lacks a side.
-        DataError
-            If it names a column that the table lacks.
-        IdentificationError
-            If there are too few attributes, or a predictor is constant or collinear across them.
-        GapDecompError
-            If ``cov_type`` is unknown.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df, vectors = gapdecomp.datasets.simulate_cooking(4000, vectors=True)
-        >>> df = df.assign(stove=df["kind"] == "stove", grill=df["kind"] == "grill")
-        >>> names = ["cooking", "outdoors", "kitchen", "stove", "grill"]
-        >>> result = gapdecomp.dispersion(vectors, df, group="gender", attributes=names)
-        >>> result.regress("floor_gap_pooled ~ typicality").params.round(2).to_dict()
-        {'Intercept': -0.05, 'typicality': 0.34}
+        The default errors, ``"two_way"``, allow for the clusters (or images) that attributes share.
+        ``"HC3"`` and the paper's ``"nonrobust"`` take the attributes to be independent.
         """
-        cov_type = self._errors(cov_type, REGRESSION_ERRORS)
-        return regressions.regress(self._across(), formula, cov_type, self._labels)
+        return regressions.regress(self._across(cov_type, COV_TYPES), formula, self._labels)
 
     def stacked(self, *, cov_type: str | None = None) -> Regression:
-        """The floor regression under both centroids, with interactions.
+        """The floor regression under both centroids. An interaction is balanced minus pooled.
 
-        Parameters
-        ----------
-        cov_type : {"two_way", "cluster"}, optional
-            ``"two_way"`` by default. The paper's ``"cluster"`` is by attribute alone.
-
-        Returns
-        -------
-        Regression
-            An interaction with ``balanced`` is the balanced centroid's slope minus the pooled
-            one's.
-
-        Raises
-        ------
-        IdentificationError
-            If there are too few attributes, or a predictor is constant or collinear across them.
-        GapDecompError
-            If ``cov_type`` is unknown.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df, vectors = gapdecomp.datasets.simulate_cooking(4000, vectors=True)
-        >>> df = df.assign(stove=df["kind"] == "stove", grill=df["kind"] == "grill")
-        >>> names = ["cooking", "outdoors", "kitchen", "stove", "grill"]
-        >>> result = gapdecomp.dispersion(vectors, df, group="gender", attributes=names)
-        >>> result.stacked().params.index[-2:].tolist()
-        ['typicality:balanced', 'similarity_gap:balanced']
+        ``cov_type="cluster"`` gives the paper's errors, which are by attribute alone.
         """
-        cov_type = self._errors(cov_type, [STATSMODELS_CLUSTER], STATSMODELS_CLUSTER)
-        return regressions.stacked(self._across(), cov_type)
+        return regressions.stacked(self._across(cov_type, [BY_ATTRIBUTE]))
 
     def tradeoff(self, *, cov_type: str | None = None) -> Regression:
         """Each group's change in floor under balancing, against typicality.
 
-        Parameters
-        ----------
-        cov_type : {"two_way", "cluster"}, optional
-            ``"two_way"`` by default. The paper's ``"cluster"`` is by attribute alone.
-
-        Returns
-        -------
-        Regression
-            A line for each group. Its ``table`` has the changes.
-
-        Raises
-        ------
-        IdentificationError
-            If there are too few attributes, or a predictor is constant or collinear across them.
-        GapDecompError
-            If ``cov_type`` is unknown.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df, vectors = gapdecomp.datasets.simulate_cooking(4000, vectors=True)
-        >>> df = df.assign(stove=df["kind"] == "stove", grill=df["kind"] == "grill")
-        >>> names = ["cooking", "outdoors", "kitchen", "stove", "grill"]
-        >>> result = gapdecomp.dispersion(vectors, df, group="gender", attributes=names)
-        >>> result.tradeoff().table.columns.tolist()
-        ['attribute', 'typicality', 'change_reference', 'change_focal']
+        ``cov_type="cluster"`` gives the paper's errors, which are by attribute alone.
         """
-        cov_type = self._errors(cov_type, [STATSMODELS_CLUSTER], STATSMODELS_CLUSTER)
-        axis = self._labels["typicality"]
-        return regressions.tradeoff(self._across(), cov_type, self._contrast.labels, axis)
+        across = self._across(cov_type, [BY_ATTRIBUTE])
+        return regressions.tradeoff(across, self._labels["typicality"])
 
     def mediate(
         self,
@@ -225,56 +126,17 @@ class Dispersion(Inferred, Contrasted):
     ) -> Mediation:
         """How much of typicality's effect on the floor gap runs through the similarity gap.
 
-        Parameters
-        ----------
-        centroid : {"pooled", "balanced"}
-        bootstrap : int
-            The number of draws, for percentile intervals; 0 gives the delta method's errors.
-        resample : {"attributes", "images"}, optional
-            By default the draws come from the paths' joint distribution under two-way errors.
-            ``"attributes"`` redraws the table's rows, as the paper does; ``"images"`` redraws
-            images (or clusters) and rebuilds the table.
-        rng : int, Generator or None
-        n_jobs : int, optional
-            Workers, as in joblib. It does not change the result.
-        cov_type : str, optional
-            As in ``regress``. It serves ``steps()`` and ``bootstrap=0``. Any but ``"two_way"``
-            takes the attributes to be independent, and so makes ``resample="attributes"`` the
-            default.
-        progress : bool
-            Show a bar on stderr.
-
-        Returns
-        -------
-        Mediation
-
-        Raises
-        ------
-        IdentificationError
-            If there are too few attributes, or too few draws succeed.
-        GapDecompError
-            If an option is unknown or out of range.
-
-        References
-        ----------
-        Baron and Kenny's linear equations, as Vachuska applies them.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df, vectors = gapdecomp.datasets.simulate_cooking(4000, vectors=True)
-        >>> df = df.assign(stove=df["kind"] == "stove", grill=df["kind"] == "grill")
-        >>> names = ["cooking", "outdoors", "kitchen", "stove", "grill"]
-        >>> result = gapdecomp.dispersion(vectors, df, group="gender", attributes=names)
-        >>> result.mediate("balanced").params.index.tolist()
-        ['a', 'b', 'direct', 'indirect', 'total', 'proportion_mediated']
+        ``centroid`` is ``"pooled"`` or ``"balanced"``. Intervals are percentiles of ``bootstrap``
+        draws, or with 0 the delta method's. The draws come from the paths' two-way distribution,
+        unless ``resample`` is ``"attributes"`` (the table's rows, as in the paper) or ``"images"``
+        (which rebuilds the table). ``cov_type``, as in ``regress``, serves ``steps()`` and
+        ``bootstrap=0``; any but ``"two_way"`` makes ``resample="attributes"`` the default.
         """
         arguments.choice(centroid, "centroid", CENTROIDS)
-        cov_type = self._errors(cov_type, COV_TYPES)
+        across = self._across(cov_type, linear.COV_TYPES)
         resampling = Bootstrap.read(bootstrap, "percentile", rng, n_jobs, progress)
-        scheme = _scheme(resample, cov_type)
-        result = mediations.mediate(self._across(), centroid, cov_type, scheme, resampling)
-        self._emit(result)
+        result = mediations.mediate(across, centroid, _scheme(resample, across), resampling)
+        issue(new for new in result.diagnosed if new not in across.warnings)
         return result
 
     def erased(
@@ -290,41 +152,14 @@ class Dispersion(Inferred, Contrasted):
         """The share of the direct and of the indirect effect that balancing removes.
 
         Each is 1 - balanced / pooled, and may lie outside [0, 1]. The draws are those of
-        ``mediate`` with the same arguments.
-
-        Parameters
-        ----------
-        bootstrap, resample, rng, n_jobs, cov_type, progress
-            As in ``mediate``. Give at most one of ``resample`` and ``cov_type``.
-
-        Returns
-        -------
-        ErasedShares
-
-        Raises
-        ------
-        IdentificationError
-            If there are too few attributes, or too few draws succeed.
-        GapDecompError
-            If ``bootstrap`` is 0, both ``resample`` and ``cov_type`` are given, or an option is
-            unknown.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df, vectors = gapdecomp.datasets.simulate_cooking(4000, vectors=True)
-        >>> df = df.assign(stove=df["kind"] == "stove", grill=df["kind"] == "grill")
-        >>> names = ["cooking", "outdoors", "kitchen", "stove", "grill"]
-        >>> result = gapdecomp.dispersion(vectors, df, group="gender", attributes=names)
-        >>> result.erased().params.index.tolist()
-        ['direct_share', 'indirect_share']
+        ``mediate`` with the same arguments. Give at most one of ``resample`` and ``cov_type``.
         """
-        scheme = _scheme(resample, self._errors(cov_type, COV_TYPES))
+        across = self._across(cov_type, linear.COV_TYPES)
         if resample and cov_type:
             raise GapDecompError("erased() takes resample or cov_type: each chooses the draws.")
         resampling = Bootstrap.read(bootstrap, "percentile", rng, n_jobs, progress)
-        result = mediations.erased(self._across(), scheme, resampling)
-        self._emit(result)
+        result = mediations.erased(across, _scheme(resample, across), resampling)
+        issue(new for new in result.diagnosed if new not in across.warnings)
         return result
 
     def placebo(
@@ -333,85 +168,21 @@ class Dispersion(Inferred, Contrasted):
         rng: Seed = 0,
         n_jobs: int | None = None,
         *,
-        shuffle: str | None = None,
         cov_type: str | None = None,
         progress: bool = False,
     ) -> placebo.Placebo:
-        """Repeat the regressions with the groups shuffled, and typicality at its real values.
+        """Repeat the regressions with the groups shuffled between clusters (or images).
 
-        Parameters
-        ----------
-        shuffles : int
-        rng : int, Generator or None
-        n_jobs : int, optional
-            Workers, as in joblib. It does not change the result.
-        shuffle : {"people", "within"}, optional
-            By default, ``"people"``, clusters (or images) swap groups once for all attributes.
-            ``"within"`` shuffles each attribute's afresh.
-        cov_type : str, optional
-            As in ``regress``.
-        progress : bool
-            Show a bar on stderr.
-
-        Returns
-        -------
-        Placebo
-
-        Raises
-        ------
-        IdentificationError
-            If there are too few attributes, or under two shuffles can be used.
-        GapDecompError
-            If an option is unknown or out of range.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df, vectors = gapdecomp.datasets.simulate_cooking(4000, vectors=True)
-        >>> df = df.assign(stove=df["kind"] == "stove", grill=df["kind"] == "grill")
-        >>> names = ["cooking", "outdoors", "kitchen", "stove", "grill"]
-        >>> result = gapdecomp.dispersion(vectors, df, group="gender", attributes=names)
-        >>> result.placebo(shuffles=5).draws.shape
-        (5, 7)
+        Typicality keeps its real values. ``cov_type`` is as in ``regress``.
         """
         count = arguments.count(shuffles, "shuffles", low=2, high=limits.DRAWS)
-        if shuffle is None:
-            shuffle = "people" if self._cov_type == TWO_WAY else "within"
-        arguments.choice(shuffle, "shuffle", list(placebo.SHUFFLES))
-        cov_type = self._errors(cov_type, REGRESSION_ERRORS)
-        typicality = self._table["typicality"].to_numpy()
-        work = placebo.Shuffles(self._study, typicality, shuffle, root_seed(rng), cov_type)
-        return placebo.run(self._across(), work, count, n_jobs, progress)
+        across = self._across(cov_type, COV_TYPES)
+        return placebo.run(across, count, root_seed(rng), n_jobs, progress)
 
     def prototypes(self, k: int | Sequence[int] = (1, 2, 4), *, rng: Seed = 0) -> pd.DataFrame:
         """Held-out floors with k prototypes per attribute, from spherical k-means.
 
-        Parameters
-        ----------
-        k : int or list of int
-        rng : int, Generator or None
-
-        Returns
-        -------
-        DataFrame
-            Columns ``attribute, k, floor_focal, floor_reference, floor_gap``.
-
-        Raises
-        ------
-        IdentificationError
-            If an attribute has too few images for ``k`` prototypes.
-        GapDecompError
-            If a ``k`` is not a positive whole number.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df, vectors = gapdecomp.datasets.simulate_cooking(4000, vectors=True)
-        >>> df = df.assign(stove=df["kind"] == "stove", grill=df["kind"] == "grill")
-        >>> names = ["cooking", "outdoors", "kitchen", "stove", "grill"]
-        >>> result = gapdecomp.dispersion(vectors, df, group="gender", attributes=names)
-        >>> result.prototypes(k=2)["attribute"].tolist()
-        ['cooking', 'outdoors', 'kitchen', 'stove', 'grill']
+        Columns ``attribute, k, floor_focal, floor_reference, floor_gap``.
         """
         sizes = [
             arguments.count(size, "k", low=1) for size in (k if isinstance(k, Sequence) else [k])
@@ -419,31 +190,7 @@ class Dispersion(Inferred, Contrasted):
         return prototype_floors(self._study, sizes, root_seed(rng))
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the similarity gap against typicality, with the attributes named.
-
-        Parameters
-        ----------
-        ax : matplotlib Axes, optional
-            By default, a new figure that is sized to fit the labels.
-
-        Returns
-        -------
-        matplotlib Axes
-
-        Raises
-        ------
-        IdentificationError
-            If there are under four attributes, or typicality is constant.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df, vectors = gapdecomp.datasets.simulate_cooking(4000, vectors=True)
-        >>> df = df.assign(stove=df["kind"] == "stove", grill=df["kind"] == "grill")
-        >>> names = ["cooking", "outdoors", "kitchen", "stove", "grill"]
-        >>> result = gapdecomp.dispersion(vectors, df, group="gender", attributes=names)
-        >>> ax = result.plot()
-        """
+        """Draw the similarity gap against typicality, with the attributes named."""
         return self.regress().plot(ax)
 
     def _brief(self, level: float) -> list[Block]:
@@ -458,7 +205,7 @@ class Dispersion(Inferred, Contrasted):
             f"alike its {focal} images are, compared with its {reference} images. Adjusted R² is "
             f"{fit.rsquared_adj:.3f}."
         )
-        errors = regressions.describe_errors(self._cov_type, self._jackknife)
+        errors = self._across(None, ()).errors
         return [
             Table(f"similarity_gap ~ typicality, {errors}", fit.tidy(level=level)),
             Findings([meaning]),
@@ -471,9 +218,8 @@ class Dispersion(Inferred, Contrasted):
         return tables
 
 
-def _scheme(resample: str | None, cov_type: str) -> str | None:
+def _scheme(resample: str | None, across: Across) -> str | None:
     """What to resample; None for draws from the two-way distribution."""
     if resample is None:
-        return None if cov_type == TWO_WAY else "attributes"
-    arguments.choice(resample, "resample", list(mediations.SCHEMES))
-    return resample
+        return None if across.cov_type == TWO_WAY else "attributes"
+    return arguments.choice(resample, "resample", list(mediations.SCHEMES))

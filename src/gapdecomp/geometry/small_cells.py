@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
+from gapdecomp.diagnostics import Diagnostics, warning
 from gapdecomp.errors import SmallSampleWarning
 
 SMALL_CELL = 30
@@ -23,33 +23,32 @@ class _Slope(NamedTuple):
     error: float
 
 
-def warn_of_influential_cells(
-    table: pd.DataFrame, groups: tuple[str, str], remarks: Remarks
-) -> None:
+def influential_cells(table: pd.DataFrame, groups: tuple[str, str]) -> Diagnostics:
     """A cell is small if it has under ``SMALL_CELL`` images and under half the usual number."""
     sizes = table[["n_reference", "n_focal"]].min(axis=1).to_numpy()
     small = sizes < min(SMALL_CELL, np.median(sizes) / 2)
     whole = _slope(table, np.zeros_like(small))
     named = _influential(table, small, _ALONE * whole.error)
     if not named.any():
-        return
+        return ()
     min_cell = sizes[named].max() + 1
     without = _slope(table, named).value
     raised = _slope(table, sizes < min_cell).value
     # Cells picked for their pull always have some, so all that are as small must pull too.
     shift = np.abs(np.array([without, raised]) - whole.value).min()
     if not shift > max(_TOGETHER * whole.error, _SHARE_OF_SLOPE * abs(whole.value)):
-        return
-    cells = ", ".join(_describe(row, groups) for _, row in table[named].iterrows())
-    remedy = f"Report both: min_cell={min_cell} leaves them out"
-    if others := np.count_nonzero((sizes < min_cell) & ~named):
-        remedy += f", with {others} other attribute(s), and gives {raised:.3g}"
-    remarks.warn(
-        SmallSampleWarning(
-            f"The slope of similarity_gap on typicality leans on small cells: {cells}. It is "
-            f"{whole.value:.3g} with them and {without:.3g} without. {remedy}."
-        )
+        return ()
+    wording = (
+        "The slope of similarity_gap on typicality leans on small cells: {cells}. It is "
+        "{slope:.3g} with them and {without:.3g} without. Report both: min_cell={min_cell} leaves "
+        "them out"
     )
+    others = np.count_nonzero((sizes < min_cell) & ~named)
+    wording += ", with {others} other attribute(s), and gives {raised:.3g}." if others else "."
+    cells = ", ".join(_describe(row, groups) for _, row in table[named].iterrows())
+    values = {"cells": cells, "min_cell": min_cell, "others": others}
+    slopes = {"slope": whole.value, "without": without, "raised": raised}
+    return (warning(SmallSampleWarning, "influential_cells", wording, **values, **slopes),)
 
 
 def _influential(table: pd.DataFrame, small: Array, bound: float) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ class Study:
     labels: Array  # by attribute and image: the group, or -1 without the attribute
     group: Array
     typicality: Array | None  # given by the user, or None to compute it
-    min_cell: int = 2
+    min_cell: int
 
     @property
     def units(self) -> Array:
@@ -34,11 +34,8 @@ class Study:
         typicality = self.typicality
         if typicality is None:
             typicality = focal / (focal + reference) - weights @ self.group / weights.sum()
-        if progress:
-            with progress_bar(len(self.labels), "attributes", True) as bar:
-                measures = self.images.measure(self.labels, counts, bar.update)
-        else:
-            measures = self.images.measure(self.labels, counts)
+        with progress_bar(len(self.labels), "attributes", progress) as bar:
+            measures = self.images.measure(self.labels, counts, bar.update)
         columns = {
             "attribute": self.attributes,
             "n_focal": focal.astype(int),
@@ -50,20 +47,12 @@ class Study:
             columns |= with_gap(measures, "floor", centroid)
         return pd.DataFrame(columns)
 
-    def shuffled_within(self, rng: np.random.Generator, typicality: Array) -> Study:
-        """Groups permuted afresh within each attribute, by whole clusters."""
-        labels = self.labels.copy()
-        for row in labels:
-            has = row >= 0
-            row[has] = _permuted(self.group[has], self.units[has], rng)
-        return replace(self, labels=labels, typicality=typicality)
-
-    def shuffled_people(self, rng: np.random.Generator, typicality: Array) -> Study:
+    def shuffled(self, rng: np.random.Generator, typicality: Array) -> Study:
         """Groups permuted between clusters, once for all attributes.
 
         Cells change size, and an attribute is left out if ``dispersion`` would now skip it.
         """
-        group = _permuted(self.group, self.units, rng).astype(np.int8)
+        group = permuted(self.group, self.units, rng).astype(np.int8)
         labels = np.where(self.labels >= 0, group, np.int8(-1))
         clusters = self.images.clusters
         kept = [
@@ -84,7 +73,7 @@ def why_skip(labels: Array, clusters: Array | None, min_cell: int, groups: tuple
     return ""
 
 
-def _permuted(group: Array, units: Array, rng: np.random.Generator) -> Array:
+def permuted(group: Array, units: Array, rng: np.random.Generator) -> Array:
     """A cluster's images of one group move together."""
     present, slots = np.unique(2 * units + group, return_inverse=True)
     return np.asarray(rng.permutation(present % 2)[slots])

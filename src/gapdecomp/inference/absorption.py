@@ -7,38 +7,37 @@ of each variable (Frisch, Waugh and Lovell). The factors add only to the leverag
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.linalg import aslinearoperator
+from scipy.sparse.linalg import aslinearoperator, lsmr
 
 from gapdecomp._typing import Array
+from gapdecomp.errors import IdentificationError
 from gapdecomp.inference.influence import Clustering
 from gapdecomp.inference.linear import COLLINEAR, independent
 
 _CHUNK_CELLS = 2**21
 _NESTED = 1e-9  # a level with less than this share of its weight outside a cluster lies within it
+_STEPS = 100_000
+_OUT_OF_STEPS = 7  # lsmr's code
 
 
 @dataclass(frozen=True, eq=False)
 class Factors:
-    """Each row's level of each factor. Levels are numbered on from one factor to the next."""
+    """Each row's level of each factor, the largest first. Levels are numbered on across them."""
 
     levels: Array  # by row and factor
     counts: tuple[int, ...]
 
     @classmethod
     def of(cls, codes: Sequence[Array]) -> Factors:
+        codes = sorted(codes, key=np.max, reverse=True)
         counts = tuple(int(own.max()) + 1 for own in codes)
         return cls(np.column_stack(codes) + np.cumsum([0, *counts[:-1]]), counts)
-
-    @property
-    def width(self) -> int:
-        """The columns that they stand for: a constant, and all of each one's levels but one."""
-        return 1 + sum(self.counts) - len(self.counts)
 
     def indicators(self, weights: Array) -> Any:
         """A sparse matrix by level and row, which takes weighted sums within the levels."""
@@ -60,6 +59,7 @@ class Factors:
 class Absorption:
     """What factors take out of a regression. With none, that is nothing."""
 
+    factors: Factors | None = None
     rank = 0
 
     def within(self, values: Array) -> Array:
@@ -70,6 +70,10 @@ class Absorption:
         """Flag each column that the factors and the columns before it do not span."""
         left = self.within(matrix)
         return independent(left.T @ left, np.einsum("ij,ij->j", matrix, matrix))
+
+    def gram_within(self, matrix: Array, gram: Array) -> Array:
+        """The weighted cross-products of ``within(matrix)``, from those of ``matrix``."""
+        return gram
 
     def leverage(self) -> Array | float:
         return 0.0
@@ -82,20 +86,26 @@ class Absorption:
 NOTHING = Absorption()
 
 
-def absorb(factors: Factors | None, weights: Array | None = None) -> Absorption:
+def absorb(
+    factors: Factors | None, weights: Array | None = None, *, exact: bool = True
+) -> Absorption:
+    """Unless it must be ``exact``, later factors' leverages are given up where they cost much."""
     if factors is None:
         return NOTHING
-    return FactorAbsorption(factors, np.ones(len(factors.levels)) if weights is None else weights)
+    weights = np.ones(len(factors.levels)) if weights is None else weights
+    cheap = len(weights) * sum(factors.counts[1:]) <= _CHUNK_CELLS
+    return _Direct(factors, weights) if exact or cheap else _Iterated(factors, weights)
 
 
-class FactorAbsorption(Absorption):
-    """The first factor is taken out by its levels' means, so it should be the largest.
+class _Direct(Absorption):
+    """The first factor is taken out by its levels' means.
 
     What it leaves of the others is spanned by orthonormal columns. Each of those is a sum of one
     effect per level, so ``_directions`` has a row per level, and not per row of the data.
     """
 
     def __init__(self, factors: Factors, weights: Array) -> None:
+        self.factors = factors
         self._levels = factors.levels
         self._weights = weights
         self._indicators = factors.indicators(weights)
@@ -118,7 +128,6 @@ class FactorAbsorption(Absorption):
         return np.asarray(values - effects[self._levels].sum(axis=1).reshape(values.shape))
 
     def gram_within(self, matrix: Array, gram: Array) -> Array:
-        """The weighted cross-products of ``within(matrix)``, from those of ``matrix``."""
         sums = self._indicators @ matrix
         left = gram - sums.T @ self._effects(sums)
         varies = np.diag(left) > COLLINEAR * np.diag(gram)  # the rest is rounding error
@@ -144,7 +153,7 @@ class FactorAbsorption(Absorption):
 
         With S = (I - P)^(-1/2) that is S(I - SBB'S)⁻¹Se, a regression without that factor.
         """
-        if clustering.codes is None or not clustering.jackknife:
+        if clustering.codes is None:
             return residuals
         out = np.empty(len(residuals))
         chunk = clustering.codes % self._chunks
@@ -152,7 +161,7 @@ class FactorAbsorption(Absorption):
             clusters = clustering.codes[rows]
             stretch = self._stretch(rows, clusters)
             columns = stretch @ np.hstack([self._basis(rows), basis[rows]])
-            own = Clustering(clusters, jackknife=True)
+            own = replace(clustering, codes=clusters)
             out[rows] = stretch @ own.in_regression(columns, stretch @ residuals[rows])
         return out
 
@@ -166,6 +175,29 @@ class FactorAbsorption(Absorption):
         growth = np.where(left > _NESTED, np.maximum(left, _NESTED) ** -0.5 - 1, 0)
         root = aslinearoperator(Factors.of([cells]).indicators(np.sqrt(growth * weights / sizes)))
         return aslinearoperator(sparse.eye_array(len(rows))) + root.T @ root
+
+
+class _Iterated(_Direct):
+    """For factors too large to cross. Every level counts in the rank, and only the first factor's
+    effects are fitted again when rows are left out."""
+
+    def __init__(self, factors: Factors, weights: Array) -> None:
+        super().__init__(Factors.of([factors.levels[:, 0]]), weights)
+        self.factors = factors
+        self.rank = 1 + sum(factors.counts) - len(factors.counts)
+        self._root = np.sqrt(weights)
+        indicators = factors.indicators(self._root)
+        self._design = indicators.T @ sparse.diags_array((indicators @ self._root) ** -0.5)
+
+    def within(self, values: Array) -> Array:
+        return np.apply_along_axis(self._left_of, 0, values) if values.size else values
+
+    def _left_of(self, values: Array) -> Array:
+        scaled = values * self._root
+        effects, stop, *_ = lsmr(self._design, scaled, atol=1e-13, btol=1e-13, maxiter=_STEPS)
+        if stop == _OUT_OF_STEPS:
+            raise IdentificationError("The fixed effects are too weakly connected to be fitted.")
+        return np.asarray(values - self._design @ effects / self._root)
 
 
 def _orthonormal(gram: Array, squares: Array) -> Array:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy import sparse
 
 from gapdecomp._typing import Array
-from gapdecomp.diagnostics import Diagnostics, warning
+from gapdecomp.diagnostics import Diagnostics, distinct, warning
 from gapdecomp.errors import DataError, DroppedCovariatesWarning
-from gapdecomp.inference.absorption import Factors
+from gapdecomp.inference.absorption import Absorption, Factors, absorb
 from gapdecomp.inference.linear import COLLINEAR, independent
 from gapdecomp.inputs.matrix import MANY_LEVELS, Block, Indicators, Matrix
 from gapdecomp.inputs.rows import Rows
@@ -28,35 +27,19 @@ def usable_columns(
     ``roles`` holds the model's own variables; a covariate that copies one is refused. ``given``
     names the one among them that enters every regression ahead of the covariates.
     """
-    variables = _centred(roles)
-    centred = dict(zip(roles, variables, strict=True))
-    products = matrix.products(variables)
-    return _usable(matrix.names, matrix.shift, gram, centred, products, given)
-
-
-def _centred(roles: Mapping[str, Array]) -> Array:
-    return np.array([values - values.mean() for values in roles.values()])
-
-
-def _usable(
-    names: Sequence[str],
-    shift: Array,
-    gram: Array,
-    roles: Mapping[str, Array],
-    products: Array,
-    given: str | None = None,
-) -> tuple[Array, Diagnostics]:
-    """The ``roles`` are centred. Their ``products``, and ``gram``, start with the constant."""
+    names = matrix.names
     count = gram[0, 0]
     if not np.isfinite(gram).all():
         name = names[int(np.argmax(np.diag(gram)[1:]))]
         raise DataError(f"The covariate {name!r} has values too large to square. Rescale it.")
     centred = gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:]) / count
     squares = np.diag(centred).copy()
-    keep = squares > count * (1e-14 * shift) ** 2
+    keep = squares > count * (1e-14 * matrix.shift) ** 2
     dropped = _dropped([names[i] for i in np.flatnonzero(~keep).tolist()], "constant")
 
-    for (role, values), product in zip(roles.items(), products[:, 1:], strict=True):
+    variables = np.array([values - values.mean() for values in roles.values()])
+    products = matrix.products(variables)[:, 1:]
+    for role, values, product in zip(roles, variables, products, strict=True):
         size = values @ values
         copies = keep & (product**2 > (1 - COLLINEAR) * squares * size)
         if size > 0 and copies.any():
@@ -70,62 +53,39 @@ def _usable(
     at = np.flatnonzero(keep)
     block = centred[np.ix_(at, at)]
     if len(at) < count - 2:
-        distinct = independent(block)
+        apart = independent(block)
     else:  # more covariates than rows are all collinear: only repeats are redundant
         copies = block**2 > (1 - COLLINEAR) * np.outer(np.diag(block), np.diag(block))
-        distinct = ~np.tril(copies, -1).any(axis=1)
-    dropped += _dropped([names[i] for i in at[~distinct]], "collinear")
-    keep[at[~distinct]] = False
+        apart = ~np.tril(copies, -1).any(axis=1)
+    dropped += _dropped([names[i] for i in at[~apart]], "collinear")
+    keep[at[~apart]] = False
     return keep, dropped
 
 
 def usable_design(
-    rows: Rows, roles: Mapping[str, Array], *, absorbing: bool
-) -> tuple[Array, Factors | None, Diagnostics]:
+    rows: Rows, roles: Mapping[str, Array], *, absorbing: bool = True, fixed: Sequence[Array] = ()
+) -> tuple[Array, Absorption, Diagnostics]:
     """A constant and the rows' covariates, without the constant and collinear ones.
 
-    With ``absorbing``, any factors of many levels stay apart, and take the constant's place.
+    The codes of ``fixed`` effects and, if ``absorbing``, any covariates of many levels stay apart,
+    and take the constant's place.
 
     Categories come first, so a number that they determine is dropped. In place of one of their
     levels it would span the same model, but only barely if two levels had nearly the same number.
     """
     blocks = sorted(rows.covariates.blocks(rows.positions), key=_has_numbers)
-    if absorbing and any(map(_is_large, blocks)):
-        return _with_factors(blocks, roles)
-    matrix = Matrix.gather(blocks, len(rows))
+    large = [block for block in blocks if absorbing and _is_large(block)]
+    matrix = Matrix.gather([b for b in blocks if not (absorbing and _is_large(b))], len(rows))
     keep, dropped = usable_columns(matrix, matrix.values.T @ matrix.values, roles)
-    return matrix.select(keep).values, None, matrix.diagnostics + dropped
-
-
-def _with_factors(
-    blocks: Sequence[Block], roles: Mapping[str, Array]
-) -> tuple[Array, Factors, Diagnostics]:
-    """The same columns are dropped as if every level had one."""
-    variables = _centred(roles)
-    large = [block for block in blocks if _is_large(block)]
-    matrix = Matrix.gather([block for block in blocks if not _is_large(block)], variables.shape[1])
-    names = [name for block in blocks for name in block.names]
-    apart = np.array([_is_large(block) for block in blocks for _ in block.names])
-    shift = np.zeros(len(names))
-    shift[~apart] = matrix.shift
-    codes = [block.source[block.rows].astype(np.intp) for block in large]
-    widths = [len(block.names) for block in large]
-    gram, products = _cross_products(matrix.values, codes, widths, variables)
-    order = np.argsort(np.argsort(np.r_[False, apart], kind="stable"))  # as they were listed
-    centred = dict(zip(roles, variables, strict=True))
-    keep, dropped = _usable(names, shift, gram[np.ix_(order, order)], centred, products[:, order])
-
-    kept = np.split(keep[apart], np.cumsum(widths)[:-1])
-    merged = [_merged(own, flags) for own, flags in zip(codes, kept, strict=True)]
-    factors = Factors.of(sorted(merged, key=np.max, reverse=True))
-    notes = tuple(one for block in blocks for one in block.diagnostics)
-    return matrix.select(keep[~apart]).columns, factors, notes + dropped
-
-
-def _merged(codes: Array, kept: Array) -> Array:
-    """A level whose column is not ``kept`` joins the reference level, which is the same model."""
-    renumbered = np.where(kept, np.cumsum(kept), 0)
-    return np.asarray(np.r_[0, renumbered][codes])
+    matrix = matrix.select(keep)
+    found = distinct(*(block.diagnostics for block in blocks), dropped)
+    codes = [*fixed, *(block.source[block.rows].astype(np.intp) for block in large)]
+    if not codes:
+        return matrix.values, absorb(None), found
+    absorption = absorb(Factors.of(codes), exact=not fixed)
+    keep = absorption.independent(matrix.columns)
+    found += _dropped([matrix.names[i] for i in np.flatnonzero(~keep)], "collinear")
+    return matrix.select(keep).columns, absorption, found
 
 
 def _has_numbers(block: Block) -> bool:
@@ -137,22 +97,6 @@ def _has_numbers(block: Block) -> bool:
 
 def _is_large(block: Block) -> bool:
     return isinstance(block, Indicators) and len(block.names) >= MANY_LEVELS
-
-
-def _cross_products(
-    columns: Array, codes: Sequence[Array], widths: Sequence[int], variables: Array
-) -> tuple[Array, Array]:
-    """Of ``columns`` and then the indicators of codes from 1 up: with those, and ``variables``."""
-    height = len(columns)
-    levels = sparse.vstack(
-        [
-            sparse.csr_array((np.ones(height), (own, np.arange(height))), (width + 1, height))[1:]
-            for own, width in zip(codes, widths, strict=True)
-        ]
-    )
-    sums = levels @ columns
-    gram = np.block([[columns.T @ columns, sums.T], [sums, (levels @ levels.T).toarray()]])
-    return gram, np.hstack([variables @ columns, (levels @ variables.T).T])
 
 
 def _dropped(names: list[str], why: str) -> Diagnostics:

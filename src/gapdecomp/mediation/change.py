@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -9,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
+from gapdecomp.diagnostics import Diagnostic, warning
 from gapdecomp.errors import DataError, GapDecompError, OverlapWarning, quoted
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.rows import Rows
@@ -28,7 +29,7 @@ class Change:
     how: str = ""
 
     @classmethod
-    def of(cls, rows: Rows, x: str, x_values: Any, remarks: Remarks) -> Change:
+    def of(cls, rows: Rows, x: str, x_values: Any) -> Change:
         """The two values that x has; else ``x_values``; else one unit around its mean."""
         values = rows[x]
         low = values.min()
@@ -52,19 +53,25 @@ class Change:
             start, end = _pair(x_values)
             labels = (_label(start), _label(end))
         outside = max(low - min(start, end), max(start, end) - high)
-        if outside > 0:
-            extent = f"{x} runs only from {low:g} to {high:g}"
-            if x_values is None:
-                raise DataError(
-                    f"{extent}, so one unit around its mean lies outside the data. Name the two "
-                    "values to compare with x_values."
-                )
-            if outside > _FURTHEST * (high - low):
-                raise DataError(f"{extent}, so x_values are far outside the data. Check the units.")
-            remarks.warn(
-                OverlapWarning(f"{extent}, so comparing {start:g} with {end:g} extrapolates.")
+        extent = f"{x} runs only from {low:g} to {high:g}"
+        if outside > 0 and x_values is None:
+            raise DataError(
+                f"{extent}, so one unit around its mean lies outside the data. Name the two "
+                "values to compare with x_values."
             )
+        if outside > _FURTHEST * (high - low):
+            raise DataError(f"{extent}, so x_values are far outside the data. Check the units.")
         return cls(start, end, labels, how)
+
+    def extrapolation(self, rows: Rows, x: str) -> Iterator[Diagnostic]:
+        low, high = rows[x].min(), rows[x].max()
+        if min(self.start, self.end) < low or max(self.start, self.end) > high:
+            wording = (
+                "{x} runs only from {low:g} to {high:g}, so comparing {start:g} with {end:g} "
+                "extrapolates."
+            )
+            values = {"x": x, "low": low, "high": high, "start": self.start, "end": self.end}
+            yield warning(OverlapWarning, "extrapolation", wording, **values)
 
     def coded(self, values: Array) -> Array:
         """0 at the start and 1 at the end."""

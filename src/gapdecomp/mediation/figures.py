@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from gapdecomp.mediation.change import Change
-from gapdecomp.mediation.system import Effects
+from gapdecomp.mediation.system import Chain
 from gapdecomp.results import plots
 
 if TYPE_CHECKING:
@@ -16,28 +16,26 @@ if TYPE_CHECKING:
 _ELBOWS = ("angle,angleA=90,angleB=0,rad=6", "angle,angleA=0,angleB=90,rad=6")
 
 
-def path_diagram(
-    ax: Axes, table: pd.DataFrame, x: str, mediators: tuple[str, ...], y: str, gap: str | None
-) -> Axes:
+def path_diagram(ax: Axes, table: pd.DataFrame, chain: Chain, gap: str | None) -> Axes:
     """``table`` has the estimates and their intervals by term, and ``gap`` is their direction."""
 
     def text(term: str, name: str) -> str:
         row = table.loc[term]
         return f"{name} = {row.estimate:.3g}\n[{row.conf_low:.3g}, {row.conf_high:.3g}]"
 
-    effects = Effects(mediators)
+    mediators = chain.mediators
     plots.heighten(ax, 0.8 * len(mediators))
-    cause = _node(ax, x, (0.12, 0.1))
-    outcome = _node(ax, y, (0.88, 0.1))
+    cause = _node(ax, chain.x, (0.12, 0.1))
+    outcome = _node(ax, chain.y, (0.88, 0.1))
     _arrow(ax, cause, outcome, text("direct", "direct"), (0.5, 0.1))
     several = len(mediators) > 1  # straight arrows would then cross the labels
-    for i, mediator in enumerate(mediators, start=1):
-        height = 0.1 + 0.8 * i / len(mediators)
+    for i, mediator in enumerate(mediators):
+        height = 0.1 + 0.8 * (i + 1) / len(mediators)
         middle = _node(ax, mediator, (0.5, height))
         across, up = (0.25, height) if several else (0.31, 0.5)
         into, out = _ELBOWS if several else ("arc3", "arc3")
-        _arrow(ax, cause, middle, text(effects.name("a", mediator), "a"), (across, up), into)
-        _arrow(ax, middle, outcome, text(effects.name("b", mediator), "b"), (1 - across, up), out)
+        _arrow(ax, cause, middle, text(chain.each("a")[i], "a"), (across, up), into)
+        _arrow(ax, middle, outcome, text(chain.each("b")[i], "b"), (1 - across, up), out)
     ax.set_axis_off()
     heading = ";  ".join(text(term, term).replace("\n", " ") for term in ("indirect", "total"))
     direction = f"; gaps are {gap}" if gap else ""
@@ -45,9 +43,10 @@ def path_diagram(
 
 
 def natural_effects(
-    ax: Axes, table: pd.DataFrame, x: str, mediators: tuple[str, ...], change: Change
-) -> None:
+    ax: Axes, table: pd.DataFrame, chain: Chain, change: Change, measured: str
+) -> Axes:
     """Each average effect, above its pure and total versions in grey."""
+    x, mediators = chain.x, chain.mediators
     start, end = (f"{x} = {label}" for label in change.labels)
     held = mediators[0] if len(mediators) == 1 else "mediators"
     lines = [
@@ -67,6 +66,9 @@ def natural_effects(
     for term, label in zip(terms, ax.get_yticklabels(), strict=True):
         if term in ("total", "direct", "indirect"):
             label.set_fontweight("bold")
+    through = ", ".join(mediators) if len(mediators) <= 3 else f"{len(mediators)} mediators"
+    title = f"Effects of {x}, {change}, through {through}"
+    return plots.label(ax, title, f"change in {measured}, with 95% interval")
 
 
 def _node(ax: Axes, name: str, at: tuple[float, float]) -> Any:

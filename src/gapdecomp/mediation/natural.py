@@ -13,7 +13,7 @@ import numpy as np
 
 from gapdecomp._typing import Array
 from gapdecomp.inference.moments import as_matrix
-from gapdecomp.mediation.system import Effects
+from gapdecomp.mediation.system import Chain
 
 WIDEST = 40.0  # the largest spread of the log-odds that the quadrature can take
 _REACH = 6.5  # a normal variable lies further out than this with probability 8e-11
@@ -71,10 +71,10 @@ class NaturalEffects:
     """The effects for each distinct row of covariates (a profile), and their averages.
 
     A binary mediator is coded 0 and 1, and its two values are ``units`` apart. ``nodes`` is given
-    if y's logit has to be integrated over normal mediators.
+    if they are ``integrated``.
     """
 
-    mediators: tuple[str, ...]
+    chain: Chain
     binary: tuple[bool, ...]
     units: Array
     interaction: bool
@@ -82,9 +82,14 @@ class NaturalEffects:
     profiles: Array
     nodes: Array | None = None
 
+    @property
+    def integrated(self) -> bool:
+        """Whether the effects depend on the mediators' spread, and not only on their means."""
+        return self.logit and not any(self.binary)
+
     def unpack(self, vectors: Array) -> Parameters:
         """From each mediator's coefficients, then y's, then any covariance of the residuals."""
-        count = len(self.mediators)
+        count = len(self.binary)
         widths = [self.profiles.shape[1] + 1] * (count + 1)
         widths += [count, count if self.interaction else 0]
         *mediators, outcome, slopes, products, covariance = np.split(vectors, np.cumsum(widths), 1)
@@ -109,12 +114,13 @@ class NaturalEffects:
         parameters = self.unpack(vectors)
         before = self._mediators(parameters, 0)
         after = self._mediators(parameters, 1)
-        names = Effects(self.mediators)
         changes = after - before
-        out = dict(zip(names.each("a"), changes * self.units[:, None, None], strict=True))
-        if len(self.mediators) > 1 and not self.logit:
+        out = dict(zip(self.chain.each("a"), changes * self.units[:, None, None], strict=True))
+        if len(self.binary) > 1 and not self.logit:
             midway = parameters.slopes + parameters.products / 2
-            out |= dict(zip(names.each("indirect"), changes * midway.T[..., None], strict=True))
+            out |= dict(
+                zip(self.chain.each("indirect"), changes * midway.T[..., None], strict=True)
+            )
         neither = self._outcome(parameters, 0, before)
         only_x = self._outcome(parameters, 1, before)
         only_mediators = self._outcome(parameters, 0, after)

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.regression import least_squares
-from gapdecomp.mediation.figures import path_diagram
-from gapdecomp.mediation.system import Effects, Equation, System
+from gapdecomp.mediation import figures
+from gapdecomp.mediation.change import Change
+from gapdecomp.mediation.linear import PROPORTION, LinearModel, Steps
+from gapdecomp.mediation.system import Chain, System
 from gapdecomp.results import plots
 from gapdecomp.results.base import Estimated
 from gapdecomp.results.blocks import Block, Findings, Table
@@ -26,129 +28,57 @@ class Mediation(Estimated):
 
     The terms are ``a`` (x on the mediator), ``b`` (the mediator on y), ``direct``, ``indirect``,
     ``total`` and ``proportion_mediated``. Several mediators each have an ``a[m]``, ``b[m]`` and
-    ``indirect[m]``. With an interaction or a logit there is no ``b``, and the direct and indirect
-    effects also come as ``_pure`` and ``_total``.
+    ``indirect[m]``.
 
-    Examples
-    --------
-    >>> import gapdecomp
-    >>> card = gapdecomp.datasets.load_card()
-    >>> result = gapdecomp.mediate("lwage ~ white", card, mediator="educ")
-    >>> result.params.round(2)["proportion_mediated"].item()
-    0.22
+    With an interaction or a logit there is no ``b``. ``direct_pure`` and ``indirect_pure`` hold the
+    other path at x's first value, and ``direct_total`` and ``indirect_total`` at its second.
+    ``direct`` and ``indirect`` are their averages.
     """
 
-    _system: System
-    _x: str
-    _y: str
-    _mediators: tuple[str, ...]
+    _chain: Chain
     _cov_type: str
-
-    def _name(self, path: str, mediator: str) -> str:
-        return Effects(self._mediators).name(path, mediator)
+    _system: System | None = None  # linear equations, from which to fit the steps
+    _steps: Steps | None = None  # if those under the result's own errors came with its fit
+    _change: Change | None = None  # what natural effects compare
+    _logit: bool = False
 
     def steps(self, *, cov_type: str | None = None, level: float = 0.95) -> pd.DataFrame:
         """Baron and Kenny's regressions, each fitted alone: y on x; each mediator on x; y on both.
 
-        With an interaction or a logit, they are the slopes of the mediators' models and of y's.
+        The columns are those of ``tidy()``, with ``step`` and ``outcome``. ``cov_type`` may be
+        ``"nonrobust"`` or ``"HC0"`` to ``"HC3"``; with clusters, errors are always clustered.
 
-        Parameters
-        ----------
-        cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster"}, optional
-            As in statsmodels; by default, the result's own. With clusters the errors are clustered
-            as in ``tidy()``, or with ``"cluster"`` as statsmodels does it.
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            The columns of ``tidy()``, with ``step`` and ``outcome`` after ``term``.
-
-        Raises
-        ------
-        GapDecompError
-            If ``cov_type`` is unknown, or ``level`` is not between 0 and 1.
-        IdentificationError
-            If one row alone determines a slope whose HC2 or HC3 error is wanted.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> card = gapdecomp.datasets.load_card()
-        >>> result = gapdecomp.mediate("lwage ~ white", card, mediator="educ")
-        >>> result.steps().set_index("term")["estimate"].round(2).to_dict()
-        {'total': 0.31, 'a': 1.65, 'direct': 0.24, 'b': 0.04}
+        With an interaction or a logit, they are the slopes of the mediators' models and of y's,
+        under the result's own errors. Where ``model`` is ``"logit"`` they are in log-odds.
         """
-        system = self._system
-        *of_mediators, of_y = system.equations
-        plan = [(1, self._y, Equation(system.y, system.x + 1), ["total"])]
-        for mediator, equation in zip(self._mediators, of_mediators, strict=True):
-            plan.append((2, mediator, equation, [self._name("a", mediator)]))
-        plan.append((3, self._y, of_y, ["direct", *Effects(self._mediators).each("b")]))
-        absorption = system.absorption()
-        tables = []
-        for step, outcome, equation, terms in plan:
-            fit = least_squares(
-                system.matrix[:, equation.column],
-                system.matrix[:, : equation.width],
-                [""] * system.x + terms,
-                cov_type or self._cov_type,
-                weights=system.weights,
-                clusters=system.clusters,
-                jackknife=system.cluster_jackknife,
-                absorption=absorption,
-            )
-            table = fit.estimates.select(terms).tidy(level=level)
-            table.insert(1, "step", step)
-            table.insert(2, "outcome", outcome)
-            tables.append(table)
-        return pd.concat(tables, ignore_index=True)
+        if self._steps is not None and cov_type in (None, self._cov_type):
+            return self._steps.tidy(level)
+        if self._system is None:
+            raise GapDecompError("With an interaction or a logit, give cov_type to mediate itself.")
+        return LinearModel(self._chain, self._system).steps(cov_type or self._cov_type).tidy(level)
 
     def sobel_tests(self, *, cov_type: str | None = None, level: float = 0.95) -> pd.DataFrame:
         """Sobel's normal test of each indirect effect, with Aroian's and Goodman's variants.
 
-        Goodman's variance can be negative; its row is then left out.
-
-        Parameters
-        ----------
-        cov_type : str, optional
-            The errors of the two slopes, as in ``steps``.
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            The columns of ``tidy()``, with ``test`` after ``term``.
-
-        Raises
-        ------
-        GapDecompError
-            If ``cov_type`` or ``level`` is invalid, or the fit has an interaction or a logit.
-        IdentificationError
-            If one row alone determines a slope whose HC2 or HC3 error is wanted.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> card = gapdecomp.datasets.load_card()
-        >>> result = gapdecomp.mediate("lwage ~ white", card, mediator="educ")
-        >>> result.sobel_tests().set_index("test")["statistic"].round(2).to_dict()
-        {'sobel': 10.1, 'aroian': 10.09, 'goodman': 10.11}
+        They are built from ``steps``. Goodman's variance can be negative; its row is then left out.
         """
+        if self._change is not None:
+            raise GapDecompError(
+                "Sobel's test is of a times b, which is not the indirect effect with an "
+                "interaction or a logit. Read 'indirect' in tidy(); bootstrap=0 gives it a normal "
+                "test."
+            )
         steps = self.steps(cov_type=cov_type).set_index("term")
+        each = self._chain.each
         tables = []
-        for mediator in self._mediators:
-            a = steps.loc[self._name("a", mediator)]
-            b = steps.loc[self._name("b", mediator)]
+        for term, first, second in zip(each("indirect"), each("a"), each("b"), strict=True):
+            a, b = steps.loc[first], steps.loc[second]
             first_order = (a.estimate * b.std_error) ** 2 + (b.estimate * a.std_error) ** 2
             for test, sign in (("sobel", 0), ("aroian", 1), ("goodman", -1)):
                 variance = first_order + sign * (a.std_error * b.std_error) ** 2
                 if variance >= 0:
-                    term = (self._name("indirect", mediator),)
                     product = np.array([a.estimate * b.estimate])
-                    table = Estimates(term, product, np.array([[variance]])).tidy(level=level)
+                    table = Estimates((term,), product, np.array([[variance]])).tidy(level=level)
                     table.insert(1, "test", test)
                     tables.append(table)
         return pd.concat(tables, ignore_index=True)
@@ -160,62 +90,53 @@ class Mediation(Estimated):
         return table.iloc[0] if len(table) == 1 else table
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the path diagram, with 95% intervals.
-
-        Parameters
-        ----------
-        ax : matplotlib Axes, optional
-            By default, a new figure.
-
-        Returns
-        -------
-        matplotlib Axes
-
-        Raises
-        ------
-        GapDecompError
-            If ``ax`` is text.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> card = gapdecomp.datasets.load_card()
-        >>> result = gapdecomp.mediate("lwage ~ white", card, mediator="educ")
-        >>> ax = result.plot()
-        """
+        """Draw the path diagram, or the natural effects, with 95% intervals."""
+        ax = plots.axes(ax)
         table = self.tidy().set_index("term")
+        if self._change is not None:
+            return figures.natural_effects(ax, table, self._chain, self._change, self._measured)
         gap = None if self._contrast is None else self._contrast.gap
-        return path_diagram(plots.axes(ax), table, self._x, self._mediators, self._y, gap)
+        return figures.path_diagram(ax, table, self._chain, gap)
+
+    @property
+    def _measured(self) -> str:
+        return f"the probability that {self._chain.y} is 1" if self._logit else self._chain.y
 
     def _brief(self, level: float) -> list[Block]:
         table = self.tidy(level=level)
-        return [Table("", table), Findings(self._sentences(table.set_index("term")))]
-
-    def _sentences(self, table: pd.DataFrame) -> list[str]:
-        through = ", ".join(self._mediators)
-        total, indirect, direct = table.loc[["total", "indirect", "direct"], "estimate"]
-        return [
-            f"One unit of {self._x} goes with a change of {total:+.3g} in {self._y}: "
-            f"{indirect:+.3g} through {through} and {direct:+.3g} directly.",
-            *self._caveats(table),
-        ]
-
-    def _caveats(self, table: pd.DataFrame) -> list[str]:
-        through = ", ".join(self._mediators)
+        terms = table.set_index("term")
+        x, through, y = self._chain.x, ", ".join(self._chain.mediators), self._chain.y
         sentences = [
-            f"These are causal only if nothing unmeasured affects two of {self._x}, {through} and "
-            f"{self._y}.",
+            *self._sizes(x, through, terms["estimate"].map("{:+.3g}".format)),
+            f"These are causal only if nothing unmeasured affects two of {x}, {through} and {y}.",
         ]
-        if "proportion_mediated" not in table.index:
+        if PROPORTION not in terms.index:
             sentences.append("The total effect is zero, so there is no proportion mediated.")
-        elif table.loc["total", "conf_low"] <= 0 <= table.loc["total", "conf_high"]:
+        elif terms["conf_low"]["total"] <= 0 <= terms["conf_high"]["total"]:
             sentences.append(
                 "The total's interval includes zero, so proportion_mediated is unstable: do not "
                 "interpret it."
             )
-        return sentences
+        return [Table("", table), Findings(sentences)]
+
+    def _sizes(self, x: str, through: str, size: pd.Series) -> list[str]:
+        y = self._measured
+        parts = f"{size['indirect']} through {through} and {size['direct']} directly."
+        if self._change is None:
+            return [f"One unit of {x} goes with a change of {size['total']} in {y}: {parts}"]
+        start, end = self._change.labels
+        return [
+            f"As {x} goes {self._change}, {y} changes by {size['total']}: {parts} Each part is the "
+            "average of its pure and its total version.",
+            f"Moving only {through} changes it by {size['indirect_pure']} if {x} stays at {start} "
+            f"(indirect_pure), and by {size['indirect_total']} if at {end} (indirect_total).",
+            f"Moving only {x} changes it by {size['direct_pure']} with {through} as at {start} "
+            f"(direct_pure), and by {size['direct_total']} as at {end} (direct_total).",
+        ]
 
     def _details(self, level: float) -> list[Table]:
+        if self._change is not None:
+            return [Table("The models' slopes", self.steps(level=level))]
         return [
             Table("Baron and Kenny's steps", self.steps(level=level)),
             Table("Sobel tests", self.sobel_tests(level=level)),

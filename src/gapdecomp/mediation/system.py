@@ -1,8 +1,7 @@
-"""Baron and Kenny's equations, as a function of row weights."""
+"""The regressions behind a mediation, linear or logistic, as functions of row weights."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -10,45 +9,43 @@ from typing import NamedTuple
 import numpy as np
 
 from gapdecomp._typing import Array
-from gapdecomp.inference.absorption import Absorption, FactorAbsorption, Factors, absorb
+from gapdecomp.diagnostics import Diagnostics
+from gapdecomp.errors import IdentificationError
+from gapdecomp.inference.absorption import Absorption, Factors, absorb
 from gapdecomp.inference.influence import Clustering
 from gapdecomp.inference.linear import Design, independent, solve
-from gapdecomp.inference.moments import as_matrix, by_name
+from gapdecomp.inference.logistic import Logit, probabilities
+from gapdecomp.inference.redundancy import usable_design
+from gapdecomp.inference.refits import Refits
+from gapdecomp.inputs.rows import Rows, Variable
 
-PROPORTION = "proportion_mediated"
+_CERTAIN = 1e-7  # a row predicted this closely says nothing more about a logit's slopes
+_LEAST_VARIANCE = 1e-12
+_UNCLUSTERED = Clustering(None, False)
 
 
 @dataclass(frozen=True)
-class Effects:
-    """Every term, as a function of the named paths."""
+class Chain:
+    """The variables: x, the mediators that it works through, and y."""
 
+    x: str
     mediators: tuple[str, ...]
-
-    def name(self, path: str, mediator: str) -> str:
-        return f"{path}[{mediator}]" if len(self.mediators) > 1 else path
-
-    def each(self, path: str) -> list[str]:
-        return [self.name(path, mediator) for mediator in self.mediators]
+    y: str
 
     @property
-    def paths(self) -> list[str]:
-        """The names of what ``System.paths`` gives."""
-        return [*self.each("a"), "direct", *self.each("b")]
+    def title(self) -> str:
+        return f"Mediation of {self.y} ~ {self.x} through {', '.join(self.mediators)}"
 
-    def __call__(self, paths: Mapping[str, Array]) -> dict[str, Array]:
-        out = {name: paths[name] for name in (*self.each("a"), *self.each("b"))}
-        through = {
-            self.name("indirect", m): paths[self.name("a", m)] * paths[self.name("b", m)]
-            for m in self.mediators
-        }
-        if len(through) > 1:
-            out |= through
-        out["direct"] = paths["direct"]
-        out["indirect"] = np.sum(list(through.values()), axis=0)
-        out["total"] = out["direct"] + out["indirect"]
-        with np.errstate(all="ignore"):
-            out[PROPORTION] = out["indirect"] / out["total"]
-        return out
+    @property
+    def variables(self) -> list[Variable]:
+        """What ``prepare`` must be asked for, x first."""
+        roles = {**dict.fromkeys(self.mediators, "mediator"), self.y: "outcome"}
+        others = [Variable(name, "number or pair", role) for name, role in roles.items()]
+        return [Variable(self.x, "predictor", "predictor"), *others]
+
+    def each(self, term: str) -> list[str]:
+        """A term's name for each mediator."""
+        return [f"{term}[{m}]" for m in self.mediators] if len(self.mediators) > 1 else [term]
 
 
 class Equation(NamedTuple):
@@ -59,135 +56,206 @@ class Equation(NamedTuple):
 
 
 class FittedEquation(NamedTuple):
-    """An equation on rows that are scaled by the roots of their weights."""
+    """The least-squares problem that a fit solves, on rows times the roots of their weights."""
 
+    weights: Array
     basis: Array  # orthonormal columns that span the regressors, beside any factors
-    pulls: Array  # how each path moves with each row's response
+    triangle: Array  # the regressors are basis @ triangle
     residuals: Array
+    leverage: Array
+
+    def pulls(self, first: int) -> Array:
+        """How each coefficient, from this one on, moves with each row's response."""
+        return np.asarray(np.linalg.inv(self.triangle[first:, first:]) @ self.basis[:, first:].T)
 
 
 @dataclass(frozen=True, eq=False)
 class System:
-    """The matrix's columns are a constant, the covariates, x, the mediators and y.
+    """The matrix's columns are a constant, the covariates, x, the mediators, any products of x with
+    them, and y. Any ``factors`` are further covariates, which take the place of the constant.
 
-    Any ``factors`` are further covariates, which take the place of the constant.
+    The coefficients from x on are the paths. A covariate may drop out of a replicate, or separate a
+    logit: the rows concerned then have no weight, or a probability of 0 or 1 whatever x is. A path
+    must always be determined.
     """
 
     matrix: Array
+    x: int
     mediators: int
-    weights: Array | None = None
-    clusters: Array | None = None
-    cluster_jackknife: bool = False
+    weights: Array
+    clustering: Clustering = _UNCLUSTERED
     factors: Factors | None = None
+    logits: tuple[int, ...] = ()  # the columns that are fitted by logistic regression
 
     @property
     def y(self) -> int:
         return int(self.matrix.shape[1]) - 1
 
     @property
-    def x(self) -> int:
-        return self.y - self.mediators - 1
-
-    @property
     def size(self) -> int:
         """The number of coefficients in y's equation."""
-        return self.y + (0 if self.factors is None else self.factors.width)
+        return self.y + self.absorption.rank
 
     @property
     def covariates(self) -> int:
         """How many of those belong to covariates."""
-        return self.size - self.mediators - 2
-
-    @property
-    def root(self) -> Array:
-        return np.ones(len(self.matrix)) if self.weights is None else np.sqrt(self.weights)
-
-    def absorption(self) -> Absorption:
-        return absorb(self.factors, self.weights)
+        return self.x + self.absorption.rank - 1
 
     @property
     def equations(self) -> list[Equation]:
         """Each mediator's, and then y's."""
-        mediators = [Equation(column, self.x + 1) for column in range(self.x + 1, self.y)]
+        first = self.x + 1
+        mediators = [Equation(first + k, first) for k in range(self.mediators)]
         return [*mediators, Equation(self.y, self.y)]
 
-    @property
-    def clustering(self) -> Clustering:
-        return Clustering(self.clusters, self.cluster_jackknife)
+    @cached_property
+    def absorption(self) -> Absorption:
+        return absorb(self.factors, self.weights)
 
     @cached_property
     def _design(self) -> Design:
         return Design.plain(self.matrix)
 
-    def paths(self, counts: Array) -> Array:
-        weights = counts if self.weights is None else counts * self.weights
+    @cached_property
+    def _logits(self) -> dict[int, Logit]:
+        return {
+            column: Logit.fit(
+                Design.plain(self.matrix[:, :width].copy()), self.matrix[:, column], self.weights
+            )
+            for column, width in self.equations
+            if column in self.logits
+        }
+
+    @cached_property
+    def coefficients(self) -> list[Array]:
+        """The sample's, by equation, each as one replicate."""
+        gram = self._gram(self.weights[None])
+        return [
+            self._logits[equation.column].coefficients[None]
+            if equation.column in self.logits
+            else self._least_squares(gram, equation)
+            for equation in self.equations
+        ]
+
+    @cached_property
+    def determined(self) -> list[Array]:
+        """By equation, a flag for each coefficient that the sample pins down."""
+        return [
+            _determined(self._logits[column], self.weights[None], own)[0]
+            if column in self.logits
+            else np.ones(width, bool)
+            for (column, width), own in zip(self.equations, self.coefficients, strict=True)
+        ]
+
+    def refit(self, weights: Array) -> list[Array]:
+        """The coefficients under each row of ``weights``, or NaN where a path is not determined."""
+        gram = self._gram(weights)
+        return [
+            self._logistic(weights, self._logits[equation.column])
+            if equation.column in self.logits
+            else self._least_squares(gram, equation)
+            for equation in self.equations
+        ]
+
+    def _gram(self, weights: Array) -> Array:
+        if len(self.logits) == len(self.equations):
+            return np.empty(0)
         gram = self._design.gram(weights, slice(None))
         if self.factors is not None:
             for own, products in zip(weights, gram, strict=True):
-                products[:] = FactorAbsorption(self.factors, own).gram_within(self.matrix, products)
-        parts = []
-        for column, width in self.equations:
-            normal = gram[:, :width, :width]
-            right = gram[:, :width, column]
-            fit = solve(normal, right)
-            for i in np.flatnonzero(np.isnan(fit[:, 0])):  # only a covariate may drop out
-                if independent(normal[i])[self.x :].all():
-                    fit[i] = solve(normal[[i]], right[[i]], target=normal[[i]])[0]
-            parts.append(fit[:, self.x :])
-        return np.hstack(parts)
+                products[:] = absorb(self.factors, own).gram_within(self.matrix, products)
+        return gram
 
-    def fits(self, absorption: Absorption) -> list[FittedEquation]:
-        """Each equation's regressors are the first of the next's, so one QR serves them all."""
-        weighted = absorption.within(self.matrix) * self.root[:, None]
+    def _least_squares(self, gram: Array, equation: Equation) -> Array:
+        column, width = equation
+        normal, right = gram[:, :width, :width], gram[:, :width, column]
+        fit = solve(normal, right)
+        for i in np.flatnonzero(np.isnan(fit[:, 0])):
+            if independent(normal[i])[self.x :].all():
+                fit[i] = solve(normal[[i]], right[[i]], target=normal[[i]])[0]
+        return fit
+
+    def _logistic(self, weights: Array, logit: Logit) -> Array:
+        fit = Refits(logit, np.ones(len(self.matrix)))(weights)
+        fit[~_determined(logit, weights, fit)[:, self.x :].all(axis=1)] = np.nan
+        return fit
+
+    @cached_property
+    def fits(self) -> list[FittedEquation]:
+        """Each equation's regressors are the first of the next's, so linear ones share a QR."""
+        weighted = self.absorption.within(self.matrix) * np.sqrt(self.weights)[:, None]
         q, r = np.linalg.qr(weighted[:, : self.y])
+        of_factors = self.absorption.leverage()
         fits = []
-        for column, width in self.equations:
-            basis = q[:, :width]
-            y = weighted[:, column]
-            paths = slice(self.x, width)
-            pulls = np.linalg.inv(r[paths, paths]) @ q[:, paths].T
-            fits.append(FittedEquation(basis, pulls, y - basis @ (basis.T @ y)))
+        for (column, width), kept in zip(self.equations, self.determined, strict=True):
+            if column in self.logits:
+                fits.append(_linearised(self._logits[column], self.weights, kept))
+                continue
+            basis, response = q[:, :width], weighted[:, column]
+            residuals = response - basis @ (basis.T @ response)
+            leverage = of_factors + np.einsum("ij,ij->i", basis, basis)
+            fits.append(FittedEquation(self.weights, basis, r[:width, :width], residuals, leverage))
         return fits
 
-    def influence(self, *, jackknife: bool = False) -> Array:
-        """Each row's influence on the paths; with ``jackknife``, the change if it is left out."""
-        absorption = self.absorption()
+    def influence(self, first: int, *, leave_out: bool) -> Array:
+        """Each row's influence on every equation's coefficients, from the ``first`` on.
+
+        With ``leave_out`` it is the change if the row is left out, as in HC3.
+        """
         parts = []
-        for basis, pulls, residuals in self.fits(absorption):
-            if jackknife:
-                leverage = absorption.leverage() + (basis * basis).sum(axis=1)
-                residuals /= np.maximum(1 - leverage, 1e-8)
-            parts.append(pulls * absorption.without_clusters(self.clustering, basis, residuals))
+        for fit, kept in zip(self.fits, self.determined, strict=True):
+            residuals = fit.residuals / (np.maximum(1 - fit.leverage, 1e-8) if leave_out else 1)
+            residuals = self.absorption.without_clusters(self.clustering, fit.basis, residuals)
+            part = np.zeros((len(kept) - first, len(residuals)))
+            part[kept[first:]] = fit.pulls(kept[:first].sum()) * residuals
+            parts.append(part)
         return np.vstack(parts)
 
-    def classical_covariance(self) -> Array:
-        """The paths' covariance across the equations, if their errors have constant variance."""
-        from linearmodels.system import SUR
-
-        matrix = self.absorption().within(self.matrix)
-        scale = np.sqrt((matrix**2).mean(axis=0))
-        z = matrix / scale
-        weights = {} if self.weights is None else {"weights": self.weights}
-        model = {}
-        is_path: list[bool] = []
-        units: list[float] = []
-        for column, width in self.equations:
-            model[f"e{column:05d}"] = {"dependent": z[:, column], "exog": z[:, :width], **weights}
-            is_path += [position >= self.x for position in range(width)]
-            units += list(scale[column] / scale[self.x : width])
-        covariance = SUR(model).fit(method="ols", cov_type="unadjusted").cov.to_numpy()
-        return np.asarray(covariance[np.ix_(is_path, is_path)] * np.outer(units, units))
+    def correction(self, *, leave_out: bool) -> tuple[float, float]:
+        """The factor on a covariance from ``influence``, and its degrees of freedom."""
+        if leave_out:
+            return 1.0, float(len(self.matrix) - self.size)
+        return self.clustering.correction(self.weights)
 
 
-@dataclass(frozen=True)
-class Refitted:
-    """The terms under each row of counts."""
+def _determined(logit: Logit, weights: Array, coefficients: Array) -> Array:
+    uncertain = np.abs(logit.outcome - probabilities(logit.design, coefficients)) > _CERTAIN
+    grams = logit.design.gram(weights * uncertain, slice(None))
+    return np.array([independent(gram) for gram in grams])
 
-    system: System
-    effects: Effects
 
-    def terms(self, counts: Array) -> dict[str, Array]:
-        return self.effects(by_name(self.effects.paths, self.system.paths(counts)))
+def _linearised(logit: Logit, weights: Array, kept: Array) -> FittedEquation:
+    errors = logit.outcome - probabilities(logit.design, logit.coefficients[None])[0]
+    variances = np.maximum(np.abs(errors) * (1 - np.abs(errors)), _LEAST_VARIANCE)
+    root = np.sqrt(weights * variances)
+    q, r = np.linalg.qr(logit.design.matrix[:, kept] * root[:, None])
+    return FittedEquation(root**2, q, r, root * errors / variances, (q * q).sum(axis=1))
 
-    def __call__(self, counts: Array) -> Array:
-        return as_matrix(self.terms(counts))
+
+def linear_system(rows: Rows, chain: Chain, *, absorbing: bool) -> tuple[System, Diagnostics]:
+    """The centred variables, once each is known to vary apart from the others.
+
+    With ``absorbing``, covariates of many levels are kept out of the matrix.
+    """
+    centred = {}
+    for variable in chain.variables:
+        values = rows[variable.name]
+        described = f"{variable.role} {variable.name!r}"
+        if np.ptp(values) == 0:
+            raise IdentificationError(
+                f"The {described} is constant, so it has no effect to estimate."
+            )
+        centred[described] = values - values.mean()
+    covariates, absorption, found = usable_design(rows, centred, absorbing=absorbing)
+    matrix = np.column_stack([covariates, *centred.values()])
+    x, count = covariates.shape[1], len(chain.mediators)
+    system = System(matrix, x, count, rows.weights_or_ones, Clustering.of(rows), absorption.factors)
+    if len(rows) <= system.size + 1:
+        raise IdentificationError(f"{len(rows)} rows are too few for {system.size} coefficients.")
+    distinct = absorption.independent(matrix)[x:]
+    if not distinct.all():
+        raise IdentificationError(
+            f"The {list(centred)[int(np.argmin(distinct))]} is an exact linear function of the "
+            "other variables, so the paths cannot be estimated. Remove the redundant variable."
+        )
+    return system, found

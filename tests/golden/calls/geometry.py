@@ -48,7 +48,6 @@ CASES = {
     "paths_hc3": lambda: people().mediate(bootstrap=20, cov_type="HC3"),
     "erased": lambda: people().erased(bootstrap=20),
     "placebo": lambda: people().placebo(shuffles=5),
-    "placebo_within": lambda: people().placebo(shuffles=5, shuffle="within", cov_type="HC3"),
     "prototypes": lambda: people().prototypes(k=[1, 2]),
     "recall": recall,
     "recall_threshold_clusters": lambda: recall(["a3"], threshold=0.5, cluster="person"),

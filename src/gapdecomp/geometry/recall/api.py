@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gapdecomp import limits
-from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array, Seed
-from gapdecomp.diagnostics import Cell, thin_cells
+from gapdecomp.diagnostics import Cell, Diagnostic, distinct, issue, note, thin_cells, warning
 from gapdecomp.errors import (
     DataError,
     GapDecompError,
@@ -20,8 +20,9 @@ from gapdecomp.errors import (
     listing,
 )
 from gapdecomp.geometry.recall.result import RecallDecomposition
-from gapdecomp.geometry.recall.shapley import EveryClass, ScoredClass
+from gapdecomp.geometry.recall.shapley import EXTRAS, TERMS, ScoredClass, every_class
 from gapdecomp.inference.bootstrap import Bootstrap, Resampler
+from gapdecomp.inference.rates import RECALL, confusion, rate_gap
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.frames import as_frame, check_aligned, column
 from gapdecomp.inputs.rows import Group, Rows, Variable, prepare, used_of
@@ -49,15 +50,14 @@ def decompose_recall(
     """Split each class's recall gap into the location, the spread and the shape of its scores.
 
     Among a group's images of the class, a score is mean + SD x shape. The three are swapped between
-    the groups, and each one's effect is averaged over the orders.
+    the groups, and each one's effect is averaged over the orders (Shapley 1953).
 
     Parameters
     ----------
     data : pandas, polars or pyarrow table
     group : str
         The column of groups.
-    scores : mapping of a 0/1 column to its column of scores, or a
-        DataFrame of scores
+    scores : mapping of a 0/1 column to its column of scores, or a DataFrame of scores
         A DataFrame has a column named for each class, and is joined on its index of ids, as from
         ``embed.contrast``. The split depends on the scale: prefer logits to probabilities.
     threshold : float, or mapping of class to float, optional
@@ -65,27 +65,6 @@ def decompose_recall(
         images reach as have the class, and is chosen again in every draw.
     focal, reference, cluster, id, bootstrap, rng, n_jobs, progress
         As in ``decompose``.
-
-    Returns
-    -------
-    RecallDecomposition
-
-    Raises
-    ------
-    DataError
-        If a column is missing or unusable, or ``scores`` or ``threshold`` does not match the
-        classes.
-    IdentificationError
-        If in every class some group has fewer than ten images, clusters or distinct scores, or over
-        3% of its scores are tied.
-    LimitError
-        If there are too many classes or draws.
-    GapDecompError
-        If ``bootstrap`` is 0.
-
-    References
-    ----------
-    Shapley (1953), for the average over orders.
 
     Examples
     --------
@@ -99,17 +78,15 @@ def decompose_recall(
     if not plan.draws:
         raise GapDecompError("These parts have only bootstrap intervals, so bootstrap cannot be 0.")
     frame = as_frame(data)
-    remarks = Remarks()
-    given = _scores(scores, frame, id, remarks)
+    columns = _scores(scores, frame, id)
+    given = {name: coding.numbers(own) for name, own in columns.items()}
     limits.check(len(given), limits.CLASSES, "Classes")
     cuts = _thresholds(threshold, list(given))
     variables = [Variable(name, "binary", "class") for name in given]
     pair = Group(group, focal, reference)
     rows = prepare(frame, variables, group=pair, cluster=cluster, id=id)
-    remarks.extend(rows.diagnostics)
     masks = [(f"score of {name}", np.isnan(own[rows.positions])) for name, own in given.items()]
     rows = rows.require([], masks)
-    remarks.extend(rows.diagnostics)
     given = {name: own[rows.positions] for name, own in given.items()}
 
     if threshold is None and (full := [name for name in given if rows[name].all()]):
@@ -121,14 +98,23 @@ def decompose_recall(
         name, why = next(iter(reasons.items()))
         raise IdentificationError(f"No class can be split. For {name}, {why}.")
     names = [name for name in given if name not in reasons]
-    statistic = EveryClass(
-        [ScoredClass.of(given[n], rows[n] == 1, rows.group == 1, cuts[n]) for n in names]
+    classes = [ScoredClass.of(given[n], rows[n] == 1, rows.group == 1, cuts[n]) for n in names]
+    values = every_class(classes, np.ones((1, len(rows)))).reshape(len(names), -1)
+    table = pd.DataFrame(values, names, [*TERMS, *EXTRAS])
+    cells = {n: confusion(rows[n], given[n] >= cut) for n, cut in table["threshold"].items()}
+    recalls = np.array([RECALL.by_group(rows, own).values for own in cells.values()])
+    table.insert(table.shape[1] - 1, "recall_focal", recalls[:, 1])
+    table.insert(table.shape[1] - 1, "recall_reference", recalls[:, 0])
+    # A threshold that is chosen from the data adds an error of its own, which only the draws have.
+    fixed = {} if threshold is None else cells
+    gaps = {n: rate_gap(rows, *RECALL.flags(fixed[n]), "total").without_rows() for n in fixed}
+    read = map(coding.number_notes, columns.values())
+    checked = _checks(rows, given, table["threshold"])
+    draws, failed = plan.run(
+        partial(every_class, classes),
+        Resampler(len(rows), rows.cluster_codes),
+        cause="a group had too few images of a class",
     )
-    values = statistic(np.ones((1, len(rows)))).reshape(len(names), -1)
-    _warn(rows, names, given, values[:, -1], remarks)
-    resampler = Resampler(len(rows), rows.cluster_codes)
-    draws, failed = plan.run(statistic, resampler, cause="a group had too few images of a class")
-    remarks.extend(failed)
 
     across = f" of {rows.cluster_name}" if rows.cluster_name else ""
     result = RecallDecomposition(
@@ -139,20 +125,21 @@ def decompose_recall(
             "Images": rows.describe(),
             "Classes": used_of(len(names), len(given), skipped=len(reasons)),
             "Thresholds": "at each class's true prevalence" if threshold is None else "as given",
-            "Inference": f"{len(draws):,} bootstrap draws{across}, percentile intervals",
+            "Inference": f"{len(draws):,} bootstrap draws{across}, percentile intervals"
+            + ("; each total is a gap in rates, with analytic errors" if gaps else ""),
         },
-        diagnosed=remarks,
+        diagnosed=distinct(*read, rows.diagnostics, checked, failed),
         _contrast=rows.contrast,
-        _names=names,
-        _values=values,
-        _draws=draws.reshape(len(draws), len(names), -1),
+        _table=table.rename_axis("class").reset_index(),
+        _draws=draws.reshape(len(draws), len(names), -1)[..., :-1],
+        _gaps=gaps,
         _skipped=pd.DataFrame(list(reasons.items()), columns=["class", "reason"]),
     )
-    remarks.emit()
+    issue(result.diagnosed)
     return result
 
 
-def _scores(scores: Any, frame: pd.DataFrame, id: str, remarks: Remarks) -> dict[str, Array]:
+def _scores(scores: Any, frame: pd.DataFrame, id: str) -> dict[str, pd.Series]:
     """Each class's score for every row of the table."""
     if isinstance(scores, pd.DataFrame):
         if is_keyed(scores, frame, id):
@@ -165,7 +152,7 @@ def _scores(scores: Any, frame: pd.DataFrame, id: str, remarks: Remarks) -> dict
         columns = {}
     if not columns:
         raise DataError("scores must map each class's 0/1 column to its column of scores.")
-    return {name: coding.numbers(own) for name, own in columns.items()}
+    return columns
 
 
 def _thresholds(threshold: Any, names: list[str]) -> dict[str, float | None]:
@@ -194,31 +181,31 @@ def _why_skip(rows: Rows, name: str, scores: Array) -> str | None:
     return None
 
 
-def _warn(
-    rows: Rows, names: list[str], scores: dict[str, Array], cuts: Array, remarks: Remarks
-) -> None:
+def _checks(rows: Rows, scores: dict[str, Array], cuts: pd.Series) -> Iterator[Diagnostic]:
     cells = []
-    for name, cut in zip(names, cuts, strict=True):
+    for name, cut in cuts.items():
         own = scores[name]
         if 0 <= own.min() < 0.05 and 0.95 < own.max() <= 1:
-            remarks.note(
+            yield note(
+                "probability_scores",
                 "These scores look like probabilities, whose spread shrinks wherever their mean "
-                "nears 0 or 1. Part of a shift then counts as spread and shape: logits avoid that."
+                "nears 0 or 1. Part of a shift then counts as spread and shape: logits avoid that.",
             )
         inside = rows[name] == 1
         if not inside.all() and own[inside].mean() < own[~inside].mean():
-            text = f"Images with {name} score lower than those without. Check the score's sign."
-            remarks.warn(GapDecompWarning(text))
-        if not own[inside].min() < cut <= own[inside].max():
-            remarks.warn(
-                GapDecompWarning(
-                    f"The threshold {cut:.3g} is outside the scores of the images with {name} "
-                    f"({own[inside].min():.3g} to {own[inside].max():.3g}), so both recalls are 0 "
-                    "or both are 1, and there is no gap to split."
-                )
+            wording = "Images with {name} score lower than those without. Check the score's sign."
+            yield warning(GapDecompWarning, "reversed_score", wording, name=name)
+        low, high = own[inside].min(), own[inside].max()
+        if not low < cut <= high:
+            wording = (
+                "The threshold {cut:.3g} is outside the scores of the images with {name} ({low:.3g}"
+                " to {high:.3g}), so both recalls are 0 or both are 1, and there is no gap to "
+                "split."
             )
+            values = {"cut": cut, "name": name, "low": low, "high": high}
+            yield warning(GapDecompWarning, "threshold_outside", wording, **values)
         for code, level in enumerate(rows.levels):
             at = inside & (rows.group == code)
             clusters = None if rows.clusters is None else rows.clusters.codes[at]
             cells.append(Cell(str(level), (own[at] >= cut) * 1.0, name, None, clusters))
-    remarks.extend(thin_cells(cells, "prediction"))
+    yield from thin_cells(cells, "prediction")

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.geometry.recall.shapley import EXTRAS, PARTS, TERMS
+from gapdecomp.geometry.recall.shapley import PARTS, TERMS
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.extremes import Bracketed
 from gapdecomp.inputs import arguments
@@ -31,16 +31,19 @@ class RecallDecomposition(Result, Contrasted):
     """Recall gaps, split into location, spread and shape. See ``decompose_recall``."""
 
     _contrast: Contrast
-    _names: list[str]
-    _values: Array  # by class, and by TERMS and EXTRAS
-    _draws: Array
+    _table: pd.DataFrame
+    _draws: Array  # by draw and class; TERMS and then typicality
+    _gaps: dict[str, Estimates]  # the totals at given thresholds, which are plain gaps in recall
     _skipped: pd.DataFrame
 
     @property
     def table(self) -> pd.DataFrame:
         """A row for each class: its parts, typicality, both recalls and threshold."""
-        index = pd.Index(self._names, name="class")
-        return pd.DataFrame(self._values, index, [*TERMS, *EXTRAS], copy=True).reset_index()
+        return self._table.copy()
+
+    @property
+    def _values(self) -> Array:
+        return self._table[[*TERMS, "typicality"]].to_numpy()
 
     @property
     def skipped(self) -> pd.DataFrame:
@@ -48,71 +51,21 @@ class RecallDecomposition(Result, Contrasted):
         return self._skipped.copy()
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Each class's ``total``, ``location``, ``spread`` and ``shape``.
-
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``class, term, estimate, std_error, statistic, p_value, conf_low, conf_high``.
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_predictions(2000)
-        >>> result = gapdecomp.decompose_recall(df, group="gender", scores={"cooking": "score"})
-        >>> result.tidy()[["term", "estimate"]].round(2)
-               term  estimate
-        0     total     -0.28
-        1  location     -0.22
-        2    spread     -0.05
-        3     shape     -0.02
-        """
-        tables = {
-            name: _with_draws(self._values[j], self._draws[:, j]).tidy(level=level)
-            for j, name in enumerate(self._names)
-        }
+        """The ``total``, ``location``, ``spread`` and ``shape`` of each ``class``."""
+        tables = {}
+        for j, (name, values) in enumerate(zip(self._table["class"], self._values, strict=True)):
+            table = _with_draws(values, self._draws[:, j]).tidy(level=level)
+            if name in self._gaps:
+                table = pd.concat([self._gaps[name].tidy(level=level), table[1:]])
+            tables[name] = table
         return pd.concat(tables, names=["class"]).reset_index("class").reset_index(drop=True)
 
     def across(self, *, level: float = 0.95) -> pd.DataFrame:
         """Each term's ``mean_absolute`` value over the classes, and its ``slope`` on typicality.
 
-        Slopes add up to the total's, and need three classes. Mean absolute values do not add up,
-        and chance raises them, which their intervals allow for. Both are about these classes: the
-        draws are of images or clusters.
-
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``summary, term, estimate, conf_low, conf_high``.
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_predictions(2000)
-        >>> result = gapdecomp.decompose_recall(df, group="gender", scores={"cooking": "score"})
-        >>> result.across()[["summary", "term", "estimate"]].round(2).head(1)
-                 summary   term  estimate
-        0  mean_absolute  total      0.28
+        Columns ``summary, term, estimate, conf_low, conf_high``. Slopes add up to the total's, and
+        need three classes. Mean absolute values do not add up, and chance raises them, which their
+        intervals allow for. Both are about these classes: the draws are of images or clusters.
         """
         arguments.number(level, "level", 0, 1)
         errors = self._draws - self._draws.mean(axis=0)
@@ -124,35 +77,13 @@ class RecallDecomposition(Result, Contrasted):
                 ("mean_absolute", term, size.value, *np.maximum(size.interval(level), 0))
             )
         table = pd.DataFrame(records, columns=_ACROSS)
-        if len(self._names) < _FEWEST_FOR_SLOPE or not np.ptp(self._values[:, _TYPICALITY]):
+        if len(self._table) < _FEWEST_FOR_SLOPE or not np.ptp(self._values[:, _TYPICALITY]):
             return table
         slopes = _with_draws(_slopes(self._values), _slopes(self._draws)).tidy(level=level)
         return pd.concat([table, slopes.assign(summary="slope")[_ACROSS]], ignore_index=True)
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw each class's parts with their 95% intervals.
-
-        Parameters
-        ----------
-        ax : matplotlib Axes, optional
-            By default, a new figure that is sized to fit the labels.
-
-        Returns
-        -------
-        matplotlib Axes
-
-        Raises
-        ------
-        GapDecompError
-            If ``ax`` is text.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_predictions(2000)
-        >>> result = gapdecomp.decompose_recall(df, group="gender", scores={"cooking": "score"})
-        >>> ax = result.plot()
-        """
+        """Draw each class's parts with their 95% intervals."""
         ax = plots.axes(ax)
         plots.zero_line(ax)
         order = self.table.sort_values("total", ascending=False)["class"].tolist()
@@ -165,8 +96,8 @@ class RecallDecomposition(Result, Contrasted):
             "on average, spread from their being more dispersed, and shape from the rest. More "
             "spread lowers a recall that is above one half, and raises one that is below."
         )
-        if len(self._names) == 1:
-            one, zero, cut = self._values[0, -3:]
+        if len(self._table) == 1:
+            one, zero, cut = self._table.loc[0, ["recall_focal", "recall_reference", "threshold"]]
             gap = self._contrast.gap
             recalls = (
                 f"At a threshold of {cut:.4g}, the gap {gap} is {one:.1%} \N{MINUS SIGN} "
@@ -177,7 +108,7 @@ class RecallDecomposition(Result, Contrasted):
         sizes = across[across["summary"] == "mean_absolute"].set_index("term")["estimate"] * 100
         parts = ", ".join(f"{part} {sizes[part]:.1f}" for part in PARTS)
         found = (
-            f"Over {len(self._names)} classes the gap averages {sizes['total']:.1f} points, "
+            f"Over {len(self._table)} classes the gap averages {sizes['total']:.1f} points, "
             f"whichever group it favours. Its parts average: {parts}. Parts can offset each other, "
             "so these need not add up."
         )

@@ -14,7 +14,7 @@ from gapdecomp._typing import Array
 
 PARTS = ("location", "spread", "shape")
 TERMS = ("total", *PARTS)
-EXTRAS = ("typicality", "recall_focal", "recall_reference", "threshold")
+EXTRAS = ("typicality", "threshold")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +46,8 @@ class ScoredClass:
             recall[swap] = shape.share_from(own)
         share = cells[1].size / (cells[0].size + cells[1].size)
         typicality = share - counts @ self.focal / counts.sum(axis=1)
-        one, zero = recall[1, 1, 1], recall[0, 0, 0]
-        return np.column_stack([one - zero, *_shapley(recall), typicality, one, zero, cut])
+        total = recall[1, 1, 1] - recall[0, 0, 0]
+        return np.column_stack([total, *_shapley(recall), typicality, cut])
 
     def _cut(self, counts: Array) -> Array:
         """The score that as many rows reach as have the class."""
@@ -88,9 +88,5 @@ def _shapley(recall: dict[tuple[int, ...], Array]) -> Array:
     return parts / len(orders)
 
 
-@dataclass(frozen=True, eq=False)
-class EveryClass:
-    classes: list[ScoredClass]
-
-    def __call__(self, counts: Array) -> Array:
-        return np.hstack([own(counts) for own in self.classes])
+def every_class(classes: list[ScoredClass], counts: Array) -> Array:
+    return np.hstack([own(counts) for own in classes])

@@ -1,0 +1,158 @@
+"""Baron and Kenny's effects, which are products of linear slopes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+
+from gapdecomp._typing import Array
+from gapdecomp.diagnostics import Diagnostics
+from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.moments import as_matrix, by_name
+from gapdecomp.inference.regression import least_squares
+from gapdecomp.inputs.ids import RowKeys
+from gapdecomp.mediation.system import Chain, Equation, System
+
+PROPORTION = "proportion_mediated"
+COV_TYPES = ("nonrobust", "HC0", "HC3")
+
+
+def products(chain: Chain, paths: Mapping[str, Array]) -> dict[str, Array]:
+    """Every term, from the slopes ``a``, ``b`` and ``direct``."""
+    a, b = chain.each("a"), chain.each("b")
+    through = [paths[first] * paths[second] for first, second in zip(a, b, strict=True)]
+    out = {name: paths[name] for name in (*a, *b)}
+    if len(through) > 1:
+        out |= dict(zip(chain.each("indirect"), through, strict=True))
+    out["direct"] = paths["direct"]
+    out["indirect"] = np.sum(through, axis=0)
+    out["total"] = out["direct"] + out["indirect"]
+    return with_proportion(out)
+
+
+def with_proportion(effects: Mapping[str, Array]) -> dict[str, Array]:
+    with np.errstate(all="ignore"):
+        return {**effects, PROPORTION: effects["indirect"] / effects["total"]}
+
+
+def without_empty_proportion(terms: Estimates, system: System) -> Estimates:
+    """A total of zero has no proportion."""
+    x, y = system.matrix[:, [system.x, system.y]].std(axis=0)
+    if abs(terms["total"]) > 1e-12 * y / x:
+        return terms
+    return terms.select([name for name in terms.names if name != PROPORTION])
+
+
+def with_draws(
+    terms: Estimates, draws: Mapping[str, Array], interval: str, *, widen: bool = False
+) -> tuple[Estimates, Diagnostics]:
+    """A mediation's terms, with errors from each one's ``draws``."""
+    matrix = np.column_stack([draws[name] for name in terms.names])
+    return terms.with_draws(matrix, interval, widen=widen).as_ratio(PROPORTION, draws["total"])
+
+
+class Steps(NamedTuple):
+    """Slopes of the separate regressions, and the columns that say what each is."""
+
+    labels: pd.DataFrame
+    slopes: Estimates
+
+    def tidy(self, level: float) -> pd.DataFrame:
+        return self.labels.join(self.slopes.tidy(level=level).drop(columns="term"))
+
+
+@dataclass(frozen=True, eq=False)
+class LinearModel:
+    chain: Chain
+    system: System
+
+    def __str__(self) -> str:
+        return "least squares"
+
+    @property
+    def _paths(self) -> list[str]:
+        return [*self.chain.each("a"), "direct", *self.chain.each("b")]
+
+    def _slopes(self, coefficients: list[Array]) -> Array:
+        return np.hstack([own[:, self.system.x :] for own in coefficients])
+
+    def draws(self, counts: Array) -> dict[str, Array]:
+        slopes = self._slopes(self.system.refit(counts * self.system.weights))
+        return products(self.chain, by_name(self._paths, slopes))
+
+    def __call__(self, counts: Array) -> Array:
+        return as_matrix(self.draws(counts))
+
+    def terms(self, cov_type: str, keys: RowKeys) -> Estimates:
+        """By the delta method, on the equations' joint covariance."""
+        system = self.system
+        leave_out = cov_type == "HC3"
+        paths = Estimates.of_rows(
+            self._paths,
+            self._slopes(system.coefficients)[0],
+            system.influence(system.x, leave_out=leave_out),
+            keys,
+            system.correction(leave_out=leave_out),
+        )
+        if cov_type == "nonrobust":
+            paths = replace(paths, covariance=self._classical_covariance())
+        return paths.derive(partial(products, self.chain), jackknife=keys.clusters is not None)
+
+    def _classical_covariance(self) -> Array:
+        """The paths' covariance across the equations, if their errors have constant variance."""
+        from linearmodels.system import SUR
+
+        system = self.system
+        matrix = system.absorption.within(system.matrix)
+        scale = np.sqrt((matrix**2).mean(axis=0))
+        z = matrix / scale
+        model = {}
+        is_path: list[bool] = []
+        units: list[float] = []
+        for column, width in system.equations:
+            equation = {"dependent": z[:, column], "exog": z[:, :width], "weights": system.weights}
+            model[f"e{column:05d}"] = equation
+            is_path += [position >= system.x for position in range(width)]
+            units += list(scale[column] / scale[system.x : width])
+        covariance = SUR(model).fit(method="ols", cov_type="unadjusted").cov.to_numpy()
+        return np.asarray(covariance[np.ix_(is_path, is_path)] * np.outer(units, units))
+
+    @property
+    def step_labels(self) -> pd.DataFrame:
+        chain = self.chain
+        labels = [("total", 1, chain.y)]
+        labels += [(a, 2, m) for a, m in zip(chain.each("a"), chain.mediators, strict=True)]
+        labels += [(term, 3, chain.y) for term in ("direct", *chain.each("b"))]
+        return pd.DataFrame(labels, columns=["term", "step", "outcome"])
+
+    def steps(self, cov_type: str) -> Steps:
+        """Each regression fitted alone: y on x; each mediator on x; y on both."""
+        system = self.system
+        labels = self.step_labels
+        equations = [Equation(system.y, system.x + 1), *system.equations]
+        terms = labels.groupby(["step", "outcome"], sort=False)["term"].agg(list)
+        fits = [
+            least_squares(
+                system.matrix[:, column],
+                system.matrix[:, :width],
+                [""] * system.x + names,
+                cov_type,
+                weights=system.weights,
+                clusters=system.clustering.codes,
+                absorption=system.absorption,
+            ).estimates.select(names)
+            for (column, width), names in zip(equations, terms, strict=True)
+        ]
+        slopes = Estimates(
+            tuple(labels["term"]),
+            np.concatenate([fit.values for fit in fits]),
+            linalg.block_diag(*(fit.covariance for fit in fits)),
+            np.concatenate([fit.dfs for fit in fits]),
+        )
+        return Steps(labels, slopes)
