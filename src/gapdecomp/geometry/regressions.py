@@ -14,7 +14,7 @@ import pandas as pd
 from gapdecomp._typing import Array
 from gapdecomp.errors import FormulaError
 from gapdecomp.geometry import figures
-from gapdecomp.geometry.across import TWO_WAY, Across, Line, is_measured
+from gapdecomp.geometry.across import TWO_WAY, Across, Coefficient, Line, is_measured
 from gapdecomp.geometry.measures import CENTROIDS
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs.rows import Variable, prepare
@@ -140,7 +140,7 @@ def tradeoff(across: Across, axis: str) -> Regression:
     """Both groups' lines in one model, so that their joint covariance is known."""
     wide = across.table[["attribute", "typicality"]].copy()
     lines = []
-    terms = {}
+    terms: dict[str, Coefficient] = {}
     for side in ("reference", "focal"):
         change = {f"floor_{side}_balanced": 1, f"floor_{side}_pooled": -1}
         line = across.equation(change, ["typicality"])
