@@ -24,7 +24,7 @@ from gapdecomp.inputs.rows import prepare
 from gapdecomp.mediation.linear import (
     PROPORTION,
     LinearModel,
-    Steps,
+    StepSlopes,
     products,
     with_draws,
     with_proportion,
@@ -82,7 +82,7 @@ def mediate(across: Across, centroid: str, resample: str | None, bootstrap: Boot
     steps = None
     if across.cov_type == TWO_WAY:
         slopes = fit_paths(across).select(_under(centroid))
-        steps = Steps(model.step_labels, slopes)
+        steps = StepSlopes(model.step_labels, slopes)
         estimates = replace(slopes.derive(_effects), df=float(slopes.dfs.min()))
     else:
         # Attributes share images, so they are not rows by which results could be combined.

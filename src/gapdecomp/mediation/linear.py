@@ -57,7 +57,7 @@ def with_draws(
     return terms.with_draws(matrix, interval, widen=widen).as_ratio(PROPORTION, draws["total"])
 
 
-class Steps(NamedTuple):
+class StepSlopes(NamedTuple):
     """Slopes of the separate regressions, and the columns that say what each is."""
 
     labels: pd.DataFrame
@@ -131,7 +131,7 @@ class LinearModel:
         labels += [(term, 3, chain.y) for term in ("direct", *chain.each("b"))]
         return pd.DataFrame(labels, columns=["term", "step", "outcome"])
 
-    def steps(self, cov_type: str) -> Steps:
+    def steps(self, cov_type: str) -> StepSlopes:
         """Each regression fitted alone: y on x; each mediator on x; y on both."""
         system = self.system
         labels = self.step_labels
@@ -155,4 +155,4 @@ class LinearModel:
             linalg.block_diag(*(fit.covariance for fit in fits)),
             np.concatenate([fit.dfs for fit in fits]),
         )
-        return Steps(labels, slopes)
+        return StepSlopes(labels, slopes)

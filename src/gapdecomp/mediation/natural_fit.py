@@ -17,7 +17,7 @@ from gapdecomp.inference.moments import as_matrix, linearise
 from gapdecomp.inputs.coding import is_binary
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.mediation.change import Change
-from gapdecomp.mediation.linear import Steps, with_proportion
+from gapdecomp.mediation.linear import StepSlopes, with_proportion
 from gapdecomp.mediation.natural import WIDEST, NaturalEffects, normal_nodes
 from gapdecomp.mediation.system import Chain, System
 
@@ -118,7 +118,7 @@ class NaturalModel:
         parameters = self._parameters(self.system.refit(weights), weights)
         return as_matrix(with_proportion(self.effects.averages(parameters, self._shares(weights))))
 
-    def infer(self, cov_type: str, rows: Rows) -> tuple[Estimates, Steps]:
+    def infer(self, cov_type: str, rows: Rows) -> tuple[Estimates, StepSlopes]:
         """An effect varies with the parameters, and with the covariates it is averaged over."""
         system = self.system
         weights = system.weights
@@ -143,7 +143,9 @@ class NaturalModel:
         by_row = jacobian @ influence + (by_profile[:, self.profile] - values[:, None]) * in_mean
         effects = Estimates.of_rows(names, values, by_row, rows.keys, correction)
         terms = effects.derive(with_proportion, jackknife=rows.clusters is not None)
-        return terms, Steps(self._step_labels(), parameters.without_rows().derive(self._slopes))
+        return terms, StepSlopes(
+            self._step_labels(), parameters.without_rows().derive(self._slopes)
+        )
 
     def _slopes(self, named: Mapping[str, Array]) -> dict[str, Array]:
         """The coefficients of x, the mediators and their products, in the variables' own units."""

@@ -12,7 +12,7 @@ from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.mediation import figures
 from gapdecomp.mediation.change import Change
-from gapdecomp.mediation.linear import PROPORTION, LinearModel, Steps
+from gapdecomp.mediation.linear import PROPORTION, LinearModel, StepSlopes
 from gapdecomp.mediation.system import Chain, System
 from gapdecomp.results import plots
 from gapdecomp.results.base import Estimated
@@ -38,7 +38,7 @@ class Mediation(Estimated):
     _chain: Chain
     _cov_type: str
     _system: System | None = None  # linear equations, from which to fit the steps
-    _steps: Steps | None = None  # if those under the result's own errors came with its fit
+    _steps: StepSlopes | None = None  # if those under the result's own errors came with its fit
     _change: Change | None = None  # what natural effects compare
     _logit: bool = False
 

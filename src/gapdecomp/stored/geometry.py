@@ -20,7 +20,7 @@ from gapdecomp.geometry.result import Dispersion
 from gapdecomp.geometry.study import Study
 from gapdecomp.inference.influence import Clustering
 from gapdecomp.mediation.change import Change
-from gapdecomp.mediation.linear import LinearModel, Steps
+from gapdecomp.mediation.linear import LinearModel, StepSlopes
 from gapdecomp.mediation.result import Mediation
 from gapdecomp.mediation.system import Chain, System
 from gapdecomp.stored.core import base_fields, is_first_format, own_fields, result, with_contrast
@@ -48,13 +48,13 @@ def _mediation(old: Record, **changed: Any) -> Mediation:
 
 
 def _natural(old: Record) -> Mediation:
-    steps = Steps(old._slope_labels, old._slopes)
+    steps = StepSlopes(old._slope_labels, old._slopes)
     return _mediation(old, _system=None, _steps=steps, _change=old._change, _logit=old._logit)
 
 
 def _two_way(old: Record) -> Mediation:
     labels = LinearModel(_chain(old), old._system).step_labels
-    steps = Steps(labels, old._steps.select(list(labels["term"])))
+    steps = StepSlopes(labels, old._steps.select(list(labels["term"])))
     return _mediation(old, _cov_type=TWO_WAY, _steps=steps)
 
 
