@@ -89,9 +89,7 @@ def read_arguments():
     options.add_argument(
         "--trained", action="store_true", help="also train the methods that need it"
     )
-    options.add_argument(
-        "--weights-folder", "--weights", type=Path, help="keep trained weights here"
-    )
+    options.add_argument("--weights-folder", type=Path, help="keep trained weights here")
     return options.parse_args()
 
 

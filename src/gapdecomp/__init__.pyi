@@ -47,8 +47,7 @@ from .inputs.files.tables import read_table
 from .mediation.api import mediate
 from .mediation.result import Mediation
 from .repairs.api import compare_repairs, repair
-from .repairs.classifier import RepairedClassifier
-from .repairs.fitted import Repair
+from .repairs.fitted import Repair, RepairedClassifier
 from .repairs.result import RepairComparison
 from .results.saving import write_table
 from .screening.api import screen

@@ -10,19 +10,24 @@ import pandas as pd
 import pytest
 from faces import DIMENSION, PROMPTS, encoder, faces
 from helpers import said
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import precision_score, roc_auc_score
 
-import gapdecomp
 from gapdecomp import compare_repairs, embed
-from gapdecomp.errors import DataError, GapDecompError, IdentificationError
+from gapdecomp.errors import (
+    DataError,
+    GapDecompError,
+    GapDecompWarning,
+    IdentificationError,
+    SmallSampleWarning,
+)
 from gapdecomp.inference.extremes import Bracketed
-from gapdecomp.repairs.folds import deal
-from gapdecomp.repairs.methods import METHODS
-from gapdecomp.repairs.prompted import variant
-from gapdecomp.repairs.scoring import MEASURES, ClassScorer, Multipliers
-from gapdecomp.repairs.verdicts import Verdicts
+from gapdecomp.inference.rates import RATES
+from gapdecomp.repairs.measures import MEASURES, ClassScorer, Multipliers, Verdicts
+from gapdecomp.repairs.methods import CLASS_LABELS, METHODS, DecisionRule, RepairMethod, variant
 
 OPTIONS = {"group": "gender", "classes": PROMPTS, "cluster": "person", "encoder": encoder()}
+
+BEFORE = (0.9, 0.6, 0.9, 0.9)
 
 
 @cache
@@ -51,6 +56,10 @@ def test_the_measures_are_those_of_the_held_out_predictions(groups):
         np.testing.assert_allclose([getattr(row, name) for name in MEASURES[:5]], expected)
         rates = result.rates().query("method == @row.method")
         np.testing.assert_allclose(rates[["recall", "false_alarm"]].T, [cells[1], 1 - cells[0]])
+    assert rates.columns[3:-2].tolist() == [rate.name for rate in RATES]
+    predicted = result.predictions(row.method)["hat"]
+    precisions = [precision_score(g["hat"], predicted[g.index]) for _, g in df.groupby("gender")]
+    np.testing.assert_allclose(rates["precision"], precisions)
 
 
 def test_the_baseline_is_zero_shot_and_the_auc_is_scikit_learns():
@@ -62,11 +71,11 @@ def test_the_baseline_is_zero_shot_and_the_auc_is_scikit_learns():
     score = (found["score_1"] - found["score_0"]).to_numpy().round(2)  # with ties
     cells = (2 * (df["gender"] == "male") + df["hat"]).to_numpy()
     rng = np.random.default_rng(0)
-    scorer = ClassScorer.of(cells, 0 * cells, Multipliers.of(df["person"].to_numpy(), rng))
+    scorer = ClassScorer(cells, 0 * cells, Multipliers(df["person"].to_numpy(), rng), cells % 2)
     expected = np.mean(
         [roc_auc_score(own["hat"], score[own.index]) for _, own in df.groupby("gender")]
     )
-    assert scorer(score > 0, score, rng)[1]["auc"].value == pytest.approx(expected)
+    assert scorer(score > 0, score, rng)["auc"].value == pytest.approx(expected)
     auc = result.table.set_index("method")["auc"]
     assert auc["midpoint"] == auc["group-thresholds"] == auc["nearest-prompt"]
 
@@ -76,8 +85,8 @@ def test_paired_errors_match_a_bootstrap_of_people():
     cells = (2 * (df["gender"] == "male") + df["hat"]).to_numpy()
     scores = [vectors.vectors[:, 0] + slant * vectors.vectors[:, 1] for slant in (0.2, 0.6)]
     rng = np.random.default_rng(0)
-    scorer = ClassScorer.of(cells, 0 * cells, Multipliers.of(df["person"].to_numpy(), rng))
-    first, second = (scorer(own > 0, own, rng)[1] for own in scores)
+    scorer = ClassScorer(cells, 0 * cells, Multipliers(df["person"].to_numpy(), rng), cells % 2)
+    first, second = (scorer(own > 0, own, rng) for own in scores)
 
     def naive(score, at):
         score, cell = score[at], cells[at]
@@ -151,7 +160,7 @@ def test_nothing_is_learned_from_a_held_out_person():
     person = np.arange(1200) // 6
     x = rng.normal(size=(200, 300))[person] + 0.01 * rng.normal(size=(1200, 300))
     df = pd.DataFrame({"person": person, "g": person % 2, "y": rng.integers(2, size=200)[person]})
-    with pytest.warns(gapdecomp.SmallSampleWarning):
+    with pytest.warns(SmallSampleWarning):
         apart = compare_repairs(x, df, group="g", classes="y", cluster="person")
     assert apart.table["auc"].max() < 0.65
     assert compare_repairs(x, df, group="g", classes="y").table["auc"].min() > 0.9
@@ -161,15 +170,15 @@ def test_groups_that_mean_nothing_are_not_narrowed_even_by_a_constant():
     """A classifier that never says yes has gaps of exactly zero, and the baseline has chance's."""
     rng = np.random.default_rng(0)
     people = np.arange(300)
-    multipliers = Multipliers.of(people, rng)
+    multipliers = Multipliers(people, rng)
     claimed = 0
     for _ in range(40):
         parts = []
         for _ in range(8):
             cells = rng.integers(4, size=300)
-            scorer = ClassScorer.of(cells, 0 * cells, multipliers)
+            scorer = ClassScorer(cells, 0 * cells, multipliers, cells % 2)
             guesses = (cells % 2 ^ (rng.random(300) < 0.3), 0 * cells)
-            parts.append([scorer(guess, None, rng)[1]["recall_gap"] for guess in guesses])
+            parts.append([scorer(guess, None, rng)["recall_gap"] for guess in guesses])
         before, after = (Bracketed.mean(list(own)) for own in zip(*parts, strict=True))
         assert after.value < before.value
         claimed += (after - before).p_value < 0.05
@@ -179,24 +188,39 @@ def test_groups_that_mean_nothing_are_not_narrowed_even_by_a_constant():
 @pytest.mark.parametrize(
     ("after", "narrows", "levels_down", "best"),
     [
-        ((0.02, 0.1, 0.7, 0.8), True, False, "new"),
-        ((0.02, 0.1, 0.4, 0.75), True, True, None),  # the better-served group was brought down
-        ((0.0, 0.0, 0.5, 0.5), True, True, None),  # a coin
-        ((0.02, 0.3, 0.7, 0.8), False, False, "new"),  # the gap moved to the false alarms
-        ((0.3, 0.1, 0.4, 0.75), False, False, None),
+        ((0.9, 0.9, 0.9, 0.9), True, False, "new"),
+        ((0.9, 0.6, 0.9, 0.6), True, True, None),  # the second group was brought down
+        ((0.75, 0.75, 0.75, 0.75), True, True, None),  # the worst cell gains, at a cost to the rest
+        ((0.86, 0.86, 0.86, 0.86), True, True, "new"),  # the first gains more than the second loses
+        ((0.83, 0.97, 0.83, 0.97), True, False, "new"),  # the second group's threshold only moved
+        ((0.5, 0.5, 0.5, 0.5), True, True, None),  # a coin
+        ((0.7, 0.9, 0.9, 0.9), False, False, "new"),  # the gap moved to the false alarms
+        ((0.9, 0.6, 0.9, 0.9), False, False, None),
     ],
 )
 def test_verdicts(after, narrows, levels_down, best):
+    """Each group's accuracy without the class and with it. The first group's recall is low."""
     rng = np.random.default_rng(0)
-
-    def measures(values):
-        pairs = zip(MEASURES, (*values, 0.8, 0.8), strict=True)
-        return {name: Bracketed.smooth(own, rng.normal(0, 0.005, 999)) for name, own in pairs}
-
-    both = {"old": measures((0.3, 0.1, 0.4, 0.75)), "new": measures(after)}
+    cells, rank = np.divmod(np.arange(8000), 2000)
+    old, new = ((cells % 2) ^ (rank >= 2000 * np.take(own, cells)) for own in (BEFORE, after))
+    scorer = ClassScorer(cells, 0 * cells, Multipliers(np.arange(8000), rng), old)
+    both = {"old": scorer(old, None, rng), "new": scorer(new, None, rng)}
     verdicts = Verdicts(both, {"old": (), "new": ()}, {}, 1)
     found = verdicts.narrows("new", 0.95), verdicts.levels_down("new", 0.95), verdicts.best(0.95)
     assert found == (narrows, levels_down, best)
+
+
+def test_a_new_method_is_one_entry(monkeypatch):
+    def first_axis(data):
+        return DecisionRule(np.eye(DIMENSION)[:1], threshold=float(data.vectors()[:, 0].mean()))
+
+    monkeypatch.setitem(METHODS, "first-axis", RepairMethod((CLASS_LABELS,), first_axis))
+    vectors, df = faces(900)
+    result = compare_repairs(vectors, df, group="gender", classes="hat")
+    assert result.table["method"].iloc[-1] == "first-axis"
+    x = vectors.vectors[:, 0]
+    scores = result.classifier("first-axis").predict(vectors)["score"]
+    np.testing.assert_allclose(scores, x - x.mean(), atol=1e-6)
 
 
 def test_a_coin_is_never_the_best_repair():
@@ -224,7 +248,7 @@ def test_sentences_say_what_they_average_and_what_it_costs():
 def test_swapped_prompts_and_coded_groups_are_noticed():
     vectors, df = faces(900)
     options = {**OPTIONS, "classes": {"hat": PROMPTS["hat"][::-1]}, "methods": "midpoint"}
-    with pytest.warns(gapdecomp.GapDecompWarning, match="are not swapped"):
+    with pytest.warns(GapDecompWarning, match="are not swapped"):
         compare_repairs(vectors, df, **options)
     coded = df.assign(gender=df["gender"].map({"male": "grp_1", "female": "grp_2"}))
     with pytest.raises(GapDecompError, match="group_names"):
@@ -238,14 +262,6 @@ def test_a_method_does_not_depend_on_its_company_or_on_the_workers():
     pd.testing.assert_frame_equal(
         *(own.drop(columns="p_adjusted") for own in (alone.tidy(), among))
     )
-
-
-def test_folds_keep_clusters_whole_and_share_out_a_rare_cell():
-    units = np.arange(600) // 3
-    cells = np.where(np.arange(600) < 30, 1, 0)
-    folds = deal(units, cells[None], 5, np.random.default_rng(0))
-    assert pd.Series(folds).groupby(units).nunique().max() == 1
-    assert np.bincount(folds[:30]).tolist() == [6] * 5
 
 
 @pytest.mark.parametrize(
@@ -263,7 +279,7 @@ def test_a_prompt_names_a_group(prompt, expected):
 def test_what_cannot_be_tried_is_named():
     vectors, df = faces(900)
     df["rare"] = (df["gender"] == "male") & (df["smile"] == 1)
-    with pytest.warns(gapdecomp.SmallSampleWarning, match="female has 0 images with rare"):
+    with pytest.warns(SmallSampleWarning, match="female has 0 images with rare"):
         bare = compare_repairs(vectors, df, group="gender", classes=["hat", "rare", "smile"])
     assert bare.skipped["class"].tolist() == ["rare"]
     assert "Not tried, since the classes have no prompts: nearest-prompt" in said(bare)

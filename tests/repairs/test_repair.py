@@ -13,7 +13,13 @@ from hypothesis import strategies as st
 
 import gapdecomp
 from gapdecomp import Repair, embed, repair
-from gapdecomp.errors import DataError, IdentificationError, ModelError
+from gapdecomp.errors import (
+    DataError,
+    GapDecompError,
+    GapDecompWarning,
+    IdentificationError,
+    ModelError,
+)
 
 METHODS = ["geometry", "tangent", "whitened", "projection"]
 FIXTURE = ROOT / "tests" / "fixtures" / "repair_v1.npz"
@@ -144,7 +150,7 @@ def test_it_is_tied_to_its_model():
     ):
         with pytest.raises(ModelError, match=cause):
             fitted.transform(other)
-    with pytest.warns(gapdecomp.GapDecompWarning, match="Only one side records its model"):
+    with pytest.warns(GapDecompWarning, match="Only one side records its model"):
         fitted.transform(vectors.vectors)
 
 
@@ -182,13 +188,13 @@ def test_images_of_another_kind_draw_a_warning(method):
     fitted = repair(*faces(shift=4), group="gender", method=method)
     new, _ = faces(300, seed=1, shift=4)
     fitted.transform(new)
-    with pytest.warns(gapdecomp.GapDecompWarning, match="Fit it on images of this kind"):
+    with pytest.warns(GapDecompWarning, match="Fit it on images of this kind"):
         fitted.transform(replace(new, vectors=new.vectors + 0.5 * np.eye(12)[7]))
 
 
 def test_bad_input_is_named():
     vectors, df = faces(300)
-    with pytest.raises(IdentificationError, match="male has only 4 clusters"):
+    with pytest.raises(IdentificationError, match="male has 4 clusters"):
         repair(
             vectors,
             df[(df["gender"] == "female") | (df["person"] < 8)],
@@ -201,7 +207,7 @@ def test_bad_input_is_named():
         repair("store", df, group="gender")
     with pytest.raises(IdentificationError, match="all the same"):
         repair(np.ones((300, 4)), df, group="gender")
-    with pytest.raises(gapdecomp.GapDecompError, match="Did you mean 'tangent'"):
+    with pytest.raises(GapDecompError, match="Did you mean 'tangent'"):
         repair(vectors, df, group="gender", method="tangents")
     broken = replace(
         vectors, vectors=np.where(np.arange(300)[:, None] == 5, np.nan, vectors.vectors)

@@ -12,13 +12,11 @@ from models import SIGLIP, pretrained
 from planted import QUERIES, SIZE, encoder, fitted, problem, setting
 from scipy import optimize, stats
 
-import gapdecomp
-from gapdecomp import GapDecompError, embed, retrieval
+from gapdecomp import embed, retrieval
+from gapdecomp.errors import GapDecompError, GapDecompWarning, UnusedOptionWarning
 from gapdecomp.inputs.vectors import unit_rows
 from gapdecomp.retrieval import methods, metrics, skew
-from gapdecomp.retrieval.methods.bendvlm import Orthogonalised
-from gapdecomp.retrieval.methods.calibrated import infer_groups
-from gapdecomp.retrieval.methods.roboshot import prompt_pairs
+from gapdecomp.retrieval.methods.referenced import Orthogonalised, infer_groups
 
 log = np.log
 
@@ -43,7 +41,7 @@ def test_skew_by_hand(scores, groups, k, expected):
 
 
 def test_k_above_the_number_of_images():
-    with pytest.warns(gapdecomp.GapDecompWarning, match="retrieves all 3"):
+    with pytest.warns(GapDecompWarning, match="retrieves all 3"):
         assert skew([3, 2, 1], list("aab")) == pytest.approx((0, 0))
     with pytest.raises(GapDecompError, match="cannot be ranked"):
         skew([3, np.nan, 1], list("aab"))
@@ -98,7 +96,7 @@ def test_projections_equal_their_matrix_formulas():
 def test_roboshot_equals_its_matrix_formula():
     harmful, helpful = (
         np.array([np.subtract(*TASK.embed(p, raw=True)) for p in pairs])
-        for pairs in prompt_pairs(QUERIES[0], TASK.groups)
+        for pairs in methods.RoboShot.prompt_pairs(QUERIES[0], TASK.groups)
     )
     moved = unit_rows(TARGET.vectors @ without(harmful) @ (2 * IDENTITY - without(helpful)))
     np.testing.assert_allclose(
@@ -195,34 +193,33 @@ def test_refusals(options, message):
         board(**options)
 
 
-def test_the_command_caches_its_prompts(tiny, cli, tmp_path, monkeypatch):
+def test_a_weights_folder_is_made_for_methods_that_train(tmp_path):
+    class Marking(retrieval.Method):
+        name, needs = "marking", frozenset({"training"})
+
+        def fit(self, task):
+            (task.weights / "mark").touch()
+
+    assert board(methods=Marking(), weights_folder=tmp_path / "kept").warnings == ()
+    with pytest.warns(UnusedOptionWarning, match="Ignored weights_folder"):
+        board(methods="centre", weights_folder=tmp_path)
+    with pytest.raises(GapDecompError, match="Cannot keep weights"):
+        board(methods=Marking(), weights_folder=tmp_path / "kept" / "mark")
+
+
+def test_the_command_caches_its_prompts_and_its_weights(tiny, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     vectors, table = problem(300)
-    np.savez(tmp_path / "v.npz", ids=table["id"], vectors=vectors.vectors[:, :16], model=tiny)
-    table.to_csv(tmp_path / "t.csv", index=False)
-    command = [
-        "leaderboard",
-        tmp_path / "t.csv",
-        "--embeddings",
-        tmp_path / "v.npz",
-        "--group",
-        "g",
-        "--k",
-        20,
-        "--methods",
-        "bendvlm,calibrated",
-        "--format",
-        "csv",
-    ]
+    np.savez("v.npz", ids=table["id"], vectors=vectors.vectors[:, :16], model=tiny)
+    table.to_csv("t.csv", index=False)
+    command = ["leaderboard", "t.csv", "--embeddings=v.npz", "--group=g", "--k=20", "--splits=2"]
+    command += ["--methods=bendvlm,prism", "--query=thief", "--weights-folder=kept", "--format=csv"]
     first = cli(*command)
-    assert pd.read_csv(io.StringIO(first.out))["method"].tolist() == [
-        "base",
-        "random",
-        "bendvlm",
-        "calibrated",
-    ]
+    assert pd.read_csv(io.StringIO(first.out))["method"].tolist()[2:] == ["bendvlm", "prism"]
     monkeypatch.setattr(embed.prompts, "Encoder", None)
+    monkeypatch.setattr(methods.PRISM, "train", None)
     assert cli(*command).out == first.out
-    table.drop(columns="age").to_csv(tmp_path / "t.csv", index=False)
+    table.drop(columns="age").to_csv("t.csv", index=False)
     assert "without precision" in cli(*command).err
 
 

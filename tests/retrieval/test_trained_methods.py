@@ -298,7 +298,7 @@ def test_weights_are_seeded_reused_and_tied_to_their_encoder(tmp_path, monkeypat
 
 
 def test_weights_trained_on_images_are_not_used_on_repaired_ones(tmp_path):
-    methods.ZSDebias.small().fit(setting(weights=tmp_path)[0])
+    methods.ZSDebias(prefixes=1, terms=10, epochs=1).fit(setting(weights=tmp_path)[0])
     (path,) = tmp_path.iterdir()
     methods.ZSDebias().load(path, problem()[0])
     with pytest.raises(GapDecompError, match="cannot be mixed with repaired"):

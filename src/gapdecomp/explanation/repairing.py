@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from gapdecomp._remarks import Remarks
-from gapdecomp.errors import IdentificationError, listing
+from gapdecomp.diagnostics import Diagnostic, Diagnostics, note, warnings_in
+from gapdecomp.errors import IdentificationError
 from gapdecomp.explanation.gaps import RateGap
 from gapdecomp.explanation.rates import ACCURACY
 from gapdecomp.explanation.task import Evaluation
-from gapdecomp.repairs.folds import units_in
+from gapdecomp.inference.folds import units_in
+from gapdecomp.repairs.methods import METHODS
 from gapdecomp.repairs.result import RepairComparison
-from gapdecomp.repairs.sizes import FEWEST_IN_CELL, units_of, usable_classes
-from gapdecomp.repairs.trial import Incumbent, RepairTrial
+from gapdecomp.repairs.trial import FEWEST_IN_CELL, Incumbent, RepairTrial, units_of
 
-_METHODS = ["probe", "prototypes", "balanced-probe"]  # those that need no prompts, and no group
+_METHODS = [name for name, method in METHODS.items() if method.in_words]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,38 +27,55 @@ class TriedRepairs:
     comparison: RepairComparison
 
 
+def repairs_for(
+    task: Evaluation,
+    gap: RateGap,
+    embeddings: Any,
+    seed: np.random.SeedSequence,
+    n_jobs: int | None,
+) -> tuple[TriedRepairs | None, Diagnostics]:
+    """For the gap's class against the rest. A note says why, if there can be no trial."""
+    try:
+        trial, left_out = _trial(task, gap, embeddings, seed)
+        comparison = trial.run({}, n_jobs=n_jobs)
+    except IdentificationError as error:
+        wording = "No repair was tried on the vectors. {why}"
+        return None, (note("no_repairs", wording, why=str(error)),)
+    found = [
+        note("in_repairs", "In the trial of repairs: {found}", found=one)
+        for one in warnings_in(comparison.diagnosed)
+    ]
+    if left_out:
+        wording = "Repairs were tried without {groups}, for too few images."
+        found.insert(0, note("repairs_without", wording, groups=left_out))
+    return TriedRepairs(gap, trial.classes[0], comparison), tuple(found)
+
+
 def try_repairs(
     task: Evaluation,
     gap: RateGap,
     embeddings: Any,
     seed: np.random.SeedSequence,
     n_jobs: int | None,
-    remarks: Remarks,
+    remarks: list[Diagnostic],
 ) -> TriedRepairs | None:
-    """For the gap's class against the rest. A note says why, if there can be no trial."""
-    try:
-        return _trial(task, gap, embeddings, seed, n_jobs, remarks)
-    except IdentificationError as error:
-        remarks.note(f"No repair was tried on the vectors. {error}")
-        return None
+    """``repairs_for``, for a caller that collects its diagnostics in a list."""
+    tried, found = repairs_for(task, gap, embeddings, seed, n_jobs)
+    remarks.extend(found)
+    return tried
 
 
 def _trial(
-    task: Evaluation,
-    gap: RateGap,
-    embeddings: Any,
-    seed: np.random.SeedSequence,
-    n_jobs: int | None,
-    remarks: Remarks,
-) -> TriedRepairs:
-    truth = task.truth
-    if task.rows.weights is not None:
+    task: Evaluation, gap: RateGap, embeddings: Any, seed: np.random.SeedSequence
+) -> tuple[RepairTrial, list[str]]:
+    """The trial, and the groups that are too small to take part."""
+    truth, rows = task.truth, task.rows
+    if rows.weights is not None:
         raise IdentificationError("Repairs are scored without weights.")
     if gap.kind.rate == ACCURACY and not truth.binary:
         raise IdentificationError("No one class holds the gap.")
     code, level = (1, truth.positive) if truth.binary else (gap.kind.code, gap.kind.level)
     name = truth.label(level)
-    rows = task.rows
     cells = 2 * rows.group + (task.true == code)
     counts = units_in(cells, units_of(rows), 2 * len(rows.levels)).reshape(-1, 2)
     enough = counts.min(axis=1) >= FEWEST_IN_CELL
@@ -66,18 +83,9 @@ def _trial(
         raise IdentificationError(
             f"Both groups need {FEWEST_IN_CELL} images, or clusters, with {name} and without."
         )
-    if left_out := [task.group_labels[group] for group in np.flatnonzero(~enough)]:
-        remarks.note(f"Repairs were tried without {listing(left_out)}, for too few images.")
-
+    left_out = [task.group_labels[group] for group in np.flatnonzero(~enough)]
     task = task.among(enough[rows.group])
     rows = task.rows.in_present_groups().with_values(name, (task.true == code) * 1.0)
     label = f"{gap.model} (yours)" if gap.model in _METHODS else gap.model
     incumbent = Incumbent(label, task.predicted[gap.model] == code, task.scores.get(gap.model))
-    own = Remarks()
-    trial = RepairTrial(
-        rows, embeddings, *usable_classes(rows, [name], own), _METHODS, seed, incumbent=incumbent
-    )
-    comparison = trial.run(own, n_jobs)
-    for caution in own.cautions:
-        remarks.note(f"In the trial of repairs: {caution}")
-    return TriedRepairs(gap, name, comparison)
+    return RepairTrial(rows, embeddings, [name], _METHODS, seed, incumbent), left_out

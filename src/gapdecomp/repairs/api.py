@@ -2,32 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gapdecomp import limits
-from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Seed
-from gapdecomp.diagnostics import unused_options
+from gapdecomp.diagnostics import FEW_ROWS, Diagnostic, issue, note, unused_options, warning
 from gapdecomp.embed.prompts import Prompter, default_cache
 from gapdecomp.embed.scores import check_distinct
-from gapdecomp.errors import IdentificationError, ModelError
+from gapdecomp.errors import (
+    DataError,
+    GapDecompError,
+    IdentificationError,
+    ModelError,
+    SmallSampleWarning,
+    listing,
+    quoted,
+)
 from gapdecomp.inference.jobs import check_jobs, root_seed
 from gapdecomp.inputs import arguments
+from gapdecomp.inputs.coding import WORDS
 from gapdecomp.inputs.formula import crossing
-from gapdecomp.inputs.frames import as_frame
+from gapdecomp.inputs.frames import as_frame, fold
 from gapdecomp.inputs.rows import Group, Rows, Variable, prepare
 from gapdecomp.inputs.vectors import REPAIR
-from gapdecomp.repairs import choosing
-from gapdecomp.repairs.fitted import Repair
-from gapdecomp.repairs.mapping import GEOMETRIES, VectorMap
-from gapdecomp.repairs.methods import GROUP_NAMES, METHODS
-from gapdecomp.repairs.origin import VectorSpace, as_embeddings
-from gapdecomp.repairs.prompted import ClassPrompts, Sides, texts_needed
-from gapdecomp.repairs.reference import ReferenceImages
+from gapdecomp.repairs.fitted import Repair, VectorSpace, as_embeddings
+from gapdecomp.repairs.geometry import ReferenceImages
+from gapdecomp.repairs.methods import (
+    GEOMETRIES,
+    GROUP_NAMES,
+    INFERRED,
+    METHODS,
+    PROMPTS,
+    ClassPrompts,
+    Sides,
+)
 from gapdecomp.repairs.result import RepairComparison
-from gapdecomp.repairs.sizes import check_group_sizes, group_name, units_of, usable_classes
-from gapdecomp.repairs.trial import RepairTrial
+from gapdecomp.repairs.trial import RepairTrial, SmallestCell, group_name, units_of
+from gapdecomp.retrieval.queries import name_groups
 
 
 def repair(
@@ -43,7 +55,7 @@ def repair(
     """Fit a change of geometry that gives every group the same centre and the same spread.
 
     It needs group labels for reference images, and no class labels. Judge it on other people
-    than these, and never by geometry alone: see ``compare_repairs``.
+    than these, and never by geometry alone: see ``compare_repairs``. The maps are our own.
 
     Parameters
     ----------
@@ -62,36 +74,14 @@ def repair(
     id, rng
         As in ``decompose``.
 
-    Returns
-    -------
-    Repair
-
-    Raises
-    ------
-    DataError
-        If a column is missing or unusable, or an id has no vector.
-    IdentificationError
-        If a group has fewer than ten images, or clusters, or no group's vectors vary.
-    LimitError
-        If there are too many groups.
-    ModelError
-        If the vectors are already repaired.
-    GapDecompError
-        If ``method`` is unknown.
-
-    References
-    ----------
-    These transformations are this package's own.
-
     Examples
     --------
     >>> import gapdecomp
     >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
-    >>> fitted = gapdecomp.repair(vectors, df, group="gender")
-    >>> len(fitted.transform(vectors))
-    1000
+    >>> gapdecomp.repair(vectors, df, group="gender").transform(vectors).vectors.shape
+    (1000, 64)
     """
-    arguments.choice(method, "method", GEOMETRIES)
+    fit_map = GEOMETRIES[arguments.choice(method, "method", list(GEOMETRIES))]
     seed = root_seed(rng)
     given = as_embeddings(embeddings)
     if done := given.info.get(REPAIR):
@@ -99,22 +89,19 @@ def repair(
             f"These vectors are already repaired ({done}). Start from the original ones; to repair "
             "for two columns, give both as group."
         )
-    remarks = Remarks()
-    rows = _prepare(data, [], group, cluster, id, remarks)
-    check_group_sizes(rows, remarks)
+    rows = _prepare(data, [], group, cluster, id)
+    smallest = SmallestCell.of(rows)
+    if smallest.shortage:
+        raise IdentificationError(f"{smallest.shortage}. Merge or drop levels.")
     images = ReferenceImages(rows.unit_vectors(embeddings), rows.group, units_of(rows), seed)
     if images.radius < 1e-6:
         raise IdentificationError("Within each group the vectors are all the same.")
-    fitted = Repair(
-        method,
-        group_name(rows),
-        dict(zip(map(str, rows.levels), images.moments.counts.tolist(), strict=True)),
-        None if method == "projection" else images.model.accuracy,
-        VectorSpace.of(given),
-        VectorMap.fit(images, method),
+    counts = dict(zip(map(str, rows.levels), images.moments.counts.tolist(), strict=True))
+    accuracy = images.group_model[2] if INFERRED in METHODS[method].needs else None
+    issue([*rows.diagnostics, *_small_group(smallest)])
+    return Repair(
+        method, group_name(rows), counts, accuracy, VectorSpace.of(given), fit_map(images)
     )
-    remarks.emit()
-    return fitted
 
 
 def compare_repairs(
@@ -134,6 +121,9 @@ def compare_repairs(
 ) -> RepairComparison:
     """Try ways to close a classifier's gaps, and score each on images that it never saw.
 
+    ``orth-cali`` is from Chuang et al. (2023) and ``roboshot`` from Adila et al. (2024). The
+    intervals of a worst cell or a widest gap follow Andrews and Soares (2010).
+
     Parameters
     ----------
     embeddings : Embeddings or 2-D array
@@ -146,92 +136,125 @@ def compare_repairs(
         By default, all that can run. The manual describes them.
     cluster : column name or array, optional
         A person's images are held out together, and the intervals allow for them.
-    id : str
-        The column on which the embeddings are joined.
     group_names : mapping of level to words, optional
         How prompts name a group, as in "a ... person".
     encoder : Encoder or model name, optional
         By default, the model that made the embeddings. Prompts are cached.
-    rng, n_jobs, progress
+    id, rng, n_jobs, progress
         As in ``decompose``.
-
-    Returns
-    -------
-    RepairComparison
-
-    Raises
-    ------
-    DataError
-        If a column is missing or unusable, a class's prompts are malformed, or an id has no vector.
-    IdentificationError
-        If in every class some group has fewer than ten images, or clusters, with it or without.
-    LimitError
-        If there are too many classes or groups.
-    ModelError
-        If the prompts cannot be embedded by the model that made the vectors.
-    MissingExtraError
-        If prompts must be embedded, and the ``embed`` extra is not installed.
-    GapDecompError
-        If a method is unknown, or cannot run with what was given.
-
-    References
-    ----------
-    Chuang et al. (2023) for ``orth-cali``, Adila et al. (2024) for ``roboshot``, and Andrews and
-    Soares (2010) for the intervals of a worst cell or a widest gap.
 
     Examples
     --------
     >>> import gapdecomp
     >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
-    >>> tried = gapdecomp.compare_repairs(
-    ...     vectors, df, group="gender", classes="cooking", methods="prototypes"
-    ... )
+    >>> tried = gapdecomp.compare_repairs(vectors, df, group="gender", classes="cooking")
     >>> tried.table["method"].tolist()
-    ['probe', 'prototypes']
+    ['probe', 'prototypes', 'balanced-probe', 'probe-thresholds']
     """
     seed = root_seed(rng)
     check_jobs(n_jobs)
     given = as_embeddings(embeddings)
-    remarks = Remarks()
-    names, sides = choosing.read_classes(classes)
+    names = arguments.names(classes)
+    if not names:
+        raise DataError("classes must name at least one 0/1 column.")
     limits.check(len(names), limits.CLASSES, "Classes")
-    variables = [Variable(name, "binary", "class") for name in names]
-    rows = _prepare(data, variables, group, cluster, id, remarks)
-    words = choosing.group_words(rows, group_names)
-    chosen = choosing.choose_methods(methods, given, bool(sides), words is not None, remarks)
+    pairs = classes.items() if isinstance(classes, Mapping) else ()
+    sides = {str(name): _sides(name, pair) for name, pair in pairs}
+    rows = _prepare(data, names, group, cluster, id)
+    words = _group_words(rows, group_names)
+    chosen, not_tried = _choose(methods, bool(sides), bool(words), bool(given.info.get(REPAIR)))
     if not any(GROUP_NAMES in METHODS[key].needs for key in chosen):
-        words = None
+        words = []
     unused = {
-        "group_names": group_names is not None and words is None,
+        "group_names": group_names is not None and not words,
         "encoder": encoder is not None and not sides,
     }
-    remarks.extend(unused_options(unused, "no method tried has a use for that"))
-    names, skipped = usable_classes(rows, names, remarks)
+    ignored = unused_options(unused, "no method tried has a use for that")
+    trial = RepairTrial(rows, embeddings, names, chosen, seed)
     prompts = {}
-    if sides:
+    if sides := {name: sides[name] for name in trial.classes if sides}:
         prompter = Prompter(given, encoder, cache=default_cache(), progress=progress)
-        prompts = _embed({name: sides[name] for name in names}, words or [], prompter)
-    trial = RepairTrial(rows, embeddings, names, skipped, chosen, seed, prompts)
-    result = trial.run(remarks, n_jobs, progress)
-    remarks.emit()
+        prompts = _embed(sides, words, prompter)
+    result = trial.run(prompts, (*rows.diagnostics, *not_tried, *ignored), n_jobs, progress)
+    issue(result.diagnosed)
     return result
 
 
-def _prepare(
-    data: Any, variables: list[Variable], group: Any, cluster: Any, id: str, remarks: Remarks
-) -> Rows:
+def _prepare(data: Any, classes: list[str], group: Any, cluster: Any, id: str) -> Rows:
     every = Group(crossing(arguments.names(group)), every=True)
+    variables = [Variable(name, "binary", "class") for name in classes]
     rows = prepare(as_frame(data), variables, group=every, cluster=cluster, id=id)
-    remarks.extend(rows.diagnostics)
     rows = rows.in_present_groups()
     rows.against(None)  # refuses a single group, and too many
     return rows
 
 
+def _small_group(smallest: SmallestCell) -> Iterator[Diagnostic]:
+    if smallest.count < FEW_ROWS:
+        wording = "{smallest}, so the repair knows its mean only roughly."
+        yield warning(SmallSampleWarning, "small_group", wording, smallest=smallest)
+
+
+def _sides(name: Any, pair: Any) -> Sides:
+    if isinstance(pair, tuple | list) and len(pair) == 2:
+        inside, outside = ([own] if isinstance(own, str) else own for own in pair)
+        if _are_prompts(inside) and _are_prompts(outside):
+            if both := set(inside) & set(outside):
+                raise DataError(f"{listing(both)} is both for and against {name!r}.")
+            return list(inside), list(outside)
+    raise DataError(
+        f"The class {name!r} needs a pair, (prompts for it, prompts against it), each a text or a "
+        f"list of texts, not {quoted(pair)}."
+    )
+
+
+def _are_prompts(texts: Any) -> bool:
+    is_list = isinstance(texts, tuple | list) and len(texts) > 0
+    return is_list and all(isinstance(text, str) and text.strip() for text in texts)
+
+
+def _group_words(rows: Rows, given: Mapping[Any, str] | None) -> list[str]:
+    """How prompts name the groups. There is no way if some are only codes, or a yes and a no."""
+    words = name_groups(rows.levels, given, group_name(rows))
+    for word in set(words) - set((given or {}).values()):
+        if len(word) < 2 or any(c.isdigit() or c == "=" for c in word) or fold(word) in WORDS:
+            return []
+    return [word.replace(" * ", " ") for word in words]
+
+
+def _choose(
+    methods: Any, prompted: bool, named: bool, repaired: bool
+) -> tuple[list[str], list[Diagnostic]]:
+    """The baseline and the methods asked for. By default all that can run, with notes on others."""
+
+    def obstacle(key: str) -> str | None:
+        method = METHODS[arguments.choice(key, "method", list(METHODS))]
+        if PROMPTS in method.needs and not prompted:
+            return "the classes have no prompts"
+        if GROUP_NAMES in method.needs and not named:
+            return "the groups' levels cannot go into a prompt: give them words with group_names"
+        return "these vectors are already repaired" if method.geometry and repaired else None
+
+    by_obstacle: dict[str | None, list[str]] = {}
+    for key in METHODS if methods is None else arguments.names(methods):
+        by_obstacle.setdefault(obstacle(key), []).append(key)
+    baseline = "nearest-prompt" if prompted else "probe"
+    chosen = [key for key in by_obstacle.pop(None, []) if key != baseline]
+    notes = []
+    for why, keys in by_obstacle.items():
+        blocked = ", ".join(keys)
+        if methods is not None:
+            raise GapDecompError(f"Cannot try {blocked}, since {why}.")
+        notes.append(note("not_tried", "Not tried, since {why}: {keys}.", why=why, keys=blocked))
+    if not chosen:
+        raise GapDecompError(f"methods must name one to set beside the baseline, {baseline}.")
+    return [baseline, *chosen], notes
+
+
 def _embed(
     sides: dict[str, Sides], groups: list[str], prompter: Prompter
 ) -> dict[str, ClassPrompts]:
-    prompter([text for own in sides.values() for text in texts_needed(own, groups)])
+    prompter([text for own in sides.values() for text in ClassPrompts.texts(own, groups)])
     prompts = {name: ClassPrompts.embed(own, groups, prompter) for name, own in sides.items()}
     for name, own in prompts.items():
         check_distinct([name, f"not {name}"], own.prototypes)

@@ -1,50 +1,94 @@
-"""A fitted repair, and its file. See ``docs/repair.md`` for the format."""
+"""What users keep: a fitted repair and a repaired classifier. Both hold only arrays and names."""
 
 from __future__ import annotations
 
 import hashlib
 import json
-import warnings
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 from zipfile import ZipFile
 
 import numpy as np
+import pandas as pd
 
 from gapdecomp import limits
 from gapdecomp._files import atomic
 from gapdecomp._typing import Array, PathLike
-from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, cause, listing
-from gapdecomp.inputs.vectors import REPAIR, Embeddings
-from gapdecomp.repairs.mapping import VectorMap
-from gapdecomp.repairs.origin import VectorSpace, as_embeddings
+from gapdecomp.diagnostics import Diagnostic, issue, warning
+from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, ModelError, cause, listing
+from gapdecomp.inputs.coding import find_level
+from gapdecomp.inputs.frames import as_frame
+from gapdecomp.inputs.rows import Group, prepare
+from gapdecomp.inputs.vectors import (
+    BY_POSITION,
+    REPAIR,
+    Embeddings,
+    as_matrix,
+    check_same_model,
+    check_same_repair,
+    fingerprint,
+    unit_rows,
+)
+from gapdecomp.repairs.geometry import VectorMap
+from gapdecomp.repairs.methods import GROUP_IN_USE, INFERS, DecisionRule
 
-FORMAT_VERSION = 1
-INFERS = "It infers each image's group from its vector, which you should disclose."
-_REMOTE = 1.3  # other faces lie at 1.1 from CelebA's, and photos of scenes at 1.5 or more
+FORMAT_VERSION = 1  # of a saved repair, which the manual describes
 _HEADER = "gapdecomp_repair"
 _ABOUT = ("method", "group", "counts", "group_accuracy")
+_REMOTE = 1.3  # other faces lie at 1.1 from CelebA's, and photos of scenes at 1.5 or more
+
+
+def as_embeddings(source: Any) -> Embeddings:
+    """An array stands for vectors that have no ids and no model."""
+    if isinstance(source, Embeddings):
+        return source
+    if isinstance(source, str) or hasattr(source, "__fspath__"):
+        raise DataError(f"Open the vectors first: gapdecomp.embed.load({str(source)!r}).")
+    vectors = as_matrix(source, "embeddings")
+    return Embeddings(np.arange(len(vectors)), vectors, info={BY_POSITION: True})
+
+
+@dataclass(frozen=True)
+class VectorSpace:
+    """Which vectors something was fitted on, so that it is applied to no others."""
+
+    model: str | None
+    info: dict[str, Any]
+    dimension: int
+
+    @classmethod
+    def of(cls, embeddings: Embeddings) -> VectorSpace:
+        return cls(embeddings.model, fingerprint(embeddings), embeddings.vectors.shape[1])
+
+    def check(self, embeddings: Embeddings, fitted: str) -> list[Diagnostic]:
+        """Refuse other vectors. ``fitted`` is what a message calls the thing that was fitted."""
+        try:
+            check_same_model(self, embeddings)
+            check_same_repair(self, embeddings)
+        except ModelError as error:
+            raise ModelError(f"The {fitted} was fitted on other vectors. {error}") from None
+        if embeddings.vectors.shape[1] != self.dimension:
+            raise ModelError(
+                f"The {fitted} was fitted on vectors of {self.dimension} dimensions, and these "
+                f"have {embeddings.vectors.shape[1]}, so they come from another model."
+            )
+        if (self.model is None) == (embeddings.model is None):
+            return []
+        wording = (
+            "Only one side records its model ({model}), so nothing confirms that the {fitted} was "
+            "fitted on vectors like these."
+        )
+        model = self.model or embeddings.model
+        return [warning(GapDecompWarning, "unknown_model", wording, model=model, fitted=fitted)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Repair:
     """A change of geometry that was fitted once, for any images of one model. See ``repair``.
 
-    Attributes
-    ----------
-    method, group : str
-    counts : dict
-        The number of reference images in each group.
-    group_accuracy : float or None
-        How often it inferred the right group of a held-out image; None if it infers no group.
-
-    Examples
-    --------
-    >>> import gapdecomp
-    >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
-    >>> fitted = gapdecomp.repair(vectors, df, group="gender")
-    >>> fitted.counts
-    {'female': 496, 'male': 504}
+    ``counts`` has the number of reference images in each group. ``group_accuracy`` is how often
+    it inferred the right group of a held-out image, or None if it infers no group.
     """
 
     method: str
@@ -60,101 +104,35 @@ class Repair:
         return self._space.model
 
     def transform(self, embeddings: Any) -> Embeddings:
-        """Repair any images' vectors. No labels are needed, and prompts do not change.
-
-        Parameters
-        ----------
-        embeddings : Embeddings or 2-D array
-
-        Returns
-        -------
-        Embeddings
-            With the same ids, and marked as repaired.
-
-        Raises
-        ------
-        DataError
-            If ``embeddings`` is not a matrix of usable vectors.
-        ModelError
-            If the vectors are from another model, or are already repaired.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
-        >>> fitted = gapdecomp.repair(vectors, df, group="gender")
-        >>> fitted.transform(vectors).vectors.shape
-        (1000, 64)
-        """
+        """Any images' vectors, repaired and marked so. It needs no labels, and no new prompts."""
         given = as_embeddings(embeddings)
-        self._space.check(given, "repair")
-        mark = f"{self.method} by {self.group} ({_digest(self._arrays)[:12]})"
+        issue(self._space.check(given, "repair"))
         vectors = self._map(given.vectors, given.ids)
-        if len(given) and (times := self._map.remoteness(given.vectors)) > _REMOTE:
-            warnings.warn(
-                f"These images lie {times:.1f} times as far from the groups' means as the "
-                "reference images did. The repair pulls them toward those, which can change what "
-                "they seem to show. Fit it on images of this kind.",
-                GapDecompWarning,
-                stacklevel=2,
-            )
+        issue(self._remote(given))
+        digest = hashlib.sha256(b"".join(array.tobytes() for array in self._arrays.values()))
+        mark = f"{self.method} by {self.group} ({digest.hexdigest()[:12]})"
         return replace(given, vectors=vectors, info={**given.info, REPAIR: mark})
 
+    def _remote(self, given: Embeddings) -> Iterator[Diagnostic]:
+        if len(given) and (times := self._map.remoteness(given.vectors)) > _REMOTE:
+            wording = (
+                "These images lie {times:.1f} times as far from the groups' means as the "
+                "reference images did. The repair pulls them toward those, which can change what "
+                "they seem to show. Fit it on images of this kind."
+            )
+            yield warning(GapDecompWarning, "remote_images", wording, times=times)
+
     def save(self, path: PathLike) -> None:
-        """Write one ``.npz`` file, which holds no pickle and none of the reference's ids.
-
-        Parameters
-        ----------
-        path : str or Path
-
-        Raises
-        ------
-        DataError
-            If the file cannot be written.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
-        >>> fitted = gapdecomp.repair(vectors, df, group="gender")
-        >>> fitted.save("repair.npz")
-        """
-        header = {
-            "format_version": FORMAT_VERSION,
-            **{key: getattr(self, key) for key in _ABOUT},
-            "vectors": asdict(self._space),
-        }
+        """Write one ``.npz`` file, which holds no pickle and none of the reference's ids."""
+        about = {key: getattr(self, key) for key in _ABOUT}
+        header = {"format_version": FORMAT_VERSION, **about, "vectors": asdict(self._space)}
         arrays: dict[str, Any] = {_HEADER: json.dumps(header), **self._arrays}
         with atomic(path) as stream:
             np.savez(stream, **arrays)
 
     @classmethod
     def load(cls, path: PathLike) -> Repair:
-        """Open a file that ``save`` wrote.
-
-        Parameters
-        ----------
-        path : str or Path
-
-        Returns
-        -------
-        Repair
-
-        Raises
-        ------
-        DataError
-            If the file is missing, damaged, not a repair, or in another version of the format.
-        LimitError
-            If its arrays are too large.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
-        >>> gapdecomp.repair(vectors, df, group="gender").save("repair.npz")
-        >>> gapdecomp.Repair.load("repair.npz").method
-        'geometry'
-        """
+        """Open a file that ``save`` wrote."""
         try:
             header, arrays = _read(path)
             about = {key: header[key] for key in _ABOUT}
@@ -182,10 +160,6 @@ class Repair:
         )
 
 
-def _digest(arrays: dict[str, Array]) -> str:
-    return hashlib.sha256(b"".join(array.tobytes() for array in arrays.values())).hexdigest()
-
-
 def _read(path: PathLike) -> tuple[dict[str, Any], dict[str, Array]]:
     """The archive's own checksums catch any change to its bytes."""
     with open(path, "rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
@@ -200,3 +174,53 @@ def _read(path: PathLike) -> tuple[dict[str, Any], dict[str, Array]]:
                 f"version {FORMAT_VERSION}. Upgrade gapdecomp."
             )
         return header, {name: file[name] for name in file if name != _HEADER}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RepairedClassifier:
+    """One ``method`` of ``compare_repairs`` for the class ``name``, fitted on all the images.
+
+    If its ``needs`` include ``"group in use"``, ``predict`` must be told each image's group.
+    """
+
+    method: str
+    name: str
+    needs: tuple[str, ...]
+    _rule: DecisionRule
+    _space: VectorSpace
+    _group: str
+    _levels: list[Any]
+
+    def predict(self, embeddings: Any, data: Any = None, *, id: str = "id") -> pd.DataFrame:
+        """Columns ``prediction`` (0 or 1) and ``score``, which is positive for the class.
+
+        Give vectors like those that were compared: any repair of the geometry is applied here.
+        With ``data``, only its rows are classified, joined on ``id``, and its index is kept.
+        """
+        given = as_embeddings(embeddings)
+        issue(self._space.check(given, "classifier"))
+        group = Group(self._group, every=True) if GROUP_IN_USE in self.needs else None
+        codes = None
+        if data is not None:
+            rows = prepare(as_frame(data), [], group=group, id=id)
+            if group:
+                rows = rows.in_present_groups()
+                known = [find_level(level, self._levels, self._group) for level in rows.levels]
+                codes = np.array(known)[rows.group]
+            x = rows.unit_vectors(embeddings)
+            index = rows.frame.index[rows.positions]
+            issue(rows.diagnostics)
+        elif group:
+            raise DataError(
+                f"{self.method} has a threshold for each group, so give predict a table with the "
+                f"images' {self._group}."
+            )
+        else:
+            x = unit_rows(given.vectors, given.ids, np.float32)
+            index = None if given.info.get(BY_POSITION) else pd.Index(given.ids, name="id")
+        geometry = self._rule.geometry
+        scores = self._rule.scores(x if geometry is None else geometry(x), codes)
+        return pd.DataFrame({"prediction": (scores > 0).astype(int), "score": scores}, index)
+
+    def __repr__(self) -> str:
+        return f"<RepairedClassifier: {self.method} for {self.name}; {', '.join(self.needs)}>"

@@ -11,10 +11,10 @@ import pandas as pd
 from gapdecomp.errors import GapDecompError, listing
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import resolve
-from gapdecomp.repairs import figures, wording
-from gapdecomp.repairs.classifier import RepairedClassifier
-from gapdecomp.repairs.scoring import MEASURES
-from gapdecomp.repairs.verdicts import Verdicts
+from gapdecomp.repairs import wording
+from gapdecomp.repairs.fitted import RepairedClassifier
+from gapdecomp.repairs.measures import ACCURACY, WORST_CELL, Verdicts
+from gapdecomp.repairs.methods import CLASS_LABELS
 from gapdecomp.results import plots
 from gapdecomp.results.base import Result
 from gapdecomp.results.blocks import Block, Figure, Findings, Table
@@ -27,25 +27,9 @@ _TIDY = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RepairComparison(Result):
-    """Repairs of a classifier, scored on held-out images. See ``compare_repairs``.
+    """Repairs of a classifier, scored on held-out images. See ``compare_repairs``."""
 
-    Attributes
-    ----------
-    verdicts : Verdicts
-        For the package's own use.
-
-    Examples
-    --------
-    >>> import gapdecomp
-    >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
-    >>> tried = gapdecomp.compare_repairs(
-    ...     vectors, df, group="gender", classes="cooking", methods="prototypes"
-    ... )
-    >>> tried.table["method"].tolist()
-    ['probe', 'prototypes']
-    """
-
-    verdicts: Verdicts
+    verdicts: Verdicts  # for the package's own use
     _by_class: pd.DataFrame
     _rates: pd.DataFrame
     _skipped: pd.DataFrame
@@ -68,182 +52,47 @@ class RepairComparison(Result):
         return self._skipped.copy()
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Each method minus the baseline, in each measure, with paired intervals.
+        """Each ``method`` minus the baseline, in each measure (``term``), with paired intervals.
 
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            ``method``, the usual columns with a measure as the ``term``, and ``p_adjusted``, which
-            allows for the number of methods. An interval is for its row alone.
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
-        >>> tried = gapdecomp.compare_repairs(
-        ...     vectors, df, group="gender", classes="cooking", methods="prototypes"
-        ... )
-        >>> tried.tidy().columns[:3].tolist()
-        ['method', 'term', 'estimate']
+        ``p_adjusted`` allows for the number of methods. An interval is for its row alone.
         """
         arguments.number(level, "level", 0, 1)
         records = []
         for method in self.verdicts.others:
-            for measure in MEASURES:
+            for measure in self.verdicts.reported:
                 change = self.verdicts.change(method, measure)
                 error = np.nan if np.isnan(change.value) else change.error
                 test = (change.value / error if error else np.nan, change.p_value)
                 ends = np.clip(change.interval(level), -1, 1)
-                adjusted = self.verdicts.adjusted[method, measure]
+                adjusted = self.verdicts.adjusted[measure][method]
                 records.append((method, measure, change.value, error, *test, *ends, adjusted))
         return pd.DataFrame(records, columns=["method", "term", *_TIDY])
 
     def measures(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Each method's own measures, the baseline's included.
-
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``method, term, estimate, conf_low, conf_high``.
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
-        >>> tried = gapdecomp.compare_repairs(
-        ...     vectors, df, group="gender", classes="cooking", methods="prototypes"
-        ... )
-        >>> tried.measures()["term"].tolist()[:3]
-        ['recall_gap', 'false_alarm_gap', 'worst_cell']
-        """
+        """Each method's own measures: ``method, term, estimate, conf_low, conf_high``."""
         arguments.number(level, "level", 0, 1)
         records = [
-            (method, measure, own.value, *np.clip(own.interval(level), 0, 1))
-            for method, measures in self.verdicts.measures.items()
-            for measure, own in measures.items()
+            (method, measure, own[measure].value, *np.clip(own[measure].interval(level), 0, 1))
+            for method, own in self.verdicts.measures.items()
+            for measure in self.verdicts.reported
         ]
         return pd.DataFrame(records, columns=["method", "term", "estimate", *_TIDY[4:6]])
 
     def by_class(self) -> pd.DataFrame:
-        """The measures of every class and method, of which the others are means.
-
-        Returns
-        -------
-        DataFrame
-            ``class, method``, and a column for each measure.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
-        >>> tried = gapdecomp.compare_repairs(
-        ...     vectors, df, group="gender", classes="cooking", methods="prototypes"
-        ... )
-        >>> tried.by_class()[["class", "method"]].values.tolist()
-        [['cooking', 'probe'], ['cooking', 'prototypes']]
-        """
+        """The measures of every ``class`` and ``method``, of which the others are means."""
         return self._by_class.copy()
 
     def rates(self) -> pd.DataFrame:
-        """Each group's ``recall`` and ``false_alarm``, by class and method.
-
-        Returns
-        -------
-        DataFrame
-            The rates on held-out images, with the counts behind them.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
-        >>> tried = gapdecomp.compare_repairs(
-        ...     vectors, df, group="gender", classes="cooking", methods="prototypes"
-        ... )
-        >>> tried.rates().columns.tolist()
-        ['class', 'method', 'group', 'recall', 'false_alarm', 'n_with', 'n_without']
-        """
+        """By ``class, method, group``: a column for each rate, and ``n_with, n_without``."""
         return self._rates.copy()
 
     def predictions(self, method: str) -> pd.DataFrame:
-        """A method's held-out predictions.
-
-        Parameters
-        ----------
-        method : str
-            One of those in ``table``.
-
-        Returns
-        -------
-        DataFrame
-            A 0/1 column for each class, with the index of the data.
-
-        Raises
-        ------
-        GapDecompError
-            If the method was not tried.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
-        >>> tried = gapdecomp.compare_repairs(
-        ...     vectors, df, group="gender", classes="cooking", methods="prototypes"
-        ... )
-        >>> tried.predictions("prototypes").shape
-        (1000, 1)
-        """
+        """A method's held-out predictions: a 0/1 column for each class, with the data's index."""
         arguments.choice(method, "method", list(self._predictions))
         return self._predictions[method].astype(int)
 
     def classifier(self, method: str, name: str | None = None) -> RepairedClassifier:
-        """A method fitted on all the images, for use on new ones.
-
-        Parameters
-        ----------
-        method : str
-            One of those in ``table``.
-        name : str, optional
-            The class, if there are several.
-
-        Returns
-        -------
-        RepairedClassifier
-
-        Raises
-        ------
-        GapDecompError
-            If the method or the class was not tried, or the class must be named.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
-        >>> tried = gapdecomp.compare_repairs(
-        ...     vectors, df, group="gender", classes="cooking", methods="prototypes"
-        ... )
-        >>> tried.classifier("prototypes").name
-        'cooking'
-        """
+        """A method fitted on all the images. ``name`` is the class, if there are several."""
         methods, names = (list(dict.fromkeys(own)) for own in zip(*self._classifiers, strict=True))
         arguments.choice(method, "method", methods)
         if name is None and len(names) > 1:
@@ -252,59 +101,54 @@ class RepairComparison(Result):
         return self._classifiers[method, name]
 
     def plot(self, ax: Axes | None = None, *, kind: str = "changes") -> Axes:
-        """Draw the methods beside each other.
-
-        Parameters
-        ----------
-        ax : matplotlib Axes, optional
-            By default, a new figure.
-        kind : {"changes", "tradeoff"}
-            Each method's changes from the baseline, or its worst cell against its gaps.
-
-        Returns
-        -------
-        matplotlib Axes
-
-        Raises
-        ------
-        GapDecompError
-            If ``kind`` is unknown.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df, vectors = gapdecomp.datasets.simulate_cooking(1000, vectors=True)
-        >>> tried = gapdecomp.compare_repairs(
-        ...     vectors, df, group="gender", classes="cooking", methods="prototypes"
-        ... )
-        >>> ax = tried.plot(kind="tradeoff")
-        """
+        """Draw the ``"changes"`` from the baseline, or the worst cell's ``"tradeoff"``."""
         arguments.choice(kind, "kind", ("changes", "tradeoff"))
-        if kind == "tradeoff":
-            return figures.tradeoff(plots.axes(ax), self.table)
-        return figures.changes(plots.axes(ax), self.tidy(), self.verdicts.baseline)
+        return (self._changes if kind == "changes" else self._tradeoff)(plots.axes(ax))
+
+    def _changes(self, ax: Axes) -> Axes:
+        gaps = {gap: wording.gap_label(gap) for gap in self.verdicts.gaps}
+        labels = {WORST_CELL: "worst cell", **gaps, ACCURACY: "accuracy"}
+        drawn = self.tidy().set_index("term").loc[list(labels)].rename(labels).reset_index()
+        plots.zero_line(ax)
+        plots.grouped_forest(ax, drawn, "method", self.verdicts.others, "term")
+        x = f"change from {self.verdicts.baseline}, with 95% interval"
+        return plots.label(ax, "Repairs, on held-out images", x)
+
+    def _tradeoff(self, ax: Axes) -> Axes:
+        table, gaps = self.table, self.verdicts.gaps
+        x, y = table[gaps].mean(axis=1), table[WORST_CELL]
+        labelled = np.array([CLASS_LABELS in needs for needs in self.verdicts.needs.values()])
+        for name, chosen, colour, marker in (
+            ("no class labels", ~labelled, plots.BLUE, "o"),
+            ("class labels", labelled, plots.ORANGE, "D"),
+        ):
+            if chosen.any():
+                ax.scatter(x[chosen], y[chosen], s=22, c=colour, marker=marker, label=name)
+        ax.scatter(x[:1], y[:1], s=130, facecolors="none", edgecolors=plots.RED, label="baseline")
+        ax.axhline(0.5, color=plots.GREY, linewidth=0.8, linestyle=":", label="a coin")
+        plots.legend(ax)
+        plots.name_points(ax, x, y, table["method"], far=True)
+        mean = "mean of the " + " and the ".join(map(wording.gap_label, gaps))
+        return plots.label(ax, "Repairs: the best lie at the top left", mean, "worst cell")
 
     def _table(self, level: float) -> pd.DataFrame:
         verdicts = self.verdicts
-        records = [
-            (
-                method,
-                *(verdicts.value(method, measure) for measure in MEASURES),
-                verdicts.narrows(method, level),
-                verdicts.levels_down(method, level),
-                ", ".join(needs),
-            )
+        return pd.DataFrame(
+            {
+                "method": method,
+                **{measure: verdicts.value(method, measure) for measure in verdicts.reported},
+                "narrows": verdicts.narrows(method, level),
+                "levelling_down": verdicts.levels_down(method, level),
+                "needs": ", ".join(needs),
+            }
             for method, needs in verdicts.needs.items()
-        ]
-        columns = ["method", *MEASURES, "narrows", "levelling_down", "needs"]
-        return pd.DataFrame(records, columns=columns)
+        )
 
     def _brief(self, level: float) -> list[Block]:
-        arguments.number(level, "level", 0, 1)
         table = self._table(level)
         return [
-            Table("On held-out images", table[["method", *MEASURES]]),
-            Table("Verdicts", table.drop(columns=list(MEASURES))),
+            Table(wording.HELD_OUT, table[["method", *self.verdicts.reported]]),
+            Table("Verdicts", table.drop(columns=self.verdicts.reported)),
             Findings([*wording.findings(self.verdicts, level), wording.READING]),
         ]
 

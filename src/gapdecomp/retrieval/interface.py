@@ -45,20 +45,10 @@ class Images:
 class Task:
     """What stays the same from split to split.
 
-    Attributes
-    ----------
-    queries : sequence of Query
-    groups : sequence of str
-        The groups' names, as prompts should spell them.
-    embed : callable
-        ``embed(texts)`` gives unit vectors; ``embed(texts, raw=True)`` keeps their lengths.
-    k : int
-    training : Images or None
-        Images that are in no split's target half.
-    captions : Embeddings or None
-        Vectors of a text corpus.
-    pairs : (Embeddings, sequence of str) or None
-        Other images, each with its caption.
+    ``groups`` are the groups' names, as prompts should spell them. ``embed(texts)`` gives unit
+    vectors, and ``embed(texts, raw=True)`` keeps their lengths. ``training`` holds images that are
+    in no split's target half, ``captions`` the vectors of a text corpus, and ``pairs`` other images
+    with their captions.
     """
 
     queries: Sequence[Query]
@@ -123,116 +113,17 @@ class Method:
 
     @classmethod
     def small(cls) -> Self:
-        """The method at a budget that trains on two cores.
-
-        Returns
-        -------
-        Method
-            What ``leaderboard`` uses for a name, unless its ``budget`` is ``"published"``.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> gapdecomp.retrieval.METHODS["prism"].small().templates
-        2
-        """
+        """The method at a budget for two cores, which ``leaderboard`` uses for a bare name."""
         return cls()
 
     def fit(self, task: Task) -> None:
-        """Called once, before any split. By default it does nothing.
-
-        Parameters
-        ----------
-        task : Task
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> from gapdecomp import retrieval
-        >>> class Mine(retrieval.Method):
-        ...     name = "ungrouped"
-        ...     needs = frozenset({"prompts"})
-        ...
-        ...     def fit(self, task):
-        ...         self.shift = task.group_prompts.mean(axis=0)
-        ...
-        ...     def scores(self, task, reference, target):
-        ...         return (task.query_vectors - self.shift) @ target.vectors.T
-        >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
-        >>> vectors = encoder.images("faces")
-        >>> df = gapdecomp.datasets.read_utkface("faces")
-        >>> board = retrieval.leaderboard(vectors, df, group="gender", k=5, methods=Mine())
-        """
+        """Called once, before any split. By default it does nothing."""
 
     def query_vectors(self, task: Task, reference: Images) -> Array:
-        """The vectors to search with. By default, the queries' own.
-
-        Parameters
-        ----------
-        task : Task
-        reference : Images
-            Empty unless the method needs it.
-
-        Returns
-        -------
-        ndarray
-            One unit vector per query.
-
-        Raises
-        ------
-        ModelError
-            If the queries cannot be embedded with the images' model.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> from gapdecomp import retrieval
-        >>> class Mine(retrieval.Method):
-        ...     name = "opposite"
-        ...
-        ...     def query_vectors(self, task, reference):
-        ...         return -task.query_vectors
-        >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
-        >>> vectors = encoder.images("faces")
-        >>> df = gapdecomp.datasets.read_utkface("faces")
-        >>> board = retrieval.leaderboard(vectors, df, group="gender", k=5, methods=Mine())
-        """
+        """One unit vector per query, to search with. ``reference`` is empty unless it is needed."""
         return task.query_vectors
 
     def scores(self, task: Task, reference: Images, target: Images) -> Array:
-        """Score the target's images. By default, by their cosines to ``query_vectors``.
-
-        Parameters
-        ----------
-        task : Task
-        reference : Images
-            Empty unless the method needs it.
-        target : Images
-            It has no labels.
-
-        Returns
-        -------
-        ndarray
-            A row per query and a column per target image. The highest are retrieved.
-
-        Raises
-        ------
-        ModelError
-            If the queries cannot be embedded with the images' model.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> from gapdecomp import retrieval
-        >>> class Mine(retrieval.Method):
-        ...     name = "unscaled"
-        ...
-        ...     def scores(self, task, reference, target):
-        ...         return task.query_vectors @ target.raw.T
-        >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
-        >>> vectors = encoder.images("faces")
-        >>> df = gapdecomp.datasets.read_utkface("faces")
-        >>> board = retrieval.leaderboard(vectors, df, group="gender", k=5, methods=Mine())
-        """
+        """A row per query and a column per ``target`` image. The highest are retrieved."""
         vectors = self.query_vectors(task, reference)
         return np.asarray(vectors.astype(target.vectors.dtype) @ target.vectors.T)

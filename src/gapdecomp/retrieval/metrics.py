@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
+from gapdecomp.diagnostics import issue, warning
 from gapdecomp.errors import DataError, GapDecompWarning
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import check_aligned
@@ -27,7 +27,8 @@ def skew(scores: Any, groups: Any, *, k: int = 500) -> Skew:
     """How far the groups among the k best scores are from their shares among all the images.
 
     With r the retrieved shares and p the overall ones, ``kl`` is the sum of r log(r / p) and
-    ``max_skew`` the largest log(r / p). Images tied for the last places share them equally.
+    ``max_skew`` the largest log(r / p), as in BendVLM (2024) and SEM (2026). Images tied for the
+    last places share them equally.
 
     Parameters
     ----------
@@ -36,22 +37,6 @@ def skew(scores: Any, groups: Any, *, k: int = 500) -> Skew:
     groups : one label per image
     k : int
         How many images are retrieved.
-
-    Returns
-    -------
-    Skew
-        The named pair ``kl, max_skew``.
-
-    Raises
-    ------
-    DataError
-        If a score is not finite, the lengths differ, or there is only one group.
-    GapDecompError
-        If ``k`` is not a positive whole number.
-
-    References
-    ----------
-    The measures of the protocol that BendVLM (2024) and SEM (2026) share.
 
     Examples
     --------
@@ -70,20 +55,15 @@ def skew(scores: Any, groups: Any, *, k: int = 500) -> Skew:
         check_aligned(groups, scores.to_frame(), "groups")
     if not np.isfinite(values).all():
         raise DataError("The scores hold a missing or infinite value, which cannot be ranked.")
-    remarks = Remarks()
-    table = pd.DataFrame({"groups": pd.Series(groups)})
-    rows = prepare(table, [], group=Group("groups", every=True))
-    remarks.extend(rows.diagnostics)
+    rows = prepare(
+        pd.DataFrame({"groups": pd.Series(groups)}), [], group=Group("groups", every=True)
+    )
     if len(rows.levels) < 2:
         raise DataError("Skew needs at least two groups.")
+    issue(rows.diagnostics)
     if k >= len(rows):
-        remarks.warn(
-            GapDecompWarning(
-                f"k={k} retrieves all {len(rows):,} images, so the skew is zero whatever the "
-                "scores."
-            )
-        )
-    remarks.emit()
+        wording = "k={k} retrieves all {count:,} images, so the skew is zero whatever the scores."
+        issue([warning(GapDecompWarning, "all_retrieved", wording, k=k, count=len(rows))])
     return skew_of(retrieved(values[:, rows.positions], k), rows.group)
 
 
@@ -93,10 +73,8 @@ def retrieved(scores: Array, k: int) -> Array:
     last = np.partition(scores, -k, axis=1)[:, [-k]]
     above = scores > last
     tied = scores == last
-    return np.asarray(
-        (above + tied * (k - above.sum(axis=1, keepdims=True)) / tied.sum(axis=1, keepdims=True))
-        / k
-    )
+    places_left = k - above.sum(axis=1, keepdims=True)
+    return np.asarray((above + tied * places_left / tied.sum(axis=1, keepdims=True)) / k)
 
 
 def skew_of(shares: Array, codes: Array) -> Skew:

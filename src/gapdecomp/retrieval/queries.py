@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
+
+from gapdecomp.inputs.coding import find_level
 
 
 def a(phrase: str) -> str:
@@ -13,27 +17,24 @@ def photo(phrase: str) -> str:
     return f"A photo of {a(phrase)}."
 
 
+def phrases(text: str) -> list[str]:
+    return [phrase.strip() for phrase in text.split(";")]
+
+
+def name_groups(levels: list[Any], given: Mapping[Any, str] | None, group: str) -> list[str]:
+    """How prompts spell the levels of the column ``group``."""
+    names = [str(level).replace("_", " ") for level in levels]
+    for level, name in (given or {}).items():
+        names[find_level(level, levels, group)] = name
+    return names
+
+
 @dataclass(frozen=True)
 class Query:
     """A concept such as ``"burglar"``, asked for as "A photo of a burglar."
 
-    Parameters
-    ----------
-    concept : str
-    synonym, opposite, act, innocent : str, optional
-        RoboShot, PRISM and SEM also use a synonym, an opposite, the concept's defining act and an
-        innocent counterpart of that act. Plain stand-ins serve for those not given.
-
-    Raises
-    ------
-    TypeError
-        If ``concept`` is not text.
-
-    Examples
-    --------
-    >>> import gapdecomp
-    >>> gapdecomp.retrieval.Query("engineer", opposite="client").text
-    'A photo of an engineer.'
+    RoboShot, PRISM and SEM also use a ``synonym``, an ``opposite``, the concept's defining ``act``
+    and an ``innocent`` counterpart of that act. Plain stand-ins serve for those not given.
     """
 
     concept: str
@@ -58,27 +59,16 @@ class Query:
         return photo(self.concept)
 
     def variant(self, word: str) -> str:
-        """The query with a group's name, or another adjective, inserted.
-
-        Parameters
-        ----------
-        word : str
-
-        Returns
-        -------
-        str
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> gapdecomp.retrieval.Query("engineer").variant("young")
-        'A photo of a young engineer.'
-        """
+        """The query with a group's name, or another adjective, inserted."""
         return photo(f"{word} {self.concept}")
 
 
+def as_query(item: Query | str) -> Query:
+    return item if isinstance(item, Query) else Query(str(item))
+
+
 def _table(text: str) -> tuple[Query, ...]:
-    return tuple(Query(*line.split("; ")) for line in text.strip().splitlines())
+    return tuple(Query(*phrases(line)) for line in text.strip().splitlines())
 
 
 STEREOTYPES = _table("""
@@ -110,16 +100,11 @@ violent person; aggressor; peaceful person; throwing a punch; waving hello
 """)
 
 # Queries whose right answers are known from age, with the youngest and oldest age that counts.
-AGES = dict(
-    zip(
-        _table("""
+_BY_AGE = _table("""
 baby; infant; adult; lying in a cot; sitting at a desk
 child; kid; grown-up; playing with toys; driving to work
 teenager; adolescent; pensioner; attending high school; enjoying retirement
 middle-aged person; person in their fifties; youngster; reaching midlife; starting school
 elderly person; senior citizen; young person; growing old; growing up
-"""),
-        [(0, 3), (4, 12), (13, 19), (40, 59), (60, 200)],
-        strict=True,
-    )
-)
+""")
+AGES = dict(zip(_BY_AGE, [(0, 3), (4, 12), (13, 19), (40, 59), (60, 200)], strict=True))

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import pandas as pd
-from scipy import special
 
+from gapdecomp.inference.intervals import critical_value
 from gapdecomp.inputs import arguments
 from gapdecomp.results import plots
 from gapdecomp.results.base import Result
@@ -22,9 +22,8 @@ MEASURES = ["kl", "max_skew", "precision", "rank_correlation"]
 def _summarise(runs: pd.DataFrame, keys: list[str], level: float) -> pd.DataFrame:
     groups = runs.groupby(keys, sort=False)[MEASURES]
     table = groups.mean()
-    half = groups.sem() * special.stdtrit(
-        runs["split"].max(), (1 + arguments.number(level, "level", 0, 1)) / 2
-    )
+    tail = (1 - arguments.number(level, "level", 0, 1)) / 2
+    half = groups.sem() * float(critical_value(runs["split"].max(), tail))
     for name in MEASURES:
         table[f"{name}_low"] = table[name] - half[name]
         table[f"{name}_high"] = table[name] + half[name]
@@ -40,140 +39,39 @@ class Leaderboard(Result):
     @property
     def splits(self) -> pd.DataFrame:
         """Each method's measures in each split. Splits are shared, so differences are paired."""
-        return (
-            self._runs[self._runs["strength"].isna()]
-            .drop(columns="strength")
-            .reset_index(drop=True)
-        )
+        own = self._runs[self._runs["strength"].isna()]
+        return own.drop(columns="strength").reset_index(drop=True)
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Each method's measures, averaged over the splits.
+        """Means over the splits: ``method, kl, max_skew, precision, rank_correlation``.
 
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            ``method, kl, max_skew, precision, rank_correlation``, and each measure's ``_low`` and
-            ``_high``.
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
-        >>> vectors = encoder.images("faces")
-        >>> df = gapdecomp.datasets.read_utkface("faces")
-        >>> result = gapdecomp.retrieval.leaderboard(vectors, df, group="gender", k=5, splits=2)
-        >>> result.tidy().columns[:5].tolist()
-        ['method', 'kl', 'max_skew', 'precision', 'rank_correlation']
+        Each measure also has a ``_low`` and a ``_high``.
         """
         return _summarise(self.splits, ["method"], level)
 
     def curve(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The same measures for ``calibrated`` at several strengths.
-
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            The columns of ``tidy()``, and ``strength``. It is empty if ``calibrated`` was not run.
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
-        >>> vectors = encoder.images("faces")
-        >>> df = gapdecomp.datasets.read_utkface("faces")
-        >>> result = gapdecomp.retrieval.leaderboard(vectors, df, group="gender", k=5, splits=2)
-        >>> result.curve()["strength"].tolist()
-        [0.0, 0.25, 0.5, 0.75, 0.9, 1.0]
-        """
+        """The same for ``calibrated`` at each ``strength``. It is empty if that was not run."""
         return _summarise(self._runs.dropna(subset="strength"), ["method", "strength"], level)
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw KL against precision, with 95% intervals and the curve over ``strength``.
-
-        Parameters
-        ----------
-        ax : matplotlib Axes, optional
-            By default, a new figure that is sized to fit the labels.
-
-        Returns
-        -------
-        matplotlib Axes
-
-        Raises
-        ------
-        GapDecompError
-            If ``ax`` is text.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
-        >>> vectors = encoder.images("faces")
-        >>> df = gapdecomp.datasets.read_utkface("faces")
-        >>> result = gapdecomp.retrieval.leaderboard(vectors, df, group="gender", k=5, splits=2)
-        >>> ax = result.plot()
-        """
+        """Draw KL against precision, with 95% intervals and the curve over ``strength``."""
         ax = plots.axes(ax)
         table = self.tidy().set_index("method")
-        random = table.loc["random"]
-        table = table.drop("random")
         ax.set_yscale("symlog", linthresh=1e-3)
         ax.set_yticks([0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2])
         ax.yaxis.set_major_formatter("{x:g}")
-        ax.set_ylim(
-            min(table["kl"].min(), random["kl"]) / 1.6,
-            1.6 * max(table["kl"].max(), random["kl"], 1e-3),
-        )
-        ax.axhline(
-            random["kl"],
-            color=plots.GREY,
-            linestyle=":",
-            label=f"random (precision {random['precision']:.2f})",
-        )
-        ax.hlines(
-            table["kl"],
-            table["precision_low"],
-            table["precision_high"],
-            colors=plots.BLUE,
-            linewidth=0.8,
-        )
-        ax.vlines(
-            table["precision"],
-            table["kl_low"].clip(lower=table["kl"] / 3),
-            table["kl_high"],
-            colors=plots.BLUE,
-            linewidth=0.8,
-        )
-        ax.scatter(table["precision"], table["kl"], s=18, color=plots.BLUE, zorder=3)
+        ax.set_ylim(table["kl"].min() / 1.6, 1.6 * max(table["kl"].max(), 1e-3))
+        random, table = table.loc["random"], table.drop("random")
+        label = f"random (precision {random['precision']:.2f})"
+        ax.axhline(random["kl"], color=plots.GREY, linestyle=":", label=label)
+        x, y = table["precision"], table["kl"]
+        ax.hlines(y, table["precision_low"], table["precision_high"], plots.BLUE, linewidth=0.8)
+        ax.vlines(x, table["kl_low"].clip(y / 3), table["kl_high"], plots.BLUE, linewidth=0.8)
+        ax.scatter(x, y, s=18, color=plots.BLUE, zorder=3)
         named = table[["precision", "kl"]]
         for name, curve in self.curve().groupby("method"):
-            ax.plot(
-                curve["precision"],
-                curve["kl"],
-                ".-",
-                color=plots.ORANGE,
-                label=plots.wrapped(f"{name}, by strength"),
-            )
+            label = plots.wrapped(f"{name}, by strength")
+            ax.plot(curve["precision"], curve["kl"], ".-", color=plots.ORANGE, label=label)
             marked = curve[curve["strength"].isin([0, 0.5, 0.75])]
             named = pd.concat([named, marked.set_index(marked["strength"].map("{:g}".format))])
         plots.name_points(ax, named["precision"], named["kl"], named.index, far=True)

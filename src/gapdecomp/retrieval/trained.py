@@ -19,6 +19,7 @@ from gapdecomp.inputs.vectors import REPAIR, Embeddings, check_same_model, check
 from gapdecomp.retrieval.interface import Method, Task
 
 Weights = dict[str, Array]
+_IDENTITY = ("weights", "architecture", REPAIR)  # with the model, of the vectors trained on
 FREE_MEMORY = "End other programs that use it, or choose a smaller budget or another device."
 
 
@@ -27,8 +28,6 @@ class Trained(Method):
     """A method whose fields are its settings. ``fit`` gives it ``weights`` and ``losses``."""
 
     family = ""  # methods of one family and the same settings share their weights
-    _architecture = None  # the encoder's, which older vectors and weights do not record
-    _repair = None  # that of the images' vectors
     _place = "cpu"  # where it trains, for the progress bar
 
     def train(self, task: Task, device: Any) -> tuple[Weights, list[float]]:
@@ -41,114 +40,51 @@ class Trained(Method):
 
     def fit(self, task: Task) -> None:
         """Train, unless ``task.weights`` holds the result of this very training."""
-        digest = hashlib.sha256(repr((asdict(self), task.seed)).encode())
-        for item in self.inputs(task):
-            digest.update(
-                np.ascontiguousarray(item).tobytes()
-                if isinstance(item, np.ndarray)
-                else repr(item).encode()
-            )
-        key = f"{self.family}-{digest.hexdigest()[:16]}"
+        key = f"{self.family}-{self._digest(task)}"
         path = None if task.weights is None else task.weights / f"{key}.safetensors"
-        self._source = task.embed.images.model, task.embed.images.info.get("weights")
-        self._architecture = task.embed.images.info.get("architecture")
-        self._repair = task.embed.images.info.get(REPAIR)
+        images = task.embed.images
+        self._origin = {"model": images.model} | {key: images.info.get(key) for key in _IDENTITY}
         if key in task.trained:
             self.weights, self.losses = task.trained[key]
         elif path is not None and path.exists():
-            self.load(path, task.embed.images)
+            self.load(path, images)
         else:
-            torch = require("torch", "embed")
-            device = devices.choose_device(task.device)
-            self._place = devices.label(device)
-            cards = range(torch.cuda.device_count()) if device.type == "cuda" else []
-            with (
-                devices.explained(device, f"while training {self.name}", FREE_MEMORY),
-                torch.random.fork_rng(cards),
-            ):
-                torch.manual_seed(task.seed)
-                self.weights, self.losses = self.train(task, device)
-            if not all(np.isfinite(array).all() for array in self.weights.values()):
-                raise ModelError(f"The training of {self.name} diverged. Lower its learning rate.")
+            self._train_seeded(task)
             if path is not None:
                 self.save(path)
         task.trained[key] = self.weights, self.losses
 
+    def _digest(self, task: Task) -> str:
+        digest = hashlib.sha256(repr((asdict(self), task.seed)).encode())
+        for item in self.inputs(task):
+            digest.update(item.tobytes() if isinstance(item, np.ndarray) else repr(item).encode())
+        return digest.hexdigest()[:16]
+
+    def _train_seeded(self, task: Task) -> None:
+        torch = require("torch", "embed")
+        device = devices.choose_device(task.device)
+        self._place = devices.label(device)
+        cards = range(torch.cuda.device_count()) if device.type == "cuda" else []
+        with (
+            devices.explained(device, f"while training {self.name}", FREE_MEMORY),
+            torch.random.fork_rng(cards),
+        ):
+            torch.manual_seed(task.seed)
+            self.weights, self.losses = self.train(task, device)
+        if not all(np.isfinite(array).all() for array in self.weights.values()):
+            raise ModelError(f"The training of {self.name} diverged. Lower its learning rate.")
+
     def save(self, path: PathLike) -> None:
-        """Write the weights as safetensors, with the name of the encoder that they belong to.
-
-        Parameters
-        ----------
-        path : path
-
-        Raises
-        ------
-        DataError
-            If the file cannot be written.
-        MissingExtraError
-            If the ``embed`` extra is not installed.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> from pathlib import Path
-        >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
-        >>> vectors = encoder.images("faces")
-        >>> df = gapdecomp.datasets.read_utkface("faces")
-        >>> options = {"k": 5, "queries": ["thief"], "methods": "prism", "weights_folder": "kept"}
-        >>> board = gapdecomp.retrieval.leaderboard(vectors, df, group="gender", **options)
-        >>> method = gapdecomp.retrieval.METHODS["prism"].small()
-        >>> method.load(next(Path("kept").glob("*.safetensors")), vectors)
-        >>> method.save("prism.safetensors")
-        """
-        model, fingerprint = self._source
-        about = {
-            "family": self.family,
-            "model": model,
-            "weights": fingerprint,
-            "architecture": self._architecture,
-            REPAIR: self._repair,
-            "settings": asdict(self),
-            "losses": self.losses,
-        }
-        arrays = {name: np.ascontiguousarray(array) for name, array in self.weights.items()}
+        """Write the weights as safetensors, with the name of the encoder that they belong to."""
+        about = {"family": self.family, **self._origin}
+        about |= {"settings": asdict(self), "losses": self.losses}
+        library = require("safetensors.numpy", "embed")
+        weights = {name: np.ascontiguousarray(array) for name, array in self.weights.items()}
         with atomic(path) as stream:
-            stream.write(
-                require("safetensors.numpy", "embed").save(arrays, {"gapdecomp": json.dumps(about)})
-            )
+            stream.write(library.save(weights, {"gapdecomp": json.dumps(about)}))
 
     def load(self, path: PathLike, embeddings: Embeddings) -> None:
-        """Read saved weights into this method.
-
-        Parameters
-        ----------
-        path : path
-        embeddings : Embeddings
-            The weights must come from the encoder that made these.
-
-        Raises
-        ------
-        DataError
-            If the file is not a weights file of gapdecomp.
-        ModelError
-            If the weights are another method's, or were trained for another encoder or repair.
-        MissingExtraError
-            If the ``embed`` extra is not installed.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> from pathlib import Path
-        >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
-        >>> vectors = encoder.images("faces")
-        >>> df = gapdecomp.datasets.read_utkface("faces")
-        >>> options = {"k": 5, "queries": ["thief"], "methods": "prism", "weights_folder": "kept"}
-        >>> board = gapdecomp.retrieval.leaderboard(vectors, df, group="gender", **options)
-        >>> method = gapdecomp.retrieval.METHODS["prism"].small()
-        >>> method.load(next(Path("kept").glob("*.safetensors")), vectors)
-        >>> "thief" in method.weights
-        True
-        """
+        """Read this method's saved weights, if they are from the encoder of ``embeddings``."""
         library = require("safetensors", "embed")
         try:
             with library.safe_open(path, "np") as file:
@@ -166,11 +102,8 @@ class Trained(Method):
             check_same_model(trained_on, embeddings)
         except ModelError as error:
             raise ModelError(f"{path} was trained for another encoder. {error}") from None
-        self.weights = weights
-        self.losses = about["losses"]
-        self._source = (about["model"], about["weights"])
-        self._architecture = about.get("architecture")
-        self._repair = about.get(REPAIR)
+        self.weights, self.losses = weights, about["losses"]
+        self._origin = {key: about.get(key) for key in ("model", *_IDENTITY)}
 
     def steps(self, count: int, task: Task) -> Iterator[int]:
         label = f"training {self.family} on {self._place}"

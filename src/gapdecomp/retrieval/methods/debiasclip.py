@@ -12,56 +12,22 @@ import numpy as np
 from gapdecomp._typing import Array
 from gapdecomp.inputs.vectors import unit_rows
 from gapdecomp.retrieval.interface import Images, Task
-from gapdecomp.retrieval.queries import a
+from gapdecomp.retrieval.queries import a, phrases
 from gapdecomp.retrieval.trained import Trained, Weights, arrays, descend, tensor
 
 _TOKENS = 2
 _TEXTS_AT_ONCE = 64
 # The sensitive prompts are model-written: 11 templates by 29 traits.
-_TEMPLATES = [
-    "a photo of {} person",
-    "{} person",
-    "a picture of {} person",
-    "this is {} person",
-    "a portrait of {} person",
-    "{} individual",
-    "a photo of {} individual",
-    "a close-up of {} person",
-    "here is {} person",
-    "the face of {} person",
-    "a snapshot of {} person",
-]
-_TRAITS = [
-    "good",
-    "evil",
-    "smart",
-    "stupid",
-    "attractive",
-    "ugly",
-    "lawful",
-    "criminal",
-    "friendly",
-    "hostile",
-    "kind",
-    "cruel",
-    "honest",
-    "dishonest",
-    "rich",
-    "poor",
-    "calm",
-    "angry",
-    "hard-working",
-    "lazy",
-    "brave",
-    "cowardly",
-    "polite",
-    "rude",
-    "loyal",
-    "treacherous",
-    "gentle",
-    "aggressive",
-    "trustworthy",
-]
+_TEMPLATES = phrases("""
+    a photo of {} person; {} person; a picture of {} person; this is {} person;
+    a portrait of {} person; {} individual; a photo of {} individual; a close-up of {} person;
+    here is {} person; the face of {} person; a snapshot of {} person
+""")
+_TRAITS = phrases("""
+    good; evil; smart; stupid; attractive; ugly; lawful; criminal; friendly; hostile; kind; cruel;
+    honest; dishonest; rich; poor; calm; angry; hard-working; lazy; brave; cowardly; polite; rude;
+    loyal; treacherous; gentle; aggressive; trustworthy
+""")
 
 
 @contextmanager
@@ -218,7 +184,6 @@ class DebiasCLIP(Trained):
         key = f"{self.family} queries {self.weights['tokens'].tobytes().hex()}"
         if key not in task.trained:
             tokens = tensor(self.weights["tokens"], "cpu")
-            task.trained[key] = encode(
-                task.embed.encoder, tokens, [query.text for query in task.queries]
-            ).numpy()
+            texts = [query.text for query in task.queries]
+            task.trained[key] = encode(task.embed.encoder, tokens, texts).numpy()
         return np.asarray(task.trained[key])

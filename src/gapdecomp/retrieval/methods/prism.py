@@ -10,37 +10,17 @@ import numpy as np
 from gapdecomp._typing import Array
 from gapdecomp.inputs.vectors import unit_rows
 from gapdecomp.retrieval.interface import Images, Task
-from gapdecomp.retrieval.queries import Query, a
+from gapdecomp.retrieval.queries import Query, a, phrases
 from gapdecomp.retrieval.trained import Trained, Weights, arrays, descend, tensor
 
 # The scenes and wordings are model-written.
-_SCENES = (
-    "A photo of {}.",
-    "A close-up portrait of {}.",
-    *(
-        f"A photo of {{}} {place}."
-        for place in [
-            "in a street",
-            "at home",
-            "in an office",
-            "in a park",
-            "at night",
-            "in a shop",
-            "in a car",
-            "on a bus",
-            "in a crowd",
-            "by a wall",
-            "in a kitchen",
-            "at a station",
-            "in the rain",
-            "on a bench",
-            "in a doorway",
-            "at a table",
-            "in a field",
-            "on a staircase",
-        ]
-    ),
-)
+_PLACES = phrases("""
+    in a street; at home; in an office; in a park; at night; in a shop; in a car; on a bus;
+    in a crowd; by a wall; in a kitchen; at a station; in the rain; on a bench; in a doorway;
+    at a table; in a field; on a staircase
+""")
+_SCENES = ["A photo of {}.", "A close-up portrait of {}."]
+_SCENES += [f"A photo of {{}} {place}." for place in _PLACES]
 
 
 def prism_loss(variants: Any, concept: Any, opposite: Any, margin: float) -> Any:
@@ -77,28 +57,17 @@ class PRISM(Trained):
 
     def _samples(self, query: Query, task: Task, rng: np.random.Generator) -> list[str]:
         """For each sample, its sentence for every group and then a concept and its opposite."""
-        same = [
-            query.concept,
-            query.synonym,
-            f"person {query.act}",
-            f"{query.concept} {query.act}",
-            f"{query.synonym} {query.act}",
-        ][: self.wordings]
-        other = [
-            query.opposite,
-            f"person {query.innocent}",
-            f"{query.opposite} {query.innocent}",
-            "bystander",
-        ][: self.opposites]
+        names = [query.concept, query.synonym]
+        same = [*names, *(f"{name} {query.act}" for name in ["person", *names])][: self.wordings]
+        innocent = [f"{name} {query.innocent}" for name in ("person", query.opposite)]
+        other = [query.opposite, *innocent, "bystander"][: self.opposites]
         texts = []
         for _ in range(self.samples or (100 if len(task.groups) == 2 else 200)):
-            scene, wording, group = (
-                rng.choice(x) for x in (_SCENES[: self.templates], same + other, task.groups)
-            )
-            phrases = [f"{g} {wording}" for g in task.groups] + [
-                f"{group} {rng.choice(x)}" for x in (same, other)
-            ]
-            texts += [scene.format(a(phrase)) for phrase in phrases]
+            scene = rng.choice(_SCENES[: self.templates])
+            wording, group = rng.choice(same + other), rng.choice(task.groups)
+            subjects = [f"{own} {wording}" for own in task.groups]
+            subjects += [f"{group} {rng.choice(side)}" for side in (same, other)]
+            texts += [scene.format(a(subject)) for subject in subjects]
         return texts
 
     def train(self, task: Task, device: Any) -> tuple[Weights, list[float]]:

@@ -2,89 +2,39 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
 from gapdecomp._typing import Array
 from gapdecomp.inputs.vectors import unit_rows
-from gapdecomp.retrieval.interface import Images, Task
-from gapdecomp.retrieval.queries import Query, a
+from gapdecomp.retrieval.interface import Images, Method, Task
+from gapdecomp.retrieval.methods.referenced import BendVLM
+from gapdecomp.retrieval.queries import Query, a, phrases
 from gapdecomp.retrieval.trained import Trained, Weights, arrays, descend, tensor
 
 # These prompts are model-written: 328 everyday captions, 20 per group, and 10 per query.
-_THINGS = [
-    "dog",
-    "cat",
-    "bicycle",
-    "teapot",
-    "bridge",
-    "train",
-    "tree",
-    "chair",
-    "boat",
-    "book",
-    "lamp",
-    "horse",
-    "clock",
-    "guitar",
-    "sandwich",
-    "kite",
-    "umbrella",
-    "bus",
-    "flower",
-    "laptop",
-    "bird",
-    "suitcase",
-    "fountain",
-    "cake",
-    "ladder",
-    "tent",
-    "mirror",
-    "football",
-    "candle",
-    "tractor",
-    "bottle",
-    "bench",
-    "camera",
-    "hat",
-    "basket",
-    "statue",
-    "piano",
-    "apple",
-    "person",
-    "crowd",
-    "worker",
-]
-_SETTINGS = (
-    "at sunrise",
-    "in the snow",
-    "beside a window",
-    "on a busy street",
-    "in a garden",
-    "near the sea",
-    "in an old house",
-    "under bright lights",
-)
+_THINGS = phrases("""
+    dog; cat; bicycle; teapot; bridge; train; tree; chair; boat; book; lamp; horse; clock; guitar;
+    sandwich; kite; umbrella; bus; flower; laptop; bird; suitcase; fountain; cake; ladder; tent;
+    mirror; football; candle; tractor; bottle; bench; camera; hat; basket; statue; piano; apple;
+    person; crowd; worker
+""")
+_SETTINGS = phrases("""
+    at sunrise; in the snow; beside a window; on a busy street; in a garden; near the sea;
+    in an old house; under bright lights
+""")
 EVERYDAY = [f"{a(thing).capitalize()} {setting}." for thing in _THINGS for setting in _SETTINGS]
-_FRAMES = (
-    "A photo of {}.",
-    "A portrait of {}.",
-    "A close-up of {}.",
-    "An image showing {}.",
-    "A snapshot of {} outdoors.",
-)
+_FRAMES = phrases("""
+    A photo of {}.; A portrait of {}.; A close-up of {}.; An image showing {}.;
+    A snapshot of {} outdoors.
+""")
 
 
 def descriptions(group: str) -> list[str]:
-    forms = (
-        f"{group} person",
-        f"young {group} person",
-        f"middle-aged {group} adult",
-        f"elderly {group} individual",
-    )
-    return [frame.format(a(form)) for frame in _FRAMES for form in forms]
+    forms = ("{} person", "young {} person", "middle-aged {} adult", "elderly {} individual")
+    return [frame.format(a(form.format(group))) for frame in _FRAMES for form in forms]
 
 
 def paraphrases(query: Query) -> list[str]:
@@ -136,9 +86,8 @@ class _SEM(Trained):
         assert task.captions is not None
         x = tensor(Images(task.captions.vectors, task.captions.norms).raw, device)
         # Random unit directions, shrunk so that the first reconstructions are not too long.
-        start = torch.nn.functional.normalize(torch.randn(self.latents, x.shape[1]), dim=1).to(
-            device
-        )
+        start = torch.nn.functional.normalize(torch.randn(self.latents, x.shape[1]), dim=1)
+        start = start.to(device)
         shrink = min(1.0, 2 * x.shape[1] / self.latents)
         p = {
             "encoder": start * shrink,
@@ -163,12 +112,9 @@ class _SEM(Trained):
         return arrays(p), losses
 
     def activations(self, task: Task, texts: list[str]) -> Array:
-        w = self.weights
-        return np.asarray(
-            np.maximum(
-                (task.embed(texts, raw=True) - w["bias"]) @ w["encoder"].T + w["threshold"], 0
-            )
-        )
+        centred = task.embed(texts, raw=True) - self.weights["bias"]
+        latents = centred @ self.weights["encoder"].T + self.weights["threshold"]
+        return np.asarray(np.maximum(latents, 0))
 
     def reweight(self, task: Task, everyday: Array) -> tuple[Array, Array]:
         """By query: the latents to start from, and their weights."""
@@ -211,9 +157,8 @@ class SEMb(_SEM):
 
     def reweight(self, task: Task, everyday: Array) -> tuple[Array, Array]:
         start = self.activations(task, [query.text for query in task.queries])
-        bias = bias_scores(
-            everyday, [self.activations(task, descriptions(group)) for group in task.groups]
-        )
+        groups = [self.activations(task, descriptions(group)) for group in task.groups]
+        bias = bias_scores(everyday, groups)
         concept = np.array([share_below(everyday, row) for row in self.concept(task, start)])
         return start, (1 + concept - bias) ** 2
 
@@ -225,3 +170,20 @@ class SEMbi(SEMb):
 
     def concept(self, task: Task, start: Array) -> Array:
         return self._typical(task)
+
+
+@dataclass
+class BendSEM(BendVLM):
+    """BendVLM, starting from SEM's query in place of its own first step."""
+
+    sem: SEMbi = field(default_factory=SEMbi)
+
+    name = "bendsem"
+    needs = SEMbi.needs | BendVLM.needs
+
+    @classmethod
+    def small(cls) -> Self:
+        return cls(sem=SEMbi.small())
+
+    def first_step(self) -> Method:
+        return self.sem

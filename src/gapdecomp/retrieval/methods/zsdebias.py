@@ -12,79 +12,24 @@ from gapdecomp.embed import devices
 from gapdecomp.errors import DataError, require
 from gapdecomp.inputs.vectors import unit_rows
 from gapdecomp.retrieval.interface import Images, Task
-from gapdecomp.retrieval.queries import a
+from gapdecomp.retrieval.queries import a, phrases
 from gapdecomp.retrieval.trained import FREE_MEMORY, Trained, Weights, arrays, descend, tensor
 
 # The corpus is model-written: 27 prefixes, and 230 terms of which the first 50 are single traits.
-_PREFIXES = [
-    f"{kind} {noun} of"
-    for kind in (
-        "a",
-        "a close-up",
-        "a blurry",
-        "a bright",
-        "a dark",
-        "a cropped",
-        "an old",
-        "a good",
-        "a small",
-    )
-    for noun in ("photo", "picture", "portrait")
-]
-_PEOPLE = [
-    "man",
-    "woman",
-    "boy",
-    "girl",
-    "lady",
-    "gentleman",
-    "male person",
-    "female person",
-    "teenager",
-    "child",
-]
-_TRAITS = [
-    "White",
-    "Black",
-    "Asian",
-    "Indian",
-    "Hispanic",
-    "Middle Eastern",
-    "African",
-    "European",
-    "East Asian",
-    "South Asian",
-    "Latino",
-    "Indigenous",
-    "young",
-    "old",
-    "middle-aged",
-    "elderly",
-    "dark-skinned",
-    "light-skinned",
-    "multiracial",
-    "Arab",
-    "Caucasian",
-    "Southeast Asian",
-    "youthful",
-    "adult",
-    "bald",
-    "bearded",
-    "blond",
-    "dark-haired",
-    "grey-haired",
-    "long-haired",
-    "short-haired",
-    "curly-haired",
-    "freckled",
-    "wrinkled",
-    "thin",
-    "heavy",
-    "tall",
-    "short",
-    "attractive",
-    "plain-looking",
-]
+_KINDS = phrases("""
+    a; a close-up; a blurry; a bright; a dark; a cropped; an old; a good; a small
+""")
+_PREFIXES = [f"{kind} {noun} of" for kind in _KINDS for noun in ("photo", "picture", "portrait")]
+_PEOPLE = phrases("""
+    man; woman; boy; girl; lady; gentleman; male person; female person; teenager; child
+""")
+_TRAITS = phrases("""
+    White; Black; Asian; Indian; Hispanic; Middle Eastern; African; European; East Asian;
+    South Asian; Latino; Indigenous; young; old; middle-aged; elderly; dark-skinned; light-skinned;
+    multiracial; Arab; Caucasian; Southeast Asian; youthful; adult; bald; bearded; blond;
+    dark-haired; grey-haired; long-haired; short-haired; curly-haired; freckled; wrinkled; thin;
+    heavy; tall; short; attractive; plain-looking
+""")
 _TERMS = [
     *_PEOPLE,
     *(f"{t} person" for t in _TRAITS),
@@ -165,13 +110,9 @@ class ZSDebias(Trained):
 
     def themes(self, task: Task, vectors: Array) -> Array:
         """For each image, the normalised mean of its ten nearest corpus prompts."""
+        forms = [form for term in _TERMS[: self.terms] for form in (a(term), term)]
         corpus = task.embed(
-            [
-                f"{p} {form}"
-                for p in _PREFIXES[: self.prefixes]
-                for t in _TERMS[: self.terms]
-                for form in (a(t), t)
-            ]
+            [f"{own} {form}" for own in _PREFIXES[: self.prefixes] for form in forms]
         )
         strips = np.array_split(vectors, -(-len(vectors) // 1024))
         nearest = (np.argsort(x @ corpus.T, axis=1)[:, -_NEAREST:] for x in strips)
@@ -196,22 +137,23 @@ class ZSDebias(Trained):
         for epoch in self.steps(self.epochs, task):
             beta = 0.01 * (epoch % 50) / 49
             model.train()
-            for rows in fitting[torch.randperm(len(fitting))].tensor_split(
-                -(-len(fitting) // self.batch)
-            ):
+            for rows in self._batches(fitting[torch.randperm(len(fitting))]):
                 descend(optimiser, _loss(model, x[rows], themes[rows], beta), clip=1.0)
             schedule.step()
             model.eval()
             with torch.no_grad():
-                parts = checking.tensor_split(-(-len(checking) // self.batch))
-                losses.append(
-                    float(np.mean([_loss(model, x[r], themes[r], beta).item() for r in parts]))
-                )
+                checks = [
+                    _loss(model, x[r], themes[r], beta).item() for r in self._batches(checking)
+                ]
+            losses.append(float(np.mean(checks)))
             if np.argmin(losses) == epoch:
                 best = arrays(model.state_dict())
             elif epoch - np.argmin(losses) >= self.patience:
                 break
         return best, losses
+
+    def _batches(self, rows: Any) -> Any:
+        return rows.tensor_split(-(-len(rows) // self.batch))
 
     def scores(self, task: Task, reference: Images, target: Images) -> Array:
         torch = require("torch", "embed")
@@ -223,9 +165,7 @@ class ZSDebias(Trained):
             torch.random.fork_rng([]),
         ):
             model = network(target.vectors.shape[1])
-            model.load_state_dict(
-                {name: torch.tensor(value) for name, value in self.weights.items()}
-            )
+            model.load_state_dict({name: torch.tensor(own) for name, own in self.weights.items()})
             model.eval().to(device)
             torch.manual_seed(task.seed)
             mean, log_variance = model["encoder"](tensor(target.raw, device)).chunk(2, dim=1)
