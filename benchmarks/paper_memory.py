@@ -37,8 +37,8 @@ LAUNCH = """
 import os, runpy, sys
 import open_clip
 open_clip.create_model("ViT-B-32")
-from gapdecomp.geometry import prototypes
-prototypes._STEPS = 1
+from gapdecomp.geometry import study
+study._STEPS = 1
 del sys.argv[0]
 sys.path.insert(0, os.path.dirname(sys.argv[0]))
 runpy.run_path(sys.argv[0], run_name="__main__")

@@ -12,7 +12,7 @@ from scipy.stats import norm
 
 import gapdecomp
 from gapdecomp.errors import DataError, GapDecompError, IdentificationError
-from gapdecomp.geometry.recall.shapley import ScoredClass
+from gapdecomp.geometry.recall.api import ScoredClass
 
 
 def scored(count=1000, seed=0, mean=0.0, deviation=1.0, skewed=False):

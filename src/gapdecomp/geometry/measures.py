@@ -210,4 +210,10 @@ class CellSums:
 
 
 def floor(cosines: Array, quantile: float, unbiased: bool) -> float:
-    return float(np.quantile(cosines, quantile, method="normal_unbiased" if unbiased else "linear"))
+    """numpy's ``normal_unbiased`` or ``linear`` quantile, whose overhead would double the time of
+    resampling images."""
+    size = len(cosines)
+    position = (size + 0.25) * quantile - 0.625 if unbiased else (size - 1) * quantile
+    needed = min(size, int(position) + 2)
+    lowest = np.sort(np.partition(cosines, needed - 1)[:needed])
+    return float(np.interp(position, np.arange(needed), lowest))

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from gapdecomp._typing import Array
 from gapdecomp.errors import FormulaError
-from gapdecomp.geometry import figures
 from gapdecomp.geometry.across import TWO_WAY, Across, Coefficient, Line, is_measured
 from gapdecomp.geometry.measures import CENTROIDS
 from gapdecomp.inference.estimates import Estimates
@@ -93,7 +93,7 @@ def regress(across: Across, formula: str, labels: dict[str, str]) -> Regression:
         name, x = next(iter(columns.items()))
         axes = (labels.get(name, name), labels.get(left, left))
         names = table["attribute"]
-        draw = partial(figures.scatter, x=x, y=y, names=names, line=estimates, axis_labels=axes)
+        draw = partial(draw_scatter, x=x, y=y, names=names, line=estimates, axis_labels=axes)
     return _result(f"Across attributes: {left} ~ {right}", across, [line], estimates, table, draw)
 
 
@@ -149,6 +149,59 @@ def tradeoff(across: Across, axis: str) -> Regression:
         terms |= {f"{name}[{side}]": term for name, term in line.terms.items()}
     estimates = across.estimates(terms)
     groups = across.contrast.labels
-    draw = partial(figures.tradeoff, table=wide, lines=estimates, groups=groups, axis=axis)
+    draw = partial(draw_tradeoff, table=wide, lines=estimates, groups=groups, axis=axis)
     title = "Each group's change in floor, from the pooled to the balanced centroid"
     return _result(title, across, lines, estimates, wide, draw)
+
+
+def _draw_line(ax: Axes, x: Any, line: Estimates, colour: str) -> None:
+    grid = np.c_[np.ones(50), np.linspace(min(x), max(x), 50)]
+    fitted = grid @ line.values
+    half = special.stdtrit(line.df, 0.975) * np.sqrt(
+        np.einsum("ij,jk,ik->i", grid, line.covariance, grid)
+    )
+    ax.plot(grid[:, 1], fitted, color=colour, linewidth=1.2)
+    ax.fill_between(grid[:, 1], fitted - half, fitted + half, color=colour, alpha=0.15, linewidth=0)
+
+
+def draw_scatter(
+    ax: Axes, *, x: Array, y: Array, names: Any, line: Estimates, axis_labels: tuple[str, str]
+) -> Axes:
+    ax.axhline(0, color="0.8", linewidth=0.8, zorder=0)
+    _draw_line(ax, x, line, plots.GREY)
+    ax.scatter(x, y, s=16, color=plots.BLUE, zorder=3)
+    plots.name_points(ax, x, y, names)
+    slope = line.tidy().iloc[1]
+    title = (
+        f"Slope {slope.estimate:.3g}, 95% interval [{slope.conf_low:.3g}, {slope.conf_high:.3g}]; "
+        f"{len(x)} attributes"
+    )
+    return plots.label(ax, title, *axis_labels)
+
+
+def draw_tradeoff(
+    ax: Axes, *, table: pd.DataFrame, lines: Estimates, groups: tuple[str, str], axis: str
+) -> Axes:
+    ax.axhline(0, color="0.8", linewidth=0.8, zorder=0)
+    for side, label, colour in zip(
+        ("reference", "focal"), groups, (plots.ORANGE, plots.BLUE), strict=True
+    ):
+        _draw_line(
+            ax,
+            table["typicality"],
+            lines.select([f"Intercept[{side}]", f"typicality[{side}]"]),
+            colour,
+        )
+        ax.scatter(
+            table["typicality"],
+            table[f"change_{side}"],
+            s=16,
+            color=colour,
+            label=plots.plain(label),
+        )
+    gain = table[["change_reference", "change_focal"]].max(axis=1)
+    plots.legend(ax)
+    plots.name_points(ax, table["typicality"], gain, table["attribute"], most=10)
+    return plots.label(
+        ax, "Who gains and who loses from a balanced centroid", axis, "change in floor"
+    )

@@ -17,9 +17,8 @@ from gapdecomp.geometry import mediations, placebo, regressions
 from gapdecomp.geometry.across import BY_ATTRIBUTE, TWO_WAY, Across
 from gapdecomp.geometry.jackknife import Jackknife
 from gapdecomp.geometry.measures import CENTROIDS
-from gapdecomp.geometry.prototypes import prototype_floors
 from gapdecomp.geometry.regressions import Regression
-from gapdecomp.geometry.study import Study
+from gapdecomp.geometry.study import Study, prototype_floors
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.jobs import root_seed

@@ -1,15 +1,20 @@
-"""The dispersion table, and the same table under resampled images or shuffled groups."""
+"""The dispersion table; and its cells under resampled images, shuffled groups or k prototypes."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from gapdecomp._progress import progress_bar
 from gapdecomp._typing import Array
-from gapdecomp.geometry.measures import CENTROIDS, FOCAL, REFERENCE, Measure, MeasuredImages
+from gapdecomp.errors import IdentificationError
+from gapdecomp.geometry.measures import CENTROIDS, FOCAL, REFERENCE, Measure, MeasuredImages, floor
+from gapdecomp.inference.jobs import stream
+
+_FOLDS = 5
+_STEPS = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,15 +32,16 @@ class Study:
         clusters = self.images.clusters
         return np.arange(len(self.group)) if clusters is None else clusters
 
-    def table(self, counts: Array | None = None, *, progress: bool = False) -> pd.DataFrame:
+    def table(
+        self, counts: Array | None = None, done: Callable[[], object] = lambda: None
+    ) -> pd.DataFrame:
         weights = np.ones(len(self.group)) if counts is None else counts
         focal = np.array([weights @ (row == FOCAL) for row in self.labels])
         reference = np.array([weights @ (row == REFERENCE) for row in self.labels])
         typicality = self.typicality
         if typicality is None:
             typicality = focal / (focal + reference) - weights @ self.group / weights.sum()
-        with progress_bar(len(self.labels), "attributes", progress) as bar:
-            measures = self.images.measure(self.labels, counts, bar.update)
+        measures = self.images.measure(self.labels, counts, done)
         columns = {
             "attribute": self.attributes,
             "n_focal": focal.astype(int),
@@ -88,3 +94,49 @@ def with_gap(
     sides = {"focal": focal, "reference": reference, "gap": focal - reference}
     suffix = f"_{centroid}" if centroid else ""
     return {f"{name}_{side}{suffix}": values for side, values in sides.items()}
+
+
+def spherical_k_means(x: Array, k: int, rng: np.random.Generator) -> Array:
+    from sklearn.cluster import kmeans_plusplus
+
+    centres = kmeans_plusplus(x, k, random_state=int(rng.integers(2**31)))[0]
+    previous = None
+    for _ in range(_STEPS):
+        nearest = (x @ centres.T).argmax(axis=1)
+        if previous is not None and (nearest == previous).all():
+            break
+        sums = (nearest == np.arange(k)[:, None]).astype(x.dtype) @ x
+        previous = nearest
+        lengths = np.linalg.norm(sums, axis=1, keepdims=True)
+        np.divide(sums, lengths, out=centres, where=lengths > 0)
+    return np.asarray(centres)
+
+
+def prototype_floors(study: Study, sizes: list[int], seed: np.random.SeedSequence) -> pd.DataFrame:
+    """Floors when an image is scored by the nearest prototype fitted without its fold."""
+    images = study.images
+    records = []
+    for number, (name, labels) in enumerate(zip(study.attributes, study.labels, strict=True)):
+        rows = np.flatnonzero(labels >= 0)
+        rng = stream(seed, number)
+        units = np.unique(
+            rows if images.clusters is None else images.clusters[rows], return_inverse=True
+        )[1]
+        x = images.vectors[rows]
+        folds = rng.permutation(units.max() + 1)[units] % _FOLDS
+        for k in sizes:
+            cosines = np.empty(len(rows))
+            for fold in np.unique(folds):
+                held = folds == fold
+                if (~held).sum() < k:
+                    raise IdentificationError(
+                        f"{name} has too few images for {k} prototypes. Raise min_cell."
+                    )
+                cosines[held] = (
+                    x[held] @ spherical_k_means(x[~held], k, stream(seed, number, k, fold)).T
+                ).max(axis=1)
+            zero, one = (floor(cosines[labels[rows] == g], images.quantile, True) for g in (0, 1))
+            records.append((name, k, one, zero, one - zero))
+    return pd.DataFrame(
+        records, columns=["attribute", "k", "floor_focal", "floor_reference", "floor_gap"]
+    )

@@ -20,7 +20,6 @@ from gapdecomp.inputs.frames import as_frame
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.inputs.rows import Group, Rows, prepare
 from gapdecomp.mediation import checks
-from gapdecomp.mediation.change import Change
 from gapdecomp.mediation.linear import (
     COV_TYPES,
     PROPORTION,
@@ -28,6 +27,7 @@ from gapdecomp.mediation.linear import (
     with_draws,
     without_empty_proportion,
 )
+from gapdecomp.mediation.natural import Change
 from gapdecomp.mediation.natural_fit import NaturalModel
 from gapdecomp.mediation.result import Mediation
 from gapdecomp.mediation.system import Chain, linear_system
@@ -146,21 +146,10 @@ def mediate(
     found = distinct(rows.diagnostics, unused, dropped, checked, crowded)
     estimates, failed = _estimates(rows, chain, model, terms, resampling)
 
-    facts = {} if change is None else {"Compared": f"{chain.x} {change}{change.how}"}
-    if paired:
-        facts["Gap"] = str(rows.contrast)
-    facts["Rows"] = rows.describe()
-    if rows.weights_name:
-        facts["Weights"] = rows.weights_name
-    facts["Models"] = f"{model}; {system.covariates} covariate column(s)"
-    how = "delta method on the equations' joint covariance" + (
-        "" if clustered else f" ({cov_type})"
-    )
-    facts["Inference"] = inference_fact(estimates, how, "bootstrap", rows.clustered_by)
     result = Mediation(
         nobs=len(rows),
         _title=chain.title,
-        _facts=facts,
+        _facts=_facts(rows, chain, model, estimates, cov_type),
         diagnosed=distinct(found, failed),
         _estimates=estimates,
         _contrast=_contrast(rows, chain.x),
@@ -217,6 +206,25 @@ def _estimates(
     named = by_name(terms.names, draws)
     drawn, unstable = with_draws(shown, named, plan.interval, widen=rows.clusters is not None)
     return drawn, failed + unstable
+
+
+def _facts(
+    rows: Rows, chain: Chain, model: LinearModel | NaturalModel, estimates: Estimates, cov_type: str
+) -> dict[str, str]:
+    facts = {}
+    if isinstance(model, NaturalModel):
+        facts["Compared"] = f"{chain.x} {model.change}{model.change.how}"
+    if rows.direction is not None:
+        facts["Gap"] = str(rows.contrast)
+    facts["Rows"] = rows.describe()
+    if rows.weights_name:
+        facts["Weights"] = rows.weights_name
+    facts["Models"] = f"{model}; {model.system.covariates} covariate column(s)"
+    analytic = "delta method on the equations' joint covariance"
+    if rows.clusters is None:
+        analytic += f" ({cov_type})"
+    facts["Inference"] = inference_fact(estimates, analytic, "bootstrap", rows.clustered_by)
+    return facts
 
 
 def _contrast(rows: Rows, name: str) -> Contrast | None:

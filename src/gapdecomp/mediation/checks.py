@@ -15,9 +15,8 @@ from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.intervals import two_sided_p
 from gapdecomp.inference.regression import check_support, least_squares
 from gapdecomp.inputs.rows import Rows
-from gapdecomp.mediation.change import Change
 from gapdecomp.mediation.linear import LinearModel
-from gapdecomp.mediation.natural import logistic_normal
+from gapdecomp.mediation.natural import Change, logistic_normal
 from gapdecomp.mediation.natural_fit import NaturalModel
 from gapdecomp.mediation.system import Chain, System
 

@@ -16,9 +16,8 @@ from gapdecomp.inference.linear import independent
 from gapdecomp.inference.moments import as_matrix, linearise
 from gapdecomp.inputs.coding import is_binary
 from gapdecomp.inputs.rows import Rows
-from gapdecomp.mediation.change import Change
 from gapdecomp.mediation.linear import StepSlopes, with_proportion
-from gapdecomp.mediation.natural import WIDEST, NaturalEffects, normal_nodes
+from gapdecomp.mediation.natural import WIDEST, Change, NaturalEffects, normal_nodes
 from gapdecomp.mediation.system import Chain, System
 
 

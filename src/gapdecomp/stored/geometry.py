@@ -8,19 +8,17 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp.diagnostics import note
-from gapdecomp.geometry import figures
 from gapdecomp.geometry.across import TWO_WAY
 from gapdecomp.geometry.measures import MeasuredImages
 from gapdecomp.geometry.mediations import ErasedShares
 from gapdecomp.geometry.placebo import Placebo, evidence, permutation_p
-from gapdecomp.geometry.recall.result import RecallDecomposition
-from gapdecomp.geometry.recall.shapley import TERMS
-from gapdecomp.geometry.regressions import Regression
+from gapdecomp.geometry.recall.result import TERMS, RecallDecomposition
+from gapdecomp.geometry.regressions import Regression, draw_scatter, draw_tradeoff
 from gapdecomp.geometry.result import Dispersion
 from gapdecomp.geometry.study import Study
 from gapdecomp.inference.influence import Clustering
-from gapdecomp.mediation.change import Change
 from gapdecomp.mediation.linear import LinearModel, StepSlopes
+from gapdecomp.mediation.natural import Change
 from gapdecomp.mediation.result import Mediation
 from gapdecomp.mediation.system import Chain, System
 from gapdecomp.stored.core import base_fields, is_first_format, own_fields, result, with_contrast
@@ -100,6 +98,6 @@ CONVERTERS: dict[str, Converter] = {
     "System": _system,
     "TwoWayMediation": _two_way,
     # A regression holds one of these functions in a partial, with its arguments by name.
-    "scatter": lambda old: figures.scatter,
-    "tradeoff": lambda old: figures.tradeoff,
+    "scatter": lambda old: draw_scatter,
+    "tradeoff": lambda old: draw_tradeoff,
 }

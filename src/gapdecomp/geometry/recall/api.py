@@ -1,9 +1,11 @@
-"""The entry point of the split of recall gaps."""
+"""Swapping the mean, the standard deviation and the shape of two groups' scores."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
+from itertools import permutations, product
 from typing import Any
 
 import numpy as np
@@ -19,8 +21,7 @@ from gapdecomp.errors import (
     IdentificationError,
     listing,
 )
-from gapdecomp.geometry.recall.result import RecallDecomposition
-from gapdecomp.geometry.recall.shapley import EXTRAS, TERMS, ScoredClass, every_class
+from gapdecomp.geometry.recall.result import TERMS, RecallDecomposition
 from gapdecomp.inference.bootstrap import Bootstrap, Resampler
 from gapdecomp.inference.rates import RECALL, confusion, rate_gap
 from gapdecomp.inputs import arguments, coding
@@ -100,7 +101,7 @@ def decompose_recall(
     names = [name for name in given if name not in reasons]
     classes = [ScoredClass.of(given[n], rows[n] == 1, rows.group == 1, cuts[n]) for n in names]
     values = every_class(classes, np.ones((1, len(rows)))).reshape(len(names), -1)
-    table = pd.DataFrame(values, names, [*TERMS, *EXTRAS])
+    table = pd.DataFrame(values, names, [*TERMS, "typicality", "threshold"])
     cells = {n: confusion(rows[n], given[n] >= cut) for n, cut in table["threshold"].items()}
     recalls = np.array([RECALL.by_group(rows, own).values for own in cells.values()])
     table.insert(table.shape[1] - 1, "recall_focal", recalls[:, 1])
@@ -209,3 +210,78 @@ def _checks(rows: Rows, scores: dict[str, Array], cuts: pd.Series) -> Iterator[D
             clusters = None if rows.clusters is None else rows.clusters.codes[at]
             cells.append(Cell(str(level), (own[at] >= cut) * 1.0, name, None, clusters))
     yield from thin_cells(cells, "prediction")
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredClass:
+    """One class's rows, from the highest score down. Without a ``threshold``, one is chosen."""
+
+    order: Array
+    scores: Array
+    inside: Array
+    focal: Array
+    threshold: float | None
+
+    @classmethod
+    def of(cls, scores: Array, inside: Array, focal: Array, threshold: float | None) -> ScoredClass:
+        order = np.argsort(-scores, kind="stable")
+        return cls(order, scores[order], inside[order], focal[order], threshold)
+
+    def __call__(self, counts: Array) -> Array:
+        """A column for each of ``TERMS``, the typicality and the threshold, by line of ``counts``."""
+        counts = counts[:, self.order]
+        cut = self._cut(counts)
+        sides = (self.inside & ~self.focal, self.inside & self.focal)
+        cells = [_Scores(self.scores[own], counts[:, own]) for own in sides]
+        recall = {}
+        for swap in product((0, 1), repeat=3):
+            location, spread, shape = (cells[side] for side in swap)
+            standard = (cut - location.mean) / spread.deviation
+            own = cut if len(set(swap)) == 1 else shape.mean + shape.deviation * standard
+            recall[swap] = shape.share_from(own)
+        share = cells[1].size / (cells[0].size + cells[1].size)
+        typicality = share - counts @ self.focal / counts.sum(axis=1)
+        total = recall[1, 1, 1] - recall[0, 0, 0]
+        return np.column_stack([total, *_shapley(recall), typicality, cut])
+
+    def _cut(self, counts: Array) -> Array:
+        """The score that as many rows reach as have the class."""
+        if self.threshold is not None:
+            return np.full(len(counts), self.threshold)
+        short = counts.cumsum(axis=1) < (counts @ self.inside)[:, None]
+        return np.asarray(self.scores[short.sum(axis=1)])
+
+
+class _Scores:
+    """One cell's falling scores, under each line of counts."""
+
+    def __init__(self, scores: Array, counts: Array) -> None:
+        self._scores = scores
+        self._reached = np.c_[np.zeros(len(counts)), counts.cumsum(axis=1)]
+        self.size = self._reached[:, -1]
+        centred = scores - scores.mean()
+        shift = counts @ centred / self.size
+        self.mean = scores.mean() + shift
+        self.deviation = np.sqrt(counts @ centred**2 / self.size - shift**2)
+
+    def share_from(self, cuts: Array) -> Array:
+        reaching = np.searchsorted(-self._scores, -cuts, side="right")
+        shares = self._reached[np.arange(len(cuts)), reaching] / self.size
+        return np.where(np.isfinite(cuts), shares, np.nan)
+
+
+def _shapley(recall: dict[tuple[int, ...], Array]) -> Array:
+    """What each swap adds to the recall, averaged over the orders of the three."""
+    orders = list(permutations(range(3)))
+    parts = np.zeros((3, len(recall[0, 0, 0])))
+    for order in orders:
+        swap = [0, 0, 0]
+        for part in order:
+            before = recall[tuple(swap)]
+            swap[part] = 1
+            parts[part] += recall[tuple(swap)] - before
+    return parts / len(orders)
+
+
+def every_class(classes: list[ScoredClass], counts: Array) -> Array:
+    return np.hstack([own(counts) for own in classes])

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.geometry.recall.shapley import PARTS, TERMS
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.extremes import Bracketed
 from gapdecomp.inputs import arguments
@@ -21,6 +20,8 @@ from gapdecomp.results.blocks import Block, Findings, Table
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+PARTS = ("location", "spread", "shape")
+TERMS = ("total", *PARTS)
 _TYPICALITY = len(TERMS)
 _FEWEST_FOR_SLOPE = 3
 _ACROSS = ["summary", "term", "estimate", "conf_low", "conf_high"]
