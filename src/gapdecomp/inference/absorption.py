@@ -187,7 +187,8 @@ class _Iterated(_Direct):
         self.rank = 1 + sum(factors.counts) - len(factors.counts)
         self._root = np.sqrt(weights)
         indicators = factors.indicators(self._root)
-        self._design = indicators.T @ sparse.diags_array((indicators @ self._root) ** -0.5)
+        sizes = indicators @ self._root
+        self._design = indicators.T @ sparse.diags_array(np.where(sizes > 0, sizes, 1) ** -0.5)
 
     def within(self, values: Array) -> Array:
         return np.apply_along_axis(self._left_of, 0, values) if values.size else values

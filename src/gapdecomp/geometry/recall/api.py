@@ -228,7 +228,7 @@ class ScoredClass:
         return cls(order, scores[order], inside[order], focal[order], threshold)
 
     def __call__(self, counts: Array) -> Array:
-        """A column for each of ``TERMS``, the typicality and the threshold, by line of ``counts``."""
+        """Columns for ``TERMS``, the typicality and the threshold; a row per replicate."""
         counts = counts[:, self.order]
         cut = self._cut(counts)
         sides = (self.inside & ~self.focal, self.inside & self.focal)
