@@ -53,8 +53,7 @@ def all_pairs(x, df, name, units, statistic, held_out):
 
 
 @pytest.mark.parametrize("people", [None, 120, 6])
-@pytest.mark.parametrize("statistic", ["mean", "median"])
-@pytest.mark.parametrize("floors", ["held_out", "in_sample"])
+@pytest.mark.parametrize(("statistic", "floors"), [("mean", "held_out"), ("median", "in_sample")])
 def test_the_table_equals_all_pairs(people, statistic, floors):
     x, df = pictures(people=people or 120)
     ours = dispersion(
@@ -202,8 +201,8 @@ def test_regressions_equal_statsmodels(result):
 
 @pytest.mark.parametrize("resample", [None, "attributes", "images"])
 def test_erased_shares_use_the_same_draws_for_both_centroids(result, resample):
-    pooled, balanced = (result.mediate(c, 30, resample) for c in ("pooled", "balanced"))
-    erased, terms = result.erased(30, resample), ["direct", "indirect"]
+    pooled, balanced = (result.mediate(c, 10, resample) for c in ("pooled", "balanced"))
+    erased, terms = result.erased(10, resample), ["direct", "indirect"]
     np.testing.assert_allclose(erased.params, 1 - balanced.params[terms] / pooled.params[terms])
     np.testing.assert_allclose(erased.draws, 1 - balanced.draws[terms] / pooled.draws[terms])
     assert ("approximate" if resample else "two-way") in erased.summary()

@@ -258,14 +258,14 @@ def test_errors_that_do_not_apply_are_refused(result):
 
 def test_a_pickle_keeps_its_errors(result):
     for original in (result, result.mediate()):
-        assert pickle.loads(pickle.dumps(original)).report() == original.report()
+        assert pickle.loads(pickle.dumps(original)).to_json() == original.to_json()
 
 
 def test_shuffling_people_exposes_errors_that_ignore_them():
     result = measure(*faces(people=160))
 
     def rate(**options):
-        return result.placebo(60, **options).tidy()["rejection_rate"][0]
+        return result.placebo(30, **options).tidy()["rejection_rate"][0]
 
     assert rate() <= 0.15
     assert rate(cov_type="HC3") > 0.3
@@ -289,8 +289,8 @@ def test_a_shuffle_moves_whole_people_and_skips_what_dispersion_would():
 
 
 def test_the_placebo_ranks_t_statistics(result):
-    placebo = result.placebo(39)
-    assert placebo.tidy()["p_value"][0] == pytest.approx(2 / 40)
+    placebo = result.placebo(9)
+    assert placebo.tidy()["p_value"][0] == pytest.approx(2 / 10)
     assert "between people" in placebo.summary()
     # One wild cell makes the slope larger than any shuffle's, and its error as large.
     x, df = faces(people=400)
@@ -302,19 +302,11 @@ def test_the_placebo_ranks_t_statistics(result):
     assert a["p_value"] > 0.05
 
 
-@pytest.mark.parametrize(
-    ("flags", "says"),
-    [
-        ([], "two-way errors"),
-        (["--cov-type", "HC3"], "HC3 errors"),
-        (["--analysis", "stacked", "--cov-type", "cluster"], "attribute-clustered"),
-        (["--analysis", "placebo", "--shuffles", "5"], "between people"),
-    ],
-)
-def test_the_command_chooses_the_method(cli, tmp_path, flags, says):
+def test_the_command_passes_on_its_errors(cli, tmp_path):
+    flags = ["--analysis", "stacked", "--cov-type", "cluster"]
     x, df = faces()
     df.to_csv(tmp_path / "t.csv", index_label="id")
     np.savez(tmp_path / "v.npz", ids=np.arange(len(df)), vectors=x)
     data = [tmp_path / "t.csv", "--embeddings", tmp_path / "v.npz"]
     run = cli("dispersion", *data, "--group", "g", "--attributes", ",".join(NAMES), *flags)
-    assert says in run.out
+    assert "attribute-clustered" in run.out

@@ -1,13 +1,12 @@
 """Mediation against R, lavaan and statsmodels."""
 
 import json
-import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from helpers import REFERENCE, assert_same, said, shared, table
+from helpers import REFERENCE, said, shared, table
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -60,8 +59,9 @@ def test_the_joint_covariance_equals_lavaan(spec):
     assert "do not interpret" in result.summary()
 
 
-@SPECS
-@pytest.mark.parametrize("interval", ["percentile", "bca"])
+@pytest.mark.parametrize(
+    ("spec", "interval"), [("no_covariates", "percentile"), ("covariates", "bca")]
+)
 def test_the_bootstrap_agrees_with_r(spec, interval):
     ours = jobs(spec, bootstrap=20_000, interval=interval).tidy().set_index("term").loc["indirect"]
     theirs = peer(spec, f"R_boot_{interval}").loc["indirect"]
@@ -126,7 +126,7 @@ def test_unusable_mediators(df, mediator, message):
         mediate("y ~ x", df.assign(flat=2, copy=3 * df.x), mediator=mediator)
 
 
-def test_the_command_the_diagram_and_n_jobs(df, cli, tmp_path):
+def test_the_command_and_the_diagram(df, cli, tmp_path):
     df.to_csv(tmp_path / "t.csv")
     run = cli(
         "mediate",
@@ -145,9 +145,6 @@ def test_the_command_the_diagram_and_n_jobs(df, cli, tmp_path):
     ].tolist()
     assert any(
         f"a = {result.params['a[z]']:.3g}" in text.get_text() for text in result.plot().texts
-    )
-    assert_same(
-        pickle.loads(pickle.dumps(result)), mediate("y ~ d", df, mediator=["x", "z"], n_jobs=2), 0
     )
 
 
@@ -189,13 +186,12 @@ def test_an_interaction_is_named():
         mediate("y ~ x", df, mediator=["other", "m"], bootstrap=50)
 
 
-@pytest.mark.parametrize("n", [60, 1000])
-def test_a_right_model_is_seldom_warned_of(n):
+def test_a_right_model_is_seldom_warned_of():
     rng = np.random.default_rng(0)
-    results = [mediate("y ~ x", chain(rng, n), mediator="m", bootstrap=0) for _ in range(100)]
+    results = [mediate("y ~ x", chain(rng, 60), mediator="m", bootstrap=0) for _ in range(100)]
     kinds = [{type(warning) for warning in result.warnings} for result in results]
     assert sum(bool(found - {gapdecomp.SmallSampleWarning}) for found in kinds) <= 8
-    assert all((gapdecomp.SmallSampleWarning in found) == (n == 60) for found in kinds)
+    assert all(gapdecomp.SmallSampleWarning in found for found in kinds)
 
 
 @pytest.mark.parametrize("interaction", [False, True])

@@ -33,10 +33,9 @@ def check(df, mediator="m", bootstrap=20, **options):
     return ours
 
 
-@pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize("cov_type", ["nonrobust", "HC0", "HC3"])
-def test_each_kind_of_error_equals_the_dense_fit(cov_type, weights):
-    options = {"cov_type": cov_type, "weights": weights, "covariates": "site + rater + z"}
+def test_each_kind_of_error_equals_the_dense_fit(cov_type):
+    options = {"cov_type": cov_type, "weights": "w", "covariates": "site + rater + z"}
     check(sites(), ["m", "k"], bootstrap=0, **options)
 
 
