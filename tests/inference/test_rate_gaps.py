@@ -108,13 +108,14 @@ def test_a_group_of_one_has_a_gap_but_no_test():
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "lost", "expected"),
+    ("after", "ahead_lost", "net_gain", "expected"),
     [
-        (0.2, 0.05, (True, False), True),
-        (0.2, -0.3, (True, False), True),
-        (0.2, 0.05, (False, True), False),
-        (-0.2, -0.3, (True, True), False),
+        (0.05, True, -0.15, True),
+        (-0.3, True, -0.5, True),
+        (0.05, True, 0.1, False),
+        (0.05, False, -0.01, False),
+        (0.3, True, -0.2, False),
     ],
 )
-def test_levelling_down_needs_a_closed_gap_and_a_loss_ahead(before, after, lost, expected):
-    assert rates.levels_down(before, after, *lost) is expected
+def test_levelling_down_closes_a_gap_mainly_by_a_loss(after, ahead_lost, net_gain, expected):
+    assert rates.levels_down(0.2, after, ahead_lost=ahead_lost, net_gain=net_gain) is expected

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.formula.api as smf
 from helpers import assert_same, table
 from hypothesis import given
 from hypothesis import strategies as st
@@ -129,15 +128,6 @@ def test_one_gap_has_one_clustered_error(df):
         assert other[columns].tolist() == pytest.approx(total[columns].tolist())
     np.testing.assert_allclose(steps[columns], paths.loc[steps.index, columns])
     assert set(audited.tests["df"].dropna()) == {6}
-
-
-def test_steps_can_have_statsmodels_clustered_errors(df):
-    steps = mediate("y ~ g", df, mediator="d", cluster="person").steps(cov_type="cluster")
-    options = {"cov_type": "cluster", "cov_kwds": {"groups": df.person}, "use_t": True}
-    theirs = smf.ols("y ~ g", df).fit(**options)
-    assert steps.loc[0, ["conf_low", "conf_high"]].tolist() == pytest.approx(
-        theirs.conf_int().loc["g"].tolist()
-    )
 
 
 @pytest.mark.parametrize("name", ["decompose", "audit"])

@@ -81,8 +81,9 @@ class Estimates:
         influences = [part.influence for part in parts.values() if part.influence is not None]
         if len(influences) < len(parts) or not parts:
             raise GapDecompError(
-                "Only the estimates of decompose, mediate and audit can be combined, and these "
-                "have no influence values. A result from an older pickle must be fitted again."
+                "These estimates keep no influence values, so their joint error is unknown. Those "
+                "across dispersion's attributes never do: use its stacked() or erased(). A result "
+                "of release 0.1.0 must be fitted again."
             )
         stacked = cls.from_influence(
             [f"{label}: {name}" for label, part in parts.items() for name in part.names],

@@ -175,10 +175,11 @@ def _worth(rates: Array, variances: Array, sizes: Array) -> Array:
     return np.asarray(np.minimum(implied, sizes))
 
 
-def levels_down(before: float, after: float, focal_lost: bool, reference_lost: bool) -> bool:
-    """Whether a gap closed or was overturned, while the group that was ahead is shown to have lost.
+def levels_down(before: float, after: float, *, ahead_lost: bool, net_gain: float) -> bool:
+    """Whether a gap closed, or was overturned, more by one group's loss than by the other's gain.
 
-    The gaps are signed so that a positive one means that the focal group is better served.
+    ``ahead_lost`` says that the group that was better served is shown to have lost. ``net_gain`` is
+    the two groups' changes together, signed so that a positive one is an improvement.
     """
     closed = abs(after) < abs(before) or before * after < 0
-    return bool(closed and (focal_lost if before > 0 else reference_lost))
+    return bool(closed and ahead_lost and net_gain < 0)

@@ -181,22 +181,21 @@ class Verdicts:
         return narrower and all(self.change(method, gap).value < COST for gap in self.gaps)
 
     def levels_down(self, method: str, level: float) -> bool:
-        """Whether it narrows a gap at the cost of the best-served group, as any guessing does.
+        """Whether it narrows a gap by guessing, or mainly at the best-served group's cost.
 
-        That group is focal and the worst-served one the reference, so a gap is never negative. A
-        loss is in its two cells together, since a mere move of the threshold always costs one.
+        A group's change is in its two cells together, since a move of the threshold costs one.
         """
-        guesses = not self.informative(method, level)
-        return self.narrows(method, level) and any(
+        down = (
             rates.levels_down(
                 self.value(self.baseline, gap),
                 self.value(method, gap),
-                focal_lost=guesses or self.direction(method, AHEAD[gap], level) < 0,
-                reference_lost=False,
+                ahead_lost=self.direction(method, AHEAD[gap], level) < 0,
+                net_gain=self.change(method, BALANCED).value,
             )
             for gap in self.gaps
             if self.direction(method, gap, level) < 0
         )
+        return self.narrows(method, level) and (not self.informative(method, level) or any(down))
 
     def best(self, level: float, without: tuple[str, ...] = ()) -> str | None:
         """The highest worst cell, of those that clearly raise it and need none of ``without``.

@@ -56,7 +56,7 @@ def findings(verdicts: Verdicts, level: float) -> Iterator[str]:
     if down := [method for method in verdicts.others if verdicts.levels_down(method, level)]:
         yield (
             f"Levelling down: with {', '.join(down)} a gap is narrower, but those who were better "
-            "served lost, or the method is no better than a coin."
+            "served lost more than the others gained, or the method is no better than a coin."
         )
 
 
