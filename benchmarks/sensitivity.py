@@ -13,12 +13,11 @@ import pandas as pd
 from scipy import optimize, special
 
 import gapdecomp
-from gapdecomp._remarks import Remarks
+from gapdecomp.decomposition.fit import FittedRows
 from gapdecomp.decomposition.sample import Cells
-from gapdecomp.decomposition.sensitivity.basis import Basis
-from gapdecomp.decomposition.sensitivity.bias import Bias
-from gapdecomp.decomposition.sensitivity.means import Predicted
-from gapdecomp.inference.influence import Clustering
+from gapdecomp.decomposition.sensitivity.analysis import bias_means
+from gapdecomp.decomposition.sensitivity.bounds import Bias
+from gapdecomp.inputs.rows import Group, prepare
 
 FORMULA = "y ~ d | g"
 SCENARIO = {"cf_y": 0.05, "cf_d": 0.08, "rho": 0.9}
@@ -151,10 +150,13 @@ def package_scales(population):
     cells = Cells(pd.crosstab(frame["g"], frame["d"]).to_numpy())
     fixed = (0,) if population.fixed else ()
     y, w = frame[["y", "w"]].to_numpy().T
-    basis = Basis(cells, y, 0.0, w, Clustering(None, False), 0.0, fixed, "it is a population")
-    predicted = Predicted(basis, None, fixed, np.ones(len(y), bool), [chance.T], [mean.T])
-    bias = Bias(tuple(population.terms()), cells.arms, fixed, binary=True)
-    return {name: value[0] for name, value in bias.define(predicted.means(Remarks())).items()}
+    rows = prepare(frame, [], group=Group("g"))
+    fitted = FittedRows(
+        rows.keys, rows.positions, cells, y, w >= 0, w, [chance.T], [mean.T], 0, False
+    )
+    means, _ = bias_means(fitted, None, fixed)
+    scales = means.derive(Bias(tuple(population.terms()), cells.arms, fixed, binary=True).define)
+    return dict(zip(scales.names, scales.values, strict=True))
 
 
 def bias_ratios(population):

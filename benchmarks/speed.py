@@ -14,8 +14,6 @@ JOBS = {
     job.__name__: job
     for job in (
         waits.waits,
-        decomposition.parametric,
-        decomposition.draws,
         decomposition.cross_fitted,
         decomposition.full_size,
         others.mediation,

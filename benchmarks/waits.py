@@ -122,12 +122,6 @@ def _mediate(df, formula, **options):
     )
 
 
-def _parametric(n, p, draws=0):
-    df, x = simulate(n, p)
-    options = {"covariates": _named(x), "method": "parametric", "bootstrap": draws}
-    return lambda: gapdecomp.decompose(FORMULA, df, **options).params
-
-
 JOBS = {
     "celeba": lambda: _bootstrap(celeba(), ANNOTATIONS, 2000),
     "continuous": _continuous,
@@ -135,9 +129,6 @@ JOBS = {
     "audit": _audit,
     "sites": lambda: _mediate(by_site(20_000, 300), "y ~ g", covariates="site"),
     "mediation": lambda: _mediate(mediated(5000), "y ~ x"),
-    "tall": lambda: _parametric(100_000, 50),
-    "wide": lambda: _parametric(20_000, 512),
-    "draws": lambda: _parametric(10_000, 10, 1000),
 }
 
 

@@ -10,11 +10,10 @@ from .comparing.side_by_side import ResultTable
 from .constructs.definition import Construct
 from .constructs.labelling import label, label_gap
 from .decomposition.api import decompose
-from .decomposition.classes.result import ClassDecomposition
 from .decomposition.groups.api import decompose_groups
 from .decomposition.groups.result import GroupDecompositions
 from .decomposition.groups.sensitivity import GroupSensitivities
-from .decomposition.result import Decomposition
+from .decomposition.result import ClassDecomposition, Decomposition
 from .decomposition.sensitivity.result import Sensitivity
 from .errors import (
     BootstrapWarning,

@@ -79,14 +79,17 @@ def test_two_captioners_on_coco():
     assert result.nobs == 10_840
 
 
-def test_clusters_and_weights_match_a_regression_of_the_differences():
-    options = {"cluster": "person", "cluster_errors": "sandwich", "weights": "w"}
-    total = pair(fit("new", **options), fit(**options)).tidy().iloc[0]
-    model = sm.WLS(DF["new"] - DF["hit"], sm.add_constant(DF["g"]), weights=DF["w"])
-    peer = model.fit(cov_type="cluster", cov_kwds={"groups": DF["person"], "use_correction": False})
-    count = DF["person"].nunique()
-    assert total["estimate"] == pytest.approx(peer.params["g"])
-    assert total["std_error"] == pytest.approx(peer.bse["g"] * np.sqrt(count / (count - 2)))
+def test_clusters_and_weights_give_the_jackknife_of_the_differences():
+    def change(own):
+        model = sm.WLS(own["new"] - own["hit"], sm.add_constant(own["g"]), weights=own["w"])
+        return model.fit().params["g"]
+
+    df = DF.assign(person=DF["person"] % 30)
+    options = {"cluster": "person", "weights": "w"}
+    total = pair(fit("new", df, **options), fit("hit", df, **options)).tidy().iloc[0]
+    without = [change(df[df["person"] != person]) - change(df) for person in range(30)]
+    assert total["estimate"] == pytest.approx(change(df))
+    assert total["std_error"] == pytest.approx(np.linalg.norm(without))
 
 
 @settings(max_examples=8)

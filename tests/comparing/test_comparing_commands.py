@@ -79,7 +79,6 @@ def test_outputs(cli):
         (["compare", "hit | g", "old.csv"], "FORMULA is"),
         (["compare", "hit + nwe ~ d | g", "old.csv"], "nwe: "),
         (["compare", BOTH, "old.csv", "--names", "a"], "2 different names"),
-        (["compare", BOTH, "old.csv", "--nuisance", "fixed.csv"], "one model's outcome"),
         (["compare", F, "old.csv", "fixed.csv", "--report", "./fixed.csv"], "overwrite the input"),
         (["compare", BOTH, "old.csv", "--embeddings", "v.npy", "--report", "v.npy"], "overwrite"),
         (["table", F, "old.csv", "fixed.csv", "--out", "fixed.csv"], "overwrite the input"),

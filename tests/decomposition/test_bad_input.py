@@ -68,6 +68,7 @@ def predictions(**changes):
         ({}, {"interval": "bca"}, "needs draws"),
         ({}, {"trim": 0.6}, "trim"),
         ({}, {"rng": -1}, "rng"),
+        ({}, {"refit": "exact"}, "refit must be"),
         (
             {},
             {"method": "parametric", "outcome_model": Ridge()},
@@ -130,7 +131,7 @@ def test_missing_rows_are_dropped_under_one_mask():
         g=DF.g.mask(DF.index == 2),
     )
     array = np.c_[DF.x.mask(DF.index == 7)]
-    with pytest.warns(gapdecomp.DroppedRowsWarning, match="Dropped 5 of 600"):
+    with pytest.warns(gapdecomp.errors.DroppedRowsWarning, match="Dropped 5 of 600"):
         result = decompose(F, holes, covariates="place", annotations=array)
     assert_same(result, decompose(F, DF.drop([0, 1, 2, 5, 7]), covariates=["place", "x"]))
     assert "595 used of 600 (5 dropped)" in result.summary()
@@ -152,7 +153,7 @@ def test_categorical_order_sets_the_direction():
 @pytest.mark.parametrize("method", ["crossfit", "parametric"])
 def test_redundant_covariates_are_dropped_and_named(method):
     wide = DF.assign(one=0.1, both=DF.x - 2 * DF.z + DF.g)
-    with pytest.warns(gapdecomp.DroppedCovariatesWarning) as caught:
+    with pytest.warns(gapdecomp.errors.DroppedCovariatesWarning) as caught:
         result = decompose(F, wide, covariates=["x", "one", "z", "both"], method=method)
     assert [str(w.message) for w in caught] == [
         "Dropped constant covariates: 'one'.",
@@ -179,7 +180,7 @@ def test_more_covariates_than_rows():
 
 
 def test_perfect_separation_warns_under_the_default():
-    with pytest.warns(gapdecomp.OverlapWarning, match="reveal the class"):
+    with pytest.warns(gapdecomp.errors.OverlapWarning, match="reveal the class"):
         result = decompose(F, DF.assign(x=DF.d + DF.w / 9), covariates="x")
     assert np.isfinite(result.params).all()
 
@@ -191,21 +192,22 @@ def thin(treated):
 
 def test_thin_cells_warn_and_failed_replicates_are_counted():
     with (
-        pytest.warns(gapdecomp.SmallSampleWarning, match="g=0 has only 4 rows"),
-        pytest.warns(gapdecomp.BootstrapWarning, match="of 1,000"),
+        pytest.warns(gapdecomp.errors.SmallSampleWarning, match="g=0 has only 4 rows"),
+        pytest.warns(gapdecomp.errors.BootstrapWarning, match="of 1,000"),
     ):
         result = decompose(F, thin(4), bootstrap=1000)
     assert 1000 - len(result.draws) == pytest.approx(1000 * np.exp(-4), abs=15)
     with pytest.raises(GapDecompError, match="more than the 10% allowed"):
         decompose(F, thin(2), covariates="x", bootstrap=500)
-    with pytest.warns(gapdecomp.SmallSampleWarning, match="only 20 clusters"):
+    with pytest.warns(gapdecomp.errors.SmallSampleWarning, match="only 20 clusters"):
         decompose(F, DF, cluster=DF.person % 20)
 
 
 def test_overlap_warning_tells_a_rare_class_from_a_revealed_one():
     rare = thin(4)
     with pytest.warns(
-        gapdecomp.OverlapWarning, match="too few treated rows in this group"
+        gapdecomp.errors.OverlapWarning,
+        match="too few rows with the class.*d = 1 in g=0.*with 4 on one side",
     ) as caught:
         decompose(F, rare.assign(x=rare.x + 6 * rare.d * (1 - rare.g)), covariates="x")
     assert not any("reveal" in str(w.message) for w in caught)

@@ -42,14 +42,13 @@ def kinds(result):
         {"covariates": "x + z", **LEARNERS},
     ],
 )
-@pytest.mark.parametrize("y", ["y", "hit"])
-def test_two_arms_through_the_general_path_equal_the_binary_one(y, options):
-    binary = decompose(f"{y} ~ d | g", PAIR, **options)
-    general = decompose(f"{y} ~ C(d) | g", PAIR, untreated=0, **options)
+def test_two_arms_through_the_general_path_equal_the_binary_one(options):
+    binary = decompose("hit ~ d | g", PAIR, **options)
+    general = decompose("hit ~ C(d) | g", PAIR, untreated=0, **options)
     assert isinstance(general, gapdecomp.ClassDecomposition)
-    assert_same(binary, general, 1e-6)
-    pd.testing.assert_frame_equal(binary.by_class(), general.by_class(), atol=1e-4)
-    pd.testing.assert_frame_equal(binary.interventions(), general.interventions(), atol=1e-4)
+    assert_same(binary, general, 1e-12)
+    pd.testing.assert_frame_equal(binary.by_class(), general.by_class(), atol=1e-12)
+    pd.testing.assert_frame_equal(binary.interventions(), general.interventions(), atol=1e-12)
     rates = [
         r.rates().sort_values(["class", "group"], ignore_index=True) for r in (binary, general)
     ]
@@ -148,7 +147,7 @@ def test_sampling_on_a_class_makes_the_models_weighted():
     assert (abs(result.params - WORLD.truth()) < 3.5 * result.estimates.errors).all()
 
 
-@pytest.mark.parametrize("options", [{"refit": True}, {"refit": False}, {**LEARNERS}])
+@pytest.mark.parametrize("options", [{"refit": True}, {**LEARNERS}])
 def test_both_bootstraps_agree_with_the_analytic_errors(options):
     models = {name: value for name, value in options.items() if name != "refit"}
     df = DF.head(2000)
@@ -224,9 +223,9 @@ def test_thin_classes_are_pooled_and_named():
 def test_a_class_that_one_group_lacks_is_pooled_with_a_warning():
     result = decompose(F, relabelled(wok=(0, 400)))
     assert len(result.pooled) == 2
-    assert gapdecomp.OverlapWarning in kinds(result)
+    assert gapdecomp.errors.OverlapWarning in kinds(result)
     assert "counts as 'effect' and not as 'prevalence'" in said(result)
-    assert gapdecomp.OverlapWarning not in kinds(decompose(F, relabelled(wok=(0, 1))))
+    assert gapdecomp.errors.OverlapWarning not in kinds(decompose(F, relabelled(wok=(0, 1))))
 
 
 def test_a_class_in_few_clusters_or_with_no_weight_is_thin():
@@ -239,7 +238,7 @@ def test_a_class_in_few_clusters_or_with_no_weight_is_thin():
 
 def test_covariates_that_reveal_a_class_are_warned_of():
     leaky = DF.assign(score=(DF["k"] == "c02") * 4 + DF["z"])
-    assert "reveal the class k (c02 in" in said(decompose(F, leaky, covariates="score"))
+    assert "reveal the class k (k = c02 in" in said(decompose(F, leaky, covariates="score"))
     assert kinds(decompose(F, DF, covariates="place + z")) == set()
 
 
@@ -335,7 +334,7 @@ def test_every_view_works_or_is_refused_by_name():
 
 
 def test_min_cell_does_nothing_for_a_binary_class():
-    assert gapdecomp.UnusedOptionWarning in kinds(decompose("y ~ d | g", DF, min_cell=30))
+    assert gapdecomp.errors.UnusedOptionWarning in kinds(decompose("y ~ d | g", DF, min_cell=30))
 
 
 def test_dollar_streets_scores_by_income_with_the_topic_as_the_class():
@@ -349,4 +348,4 @@ def test_dollar_streets_scores_by_income_with_the_topic_as_the_class():
     expected = kitagawa(pair, "CLIP score", "topics", "income band", *sides.values())
     for term, value in expected.items():
         assert result.params[term] == pytest.approx(value, abs=1e-5)
-    assert gapdecomp.OverlapWarning in kinds(result)
+    assert gapdecomp.errors.OverlapWarning in kinds(result)

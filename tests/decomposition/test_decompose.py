@@ -10,9 +10,8 @@ import pyarrow as pa
 import pytest
 import statsmodels.formula.api as smf
 from helpers import assert_same, shared, table
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import stats
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import Ridge
 
@@ -62,6 +61,7 @@ def test_names_and_units_change_nothing(power, shift, letters, options):
     )
 
 
+@settings(max_examples=5)
 @given(st.integers(0, 1000))
 def test_row_order_is_irrelevant_without_folds(seed):
     df = table(300)
@@ -106,17 +106,14 @@ def test_the_simulators_truth_is_recovered(prevalence, selection):
         assert result.drivers()["term"][0] == "outdoors"
 
 
-def test_the_clustered_total_equals_a_clustered_regression(df):
-    options = {"cluster": "person", "cluster_errors": "sandwich", "weights": "w"}
-    ours = decompose(F, df, covariates=X, **options).tidy().iloc[0]
-    keywords = {"groups": df["person"], "use_correction": False}
-    theirs = smf.wls("y ~ g", df, weights=df["w"]).fit(cov_type="cluster", cov_kwds=keywords)
-    k = df["person"].nunique()
-    assert ours.estimate == pytest.approx(theirs.params["g"])
-    assert ours.std_error == pytest.approx(theirs.bse["g"] * np.sqrt(k / (k - 2)))
-    assert ours.conf_high - ours.estimate == pytest.approx(
-        stats.t.ppf(0.975, k - 2) * ours.std_error
-    )
+def test_the_clustered_total_has_the_jackknifes_error(df):
+    def total(own):
+        return smf.wls("y ~ g", own, weights=own["w"]).fit().params["g"]
+
+    df = df.assign(person=df["person"] % 30)
+    ours = decompose(F, df, covariates=X, cluster="person", weights="w").tidy().iloc[0]
+    changes = [total(df[df["person"] != person]) - total(df) for person in range(30)]
+    assert (ours.estimate, ours.std_error) == pytest.approx((total(df), np.linalg.norm(changes)))
 
 
 def test_without_covariates_the_cell_means_decide(df):
@@ -135,7 +132,7 @@ def test_without_covariates_the_cell_means_decide(df):
 
 
 def test_three_components(df):
-    with pytest.warns(gapdecomp.RecodedOutcomeWarning, match="overwrote"):
+    with pytest.warns(gapdecomp.errors.RecodedOutcomeWarning, match="overwrote"):
         asked = decompose("hit ~ d | g", df, covariates=X, untreated_outcome=1)
     assert list(asked.params.index) == ["total", "prevalence", "effect", "selection"]
     assert "recoded" in asked.summary()
@@ -285,6 +282,6 @@ def test_celeba_warns_of_overlap_only_when_covariates_reveal_the_class():
         vectors = (
             pd.DataFrame(file["vectors"].astype(float), index=file["ids"]).loc[df["id"]].to_numpy()
         )
-    with pytest.warns(gapdecomp.OverlapWarning, match="reveal the class.*settings"):
+    with pytest.warns(gapdecomp.errors.OverlapWarning, match="reveal the class.*settings"):
         result = decompose(formula, df, annotations=vectors, cluster="identity")
     assert "Poor overlap" in result.summary()

@@ -1,24 +1,20 @@
 """The batched estimator against one-at-a-time refits."""
 
-from dataclasses import replace
-
 import numpy as np
 import oracles
+import pandas as pd
 import pytest
 from helpers import table
+from scipy.special import expit
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 
-from gapdecomp._remarks import Remarks
-from gapdecomp.decomposition.crossfit import assign_folds
-from gapdecomp.decomposition.distinct import Distinct
-from gapdecomp.decomposition.estimands import Mean
-from gapdecomp.decomposition.nuisance import CellMeans
-from gapdecomp.decomposition.options import Options
-from gapdecomp.decomposition.question import Question
-from gapdecomp.decomposition.sample import Cells, arrange
-from gapdecomp.decomposition.uncertainty import Linearised, analytic
+from gapdecomp import decompose
+from gapdecomp.decomposition.estimator import Estimator, Options
+from gapdecomp.decomposition.merging import with_folds
+from gapdecomp.decomposition.sample import Question, arrange
+from gapdecomp.inference import refits
 from gapdecomp.inference.bootstrap import Resampler
 from gapdecomp.inputs.rows import Group, prepare
 
@@ -37,32 +33,33 @@ def build(
 ):
     question = Question(outcome, "d")
     rows = prepare(df, question.variables, group=Group("g"), covariates=covariates, **given)
-    sample = arrange(rows, question, Remarks())
-    estimator, _ = Options(method, *models, trim=trim).build(sample, df, SEED, Remarks())
-    counts = Resampler(len(sample)).weights(SEED, 0)[:8]
-    return estimator, sample, counts
+    sample, rows, _ = arrange(rows, question)
+    if method == "crossfit":
+        sample = with_folds(sample, 5, 1, SEED)
+    estimator = Estimator.of(sample, Options(method, False, *models, trim=trim))
+    return estimator, rows, Resampler(len(sample)).weights(SEED, 0)[:8]
 
 
 def whole(estimator):
     """The full sample's estimands."""
-    return Linearised.of(estimator, next(estimator.splits()))
+    split, _ = next(estimator.splits(estimator.sample.counts))
+    return pd.DataFrame(estimator.estimands(split.means)).iloc[0]
 
 
 def components(estimator, values):
-    names = whole(estimator).names
-    return values[:, [names.index(term) for term in TERMS]]
+    return pd.DataFrame(values, columns=whole(estimator).index)[TERMS]
 
 
 def arrays(sample):
-    return sample.outcome, sample.treatment, sample.group, sample.covariates.values[:, 1:]
+    return sample.outcome, sample.arm, sample.group, sample.covariates.values[:, 1:]
 
 
 @pytest.mark.parametrize("columns", [3, 70])
 def test_batched_parametric_refits_equal_statsmodels(columns):
     df = table(1500)
     x = np.c_[df["x"], np.random.default_rng(1).normal(size=(1500, columns - 1))]
-    estimator, sample, counts = build(df, covariates=x, method="parametric")
-    expected = [oracles.parametric(*arrays(sample), row) for row in counts]
+    estimator, _, counts = build(df, covariates=x, method="parametric")
+    expected = [oracles.parametric(*arrays(estimator.sample), row) for row in counts]
     np.testing.assert_allclose(
         components(estimator, estimator(counts)), expected, rtol=0, atol=1e-8
     )
@@ -70,25 +67,24 @@ def test_batched_parametric_refits_equal_statsmodels(columns):
 
 @pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
 @pytest.mark.parametrize(
-    ("outcome", "rows", "columns", "weights"),
+    ("outcome", "size", "columns", "weights"),
     [("y", 600, 3, None), ("hit", 600, 30, "w"), ("y", 90, 120, None)],
 )
-def test_the_default_equals_scikit_learn_fold_by_fold(outcome, rows, columns, weights):
-    df = table(rows)
-    x = np.c_[df["x"], np.random.default_rng(1).normal(3, 10, size=(rows, columns - 1))]
-    estimator, sample, counts = build(df, outcome, x, weights=weights)
+def test_the_default_equals_scikit_learn_fold_by_fold(outcome, size, columns, weights):
+    df = table(size)
+    x = np.c_[df["x"], np.random.default_rng(1).normal(3, 10, size=(size, columns - 1))]
+    estimator, rows, counts = build(df, outcome, x, weights=weights)
     counts[0] = 1
-    survey = 1 if weights is None else sample.weights
+    survey = 1 if weights is None else rows.weights
     folds = estimator.models[0].folds
     expected = [
-        oracles.cross_fitted(*arrays(sample), row, folds, estimator.clip, survey) for row in counts
+        oracles.cross_fitted(*arrays(estimator.sample), row, folds, estimator.clip, survey)
+        for row in counts
     ]
     np.testing.assert_allclose(
         components(estimator, estimator(counts)), expected, rtol=0, atol=1e-7
     )
-    np.testing.assert_allclose(
-        components(estimator, whole(estimator).by_split)[0], expected[0], atol=1e-7
-    )
+    np.testing.assert_allclose(whole(estimator)[TERMS], expected[0], atol=1e-7)
 
 
 @pytest.mark.parametrize("weights", [None, "w"])
@@ -99,20 +95,20 @@ def test_a_conditional_trimmed_replicate_equals_a_fit_on_repeated_rows(df, weigh
         "trim": 0.3,
         "weights": weights,
     }
-    estimator, sample, counts = build(df, **options)
+    estimator, rows, counts = build(df, **options)
     for row, values in zip(counts, estimator(counts), strict=True):
-        again = build(df.iloc[np.repeat(sample.positions, row.astype(int))], **options)[0]
-        np.testing.assert_allclose(values, whole(again).by_split[0], atol=1e-8)
+        again = build(df.iloc[np.repeat(rows.positions, row.astype(int))], **options)[0]
+        np.testing.assert_allclose(values, whole(again), atol=1e-8)
 
 
 @pytest.mark.parametrize("conditions", [None, "q"])
 def test_a_replicate_with_settings_equals_a_fit_on_repeated_rows(df, conditions):
     options = {"method": "parametric", "settings": ["kind", "w"], "conditional_on": conditions}
-    estimator, sample, counts = build(df, **options)
+    estimator, rows, counts = build(df, **options)
     for row, values in zip(counts, estimator(counts), strict=True):
-        again = build(df.iloc[np.repeat(sample.positions, row.astype(int))], **options)[0]
+        again = build(df.iloc[np.repeat(rows.positions, row.astype(int))], **options)[0]
         # A replicate's penalty is scaled by the whole sample's variances.
-        np.testing.assert_allclose(values, whole(again).by_split[0], atol=1e-5)
+        np.testing.assert_allclose(values, whole(again), atol=1e-5)
 
 
 def test_a_learner_without_sample_weight_gets_repeated_rows(df):
@@ -123,50 +119,79 @@ def test_a_learner_without_sample_weight_gets_repeated_rows(df):
 
 
 def test_predictions_are_out_of_fold(df):
-    estimator, sample, _ = build(df, models=(KNeighborsRegressor(1), None))
-    residuals = sample.outcome - next(estimator.splits()).outcomes[1].values[0]
-    assert (residuals != 0).all()  # in sample, one neighbour would reproduce every treated row
+    result = decompose("y ~ d | g", df, covariates="x", outcome_model=KNeighborsRegressor(1))
+    # In sample, one neighbour would reproduce every treated row.
+    assert (result.fit.predictions()["treated"] != df["y"]).all()
 
 
 def test_folds_are_stratified_and_keep_clusters_whole(df):
-    sample = build(df)[1]
-    folds = assign_folds(sample, 5, np.random.default_rng(0))
-    for g in (0, 1):
-        for d in (0, 1):
-            assert np.ptp(np.bincount(folds[sample.cells[g, d]], minlength=5)) <= 1
-    sample = build(df, cluster="person")[1]
-    folds = assign_folds(sample, 5, np.random.default_rng(0))
-    assert len(set(zip(sample.clusters, folds, strict=True))) == df["person"].nunique()
+    sample = build(df)[0].sample
+    for cell in sample.cells:
+        assert np.ptp(np.bincount(sample.folds[0][sample.cells[cell]], minlength=5)) <= 1
+    sample = build(df, cluster="person")[0].sample
+    assert len(set(zip(sample.clusters, sample.folds[0], strict=True))) == df["person"].nunique()
 
 
 def test_repeats_average_influence_functions_and_add_the_spread_between_splits(df):
-    single, sample, _ = build(df)
-    models = [
-        replace(single.models[0], folds=assign_folds(sample, 5, np.random.default_rng(seed)))
-        for seed in range(3)
-    ]
-    alone = [whole(replace(single, models=[model])) for model in models]
-    values = [linear.by_split[0] for linear in alone]
-    average = np.mean([linear.influence.values for linear in alone], axis=0)
-    together = alone[0].averaged_with(alone[1]).averaged_with(alone[2])
-    ours = analytic(single, together, np.ones(len(sample)))
-    np.testing.assert_allclose(ours.values, np.mean(values, axis=0))
-    expected = average @ average.T + np.cov(values, rowvar=False, ddof=0)
-    np.testing.assert_allclose(ours.covariance, expected, atol=1e-14)
+    ours = decompose("y ~ d | g", df, covariates="x", repeats=3, clip=0)
+    values, influences = [], []
+    for split in range(3):
+        own = ours.fit.predictions(split)
+        inverse = 1 / own.propensity.where(df.d == 1, 1 - own.propensity)
+        inverse *= df.groupby("g").g.transform("size") / inverse.groupby([df.g, df.d]).transform(
+            "sum"
+        )
+        pseudo = own.untreated + (1 - df.d) * inverse * (df.y - own.untreated)
+        by_group = pseudo.groupby(df.g)
+        values.append(by_group.mean().diff().iloc[1])
+        influences.append((pseudo - by_group.transform("mean")) / by_group.transform("size"))
+    assert ours.params["baseline"] == pytest.approx(np.mean(values))
+    variance = (np.mean(influences, axis=0) ** 2).sum() + np.var(values)
+    assert ours.cov_params().loc["baseline", "baseline"] == pytest.approx(variance, rel=1e-10)
 
 
-def test_the_moments_do_not_rest_on_there_being_two_arms(df):
-    two, sample, _ = build(df, covariates=None)
-    df = df.assign(arm=df["place"].factorize()[0]).sort_values(["g", "arm"])
-    sample = replace(
-        sample,
-        cells=Cells(df.groupby(["g", "arm"]).size().unstack().to_numpy()),
-        outcome=df["y"].to_numpy(),
-        treatment=df["arm"].to_numpy(),
+def awkward(n=4200):
+    df = table(n)
+    rng = np.random.default_rng(1)
+    x, z = df["x"], df["z"]
+    return df.assign(
+        rare=rng.binomial(1, expit(-4.2 + x)),
+        revealed=rng.binomial(1, expit(3 * x)),
+        twin=x + 1e-4 * z,
+        tiny=1e-12 * z,
+        skewed=np.exp(2 * z),
+        seldom=rng.random(n) < 0.004,
+        sampled=np.where(df["d"] == 1, 1, 1000),
     )
-    three = replace(two, distinct=Distinct(sample, sample), models=[CellMeans(sample)])
-    split = next(three.splits())
-    means = dict(zip(split.moments, split.means, strict=True))
-    for (group, arm), cell in df.groupby(["g", "arm"])["y"]:
-        assert means[Mean("potential", group, arm)] == pytest.approx(cell.mean())
-        assert means[Mean("share", group, arm)] == pytest.approx(len(cell) / sum(df.g == group))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"formula": "hit ~ rare | g"},
+        {"formula": "y ~ revealed | g", "clip": 0},
+        {"covariates": ["x", "twin", "tiny", "skewed", "seldom"]},
+        {"formula": "hit ~ d | g", "weights": "sampled"},
+    ],
+    ids=str,
+)
+def test_draws_of_a_long_table_are_within_a_thousandth_of_an_error_of_exact(options, monkeypatch):
+    options = {"formula": "y ~ d | g", "data": awkward(), "covariates": ["x", "z"]} | options
+    drawn = decompose(**options, bootstrap=32).draws
+    monkeypatch.setattr(refits, "_FOR_DRAWS", 1e-16)
+    exact = decompose(**options, bootstrap=32).draws
+    assert 0 < ((drawn - exact).abs() / exact.std()).max().max() < 1e-3
+
+
+def test_a_separated_replicate_fails():
+    """It does so if it draws none of the four untreated rows of a level."""
+    df = table(1000).assign(level=lambda df: df.index < 200)
+    df.loc[df["level"], "d"] = [0] * 4 + [1] * 196
+    options = {"covariates": ["x", "level"], "method": "parametric"}
+    estimator, rows, _ = build(df, **options)
+    counts = Resampler(len(df)).weights(SEED, 0)
+    separated = ~counts[:, rows.positions < 4].any(axis=1)
+    assert separated.any()
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(np.isnan(estimator(counts)).any(axis=1), separated)

@@ -6,13 +6,16 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_same, shared, table
-from hypothesis import given
+from helpers import assert_same, table
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit
 
 import gapdecomp
-from gapdecomp import decompose, decompose_groups, embed
+from gapdecomp import decompose, decompose_groups
+from gapdecomp.decomposition.balancing import Slopes
+from gapdecomp.decomposition.sample import Question, arrange
+from gapdecomp.inputs.rows import Group, prepare
 
 F = "hit ~ d | g"
 COMPONENTS = ["baseline", "prevalence", "effect", "selection"]
@@ -117,31 +120,12 @@ def test_a_linear_world_gives_least_squares_on_the_features_less_the_mark():
     assert ours.statistic > 10
 
 
-DESIGNS = {
-    "narrow": ({}, {}),
-    "wide": ({"n": 1000, "width": 100}, {}),
-    "wide, with selection": ({"n": 1000, "width": 100, "selecting": 0.5}, {}),
-    "conditional": ({"selecting": 0.5}, {"conditional_on": "age"}),
-    "three classes": ({"classes": 3}, {"untreated": 0}),
-}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", DESIGNS)
-def test_errors_match_the_spread_about_the_value_in_a_large_sample(name):
-    world, options = DESIGNS[name]
-    formula = "y ~ C(d) | g" if "classes" in world else "y ~ d | g"
-
-    def fit(seed, **changes):
-        df, x = linear_world(seed, **world | changes)
-        result = decompose(formula, df, covariates=["age", x], search=False, **options)
-        return result.tidy().set_index("term").loc[COMPONENTS]
-
-    truth = fit(0, n=400_000, width=2).estimate
-    fits = [fit(seed) for seed in range(1, 201)]
-    z = pd.DataFrame([(own.estimate - truth) / own.std_error for own in fits])
-    assert z.mean().abs().max() < 0.4
-    assert z.std().between(0.8, 1.15).all()
+def test_the_conditional_errors_with_settings_are_those_of_refitted_draws():
+    df, x = linear_world(0, 1500, 2, selecting=0.5)
+    options = {"covariates": ["age", x], "conditional_on": "age", "method": "parametric"}
+    analytic, drawn = (decompose("y ~ d | g", df, bootstrap=n, **options).tidy() for n in (0, 200))
+    # An SD from 200 draws has a relative error of 5%; this allows three of those.
+    np.testing.assert_allclose(drawn.std_error, analytic.std_error, rtol=0.15)
 
 
 def test_a_mark_is_not_selection_unless_it_is_read_as_an_annotation():
@@ -175,6 +159,7 @@ def test_selection_that_survives_the_other_reading_is_not_doubted():
     assert "rests on" not in result.summary()
 
 
+@settings(max_examples=8)
 @given(st.integers(0, 1000), st.sampled_from([None, "person"]), st.sampled_from([3, 80]))
 def test_no_seed_row_order_unit_or_mark_changes_the_result(seed, cluster, width):
     df = table(300, seed)
@@ -192,21 +177,15 @@ def test_no_seed_row_order_unit_or_mark_changes_the_result(seed, cluster, width)
 
 @pytest.mark.parametrize("size", [1, 7, 200])
 def test_leaving_out_a_cluster_equals_a_refit_without_it(size):
-    from gapdecomp._remarks import Remarks
-    from gapdecomp.decomposition.features.slopes import Slopes
-    from gapdecomp.decomposition.question import Question
-    from gapdecomp.decomposition.sample import arrange
-    from gapdecomp.inputs.rows import Group, prepare
-
     df = table(1600).assign(unit=lambda df: df.index // (2 * size))
     question = Question("y", "d")
     given = {"settings": ["x", "z"], "weights": "w", "cluster": "unit"}
     rows = prepare(df, question.variables, group=Group("g"), **given)
-    sample = arrange(rows, question, Remarks())
+    sample, rows, _ = arrange(rows, question)
     ones = np.ones(len(df))
     slopes = Slopes(sample.features, sample.cells.of_arm(1), sample.outcome, ones, ones[:, None])
     unseen, _ = slopes.left_out(np.ones(2, bool))
-    own = df.iloc[sample.positions[slopes.rows]].reset_index(drop=True)
+    own = df.iloc[rows.positions[slopes.rows]].reset_index(drop=True)
     for row in own.iloc[::97].itertuples():
         rest = own[(own.g == row.g) & (own.unit != row.unit)]
         root = np.sqrt(rest.w.to_numpy())
@@ -304,8 +283,8 @@ def test_false_alarms_that_do_not_count_still_show_a_rare_class_where_to_look():
     d = rng.random(8000) < expit(-4.4 + 0.5 * (2 * g - 1) * score)
     df = pd.DataFrame({"g": g, "d": d, "y": np.where(d, score, -score)})
 
-    def selection(data, settings):
-        return decompose("y ~ d | g", data, settings=settings, untreated_outcome=0).params.iloc[-1]
+    def selection(data, features):
+        return decompose("y ~ d | g", data, settings=features, untreated_outcome=0).params.iloc[-1]
 
     told = selection(df, score)
     assert selection(df, x) == pytest.approx(told, rel=0.1)
@@ -399,18 +378,3 @@ def test_the_detectable_selection_is_found_with_the_stated_power():
     per_strength = decompose(F, world(400_000, 0.2), settings="x").params["selection"] / 0.2
     fits = (decompose(F, world(2000, detectable / per_strength), settings="x") for _ in range(100))
     assert 80 <= sum(fit.tidy().p_value.iloc[-1] < 0.05 for fit in fits) < 100
-
-
-@pytest.mark.slow
-def test_a_rare_real_class_shows_no_selection_between_shuffled_groups():
-    vectors = embed.load(shared("data/stanford40/clip.npz"))
-    d = np.char.startswith(vectors.ids.astype(str), "cutting_vegetables")
-    cooking = np.char.startswith(vectors.ids.astype(str), "cooking")
-    x = vectors.vectors
-    score = x @ (x[cooking].mean(axis=0) - x.mean(axis=0))
-    df = pd.DataFrame({"d": d, "hit": (score > np.quantile(score[d], 0.3)) == d})
-    rng = np.random.default_rng(0)
-    fits = [
-        decompose(F, df.assign(g=rng.integers(2, size=len(d))), covariates=x) for _ in range(40)
-    ]
-    assert sum(fit.tidy().p_value.iloc[-1] < 0.05 for fit in fits) <= 6

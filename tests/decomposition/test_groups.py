@@ -47,21 +47,26 @@ def test_each_group_is_its_own_decomposition(formula, options):
         np.testing.assert_allclose(table.loc[group, "conf_low"], alone.tidy()["conf_low"])
 
 
-@pytest.mark.parametrize("cluster", [None, "person", "site"])
-def test_the_totals_covariance_and_joint_test_are_a_regressions(cluster):
-    df = DF.assign(site=DF["id"] % 300).drop(columns="id").sample(frac=1, random_state=0)
-    clustered = {"cluster": cluster, "cluster_errors": "sandwich"} if cluster else {}
-    result = decompose_groups(F, df, reference="g00", **clustered)
-    keywords = {"groups": df[cluster], "use_correction": False} if cluster else None
-    peer = smf.ols("y ~ g", df).fit(cov_type="cluster" if cluster else "HC0", cov_kwds=keywords)
-    # With clusters, ours has the small-sample factor of each pair.
-    rtol = 0.01 if cluster else 1e-9
-    np.testing.assert_allclose(result.cov_params(), peer.cov_params().iloc[1:, 1:], rtol=rtol)
+def test_the_totals_covariance_and_joint_test_are_a_regressions():
+    df = DF.drop(columns="id").sample(frac=1, random_state=0)
+    result = decompose_groups(F, df, reference="g00")
+    peer = smf.ols("y ~ g", df).fit(cov_type="HC0")
+    np.testing.assert_allclose(result.cov_params(), peer.cov_params().iloc[1:, 1:], rtol=1e-9)
     wald = peer.wald_test(np.eye(4)[1:], scalar=True, use_f=False)
     test = result.tests.set_index("term").loc["total"]
-    assert (test["statistic"], test["df"]) == (pytest.approx(wald.statistic, rel=rtol), 3)
-    if not cluster:
-        assert test["p_value"] == pytest.approx(wald.pvalue)
+    assert (test["statistic"], test["df"]) == (pytest.approx(wald.statistic, rel=1e-9), 3)
+    assert test["p_value"] == pytest.approx(wald.pvalue)
+
+
+def test_with_clusters_the_totals_covariance_is_the_jackknifes():
+    def gaps(own):
+        means = own.groupby("g")["y"].mean().to_numpy()
+        return means[1:] - means[0]
+
+    df = DF.assign(site=DF["id"] % 60)
+    changes = np.array([gaps(df[df["site"] != site]) - gaps(df) for site in range(60)])
+    result = decompose_groups(F, df, reference="g00", cluster="site")
+    np.testing.assert_allclose(result.cov_params(), changes.T @ changes, rtol=1e-9)
 
 
 def test_the_joint_covariance_is_that_of_stacked_estimates():
@@ -107,16 +112,11 @@ def test_a_small_group_with_no_errors_is_no_discovery():
     assert table.loc[("total", "perfect"), "conf_low"] == pytest.approx(newcombe, abs=0.003)
 
 
-def test_audit_and_screen_do_not_certify_a_group_with_no_errors_either():
+def test_screen_does_not_certify_a_group_with_no_errors_either():
     df = pd.DataFrame({"g": np.repeat(["large", "perfect"], [2000, 100]), "d": np.arange(2100) % 2})
     df["y"] = (df.index // 2 % 40 > 0) | (df["g"] == "perfect")
     assert stats.fisher_exact(pd.crosstab(df["g"], df["y"])).pvalue > 0.1
     assert (screen(df, classes="d", group="g", outcomes="y").tidy()["p_value"].dropna() > 0.1).all()
-    for rows in (2004, 2060):
-        result = audit("y | g", df.head(rows), margin=0.05)
-        assert result.verdict == "inconclusive"
-        low, _ = confint_proportions_2indep(rows - 2000, rows - 2000, 1950, 2000, "newcomb")
-        assert result.conf_int().loc["difference", "conf_low"] == pytest.approx(low, abs=0.002)
 
 
 def test_the_joint_test_of_prevalence_agrees_with_its_intervals():

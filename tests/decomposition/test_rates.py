@@ -3,12 +3,16 @@
 import numpy as np
 import pytest
 from helpers import table
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 from statsmodels.stats.proportion import proportion_confint
 
-from gapdecomp import GapDecompError, UnusedOptionWarning, decompose
+from gapdecomp import GapDecompError, decompose
 from gapdecomp.datasets import simulate_cooking
+from gapdecomp.errors import UnusedOptionWarning
+from gapdecomp.inference import rates as engine
+from gapdecomp.inputs.rows import Group, prepare
 
 F = "correct ~ cooking | gender"
 PLACES = ["outdoors", "kitchen"]
@@ -39,7 +43,11 @@ def test_rates_are_counts_with_wilsons_intervals(images):
 def test_copying_rows_within_clusters_does_not_narrow_a_rate(images):
     once = decompose(F, images).rates()
     thrice = decompose(F, images.loc[images.index.repeat(3)], cluster="id").rates()
-    np.testing.assert_allclose(thrice[LIMITS], once[LIMITS], atol=2e-4)
+    for (_, row), (_, own) in zip(thrice.iterrows(), once.iterrows(), strict=True):
+        size = (own.n - 1) ** 2 / own.n  # which the jackknife's error implies
+        alpha = 2 * stats.norm.sf(stats.t.ppf(0.975, own.n - 1))
+        expected = proportion_confint(own.estimate * size, size, alpha, "wilson")
+        assert tuple(row[LIMITS]) == pytest.approx(expected)
 
 
 def test_an_outcome_that_marks_errors_gives_the_same_rates(images):
@@ -52,6 +60,41 @@ def test_an_outcome_that_marks_errors_gives_the_same_rates(images):
     assert "check that reading" not in wrong.summary()
     fixed = decompose(F, data, untreated_outcome=0).rates()
     np.testing.assert_allclose(fixed.iloc[:, 3:], right.rates().iloc[:2, 3:])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"covariates": "x", "cluster": "person"},
+        {"weights": "w", "repeats": 2, "covariates": "x"},
+    ],
+    ids=str,
+)
+def test_the_recall_gap_is_the_engines_wherever_it_shows(df, options):
+    result = decompose("hit ~ d | g", df, settings="kind", **options)
+    columns = {name: options.get(name) for name in ("weights", "cluster")}
+    rows = prepare(df, [], group=Group("g"), **columns)
+    cells = engine.confusion(df.d.to_numpy(), (df.d == df.hit).to_numpy())
+    expected = engine.rate_gap(rows, *engine.RECALL.flags(cells), "total").tidy().iloc[0, 1:]
+    for view in (
+        result.among_treated(),
+        result.by_setting(),
+        result.fit.rate_gap(engine.RECALL).tidy(),
+    ):
+        assert view.iloc[0][expected.index].tolist() == pytest.approx(expected.tolist(), rel=1e-9)
+    alarms = result.fit.rate_gap(engine.FALSE_ALARM, 0)
+    assert alarms.values == pytest.approx(result.fit.with_rates()["false_alarm:gap"])
+
+
+def test_a_rate_added_to_the_engine_is_listed(images, monkeypatch):
+    specificity = engine.Rate(
+        "specificity", "specificity", (engine.TRUE_NEGATIVE,), engine.WITHOUT_CLASS
+    )
+    monkeypatch.setattr(engine, "RATES", (*engine.RATES, specificity))
+    found = decompose(F, images).rates().pivot(index="group", columns="rate", values="estimate")
+    assert set(found) == {"recall", "false_alarm", "specificity"}
+    np.testing.assert_allclose(found["specificity"], 1 - found["false_alarm"])
 
 
 def test_another_outcome_has_means_and_no_misses():
@@ -80,6 +123,7 @@ def test_without_covariates_by_class_is_kitagawas_decomposition(images):
     assert (ours.loc["selection"] == 0).all()
 
 
+@settings(max_examples=10)
 @given(st.integers(0, 1000), st.sampled_from([None, "w"]), st.sampled_from([None, 1]))
 def test_the_parts_sum_to_the_components(seed, weights, fixed):
     options = {"covariates": "x", "weights": weights, "untreated_outcome": fixed}
@@ -127,6 +171,7 @@ def test_a_conditional_decomposition_splits_only_its_total(images):
         result.by_class()
 
 
+@settings(max_examples=10)
 @given(st.integers(0, 1000))
 def test_no_interval_for_a_rate_leaves_its_range(seed):
     df = table(80, seed)

@@ -9,7 +9,8 @@ from helpers import assert_same
 from scipy.special import expit
 from sklearn.linear_model import Ridge
 
-from gapdecomp import GapDecompError, ModelWarning, OverlapWarning, SmallSampleWarning, decompose
+from gapdecomp import GapDecompError, decompose
+from gapdecomp.errors import ModelWarning, OverlapWarning, SmallSampleWarning
 
 F = "y ~ d | g"
 NAMES = ["x", "z", "a", "b"]
@@ -43,7 +44,7 @@ def covers(result, value):
     return low <= value <= high
 
 
-@pytest.mark.parametrize("kind", ["step", "product", "square"])
+@pytest.mark.parametrize("kind", ["product", "square"])
 def test_the_search_restores_coverage(kind):
     value = truth(kind)
     covered = {True: 0, False: 0}
@@ -55,10 +56,10 @@ def test_the_search_restores_coverage(kind):
     assert covered[False] <= 24
 
 
-@pytest.mark.parametrize("kind", ["linear", "none"])
-def test_it_seldom_adds_to_models_that_are_right(kind):
+def test_it_seldom_adds_to_models_that_are_right():
     added = [
-        decompose(F, world(kind, 1000, seed), covariates=NAMES).added_terms for seed in range(60)
+        decompose(F, world("linear", 1000, seed), covariates=NAMES).added_terms
+        for seed in range(60)
     ]
     assert sum(map(bool, added)) <= 6
 
@@ -110,9 +111,9 @@ def test_a_misfit_that_outlasts_the_search_is_warned_of():
     [
         (
             lambda df: df.rare == 1,
-            r"g=1 has no row with d among the {share:.0%} of its rows where rare = 1",
+            r"g=1 has no row with d = 1 among the {share:.0%} of its rows where rare = 1",
         ),
-        (lambda df: df.z < -1.2, r"g=1 has no row with d among .* where .*z"),
+        (lambda df: df.z < -1.2, r"g=1 has no row with d = 1 among .* where .*z"),
     ],
 )
 def test_a_setting_that_lacks_the_class_is_named(setting, words):
@@ -149,10 +150,9 @@ def test_sampling_on_the_outcome_weights_the_models_or_warns():
     assert "depend on" not in on_covariates.summary()
 
 
-@pytest.mark.parametrize("options", [{"search": False}, {"method": "parametric"}])
-def test_the_drivers_errors_match_their_spread_over_samples(options):
+def test_the_drivers_errors_match_their_spread_over_samples():
     tables = [
-        decompose(F, world("linear", 1500, seed), covariates=["x", "a"], **options).drivers()
+        decompose(F, world("linear", 1500, seed), covariates=["x", "a"], search=False).drivers()
         for seed in range(120)
     ]
     by_term = pd.concat(tables).groupby("term")

@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from gapdecomp import GapDecompError, ModelWarning, Sensitivity, decompose
-from gapdecomp.decomposition.sensitivity import basis
+from gapdecomp import GapDecompError, Sensitivity, decompose
+from gapdecomp.decomposition import fit as fitting
 from gapdecomp.decomposition.sensitivity.bounds import Scenario
+from gapdecomp.errors import ModelWarning
 from gapdecomp.results import plots
 
 F = "y ~ d | g"
@@ -247,9 +248,7 @@ def test_a_pickle_has_bounds_but_no_covariates_or_learners(df):
 def test_what_cannot_be_done_is_refused_by_name(df, fitted, monkeypatch):
     with pytest.raises(GapDecompError, match="conditional_on"):
         decompose(F, df, covariates="x", conditional_on="q").sensitivity()
-    with pytest.raises(GapDecompError, match="pickle of version"):
-        dataclasses.replace(fitted, _fit=dataclasses.replace(fitted.fit, basis=None)).sensitivity()
-    monkeypatch.setattr(basis, "KEPT_CELLS", 1000)
+    monkeypatch.setattr(fitting, "KEPT_CELLS", 1000)
     for cause, options in {
         "no covariates": {},
         "nuisance=": {"covariates": "x", "nuisance": fitted.fit.predictions()},
@@ -284,7 +283,7 @@ def test_it_is_a_result_like_any_other(df):
     result = decompose(F, df.rename(columns={"z": name}), covariates=["x", name])
     found = result.sensitivity(benchmark=["x", name])
     assert isinstance(found, Sensitivity)
-    assert found.warnings == result.warnings != ()
+    assert [*map(str, found.warnings)] == [*map(str, result.warnings)] != []
     assert found.statement in said(found)
     row = found.tidy().iloc[-1]
     assert f"between {row.lower:.3g} and {row.upper:.3g}" in found.statement

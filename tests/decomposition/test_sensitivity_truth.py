@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import table
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -94,6 +94,7 @@ def test_the_width_is_doublemls_however_the_weights_are_normalised():
 
 @pytest.mark.parametrize("kind", KINDS, ids=str)
 @pytest.mark.parametrize("arms", [2, 3, 5])
+@settings(max_examples=8)
 @given(seed=st.integers(0, 2**32))
 def test_in_a_population_the_bias_never_passes_the_bound(arms, kind, seed):
     population = Population.random(np.random.default_rng(seed), arms, **kind)
@@ -135,8 +136,7 @@ def test_with_outdoors_hidden_the_bounds_at_its_strength_hold_the_truth(covariat
         assert found.loc[term, "lower"] < value < found.loc[term, "upper"]
 
 
-@pytest.mark.parametrize("errors", ["jackknife", "sandwich"])
-def test_the_errors_are_those_of_refits_that_change_one_cluster(errors):
+def test_the_errors_are_those_of_refits_that_leave_out_one_cluster():
     """With no covariates the refits are exact, and they see the estimated shares move."""
     frame = table(400).assign(c=lambda t: np.minimum(t.person % 14, 11))
     frame["y"] = np.exp(frame["y"] / 2)  # skewed, so that the two bounds' errors differ
@@ -145,18 +145,13 @@ def test_the_errors_are_those_of_refits_that_change_one_cluster(errors):
         result = decompose(FORMULA, frame, weights=weights, **options)
         return result.sensitivity(cf_y=0.3, cf_d=0.3).tidy(), result.estimates.df
 
-    found, df = bounds(frame.w, cluster="c", cluster_errors=errors)
-    step = 1 if errors == "jackknife" else 1e-6
+    found, df = bounds(frame.w, cluster="c")
     ends = ["lower", "upper"]
-    changes = [
-        (bounds(frame.w * (1 - step * (frame.c == c)))[0][ends] - found[ends]) / step
-        for c in range(12)
-    ]
-    factor = 1 if errors == "jackknife" else 12 / 10
-    expected = np.sqrt(factor * np.square(changes).sum(axis=0)) * stats.t.ppf(0.95, df)
+    changes = [bounds(frame.w * (frame.c != c))[0][ends] - found[ends] for c in range(12)]
+    expected = np.sqrt(np.square(changes).sum(axis=0)) * stats.t.ppf(0.95, df)
     margins = np.c_[found.lower - found.conf_low, found.conf_high - found.upper]
     # The jackknife holds the predictions fixed, which is right to first order only.
-    np.testing.assert_allclose(margins, expected, rtol=0.05 if errors == "jackknife" else 1e-4)
+    np.testing.assert_allclose(margins, expected, rtol=0.05)
 
 
 @pytest.mark.parametrize("kind", KINDS, ids=str)

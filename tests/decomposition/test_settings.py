@@ -54,7 +54,7 @@ def test_the_terms_are_those_of_each_groups_regression(df, weighted):
     assert ours.loc["total", "std_error"] == pytest.approx(total.std_error)
 
 
-@pytest.mark.parametrize("options", [{}, {"cluster": "unit"}, {"bootstrap": 2000}])
+@pytest.mark.parametrize("options", [{}, {"cluster": "unit"}, {"bootstrap": 2000, "refit": False}])
 def test_the_errors_are_near_the_jackknifes(options):
     df = table(1500).assign(unit=lambda df: df.index % 100)
     if options.get("cluster"):

@@ -83,7 +83,7 @@ def test_it_agrees_with_the_decomposition_that_it_composes():
     result = explain(df, score="score", covariates="hat", **ASK, **options)
     alone = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="hat", **options)
     pd.testing.assert_frame_equal(result.tidy()[alone.tidy().columns], alone.tidy())
-    expected = alone.fit.estimates.select(["recall:gap", "false_alarm:gap", "total"])
+    expected = alone.fit.with_rates().select(["recall:gap", "false_alarm:gap", "total"])
     np.testing.assert_allclose(result.gaps()["estimate"], expected.values)
     np.testing.assert_allclose(result.gaps()["std_error"], expected.errors, rtol=1e-6)
     assert "(selection)" in said(result)

@@ -12,9 +12,10 @@ from scipy import stats
 from scipy.special import expit
 
 import gapdecomp
+from gapdecomp.decomposition.conditional import fitted_values
 from gapdecomp.inference.bootstrap import Resampler
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.linear import Design, fitted_values, independent
+from gapdecomp.inference.linear import Design, independent
 from gapdecomp.inference.logistic import Logit
 from gapdecomp.inference.refits import Refits
 from gapdecomp.inputs.ids import RowKeys

@@ -18,7 +18,7 @@ def test_fits_and_refits_match_scikit_learn(classes, strength):
     chances = softmax(strength * x @ rng.normal(size=(4, classes)), axis=1)
     y = (rng.random((900, 1)) > chances.cumsum(axis=1)).sum(axis=1)
     design = replace(Design.plain(np.c_[np.ones(900), x]), penalty=np.diag([0.0, 1, 1, 1, 1]))
-    model = Multinomial.fit(design, y)
+    model = Multinomial.fit(design, y, np.ones(900))
     weights = np.vstack([np.ones(900), rng.poisson(1, (2, 900))])
     fits = np.concatenate([model.coefficients[None], model.refit(weights[1:])])
     for found, weight in zip(model.probabilities(fits, np.arange(900)), weights, strict=True):

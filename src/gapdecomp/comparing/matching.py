@@ -9,8 +9,8 @@ import numpy as np
 
 from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.estimands import ARMS
-from gapdecomp.decomposition.fit import OLD_PICKLE, Fit
+from gapdecomp.decomposition.fit import Fit
+from gapdecomp.decomposition.score import ARMS
 from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, listing, quoted
 from gapdecomp.inputs.ids import RowKeys, id_text, union
 
@@ -34,9 +34,6 @@ class Sharing:
 def match(fits: Mapping[str, Fit], remarks: Remarks) -> tuple[int, dict[str, Sharing]]:
     """The number of rows in any fit, and what each later fit shares with the first."""
     first, *others = fits
-    for label, fit in fits.items():
-        if fit.nuisance is None:
-            raise GapDecompError(f"Cannot compare {quoted(label)}. {OLD_PICKLE}")
     for label in others:
         pair = f"{quoted(first)} and {quoted(label)}"
         _check_question(pair, fits[first], fits[label])
@@ -71,21 +68,17 @@ def match(fits: Mapping[str, Fit], remarks: Remarks) -> tuple[int, dict[str, Sha
 
 
 def row_keys(fit: Fit) -> RowKeys:
-    assert fit.estimates.influence is not None
-    return fit.estimates.influence.keys
+    return fit.table.keys
 
 
 def _placed(fit: Fit, slots: Array, total: int) -> tuple[Array, Array]:
     """Which of all the rows a fit uses, and the arm that it has each of them in."""
-    assert fit.nuisance is not None and fit.counts is not None
-    kept = slots[fit.nuisance.kept]
+    kept = slots[fit.table.kept]
     used = np.zeros(total, bool)
     used[kept] = True
     arms = np.full(total, _UNKNOWN)
-    sizes = fit.counts.rows
-    if sizes.sum() == len(kept):  # rows of no weight are not counted, which hides the cells' ends
-        codes = np.unique(_class_levels(fit) or ARMS, return_inverse=True)[1]  # in one order
-        arms[kept] = np.repeat(np.tile(codes, len(sizes)), sizes.ravel())
+    codes = np.unique(_class_levels(fit) or ARMS, return_inverse=True)[1]  # in one order
+    arms[kept] = codes[fit.table.arm[fit.table.kept]]
     return used, arms
 
 
@@ -155,14 +148,18 @@ def _check_question(pair: str, first: Fit, other: Fit) -> None:
 
 def _covariates(fit: Fit) -> set[str]:
     """The columns that the user gave. Those that the search added follow from the outcome."""
-    return set(fit.diagnostics.balance["covariate"]) - set(fit.added)
+    return set(fit.overlap.value.balance["covariate"]) - set(fit.added)
 
 
 def _reweighted(first: Fit, other: Fit) -> bool:
     """Whether cells of the same sizes have other weights, whatever those are called."""
-    assert first.counts is not None and other.counts is not None
-    same_rows = np.array_equal(first.counts.rows, other.counts.rows)
-    return same_rows and not np.allclose(first.counts.weights, other.counts.weights)
+    ours, theirs = first.table, other.table
+    same_rows = np.array_equal(
+        ours.cells.sums(ours.weights > 0), theirs.cells.sums(theirs.weights > 0)
+    )
+    return same_rows and not np.allclose(
+        ours.cells.sums(ours.weights), theirs.cells.sums(theirs.weights)
+    )
 
 
 def _warn_of_differences(pair: str, first: Fit, other: Fit, remarks: Remarks) -> None:

@@ -11,10 +11,11 @@ import numpy as np
 from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.comparing.matching import Sharing, match, row_keys
-from gapdecomp.decomposition.estimands import GROUPS, TREATED, UNTREATED
 from gapdecomp.decomposition.fit import Fit
 from gapdecomp.decomposition.sample import Names
-from gapdecomp.diagnostics import FEW_ERRORS
+from gapdecomp.decomposition.score import GROUPS, TREATED, UNTREATED
+from gapdecomp.decomposition.wording import assumed
+from gapdecomp.diagnostics import FEW_ERRORS, effective_count
 from gapdecomp.errors import SmallSampleWarning, UnusedOptionWarning, listing, quoted
 from gapdecomp.inference.estimates import CANCELLED, Estimates
 
@@ -112,11 +113,11 @@ def pair_fits(fits: Mapping[str, Fit], remarks: Remarks) -> Paired:
     """Compare two or more labelled fits. Their own warnings are for the caller to pass on."""
     nobs, sharing = match(fits, remarks)
     first = next(iter(fits.values()))
-    measures = tuple(m for m in MEASURES if all(_has(fit, m) for fit in fits.values()))
+    estimates = {label: fit.with_rates() for label, fit in fits.items()}
+    measures = tuple(m for m in MEASURES if all(m.gap in own.names for own in estimates.values()))
     wanted = list(first.terms)
     for measure in measures:
         wanted += [*map(measure.of, GROUPS), measure.gap]
-    estimates = {label: fit.estimates for label, fit in fits.items()}
     changes = Changes.between(estimates, list(dict.fromkeys(wanted)))
 
     if drawn := [label for label, own in estimates.items() if own.draws is not None]:
@@ -132,7 +133,7 @@ def pair_fits(fits: Mapping[str, Fit], remarks: Remarks) -> Paired:
         names=first.names,
         outcomes=tuple(fit.names.outcome for fit in fits.values()),
         weights=tuple(filter(None, dict.fromkeys(fit.names.weights for fit in fits.values()))),
-        assumptions=tuple(filter(None, dict.fromkeys(fit.assumption for fit in fits.values()))),
+        assumptions=tuple(filter(None, dict.fromkeys(map(assumed, fits.values())))),
         terms=first.terms,
         measures=measures,
         correct_value=first.correct_value,
@@ -144,13 +145,8 @@ def pair_fits(fits: Mapping[str, Fit], remarks: Remarks) -> Paired:
     )
 
 
-def _has(fit: Fit, measure: GroupMeasure) -> bool:
-    not_counted = measure.arm == UNTREATED and fit.untreated_was_set
-    return measure.gap in fit.estimates.names and not not_counted
-
-
 def _settings(fits: Mapping[str, Fit], remarks: Remarks) -> Changes | None:
-    parts = {label: fit.settings for label, fit in fits.items() if fit.settings is not None}
+    parts = {label: own.terms for label, fit in fits.items() if (own := fit.by_setting.value)}
     if not parts:
         return None
     if len(parts) < len(fits) or len({frozenset(part.names) for part in parts.values()}) > 1:
@@ -167,12 +163,12 @@ def _warn_of_few_disagreements(
     Each such row adds 1 to the sum of squared differences, so the change's error counts them.
     """
     first = fits[changes.first]
-    assert first.counts is not None
+    cells, weights = first.table.cells, first.table.weights
     for model in changes.later:
         thin = []
         for measure in measures:
             for group, label in enumerate(first.names.contrast.labels):
-                sizes = first.counts.effective[group]
+                sizes = np.array([effective_count(weights[cells[group, k]]) for k in cells.arms])
                 size = sizes.sum() if measure.arm is None else sizes[measure.arm]
                 change = changes.select([(model, measure.of(group))])
                 count = round(size**2 * change.errors[0] ** 2 + size * change.values[0] ** 2)

@@ -12,7 +12,7 @@ import pandas as pd
 from gapdecomp.comparing import wording
 from gapdecomp.comparing.paired import Changes, Paired
 from gapdecomp.comparing.verdicts import judge
-from gapdecomp.decomposition.estimands import FOCAL, REFERENCE
+from gapdecomp.decomposition.score import FOCAL, REFERENCE
 from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs import arguments

@@ -8,7 +8,7 @@ import numpy as np
 
 from gapdecomp._typing import Array
 from gapdecomp.comparing.paired import GroupMeasure, Paired
-from gapdecomp.decomposition.estimands import FOCAL, GROUPS, REFERENCE
+from gapdecomp.decomposition.score import FOCAL, GROUPS, REFERENCE
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.intervals import adjust_p_values
 from gapdecomp.inputs import arguments

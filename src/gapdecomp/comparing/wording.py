@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from gapdecomp.comparing.paired import GroupMeasure, Paired
 from gapdecomp.comparing.verdicts import Verdict
-from gapdecomp.decomposition.estimands import FOCAL, REFERENCE
-from gapdecomp.decomposition.notes import OUR_EXTENSION
+from gapdecomp.decomposition.score import FOCAL, REFERENCE
+from gapdecomp.decomposition.wording import OUR_EXTENSION
 from gapdecomp.results.base import inference_fact
 
 

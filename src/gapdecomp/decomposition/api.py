@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Seed
-from gapdecomp.decomposition.question import MIN_CELL
-from gapdecomp.decomposition.request import Request
+from gapdecomp.decomposition.estimator import Options
+from gapdecomp.decomposition.fit import fit_rows
 from gapdecomp.decomposition.result import Decomposition
-from gapdecomp.diagnostics import unused_options
+from gapdecomp.decomposition.sample import MIN_CELL, read_question
+from gapdecomp.diagnostics import issue, unused_options
+from gapdecomp.inference.bootstrap import Bootstrap
 
 
 def decompose(
@@ -114,11 +115,9 @@ def decompose(
     bootstrap : int
         The number of draws; 0 gives analytic errors.
     interval : {"percentile", "basic", "normal", "bca"}
-    refit : bool, "exact" or "auto"
-        True refits the models in each draw, to within a thousandth of a standard error. ``"exact"``
-        refits them to the full-sample tolerance, in double precision. False keeps the predictions.
-        ``"auto"`` refits the built-in models, up to 200 covariate columns and 10 classes,
-        if the settings are few.
+    refit : bool or "auto"
+        Whether each draw refits the models, or keeps their predictions. ``"auto"`` refits the
+        built-in models, up to 200 covariate columns and 10 classes, if the settings are few.
     rng : int, Generator or None
     n_jobs : int, optional
         Workers for the bootstrap, as in joblib. It does not change the result.
@@ -129,19 +128,6 @@ def decompose(
     -------
     Decomposition
         A ``ClassDecomposition`` for a treatment with many levels.
-
-    Raises
-    ------
-    FormulaError
-        If the formula is malformed.
-    DataError
-        If a column is missing or unusable, or the two groups are not clear.
-    IdentificationError
-        If a group has too few rows with the treatment, or without it.
-    LimitError
-        If there are too many covariate columns, classes, settings, folds or draws.
-    GapDecompError
-        If an option is out of range, or contradicts another.
 
     References
     ----------
@@ -157,12 +143,30 @@ def decompose(
     >>> result.params[["total", "selection"]].round(2).tolist()
     [-0.06, -0.09]
     """
-    given = dict(locals())
-    remarks = Remarks()
-    request = Request.read(given, remarks)
-    pools = request.question.classes or request.rows.settings
-    unused = {"min_cell": min_cell != MIN_CELL and not pools}
-    remarks.extend(unused_options(unused, "only kinds, and a class with many levels, are pooled"))
-    result = request.decomposed(request.rows, remarks)
-    remarks.emit()
+    options = Options(
+        method, search, outcome_model, propensity_model, nuisance, folds, repeats, trim, clip, refit
+    )
+    resampling = Bootstrap.read(bootstrap, interval, rng, n_jobs, progress)
+    question, rows = read_question(
+        formula,
+        data,
+        focal=focal,
+        reference=reference,
+        untreated=untreated,
+        untreated_outcome=untreated_outcome,
+        correct_value=correct_value,
+        min_cell=min_cell,
+        covariates=covariates,
+        settings=settings,
+        annotations=annotations,
+        conditional_on=conditional_on,
+        weights=weights,
+        cluster=cluster,
+        id=id,
+    )
+    fit = fit_rows(rows, question, resampling.seed, options, resampling)
+    unused = {"min_cell": min_cell != MIN_CELL and not (question.classes or rows.settings)}
+    ignored = unused_options(unused, "only kinds, and a class with many levels, are pooled")
+    result = Decomposition.of(fit, [*rows.diagnostics, *ignored])
+    issue(result.diagnosed)
     return result

@@ -7,27 +7,55 @@ cdgd uses the row's own weight there, which counts it twice and is inconsistent.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.estimands import (
-    FOCAL,
-    GROUPS,
-    REFERENCE,
-    THETAS,
-    TREATED,
-    UNTREATED,
-    Theta,
-)
 from gapdecomp.decomposition.sample import Sample
-from gapdecomp.inference.linear import Design, fitted_values
+from gapdecomp.decomposition.score import FOCAL, GROUPS, REFERENCE, TREATED, UNTREATED
+from gapdecomp.inference.linear import Design, solve
 from gapdecomp.inference.logistic import Logit, probabilities
 
 _SIDES = ("reference", "focal")
+
+
+class Theta(NamedTuple):
+    """One group's effect times another's prevalence, averaged over a third's conditions."""
+
+    effect: int
+    prevalence: int
+    conditions: int
+
+
+_THETAS = (Theta(0, 0, 0), Theta(0, 1, 0), Theta(0, 1, 1), Theta(1, 1, 1))
+
+
+def conditional_components(
+    means: Mapping[Any, Array], through_class: Array, in_reference: Array
+) -> dict[str, Array]:
+    """``through_class`` is total less baseline, and ``in_reference`` is E_0[Y - Y⁰]."""
+    reference, prevalence, conditions, focal = (means[theta] for theta in _THETAS)
+    return {
+        "prevalence": prevalence - reference,
+        "effect": focal - conditions,
+        "selection": through_class - (focal - reference),
+        "distribution": conditions - prevalence,
+        "jackson_reduction": prevalence - in_reference,
+    }
+
+
+def fitted_values(
+    design: Design, weights: Array, rows: slice, outcomes: Sequence[Array]
+) -> list[Array]:
+    """Regress each outcome on a plain design within ``rows``, and predict for every row."""
+    normal = design.gram(weights, rows)
+    target = design.gram(weights, slice(None))
+    sums = [(weights * outcome)[:, rows] @ design.matrix[rows] for outcome in outcomes]
+    return [design.predict(solve(normal, right, target=target)) for right in sums]
 
 
 def _mean(weights: Array, values: Array) -> Array:
@@ -48,8 +76,12 @@ class ThetaFit(NamedTuple):
 @dataclass(frozen=True)
 class SecondStage:
     sample: Sample
-    design: Design
-    supplied: dict[str, Array]
+    supplied: Mapping[str, Array]
+
+    @cached_property
+    def design(self) -> Design:
+        assert self.sample.conditions is not None
+        return Design.plain(self.sample.conditions.values)
 
     def _logit(self, target: Array, counts: Array) -> Array:
         fits = [Logit.fit(self.design, target, row).coefficients for row in counts]
@@ -68,10 +100,10 @@ class SecondStage:
             effect = self.supplied[f"treated_{side}"] - self.supplied[f"untreated_{side}"]
             return effect, self.supplied[f"prevalence_{side}"]
         # As in cdgd, unequal weights make the prevalence model linear.
-        targets = [ratio * effects, ratio * sample.treatment]
+        targets = [ratio * effects, ratio * sample.arm]
         effect, prevalence = fitted_values(self.design, counts, sample.groups[g], targets)
         if sample.weights is None or np.ptp(sample.weights) == 0:
-            prevalence = self._logit(sample.treatment, counts * (sample.group == g))
+            prevalence = self._logit(sample.arm, counts * (sample.group == g))
         return effect, prevalence
 
     def _expected_weights(self, counts: Array) -> list[Array]:
@@ -99,7 +131,7 @@ class SecondStage:
             odds = member[source] * membership[target] / membership[source]
             return np.asarray(odds / _mean(counts, odds))
 
-        for theta in THETAS:
+        for theta in _THETAS:
             effect, _ = models[theta.effect]
             _, prevalence = models[theta.prevalence]
             over = theta.conditions
@@ -107,7 +139,7 @@ class SecondStage:
             share = member[over] * weights / _mean(counts, member[over] * weights)
             scale = expected[over] / average_weight * ratio
             of_effect = scale * transport(theta.effect, over) * prevalence
-            of_prevalence = transport(theta.prevalence, over) * (sample.treatment - prevalence)
+            of_prevalence = transport(theta.prevalence, over) * (sample.arm - prevalence)
             of_prevalence *= scale
             correction = of_effect * (effects - effect) + of_prevalence * effect
             product = effect * prevalence

@@ -1,27 +1,39 @@
-"""Attributing selection to the covariates."""
+"""Which covariates produce selection, and whether it would survive reading them as settings."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import linalg
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.deferred import Deferred
-from gapdecomp.decomposition.estimands import FOCAL, GROUPS, REFERENCE, TREATED, UNTREATED
-from gapdecomp.decomposition.estimator import Split
-from gapdecomp.decomposition.nuisance import Linear
+from gapdecomp.decomposition import balancing
+from gapdecomp.decomposition.estimator import CellMeans, Split
 from gapdecomp.decomposition.sample import Sample
+from gapdecomp.decomposition.score import (
+    FOCAL,
+    GROUPS,
+    REFERENCE,
+    TREATED,
+    UNTREATED,
+    Key,
+    by_cell,
+    gap,
+    influence,
+    shares_of,
+)
+from gapdecomp.decomposition.settings import ImageFeatures
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.influence import by_cluster
+from gapdecomp.inference.linear import Design
 
 REMAINDER = "(remainder)"
-WITH_ERRORS = 50
-MOST_COLUMNS = 200  # past this the covariates are vectors, whose single columns are not tested
-_SHOWN = 15
+_WITH_ERRORS = 50
+_MOST_COLUMNS = 200  # past this the covariates are vectors, whose single columns are not tested
+_NAMED = 3
 _SIGNS = {FOCAL: 1, REFERENCE: -1}
 
 
@@ -39,28 +51,8 @@ class Drivers:
         return self.table.join(alone.tidy(level=level).drop(columns=["term", "estimate"]))
 
 
-class Attribution(Deferred[Drivers]):
-    """A fit's drivers. Stored pickles name this class."""
-
-    @classmethod
-    def of(
-        cls, sample: Sample, split: Split, linear: Linear | None, estimates: Estimates
-    ) -> Attribution:
-        covariances = estimates.select([f"covariance:{group}" for group in GROUPS])
-        return cls(_Source(sample, split, linear, covariances.without_rows()).drivers, sample.size)
-
-
-def shortened(drivers: pd.DataFrame) -> pd.DataFrame:
-    """The largest drivers, one row for all the others, and the remainder."""
-    if len(drivers) <= _SHOWN + 2:
-        return drivers
-    rest = drivers.iloc[_SHOWN:-1]
-    others = {"term": f"({len(rest):,} others)", **rest[["focal", "reference", "estimate"]].sum()}
-    return pd.concat([drivers.head(_SHOWN), pd.DataFrame([others]), drivers.tail(1)])
-
-
 @dataclass(frozen=True, eq=False)
-class _Source:
+class Attribution:
     """A term's part is its slope in the effect, times its covariance with the class.
 
     The annotations come first. A setting's part is what it adds to theirs.
@@ -68,115 +60,149 @@ class _Source:
 
     sample: Sample
     split: Split
-    linear: Linear | None  # the outcome model, if it is a linear one
-    covariances: Estimates
+    linear: Design | None  # of the outcome model, if it is a linear one
+    weighted: bool  # whether that was fitted under the survey weights
 
-    def drivers(self) -> Drivers:
+    def drivers(self, estimates: Estimates) -> Drivers:
         sample = self.sample
         owners = list(sample.covariates.terms)
         by_column = np.array([self._slopes(g) * self._with_class[g] for g in GROUPS])
-        if sample.features is not None and self.split.corrections is not None:
-            owners += sample.features.coded.matrix.terms
-            by_column = np.hstack([by_column, self.split.corrections.parts])
+        if sample.features is not None and (found := self.split.corrections) is not None:
+            owners += sample.features.matrix.terms
+            shares = by_cell(self.split.means, "share", sample.cells.arms)
+            by_column = np.hstack([by_column, -(shares * found.slopes * found.imbalances).sum(1)])
         codes, terms = pd.factorize(np.array(owners, dtype=object))
-        parts = [np.bincount(codes, by_column[g]) for g in GROUPS]
-        order = np.argsort(-np.abs(parts[FOCAL] - parts[REFERENCE]), kind="stable")
-        by_group = [
-            np.r_[parts[g][order], self.covariances[f"covariance:{g}"] - parts[g].sum()]
-            for g in GROUPS
-        ]
-        table = pd.DataFrame(
-            {
-                "term": [*terms[order], REMAINDER],
-                "focal": by_group[FOCAL],
-                "reference": by_group[REFERENCE],
-                "estimate": by_group[FOCAL] - by_group[REFERENCE],
-            }
-        )
+        parts = np.array([np.bincount(codes, by_column[g]) for g in GROUPS])
+        order = np.argsort(-np.abs(gap(parts)), kind="stable")
+        left = [estimates[Key("covariance", g)] - parts[g].sum() for g in GROUPS]
+        parts = np.column_stack([parts[:, order], left])
+        columns = {"focal": parts[FOCAL], "reference": parts[REFERENCE], "estimate": gap(parts)}
+        table = pd.DataFrame({"term": [*terms[order], REMAINDER], **columns})
         # The remainder gets none: where the model is right, its first-order error vanishes.
         errors = np.full(len(table), np.nan)
         codes = codes[: len(sample.covariates.terms)]
-        if self.linear is not None and sample.given_columns <= MOST_COLUMNS:
-            at = np.flatnonzero(np.isin(order, codes))[:WITH_ERRORS]
-            errors[at] = self._errors(1.0 * (codes[:, None] == order[at]))
-        return Drivers(table, errors, float(self.covariances.df))
+        if self.linear is not None and sample.given_columns <= _MOST_COLUMNS:
+            at = np.flatnonzero(np.isin(order, codes))[:_WITH_ERRORS]
+            members = 1.0 * (codes[:, None] == order[at])
+            by_unit = self._through_covariances(members)
+            for arm in sample.modelled_arms:
+                by_unit += self._through_slopes(members if arm == TREATED else -members, arm)
+            errors[at] = np.linalg.norm(by_unit, axis=1)
+        return Drivers(table, errors, float(estimates.df))
 
     @cached_property
-    def _weights(self) -> Array:
-        return self.sample.weighted(self.split.kept.astype(float))
-
-    def _shares(self, group: int) -> Array:
-        weights = self._weights[self.sample.groups[group]]
-        return np.asarray(weights / weights.sum())
-
-    def _centred_class(self, group: int) -> Array:
-        d = self.sample.treatment[self.sample.groups[group]]
-        return np.asarray(d - self._shares(group) @ d)
+    def _shares(self) -> list[Array]:
+        weights = self.sample.weighted(self.split.counts)
+        return [shares_of(weights[rows]) for rows in self.sample.groups]
 
     @cached_property
     def _with_class(self) -> list[Array]:
         """Each group's Cov(D, X)."""
-        x = self.sample.covariates.values
+        sample = self.sample
         return [
-            ((self._shares(g) * self._centred_class(g)) @ x[rows])[1:]
-            for g, rows in enumerate(self.sample.groups)
+            influence(sample.arm[rows], shares) @ sample.covariates.columns[rows]
+            for rows, shares in zip(sample.groups, self._shares, strict=True)
         ]
 
     def _slopes(self, group: int) -> Array:
-        if not self.sample.covariates.names:
-            return np.zeros(0)
-        treated = self.split.outcomes[TREATED]
-        untreated = self.split.outcomes[UNTREATED]
-        if untreated.slopes is not None and treated.slopes is not None:
-            return np.asarray(treated.slopes[group] - untreated.slopes[group])
-        # Those of the linear function nearest to a non-linear model's effects.
-        rows = self.sample.groups[group]
-        shares = self._shares(group)
-        x = self.sample.covariates.columns[rows]
-        centred = x - shares @ x
-        normal = centred.T @ (centred * shares[:, None]) + np.diag(1e-9 * self.sample.variances)
-        effects = (treated.values - untreated.values)[0, rows]
-        return np.asarray(linalg.cho_solve(linalg.cho_factor(normal), (shares * effects) @ centred))
-
-    def _errors(self, members: Array) -> Array:
-        """The error of each term's part. ``members`` flags each one's columns."""
         sample = self.sample
-        by_row = self._through_covariances(members)
-        for arm in sample.modelled_arms:
-            self._add_through_slopes(by_row, members if arm == TREATED else -members, arm)
-        factor, _ = sample.clustering.correction(self._weights)
-        values = by_cluster(by_row.T, sample.clusters)
-        return np.asarray(np.sqrt(factor * np.einsum("ij,ij->i", values, values)))
+        if not sample.covariates.names:
+            return np.zeros(0)
+        untreated, treated = self.split.slopes
+        if untreated is not None and treated is not None:
+            return np.asarray(treated[group] - untreated[group])
+        # Those of the linear function nearest to a non-linear model's effects.
+        rows, shares = sample.groups[group], self._shares[group]
+        x = sample.covariates.columns[rows]
+        x = x - shares @ x
+        normal = x.T @ (x * shares[:, None]) + np.diag(1e-9 * sample.variances)
+        effects = (self.split.outcomes[TREATED] - self.split.outcomes[UNTREATED])[rows]
+        return np.asarray(linalg.cho_solve(linalg.cho_factor(normal), (shares * effects) @ x))
 
     def _through_covariances(self, members: Array) -> Array:
+        """The units' influence on each term's part. ``members`` flags each one's columns."""
         sample = self.sample
-        out = np.empty((len(sample), members.shape[1]))
-        for group, rows in enumerate(sample.groups):
-            shares = self._shares(group)
-            effects = sample.covariates.columns[rows] @ (members * self._slopes(group)[:, None])
-            effects -= shares @ effects
-            effects *= self._centred_class(group)[:, None]
-            effects -= shares @ effects
-            np.multiply(_SIGNS[group] * shares[:, None], effects, out=out[rows])
-        out *= sample.clustering.in_means(sample.group, self._weights)[:, None]
-        return out
+        by_row = np.empty((members.shape[1], len(sample)))
+        for group, (rows, shares) in enumerate(zip(sample.groups, self._shares, strict=True)):
+            effects = (members.T * self._slopes(group)) @ sample.covariates.columns[rows].T
+            effects -= (effects @ shares)[:, None]
+            effects *= sample.arm[rows] - shares @ sample.arm[rows]
+            by_row[:, rows] = _SIGNS[group] * influence(effects, shares)
+        return sample.on_group_means(by_row, sample.weighted(self.split.counts))
 
-    def _add_through_slopes(self, by_row: Array, members: Array, arm: int) -> None:
-        assert self.linear is not None
-        sample = self.sample
-        # The model was fitted to the distinct rows. Each row has its own influence.
-        design = replace(self.linear.design, matrix=sample.covariates.values, blocks=sample.groups)
-        weights = self._weights if self.linear.weighted else self.split.kept * 1.0
+    def _through_slopes(self, members: Array, arm: int) -> Array:
+        sample, design = self.sample, self.linear
+        assert design is not None
+        weights = sample.weighted(self.split.counts) if self.weighted else self.split.counts
         cells = sample.cells.of_arm(arm)
-        if (weights == 1).all():
-            normal = design.assemble(list(sample.grams[:, arm, None]))[0]
-        else:
-            normal = design.assemble([design.gram(weights[None], cell) for cell in cells])[0]
+        normal = design.assemble([design.gram(weights[None], cell) for cell in cells])[0]
         normal[np.diag_indices_from(normal)] += 1e-10 * np.diag(normal) + 1e-100
         contrasts = np.zeros((design.size, members.shape[1]))
         for group, index in enumerate(design.index):
             contrasts[index[1:]] += _SIGNS[group] * members * self._with_class[group][:, None]
         solved = linalg.cho_solve(linalg.cho_factor(normal), contrasts)
-        residuals = weights * (sample.outcome - self.split.outcomes[arm].values[0])
+        residuals = weights * (sample.outcome - self.split.outcomes[arm])
+        by_row = np.zeros((members.shape[1], len(sample)))
         for cell, index in zip(cells, design.index, strict=True):
-            by_row[cell] += residuals[cell, None] * (design.matrix[cell] @ solved[index])
+            by_row[:, cell] = residuals[cell] * (design.matrix[cell] @ solved[index]).T
+        return sample.by_unit(by_row)
+
+
+class Dependence(NamedTuple):
+    """The covariates that selection rests on, and its estimate with all read as settings."""
+
+    covariates: list[str]
+    selection: float
+
+
+def dependence(sample: Sample, split: Split, estimates: Estimates) -> Dependence | None:
+    """None unless selection is shown, and then loses half its size, or a quarter and its sign.
+
+    Nothing in a named column says whether it was read off the image. If it was, the class's own
+    mark on it passes for selection, so a finding that depends on the reading has to say so.
+    """
+    (low,), (high,) = estimates.select(["selection"]).intervals(0.95)
+    if not low * high > 0:
+        return None
+    features = _all_as_features(sample)
+    sample = replace(sample, features=features)
+    cells, model, counts = sample.cells, CellMeans(sample), split.counts[None]
+    propensities = [own[0] for own in model.propensities(counts)]
+    outcomes = [model.outcome(counts, arm).values[0] for arm in cells.arms]
+    found = balancing.correct(sample, split.counts, propensities, outcomes)
+    weights = sample.weighted(split.counts)
+    selection, marks = 0.0, np.zeros(features.values.shape[1])
+    for group, rows in enumerate(sample.groups):
+        in_group = shares_of(weights[rows]) @ features.values[rows]
+        for arm in sample.modelled_arms:
+            cell = cells[group, arm]
+            loading = -_SIGNS[group] * split.means[Key("share", group, arm)][0]
+            selection += loading * found.values[Key("potential", group, arm)]
+            difference = in_group - shares_of(weights[cell]) @ features.values[cell]
+            marks += (
+                loading * found.slopes[group, arm] * (difference - found.imbalances[group, arm])
+            )
+    kept = selection / estimates["selection"]
+    if kept > 0.75 or (kept > 0.5 and abs(selection) > (high - low) / 2):
+        return None
+    count = sample.given_columns
+    by_term = pd.Series(np.sign(high) * marks[:count]).groupby(features.matrix.terms[:count]).sum()
+    largest = by_term.nlargest(_NAMED)
+    leading = largest[largest >= min(largest.max(), largest.max() / 4)]
+    return Dependence(list(leading.index), float(selection))
+
+
+def _all_as_features(sample: Sample) -> ImageFeatures:
+    """The user's own covariates, and then the settings."""
+    count = sample.given_columns
+    matrix = sample.covariates.select(np.arange(len(sample.covariates.names)) < count)
+    none = matrix.select(np.zeros(count, bool))
+    widths, flags, fewest = np.full(count, count), np.zeros(count, bool), 0
+    if (own := sample.features) is not None:
+        columns = own.values[: len(sample)]
+        matrix = matrix.beside(columns, own.matrix.names, own.matrix.terms, own.matrix.shift)
+        widths, flags, fewest = np.r_[widths, own.widths], np.r_[flags, own.flags], own.fewest
+    weights, units = sample.weighted(np.ones(len(sample))), np.arange(len(sample))
+    return ImageFeatures(
+        matrix, widths, flags, none, sample.group, sample.arm, weights, units, fewest
+    )

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.diagnostics import BINS
+from gapdecomp.decomposition.overlap import BINS
 from gapdecomp.decomposition.sample import Names
-from gapdecomp.decomposition.views import single_settings
+from gapdecomp.inference.rates import RECALL
 from gapdecomp.results import plots
 
 if TYPE_CHECKING:
@@ -24,29 +24,28 @@ _SPLITS = {
 }
 
 
-def gap_axis(names: Names) -> str:
+def _gap_axis(names: Names) -> str:
     return f"gap in {names.outcome}: {names.contrast.gap}"
 
 
-def components(ax: Axes, table: pd.DataFrame, names: Names) -> Axes:
+def components(table: pd.DataFrame, names: Names, ax: Axes | None) -> Axes:
+    ax = plots.axes(ax)
     plots.forest(ax, table, table["term"], [plots.GREY] + [plots.BLUE] * (len(table) - 1))
     ax.axhline(0.5, color="0.85", linewidth=0.8)
     return plots.label(
-        ax, f"Components of the gap by {names.treatment}, with 95% intervals", gap_axis(names)
+        ax, f"Components of the gap by {names.treatment}, with 95% intervals", _gap_axis(names)
     )
 
 
-def settings(ax: Axes, table: pd.DataFrame, names: Names) -> Axes:
+def settings(splits: pd.DataFrame, parts: pd.DataFrame, names: Names, ax: Axes | None) -> Axes:
     """The splits of the gap among class images, and beneath them the largest settings' parts."""
-    splits = table[table["term"].isin(_SPLITS)]
-    parts = single_settings(table)
-    order = parts["estimate"].abs().sort_values(ascending=False, kind="stable")
-    shown = parts.loc[order.index[: _MOST_SETTINGS if len(parts) > 1 else 0]]
-    labels = [*(_SPLITS[term] for term in splits["term"]), *shown["term"]]
+    ax = plots.axes(ax)
+    shown = parts.head(_MOST_SETTINGS)
+    labels = [*(_SPLITS[term] for term in splits["term"]), *shown["setting"]]
     colours = [plots.GREY] + [plots.BLUE] * (len(splits) - 1) + [plots.ORANGE] * len(shown)
     plots.forest(ax, pd.concat([splits, shown]), labels, colours)
     ax.axhline(len(splits) - 0.5, color="0.85", linewidth=0.8)
-    which = "each setting's" if len(shown) == len(order) else f"the {len(shown)} largest settings'"
+    which = "each setting's" if len(shown) == len(parts) else f"the {len(shown)} largest settings'"
     title = f"The gap among rows with {names.treatment}, with 95% intervals."
     if len(shown):
         title += f" In orange, {which} part of composition."
@@ -54,7 +53,8 @@ def settings(ax: Axes, table: pd.DataFrame, names: Names) -> Axes:
     return plots.label(ax, title, axis)
 
 
-def drivers(ax: Axes, table: pd.DataFrame, names: Names) -> Axes:
+def drivers(table: pd.DataFrame, names: Names, ax: Axes | None) -> Axes:
+    ax = plots.axes(ax)
     colours = [plots.BLUE] * (len(table) - 1) + [plots.GREY]
     plots.forest(ax, table, table["term"], colours)
     title = f"Each covariate's part of selection into {names.treatment}"
@@ -62,11 +62,12 @@ def drivers(ax: Axes, table: pd.DataFrame, names: Names) -> Axes:
         title += ", with 95% intervals"
     if table["std_error"].iloc[:-1].isna().any():
         title += ". A part with no interval may be chance: see selection's own."
-    return plots.label(ax, title, gap_axis(names))
+    return plots.label(ax, title, _gap_axis(names))
 
 
-def waterfall(ax: Axes, steps: pd.DataFrame, names: Names) -> Axes:
+def waterfall(steps: pd.DataFrame, names: Names, ax: Axes | None) -> Axes:
     """The gap left after each step, and between them what the step removes."""
+    ax = plots.axes(ax)
     left = steps["estimate"].to_numpy()
     at = 2 * np.arange(len(steps))
     removed = left[:-1] - left[1:]
@@ -92,12 +93,13 @@ def waterfall(ax: Axes, steps: pd.DataFrame, names: Names) -> Axes:
     ax.margins(y=0.12)
     ax.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2)
     return plots.label(
-        ax, f"The gap after each intervention on {names.treatment}", y=gap_axis(names)
+        ax, f"The gap after each intervention on {names.treatment}", y=_gap_axis(names)
     )
 
 
-def overlap(ax: Axes, histograms: Array, names: Names) -> Axes:
+def overlap(histograms: Array, names: Names, ax: Axes | None) -> Axes:
     """Treated rows above the axis and untreated rows below it, one colour per group."""
+    ax = plots.axes(ax)
     for counts, label, colour in zip(
         histograms, names.contrast.labels, (plots.ORANGE, plots.BLUE), strict=True
     ):
@@ -115,3 +117,33 @@ def overlap(ax: Axes, histograms: Array, names: Names) -> Axes:
         f"estimated probability of {names.treatment}",
         "share of rows",
     )
+
+
+def _which(shown: list[Any], names: Names) -> str:
+    if len(shown) == len(names.classes):
+        return f"each {names.treatment}"
+    return f"the {len(shown)} of {len(names.classes)} levels of {names.treatment} that add most"
+
+
+def parts(
+    table: pd.DataFrame, shown: list[Any], baseline: bool, names: Names, ax: Axes | None
+) -> Axes:
+    """Each class's part of each component."""
+    ax = plots.axes(ax)
+    table = table[table["term"].isin(table.loc[table["estimate"] != 0, "term"])]
+    if baseline:
+        table = table.replace({"term": {"effect": "baseline + effect"}})
+    plots.grouped_forest(ax, table, "class", shown, "term")
+    plots.zero_line(ax)
+    title = f"Parts of the gap from {_which(shown, names)}, with 95% intervals"
+    return plots.label(ax, title, _gap_axis(names))
+
+
+def rates(table: pd.DataFrame, shown: list[Any], names: Names, ax: Axes | None) -> Axes:
+    """Each class's recall, or mean outcome, in both groups."""
+    ax = plots.axes(ax)
+    table = table[table["rate"].isin([RECALL.name, "mean"])]
+    rated = set(table["class"])
+    plots.grouped_forest(ax, table, "class", [k for k in shown if k in rated], "group")
+    what = RECALL.label if table["rate"].iloc[0] == RECALL.name else f"mean {names.outcome}"
+    return plots.label(ax, f"The {what} of {_which(shown, names)}, with 95% intervals", what)

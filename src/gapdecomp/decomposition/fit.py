@@ -1,56 +1,92 @@
-"""A decomposition fitted to prepared rows, and what is kept of it."""
+"""From prepared rows to a ``Fit``: every estimate with its influence values, and what was found."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.decomposition import uncertainty
-from gapdecomp.decomposition.classes.diagnostics import diagnose_classes
-from gapdecomp.decomposition.classes.estimands import overall_and_by_class
-from gapdecomp.decomposition.deferred import Deferred
-from gapdecomp.decomposition.diagnostics import Counts, Diagnostics, count_rows, diagnose
-from gapdecomp.decomposition.drivers import Attribution
-from gapdecomp.decomposition.estimands import TREATED, UNTREATED
-from gapdecomp.decomposition.estimator import Estimator, Split
-from gapdecomp.decomposition.features.recall import KindRates, split_recall
-from gapdecomp.decomposition.features.recheck import Dependence, recheck
-from gapdecomp.decomposition.notes import assumed, notes
-from gapdecomp.decomposition.nuisance import Fitted
-from gapdecomp.decomposition.options import Options
-from gapdecomp.decomposition.question import Question
-from gapdecomp.decomposition.sample import Names, Sample, arrange
-from gapdecomp.decomposition.sensitivity.basis import Basis
-from gapdecomp.decomposition.stored import with_subtypes_as_settings
-from gapdecomp.diagnostics import unused_options
-from gapdecomp.errors import GapDecompError, IdentificationError
-from gapdecomp.inference.bootstrap import Bootstrap
-from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.jobs import child
-from gapdecomp.inputs.coding import is_binary
-from gapdecomp.inputs.rows import Rows
-from gapdecomp.results.base import inference_fact
-
-_PERTURBED = "multiplier bootstrap (influence values are perturbed, and no model is refitted)"
-OLD_PICKLE = (
-    "This result is from a pickle of version 0.1.0, which does not hold that. Fit it again."
+from gapdecomp.decomposition import merging, resampling
+from gapdecomp.decomposition.drivers import Attribution, Dependence, Drivers, dependence
+from gapdecomp.decomposition.estimator import Estimator, Options, Split, auto_clip
+from gapdecomp.decomposition.nuisance import Supplied
+from gapdecomp.decomposition.overlap import Overlap, describe_overlap, poor_overlap
+from gapdecomp.decomposition.recall import RecallSplit, split_recall
+from gapdecomp.decomposition.sample import Cells, Names, Question, Sample, arrange
+from gapdecomp.decomposition.score import GAP, GROUPS, TREATED, UNTREATED, Key
+from gapdecomp.diagnostics import (
+    Cell,
+    Diagnostic,
+    Diagnostics,
+    Weighting,
+    distinct,
+    thin_cells,
+    unused_options,
 )
+from gapdecomp.errors import GapDecompError, IdentificationError
+from gapdecomp.inference import rates
+from gapdecomp.inference.bootstrap import Bootstrap, inference_fact
+from gapdecomp.inference.estimates import CANCELLED, Estimates
+from gapdecomp.inference.influence import Influence
+from gapdecomp.inference.jobs import child
+from gapdecomp.inference.moments import as_matrix, by_name, linearise
+from gapdecomp.inference.rare_events import Guard
+from gapdecomp.inputs.ids import RowKeys
+from gapdecomp.inputs.rows import Rows
+
+KEPT_CELLS = 2**23  # a result does not keep covariates larger than this
+_TERMS = ("total", "baseline", "prevalence", "effect", "selection", "distribution")
+_ROUNDING = 1e-13
+_PERTURBED = "multiplier bootstrap (influence values are perturbed, and no model is refitted)"
+Value = TypeVar("Value")
+
+
+class Deferred(Generic[Value]):
+    """Works out a value when it is first asked for, or pickled, and then lets go of the sample."""
+
+    def __init__(self, source: Callable[[], Value] | Value) -> None:
+        self._source: Any = source
+
+    @property
+    def value(self) -> Value:
+        if callable(source := self._source):
+            self._source = source = source()
+        return source
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_source": self.value}
 
 
 @dataclass(frozen=True, eq=False)
-class Nuisance:
-    """The models' predictions for each row, by split and arm. Rows are in cell order."""
+class FittedRows:
+    """The table's rows in cell order, with the models' predictions by split and arm."""
 
-    ids: pd.Index
-    positions: Array
-    kept: Array
-    propensities: list[list[Array]]
-    outcomes: list[list[Array]]
+    keys: RowKeys
+    positions: Array  # in the user's table
+    cells: Cells
+    outcome: Array
+    kept: Array  # which were not trimmed
+    weights: Array  # zero where a row was
+    propensities: Sequence[Sequence[Array]]  # before clipping
+    outcomes: Sequence[Sequence[Array]]
+    clip: float
+    constant: bool  # whether the untreated arm has no model, as its outcome never varies
+
+    @property
+    def arm(self) -> Array:
+        return np.asarray(self.cells.codes % len(self.cells.arms))
+
+    @cached_property
+    def rows(self) -> Rows:
+        """As the engine of rates takes them."""
+        keys = self.keys
+        rows = Rows(pd.DataFrame(index=keys.ids), np.arange(len(keys)), keys.column or "")
+        return replace(rows, groups=keys.groups, weights=self.weights, clusters=keys.clusters)
 
 
 class Outside(NamedTuple):
@@ -60,232 +96,354 @@ class Outside(NamedTuple):
     influence: Array
 
 
+class Assumption(NamedTuple):
+    """What an estimate of selection rests on. With neither, it is assumed to be zero."""
+
+    annotations: bool
+    settings: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """Every estimand with its influence values, the predictions behind them, and their checks."""
+    """One pair of groups' decomposition. Estimates are named by ``Key``."""
 
     names: Names
     terms: tuple[str, ...]  # the total and its components
     estimates: Estimates
+    by_arm: Estimates  # the same; but of many classes, those about one arm, without influence
     nobs: int
-    models: str
-    inference: str
-    diagnostics: Diagnostics
-    attribution: Attribution | None
+    facts: dict[str, str]
+    diagnostics: Diagnostics  # those of the prepared rows are not among them
+    assumption: Assumption | None  # None if the diagnostics say it, and how to read the terms
+    correct_value: int | None  # None unless the outcome is 0/1
+    added: tuple[str, ...]  # by the search
     treated: pd.DataFrame  # the treated rows' named covariates and settings
     treated_outcome: Array
-    # A pickle of the first format has none of what follows.
-    nuisance: Nuisance | None = None
-    counts: Counts | None = None
-    correct_value: int | None = None
-    added: tuple[str, ...] = ()
-    settings: Estimates | None = None
-    basis: Basis | None = None
-    classes: Estimates | None = None  # of a class with many levels, those about one level
-    # A pickle of the second format has none of what follows.
-    kinds: KindRates | None = None
-    assumption: str = ""
-    recheck: Deferred[Dependence | None] | None = None
-    outside: Outside | None = None
+    fitted: FittedRows | None
+    outside: Outside | None
+    overlap: Deferred[Overlap]
+    drivers: Deferred[Drivers | None]
+    dependence: Deferred[Dependence | None]
+    by_setting: Deferred[RecallSplit | None]
+    refit: tuple[Sample, Options] | str  # what a refit starts from, or why there can be none
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(with_subtypes_as_settings(state))
+    def __getstate__(self) -> dict[str, Any]:
+        lost = "a pickled result does not hold the covariates. Fit it again"
+        return {**vars(self), "refit": self.refit if isinstance(self.refit, str) else lost}
 
     @property
     def binary(self) -> bool:
-        """Whether the outcome is 0/1. An old pickle knows that only of its treated rows."""
-        if self.counts is None:
-            return is_binary(self.treated_outcome)
         return self.correct_value is not None
 
     @property
     def untreated_was_set(self) -> bool:
         return self.names.has_untreated and "baseline" not in self.terms
 
+    @property
+    def table(self) -> FittedRows:
+        if self.fitted is None:
+            raise GapDecompError("Release 0.1.0 stored this result without its rows. Fit it again.")
+        return self.fitted
+
     def predictions(self, split: int = 0) -> pd.DataFrame:
-        """The predictions of one split into folds, in the table's order and indexed by id.
+        """The predictions of one of the ``repeats``, in the table's order and indexed by id.
 
-        Parameters
-        ----------
-        split : int
-            Which of the ``repeats``, counting from 0.
-
-        Returns
-        -------
-        DataFrame
-            ``propensity``, ``untreated`` and ``treated``, as ``nuisance=`` takes them, and whether
-            the row was ``kept`` after trimming. Many classes have a ``propensity[...]`` and an
-            ``outcome[...]`` each.
-
-        Raises
-        ------
-        IndexError
-            If there is no such split.
-        GapDecompError
-            If release 0.1 pickled the result.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
-        >>> result.fit.predictions().columns.tolist()
-        ['propensity', 'untreated', 'treated', 'kept']
+        The columns are ``propensity``, ``untreated`` and ``treated``, as ``nuisance=`` takes them,
+        and whether the row was ``kept`` after trimming. Many classes have a ``propensity[...]`` and
+        an ``outcome[...]`` each.
         """
-        if self.nuisance is None:
-            raise GapDecompError(OLD_PICKLE)
-        chances = self.nuisance.propensities[split]
-        outcomes = self.nuisance.outcomes[split]
+        table = self.table
+        propensities, outcomes = table.propensities[split], table.outcomes[split]
         if levels := self.names.classes:
-            columns = {f"propensity[{k}]": p for k, p in zip(levels, chances, strict=True)}
+            columns = {f"propensity[{k}]": p for k, p in zip(levels, propensities, strict=True)}
             columns |= {f"outcome[{k}]": y for k, y in zip(levels, outcomes, strict=True)}
         else:
-            columns = {
-                "propensity": chances[TREATED],
-                "untreated": outcomes[UNTREATED],
-                "treated": outcomes[TREATED],
-            }
-        columns["kept"] = self.nuisance.kept
-        return pd.DataFrame(columns, self.nuisance.ids).iloc[np.argsort(self.nuisance.positions)]
+            columns = {"propensity": propensities[TREATED], "untreated": outcomes[UNTREATED]}
+            columns["treated"] = outcomes[TREATED]
+        frame = pd.DataFrame(columns | {"kept": table.kept}, table.keys.ids)
+        return frame.iloc[np.argsort(table.positions)]
+
+    def rates_in(self, arm: int) -> Iterator[tuple[rates.Rate, float, float]]:
+        """The rates that a 0/1 outcome gives in an arm, each as a + b times its mean there."""
+        without = arm == UNTREATED and self.names.has_untreated
+        if self.binary and not (without and self.untreated_was_set):
+            predicted = np.array([self.correct_value == 0, self.correct_value == 1]) != without
+            cells = rates.confusion(np.full(2, not without), predicted)
+            for rate in rates.RATES:
+                counted, among = rate.flags(cells)
+                if rate.given_truth and among.all():
+                    yield rate, counted[0], counted[1] - counted[0]
+
+    def with_rates(self) -> Estimates:
+        """The estimates and, of a class that is present or absent, ``Key(rate.name, group)``."""
+
+        def define(given: Mapping[str, Array]) -> dict[str, Array]:
+            out = dict(given)
+            for arm in () if self.names.classes else (TREATED, UNTREATED):
+                for rate, a, b in self.rates_in(arm):
+                    for group in (*GROUPS, GAP):
+                        mean = given[Key("cell_mean", group, arm)]
+                        out[Key(rate.name, group)] = a * (group != GAP) + b * mean
+            return out
+
+        return self.estimates.derive(define)
+
+    def rate_gap(self, rate: rates.Rate, arm: int = TREATED) -> Estimates:
+        """The gap in one of ``rates_in(arm)``, with its influence values, from the one engine."""
+        a, b = next((a, b) for own, a, b in self.rates_in(arm) if own == rate)
+        table = self.table
+        return rates.rate_gap(table.rows, a + b * table.outcome, table.arm == arm, rate.name)
 
 
 def fit_rows(
     rows: Rows,
     question: Question,
     seed: np.random.SeedSequence,
-    remarks: Remarks,
-    *,
     options: Options | None = None,
     bootstrap: Bootstrap | None = None,
+    *,
     constant_allowed: bool = False,
-    by_setting: bool = False,
 ) -> Fit:
-    """Decompose the gap between the pair of groups in ``rows``, and if asked their recall gap."""
+    """Decompose the gap between the pair of groups in ``rows``."""
     options = options or Options()
-    sample = arrange(rows, question, remarks)
+    _check_options(rows, question, options)
+    sample, rows, found = arrange(rows, question)
     if np.ptp(sample.outcome) == 0 and not constant_allowed:
         raise IdentificationError(
             f"The outcome {question.outcome!r} is constant ({sample.outcome[0]:g} in every row), "
             "so there is no gap to decompose."
         )
-    estimator, models = options.build(sample, rows.frame, child(seed, 0), remarks)
-    sample = estimator.distinct.whole
-    with np.errstate(all="ignore"):  # a failed fit is NaN, which the estimator turns into an error
-        merged, first, linear, nuisance = _run(estimator)
-    diagnostics = _diagnose(estimator, first if question.classes else merged, remarks)
-    estimates = uncertainty.analytic(estimator, linear, first.kept)
-    refit = options.refits(sample)
-    resampling = None
-    if bootstrap is None or not bootstrap.draws:
-        remarks.extend(unused_options({"refit": options.refit != "auto"}, "there is no bootstrap"))
-    else:
-        resampling = replace(bootstrap, seed=child(seed, 1))
-        estimates = uncertainty.bootstrapped(
-            estimator, linear, estimates, resampling, refit, remarks
-        )
-    settings = kinds = None
-    if by_setting and rows.settings and not question.classes:
-        settings, kinds = split_recall(sample, first, resampling, remarks)
-    supplied = options.nuisance is not None
-    assumption = assumed(sample, supplied)
-    for note in (assumption, *notes(sample, question, first.kept)):
-        remarks.note(note)
-    scheme = "refitting bootstrap" if refit else _PERTURBED
-    attribution = None
-    by_class = None
-    if question.classes:
-        estimates, by_class = overall_and_by_class(estimates)
-    elif sample.covariates.names or estimator.corrected:
-        attribution = Attribution.of(sample, first, estimator.linear, estimates)
-    terms = _terms(question, sample)
+    supplied = None if options.nuisance is None else Supplied.read(options.nuisance, rows, sample)
+    if sample.covariates.names and options.method == "crossfit" and supplied is None:
+        sample = merging.with_folds(sample, options.folds, options.repeats, child(seed, 0))
+    # A user's learner may treat a row of weight two unlike two rows.
+    if sample.features is None and supplied is None and not options.has_learners:
+        sample = merging.merged(sample)
+    refit = _refit(sample, options)
+    estimator = Estimator.of(sample, options, supplied)
+    sample = estimator.sample
+    splits, estimates, outside = _estimate(estimator)
+    first = splits[0]
+    found += estimator.diagnostics + tuple(_thin_cells(sample, first, estimator.clip))
+    if estimator.annotated:
+        found += tuple(poor_overlap(sample, first, estimator.clip))
+
+    bootstrap = replace(bootstrap, seed=child(seed, 1)) if bootstrap and bootstrap.draws else None
+    scheme = ""
+    if bootstrap is not None:
+        again = estimator if resampling.refits(sample, options) else None
+        estimates, failed = resampling.with_draws(estimates, sample, bootstrap, again, outside)
+        scheme = _PERTURBED if again is None else "refitting bootstrap"
+        found += failed
+    found += tuple(_unused(estimator, options, drawn=bootstrap is not None))
+
+    names = sample.names
+    left_out = () if question.untreated_outcome is None else ("baseline",)
+    terms = tuple(term for term in _TERMS if term in estimates.names and term not in left_out)
+    others = _outside(sample, outside[[estimates.names.index(term) for term in terms]])
+    by_arm = estimates
+    if names.classes:  # the influence on every class's estimates would be rows times classes
+        keys: Any = estimates.names
+        by_arm = estimates.select([key for key in keys if key.arm is not None]).without_rows()
+        estimates = estimates.select([key for key in keys if key.arm is None]).compacted()
+
+    fitted = fitted_rows(estimator, splits, rows.positions)
+    nobs = int(first.counts.sum())
+    inference = inference_fact(estimates, "influence functions", scheme, rows.clustered_by)
+    annotated = bool(sample.covariates.names)
+    held = 0 if sample.conditions is None else len(sample.conditions.names)
+    treated = fitted.arm == TREATED
+    named = rows.covariates.variables | rows.conditions.variables | rows.settings.variables
+    linear = estimator.linear and replace(estimator.linear)  # without what it has cached
+    attribution = Attribution(sample, first, linear, estimator.weighted)
+    has_drivers = not names.classes and (annotated or estimator.corrected)
+    doubtful = annotated and supplied is None and sample.conditions is None
+    has_settings = not names.classes and sample.features is not None
     return Fit(
-        names=sample.names,
+        names=names,
         terms=terms,
         estimates=estimates,
-        nobs=int(first.kept.sum()),
-        models=models,
-        inference=inference_fact(estimates, "influence functions", scheme, rows.clustered_by),
-        diagnostics=diagnostics,
-        attribution=attribution,
-        treated=_treated(rows, sample),
-        treated_outcome=sample.outcome[sample.treatment == TREATED] + sample.offset,
-        nuisance=nuisance,
-        counts=count_rows(sample, first.kept),
+        by_arm=by_arm,
+        nobs=nobs,
+        facts=_facts(estimator, rows, nobs) | {"Inference": inference},
+        diagnostics=distinct(found),
+        assumption=Assumption(bool(supplied or sample.given_columns > held), estimator.corrected),
         correct_value=sample.correct_value,
-        classes=by_class,
         added=sample.added,
-        settings=settings,
-        basis=Basis.of(estimator, options, child(seed, 0)),
-        kinds=kinds,
-        assumption=assumption,
-        recheck=None if supplied else recheck(estimator.sample, merged, estimates),
-        outside=_outside(sample, linear, terms),
+        treated=pd.DataFrame({k: v.array.take(rows.positions[treated]) for k, v in named.items()}),
+        treated_outcome=fitted.outcome[treated],
+        fitted=fitted,
+        outside=others,
+        overlap=Deferred(partial(describe_overlap, sample, first, estimator.clip)),
+        drivers=Deferred(partial(attribution.drivers, estimates) if has_drivers else None),
+        dependence=Deferred(partial(dependence, sample, first, estimates) if doubtful else None),
+        by_setting=Deferred(
+            partial(split_recall, sample, first, fitted.rows, bootstrap) if has_settings else None
+        ),
+        refit=refit,
     )
 
 
-def _diagnose(estimator: Estimator, split: Split, remarks: Remarks) -> Diagnostics:
-    """Only the annotations' models give warnings: the settings' are fitted in sample.
+def _estimate(estimator: Estimator) -> tuple[list[Split], Estimates, Array]:
+    """The mean over the splits, whose spread adds to the covariance; and others' influence."""
+    sample = estimator.sample
+    units = sample.keys.units.max() + 1
+    share = 1 / len(estimator.models)
+    splits, by_split = [], []
+    total: Influence | None = None
+    outside = uncancelled = np.zeros(())
+    with np.errstate(all="ignore"):  # a failed fit is NaN, which the estimator turns into an error
+        for split, of_means in estimator.splits(sample.counts):
+            keys, means = list(split.means), as_matrix(split.means)[0]
+            names, values, jacobian = linearise(estimator.estimands, keys, means)
+            own = of_means[:, :units]
+            influence = Influence(share * jacobian, own, sample.keys)
+            if sample.clusters is not None:  # every estimand without each cluster in turn
+                without = as_matrix(estimator.estimands(by_name(keys, means - own.T)))
+                influence = Influence.of(share * np.nan_to_num(values - without).T, sample.keys)
+            if total is not None:
+                influence = Influence.of(total.values + influence.values, sample.keys)
+            total = influence
+            outside = outside + share * jacobian @ of_means[:, units:]
+            errors = np.sqrt(np.einsum("ij,ij->i", own, own))
+            uncancelled = uncancelled + share * np.abs(jacobian) @ errors
+            splits.append(split)
+            by_split.append(values)
+    values = np.mean(by_split, axis=0)
+    between = np.nan_to_num(by_split - values)
+    unshared = share * between.T @ between + outside @ outside.T
+    weights = sample.spread(sample.weighted(1.0 * (split.counts > 0)))
+    _, df = sample.clustering.correction(weights)
+    estimates = Estimates.from_influence(names, values, influence, df, unshared)
+    typed: Any = names
+    size = np.abs(sample.outcome).max()
+    noise = _ROUNDING * np.array([1 if key.quantity == "share" else size for key in typed])
+    estimates = estimates.settled(noise + CANCELLED * uncancelled, noise)
+    return splits, estimates.guarded(ranges(typed, sample.binary)), outside
 
-    ``split`` is of the whole sample if there are many classes, and else of the distinct rows.
-    """
-    distinct = estimator.distinct
 
-    def of(split: Split, remarks: Remarks) -> Diagnostics:
-        if distinct.whole.names.classes:
-            return diagnose_classes(distinct.whole, split, estimator.clip, remarks)
-        return diagnose(distinct, split, estimator.clip, remarks)
-
-    found = of(split, remarks)
-    if split.corrections is None:
-        return found
-    propensities, outcomes = split.predictions
-    fitted = [Fitted(values[None]) for values in outcomes]
-    found = of(replace(split, propensities=propensities, outcomes=fitted), Remarks())
-    if found.balance.empty:
-        found.table[["imbalance_before", "imbalance_after"]] = np.nan
-    return found
+def ranges(keys: Sequence[Key], binary: bool) -> dict[str, Guard]:
+    """The values that shares, the means of a 0/1 outcome, and the gaps in those can take."""
+    bounded = ("share", "outcome", "potential", "cell_mean") if binary else ("share",)
+    return {k: Guard((), -1 if k.group == GAP else 0, 1) for k in keys if k.quantity in bounded}
 
 
-def _outside(
-    sample: Sample, linear: uncertainty.Linearised, terms: tuple[str, ...]
-) -> Outside | None:
-    if sample.features is None or not linear.outside.size:
+def fitted_rows(estimator: Estimator, splits: Sequence[Split], positions: Array) -> FittedRows:
+    sample = estimator.sample
+    splits = [split.with_features for split in splits]
+    kept = splits[0].counts > 0
+    return FittedRows(
+        keys=sample.keys,
+        positions=positions,
+        cells=sample.table_cells,
+        outcome=sample.spread(sample.outcome + sample.offset),
+        kept=sample.spread(kept),
+        weights=sample.spread(sample.weighted(1.0 * kept)),
+        propensities=[[sample.spread(p) for p in split.propensities] for split in splits],
+        outcomes=[[sample.spread(y + sample.offset) for y in split.outcomes] for split in splits],
+        clip=estimator.clip or (auto_clip(sample) if estimator.corrected else 0.0),
+        constant=sample.untreated_value is not None,
+    )
+
+
+def _check_options(rows: Rows, question: Question, options: Options) -> None:
+    for_two = {
+        "conditional_on": bool(rows.conditions),
+        "nuisance": options.nuisance is not None,
+        "method='parametric'": options.method == "parametric",
+    }
+    if question.classes and (clashing := [name for name, is_set in for_two.items() if is_set]):
+        raise GapDecompError(
+            f"{' and '.join(clashing)} can be used only with a class that is present or absent, "
+            f"and each level of {question.treatment} is a class here. Leave that out, or decompose "
+            "by a 0/1 column for one level."
+        )
+    if options.trims[1] and isinstance(options.trim, tuple | list) and not rows.conditions:
+        raise GapDecompError("The second trim threshold applies only with conditional_on.")
+    if options.has_learners and not (rows.covariates or rows.conditions or rows.settings):
+        raise GapDecompError("outcome_model and propensity_model need covariates to learn from.")
+
+
+def _unused(estimator: Estimator, options: Options, *, drawn: bool) -> Iterator[Diagnostic]:
+    if not estimator.annotated:
+        unused = options.for_cross_fitting | {"method": options.method != Options.method}
+        why = "with no covariates, no model is fitted"
+        if estimator.corrected:
+            unused |= {"folds": False, "repeats": False}  # no split is as good as many
+            why = "settings have their own, linear models"
+        yield from unused_options(unused, why)
+    if not drawn:
+        yield from unused_options({"refit": options.refit != "auto"}, "there is no bootstrap")
+
+
+def _thin_cells(sample: Sample, split: Split, clip: float) -> Iterator[Diagnostic]:
+    """Weighting a cell to resemble its group costs precision just as survey weights do."""
+    kept, outcome = sample.spread(split.counts > 0), sample.spread(sample.outcome)
+    inverse = sample.spread(sample.weighted(1 / split.own_propensities(sample, clip)))
+    words = {}
+    if sample.weights is None:
+        words = {"cause": "weighted to match its covariates", "remedy": "use fewer covariates"}
+    elif sample.covariates.names:
+        words = {"remedy": "cap the largest weights, or use fewer covariates"}
+    cells = []
+    for group, label in enumerate(sample.names.contrast.labels):
+        for arm in sample.modelled_arms:
+            cell = sample.table_cells[group, arm]
+            rows = cell.start + np.flatnonzero(kept[cell])
+            clusters = None if sample.clusters is None else sample.clusters[rows]
+            weighting = Weighting(inverse[rows], **words)
+            cells.append(Cell(label, outcome[rows], sample.names.where(arm), weighting, clusters))
+    return thin_cells(cells, sample.names.outcome)
+
+
+def _facts(estimator: Estimator, rows: Rows, nobs: int) -> dict[str, str]:
+    sample, names = estimator.sample, estimator.sample.names
+    facts = {"Gap": str(rows.contrast), "Rows": rows.describe(trimmed=len(rows) - nobs)}
+    if names.classes:
+        facts["Classes"] = f"{len(names.classes):,}"
+        if names.pooled:
+            facts["Classes"] += f", one of which pools {len(names.pooled):,} levels"
+        if names.has_untreated:
+            facts["Classes"] += f"; {names.classes[UNTREATED]} means no class"
+    if names.weights:
+        facts["Weights"] = names.weights
+    models = [estimator.description] if estimator.annotated or not estimator.corrected else []
+    if sample.features is not None and estimator.corrected:
+        count = sample.features.values.shape[1]
+        models.append(f"balancing weights and ridge slopes on {count:,} column(s) of settings")
+    return facts | {"Models": "; then ".join(models)}
+
+
+def _outside(sample: Sample, influence: Array) -> Outside | None:
+    if sample.features is None or sample.features.positions is None or not influence.size:
         return None
     first_rows = np.unique(sample.features.units, return_index=True)[1]
-    positions = sample.features.positions[first_rows[-linear.outside.shape[1] :]]
-    return Outside(positions, linear.outside[[linear.names.index(term) for term in terms]])
+    return Outside(sample.features.positions[first_rows[-influence.shape[1] :]], influence)
 
 
-def _run(estimator: Estimator) -> tuple[Split, Split, uncertainty.Linearised, Nuisance]:
-    """The first split by distinct and by whole rows, the average of all, and their predictions."""
-    sample = estimator.distinct.whole
-    splits = estimator.splits()
-    merged = next(splits)
-    linear = uncertainty.Linearised.of(estimator, merged)
-    first = merged.spread(estimator.distinct)
-    by_split = [first.predictions]
-    for split in splits:
-        linear = linear.averaged_with(uncertainty.Linearised.of(estimator, split))
-        by_split.append(split.spread(estimator.distinct).predictions)
-    propensities = [chances for chances, _ in by_split]
-    outcomes = [values for _, values in by_split]
-    if sample.offset:
-        outcomes = [[values + sample.offset for values in by_arm] for by_arm in outcomes]
-    nuisance = Nuisance(sample.keys.ids, sample.positions, first.kept, propensities, outcomes)
-    return merged, first, linear, nuisance
+def _refit(sample: Sample, options: Options) -> tuple[Sample, Options] | str:
+    """It shares no learner or list with the caller, who may change them."""
+    if options.nuisance is not None:
+        return "predictions given as nuisance= cannot be refitted. Let decompose fit the models"
+    if not sample.covariates.names and sample.features is None:
+        return "this decomposition has no covariates"
+    if options.has_learners:
+        from sklearn.base import clone
+
+        outcome, propensity = clone([options.outcome_model, options.propensity_model], safe=False)
+        options = replace(options, outcome_model=outcome, propensity_model=propensity)
+    return sample, replace(options, trim=0.0)
 
 
-def _terms(question: Question, sample: Sample) -> tuple[str, ...]:
-    terms = ["total", "baseline", "prevalence", "effect", "selection"]
-    if question.untreated_outcome is not None or not sample.names.has_untreated:
-        terms.remove("baseline")
-    if sample.conditions is not None:
-        terms.append("distribution")
-    return tuple(terms)
-
-
-def _treated(rows: Rows, sample: Sample) -> pd.DataFrame:
-    named = rows.covariates.variables | rows.conditions.variables | rows.settings.variables
-    positions = sample.positions[sample.treatment == TREATED]
-    columns = {name: values.array.take(positions) for name, values in named.items()}
-    return pd.DataFrame(columns, copy=False)
+def lightened(fit: Fit) -> Fit:
+    """If the covariates are too large to keep, the fit with all that needs them worked out."""
+    if isinstance(fit.refit, str):
+        return fit
+    sample, _ = fit.refit
+    features = 0 if sample.features is None else sample.features.values.size
+    if sample.covariates.values.size + features <= KEPT_CELLS:
+        return fit
+    for part in (fit.overlap, fit.drivers, fit.dependence, fit.by_setting):
+        _ = part.value
+    why = f"covariates of over {KEPT_CELLS:,} cells are not kept. Use fewer columns, or fewer rows"
+    return replace(fit, refit=why)

@@ -1,157 +1,293 @@
-"""What a nuisance model is, and those that need no folds: cell means and cdgd's regressions.
+"""The nuisance models: each arm's propensity and outcome, given the group and the annotations.
 
-A model maps row counts (one row of counts per replicate) to predictions for every row.
-``counts=None`` stands for the full sample, where a model may reuse work and raises on failure;
-a replicate that fails gives NaN.
+A model maps row counts, with one row of them per replicate, to predictions for every row. A
+replicate that fails gives NaN, but a failure on the sample itself is an error that says why.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.estimands import TREATED, UNTREATED
 from gapdecomp.decomposition.sample import Sample
-from gapdecomp.errors import IdentificationError, listing
-from gapdecomp.inference.linear import Design, independent, solve
-from gapdecomp.inference.logistic import Logit, against, probabilities
+from gapdecomp.decomposition.score import ARMS, GROUPS, TREATED, UNTREATED
+from gapdecomp.errors import DataError, GapDecompError, IdentificationError, listing
+from gapdecomp.inference.learners import fit_clone, is_classifier
+from gapdecomp.inference.linear import Design, Folds, independent, solve
+from gapdecomp.inference.logistic import Logit, against
+from gapdecomp.inference.multinomial import Multinomial
 from gapdecomp.inference.refits import Refits
+from gapdecomp.inputs import coding
+from gapdecomp.inputs.frames import as_frame, check_aligned, column
+from gapdecomp.inputs.rows import Rows
+from gapdecomp.inputs.vectors import is_keyed, joined
 
-_EXTREME = 1e-4
+_SOLVED_CELLS = 2**22
+# Our name for each supplied prediction, and cdgd's.
+_FIRST_STAGE = {"propensity": "pi", "untreated": "mu0", "treated": "mu1"}
+_SECOND_STAGE = {
+    "focal_probability": "r1",
+    "prevalence_reference": "e_g0",
+    "prevalence_focal": "e_g1",
+    "untreated_reference": "m_d0_g0",
+    "untreated_focal": "m_d0_g1",
+    "treated_reference": "m_d1_g0",
+    "treated_focal": "m_d1_g1",
+}
+_OUTCOMES = {UNTREATED: "untreated", TREATED: "treated"}
 
 
-@dataclass(frozen=True)
-class Fitted:
-    """Predicted outcomes and, for a linear model of the full sample, its slopes by group."""
+class Fitted(NamedTuple):
+    """Predicted outcomes and, for a linear model, its first replicate's slopes by group."""
 
     values: Array
     slopes: Array | None = None
 
 
-@dataclass(frozen=True)
-class Linear:
-    """A linear outcome model: its design, and whether it is fitted under the survey weights."""
-
-    design: Design
-    weighted: bool = False
-
-
 class Model(Protocol):
-    def propensities(self, counts: Array | None) -> list[Array]:
+    def propensities(self, counts: Array) -> list[Array]:
         """Each arm's probability."""
 
-    def outcome(self, counts: Array | None, arm: int) -> Fitted:
+    def outcome(self, counts: Array, arm: int) -> Fitted:
         """The outcome that each row would have in one arm."""
 
 
-def two_ways(probability: Array) -> list[Array]:
-    """The probabilities of 0 and of 1, from a binary model."""
-    return [1 - probability, probability]
+def parametric(sample: Sample) -> Regressions:
+    """cdgd's models: an intercept for each group and common slopes, unpenalised and in sample."""
+    slopes = len(GROUPS) + np.arange(len(sample.covariates.names))
+    design = Design(sample.covariates.values, sample.groups, [np.r_[g, slopes] for g in GROUPS])
+    for arm in sample.modelled_arms:
+        if (rows := sample.table_cells.sizes[:, arm].sum()) <= design.size:
+            raise IdentificationError(
+                f"method='parametric' has {design.size:,} coefficients to fit on the {rows:,} rows "
+                f"with {sample.names.where(arm)}. Use fewer covariates, or the default method."
+            )
+    return Regressions(sample, design, _fit_class(sample, design, sample.counts))
+
+
+def ridge(sample: Sample, *, weighted: bool, of_class: bool) -> list[Regressions]:
+    """The default models for each of the repeats; with no model ``of_class`` unless it is asked.
+
+    They are ``a_g + x'b + (G - 1/2) x'c`` on standardised x, penalised by ``lambda (|b|² + |c|²)``.
+    That is fitted as one slope vector per group on the unscaled x, with the penalty rewritten.
+    """
+    matrix, variances, basis = sample.covariates.values, sample.variances, None
+    # A fixed penalty: tuning it for prediction shrinks the confounders and ruins coverage.
+    strength = max(1.0, len(variances) / 10)
+    if len(variances) > len(sample):  # ridge slopes lie in the span of the rows
+        columns, scale = sample.covariates.columns, np.sqrt(variances)
+        rotation, triangle = np.linalg.qr(((columns - columns.mean(axis=0)) / scale).T)
+        basis = rotation / scale[:, None]
+        variances = np.ones(len(sample))
+        matrix = np.c_[variances, triangle.T]
+    penalty = np.kron([[1.25, -0.75], [-0.75, 1.25]], np.diag(np.r_[0, strength * variances]))
+    index = list(np.arange(len(penalty)).reshape(len(GROUPS), -1))
+    design = Design(matrix, sample.groups, index, penalty)
+    weights = sample.weighted(sample.counts) if weighted else sample.counts
+    logit = _fit_class(sample, design, weights) if of_class else None
+    return [Regressions(sample, design, logit, folds, weighted, basis) for folds in sample.folds]
+
+
+def _fit_class(sample: Sample, design: Design, weights: Array) -> Refits | Multinomial:
+    """The model of the class on all rows, from which every fold's and replicate's starts."""
+    model: Logit | Multinomial
+    if len(sample.cells.arms) == len(ARMS):
+        sizes = sample.cells.sums(weights)
+        start = np.zeros(design.size)
+        start[[own[0] for own in design.index]] = np.log(sizes[:, TREATED] / sizes[:, UNTREATED])
+        model = Logit.fit(design, sample.arm, weights, start)
+    else:
+        model = Multinomial.fit(design, sample.arm, weights)
+    if not np.isfinite(model.coefficients).all():
+        raise IdentificationError(
+            f"The model of {sample.names.treatment} did not converge: the covariates separate its "
+            "levels. Drop the covariates that reveal the class."
+        )
+    return Refits(model, weights) if isinstance(model, Logit) else model
+
+
+@dataclass(frozen=True, eq=False)
+class Regressions:
+    """A logit and least squares. With ``folds``, a row is predicted from the other folds."""
+
+    sample: Sample
+    design: Design
+    logit: Refits | Multinomial | None
+    folds: Array | None = None
+    weighted: bool = False  # whether they are fitted under the survey weights
+    basis: Array | None = None  # from the design's columns to the covariates, if those differ
+
+    @cached_property
+    def _every(self) -> Folds:
+        return Folds(self.design, self.folds)
+
+    def _weights(self, counts: Array) -> Array:
+        return self.sample.weighted(counts) if self.weighted else counts
+
+    def propensities(self, counts: Array) -> list[Array]:
+        weights = self._weights(counts)
+        if isinstance(self.logit, Refits):
+            treated = against(self._every.predict(-self.logit(weights, self._every)))
+            return [1 - treated, treated]
+        assert self.logit is not None
+        count = self._every.count
+        training = self.folds != np.arange(count)[:, None]
+        fits = self.logit.refit((weights[:, None] * training).reshape(-1, len(self.sample)))
+        out = np.empty((len(weights), fits.shape[1], len(self.sample)))
+        for fold in range(count):
+            held = np.flatnonzero(self.folds == fold)
+            out[..., held] = self.logit.probabilities(fits[fold::count], held)
+        return list(out.swapaxes(0, 1))
+
+    def outcome(self, counts: Array, arm: int) -> Fitted:
+        design, weights = self.design, self._weights(counts)
+        own = Folds(design, self.folds, self.sample.cells.of_arm(arm))
+        grams, sums = own.grams(weights), own.sums(weights, self.sample.outcome)
+        step = max(1, _SOLVED_CELLS // design.size**2)  # a wide model's equations one at a time
+        parts = [slice(start, start + step) for start in range(0, len(sums), step)]
+        fits = np.vstack([solve(design.assemble(list(grams[:, at])), sums[at]) for at in parts])
+        if self.folds is None and (failed := np.isnan(fits[:, 0])).any():
+            normal = design.assemble(list(grams[:, failed]))
+            target = design.assemble(list(self._every.grams(weights[failed])))
+            fits[failed] = solve(normal, sums[failed], target=target)
+            if np.isnan(fits[0, 0]) and np.array_equal(counts[0], self.sample.counts):
+                raise self._collinear(normal[0], arm)
+        average = fits[: own.count].mean(axis=0)
+        slopes = np.array([average[index[1:]] for index in design.index])
+        values = self._every.predict(fits)
+        return Fitted(values, slopes if self.basis is None else slopes @ self.basis.T)
+
+    def _collinear(self, normal: Array, arm: int) -> IdentificationError:
+        lost = np.array(self.sample.covariates.names)[~independent(normal)[len(GROUPS) :]]
+        return IdentificationError(
+            f"Among rows with {self.sample.names.where(arm)}, the covariates {listing(lost)} are "
+            "constant or collinear, so method='parametric' cannot predict the other rows. Drop or "
+            "merge them, or use the default method."
+        )
+
+
+def learners(defaults: list[Regressions], outcome_model: Any, propensity_model: Any) -> list[Model]:
+    """The user's estimators see G - 1/2, the standardised covariates, and their products."""
+    sample = defaults[0].sample
+    if is_classifier(outcome_model) and not sample.binary:
+        raise GapDecompError(
+            f"outcome_model is a classifier, but {sample.names.outcome!r} is not binary. Use a "
+            "regressor."
+        )
+    x = sample.covariates.columns
+    x = (x - x.mean(axis=0)) / np.sqrt(sample.variances)
+    group = sample.group[:, None] - 0.5
+    inputs = np.hstack([group, x, group * x])
+    return [
+        _Learners(default, inputs, outcome_model, propensity_model, seed)
+        for default, seed in zip(defaults, sample.seeds, strict=True)
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class _Learners:
+    default: Regressions  # which gives the folds, and stands in for an estimator that is None
+    inputs: Array
+    outcome_model: Any
+    propensity_model: Any
+    seed: int
+
+    def propensities(self, counts: Array) -> list[Array]:
+        if self.propensity_model is None:
+            return self.default.propensities(counts)
+        sample = self.default.sample
+        arms = len(sample.cells.arms)
+        return list(self._predict(self.propensity_model, sample.arm, counts, counts > 0, arms))
+
+    def outcome(self, counts: Array, arm: int) -> Fitted:
+        if self.outcome_model is None:
+            return self.default.outcome(counts, arm)
+        sample = self.default.sample
+        used = (counts > 0) & (sample.arm == arm)
+        return Fitted(self._predict(self.outcome_model, sample.outcome, counts, used)[0])
+
+    def _predict(self, model: Any, y: Array, counts: Array, used: Array, arms: int = 0) -> Array:
+        """The expected value of ``y`` or, given a count of ``arms``, each one's probability."""
+        folds = self.default.folds
+        assert folds is not None
+        out = np.full((max(arms, 1), *counts.shape), np.nan)
+        for replicate, own in enumerate(counts):
+            for held in folds == np.unique(folds)[:, None]:
+                train = used[replicate] & ~held
+                try:
+                    out[:, replicate, held] = self._fit(model, y, own, train, held, arms)
+                except ValueError as error:
+                    if np.array_equal(own, self.default.sample.counts):
+                        raise GapDecompError(
+                            f"{type(model).__name__} failed on a fold of {train.sum():,} rows: "
+                            f"{error}"
+                        ) from error
+        return out
+
+    def _fit(
+        self, model: Any, y: Array, counts: Array, train: Array, held: Array, arms: int
+    ) -> Array:
+        y, x = y[train], self.inputs[held]
+        if np.ptp(y) == 0 and not arms:  # classifiers refuse a single class
+            return np.full(len(x), y[0])
+        fitted = fit_clone(model, self.inputs[train], y, counts[train], self.seed)
+        if not arms:
+            return np.ravel(
+                fitted.predict_proba(x)[:, 1] if is_classifier(model) else fitted.predict(x)
+            )
+        propensities = np.zeros((arms, len(x)))  # a replicate may lack an arm
+        propensities[np.unique(y)] = fitted.predict_proba(x).T
+        return propensities
 
 
 @dataclass(frozen=True)
-class CellMeans:
-    """With no covariates there is nothing to fit."""
+class Supplied:
+    """The user's own predictions."""
 
-    sample: Sample
+    columns: dict[str, Array]
 
-    def _spread(self, counts: Array | None, values: Array, sources: list[slice]) -> Array:
-        weights = self.sample.weighted(self.sample.counted(counts))
-        out = np.empty_like(weights)
-        for group, rows in zip(self.sample.groups, sources, strict=True):
-            means = weights[:, rows] @ values[rows] / weights[:, rows].sum(axis=1)
-            out[:, group] = means[:, None]
-        return out
+    @classmethod
+    def read(cls, nuisance: Any, rows: Rows, sample: Sample) -> Supplied:
+        table, frame = as_frame(nuisance, "nuisance"), rows.frame
+        if (id := sample.keys.column) and is_keyed(table, frame, id):
+            table = joined(table, frame, id)
+        check_aligned(table if hasattr(nuisance, "index") else range(len(table)), frame, "nuisance")
+        ours = {old: new for new, old in (_FIRST_STAGE | _SECOND_STAGE).items()}
+        table = table.rename(columns=ours).set_axis(frame.index)
+        wanted = ["propensity", *(_OUTCOMES[arm] for arm in sample.modelled_arms)]
+        if sample.conditions is not None and any(name in table for name in _SECOND_STAGE):
+            wanted += _SECOND_STAGE
+        columns = {name: _read(table, name, rows.positions)[None] for name in wanted}
+        for name in columns.keys() & _OUTCOMES.values():  # the second stage uses only differences
+            columns[name] = columns[name] - sample.offset
+        return cls(columns)
 
-    def propensities(self, counts: Array | None) -> list[Array]:
-        sample = self.sample
-        inside = [(sample.treatment == arm).astype(float) for arm in sample.cells.arms]
-        return [self._spread(counts, values, sample.groups) for values in inside]
+    def propensities(self, counts: Array) -> list[Array]:
+        return [1 - self.columns["propensity"], self.columns["propensity"].copy()]
 
-    def outcome(self, counts: Array | None, arm: int) -> Fitted:
-        return Fitted(self._spread(counts, self.sample.outcome, self.sample.cells.of_arm(arm)))
-
-
-class Parametric:
-    """cdgd's models: a logit and two regressions on the group and covariates, in sample."""
-
-    def __init__(self, sample: Sample, *, quick: bool = False) -> None:
-        self.sample = sample
-        self.quick = quick
-        groups = len(sample.groups)
-        # The parameters are an intercept for each group, and then the common slopes.
-        self._slopes = groups + np.arange(len(sample.covariates.names))
-        index = [np.r_[group, self._slopes] for group in range(groups)]
-        self.design = Design(sample.covariates.values, sample.groups, index)
-        for arm in sample.modelled_arms:
-            rows = round(sample.tally[sample.treatment == arm].sum())
-            if rows <= self.design.size:
-                raise IdentificationError(
-                    f"method='parametric' has {self.design.size:,} coefficients to fit on the "
-                    f"{rows:,} rows with {sample.names.treatment} = {arm}. Use fewer covariates, "
-                    "or the default method."
-                )
-        self.refits = fit_propensity(sample, self.design, sample.grams)
-
-    def propensities(self, counts: Array | None) -> list[Array]:
-        if counts is None:
-            return two_ways(probabilities(self.design, self.refits.logit.coefficients[None]))
-        chances = self._refitted(counts, self.quick)
-        if self.quick:  # only a full fit shows whether a replicate is separated
-            doubtful = (chances.min(axis=1) < _EXTREME) | (chances.max(axis=1) > 1 - _EXTREME)
-            if doubtful.any():
-                chances[doubtful] = self._refitted(counts[doubtful], False)
-        return two_ways(chances)
-
-    def _refitted(self, counts: Array, quick: bool) -> Array:
-        return against(self.design.predict(-self.refits(counts, quick=quick)), quick=quick)
-
-    def outcome(self, counts: Array | None, arm: int) -> Fitted:
-        sample = self.sample
-        design = self.design
-        cells = sample.cells.of_arm(arm)
-        weights = sample.counted(counts)
-        if counts is None:
-            normal = design.assemble(list(sample.grams[:, arm, None]))
-        else:
-            normal = design.assemble([design.gram(counts, cell) for cell in cells])
-        right = design.collect([design.sums(weights, sample.outcome, c) for c in cells])
-        fit = solve(normal, right)
-        failed = np.isnan(fit[:, 0])
-        if failed.any():
-            target = design.assemble([design.gram(weights[failed], rows) for rows in sample.groups])
-            fit[failed] = solve(normal[failed], right[failed], target=target)
-        if counts is None and failed[0]:
-            lost = np.array(sample.covariates.names)[~independent(normal[0])[self._slopes]]
-            raise IdentificationError(
-                f"Among rows with {sample.names.treatment} = {arm}, the covariates {listing(lost)} "
-                "are constant or collinear, so method='parametric' cannot predict the other "
-                "rows. Drop or merge them, or use the default method."
-            )
-        return Fitted(design.predict(fit), np.tile(fit[0, self._slopes], (len(cells), 1)))
+    def outcome(self, counts: Array, arm: int) -> Fitted:
+        return Fitted(self.columns[_OUTCOMES[arm]])
 
 
-def fit_propensity(sample: Sample, design: Design, grams: Array) -> Refits:
-    """The full-sample logit. Its first Newton step needs only the cells' Gram matrices."""
-    counts = sample.tally
-    shares = [np.average(sample.treatment[rows], weights=counts[rows]) for rows in sample.groups]
-    pairs = list(zip(shares, grams, strict=True))
-    hessian = design.assemble([p * (1 - p) * cells.sum(axis=0)[None] for p, cells in pairs])
-    # A Gram matrix's first row, that of the constant, holds the columns' sums.
-    score = design.collect(
-        [(1 - p) * cells[TREATED, :1] - p * cells[UNTREATED, :1] for p, cells in pairs]
-    )
-    start = np.nan_to_num(solve(hessian, score)[0])
-    if start @ score[0] > counts.sum() * min(p * (1 - p) for p in shares):
-        start[:] = 0  # the covariates move the log odds by over one SD: the step may overshoot
-    start[[index[0] for index in design.index]] += [np.log(p / (1 - p)) for p in shares]
-    logit = Logit.fit(design, sample.treatment, counts, start, hessian[0])
-    if not np.isfinite(logit.coefficients).all():
-        raise IdentificationError(
-            f"The model of {sample.names.treatment} did not converge: the covariates separate "
-            "treated from untreated rows. Drop the covariates that reveal the class."
+def _read(table: pd.DataFrame, name: str, positions: Array) -> Array:
+    try:
+        values = coding.numbers(column(table, name).iloc[positions])
+    except DataError as error:
+        raise DataError(f"In nuisance: {error}") from None
+    if name in ("propensity", "focal_probability"):
+        bad = ~((values > 0) & (values < 1))
+        need = "strictly between 0 and 1"
+    else:
+        bad = np.isnan(values)
+        need = "present in every row used"
+    if bad.any():
+        raise DataError(
+            f"The nuisance column {name!r} must be {need}, but is {values[bad][0]:g} in row "
+            f"{table.index[positions[bad][0]]}."
         )
-    return Refits(logit, counts)
+    return values

@@ -1,91 +1,236 @@
-"""The warnings that rows with and without the class are too unlike each other to compare."""
+"""Overlap and balance: their tables, and the warnings that the arms are too unlike to compare."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.estimands import TREATED
-from gapdecomp.decomposition.estimator import Split
+from gapdecomp.decomposition.estimator import Split, auto_clip
 from gapdecomp.decomposition.sample import Sample
-from gapdecomp.diagnostics import FEW_ERRORS, FEW_ROWS
+from gapdecomp.decomposition.score import GROUPS, TREATED, UNTREATED, shares_of
+from gapdecomp.diagnostics import FEW_ERRORS, FEW_ROWS, Diagnostic, note, warning
 from gapdecomp.errors import OverlapWarning
 
-REVEALING_AUC = 0.9
-MANY_EXTREME = 1 / 3
+BINS = np.linspace(0, 1, 41)
+_REVEALING_AUC = 0.9
+_MANY_EXTREME = 1 / 3
 # A setting lacks overlap if its few rows of one arm would carry this many times the variance that
 # all the arm's rows would, evenly spread.
-LOCAL_BURDEN = 2.0
-_SCANNED = 8  # covariates in each group, the least balanced first
-UNBALANCED = 2.5  # standard errors; a covariate that is better balanced is not scanned
-
-
-def warn_of_overlap(
-    sample: Sample,
-    split: Split,
-    table: pd.DataFrame,
-    imbalance: Array,
-    bound: float,
-    remarks: Remarks,
-) -> None:
-    """``table`` has a row of diagnostics for each group, and ``imbalance`` one of covariates."""
-    parts = _overall(table, sample.names.treatment, bound) or _local(sample, split, imbalance)
-    parts += trimmed(sample, split)
-    if parts:
-        remarks.warn(OverlapWarning(f"Poor overlap: {'. Also, '.join(parts)}."))
-
-
-def trimmed(sample: Sample, split: Split) -> list[str]:
-    lost = [1 - np.average(split.kept[rows], weights=sample.tally[rows]) for rows in sample.groups]
-    if max(lost) < MANY_EXTREME:
-        return []
-    shares = (
-        f"{share:.0%} of {label}"
-        for share, label in zip(lost, sample.names.contrast.labels, strict=True)
-    )
-    return [
-        f"trimming left out {' and '.join(shares)}, so every term, total included, compares only "
-        "what is left of the groups. Trim less, or use fewer covariates"
-    ]
-
-
-def _overall(table: pd.DataFrame, treatment: str, bound: float) -> list[str]:
-    revealed = []
-    scarce = []
-    for label, row in table.iterrows():
-        fewest = int(min(row["n_treated"], row["n_untreated"]))
-        evidence = (
-            f"{label}: AUC {row['auc']:.2f}, {row['share_extreme']:.0%} of rows within "
-            f"{bound:.2g} of 0 or 1"
-        )
-        if row["auc"] >= REVEALING_AUC and fewest >= FEW_ERRORS:
-            revealed.append(evidence)
-        elif row["share_extreme"] >= MANY_EXTREME or row["auc"] >= REVEALING_AUC:
-            state = "treated" if row["n_treated"] < row["n_untreated"] else "untreated"
-            if fewest < FEW_ROWS:
-                scarce.append(f"too few {state} rows in this group ({fewest} in {evidence})")
-            else:
-                revealed.append(evidence)
-    parts = []
-    if revealed:
-        parts.append(
-            f"these covariates reveal the class {treatment} ({'; '.join(revealed)}), so "
-            "'selection' and 'effect' may be artefacts. Keep as covariates only what the class "
-            "cannot change. What is read off the image, and kinds of the class, are settings"
-        )
-    if scarce:
-        parts.append(f"{'; '.join(scarce)}. Collect more such images, or use fewer covariates")
-    return parts
+_LOCAL_BURDEN = 2.0
+_UNBALANCED = 2.5  # standard errors; a covariate that is better balanced is not scanned
+_SCANNED_IN_CELL = 8  # covariates, the least balanced first
+_SCANNED = 32  # pairs of a cell and a covariate
+_LISTED = 4
 
 
 @dataclass(frozen=True)
-class _Tail:
+class Overlap:
+    table: pd.DataFrame
+    balance: pd.DataFrame
+    histograms: Array  # of the propensity, by group and arm
+
+
+def describe_overlap(sample: Sample, split: Split, clip: float) -> Overlap:
+    """With settings, the predictions are those that they imply."""
+    cells, names = sample.cells, sample.names
+    split = split.with_features
+    counts = split.counts
+    own = split.own_propensities(sample, clip)
+    inverse = sample.weighted(1 / own)
+    errors = sample.outcome - np.concatenate([split.outcomes[k][cells[g, k]] for g, k in cells])
+    sizes = cells.sums(counts).astype(int)
+    effective = cells.sums(counts * inverse) ** 2 / cells.sums(counts * inverse**2)
+    auc, extreme = _separation(sample, split, clip or auto_clip(sample))
+    imbalance = np.array([_imbalance(sample, counts, by) for by in (1, 1 / own)])
+
+    def by_group(values: Array) -> Array:
+        return np.asarray(cells.sums(counts * values).sum(axis=1) / sizes.sum(axis=1))
+
+    losses = {"log_loss": by_group(-np.log(own)), "outcome_mse": by_group(errors**2)}
+    labels = {"group": names.contrast.labels, "class": names.classes}
+    if names.classes:
+        columns = {
+            "n": sizes.sum(axis=1),
+            "n_smallest_class": sizes.min(axis=1),
+            "auc_largest": auc.max(axis=1),
+            **losses,
+            "share_clipped": by_group(own <= clip),
+            "share_extreme": extreme.max(axis=1),
+            "ess_smallest_class": effective.min(axis=1),
+        }
+    else:
+        columns = {
+            "n_treated": sizes[:, TREATED],
+            "n_untreated": sizes[:, UNTREATED],
+            "auc": auc[:, TREATED],
+            **losses,
+            "share_clipped": extreme[:, TREATED] * bool(clip),
+            "share_extreme": extreme[:, TREATED],
+            "ess_treated": effective[:, TREATED],
+            "ess_untreated": effective[:, UNTREATED],
+        }
+        imbalance = imbalance[:, :, [TREATED]] - imbalance[:, :, [UNTREATED]]
+        del labels["class"]
+    before, after = np.abs(imbalance).max(axis=(2, 3), initial=0)
+    if split.corrections is not None and not imbalance.size:
+        before = after = np.full(len(GROUPS), np.nan)
+    columns |= {"imbalance_before": before, "imbalance_after": after}
+    index = pd.MultiIndex.from_product(
+        [*labels.values(), sample.covariates.names], names=[*labels, "covariate"]
+    )
+    balance = pd.DataFrame({"before": imbalance[0].ravel(), "after": imbalance[1].ravel()}, index)
+    last = np.clip(split.propensities[-1], 0, 1)
+    histograms = [np.histogram(last[cells[c]], BINS, weights=counts[cells[c]])[0] for c in cells]
+    return Overlap(
+        pd.DataFrame(columns, pd.Index(names.contrast.labels, name="group")),
+        balance.reset_index(),
+        np.reshape(histograms, (*sizes.shape, -1)),
+    )
+
+
+def _separation(sample: Sample, split: Split, bound: float) -> tuple[Array, Array]:
+    """By cell: the AUC against the group's other rows, and its share of extreme propensities.
+
+    Where the class is present or absent, the treated cell stands for both.
+    """
+    auc, extreme = np.zeros((2, *sample.cells.sizes.shape))
+    for group, arm in sample.cells:
+        if arm == UNTREATED and not sample.names.classes:
+            continue
+        rows, cell = sample.groups[group], sample.cells[group, arm]
+        propensity, counts = split.propensities[arm][rows], split.counts[rows]
+        order = np.argsort(propensity)
+        ranked, before = propensity[order], np.r_[0, np.cumsum(counts[order])]
+        own, size = split.propensities[arm][cell], split.counts[cell].sum()
+        below = before[np.searchsorted(ranked, own)] + before[np.searchsorted(ranked, own, "right")]
+        auc[group, arm] = (split.counts[cell] @ below / size - size) / 2 / (before[-1] - size)
+        outside = (propensity < bound) | (propensity > (1 if sample.names.classes else 1 - bound))
+        extreme[group, arm] = counts @ outside / before[-1]
+    return auc, extreme
+
+
+def _imbalance(sample: Sample, counts: Array, inverse: Array | float) -> Array:
+    """A cell's covariate means under ``inverse`` weights less its group's, in SDs."""
+    x, cells = sample.covariates.columns, sample.cells
+    weights = sample.weighted(counts)
+    in_cell = weights * inverse
+    whole = [shares_of(weights[rows]) @ x[rows] for rows in sample.groups]
+    gaps = np.array([shares_of(in_cell[cells[g, k]]) @ x[cells[g, k]] - whole[g] for g, k in cells])
+    return np.asarray(gaps.reshape(*cells.sizes.shape, x.shape[1]) / np.sqrt(sample.variances))
+
+
+def poor_overlap(sample: Sample, split: Split, clip: float) -> Iterator[Diagnostic]:
+    """Only the annotations' models are judged: the settings' are fitted in sample."""
+    yield from list(_separated(sample, split, clip)) or _guessed(sample, split)
+    lost = 1 - sample.cells.sums(split.counts).sum(axis=1) / sample.table_cells.sizes.sum(axis=1)
+    if lost.max() >= _MANY_EXTREME:
+        yield warning(
+            OverlapWarning,
+            "much_trimmed",
+            "Poor overlap: trimming left out {lost[0]:.0%} of {groups[0]} and {lost[1]:.0%} of "
+            "{groups[1]}, so every term, total included, compares only what is left of the groups. "
+            "Trim less, or use fewer covariates.",
+            lost=tuple(lost),
+            groups=sample.names.contrast.labels,
+        )
+
+
+def _separated(sample: Sample, split: Split, clip: float) -> Iterator[Diagnostic]:
+    """The same signs mean that the covariates reveal the class or, in a thin cell, little."""
+    names = sample.names
+    bound = clip or auto_clip(sample)
+    auc, extreme = _separation(sample, split, bound)
+    sizes = sample.cells.sums(split.counts).astype(int)
+    revealed: list[Diagnostic] = []
+    scarce: list[Diagnostic] = []
+    for group, arm in sorted(sample.cells, key=lambda cell: -auc[cell]):
+        clear = auc[group, arm] >= _REVEALING_AUC
+        if not clear and extreme[group, arm] < _MANY_EXTREME:
+            continue
+        fewest = min(sizes[group, arm], sizes[group].sum() - sizes[group, arm])
+        evidence = note(
+            "separated_cell",
+            "{where} in {group}: AUC {auc:.2f}, and a propensity within {bound:.2g} of 0 or 1 in "
+            "{extreme:.0%} of rows" + (", with {fewest} on one side" if fewest < FEW_ROWS else ""),
+            where=names.where(arm),
+            group=names.contrast.labels[group],
+            auc=auc[group, arm],
+            bound=bound,
+            extreme=extreme[group, arm],
+            fewest=fewest,
+        )
+        (revealed if fewest >= (FEW_ERRORS if clear else FEW_ROWS) else scarce).append(evidence)
+    if revealed:
+        yield warning(
+            OverlapWarning, "class_revealed", _revealed, name=names.treatment, cells=revealed
+        )
+    if scarce:
+        yield warning(OverlapWarning, "scarce_arm", _scarce, cells=scarce)
+
+
+def _guessed(sample: Sample, split: Split) -> Iterator[Diagnostic]:
+    """For each cell, the worst setting in which the group has almost none of its rows."""
+    sizes = sample.table_cells.sizes
+    error = np.sqrt(1 / sizes - 1 / sizes.sum(axis=1, keepdims=True))
+    surprise = np.abs(_imbalance(sample, split.counts, 1)) / error[..., None]
+    surprise[:, UNTREATED] *= UNTREATED in sample.modelled_arms
+    ranks = np.argsort(np.argsort(-surprise, kind="stable"))
+    surprise *= (ranks < _SCANNED_IN_CELL) & (surprise > _UNBALANCED)
+    scanned: dict[tuple[int, int], list[int]] = {}
+    for at in np.argsort(-surprise, axis=None, kind="stable")[:_SCANNED]:
+        if surprise.flat[at]:
+            group, arm, column = map(int, np.unravel_index(at, surprise.shape))
+            scanned.setdefault((group, arm), []).append(column)
+    names = sample.names
+    found = []
+    for (group, arm), columns in scanned.items():
+        if lacking := list(_lacking(sample, split, group, arm, columns)):
+            setting, tail = max(lacking, key=lambda pair: pair[1].burden)
+            wording = "{group} has " + ("only {rows} row(s)" if tail.rows else "no row")
+            wording += " with {where} among the {percent:.2g}% of its rows {setting}"
+            about = {"group": names.contrast.labels[group], "where": names.where(arm)}
+            values = {"rows": tail.rows, "percent": 100 * tail.share, "setting": setting}
+            found.append(note("lacking_cell", wording, **about, **values))
+    if found:
+        trim = min(0.05, sample.rarest_share(sample.counts) / 2)
+        yield warning(OverlapWarning, "setting_lacks_arm", _lacks, cells=found, trim=trim)
+
+
+def _revealed(name: str, cells: list[Diagnostic]) -> str:
+    return (
+        f"Poor overlap: these covariates reveal the class {name} ({_some(cells)}), so 'selection' "
+        "and 'effect' may be artefacts. Keep as covariates only what the class cannot change. What "
+        "is read off the image, and kinds of the class, are settings."
+    )
+
+
+def _scarce(cells: list[Diagnostic]) -> str:
+    return (
+        f"Poor overlap: a group has too few rows with the class, or without it ({_some(cells)}). "
+        "Collect more such images, or use fewer covariates."
+    )
+
+
+def _lacks(cells: list[Diagnostic], trim: float) -> str:
+    return (
+        f"Poor overlap: {_some(cells)}. The models guess the outcome there, so 'selection' and "
+        "'effect' may be biased. Collect such rows, or leave that part out of the data (in "
+        f"decompose, try trim={trim:.1g})."
+    )
+
+
+def _some(cells: list[Diagnostic]) -> str:
+    more = f"; and {len(cells) - _LISTED:,} more" if len(cells) > _LISTED else ""
+    return "; ".join(map(str, cells[:_LISTED])) + more
+
+
+class _Tail(NamedTuple):
     """The rows of a group whose value lies below ``edge``, and how many are in the arm."""
 
     edge: float
@@ -94,57 +239,14 @@ class _Tail:
     burden: float
 
 
-def _local(sample: Sample, split: Split, imbalance: Array) -> list[str]:
-    """For each cell, the worst setting in which the group has almost none of its rows."""
-    found = []
-    sizes = sample.cells.sums(sample.tally)
-    for group in range(len(sample.groups)):
-        scanned = np.argsort(-np.abs(imbalance[group]), kind="stable")[:_SCANNED]
-        error = np.sqrt((1 / sizes[group]).sum())
-        scanned = scanned[np.abs(imbalance[group, scanned]) > UNBALANCED * error]
-        for arm in sample.modelled_arms:
-            found += worst_setting(sample, split, group, arm, scanned)
-    return guessed(sample, found)
-
-
-def worst_setting(sample: Sample, split: Split, group: int, arm: int, scanned: Array) -> list[str]:
-    """The setting in which a group most lacks rows of an arm, in words, if there is one."""
-    lacking = list(_lacking(sample, split, group, arm, scanned))
-    if not lacking:
-        return []
-    names = sample.names
-    setting, tail = max(lacking, key=lambda pair: pair[1].burden)
-    state = f"{'with' if arm == TREATED else 'without'} {names.treatment}"
-    if names.classes:
-        state = f"with {names.where(arm)}"
-    count = f"only {tail.rows} row(s)" if tail.rows else "no row"
-    return [
-        f"{names.contrast.labels[group]} has {count} {state} among the {100 * tail.share:.2g}% of "
-        f"its rows {setting}"
-    ]
-
-
-def guessed(sample: Sample, found: list[str]) -> list[str]:
-    """What follows from settings that lack an arm."""
-    if not found:
-        return []
-    sizes = sample.cells.sums(sample.tally)
-    trim = min(0.05, (sizes / sizes.sum(axis=1, keepdims=True)).min() / 2)
-    return [
-        f"{'; '.join(found)}. The models guess the outcome there, so 'selection' and 'effect' may "
-        "be biased. Collect such rows, or leave that part out of the data (in decompose, "
-        f"try trim={trim:.1g})"
-    ]
-
-
 def _lacking(
-    sample: Sample, split: Split, group: int, arm: int, scanned: Array
+    sample: Sample, split: Split, group: int, arm: int, scanned: list[int]
 ) -> Iterator[tuple[str, _Tail]]:
     """The tails of single covariates that lack the arm; if none does, that of its probability."""
     rows = sample.groups[group]
-    weights = sample.weighted(split.kept * sample.tally)[rows]
-    own = np.flatnonzero((sample.treatment[rows] == arm) & (weights > 0))
-    worst_tail = partial(_worst_tail, own, sample.tally[rows][own].astype(np.intp), weights)
+    weights = sample.weighted(split.counts)[rows]
+    own = np.flatnonzero((sample.arm[rows] == arm) & (weights > 0))
+    worst_tail = partial(_worst_tail, own, sample.counts[rows][own].astype(np.intp), weights)
     matrix = sample.covariates
     named = False
     for j in scanned:
@@ -153,7 +255,7 @@ def _lacking(
             if tail := worst_tail(sign * values):
                 named = True
                 yield _where(matrix.names[j], values, matrix.shift[j], sign, tail.edge), tail
-    if named or not len(scanned):
+    if named:
         return
     if tail := worst_tail(split.propensities[arm][rows]):
         leading = " and ".join(matrix.names[j] for j in scanned[:2])
@@ -180,9 +282,9 @@ def _worst_tail(own: Array, repeats: Array, weights: Array, values: Array) -> _T
     burdens = shares**2 * size / (counts + 1)
     # A level with no such row at all, where several were due, is a pure guess at any burden.
     if shares[0] * size >= FEW_ERRORS and np.ptp(values[values < edges[0]]) == 0:
-        burdens[0] = max(burdens[0], LOCAL_BURDEN)
+        burdens[0] = max(burdens[0], _LOCAL_BURDEN)
     at = burdens.argmax()
-    if burdens[at] < LOCAL_BURDEN:
+    if burdens[at] < _LOCAL_BURDEN:
         return None
     return _Tail(edges[at], shares[at], counts[at], burdens[at])
 

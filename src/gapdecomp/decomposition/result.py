@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
-from gapdecomp._remarks import Remarks
-from gapdecomp.decomposition import figures, views, wording
-from gapdecomp.decomposition.drivers import shortened
-from gapdecomp.decomposition.fit import Fit
-from gapdecomp.decomposition.headline import headline
-from gapdecomp.decomposition.sample import Names
+from gapdecomp._typing import Array
+from gapdecomp.decomposition import figures, wording
+from gapdecomp.decomposition.estimator import error_key
+from gapdecomp.decomposition.fit import Fit, lightened
+from gapdecomp.decomposition.recall import part_of
+from gapdecomp.decomposition.score import FOCAL, GAP, REFERENCE, TREATED, UNTREATED, Key
 from gapdecomp.decomposition.sensitivity.analysis import analyse
 from gapdecomp.decomposition.sensitivity.result import Sensitivity
-from gapdecomp.diagnostics import notes_in
+from gapdecomp.diagnostics import Diagnostic, distinct, issue, notes_in, warnings_in
 from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.rates import GroupMeans, rate_gap, rate_intervals
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
-from gapdecomp.results import plots
 from gapdecomp.results.base import Contrasted, Inferred
 from gapdecomp.results.blocks import Block, Facts, Figure, Findings, Heading, Table
 from gapdecomp.results.summary import Summary
@@ -30,9 +31,10 @@ from gapdecomp.results.summary import Summary
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-PLOTS = ("components", "waterfall", "overlap", "settings", "drivers")
-_SPLITS = ("total", "composition", "within")
-_MOST_PARTS = 8
+_SIDES = (FOCAL, REFERENCE)
+_LIMITS = ["conf_low", "conf_high"]
+_MOST_SHOWN = 12
+_MOST_DRIVERS = 15
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -43,6 +45,19 @@ class Decomposition(Inferred, Contrasted):
     """
 
     _fit: Fit
+
+    @staticmethod
+    def of(fit: Fit, of_rows: Iterable[Diagnostic] = ()) -> Decomposition:
+        """The result of a fit, given the diagnostics of its prepared rows."""
+        names = fit.names
+        formula = f"{names.outcome} ~ {names.treatment} | {names.contrast.column}"
+        return (ClassDecomposition if names.classes else Decomposition)(
+            nobs=fit.nobs,
+            _title=f"Decomposition of {formula}",
+            _facts=fit.facts,
+            diagnosed=distinct(of_rows, fit.diagnostics),
+            _fit=lightened(fit),
+        )
 
     @property
     def fit(self) -> Fit:
@@ -55,294 +70,184 @@ class Decomposition(Inferred, Contrasted):
         return self._fit.estimates.select(self._fit.terms)
 
     @property
-    def _names(self) -> Names:
-        return self._fit.names
-
-    @property
-    def _contrast(self) -> Contrast:
-        return self._names.contrast
-
-    @property
     def added_terms(self) -> tuple[str, ...]:
         """The steps and products that the search added to the models, in the order found."""
         return self._fit.added
 
-    def rates(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Each group's recall and false-alarm rate, with Wilson's intervals.
+    @property
+    def diagnostics(self) -> pd.DataFrame:
+        """Per group: cell sizes, the models' fit, clipping, effective sample sizes and balance."""
+        return self._fit.overlap.value.table.copy()
 
-        With ``untreated_outcome`` no false alarms are counted, and their rows are left out.
+    def balance(self) -> pd.DataFrame:
+        """Treated minus untreated covariate means in SDs, before and after inverse weighting.
 
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``group, class, rate, n, estimate, conf_low, conf_high``. For an outcome that is
-            not 0/1, ``rate`` is ``"mean"``.
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1, or release 0.1 pickled the result.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
-        >>> result.rates()[["group", "rate", "estimate"]].round(2)
-            group         rate  estimate
-        0    male       recall      0.64
-        1  female       recall      0.87
-        2    male  false_alarm      0.12
-        3  female  false_alarm      0.07
+        Of many classes, each one's means less its group's.
         """
-        return views.rates(self._fit, level)
+        return self._fit.overlap.value.balance.copy()
+
+    def rates(self, *, level: float = 0.95) -> pd.DataFrame:
+        """Each group's recall and false-alarm rate, with Wilson's intervals; or its mean outcome.
+
+        The columns are ``group, class, rate, n, estimate, conf_low, conf_high``. With
+        ``untreated_outcome`` no false alarms are counted, and their rows are left out.
+        """
+        fit, table = self._fit, self._fit.table
+        sizes = table.cells.sums(table.weights > 0)
+        records = []
+        for arm in table.cells.arms if fit.names.classes else (TREATED, UNTREATED):
+            found = {}
+            for rate, a, b in fit.rates_in(arm):
+                means = GroupMeans.of(table.rows, a + b * table.outcome, table.arm == arm)
+                found[rate.name] = (means.values, *means.intervals(level))
+            if not fit.binary and not (arm == UNTREATED and fit.untreated_was_set):
+                own = fit.by_arm.select([Key("cell_mean", g, arm) for g in (REFERENCE, FOCAL)])
+                found["mean"] = (own.values, *own.intervals(level))
+            for name, columns in found.items():
+                for g in _SIDES:
+                    about = (self._groups[g], fit.names.levels[arm], name, sizes[g, arm])
+                    records.append((*about, *(column[g] for column in columns)))
+        return pd.DataFrame(records, columns=["group", "class", "rate", "n", "estimate", *_LIMITS])
 
     def by_class(self, *, level: float = 0.95) -> pd.DataFrame:
-        """What the rows without the class (0) and with it (1) add to each component.
+        """What each ``class`` adds to each component; or the rows without it (0) and with it (1).
 
         The ``effect`` rows sum to baseline plus effect. A ``prevalence`` row measures its class
         against the reference group's average, so it is not zero even for a class that is never
         missed. ``by_error()`` gives the parts due to misses.
-
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            ``class``, then the columns of ``tidy()``.
-
-        Raises
-        ------
-        GapDecompError
-            If the decomposition is conditional, or release 0.1 pickled it.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
-        >>> result.by_class().query("term == 'selection'")["estimate"].round(2).tolist()
-        [-0.01, -0.08]
         """
-        return views.by_class(self._fit, level)
+        fit = self._fit
+        if fit.names.conditions:
+            raise GapDecompError(
+                "by_class() splits the unconditional components. Decompose without conditional_on."
+            )
+        terms = ("prevalence", "effect", "selection")
+        keys = [Key(term, GAP, arm) for arm in fit.table.cells.arms for term in terms]
+        table = fit.by_arm.select({key: key.quantity for key in keys}).tidy(level=level)
+        table.insert(0, "class", [own for own in fit.names.levels for _ in terms])
+        return table
 
     def by_error(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Each term of a binary outcome, as a part from misses plus a part from false alarms.
+        """Each term of a 0/1 outcome, by ``error``: misses and false alarms.
 
         A conditional decomposition has this for the total only.
-
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            ``error``, then the columns of ``tidy()``.
-
-        Raises
-        ------
-        GapDecompError
-            If the outcome is not 0/1, or release 0.1 pickled the result.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
-        >>> result.by_error().query("term == 'selection'")[["error", "estimate"]].round(2)
-                  error  estimate
-        4        misses     -0.08
-        9  false_alarms     -0.01
         """
-        return views.by_error(self._fit, level)
+        fit = self._for_one_class("by_error()")
+        if not fit.binary:
+            raise GapDecompError(
+                f"Misses and false alarms need a 0/1 outcome, and {fit.names.outcome!r} is not "
+                "one. See by_class()."
+            )
+        terms = ("total",) if fit.names.conditions else fit.terms
+        keys: dict[str, str] = {
+            error_key(term, arm): term for arm in fit.table.cells.arms[::-1] for term in terms
+        }
+        table = fit.estimates.select(keys).tidy(level=level)
+        table.insert(0, "error", [error for error in ("misses", "false_alarms") for _ in terms])
+        return table
 
     def by_setting(self, *, level: float = 0.95) -> pd.DataFrame:
         """The recall gap, as ``composition`` (different settings) plus ``within`` (the rest).
 
         This is Kitagawa's symmetric decomposition, and is descriptive: a setting may merely reveal
         the group. ``composition[NAME]`` is one setting's part. Each kind has a part too, measured
-        against the mean of the kinds, and its ``share`` and ``recall`` in each group. ``general``
-        is the composition that the groups' images without the class would give, and
+        against the mean of the kinds, and its ``share`` and ``recall`` in each ``group``.
+        ``general`` is the composition that the groups' images without the class would give, and
         ``class_specific`` what is left of it.
-
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            The columns of ``tidy()``, and ``group``: either group, or ``"difference"``.
-
-        Raises
-        ------
-        GapDecompError
-            If ``decompose`` was given no settings.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, settings="kind")
-        >>> result.by_setting()[["term", "estimate"]].round(2).head(3)
-                  term  estimate
-        0        total     -0.23
-        1  composition     -0.12
-        2       within     -0.11
         """
-        return views.by_setting(self._fit, level)
+        fit = self._for_one_class("by_setting()")
+        if (split := fit.by_setting.value) is None:
+            raise GapDecompError("by_setting() needs the settings: pass settings= to decompose.")
+        table = self._with_recall_gap(split.terms.tidy(level=level), [0], level)
+        table.insert(1, "group", self._groups[GAP])
+        if not split.kinds:
+            return table
+        sizes = [own.size if fit.binary or own.rate == "share" else np.nan for own in split.kinds]
+        rates = _with_wilsons(split.rates, np.array(sizes), level)
+        rates.insert(1, "group", [self._groups[own.group] for own in split.kinds])
+        return pd.concat([table, rates], ignore_index=True)
+
+    def among_treated(self, *, level: float = 0.95) -> pd.DataFrame:
+        """The gap among rows that have the class (the recall gap): effect plus selection."""
+        estimates = self._for_one_class("among_treated()").estimates
+        keys: dict[str, str] = {
+            Key("cell_mean", GAP, TREATED): "total",
+            Key("potential", GAP, TREATED): "effect",
+            Key("treated_selection"): "selection",
+        }
+        table = estimates.select(keys).tidy(level=level)
+        all_effect = (table.loc[2, ["estimate", "std_error"]] == 0).all()
+        return self._with_recall_gap(table, [0, 1] if all_effect else [0], level)
 
     def interventions(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The gap left after each step in turn; the classifier itself is held fixed.
+        """The gap left after each step, and what it ``removes``. The classifier is held fixed.
 
         ``random_assignment`` assigns the class at random within each group, ``equal_prevalence``
         then gives the reference group the focal group's prevalence, and under ``no_class`` nobody
         has it. In a conditional decomposition the first two act within levels of the conditions.
-
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            The columns of ``tidy()``, and the component that each step ``removes``.
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
-        >>> result.interventions()[["term", "estimate"]].round(2)
-                        term  estimate
-        0           observed     -0.06
-        1  random_assignment      0.03
-        2   equal_prevalence     -0.03
-        3           no_class     -0.03
         """
-        return views.interventions(self._fit, level)
+        names = self._fit.names
+        steps = {"total": "observed", "randomised": "random_assignment"}
+        steps["equalised"] = "equal_prevalence"
+        removes = ["", "selection", "prevalence"]
+        if names.has_untreated:
+            steps["baseline"] = "no_class"
+            removes.append("effect + distribution" if names.conditions else "effect")
+        table = self._fit.estimates.select(steps).tidy(level=level)
+        table.insert(1, "removes", removes)
+        return table
 
     def by_group(self, *, level: float = 0.95) -> pd.DataFrame:
         """Each group's mean outcome, untreated mean, prevalence, average effect and Cov(D, effect).
 
         The last row is the Jackson reduction: how much of the gap goes if the reference group
-        draws its treatments at random from the focal group's.
-
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            The columns of ``tidy()``, and ``group``: either group, or ``"difference"``.
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        References
-        ----------
-        Yu and Elwert (2025), doi:10.1214/24-AOAS1990.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
-        >>> result.by_group().query("term == 'prevalence'")[["group", "estimate"]].round(2)
-                group  estimate
-        6        male      0.16
-        7      female      0.45
-        8  difference     -0.29
+        draws its treatments at random from the focal group's. Of many classes, each has its
+        ``share`` and its ``potential_outcome``: the group's mean if every row had that class.
         """
-        return views.by_group(self._fit, level)
-
-    def among_treated(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The gap among rows that have the class (the recall gap): effect plus selection.
-
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            The columns of ``tidy()``, for ``total``, ``effect`` and ``selection``.
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
-        >>> result.among_treated()["estimate"].round(2).tolist()
-        [-0.23, -0.05, -0.18]
-        """
-        terms = {f"treated:{name}": name for name in ("total", "effect", "selection")}
-        return views.view(self._fit, terms, level)
+        fit = self._fit
+        quantities = {
+            "outcome": ("outcome", None),
+            "untreated_outcome": ("potential", UNTREATED),
+            "prevalence": ("share", TREATED),
+            "effect": ("average_effect", None),
+            "covariance": ("covariance", None),
+        }
+        if fit.names.classes:
+            quantities = {name: (name, None) for name in ("outcome", "covariance")}
+        keys: dict[Any, str] = {
+            Key(q, g, k): name for name, (q, k) in quantities.items() for g in (*_SIDES, GAP)
+        }
+        if not fit.names.classes:
+            keys[Key("jackson_reduction")] = "jackson_reduction"
+            return self._grouped(fit.estimates.select(keys).tidy(level=level), keys)
+        overall = self._grouped(fit.estimates.select(keys).tidy(level=level), keys)
+        cells, shown = fit.table.cells, {"share": "share", "potential": "potential_outcome"}
+        each: dict[Any, str] = {
+            Key(q, g, k): shown[q] for k in cells.arms for q in shown for g in _SIDES
+        }
+        counts = cells.sums(fit.table.weights > 0).sum(axis=1)
+        sizes = [counts[key.group] if key.quantity == "share" else np.nan for key in each]
+        by_class = self._grouped(
+            _with_wilsons(fit.by_arm.select(each), np.array(sizes), level), each
+        )
+        table = pd.concat([overall, by_class], ignore_index=True)
+        levels = ["" if key.arm is None else fit.names.classes[key.arm] for key in keys | each]
+        table.insert(0, "class", levels)
+        return table
 
     def drivers(self, *, level: float = 0.95) -> pd.DataFrame:
         """Each covariate's part in each group's Cov(D, effect), largest difference first.
 
-        ``estimate`` is focal minus reference, and sums to the unconditional selection component.
-        The parts come from a linear model; ``(remainder)`` is what it misses. A setting's part is
-        what it adds to the annotations'. The 50 largest annotations have analytic errors, unless
-        they have over 200 columns, or the outcome model or its predictions are your own.
-
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            A row for each covariate column: its ``focal`` and ``reference`` parts, and the columns
-            of ``tidy()`` for their difference.
-
-        Raises
-        ------
-        GapDecompError
-            If ``decompose`` was given no covariates.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
-        >>> result.drivers()["term"].tolist()
-        ['outdoors', '(remainder)']
+        ``estimate`` is ``focal`` minus ``reference``, and sums to the unconditional selection. The
+        parts come from a linear model; ``(remainder)`` is what it misses. A setting's part is what
+        it adds to the annotations'. The 50 largest annotations have analytic errors, unless they
+        have over 200 columns, or the outcome model or its predictions are your own.
         """
-        if self._fit.attribution is None:
+        if (drivers := self._for_one_class("drivers()").drivers.value) is None:
             raise GapDecompError(
                 "drivers() attributes selection to covariates, and there are none."
             )
-        return self._fit.attribution.value.tidy(level)
+        return drivers.tidy(level)
 
     def sensitivity(
         self,
@@ -354,6 +259,8 @@ class Decomposition(Inferred, Contrasted):
         n_jobs: int | None = None,
     ) -> Sensitivity:
         """How far a setting that was not measured could move each component.
+
+        This is Chernozhukov, Cinelli, Newey, Sharma and Syrgkanis's bound on omitted-variable bias.
 
         Parameters
         ----------
@@ -367,169 +274,168 @@ class Decomposition(Inferred, Contrasted):
             Refit without each of these, to say how strong a measured setting is.
         n_jobs : int, optional
             Workers for those refits, as in joblib. It does not change the result.
-
-        Returns
-        -------
-        Sensitivity
-
-        Raises
-        ------
-        GapDecompError
-            If a share is outside [0, 1), the decomposition is conditional or from a pickle of
-            release 0.1, or ``benchmark`` names no covariate or needs models that cannot be
-            refitted.
-
-        References
-        ----------
-        Chernozhukov, Cinelli, Newey, Sharma and Syrgkanis's bound on omitted-variable bias.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
-        >>> bounds = result.sensitivity(cf_y=0.03, cf_d=0.03).tidy().set_index("term")
-        >>> bounds.loc["selection", ["lower", "upper"]].round(2).tolist()
-        [-0.12, -0.06]
         """
-        return analyse(
-            self._fit,
-            self._title,
-            self._facts,
-            Remarks(self.diagnosed),
-            cf_y,
-            cf_d,
-            rho,
-            benchmark,
-            n_jobs,
-        )
-
-    @property
-    def diagnostics(self) -> pd.DataFrame:
-        """Per group: cell sizes, the models' fit, clipping, effective sample sizes and balance."""
-        return self._fit.diagnostics.table.copy()
-
-    def balance(self) -> pd.DataFrame:
-        """Treated minus untreated covariate means in SDs, before and after inverse weighting.
-
-        Returns
-        -------
-        DataFrame
-            A row for each group and covariate column.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
-        >>> result.balance().columns.tolist()
-        ['group', 'covariate', 'before', 'after']
-        """
-        return self._fit.diagnostics.balance.copy()
+        scenario, bounds, yardsticks, own = analyse(self._fit, cf_y, cf_d, rho, benchmark, n_jobs)
+        issue(own)
+        diagnosed = distinct(warnings_in(self.diagnosed), own)
+        return Sensitivity.of(self._fit, self._title, scenario, bounds, yardsticks, diagnosed)
 
     def plot(self, ax: Axes | None = None, *, kind: str = "components") -> Axes:
-        """Draw one kind of figure, with 95% intervals.
+        """Draw one ``kind`` of figure, with 95% intervals.
 
-        Parameters
-        ----------
-        ax : matplotlib Axes, optional
-            By default, a new figure that is sized to fit the labels.
-        kind : {"components", "waterfall", "overlap", "settings", "drivers"}
-            ``"waterfall"`` draws the interventions, and ``"overlap"`` the propensities.
-
-        Returns
-        -------
-        matplotlib Axes
-
-        Raises
-        ------
-        GapDecompError
-            If ``kind`` is unknown, or needs settings or covariates that were not given.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
-        >>> ax = result.plot(kind="waterfall")
+        The kinds are ``"components"``, ``"waterfall"`` (the interventions), ``"overlap"`` (the
+        propensities), ``"settings"`` and ``"drivers"``. In place of the last three, many classes
+        have ``"classes"`` and ``"rates"``, which draw the 12 with the largest parts.
         """
-        arguments.choice(kind, "kind", PLOTS)
+        fit, names = self._fit, self._fit.names
+        arguments.choice(kind, "With many classes, kind" if names.classes else "kind", self._plots)
         if kind == "waterfall":
-            return figures.waterfall(plots.axes(ax), self.interventions(), self._names)
+            return figures.waterfall(self.interventions(), names, ax)
         if kind == "overlap":
-            return figures.overlap(plots.axes(ax), self._fit.diagnostics.histograms, self._names)
+            return figures.overlap(fit.overlap.value.histograms, names, ax)
         if kind == "settings":
-            table = self.by_setting()
-            return figures.settings(plots.axes(ax), table, self._names)
+            return figures.settings(*self._splits(self.by_setting()), names, ax)
         if kind == "drivers":
-            table = shortened(self.drivers())
-            return figures.drivers(plots.axes(ax), table, self._names)
-        return figures.components(plots.axes(ax), self.tidy(), self._names)
+            return figures.drivers(_shortened(self.drivers()), names, ax)
+        if kind == "classes":
+            shown = self._largest_classes(_MOST_SHOWN)
+            return figures.parts(self.by_class(), shown, "baseline" in fit.terms, names, ax)
+        if kind == "rates":
+            return figures.rates(self.rates(), self._largest_classes(_MOST_SHOWN), names, ax)
+        return figures.components(self.tidy(), names, ax)
 
     @property
-    def _has_rates(self) -> bool:
-        return self._fit.correct_value is not None
+    def _contrast(self) -> Contrast:
+        return self._fit.names.contrast
 
-    def _brief(self, level: float) -> list[Block]:
-        table = self.tidy(level=level)
-        blocks: list[Block] = []
-        errors = None
-        if self._has_rates:
-            rates = self.rates(level=level)
-            errors = self.by_error(level=level)
-            blocks += [Table("Rates", rates), Findings(wording.rates(rates, self._fit))]
-        blocks += [Table("", table), Findings(wording.components(table, errors, self._fit))]
-        if self._fit.settings is not None:
-            settings = self.by_setting(level=level)
-            shown = settings[settings["term"].isin(_SPLITS)]
-            if len(parts := views.single_settings(settings)) > 1:
-                largest = parts.loc[parts["estimate"].abs().nlargest(_MOST_PARTS).index]
-                shown = pd.concat([shown, settings.loc[largest.index]])
-            heading = f"The gap among rows with {self._names.treatment}"
-            blocks.append(Table(heading, shown.drop(columns="group")))
-            blocks.append(Findings(wording.settings(settings, self._names)))
-        return blocks
+    @property
+    def _groups(self) -> tuple[str, ...]:
+        return (*self._contrast.labels, "difference")
+
+    @property
+    def _plots(self) -> tuple[str, ...]:
+        if self._fit.names.classes:
+            return ("components", "classes", "rates", "waterfall")
+        return ("components", "waterfall", "overlap", "settings", "drivers")
+
+    def _for_one_class(self, view: str) -> Fit:
+        if self._fit.names.classes:
+            raise GapDecompError(
+                f"{view} is for a class that is present or absent, and each level of "
+                f"{self._fit.names.treatment} is a class here. See by_class() and rates(), or "
+                "decompose by a 0/1 column for one level."
+            )
+        return self._fit
+
+    def _grouped(self, table: pd.DataFrame, keys: Mapping[Key, str]) -> pd.DataFrame:
+        table.insert(1, "group", [self._groups[GAP if k.group is None else k.group] for k in keys])
+        return table
+
+    def _with_recall_gap(self, table: pd.DataFrame, rows: list[int], level: float) -> pd.DataFrame:
+        """Without a bootstrap, the ``rows`` that hold a gap in a rate take the one engine's."""
+        fit, own = self._fit, self._fit.fitted
+        if fit.binary and own is not None and fit.estimates.draws is None:
+            gap = rate_gap(own.rows, own.outcome, own.arm == TREATED, "total").tidy(level=level)
+            table.iloc[rows, 1:] = gap.iloc[[0] * len(rows), 1:].to_numpy()
+        return table
+
+    def _splits(self, table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """From ``by_setting()``: its first split and, of several, each setting's part by size."""
+        split = self._fit.by_setting.value
+        assert split is not None
+        settings = split.settings if len(split.settings) > 1 else []
+        at = [split.terms.names.index(part_of(name)) for name in settings]
+        parts = table.iloc[at].assign(setting=settings)
+        return table.head(3), parts.sort_values("estimate", key=lambda v: -abs(v), kind="stable")
+
+    def _largest_classes(self, most: int) -> list[Any]:
+        """All the classes if they are few, and else the ``most`` whose parts are largest."""
+        classes = self._fit.names.classes
+        if len(classes) <= _MOST_SHOWN:
+            return list(classes)
+        sizes = self.by_class()["estimate"].abs().to_numpy().reshape(len(classes), -1).sum(axis=1)
+        return [classes[arm] for arm in np.argsort(-sizes, kind="stable")[:most]]
+
+    def _by_setting(self, level: float) -> pd.DataFrame | None:
+        return self.by_setting(level=level) if self._fit.by_setting.value else None
 
     def _summary(self, facts: Facts, level: float) -> Summary:
-        opening = headline(self._fit, level)
-        brief = self._brief(level)
-        said = [text for block in brief if isinstance(block, Findings) for text in block.sentences]
-        blocks: list[Block] = [
-            Heading(facts.title),
-            Findings(opening),
-            self._cautions,
-            Facts("", facts.entries),
-            *(block for block in brief if isinstance(block, Table)),
-            Findings([text for text in (*said, *notes_in(self.diagnosed)) if text not in opening]),
-        ]
+        fit, names = self._fit, self._fit.names
+        table, settings = self.tidy(level=level), self._by_setting(level)
+        tables = [Table("", table)]
+        if fit.fitted is not None and (fit.binary or names.classes):
+            heading, rates = "Rates", self.rates(level=level)
+            if len(names.classes) > _MOST_SHOWN:
+                shown = self._largest_classes(_MOST_SHOWN // 2)
+                heading = f"Rates of the {len(shown)} classes that add most to the components"
+                rates = rates[rates["class"].isin(shown)]
+            tables.insert(0, Table(heading, rates))
+        if settings is not None:
+            first, parts = self._splits(settings)
+            largest = settings.loc[[*first.index, *parts.index[:8]]].drop(columns="group")
+            tables.append(Table(f"The gap among rows with {names.treatment}", largest))
+        opening = wording.headline(fit, level, settings)
+        rest = [*wording.reading(fit, table, settings), *notes_in(self.diagnosed)]
+        blocks: list[Block] = [Heading(facts.title), Findings(opening), self._cautions]
+        blocks += [Facts("", facts.entries), *tables, Findings(rest)]
         return Summary.in_order(facts.title, facts.entries, blocks)
 
     def _page(self, level: float) -> list[Block]:
-        return self._findings_first(headline(self._fit, level), level)
+        opening = wording.headline(self._fit, level, self._by_setting(level))
+        return self._findings_first(opening, level)
 
     def _figures(self) -> list[Figure]:
-        absent = {"settings": self._fit.settings is None, "drivers": self._fit.attribution is None}
-        kinds = [kind for kind in PLOTS if not absent.get(kind)]
-        return [Figure(kind, partial(self.plot, kind=kind)) for kind in kinds]
+        has = {"settings": self._fit.by_setting.value, "drivers": self._fit.drivers.value}
+        return [Figure(k, partial(self.plot, kind=k)) for k in self._plots if has.get(k, True)]
 
     def _details(self, level: float) -> list[Table]:
-        fit = self._fit
-        recent = fit.counts is not None
-        available: dict[str, tuple[Callable[..., pd.DataFrame], bool]] = {
-            "Rates": (self.rates, recent),
-            "Misses and false alarms": (self.by_error, self._has_rates),
-            "By class": (self.by_class, recent and not fit.names.conditions),
+        fit, names = self._fit, self._fit.names
+        one, has_rows = not names.classes, fit.fitted is not None
+        views = {
+            "Rates": (self.rates, has_rows),
+            "Misses and false alarms": (self.by_error, has_rows and one and fit.binary),
+            "By class": (self.by_class, has_rows and not names.conditions),
             "Interventions": (self.interventions, True),
             "By group": (self.by_group, True),
-            "Among the treated": (self.among_treated, True),
-            "By setting": (self.by_setting, fit.settings is not None),
+            "Among the treated": (self.among_treated, one),
+            "By setting": (self.by_setting, fit.by_setting.value),
         }
-        tables = [Table(name, view(level=level)) for name, (view, has) in available.items() if has]
-        if fit.attribution is not None:
-            tables.append(Table("Drivers of selection", shortened(self.drivers(level=level))))
-        return [*tables, self._diagnostics_table]
+        tables = [Table(name, view(level=level)) for name, (view, has) in views.items() if has]
+        if fit.drivers.value:
+            tables.append(Table("Drivers of selection", _shortened(self.drivers(level=level))))
+        if names.pooled:
+            tables.append(Table("Pooled classes", pd.DataFrame({"class": list(names.pooled)})))
+        turned = self.diagnostics.astype(object).T.rename_axis("(measure)").reset_index()
+        return [*tables, Table("Diagnostics", turned)]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ClassDecomposition(Decomposition):
+    """A gap split into prevalence, effect and selection over many classes. See ``decompose``.
+
+    This is the package's extension of Yu and Elwert's. Without covariates it is Kitagawa's.
+    """
 
     @property
-    def _diagnostics_table(self) -> Table:
-        turned = self.diagnostics.astype(object).T.rename_axis("(measure)").reset_index()
-        return Table("Diagnostics", turned)
+    def pooled(self) -> tuple[Any, ...]:
+        """The thin levels that share the class ``(pooled)``."""
+        return self._fit.names.pooled
+
+
+def _with_wilsons(estimates: Estimates, sizes: Array, level: float) -> pd.DataFrame:
+    """``tidy()``, in which each estimate that has a size is a rate: not tested, and in range."""
+    table = estimates.tidy(level=level)
+    at = ~np.isnan(sizes)
+    own = (estimates.values[at], estimates.errors[at] ** 2, sizes[at], estimates.dfs[at])
+    table.loc[at, _LIMITS] = np.transpose(rate_intervals(*own, level))
+    table.loc[at, ["statistic", "p_value"]] = np.nan
+    return table
+
+
+def _shortened(drivers: pd.DataFrame) -> pd.DataFrame:
+    """The largest drivers, one row for all the others, and the remainder."""
+    if len(drivers) <= _MOST_DRIVERS + 2:
+        return drivers
+    rest = drivers.iloc[_MOST_DRIVERS:-1]
+    others = {"term": f"({len(rest):,} others)", **rest[["focal", "reference", "estimate"]].sum()}
+    return pd.concat([drivers.head(_MOST_DRIVERS), pd.DataFrame([others]), drivers.tail(1)])

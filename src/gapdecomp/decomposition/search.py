@@ -1,4 +1,4 @@
-"""The search for steps and products that the default models miss.
+"""What the default models would miss: steps and products, and rows sampled on the class or on Y.
 
 A candidate is judged by the sum of its score statistics: for the class within each group, and for
 the outcome within each cell. The best is added while it passes a Bonferroni bound.
@@ -6,6 +6,7 @@ the outcome within each cell. The best is added while it passes a Bonferroni bou
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
@@ -13,213 +14,350 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.candidates import Column, Residuals, Steps, centred, product_scores
-from gapdecomp.decomposition.distinct import Distinct
 from gapdecomp.decomposition.sample import Sample
+from gapdecomp.decomposition.score import ARMS, GROUPS
+from gapdecomp.diagnostics import Diagnostic, Diagnostics, note, warning
 from gapdecomp.errors import ModelWarning
 from gapdecomp.inference.linear import Design
 from gapdecomp.inference.logistic import Logit, probabilities
 from gapdecomp.inference.multinomial import Multinomial
 
-MOST_TERMS = 8
-STRONGEST = 24  # with more covariates than this, only those most tied to the class or outcome
-LEVEL = 0.05
+_MOST_TERMS = 8
+_STRONGEST = 24  # with more covariates than this, only those most tied to the class or outcome
+_LEVEL = 0.05
 _LEVEL_OF_EACH = 0.01
-ADDED = "The search added"
 _SHORTLIST = 8  # of the steps and of the products, this many get the exact statistic
-_REMEDY = "give decompose boosted trees as outcome_model and propensity_model"
+_ROWS_PER_BIN = 24
+_FEWEST_BINS = 32
+_MOST_BINS = 2048
+_TAIL = 1 / 32  # no step leaves less than this share of the rows on one side
+_SAMPLING_LEVEL = 0.001
+_MATERIAL = 0.01  # the share of the weights' squares that the class or the outcome must explain
 
 
-@dataclass(frozen=True)
-class _Best:
-    column: Column
-    p_value: float  # multiplied by the number of candidates
-    p_of_each: float  # the larger of the plain p-values for the class alone and the outcome alone
-
-    @property
-    def missed_by_both(self) -> bool:
-        """A term that only one of the two kinds of model lacks causes no bias."""
-        return self.p_value < LEVEL and self.p_of_each < _LEVEL_OF_EACH
-
-
-class _Scores(NamedTuple):
-    """Each candidate's score in each of a model's rows, and the variance expected of their sum."""
-
-    rows: slice
-    by_row: Array
-    expected: Array
-
-
-def searched(distinct: Distinct, remarks: Remarks) -> Distinct:
+def searched(sample: Sample) -> tuple[Sample, Diagnostics]:
     """The sample, with any terms that the search finds among its covariates."""
-    sample = distinct.sample
     matrix = sample.covariates
     chosen = _strongest(sample)
-    pool = [Column(matrix.names[j], matrix.columns[:, j].copy(), matrix.shift[j]) for j in chosen]
+    pool = [_Column(matrix.names[j], matrix.columns[:, j].copy(), matrix.shift[j]) for j in chosen]
     steps = _with_cuts(pool, sample)
-    linear = _Models.fit(distinct, pool)
-    models = linear
-    added: list[Column] = []
-    while (best := models.best(steps, products=True)).p_value < LEVEL and len(added) < MOST_TERMS:
+    models = linear = _Models.fit(sample, pool)
+    added: list[_Column] = []
+    while (best := models.best(steps, products=True)).p_value < _LEVEL and len(added) < _MOST_TERMS:
         added.append(best.column)
-        models = _Models.fit(distinct, [*pool, *added], models)
+        models = _Models.fit(sample, [*pool, *added], models)
 
-    both = f"the models of {sample.names.treatment} and {sample.names.outcome} both"
-    effect = "so 'selection' and 'effect' may be biased"
+    found = []
     if best.missed_by_both:
-        cause = f"After {MOST_TERMS} added terms, {both} still miss one ({best.column.name})"
-        remarks.warn(ModelWarning(f"{cause}, {effect}. Add such terms yourself, or {_REMEDY}."))
+        cause = "After {most} added terms, the models of {both} both still miss one ({term})"
+        found.append(_misfit(sample, "missed_term", cause, best.column.name))
     elif len(pool) > 1 and models.best(linear.index_steps(), products=False).missed_by_both:
-        cause = f"Along a sum of several covariates, {both} miss a step that no one term gives"
-        remarks.warn(ModelWarning(f"{cause}, {effect}. Add that step yourself, or {_REMEDY}."))
-    return _with_terms(distinct, added, remarks) if added else distinct
-
-
-def _with_cuts(columns: list[Column], sample: Sample) -> list[Steps]:
-    found = (Steps.of(column, sample.tally) for column in columns)
-    return [steps for steps in found if len(steps.cuts)]
-
-
-def _with_terms(distinct: Distinct, added: list[Column], remarks: Remarks) -> Distinct:
+        cause = "Along a sum of several covariates, the models of {both} both miss a step"
+        found.append(_misfit(sample, "missed_step", cause))
+    if not added:
+        return sample, tuple(found)
     names = [column.name for column in added]
-    remarks.note(f"{ADDED} {len(added)} term(s) that linear models miss: {'; '.join(names)}.")
-    return distinct.with_columns(names, [column.values for column in added])
+    values = np.column_stack([column.values for column in added])
+    variances = np.average(_centred(values, sample.counts) ** 2, axis=0, weights=sample.counts)
+    wider = replace(
+        sample,
+        covariates=matrix.beside(values, names, names, np.zeros(len(names))),
+        variances=np.r_[sample.variances, variances],
+        added=tuple(names),
+    )
+    wording = "The search added {count} term(s) that linear models miss: {terms}."
+    return wider, (
+        *found,
+        note("searched_terms", wording, count=len(names), terms="; ".join(names)),
+    )
+
+
+def _misfit(sample: Sample, code: str, cause: str, term: str | None = None) -> Diagnostic:
+    wording = (
+        f"{cause}, so 'selection' and 'effect' may be biased. Add such terms yourself, or give "
+        "decompose boosted trees as outcome_model and propensity_model."
+    )
+    both = f"{sample.names.treatment} and {sample.names.outcome}"
+    return warning(ModelWarning, code, wording, most=_MOST_TERMS, both=both, term=term)
+
+
+def sampled_on(sample: Sample) -> list[str]:
+    """Which of the class and the outcome the weights depend on, given the covariates."""
+    if sample.weights is None or np.ptp(sample.weights) == 0:
+        return []
+    names = (sample.names.treatment, sample.names.outcome)
+    return [
+        name
+        for name, targets in zip(names, _targets(sample), strict=True)
+        if any(_tied_to_weights(sample, rows, target) for rows, target in targets)
+    ]
+
+
+def _tied_to_weights(sample: Sample, rows: slice, target: Array) -> bool:
+    assert sample.weights is not None
+    x, counts = sample.covariates.values[rows], sample.counts[rows]
+    size = counts.sum()
+    if np.ptp(target) == 0 or size <= 2 * x.shape[1]:
+        return False
+    both = np.column_stack([sample.weights[rows], target])
+    normal = Design.plain(x).gram(counts[None], slice(None))[0]
+    normal += size * 1e-9 * np.diag(np.r_[0, sample.variances])
+    weights, values = (both - x @ np.linalg.solve(normal, x.T @ (both * counts[:, None]))).T
+    scores = counts * weights * values
+    squares = counts @ values**2
+    variance = max(sample.squares(scores, rows), counts @ weights**2 * squares / size)
+    critical = special.chdtri(1, _SAMPLING_LEVEL / (len(sample.cells.arms) - 1))
+    material = _MATERIAL * squares * (counts @ both[:, 0] ** 2)
+    return bool(scores.sum() ** 2 > max(critical * variance, material))
+
+
+def _forks(low: int, high: int) -> Iterator[tuple[int, int, int]]:
+    """The arms halved again and again, which turns one choice into uncorrelated pairs."""
+    if high - low > 1:
+        middle = (low + high) // 2
+        yield low, middle, high
+        yield from _forks(middle, high)
+        yield from _forks(low, middle)
+
+
+def _targets(sample: Sample) -> tuple[list[tuple[slice, Array]], list[tuple[slice, Array]]]:
+    """What the models predict, and in which rows: each fork of the class, and each cell's Y."""
+    cells = sample.cells
+    of_class = []
+    for group in GROUPS:
+        for low, middle, high in _forks(0, len(cells.arms)):
+            rows = cells.between(group, low, high)
+            of_class.append((rows, 1.0 * (sample.arm[rows] >= middle)))
+    return of_class, [(cells[cell], sample.outcome[cells[cell]]) for cell in cells]
 
 
 def _strongest(sample: Sample) -> Array:
     """The covariates to search among, by their score statistics for the class and the outcome."""
     count = len(sample.covariates.names)
-    if count <= STRONGEST:
+    if count <= _STRONGEST:
         return np.arange(count)
-    forks = [fork for group in range(len(sample.groups)) for fork in sample.cells.forks(group)]
-    targets = [(fork.rows, sample.upper(fork)) for fork in forks]
-    targets += [(sample.cells[cell], sample.outcome[sample.cells[cell]]) for cell in sample.cells]
+    of_class, of_outcome = _targets(sample)
     strength = np.zeros(count)
-    for rows, target in targets:
+    for rows, target in of_class + of_outcome:
         if np.ptp(target) > 0:
-            y = centred(target, sample.tally[rows])
-            counted = sample.tally[rows] * y
+            y = _centred(target, sample.counts[rows])
+            counted = sample.counts[rows] * y
             strength += (counted @ sample.covariates.columns[rows]) ** 2 / (counted @ y)
-    return np.sort(np.argsort(-strength / sample.variances, kind="stable")[:STRONGEST])
+    return np.sort(np.argsort(-strength / sample.variances, kind="stable")[:_STRONGEST])
 
 
 def _standard(values: Array, counts: Array) -> Array:
-    values = centred(values, counts)
+    values = _centred(values, counts)
     return np.asarray(values / (np.sqrt(counts @ values**2 / counts.sum()) or 1))
-
-
-def _of_class(sample: Sample, rows: slice, observed: Array, p: Array) -> Residuals:
-    counts = sample.tally[rows]
-    return Residuals(rows, counts, counts * (observed - p), counts * p * (1 - p), of_class=True)
-
-
-def _of_outcome(sample: Sample, rows: slice, x: Array) -> Residuals:
-    counts = sample.tally[rows]
-    y = _standard(sample.outcome[rows], counts)
-    counted = x.T * counts
-    left = y - x @ np.linalg.solve(counted @ x + _penalty(x.shape[1]), counted @ y)
-    variance = counts @ left**2 / counts.sum()
-    return Residuals(rows, counts, counts * left, counts * variance, of_class=False)
 
 
 def _penalty(width: int) -> Array:
     return np.diag(np.r_[0, np.ones(width - 1)])
 
 
-def _one_class(
-    sample: Sample, group: int, design: Design, start: Array | None
-) -> tuple[Array, list[Residuals]]:
-    """The coefficients of a group's model of the class, and its residuals."""
-    rows = sample.groups[group]
-    d = sample.treatment[rows]
-    coefficients = Logit.fit(design, d, sample.tally[rows], start).coefficients
-    p = probabilities(design, coefficients[None])[0]
-    return coefficients, [_of_class(sample, rows, d, p)]
+def _with_cuts(columns: list[_Column], sample: Sample) -> list[_Steps]:
+    found = (_Steps.of(column, sample.counts) for column in columns)
+    return [steps for steps in found if len(steps.cuts)]
 
 
-def _several_classes(
-    sample: Sample, group: int, design: Design, start: Array | None
-) -> tuple[Array, list[Residuals]]:
-    """The same with coefficients by class, and residuals at each fork."""
-    rows = sample.groups[group]
-    arms = sample.treatment[rows].astype(np.intp)
-    model = Multinomial.fit(design, arms, sample.tally[rows], start)
-    if not np.isfinite(model.coefficients).all():
-        return model.coefficients, []
-    chances = model.probabilities(model.coefficients[None], np.arange(len(design.matrix)))[0]
-    found = []
-    for fork in sample.cells.forks(group):
-        own = chances[:, fork.rows.start - rows.start : fork.rows.stop - rows.start]
-        p = own[fork.middle : fork.high].sum(axis=0) / own[fork.low : fork.high].sum(axis=0)
-        found.append(_of_class(sample, fork.rows, sample.upper(fork), p))
-    return model.coefficients, found
+def _centred(values: Array, counts: Array) -> Array:
+    return np.asarray(values - counts @ values / counts.sum())
 
 
-def _direction(coefficients: Array) -> Array:
-    """The log odds of one class, or the direction along which several differ most."""
-    if coefficients.ndim == 1:
-        return coefficients
-    return np.asarray(np.r_[0, np.linalg.svd(coefficients[:, 1:], full_matrices=False)[2][0]])
+@dataclass(frozen=True, eq=False)
+class _Column:
+    """A covariate, or a term made of covariates. Its own values are ``values + shift``."""
+
+    name: str
+    values: Array
+    shift: float = 0.0
+
+    def times(self, other: _Column, counts: Array) -> _Column:
+        product = _centred(self.values, counts) * _centred(other.values, counts)
+        if other is self:
+            return _Column(f"{self.as_factor} squared", product)
+        return _Column(f"{self.as_factor}:{other.as_factor}", product)
+
+    def above(self, cut: float) -> _Column:
+        return _Column(f"{self.name} > {cut + self.shift:.4g}", (self.values > cut) * 1.0)
+
+    @property
+    def as_factor(self) -> str:
+        return f"({self.name})" if " " in self.name else self.name
+
+
+class _Residuals(NamedTuple):
+    """What one model leaves unexplained in its rows, and the variance that it expects there.
+
+    Both are summed over the ``counts`` of rows that each row stands for.
+    """
+
+    rows: slice
+    counts: Array
+    values: Array
+    variances: Array
+    of_class: bool
+
+
+@dataclass(frozen=True, eq=False)
+class _Steps:
+    """The cuts of one covariate, and how many of them each row lies above."""
+
+    column: _Column
+    cuts: Array
+    bins: Array
+
+    @classmethod
+    def of(cls, column: _Column, counts: Array) -> _Steps:
+        size = counts.sum()
+        count = int(np.clip(size // _ROWS_PER_BIN, _FEWEST_BINS, _MOST_BINS))
+        order = np.argsort(column.values)
+        ranked = column.values[order]
+        ranks = np.linspace(_TAIL, 1 - _TAIL, count - 1) * size
+        cuts = np.unique(ranked[np.searchsorted(np.cumsum(counts[order]), ranks, "right")])
+        cuts = cuts[cuts < ranked[-1]]
+        if ((ranked == ranked[0]) | (ranked == ranked[-1])).all():
+            cuts = cuts[:0]  # a binary covariate is its own step
+        bins = np.empty(len(ranked), np.intp)
+        ends = np.r_[0, np.searchsorted(ranked, cuts, "right"), len(ranked)]
+        bins[order] = np.repeat(np.arange(len(cuts) + 1), np.diff(ends))
+        return cls(column, cuts, bins)
+
+    def scores(self, models: Sequence[_Residuals]) -> Array:
+        """Each cut's summed score statistics, allowing only for the covariate's own slope."""
+        total = np.zeros(len(self.cuts))
+        for model in models:
+            x = self.column.values[model.rows]
+            x = x - model.variances @ x / model.variances.sum()
+            above = self._above(model, model.variances)
+            spread = above * (1 - above / model.variances.sum())
+            slope_spread = model.variances @ x**2
+            if slope_spread > 0:
+                spread -= self._above(model, model.variances * x) ** 2 / slope_spread
+            total += _ratio(self._above(model, model.values) ** 2, spread, model)
+        return total
+
+    def _above(self, model: _Residuals, values: Array) -> Array:
+        sums = np.bincount(self.bins[model.rows], values, len(self.cuts) + 1)
+        return np.asarray(sums.sum() - np.cumsum(sums)[:-1])
+
+
+def _product_scores(columns: Array, models: Sequence[_Residuals]) -> Array:
+    """The summed score statistics of every pair's product, with no allowance for other terms."""
+    total = np.zeros((columns.shape[1], columns.shape[1]))
+    for model in models:
+        x = _centred(columns[model.rows], model.counts)
+        squares = x * x
+        spread = (squares.T * model.variances) @ squares
+        spread -= ((x.T * model.variances) @ x) ** 2 / model.variances.sum()
+        total += _ratio(((x.T * model.values) @ x) ** 2, spread, model)
+    return total
+
+
+def _ratio(squares: Array, spread: Array, model: _Residuals) -> Array:
+    """A candidate that hardly varies in a model's rows says nothing of that model."""
+    varies = spread > 1e-9 * model.variances.sum()
+    return np.where(varies, squares / np.where(varies, spread, 1), 0)
+
+
+class _Best(NamedTuple):
+    column: _Column
+    p_value: float  # multiplied by the number of candidates
+    p_of_each: float  # the larger of the plain p-values for the class alone and the outcome alone
+
+    @property
+    def missed_by_both(self) -> bool:
+        """A term that only one of the two kinds of model lacks causes no bias."""
+        return self.p_value < _LEVEL and self.p_of_each < _LEVEL_OF_EACH
 
 
 @dataclass(frozen=True, eq=False)
 class _Models:
     """A ridge logit for the class in each group, and a ridge regression in each cell."""
 
-    distinct: Distinct
-    columns: list[Column]
+    sample: Sample
+    columns: list[_Column]
     x: Array  # a constant, and the standardised columns
-    residuals: list[Residuals]
+    residuals: list[_Residuals]
     logits: dict[int, Array]  # by group, where the model converged
 
     @classmethod
-    def fit(
-        cls, distinct: Distinct, columns: list[Column], before: _Models | None = None
-    ) -> _Models:
+    def fit(cls, sample: Sample, columns: list[_Column], before: _Models | None = None) -> _Models:
         """The models of the class start from those ``before``, which lack the last column."""
-        sample = distinct.sample
-        standard = [_standard(column.values, sample.tally) for column in columns]
+        standard = [_standard(column.values, sample.counts) for column in columns]
         x = np.array([np.ones(len(sample)), *standard]).T
-        penalty = _penalty(x.shape[1])
-        residuals = []
-        logits = {}
-        for group, rows in enumerate(sample.groups):
-            design = replace(Design.plain(x[rows]), penalty=penalty)
-            model = _several_classes if sample.names.classes else _one_class
+        models = cls(sample, columns, x, [], {})
+        for group in GROUPS:
             start = None
             if before is not None and group in before.logits:
                 start = np.insert(before.logits[group], len(columns), 0, axis=-1)
-            coefficients, found = model(sample, group, design, start)
-            if np.isfinite(coefficients).all():
-                residuals += found
-                logits[group] = coefficients
-        for cell in sample.cells:
-            rows = sample.cells[cell]
-            if np.ptp(sample.outcome[rows]) > 0:
-                residuals.append(_of_outcome(sample, rows, x[rows]))
-        return cls(distinct, columns, x, residuals, logits)
+            models._fit_class(group, start)
+        for rows, outcome in _targets(sample)[1]:
+            if np.ptp(outcome) > 0:
+                models._fit_outcome(rows)
+        return models
 
-    def index_steps(self) -> list[Steps]:
-        """The steps in each group's log odds of the class."""
-        directions = map(_direction, self.logits.values())
-        # Summed column by column, equal rows get equal values, and so one side of every cut.
-        log_odds = [reduce(np.add, self.x.T * own[:, None]) for own in directions]
-        columns = [Column("the log odds", values) for values in log_odds]
-        return _with_cuts(columns, self.distinct.sample)
+    def _fit_class(self, group: int, start: Array | None) -> None:
+        cells = self.sample.cells
+        rows = cells.groups[group]
+        design = Design.plain(self.x[rows], _penalty(self.x.shape[1]))
+        arm, counts = self.sample.arm[rows], self.sample.counts[rows]
+        if len(cells.arms) == len(ARMS):
+            coefficients = Logit.fit(design, arm, counts, start).coefficients
+            treated = probabilities(design, coefficients[None])[0]
+            propensities = np.array([1 - treated, treated])
+        else:
+            model = Multinomial.fit(design, arm, counts, start)
+            coefficients = model.coefficients
+            propensities = model.probabilities(coefficients[None], np.arange(len(arm)))[0]
+        if not np.isfinite(coefficients).all():
+            return
+        self.logits[group] = coefficients
+        for low, middle, high in _forks(0, len(cells.arms)):
+            fork = cells.between(group, low, high)
+            own = slice(fork.start - rows.start, fork.stop - rows.start)
+            p = propensities[middle:high, own].sum(axis=0) / propensities[low:high, own].sum(axis=0)
+            errors = counts[own] * ((arm[own] >= middle) - p)
+            variances = counts[own] * p * (1 - p)
+            self.residuals.append(_Residuals(fork, counts[own], errors, variances, True))
 
-    def best(self, steps: list[Steps], *, products: bool) -> _Best:
-        shortlist = self._best_steps(steps)
+    def _fit_outcome(self, rows: slice) -> None:
+        x, counts = self.x[rows], self.sample.counts[rows]
+        y = _standard(self.sample.outcome[rows], counts)
+        counted = x.T * counts
+        left = y - x @ np.linalg.solve(counted @ x + _penalty(x.shape[1]), counted @ y)
+        variance = counts @ left**2 / counts.sum()
+        self.residuals.append(_Residuals(rows, counts, counts * left, counts * variance, False))
+
+    def index_steps(self) -> list[_Steps]:
+        """The steps in each group's log odds, or along the direction in which many differ most."""
+        columns = []
+        for own in self.logits.values():
+            if own.ndim > 1:
+                own = np.r_[0, np.linalg.svd(own[:, 1:], full_matrices=False)[2][0]]
+            # Summed column by column, equal rows get equal values, and so one side of every cut.
+            columns.append(_Column("the log odds", reduce(np.add, self.x.T * own[:, None])))
+        return _with_cuts(columns, self.sample)
+
+    def best(self, steps: list[_Steps], *, products: bool) -> _Best:
+        counts = self.sample.counts
+        ranked = [(found.scores(self.residuals), found) for found in steps]
+        ranked.sort(key=lambda pair: -pair[0].max())
+        shortlist = [own.column.above(own.cuts[s.argmax()]) for s, own in ranked[:_SHORTLIST]]
         tried = sum(len(found.cuts) for found in steps)
         if products:
-            shortlist += self._best_products()
-            tried += len(self.columns) * (len(self.columns) + 1) // 2
+            first, second = np.triu_indices(len(self.columns))
+            scores = _product_scores(self.x[:, 1:], self.residuals)[first, second]
+            for k in np.argsort(-scores, kind="stable")[:_SHORTLIST]:
+                shortlist.append(self.columns[first[k]].times(self.columns[second[k]], counts))
+            tried += len(scores)
         if not shortlist or not self.residuals:
             return _Best(self.columns[0], 1.0, 1.0)
-        counts = self.distinct.sample.tally
         candidates = np.array([_standard(column.values, counts) for column in shortlist]).T
-        at, statistics = self._winner([self._scores(candidates, model) for model in self.residuals])
+        by_model = np.array([self._statistics(candidates, model) for model in self.residuals])
+        at = int(by_model.sum(axis=0).argmax())
+        statistics = by_model[:, at]
 
         def p_value(own: Array) -> float:
             return float(special.chdtrc(max(1, np.count_nonzero(own)), own.sum()))
@@ -228,20 +366,12 @@ class _Models:
         each = max(p_value(statistics[of_class]), p_value(statistics[~of_class]))
         return _Best(shortlist[at], tried * p_value(statistics), each)
 
-    def _best_steps(self, steps: list[Steps]) -> list[Column]:
-        ranked = [(found.scores(self.residuals), found) for found in steps]
-        ranked.sort(key=lambda pair: -pair[0].max())
-        return [found.column.above(found.cuts[own.argmax()]) for own, found in ranked[:_SHORTLIST]]
+    def _statistics(self, candidates: Array, model: _Residuals) -> Array:
+        """The candidates' score statistics in one model, net of the terms that it already has.
 
-    def _best_products(self) -> list[Column]:
-        scores = product_scores(self.x[:, 1:], self.residuals)
-        first, second = np.triu_indices(len(self.columns))
-        best = np.argsort(-scores[first, second], kind="stable")[:_SHORTLIST]
-        counts = self.distinct.sample.tally
-        return [self.columns[first[k]].times(self.columns[second[k]], counts) for k in best]
-
-    def _scores(self, candidates: Array, model: Residuals) -> _Scores:
-        """The candidates' scores in one model, net of the terms that it already has."""
+        Each takes the larger of the expected and the robust variance: the second alone is far too
+        small where a candidate picks rows with no errors.
+        """
         x = self.x[model.rows]
         weighted = x.T * model.variances
         normal = weighted @ x + 1e-9 * model.variances.sum() * _penalty(x.shape[1])
@@ -249,24 +379,6 @@ class _Models:
         z = z - x @ np.linalg.solve(normal, weighted @ z)
         expected = model.variances @ z**2
         expected[expected <= 1e-8 * model.variances.sum()] = np.inf  # one that hardly varies
-        return _Scores(model.rows, z.T * model.values, expected)
-
-    def _winner(self, models: list[_Scores]) -> tuple[int, Array]:
-        """The best candidate, and its statistic in each model.
-
-        A statistic takes the larger of the expected and the robust variance: the second alone is
-        far too small where a candidate picks rows with no errors. The first is the cheaper, and
-        rules most candidates out.
-        """
-        squares = np.array([model.by_row.sum(axis=1) ** 2 for model in models])
-        expected = np.array([model.expected for model in models])
-        at_most = (squares / expected).sum(axis=0)
-        winner, best = 0, np.zeros(len(models))
-        for at in np.argsort(-at_most, kind="stable"):
-            if not at_most[at] > best.sum():
-                break
-            robust = [self.distinct.square(model.by_row[at], model.rows) for model in models]
-            statistics = squares[:, at] / np.maximum(expected[:, at], robust)
-            if statistics.sum() > best.sum():
-                winner, best = int(at), statistics
-        return winner, best
+        scores = z.T * model.values
+        variances = np.maximum(expected, self.sample.squares(scores, model.rows))
+        return np.nan_to_num(scores.sum(axis=1) ** 2 / variances)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from gapdecomp.decomposition.headline import rests_on
+from gapdecomp.decomposition.wording import rests_on
 from gapdecomp.errors import listing, quoted
 from gapdecomp.explanation.discovery.findings import FoundSetting
 from gapdecomp.explanation.evidence import Evidence

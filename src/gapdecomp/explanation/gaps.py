@@ -136,8 +136,8 @@ def causes(model: str, group: int, fit: Fit) -> Iterator[Cause]:
     }
     if terms["selection"].error > 0:
         found["selection"] = terms["selection"]
-    if fit.settings is not None:
-        found[COMPOSITION] = _guarded(fit.settings.select([COMPOSITION]))
+    if (split := fit.by_setting.value) is not None:
+        found[COMPOSITION] = _guarded(split.terms.select([COMPOSITION]))
     for term, estimate in found.items():
         slack = fit.names.unmatched if term in ("prevalence", WITHIN) else 0.0
         yield Cause(model=model, group=group, estimate=estimate, term=term, slack=slack)

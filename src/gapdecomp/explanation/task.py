@@ -10,9 +10,9 @@ import pandas as pd
 
 from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.options import Options
-from gapdecomp.decomposition.question import Question
-from gapdecomp.decomposition.request import Request
+from gapdecomp.decomposition.estimator import Options
+from gapdecomp.decomposition.groups.pairs import Request
+from gapdecomp.decomposition.sample import Question
 from gapdecomp.errors import DataError, GapDecompWarning
 from gapdecomp.explanation.labels import MISSING, ModelOutput, Truth
 from gapdecomp.inference.bootstrap import Bootstrap

@@ -14,6 +14,7 @@ from gapdecomp import limits
 from gapdecomp._typing import Array, Seed
 from gapdecomp.diagnostics import Diagnostics, warning
 from gapdecomp.errors import BootstrapWarning, GapDecompError, IdentificationError
+from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.influence import Influence
 from gapdecomp.inference.jobs import batches, check_jobs, gather, root_seed, stream
 from gapdecomp.inputs import arguments
@@ -21,8 +22,7 @@ from gapdecomp.inputs import arguments
 INTERVALS = ("percentile", "basic", "normal", "bca")
 MAX_FAILED = 0.10
 _BLOCK_CELLS = 160_000
-_CACHED_CELLS = 40_000
-_BATCH_DRAWS = 64
+_BATCH_DRAWS = 16
 _BATCH_CELLS = 2**22
 
 
@@ -53,17 +53,12 @@ class Resampler:
     def unit_counts(self, seed: np.random.SeedSequence, block: int) -> Array:
         """The same for each cluster, or without clusters each row, in the order of ``slots``."""
         rng = stream(seed, block)
-        counts = np.zeros((self.block, sum(self._sizes)))
-        start = 0
+        counts = []
         for size in self._sizes:
-            step = max(1, _CACHED_CELLS // size)
-            for first in range(0, self.block, step):
-                part = counts[first : first + step]
-                picks = rng.integers(start, start + size, size=(len(part), size))
-                picks += part.shape[1] * np.arange(len(part))[:, None]
-                np.add.at(part.reshape(-1), picks.reshape(-1), 1.0)
-            start += size
-        return counts
+            picks = rng.integers(size, size=(self.block, size))
+            picks += size * np.arange(self.block)[:, None]
+            counts.append(np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape))
+        return np.concatenate(counts, axis=1, dtype=float)
 
 
 class Pooled:
@@ -73,21 +68,10 @@ class Pooled:
         self._resampler = resampler
         self._members = sparse.csr_array((np.ones(len(codes)), (codes, resampler.slots)))
         self.rows = int(codes.max()) + 1
-        self._blocks = _blocks_together(self.rows, resampler.block)
-        self.block = self._blocks * resampler.block
+        self.block = resampler.block
 
     def weights(self, seed: np.random.SeedSequence, block: int) -> Array:
-        out = np.empty((self.block, self.rows))
-        for i, part in enumerate(np.split(out, self._blocks)):
-            drawn = self._resampler.unit_counts(seed, block * self._blocks + i)
-            for pooled, counts in zip(part, drawn, strict=True):
-                pooled[:] = self._members @ counts
-        return out
-
-
-def _blocks_together(rows: int, block: int) -> int:
-    """Small blocks are evaluated together, where memory allows, to make matrix products pay."""
-    return max(1, min(_BATCH_DRAWS, _BATCH_CELLS // rows) // block)
+        return np.asarray((self._members @ self._resampler.unit_counts(seed, block).T).T)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,24 +81,22 @@ class _Job:
     seed: np.random.SeedSequence
     draws: int
 
-    def __call__(self, blocks: range) -> Array:
-        size = self.resampler.block
-        out = []
-        step = _blocks_together(self.resampler.rows, size)
-        with np.errstate(all="ignore"):
-            for start in range(0, len(blocks), step):
-                weights = self._weights(blocks[start : start + step])
-                out.append(self.statistic(weights[: self.draws - blocks[start] * size]))
-        return np.concatenate(out)
+    @property
+    def batch(self) -> int:
+        """How many draws are evaluated together: whole blocks, enough to make products pay."""
+        block = self.resampler.block
+        return block * max(1, min(_BATCH_DRAWS, _BATCH_CELLS // self.resampler.rows) // block)
 
-    def _weights(self, blocks: range) -> Array:
-        """Holding every block until all are joined would take twice the memory, and fresh pages."""
-        if len(blocks) == 1:
-            return self.resampler.weights(self.seed, blocks[0])
-        out = np.empty((len(blocks), self.resampler.block, self.resampler.rows))
-        for part, block in zip(out, blocks, strict=True):
-            part[:] = self.resampler.weights(self.seed, block)
-        return out.reshape(-1, self.resampler.rows)
+    def __call__(self, batches: range) -> Array:
+        block = self.resampler.block
+        out = []
+        for start in (number * self.batch for number in batches):
+            stop = min(start + self.batch, self.draws)
+            blocks = range(start // block, math.ceil(stop / block))
+            weights = np.concatenate([self.resampler.weights(self.seed, own) for own in blocks])
+            with np.errstate(all="ignore"):
+                out.append(self.statistic(np.ascontiguousarray(weights[: stop - start])))
+        return np.concatenate(out)
 
 
 @dataclass(frozen=True)
@@ -165,10 +147,9 @@ class Bootstrap:
         A replicate fails if a statistic flagged as ``required`` (by default, any) is not finite;
         ``cause`` says what usually brings that about.
         """
-        block = resampler.block
-        tasks = batches(math.ceil(self.draws / block))
-        sizes = [min(self.draws, task.stop * block) - task.start * block for task in tasks]
         job = _Job(statistic, resampler, self.seed, self.draws)
+        tasks = batches(math.ceil(self.draws / job.batch))
+        sizes = [min(self.draws, task.stop * job.batch) - task.start * job.batch for task in tasks]
         out = np.concatenate(
             gather(job, tasks, self.n_jobs, label="bootstrap", progress=self.progress, sizes=sizes)
         )
@@ -185,3 +166,15 @@ class Bootstrap:
             )
         lost = warning(BootstrapWarning, "failed_draws", wording + " and were left out.", **values)
         return out[~failed], (lost,)
+
+
+def inference_fact(estimates: Estimates, analytic: str, scheme: str, clustered: str | None) -> str:
+    """The summary's line on how errors and intervals were computed."""
+    if estimates.draws is None:
+        finite = np.ndim(estimates.df) == 0 and np.isfinite(estimates.df)
+        how = analytic + (f", t({estimates.df:g})" if finite else "")
+    else:
+        how = f"{scheme}, {len(estimates.draws):,} draws, {estimates.interval} intervals"
+        if estimates.interval != "normal":
+            how += f" (no p-value can be under {2 / (len(estimates.draws) + 1):.2g})"
+    return how + (f"; {clustered}" if clustered else "")

@@ -21,6 +21,7 @@ _ROUNDING = 1e-13  # the share of a sum of squares that may be rounding error
 _CLEAR = 1e-3  # a column of which this share is left is distinct, however it was rounded
 MANY = 8  # replicates enough to repay building the products of all pairs of columns
 _PAIR_CELLS = 2**23
+_STRIP_CELLS = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +38,8 @@ class Design:
     penalty: Array | None = None
 
     @classmethod
-    def plain(cls, matrix: Array) -> Design:
-        return cls(matrix, [slice(0, len(matrix))], [np.arange(matrix.shape[1])])
+    def plain(cls, matrix: Array, penalty: Array | None = None) -> Design:
+        return cls(matrix, [slice(0, len(matrix))], [np.arange(matrix.shape[1])], penalty)
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_pairs"}
@@ -48,29 +49,16 @@ class Design:
         return int(max(index.max() for index in self.index)) + 1
 
     @cached_property
-    def _triangle(self) -> tuple[Array, ...]:
-        return np.triu_indices(self.matrix.shape[1])
-
-    @cached_property
     def _pairs(self) -> Array:
         """Products of every pair of columns, which make a batch of Gram matrices one product."""
-        first, second = self._triangle
-        pairs = self.matrix.take(first, axis=1)
-        pairs *= self.matrix.take(second, axis=1)
-        return pairs
+        first, second = np.triu_indices(self.matrix.shape[1])
+        return np.asarray(self.matrix.take(first, axis=1) * self.matrix.take(second, axis=1))
 
     @property
     def narrow(self) -> bool:
         """Whether the products of all pairs of columns are few enough to keep."""
         height, width = self.matrix.shape
         return bool(width <= 64 and height * width * width <= 2 * _PAIR_CELLS)
-
-    def strips(self, replicates: int) -> Iterator[tuple[slice, Array]]:
-        """Runs of rows small enough to stay in cache, each with its parameters' positions."""
-        step = max(512, min(2**15 // replicates, 2**17 // self.matrix.shape[1]))
-        for block, index in zip(self.blocks, self.index, strict=True):
-            for start in range(block.start, block.stop, step):
-                yield slice(start, min(start + step, block.stop)), index
 
     def predict(self, coefficients: Array) -> Array:
         out = np.empty((len(coefficients), len(self.matrix)))
@@ -81,12 +69,12 @@ class Design:
     def gram(self, weights: Array, rows: Selection) -> Array:
         """Weighted cross-products of the columns over ``rows``.
 
-        Weights may be negative only in a narrow design, with one row of them per parameter.
+        Weights may be negative only in a narrow design, with ``MANY`` rows of them.
         """
         height, width = self.matrix.shape
         out = np.zeros((len(weights), width, width))
-        if self.narrow and (len(weights) >= MANY or width <= MANY):
-            first, second = self._triangle
+        if self.narrow and len(weights) >= MANY:
+            first, second = np.triu_indices(width)
             out[:, first, second] = out[:, second, first] = weights[:, rows] @ self._pairs[rows]
             return out
         positions = np.arange(height)[rows]
@@ -101,8 +89,6 @@ class Design:
 
     def sums(self, weights: Array, values: Array, rows: Selection) -> Array:
         """Weighted cross-products of the columns with ``values`` over ``rows``."""
-        if len(weights) > self.matrix.shape[1]:  # scale whichever array is the smaller
-            return np.asarray(weights[:, rows] @ (self.matrix[rows] * values[rows, None]))
         return np.asarray((weights[:, rows] * values[rows]) @ self.matrix[rows])
 
     def assemble(self, grams: Sequence[Array]) -> Array:
@@ -114,12 +100,80 @@ class Design:
             out += self.penalty
         return out
 
-    def collect(self, sums: Sequence[Array]) -> Array:
-        """Per-block column sums, added up by parameter."""
-        out = np.zeros((len(sums[0]), self.size))
-        for part, index in zip(sums, self.index, strict=True):
-            out[:, index] += part
+
+class Folds:
+    """A design's rows by fold, for many models at once: one for each replicate and fold.
+
+    A fold's model is fitted to the other folds. Results have one row per model, the folds of the
+    first replicate coming first. With no ``folds``, a replicate's one model is fitted to every row.
+    Only the rows of ``parts``, which has one for each block, are used.
+    """
+
+    def __init__(
+        self, design: Design, folds: Array | None = None, parts: Sequence[slice] | None = None
+    ) -> None:
+        self.design = design
+        self.count = 1 if folds is None else int(folds.max()) + 1
+        self._runs: list[tuple[Array, int, int]] = []
+        for block, part in enumerate(parts or design.blocks):
+            rows = np.arange(part.start, part.stop)
+            if folds is None:
+                self._runs.append((rows, block, -1))
+            else:
+                self._runs += [(rows[folds[part] == k], block, k) for k in range(self.count)]
+
+    def strips(self, models: int = 1) -> Iterator[tuple[Selection, int, int]]:
+        """Rows with their block and fold, so few that they and the models' values stay in cache."""
+        height = max(256, _STRIP_CELLS // max(2 * models, self.design.matrix.shape[1]))
+        for rows, block, fold in self._runs:
+            for start in range(0, len(rows), height):
+                yield _as_slice(rows[start : start + height]), block, fold
+
+    def grams(self, weights: Array) -> Array:
+        """The columns' weighted cross-products, by block and model."""
+        width = self.design.matrix.shape[1]
+        own = np.zeros((len(self.design.blocks), len(weights), self.count, width, width))
+        for rows, block, fold in self._runs:
+            own[block, :, fold] = self.design.gram(weights, _as_slice(rows))
+        return self._outside(own).reshape(len(own), -1, width, width)
+
+    def sums(self, weights: Array, values: Array) -> Array:
+        """Each model's weighted cross-products of the columns with ``values``, by parameter."""
+        design = self.design
+        own = np.zeros((len(weights), self.count, design.size))
+        for rows, block, fold in self.strips():
+            own[:, fold, design.index[block]] += design.sums(weights, values, rows)
+        return self._outside(own[None]).reshape(-1, design.size)
+
+    def _outside(self, own: Array) -> Array:
+        """From sums by block, replicate and fold, those of the other folds."""
+        if self.count > 1:
+            np.subtract(own.sum(axis=2, keepdims=True), own, out=own)
+        return own
+
+    def training(self, weights: Array, model: int) -> Array:
+        """One model's weight for each row."""
+        replicate, held_out = divmod(model, self.count)
+        out = np.zeros(weights.shape[1])
+        for rows, _, fold in self._runs:
+            if fold != held_out:
+                out[rows] = weights[replicate, rows]
         return out
+
+    def predict(self, coefficients: Array) -> Array:
+        """By replicate, each row's prediction from the model that never saw it."""
+        design = self.design
+        by_fold = coefficients.reshape(-1, self.count, design.size)
+        out = np.empty((len(by_fold), len(design.matrix)))
+        for rows, block, fold in self.strips():
+            out[:, rows] = by_fold[:, fold, design.index[block]] @ design.matrix[rows].T
+        return out
+
+
+def _as_slice(rows: Array) -> Selection:
+    """Adjacent rows are quicker to reach."""
+    adjacent = len(rows) and rows[-1] - rows[0] + 1 == len(rows)
+    return slice(rows[0], rows[-1] + 1) if adjacent else rows
 
 
 def solve(normal: Array, right: Array, *, target: Array | None = None) -> Array:
@@ -133,8 +187,6 @@ def solve(normal: Array, right: Array, *, target: Array | None = None) -> Array:
     # One singular system fails the whole batch, which is then taken one at a time.
     if normal.shape[1] <= 64 and todo.all() and (factor := cholesky(normal)) is not None:
         regular = _regular(factor, normal)
-        if regular.all():
-            return np.asarray(np.linalg.solve(normal, right[..., None])[..., 0])
         out[regular] = np.linalg.solve(normal[regular], right[regular][..., None])[..., 0]
         todo &= ~regular
     for i in np.flatnonzero(todo):
@@ -193,13 +245,3 @@ def independent(gram: Array, squares: Array | None = None) -> Array:
             keep[j] = True
             factor[j:, j] = rest / np.sqrt(rest[0])
     return keep
-
-
-def fitted_values(
-    design: Design, weights: Array, rows: Selection, outcomes: Sequence[Array]
-) -> list[Array]:
-    """Regress each outcome on a plain design within ``rows``, and predict for every row."""
-    normal = design.gram(weights, rows)
-    target = design.gram(weights, slice(None))
-    sums = [(weights * outcome)[:, rows] @ design.matrix[rows] for outcome in outcomes]
-    return [design.predict(solve(normal, right, target=target)) for right in sums]

@@ -1,30 +1,32 @@
-"""Logistic regression, run to full convergence."""
+"""Logistic regression, and the descent that fits many such models at once."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+from scipy import linalg
 
 from gapdecomp._typing import Array
-from gapdecomp.inference.linear import Design
-from gapdecomp.inference.quasi_newton import History, direction, remaining, remember, solver
+from gapdecomp.inference.linear import Design, Folds, cholesky
 
-# Convergence is judged by the Newton decrement g'H⁻¹g: the squared distance from the optimum in
-# standard errors.
 _TOLERANCE = 1e-16
-_ACCEPTED = 1e-14  # if the steps run out
-_MAX_STEPS = 300
+_HESSIANS = 100
+_MEMORY = 10
+_HALVINGS = 80
+_OVERSHOOT = 0.5  # how steeply a loss may rise at the end of a step, beside its fall at the start
 
 
 def probabilities(design: Design, coefficients: Array) -> Array:
     return against(design.predict(-coefficients))
 
 
-def against(log_odds: Array, *, quick: bool = False) -> Array:
-    """Probabilities, in place of the log odds against them. ``quick`` ones have seven digits."""
+def against(log_odds: Array) -> Array:
+    """Probabilities, in place of the log odds against them."""
     with np.errstate(over="ignore"):
-        np.exp(log_odds, out=log_odds, dtype=np.float32 if quick else float)
+        np.exp(log_odds, out=log_odds)
     log_odds += 1
     return np.asarray(np.reciprocal(log_odds, out=log_odds))
 
@@ -37,33 +39,35 @@ class Logit:
 
     @classmethod
     def fit(
-        cls,
-        design: Design,
-        outcome: Array,
-        weights: Array,
-        start: Array | None = None,
-        curvature: Array | None = None,
+        cls, design: Design, outcome: Array, weights: Array, start: Array | None = None
     ) -> Logit:
-        """Fit under one set of weights. ``curvature`` is a first guess at the Hessian."""
-        start = np.zeros(design.size) if start is None else start
-        return cls(design, outcome, _newton(design, outcome, weights, start, curvature))
+        """Fit under one set of weights. The coefficients are NaN if it does not converge."""
+        at = np.zeros((1, design.size)) if start is None else start[None]
+        gradient = partial(gradients, Folds(design), outcome, weights[None])
+        steps = max(4, design.size // 25)  # which cost about as much as a new Hessian
+        for _ in range(_HESSIANS):
+            precondition = solver(hessian_at(design, weights, at[0]))
+            with np.errstate(all="ignore"):
+                at, converged = minimise(gradient, at, precondition, steps, _TOLERANCE)
+            if converged[0]:
+                return cls(design, outcome, at[0])
+        return cls(design, outcome, np.full(design.size, np.nan))
 
 
-def _evaluate(design: Design, signs: Array, weights: Array, at: Array) -> tuple[float, Array]:
-    """The penalised loss and its gradient, accurate even where probabilities near 0 or 1."""
-    loss = 0.0
-    gradient = np.zeros(design.size)
-    for rows, index in design.strips(1):
-        strip = design.matrix[rows]
-        margin = np.maximum(signs[rows] * (strip @ at[index]), -700)
-        odds = np.exp(-margin)
-        loss += weights[rows] @ np.log1p(odds)
-        gradient[index] -= (weights[rows] * signs[rows] * odds / (1 + odds)) @ strip
-    if design.penalty is not None:
-        pull = design.penalty @ at
-        loss = loss + at @ pull / 2
-        gradient = gradient + pull
-    return loss, gradient
+def gradients(folds: Folds, outcome: Array, weights: Array, at: Array, models: Array) -> Array:
+    """Of some models' penalised losses, accurately even where probabilities near 0 or 1."""
+    design = folds.design
+    replicates, held_out = np.divmod(models, folds.count)
+    out = np.zeros_like(at) if design.penalty is None else at @ design.penalty
+    for rows, block, fold in folds.strips(len(models)):
+        users = np.flatnonzero(held_out != fold)
+        own = np.ix_(users, design.index[block])
+        signed = design.matrix[rows] * (2.0 * outcome[rows, None] - 1)
+        work = at[own] @ signed.T
+        np.exp(work, out=work)
+        work += 1
+        out[own] -= np.divide(weights[:, rows][replicates[users]], work, out=work) @ signed
+    return out
 
 
 def hessian_at(design: Design, weights: Array, at: Array) -> Array:
@@ -72,35 +76,72 @@ def hessian_at(design: Design, weights: Array, at: Array) -> Array:
     return np.asarray(design.assemble([design.gram(variance, block) for block in design.blocks])[0])
 
 
-def _newton(
-    design: Design, outcome: Array, weights: Array, at: Array, curvature: Array | None
-) -> Array:
-    """Damped quasi-Newton steps; the Hessian is recomputed only when progress slows."""
-    signs = 2 * outcome - 1
-    precondition = solver(hessian_at(design, weights, at) if curvature is None else curvature)
-    loss, gradient = _evaluate(design, signs, weights, at)
-    history: History = []
-    last = 0.0
-    age = 0
-    for _ in range(_MAX_STEPS):
-        step = direction(gradient[None], history, precondition)[0]
-        # A Hessian costs about as much as one step per 25 coefficients.
-        if (age := age + 1) > max(2, design.size // 25) and -step @ gradient > 0.1 * last:
-            age = 0
-            precondition = solver(hessian_at(design, weights, at))
-            history = []
-            step = direction(gradient[None], history, precondition)[0]
-        decrement = -step @ gradient
-        if remaining(decrement, last) < _TOLERANCE:
-            return np.asarray(at + step)
+def solver(hessian: Array) -> Callable[[Array], Array]:
+    """Multiplication by the inverse, damped just enough if the Hessian is singular."""
+    squares = np.where(np.diag(hessian) > 0, np.diag(hessian), 1)
+    for damping in (1e-14, 1e-10, 1e-6, 1.0):
+        if (factor := cholesky(hessian + np.diag(damping * squares))) is not None:
+            factor = np.asfortranarray(factor)
+            return lambda rows: linalg.cho_solve((factor, True), rows.T, check_finite=False).T
+    return lambda rows: np.full_like(rows, np.nan)
+
+
+def minimise(
+    gradient_at: Callable[[Array, Array], Array],
+    start: Array,
+    precondition: Callable[[Array], Array],
+    steps: int,
+    tolerance: float,
+    last: Array | float = 0.0,
+) -> tuple[Array, Array]:
+    """Limited-memory BFGS for convex losses, one to a row. Also flags those that converged.
+
+    ``gradient_at`` takes some rows' points, and which rows those are. ``tolerance`` is for Newton's
+    decrement g'H⁻¹g: the squared distance from the optimum, in standard errors. ``last`` is that of
+    the step that led to the ``start``.
+    """
+    at = start.copy()
+    gradient = gradient_at(at, np.arange(len(at)))
+    converged = np.zeros(len(at), bool)
+    history: list[tuple[Array, ...]] = []
+    for _ in range(steps):
+        step = _direction(gradient, history, precondition)
+        step[converged] = 0
+        decrement = np.abs(_dot(step, gradient))
+        # The step is expected to shrink the decrement, if 100 times less than the last one did.
+        shrinkage = np.clip(100 * decrement / np.maximum(last, 1e-200), 1e-5, 1)
+        converged |= decrement * shrinkage < tolerance
         last = decrement
-        for _ in range(60):
-            new_loss, new_gradient = _evaluate(design, signs, weights, at + step)
-            if new_loss <= loss * (1 + 1e-12):
+        moving = rows = np.flatnonzero(~converged & np.isfinite(decrement))
+        previous = gradient.copy()
+        for _ in range(_HALVINGS):
+            if not len(rows):
                 break
-            step = step / 2
-        remember(history, step[None], (new_gradient - gradient)[None])
-        at = at + step
-        loss = new_loss
-        gradient = new_gradient
-    return at if last < _ACCEPTED else np.full(design.size, np.nan)
+            gradient[rows] = gradient_at(at[rows] + step[rows], rows)
+            rows = rows[~(_dot(step, gradient) <= _OVERSHOOT * decrement)[rows]]
+            step[rows] /= 2
+        at += step
+        if not len(moving):
+            break
+        curvature = _dot(step, gradient - previous)
+        scale = 1 / np.where(curvature > 1e-200, curvature, np.inf)
+        history = [*history[1 - _MEMORY :], (step, gradient - previous, scale)]
+    return at, converged
+
+
+def _direction(
+    gradient: Array, history: list[tuple[Array, ...]], precondition: Callable[[Array], Array]
+) -> Array:
+    step = -gradient
+    sizes = []
+    for moved, change, scale in reversed(history):
+        sizes.append(scale * _dot(moved, step))
+        step -= sizes[-1][:, None] * change
+    step = precondition(step)
+    for (moved, change, scale), size in zip(history, reversed(sizes), strict=True):
+        step += (size - scale * _dot(change, step))[:, None] * moved
+    return step
+
+
+def _dot(first: Array, second: Array) -> Array:
+    return np.asarray(np.einsum("ij,ij->i", first, second))

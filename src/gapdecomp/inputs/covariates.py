@@ -27,7 +27,6 @@ from gapdecomp.inputs.frames import (
     resolve,
 )
 from gapdecomp.inputs.matrix import Block, Indicators, Matrix, check_size
-from gapdecomp.inputs.patterns import Patterns
 from gapdecomp.inputs.terms import Terms, parse_terms
 from gapdecomp.inputs.vectors import Embeddings, is_keyed, joined, match_vectors
 
@@ -44,7 +43,6 @@ class Covariates:
     """Covariates located in the data. They are coded once the rows to use are known."""
 
     parts: tuple[Part, ...] = ()
-    coded: Patterns | None = None
 
     def __bool__(self) -> bool:
         return bool(self.parts)
@@ -68,10 +66,6 @@ class Covariates:
         new = [part for part in others.parts if not any(part is own for own in self.parts)]
         return Covariates((*self.parts, *new))
 
-    def coded_for(self, rows: Array) -> Covariates:
-        """Coded once for many analyses of the same ``rows``, if few of those differ."""
-        return replace(self, coded=Patterns.of(self.matrix(rows), rows))
-
     def check_roles(self, roles: Mapping[str, str], noun: str = "covariate") -> None:
         """Refuse a covariate that already has another part in the analysis."""
         for name in self.variables:
@@ -91,8 +85,6 @@ class Covariates:
 
     def matrix(self, rows: Array, *, also: Covariates | None = None) -> Matrix:
         """Code the covariates (and any of ``also`` that they lack) for ``rows``, in that order."""
-        if self.coded and not also and (known := self.coded.matrix(rows)):
-            return known
         return Matrix.gather(self.blocks(rows, also=also), len(rows))
 
     def blocks(self, rows: Array, *, also: Covariates | None = None) -> list[Block]:

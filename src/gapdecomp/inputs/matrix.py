@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -48,15 +47,13 @@ class Matrix:
     """Coded covariates behind a column of ones.
 
     Each is shifted to near its mean (``shift``), which keeps cross-products accurate.
-    ``terms`` gives the variable that each column came from. With ``codes``, which say which row of
-    ``stored`` each row is, the whole is built only if ``values`` are asked for.
+    ``terms`` gives the variable that each column came from.
     """
 
-    stored: Array
+    values: Array
     names: list[str]
     terms: list[str]
     shift: Array
-    codes: Array | None = None
     diagnostics: Diagnostics = ()
 
     @classmethod
@@ -78,16 +75,7 @@ class Matrix:
                 np.subtract(part, centre, strip[:, left:right])
                 left = right
         shift = np.concatenate([np.zeros(0), *centres])
-        return cls(out, names, terms, shift, None, distinct(*(b.diagnostics for b in blocks)))
-
-    @cached_property
-    def values(self) -> Array:
-        return self.stored if self.codes is None else self.stored.take(self.codes, axis=0)
-
-    @property
-    def size(self) -> int:
-        """The number of ``values``."""
-        return self.stored.size if self.codes is None else len(self.codes) * self.stored.shape[1]
+        return cls(out, names, terms, shift, distinct(*(b.diagnostics for b in blocks)))
 
     @property
     def columns(self) -> Array:
@@ -99,35 +87,21 @@ class Matrix:
         if keep.all():
             return self
         kept = np.flatnonzero(keep)
-        return Matrix(
-            self.stored.take(np.r_[0, kept + 1], axis=1),
-            [self.names[i] for i in kept],
-            [self.terms[i] for i in kept],
-            self.shift[kept],
-            self.codes,
-            self.diagnostics,
-        )
+        names, terms = ([own[i] for i in kept] for own in (self.names, self.terms))
+        values = self.values.take(np.r_[0, kept + 1], axis=1)
+        return Matrix(values, names, terms, self.shift[kept], self.diagnostics)
 
     def take(self, rows: Array) -> Matrix:
-        """Some rows, built in full."""
-        at = rows if self.codes is None else self.codes[rows]
-        return replace(self, stored=self.stored[at], codes=None)
+        return replace(self, values=self.values[rows])
 
-    def gram(self, rows: slice, counts: Array | None = None) -> Array:
-        """The columns' cross-products over some rows, counted once each or as given."""
-        if self.codes is None:
-            part = self.stored[rows]
-        else:
-            part = self.stored
-            counts = np.bincount(self.codes[rows], counts, len(part))
-        with np.errstate(over="ignore", invalid="ignore"):
-            return np.asarray((part.T if counts is None else part.T * counts) @ part)
+    def beside(self, columns: Array, names: list[str], terms: list[str], shift: Array) -> Matrix:
+        """The matrix with more columns, which are already shifted."""
+        values = np.column_stack([self.values, columns])
+        return Matrix(values, self.names + names, self.terms + terms, np.r_[self.shift, shift])
 
     def products(self, lines: Array) -> Array:
         """Each line's cross-products with the columns."""
-        if self.codes is not None:
-            lines = np.array([np.bincount(self.codes, line, len(self.stored)) for line in lines])
-        return np.asarray(lines @ self.stored)
+        return np.asarray(lines @ self.values)
 
 
 def check_size(rows: int, columns: int) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 
 from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Seed
-from gapdecomp.decomposition.options import Options
-from gapdecomp.decomposition.question import Question
+from gapdecomp.decomposition.estimator import Options
+from gapdecomp.decomposition.sample import Question
 from gapdecomp.diagnostics import FEW_ROWS, unused_options
 from gapdecomp.errors import DataError, GapDecompError, listing
 from gapdecomp.inference.jobs import gather, root_seed
@@ -145,7 +145,7 @@ def screen(
     others, zero = rows.against(reference, focal)
 
     questions = {
-        name: Question.read(outcome, name, untreated_outcome, correct_value, absent.get(name))
+        name: Question(outcome, name, untreated_outcome, correct_value, absent.get(name))
         for name, outcome in measured.items()
     }
     pairs = prepared_pairs(rows, others, zero) if questions and rows.covariates else {}

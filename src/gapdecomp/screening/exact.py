@@ -8,8 +8,8 @@ import numpy as np
 from scipy import special
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.estimands import GROUPS, TREATED
 from gapdecomp.decomposition.fit import Fit
+from gapdecomp.decomposition.score import GROUPS, TREATED
 
 _GAPS = np.linspace(0, 1, 10_001)[1:]
 
@@ -23,12 +23,12 @@ class Recalls:
 
     @classmethod
     def of(cls, fit: Fit, *, clustered: bool) -> Recalls:
-        assert fit.counts is not None
-        rates = fit.estimates.select([f"recall:{group}" for group in GROUPS]).values
-        sizes = fit.counts.rows[:, TREATED].astype(float)
+        estimates = fit.with_rates()
+        rates = estimates.select([f"recall:{group}" for group in GROUPS]).values
+        sizes = fit.table.cells.sums(fit.table.weights > 0)[:, TREATED].astype(float)
         independent = (rates * (1 - rates) / sizes).sum()
         if clustered and independent > 0:
-            sizes /= max(1, fit.estimates.select(["recall:gap"]).covariance[0, 0] / independent)
+            sizes /= max(1, estimates.select(["recall:gap"]).covariance[0, 0] / independent)
         return cls(rates, sizes)
 
     @property

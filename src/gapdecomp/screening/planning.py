@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.estimands import FOCAL, REFERENCE, TREATED, UNTREATED
+from gapdecomp.decomposition.score import FOCAL, REFERENCE, TREATED, UNTREATED
 
 
 def planned_errors(sizes: Array, accuracy: float, false_alarms: bool) -> dict[str, float]:

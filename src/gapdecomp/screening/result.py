@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import special
 
 from gapdecomp._remarks import Remarks
-from gapdecomp.decomposition.estimands import FOCAL, REFERENCE, TREATED, UNTREATED
+from gapdecomp.decomposition.score import FOCAL, REFERENCE, TREATED, UNTREATED
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.intervals import adjust_p_values
 from gapdecomp.inputs import arguments

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,17 +10,15 @@ import numpy as np
 
 from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.estimands import ARMS, GROUPS, TREATED
+from gapdecomp.decomposition.estimator import Options
 from gapdecomp.decomposition.fit import Fit, fit_rows
 from gapdecomp.decomposition.groups.terms import guarded_terms
-from gapdecomp.decomposition.headline import rests_on
-from gapdecomp.decomposition.notes import ASSUMPTIONS, NO_COVARIATES
-from gapdecomp.decomposition.options import Options
-from gapdecomp.decomposition.question import Question
-from gapdecomp.decomposition.search import ADDED
+from gapdecomp.decomposition.sample import Question
+from gapdecomp.decomposition.score import ARMS, GAP, GROUPS, TREATED, Key
+from gapdecomp.decomposition.wording import assumption, rests_on
+from gapdecomp.diagnostics import COLUMN_READ, note
 from gapdecomp.errors import (
     DataError,
-    GapDecompError,
     GapDecompWarning,
     IdentificationError,
 )
@@ -32,7 +29,6 @@ from gapdecomp.screening.exact import Recalls
 from gapdecomp.screening.planning import planned_errors
 from gapdecomp.screening.result import CELLS, Screened
 
-_RECALL = "recall_gap reads"
 _KEPT_ROWS = 2**22
 
 
@@ -79,22 +75,26 @@ class Screener:
         if len(rows) < len(self.rows):  # otherwise the screen as a whole has said it
             remarks.extend(one for one in rows.diagnostics if one.code == "few_clusters")
         try:
-            fit = fit_rows(rows, question, self.seed, remarks, options=self.options)
+            fit = fit_rows(rows, question, self.seed, self.options)
         except IdentificationError as error:
             return Screened(about, "not identified", str(error), None, planned)
         except DataError as error:
             raise DataError(f"For {name}: {error}") from error
-        gap = "recall:gap" if fit.binary else "treated:total"
+        remarks.extend(fit.diagnostics)
+        assert fit.assumption is not None
+        remarks.append(note("assumption", "{text}", text=assumption(fit.assumption, "the class")))
+        gap = Key("recall", GAP) if fit.binary else Key("cell_mean", GAP, TREATED)
         terms = {**{term: term for term in fit.terms}, gap: "recall_gap"}
-        estimates = _with_safe_errors(fit, fit.estimates.select(terms).without_rows())
+        estimates = _with_safe_errors(fit, fit.with_rates().select(terms).without_rows())
         cautions = " ".join(filter(None, [*map(str, remarks.cautions), rests_on(fit)]))
         recalls = None
         if fit.binary:
             recalls = Recalls.of(fit, clustered=rows.clusters is not None)
-            remarks.note(
-                f"{_RECALL} an outcome of {fit.correct_value} as a right answer; correct_value "
+            wording = (
+                "recall_gap reads an outcome of {right} as a right answer; correct_value "
                 "changes that."
             )
+            remarks.append(note("recall_read", wording, right=fit.correct_value))
         return Screened(about, "decomposed", cautions, None, {}, estimates, recalls, remarks)
 
     def _shortfall(self, rows: Rows, sizes: Array) -> tuple[str, int | None]:
@@ -112,13 +112,9 @@ class Screener:
 
 
 def prepared_pairs(rows: Rows, focals: list[int], reference: int) -> dict[int, Rows]:
-    """Each group's rows with the reference's, their covariates coded; as many as memory allows."""
-    pairs = {}
-    for focal in focals[: max(1, _KEPT_ROWS // len(rows))]:
-        pair = rows.pair(focal, reference)
-        with suppress(GapDecompError):  # the first class that needs them reports what is wrong
-            pairs[focal] = replace(pair, covariates=pair.covariates.coded_for(pair.positions))
-    return pairs
+    """Each group's rows with the reference's; as many as memory allows."""
+    kept = focals[: max(1, _KEPT_ROWS // len(rows))]
+    return {focal: rows.pair(focal, reference) for focal in kept}
 
 
 def _with_safe_errors(fit: Fit, estimates: Estimates) -> Estimates:
@@ -136,14 +132,12 @@ def pass_on(findings: list[Screened], remarks: Remarks, *, named_groups: bool) -
         if found.remarks is None:
             continue
         name = found.about["class"]
-        assumed = [note for note in found.remarks.notes if note in ASSUMPTIONS.values()]
-        remarks.note(assumed[0] if assumed else NO_COVARIATES.format("the class"))
         if named_groups:
             name = f"{name} in {found.about['group']}"
-        for note in found.remarks.notes:
-            if note.startswith(ADDED):
-                remarks.note(f"{name}: {note}")
-            elif note.startswith((_RECALL, "Column ")):
-                remarks.note(note)
+        for one in found.remarks:
+            if one.code == "searched_terms":
+                remarks.note(f"{name}: {one}")
+            elif one.code in ("assumption", "recall_read", COLUMN_READ):
+                remarks.append(one)
         cautions.setdefault(name, []).extend(found.remarks.cautions)
     remarks.warn_once_of_each(cautions, "table['reason']")

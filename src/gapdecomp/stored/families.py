@@ -9,8 +9,7 @@ from gapdecomp.comparing.side_by_side import ResultTable
 from gapdecomp.decomposition.groups.result import GroupDecompositions
 from gapdecomp.decomposition.groups.sensitivity import GroupSensitivities
 from gapdecomp.decomposition.groups.terms import GroupTerm
-from gapdecomp.decomposition.sensitivity.basis import Basis
-from gapdecomp.decomposition.sensitivity.benchmarks import Yardstick
+from gapdecomp.decomposition.sensitivity.analysis import Yardstick
 from gapdecomp.decomposition.sensitivity.bounds import Bound, Scenario
 from gapdecomp.decomposition.sensitivity.result import Sensitivity
 from gapdecomp.screening.exact import Recalls
@@ -23,12 +22,14 @@ from gapdecomp.stored.core import (
     result,
     same_result,
 )
-from gapdecomp.stored.decomposition import names
+from gapdecomp.stored.decomposition import key_of, names
 from gapdecomp.stored.records import Converter, Record, build, by_name, fields, same_items
 
 
 def _sensitivity(old: Record) -> Sensitivity:
-    return result(Sensitivity, old, own_fields(old) | {"_names": names(old._names)})
+    bounds = {key_of(term): bound for term, bound in old._bounds.items()}
+    own = {"_names": names(old._names), "_bounds": bounds}
+    return result(Sensitivity, old, own_fields(old) | own)
 
 
 def _paired(old: Record) -> Paired:
@@ -55,7 +56,8 @@ def _screen(old: Record) -> Screen:
 CONVERTERS: dict[str, Converter] = {
     **by_name(GroupDecompositions, GroupSensitivities, using=same_result),
     **by_name(FitComparison, ResultTable, using=same_result),
-    **by_name(Basis, Bound, Changes, GroupTerm, Recalls, Scenario, Sharing, Yardstick),
+    **by_name(Bound, Changes, GroupTerm, Recalls, Scenario, Sharing),
+    "Yardstick": lambda old: build(Yardstick, fields(old) | {"term": key_of(old.term)}),
     "GroupMeasure": same_items(GroupMeasure, "name", "gap", "arm"),
     "Paired": _paired,
     "Screen": _screen,

@@ -14,7 +14,8 @@ import pandas as pd
 from gapdecomp import limits
 from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array, Seed
-from gapdecomp.decomposition.notes import assumption
+from gapdecomp.decomposition.fit import Assumption
+from gapdecomp.decomposition.wording import assumption
 from gapdecomp.errors import DataError, GapDecompError, IdentificationError
 from gapdecomp.inference.jobs import child, gather, root_seed
 from gapdecomp.inference.learners import check_estimator
@@ -124,7 +125,7 @@ def compare_training(
     )
     remarks.extend(rows.diagnostics)
     _check_cells(rows, designs.name)
-    remarks.note(assumption(bool(rows.covariates), bool(rows.settings), designs.name))
+    remarks.note(assumption(Assumption(bool(rows.covariates), bool(rows.settings)), designs.name))
 
     ids = rows.column(id).to_numpy()
     trainer = Trainer(

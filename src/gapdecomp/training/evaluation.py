@@ -10,7 +10,7 @@ import numpy as np
 from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.fit import fit_rows
-from gapdecomp.decomposition.question import Question
+from gapdecomp.decomposition.sample import Question
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.influence import Clustering, Influence
 from gapdecomp.inputs.ids import RowKeys
@@ -70,12 +70,12 @@ class HeldOut:
 
     def _measure(self, correct: Array, remarks: Remarks) -> Estimates:
         rows = self.rows.with_values(_OUTCOME, correct.astype(float))
-        question = Question(_OUTCOME, self.name)
-        fit = fit_rows(rows, question, self.seed, remarks, constant_allowed=True)
-        assert fit.estimates.influence is not None and fit.nuisance is not None
-        in_order = np.searchsorted(rows.positions, fit.nuisance.positions)
-        accuracy = _accuracy(rows.take(in_order), fit.estimates.influence.keys)
-        return Estimates.stack({"all": accuracy, "fit": fit.estimates}).derive(_measures)
+        question = Question(_OUTCOME, self.name, correct_value=1)
+        fit = fit_rows(rows, question, self.seed, constant_allowed=True)
+        remarks.extend(fit.diagnostics)
+        in_order = np.searchsorted(rows.positions, fit.table.positions)
+        accuracy = _accuracy(rows.take(in_order), fit.table.keys)
+        return Estimates.stack({"all": accuracy, "fit": fit.with_rates()}).derive(_measures)
 
 
 def _accuracy(rows: Rows, keys: RowKeys) -> Estimates:
@@ -89,11 +89,11 @@ def _accuracy(rows: Rows, keys: RowKeys) -> Estimates:
 def _measures(fitted: Mapping[str, Array]) -> dict[str, Array]:
     return {
         "accuracy": fitted["all: accuracy"],
-        "recall_focal": fitted["fit: outcome_with:1"],
-        "recall_reference": fitted["fit: outcome_with:0"],
-        "recall_gap": fitted["fit: outcome_with:gap"],
-        "false_alarm_focal": 1 - fitted["fit: outcome_without:1"],
-        "false_alarm_reference": 1 - fitted["fit: outcome_without:0"],
-        "false_alarm_gap": -fitted["fit: outcome_without:gap"],
+        "recall_focal": fitted["fit: recall:1"],
+        "recall_reference": fitted["fit: recall:0"],
+        "recall_gap": fitted["fit: recall:gap"],
+        "false_alarm_focal": fitted["fit: false_alarm:1"],
+        "false_alarm_reference": fitted["fit: false_alarm:0"],
+        "false_alarm_gap": fitted["fit: false_alarm:gap"],
         **{name: fitted[f"fit: {name}"] for name in COMPONENTS},
     }

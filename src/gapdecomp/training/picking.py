@@ -9,6 +9,7 @@ import numpy as np
 from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.fit import Fit
+from gapdecomp.decomposition.score import GAP, TREATED, Key
 from gapdecomp.errors import GapDecompWarning
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.training.discovered import Target
@@ -58,10 +59,11 @@ class Shortfall:
 
 def pick_by_fit(picker: Picker, fit: Fit, shortfall: Shortfall, budget: int, sign: int) -> None:
     """Share the budget between the two remedies. ``sign`` makes a higher outcome the better."""
-    effect = fit.estimates["treated:effect"]
-    selection = fit.estimates["treated:selection"]
+    key = Key("potential", GAP, TREATED)
+    effect = fit.estimates[key]
+    selection = fit.estimates[Key("treated_selection")]
     weak = weakest_settings(fit.treated, sign * fit.treated_outcome)
-    clear = fit.estimates.select(["treated:effect"]).tidy()["p_value"].item() < 0.05
+    clear = fit.estimates.select([key]).tidy()["p_value"].item() < 0.05
     disfavoured = int(sign * effect < 0)
     if clear and disfavoured == shortfall.group:
         share = abs(effect) / (abs(effect) + abs(selection)) if weak else 1

@@ -9,8 +9,7 @@ import pandas as pd
 
 from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array, Seed
-from gapdecomp.decomposition.classes.result import ClassDecomposition
-from gapdecomp.decomposition.result import Decomposition
+from gapdecomp.decomposition.result import ClassDecomposition, Decomposition
 from gapdecomp.diagnostics import unused_options
 from gapdecomp.errors import GapDecompError, GapDecompWarning
 from gapdecomp.explanation.discovery.result import Discovery

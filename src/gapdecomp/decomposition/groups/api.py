@@ -6,10 +6,12 @@ from typing import Any
 
 from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Seed
+from gapdecomp.decomposition.estimator import Options
 from gapdecomp.decomposition.groups.fitting import fit_groups
+from gapdecomp.decomposition.groups.pairs import Request
 from gapdecomp.decomposition.groups.result import GroupDecompositions
-from gapdecomp.decomposition.question import MIN_CELL
-from gapdecomp.decomposition.request import Request
+from gapdecomp.decomposition.sample import MIN_CELL, read_question
+from gapdecomp.inference.bootstrap import Bootstrap
 
 
 def decompose_groups(
@@ -100,8 +102,28 @@ def decompose_groups(
     >>> list(result)
     ['female * kitchen=1', 'male * kitchen=0', 'male * kitchen=1']
     """
-    given = {**locals(), "focal": None}
-    remarks = Remarks()
-    result = fit_groups(Request.read(given, remarks, every=True), reference, remarks)
+    options = Options(
+        method, search, outcome_model, propensity_model, nuisance, folds, repeats, trim, clip, refit
+    )
+    resampling = Bootstrap.read(bootstrap, interval, rng, n_jobs, progress)
+    question, rows = read_question(
+        formula,
+        data,
+        reference=reference,
+        every=True,
+        untreated=untreated,
+        untreated_outcome=untreated_outcome,
+        correct_value=correct_value,
+        min_cell=min_cell,
+        covariates=covariates,
+        settings=settings,
+        annotations=annotations,
+        conditional_on=conditional_on,
+        weights=weights,
+        cluster=cluster,
+        id=id,
+    )
+    remarks = Remarks(rows.diagnostics)
+    result = fit_groups(Request(question, rows, options, resampling), reference, remarks)
     remarks.emit()
     return result

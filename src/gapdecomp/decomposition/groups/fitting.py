@@ -8,14 +8,13 @@ import numpy as np
 from scipy import sparse
 
 from gapdecomp._remarks import Remarks
-from gapdecomp.decomposition.estimands import ARMS
 from gapdecomp.decomposition.fit import Fit
-from gapdecomp.decomposition.groups.pairs import Attempt, fit_pairs
+from gapdecomp.decomposition.groups.pairs import Attempt, Request, fit_pairs
 from gapdecomp.decomposition.groups.result import GroupDecompositions
 from gapdecomp.decomposition.groups.terms import GroupTerm, guarded_terms
-from gapdecomp.decomposition.notes import OUR_EXTENSION
-from gapdecomp.decomposition.request import Request
 from gapdecomp.decomposition.result import Decomposition
+from gapdecomp.decomposition.score import ARMS
+from gapdecomp.decomposition.wording import OUR_EXTENSION, assumed
 from gapdecomp.errors import IdentificationError, LimitError, listing
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs.rows import Rows
@@ -56,8 +55,8 @@ def join_pairs(
     if rows.weights_name:
         facts["Weights"] = rows.weights_name
     # What differs between the groups, such as the clip or the degrees of freedom, is in their own.
-    facts["Models"] = _shared([fit.models for fit in fits])
-    facts["Inference"] = _shared([fit.inference for fit in fits])
+    facts["Models"] = _shared([fit.facts["Models"] for fit in fits])
+    facts["Inference"] = _shared([fit.facts["Inference"] for fit in fits])
     facts["Intervals"] = f"simultaneous over the {len(fits)} group(s), for each term"
     return GroupDecompositions(
         nobs=parts.nobs - _trimmed(rows, fits),
@@ -82,8 +81,8 @@ def _joint(rows: Rows, fits: list[Fit]) -> Estimates:
     parts = [fit.estimates.select(fit.terms) for fit in fits]
     blocks = []
     for fit, part in zip(fits, parts, strict=True):
-        assert part.influence is not None and fit.nuisance is not None
-        own = units[fit.nuisance.positions[part.influence.keys.first_rows]]
+        assert part.influence is not None
+        own = units[fit.table.positions[part.influence.keys.first_rows]]
         values = part.influence.values
         if fit.outside is not None:
             own = np.r_[own, units[fit.outside.positions]]
@@ -113,9 +112,8 @@ def _trimmed(rows: Rows, fits: list[Fit]) -> int:
     seen = np.zeros(len(rows.frame), bool)
     kept = seen.copy()
     for fit in fits:
-        assert fit.nuisance is not None
-        seen[fit.nuisance.positions] = True
-        kept[fit.nuisance.positions[fit.nuisance.kept]] = True
+        seen[fit.table.positions] = True
+        kept[fit.table.positions[fit.table.kept]] = True
     return int((seen & ~kept).sum())
 
 
@@ -125,7 +123,7 @@ def _shared(texts: list[str]) -> str:
 
 def _remark(request: Request, parts: Parts[Decomposition], remarks: Remarks) -> None:
     question = request.question
-    remarks.note(next(iter(parts.fitted.values())).fit.assumption)
+    remarks.note(assumed(next(iter(parts.fitted.values())).fit))
     if len(question.classes) > len(ARMS):
         remarks.note(OUR_EXTENSION)
     if pooled := [group for group, part in parts.fitted.items() if part.fit.names.pooled]:

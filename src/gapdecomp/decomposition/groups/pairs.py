@@ -3,20 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gapdecomp._remarks import Remarks
-from gapdecomp.decomposition.estimands import ARMS, TREATED
-from gapdecomp.decomposition.request import Request
+from gapdecomp.decomposition.estimator import Options
+from gapdecomp.decomposition.fit import fit_rows
 from gapdecomp.decomposition.result import Decomposition
-from gapdecomp.decomposition.sensitivity.refit import Refitter
+from gapdecomp.decomposition.sample import Question
+from gapdecomp.decomposition.score import ARMS, TREATED
 from gapdecomp.errors import IdentificationError, LimitError
+from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inference.jobs import gather
+from gapdecomp.inputs.rows import Rows
 
 Attempt = Decomposition | IdentificationError | LimitError
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    question: Question
+    rows: Rows
+    options: Options
+    resampling: Bootstrap
+
+    @property
+    def formula(self) -> str:
+        assert self.rows.groups is not None
+        return f"{self.question.outcome} ~ {self.question.treatment} | {self.rows.groups.name}"
 
 
 def fit_pairs(
@@ -43,10 +59,9 @@ def fit_pairs(
     else:
         done = gather(work, tasks, plan.n_jobs, label="groups", progress=plan.progress)
     found: list[dict[Any, Attempt]] = [{} for _ in requests]
-    for (number, code), (attempt, refitter) in zip(tasks, done, strict=True):
+    for (number, code), (attempt, refit) in zip(tasks, done, strict=True):
         if isinstance(attempt, Decomposition):
-            assert attempt.fit.basis is not None and refitter is not None
-            attempt.fit.basis.refitter = refitter
+            attempt = Decomposition.of(replace(attempt.fit, refit=refit), attempt.diagnosed)
         found[number][levels[code]] = attempt
     return found
 
@@ -58,21 +73,20 @@ class _PairFitter:
     remarks: Remarks
     limit: str
 
-    def __call__(self, task: tuple[int, int]) -> tuple[Attempt, Refitter | str | None]:
-        """The fit and, beside it, its refitter, which a result loses when a worker pickles it."""
+    def __call__(self, task: tuple[int, int]) -> tuple[Attempt, Any]:
+        """The fit and, beside it, what refits it, which a result loses when a worker pickles it."""
         number, code = task
         request = self.requests[number]
         if shortage := _shortage(request, code, self.limit):
             return IdentificationError(shortage), None
         pair = request.rows.pair(code, self.reference)
-        own = Remarks(self.remarks)
-        own.extend(pair.diagnostics)
+        plan = request.resampling
         try:
-            result = request.decomposed(pair, own)
+            fit = fit_rows(pair, request.question, plan.seed, request.options, plan)
         except (IdentificationError, LimitError) as error:
             return type(error)(str(error)), None  # the traceback would hold the fit's arrays
-        assert result.fit.basis is not None
-        return result, result.fit.basis.refitter
+        result = Decomposition.of(fit, [*self.remarks, *pair.diagnostics])
+        return result, result.fit.refit
 
 
 def _shortage(request: Request, code: int, limit: str) -> str:

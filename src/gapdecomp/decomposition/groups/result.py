@@ -13,9 +13,9 @@ from gapdecomp._remarks import Remarks
 from gapdecomp.decomposition.groups import wording
 from gapdecomp.decomposition.groups.sensitivity import GroupSensitivities
 from gapdecomp.decomposition.groups.terms import GroupTerm
-from gapdecomp.decomposition.headline import rests_on
 from gapdecomp.decomposition.result import Decomposition
 from gapdecomp.decomposition.sample import Names
+from gapdecomp.decomposition.wording import rests_on
 from gapdecomp.inputs import arguments
 from gapdecomp.results import plots
 from gapdecomp.results.blocks import Block, Figure, Findings, Table

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gapdecomp.decomposition.estimands import FOCAL, REFERENCE, TREATED, UNTREATED
 from gapdecomp.decomposition.fit import Fit
+from gapdecomp.decomposition.score import FOCAL, REFERENCE, TREATED, UNTREATED
+from gapdecomp.diagnostics import effective_count
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.rare_events import Guarded, Proportion
 from gapdecomp.inference.simultaneous import Family, joint_test
@@ -65,19 +66,26 @@ def guarded_terms(fit: Fit) -> dict[str, Guarded]:
 
 def _rates(fit: Fit) -> dict[str, list[Proportion]]:
     """Prevalence and selection have none: each takes a group's rates with weights that cancel."""
-    counts = fit.counts
-    assert counts is not None
+    table = fit.table
+    weights = table.cells.sums(table.weights)
+
+    def merged(group: int, arms: slice) -> tuple[float, float]:
+        """The mean outcome in some of a group's arms together, and its effective number of rows."""
+        own = table.cells.arms[arms]
+        rows = table.cells.between(group, own.start, own.stop)
+        mean = np.average(table.outcome[rows], weights=table.weights[rows])
+        return float(mean), effective_count(table.weights[rows])
 
     def gap(arms: slice, coefficient: float = 1.0) -> list[Proportion]:
         sides = {FOCAL: coefficient, REFERENCE: -coefficient}
-        merged = {group: counts.merged(group, arms) for group in sides}
+        means = {group: merged(group, arms) for group in sides}
         return [
-            Proportion(sides[g], float(np.clip(mean, 0, 1)), n) for g, (mean, n) in merged.items()
+            Proportion(sides[g], float(np.clip(mean, 0, 1)), n) for g, (mean, n) in means.items()
         ]
 
     if not fit.names.has_untreated:
         return {"total": gap(_ALL), "effect": gap(_ALL)}
-    share = counts.weights[FOCAL, _WITH].sum() / counts.weights[FOCAL].sum()
+    share = weights[FOCAL, _WITH].sum() / weights[FOCAL].sum()
     if fit.untreated_was_set or not fit.estimates.select(["baseline"]).errors.any():
         return {"total": gap(_ALL), "effect": gap(_WITH, share)}
     return {

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from gapdecomp.decomposition.sample import Names
-from gapdecomp.decomposition.wording import in_brief
+from gapdecomp.decomposition.wording import meanings as in_brief
 
 _NAMED = 4
 

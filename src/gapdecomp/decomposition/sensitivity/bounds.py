@@ -1,17 +1,88 @@
-"""One term's bounds, their interval and its robustness values, at any strength."""
+"""The bound on omitted-variable bias: its scale, and a term's bounds at any strength.
+
+Each term is what the data identify, plus a sum of a(g, k) times group g's mean potential outcome
+in arm k. Arrays run over group, arm and replicate, and may be complex.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import optimize
 
 from gapdecomp._typing import Array
+from gapdecomp.decomposition.score import FOCAL, GROUPS, REFERENCE, TREATED, UNTREATED, Key, by_cell
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.intervals import critical_value
 
 LOWER, UPPER = SIDES = (-1, 1)
+AVERAGE_EFFECTS: dict[str, int] = {Key("average_effect", g): g for g in (FOCAL, REFERENCE)}
+Means = Mapping[str, Array]
+
+
+@dataclass(frozen=True)
+class Bias:
+    terms: tuple[str, ...]  # components, and any of AVERAGE_EFFECTS
+    arms: range
+    fixed: tuple[int, ...]  # the arms whose outcome is known for every row
+    binary: bool
+
+    def define(self, means: Means) -> dict[str, Array]:
+        """Each term's scale B, and for a 0/1 outcome the least and the most that it can be."""
+        out = {}
+        for term in self.terms:
+            products = self.residual_variances(means) * self.weight_squares(term, means)
+            out[f"{term}:scale"] = np.sqrt(np.where(products.real > 0, products, 0)).sum(axis=0)
+            if self.binary:
+                out[f"{term}:least"] = self._extreme(term, means, -1)
+                out[f"{term}:most"] = self._extreme(term, means, 1)
+        return out
+
+    def residual_variances(self, means: Means) -> Array:
+        """Sigma squared, by group."""
+        return np.stack([means[Key("residual", group)] for group in GROUPS])
+
+    def weight_squares(self, term: str, means: Means) -> Array:
+        """Nu squared, by group: the mean square of a term's inverse weights."""
+        coefficients = self._coefficients(term, means)
+        coefficients[:, list(self.fixed)] = 0
+        return np.asarray((coefficients**2 * by_cell(means, "inverse", self.arms)).sum(axis=1))
+
+    def _coefficients(self, term: str, means: Means) -> Array:
+        shares = by_cell(means, "share", self.arms)
+        a = np.zeros_like(shares)
+        if term == "baseline":
+            a[FOCAL, UNTREATED] = 1
+            a[REFERENCE, UNTREATED] = -1
+        elif term == "prevalence":
+            a[REFERENCE] = shares[FOCAL] - shares[REFERENCE]
+        elif term == "effect":
+            a[FOCAL] = shares[FOCAL]
+            a[REFERENCE] = -shares[FOCAL]
+            if "baseline" in self.terms:
+                a -= self._coefficients("baseline", means)
+        elif term == "selection":
+            a[FOCAL] = -shares[FOCAL]
+            a[REFERENCE] = shares[REFERENCE]
+        else:
+            a[AVERAGE_EFFECTS[term], TREATED] = 1
+            a[AVERAGE_EFFECTS[term], UNTREATED] = -1
+        return a
+
+    def _extreme(self, term: str, means: Means, sign: int) -> Array:
+        """Manski's limit: each outcome that was not seen is 0 or 1, whichever moves the term."""
+        a = self._coefficients(term, means)
+        shares = by_cell(means, "share", self.arms)
+        observed = by_cell(means, "observed", self.arms)
+        potential = observed + (1 - shares) * (sign * a.real > 0)
+        for arm in self.fixed:
+            potential[:, arm] = observed[:, arm] / shares[:, arm]
+        value = (a * potential).sum(axis=(0, 1))
+        if term == "selection":
+            value += (observed[FOCAL] - observed[REFERENCE]).sum(axis=0)
+        return np.asarray(value)
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,30 @@
-"""The outcome's slopes on the image features within one class: a ridge regression, barely shrunk.
+"""The features' correction to each mean potential outcome.
 
-Each group has its own slopes, which are a shared part plus a departure. The penalty is the least
-that keeps the fit stable, since whatever it shrinks away is selection that is not found. The price
-is noise, and ``left_out`` and ``through_slopes`` measure that.
+The annotations' models give the estimate ``E[mu] + sum(v * residual)``, with inverse weights v.
+Under those weights, a class's rows still differ from their group in the features. The weights are
+tilted towards closing that imbalance, and the outcome's slopes are applied to what is left of it.
+Both steps are linear in the outcome, and neither needs a split into folds.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import optimize, special
 from scipy.linalg import lapack
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.estimands import GROUPS
-from gapdecomp.decomposition.features.marks import ImageFeatures, inverse_gram
+from gapdecomp.decomposition.sample import Sample
+from gapdecomp.decomposition.score import GROUPS, UNTREATED, Key, shares_of
+from gapdecomp.decomposition.settings import ImageFeatures, MarkRegression, inverse_gram
 
+_TILT_PENALTY = 30  # times the slopes'. Noise in an exponent would make the weights uneven.
+_STEEPEST = 2.0
+_LARGEST_EXPONENT = 700
 _PER_COLUMN = 0.1
 _FLOOR = 1e-9
 _CONSTANT = 1e-10
@@ -30,8 +38,225 @@ _WIDE_FLIPS = 6  # enough where every flip is already an average over many colum
 _WIDE = 256
 
 
+class Population(NamedTuple):
+    """A moment that holds ``sign`` times one arm's outcomes, summed over a group's rows."""
+
+    moment: Hashable
+    group: int
+    arm: int
+    weights: Array  # for each of the group's rows
+    sign: int = 1
+
+
+@dataclass(eq=False)
+class Corrections:
+    """What the features add to each moment and, if errors are wanted, what else follows from it."""
+
+    slopes: Array  # by group, arm and feature
+    imbalances: Array  # likewise: the group's mean less the cell's, under the inverse weights
+    propensities: list[Array]  # by arm, given the annotations and the features
+    outcomes: list[Array]
+    hint: Array | None = None  # the slopes in the largest arm, for the others
+    values: dict[Any, float] = field(default_factory=dict)
+    influence: dict[Any, Array] = field(default_factory=dict)  # of each of the features' units
+
+
+def correct(
+    sample: Sample,
+    counts: Array,
+    propensities: Sequence[Array],
+    outcomes: Sequence[Array],
+    others: Sequence[Population] = (),
+    *,
+    errors: bool = False,
+) -> Corrections:
+    """For each mean potential outcome, and any ``others``, from the annotations' predictions."""
+    features = sample.features
+    assert features is not None
+    shares = [shares_of(sample.weighted(counts)[rows]) for rows in sample.groups]
+    counts = np.r_[counts, np.ones(len(features) - len(sample))]
+    marks = MarkRegression(features, counts * features.weights, sample.cells.arms)
+    shape = (*sample.cells.sizes.shape, features.values.shape[1])
+    found = Corrections(np.zeros(shape), np.zeros(shape), list(propensities), list(outcomes))
+    sizes = sample.table_cells.sizes.sum(axis=0)
+    fixed = features.annotations.values
+    if features.overwritten is not None and sizes.argmax() == UNTREATED:
+        # False alarms that do not count still show where the classifier decides.
+        cells = sample.cells.of_arm(UNTREATED)
+        without = Slopes(features, cells, features.overwritten, counts, fixed)
+        found.hint = without.coefficients.mean(axis=0)
+    for arm in sorted(sample.modelled_arms, key=lambda arm: -sizes[arm]):
+        residuals = sample.outcome - outcomes[arm]
+        slopes = Slopes(features, sample.cells.of_arm(arm), residuals, counts, fixed, found.hint)
+        if found.hint is None and len(sample.modelled_arms) > 1:
+            found.hint = slopes.coefficients.mean(axis=0)
+        balance = _Balance(sample, features, marks, slopes, propensities[arm], residuals)
+        own = [
+            balance.towards(Population(Key("potential", g, arm), g, arm, shares[g])) for g in GROUPS
+        ]
+        steps = own + [balance.towards(target) for target in others if target.arm == arm]
+        found.slopes[:, arm] = slopes.coefficients
+        found.imbalances[:, arm] = [step.imbalance for step in own]
+        for step in steps:
+            _add(found.values, step.target, step.change @ residuals[slopes.rows])
+        if errors:
+            unseen, predicted = balance.predictions()
+            for step in steps:
+                by_row = balance.influence(step, unseen, predicted[step.target.group])
+                _add(found.influence, step.target, np.bincount(features.units, by_row))
+            found.propensities[arm] = np.concatenate([balance.propensity(step) for step in own])
+            found.outcomes[arm] = outcomes[arm] + balance.own_group(predicted, unseen)
+    return found
+
+
+def _add(totals: dict[Any, Any], target: Population, value: Array | float) -> None:
+    scale = target.sign * target.weights.sum()
+    totals[target.moment] = totals.get(target.moment, 0) + scale * value
+
+
+@dataclass(frozen=True, eq=False)
+class _Step:
+    """One cell, reweighted to stand for a target."""
+
+    target: Population
+    shares: Array  # the target's weights, for every row of the features
+    inverse: Array  # the cell's weights before the features are seen, likewise
+    imbalance: Array  # the features' residuals under the first less under the second
+    tilt: Array  # the slopes of the weights' logarithm on the features
+    change: Array  # of the weight of each of the arm's rows
+
+    @property
+    def contrast(self) -> Array:
+        return np.asarray(self.shares - self.inverse)
+
+
+@dataclass(frozen=True, eq=False)
+class _Balance:
+    """One arm's rows, with the annotations' propensity of that arm and their residuals in it."""
+
+    sample: Sample
+    features: ImageFeatures
+    marks: MarkRegression
+    slopes: Slopes
+    propensities: Array
+    residuals: Array
+
+    def towards(self, target: Population) -> _Step:
+        group = target.group
+        cell = self.slopes.cells[group]
+        shares, inverse = np.zeros((2, len(self.features)))
+        shares[self.sample.groups[group]] = target.weights / target.weights.sum()
+        inverse[cell] = shares[cell] / self.propensities[cell]
+        inverse /= inverse.sum()
+        imbalance = self.marks.contrasts(shares - inverse) @ self.features.values
+
+        # A row stands for itself, and for some of the group's rows in other arms. Only that part
+        # is tilted, which makes the weights those of a logistic propensity.
+        for_others = np.maximum(inverse[cell] - shares[cell], 0)
+        tilt, tilted = self._tilt(group, for_others, imbalance)
+        change = np.zeros(len(self.slopes.rows))
+        change[self.slopes.side == group] = tilted - for_others
+        left = imbalance - self.slopes.sums(change)[1:]
+        change += self.slopes.dependence(left, np.eye(len(GROUPS))[group])
+        return _Step(target, shares, inverse, imbalance, tilt, change)
+
+    def _tilt(self, group: int, weights: Array, imbalance: Array) -> tuple[Array, Array]:
+        """Penalised entropy balancing: a Newton step, of the length that is best along it."""
+        slopes = self.slopes
+        mass = weights.sum()
+        size = slopes.sizes[group]
+        if not mass > 0:
+            return np.zeros_like(imbalance), weights
+        gram = slopes.grams[group] / slopes.grams[group][0, 0]
+        rows = size * min(1, mass / max(1 - mass, mass))
+        penalty = _TILT_PENALTY * (slopes.penalty(len(GROUPS) * rows) + slopes.thin) / size
+        wanted = imbalance / mass * slopes.varying[group]
+        direction = np.linalg.solve(gram[1:, 1:] + np.diag(penalty), wanted)
+        index = slopes.along(np.r_[0, direction], group)
+        index -= weights @ index / mass
+        with np.errstate(divide="ignore"):
+            logs = np.log(weights)
+
+        def excess(length: float) -> float:
+            moved = special.softmax(logs + length * index) @ index
+            return float(moved + length * penalty @ direction**2 - wanted @ direction)
+
+        length = 0.0
+        if excess(0) < 0:
+            length = optimize.brentq(excess, 0, _STEEPEST) if excess(_STEEPEST) > 0 else _STEEPEST
+        return length * direction, mass * special.softmax(logs + length * index)
+
+    def predictions(self) -> tuple[Array, Array]:
+        """The arm's residuals, and by group what the features add to every row's prediction."""
+        x = self.features.values
+        unseen, lower = self.slopes.left_out(np.ones(x.shape[1], bool))
+        predicted = self.marks.residuals(x @ self.slopes.coefficients.T).T
+        predicted[:, self.slopes.rows] -= lower
+        return unseen, predicted
+
+    def own_group(self, predicted: Array, unseen: Array) -> Array:
+        """What the features add to each of the sample's predictions, under its group's slopes."""
+        added = np.empty(len(self.sample))
+        for group, rows in enumerate(self.sample.groups):
+            cell = self.slopes.cells[group]
+            own = self.slopes.side == group
+            left = self.residuals[cell] - unseen[own] - predicted[group, cell]
+            added[rows] = predicted[group, rows] + np.average(
+                left, weights=self.slopes.weights[own]
+            )
+        return added
+
+    def influence(self, step: _Step, unseen: Array, predicted: Array) -> Array:
+        """Each row's: through the two means, through the mark, and through the slopes."""
+        contrast = self.marks.contrasts(step.contrast)
+        by_row = contrast * predicted
+        by_row -= step.shares * (step.shares @ predicted) - step.inverse * (
+            step.inverse @ predicted
+        )
+        cells = self.sample.cells.codes
+        weights = self.features.weights[: len(cells)]
+        by_row[: len(cells)] *= self.sample.clustering.in_means(cells, weights)
+
+        def imbalance(signs: Array) -> Array:
+            flipped = self.marks.contrasts(signs * contrast[:, None])
+            return np.asarray((flipped.T @ self.features.values).T)
+
+        mix = np.eye(len(GROUPS))[step.target.group]
+        by_row[self.slopes.rows] += self.slopes.through_slopes(
+            step.change, unseen, mix, by_row, imbalance
+        )
+        return np.asarray(by_row)
+
+    def propensity(self, step: _Step) -> Array:
+        """The propensity of the arm, for each of the group's rows, that the tilted weights imply.
+
+        The tilt says nothing of directions in which only other arms' rows vary. So their log odds
+        get the mean that the tilted rows have, and no more spread than the arm's own.
+        """
+        rows = self.sample.groups[step.target.group]
+        cell = self.slopes.cells[step.target.group]
+        index = self.marks.residuals(self.features.values @ step.tilt)
+        odds = step.shares[cell] * (1 / self.propensities[cell] - 1)
+        scale = special.logsumexp(index[cell], b=odds / odds.sum())
+        tilted = odds * np.exp(np.minimum(index[cell] - scale, _LARGEST_EXPONENT))
+        others = np.r_[rows.start : cell.start, cell.stop : rows.stop]
+        departures = index[others] - index[others].mean()
+        if departures.std() > index[cell].std():
+            departures *= index[cell].std() / departures.std()
+        index[others] = np.average(index[cell], weights=tilted) + departures
+        return np.asarray(
+            special.expit(special.logit(self.propensities[rows]) - index[rows] + scale)
+        )
+
+
 class Slopes:
-    """Arrays with a value for each row run over the reference's ``cells``, then the focal's.
+    """The outcome's slopes on the features within one class: a ridge regression, barely shrunk.
+
+    Each group has its own slopes, which are a shared part plus a departure. The penalty is the
+    least that keeps the fit stable, since whatever it shrinks away is selection that is not found.
+    The price is noise, and ``left_out`` and ``through_slopes`` measure that.
+
+    Arrays with a value for each row run over the reference's ``cells``, then the focal's.
 
     ``fixed`` are columns, such as annotations, that the slopes are net of. ``hint`` is a direction
     that is spared the penalty: the slopes in a larger class, which show where the classifier
@@ -78,7 +303,7 @@ class Slopes:
 
     def _design(self, at: Array) -> Array:
         """Some rows of the model matrix: a one, and the features net of the fixed columns."""
-        design = self.features.coded.matrix.values[self.rows[at]]
+        design = self.features.matrix.values[self.rows[at]]
         design -= self._fixed[at] @ np.pad(self._net, ((0, 0), (1, 0)))
         return np.asarray(design)
 
@@ -107,7 +332,7 @@ class Slopes:
     def along(self, direction: Array, group: int) -> Array:
         """One group's rows of the model matrix, times a vector or each column of a matrix."""
         fixed = self._fixed[self.side == group] @ (self._net @ direction[1:])
-        return np.asarray(self.features.coded.matrix.values[self.cells[group]] @ direction - fixed)
+        return np.asarray(self.features.matrix.values[self.cells[group]] @ direction - fixed)
 
     @cached_property
     def varying(self) -> Array:
@@ -117,7 +342,7 @@ class Slopes:
 
     def penalty(self, rows: float) -> Array:
         """For each feature. It vanishes where there are many more ``rows`` than columns."""
-        widths = self.features.coded.widths
+        widths = self.features.widths
         crowding = np.minimum(1, 4 * widths / rows) ** 2
         strength = _PER_COLUMN * widths * crowding + _FLOOR * self.sizes.sum()
         return np.asarray(strength * self.features.variances)
@@ -125,19 +350,19 @@ class Slopes:
     @cached_property
     def thin(self) -> Array:
         """Flag the columns of each setting in which a group has few rows of some kind."""
-        coded = self.features.coded
-        at = np.flatnonzero(coded.flags)
+        features = self.features
+        at = np.flatnonzero(features.flags)
         having = np.array(
             [
                 (self.weights[self.side == g] > 0)
-                @ (self.features.values[cell][:, at] + coded.matrix.shift[at] > 0.5).astype(float)
+                @ (features.values[cell][:, at] + features.matrix.shift[at] > 0.5).astype(float)
                 for g, cell in enumerate(self.cells)
             ]
         )
         lacking = np.bincount(self.side, self.weights > 0)[:, None] - having
         varies = having.any(axis=0) & lacking.any(axis=0)
         few = np.minimum(having, lacking).min(axis=0) < self.features.fewest
-        terms = np.array(coded.matrix.terms)
+        terms = np.array(features.matrix.terms)
         return np.isin(terms, terms[at[varies & few]])
 
     def _penalties(self, hint: Array | None) -> Array:
@@ -247,7 +472,7 @@ class Slopes:
         the order of the table does not matter.
         """
         features = self.features
-        ranks = np.argsort(np.argsort(features.by_unit(key), kind="stable"))
+        ranks = np.argsort(np.argsort(np.bincount(features.units, key), kind="stable"))
         flips = _WIDE_FLIPS if self.width > _WIDE else _FLIPS
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(ranks), flips))
         noise = self.dependence(imbalance(signs[ranks[features.units]]), mix)

@@ -1,1 +1,0 @@
-"""What is particular to a class with many levels, each of which is an arm."""

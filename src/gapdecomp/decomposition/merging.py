@@ -1,0 +1,92 @@
+"""The last steps before any model is fitted: rows are dealt into folds, and equal rows merged.
+
+The estimator is a function of row counts, so merging changes no number. With discrete covariates
+it leaves a few thousand rows of any number.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from gapdecomp._typing import Array
+from gapdecomp.decomposition.sample import Cells, Sample
+from gapdecomp.errors import IdentificationError
+from gapdecomp.inference.folds import assign_folds
+from gapdecomp.inference.jobs import stream
+
+_STRIP = 2048
+_COPIED_CELLS = 2**21
+
+
+def with_folds(sample: Sample, count: int, repeats: int, seed: np.random.SeedSequence) -> Sample:
+    """Each fold gets its share of every cell, and clusters stay whole."""
+    units = sample.keys.units.max() + 1
+    if units < count:
+        raise IdentificationError(
+            f"folds={count} is more than the {units} rows or clusters. Use fewer folds."
+        )
+    streams = [stream(seed, repeat) for repeat in range(repeats)]
+    folds = [_folds(sample, count, rng) for rng in streams]
+    return replace(sample, folds=folds, seeds=[int(rng.integers(2**31)) for rng in streams])
+
+
+def _folds(sample: Sample, count: int, rng: np.random.Generator) -> Array:
+    for _ in range(100):
+        folds = assign_folds(sample.keys.units, sample.cells.codes, count, rng)
+        if all(np.ptp(folds[sample.cells[cell]]) for cell in sample.cells):
+            return folds
+    raise IdentificationError(
+        "Too few clusters to put every group's treated and untreated rows in two folds. "
+        "Use more folds, or method='parametric'."
+    )
+
+
+def merged(sample: Sample) -> Sample:
+    """With one row for each set that no model can tell apart, sorted by cell and first fold.
+
+    Covariates too large to copy are left as they are, unless that would halve them.
+    """
+    cell = sample.cells.codes
+    parts = [cell, *sample.folds, sample.outcome, sample.covariates.values]
+    if sample.weights is not None:
+        parts.append(sample.weights)
+    if sample.conditions is not None:
+        parts.append(sample.conditions.values)
+    codes, chosen = _by_random_sum(parts)
+    small = bool(sample.folds) and sample.covariates.values.size <= _COPIED_CELLS
+    if not (small or 2 * len(chosen) <= len(sample)):
+        return sample
+    if not all(_equal(part, part[chosen], codes) for part in parts):
+        return sample  # one huge column can hide the others in a sum
+    order = np.lexsort([part[chosen] for part in (*sample.folds[:1], cell)])
+    codes, chosen = np.argsort(order)[codes], chosen[order]
+    return replace(
+        sample,
+        codes=codes,
+        counts=np.bincount(codes).astype(float),
+        cells=Cells(np.bincount(cell[chosen]).reshape(sample.cells.sizes.shape)),
+        outcome=sample.outcome[chosen],
+        weights=None if sample.weights is None else sample.weights[chosen],
+        covariates=sample.covariates.take(chosen),
+        conditions=sample.conditions and sample.conditions.take(chosen),
+        folds=[folds[chosen] for folds in sample.folds],
+    )
+
+
+def _by_random_sum(parts: Sequence[Array]) -> tuple[Array, Array]:
+    """A code for each row, which equal rows share, and a row with each code."""
+    rng = np.random.default_rng(0)
+    key = sum(np.dot(part, rng.uniform(1, 2, part.shape[1:])) for part in parts)
+    codes, keys = pd.factorize(np.asarray(key), use_na_sentinel=False, size_hint=4096)
+    chosen = np.empty(len(keys), np.intp)
+    chosen[codes] = np.arange(len(codes))
+    return codes, chosen
+
+
+def _equal(part: Array, distinct: Array, codes: Array) -> bool:
+    strips = (slice(start, start + _STRIP) for start in range(0, len(part), _STRIP))
+    return all(np.array_equal(distinct.take(codes[rows], axis=0), part[rows]) for rows in strips)
