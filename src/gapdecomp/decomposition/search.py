@@ -292,13 +292,13 @@ class _Models:
             start = None
             if before is not None and group in before.logits:
                 start = np.insert(before.logits[group], len(columns), 0, axis=-1)
-            models._fit_class(group, start)
+            models.fit_class(group, start)
         for rows, outcome in _targets(sample)[1]:
             if np.ptp(outcome) > 0:
-                models._fit_outcome(rows)
+                models.fit_outcome(rows)
         return models
 
-    def _fit_class(self, group: int, start: Array | None) -> None:
+    def fit_class(self, group: int, start: Array | None) -> None:
         cells = self.sample.cells
         rows = cells.groups[group]
         design = Design.plain(self.x[rows], _penalty(self.x.shape[1]))
@@ -322,7 +322,7 @@ class _Models:
             variances = counts[own] * p * (1 - p)
             self.residuals.append(_Residuals(fork, counts[own], errors, variances, True))
 
-    def _fit_outcome(self, rows: slice) -> None:
+    def fit_outcome(self, rows: slice) -> None:
         x, counts = self.x[rows], self.sample.counts[rows]
         y = _standard(self.sample.outcome[rows], counts)
         counted = x.T * counts

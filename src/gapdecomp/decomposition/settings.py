@@ -24,7 +24,7 @@ from gapdecomp.errors import DataError, IdentificationError, listing
 from gapdecomp.inference.linear import independent
 from gapdecomp.inputs import coding
 from gapdecomp.inputs.coding import ordered_levels
-from gapdecomp.inputs.covariates import Covariates, Part, are_vectors
+from gapdecomp.inputs.covariates import Part, are_vectors
 from gapdecomp.inputs.frames import is_missing
 from gapdecomp.inputs.matrix import Block, Indicators, Matrix, check_size
 from gapdecomp.inputs.rows import Rows
@@ -77,7 +77,7 @@ class ImageFeatures:
                 blocks.append(_kinds(part.iloc[positions], group, arm, fewest))
                 kinds.append(str(part.name))
             else:
-                blocks += _numbers(part, positions, arm)
+                blocks += _numbers(rows, part, positions, arm)
         widths = np.array([len(block.names) for block in blocks for _ in block.names])
         check_size(len(positions), len(widths))
         named = sum(len(block.names) for block in blocks if block.terms[0] != VECTORS)
@@ -265,8 +265,8 @@ def _unrecorded(absent: Array, arm: Array) -> Array:
     return np.asarray(absent & np.isin(arm, arm[~absent]))
 
 
-def _numbers(part: Part, positions: Array, arm: Array) -> list[Block]:
-    own = Covariates((part,))
+def _numbers(rows: Rows, part: Part, positions: Array, arm: Array) -> list[Block]:
+    own = replace(rows.settings, parts=(part,))
     absent = np.any([missing[positions] for _, missing in own.missing()], axis=0)
     name = part.text if isinstance(part, Terms) else str(getattr(part, "name", VECTORS))
     if absent.all():

@@ -62,7 +62,7 @@ def join_pairs(
         nobs=parts.nobs - _trimmed(rows, fits),
         _title=f"Decompositions of {request.formula}",
         _facts=facts,
-        diagnosed=remarks,
+        diagnosed=tuple(remarks),
         _parts=parts,
         _terms={
             term: GroupTerm.of(term, by_term[term], [own[term] for own in guarded])

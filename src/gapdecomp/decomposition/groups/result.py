@@ -215,7 +215,7 @@ class GroupDecompositions(ByGroup[Decomposition]):
             nobs=self.nobs,
             _title=f"Sensitivity of the {self._title[0].lower()}{self._title[1:]}",
             _facts={**self._facts, "Intervals": "one-sided, and for one group at a time"},
-            diagnosed=remarks,
+            diagnosed=tuple(remarks),
             _parts=parts,
         )
 
