@@ -24,6 +24,7 @@ MODEL = "google/siglip-base-patch16-224"
 PHOTO = (640, 480)
 LOADER_IMAGES = 768
 LOADER_ROUNDS = 5
+WORKERS = min(16, cpu_count())  # as many as an encoder has
 PAIR_SECONDS = 90  # the time given to SigLIP, which decides how many pairs there are
 _PEAK = """
 import re, sys
@@ -54,7 +55,7 @@ def _free(name):
     """An encoder fed as a GPU's is, whose device does its share in no time."""
     import torch
 
-    encoder = embed.Encoder(name, "cpu", batch_size=256, workers=cpu_count())
+    encoder = embed.Encoder(name, "cpu", batch_size=256)
     vectors = torch.ones(256, 512)
     encoder.backend.encode_images = lambda batch: vectors[: len(next(iter(batch.values())))]
     return encoder
@@ -75,7 +76,7 @@ def _loader(scratch, folder, library, name):
             return image
 
     def threads(work):
-        with ThreadPoolExecutor(encoder.workers) as pool:
+        with ThreadPoolExecutor(WORKERS) as pool:
             for _ in pool.map(work, paths):
                 pass
 
@@ -86,14 +87,14 @@ def _loader(scratch, folder, library, name):
 
     sides = {
         "ours": ours,
-        "resized": lambda: threads(lambda path: encoder.backend.prepare(decode(path))),
+        "resized": lambda: threads(lambda path: encoder.backend.preprocessor.prepare(decode(path))),
         "decoded": lambda: threads(decode),
     }
     times = {side: [] for side in sides}
     for _, side in itertools.product(range(LOADER_ROUNDS), sides):
         times[side].append(timed(sides[side], 1)[0])
     rate, resized, decoded = (len(paths) / np.median(times[side]) for side in sides)
-    job = f"loading {len(paths):,} JPEGs of 640 x 480 for {library}, {encoder.workers} workers"
+    job = f"loading {len(paths):,} JPEGs of 640 x 480 for {library}, {WORKERS} workers"
     measured = f"{rate:.0f} images/s: {rate / resized:.2f} of decoding and resizing alone"
     yield row(job, measured, "0.8", rate >= 0.8 * resized)
     yield row("the same", f"{rate / decoded:.2f} of decoding with no resizing")
@@ -157,9 +158,9 @@ def _reduced(scratch):
     from gapdecomp.embed import images
 
     (path,) = map(os.fspath, photos(scratch / "large", 1, (4000, 3000)).iterdir())
-    backend = _free(_small_clip(scratch / "reduced", 224)).backend
+    preprocessor = _free(_small_clip(scratch / "reduced", 224)).backend.preprocessor
     whole, reduced = (
-        timed(lambda least=least: backend.prepare(images.decode(path, least)))[0]
+        timed(lambda least=least: preprocessor.prepare(images.decode(path, least)))[0]
         for least in (None, 2 * 224)
     )
     measured = f"{1e3 * whole:.0f} ms, or {1e3 * reduced:.0f} ms with reduced decoding"

@@ -21,7 +21,9 @@ FILE_BYTES = 8_000
 ROWS = 200_000
 WIDTH = 512
 INFO = {"model": "none", "weights": "0", "architecture": "0", "precision": "float32"}
-ENCODER = SimpleNamespace(model="none", info=INFO, automatic_precision=False, setup="")
+ENCODER = SimpleNamespace(
+    info=INFO, automatic_precision=False, setup="", batches=lambda *_: (batch for batch in ())
+)
 
 
 def _write(out, ids, contents):
@@ -50,8 +52,8 @@ def _reruns(scratch, count):
     time.sleep(stamps.SETTLED_SECONDS)
 
     def rerun(source):
-        tally = filling.fill(ENCODER, "image", images.find(source), out, (1, 1))
-        assert (tally.reused, tally.unproven, tally.absent) == (count, 0, ())
+        tally = filling.fill(ENCODER, filling.Job("image", images.find(source), out))
+        assert (tally.reused, tally.found) == (count, ())
 
     rerun(folder)
     files = f"{count:,} files of {FILE_BYTES // 1000} kB"

@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 from helpers import ROOT
 from models import WordEncoder
+from scipy import stats
+from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
 import gapdecomp
 from gapdecomp import Construct, GapDecompError, embed, label, label_gap
@@ -70,13 +72,24 @@ def test_a_version_1_file_labels_by_every_rule():
         label(data.iloc[[1]], VERSION_1, captions="caption")
 
 
-def test_label_gap_finds_a_stereotyped_annotator():
-    data = pd.DataFrame(
-        {"g": ["f"] * 10 + ["m"] * 10, "oven": 1, "caption": ["cooking"] * 11 + ["standing"] * 9}
-    )
-    gap = label_gap(label(data, "cooking", captions="caption", objects=["oven"]), data, group="g")
-    assert gap["share"].tolist() == [1, 0.1]
-    assert gap["p_value"][1] == pytest.approx(2 * 11 / 184_756)  # 184,756 ways to choose 10 of 20
+def test_label_gap_has_newcombes_interval_at_its_p_value_and_the_largest_group_for_reference():
+    counts = {"a": (9, 12), "b": (1, 10), "c": (14, 20), "unseen": (0, 0)}
+    rows = [(g, 1, i < named) for g, (named, n) in counts.items() for i in range(n)]
+    data = pd.DataFrame([*rows, ("unseen", 0, True)], columns=["g", "oven", "named"])
+    data["caption"] = np.where(data["named"], "cooking", "standing")
+    labels = label(data, "cooking", captions="caption", objects=["oven"])
+    gap = label_gap(labels, data, group="g", level=0.9).set_index("group")
+    assert gap[["named", "n"]].apply(tuple, axis=1).to_dict() == {g: counts[g] for g in "abc"}
+    wilson = proportion_confint(gap["named"], gap["n"], 0.1, "wilson")
+    np.testing.assert_allclose(gap[["conf_low", "conf_high"]].T, wilson)
+    assert gap["p_value"].isna().to_dict() == {"a": False, "b": False, "c": True}
+    # Its quantiles are those of the two-sample t, with 28 degrees of freedom.
+    alpha = 2 * stats.norm.sf(stats.t.isf(gap["p_value"]["b"] / 2, 28))
+    _, high = confint_proportions_2indep(1, 10, 14, 20, method="newcomb", alpha=alpha)
+    assert high == pytest.approx(0, abs=1e-6)
+    named = label_gap(labels, data, group="g", reference="b")
+    assert named["p_value"][2] == pytest.approx(gap["p_value"]["b"])
+    assert label_gap(labels[:12], data[:12], group="g")["share"].tolist() == [0.75]
 
 
 def test_the_nine_shipped_constructs_load():

@@ -169,11 +169,15 @@ def test_the_command_prints_a_sample_and_saves_the_table(files, cli):
         ("--captions caption --model m", "needs --embeddings"),
         ("--captions caption --sample 1 --prefix m", "needs --out"),
         ("--captions caption --out t.csv", "would overwrite"),
-        ("--embeddings store --out store/ids.csv", "would overwrite"),
     ],
 )
-def test_the_commands_refusals(files, cli, tmp_path, flags, message):
-    (tmp_path / "store").mkdir()
-    (tmp_path / "store" / "ids.csv").write_text("id")
+def test_the_commands_refusals(files, cli, flags, message):
     run = cli("label", "care.toml", "t.csv", *flags.split())
     assert (run.status, message in run.err) == (2, True)
+
+
+def test_an_objects_column_matches_however_its_words_are_joined():
+    df = pd.DataFrame({"tennis_racket": [1, 0, 0], "Sports-Ball": [0, 1, 0], "cat": [0, 0, 1]})
+    assert gapdecomp.label(df, "exercise", objects=list(df))["exercise"].tolist() == [1, 1, 0]
+    alone = gapdecomp.label(df, "exercise", objects="tennis_racket")
+    assert alone["exercise"].tolist() == [1, 0, 0]

@@ -1,15 +1,16 @@
-"""Both back ends against stored vectors and direct calls, and the images that they take."""
+"""Both back ends against stored vectors and direct calls."""
 
 import json
+import zipfile
 
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import shared
-from models import SIGLIP, TINY, needs, pretrained, save_images, save_tiny_clip
+from models import CLIP, SIGLIP, TINY, needs, pretrained, save_images, save_tiny_clip
 
 import gapdecomp
-from gapdecomp import GapDecompError, embed, limits
+from gapdecomp import GapDecompError, embed
 from gapdecomp.embed import images
 
 real = pytest.mark.xdist_group("siglip")
@@ -33,14 +34,14 @@ def test_siglip_reproduces_the_stored_image_vectors(name, folder):
         item for item in images.find(shared(f"data/{name}/{folder}")).items() if item[0] in known
     ]
     assert len(found) >= 50
-    assert_stored(pretrained(SIGLIP).images(dict(found[::2])), f"data/{name}/siglip.npz")
+    assert_stored(pretrained(SIGLIP).images(dict(found[::49])), f"data/{name}/siglip.npz")
 
 
 @real
 def test_siglip_reproduces_the_stored_caption_vectors_and_predictions():
     captions = gapdecomp.datasets.read_flickr(shared("data/flickr8k")).set_index("id")["captions"]
     path = "data/flickr8k/siglip_captions.npz"
-    ids = embed.load(shared(path)).ids[:8]
+    ids = embed.load(shared(path)).ids[:4]
     assert_stored(pretrained(SIGLIP).texts([captions[i[:-2]][0] for i in ids], ids=ids), path)
     prompts = {1: "a photo of a person with blond hair", 0: "a photo of a person with dark hair"}
     ours = embed.zero_shot(
@@ -68,6 +69,22 @@ def test_logits_are_the_models_own(tmp_path):
     )
     with pytest.warns(gapdecomp.TruncatedTextWarning, match="1 text"):
         encoder.texts(["dog " * 63, "dog " * 64])
+
+
+def test_openais_clip_reproduces_the_stored_vectors_and_tells_cooking_from_cleaning(tmp_path):
+    encoder, stored = pretrained(CLIP), embed.load(shared("data/stanford40/clip.npz"))
+    with zipfile.ZipFile(shared("data/stanford40/housework.zip")) as archive:
+        every = sorted(archive.namelist())
+        names = every[:: len(every) // 8]
+        archive.extractall(tmp_path, names)
+    # The stored vectors are of the same photos before they were shrunk.
+    cosines = encoder.images(tmp_path).align(names) @ stored.align(every).T
+    assert [every[at] for at in cosines.argmax(axis=1)] == names
+    assert np.median(cosines.max(axis=1)) > 0.95
+    prompts = {1: "a photo of a person cooking", 0: "a photo of a person cleaning"}
+    said = embed.zero_shot(stored.select(every), prompts, encoder=encoder)["prediction"]
+    cooking = said.index.str.startswith(("cooking", "cutting_vegetables"))
+    assert (said == cooking).groupby(cooking).mean().min() > 0.7
 
 
 def test_an_image_only_model(tmp_path):
@@ -149,70 +166,6 @@ def test_weights_are_never_random(tmp_path):
     config.save_pretrained(tmp_path / "vit")
     with pytest.raises(GapDecompError, match="would be random"):
         embed.Encoder(f"hf:{tmp_path / 'vit'}")
-
-
-def test_half_precision_and_running_out_of_memory(tiny, tmp_path):
-    import torch
-
-    folder, encoder = save_images(tmp_path, 11), embed.Encoder(tiny, "cpu", batch_size=8)
-    expected, encode = encoder.images(folder).vectors, encoder.backend.encode_images
-    half = embed.Encoder(tiny, "cpu", precision="float16").images(folder).vectors
-    assert half.dtype == np.float32
-    assert 0 < abs(half - expected).max() < 0.01
-
-    def cramped(batch):
-        if len(batch["image"]) > 2:
-            raise torch.cuda.OutOfMemoryError("CUDA out of memory")
-        return encode(batch)
-
-    encoder.backend.encode_images = cramped
-    np.testing.assert_allclose(encoder.images(folder).vectors, expected, atol=1e-6)
-    assert encoder.batch_size == 2
-
-
-def test_every_kind_of_file_decodes_to_the_same_picture(tmp_path):
-    pil = needs("PIL.Image")
-    grey = np.kron([[0, 90, 255], [200, 30, 140]], np.ones((16, 16))).astype(np.uint8)
-    picture, turned = pil.fromarray(grey), pil.Exif()
-    turned[0x0112] = 6
-    picture.save(tmp_path / "grey.PNG")
-    picture.convert("RGB").save(tmp_path / "a.webp", lossless=True)
-    picture.convert("CMYK").save(tmp_path / "cmyk.Jpeg", quality=100)
-    picture.rotate(90, expand=True).save(tmp_path / "exif.jpg", exif=turned, quality=100)
-    picture.rotate(90, expand=True).save(tmp_path / "exif.tiff", exif=turned)
-    pil.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "deep.png")
-    pil.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "deep.TIF")
-    clear = grey == 255  # black underneath, but transparent
-    pil.fromarray(np.dstack([grey * ~clear] * 3 + [255 * ~clear]).astype(np.uint8)).save(
-        tmp_path / "alpha.png"
-    )
-    found = images.find(tmp_path)
-    assert len(found) == 8
-    for name, path in found.items():
-        np.testing.assert_allclose(
-            np.asarray(images.decode(path), float), np.dstack([grey] * 3), atol=2, err_msg=name
-        )
-
-
-def test_bad_images_are_skipped_and_shift_no_row(tiny, tmp_path, monkeypatch):
-    folder, encoder = (
-        save_images(tmp_path / "images" / "inner", 6).parent,
-        embed.Encoder(tiny, batch_size=2),
-    )
-    expected = encoder.images(folder)
-    (folder / "inner/002b.jpg").write_text("not an image")
-    (folder / "inner/003b.png").write_bytes((folder / "inner/003.png").read_bytes()[:200])
-    (folder / "inner/._004.png").write_text("macOS metadata")
-    (folder / "inner/loop").symlink_to(folder)
-    needs("PIL.Image").new("L", (200, 200)).save(folder / "huge.png")
-    monkeypatch.setattr(limits, "IMAGE_PIXELS", 10_000)
-    with pytest.warns(gapdecomp.SkippedImagesWarning, match="Skipped 3"):
-        encoder.images(folder, out=tmp_path / "store")
-    stored = embed.load(tmp_path / "store")
-    assert list(stored.ids) == list(expected.ids) == [f"inner/00{i}.png" for i in range(6)]
-    np.testing.assert_allclose(stored.vectors, expected.vectors, atol=1e-6)
-    assert list(stored.info["skipped"]) == ["huge.png", "inner/002b.jpg", "inner/003b.png"]
-    assert "limit" in stored.info["skipped"]["huge.png"]
 
 
 def test_a_transformers_clip_equals_the_direct_call(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from models import TEXT, TOWER, VISION, edit_json, needs, save_images, save_transformer
 
 from gapdecomp import embed
-from gapdecomp.embed import families, images
+from gapdecomp.embed import huggingface, images
 from gapdecomp.errors import ModelError, StoreError, TruncatedTextWarning
 
 CLASSIFIER = "AutoModelForImageClassification"
@@ -156,7 +156,7 @@ def test_flava_projects_its_class_tokens(folder, tmp_path):
 def test_a_store_of_top_left_patches_does_not_grow(folder, tmp_path, monkeypatch):
     name, _ = save_transformer(tmp_path / "model", "ijepa", **VISION)
     with monkeypatch.context() as released:
-        released.setitem(families.POOLING, "ijepa", families.CLASS_TOKEN)
+        released.setitem(huggingface.POOLING, "ijepa", huggingface.CLASS_TOKEN)
         old = embed.Encoder(name, "cpu")
     new = embed.Encoder(name, "cpu")
     assert old.info["weights"] == new.info["weights"]
@@ -171,7 +171,7 @@ def test_every_listed_family_is_one_that_transformers_loads():
     needs("transformers")
     from transformers.models.auto.modeling_auto import MODEL_MAPPING_NAMES
 
-    assert set(families.POOLING) <= set(MODEL_MAPPING_NAMES)
+    assert set(huggingface.POOLING) <= set(MODEL_MAPPING_NAMES)
 
 
 def test_an_unknown_family_is_refused_before_its_weights_are_read(tmp_path):
@@ -192,7 +192,7 @@ def test_a_tower_without_its_head_is_refused(tmp_path):
 def test_a_model_that_does_not_repeat_itself_is_refused(precision, tmp_path, monkeypatch):
     """ViT-MAE again, with its masking left on."""
     name, _ = save_transformer(tmp_path, "vit_mae", **VISION)
-    monkeypatch.setitem(families.POOLING, "vit_mae", families.CLASS_TOKEN)
-    monkeypatch.setattr(families, "LOADING", {})
+    monkeypatch.setitem(huggingface.POOLING, "vit_mae", huggingface.CLASS_TOKEN)
+    monkeypatch.setattr(huggingface, "LOADING", {})
     with pytest.raises(ModelError, match="two different vectors for the same image"):
         embed.Encoder(name, "cpu", precision=precision)

@@ -1,18 +1,16 @@
 """The loader: its input equals the library's own, and it works ahead of the model."""
 
-import contextlib
 import threading
-from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from models import VISION, needs, save_images, save_transformer
+from stores import PixelEncoder, corner
 
 from gapdecomp import GapDecompError, embed
-from gapdecomp.embed import feeding, images, pixels
+from gapdecomp.embed import feeding, images
 from gapdecomp.errors import StoreError
 
 SIDES = st.integers(4, 150)
@@ -22,10 +20,10 @@ CROPPED = {"size": {"shortest_edge": 36}, "crop_size": SQUARE}
 PROCESSORS = [
     ("SiglipImageProcessor", {"size": SQUARE}, True),
     ("CLIPImageProcessor", CROPPED, True),
-    ("CLIPImageProcessorPil", CROPPED, True),
+    ("CLIPImageProcessorPil", CROPPED, False),
     ("BitImageProcessor", CROPPED | {"do_resize": False}, True),
-    ("ConvNextImageProcessor", {"size": {"shortest_edge": 32}, "crop_pct": 0.7}, True),
-    ("MobileViTImageProcessor", CROPPED, True),  # blue first, and not normalised
+    ("ConvNextImageProcessor", {"size": {"shortest_edge": 32}, "crop_pct": 0.7}, False),
+    ("MobileViTImageProcessor", CROPPED, False),  # blue first, and not normalised
     ("EfficientNetImageProcessor", {"size": SQUARE}, False),  # normalises twice
     ("Owlv2ImageProcessor", {"size": SQUARE}, False),  # resizes floats
     ("Siglip2ImageProcessor", {"max_num_patches": 16}, False),  # patches and a mask
@@ -42,7 +40,8 @@ def assert_as_the_library(whole, preprocessor):
     @given(SIDES, SIDES)
     def check(width, height):
         image = noise(width, height)
-        ours = preprocessor.finish(feeding._stacked([preprocessor.prepare(image)], pinned=False))
+        (batch,) = feeding.stacked([preprocessor.prepare(image)])
+        ours = preprocessor.finish({k: needs("torch").as_tensor(v) for k, v in batch.items()})
         expected = whole(image)
         assert list(ours) == list(expected)
         for key, value in expected.items():
@@ -58,7 +57,7 @@ def test_the_input_is_that_of_transformers(kind, options, in_bytes):
     def whole(image):
         return {key: value[0] for key, value in processor(image, return_tensors="pt").items()}
 
-    ours = pixels.Preprocessor("pixel_values", whole, pixels.processor_halves(processor))
+    ours = feeding.Preprocessor("pixel_values", whole, lambda: feeding.processor_steps(processor))
     assert (ours.prepare(noise(50, 40))["pixel_values"].dtype == np.uint8) == in_bytes
     assert_as_the_library(whole, ours)
 
@@ -70,7 +69,7 @@ def test_the_input_is_that_of_open_clip(mode):
     def whole(image):
         return {"image": transform(image)}
 
-    ours = pixels.Preprocessor("image", whole, pixels.transform_halves(transform))
+    ours = feeding.Preprocessor("image", whole, lambda: feeding.transform_steps(transform))
     assert ours.prepare(noise(50, 40))["image"].dtype == np.uint8
     assert_as_the_library(whole, ours)
 
@@ -88,88 +87,48 @@ def test_a_processor_that_keeps_proportions(tmp_path):
     np.testing.assert_allclose(ours.vectors * ours.norms[:, None], expected, atol=1e-5)
 
 
-def test_workers_and_batches_change_no_row(tiny, tmp_path):
-    encoder, folder = embed.Encoder(tiny, "cpu"), save_images(tmp_path, 10)
-    expected = encoder.images(folder)
+@pytest.mark.parametrize(("cores", "batch_size"), [(1, 1), (3, 5), (8, 4)])
+def test_workers_batches_and_bad_files_shift_no_row(cores, batch_size, tmp_path, monkeypatch):
+    monkeypatch.setattr(feeding, "cpu_count", lambda: cores)
+    folder = save_images(tmp_path / "photos", 10)
+    expected = {path.name: corner(needs("PIL.Image").open(path)) for path in folder.iterdir()}
     for name in ("0.jpg", "004b.jpg", "z.jpg"):
         (folder / name).write_text("not an image")
-    for encoder.workers, encoder.batch_size in ((1, 1), (3, 5), (8, 4)):
-        ours = encoder.images(folder)
-        assert list(ours.ids) == list(expected.ids)
+    for out in (None, tmp_path / "store"):
+        ours = PixelEncoder(batch_size=batch_size).images(folder, out=out)
+        assert list(ours.ids) == sorted(expected)
         assert list(ours.info["skipped"]) == ["0.jpg", "004b.jpg", "z.jpg"]
-        np.testing.assert_allclose(ours.vectors, expected.vectors, atol=1e-6)
-    with pytest.raises(GapDecompError, match="workers"):
-        embed.Encoder(tiny, workers=0)
+        raw = ours.vectors * ours.norms[:, None]
+        np.testing.assert_allclose(raw, [expected[key] for key in ours.ids], rtol=1e-6)
+    with pytest.raises(GapDecompError, match="No image could be read"):
+        PixelEncoder().images([folder / "z.jpg", folder / "absent.jpg"])
 
 
-def test_as_many_workers_as_were_asked_for_decode_at_once(tiny, tmp_path, monkeypatch):
-    together, decode = threading.Barrier(3, timeout=60), images.decode
-    monkeypatch.setattr(images, "decode", lambda *args: (together.wait(), decode(*args))[1])
-    assert len(embed.Encoder(tiny, "cpu", workers=3).images(save_images(tmp_path, 6))) == 6
+def test_every_core_decodes_while_the_model_runs(tmp_path, monkeypatch):
+    """The model, on the first batch, waits for three workers that are on the second."""
+    together, decode = threading.Barrier(4, timeout=60), images.decode
+    later = {path.read_bytes() for path in sorted(save_images(tmp_path, 6).iterdir())[3:]}
+
+    def decoding(content, least):
+        if content in later:
+            together.wait()
+        return decode(content, least)
+
+    monkeypatch.setattr(feeding, "cpu_count", lambda: 6)
+    monkeypatch.setattr(images, "decode", decoding)
+    encoder, waits = PixelEncoder(batch_size=3), iter([together.wait, list])
+    encoder.after_batch = lambda: next(waits)()
+    assert len(encoder.images(tmp_path)) == 6
 
 
-def test_the_next_batch_is_staged_while_the_model_runs(tiny, tmp_path, monkeypatch):
-    encoder, sent = embed.Encoder(tiny, "cpu", batch_size=2), feeding._sent
-    encode, staged, threads, kinds = encoder.backend.encode_images, threading.Semaphore(0), [], []
-
-    def send(*args):
-        threads.append(threading.current_thread())
-        staged.release()
-        return sent(*args)
-
-    def model(batch):
-        if not kinds:  # its own batch, and the next
-            assert staged.acquire(timeout=60) and staged.acquire(timeout=60)
-        kinds.append(str(batch["image"].dtype))
-        return encode(batch)
-
-    monkeypatch.setattr(feeding, "_sent", send)
-    encoder.backend.encode_images = model
-    encoder.images(save_images(tmp_path, 6))
-    assert kinds == ["torch.uint8"] * 3
-    assert threading.current_thread() not in threads
-
-
-def test_stopping_early_reads_little_more_and_leaves_no_thread(tiny, tmp_path, monkeypatch):
-    encoder = embed.Encoder(tiny, "cpu", batch_size=2, workers=2)
+def test_stopping_early_reads_little_more_and_leaves_no_thread(tmp_path, monkeypatch):
     path, read, decode = str(save_images(tmp_path, 1) / "000.png"), [], images.decode
     monkeypatch.setattr(images, "decode", lambda *args: read.append(1) or decode(*args))
-    batches = feeding.embedded(encoder, "image", dict.fromkeys(range(500), path), {}, False)
+    batches = PixelEncoder(batch_size=2).batches("image", dict.fromkeys(range(500), path))
     next(batches)
     batches.close()
-    assert len(read) <= 8
+    assert len(read) <= 6
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("gapdecomp")]
-
-
-def test_a_batch_is_pinned_and_copied_on_its_own_stream(monkeypatch):
-    torch, events = needs("torch"), []
-    empty, rows = torch.empty, [{"image": np.full((2, 2, 3), i, np.uint8)} for i in range(3)]
-
-    @contextlib.contextmanager
-    def entered(what, _):
-        events.append(what)
-        yield
-        events.append(f"end of {what}")
-
-    def allocate(shape, dtype, pin_memory):
-        events.append("pin" if pin_memory else "page")
-        return empty(shape, dtype=dtype)
-
-    def copy(tensor, device, non_blocking):
-        events.append(f"copy to {device}" if non_blocking else "blocking copy")
-        if device == "full":
-            raise torch.cuda.OutOfMemoryError("CUDA out of memory")
-        return tensor
-
-    monkeypatch.setattr(torch.cuda, "device", partial(entered, "device"))
-    monkeypatch.setattr(torch.cuda, "stream", partial(entered, "stream"))
-    monkeypatch.setattr(torch, "empty", allocate)
-    monkeypatch.setattr(torch.Tensor, "to", copy)
-    stream = SimpleNamespace(synchronize=lambda: events.append("wait"))
-    assert feeding._sent(rows, "card", stream)["image"][:, 0, 0, 0].tolist() == [0, 1, 2]
-    assert events[:6] == ["device", "stream", "pin", "copy to card", "wait", "end of stream"]
-    assert feeding._sent(rows, "full", stream)["image"][:, 0, 0, 0].tolist() == [0, 1, 2]
-    assert events[-2:] == ["copy to full", "page"]
 
 
 def test_reduced_jpeg_decoding_is_close_and_recorded(tiny, tmp_path):

@@ -6,8 +6,11 @@ import sys
 
 import numpy as np
 import pytest
-from models import needs
+from models import needs, save_images
+from stores import PixelEncoder
 
+import gapdecomp
+from gapdecomp import embed, limits
 from gapdecomp.embed import images
 from gapdecomp.errors import DataError
 
@@ -55,8 +58,7 @@ def test_heic_is_turned_once(picture, tmp_path):
 
 
 def test_heic_without_its_plugin_names_it(picture, tmp_path, monkeypatch):
-    for plugin in ("pillow_heif", "pi_heif"):
-        monkeypatch.setitem(sys.modules, plugin, None)
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
     monkeypatch.delitem(needs("PIL.Image").OPEN, "HEIF", raising=False)
     (tmp_path / "a.heic").write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
     with pytest.raises(DataError, match="pip install pillow-heif"):
@@ -87,7 +89,7 @@ def test_a_damaged_jpeg_is_still_refused(picture, tmp_path):
     whole = (tmp_path / "a.jpg").read_bytes()
     for length in (2, 3, 30, len(whole) - 40):
         (tmp_path / "a.jpg").write_bytes(whole[:length])
-        with pytest.raises(OSError, match="(?i)cannot identify|truncated"):
+        with pytest.raises((OSError, DataError), match="(?i)cannot identify|truncated"):
             images.decode(tmp_path / "a.jpg")
 
 
@@ -105,3 +107,45 @@ def test_few_bits_in_a_deep_file_are_not_taken_for_black(name, kind, factor, pic
     needs("PIL.Image").fromarray(GREY.astype(kind) * factor).save(tmp_path / name)
     with pytest.raises(DataError, match=f"reach only {255 * factor} of 65535"):
         images.decode(tmp_path / name)
+
+
+def test_every_kind_of_file_decodes_to_the_same_picture(tmp_path):
+    pil = needs("PIL.Image")
+    grey = np.kron([[0, 90, 255], [200, 30, 140]], np.ones((16, 16))).astype(np.uint8)
+    picture, turned = pil.fromarray(grey), pil.Exif()
+    turned[0x0112] = 6
+    picture.save(tmp_path / "grey.PNG")
+    picture.convert("RGB").save(tmp_path / "a.webp", lossless=True)
+    picture.convert("CMYK").save(tmp_path / "cmyk.Jpeg", quality=100)
+    picture.rotate(90, expand=True).save(tmp_path / "exif.jpg", exif=turned, quality=100)
+    picture.rotate(90, expand=True).save(tmp_path / "exif.tiff", exif=turned)
+    pil.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "deep.png")
+    pil.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "deep.TIF")
+    clear = grey == 255  # black underneath, but transparent
+    pil.fromarray(np.dstack([grey * ~clear] * 3 + [255 * ~clear]).astype(np.uint8)).save(
+        tmp_path / "alpha.png"
+    )
+    found = images.find(tmp_path)
+    assert len(found) == 8
+    for name, path in found.items():
+        np.testing.assert_allclose(
+            np.asarray(images.decode(path), float), np.dstack([grey] * 3), atol=2, err_msg=name
+        )
+
+
+def test_bad_images_are_skipped_and_shift_no_row(tmp_path, monkeypatch):
+    folder, encoder = save_images(tmp_path / "images" / "inner", 6).parent, PixelEncoder()
+    expected = encoder.images(folder)
+    (folder / "inner/002b.jpg").write_text("not an image")
+    (folder / "inner/003b.png").write_bytes((folder / "inner/003.png").read_bytes()[:200])
+    (folder / "inner/._004.png").write_text("macOS metadata")
+    (folder / "inner/loop").symlink_to(folder)
+    needs("PIL.Image").new("L", (200, 200)).save(folder / "huge.png")
+    monkeypatch.setattr(limits, "IMAGE_PIXELS", 10_000)
+    with pytest.warns(gapdecomp.SkippedImagesWarning, match="Skipped 3"):
+        encoder.images(folder, out=tmp_path / "store")
+    stored = embed.load(tmp_path / "store")
+    assert list(stored.ids) == list(expected.ids) == [f"inner/00{i}.png" for i in range(6)]
+    np.testing.assert_allclose(stored.vectors, expected.vectors, atol=1e-6)
+    assert list(stored.info["skipped"]) == ["huge.png", "inner/002b.jpg", "inner/003b.png"]
+    assert "limit" in stored.info["skipped"]["huge.png"]

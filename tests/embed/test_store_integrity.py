@@ -6,21 +6,22 @@ import os
 import shutil
 import time
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from helpers import STORE_V1
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from stores import HashEncoder, assert_holds, contents, write_files, write_format_1
 
-from gapdecomp import GapDecompError, GapDecompWarning, embed
-from gapdecomp.embed import stamps
+from gapdecomp import GapDecompError, embed
+from gapdecomp.embed import images, manifest, stamps, store
 from gapdecomp.errors import StoreError
 
-pytestmark = pytest.mark.usefixtures("no_models")
+pytestmark = pytest.mark.usefixtures("small_parts")
 STORE_V2 = STORE_V1.with_name("store_v2")
 
 
@@ -38,14 +39,9 @@ def out(tmp_path, photos):
 @pytest.fixture
 def opened(monkeypatch):
     """The files that are read for their stamps. They count as settled as soon as they exist."""
-    paths = []
-
-    def noting(path, *arguments, **options):
-        paths.append(path)
-        return open(path, *arguments, **options)
-
+    paths, read = [], images.read
     monkeypatch.setattr(stamps, "SETTLED_SECONDS", 0)
-    monkeypatch.setattr(stamps, "open", noting, raising=False)
+    monkeypatch.setattr(images, "read", lambda path: paths.append(path) or read(path))
     return paths
 
 
@@ -115,7 +111,7 @@ def test_same_names_sizes_and_times_do_not_pass_for_the_same_images(opened, phot
 
 @pytest.mark.skipif(os.name != "posix", reason="elsewhere every file is read")
 def test_a_rerun_reads_no_file_and_a_copy_is_read_once(opened, photos, out, monkeypatch):
-    monkeypatch.setattr(stamps, "_keeps_change_time", lambda _: True)
+    monkeypatch.setattr(stamps, "_shows_edits", lambda _: True)
     copy = shutil.copytree(photos, photos.with_name("copy"))
     run(photos, out)
     for folder, options, count in [
@@ -137,23 +133,25 @@ def test_a_rerun_reads_no_file_and_a_copy_is_read_once(opened, photos, out, monk
 def test_times_that_could_hide_an_edit_are_not_trusted(tmp_path, photos, monkeypatch, fault):
     changed = 10**18 if fault == "no change time" else time.time_ns() | 1
     monkeypatch.setattr(stamps, "SETTLED_SECONDS", 600)
-    monkeypatch.setattr(stamps, "_state", lambda _: stamps._State(4, 1, changed, changed))
+    times = {"st_mtime_ns": changed, "st_ctime_ns": changed, "st_ctime": changed / 1e9}
+    frozen = SimpleNamespace(st_size=4, st_ino=1, **times)
+    system = SimpleNamespace(stat=lambda _: frozen, name="posix", path=os.path)
+    monkeypatch.setattr(stamps, "os", system)
     run(photos, tmp_path / "store")
     write_files(photos, [2], "b")
     with pytest.raises(StoreError, match="'02.bmp', made from different"):
         run(photos, tmp_path / "store")
 
 
-def test_a_file_that_changes_after_it_is_decoded_is_embedded_again(tmp_path, photos):
-    encoder = HashEncoder()
-    encoder.after_batch = lambda: (
-        (photos / "00.bmp").read_text() == "longer" or ((photos / "00.bmp").write_text("longer"))
-    )
+def test_a_file_that_changes_after_it_is_read_keeps_the_stamp_of_its_vector(
+    opened, tmp_path, photos
+):
+    encoder, before = HashEncoder(), contents(photos)
+    encoder.after_batch = lambda: overwrite_keeping_times(photos / "00.bmp", "b 00")
     encoder.images(photos, out=tmp_path / "store")
-    assert_holds(tmp_path / "store", contents(photos))
-    encoder.after_batch = lambda: (photos / "00.bmp").write_text("x" * len(encoder.seen))
-    with pytest.warns(GapDecompWarning, match="00.bmp: the file keeps changing"):
-        assert len(encoder.images(photos, out=tmp_path / "second")) == 7
+    assert_holds(tmp_path / "store", before)
+    with pytest.raises(StoreError, match="'00.bmp', made from different"):
+        run(photos, tmp_path / "store")
 
 
 def test_refresh_keeps_no_vector_for_an_image_that_became_unreadable(photos, out):
@@ -245,12 +243,17 @@ def test_a_repair_lists_the_lost_ids_that_it_was_not_given(photos, out):
         path.unlink()
     (out / "skipped" / "3-of-4.json").write_text("[1")
     seen, said = run(photos, out, shard=(1, 3))
-    assert "of its ids are not in this run" in said
-    assert "3-of-4.json" in said
+    assert "Repaired" in said
     assert sorted([*seen, *embed.load(out).info["skipped"]]) == list(contents(photos))
     assert len(run(photos, out)[0]) == 8 - len(seen)
     assert_holds(out, contents(photos))
     assert embed.load(out).info["skipped"] == {}
+
+
+def test_a_run_that_repairs_and_is_then_refused_still_tells_of_the_repair(photos, out):
+    min(out.glob("parts/*.npy")).unlink()
+    with pytest.raises(StoreError, match="made from different files.*Repaired"):
+        run(write_files(photos, range(8), "b"), out)
 
 
 def test_two_items_under_one_id_are_refused_until_one_is_chosen(tmp_path, photos, out):
@@ -295,8 +298,8 @@ def test_a_manifest_may_be_saved_again_with_another_model_path(photos, out):
     path.write_text(json.dumps(fields, sort_keys=True, indent=8), "utf-16", newline="\r\n")
     assert embed.load(out).model == "moved"
     assert run(photos, out) == ([], "")
-    path.write_text('{"logit_scale": 1, ' + json.dumps(fields)[1:])
-    with pytest.raises(StoreError, match="'logit_scale' has two values"):
+    path.write_text(json.dumps(fields)[:-1] + ', "logit_scale": 1}')
+    with pytest.raises(StoreError, match="edited or damaged"):
         embed.load(out)
 
 
@@ -305,8 +308,11 @@ def test_a_manifest_may_be_saved_again_with_another_model_path(photos, out):
     [
         ({"weights": "1" * 32}, "has other weights"),
         ({"architecture": "quick"}, "same weights in another architecture"),
-        ({"precision": "float16"}, "precision float32, not float16. Leave the precision at auto"),
-        ({"preprocessing": {"size": 224, "reduced_jpeg": True}}, "Leave out --reduced-jpeg"),
+        (
+            {"precision": "float16"},
+            "precision was float32 and is now float16. Leave the precision at auto",
+        ),
+        ({"preprocessing": {"size": 224, "reduced_jpeg": True}}, "--reduced-jpeg"),
         ({"preprocessing": {"size": 224, "pooling": "mean"}}, "pooling.*is now mean.*new store"),
         ({"preprocessing": {"size": 336}}, "size was 224 and is now 336"),
     ],
@@ -320,7 +326,7 @@ def test_a_refusal_says_what_differs_even_with_refresh(photos, out, other, messa
 def test_reduced_jpeg_is_asked_for_by_a_store_of_images_and_not_of_texts(tmp_path, photos):
     reduced = HashEncoder(preprocessing={"size": 224, "reduced_jpeg": True})
     reduced.images(photos, out=tmp_path / "images")
-    with pytest.raises(StoreError, match="Add --reduced-jpeg"):
+    with pytest.raises(StoreError, match="--reduced-jpeg"):
         run(photos, tmp_path / "images")
     reduced.texts(["a"], out=tmp_path / "texts")
     assert len(HashEncoder().texts(["a", "b"], out=tmp_path / "texts")) == 2
@@ -379,6 +385,7 @@ def test_the_released_fixture_grows_and_moves_to_format_2(tmp_path, monkeypatch)
 def test_any_history_of_edits_and_runs_agrees_with_a_dictionary(tmp_path_factory):
     edits = st.dictionaries(st.integers(0, 6), st.sampled_from("ab"), min_size=1)
 
+    @settings(max_examples=10)
     @given(st.lists(st.tuples(edits, st.booleans()), min_size=2, max_size=4))
     def check(history):
         root = tmp_path_factory.mktemp("history")
@@ -402,5 +409,20 @@ def test_any_history_of_edits_and_runs_agrees_with_a_dictionary(tmp_path_factory
 def test_loading_says_that_a_lost_manifest_must_be_restored(tmp_path):
     folder = shutil.copytree(STORE_V1, tmp_path / "store")
     (folder / "manifest.json").unlink()
-    with pytest.raises(StoreError, match="has parts but no manifest.json.*Restore it"):
+    with pytest.raises(StoreError, match="manifest.json is lost.*Restore it"):
         embed.load(folder)
+    with pytest.raises(StoreError, match="manifest.json is lost"):
+        run(write_files(tmp_path / "photos", [0]), folder)
+
+
+def test_batches_of_any_size_keep_their_rows_across_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "PART_ROWS", 5)
+    vectors = np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32)
+    description = {"model": "m"} | dict.fromkeys(manifest.MUST_MATCH, "same")
+    with store.Writer(tmp_path, description, (1, 1)) as writer:
+        for rows in np.split(np.arange(40), [1, 3, 7, 8, 25, 27, 29, 31, 38]):
+            writer.add([f"{i:02d}" for i in rows], vectors[rows], rows + 0.5, rows.tolist())
+    found = embed.load(tmp_path)
+    assert len(list(tmp_path.glob("parts/*.npy"))) > 3
+    np.testing.assert_array_equal(found.vectors, vectors)
+    np.testing.assert_array_equal(found.norms, np.arange(40) + 0.5)

@@ -1,7 +1,11 @@
 """Repair, refresh and the move to format 2, cut short at every step and run side by side."""
 
+import errno
 import os
 import shutil
+import subprocess
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,7 +16,7 @@ from gapdecomp import embed
 from gapdecomp.embed import parts, store
 from gapdecomp.errors import StoreError
 
-pytestmark = pytest.mark.usefixtures("no_models")
+pytestmark = pytest.mark.usefixtures("small_parts")
 
 
 def prepared(tmp_path, version, count=8, changed=(1, 6)):
@@ -30,11 +34,13 @@ def prepared(tmp_path, version, count=8, changed=(1, 6)):
 
 def states_during(action, out, monkeypatch):
     """A copy of the store before each rename or removal: every state that a kill can leave."""
-    copies = []
+    copies, seen = [], [set()]
 
     def copying_first(call):
         def step(*arguments, **options):
-            copies.append(shutil.copytree(out, out.with_name(f"killed{len(copies)}")))
+            if (files := set(out.rglob("*"))) != seen[-1]:
+                seen.append(files)
+                copies.append(shutil.copytree(out, out.with_name(f"killed{len(copies)}")))
             return call(*arguments, **options)
 
         return step
@@ -61,7 +67,7 @@ def test_a_refresh_killed_at_any_step_loses_nothing_and_resumes(tmp_path, monkey
     states = states_during(
         lambda: HashEncoder().images(photos, out=out, refresh=True), out, monkeypatch
     )
-    assert len(states) > 15
+    assert len(states) > 10
     for state in states:
         assert_old_or_new(embed.load(state), old, new, kept)
         HashEncoder().images(photos, out=state, refresh=True)
@@ -119,24 +125,19 @@ def test_shards_repair_side_by_side(tmp_path):
 
 @pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("step", ["read", "vectors"])
-@pytest.mark.parametrize("reader", ["load", "another shard"])
 def test_parts_that_are_replaced_under_a_reader_are_not_missed(
-    tmp_path, monkeypatch, version, step, reader
+    tmp_path, monkeypatch, version, step
 ):
     photos, out, old = prepared(tmp_path, version)
-    real, late = getattr(parts, step), HashEncoder()
+    real = getattr(parts.StoredPart, step)
 
     def overtaken(*arguments):
-        monkeypatch.setattr(parts, step, real)
+        monkeypatch.setattr(parts.StoredPart, step, real)
         HashEncoder().images(photos, out=out, refresh=True)
         return real(*arguments)
 
-    monkeypatch.setattr(parts, step, overtaken)
-    if reader == "load":
-        assert_old_or_new(embed.load(out), {}, old | contents(photos), old)
-    else:
-        late.images(photos, out=out, shard=(1, 3))
-        assert late.seen == []
+    monkeypatch.setattr(parts.StoredPart, step, overtaken)
+    assert_old_or_new(embed.load(out), {}, old | contents(photos), old)
     assert not (out / "damaged").exists()
 
 
@@ -167,3 +168,49 @@ def test_an_interrupt_saves_every_finished_batch(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         encoder.images(write_files(tmp_path / "photos", range(8)), out=tmp_path / "store")
     assert len(embed.load(tmp_path / "store")) == 4
+
+
+KILLED = """
+import sys, stores
+stores.embed.store.PART_ROWS = 1
+encoder = stores.HashEncoder()
+encoder.after_batch = lambda: len(encoder.seen) < 50 or input()
+encoder.images(sys.argv[1], out=sys.argv[2])
+"""
+
+
+def test_a_killed_process_frees_its_shard_and_leaves_what_it_saved(tmp_path):
+    photos, out = write_files(tmp_path / "photos", range(60)), tmp_path / "store"
+    command = [sys.executable, "-c", KILLED, photos, out]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    with subprocess.Popen(command, env=environment, stdin=subprocess.PIPE) as process:
+        try:
+            while not any(out.glob("parts/*.parquet")):
+                assert process.poll() is None
+                time.sleep(0.005)
+            with pytest.raises(StoreError, match="Another process is writing"):
+                HashEncoder().images(photos, out=out)
+        finally:
+            process.kill()
+    saved, encoder = len(embed.load(out)), HashEncoder()
+    encoder.images(photos, out=out)
+    assert 0 < saved == 60 - len(encoder.seen) < 60
+    assert_holds(out, contents(photos))
+
+
+@pytest.mark.parametrize("failing_write", [1, 2, 3, 4, 5])
+def test_a_full_disk_loses_nothing(tmp_path, monkeypatch, failing_write):
+    photos, out = write_files(tmp_path / "photos", range(8)), tmp_path / "store"
+    calls = []
+
+    def fsync(_):
+        calls.append(1)
+        if len(calls) >= failing_write:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(StoreError, match="No space left"):
+        patch.setattr(os, "fsync", fsync)
+        HashEncoder().images(photos, out=out)
+    HashEncoder().images(photos, out=out)
+    assert_holds(out, contents(photos))
+    assert len(os.listdir(out / "parts")) == 4

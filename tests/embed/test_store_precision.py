@@ -1,6 +1,5 @@
 """Precision follows the store, on one device or several, and keys the cache of prompts."""
 
-import shutil
 import threading
 import warnings
 from dataclasses import replace
@@ -11,11 +10,11 @@ from models import needs
 from stores import HashEncoder, assert_holds, contents, true_vector, write_files
 
 from gapdecomp import GapDecompWarning, embed
-from gapdecomp.embed import prompts, store, workers
+from gapdecomp.embed import filling, prompts, store, workers
 from gapdecomp.embed.prompts import Prompter
 from gapdecomp.errors import ModelError
 
-pytestmark = pytest.mark.usefixtures("no_models")
+pytestmark = pytest.mark.usefixtures("small_parts")
 IMAGES = embed.Embeddings(["a"], np.ones((1, 4)), "hash", info=HashEncoder().info)
 
 
@@ -45,29 +44,30 @@ def test_a_shard_follows_a_rival_that_began_the_store_meanwhile(tmp_path):
     assert_holds(out, contents(photos))
 
 
-def test_dask_workers_of_two_kinds_fill_and_refresh_one_store(tmp_path, monkeypatch):
+BOTH_BEGAN = threading.Barrier(2, timeout=60)
+
+
+def load():
+    encoder = HashEncoder(device=["cpu", "cuda"][needs("distributed").get_worker().name])
+    encoder.after_batch = lambda: len(encoder.seen) > 2 or BOTH_BEGAN.wait()
+    return encoder
+
+
+def test_dask_workers_of_two_kinds_fill_and_refresh_one_store(tmp_path):
     distributed = needs("distributed")
     photos, out = write_files(tmp_path / "photos", range(12)), tmp_path / "store"
-    both_began = threading.Barrier(2, timeout=60)
-
-    def load():
-        encoder = HashEncoder(device=["cpu", "cuda"][distributed.get_worker().name])
-        encoder.after_batch = lambda: len(encoder.seen) > 2 or both_began.wait()
-        return encoder
-
-    monkeypatch.setattr(workers, "Encoder", load)
     items, said = {p.name: str(p) for p in sorted(photos.iterdir())}, []
-    options = {"progress": False, "announce": said.append}
+    job = filling.Job("image", items, out)
     local = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with distributed.Client(n_workers=2, threads_per_worker=1, processes=False, **local) as client:
-        assert workers.fill(client, {}, "image", items, out, refresh=False, **options).added == 12
+        assert workers.fill(client, load, job, False, said.append).added == 12
         assert {line.partition(", at the worker ")[0] for line in said[:2]} == {
             "cpu, float32",
             "cuda, float16",
         }
         assert f"{embed.load(out).info['precision']} (the store's precision)" in said[2]
         write_files(photos, range(12), "b")
-        assert workers.fill(client, {}, "image", items, out, refresh=True, **options).replaced == 12
+        assert workers.fill(client, load, job._replace(refresh=True), False, print).replaced == 12
     assert_holds(out, contents(photos))
 
 
@@ -136,10 +136,9 @@ def test_prompts_of_a_replaced_checkpoint_are_not_mixed_with_new_ones(tmp_path, 
 def test_a_cache_that_cannot_be_written_stops_no_analysis(tmp_path, loaded):
     ask(tmp_path / "cache")
     (folder,) = tmp_path.glob("cache/prompts/*")
-    with store.Writer(folder, HashEncoder().info | {"modality": "text"}, (1, 1)):
-        shutil.rmtree(folder / "parts")
-        with pytest.warns(GapDecompWarning, match="not cached. Another process"):
-            assert len(Prompter(IMAGES, cache=tmp_path / "cache")(["a bird"])) == 1
+    rival = store.Writer(folder, HashEncoder().info | {"modality": "text"}, (1, 1))
+    with rival, pytest.warns(GapDecompWarning, match="not cached. Another process"):
+        assert len(Prompter(IMAGES, cache=tmp_path / "cache")(["a bird"])) == 1
     (tmp_path / "file").touch()
     with pytest.warns(GapDecompWarning, match="not cached. Cannot write"):
         assert len(Prompter(IMAGES, cache=tmp_path / "file")(["a bird"])) == 1

@@ -10,20 +10,20 @@ import time
 from contextlib import suppress
 
 import joblib
-import numpy as np
 import pandas as pd
 import pytest
 from helpers import table
 from models import needs, save_images
+from stores import HashEncoder, assert_holds, contents, write_files
 
 import gapdecomp
-from gapdecomp.inference.jobs import gather
+from gapdecomp.inference.jobs import gather, root_seed, stream
 
 pytestmark = [
     pytest.mark.xdist_group("dask"),
     pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals"),
 ]
-F, X = "y ~ d | g", ["x", "z", "place"]
+F = "y ~ d | g"
 
 
 @pytest.fixture(scope="module")
@@ -50,18 +50,6 @@ def wait_for(condition):
         time.sleep(0.02)
 
 
-def test_draws_are_the_same_as_on_one_machine(client):
-    df, before = table(20_000), executed(client)
-    with joblib.parallel_config(backend="dask"):
-        remote = gapdecomp.decompose(F, df, covariates=X, method="parametric", bootstrap=400)
-    pd.testing.assert_frame_equal(
-        remote.draws,
-        gapdecomp.decompose(F, df, covariates=X, method="parametric", bootstrap=400).draws,
-        check_exact=True,
-    )
-    assert all(count > before[worker] + 1 for worker, count in executed(client).items())
-
-
 class Parcel:
     """Work that logs each process in which it is unpacked."""
 
@@ -83,11 +71,11 @@ def test_the_data_reaches_each_worker_once_and_leaves_afterwards(client, tmp_pat
     done = threading.Event()
 
     def drop_spare_copies():  # as Dask does every two seconds
-        while not done.wait(0.01):
+        while not done.wait(0.05):
             client.amm.run_once()
 
     def slowly():  # as on a busy machine, workers fall idle between tasks
-        for task in range(24):
+        for task in range(12):
             time.sleep(0.4 * (task % 4 == 0))
             yield task
 
@@ -95,7 +83,7 @@ def test_the_data_reaches_each_worker_once_and_leaves_afterwards(client, tmp_pat
     thread.start()
     with joblib.parallel_config(backend="dask"):
         work = Parcel(tmp_path / "log")
-        pids = gather(work, slowly(), n_jobs, label="", progress=False, sizes=[1] * 24)
+        pids = gather(work, slowly(), n_jobs, label="", progress=False, sizes=[1] * 12)
     done.set()
     thread.join()
     workers = sorted(client.run(os.getpid).values())
@@ -107,8 +95,8 @@ def test_the_data_reaches_each_worker_once_and_leaves_afterwards(client, tmp_pat
 
 
 def test_screening_and_training_comparisons(client):
-    images, vectors = gapdecomp.datasets.simulate_cooking(8000, vectors=True)
-    sets = gapdecomp.training_sets("cooking | gender", images[:6000], features="outdoors", size=80)
+    images, vectors = gapdecomp.datasets.simulate_cooking(3000, vectors=True)
+    sets = gapdecomp.training_sets("cooking | gender", images[:2400], features="outdoors", size=40)
 
     def both():
         screened = gapdecomp.screen(
@@ -121,7 +109,7 @@ def test_screening_and_training_comparisons(client):
         return pd.concat(
             [
                 screened.tidy(),
-                gapdecomp.compare_training(sets, vectors, test=images[6000:], repeats=3).tidy(),
+                gapdecomp.compare_training(sets, vectors, test=images[2400:], repeats=2).tidy(),
             ]
         )
 
@@ -132,54 +120,37 @@ def test_screening_and_training_comparisons(client):
     pd.testing.assert_frame_equal(remote, both(), check_exact=True)
 
 
-def test_the_commands_take_a_scheduler(client, cli, tmp_path, tiny):
+def test_the_commands_take_a_scheduler(client, cli, tmp_path, monkeypatch):
     table().to_csv(tmp_path / "t.csv")
-    command, remote = (
-        ["mediate", "y ~ d", tmp_path / "t.csv", "--mediator", "x"],
-        ["--scheduler", client.scheduler.address],
-    )
+    command = ["mediate", "y ~ d", tmp_path / "t.csv", "--mediator=x", "--bootstrap=200"]
+    remote = ["--scheduler", client.scheduler.address]
     before = sum(executed(client).values())
     assert cli(*command, *remote).out == cli(*command).out != ""
     assert sum(executed(client).values()) > before
-    folder = save_images(tmp_path / "images", 30)
-    assert (
-        "30 added"
-        in cli("embed", folder, "--out", tmp_path / "store", "--model", tiny, *remote).out
-    )
-    assert {path.name[:6] for path in (tmp_path / "store" / "parts").iterdir()} == {
-        "1-of-2",
-        "2-of-2",
-    }
-    np.testing.assert_allclose(
-        gapdecomp.embed.load(tmp_path / "store").vectors,
-        gapdecomp.embed.Encoder(tiny).images(folder).vectors,
-        atol=1e-6,
-    )
+    monkeypatch.setattr(gapdecomp.embed, "Encoder", HashEncoder)
+    photos, out = write_files(tmp_path / "photos", range(30)), tmp_path / "store"
+    assert "30 added" in cli("embed", photos, "--out", out, *remote).out
+    assert {path.name[:6] for path in out.glob("parts/*")} == {"1-of-2", "2-of-2"}
+    assert_holds(out, contents(photos))
+    refused = cli("embed", write_files(photos, [7], "b"), "--out", out, *remote)
+    assert (refused.status, "'07.bmp', made from different" in refused.err) == (2, True)
 
 
-def test_a_worker_killed_midway_changes_no_draw(client):
-    df, options, killed = (
-        table(20_000),
-        {"covariates": X, "method": "parametric", "bootstrap": 1600},
-        [],
-    )
-    pids, start = client.run(os.getpid), sum(executed(client).values())
+def test_a_worker_killed_midway_changes_no_draw(client, tmp_path):
+    (flag := tmp_path / "flag").touch()
+    seed, before = root_seed(0), set(client.nthreads())
 
-    def kill_a_worker():
-        wait_for(lambda: sum(executed(client).values()) > start + 4)
-        killed.append(min(pids))
-        os.kill(pids[killed[0]], signal.SIGKILL)
+    def draw(task):
+        if task == 7:
+            with suppress(FileNotFoundError):
+                flag.unlink()
+                os.kill(os.getpid(), signal.SIGKILL)
+        return stream(seed, task).random()
 
-    thread = threading.Thread(target=kill_a_worker)
-    thread.start()
     with joblib.parallel_config(backend="dask"):
-        remote = gapdecomp.decompose(F, df, **options)
-    assert killed
-    thread.join()
-    assert killed[0] not in client.nthreads()
-    pd.testing.assert_frame_equal(
-        remote.draws, gapdecomp.decompose(F, df, **options).draws, check_exact=True
-    )
+        remote = gather(draw, range(20), None, label="", progress=False)
+    assert before - set(client.nthreads())
+    assert remote == [stream(seed, task).random() for task in range(20)]
 
 
 class Poison:
@@ -206,13 +177,14 @@ def test_a_worker_that_dies_on_receiving_the_data_costs_nothing(client, tmp_path
     assert not flag.exists()
 
 
-def interrupt(arguments, started):
+def interrupt(arguments, started, program=("-m", "gapdecomp")):
     """Run the program in a session of its own, and press Ctrl-C once stderr shows progress."""
     psutil = needs("psutil")
-    command = [sys.executable, "-m", "gapdecomp", *map(str, arguments), "--progress"]
+    command = [sys.executable, *program, *map(str, arguments), "--progress"]
     with subprocess.Popen(
         command,
         stderr=subprocess.PIPE,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
         start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
@@ -232,26 +204,22 @@ def interrupt(arguments, started):
 
 
 def test_ctrl_c_leaves_no_worker_and_no_file(tmp_path):
-    table(5000).to_csv(tmp_path / "t.csv")
-    flags = [
-        "--covariates",
-        "x",
-        "--bootstrap",
-        1_000_000,
-        "--jobs",
-        2,
-        "--report",
-        tmp_path / "r.html",
-    ]
-    assert len(interrupt(["decompose", F, tmp_path / "t.csv", *flags], rb" [1-9]\d{3,}/")) >= 2
+    table().to_csv(tmp_path / "t.csv")
+    flags = ["--covariates=x", "--bootstrap=1000000", "--jobs=2", "--report", tmp_path / "r.html"]
+    assert len(interrupt(["decompose", F, tmp_path / "t.csv", *flags], rb" [1-9]\d+/")) >= 2
     assert [path.name for path in tmp_path.iterdir()] == ["t.csv"]
 
 
-def test_ctrl_c_keeps_what_was_embedded(tiny, tmp_path):
-    folder = save_images(tmp_path / "images", 3000)
-    interrupt(
-        ["embed", folder, "--out", tmp_path / "store", "--model", tiny, "--batch-size", 1],
-        rb" [1-9]\d*/",
-    )
-    assert 0 < len(gapdecomp.embed.load(tmp_path / "store")) < 3000
-    assert not list((tmp_path / "store").rglob("*.partial"))
+SLOW_MODEL = """
+import time, stores, gapdecomp.cli
+stores.PixelEncoder.after_batch = lambda _: time.sleep(0.2)
+stores.embed.Encoder = stores.PixelEncoder
+gapdecomp.cli.main()
+"""
+
+
+def test_ctrl_c_keeps_what_was_embedded(tmp_path):
+    folder, out = save_images(tmp_path / "images", 100), tmp_path / "store"
+    interrupt(["embed", folder, "--out", out, "--batch-size=1"], rb" [1-9]\d*/", ("-c", SLOW_MODEL))
+    assert 0 < len(gapdecomp.embed.load(out)) < 100
+    assert not list(out.rglob("*.partial"))

@@ -1,15 +1,16 @@
-"""An encoder that needs no model, and stores as release 0.1 wrote them."""
+"""Encoders that need no torch, and stores as release 0.1 wrote them."""
 
 import hashlib
 import json
 import zlib
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 
 from gapdecomp import embed
-from gapdecomp.embed import filling, pipeline
+from gapdecomp.embed import filling, stamps
 
 WIDTH = 4
 
@@ -28,8 +29,18 @@ class HashEncoder(embed.Encoder):
 
     setup = property(lambda self: f"{self.device}, {self.info['precision']}")
 
-    def __init__(self, name="hash", device="cpu", *, precision="auto", **info):
+    def __init__(
+        self,
+        name="hash",
+        device="cpu",
+        *,
+        precision="auto",
+        batch_size=None,
+        reduced_jpeg=False,
+        **info,
+    ):
         self.model, self.device, self.seen = name, device, []
+        self.batch_size, self.reduced_jpeg = batch_size or 2, reduced_jpeg
         self.automatic_precision = precision == "auto"
         if self.automatic_precision:
             precision = "float32" if device == "cpu" else "float16"
@@ -49,30 +60,42 @@ class HashEncoder(embed.Encoder):
     def after_batch(self):
         """For a test to act in the middle of a run."""
 
-
-def embedded(encoder, modality, items, skipped, progress):
-    """In place of ``feeding.embedded``: batches of two. An empty or absent file is unreadable."""
-    keys = list(items)
-    for start in range(0, len(keys), 2):
-        raw = {}
-        for key in keys[start : start + 2]:
-            if modality == "text":
-                raw[key] = raw_vector(items[key].encode())
-            elif Path(items[key]).is_file() and (content := Path(items[key]).read_bytes()):
-                raw[key] = raw_vector(content)
-            else:
-                skipped[key] = "unreadable"
-        encoder.seen += [(key, encoder.info["precision"]) for key in raw]
-        encoder.after_batch()
-        if raw:
-            block = np.array(list(raw.values()), dtype=np.float32)
+    def batches(self, modality, items):
+        """An empty or absent file is unreadable."""
+        keys = list(items)
+        for start in range(0, len(keys), self.batch_size):
+            raw, stamped, skipped = [], {}, {}
+            for key in keys[start : start + self.batch_size]:
+                if modality == "text":
+                    content, stamped[key] = items[key].encode(), stamps.of_text(items[key])
+                elif Path(items[key]).is_file() and Path(items[key]).stat().st_size:
+                    content, stamped[key] = stamps.read_file(items[key])
+                else:
+                    skipped[key] = "unreadable"
+                    continue
+                raw.append(raw_vector(content))
+            self.seen += [(key, self.info["precision"]) for key in stamped]
+            self.after_batch()
+            block = np.array(raw, dtype=np.float32).reshape(-1, WIDTH)
             norms = np.linalg.norm(block, axis=1)
-            yield list(raw), block / norms[:, None], norms
+            yield filling.Batch(stamped, block / norms[:, None], norms, skipped)
 
 
-def without_models(assign=setattr):
-    for module in (filling, pipeline):
-        assign(module, "embedded", embedded)
+class PixelEncoder(HashEncoder):
+    """Fed real images as a model is. A vector is the image's top left corner."""
+
+    batches = embed.Encoder.batches
+    backend = SimpleNamespace(
+        preprocessor=SimpleNamespace(side=32, prepare=lambda image: {"image": corner(image)})
+    )
+
+    def _encoded(self, modality, batch):
+        self.after_batch()
+        return batch["image"].astype(np.float32)
+
+
+def corner(image):
+    return 1.0 + np.asarray(image)[:2, :2].ravel()
 
 
 def write_files(folder, numbers, version="a"):

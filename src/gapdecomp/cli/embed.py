@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,42 +27,25 @@ def _announce(setup: str) -> None:
 
 @shared.command("embed")
 @click.argument("source")
-@click.option("--out", metavar="STORE", required=True, help="The store to create or add to.")
-@click.option(
-    "--model",
-    "name",
+@shared.flag("--out", "The store to create or add to.", metavar="STORE", required=True)
+@shared.flag(
+    "--model name",
+    "open_clip's ARCHITECTURE:WEIGHTS, or hf:NAME.",
     default="ViT-B-32:laion2b_s34b_b79k",
-    show_default=True,
-    help="open_clip's ARCHITECTURE:WEIGHTS, or hf:NAME.",
 )
-@click.option("--text", metavar="COLUMN", help="Embed this column of the table SOURCE, not images.")
+@shared.column("--text", "Embed this column of the table SOURCE, not images.")
 @shared.id_column
 @reading.hints
-@click.option(
-    "--shard", metavar="I/N", default="1/1", callback=_shard, help="Do only the I-th of N parts."
-)
-@click.option(
-    "--refresh",
-    is_flag=True,
-    help="Replace the vectors of changed images or texts. Moves a format 1 store to format 2.",
-)
+@shared.flag("--shard", "Do only the I-th of N.", metavar="I/N", default="1/1", callback=_shard)
+@shared.flag("--refresh", "Replace the vectors of changed items, and of format 1.", is_flag=True)
 @shared.device
-@click.option(
+@shared.choice(
     "--precision",
-    type=click.Choice(["auto", "float32", "float16"]),
-    default="auto",
-    show_default=True,
-    help="auto follows an existing store; a new one gets float16 on a GPU.",
+    ["auto", "float32", "float16"],
+    "auto follows an existing store; a new one gets float16 on a GPU.",
 )
-@click.option("--batch-size", type=int, help="Default: 256 on a GPU, 16 on a CPU.")
-@click.option(
-    "--workers", type=click.IntRange(min=1), metavar="N", help="Images to decode at a time."
-)
-@click.option(
-    "--reduced-jpeg",
-    is_flag=True,
-    help="Decode large JPEGs at a fraction of their size: faster, with slightly different vectors.",
-)
+@shared.flag("--batch-size", "Default: 256 on a GPU, 16 on a CPU.", type=int)
+@shared.flag("--reduced-jpeg", "Decode large JPEGs faster, at less than full size.", is_flag=True)
 @shared.scheduler
 @shared.progress
 def command(
@@ -79,40 +63,34 @@ def command(
     Run it again to resume, to add new images, or to repair a damaged store. An image's id is its
     path within SOURCE.
     """
-    from gapdecomp.embed import filling, images, pipeline, store, workers
+    from gapdecomp.diagnostics import issue, notes_in
+    from gapdecomp.embed import filling, images, store, workers
     from gapdecomp.inputs.frames import column
 
     hints = reading.pop_hints(model)
     if text is None:
         if given := [name for name, value in hints.items() if value is not None]:
             raise click.UsageError(f"--{given[0]} describes a table, and so needs --text.")
-        modality = "image"
-        items = images.find(source)
+        job = filling.Job("image", images.find(source), out, shard, refresh)
+    elif model["reduced_jpeg"]:
+        raise click.UsageError("--reduced-jpeg is for decoding images, so not for --text.")
     else:
-        if given := [name for name in ("workers", "reduced_jpeg") if model[name]]:
-            flag = given[0].replace("_", "-")
-            raise click.UsageError(f"--{flag} is for decoding images, so leave it out with --text.")
         table = reading.main_table(source, hints)
-        modality = "text"
-        items = pipeline.texts_by_id(column(table, text), column(table, id))
+        texts = filling.texts_by_id(column(table, text), column(table, id))
+        job = filling.Job("text", texts, out, shard, refresh)
     store.check_destination(Path(out))
-    options: dict[str, Any] = {
-        "progress": progress,
-        "refresh": refresh,
-        "announce": _announce,
-    }
+    load = partial(gapdecomp.embed.Encoder, **model)
     if (client := click.get_current_context().meta.get(shared.CLIENT)) is None:
-        own = pipeline.in_shard(items, shard)
-        tally = filling.fill(gapdecomp.embed.Encoder(**model), modality, own, out, shard, **options)
+        tally = filling.fill(load(), job, progress, _announce)
     elif shard != (1, 1):
         raise click.UsageError("--scheduler makes its own shards; leave out --shard.")
     else:
-        tally = workers.fill(client, model, modality, items, out, **options)
-    pipeline.report(tally, out)
+        tally = workers.fill(client, load, job, progress, _announce)
+    issue(tally.diagnostics())
     replaced = f"{tally.replaced:,} replaced, " if refresh else ""
     listed = f" (listed in {Path(out) / 'skipped'})" if tally.skipped else ""
-    upgraded = " The store now has format 2." if tally.upgraded else ""
-    click.echo(
+    counts = (
         f"{out}: {tally.added:,} added, {replaced}{tally.reused:,} already there, "
-        f"{len(tally.skipped):,} skipped{listed}.{upgraded}"
+        f"{len(tally.skipped):,} skipped{listed}."
     )
+    click.echo(" ".join([counts, *notes_in(tally.found)]))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import tomllib
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from gapdecomp.inputs.files.content import decode, read_bytes
 
 FORMAT_VERSION = 2  # it added ``unless``
 RULES = ("keyword", "object", "prompt")
+_KEYS = ("format_version", "name", "description", "keywords", "unless", "background", "features")
 _SHIPPED = Path(__file__).with_name("shipped")
 # Model-written. Without a threshold, a prompt fires where it is nearer than all of these.
 BACKGROUND = (
@@ -58,6 +58,12 @@ class Construct:
         Without a threshold, a feature's prompt fires only where it is nearer than all of these.
     unless : tuple of str
         A keyword does not count where it shares a word with one of these phrases.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> [feature.name for feature in gapdecomp.Construct.load("cooking").features]
+    ['kitchen', 'grilling']
     """
 
     name: str
@@ -69,45 +75,12 @@ class Construct:
 
     @staticmethod
     def shipped() -> dict[str, Path]:
-        """The definitions that come with the package. Copy a file to edit it.
-
-        Returns
-        -------
-        dict of name to path
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> gapdecomp.Construct.shipped()["cooking"].name
-        'cooking.toml'
-        """
+        """The paths of the definitions that come with the package, by name, to copy and edit."""
         return {path.stem: path for path in sorted(_SHIPPED.glob("*.toml"))}
 
     @classmethod
     def load(cls, source: PathLike) -> Construct:
-        """Read a TOML file, or a shipped construct by its name.
-
-        Parameters
-        ----------
-        source : path or str
-
-        Returns
-        -------
-        Construct
-
-        Raises
-        ------
-        DataError
-            If there is no such file or name, or the file is not a valid construct.
-        LimitError
-            If the file is over 64 KiB.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> [feature.name for feature in gapdecomp.Construct.load("cooking").features]
-        ['kitchen', 'grilling']
-        """
+        """Read a TOML file, or a shipped construct by its name."""
         if not isinstance(source, str | bytes | os.PathLike):
             raise DataError(
                 "A construct must be a Construct, the path of a TOML file or a shipped name, not "
@@ -131,14 +104,14 @@ class Construct:
 
 
 def _check_keys(table: Any, allowed: tuple[str, ...], where: str) -> None:
-    if not isinstance(table, Mapping):
+    if not isinstance(table, dict):
         raise DataError(f"{where} must be a table with the keys {listing(allowed)}.")
     for key in table:
         if key not in allowed:
             raise DataError(f"{where} has the unknown key {key!r}.{suggestion(key, allowed)}")
 
 
-def _texts(table: Mapping[str, Any], key: str, where: str) -> tuple[str, ...]:
+def _texts(table: dict[str, Any], key: str, where: str) -> tuple[str, ...]:
     values = table.get(key, [])
     if not isinstance(values, list) or not all(
         isinstance(v, str) and any(map(str.isalnum, v)) for v in values
@@ -149,13 +122,24 @@ def _texts(table: Mapping[str, Any], key: str, where: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(value.strip() for value in values))
 
 
-def _unless(table: Mapping[str, Any], where: str, version: int) -> tuple[str, ...]:
+def _unless(table: dict[str, Any], where: str, version: int) -> tuple[str, ...]:
     if "unless" in table and version < 2:
         raise DataError(f"{where} has unless, which needs format_version = 2 at the top.")
     phrases = _texts(table, "unless", where)
     if phrases and not table.get("keywords"):
         raise DataError(f"{where} has unless, but no keywords for it to cancel.")
     return phrases
+
+
+def _feature(name: str, rules: Any, version: int) -> Feature:
+    where = f"[features.{name}]"
+    _check_keys(rules, ("keywords", "unless", "objects", "prompts", "threshold"), where)
+    keywords, objects, prompts = (_texts(rules, f"{rule}s", where) for rule in RULES)
+    if not (keywords or objects or prompts):
+        raise DataError(f"{where} needs keywords, objects or prompts.")
+    if (threshold := rules.get("threshold")) is not None:
+        threshold = arguments.number(threshold, f"The threshold of {where}", -1, 1)
+    return Feature(name, keywords, objects, prompts, threshold, _unless(rules, where, version))
 
 
 def _construct(table: dict[str, Any], default_name: str) -> Construct:
@@ -165,29 +149,14 @@ def _construct(table: dict[str, Any], default_name: str) -> Construct:
             f"its format_version is {version!r}, and this gapdecomp reads the numbers 1 to "
             f"{FORMAT_VERSION}. Upgrade gapdecomp."
         )
-    _check_keys(
-        table,
-        ("format_version", "name", "description", "keywords", "unless", "background", "features"),
-        "the top level",
-    )
+    _check_keys(table, _KEYS, "the top level")
     name = table.get("name", default_name)
     description = table.get("description", "")
     if not isinstance(name, str) or not name.strip() or not isinstance(description, str):
         raise DataError("name and description must be text, and name may not be empty.")
     if not isinstance(table.get("features"), dict) or not table["features"]:
         raise DataError("it needs at least one [features.NAME] table.")
-    features = []
-    for key, rules in table["features"].items():
-        where = f"[features.{key}]"
-        _check_keys(rules, ("keywords", "unless", "objects", "prompts", "threshold"), where)
-        keywords, objects, prompts = (_texts(rules, f"{rule}s", where) for rule in RULES)
-        if not (keywords or objects or prompts):
-            raise DataError(f"{where} needs keywords, objects or prompts.")
-        threshold = rules.get("threshold")
-        if threshold is not None:
-            threshold = arguments.number(threshold, f"The threshold of {where}", -1, 1)
-        unless = _unless(rules, where, version)
-        features.append(Feature(key, keywords, objects, prompts, threshold, unless))
+    features = tuple(_feature(key, rules, version) for key, rules in table["features"].items())
     owners = [name, *table["features"]]
     columns = [*owners, *(f"{owner}_{rule}" for owner in owners for rule in RULES)]
     if len(set(columns)) < len(columns):
@@ -198,4 +167,4 @@ def _construct(table: dict[str, Any], default_name: str) -> Construct:
     background = _texts(table, "background", "the construct") or BACKGROUND
     keywords = _texts(table, "keywords", "the construct")
     unless = _unless(table, "the construct", version)
-    return Construct(name, tuple(features), keywords, description, background, unless)
+    return Construct(name, features, keywords, description, background, unless)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,8 +19,7 @@ from gapdecomp.inputs.vectors import vector_rows
 Texts = Sequence[Sequence[str] | None]  # for each row; None where it has none recorded
 
 
-@dataclass(frozen=True, eq=False)
-class Hits:
+class Hits(NamedTuple):
     """The rows that one keyword, object or prompt matches. ``owner`` names its feature.
 
     For a keyword, ``quotes`` has each row's first caption that matches, and the words that do.
@@ -31,29 +29,30 @@ class Hits:
     rule: str
     term: str
     rows: Array
-    quotes: Mapping[int, tuple[str, str]] = field(default_factory=dict)
+    quotes: Mapping[int, tuple[str, str]] = {}
 
 
 def keyword_pattern(phrase: str) -> re.Pattern[str]:
     """Whole words in any case, each with its regular English inflections."""
-    parts = []
-    for word in re.findall(r"[^\s-]+", phrase.casefold()):
-        forms = {word, word + ("es" if word.endswith(("s", "x", "z", "ch", "sh")) else "s")}
-        stem = word[:-1] if word.endswith("e") and not word.endswith("ee") else word
-        if re.fullmatch(r"[^aeiou]*[aeiou][^aeiouwxy]", word):  # mop gives mopping, not moping
-            stem = word + word[-1]
-        if len(word) > 2:
-            forms |= {stem + "ing", word + "d" if word.endswith("e") else stem + "ed"}
-        if re.search(r"[^aeiou]y$", word):
-            forms |= {word[:-1] + "ies", word[:-1] + "ied"}
-        parts.append(
-            "(?:" + "|".join(map(re.escape, sorted(forms if len(word) > 2 else {word}))) + ")"
-        )
-    return re.compile(r"(?<!\w)" + r"[\s-]+".join(parts) + r"(?!\w)")
+    words = re.findall(r"[^\s-]+", phrase.casefold())
+    choices = ("|".join(map(re.escape, sorted(_forms(word)))) for word in words)
+    return re.compile(r"(?<!\w)" + r"[\s-]+".join(f"(?:{own})" for own in choices) + r"(?!\w)")
+
+
+def _forms(word: str) -> set[str]:
+    if len(word) <= 2:
+        return {word}
+    stem = word[:-1] if word.endswith("e") and not word.endswith("ee") else word
+    if re.fullmatch(r"[^aeiou]*[aeiou][^aeiouwxy]", word):  # mop gives mopping, not moping
+        stem = word + word[-1]
+    plural = word + ("es" if word.endswith(("s", "x", "z", "ch", "sh")) else "s")
+    forms = {word, plural, stem + "ing", word + "d" if word.endswith("e") else stem + "ed"}
+    if re.search(r"[^aeiou]y$", word):
+        forms |= {word[:-1] + "ies", word[:-1] + "ied"}
+    return forms
 
 
 def row_texts(frame: pd.DataFrame, source: Any, name: str) -> Texts:
-    """Each row's texts, or None where it has none recorded."""
     if isinstance(source, str):
         source = column(frame, source)
     if isinstance(source, Mapping) or not hasattr(source, "__len__"):
@@ -62,13 +61,8 @@ def row_texts(frame: pd.DataFrame, source: Any, name: str) -> Texts:
             f"For a dict by id, pass data['id'].map({name})."
         )
     check_aligned(source, frame, name)
-    return [_texts(value) for value in source]
-
-
-def _texts(value: Any) -> list[str] | None:
-    if isinstance(value, str):
-        return [value]
-    return list(map(str, value)) if hasattr(value, "__len__") else None
+    cells = ([cell] if isinstance(cell, str) else cell for cell in source)
+    return [list(map(str, cell)) if hasattr(cell, "__len__") else None for cell in cells]
 
 
 def keyword_hits(captions: Texts, construct: Construct) -> Iterator[Hits]:
@@ -140,21 +134,14 @@ def prompt_hits(
 
     prompter = Prompter(embeddings, encoder, cache=default_cache())
     images = vector_rows(embeddings, frame, np.arange(len(frame)), id)
-
-    prompted = [feature for feature in construct.features if feature.prompts]
-    if not prompted:
+    if not (prompted := [feature for feature in construct.features if feature.prompts]):
         return
     background = construct.background if any(f.threshold is None for f in prompted) else ()
     texts = list(dict.fromkeys([*(text for f in prompted for text in f.prompts), *background]))
     scores = dict(zip(texts, cosines(embeddings, prompter(texts))[images].T, strict=True))
-
-    def bar(feature: Feature) -> Any:
-        if feature.threshold is not None:
-            return feature.threshold
-        rivals = [text for other in prompted if other is not feature for text in other.prompts]
-        return np.max([scores[text] for text in [*background, *rivals]], axis=0)
-
     for feature in prompted:
+        if (bar := feature.threshold) is None:
+            rivals = [text for other in prompted if other is not feature for text in other.prompts]
+            bar = np.max([scores[text] for text in [*background, *rivals]], axis=0)
         for prompt in feature.prompts:
-            rows = np.flatnonzero(scores[prompt] > bar(feature))
-            yield Hits(feature.name, "prompt", prompt, rows)
+            yield Hits(feature.name, "prompt", prompt, np.flatnonzero(scores[prompt] > bar))

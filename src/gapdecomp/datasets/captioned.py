@@ -11,16 +11,8 @@ from typing import Any
 import pandas as pd
 
 from gapdecomp._typing import PathLike
-from gapdecomp.datasets.common import (
-    GENDERS,
-    caption_genders,
-    locate,
-    locate_each,
-    reading,
-    set_group,
-    text_of,
-    with_objects,
-)
+from gapdecomp.datasets import common
+from gapdecomp.datasets.common import GENDERS, locate, reading, set_group, sets_by, text_of
 from gapdecomp.errors import DataError, quoted
 from gapdecomp.inputs.files.tables import read_table
 from gapdecomp.inputs.frames import column
@@ -31,26 +23,10 @@ _COCO = "COCO's train/val annotations (https://cocodataset.org/#download)"
 def read_coco(folder: PathLike, *, demographics: PathLike | None = None) -> pd.DataFrame:
     """COCO (Lin et al. 2014), from ``annotations/instances_*.json`` and ``captions_*.json``.
 
-    The 2017 files hold the same images, and are read only if 2014's are absent.
-
-    Parameters
-    ----------
-    folder : path
-        The files may also lie one folder below it.
-    demographics : path, optional
-        Princeton's ``images_val2014.csv``, which gives ``gender`` and ``skin``. Without it, gender
-        comes from the captions' words.
-
-    Returns
-    -------
-    DataFrame
-        ``id`` (such as ``val2014/COCO_val2014_000000000042.jpg``), ``image_id``, ``split``, the
-        lists ``captions`` and ``objects``, a 0/1 column per object, and ``gender``.
-
-    Raises
-    ------
-    DataError
-        If a file is missing or not in the official layout. The message says what to download.
+    The 2017 files hold the same images, and are read only if 2014's are absent. The columns are
+    ``id`` (such as ``val2014/COCO_val2014_000000000042.jpg``), ``image_id``, ``split``, the lists
+    ``captions`` and ``objects``, a 0/1 column per object, and ``gender`` from the captions' words.
+    With ``demographics``, Princeton's ``images_val2014.csv``, that gives ``gender`` and ``skin``.
 
     Examples
     --------
@@ -58,36 +34,37 @@ def read_coco(folder: PathLike, *, demographics: PathLike | None = None) -> pd.D
     >>> gapdecomp.datasets.read_coco("coco")["gender"].cat.categories.tolist()
     ['female', 'male']
     """
-    rows = []
-    objects = []
+    (instances,) = locate(folder, ["instances_*2014.json", "instances_*.json"], source=_COCO)
+    splits = [path.stem.removeprefix("instances_") for path in instances]
+    captioned = locate(folder, *([f"captions_{split}.json"] for split in splits), source=_COCO)
+    rows, objects = [], []
     names: dict[str, None] = {}
-    instances = locate(folder, "instances_*2014.json", "instances_*.json", source=_COCO)
-    splits = {path.stem.removeprefix("instances_"): path for path in instances}
-    wanted = [[f"captions_{split}.json"] for split in splits]
-    captioned = locate_each(folder, wanted, source=_COCO)
-    for (split, path), captions_path in zip(splits.items(), captioned, strict=True):
+    for split, path, (captions_path, *_) in zip(splits, instances, captioned, strict=True):
         with reading(captions_path, "a COCO captions file"):
             captions = defaultdict(list)
             for note in _json(captions_path)["annotations"]:
                 captions[int(note["image_id"])].append(note["caption"].strip())
         with reading(path, "a COCO instances file"):
             content = _json(path)
-            found = defaultdict(set)
-            categories = {category["id"]: category["name"] for category in content["categories"]}
-            names |= dict.fromkeys(categories.values())
-            for note in content["annotations"]:
-                found[int(note["image_id"])].add(categories[note["category_id"]])
+            kinds = {kind["id"]: kind["name"] for kind in content["categories"]}
+            names |= dict.fromkeys(kinds.values())
+            boxes = content["annotations"]
+            found = sets_by((int(box["image_id"]), kinds[box["category_id"]]) for box in boxes)
             for image in content["images"]:
-                key = f"{split}/{image['file_name']}"
                 number = int(image["id"])
-                rows.append((key, number, split, captions[number]))
+                rows.append((f"{split}/{image['file_name']}", number, split, captions[number]))
                 objects.append(found[number])
     table = pd.DataFrame(rows, columns=["id", "image_id", "split", "captions"])
     if demographics is None:
-        set_group(table, "gender", map(caption_genders, table["captions"]), GENDERS)
+        set_group(table, "gender", map(_genders, table["captions"]), GENDERS)
     else:
         _add_demographics(table, demographics)
-    return with_objects(table, objects, list(names))
+    return common.with_objects(table, objects, list(names))
+
+
+def _genders(captions: list[str]) -> set[str]:
+    used = set(re.findall(r"[a-z]+", " ".join(captions).lower()))
+    return {gender for gender, words in common.GENDER_WORDS.items() if used & words}
 
 
 def _json(path: Path) -> Any:
@@ -109,29 +86,16 @@ def _add_demographics(table: pd.DataFrame, path: PathLike) -> None:
         if not ids.isin(table["image_id"]).any():
             raise DataError("none of its ids is among these COCO images.")
         for name, levels in (("gender", GENDERS), ("skin", ("light", "dark"))):
-            labels: dict[int, set[str]] = defaultdict(set)
-            for key, value in zip(ids, column(people, f"bb_{name}"), strict=True):
-                labels[key] |= set(levels) if str(value).lower() == "both" else {str(value).lower()}
-            set_group(table, name, [labels[key] for key in table["image_id"]], levels)
+            values = [str(value).lower() for value in column(people, f"bb_{name}")]
+            said = sets_by(zip(ids, values, strict=True))
+            labels = [set(levels) if "both" in said[i] else said[i] for i in table["image_id"]]
+            set_group(table, name, labels, levels)
 
 
 def read_flickr(folder: PathLike) -> pd.DataFrame:
     """Flickr8k (Hodosh et al. 2013), from ``Flickr8k.token.txt`` or ``captions.txt``.
 
-    Parameters
-    ----------
-    folder : path
-        The files may also lie one folder below it.
-
-    Returns
-    -------
-    DataFrame
-        ``id`` (the file name), the list ``captions``, and ``gender`` from their words.
-
-    Raises
-    ------
-    DataError
-        If a file is missing or not in the official layout. The message says what to download.
+    The columns are ``id`` (the file name), the list ``captions``, and ``gender`` from their words.
 
     Examples
     --------
@@ -140,7 +104,7 @@ def read_flickr(folder: PathLike) -> pd.DataFrame:
     ['id', 'captions', 'gender']
     """
     source = "Flickr8k_text.zip (https://hockenmaier.cs.illinois.edu/8k-pictures.html), unpack it"
-    path = locate(folder, "Flickr8k.token.txt", "captions.txt", source=source)[0]
+    path = locate(folder, ["Flickr8k.token.txt", "captions.txt"], source=source)[0][0]
     captions = defaultdict(list)
     with reading(path, "Flickr8k's captions"):
         for number, line in enumerate(text_of(path).split("\n"), start=1):
@@ -157,5 +121,5 @@ def read_flickr(folder: PathLike) -> pd.DataFrame:
         if not captions:
             raise DataError("it holds no captions.")
     table = pd.DataFrame({"id": list(captions), "captions": list(captions.values())})
-    set_group(table, "gender", map(caption_genders, table["captions"]), GENDERS)
+    set_group(table, "gender", map(_genders, table["captions"]), GENDERS)
     return table

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,65 +12,19 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import PathLike
-from gapdecomp.errors import DataError, GapDecompError, cause, listing
+from gapdecomp.diagnostics import Diagnostic, warning
+from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, cause, listing
 from gapdecomp.inputs.files.content import decode, read_bytes
 
 GENDERS = ("female", "male")
 # Model-written lists. They say how a caption's writer described a person, nothing more.
-GENDER_WORDS = {
-    "female": frozenset(
-        [
-            "woman",
-            "women",
-            "female",
-            "females",
-            "girl",
-            "girls",
-            "lady",
-            "ladies",
-            "she",
-            "her",
-            "hers",
-            "herself",
-            "mother",
-            "mom",
-            "wife",
-            "daughter",
-            "sister",
-            "grandmother",
-            "bride",
-            "girlfriend",
-            "businesswoman",
-        ]
-    ),
-    "male": frozenset(
-        [
-            "man",
-            "men",
-            "male",
-            "males",
-            "boy",
-            "boys",
-            "guy",
-            "guys",
-            "gentleman",
-            "gentlemen",
-            "he",
-            "him",
-            "his",
-            "himself",
-            "father",
-            "dad",
-            "husband",
-            "son",
-            "brother",
-            "grandfather",
-            "groom",
-            "boyfriend",
-            "businessman",
-        ]
-    ),
+_WORDS = {
+    "female": """woman women female females girl girls lady ladies she her hers herself mother mom
+        wife daughter sister grandmother bride girlfriend businesswoman""",
+    "male": """man men male males boy boys guy guys gentleman gentlemen he him his himself father
+        dad husband son brother grandfather groom boyfriend businessman""",
 }
+GENDER_WORDS = {gender: frozenset(words.split()) for gender, words in _WORDS.items()}
 
 
 def search(folder: PathLike, *patterns: str) -> list[Path]:
@@ -83,24 +37,22 @@ def search(folder: PathLike, *patterns: str) -> list[Path]:
     return []
 
 
-def locate(folder: PathLike, *patterns: str, source: str) -> list[Path]:
-    """As ``search``, but with none found, say what to download and where it goes."""
-    if found := search(folder, *patterns):
-        return found
-    raise DataError(
-        f"Found no {patterns[0]} in {folder}. Download {source} and put it in {folder}."
-    )
-
-
-def locate_each(folder: PathLike, wanted: Iterable[Sequence[str]], *, source: str) -> list[Path]:
-    """One file for each list of patterns. The error names all that are missing."""
+def locate(folder: PathLike, *wanted: Sequence[str], source: str) -> list[list[Path]]:
+    """``search`` for each list of patterns, or say which are missing and what to download."""
     found = {patterns[0]: search(folder, *patterns) for patterns in wanted}
     if missing := [pattern for pattern, paths in found.items() if not paths]:
         raise DataError(
             f"Found no {' and no '.join(missing)} in {folder}. Download {source} and put it in "
             f"{folder}."
         )
-    return [paths[0] for paths in found.values()]
+    return list(found.values())
+
+
+def missed(patterns: list[str], need: str, source: str, folder: PathLike) -> Diagnostic:
+    """For files that a reader can do without."""
+    wording = "Found no {patterns}, which {need} needs. Download {source} into {folder}."
+    values = {"patterns": patterns, "need": need, "source": source, "folder": folder}
+    return warning(GapDecompWarning, "optional_files", wording, **values)
 
 
 @contextmanager
@@ -120,13 +72,12 @@ def text_of(path: PathLike) -> str:
     return decode(read_bytes(path))
 
 
-def words(captions: Iterable[str]) -> set[str]:
-    return set(re.findall(r"[a-z]+", " ".join(captions).lower()))
-
-
-def caption_genders(captions: Iterable[str]) -> set[str]:
-    used = words(captions)
-    return {gender for gender, vocabulary in GENDER_WORDS.items() if used & vocabulary}
+def sets_by(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, set[Any]]:
+    """Each key's values. A key that is absent has none."""
+    sets = defaultdict(set)
+    for key, value in pairs:
+        sets[key].add(value)
+    return sets
 
 
 def official(values: pd.Series, levels: Sequence[str]) -> list[str | None]:
@@ -165,8 +116,6 @@ def with_objects(
 
 
 def check_unique(table: pd.DataFrame, where: PathLike) -> pd.DataFrame:
-    if (repeated := table["id"].duplicated()).any():
-        raise DataError(
-            f"{where} lists the image {table['id'][repeated].iloc[0]!r} more than once."
-        )
+    if len(repeated := table["id"][table["id"].duplicated()]):
+        raise DataError(f"{where} lists the image {repeated.iloc[0]!r} more than once.")
     return table

@@ -1,6 +1,7 @@
 """From images and prompts to vectors, predictions and scores. torch loads only with a model."""
 
-from gapdecomp.embed.encoder import DEFAULT_MODEL, Encoder
+from gapdecomp.embed.backends import DEFAULT_MODEL
+from gapdecomp.embed.encoder import Encoder
 from gapdecomp.embed.loading import load
 from gapdecomp.embed.scores import concept_scores, contrast, zero_shot
 from gapdecomp.inputs.vectors import Embeddings

@@ -1,90 +1,79 @@
-"""What the runner needs of a model, and the models of open_clip."""
+"""The models of open_clip, and what they share with those of transformers.
+
+A back end has a torch ``module``, a ``preprocessor``, the ``info`` that a store records, and the
+methods of ``OpenClip``.
+"""
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
-import warnings
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-from gapdecomp.embed.architecture import fingerprint, open_clip_settings
-from gapdecomp.embed.pixels import Arrays, Preprocessor, transform_halves
+from gapdecomp.diagnostics import issue, warning
+from gapdecomp.embed import fingerprints
+from gapdecomp.embed.feeding import Preprocessor, Tensors, transform_steps
 from gapdecomp.errors import GapDecompWarning, ModelError, cause, listing, require, suggestion
 
 DEFAULT_MODEL = "ViT-B-32:laion2b_s34b_b79k"
 _PREPROCESSING = ("mean", "std", "interpolation", "resize_mode")
-Tensors = dict[str, Any]
+_CONFIGURATIONS = {"local-dir": "open_clip_config.json", "hf": "config.json"}
 
 
-class Backend:
-    """A loaded model. ``module`` is its torch module."""
-
-    name: str
-    module: Any
-    architecture: str
-    preprocessor: Preprocessor
-    preprocessing: dict[str, Any]
-    reads_text = True
-
-    def prepare(self, image: Any) -> Arrays:
-        """One image's share of a batch for ``encode_images``. Worker threads call this."""
-        return self.preprocessor.prepare(image)
-
-    def encode_images(self, batch: Tensors) -> Any:
-        raise NotImplementedError
-
-    def tokenize(self, texts: list[str]) -> tuple[Tensors, int]:
-        """The model's input, and how many of the texts were cut short."""
-        raise NotImplementedError
-
-    def encode_texts(self, batch: Tensors) -> Any:
-        raise NotImplementedError
-
-    def text_stack(self) -> tuple[Any, Any, bool]:
-        """The text layers, the token embeddings, and whether the last position is pooled."""
-        raise NotImplementedError
-
-    def fingerprinted(self) -> list[Any]:
-        """The parameters behind ``weights``. Stores hold it, so the choice must never change."""
-        return list(self.module.parameters())
-
-    def describe(self) -> dict[str, Any]:
-        """What a store records. ``weights`` and ``architecture`` are the same wherever it loads."""
-        samples = sorted(
-            p.detach().flatten()[:: max(1, p.numel() // 256)].float().numpy().tobytes()
-            for p in self.fingerprinted()
-        )
-        scale, bias = (getattr(self.module, key, None) for key in ("logit_scale", "logit_bias"))
-        return {
-            "model": self.name,
-            "weights": hashlib.sha256(b"".join(samples)).hexdigest()[:32],
-            "architecture": self.architecture,
-            "preprocessing": json.loads(json.dumps(self.preprocessing)),
-            "logit_scale": None if scale is None else scale.exp().item(),
-            "logit_bias": None if bias is None else bias.item(),
-        }
+def described(
+    name: str, module: Any, weights: str, architecture: str, preprocessing: Any
+) -> dict[str, Any]:
+    scale, bias = (getattr(module, key, None) for key in ("logit_scale", "logit_bias"))
+    return {
+        "model": name,
+        "weights": weights,
+        "architecture": architecture,
+        "preprocessing": json.loads(json.dumps(preprocessing)),
+        "logit_scale": None if scale is None else scale.exp().item(),
+        "logit_bias": None if bias is None else bias.item(),
+    }
 
 
 def checked_tokenizer(name: str, load: Callable[[], Any]) -> Any:
     """Loaded with the model, so that its lack shows before any image is embedded."""
-    remedy = "Its files must be in the model's folder, or be reachable on the Hugging Face hub."
     try:
         tokenizer = load()
+        # Given no files, transformers makes a tokenizer to which every word is unknown.
+        inner = getattr(tokenizer, "tokenizer", tokenizer)
+        if hasattr(inner, "get_vocab") and len(inner) - len(set(inner.all_special_tokens)) < 2:
+            raise ValueError("it has no vocabulary")
     except Exception as error:  # the hub, the files and sentencepiece each fail differently
         raise ModelError(
-            f"Cannot load the tokenizer of {name}: {cause(error)}. {remedy}"
+            f"Cannot load the tokenizer of {name}: {cause(error)}. Its files must be in the "
+            "model's folder, or be reachable on the Hugging Face hub."
         ) from error
-    # Given no files, transformers makes a tokenizer to which every word is unknown.
-    inner = getattr(tokenizer, "tokenizer", tokenizer)
-    if hasattr(inner, "get_vocab") and len(inner) - len(set(inner.all_special_tokens)) < 2:
-        raise ModelError(f"The tokenizer of {name} is missing: it has no vocabulary. {remedy}")
     return tokenizer
 
 
-class OpenClip(Backend):
+def naming_advice(name: str) -> str:
+    """For a model that did not load: how to write its name, if it is local and written wrongly."""
+    prefix, _, path = ("", "", name) if os.path.exists(name) else name.partition(":")
+    if not os.path.exists(path):
+        local = prefix == "local-dir" or path.startswith((".", "/", "~"))
+        return f" There is no {path}. Check the path, and write any ~ in full." if local else ""
+    folder = path if os.path.isdir(path) else os.path.dirname(path) or "."
+    right = [
+        f"{kind}:{folder}"
+        for kind, file in _CONFIGURATIONS.items()
+        if os.path.isfile(os.path.join(folder, file))
+    ]
+    if right:
+        return "" if name in right else f" Name the model in that folder as {right[0]}."
+    return (
+        f" A model's folder needs an {' or a '.join(_CONFIGURATIONS.values())}. Name a bare "
+        "open_clip checkpoint as ARCHITECTURE:FILE, with the architecture that it was trained in."
+    )
+
+
+class OpenClip:
+    reads_text = True
+
     def __init__(self, name: str) -> None:
         library = require("open_clip", "embed")
         self.name = source = name
@@ -98,36 +87,39 @@ class OpenClip(Backend):
         self.module, transform = library.create_model_from_pretrained(source, **options)
         self._tokenizer = checked_tokenizer(self.name, lambda: library.get_tokenizer(source))
         self.preprocessor = Preprocessor(
-            "image", partial(_transformed, transform), transform_halves(transform)
+            "image", lambda image: {"image": transform(image)}, lambda: transform_steps(transform)
         )
-        settings = library.get_model_preprocess_cfg(self.module)
-        self.preprocessing = {key: settings.get(key) for key in ("size", *_PREPROCESSING)}
-        built = open_clip_settings(library.get_model_config(source), settings, self.module)
-        self.architecture = fingerprint("open_clip", built, self.module)
+        steps = library.get_model_preprocess_cfg(self.module)
+        config = library.get_model_config(source)
+        built = fingerprints.open_clip_settings(config, steps, self.module)
+        self.info = described(
+            self.name,
+            self.module,
+            fingerprints.of_weights(self.module.parameters()),
+            fingerprints.of_architecture("open_clip", built, self.module),
+            {key: steps.get(key) for key in ("size", *_PREPROCESSING)},
+        )
 
     def encode_images(self, batch: Tensors) -> Any:
         return self.module.encode_image(self.preprocessor.finish(batch)["image"], normalize=False)
 
     def tokenize(self, texts: list[str]) -> tuple[Tensors, int]:
+        """The model's input, and how many of the texts were cut short."""
         tokens = self._tokenizer(texts)
         length = tokens.shape[1]
         longer = self._tokenizer(texts, context_length=length + 1)
-        cut = (longer[:, :length] != tokens).any(dim=1)
-        return {"text": tokens}, int(cut.sum())
+        return {"text": tokens}, int((longer[:, :length] != tokens).any(dim=1).sum())
 
     def encode_texts(self, batch: Tensors) -> Any:
         return self.module.encode_text(batch["text"], normalize=False)
 
     def text_stack(self) -> tuple[Any, Any, bool]:
+        """The text layers, the token embeddings, and whether the last position is pooled."""
         tower = getattr(self.module, "text", self.module)
         pooling = getattr(tower, "pool_type", getattr(tower, "text_pool_type", None))
         if not hasattr(tower, "token_embedding") or pooling not in ("argmax", "eos", "last"):
             raise ModelError(f"Tokens cannot be prepended in the text encoder of {self.name}.")
         return tower.transformer, tower.token_embedding, pooling == "last"
-
-
-def _transformed(transform: Any, image: Any) -> Tensors:
-    return {"image": transform(image)}
 
 
 def _resolve(library: Any, name: str) -> tuple[str, dict[str, Any]]:
@@ -138,13 +130,11 @@ def _resolve(library: Any, name: str) -> tuple[str, dict[str, Any]]:
             f"open_clip has no architecture {architecture!r}. Write ARCHITECTURE:WEIGHTS, or "
             "hf:NAME for a Hugging Face model." + suggestion(architecture, library.list_models())
         )
-    tags = library.list_pretrained_tags_by_model(architecture)
     if published := weights and library.get_pretrained_cfg(architecture, weights):
         # open_clip only warns when weights trained with QuickGELU meet a model without it.
-        return architecture, {
-            "pretrained": weights,
-            "force_quick_gelu": published.get("quick_gelu", False),
-        }
+        quick = published.get("quick_gelu", False)
+        return architecture, {"pretrained": weights, "force_quick_gelu": quick}
+    tags = library.list_pretrained_tags_by_model(architecture)
     if not os.path.isfile(weights):
         raise ModelError(
             f"{name!r} names no weights. Write {architecture}:WEIGHTS, with a checkpoint file or "
@@ -157,11 +147,9 @@ def _resolve(library: Any, name: str) -> tuple[str, dict[str, Any]]:
     if len(recipes) == 1:
         options |= {f"image_{k}": v for k, v in zip(_PREPROCESSING, recipes.pop(), strict=True)}
     elif recipes:
-        warnings.warn(
-            f"Published {architecture} weights differ in their preprocessing; using OpenAI's for "
-            f"{weights}. To choose, load a folder with an open_clip_config.json as "
-            "local-dir:FOLDER.",
-            GapDecompWarning,
-            stacklevel=2,
+        wording = (
+            "Published weights differ in their preprocessing, so {model} gets OpenAI's. To choose, "
+            "load a folder with an open_clip_config.json as local-dir:FOLDER."
         )
+        issue([warning(GapDecompWarning, "preprocessing_assumed", wording, model=name)])
     return architecture, options

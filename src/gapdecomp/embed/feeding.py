@@ -1,171 +1,180 @@
-"""Feeding an encoder: images are decoded, and texts tokenised, ahead of it."""
+"""From image files to a model's input, in threads that work ahead of the model.
+
+Workers only decode and resize. They hand on bytes, a quarter of the size of the model's input,
+which the device normalises. That halves a worker's time for a small photo.
+"""
 
 from __future__ import annotations
 
-import re
+import itertools
 from collections import deque
-from collections.abc import Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
-from itertools import islice
-from typing import Any
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
+from joblib import cpu_count
 
-from gapdecomp._progress import progress_bar
 from gapdecomp._typing import Array
-from gapdecomp.embed import devices, images
-from gapdecomp.embed.backends import Tensors
-from gapdecomp.embed.pixels import Arrays
-from gapdecomp.embed.runner import Runner
-from gapdecomp.errors import ModelError
+from gapdecomp.embed import images, stamps
+from gapdecomp.embed.stamps import Stamp
+from gapdecomp.errors import cause, require
 
+Tensors = dict[str, Any]
+# Small and wide, then large and tall, so that any padding, cropping or enlarging shows.
+_TRIAL_SIZES = ((45, 28), (391, 570))
 _REDUCING_GAP = 2  # a reduced JPEG keeps twice the model's size, as in Pillow's thumbnails
-_SMALLER = "Lower the batch size or the number of workers."
-Batch = tuple[list[str], Array, Array]  # ids, unit vectors, original norms
-Staged = tuple[list[str], Tensors, dict[str, str]]  # ids, their input, and images passed over
+_MOST_WORKERS = 16
+_BATCHES_AHEAD = 2
 
 
-def _prepared(encoder: Runner, path: str) -> Arrays | str:
-    """One image's share of a batch, or why the image cannot be read."""
-    least = _REDUCING_GAP * encoder.backend.preprocessor.side if encoder.reduced_jpeg else None
-    try:
-        image = images.decode(path, least)
-    except Exception as error:  # a damaged file can raise nearly anything
-        return re.sub(r" <_io.*", "", str(error)).replace(path, "") or type(error).__name__
-    return encoder.backend.prepare(image)
+class Steps(NamedTuple):
+    """Preprocessing as ``(resize(image) / divisor - mean) / std``."""
+
+    resize: Callable[[Any], Array]  # to bytes by row, column and colour
+    divisor: float
+    mean: Any
+    std: Any
 
 
-def _in_order(
-    encoder: Runner, paths: dict[str, str], pool: ThreadPoolExecutor
-) -> Iterator[tuple[str, Arrays | str]]:
-    """Prepared images, of which the pool always has a batch, and one for each worker, in hand."""
-    waiting = iter(paths.items())
-    queue: deque[tuple[str, Future[Arrays | str]]] = deque()
-    while True:
-        room = encoder.batch_size + encoder.workers - len(queue)
-        for key, path in islice(waiting, max(room, 0)):
-            queue.append((key, pool.submit(_prepared, encoder, path)))
-        if not queue:
-            return
-        key, future = queue.popleft()
-        yield key, future.result()
+def transform_steps(transform: Any) -> Steps:
+    """Of a torchvision ``Compose`` that ends by making a tensor and normalising it."""
+    *first, _, last = transform.transforms
+
+    def resize(image: Any) -> Array:
+        for step in first:
+            image = step(image)
+        return np.asarray(image)
+
+    return Steps(resize, 255, last.mean, last.std)
 
 
-def _stacked(rows: list[Arrays], pinned: bool) -> Tensors:
+def processor_steps(processor: Any) -> Steps:
+    """Of a transformers image processor, without its reordering of the full-size image."""
     import torch
 
-    batch = {}
-    for key, first in rows[0].items():
-        kind = getattr(torch, first.dtype.name)
-        batch[key] = torch.empty((len(rows), *first.shape), dtype=kind, pin_memory=pinned)
-        np.stack([row[key] for row in rows], out=batch[key].numpy())
-    return batch
+    if hasattr(processor, "val_transforms"):  # a timm model's
+        return transform_steps(processor.val_transforms)
+
+    def resize(image: Any) -> Array:
+        batch = torch.from_numpy(np.array(image))[None].permute(0, 3, 1, 2)
+        if processor.do_resize:
+            batch = processor.resize(image=batch, size=processor.size, resample=processor.resample)
+        if processor.do_center_crop:
+            batch = processor.center_crop(batch, processor.crop_size)
+        return np.ascontiguousarray(batch[0].permute(1, 2, 0).numpy())
+
+    # Scaling the mean and not the pixels rounds as transformers does.
+    scale = 1 / processor.rescale_factor
+    mean, std = (torch.tensor(own) * scale for own in (processor.image_mean, processor.image_std))
+    return Steps(resize, 1, mean, std)
 
 
-def _sent(rows: list[Arrays], device: Any, stream: Any) -> Tensors:
-    """A batch. Given a CUDA stream it is copied to the card, beside the model's own work.
+class Preprocessor:
+    """Takes ``steps()`` if they give what ``whole``, the library's own call, gives.
 
-    No tensor is used on two streams at once: this waits for the copy, and ``Runner.forward``
-    for the model.
+    Otherwise it sends the library's floats. ``key`` names the pixels in the model's input.
     """
-    import torch
 
-    if stream is not None:
-        try:
-            with torch.cuda.device(device), torch.cuda.stream(stream):
-                pinned = _stacked(rows, pinned=True)
-                batch = {key: value.to(device, non_blocking=True) for key, value in pinned.items()}
-                stream.synchronize()
+    def __init__(
+        self, key: str, whole: Callable[[Any], Tensors], steps: Callable[[], Steps]
+    ) -> None:
+        import torch
+
+        self._key = key
+        self._whole = whole
+        self._steps: Steps | None = None
+        trials = [(image, whole(image)) for image in trial_images()]
+        with suppress(Exception):  # a processor with steps of its own can fail in any way
+            own = steps()
+            for image, expected in trials:
+                ours = _normalised(torch.tensor(own.resize(image))[None], own)[0]
+                torch.testing.assert_close({key: ours}, expected, rtol=1e-6, atol=1e-6)
+            self._steps = own
+        # The longer side of the model's input, unless that is a list of patches.
+        shape = trials[-1][1][key].shape
+        self.side = max(shape[1:]) if len(shape) == 3 else 512
+
+    def prepare(self, image: Any) -> dict[str, Array]:
+        """A worker's share, for one image."""
+        if self._steps is None:
+            return {key: np.asarray(value) for key, value in self._whole(image).items()}
+        return {self._key: self._steps.resize(image)}
+
+    def finish(self, batch: Tensors) -> Tensors:
+        """The device's share, for a batch."""
+        if self._steps is None:
             return batch
-        except RuntimeError as error:
-            if not devices.out_of_memory(error):  # if it is, the runner sends what fits
-                raise
-    return _stacked(rows, pinned=False)
+        return {self._key: _normalised(batch[self._key], self._steps)}
 
 
-def _staged(encoder: Runner, prepared: Iterator[tuple[str, Arrays | str]]) -> Iterator[Staged]:
+def _normalised(batch: Any, steps: Steps) -> Any:
     import torch
 
-    device = encoder.device
-    stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-    ready: dict[str, Arrays] = {}
-    unread: dict[str, str] = {}
-
-    def taken() -> Staged:
-        batch = _sent(list(ready.values()), device, stream) if ready else {}
-        staged = list(ready), batch, dict(unread)
-        ready.clear()
-        unread.clear()
-        return staged
-
-    for key, row in prepared:
-        if isinstance(row, str):
-            unread[key] = row
-            continue
-        if ready and _shapes(row) != _shapes(next(iter(ready.values()))):
-            yield taken()  # some processors keep each image's proportions
-        ready[key] = row
-        if len(ready) >= encoder.batch_size:
-            yield taken()
-    yield taken()
-
-
-def _shapes(row: Arrays) -> list[tuple[int, ...]]:
-    return [value.shape for value in row.values()]
-
-
-def _decoded(
-    encoder: Runner, paths: dict[str, str], skipped: dict[str, str]
-) -> Generator[tuple[list[str], Any]]:
-    """Batches of images. Workers prepare them, and one more thread stages the next batch."""
-    pool = ThreadPoolExecutor(encoder.workers, "gapdecomp-decode")
-    stager = ThreadPoolExecutor(1, "gapdecomp-stage")
-    batches = _staged(encoder, _in_order(encoder, paths, pool))
-    try:
-        coming = stager.submit(next, batches, None)
-        while True:
-            with devices.explained(encoder.device, "while loading images", _SMALLER):
-                staged = coming.result()
-            if staged is None:
-                return
-            coming = stager.submit(next, batches, None)
-            ids, batch, unread = staged
-            skipped.update(unread)  # on the caller's thread, which may be reading it
-            if ids:
-                yield ids, batch
-    finally:
-        pool.shutdown(cancel_futures=True)  # first, since this ends the stager's wait
-        stager.shutdown(cancel_futures=True)
-
-
-def _tokenized(encoder: Runner, texts: dict[str, str]) -> Generator[tuple[list[str], Any]]:
-    keys = list(texts)
-    step = encoder.batch_size
-    for start in range(0, len(keys), step):
-        batch = keys[start : start + step]
-        yield batch, encoder.tokens([texts[key] for key in batch])
-
-
-def embedded(
-    encoder: Runner, modality: str, items: dict[str, str], skipped: dict[str, str], progress: bool
-) -> Generator[Batch]:
-    inputs = (
-        _decoded(encoder, items, skipped) if modality == "image" else _tokenized(encoder, items)
+    mean, std = (
+        torch.as_tensor(value, dtype=torch.float32, device=batch.device).view(-1, 1, 1)
+        for value in (steps.mean, steps.std)
     )
-    done = 0
-    label = f"embedding on {encoder.setup}"
-    with closing(inputs), progress_bar(len(items), label, progress, modality) as bar:
-        for ids, batch in inputs:
-            raw = encoder.forward(modality, batch)
-            norms = np.linalg.norm(raw, axis=1)
-            if not (good := np.isfinite(norms) & (norms > 0)).all():
-                raise ModelError(
-                    f"{encoder.model} gave a zero or non-finite vector for "
-                    f"{ids[int(np.argmin(good))]!r}. If it ran in float16, set the precision to "
-                    "float32."
-                )
-            yield ids, raw / norms[:, None], norms
-            done += len(ids)
-            bar.update(done + len(skipped) - bar.n)
-        bar.update(done + len(skipped) - bar.n)
+    planes = batch.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
+    return planes.div_(steps.divisor).sub_(mean).div_(std)
+
+
+def trial_images() -> list[Any]:
+    pil = require("PIL.Image", "embed")
+    rng = np.random.default_rng(0)
+    return [
+        pil.fromarray(rng.integers(256, size=(height, width, 3), dtype=np.uint8))
+        for width, height in _TRIAL_SIZES
+    ]
+
+
+class Staged(NamedTuple):
+    """Some items, ready for the model. A processor that keeps proportions gives several inputs."""
+
+    stamps: dict[str, Stamp]
+    inputs: list[Tensors]
+    skipped: dict[str, str]
+
+
+def stacked(rows: Iterable[dict[str, Array]]) -> list[Tensors]:
+    """Prepared images, as one batch for each run of them that has the same shape."""
+    runs = itertools.groupby(rows, lambda row: [value.shape for value in row.values()])
+    lists = (list(run) for _, run in runs)
+    return [{key: np.stack([row[key] for row in run]) for key in run[0]} for run in lists]
+
+
+def staged_images(
+    chunks: Iterable[dict[str, str]], preprocessor: Preprocessor, reduced_jpeg: bool
+) -> Generator[Staged]:
+    """Each chunk of paths by id, in order. The next ones are decoded while the caller has this."""
+    least = _REDUCING_GAP * preprocessor.side if reduced_jpeg else None
+    workers = ThreadPoolExecutor(min(_MOST_WORKERS, cpu_count()), "gapdecomp-decode")
+    stagers = ThreadPoolExecutor(_BATCHES_AHEAD, "gapdecomp-stage")
+
+    def prepared(path: str) -> tuple[Stamp, dict[str, Array]] | str:
+        try:
+            content, stamp = stamps.read_file(path)
+            image = images.decode(content, least)
+        except Exception as error:  # a damaged file can raise nearly anything
+            return cause(error)
+        return stamp, preprocessor.prepare(image)
+
+    def staged(paths: dict[str, str]) -> Staged:
+        found = dict(zip(paths, workers.map(prepared, paths.values()), strict=True))
+        read = {key: own for key, own in found.items() if not isinstance(own, str)}
+        return Staged(
+            {key: stamp for key, (stamp, _) in read.items()},
+            stacked(row for _, row in read.values()),
+            {key: why for key, why in found.items() if isinstance(why, str)},
+        )
+
+    try:
+        submitted = (stagers.submit(staged, chunk) for chunk in chunks)
+        coming = deque(itertools.islice(submitted, _BATCHES_AHEAD))
+        while coming:
+            coming.extend(itertools.islice(submitted, 1))
+            yield coming.popleft().result()
+    finally:
+        workers.shutdown(cancel_futures=True)  # first, since this ends the stagers' wait
+        stagers.shutdown(cancel_futures=True)

@@ -1,35 +1,71 @@
-"""Bringing one shard of a store up to date with its items."""
+"""Embedding a set of items: which of them a store still lacks, and what to tell the user."""
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+import zlib
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from gapdecomp._typing import PathLike
-from gapdecomp.embed import manifest, upkeep
-from gapdecomp.embed.feeding import Batch, embedded
-from gapdecomp.embed.runner import Runner
-from gapdecomp.embed.stamps import FileStamps, Stamp, TextStamps
-from gapdecomp.embed.store import Writer
-from gapdecomp.errors import StoreError, listing
+import numpy as np
+
+from gapdecomp._progress import progress_bar
+from gapdecomp._typing import Array, PathLike
+from gapdecomp.diagnostics import Diagnostic, Diagnostics, note, warning
+from gapdecomp.embed import manifest, stamps, store
+from gapdecomp.embed.stamps import Stamp
+from gapdecomp.errors import (
+    DataError,
+    GapDecompError,
+    GapDecompWarning,
+    SkippedImagesWarning,
+    StoreError,
+    listing,
+)
+from gapdecomp.inputs.ids import id_text
+from gapdecomp.inputs.vectors import Embeddings
+
+_REFRESH = "--refresh (refresh=True in Python)"
+
+
+class Job(NamedTuple):
+    """Paths or texts by id, and the store that their vectors go to."""
+
+    modality: str
+    items: dict[str, str]
+    out: PathLike | None
+    shard: tuple[int, int] = (1, 1)
+    refresh: bool = False
+
+    def own_items(self) -> dict[str, str]:
+        """The shard's, chosen by id so that new items move no old one. Shard 0 is shard n."""
+        index, count = self.shard
+        if count < 1 or not 0 <= index <= count:
+            raise GapDecompError(f"A shard is I of N with I from 1 to N, not {index} of {count}.")
+        own = index % count
+        return {k: v for k, v in self.items.items() if zlib.crc32(k.encode()) % count == own}
+
+
+class Batch(NamedTuple):
+    """Stamps by id, their unit vectors and original norms, and why other ids were passed over."""
+
+    stamps: dict[str, Stamp]
+    vectors: Array
+    norms: Array
+    skipped: dict[str, str]
 
 
 @dataclass(frozen=True)
 class Tally:
-    """What a run did. ``unproven`` and ``absent`` are among the ``reused``."""
+    """What a run did."""
 
-    added: int = 0
-    replaced: int = 0
-    reused: int = 0
-    skipped: dict[str, str] = field(default_factory=dict)
-    repaired: tuple[str, ...] = ()
-    unproven: int = 0
-    absent: tuple[str, ...] = ()
-    upgraded: bool = False
+    added: int
+    replaced: int
+    reused: int
+    skipped: dict[str, str]
+    found: Diagnostics = ()
 
     def __add__(self, other: Tally) -> Tally:
         return Tally(
@@ -37,77 +73,101 @@ class Tally:
             self.replaced + other.replaced,
             self.reused + other.reused,
             self.skipped | other.skipped,
-            self.repaired + other.repaired,
-            self.unproven + other.unproven,
-            self.absent + other.absent,
-            self.upgraded or other.upgraded,
+            self.found + other.found,
         )
 
+    def diagnostics(self) -> Diagnostics:
+        """What was found, and the skipped images. It is an error if none could be read."""
+        if not self.skipped:
+            return self.found
+        skipped = warning(
+            SkippedImagesWarning,
+            "skipped_images",
+            "Skipped {count:,} unreadable or oversized image(s) ({examples}).",
+            count=len(self.skipped),
+            examples="; ".join(f"{key}: {why}" for key, why in list(self.skipped.items())[:3]),
+        )
+        if not self.added + self.replaced + self.reused:
+            raise DataError(f"No image could be read. {skipped}")
+        return (*self.found, skipped)
 
-@dataclass
-class _Verdicts:
-    """The ids that a store holds, by how their stamps compare with today's."""
 
-    changed: set[str] = field(default_factory=set)
-    unproven: set[str] = field(default_factory=set)  # no difference shows, but only format 1 looked
-    absent: list[str] = field(default_factory=list)
-    stale: set[upkeep.Row] = field(default_factory=set)  # rows of something else
-    weak: set[upkeep.Row] = field(default_factory=set)  # rows with no content stamp
-    current: set[str] = field(default_factory=set)  # ids with a row that is known to be right
+def texts_by_id(texts: Iterable[str], ids: Any) -> dict[str, str]:
+    items = [texts] if isinstance(texts, str) else list(texts)
+    keys = id_text(range(len(items)) if ids is None else ids).tolist()
+    if not items or len(keys) != len(items) or len(set(keys)) != len(keys):
+        raise DataError(
+            f"Each text needs its own id, but there are {len(items):,} texts and "
+            f"{len(set(keys)):,} distinct ids."
+        )
+    by_id = dict(zip(keys, items, strict=True))
+    if blank := [
+        key for key, text in by_id.items() if not (isinstance(text, str) and text.strip())
+    ]:
+        raise DataError(
+            f"These ids have an empty text, or something other than text: {listing(blank)}."
+        )
+    return by_id
 
-    @classmethod
-    def of(cls, held: dict[str, list[Stamp]], today: dict[str, Stamp | None]) -> _Verdicts:
-        found = cls()
-        for key, stamps in held.items():
-            if (now := today[key]) is None:
-                found.absent.append(key)
-                continue
-            for stamp in stamps:
-                if stamp.brief != now.brief or stamp.content not in ("", now.content):
-                    found.changed.add(key)
-                    found.stale.add((key, stamp))
-                elif stamp.content:
-                    found.current.add(key)
-                else:
-                    found.weak.add((key, stamp))
-        found.stale |= {row for row in found.weak if row[0] in found.changed}
-        found.unproven = {key for key, _ in found.weak} - found.current - found.changed
-        return found
+
+def collect(encoder: Any, job: Job, progress: bool) -> tuple[Embeddings, Diagnostics]:
+    """The items' vectors in the items' order, by way of the job's store if it has one."""
+    if not (items := job.own_items()):
+        raise DataError(f"Shard {job.shard[0]} of {job.shard[1]} is empty. Use fewer shards.")
+    if job.out is not None:
+        tally = fill(encoder, job, progress)
+        found = tally.diagnostics()
+        return store.read(job.out).select([k for k in items if k not in tally.skipped]), found
+    if job.refresh:
+        raise GapDecompError("refresh=True replaces vectors in a store, so it needs out=.")
+    batches = list(_batches(encoder, job.modality, items, progress))
+    ids = [key for batch in batches for key in batch.stamps]
+    skipped = {key: why for batch in batches for key, why in batch.skipped.items()}
+    found = Tally(len(ids), 0, 0, skipped).diagnostics()
+    vectors = np.concatenate([batch.vectors for batch in batches if batch.stamps])
+    norms = np.concatenate([batch.norms for batch in batches])
+    info = {**encoder.info, "modality": job.modality, "skipped": skipped}
+    return Embeddings(np.array(ids, object), vectors, encoder.model, norms, info), found
+
+
+def _batches(
+    encoder: Any, modality: str, items: dict[str, str], progress: bool
+) -> Generator[Batch]:
+    bar = progress_bar(len(items), f"embedding on {encoder.setup}", progress, modality)
+    with bar, closing(encoder.batches(modality, items)) as batches:
+        for batch in batches:
+            yield batch
+            bar.update(len(batch.stamps) + len(batch.skipped))
 
 
 def fill(
-    encoder: Runner,
-    modality: str,
-    items: dict[str, str],
-    out: PathLike,
-    shard: tuple[int, int],
-    *,
+    encoder: Any,
+    job: Job,
     progress: bool = False,
-    refresh: bool = False,
-    watch: Callable[[int], None] = lambda _: None,
     announce: Callable[[str], None] = lambda _: None,
+    watch: Callable[[int], None] = lambda _: None,
 ) -> Tally:
     """Add to a store what it lacks of one shard's items. Only one part is held in memory.
 
-    ``watch`` is told how many more items are done, and ``announce`` the device and precision.
+    ``announce`` is told the device and precision, and ``watch`` how many more items are done.
     """
-    if modality == "text":
+    assert job.out is not None
+    if job.modality == "text":
         encoder.check_reads_text()
-    used = _following(encoder, Path(out))
     while True:
+        used = _following(encoder, Path(job.out))
         announce(used.setup if used is encoder else f"{used.setup} (the store's precision)")
+        description = {**used.info, "modality": job.modality}
         try:
-            with Writer(out, {**used.info, "modality": modality}, shard) as writer:
-                return _update(writer, used, items, progress, refresh, watch)
+            with store.Writer(job.out, description, job.shard) as writer:
+                return _update(writer, used, job, progress, watch)
         except StoreError:
             # On another kind of device, a rival shard may have begun the store first.
-            tried = used.info["precision"]
-            used = _following(encoder, Path(out))
-            if used.info["precision"] == tried:
+            if _following(encoder, Path(job.out)).info["precision"] == used.info["precision"]:
                 raise
 
 
-def _following(encoder: Runner, folder: Path) -> Runner:
+def _following(encoder: Any, folder: Path) -> Any:
     """The encoder at the store's precision, unless the user chose one."""
     if encoder.automatic_precision and (folder / manifest.MANIFEST).is_file():
         precision = manifest.read(folder).get("precision")
@@ -117,92 +177,61 @@ def _following(encoder: Runner, folder: Path) -> Runner:
 
 
 def _update(
-    writer: Writer,
-    encoder: Runner,
-    items: dict[str, str],
-    progress: bool,
-    refresh: bool,
-    watch: Callable[[int], None],
+    writer: store.Writer, encoder: Any, job: Job, progress: bool, watch: Callable[[int], None]
 ) -> Tally:
-    stamps: FileStamps | TextStamps = TextStamps(items)
-    if writer.description["modality"] == "image":
-        record = writer.folder / "checked" / writer.shard
-        stamps = FileStamps(items, record, trust_record=not refresh)
-    stock = upkeep.take_stock(writer, items)
-    found = _Verdicts.of(stock.stamps, stamps.compare(stock.stamps, progress))
-    if found.changed and not refresh:
-        raise StoreError(
-            f"{writer.folder} already has vectors for {listing(sorted(found.changed), 3)}, made "
-            "from different files or texts. To replace them, add --refresh (refresh=True in "
-            "Python). To keep them, use another store or new ids."
+    items = job.own_items()
+    held, repaired = writer.take_stock(items)
+    receipts = stamps.Receipts(writer.folder / "checked" / writer.shard)
+    if job.modality == "text":
+        now = {key: stamps.of_text(items[key]) for key in held}
+    else:
+        now = stamps.of_files(items, held, () if job.refresh else receipts.held, progress)
+        receipts.add(now.values())
+    changed = {key for key in now if any(old.contradicts(now[key]) for old in held[key])}
+    proven = {key for key in now if now[key].content and now[key] in held[key]}
+    if changed and not job.refresh:
+        refusal = (
+            f"{writer.folder} already has vectors for {listing(sorted(changed), 3)}, made from "
+            f"different files or texts. To replace them, add {_REFRESH}. To keep them, use another "
+            "store or new ids."
         )
-    repaired = upkeep.repair(writer, stock.damaged, items)
+        raise StoreError(" ".join([refusal, *map(str, repaired)]))
+
     # Stale rows go first, so that a killed run leaves an id with no vector, not with a wrong one.
-    upkeep.drop(writer, found.stale)
-    upgraded = refresh and upkeep.upgrade(writer)
-    again = (found.changed - found.current) | (found.unproven if refresh else set())
-    todo = {key: item for key, item in items.items() if key in again or key not in stock.stamps}
+    writer.drop({(k, old) for k in changed for old in held[k] if k not in proven or old != now[k]})
+    upgraded = job.refresh and writer.upgrade()
+    again = now.keys() - proven if job.refresh else set()
+    todo = {key: item for key, item in items.items() if key in again or key not in held}
     watch(len(items) - len(todo))
-    try:
-        touched = _embed(writer, encoder, todo, stamps, progress, watch) if todo else {}
-        if touched:  # as a cloud drive does to a file when it is first read
-            touched = _embed(writer, encoder, touched, stamps, progress, lambda _: None)
-        writer.skipped.update(dict.fromkeys(touched, "the file keeps changing"))
-    finally:
-        stamps.save()
+    with closing(_batches(encoder, job.modality, todo, progress and bool(todo))) as batches:
+        for stamped, vectors, norms, skipped in batches:
+            briefs = [stamp.brief for stamp in stamped.values()]
+            contents = [stamp.content for stamp in stamped.values()]
+            writer.add(list(stamped), vectors, norms, briefs, contents)
+            writer.skipped |= skipped
+            receipts.add(stamped.values())
+            watch(len(stamped) + len(skipped))
     writer.flush()
     # Format 1's rows may well be right, so they stay until their successors are saved.
-    done = todo.keys() - writer.skipped.keys()
-    upkeep.drop(writer, {row for row in found.weak if row[0] in done or row[0] in found.current})
-    return Tally(
-        added=len(done - again),
-        replaced=len(done & again),
-        reused=len(items) - len(todo),
-        skipped=writer.skipped,
-        repaired=tuple(repaired),
-        unproven=0 if refresh else len(found.unproven),
-        absent=tuple(found.absent),
-        upgraded=upgraded,
-    )
+    replaced = again - writer.skipped.keys()
+    writer.drop({(k, old) for k in proven | replaced for old in held[k] if not old.content})
+
+    absent = [key for key in held if key not in now]
+    doubts = _doubts(writer.folder, upgraded, len(now.keys() - proven - again), absent)
+    added = len(todo) - len(writer.skipped) - len(replaced)
+    return Tally(added, len(replaced), len(items) - len(todo), writer.skipped, (*repaired, *doubts))
 
 
-def _embed(
-    writer: Writer,
-    encoder: Runner,
-    items: dict[str, str],
-    stamps: FileStamps | TextStamps,
-    progress: bool,
-    watch: Callable[[int], None],
-) -> dict[str, str]:
-    """Embed and save items. Returns those left out because their files were touched meanwhile.
-
-    A thread stamps each batch, whose files are still in memory, while the next is embedded.
-    """
-    waiting: deque[tuple[Batch, Future[list[Stamp | None]]]] = deque()
-    touched: list[str] = []
-    batches = embedded(encoder, writer.description["modality"], items, writer.skipped, progress)
-    with ThreadPoolExecutor(1) as pool, closing(batches):
-        try:
-            for batch in batches:
-                waiting.append((batch, pool.submit(list, map(stamps.of, batch[0]))))
-                if len(waiting) > 1:
-                    touched += _save(writer, *waiting.popleft())
-                watch(len(batch[0]))
-        finally:
-            while waiting:
-                touched += _save(writer, *waiting.popleft())
-    return {key: items[key] for key in touched}
-
-
-def _save(writer: Writer, batch: Batch, stamping: Future[list[Stamp | None]]) -> list[str]:
-    ids, vectors, norms = batch
-    steady = {row: stamp for row, stamp in enumerate(stamping.result()) if stamp is not None}
-    rows = list(steady)
-    writer.add(
-        [ids[row] for row in rows],
-        vectors[rows],
-        norms[rows],
-        [stamp.brief for stamp in steady.values()],
-        [stamp.content for stamp in steady.values()],
-    )
-    return [key for row, key in enumerate(ids) if row not in steady]
+def _doubts(out: Path, upgraded: bool, unproven: int, absent: list[str]) -> Iterator[Diagnostic]:
+    if upgraded:
+        yield note("store_upgraded", "The store now has format 2.")
+    if unproven:
+        wording = (
+            "{count:,} vector(s) in {store} date from store format 1, which knows an image only by "
+            "its size, a text by its CRC-32, and a model without its architecture. Run once with "
+            f"{_REFRESH} to embed them again and check them fully from then on."
+        )
+        yield warning(GapDecompWarning, "vectors_unproven", wording, count=unproven, store=out)
+    if absent:
+        wording = "The file(s) {ids:3} cannot be read, so their vectors were kept unchecked."
+        yield warning(GapDecompWarning, "files_absent", wording, ids=absent)

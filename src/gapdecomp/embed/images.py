@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-import importlib
+import io
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,6 @@ from gapdecomp._typing import Array
 from gapdecomp.errors import DataError, LimitError, require
 
 _DECODERS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF")
-_HEIF_PLUGINS = ("pillow_heif", "pi_heif")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _ORIENTATION = 0x0112
 _TURNS = {
@@ -30,20 +30,8 @@ _TURNS = {
     8: "ROTATE_90",
 }
 # HEIC is listed even without its plug-in, so that it is reported and not overlooked.
-_SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".webp",
-    ".tif",
-    ".tiff",
-    ".bmp",
-    ".gif",
-    ".heic",
-    ".heif",
-    ".avif",
-)
+_IMAGE_NAME = re.compile(r"\.(jpe?g|jfif|png|webp|tiff?|bmp|gif|hei[cf]|avif)$", re.IGNORECASE)
+_LARGEST_PIXEL = 8  # bytes
 
 
 def find(source: Any) -> dict[str, str]:
@@ -58,7 +46,7 @@ def find(source: Any) -> dict[str, str]:
             )
         found = {Path(path).as_posix(): os.fspath(path) for path in source}
     elif os.path.isdir(source):
-        found = dict(sorted(_walk(Path(source), "", frozenset()).items()))
+        found = dict(sorted(_walk(Path(source), "", frozenset())))
     else:
         raise DataError(f"{source} is not a folder. Give the folder that holds the images.")
     if not found:
@@ -67,23 +55,20 @@ def find(source: Any) -> dict[str, str]:
     return {key.encode(errors="backslashreplace").decode(): path for key, path in found.items()}
 
 
-def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> dict[str, str]:
-    real = folder.resolve()
-    found = {}
-    if real in above:  # a link back to a parent
-        return {}
+def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[tuple[str, str]]:
+    if (real := folder.resolve()) in above:  # a link back to a parent
+        return
     try:
-        entries = [
-            e for e in os.scandir(folder) if not e.name.startswith(".") and e.name != "__MACOSX"
-        ]
+        entries = list(os.scandir(folder))
     except OSError as error:
         raise DataError(f"Cannot list {folder}: {error.strerror}.") from error
     for entry in entries:
+        if entry.name.startswith((".", "__MACOSX")):
+            continue
         if entry.is_dir():
-            found.update(_walk(Path(entry.path), f"{prefix}{entry.name}/", above | {real}))
-        elif entry.name.lower().endswith(_SUFFIXES):
-            found[prefix + entry.name] = entry.path
-    return found
+            yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", above | {real})
+        elif _IMAGE_NAME.search(entry.name):
+            yield prefix + entry.name, entry.path
 
 
 @functools.cache
@@ -91,37 +76,31 @@ def _formats() -> tuple[str, ...]:
     """Those of the decoders that are installed."""
     pil = require("PIL.Image", "embed")
     pil.init()
-    for plugin in _HEIF_PLUGINS:
-        with suppress(ImportError):
-            importlib.import_module(plugin).register_heif_opener()
-            break
+    with suppress(ImportError):
+        require("pillow_heif", "embed").register_heif_opener()
     return tuple(name for name in _DECODERS if name in pil.OPEN)
 
 
-def _opened(stream: BinaryIO) -> Any:
+def _opened(content: bytes) -> Any:
     pil = require("PIL.Image", "embed")
     try:
-        return pil.open(stream, formats=_formats())
+        return pil.open(io.BytesIO(content), formats=_formats())
     except pil.DecompressionBombError:
         raise LimitError(f"Pixels: past the limit of {limits.IMAGE_PIXELS:,}.") from None
     except pil.UnidentifiedImageError:
-        stream.seek(0)
-        start = stream.read(12)
-        if start[8:] in _HEIF_BRANDS and "HEIF" not in _formats():
+        if content[8:12] in _HEIF_BRANDS and "HEIF" not in _formats():
             raise DataError("HEIC needs a plug-in: pip install pillow-heif") from None
-        if start.startswith(b"\xff\xd8"):
-            stream.seek(0)
-            with suppress(SyntaxError):  # Pillow's way to say that it is no JPEG after all
-                return _jpeg_without_resolution(stream)
-        raise
+        with suppress(SyntaxError):  # Pillow's way to say that it is no JPEG after all
+            return _jpeg_without_resolution(content)
+        raise DataError("cannot identify image file") from None
 
 
-def _jpeg_without_resolution(stream: BinaryIO) -> Any:
+def _jpeg_without_resolution(content: bytes) -> Any:
     """Pillow reads the resolution from EXIF while it opens a JPEG, and gives up on a bad one."""
     kind = require("PIL.JpegImagePlugin", "embed").JpegImageFile
     file = kind.__new__(kind)
     file.getexif = dict  # no tags, until it is open
-    file.__init__(stream)
+    file.__init__(io.BytesIO(content))
     del file.getexif
     return file
 
@@ -153,23 +132,26 @@ def _eight_bits(image: Any) -> Array:
     return np.asarray(np.rint(values * (255 / top)), np.uint8)
 
 
-def decode(path: str, least: int | None = None) -> Any:
-    """The image as a viewer would show it, with any transparency laid over white.
+def read(path: str) -> bytes:
+    if not os.path.isfile(path):
+        raise DataError("not a file")
+    limits.check(os.path.getsize(path), _LARGEST_PIXEL * limits.IMAGE_PIXELS, "Bytes")
+    return Path(path).read_bytes()
+
+
+def decode(source: str | bytes, least: int | None = None) -> Any:
+    """A path's image, or a file's bytes, as a viewer shows it, with transparency laid over white.
 
     With ``least``, a JPEG is decoded at 1/2, 1/4 or 1/8 of its size if both sides stay that long.
     """
     pil = require("PIL.Image", "embed")
-    if not os.path.isfile(path):
-        raise DataError("not a file")
-    # Given a path, Pillow maps a plain TIFF into memory, and scrambles it if it is also rotated.
-    with open(path, "rb") as stream:
-        file = _opened(stream)
-        limits.check(file.width * file.height, limits.IMAGE_PIXELS, "Pixels")
-        limits.check(max(file.size) / min(file.size), limits.IMAGE_ASPECT, "Aspect ratio")
-        if least is not None and file.format in ("JPEG", "MPO"):
-            file.draft(None, (least, least))
-        file.load()
-        image = _upright(file)
+    file = _opened(source if isinstance(source, bytes) else read(source))
+    limits.check(file.width * file.height, limits.IMAGE_PIXELS, "Pixels")
+    limits.check(max(file.size) / min(file.size), limits.IMAGE_ASPECT, "Aspect ratio")
+    if least is not None and file.format in ("JPEG", "MPO"):
+        file.draft(None, (least, least))
+    file.load()
+    image = _upright(file)
     if image.mode.startswith(("I", "F")):  # convert() would clip these to white, not rescale them
         image = pil.fromarray(_eight_bits(image))
     if "A" in image.getbands() or "transparency" in image.info:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import json
 import re
-import warnings
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from gapdecomp import limits
 from gapdecomp._typing import Array, PathLike
-from gapdecomp.embed.manifest import MANIFEST
-from gapdecomp.embed.store import check_manifest_not_lost, read_store
+from gapdecomp.diagnostics import Diagnostic, issue, warning
+from gapdecomp.embed import store
 from gapdecomp.errors import GapDecompError, GapDecompWarning, StoreError, cause, listing
 from gapdecomp.inputs.files import arrow
 from gapdecomp.inputs.vectors import BY_POSITION, PATH_IDS, Embeddings, as_matrix
@@ -22,25 +22,9 @@ from gapdecomp.inputs.vectors import BY_POSITION, PATH_IDS, Embeddings, as_matri
 def load(path: PathLike) -> Embeddings:
     """Open an embedding store, an ``.npz`` or ``.npy`` file, or clip-retrieval's output folder.
 
-    Parameters
-    ----------
-    path : path
-        An ``.npz`` holds ``ids`` and ``vectors``, and optionally ``model`` and ``norms``. A bare
-        ``.npy`` has no ids, so its rows are matched to a table's by position. clip-retrieval's ids
-        are paths, which a table may give whole or by their file names.
-
-    Returns
-    -------
-    Embeddings
-
-    Raises
-    ------
-    StoreError
-        If the path does not exist, is damaged, or is in none of those forms.
-    DataError
-        If the vectors are not a matrix with one row for each distinct id.
-    LimitError
-        If a file is over 32 GiB.
+    An ``.npz`` holds ``ids`` and ``vectors``, and optionally ``model`` and ``norms``. A bare
+    ``.npy`` has no ids, so its rows are matched to a table's by position. clip-retrieval's ids are
+    paths, which a table may give whole or by their file names.
 
     Examples
     --------
@@ -51,8 +35,10 @@ def load(path: PathLike) -> Embeddings:
     <Embeddings: 100 x 64, model simulated>
     """
     source = Path(path)
-    if (source / MANIFEST).is_file():
-        return _warned_if_mispooled(read_store(source))
+    if store.was_begun(source):
+        stored = store.read(source)
+        issue(_mispooled(stored))
+        return stored
     try:
         if (source / "img_emb").is_dir():
             return _clip_retrieval(source)
@@ -61,27 +47,23 @@ def load(path: PathLike) -> Embeddings:
     except (GapDecompError, MemoryError):
         raise
     except Exception as error:  # zip, numpy and Parquet each have their own errors
-        hint = (
-            " Save ids as text: np.array(ids, dtype=str)." if "allow_pickle" in str(error) else ""
-        )
+        pickled = "allow_pickle" in str(error)
+        hint = " Save ids as text: np.array(ids, dtype=str)." if pickled else ""
         raise StoreError(f"Cannot read vectors from {source}: {cause(error)}.{hint}") from error
-    check_manifest_not_lost(source)
-    state = f"has no {MANIFEST}" if source.exists() else "does not exist"
+    state = "holds no vectors" if source.exists() else "does not exist"
     raise StoreError(f"{source} {state}. Make a store with: gapdecomp embed IMAGES --out {source}")
 
 
-def _warned_if_mispooled(stored: Embeddings) -> Embeddings:
+def _mispooled(stored: Embeddings) -> Iterator[Diagnostic]:
     """Release 0.1 recorded no family, so only the model's name can tell."""
     steps = stored.info.get("preprocessing")
     pooled = isinstance(steps, dict) and "pooling" in steps
     if not pooled and re.match(r"hf:(?!timm/).*(i.?jepa|vit.?mae)", str(stored.model), re.I):
-        warnings.warn(
-            f"Release 0.1 pooled I-JEPA and ViT-MAE wrongly, and this store of {stored.model} "
-            "looks like one of those. Embed the images into a new store.",
-            GapDecompWarning,
-            stacklevel=3,
+        wording = (
+            "Release 0.1 pooled I-JEPA and ViT-MAE wrongly, and this store of {model} looks like "
+            "one of those. Embed the images into a new store."
         )
-    return stored
+        yield warning(GapDecompWarning, "mispooled_store", wording, model=stored.model)
 
 
 def _widened(vectors: Array) -> Array:
@@ -103,9 +85,8 @@ def _npy(path: Path) -> Embeddings:
 
 def _npz(path: Path) -> Embeddings:
     with zipfile.ZipFile(path) as archive:
-        limits.check(
-            sum(m.file_size for m in archive.infolist()), limits.ARRAY_BYTES, f"Bytes in {path}"
-        )
+        size = sum(member.file_size for member in archive.infolist())
+    limits.check(size, limits.ARRAY_BYTES, f"Bytes in {path}")
     with np.load(path, allow_pickle=False) as file:
         if not {"ids", "vectors"} <= set(file):
             raise StoreError(

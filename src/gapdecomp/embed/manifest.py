@@ -17,27 +17,28 @@ MANIFEST = "manifest.json"
 MUST_MATCH = ("modality", "weights", "preprocessing", "architecture", "precision")
 # Part of the format, in this order. The model's name is left out: it may be a path that has moved.
 _CHECKED = (
-    "format_version",
-    "dimension",
-    "logit_scale",
-    "logit_bias",
-    "modality",
-    "weights",
-    "architecture",
-    "preprocessing",
-    "precision",
+    *("format_version", "dimension", "logit_scale", "logit_bias"),
+    *("modality", "weights", "architecture", "preprocessing", "precision"),
 )
-_NEW_STORE = "Embed into a new store"
+_REMEDIES = {
+    "modality": "Keep images and texts in separate stores.",
+    "precision": "Leave the precision at auto, which follows the store, or use another store.",
+    "reduced_jpeg": "Set --reduced-jpeg (reduced_jpeg= in Python) as it was, or use another store.",
+    "pooling": (
+        "That is the way that an image's patches become one vector. Embed into a new store, and "
+        "repeat the analyses that used this one."
+    ),
+}
 
 
 def read(folder: Path) -> dict[str, Any]:
     path = folder / MANIFEST
     try:
-        manifest = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+        manifest = json.loads(path.read_bytes())
         _check_fields(manifest)
     except (OSError, ValueError, RecursionError) as error:
         raise StoreError(
-            f"{path} is not a store's manifest ({cause(error)}). Restore it from a copy, or embed "
+            f"{path} is lost or damaged ({cause(error)}). Restore it from a copy, or embed "
             "into a new store."
         ) from None
     if manifest["format_version"] > FORMAT_VERSION:
@@ -60,36 +61,22 @@ def write(folder: Path, fields: dict[str, Any]) -> None:
     write_text(folder / MANIFEST, json.dumps(manifest, indent=2) + "\n")
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in fields and fields[key] != value:
-            raise ValueError(f"{key!r} has two values")
-        fields[key] = value
-    return fields
-
-
 def _check_fields(manifest: Any) -> None:
-    def check(key: str, fits: bool, what: str) -> None:
-        if not fits:
-            found = quoted(manifest[key]) if key in manifest else "missing"
-            raise ValueError(f"{key!r} must be {what}, and is {found}")
-
-    def check_count(key: str) -> None:
-        value = manifest.get(key)
-        check(key, _is_number(value) and value > 0 and value % 1 == 0, "a positive whole number")
-        manifest[key] = int(value)
-
+    """Those that are used in reading. Format 1 has no checksum to vouch for them."""
     if not isinstance(manifest, dict):
         raise ValueError("it holds no JSON object")
-    check_count("format_version")
-    if manifest["format_version"] > FORMAT_VERSION:
-        return
-    check_count("dimension")
-    model = manifest.get("model")
-    check("model", isinstance(model, str) and bool(model.strip()), "a model's name")
+    for key in ("format_version", "dimension"):
+        value: Any = manifest.get(key)
+        if not (_is_number(value) and value > 0 and value % 1 == 0):
+            raise ValueError(f"{key!r} must be a positive whole number, and is {quoted(value)}")
+        manifest[key] = int(value)
+        if manifest["format_version"] > FORMAT_VERSION:
+            return
+    if not (isinstance(manifest.get("model"), str) and manifest["model"].strip()):
+        raise ValueError("'model' must be a model's name")
     for key in ("logit_scale", "logit_bias"):
-        check(key, manifest.get(key) is None or _is_number(manifest[key]), "a number or null")
+        if manifest.get(key) is not None and not _is_number(manifest[key]):
+            raise ValueError(f"{key!r} must be a number or null, and is {quoted(manifest[key])}")
 
 
 def _is_number(value: Any) -> bool:
@@ -138,43 +125,17 @@ def _one_file_two_architectures(*descriptions: dict[str, Any]) -> bool:
 
 
 def _explained(key: str, held: dict[str, Any], new: dict[str, Any]) -> str:
+    if key in ("weights", "architecture"):
+        other = "other weights"
+        if key == "architecture":
+            other = (
+                "the same weights in another architecture (such as QuickGELU for GELU), or an "
+                "image processor with other steps (such as no centre crop)"
+            )
+        return f", and {new['model']} has {other}. Name the store's model, or use another store."
     was, now = held.get(key), new.get(key)
-    if key == "modality":
-        return f" whose modality is {was}, not {now}. Keep images and texts in separate stores."
-    if key == "precision":
-        return (
-            f" computed with the precision {was}, not {now}. Leave the precision at auto, which "
-            "follows the store, or use another store."
-        )
-    if key == "preprocessing":
-        return _other_preprocessing(was or {}, now or {})
-    what = "other weights"
-    if key == "architecture":
-        what = (
-            "the same weights in another architecture (such as QuickGELU for GELU), or an image "
-            "processor with other steps (such as no centre crop)"
-        )
-    return f", and {new['model']} has {what}. Name the store's model, or use another store."
-
-
-def _other_preprocessing(was: Any, now: Any) -> str:
-    if not (isinstance(was, dict) and isinstance(now, dict)):
-        return f" with the preprocessing {was}, not {now}. {_NEW_STORE}."
-    keys = [key for key in sorted({*was, *now}) if was.get(key) != now.get(key)]
-    if keys == ["reduced_jpeg"]:
-        if was.get("reduced_jpeg"):
-            size, remedy = "reduced", "Add --reduced-jpeg (reduced_jpeg=True in Python)"
-        else:
-            size, remedy = "full", "Leave out --reduced-jpeg (reduced_jpeg= in Python)"
-        return f" made from JPEGs decoded at {size} size. {remedy}, or use another store."
-    if "pooling" in keys:
-        before = was.get("pooling", "an earlier release's rule")
-        return (
-            f" whose pooling (the way that an image's patches become one vector) was {before}, and "
-            f"is now {now.get('pooling', 'the default')}. The two kinds cannot be compared. "
-            f"{_NEW_STORE}, and repeat the analyses that used this one."
-        )
-    changes = "; ".join(
-        f"{key} was {was.get(key, 'not set')} and is now {now.get(key, 'not set')}" for key in keys
-    )
-    return f" with other preprocessing: {changes}. Restore those settings, or use another store."
+    if isinstance(was, dict) and isinstance(now, dict):
+        key = next((step for step in was | now if was.get(step) != now.get(step)), key)
+        was, now = was.get(key, "not set"), now.get(key, "not set")
+    remedy = _REMEDIES.get(key, "Restore that setting, or use another store.")
+    return f", whose {key} was {was} and is now {now}. {remedy}"

@@ -26,6 +26,7 @@ import pyarrow.parquet as pq
 from gapdecomp._files import PARTIAL, atomic
 from gapdecomp._typing import Array
 from gapdecomp.embed import manifest
+from gapdecomp.embed.stamps import Stamp
 from gapdecomp.errors import StoreError, cause
 from gapdecomp.inputs.files import arrow
 
@@ -35,6 +36,8 @@ _SEAL = b"gapdecomp"
 _SCHEMA = pa.schema(
     {"id": pa.string(), "norm": pa.float32(), "stamp": pa.int64(), "content": pa.string()}
 )
+COLUMNS = _SCHEMA.names
+Row = tuple[str, Stamp]
 
 
 class DamagedPart(Exception):
@@ -50,13 +53,65 @@ class DamagedPart(Exception):
 class StoredPart:
     """A part's table and its maker. Parts that release 0.1 wrote have no ``checksum``."""
 
+    folder: Path
     name: str
+    dimension: int
     table: pd.DataFrame
     made_by: dict[str, Any]
     checksum: str | None
 
+    @classmethod
+    def read(cls, folder: Path, name: str, held: dict[str, Any]) -> StoredPart:
+        """The table is checked against its name, and the store's manifest ``held``."""
+        content = _bytes(_paths(folder, name)[0])
+        sealed = _is_sealed(name)
+        if (sealed or held["format_version"] > 1) and not name.endswith(_sha256(content)):
+            raise DamagedPart(name, "its ids do not match their checksum")
+        try:
+            stored = pq.ParquetFile(arrow.copied(content)).read(use_threads=False)
+            if sealed:
+                table = stored.select(COLUMNS).to_pandas()
+                seal = json.loads(stored.schema.metadata[_SEAL])
+            else:
+                table = stored.select(COLUMNS[:3]).to_pandas().assign(content="")
+                seal = {"made_by": manifest.maker(held), "vectors": None}
+        except (OSError, ValueError, KeyError, TypeError, pa.ArrowException) as error:
+            raise DamagedPart(name, cause(error)) from None
+        if key := manifest.first_difference(held, seal["made_by"]):
+            raise DamagedPart(name, f"it belongs to another store: the two differ in {key}")
+        return cls(folder, name, held["dimension"], table, seal["made_by"], seal["vectors"])
 
-def is_sealed(name: str) -> bool:
+    def rows(self) -> list[Row]:
+        ids, briefs, contents = (self.table[name].tolist() for name in ("id", "stamp", "content"))
+        return list(zip(ids, map(Stamp, briefs, contents), strict=True))
+
+    def vectors(self) -> Array:
+        """They are checked against their checksum or, with none, their length of one."""
+        content = _bytes(_paths(self.folder, self.name)[2])
+        if self.checksum is not None and self.checksum != _sha256(content):
+            raise DamagedPart(self.name, "its vectors do not match their checksum")
+        stream = io.BytesIO(content)
+        try:  # np.load would copy them, and take any memory that a damaged header asks for
+            np.lib.format.read_magic(stream)
+            shape, by_column, dtype = np.lib.format.read_array_header_1_0(stream)
+            flat = np.frombuffer(content, dtype, offset=stream.tell())
+            block = flat.reshape(shape, order="F" if by_column else "C")
+        except Exception as error:  # numpy parses the header as Python, which can raise anything
+            raise DamagedPart(self.name, cause(error)) from None
+        if shape != (len(self.table), self.dimension) or dtype.kind != "f":
+            expected = f"{len(self.table)} vectors of dimension {self.dimension}"
+            raise DamagedPart(self.name, f"expected {expected}, not {dtype} {shape}")
+        with np.errstate(all="ignore"):
+            if self.checksum is None and not np.allclose((block**2).sum(axis=1), 1, atol=1e-3):
+                raise DamagedPart(self.name, "some of its vectors are not of length one")
+        return block
+
+
+def _sha256(content: Any) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _is_sealed(name: str) -> bool:
     return re.search(r"-[0-9a-f]{64}$", name) is not None
 
 
@@ -71,7 +126,7 @@ def names(folder: Path, *, leftovers: bool = True) -> list[str]:
     tables = {file.removesuffix(".parquet") for file in files if file.endswith(".parquet")}
     vectors = {file.removesuffix(".npy") for file in files if file.endswith(".npy")}
     if not leftovers:
-        vectors = set(filter(is_sealed, vectors))
+        vectors = set(filter(_is_sealed, vectors))
     settled = tables | {name for name in vectors if f".{name}{_PENDING}" not in files}
     return sorted(name for name in settled if not name.startswith("."))
 
@@ -100,65 +155,18 @@ def _bytes(path: Path) -> bytes:
         raise StoreError(f"Cannot read {path}: {cause(error)}.") from error
 
 
-def read(folder: Path, name: str, held: dict[str, Any]) -> StoredPart:
-    """A part's table, checked against its name and the store's manifest ``held``."""
-    content = _bytes(_paths(folder, name)[0])
-    sealed = is_sealed(name)
-    if sealed and not name.endswith(hashlib.sha256(content).hexdigest()):
-        raise DamagedPart(name, "its ids do not match their checksum")
-    if not sealed and held["format_version"] > 1:
-        raise DamagedPart(name, "its name holds no checksum")
-    try:
-        stored = pq.ParquetFile(arrow.copied(content)).read(use_threads=False)
-        table = stored.select(_SCHEMA.names if sealed else _SCHEMA.names[:3]).to_pandas()
-        seal = json.loads(stored.schema.metadata[_SEAL]) if sealed else {}
-    except (OSError, ValueError, KeyError, TypeError, pa.ArrowException) as error:
-        raise DamagedPart(name, cause(error)) from None
-    if not sealed:
-        return StoredPart(name, table.assign(content=""), manifest.maker(held), None)
-    if key := manifest.first_difference(held, seal["made_by"]):
-        raise DamagedPart(name, f"it belongs to another store: the two differ in {key}")
-    return StoredPart(name, table, seal["made_by"], seal["vectors"])
-
-
-def vectors(folder: Path, part: StoredPart, dimension: int) -> Array:
-    """A part's vectors, checked against their checksum or, with none, their length of one."""
-    content = _bytes(_paths(folder, part.name)[2])
-    if part.checksum is not None and part.checksum != hashlib.sha256(content).hexdigest():
-        raise DamagedPart(part.name, "its vectors do not match their checksum")
-    stream = io.BytesIO(content)
-    try:
-        np.lib.format.read_magic(stream)
-        shape, by_column, dtype = np.lib.format.read_array_header_1_0(stream)
-        flat = np.frombuffer(content, dtype, offset=stream.tell())
-        block = flat.reshape(shape, order="F" if by_column else "C")
-    except Exception as error:  # numpy parses the header as Python, which can raise anything
-        raise DamagedPart(part.name, cause(error)) from None
-    if block.shape != (len(part.table), dimension) or dtype.kind != "f":
-        raise DamagedPart(
-            part.name,
-            f"expected {len(part.table)} vectors of dimension {dimension}, not {dtype} {shape}",
-        )
-    if part.checksum is None:
-        with np.errstate(all="ignore"):
-            squares = np.einsum("ij,ij->i", block, block)
-        if not (abs(squares - 1) < 1e-3).all():
-            raise DamagedPart(part.name, "some of its vectors are not of length one")
-    return block
-
-
 def write(
     folder: Path, shard: str, table: pd.DataFrame, block: Array, made_by: dict[str, Any]
 ) -> None:
     """Add a sealed part. This, and all that follows, needs the store's lock."""
     array = io.BytesIO()
     np.save(array, block.astype(np.float32, copy=False), allow_pickle=False)
-    seal = {"vectors": hashlib.sha256(array.getbuffer()).hexdigest(), "made_by": made_by}
+    seal = {"vectors": _sha256(array.getbuffer()), "made_by": made_by}
     rows = pa.Table.from_pandas(table, _SCHEMA, preserve_index=False, nthreads=1)
     sink = pa.BufferOutputStream()
     pq.write_table(rows.replace_schema_metadata({_SEAL: json.dumps(seal)}), sink)
     content = sink.getvalue().to_pybytes()
-    final, pending, npy = _paths(folder, f"{shard}-{hashlib.sha256(content).hexdigest()}")
+    final, pending, npy = _paths(folder, f"{shard}-{_sha256(content)}")
     with atomic(pending) as stream:
         stream.write(content)
     with atomic(npy) as stream:

@@ -1,8 +1,9 @@
-"""Zero-shot predictions, prompt contrasts and concept scores."""
+"""Zero-shot predictions, prompt contrasts and concept scores, and the table that joins them."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,21 @@ import pandas as pd
 from scipy.special import softmax
 
 from gapdecomp._typing import Array
+from gapdecomp.diagnostics import issue, warning
 from gapdecomp.embed.prompts import Prompter
-from gapdecomp.errors import DataError, ModelError
+from gapdecomp.errors import DataError, DroppedRowsWarning, ModelError, listing
 from gapdecomp.inputs import arguments
-from gapdecomp.inputs.frames import READ_OFF_IMAGE
-from gapdecomp.inputs.vectors import BY_POSITION, PATH_IDS, Embeddings, project_out, unit_rows
+from gapdecomp.inputs.coding import find_level, ordered_levels, spelt_out
+from gapdecomp.inputs.frames import READ_OFF_IMAGE, codes_of, column, fold
+from gapdecomp.inputs.ids import find, unmatched
+from gapdecomp.inputs.vectors import (
+    BY_POSITION,
+    PATH_IDS,
+    Embeddings,
+    project_out,
+    unit_rows,
+    vector_rows,
+)
 
 _STRIP = 8192
 _ALIKE = 1 - 1e-5  # the cosine of one text with itself in another batch, even in half precision
@@ -57,7 +68,6 @@ def zero_shot(
 
     Parameters
     ----------
-    embeddings : Embeddings
     prompts : mapping of label to a text or a list of texts
     combine : {"mean", "max"}
         A label's prompts are averaged and renormalised, or each is a prototype of its own and the
@@ -73,20 +83,12 @@ def zero_shot(
         ``prediction`` has a nullable type: after a join, a photo with no vector compares as
         missing, not as wrong.
 
-    Raises
-    ------
-    DataError
-        If there are under two labels, or two have the same prompts.
-    ModelError
-        If the model is unknown, is not that of the embeddings, or has no logit scale.
-
     Examples
     --------
     >>> import gapdecomp
-    >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
-    >>> vectors = encoder.images("photos")
+    >>> vectors = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224").images("photos")
     >>> prompts = {"cooking": "a person cooking", "other": ["a person", "a landscape"]}
-    >>> gapdecomp.embed.zero_shot(vectors, prompts, encoder=encoder).columns[:3].tolist()
+    >>> gapdecomp.embed.zero_shot(vectors, prompts).columns[:3].tolist()
     ['prediction', 'score_cooking', 'score_other']
     """
     arguments.choice(combine, "combine", ("mean", "max"))
@@ -106,11 +108,8 @@ def zero_shot(
     scores = np.maximum.reduceat(cosines(embeddings, directions), starts, axis=1)
     logits = _logits(prompter, scores)
     columns = {"prediction": pd.Series(labels).convert_dtypes().array[scores.argmax(axis=1)]}
-    for kind, values in (
-        ("score", scores),
-        ("logit", logits),
-        ("probability", softmax(logits, axis=1)),
-    ):
+    kinds = {"score": scores, "logit": logits, "probability": softmax(logits, axis=1)}
+    for kind, values in kinds.items():
         columns |= {f"{kind}_{label}": values[:, j] for j, label in enumerate(labels)}
     return _by_id(embeddings, columns)
 
@@ -135,44 +134,28 @@ def contrast(
     others: Any = (),
     encoder: Any = None,
 ) -> pd.DataFrame:
-    """For each pair of prompts, the difference of their scores.
+    """A frame by id, with a column for each pair of prompts: the difference of their scores.
 
     Parameters
     ----------
-    embeddings : Embeddings
     pairs : mapping of name to a (positive, negative) pair of texts
     scale : {"logit", "cosine", "probability"}
         Probabilities are a softmax over the prompts of all the pairs and any ``others``, so they
         depend on that whole set.
     others : list of texts
     encoder : Encoder or model name, optional
-        By default, the model that made the embeddings.
-
-    Returns
-    -------
-    DataFrame indexed by id, with a column per pair
-
-    Raises
-    ------
-    DataError
-        If an entry is not a pair, or the model reads its two prompts alike.
-    ModelError
-        If the model is unknown, is not that of the embeddings, or lacks a logit scale that is
-        needed.
 
     Examples
     --------
     >>> import gapdecomp
-    >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
-    >>> vectors = encoder.images("photos")
+    >>> vectors = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224").images("photos")
     >>> pairs = {"cooking": ("a person cooking", "a person")}
-    >>> gapdecomp.embed.contrast(vectors, pairs, encoder=encoder).shape
+    >>> gapdecomp.embed.contrast(vectors, pairs).shape
     (4, 1)
     """
     arguments.choice(scale, "scale", ("logit", "cosine", "probability"))
-    if not isinstance(pairs, Mapping) or any(
-        isinstance(p, str) or len(p) != 2 for p in pairs.values()
-    ):
+    paired = isinstance(pairs, Mapping) and all(len(pair) == 2 for pair in pairs.values())
+    if not paired or any(isinstance(pair, str) for pair in pairs.values()):
         raise DataError("pairs must map each name to a (positive, negative) pair of prompts.")
     prompter = Prompter(embeddings, encoder)
     texts, directions = prompter.prototypes(
@@ -196,7 +179,6 @@ def concept_scores(
 
     Parameters
     ----------
-    embeddings : Embeddings
     prompts : list of texts, or mapping of name to a text or a list of texts
     remove : prompts in the same forms, or vectors, optional
         The class's prompts. Their span is projected out of every concept, which lessens, but does
@@ -208,20 +190,12 @@ def concept_scores(
     DataFrame indexed by id, with a column per concept
         ``decompose`` joins it on ``data["id"]``, and reads its columns as settings.
 
-    Raises
-    ------
-    DataError
-        If there is no prompt, or ``remove`` has other dimensions or leaves nothing of a concept.
-    ModelError
-        If the model is unknown, or is not that of the embeddings.
-
     Examples
     --------
     >>> import gapdecomp
-    >>> encoder = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224")
-    >>> vectors = encoder.images("photos")
+    >>> vectors = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224").images("photos")
     >>> places = {"outdoors": "a photo taken outdoors", "night": "a photo taken at night"}
-    >>> gapdecomp.embed.concept_scores(vectors, places, remove="cooking", encoder=encoder).shape
+    >>> gapdecomp.embed.concept_scores(vectors, places, remove="cooking").shape
     (4, 2)
     """
     prompter = Prompter(embeddings, encoder)
@@ -243,3 +217,68 @@ def concept_scores(
             )
     scores = cosines(embeddings, unit_rows(directions))
     return _by_id(embeddings, dict(zip(names, scores.T, strict=True)))
+
+
+def outcome_table(
+    embeddings: Embeddings,
+    data: pd.DataFrame | None,
+    *,
+    prompts: dict[str, list[str]],
+    concepts: dict[str, list[str]],
+    truth: str | None,
+    id: str,
+    encoder: Any,
+    combine: str = "mean",
+) -> pd.DataFrame:
+    """The user's rows that have a vector, with predictions, ``correct`` and concept scores."""
+    if data is None:
+        if truth is not None:
+            raise DataError("--truth names a column, so give the TABLE that has it.")
+        data = pd.DataFrame({id: embeddings.ids})
+    if not embeddings.info.get(BY_POSITION):
+        ids, known = column(data, id), pd.Index(embeddings.ids, dtype=object)
+        at = find(ids, known, paths=PATH_IDS in embeddings.info)
+        if 0 < (lost := int((at < 0).sum())) < len(data):
+            wording = "Left out {lost:,} of {count:,} rows that have no vector: {which}."
+            values = {"lost": lost, "count": len(data), "which": unmatched(ids, at, known)}
+            issue([warning(DroppedRowsWarning, "rows_without_vector", wording, **values)])
+            data = data[at >= 0]
+    at = vector_rows(embeddings, data, np.arange(len(data)), id)
+    expected = None if truth is None else _true_labels(column(data, truth), list(prompts))
+
+    encoder = Prompter(embeddings, encoder).encoder
+    scores = [zero_shot(embeddings, prompts, combine=combine, encoder=encoder)]
+    if concepts:
+        scores.append(concept_scores(embeddings, concepts, remove=prompts, encoder=encoder))
+    added = pd.concat(scores, axis=1).iloc[at].reset_index(drop=True)
+    if expected is not None:
+        correct = (added["prediction"].astype(object) == expected).astype("Int8")
+        added.insert(0, "correct", correct.mask(expected.isna()), allow_duplicates=True)
+    table = pd.concat([data.reset_index(drop=True), added], axis=1)
+    if len(twice := table.columns[table.columns.duplicated()]):
+        raise DataError(f"The column(s) {listing(twice)} would appear twice. Rename them.")
+    return table
+
+
+def _true_labels(values: pd.Series, labels: list[str]) -> pd.Series:
+    """Each row's true label, spelt as among the prompts."""
+    codes, levels = ordered_levels(values)
+    numbers = codes_of(values)
+    by_code = [numbers.get(fold(level), level) for level in levels]
+    readings = [
+        [_label(name, labels) for name in names] for names in (levels, spelt_out(levels), by_code)
+    ]
+    spelt = min(readings, key=lambda found: found.count(None))  # one reading for every level
+    if None in spelt:
+        raise DataError(
+            f"Column {values.name!r} has the value {levels[spelt.index(None)]!r}, which no prompt "
+            f"predicts; the prompts' labels are {listing(labels)}. Name each prompt after a value "
+            "of that column."
+        )
+    return pd.Series(np.array([*spelt, None], dtype=object)[codes])
+
+
+def _label(name: Any, labels: list[str]) -> str | None:
+    with suppress(DataError):
+        return labels[find_level(name, labels, "prompts")]
+    return None

@@ -1,13 +1,17 @@
-"""The embedding store: a folder of parts that come and go whole. See ``docs/store.md``."""
+"""The embedding store: a folder of parts that come and go whole. See ``docs/store.md``.
+
+Reading takes no lock. A writer replaces a part by adding the new one and then removing the old, so
+a kill between the two leaves only repeated rows, which reading ignores.
+"""
 
 from __future__ import annotations
 
 import json
-import shutil
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,19 +21,22 @@ from filelock import FileLock, Timeout
 
 from gapdecomp._files import write_text
 from gapdecomp._typing import Array, PathLike
+from gapdecomp.diagnostics import Diagnostics, warning
 from gapdecomp.embed import manifest, parts
 from gapdecomp.embed.manifest import MANIFEST
-from gapdecomp.embed.parts import DamagedPart, StoredPart
-from gapdecomp.errors import DataError, StoreError, cause, listing
+from gapdecomp.embed.parts import DamagedPart, Row, StoredPart
+from gapdecomp.embed.stamps import Stamp
+from gapdecomp.errors import DataError, GapDecompWarning, StoreError, cause, listing
 from gapdecomp.inputs.vectors import Embeddings
 
 PART_ROWS = 8192
 PART_SECONDS = 20.0
 _READERS = 4
+_FOLDERS = ("checked", "locks", "parts", "skipped")
 
 
-def read_store(path: PathLike) -> Embeddings:
-    """Every vector in a store, sorted by id. It takes no lock, and changes nothing."""
+def read(path: PathLike) -> Embeddings:
+    """Every vector in a store, sorted by id."""
     folder = Path(path)
     while True:
         try:
@@ -45,27 +52,27 @@ def read_store(path: PathLike) -> Embeddings:
 def _read(folder: Path) -> Embeddings:
     held = manifest.read(folder)
     names = parts.names(folder, leftovers=held["format_version"] > 1)
-    found = [parts.read(folder, name, held) for name in names]
+    found = [StoredPart.read(folder, name, held) for name in names]
     if not found:
         raise StoreError(f"The store {folder} holds no vectors yet.")
     index = _one_row_each(folder, found)
     ids = index["id"].to_numpy(dtype=object)
-    slots = np.full(sum(len(part.table) for part in found), -1)
+    ends = np.cumsum([len(part.table) for part in found])
+    slots = np.full(ends[-1], -1)
     slots[index.index] = np.arange(len(index))
-    starts = np.cumsum([len(part.table) for part in found])[:-1]
-    # The first part confirms the dimension before memory is taken for it.
-    first = parts.vectors(folder, found[0], held["dimension"])
-    vectors = np.empty((len(ids), held["dimension"]), dtype=np.float32)
+    # A part confirms the dimension before memory is taken for it.
+    vectors = np.empty((len(ids), found[0].vectors().shape[1]), dtype=np.float32)
 
     def place(part: StoredPart, at: Array) -> None:
-        block = first if part is found[0] else parts.vectors(folder, part, held["dimension"])
+        block = part.vectors()
         vectors[at[at >= 0]] = block if (at >= 0).all() else block[at >= 0]
 
     with ThreadPoolExecutor(_READERS) as pool:
-        list(pool.map(place, found, np.split(slots, starts)))
-    skipped = {key: why for record in records(folder) for key, why in read_record(record).items()}
-    info = {**held, "skipped": {key: skipped[key] for key in sorted(skipped.keys() - set(ids))}}
-    return Embeddings(ids, vectors, held["model"], index["norm"].to_numpy(), info)
+        list(pool.map(place, found, np.split(slots, ends[:-1])))
+    reasons = _reasons(folder)
+    skipped = {key: reasons[key] for key in sorted(reasons.keys() - set(ids))}
+    norms = index["norm"].to_numpy()
+    return Embeddings(ids, vectors, held["model"], norms, {**held, "skipped": skipped})
 
 
 def _one_row_each(folder: Path, found: list[StoredPart]) -> pd.DataFrame:
@@ -76,8 +83,7 @@ def _one_row_each(folder: Path, found: list[StoredPart]) -> pd.DataFrame:
     """
     rows = pd.concat([part.table for part in found], ignore_index=True)
     repeated = rows[rows["id"].duplicated(keep=False)]
-    stamped = repeated[repeated["content"] != ""]
-    for table, column in ((repeated, "stamp"), (stamped, "content")):
+    for table, column in ((repeated, "stamp"), (repeated[repeated["content"] != ""], "content")):
         kinds = table.groupby("id")[column].nunique()
         if (kinds > 1).any():
             raise StoreError(
@@ -88,34 +94,39 @@ def _one_row_each(folder: Path, found: list[StoredPart]) -> pd.DataFrame:
     return rows.drop(ranked.index[ranked["id"].duplicated()]).sort_values("id")
 
 
-def records(folder: Path) -> list[Path]:
-    """The files that say why some ids have no vector."""
-    return sorted(folder.glob("skipped/[!.]*.json"))
-
-
-def read_record(record: Path) -> dict[str, str]:
-    try:
-        reasons = json.loads(record.read_bytes())
-        if not isinstance(reasons, dict) or not all(type(why) is str for why in reasons.values()):
-            raise ValueError("it does not give a reason for each id")
-    except FileNotFoundError:  # a writer has just removed it
-        return {}
-    except (OSError, ValueError, RecursionError) as error:
-        raise StoreError(
-            f"{record} is damaged ({cause(error)}). Delete it; it holds no vectors."
-        ) from None
+def _reasons(folder: Path) -> dict[str, str]:
+    """Why ids were skipped. These lists hold no vectors, so a damaged one stops nothing."""
+    reasons: dict[str, str] = {}
+    for record in sorted(folder.glob("skipped/[!.]*.json")):
+        with suppress(OSError, ValueError, AttributeError, RecursionError):
+            reasons.update(json.loads(record.read_bytes()).items())
     return reasons
 
 
+def was_begun(folder: Path) -> bool:
+    return any(folder.glob("parts/*.parquet")) or (folder / MANIFEST).exists()
+
+
+def check_destination(folder: Path) -> None:
+    """Refuse a file, a folder of other things, and a store whose manifest is lost or damaged."""
+    ours = (*_FOLDERS, parts.SET_ASIDE, MANIFEST)
+    if was_begun(folder):
+        manifest.read(folder)
+    elif folder.is_file() or any(path.name not in ours for path in folder.glob("[!.]*")):
+        raise StoreError(
+            f"{folder} exists and is not an embedding store. Choose a new or empty folder."
+        )
+
+
 class Writer:
-    """Adds parts to a store. One writer at a time holds each shard; the lock dies with it."""
+    """Changes a store. One writer at a time holds each shard; the lock dies with its process."""
 
     def __init__(self, path: PathLike, description: dict[str, Any], shard: tuple[int, int]) -> None:
-        self.folder = Path(path)
-        self.description = description | manifest.maker(description)
         index, count = shard
+        self.folder = Path(path)
         self.shard = f"{index % count or count}-of-{count}"
         self.skipped: dict[str, str] = {}
+        self._description = description | manifest.maker(description)
         self._rows: list[tuple[str, float, int, str]] = []
         # One reused block: many small arrays, kept between the model's own, fragment the heap.
         self._vectors = np.empty((0, 0), dtype=np.float32)
@@ -123,18 +134,19 @@ class Writer:
 
     def __enter__(self) -> Writer:
         check_destination(self.folder)
-        self.held()
-        with _writing(self.folder):
-            for name in ("locks", "parts", "skipped"):
+        self._manifest()
+        with self._writing():
+            for name in _FOLDERS:
                 (self.folder / name).mkdir(parents=True, exist_ok=True)
-        self._lock = _shard_lock(self.folder, self.shard)
+            self._lock = FileLock(self.folder / "locks" / f"{self.shard}.lock")
+            self._lock.acquire(timeout=0)
         return self
 
     def __exit__(self, kind: Any, *_: Any) -> None:
+        record = self.folder / "skipped" / f"{self.shard}.json"
         try:
             self.flush()
-            record = self.folder / "skipped" / f"{self.shard}.json"
-            with _writing(self.folder):
+            with self._writing():
                 if self.skipped:
                     write_text(record, json.dumps(self.skipped, indent=1))
                 elif kind is None:
@@ -142,12 +154,31 @@ class Writer:
         finally:
             self._lock.release()
 
-    def held(self) -> dict[str, Any] | None:
-        """The store's manifest, if it has one yet. One that this writer does not fit is refused."""
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except Timeout:
+            raise StoreError(
+                f"Another process is writing to {self.folder} (shard {self.shard}). Wait for it, "
+                "or give each process its own shard."
+            ) from None
+        except (OSError, DataError) as error:
+            why = cause(error.__cause__ or error)
+            raise StoreError(f"Cannot write to {self.folder}: {why}.") from error
+
+    @contextmanager
+    def _editing(self) -> Iterator[dict[str, Any]]:
+        """Hold the lock that all shards share, and give the manifest as it then is."""
+        with self._writing(), FileLock(self.folder / "locks" / "manifest.lock"):
+            yield self._manifest()
+
+    def _manifest(self) -> dict[str, Any]:
+        """Empty for a new store. One that this writer does not fit is refused."""
         if not (self.folder / MANIFEST).exists():
-            return None
+            return {}
         held = manifest.read(self.folder)
-        manifest.check_fits(self.folder, held, self.description)
+        manifest.check_fits(self.folder, held, self._description)
         return held
 
     def add(
@@ -158,96 +189,92 @@ class Writer:
         stamps: list[int],
         contents: list[str] | None = None,
     ) -> None:
-        if len(self._rows) + len(ids) > len(self._vectors):
-            self.flush()
-            self._vectors = np.empty((PART_ROWS + len(ids), vectors.shape[1]), dtype=np.float32)
-        start = len(self._rows)
-        self._vectors[start : start + len(ids)] = vectors
-        contents = [""] * len(ids) if contents is None else contents
-        self._rows += list(zip(ids, norms.tolist(), stamps, contents, strict=True))
+        """Add rows, which are saved once there are enough or enough time has passed."""
+        if ids:
+            if len(self._rows) + len(ids) > len(self._vectors):
+                self.flush()
+                self._vectors = np.empty((PART_ROWS + len(ids), vectors.shape[1]), np.float32)
+            self._vectors[len(self._rows) : len(self._rows) + len(ids)] = vectors
+            self._rows += list(zip(ids, norms, stamps, contents or [""] * len(ids), strict=True))
         if len(self._rows) >= PART_ROWS or time.monotonic() - self._saved >= PART_SECONDS:
             self.flush()
 
     def flush(self) -> None:
-        rows = self._rows
-        self._rows = []
+        rows, self._rows = self._rows, []
         self._saved = time.monotonic()
         if not rows:
             return
-        block = self._vectors[: len(rows)]
-        table = pd.DataFrame(rows, columns=["id", "norm", "stamp", "content"])
-        with editing(self.folder):
-            held = self.held()
-            if held is None:
-                manifest.write(self.folder, {**self.description, "dimension": block.shape[1]})
+        table, block = pd.DataFrame(rows, columns=parts.COLUMNS), self._vectors[: len(rows)]
+        with self._editing() as held:
+            if not held:
+                manifest.write(self.folder, {**self._description, "dimension": block.shape[1]})
             elif held["dimension"] != block.shape[1]:
                 raise StoreError(
                     f"{self.folder} holds vectors of dimension {held['dimension']}, not "
                     f"{block.shape[1]}. Use another store."
                 )
-            parts.write(self.folder, self.shard, table, block, manifest.maker(self.description))
+            parts.write(self.folder, self.shard, table, block, manifest.maker(self._description))
 
-
-@contextmanager
-def _writing(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StoreError(f"Cannot write to {folder}: {cause(error)}.") from error
-    except DataError as error:
-        raise StoreError(str(error)) from error
-
-
-@contextmanager
-def editing(folder: Path) -> Iterator[None]:
-    """Hold the lock that every change to the manifest or the parts needs."""
-    with _writing(folder), FileLock(folder / "locks" / "manifest.lock"):
-        yield
-
-
-def _shard_lock(folder: Path, shard: str) -> FileLock:
-    lock = FileLock(folder / "locks" / f"{shard}.lock")
-    with _writing(folder):
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise StoreError(
-                f"Another process is writing to {folder} (shard {shard}). Wait for it, or give "
-                "each process its own shard."
-            ) from None
-    return lock
-
-
-def clear(folder: Path) -> None:
-    """Empty a store that has one shard and is only a cache."""
-    lock = _shard_lock(folder, "1-of-1")
-    try:
-        with editing(folder):
-            for path in folder.iterdir():
-                if not path.is_dir():
-                    path.unlink()
-                elif path.name != "locks":
-                    shutil.rmtree(path)
-    finally:
-        lock.release()
-
-
-def check_destination(folder: Path) -> None:
-    """Refuse to turn a file, or a folder of other things, into a store."""
-    if folder.exists() and not (folder / MANIFEST).exists():
-        ours = ("checked", "locks", "parts", "skipped", parts.SET_ASIDE, MANIFEST)
-        if not folder.is_dir() or any(
-            p.name not in ours and not p.name.startswith(".") for p in folder.iterdir()
-        ):
-            raise StoreError(
-                f"{folder} exists and is not an embedding store. Choose a new or empty folder."
-            )
-        check_manifest_not_lost(folder)
-
-
-def check_manifest_not_lost(folder: Path) -> None:
-    # Look for the manifest last: another shard may have written it, and a part, meanwhile.
-    if any(folder.glob("parts/*.parquet")) and not (folder / MANIFEST).exists():
-        raise StoreError(
-            f"{folder} has parts but no {MANIFEST}, so their model is unknown. Restore it."
+    def take_stock(self, ids: Collection[str]) -> tuple[dict[str, list[Stamp]], Diagnostics]:
+        """The stamps held for these ids, once every part is checked and the damaged set aside."""
+        stamps: dict[str, list[Stamp]] = defaultdict(list)
+        damaged = []
+        with self._editing() as held:
+            parts.tidy(self.folder)
+            for name in parts.names(self.folder) if held else ():
+                try:
+                    part = StoredPart.read(self.folder, name, held)
+                    part.vectors()
+                except DamagedPart as damage:
+                    damaged.append(damage)
+                    continue
+                # In format 1, only the newer parts know the architecture.
+                manifest.check_fits(self.folder, held | part.made_by, self._description)
+                for key, stamp in part.rows():
+                    if key in ids:
+                        stamps[key].append(stamp)
+            faults = [self._set_aside(damage, held) for damage in damaged]
+        wording = (
+            "Repaired {store}, which was damaged: {faults:3}. Damaged parts go to {aside}/, and "
+            "their items are embedded again. If other folders or shards filled this store, run "
+            "those again too."
         )
+        values = {"store": self.folder, "faults": faults, "aside": parts.SET_ASIDE}
+        repaired = warning(GapDecompWarning, "store_repaired", wording, **values)
+        return dict(stamps), (repaired,) if faults else ()
+
+    def _set_aside(self, damage: DamagedPart, held: dict[str, Any]) -> str:
+        """Its ids, if they can still be read, count as skipped until they have vectors again."""
+        with suppress(DamagedPart):
+            ids = StoredPart.read(self.folder, damage.name, held).table["id"]
+            lost = dict.fromkeys(ids, "its part was damaged; embed it again")
+            write_text(self.folder / "skipped" / f"{damage.name}.json", json.dumps(lost, indent=1))
+        parts.set_aside(self.folder, damage.name)
+        return f"part {damage.name[:20]}: {damage.why}"
+
+    def drop(self, stale: set[Row]) -> None:
+        """Remove these rows, whichever shard wrote them."""
+        if stale:
+            with self._editing() as held:
+                self._rewrite(held, stale, seal=False)
+
+    def upgrade(self) -> bool:
+        """Give every part its checksums, and then the manifest its new version. No row changes."""
+        with self._editing() as held:
+            if old := bool(held) and held["format_version"] < manifest.FORMAT_VERSION:
+                self._rewrite(held, set(), seal=True)
+                architecture = self._description["architecture"]
+                manifest.write(self.folder, held | {"architecture": architecture})
+        return old
+
+    def _rewrite(self, held: dict[str, Any], stale: set[Row], *, seal: bool) -> None:
+        for name in parts.names(self.folder):
+            with suppress(DamagedPart):  # since the stock was taken; reading will still say so
+                part = StoredPart.read(self.folder, name, held)
+                kept = np.array([row not in stale for row in part.rows()], dtype=bool)
+                if kept.all() and not (seal and part.checksum is None):
+                    continue
+                if kept.any():
+                    table, block = part.table[kept], part.vectors()[kept]
+                    parts.write(self.folder, self.shard, table, block, part.made_by)
+                parts.remove(self.folder, name)

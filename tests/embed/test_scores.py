@@ -1,4 +1,4 @@
-"""Zero-shot predictions on their way to a table, and from there to a decomposition."""
+"""Scores, and zero-shot predictions on their way to a table, and from there to a decomposition."""
 
 import numpy as np
 import pyreadstat
@@ -8,7 +8,7 @@ from models import WordEncoder
 
 import gapdecomp
 from gapdecomp import GapDecompError, embed
-from gapdecomp.embed.outcomes import outcome_table
+from gapdecomp.embed.scores import outcome_table
 from gapdecomp.errors import DroppedRowsWarning
 
 ENCODER = WordEncoder(2, {"cooking": np.array([1.0, 0]), "resting": np.array([-1.0, 0])})
@@ -61,7 +61,7 @@ def test_a_labelled_truth_is_matched_by_its_codes_or_its_words(tmp_path, one, ze
     pyreadstat.write_sav(
         DF[["id"]].assign(d=DF["d"] + 1), str(tmp_path / "a"), variable_value_labels=labels
     )
-    options = {"concepts": {}, "truth": "d", "id": "id", "model": ENCODER}
+    options = {"concepts": {}, "truth": "d", "id": "id", "encoder": ENCODER}
     prompts = {one: ["cooking"], zero: ["resting"]}
     found = outcome_table(VECTORS, gapdecomp.read_table(tmp_path / "a"), prompts=prompts, **options)
     assert found["correct"].tolist() == ((DF["signal"] > 0) == DF["d"]).tolist()
@@ -93,3 +93,23 @@ def test_prompts_that_tokenise_alike_are_refused(tiny, twin):
             embed.zero_shot(images, {"one": one, "other": "a tree", "two": two})
         with pytest.raises(GapDecompError, match="reads alike"):
             embed.contrast(images, {"pair": (one, two)})
+
+
+def test_scores_by_hand():
+    encoder = WordEncoder(3, zip("xyz", np.eye(3), strict=True))
+    vectors = embed.Embeddings(["a", "b"], np.array([[3.0, 0, 4], [0, 1, 0]]), "words")
+    table = embed.zero_shot(vectors, {"first": ["x", "z z"], "second": "y"}, encoder=encoder)
+    assert list(table["prediction"]) == ["first", "second"]
+    assert table.loc["a", "score_first"] == pytest.approx(1.4 / np.sqrt(2))
+    assert table.loc["b", "probability_second"] == pytest.approx(1 / (1 + np.exp(-10)))
+    pairs = {"pair": ("z", "x")}
+    assert embed.contrast(vectors, pairs, encoder=encoder)["pair"].tolist() == pytest.approx([2, 0])
+    chance = embed.contrast(vectors, pairs, scale="probability", others=["y"], encoder=encoder)
+    assert chance["pair"]["a"] == pytest.approx(
+        (np.exp(8) - np.exp(6)) / (np.exp(8) + np.exp(6) + 1)
+    )
+    assert embed.concept_scores(vectors, ["x z"], remove="x", encoder=encoder)[
+        "x z"
+    ].tolist() == pytest.approx([0.8, 0])
+    with pytest.raises(GapDecompError, match="Nothing is left"):
+        embed.concept_scores(vectors, ["x"], remove="x", encoder=encoder)

@@ -1,13 +1,15 @@
-"""A fingerprint of what a model computes with its weights.
+"""Fingerprints of a model's weights, and of what it computes with them.
 
-It covers the settings that leave no trace in the weights. Only those that differ from their
-default count, so a library's new options do not move it; nor do names, paths or class names.
+Stores hold both, so neither may ever change. The second covers the settings that leave no trace in
+the weights. Only those that differ from their default count, so a library's new options do not
+move it; nor do names, paths or class names.
 """
 
 from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Iterable
 from typing import Any
 
 Settings = dict[str, Any]
@@ -78,7 +80,15 @@ _SAME_ACTIVATION = {
 }
 
 
-def fingerprint(family: str, settings: Settings, module: Any) -> str:
+def of_weights(parameters: Iterable[Any]) -> str:
+    samples = sorted(
+        parameter.detach().flatten()[:: max(1, parameter.numel() // 256)].float().numpy().tobytes()
+        for parameter in parameters
+    )
+    return hashlib.sha256(b"".join(samples)).hexdigest()[:32]
+
+
+def of_architecture(family: str, settings: Settings, module: Any) -> str:
     """Batch normalisation's statistics count too: they are learned, but are not parameters."""
     statistics = sorted(
         buffer.detach().float().cpu().numpy().tobytes()
