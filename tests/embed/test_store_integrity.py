@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import stat
 import time
 import warnings
 from types import SimpleNamespace
@@ -111,7 +112,7 @@ def test_same_names_sizes_and_times_do_not_pass_for_the_same_images(opened, phot
 
 @pytest.mark.skipif(os.name != "posix", reason="elsewhere every file is read")
 def test_a_rerun_reads_no_file_and_a_copy_is_read_once(opened, photos, out, monkeypatch):
-    monkeypatch.setattr(stamps, "_shows_edits", lambda _: True)
+    monkeypatch.setattr(stamps, "_keeps_change_time", lambda _: True)
     copy = shutil.copytree(photos, photos.with_name("copy"))
     run(photos, out)
     for folder, options, count in [
@@ -134,9 +135,10 @@ def test_times_that_could_hide_an_edit_are_not_trusted(tmp_path, photos, monkeyp
     changed = 10**18 if fault == "no change time" else time.time_ns() | 1
     monkeypatch.setattr(stamps, "SETTLED_SECONDS", 600)
     times = {"st_mtime_ns": changed, "st_ctime_ns": changed, "st_ctime": changed / 1e9}
-    frozen = SimpleNamespace(st_size=4, st_ino=1, **times)
-    system = SimpleNamespace(stat=lambda _: frozen, name="posix", path=os.path)
-    monkeypatch.setattr(stamps, "os", system)
+    frozen = SimpleNamespace(st_size=4, st_ino=1, st_mode=stat.S_IFREG, **times)
+    system = SimpleNamespace(**vars(os) | {"stat": lambda _: frozen, "name": "posix"})
+    for module in (stamps, images):
+        monkeypatch.setattr(module, "os", system)
     run(photos, tmp_path / "store")
     write_files(photos, [2], "b")
     with pytest.raises(StoreError, match="'02.bmp', made from different"):

@@ -10,7 +10,7 @@ from models import needs
 from stores import HashEncoder, assert_holds, contents, true_vector, write_files
 
 from gapdecomp import GapDecompWarning, embed
-from gapdecomp.embed import filling, prompts, store, workers
+from gapdecomp.embed import filling, prompts, store
 from gapdecomp.embed.prompts import Prompter
 from gapdecomp.errors import ModelError
 
@@ -60,14 +60,17 @@ def test_dask_workers_of_two_kinds_fill_and_refresh_one_store(tmp_path):
     job = filling.Job("image", items, out)
     local = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with distributed.Client(n_workers=2, threads_per_worker=1, processes=False, **local) as client:
-        assert workers.fill(client, load, job, False, said.append).added == 12
+        assert filling.fill_on_dask(client, load, job, False, said.append).added == 12
         assert {line.partition(", at the worker ")[0] for line in said[:2]} == {
             "cpu, float32",
             "cuda, float16",
         }
         assert f"{embed.load(out).info['precision']} (the store's precision)" in said[2]
         write_files(photos, range(12), "b")
-        assert workers.fill(client, load, job._replace(refresh=True), False, print).replaced == 12
+        assert (
+            filling.fill_on_dask(client, load, job._replace(refresh=True), False, print).replaced
+            == 12
+        )
     assert_holds(out, contents(photos))
 
 

@@ -64,7 +64,7 @@ def command(
     path within SOURCE.
     """
     from gapdecomp.diagnostics import issue, notes_in
-    from gapdecomp.embed import filling, images, store, workers
+    from gapdecomp.embed import filling, images, store
     from gapdecomp.inputs.frames import column
 
     hints = reading.pop_hints(model)
@@ -85,7 +85,7 @@ def command(
     elif shard != (1, 1):
         raise click.UsageError("--scheduler makes its own shards; leave out --shard.")
     else:
-        tally = workers.fill(client, load, job, progress, _announce)
+        tally = filling.fill_on_dask(client, load, job, progress, _announce)
     issue(tally.diagnostics())
     replaced = f"{tally.replaced:,} replaced, " if refresh else ""
     listed = f" (listed in {Path(out) / 'skipped'})" if tally.skipped else ""

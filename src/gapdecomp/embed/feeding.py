@@ -29,7 +29,7 @@ _MOST_WORKERS = 16
 _BATCHES_AHEAD = 2
 
 
-class Steps(NamedTuple):
+class PixelSteps(NamedTuple):
     """Preprocessing as ``(resize(image) / divisor - mean) / std``."""
 
     resize: Callable[[Any], Array]  # to bytes by row, column and colour
@@ -38,7 +38,7 @@ class Steps(NamedTuple):
     std: Any
 
 
-def transform_steps(transform: Any) -> Steps:
+def transform_steps(transform: Any) -> PixelSteps:
     """Of a torchvision ``Compose`` that ends by making a tensor and normalising it."""
     *first, _, last = transform.transforms
 
@@ -47,10 +47,10 @@ def transform_steps(transform: Any) -> Steps:
             image = step(image)
         return np.asarray(image)
 
-    return Steps(resize, 255, last.mean, last.std)
+    return PixelSteps(resize, 255, last.mean, last.std)
 
 
-def processor_steps(processor: Any) -> Steps:
+def processor_steps(processor: Any) -> PixelSteps:
     """Of a transformers image processor, without its reordering of the full-size image."""
     import torch
 
@@ -68,7 +68,7 @@ def processor_steps(processor: Any) -> Steps:
     # Scaling the mean and not the pixels rounds as transformers does.
     scale = 1 / processor.rescale_factor
     mean, std = (torch.tensor(own) * scale for own in (processor.image_mean, processor.image_std))
-    return Steps(resize, 1, mean, std)
+    return PixelSteps(resize, 1, mean, std)
 
 
 class Preprocessor:
@@ -78,13 +78,13 @@ class Preprocessor:
     """
 
     def __init__(
-        self, key: str, whole: Callable[[Any], Tensors], steps: Callable[[], Steps]
+        self, key: str, whole: Callable[[Any], Tensors], steps: Callable[[], PixelSteps]
     ) -> None:
         import torch
 
         self._key = key
         self._whole = whole
-        self._steps: Steps | None = None
+        self._steps: PixelSteps | None = None
         trials = [(image, whole(image)) for image in trial_images()]
         with suppress(Exception):  # a processor with steps of its own can fail in any way
             own = steps()
@@ -109,7 +109,7 @@ class Preprocessor:
         return {self._key: _normalised(batch[self._key], self._steps)}
 
 
-def _normalised(batch: Any, steps: Steps) -> Any:
+def _normalised(batch: Any, steps: PixelSteps) -> Any:
     import torch
 
     mean, std = (

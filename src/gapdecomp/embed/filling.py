@@ -1,10 +1,13 @@
-"""Embedding a set of items: which of them a store still lacks, and what to tell the user."""
+"""Embedding a set of items, here or on Dask: which of them a store lacks, and what was done."""
 
 from __future__ import annotations
 
+import os
+import time
+import uuid
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,10 +26,12 @@ from gapdecomp.errors import (
     SkippedImagesWarning,
     StoreError,
     listing,
+    require,
 )
 from gapdecomp.inputs.ids import id_text
 from gapdecomp.inputs.vectors import Embeddings
 
+_GRACE_SECONDS = 20
 _REFRESH = "--refresh (refresh=True in Python)"
 
 
@@ -235,3 +240,69 @@ def _doubts(out: Path, upgraded: bool, unproven: int, absent: list[str]) -> Iter
     if absent:
         wording = "The file(s) {ids:3} cannot be read, so their vectors were kept unchecked."
         yield warning(GapDecompWarning, "files_absent", wording, ids=absent)
+
+
+class _Stopped(Exception):
+    """The client was interrupted, or another shard failed."""
+
+
+def _fill_shard(load: Callable[[], Any], job: Job, channel: str) -> Tally | None:
+    distributed = require("distributed", "dask")
+    news, stop = distributed.Queue(channel), distributed.Event(channel)
+
+    def announce(setup: str) -> None:
+        news.put(f"{setup}, at the worker {distributed.get_worker().address}")
+
+    def watch(count: int) -> None:
+        news.put(count)
+        if stop.is_set():
+            raise _Stopped
+
+    paths = list(job.items.values()) if job.modality == "image" else []
+    if paths and not any(map(os.path.exists, paths)):
+        raise GapDecompError(
+            f"A worker cannot see {paths[0]}. Images and store must be on a shared file system."
+        )
+    with suppress(_Stopped):
+        return fill(load(), job, False, announce, watch)
+    return None
+
+
+def fill_on_dask(
+    client: Any, load: Callable[[], Any], job: Job, progress: bool, announce: Callable[[str], None]
+) -> Tally:
+    """A shard for each worker, with the encoder ``load()``. Another resumes a dead one's."""
+    distributed = require("distributed", "dask")
+    channel = uuid.uuid4().hex
+    news, stop = distributed.Queue(channel), distributed.Event(channel)
+    workers = sorted(client.nthreads())
+    job = job._replace(out=os.path.abspath(job.out or ""))
+    if job.modality == "image":
+        job = job._replace(items={key: os.path.abspath(path) for key, path in job.items.items()})
+
+    def submit(index: int, worker: str) -> Any:
+        shard = job._replace(shard=(index, len(workers)))
+        own = shard._replace(items=shard.own_items())
+        placed = {"workers": [worker], "allow_other_workers": True, "pure": False}
+        # A closure keeps Dask from searching the items for task keys.
+        return client.submit(lambda: _fill_shard(load, own, channel), **placed)
+
+    futures = [submit(index, worker) for index, worker in enumerate(workers, start=1)]
+    try:
+        with progress_bar(len(job.items), "embedding", progress, job.modality) as bar:
+            running = True
+            while running:
+                time.sleep(0.2)
+                failed = [future for future in futures if future.status == "error"]
+                running = not failed and not all(future.done() for future in futures)
+                for item in news.get(batch=True):
+                    if isinstance(item, str):
+                        bar.clear()
+                        announce(item)
+                    else:
+                        bar.update(min(item, len(job.items) - bar.n))
+        return sum((future.result() for future in failed or futures), Tally(0, 0, 0, {}))
+    finally:
+        stop.set()
+        with suppress(Exception):  # a worker saves what it has before it stops
+            distributed.wait(futures, timeout=_GRACE_SECONDS)

@@ -6,6 +6,7 @@ import functools
 import io
 import os
 import re
+import stat
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -132,11 +133,14 @@ def _eight_bits(image: Any) -> Array:
     return np.asarray(np.rint(values * (255 / top)), np.uint8)
 
 
-def read(path: str) -> bytes:
-    if not os.path.isfile(path):
+def read(path: str) -> tuple[bytes, os.stat_result]:
+    """A file's bytes, and its state just before they were read."""
+    state = os.stat(path)
+    if not stat.S_ISREG(state.st_mode):
         raise DataError("not a file")
-    limits.check(os.path.getsize(path), _LARGEST_PIXEL * limits.IMAGE_PIXELS, "Bytes")
-    return Path(path).read_bytes()
+    limits.check(state.st_size, _LARGEST_PIXEL * limits.IMAGE_PIXELS, "Bytes")
+    with open(path, "rb", buffering=0) as file:
+        return file.read(), state
 
 
 def decode(source: str | bytes, least: int | None = None) -> Any:
@@ -145,7 +149,7 @@ def decode(source: str | bytes, least: int | None = None) -> Any:
     With ``least``, a JPEG is decoded at 1/2, 1/4 or 1/8 of its size if both sides stay that long.
     """
     pil = require("PIL.Image", "embed")
-    file = _opened(source if isinstance(source, bytes) else read(source))
+    file = _opened(source if isinstance(source, bytes) else read(source)[0])
     limits.check(file.width * file.height, limits.IMAGE_PIXELS, "Pixels")
     limits.check(max(file.size) / min(file.size), limits.IMAGE_ASPECT, "Aspect ratio")
     if least is not None and file.format in ("JPEG", "MPO"):

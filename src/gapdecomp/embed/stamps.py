@@ -41,21 +41,17 @@ def of_text(text: str) -> Stamp:
 
 def read_file(path: str) -> tuple[bytes, Stamp]:
     """A file's bytes, and the stamp of those very bytes."""
-    state = os.stat(path)
-    trusted = _shows_edits(state)
-    data = images.read(path)
+    settled = time.time() - SETTLED_SECONDS
+    data, state = images.read(path)
     content = hashlib.sha256(data).hexdigest()
+    trusted = state.st_ctime < settled and _keeps_change_time(state)
     return data, Stamp(len(data), content, _receipt(path, state, content) if trusted else b"")
 
 
-def _shows_edits(state: os.stat_result) -> bool:
-    """Whether a later edit must move the change time, which no copy can keep.
-
-    Windows gives the creation time instead. FAT and most mounted drives give the modification
-    time, and can be told by their round numbers.
-    """
-    settled = state.st_ctime < time.time() - SETTLED_SECONDS
-    return settled and os.name == "posix" and state.st_ctime_ns % 10_000_000 != 0
+def _keeps_change_time(state: os.stat_result) -> bool:
+    """Windows gives the creation time instead. FAT and most mounted drives give the modification
+    time, which a copy keeps, and can be told by their round numbers."""
+    return os.name == "posix" and state.st_ctime_ns % 10_000_000 != 0
 
 
 def _receipt(path: str, state: os.stat_result, content: str) -> bytes:

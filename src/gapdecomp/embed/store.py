@@ -7,6 +7,7 @@ a kill between the two leaves only repeated rows, which reading ignores.
 from __future__ import annotations
 
 import json
+import os
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -104,7 +105,7 @@ def _reasons(folder: Path) -> dict[str, str]:
 
 
 def was_begun(folder: Path) -> bool:
-    return any(folder.glob("parts/*.parquet")) or (folder / MANIFEST).exists()
+    return any(folder.glob("parts/*.parquet")) or os.path.exists(folder / MANIFEST)
 
 
 def check_destination(folder: Path) -> None:
