@@ -33,12 +33,13 @@ def prepared(tmp_path, version, count=8, changed=(1, 6)):
 
 
 def states_during(action, out, monkeypatch):
-    """A copy of the store before each rename or removal: every state that a kill can leave."""
+    """A copy of the store in each state that a kill between renames or removals can leave."""
     copies, seen = [], [set()]
 
     def copying_first(call):
         def step(*arguments, **options):
-            if (files := set(out.rglob("*"))) != seen[-1]:
+            files = {path for path in out.rglob("*") if path.suffix != ".partial"}
+            if files != seen[-1]:
                 seen.append(files)
                 copies.append(shutil.copytree(out, out.with_name(f"killed{len(copies)}")))
             return call(*arguments, **options)
