@@ -214,6 +214,11 @@ class Contrasted:
         def _contrast(self) -> Contrast | None: ...
 
     @property
+    def contrast(self) -> Contrast | None:
+        """The direction of the gap, as a record."""
+        return self._contrast
+
+    @property
     def focal(self) -> Any:
         """The focal group's level. Every gap is focal minus reference."""
         return None if self._contrast is None else self._contrast.focal
