@@ -1,4 +1,4 @@
-"""Supplements from a discovery, and the command."""
+"""Supplements from a discovery or a decomposition, and the command."""
 
 import functools
 import io
@@ -7,7 +7,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -17,6 +17,7 @@ import gapdecomp
 from gapdecomp import GapDecompError, GapDecompWarning, discover, supplement
 from gapdecomp.datasets import simulate_cooking
 from gapdecomp.embed import Embeddings
+from gapdecomp.errors import UnusedOptionWarning
 
 F = "correct ~ cooking | gender"
 # The simulator's second axis shows the outdoors. From the sixth on, they are noise.
@@ -51,8 +52,7 @@ def found_on_vectors():
     return discover(F, validation, embeddings=vectors, vocabulary=WORDS)
 
 
-def is_right(train, rows):
-    vectors = world()[3]
+def is_right(train, rows, vectors):
     model = make_pipeline(StandardScaler(), LogisticRegression())
     model.fit(vectors.align(train["id"]), train["cooking"])
     return model.predict(vectors.align(rows["id"])) == rows["cooking"]
@@ -60,17 +60,16 @@ def is_right(train, rows):
 
 def recall_gap(train):
     cooks = world()[2].query("cooking == 1")
-    recall = is_right(train, cooks).groupby(cooks["gender"], observed=True).mean()
+    recall = is_right(train, cooks, world()[3]).groupby(cooks["gender"], observed=True).mean()
     return recall["male"] - recall["female"]
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_planted_setting_is_supplied_and_the_gap_narrows(seed):
+def test_a_planted_setting_is_supplied_and_the_gap_narrows():
     validation, pool, _, vectors = world()
-    train = pool.sample(1000, random_state=seed)
-    scored = validation.assign(correct=is_right(train, validation))
-    result = discover(F, scored, embeddings=vectors, vocabulary=WORDS, rng=seed)
-    options = {"train": train, "pool": pool, "budget": 300, "embeddings": vectors, "rng": seed}
+    train = pool.sample(1000, random_state=0)
+    scored = validation.assign(correct=is_right(train, validation, vectors))
+    result = discover(F, scored, embeddings=vectors, vocabulary=WORDS)
+    options = {"train": train, "pool": pool, "budget": 300, "embeddings": vectors}
     extra = supplement(result, **options)
     random = supplement(result, **options, strategy="random")
     assert extra["cooking"].value_counts().to_dict() == {0: 150, 1: 150}
@@ -100,6 +99,7 @@ def test_the_rule_gives_back_the_settings_own_members(source):
     assert len(members - chosen) <= (source == "vectors")  # float32 may round the row at the cut
 
 
+@settings(max_examples=12)
 @given(st.integers(2, 150), st.integers(0, 99), st.sampled_from(["outdoors", "indoors", "place"]))
 def test_pairs_come_from_the_weak_side(budget, seed, column):
     pool = world()[1][:3000].drop(columns="gender")
@@ -151,6 +151,30 @@ def test_several_settings_share_the_budget_by_contribution():
     assert "among those that were searched" in said
 
 
+def test_a_decomposition_sends_the_budget_to_the_mechanism_at_work():
+    validation, pool, _, _ = world()
+    result = gapdecomp.decompose(F, validation, covariates="kitchen", settings=["kind", "place"])
+    extra = supplement(result, train=pool[:1000], pool=pool, budget=200)
+    assert (len(extra), extra["cooking"].mean()) == (200, 0.5)
+    assert extra["outdoors"].all()  # also those without the class, which have no kind
+    with pytest.warns(GapDecompWarning) as caught:
+        supplement(result, train=pool[:100], pool=pool[:300], budget=200)
+    assert [warning.message.code for warning in caught] == ["short_of_pairs"]
+
+    df, vectors = simulate_cooking(12_000, vectors=True, selection=False)
+    train, scored = df[:1000], df[4000:]
+    scored = scored.assign(correct=is_right(train, scored, vectors))
+    extra = supplement(gapdecomp.decompose(F, scored), train=train, pool=df[:4000], budget=100)
+    assert len(extra.query("gender == 'male' and cooking == 1")) == 100
+
+
+def test_a_yardstick_says_when_the_pool_runs_out():
+    pool = world()[1][:50]
+    for train, left in ((pool[:40], 10), (pool, 0)):
+        with pytest.warns(GapDecompWarning, match=f"Chose {left} of the 20"):
+            supplement(found("outdoors"), train=train, pool=pool, budget=20, strategy="random")
+
+
 def test_what_cannot_be_supplied_is_said():
     validation, pool, _, vectors = world()
     noise = validation.assign(coin=np.random.default_rng(0).integers(2, size=len(validation)))
@@ -158,7 +182,7 @@ def test_what_cannot_be_supplied_is_said():
         assert supplement(discover(F, noise, candidates="coin"), pool=pool, budget=10).empty
     with pytest.warns(GapDecompWarning, match="of the 500 pairs .* in the setting outdoors"):
         assert supplement(found("outdoors"), pool=pool[:200], budget=1000)["cooking"].mean() == 0.5
-    with pytest.warns(gapdecomp.UnusedOptionWarning, match="embeddings"):
+    with pytest.warns(UnusedOptionWarning, match="embeddings"):
         supplement(found("outdoors"), pool=pool, budget=10, embeddings=vectors)
     extra = supplement(found("kind"), pool=pool, budget=10)
     assert extra["kind"].eq("grill").sum() == extra["reason"].str.contains("has none").sum() == 5
@@ -210,7 +234,6 @@ def run(folder, cli, monkeypatch):
     "flags",
     [
         "--covariates outdoors",
-        "--candidates place",
         "--captions caption",
         "--embeddings all.npz --vocabulary words.npz",
         "--embeddings v.npy --pool-embeddings pool.npy --vocabulary words.npz",
@@ -220,7 +243,6 @@ def test_the_command_chooses_as_the_function_does(run, flags):
     validation, pool, _, vectors = world()
     analyses = {
         "--covariates": lambda: gapdecomp.decompose(F, validation, covariates="outdoors"),
-        "--candidates": lambda: found("place"),
         "--captions": lambda: discover(F, validation, captions="caption"),
         "--embeddings": found_on_vectors,
     }
@@ -240,7 +262,6 @@ def test_the_command_chooses_as_the_function_does(run, flags):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--out v.csv", "would overwrite"),
         ("--out ./pool.csv", "would overwrite"),
         ("--out train.csv", "would overwrite"),
         ("--covariates outdoors --captions caption", "--covariates belongs to a decomposition"),

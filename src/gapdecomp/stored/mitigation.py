@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
+from gapdecomp.inference.rare_events import Guard
 from gapdecomp.repairs.fitted import Repair, RepairedClassifier, VectorSpace
 from gapdecomp.repairs.geometry import VectorMap
 from gapdecomp.repairs.measures import BALANCED, COST, WORST_CELL, Verdicts
@@ -12,12 +15,13 @@ from gapdecomp.repairs.result import RepairComparison
 from gapdecomp.retrieval.metrics import Skew
 from gapdecomp.retrieval.queries import Query
 from gapdecomp.retrieval.result import Leaderboard
-from gapdecomp.stored.core import same_result
+from gapdecomp.stored.core import own_fields, result, same_result
 from gapdecomp.stored.records import Converter, Record, build, by_name, fields, same, same_items
+from gapdecomp.training.balancing import Features, Part
 from gapdecomp.training.comparison_result import Comparison
-from gapdecomp.training.features import Features
-from gapdecomp.training.plans import Part, Plan, Planner
-from gapdecomp.training.sets import TrainingSets
+from gapdecomp.training.sets import Source, TrainingSets
+
+_RATES = ("recall", "false_alarm")
 
 
 class _ReleasedVerdicts(Verdicts):
@@ -40,25 +44,47 @@ def _classifier(old: Record) -> RepairedClassifier:
     return build(RepairedClassifier, fields(old, "_fitted") | {"_rule": old._fitted})
 
 
-def _planner(old: Record) -> Planner:
-    """Its constructor needs the pool's columns, which it does not keep."""
-    planner = Planner.__new__(Planner)
-    vars(planner).update(fields(old))
-    return planner
+def _training_sets(old: Record) -> TrainingSets:
+    cells = np.zeros((2, len(old._pool)), np.intp)
+    for cell, rows in old._planner.cells.items():
+        cells[:, rows] = np.c_[list(cell)]
+    untreated = vars(old).get("_untreated")
+    own = {
+        "source": Source(old._pool, old._class, old._contrast, old._columns, untreated),
+        "_group": cells[0],
+        "_member": cells[1],
+        "_features": old._planner.features,
+        "_plans": {design: plan.parts for design, plan in old._plans.items()},
+        "_seed": old._seed,
+    }
+    return result(TrainingSets, old, own)
+
+
+def _comparison(old: Record) -> Comparison:
+    """Its notes state its assumption. Since 0.2.0, it keeps rates and their gaps in range."""
+    own = own_fields(old, "_bounded")
+    if vars(old).get("_bounded"):
+        sides = [f"{rate}_{side}" for rate in _RATES for side in ("focal", "reference")]
+        rates = dict.fromkeys(["accuracy", *sides], Guard((), 0, 1))
+        gaps = {f"{rate}_gap": Guard((), -1, 1) for rate in _RATES}
+        changes = dict.fromkeys(rates, Guard((), -1, 1))
+        for name, guards in (("_levels", rates | gaps), ("_differences", changes)):
+            own[name] = {key: estimates.guarded(guards) for key, estimates in own[name].items()}
+    return result(Comparison, old, own | {"_class": "", "_assumption": None})
 
 
 CONVERTERS: dict[str, Converter] = {
     **by_name(Leaderboard, RepairComparison, using=same_result),
-    **by_name(Repair, VectorMap, VectorSpace),
-    **by_name(Features, Part, Plan, Query),
-    "Comparison": same_result(Comparison, _bounded=False),
+    **by_name(Repair, VectorMap, VectorSpace, Query),
+    "Comparison": _comparison,
+    "Features": same(Features, diagnostics=()),
     "FittedMethod": _rule,
     "Hyperplane": lambda old: DecisionRule(old.direction[None], threshold=old.cut),
     "NearestPrototype": lambda old: DecisionRule(old.inside, old.outside),
-    "Planner": _planner,
+    "Part": lambda old: Part(old.rows, old.count, old.share, old.chances),
     "RepairedClassifier": _classifier,
     "Skew": same_items(Skew, "kl", "max_skew"),
     "Steered": lambda old: DecisionRule(old.direction[None], steering=(old.harmful, old.helpful)),
-    "TrainingSets": same_result(TrainingSets, _untreated=None),
+    "TrainingSets": _training_sets,
     "Verdicts": same(_ReleasedVerdicts, "adjusted"),
 }

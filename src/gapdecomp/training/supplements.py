@@ -1,26 +1,37 @@
-"""Choosing which images to add to a training set."""
+"""Choosing which images to add to a training set.
+
+An analysis gives ``Target``s: weak settings, each with a claim on the budget. From each, the
+``Picker`` draws pairs of images, one with the class and one without.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array, Seed
-from gapdecomp.decomposition.result import ClassDecomposition, Decomposition
-from gapdecomp.diagnostics import unused_options
+from gapdecomp.decomposition.fit import Fit
+from gapdecomp.decomposition.result import Decomposition
+from gapdecomp.decomposition.score import GAP, TREATED, Key
+from gapdecomp.diagnostics import Diagnostic, Diagnostics, issue, unused_options, warning
 from gapdecomp.errors import GapDecompError, GapDecompWarning
+from gapdecomp.explanation.discovery.findings import ALPHA, FoundSetting
 from gapdecomp.explanation.discovery.result import Discovery
 from gapdecomp.explanation.result import Explanation
 from gapdecomp.inference.jobs import root_seed, stream
-from gapdecomp.inputs import arguments
-from gapdecomp.inputs.frames import as_frame, column
+from gapdecomp.inputs import arguments, coding
+from gapdecomp.inputs.frames import as_frame, column, fold
 from gapdecomp.inputs.ids import id_keys
 from gapdecomp.inputs.rows import Group, Rows, Variable, prepare
-from gapdecomp.training.discovered import confirmed_targets
-from gapdecomp.training.picking import Picker, Shortfall, pick_by_fit, pick_by_targets
+from gapdecomp.training.splitting import apportion
+
+_MAX_SETTINGS = 3
+_MIN_IMAGES = 5
+_WEAK_Z = 2.5
 
 
 def supplement(
@@ -36,20 +47,14 @@ def supplement(
     id: str = "id",
     rng: Seed = 0,
 ) -> pd.DataFrame:
-    """Choose up to ``budget`` pool images to add to a training set, and say why.
+    """Choose up to ``budget`` rows of the pool to add to a training set, each with a ``reason``.
 
     From a weak setting it takes class and non-class images in equal numbers (class images alone
-    overshoot, and raise false alarms).
-
-    With a decomposition, two remedies share the budget, in proportion to the parts of the recall
-    gap that they address:
-
-    - the named covariates or settings with the weakest recall;
-    - a group's class images, if ``among_treated()``'s effect disfavours it and the training set has
-      the class less often for it.
-
-    With a discovery, the confirmed settings share it, in proportion to their contributions, but
-    for those that offset a clear gap. Images come from outside a setting with a better outcome.
+    overshoot, and raise false alarms). A discovery's confirmed settings share the budget by their
+    contributions, but for those that offset a clear gap. With a decomposition, two remedies share
+    it by the parts of the recall gap that they address: the covariates or settings with the
+    weakest recall; and a group's class images, if ``among_treated()``'s effect disfavours it and
+    the training set has the class less often for it.
 
     Parameters
     ----------
@@ -57,35 +62,20 @@ def supplement(
         Of the trained classifier's errors on validation images, never on the test set. Of an
         explanation, the first search that confirmed a setting is used.
     train : table, optional
-        Its images are not chosen. It is needed only where its prevalence is read: to target by a
-        decomposition, and for the strategy ``"class"``.
+        Its images are not chosen. Targeting by a decomposition and the strategy ``"class"`` need
+        it, to read its prevalence.
     pool : table
-        The images to choose from.
     budget : int
     strategy : {"targeted", "random", "class"}
         The last two are yardsticks: as many random images, or as many that even out prevalence.
     higher_is_better : bool
         False if the outcome counts errors. A discovery's ``correct_value=0`` says the same.
     embeddings : Embeddings or array, optional
-        The pool's vectors, for settings discovered on vectors. They are scored with the discovery's
-        own word vector and cut, so no model is run.
+        The pool's vectors, for settings discovered on vectors. No model is run.
     captions : column name, optional
         The pool's captions, if they are not in the column that the discovery read.
     id, rng
         As in ``decompose``.
-
-    Returns
-    -------
-    DataFrame
-        The chosen rows of the pool, with a ``reason`` column.
-
-    Raises
-    ------
-    DataError
-        If the pool or the training set lacks a column or a vector that is needed.
-    GapDecompError
-        If ``result`` is of another kind, has no binary class or searched for no setting; or if
-        ``train`` is needed and not given.
 
     Examples
     --------
@@ -102,8 +92,6 @@ def supplement(
     variable, group = _class_and_group(result)
     arguments.count(budget, "budget", low=1)
     arguments.choice(strategy, "strategy", ("targeted", "random", "class"))
-    remarks = Remarks()
-    _warn_of_unused_sources(result, embeddings, captions, remarks)
     decomposed = isinstance(result, Decomposition)
     needs_prevalence = strategy == "class" or (decomposed and strategy == "targeted")
     if train is None and needs_prevalence:
@@ -113,32 +101,25 @@ def supplement(
     trained = None if train is None else as_frame(train, "train")
     grouped = group if decomposed or needs_prevalence else None
     offered = prepare(as_frame(pool, "pool"), [variable], group=grouped, id=id)
-    remarks.extend(offered.diagnostics)
-    picker = Picker(offered, _free(offered, trained, id), stream(root_seed(rng)))
-    sign = 1 if higher_is_better else -1
-
+    picker = Picker(offered, variable.name, trained, budget, stream(root_seed(rng)))
+    found = (*_unused_sources(result, embeddings, captions), *offered.diagnostics)
     if trained is not None and needs_prevalence:
         rows = prepare(trained, [variable], group=group, id=id)
-        remarks.extend(rows.diagnostics)
-        shortfall = Shortfall.of(rows, offered, variable.name)
-        if strategy == "class":
-            picker.take(shortfall.wanted, min(budget, shortfall.count), shortfall.reason)
+        shortfall = Shortfall.of(rows, variable.name)
+        found += rows.diagnostics
+
+    sign = 1 if higher_is_better else -1
     if strategy != "targeted":
-        picker.take(picker.free.copy(), budget - len(picker.reasons), "at random")
-        _warn_if_short(len(picker.reasons), budget, remarks)
+        if strategy == "class":
+            picker.even_out(shortfall, budget)
+        picker.take(picker.free, picker.left, "at random")
+        found += picker.underspent()
     elif isinstance(result, Decomposition):
-        pick_by_fit(picker, result.fit, shortfall, budget, sign)
-        _warn_of_fit(result, len(picker.reasons), higher_is_better, remarks)
-        _warn_if_short(len(picker.reasons), budget, remarks)
+        found += _by_decomposition(picker, result.fit, shortfall, sign)
     else:
-        _check_discovery(result, budget, remarks)
-        sign = -1 if result.origin.marks_errors else sign
-        targets = confirmed_targets(result, offered, embeddings, captions, sign, remarks)
-        pick_by_targets(picker, targets, offered[variable.name] == 1, budget, remarks)
-        _warn_of_tested_images(result, offered.take(np.array(list(picker.reasons), int)), remarks)
-    remarks.emit()
-    chosen = offered.frame.iloc[offered.positions[list(picker.reasons)]]
-    return chosen.assign(reason=list(picker.reasons.values()))
+        found += _by_discovery(picker, result, embeddings, captions, sign)
+    issue(found)
+    return offered.frame.iloc[picker.chosen.positions].assign(reason=list(picker.reasons.values()))
 
 
 def _leading_discovery(result: Explanation) -> Discovery:
@@ -152,14 +133,14 @@ def _leading_discovery(result: Explanation) -> Discovery:
 
 
 def _class_and_group(result: Any) -> tuple[Variable, Group]:
-    if isinstance(result, ClassDecomposition):
-        raise GapDecompError(
-            f"supplement cannot use a ClassDecomposition: {result.fit.names.treatment!r} has many "
-            "levels, and images are chosen with and without one class. Decompose a 0/1 column for "
-            "the class that you want to mend."
-        )
     if isinstance(result, Decomposition):
         names = result.fit.names
+        if names.classes:
+            raise GapDecompError(
+                f"supplement cannot use a ClassDecomposition: {names.treatment!r} has many levels, "
+                "and images are chosen with and without one class. Decompose a 0/1 column for the "
+                "class that you want to mend."
+            )
         variable = Variable(names.treatment, "class", untreated=names.untreated)
         return variable, Group.of(names.contrast)
     if not isinstance(result, Discovery):
@@ -167,80 +148,303 @@ def _class_and_group(result: Any) -> tuple[Variable, Group]:
             f"supplement needs the result of decompose or discover, not {type(result).__name__}."
         )
     origin = result.origin
-    if origin.class_name is None:
+    if (name := origin.class_name) is None:
         raise GapDecompError(
             "supplement chooses images with and without a class, so the discovery's formula needs "
             "one: 'outcome ~ class | group'. With among='all' it still searches every row."
         )
-    variable = Variable(
-        origin.class_name, "class", untreated=origin.untreated, positive=origin.positive
-    )
+    variable = Variable(name, "class", untreated=origin.untreated, positive=origin.positive)
     return variable, Group.of(result.search.contrast)
 
 
-def _free(pool: Rows, train: pd.DataFrame | None, id: str) -> Array:
-    """Flag the pool's images that are not in the training set, each once."""
-    ids = pd.Index(id_keys(pool.column(id)))
-    free = np.array(~ids.duplicated())
-    if train is not None:
-        free &= ~ids.isin(id_keys(column(train, id)))
-    return free
-
-
-def _warn_of_unused_sources(result: Any, embeddings: Any, captions: Any, remarks: Remarks) -> None:
+def _unused_sources(result: Any, embeddings: Any, captions: Any) -> Iterator[Diagnostic]:
     found = isinstance(result, Discovery)
     unused = {
         "embeddings": embeddings is not None and not (found and result.origin.had_embeddings),
         "captions": captions is not None and not (found and result.origin.had_captions),
     }
-    remarks.extend(unused_options(unused, "the result's settings were not discovered there"))
+    return unused_options(unused, "the result's settings were not discovered there")
 
 
-def _check_discovery(result: Discovery, budget: int, remarks: Remarks) -> None:
-    if budget < 2:
+class Shortfall(NamedTuple):
+    """The group that has the class less often in training, and how many images would even it."""
+
+    group: int
+    images: int
+    reason: str
+
+    @classmethod
+    def of(cls, train: Rows, name: str) -> Shortfall:
+        lacking, having = (np.bincount(train.group[train[name] == d], minlength=2) for d in (0, 1))
+        prevalence = having / np.maximum(having + lacking, 1)
+        lower = int(prevalence.argmin())
+        higher = 1 - lower
+        images = int(lacking[lower] * having[higher] / max(lacking[higher], 1) - having[lower])
+        reason = (
+            f"{train.contrast.labels[lower]} has {name} less often in training "
+            f"({prevalence[lower]:.1%} against {prevalence[higher]:.1%})"
+        )
+        return cls(lower, images, reason)
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A weak setting's claim on the budget, and its pool rows with the class and without."""
+
+    where: str
+    weight: float
+    having: Array
+    lacking: Array
+    why_having: str
+    why_lacking: str
+
+    @classmethod
+    def of(cls, where: str, weight: float, inside: Array, member: Array, reason: str) -> Target:
+        balance = f"without the class, to keep false alarms down {where}"
+        return cls(where, weight, inside & member, inside & ~member, reason, balance)
+
+
+class Picker:
+    """Draws pool rows that are not in the training set, each id once, and records why."""
+
+    def __init__(
+        self, pool: Rows, name: str, train: Any, budget: int, rng: np.random.Generator
+    ) -> None:
+        ids = pd.Index(id_keys(pool.column(pool.id)))
+        self.pool = pool
+        self.member = pool[name] == 1
+        self.free = ~ids.duplicated()
+        if train is not None:
+            self.free &= ~ids.isin(id_keys(column(train, pool.id)))
+        self.budget = budget
+        self.reasons: dict[int, str] = {}
+        self._rng = rng
+
+    @property
+    def left(self) -> int:
+        return self.budget - len(self.reasons)
+
+    @property
+    def chosen(self) -> Rows:
+        return self.pool.take(np.array(list(self.reasons), int))
+
+    def take(self, wanted: Array, count: int, reason: str) -> None:
+        rows = self._rng.permutation(np.flatnonzero(wanted & self.free))[:count]
+        self.free[rows] = False
+        self.reasons |= dict.fromkeys(rows.tolist(), reason)
+
+    def even_out(self, shortfall: Shortfall, most: int, also: str = "") -> None:
+        wanted = self.member & (self.pool.group == shortfall.group)
+        self.take(wanted, min(most, shortfall.images), shortfall.reason + also)
+
+    def take_pairs(self, targets: list[Target]) -> Diagnostics:
+        """Share what is left of the budget among the targets, and say which ran short."""
+        if not targets:
+            return self.underspent()
+        short = []
+        shares = apportion(self.left // 2, [target.weight for target in targets])
+        for target, wanted in zip(targets, shares.tolist(), strict=True):
+            having = int((target.having & self.free).sum())
+            lacking = int((target.lacking & self.free).sum())
+            pairs = min(wanted, having, lacking)
+            self.take(target.having, pairs, target.why_having)
+            self.take(target.lacking, pairs, target.why_lacking)
+            if pairs < wanted:
+                wording = (
+                    "Chose {pairs:,} of the {wanted:,} pairs of images wanted {where}: the pool "
+                    "had {having:,} left with the class and {lacking:,} without."
+                )
+                counts = {"pairs": pairs, "wanted": wanted, "having": having, "lacking": lacking}
+                short.append(_caution("short_of_pairs", wording, where=target.where, **counts))
+        return tuple(short)
+
+    def underspent(self) -> Diagnostics:
+        wording = (
+            "Chose {chosen:,} of the {budget:,} images allowed: the pool has no more of the kinds "
+            "needed, or no more are needed."
+        )
+        said = _caution("underspent", wording, chosen=len(self.reasons), budget=self.budget)
+        return (said,) if self.left > 1 else ()
+
+
+def _caution(code: str, wording: str, **values: Any) -> Diagnostic:
+    return warning(GapDecompWarning, code, wording, **values)
+
+
+def _by_discovery(
+    picker: Picker, discovery: Discovery, embeddings: Any, captions: Any, sign: int
+) -> Diagnostics:
+    """Take images from its confirmed settings. ``sign`` makes a higher outcome the better."""
+    search = discovery.search
+    if picker.budget < 2:
         raise GapDecompError("Images are chosen in pairs, so budget must be at least 2.")
-    if not result.search.confirmed:
-        remarks.warn(GapDecompWarning("The discovery confirms no setting, so nothing was chosen."))
-
-
-def _warn_of_tested_images(result: Discovery, chosen: Rows, remarks: Remarks) -> None:
-    searched = result.search.ids
-    if searched.name is None:  # they are row numbers, and not ids
-        return
-    if count := pd.Index(id_keys(chosen.column(chosen.id))).isin(id_keys(searched)).sum():
-        remarks.warn(
-            GapDecompWarning(
-                f"{count:,} of the chosen images are among those that were searched. Do not judge "
-                "the retrained classifier on that table."
-            )
+    if not search.confirmed:
+        wording = "The discovery confirms no setting, so nothing was chosen."
+        return (_caution("nothing_chosen", wording),)
+    sign = -1 if discovery.origin.marks_errors else sign
+    clear_gap = search.gap.values[0] * (search.gap.p_values[0] < ALPHA)
+    # A setting whose contribution runs against a clear gap is hiding part of that gap.
+    offsetting = [s for s in search.confirmed if s.contribution * clear_gap < 0]
+    targets = [
+        _discovered_target(
+            picker, discovery, s, _scores(s, picker.pool, embeddings, captions), sign
         )
-
-
-def _warn_of_fit(
-    result: Decomposition, chosen: int, higher_is_better: bool, remarks: Remarks
-) -> None:
-    if higher_is_better and result.fit.correct_value == 0:
-        remarks.warn(
-            GapDecompWarning(
-                f"The decomposition reads {result.fit.names.outcome} = 0 as a right answer, but "
-                "images were chosen where it is lowest. If it counts errors, set "
-                "higher_is_better=False."
-            )
+        for s in search.confirmed
+        if s not in offsetting
+    ]
+    found = picker.take_pairs(targets) if targets else ()
+    if offsetting:
+        wording = (
+            "Chose no images for {settings}, which may widen the gap: that weakness falls more on "
+            "the group that is better served."
         )
-    if not chosen:
-        remarks.warn(
-            GapDecompWarning(
-                "The decomposition points to no weak setting that the pool has, and no "
-                "prevalence to correct, so nothing was chosen."
-            )
+        found += (_caution("offsetting", wording, settings=[s.name for s in offsetting]),)
+    ids = pd.Index(id_keys(picker.chosen.column(picker.pool.id)))
+    # Without a name, the search's ids are mere row numbers.
+    if search.ids.name is not None and (count := ids.isin(id_keys(search.ids)).sum()):
+        wording = (
+            "{count:,} of the chosen images are among those that were searched. Do not judge the "
+            "retrained classifier on that table."
         )
+        found += (_caution("searched_images", wording, count=int(count)),)
+    return found
 
 
-def _warn_if_short(chosen: int, budget: int, remarks: Remarks) -> None:
-    if 0 < chosen < budget - 1:
-        remarks.warn(
-            GapDecompWarning(
-                f"Chose {chosen:,} of the {budget:,} images allowed: the pool has no more of the "
-                "kinds needed, or no more are needed."
-            )
+def _scores(setting: FoundSetting, pool: Rows, embeddings: Any, captions: Any) -> Array:
+    lead = f"Cannot find the setting {setting.name!r} in the pool."
+    if setting.rule is None:
+        raise GapDecompError(
+            f"{lead} It was computed from other columns, or came as an array. Make it a column of "
+            "both tables, and name that among the candidates."
         )
+    try:
+        return setting.rule.scores(pool, embeddings, captions)
+    except GapDecompError as error:
+        raise type(error)(f"{lead} {error}") from None
+
+
+def _discovered_target(
+    picker: Picker, discovery: Discovery, setting: FoundSetting, scores: Array, sign: int
+) -> Target:
+    """Inside a setting that is hard, and outside one that is easy."""
+    hard = sign * setting.effect < 0
+    inside = scores >= setting.cut if hard else scores < setting.cut  # NaN is on neither side
+    where = f"{'in' if hard else 'outside'} the setting {setting.name}"
+    reason = (
+        f"{discovery.search.outcome} is {abs(setting.effect):.2f} "
+        f"{'lower' if sign > 0 else 'higher'} {where}, among {discovery.origin.among}"
+    )
+    target = Target.of(where, abs(setting.contribution), inside, picker.member, reason)
+    anywhere = f"the class, at random: the pool has none {where}"
+    if not target.lacking.any():  # such as a kind of the class
+        return replace(target, lacking=~picker.member, why_lacking=f"without {anywhere}")
+    if not target.having.any():  # such as a lookalike of the class
+        why = f"with {anywhere}"
+        return replace(target, having=picker.member, why_having=why, why_lacking=reason)
+    return target
+
+
+def _by_decomposition(picker: Picker, fit: Fit, shortfall: Shortfall, sign: int) -> Diagnostics:
+    """Share the budget between the two remedies. ``sign`` makes a higher outcome the better."""
+    parts = fit.estimates.select([Key("potential", GAP, TREATED), Key("treated_selection")])
+    effect, selection = parts.values
+    targets = list(_decomposed_targets(picker, fit, sign))
+    if parts.p_values[0] < ALPHA and int(sign * effect < 0) == shortfall.group:
+        share = abs(effect) / (abs(effect) + abs(selection)) if targets else 1
+        picker.even_out(shortfall, round(picker.budget * share), ", and a worse recall")
+    if targets or picker.reasons:
+        found = picker.take_pairs(targets)
+    else:
+        wording = (
+            "The decomposition points to no weak setting, and no prevalence that the pool can "
+            "correct, so nothing was chosen."
+        )
+        found = (_caution("nothing_chosen", wording),)
+    if sign > 0 and fit.correct_value == 0:
+        wording = (
+            "The decomposition reads {outcome} = 0 as a right answer, but images were chosen where "
+            "it is lowest. If it counts errors, set higher_is_better=False."
+        )
+        found += (_caution("outcome_marks_errors", wording, outcome=fit.names.outcome),)
+    return found
+
+
+def _decomposed_targets(picker: Picker, fit: Fit, sign: int) -> Iterator[Target]:
+    for setting, own, others in weakest_settings(fit.treated, sign * fit.treated_outcome):
+        where = f"where {setting}"
+        inside = setting.holds(picker.pool.column(setting.name))
+        reason = (
+            f"{fit.names.outcome} is {sign * own:.2f} {where}, and {sign * others:.2f} elsewhere"
+        )
+        target = Target.of(where, others - own, inside, picker.member, reason)
+        if inside.any() and not target.lacking.any():  # a kind of the class
+            columns = {name: picker.pool.column(name) for name in fit.treated}
+            target = replace(target, lacking=_alike(inside, ~picker.member, columns))
+        yield target
+
+
+def _alike(inside: Array, others: Array, columns: dict[str, pd.Series]) -> Array:
+    """Those of the ``others`` that are in the settings in which most images ``inside`` are."""
+    for name, values in columns.items():
+        for setting in settings_of(name, values.dropna()):
+            holds = setting.holds(values)
+            if holds[inside].mean() > 0.8 and (others & holds).any():
+                others = others & holds
+    return others
+
+
+class Setting(NamedTuple):
+    """A level of a discrete variable, or one side of a continuous variable's median."""
+
+    name: str
+    relation: str
+    value: Any
+
+    def holds(self, values: pd.Series) -> Array:
+        if isinstance(self.value, str):
+            codes, levels = coding.merged_levels(values)
+            return np.array([*(fold(level) == fold(self.value) for level in levels), False])[codes]
+        compare = {"=": np.equal, ">": np.greater, "<=": np.less_equal}[self.relation]
+        return np.asarray(compare(coding.numbers(values), self.value))
+
+    def __str__(self) -> str:
+        value = self.value if isinstance(self.value, str) else f"{self.value:.3g}"
+        return f"{self.name} {self.relation} {value}"
+
+
+def settings_of(name: str, values: pd.Series) -> list[Setting]:
+    if not pd.api.types.is_numeric_dtype(values):
+        _, levels = coding.merged_levels(values)
+        declared = isinstance(values.dtype, pd.CategoricalDtype)
+        if declared or len(levels) <= 2 or not coding.has_numbers(values):
+            return [Setting(name, "=", str(level)) for level in levels]
+        values = pd.Series(coding.numbers(values))
+    if values.nunique() <= 10:
+        return [Setting(name, "=", float(level)) for level in values.dropna().unique()]
+    return [Setting(name, relation, float(values.median())) for relation in (">", "<=")]
+
+
+def weakest_settings(
+    treated: pd.DataFrame, recall: Array
+) -> Iterator[tuple[Setting, float, float]]:
+    """Settings with clearly weak recall, each with the recall inside it and outside.
+
+    Each is judged among the images outside the earlier ones, so a mere proxy is not chosen.
+    """
+    candidates = {s: s.holds(own) for name, own in treated.items() for s in settings_of(name, own)}
+    left = np.ones(len(recall), bool)
+    for _ in range(_MAX_SETTINGS):
+        spread = recall[left].std()
+        scored = []
+        for setting, inside in candidates.items():
+            own, rest = recall[left & inside], recall[left & ~inside]
+            if spread > 0 and min(len(own), len(rest)) >= _MIN_IMAGES:
+                z = (own.mean() - rest.mean()) / (spread * np.sqrt(1 / len(own) + 1 / len(rest)))
+                scored.append((z, setting, own.mean(), rest.mean()))
+        if not scored:
+            return
+        z, setting, own, rest = min(scored, key=lambda one: one[0])
+        if z > -_WEAK_Z or own >= recall.mean():
+            return
+        yield setting, own, rest
+        left &= ~candidates[setting]

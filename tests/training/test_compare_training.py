@@ -1,0 +1,204 @@
+"""Training on each design, against known truths and the predictions themselves."""
+
+import functools
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import recall_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from statsmodels.stats.multitest import multipletests
+from statsmodels.stats.proportion import proportion_confint
+
+import gapdecomp
+from gapdecomp import GapDecompError, compare_training, decompose, supplement, training_sets
+from gapdecomp.datasets import simulate_cooking
+from gapdecomp.diagnostics import COLUMN_READ
+from gapdecomp.errors import OverlapWarning
+from gapdecomp.inference import rates
+
+F = "cooking | gender"
+IMAGES, VECTORS = simulate_cooking(6000, vectors=True)
+# Like a construct's feature, grilling is 0 wherever the class is absent.
+IMAGES = IMAGES.assign(grilling=IMAGES.cooking * IMAGES.outdoors, person=IMAGES.index // 20)
+POOL, TEST = IMAGES[:5000], IMAGES[5000:]
+SETS = training_sets(F, POOL, features="grilling", size=120)
+
+
+def on_tables(tables, test=TEST, **options):
+    return compare_training(tables, VECTORS, test=test, formula=F, repeats=2, **options)
+
+
+@functools.cache
+def on_designs(**options):
+    return compare_training(SETS, VECTORS, test=TEST, repeats=2, **options)
+
+
+def study(**mechanisms):
+    """The designs and two supplements. ``paper/training.py`` does this at length."""
+    df, vectors = simulate_cooking(70_000, vectors=True, **mechanisms)
+    pool, validation, test = df[:40_000], df[40_000:50_000], df[50_000:]
+    sets = training_sets(F, pool, features="outdoors", size=1000)
+    first = sets["random"]
+    probe = make_pipeline(StandardScaler(), LogisticRegression())
+    probe.fit(vectors.align(first["id"]), first["cooking"])
+    right = probe.predict(vectors.align(validation["id"])) == validation["cooking"]
+    advice = decompose(f"correct ~ {F}", validation.assign(correct=right), covariates="outdoors")
+
+    def supplemented(strategy, seed):
+        train = sets.draw("random", seed)
+        extra = supplement(advice, train=train, pool=pool[:20_000], budget=200, strategy=strategy)
+        return pd.concat([train, extra])
+
+    designs = {design: functools.partial(sets.draw, design) for design in sets}
+    designs |= {f"plus {s}": functools.partial(supplemented, s) for s in ("targeted", "random")}
+    result = compare_training(designs, vectors, test=test, formula=F, repeats=8)
+    return result.overview().set_index("design")
+
+
+@pytest.mark.slow
+def test_with_selection_alone_features_close_the_gap_and_class_does_not():
+    table = study(prevalence=False)
+    assert table["recall_gap"]["random"] < -0.05
+    assert set(table.query("narrowed").index) == {"feature", "both", "plus targeted"}
+    assert set(table.query("levelled_down").index) == {"feature", "both"}
+
+
+@pytest.mark.slow
+def test_with_prevalence_alone_class_closes_the_gap_and_features_do_not():
+    table = study(selection=False)
+    assert table["recall_gap"]["random"] < -0.05
+    assert set(table.query("narrowed").index) == {"class", "both", "plus targeted"}
+    assert not table["levelled_down"][["class", "plus targeted"]].any()  # men gain more
+
+
+def test_measures_follow_from_the_predictions_whatever_n_jobs():
+    few = gapdecomp.embed.Embeddings(VECTORS.ids, VECTORS.vectors[:, :4])
+    compare = functools.partial(compare_training, SETS, {"all": VECTORS, "few": few}, test=TEST)
+    result = compare(repeats=3)
+    with joblib.parallel_config(backend="threading"):
+        again = compare(repeats=3, n_jobs=2)
+    pd.testing.assert_frame_equal(result.tidy(), again.tidy(), check_exact=True)
+
+    rows = result.predictions.merge(TEST.drop(columns="correct")).query("model == 'few'")
+    ours = result.tidy().query("model == 'few' and design == 'both'").set_index("term")["estimate"]
+    assert ours["accuracy"] == pytest.approx(rows.query("design == 'both'")["correct"].mean())
+    men = rows.query("design == 'both' and gender == 'male'")
+    assert ours["recall_focal"] == pytest.approx(recall_score(men["cooking"], men["prediction"]))
+    alarms = men.query("cooking == 0")["prediction"]
+    assert ours["false_alarm_focal"] == pytest.approx(alarms.mean())
+
+    cooks = rows.query("cooking == 1 and gender == 'male'")
+    hits = cooks.pivot_table("correct", "id", ["design", "repeat"])
+    change = hits["both"] - hits["random"]
+    paired = result.differences().set_index(["model", "design", "term"])["std_error"]
+    variance = change.mean(axis=1).sem(ddof=0) ** 2 + change.mean().sem() ** 2
+    assert paired["few", "both", "recall_focal"] ** 2 == pytest.approx(variance)
+
+
+def test_a_clustered_difference_has_the_error_of_leaving_each_cluster_out():
+    result = on_tables({"few": POOL[:60], "many": POOL[:600]}, cluster="person")
+    hits = result.predictions.pivot_table("correct", "id", "design")
+    rows = TEST.assign(change=TEST["id"].map(hits["many"] - hits["few"]))
+
+    def changes(table):
+        recall = table.query("cooking == 1").groupby("gender", observed=True)["change"].mean()
+        return np.array([table["change"].mean(), recall["male"] - recall["female"]])
+
+    moves = [changes(rows[rows.person != p]) - changes(rows) for p in rows.person.unique()]
+    ours = result.differences().set_index("term").loc[["accuracy", "recall_gap"]]
+    np.testing.assert_allclose(ours["estimate"], changes(rows))
+    np.testing.assert_allclose(ours["std_error"], np.linalg.norm(moves, axis=0))
+
+
+@pytest.mark.parametrize("cluster", [None, "person"])
+def test_one_classifier_has_the_components_and_the_recall_gap_of_decompose(cluster):
+    options = {"covariates": ["outdoors", "kitchen"], "cluster": cluster}
+    result = on_tables({"only": POOL[:500]}, **options)
+    correct = result.predictions.query("repeat == 0")["correct"].to_numpy()
+    direct = decompose(f"correct ~ {F}", TEST.assign(correct=correct), **options)
+    expected = pd.concat([direct.tidy(), direct.among_treated()[:1].assign(term="recall_gap")])
+    ours = result.tidy().set_index("term").loc[expected["term"]]
+    columns = ["estimate", "std_error", "p_value", "conf_low", "conf_high"]
+    np.testing.assert_allclose(ours[columns], expected[columns], rtol=0, atol=1e-9)
+
+
+def test_a_rate_with_no_errors_has_wilsons_interval_and_no_test():
+    always = DummyClassifier(strategy="constant", constant=1)
+    result = on_tables({"only": POOL[:100]}, classifier=always)
+    table = result.tidy().set_index("term")
+    cooks = len(TEST.query("cooking == 1 and gender == 'male'"))
+    limits = table.loc["recall_focal", ["conf_low", "conf_high"]].astype(float)
+    np.testing.assert_allclose(limits, proportion_confint(cooks, cooks, method="wilson"))
+    assert table["conf_low"]["recall_gap"] < 0 < table["conf_high"]["recall_gap"]
+    assert table["p_value"][["accuracy", "recall_focal", "false_alarm_reference"]].isna().all()
+
+
+def test_rates_stay_in_range():
+    limits = on_designs().tidy(level=0.999).set_index("term")[["conf_low", "conf_high"]]
+    assert limits.loc["recall_gap"].abs().max(axis=None) <= 1
+    for rate in ("accuracy", "recall_focal", "false_alarm_reference"):
+        assert limits.loc[rate].stack().between(0, 1).all()
+
+
+def test_a_new_rate_is_compared_too(monkeypatch):
+    added = rates.Rate("specificity", "specificity", (rates.TRUE_NEGATIVE,), rates.WITHOUT_CLASS)
+    monkeypatch.setattr(rates, "RATES", (*rates.RATES, added))
+    result = on_tables({"few": POOL[:60], "many": POOL[:600]})
+    changes = result.differences().set_index("term")["estimate"]
+    assert changes["specificity_gap"] == pytest.approx(-changes["false_alarm_gap"])
+    assert "specificity_gap" in result.summary()
+    assert "precision_gap" not in changes
+
+
+def test_narrowing_allows_for_every_design_tried():
+    result = on_designs()
+    gaps = result.differences().query("term == 'recall_gap'")
+    np.testing.assert_allclose(gaps.p_adjusted, multipletests(gaps.p_value, method="holm")[1])
+    best = gaps.loc[gaps.p_value.idxmin()]
+
+    def narrowed(alpha):
+        return result.overview(level=1 - alpha).set_index("design").narrowed[best.design]
+
+    assert not narrowed((best.p_value + best.p_adjusted) / 2)
+    assert narrowed((best.p_adjusted + 1) / 2)
+
+
+def test_a_feature_that_only_the_class_has_is_no_default_covariate():
+    assert not any(isinstance(w, OverlapWarning) for w in on_designs().warnings)
+    assert "selection is zero by assumption" in on_designs().summary()
+    assert "counts as selection" in on_designs(settings="grilling").summary()
+
+
+def test_what_the_fits_find_about_the_test_set_is_said_once():
+    test = TEST[:150].assign(place=np.resize(["hall", "HALL", "den"], 150))
+    result = on_tables({"few": POOL[:60], "many": POOL[:600]}, test, covariates="place")
+    codes = [found.code for found in result.diagnosed]
+    assert (codes.count(COLUMN_READ), codes.count("thin_cells")) == (1, 1)
+
+
+def test_a_test_set_that_overlaps_the_pool_is_refused():
+    with pytest.raises(GapDecompError, match="overlaps the pool.*'id'"):
+        compare_training(SETS, VECTORS, test=POOL.tail(500))
+    shared = TEST.assign(person=TEST.index % 9)
+    with pytest.raises(GapDecompError, match="overlaps the pool.*'person'"):
+        compare_training(SETS, VECTORS, test=shared, cluster="person")
+    with pytest.raises(GapDecompError, match="overlaps the pool.*'person'"):
+        on_tables({"drawn": lambda seed: POOL[:100]}, shared, cluster="person")
+
+
+def test_the_command_draws_and_compares_as_the_functions_do(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    POOL.to_csv("pool.csv", index=False)
+    TEST.to_csv("test.csv", index=False)
+    VECTORS.save("v.npz")
+    flags = "--features grilling --size 120 --test test.csv --embeddings v.npz --repeats 2"
+    run = cli("training-sets", F, "pool.csv", *flags.split(), "--out", "sets.csv", "--progress")
+    drawn = pd.read_csv("sets.csv").query("design == 'both'")
+    assert drawn["id"].tolist() == SETS["both"]["id"].tolist()
+    assert f"{on_designs().overview()['recall_gap'][3]:.4f}" in run.out
+    assert "2/2" in run.err
