@@ -100,10 +100,10 @@ def reading(fit: Fit, table: pd.DataFrame, by_setting: pd.DataFrame | None) -> I
     """How to read the tables. ``table`` is ``tidy()``."""
     names = fit.names
     y, d = names.outcome, names.treatment
-    if fit.binary:
-        yield f"The rates read {y} = {fit.correct_value} as a right answer."
+    if fit.binary and fit.fitted is not None:
+        yield f"The rates read {y} = {fit.correct_value} as a right answer; correct_value sets that."
         keys = [Key("cell_mean", group, UNTREATED) for group in GROUPS]
-        if names.has_untreated and not fit.untreated_was_set and fit.fitted is not None:
+        if names.has_untreated and not fit.untreated_was_set:
             alarms = abs(fit.by_arm.select(keys).values - (fit.correct_value or 0))
             if alarms.min() > 0.5:
                 yield (
