@@ -101,7 +101,7 @@ def reading(fit: Fit, table: pd.DataFrame, by_setting: pd.DataFrame | None) -> I
     names = fit.names
     y, d = names.outcome, names.treatment
     if fit.binary and fit.fitted is not None:
-        yield f"The rates read {y} = {fit.correct_value} as a right answer; correct_value sets that."
+        yield f"The rates read {y} = {fit.correct_value} as a right answer (see correct_value)."
         keys = [Key("cell_mean", group, UNTREATED) for group in GROUPS]
         if names.has_untreated and not fit.untreated_was_set:
             alarms = abs(fit.by_arm.select(keys).values - (fit.correct_value or 0))

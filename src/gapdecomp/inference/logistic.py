@@ -61,12 +61,13 @@ def gradients(folds: Folds, outcome: Array, weights: Array, at: Array, models: A
     out = np.zeros_like(at) if design.penalty is None else at @ design.penalty
     for rows, block, fold in folds.strips(len(models)):
         users = np.flatnonzero(held_out != fold)
-        own = np.ix_(users, design.index[block])
-        signed = design.matrix[rows] * (2.0 * outcome[rows, None] - 1)
-        work = at[own] @ signed.T
+        own = users[:, None], design.index[block]
+        x, signs = design.matrix[rows], 2.0 * outcome[rows] - 1
+        work = at[own] @ x.T
+        work *= signs
         np.exp(work, out=work)
         work += 1
-        out[own] -= np.divide(weights[:, rows][replicates[users]], work, out=work) @ signed
+        out[own] -= np.divide((weights[:, rows] * signs)[replicates[users]], work, out=work) @ x
     return out
 
 
