@@ -11,8 +11,7 @@ from .constructs.definition import Construct
 from .constructs.labelling import label, label_gap
 from .decomposition.api import decompose
 from .decomposition.groups.api import decompose_groups
-from .decomposition.groups.result import GroupDecompositions
-from .decomposition.groups.sensitivity import GroupSensitivities
+from .decomposition.groups.result import GroupDecompositions, GroupSensitivities
 from .decomposition.result import ClassDecomposition, Decomposition
 from .decomposition.sensitivity.result import Sensitivity
 from .errors import (

@@ -93,7 +93,7 @@ def audit(
     group = Group(parsed.group, focal, reference, _every(frame, parsed.group, focal, reference))
     rows = prepare(frame, variables, group=group, covariates=covariates, cluster=cluster, id=id)
     plan = AuditPlan(scores, factors, limits, margin is None, equal_var, resampling)
-    result = audit_groups(plan, rows, reference) if group.every else plan.of_pair(rows)[0]
+    result = audit_groups(plan, rows, reference) if group.every else plan.of_pair(rows)
     issue(result.diagnosed)
     return result
 

@@ -5,18 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
-from gapdecomp._remarks import Remarks
 from gapdecomp.auditing.plan import AuditPlan
 from gapdecomp.auditing.result import MEANINGS, Audit, draw_gaps, verdicts, with_holm
-from gapdecomp.diagnostics import distinct
-from gapdecomp.errors import IdentificationError, listing
-from gapdecomp.inference.intervals import adjust_p_values
+from gapdecomp.errors import listing
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.results import plots
 from gapdecomp.results.blocks import Block, Findings, Table
-from gapdecomp.results.groups import ByGroup, Parts, by_group
+from gapdecomp.results.groups import ByGroup, Parts, with_adjusted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,7 +27,9 @@ class GroupAudits(ByGroup[Audit]):
     ``result[group]`` is that group's ``Audit``, which makes no allowance for the other groups.
     """
 
-    _tests: pd.DataFrame
+    @property
+    def _tests(self) -> pd.DataFrame:
+        return with_holm(self._parts.stack(lambda part: part.tests_by_score))
 
     @property
     def tests(self) -> pd.DataFrame:
@@ -41,18 +41,16 @@ class GroupAudits(ByGroup[Audit]):
 
         ``p_adjusted`` is Holm's, over groups and scores.
         """
-        table = by_group({g: part.tidy(level=level) for g, part in self._parts.fitted.items()})
-        kinds = table["term"].str.partition("[")[0]
-        table["p_adjusted"] = table.groupby(kinds)["p_value"].transform(adjust_p_values, "holm")
-        return table
+        table, first = self._parts.stack(lambda part: part.tidy(level=level)), self._parts.first
+        per_score = len(first.params) // len({found.score for found in first.findings})
+        return with_adjusted(table, np.arange(len(table)) % per_score)
 
     def verdicts(self, *, level: float = 0.95) -> pd.DataFrame:
         """``Audit.verdicts`` by ``group``, from p-values adjusted over groups and scores."""
-        tables = {
-            group: verdicts(part.findings, self._tests[self._tests["group"] == group], level)
-            for group, part in self._parts.fitted.items()
-        }
-        return by_group(tables)
+        tests = self._tests
+        return self._parts.stack(
+            lambda part: verdicts(part.findings, tests[tests["group"] == part.focal], level)
+        )
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw each gap in pooled SDs against the margin, with intervals for one at a time."""
@@ -83,38 +81,18 @@ class GroupAudits(ByGroup[Audit]):
         ]
 
     def _details(self, level: float) -> list[Table]:
-        tables = {
-            "Tests": self._tests,
-            "Verdicts and margins": self.verdicts(level=level),
-            "Groups left out": self.skipped,
-            "Each group's warnings": self._warnings_table,
-        }
-        return [Table(heading, frame) for heading, frame in tables.items() if len(frame)]
+        own = [
+            Table("Tests", self._tests),
+            Table("Verdicts and margins", self.verdicts(level=level)),
+        ]
+        return [*own, *super()._details(level)]
 
 
 def audit_groups(plan: AuditPlan, rows: Rows, reference: Any) -> GroupAudits:
     others, zero = rows.against(reference)
-    fitted = {}
-    tests = {}
-    reasons = {}
-    for code in others:
-        level = rows.levels[code]
-        try:
-            fitted[level], tests[level] = plan.of_pair(rows.pair(code, zero))
-        except IdentificationError as error:
-            reasons[level] = str(error)
-    parts = Parts.of(rows, zero, fitted, reasons)
-    remarks = Remarks(rows.diagnostics)
-    parts.pass_on(remarks)
-    return GroupAudits(
-        nobs=parts.nobs,
-        _title=plan.title(rows),
-        _facts={
-            **parts.facts(rows, named=reference is not None),
-            **plan.adjustment(rows),
-            "Inference": f"{plan.method(rows)}; p-values adjusted by Holm",
-        },
-        diagnosed=distinct(remarks),
-        _parts=parts,
-        _tests=with_holm(by_group(tests)),
+    groups = [rows.levels[code] for code in others]
+    parts = Parts.run(
+        ("group",), groups, lambda group: plan.of_pair(rows.pair(rows.levels.index(group), zero))
     )
+    facts = plan.adjustment(rows) | {"Inference": f"{plan.method(rows)}; p-values adjusted by Holm"}
+    return GroupAudits.of(rows, reference, parts, plan.title(rows), facts)

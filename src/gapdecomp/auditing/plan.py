@@ -49,8 +49,7 @@ class AuditPlan:
     equal_var: bool
     bootstrap: Bootstrap
 
-    def of_pair(self, rows: Rows) -> tuple[Audit, pd.DataFrame]:
-        """The audit, and its tests by score."""
+    def of_pair(self, rows: Rows) -> Audit:
         unlabelled = compare_unlabelled(rows, self.scores)
         found = distinct(rows.diagnostics, exclusion_notes(rows, unlabelled), self._check(rows))
         controls, dropped = self._controls(rows)
@@ -61,8 +60,7 @@ class AuditPlan:
             for name, score in audited.items()
             for test, values in score.tests.items()
         )
-        tests = with_holm(tests)
-        result = Audit(
+        return Audit(
             nobs=len(rows),
             _title=self.title(rows),
             _facts={
@@ -75,11 +73,10 @@ class AuditPlan:
             _estimates=estimates,
             _contrast=rows.contrast,
             findings=tuple(finding for score in audited.values() for finding in score.findings),
-            _tests=tests,
+            tests_by_score=with_holm(tests),
             _groups=_by_group(rows, self.scores),
             _unlabelled=unlabelled,
         )
-        return result, tests
 
     def _check(self, rows: Rows) -> Iterator[Diagnostic]:
         sides = {label: rows.take(rows.group == g) for g, label in enumerate(rows.contrast.labels)}

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp.auditing.comparisons import Finding
-from gapdecomp.inference.intervals import adjust_p_values
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
 from gapdecomp.results.base import Estimated
 from gapdecomp.results.blocks import Block, Findings, Table
+from gapdecomp.results.groups import with_adjusted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -45,16 +45,16 @@ class Audit(Estimated):
 
     _contrast: Contrast
     findings: tuple[Finding, ...]
-    _tests: pd.DataFrame
+    tests_by_score: pd.DataFrame
     _groups: pd.DataFrame
     _unlabelled: pd.DataFrame
 
     @property
     def tests(self) -> pd.DataFrame:
         """Statistics and p-values by test; for several scores, by score and test."""
-        if self._tests["score"].nunique() > 1:
-            return self._tests.set_index(["score", "test"])
-        return self._tests.drop(columns=["score", "p_adjusted"]).set_index("test")
+        if self.tests_by_score["score"].nunique() > 1:
+            return self.tests_by_score.set_index(["score", "test"])
+        return self.tests_by_score.drop(columns=["score", "p_adjusted"]).set_index("test")
 
     def by_group(self) -> pd.DataFrame:
         """Columns ``score, group, n, mean, sd``, with the focal group first."""
@@ -75,7 +75,7 @@ class Audit(Estimated):
         smallest_margin_sd, r_squared``. With several scores the verdicts use Holm-adjusted
         p-values; ``smallest_margin`` does not.
         """
-        return verdicts(self.findings, self._tests, level)
+        return verdicts(self.findings, self.tests_by_score, level)
 
     @property
     def verdict(self) -> Any:
@@ -128,8 +128,8 @@ class Audit(Estimated):
 
 def with_holm(tests: pd.DataFrame) -> pd.DataFrame:
     """With ``p_adjusted``, in which the rows of one ``test`` are a family."""
-    table = tests.drop(columns="p_adjusted", errors="ignore")
-    adjusted = table.groupby("test")["p_value"].transform(adjust_p_values, "holm")
+    table = with_adjusted(tests, "test")
+    adjusted = table.pop("p_adjusted")
     table.insert(list(table).index("p_value") + 1, "p_adjusted", adjusted)
     return table
 

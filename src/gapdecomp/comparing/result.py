@@ -2,29 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from gapdecomp.comparing import wording
-from gapdecomp.comparing.paired import Changes, Paired
-from gapdecomp.comparing.verdicts import judge
-from gapdecomp.decomposition.score import FOCAL, REFERENCE
-from gapdecomp.errors import GapDecompError
+from gapdecomp.comparing.changes import (
+    Change,
+    Changes,
+    GroupMeasure,
+    Verdict,
+    few_disagreements,
+    judge,
+    measures_in,
+)
+from gapdecomp.comparing.matching import Sharing, differences, match
+from gapdecomp.decomposition.fit import Fit
+from gapdecomp.decomposition.result import Decomposition
+from gapdecomp.decomposition.score import FOCAL, GAP, REFERENCE
+from gapdecomp.decomposition.wording import OUR_EXTENSION, assumed
+from gapdecomp.diagnostics import Diagnostic, distinct, note, warning
+from gapdecomp.errors import GapDecompError, UnusedOptionWarning, quoted
 from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.rare_events import Guard
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
-from gapdecomp.results.base import Contrasted, Inferred
+from gapdecomp.results.base import Contrasted, Inferred, inference_fact
 from gapdecomp.results.blocks import Block, Figure, Findings, Table
+from gapdecomp.results.groups import Parts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 PLOTS = ("components", "groups", "settings")
+_SIDES = (FOCAL, REFERENCE, GAP)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -32,282 +46,119 @@ class FitComparison(Inferred, Contrasted):
     """How a gap and its components differ between models. See ``compare``.
 
     Every change is a model minus the first, and every gap is focal minus reference.
-
-    Examples
-    --------
-    >>> import gapdecomp
-    >>> df = gapdecomp.datasets.simulate_cooking(2000)
-    >>> df["fixed"] = df["correct"].where(df["outdoors"] == 0, 1)
-    >>> before = gapdecomp.decompose("correct ~ cooking | gender", df)
-    >>> after = gapdecomp.decompose("fixed ~ cooking | gender", df)
-    >>> change = gapdecomp.compare({"before": before, "after": after})
-    >>> change.focal, change.reference
-    ('male', 'female')
     """
 
-    _paired: Paired
+    _contrast: Contrast
+    _components: tuple[str, ...]
+    _measures: list[GroupMeasure]
+    _changes: Changes  # in the components and the measures
+    _settings: Changes | None
+    _assumptions: tuple[str, ...]
+
+    @classmethod
+    def of(cls, results: Parts[Decomposition]) -> FitComparison:
+        fits = results.map(lambda result: result.fit)
+        nobs, sharing = match(fits.fitted)
+        first, names = fits.first, fits.first.names
+        own = fits.map(Fit.with_rates)
+        shared = set.intersection(*(set(part.names) for part in own.fitted.values()))
+        measures = measures_in(list(shared), first.correct_value)
+        keys = {measure.key(side): side for measure in measures for side in _SIDES}
+        ranges = {k: Guard((), -(side == GAP), 1) for k, side in keys.items() if first.binary}
+        wanted = list(dict.fromkeys([*first.terms, *keys]))
+        changes = Changes.between(own.map(lambda part: part.select(wanted).guarded(ranges)))
+
+        splits = {k: s.terms for k, fit in fits.fitted.items() if (s := fit.by_setting.value)}
+        alike = len({frozenset(terms.names) for terms in splits.values()}) == 1
+        settings = None
+        found = [*_checks(fits.fitted, sharing, changes, measures)]
+        if alike and len(splits) == len(fits.fitted):
+            settings = Changes.between(Parts(fits.columns, splits))
+        elif splits:
+            wording = "The fits do not have the same settings, so those are not compared."
+            found.append(note("different_settings", wording))
+        outcomes = ", ".join(dict.fromkeys(fit.names.outcome for fit in fits.fitted.values()))
+        assumptions = [*map(assumed, fits.fitted.values())]
+        assumptions += [OUR_EXTENSION] * (len(names.classes) > 2)
+        return cls(
+            nobs=nobs,
+            _title=f"Comparison of {outcomes} ~ {names.treatment} | {names.contrast.column}",
+            _facts=_facts(fits.fitted, nobs, sharing, changes),
+            diagnosed=distinct(found, results.warnings("their own warnings")),
+            _contrast=names.contrast,
+            _components=first.terms,
+            _measures=measures,
+            _changes=changes,
+            _settings=settings,
+            _assumptions=tuple(filter(None, dict.fromkeys(assumptions))),
+        )
 
     @property
-    def _contrast(self) -> Contrast:
-        return self._paired.names.contrast
+    def models(self) -> list[str]:
+        """The labels, starting with that of the model that the others are set against."""
+        return list(self._changes.own.fitted)
 
     @property
     def estimates(self) -> Estimates:
         """The rows of ``tidy()``, named ``model: term``, with their joint covariance."""
-        changes = self._paired.changes
-        return changes.select([(m, term) for m in changes.later for term in self._paired.terms])
+        return self._changes.select(self._components)
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The change in each term since the first model.
-
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            ``model``, then the usual columns.
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(2000)
-        >>> df["fixed"] = df["correct"].where(df["outdoors"] == 0, 1)
-        >>> before = gapdecomp.decompose("correct ~ cooking | gender", df)
-        >>> after = gapdecomp.decompose("fixed ~ cooking | gender", df)
-        >>> change = gapdecomp.compare({"before": before, "after": after})
-        >>> change.tidy().columns[:4].tolist()
-        ['model', 'term', 'estimate', 'std_error']
-        """
-        return _table(self._paired.changes, self._paired.terms, level)
+        """By ``model``, the change in each term since the first model."""
+        return self._changes.tidy(self._components, level)
 
     def conf_int(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The intervals of the changes.
-
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``conf_low`` and ``conf_high``, by ``model: term``.
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(2000)
-        >>> df["fixed"] = df["correct"].where(df["outdoors"] == 0, 1)
-        >>> before = gapdecomp.decompose("correct ~ cooking | gender", df)
-        >>> after = gapdecomp.decompose("fixed ~ cooking | gender", df)
-        >>> change = gapdecomp.compare({"before": before, "after": after})
-        >>> change.conf_int().loc["after: total"].round(2).tolist()
-        [0.03, 0.06]
-        """
+        """Columns ``conf_low`` and ``conf_high``, by ``model: term``."""
         return self.estimates.tidy(level=level).set_index("term")[["conf_low", "conf_high"]]
 
     def by_group(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The change in each group's mean ``outcome``, ``recall`` and ``false_alarm``, and gaps.
+        """The change in each group's mean ``outcome`` and in any rates, and in their gaps.
 
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            ``model, group``, the usual columns, and the values ``before`` (in the first model) and
-            ``after``. The rates are there if the fits have them.
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(2000)
-        >>> df["fixed"] = df["correct"].where(df["outdoors"] == 0, 1)
-        >>> before = gapdecomp.decompose("correct ~ cooking | gender", df)
-        >>> after = gapdecomp.decompose("fixed ~ cooking | gender", df)
-        >>> change = gapdecomp.compare({"before": before, "after": after})
-        >>> recall = change.by_group().query("term == 'recall'")
-        >>> recall.set_index("group")["estimate"].round(2).to_dict()
-        {'male': 0.24, 'female': 0.01, 'difference': 0.23}
+        Beside the usual columns are the values ``before`` (in the first model) and ``after``.
         """
-        changes = self._paired.changes
-        reference, focal = self._paired.names.contrast.labels
-        rows = [
-            (name, measure.name, group)
-            for measure in self._paired.measures
-            for name, group in (
-                (measure.of(FOCAL), focal),
-                (measure.of(REFERENCE), reference),
-                (measure.gap, "difference"),
-            )
-        ]
-        names, terms, groups = map(list, zip(*rows, strict=True))
-        table = _table(changes, names, level)
-        table.insert(1, "group", groups * len(changes.later))
-        table["term"] = terms * len(changes.later)
-        table["before"] = [changes.own[changes.first][n] for _ in changes.later for n in names]
-        table["after"] = [changes.own[model][n] for model in changes.later for n in names]
-        return table
+        labels = (*self._contrast.labels, "difference")
+        keys = {measure.key(side): measure.name for measure in self._measures for side in _SIDES}
+
+        def view(change: Change) -> pd.DataFrame:
+            before, after, difference, _ = (own.select(keys) for own in change)
+            table = difference.tidy(level=level).assign(before=before.values, after=after.values)
+            table.insert(0, "group", [labels[side] for side in _SIDES] * len(self._measures))
+            return table
+
+        return self._changes.later.stack(view)
 
     def by_model(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Each model's own decomposition, the first included.
-
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            ``model``, then the usual columns.
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(2000)
-        >>> df["fixed"] = df["correct"].where(df["outdoors"] == 0, 1)
-        >>> before = gapdecomp.decompose("correct ~ cooking | gender", df)
-        >>> after = gapdecomp.decompose("fixed ~ cooking | gender", df)
-        >>> change = gapdecomp.compare({"before": before, "after": after})
-        >>> change.by_model().query("term == 'total'")["estimate"].round(2).tolist()
-        [-0.06, -0.02]
-        """
-        parts = {
-            model: own.select(self._paired.terms).tidy(level=level)
-            for model, own in self._paired.changes.own.items()
-        }
-        return pd.concat(parts, names=["model"]).reset_index("model").reset_index(drop=True)
+        """Each model's own decomposition, the first included."""
+        return self._changes.own.stack(lambda own: own.select(self._components).tidy(level=level))
 
     def by_setting(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The change in each term of the fits' ``by_setting()``.
-
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            ``model``, then the usual columns.
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1, or the decompositions lack the same ``settings``.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(2000)
-        >>> df["fixed"] = df["correct"].where(df["outdoors"] == 0, 1)
-        >>> before = gapdecomp.decompose("correct ~ cooking | gender", df, settings="outdoors")
-        >>> after = gapdecomp.decompose("fixed ~ cooking | gender", df, settings="outdoors")
-        >>> change = gapdecomp.compare({"before": before, "after": after})
-        >>> change.by_setting()["term"].tolist()[:3]
-        ['total', 'composition', 'within']
-        """
-        settings = self._paired.settings
-        if settings is None:
+        """The change in each term of the fits' ``by_setting()``."""
+        if self._settings is None:
             raise GapDecompError("by_setting() needs the same settings= in every decomposition.")
-        return _table(settings, settings.names, level)
+        return self._settings.tidy(self._settings.own.first.names, level)
 
     def verdicts(self, *, level: float = 0.95) -> pd.DataFrame:
         """Say whether each gap narrowed in each model, and whether by levelling down.
 
         A gap has ``narrowed`` or ``widened`` if its size is shown to differ, and ``reversed`` if it
         is shown to have had both signs. One that changed but is shown to do none of these has
-        ``shifted``; otherwise the verdict is ``unclear``.
-
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``model, term, before, after, p_adjusted, verdict, levelling_down``.
-            ``p_adjusted`` is the change's p-value, by Holm's method over the models.
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(2000)
-        >>> df["fixed"] = df["correct"].where(df["outdoors"] == 0, 1)
-        >>> before = gapdecomp.decompose("correct ~ cooking | gender", df)
-        >>> after = gapdecomp.decompose("fixed ~ cooking | gender", df)
-        >>> change = gapdecomp.compare({"before": before, "after": after})
-        >>> change.verdicts().set_index("term").loc["recall", "verdict"]
-        'narrowed'
+        ``shifted``; otherwise the verdict is ``unclear``. ``p_adjusted`` is the change's p-value,
+        by Holm's method over the models.
         """
         records = [
             (v.model, v.measure.name, v.before, v.after, v.p_adjusted, v.verdict, v.levelling_down)
-            for v in judge(self._paired, level)
+            for v in self._verdicts(level)
         ]
         columns = ["model", "term", "before", "after", "p_adjusted", "verdict", "levelling_down"]
         return pd.DataFrame(records, columns=columns)
 
+    def _verdicts(self, level: float) -> list[Verdict]:
+        alpha = 1 - arguments.number(level, "level", 0, 1)
+        by_measure = [judge(self._changes, measure, alpha) for measure in self._measures]
+        return [verdict for of_model in zip(*by_measure, strict=True) for verdict in of_model]
+
     def plot(self, ax: Axes | None = None, *, kind: str = "components") -> Axes:
-        """Draw the changes since the first model, with 95% intervals.
-
-        Parameters
-        ----------
-        ax : matplotlib Axes, optional
-            By default, a new figure.
-        kind : {"components", "groups", "settings"}
-            The rows of ``tidy()``, ``by_group()`` or ``by_setting()``.
-
-        Returns
-        -------
-        matplotlib Axes
-
-        Raises
-        ------
-        GapDecompError
-            If ``kind`` is unknown, or needs settings that the decompositions lack.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(2000)
-        >>> df["fixed"] = df["correct"].where(df["outdoors"] == 0, 1)
-        >>> before = gapdecomp.decompose("correct ~ cooking | gender", df)
-        >>> after = gapdecomp.decompose("fixed ~ cooking | gender", df)
-        >>> change = gapdecomp.compare({"before": before, "after": after})
-        >>> ax = change.plot(kind="groups")
-        """
+        """Draw the changes in the ``"components"``, ``"groups"`` or ``"settings"``."""
         arguments.choice(kind, "kind", PLOTS)
         views = {"components": self.tidy, "groups": self.by_group, "settings": self.by_setting}
         table = views[kind]()
@@ -317,40 +168,87 @@ class FitComparison(Inferred, Contrasted):
         plots.zero_line(ax)
         plots.dodged(ax, table, "model", lines, list(names))
         what = "each group, and in the gap" if kind == "groups" else "the gap"
-        title = f"Change in {what} ({self._paired.names.contrast.gap})"
-        axis = f"model \N{MINUS SIGN} {self._paired.changes.first}, with 95% interval"
-        return plots.label(ax, title, axis)
+        axis = f"model \N{MINUS SIGN} {self.models[0]}, with 95% interval"
+        return plots.label(ax, f"Change in {what} ({self._contrast.gap})", axis)
 
     def _brief(self, level: float) -> list[Block]:
         groups = self.by_group(level=level)
         shown = ["model", "group", "term", "before", "after", "estimate", "conf_low", "conf_high"]
-        blocks: list[Block] = [
+        sentences = [verdict.describe(self._contrast.labels) for verdict in self._verdicts(level)]
+        return [
             Table("Change in the gap", self.tidy(level=level)),
             Table("Change in each group", groups[shown].rename(columns={"estimate": "change"})),
+            *self._by_setting(level),
+            Findings([*sentences, *self._assumptions]),
         ]
-        if self._paired.settings is not None:
-            blocks.append(Table("By setting", self.by_setting(level=level)))
-        verdicts = judge(self._paired, level)
-        return [*blocks, Findings([wording.finding(self._paired, v) for v in verdicts])]
+
+    def _by_setting(self, level: float) -> list[Table]:
+        return [Table("By setting", self.by_setting(level=level))] if self._settings else []
 
     def _figures(self) -> list[Figure]:
-        kinds = [kind for kind in PLOTS if kind != "settings" or self._paired.settings]
+        kinds = [kind for kind in PLOTS if kind != "settings" or self._settings]
         return [Figure(kind, partial(self.plot, kind=kind)) for kind in kinds]
 
     def _details(self, level: float) -> list[Table]:
-        tables = [
+        return [
             Table("Change in each group", self.by_group(level=level)),
             Table("Verdicts", self.verdicts(level=level)),
             Table("By model", self.by_model(level=level)),
+            *self._by_setting(level),
         ]
-        if self._paired.settings is not None:
-            tables.append(Table("By setting", self.by_setting(level=level)))
-        return tables
 
 
-def _table(changes: Changes, names: Sequence[str], level: float) -> pd.DataFrame:
-    rows = [(model, name) for model in changes.later for name in names]
-    table = changes.select(rows).tidy(level=level)
-    table["term"] = [name for _, name in rows]
-    table.insert(0, "model", [model for model, _ in rows])
-    return table
+def change_of(models: list[str]) -> str:
+    return f"{models[1] if len(models) == 2 else 'each model'} - {models[0]}"
+
+
+def _checks(
+    fits: Mapping[str, Fit],
+    sharing: Mapping[str, Sharing],
+    changes: Changes,
+    measures: list[GroupMeasure],
+) -> Iterator[Diagnostic]:
+    label, first = next(iter(fits.items()))
+    for model, change in changes.later.fitted.items():
+        pair = f"{quoted(label)} and {quoted(model)}"
+        yield from differences(pair, first, fits[model], sharing[model])
+        yield from few_disagreements(pair, first, change, measures)
+    if drawn := [model for model, fit in fits.items() if fit.estimates.draws is not None]:
+        wording = (
+            "The bootstrap draws of {models} are not paired, so they serve only each model's own "
+            "estimates. The changes have analytic errors."
+        )
+        yield warning(UnusedOptionWarning, "unpaired_draws", wording, models=drawn)
+    wording = "Better and worse assume that a higher outcome is better."
+    if first.binary:
+        wording = "An outcome of {right} is read as a right answer."
+    yield note("outcome_read", wording, right=first.correct_value)
+    if len(sharing) > 1:
+        wording = (
+            "These sentences allow for making {count} comparisons (Holm's method). The tables' "
+            "intervals and p-values are for one comparison at a time."
+        )
+        yield note("several_comparisons", wording, count=len(sharing))
+
+
+def _facts(
+    fits: Mapping[str, Fit], nobs: int, sharing: Mapping[str, Sharing], changes: Changes
+) -> dict[str, str]:
+    label, first = next(iter(fits.items()))
+    shares = []
+    for model, own in sharing.items():
+        alone = {label: own.only_first, model: own.only_own}
+        rest = ", ".join(f"{count:,} only in {name}" for name, count in alone.items() if count)
+        shares.append(f"{model} shares {own.shared:,} with {label}" + (rest and f" ({rest})"))
+    if all(own.shared == nobs for own in sharing.values()):
+        shares = [f"{nobs:,}, all shared"]
+    matched = f"matched by {first.table.keys.column or 'the order or index of the rows'}"
+    clustered = first.names.cluster and f"clustered by {first.names.cluster}"
+    facts = {
+        "Gap": str(first.names.contrast),
+        "Change": change_of(list(fits)),
+        "Rows": "; ".join([*shares, matched]),
+        "Weights": ", ".join(filter(None, dict.fromkeys(f.names.weights for f in fits.values()))),
+        "Inference": inference_fact(changes.joint, "paired influence functions", "", clustered),
+    }
+    return {name: text for name, text in facts.items() if text}

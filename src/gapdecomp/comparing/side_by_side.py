@@ -1,8 +1,11 @@
-"""The result of ``table``."""
+"""The result of ``table``: several results' estimates, lined up by their keys and terms."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,295 +14,286 @@ import pandas as pd
 
 from gapdecomp._files import atomic, write_text
 from gapdecomp._typing import PathLike
-from gapdecomp.comparing import columns
-from gapdecomp.comparing.columns import LABEL, Lines
-from gapdecomp.diagnostics import notes_in
-from gapdecomp.errors import GapDecompError
-from gapdecomp.results import formats, html, latex, plots, word
-from gapdecomp.results.base import Result
+from gapdecomp.comparing.result import FitComparison, change_of
+from gapdecomp.diagnostics import COLUMN_READ, Diagnostic, distinct, note, notes_in, warning
+from gapdecomp.errors import (
+    GapDecompError,
+    GapDecompWarning,
+    UnusedOptionWarning,
+    listing,
+    quoted,
+    suggestion,
+)
+from gapdecomp.results import html, latex, plots, word
+from gapdecomp.results.base import Contrasted, Result
 from gapdecomp.results.blocks import Block, Facts, Findings, Table
+from gapdecomp.results.groups import Against, Parts
 from gapdecomp.results.journal import JournalTable
+from gapdecomp.results.saving import write_table
 from gapdecomp.results.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-SUFFIXES = (".txt", ".html", ".tex", ".docx", ".json", ".csv", ".tsv")
+MOST_DIGITS = 15
+_LABEL = "result"
+_NUMBERS = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
+_STARS = {0.001: "***", 0.01: "**", 0.05: "*"}
+_FIXED = "(fixed)"
+_DESCRIBED = ("Compared", "Rows", "Weights", "Models", "Inference")
+Stub = tuple[str, ...]  # a line's keys and term
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ResultTable(Result):
     """Several results side by side, with errors beneath the estimates. See ``table``.
 
-    ``nobs`` is the largest of the results'.
-
-    Examples
-    --------
-    >>> import gapdecomp
-    >>> df = gapdecomp.datasets.simulate_cooking(2000)
-    >>> result = gapdecomp.decompose("correct ~ cooking | gender", df)
-    >>> paper = gapdecomp.table({"Raw": result})
-    >>> paper.nobs
-    2000
+    ``nobs`` is the largest of the results'. ``level`` changes nothing in what shows only errors.
     """
 
-    _results: dict[str, Result]
+    _parts: Parts[Result]
     _footer: dict[str, list[str]]  # what describes each column, such as its number of rows
     _labels: dict[str, str]
     _stars: bool
     _digits: int
 
+    @classmethod
+    def of(
+        cls, parts: Parts[Result], stars: bool, labels: dict[str, str], digits: int | None
+    ) -> ResultTable:
+        table = _stacked(parts, 0.95)
+        footer = _footer(parts.fitted, table)
+        stubs = table[[*_keys(table), "term"]].to_numpy().ravel()
+        shown = {*_keys(table), *stubs, *footer}.union(*footer.values())
+        if digits is None:  # two figures of the smallest error
+            smallest = min(table["std_error"][table["std_error"] > 0], default=1)
+            digits = int(np.clip(1 - np.floor(np.log10(smallest)), 3, MOST_DIGITS))
+        return cls(
+            nobs=max(result.nobs for result in parts.fitted.values()),
+            _title="Estimates side by side",
+            _facts={
+                f"{name} of {label}": value
+                for name, row in footer.items()
+                for label, value in zip(parts.fitted, row, strict=True)
+                if value
+            },
+            diagnosed=distinct(
+                _notes(parts.fitted, table, stars),
+                parts.warnings("their own warnings"),
+                _checks(parts.fitted, labels, shown),
+            ),
+            _parts=parts,
+            _footer=footer,
+            _labels=labels,
+            _stars=stars,
+            _digits=digits,
+        )
+
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Every result's estimates, in full precision and not relabelled.
-
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            ``result``, any keys, then the usual columns.
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(2000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df)
-        >>> paper = gapdecomp.table({"Raw": result})
-        >>> paper.tidy().columns[:3].tolist()
-        ['result', 'term', 'estimate']
-        """
-        return columns.stacked(self._results, level)
+        """Every ``result``'s keys and estimates, in full precision and not relabelled."""
+        return _stacked(self._parts, level)
 
     def summary(self, *, level: float = 0.95) -> Summary:
-        """The table, its notes, and the results' warnings.
-
-        Parameters
-        ----------
-        level : float
-            It changes nothing, as the table shows errors and not intervals.
-
-        Returns
-        -------
-        Summary
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(2000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df)
-        >>> paper = gapdecomp.table({"Raw": result})
-        >>> "selection" in str(paper.summary())
-        True
-        """
-        table = self._journal(level, signed=True)
+        """The table, its notes, and the results' warnings."""
+        table = self._journal(level, sign="+")  # so that decimal points line up
         frame = pd.DataFrame([*table.body, *table.footer], columns=table.header)
         blocks: list[Block] = [Table("", frame), Findings(table.notes)]
         return Summary.of(Facts(self._title, {}), blocks, self._cautions)
 
     def to_html(self) -> str:
-        """The table as a fragment of HTML. ``report()`` is a whole page, with the figure.
-
-        Returns
-        -------
-        str
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(2000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df)
-        >>> paper = gapdecomp.table({"Raw": result})
-        >>> "<table" in paper.to_html()
-        True
-        """
+        """The table as a fragment of HTML. ``report()`` is a whole page, with the figure."""
         return html.render(self.summary().blocks)
 
     def to_latex(self, *, level: float = 0.95) -> str:
-        """A booktabs table, with its notes and warnings printed below it.
-
-        Parameters
-        ----------
-        level : float
-            It changes nothing, as the table shows errors and not intervals.
-
-        Returns
-        -------
-        str
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(2000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df)
-        >>> paper = gapdecomp.table({"Raw": result})
-        >>> "toprule" in paper.to_latex()
-        True
-        """
+        """A booktabs table, with its notes and warnings printed below it."""
         return latex.journal(self._journal(level))
 
     def to_word(self) -> bytes:
-        """The table as a Word document.
-
-        Returns
-        -------
-        bytes
-            The content of a ``.docx`` file.
-
-        Raises
-        ------
-        MissingExtraError
-            If the ``word`` extra is not installed.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(2000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df)
-        >>> paper = gapdecomp.table({"Raw": result})
-        >>> paper.to_word()[:2]
-        b'PK'
-        """
+        """The content of a ``.docx`` file. It needs the ``word`` extra."""
         return word.journal(self._journal(0.95))
 
     def save(self, path: PathLike, *, level: float = 0.95) -> None:
-        """Write the table to a file, whole or not at all.
+        """Write the table to a ``.txt``, ``.html``, ``.tex``, ``.docx`` or ``.json`` file.
 
-        Parameters
-        ----------
-        path : str or Path
-            It ends in ``.txt``, ``.html``, ``.tex``, ``.docx`` or ``.json``; or in ``.csv`` or
-            ``.tsv`` for ``tidy()``, which has no place for the warnings.
-        level : float
-            The confidence level, for ``.json``, ``.csv`` and ``.tsv``.
-
-        Raises
-        ------
-        DataError
-            If the file cannot be written.
-        MissingExtraError
-            For ``.docx``, if the ``word`` extra is not installed.
-        GapDecompError
-            If the path has another ending.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(2000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df)
-        >>> paper = gapdecomp.table({"Raw": result})
-        >>> paper.save("table.tex")
+        A ``.csv`` or ``.tsv`` gets ``tidy()``, which has no place for the warnings.
         """
-        suffix = Path(path).suffix.lower()
-        if suffix not in SUFFIXES:
-            raise GapDecompError(f"{path} must end in one of {', '.join(SUFFIXES)}.")
-        if suffix == ".txt":
-            write_text(path, f"{self}\n")
-        elif suffix == ".html":
-            write_text(path, html.page(self._title, self.summary().blocks))
-        elif suffix == ".tex":
-            write_text(path, self.to_latex())
-        elif suffix == ".json":
-            write_text(path, self.to_json(level=level))
-        elif suffix == ".docx":
-            with atomic(path) as stream:
-                stream.write(self.to_word())
-        else:
-            separator = "\t" if suffix == ".tsv" else ","
-            write_text(path, formats.to_csv(self.tidy(level=level), separator))
+        match Path(path).suffix.lower():
+            case ".txt":
+                write_text(path, f"{self}\n")
+            case ".html":
+                write_text(path, html.page(self._title, self.summary().blocks))
+            case ".tex":
+                write_text(path, self.to_latex())
+            case ".json":
+                write_text(path, self.to_json(level=level))
+            case ".docx":
+                with atomic(path) as stream:
+                    stream.write(self.to_word())
+            case ".csv" | ".tsv":
+                write_table(self.tidy(level=level), path)
+            case _:
+                endings = ".txt, .html, .tex, .docx, .json, .csv, .tsv"
+                raise GapDecompError(f"{path} must end in one of {endings}.")
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw every result's estimates with their 95% intervals, a colour to each result.
-
-        Parameters
-        ----------
-        ax : matplotlib Axes, optional
-            By default, a new figure.
-
-        Returns
-        -------
-        matplotlib Axes
-
-        Raises
-        ------
-        GapDecompError
-            If ``ax`` is text.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(2000)
-        >>> result = gapdecomp.decompose("correct ~ cooking | gender", df)
-        >>> paper = gapdecomp.table({"Raw": result})
-        >>> ax = paper.plot()
-        """
+        """Draw every result's estimates with their 95% intervals, a colour to each result."""
         table = self.tidy()
-        lines = Lines.of(table)
-        names = [", ".join(filter(None, map(self._label, stub))) for stub in lines.stubs]
+        stubs, lines = _lines(table)
+        names = [", ".join(filter(None, map(self._label, stub))) for stub in stubs]
         # The figure has no footer, so its legend says whatever sets a column's meaning apart.
-        described = [row for name, row in self._footer.items() if name in ("Gap", "Change")]
+        described = [self._footer[name] for name in ("Gap", "Change") if name in self._footer]
         differing = [row for row in described if len(set(row)) > 1]
         legend = {
             label: " ".join([label, *(f"({row[i]})" for row in differing if row[i])])
-            for i, label in enumerate(self._results)
+            for i, label in enumerate(self._parts.fitted)
         }
         ax = plots.axes(ax)
-        table[LABEL] = table[LABEL].map(legend)
         plots.zero_line(ax)
-        plots.dodged(ax, table, LABEL, lines.of_rows, names)
+        plots.dodged(ax, table.assign(result=table[_LABEL].map(legend)), _LABEL, lines, names)
         alike = [row[0] for row in described if row not in differing]
         return plots.label(ax, self._title, "; ".join(["estimate with 95% interval", *alike]))
 
     def _label(self, text: str) -> str:
         return self._labels.get(text, text)
 
-    def _journal(self, level: float, *, signed: bool = False) -> JournalTable:
-        """With ``signed`` estimates, decimal points line up in a column that is set flush left."""
+    def _journal(self, level: float, sign: str = "") -> JournalTable:
         table = self.tidy(level=level)
-        lines = Lines.of(table)
-        position = {label: i for i, label in enumerate(self._results)}
-        p_values = columns.p_values(table) if self._stars else np.full(len(table), np.nan)
-        cells = np.full((len(lines.stubs), 2, len(position)), "", dtype=object)
-        for row, line, p_value in zip(table.itertuples(), lines.of_rows, p_values, strict=True):
-            cells[line, :, position[row.result]] = (
-                columns.estimate_text(row.estimate, p_value, self._digits, signed),
-                columns.error_text(row.std_error, self._digits),
-            )
+        stubs, lines = _lines(table)
+        labels = list(self._parts.fitted)
+        p_values = table.get("p_adjusted", table["p_value"]).fillna(table["p_value"])
+        cells = np.full((len(stubs), 2, len(labels)), "", dtype=object)
+        rows = table[[_LABEL, "estimate", "std_error"]].to_numpy()
+        for (label, value, error), line, p_value in zip(rows, lines, p_values, strict=True):
+            own = cells[line, :, labels.index(label)]
+            marks = [mark for below, mark in _STARS.items() if self._stars and p_value < below]
+            if math.isfinite(value):
+                own[0] = f"{value:{sign}z.{self._digits}f}{max(marks, default='')}"
+            if math.isfinite(error):
+                own[1] = f"({error:.{self._digits}f})" if error else _FIXED
 
-        blank = [""] * len(lines.keys)
+        blank = [""] * (len(stubs[0]) - 1)
         body = []
         previous = None
-        for stub, (estimates, errors) in zip(lines.stubs, cells, strict=True):
+        for stub, (estimates, errors) in zip(stubs, cells, strict=True):
             *keys, term = map(self._label, stub)
             body.append([*(blank if keys == previous else keys), term, *estimates])
             body.append([*blank, "", *errors])
             previous = keys
         return JournalTable(
             title=self._title,
-            header=[*map(self._label, lines.keys), "", *self._results],
+            header=[*map(self._label, _varying_keys(table)), "", *labels],
             body=body,
             footer=[
-                [*blank, self._label(name), *map(self._label, values)]
-                for name, values in self._footer.items()
+                [*blank, *map(self._label, [name, *row])] for name, row in self._footer.items()
             ],
             stubs=len(blank) + 1,
             notes=notes_in(self.diagnosed),
             warnings=self._cautions.sentences,
         )
+
+
+def _stacked(parts: Parts[Result], level: float) -> pd.DataFrame:
+    """Every result's ``tidy()``, after its label and the keys that any of them has, as text."""
+    tables = parts.map(lambda result: result.tidy(level=level))
+    for label, own in tables.fitted.items():
+        if absent := [name for name in ("term", *_NUMBERS) if name not in own]:
+            raise GapDecompError(
+                f"The tidy() of {quoted(label)} has no {listing(absent)}. "
+                "Only estimates with errors go side by side; save this one with write_table."
+            )
+    keys = list(dict.fromkeys(key for own in tables.fitted.values() for key in _keys(own)))
+    names = [*keys, "term"]
+
+    def as_text(own: pd.DataFrame) -> pd.DataFrame:
+        given = own.reindex(columns=names).items()
+        return own.assign(**{str(k): ["" if pd.isna(v) else str(v) for v in c] for k, c in given})
+
+    table = tables.stack(as_text)
+    if len(repeated := table[table.duplicated([_LABEL, *names])]):
+        label = repeated[_LABEL].iloc[0]
+        raise GapDecompError(f"The rows of {quoted(label)} are not told apart by {listing(names)}.")
+    return table[[_LABEL, *names, *_NUMBERS, *table.columns.intersection(["p_adjusted"])]]
+
+
+def _keys(table: pd.DataFrame) -> list[str]:
+    return [key for key in table.columns[: list(table.columns).index("term")] if key != _LABEL]
+
+
+def _varying_keys(table: pd.DataFrame) -> list[str]:
+    """Those that vary within some result. Any other only describes a column."""
+    return [key for key in _keys(table) if table.groupby(_LABEL)[key].nunique().max() > 1]
+
+
+def _lines(table: pd.DataFrame) -> tuple[list[Stub], list[int]]:
+    """The table's lines, and the line that each row is on.
+
+    A term that is new goes just before the known one that it precedes in its own result.
+    """
+    rows = list(table[[*_varying_keys(table), "term"]].itertuples(index=False, name=None))
+    sections: dict[Stub, list[Stub]] = {}
+    for _, part in table.groupby(_LABEL, sort=False):
+        own = [rows[i] for i in part.index]
+        for i, row in enumerate(own):
+            section = sections.setdefault(row[:-1], [])
+            if row not in section:
+                known = (section.index(later) for later in own[i + 1 :] if later in section)
+                section.insert(next(known, len(section)), row)
+    stubs = [stub for section in sections.values() for stub in section]
+    line = {stub: i for i, stub in enumerate(stubs)}
+    return stubs, [line[row] for row in rows]
+
+
+def _sides(result: Result) -> tuple[str, ...]:
+    """The labels of the focal group and the reference, if the result has them."""
+    if isinstance(result, Against):
+        return ("each group" if result.focal is None else str(result.focal), str(result.reference))
+    return (
+        result.contrast.labels[::-1] if isinstance(result, Contrasted) and result.contrast else ()
+    )
+
+
+def _footer(results: Mapping[str, Result], table: pd.DataFrame) -> dict[str, list[str]]:
+    """The rows below the estimates, without those that would be empty."""
+    given = results.values()
+    rows = {
+        "n": [f"{result.nobs:,}" for result in given],
+        "Gap": [" - ".join(_sides(result)) for result in given],
+        "Change": [change_of(r.models) if isinstance(r, FitComparison) else "" for r in given],
+    }
+    said = [*_varying_keys(table), *(["model"] if any(rows["Change"]) else [])]
+    for key in _keys(table):
+        if key not in said:
+            rows[key] = list(table.groupby(_LABEL, sort=False)[key].first())
+    return {name: row for name, row in rows.items() if any(row)}
+
+
+def _notes(results: Mapping[str, Result], table: pd.DataFrame, stars: bool) -> Iterator[Diagnostic]:
+    fixed = f" {_FIXED}: no sampling error, by construction or by assumption."
+    yield note("errors", "Standard errors in parentheses." + fixed * any(table["std_error"] == 0))
+    if stars:
+        legend = ", ".join(f"{mark} p < {below:g}" for below, mark in reversed(_STARS.items()))
+        adjusted = " adjusted, where the result adjusts them," if "p_adjusted" in table else ""
+        yield note("stars", f"{legend}; p-values are{adjusted} two-sided, against zero.")
+    owners: dict[str, list[str]] = {}
+    for label, result in results.items():
+        summary = result.summary()
+        facts = [f"{name}: {summary.facts[name]}" for name in _DESCRIBED if name in summary.facts]
+        codings = [str(one).rstrip(".") for one in result.diagnosed if one.code == COLUMN_READ]
+        owners.setdefault(". ".join([summary.title, *facts, *codings]), []).append(label)
+    for text, labels in owners.items():
+        yield note("described", "{labels}: {text}.", labels=", ".join(labels), text=text)
+
+
+def _checks(
+    results: Mapping[str, Result], labels: Mapping[str, str], shown: set[str]
+) -> Iterator[Diagnostic]:
+    sides = {label: own for label, result in results.items() if (own := _sides(result))}
+    if opposite := [(a, b) for a, b in combinations(sides, 2) if sides[a] == sides[b][::-1]]:
+        wording = (
+            "The gaps of {results} run in opposite directions, so their signs cannot be compared."
+        )
+        yield warning(GapDecompWarning, "opposite_gaps", wording, results=list(opposite[0]))
+    if unused := [name for name in labels if name not in shown]:
+        wording = "Ignored the labels for {unused}: the table has no such term or key.{hint}"
+        hint = suggestion(unused[0], sorted(shown))
+        yield warning(UnusedOptionWarning, "unused_labels", wording, unused=unused, hint=hint)

@@ -1,107 +1,200 @@
-"""The base of a result that holds one comparison with the reference for each other group."""
+"""Many fits in one container, and the results that compare several groups with one reference."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Generic, Self, TypeVar
 
+import numpy as np
 import pandas as pd
 
-from gapdecomp._remarks import Remarks
-from gapdecomp.errors import GapDecompError, IdentificationError, SmallSampleWarning, listing
+from gapdecomp.diagnostics import Diagnostic, Diagnostics, distinct, note, once_of_each, warning
+from gapdecomp.errors import GapDecompError, IdentificationError, SmallSampleWarning
+from gapdecomp.inference.bootstrap import Bootstrap
+from gapdecomp.inference.intervals import adjust_p_values
+from gapdecomp.inference.jobs import gather
 from gapdecomp.inputs.coding import find_level, named_level
 from gapdecomp.inputs.groups import Crossing
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.results.base import Result
+from gapdecomp.results.blocks import Table
 
-Part = TypeVar("Part", bound=Result)
+Part = TypeVar("Part")
+Other = TypeVar("Other")
 _LISTED = 6
 
 
 @dataclass(frozen=True, eq=False)
 class Parts(Generic[Part]):
-    """Each group's result, or the reason why it has none."""
+    """A fit for each key, or the reason why it has none.
 
-    reference: Any
-    fitted: dict[Any, Part]
-    reasons: dict[Any, str]
-    sizes: dict[Any, int]
-    crossing: Crossing
+    A key is a group, a class or a model, as ``columns`` says; or, of several columns, a tuple.
+    """
+
+    columns: tuple[str, ...]
+    fitted: Mapping[Any, Part]
+    skipped: Mapping[Any, Diagnostic] = field(default_factory=dict)
 
     @classmethod
-    def of(
-        cls, rows: Rows, reference: int, fitted: dict[Any, Part], reasons: dict[Any, str]
+    def run(
+        cls,
+        columns: tuple[str, ...],
+        keys: Sequence[Any],
+        fit: Callable[[Any], Part | Diagnostic],
+        plan: Bootstrap | None = None,
+        label: str = "groups",
     ) -> Parts[Part]:
-        level = rows.levels[reference]
-        if not fitted:
-            why = " ".join(list(dict.fromkeys(reasons.values()))[:3])
-            raise IdentificationError(f"No group can be compared with {level}. {why}")
-        sizes = {own: int((rows.group == code).sum()) for code, own in enumerate(rows.levels)}
-        return cls(level, fitted, reasons, sizes, rows.crossing.without_rows())
+        """``fit(key)`` for each key. It skips one that is not identified, or that gives a reason.
+
+        The fits are shared out among the ``plan``'s workers, unless it has draws to share out.
+        """
+        attempt = partial(_attempt, fit)
+        if plan is None or plan.draws or len(keys) == 1:
+            done = [attempt(key) for key in keys]
+        else:
+            done = gather(attempt, keys, plan.n_jobs, label=label, progress=plan.progress)
+        found = dict(zip(keys, done, strict=True))
+        skipped = {key: why for key, why in found.items() if isinstance(why, Diagnostic)}
+        return cls(columns, {key: found[key] for key in keys if key not in skipped}, skipped)
 
     @property
-    def nobs(self) -> int:
-        return sum(self.sizes[group] for group in (self.reference, *self.fitted))
+    def first(self) -> Part:
+        return next(iter(self.fitted.values()))
 
-    def facts(self, rows: Rows, *, named: bool) -> dict[str, str]:
-        how = "" if named else " (the largest group; set reference to choose)"
-        return {
-            "Gap": f"each group - {self.reference}{how}",
-            "Rows": rows.describe(in_groups_left_out=len(rows) - self.nobs),
+    def map(self, derive: Callable[[Part], Other]) -> Parts[Other]:
+        derived = {key: derive(part) for key, part in self.fitted.items()}
+        return Parts(self.columns, derived, self.skipped)
+
+    def within(self, outer: Any) -> Parts[Part]:
+        """Of keys that are pairs, those that start with ``outer``, by their second half."""
+        fitted = {key: part for (own, key), part in self.fitted.items() if own == outer}
+        skipped = {key: why for (own, key), why in self.skipped.items() if own == outer}
+        return Parts(self.columns[1:], fitted, skipped)
+
+    def stack(self, view: Callable[[Part], pd.DataFrame]) -> pd.DataFrame:
+        """Each part's table, one beneath another, behind the columns that say whose a row is."""
+        tables = self.map(view).fitted
+        keys = [key for key, own in tables.items() for _ in range(len(own))]
+        table = pd.concat(tables.values(), ignore_index=True)
+        for at, column in enumerate(self.columns):
+            table.insert(at, column, [key[at] for key in keys] if self.columns[1:] else keys)
+        return table
+
+    def warnings(
+        self: Parts[Any],
+        see: str,
+        known: Iterable[Diagnostic] = (),
+        name: Callable[[Any], str] = str,
+    ) -> Diagnostics:
+        """The parts' warnings, other than those ``known``. Of several parts, one of each code."""
+        said = set(map(str, known))
+        new = {
+            name(key): [one for one in part.diagnosed if one.severity and str(one) not in said]
+            for key, part in self.fitted.items()
         }
+        if len(self.fitted) + len(self.skipped) == 1:
+            return distinct(*new.values())
+        return tuple(once_of_each(new, see))
 
-    def pass_on(self, remarks: Remarks) -> None:
-        """Warn of the groups left out, and repeat the others' warnings, one of each kind."""
-        name = self.crossing.values.name
-        cautions = {named_level(g, name): part.warnings for g, part in self.fitted.items()}
-        if len(cautions) > 1:
-            remarks.warn_once_of_each(cautions, "each group's own warnings")
-        else:
-            for caution in next(iter(cautions.values())):
-                remarks.warn(caution)
-        if self.reasons:
-            remarks.warn(
-                SmallSampleWarning(
-                    f"Left out {len(self.reasons)} group(s) that could not be compared: "
-                    f"{listing(self.reasons)}. The summary and skipped give the reasons."
-                )
-            )
+
+def _attempt(fit: Callable[[Any], Any], key: Any) -> Any:
+    try:
+        return fit(key)
+    except IdentificationError as error:
+        return not_identified(error)
+
+
+def not_identified(error: GapDecompError) -> Diagnostic:
+    """It keeps only the text, since a traceback would hold the fit's arrays."""
+    return note("not_identified", "{reason}", reason=str(error))
+
+
+def with_adjusted(table: pd.DataFrame, families: Any, method: str = "holm") -> pd.DataFrame:
+    """With ``p_adjusted``, in which the rows that agree on ``families`` are tested together."""
+    adjusted = table.groupby(families)["p_value"].transform(adjust_p_values, method)
+    return table.assign(p_adjusted=adjusted)
+
+
+def gap_fact(rows: Rows, reference: Any, *, named: bool) -> str:
+    how = "the largest group" if len(rows.levels) > 2 else "the first level"
+    return f"each group - {reference}" + ("" if named else f" ({how}; set reference to choose)")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ByGroup(Result, Generic[Part]):
-    """``result[group]`` is one group's own result, and iterating gives the groups that have one."""
+class Against(Result, Generic[Part]):
+    """A result whose every gap is some group minus the ``reference``."""
 
+    reference: Any
+    _groups: Sequence[Any]  # all that were to be compared with it
     _parts: Parts[Part]
 
     @property
     def focal(self) -> Any:
         """The group that is compared with the reference; None if there are several."""
-        others = [*self._parts.fitted, *self._parts.reasons]
-        return others[0] if len(others) == 1 else None
+        return self._groups[0] if len(self._groups) == 1 else None
 
-    @property
-    def reference(self) -> Any:
-        """The group that each of the others is compared with."""
-        return self._parts.reference
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ByGroup(Against[Part]):
+    """``result[group]`` is one group's own result, and iterating gives the groups that have one."""
+
+    _sizes: dict[Any, int]
+    _crossing: Crossing
+
+    @classmethod
+    def of(
+        cls,
+        rows: Rows,
+        reference: Any,
+        parts: Parts[Part],
+        title: str,
+        facts: Mapping[str, str],
+        found: Iterable[Diagnostic] = (),
+        trimmed: int = 0,
+        **own: Any,
+    ) -> Self:
+        """From the rows of every group, the ``reference`` that the user gave, and the fits."""
+        others, zero = rows.against(reference)
+        level = rows.levels[zero]
+        if not parts.fitted:
+            why = " ".join(map(str, distinct(parts.skipped.values())[:3]))
+            raise IdentificationError(f"No group can be compared with {level}. {why}")
+        counts = np.bincount(rows.group, minlength=len(rows.levels)).tolist()
+        sizes = dict(zip(rows.levels, counts, strict=True))
+        left_out = sum(sizes[group] for group in parts.skipped)
+        passed_on = group_warnings(parts, rows.crossing, rows.diagnostics)
+        return cls(
+            nobs=len(rows) - left_out - trimmed,
+            _title=title,
+            _facts={
+                "Gap": gap_fact(rows, level, named=reference is not None),
+                "Rows": rows.describe(in_groups_left_out=left_out, trimmed=trimmed),
+                **facts,
+            },
+            diagnosed=distinct(rows.diagnostics, found, passed_on),
+            reference=level,
+            _groups=[rows.levels[code] for code in others],
+            _parts=parts,
+            _sizes=sizes,
+            _crossing=rows.crossing.without_rows(),
+            **own,
+        )
 
     @property
     def skipped(self) -> pd.DataFrame:
         """The groups that could not be compared: ``group, n, reason``."""
-        parts = self._parts
-        records = [(group, parts.sizes[group], why) for group, why in parts.reasons.items()]
+        records = [(g, self._sizes[g], str(why)) for g, why in self._parts.skipped.items()]
         return pd.DataFrame(records, columns=["group", "n", "reason"])
 
     def __getitem__(self, group: Any) -> Part:
-        parts = self._parts
-        values = parts.crossing.values
-        levels = list(parts.sizes)
-        level = levels[find_level(parts.crossing.level(group), levels, str(values.name), values)]
-        if level not in parts.fitted:
-            why = parts.reasons.get(level, "It is the reference.")
+        values, levels = self._crossing.values, list(self._sizes)
+        level = levels[find_level(self._crossing.level(group), levels, str(values.name), values)]
+        if level not in self._parts.fitted:
+            why = self._parts.skipped.get(level, "It is the reference.")
             raise GapDecompError(f"{level} has no result of its own. {why}")
-        return parts.fitted[level]
+        return self._parts.fitted[level]
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._parts.fitted)
@@ -111,22 +204,35 @@ class ByGroup(Result, Generic[Part]):
 
     @property
     def _left_out(self) -> list[str]:
-        reasons = self._parts.reasons
-        sentences = [f"{group} is left out. {why}" for group, why in reasons.items()]
-        if len(sentences) > _LISTED + 1:
-            more = f"So are {len(sentences) - _LISTED} more groups, which skipped lists."
-            return [*sentences[:_LISTED], more]
+        sentences = [f"{group} is left out. {why}" for group, why in self._parts.skipped.items()]
+        if (more := len(sentences) - _LISTED) > 1:
+            return [*sentences[:_LISTED], f"So are {more} more groups, which skipped lists."]
         return sentences
 
-    @property
-    def _warnings_table(self) -> pd.DataFrame:
-        fitted = self._parts.fitted
-        records = [(group, str(w)) for group, part in fitted.items() for w in part.warnings]
-        return pd.DataFrame(records, columns=["group", "warning"])
+    def _details(self, level: float) -> list[Table]:
+        parts: Parts[Any] = self._parts
+        warned = parts.stack(lambda part: pd.DataFrame({"warning": [*map(str, part.warnings)]}))
+        tables = {"Groups left out": self.skipped, "Each group's warnings": warned}
+        return [Table(heading, frame) for heading, frame in tables.items() if len(frame)]
+
+
+def group_warnings(
+    parts: Parts[Any], crossing: Crossing, known: Diagnostics = ()
+) -> Iterator[Diagnostic]:
+    """The groups' own warnings, and one of the groups that were left out."""
+    name = partial(named_level, column=crossing.values.name)
+    yield from parts.warnings("each group's own warnings", known, name)
+    if groups := list(parts.skipped):
+        yield warning(
+            SmallSampleWarning,
+            "groups_left_out",
+            "Left out {count} group(s) that could not be compared: {groups}. The summary and "
+            "skipped give the reasons.",
+            count=len(groups),
+            groups=groups,
+        )
 
 
 def by_group(tables: Mapping[Any, pd.DataFrame]) -> pd.DataFrame:
-    """Tables one beneath another, behind a column that says whose each row is."""
-    joined = pd.concat(tables.values(), ignore_index=True)
-    joined.insert(0, "group", [group for group, table in tables.items() for _ in range(len(table))])
-    return joined
+    """Scaffolding, until explain takes ``Parts``."""
+    return Parts(("group",), tables).stack(lambda table: table)

@@ -2,22 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from gapdecomp._remarks import Remarks
-from gapdecomp._typing import Seed
+import numpy as np
+
+from gapdecomp._typing import Array, Seed
 from gapdecomp.decomposition.estimator import Options
+from gapdecomp.decomposition.fit import Fit, fit_rows
+from gapdecomp.decomposition.groups.fitting import with_guards
 from gapdecomp.decomposition.sample import Question
-from gapdecomp.diagnostics import FEW_ROWS, unused_options
-from gapdecomp.errors import DataError, GapDecompError, listing
-from gapdecomp.inference.jobs import gather, root_seed
+from gapdecomp.decomposition.score import GAP, TREATED, Key
+from gapdecomp.decomposition.wording import rests_on
+from gapdecomp.diagnostics import (
+    COLUMN_READ,
+    FEW_ROWS,
+    Diagnostic,
+    distinct,
+    issue,
+    note,
+    unused_options,
+    warnings_in,
+)
+from gapdecomp.errors import DataError, GapDecompError, IdentificationError, listing
+from gapdecomp.inference.bootstrap import Bootstrap
+from gapdecomp.inference.rates import RECALL
+from gapdecomp.inference.simultaneous import collect
 from gapdecomp.inputs import arguments
-from gapdecomp.inputs.formula import crossed_names, crossing
+from gapdecomp.inputs.formula import crossing
 from gapdecomp.inputs.frames import as_frame, resolve
-from gapdecomp.inputs.rows import Group, prepare
-from gapdecomp.screening.result import Screen
-from gapdecomp.screening.screener import Screener, pass_on, prepared_pairs
+from gapdecomp.inputs.rows import Group, Rows, Variable, prepare
+from gapdecomp.results.groups import Parts, gap_fact, not_identified
+from gapdecomp.screening.power import planned
+from gapdecomp.screening.result import DECOMPOSED, TOO_THIN, Screen, Screened
+
+_RECALL_READ = (
+    "recall_gap reads an outcome of {right} as a right answer; correct_value changes that."
+)
 
 
 def screen(
@@ -47,6 +70,8 @@ def screen(
 ) -> Screen:
     """Say what gap each class could detect, and decompose those that have enough images.
 
+    The decompositions are those of Yu and Elwert (2025), doi:10.1214/24-AOAS1990.
+
     Parameters
     ----------
     data : pandas, polars or pyarrow table
@@ -61,8 +86,6 @@ def screen(
         own; one inside a term, or copied by a covariate, is an error.
     untreated : a level, or a mapping from class to level, optional
         The level that means "no class", for classes in two words.
-    untreated_outcome, correct_value, search, cluster
-        As in ``decompose``.
     power : float
         The power at which detectable gaps are stated, for a two-sided 5% test.
     adjust : {"holm", "bh", "none"}
@@ -74,25 +97,9 @@ def screen(
         A class is too thin if a group has fewer images with it, or without it.
     accuracy : float
         For a class that is not decomposed, detectable gaps assume independent images and this
-        accuracy in every cell. The default is the worst case. For selection they also assume
-        the worst of the settings, whichever those will be.
-    id, rng, n_jobs, progress
+        accuracy in every cell. The default is the worst case.
+    untreated_outcome, correct_value, search, cluster, id, rng, n_jobs, progress
         As in ``decompose``.
-
-    Returns
-    -------
-    Screen
-
-    Raises
-    ------
-    DataError
-        If a column is missing or unusable, the group has one level, or no class is named.
-    GapDecompError
-        If ``outcomes`` or ``untreated`` does not match the classes, or an option is out of range.
-
-    References
-    ----------
-    Yu and Elwert (2025), doi:10.1214/24-AOAS1990, for the decompositions.
 
     Examples
     --------
@@ -108,23 +115,21 @@ def screen(
     arguments.number(power, "power", 0.05, 1)
     arguments.number(accuracy, "accuracy", 0, 1)
     arguments.count(min_cell, "min_cell", low=2)
-    arguments.choice(adjust, "adjust", ("holm", "bh", "fdr_bh", "none"))
-    frame = as_frame(data)
-    remarks = Remarks()
+    arguments.choice(adjust, "adjust", ("holm", "bh", "none"))
+    plan = Bootstrap.read(0, "normal", rng, n_jobs, progress)
     names = arguments.names(classes)
-    measured = _outcomes(outcomes, names)
-    absent = (
-        _by_class(untreated, names, "untreated")
-        if isinstance(untreated, Mapping)
-        else dict.fromkeys(names, untreated)
-    )
+    if not isinstance(untreated, Mapping):
+        untreated = dict.fromkeys(names, untreated)
+    absent = _by_class(untreated, names, "untreated")
+    questions = {
+        name: Question(outcome, name, untreated_outcome, correct_value, absent.get(name))
+        for name, outcome in _outcomes(outcomes, names).items()
+    }
     group = crossing(arguments.names(group)) if isinstance(group, list | tuple) else str(group)
-    factors = crossed_names(group, frame.columns)
-    every = Group(group, every=True)
     rows = prepare(
-        frame,
+        as_frame(data),
         [],
-        group=every,
+        group=Group(group, every=True),
         covariates=covariates,
         settings=settings,
         annotations=annotations,
@@ -132,58 +137,38 @@ def screen(
         cluster=cluster,
         id=id,
     )
-    remarks.extend(rows.diagnostics)
-    if len(rows.levels) < 2 or not names or set(factors) & set(names):
+    if len(rows.levels) < 2 or not names or set(rows.crossing.names) & set(names):
         raise DataError(
-            f"Screening needs two or more levels of {group!r}, and at least one class other than "
-            "it."
+            f"Screening needs two levels of {group!r}, and at least one class other than it."
         )
-    if not measured:
-        given = {"cluster": cluster is not None, "correct_value": correct_value is not None}
-        why = "without outcomes, detectable gaps assume independent images and the given accuracy"
-        remarks.extend(unused_options(given, why))
     others, zero = rows.against(reference, focal)
+    groups = [rows.levels[code] for code in others]
+    false_alarms = untreated_outcome is None
+    options = Options(search=search)
+    work = _Screener(rows, zero, questions, absent, options, plan, min_cell, accuracy, false_alarms)
+    keys = [(name, level) for name in dict.fromkeys(names) for level in groups]
+    parts = Parts.run(("class", "group"), keys, work, plan, "classes")
 
-    questions = {
-        name: Question(outcome, name, untreated_outcome, correct_value, absent.get(name))
-        for name, outcome in measured.items()
-    }
-    pairs = prepared_pairs(rows, others, zero) if questions and rows.covariates else {}
-    work = Screener(
-        rows,
-        zero,
-        pairs,
-        questions,
-        absent,
-        Options(search=search),
-        min_cell,
-        accuracy,
-        untreated_outcome is None,
-        root_seed(rng),
-    )
-    tasks = [(name, other) for name in names for other in others]
-    findings = gather(work, tasks, n_jobs, label="classes", progress=progress)
-    pass_on(findings, remarks, named_groups=len(others) > 1)
-    gap = f"each level of {group} minus level {rows.levels[zero]}"
-    if focal is None and reference is None:
-        gap += (
-            " (the largest)" if len(rows.levels) > 2 else " (inferred from the order of the levels)"
-        )
+    given = {"cluster": cluster is not None, "correct_value": correct_value is not None}
+    why = "without outcomes, detectable gaps assume independent images and the given accuracy"
+    unused = unused_options({} if questions else given, why)
+    named = focal is not None or reference is not None
     result = Screen(
         nobs=len(rows),
         _title=f"Screen of {len(names)} class(es) by {group}",
         _facts={
-            "Gap": gap,
+            "Gap": gap_fact(rows, rows.levels[zero], named=named),
             "Rows": rows.describe(),
             "Power": f"{power:.0%} for one two-sided 5% test; p-values adjusted by {adjust}",
         },
-        diagnosed=remarks,
-        _findings=tuple(findings),
+        diagnosed=distinct(rows.diagnostics, unused, _passed_on(parts, rows, len(groups) > 1)),
+        reference=rows.levels[zero],
+        _groups=groups,
+        _parts=parts,
         _power=power,
         _adjust=adjust,
-        _reference=rows.levels[zero],
     )
-    remarks.emit()
+    issue(result.diagnosed)
     return result
 
 
@@ -205,3 +190,85 @@ def _by_class(given: Mapping[str, Any], classes: list[str], argument: str) -> di
     if strangers := [name for name in given if name not in classes]:
         raise GapDecompError(f"{argument} names {listing(strangers)}, not among the classes.")
     return {name: value for name, value in given.items() if value is not None}
+
+
+@dataclass(frozen=True, eq=False)
+class _Screener:
+    """Screens one class in one pair of groups."""
+
+    rows: Rows
+    reference: int
+    questions: dict[str, Question]  # for the classes that have an outcome
+    untreated: dict[str, Any]
+    options: Options
+    plan: Bootstrap
+    min_cell: int
+    accuracy: float
+    false_alarms: bool  # whether they count in the outcome
+
+    def __call__(self, key: tuple[str, Any]) -> Screened:
+        name, group = key
+        question = self.questions.get(name)
+        rows = self.rows.pair(self.rows.levels.index(group), self.reference)
+        rows = rows.without(resolve(name, rows.frame.columns))
+        counted = [Variable(name, "class", untreated=self.untreated.get(name))]
+        rows = rows.require(question.variables if question else counted, empty_allowed=True)
+        sizes = np.bincount(2 * rows.group + rows[name].astype(np.intp), minlength=4).reshape(2, 2)
+        found = Screened(sizes, "enough images", planned(sizes, self.accuracy, self.false_alarms))
+        if sizes.min() < self.min_cell:
+            return replace(found, status=TOO_THIN, reasons=(self._shortage(rows, sizes),))
+        if question is None:
+            return found
+        try:
+            return self._decomposed(
+                rows, sizes, fit_rows(rows, question, self.plan.seed, self.options)
+            )
+        except IdentificationError as error:
+            return replace(found, status="not identified", reasons=(not_identified(error),))
+        except DataError as error:
+            raise DataError(f"For {name}: {error}") from error
+
+    def _decomposed(self, rows: Rows, sizes: Array, fit: Fit) -> Screened:
+        # The counts show which rows the class lacks, and the screen says what holds of all rows.
+        codes = (COLUMN_READ, "few_clusters") if len(rows) < len(self.rows) else (COLUMN_READ,)
+        found = [*(one for one in rows.diagnostics if one.code in codes), *fit.diagnostics]
+        if fit.binary:
+            gap = fit.rate_gap(RECALL)
+            found.append(note("recall_read", _RECALL_READ, right=fit.correct_value))
+        else:
+            gap = fit.estimates.select({Key("cell_mean", GAP, TREATED): "gap"}).without_rows()
+        guarded = with_guards(fit)
+        terms = collect({term: guarded.select([term]) for term in fit.terms} | {"recall_gap": gap})
+        doubts = [note("rests_on", "{text}", text=text) for text in [rests_on(fit)] if text]
+        reasons = (*warnings_in(found), *doubts)
+        return Screened(sizes, DECOMPOSED, terms, reasons, tuple(found), fit.assumption)
+
+    def _shortage(self, rows: Rows, sizes: Array) -> Diagnostic:
+        """Why a class is too thin, and how many images in all would be enough."""
+        fewest = int(sizes.min())
+        group, arm = np.unravel_index(sizes.argmin(), sizes.shape)
+        return note(
+            "too_thin",
+            "{group} has {fewest} image(s) {state} it, and needs {more} more"
+            + (" (about {needed:,} images in all, at these rates)" if fewest else ""),
+            group=f"{rows.contrast.column}={rows.levels[group]}",
+            fewest=fewest,
+            state="with" if arm == TREATED else "without",
+            more=self.min_cell - fewest,
+            needed=math.ceil(len(rows.frame) * self.min_cell / fewest) if fewest else None,
+        )
+
+
+def _passed_on(parts: Parts[Screened], rows: Rows, by_group: bool) -> Iterator[Diagnostic]:
+    """How columns were read, what the search added, and one warning of each code."""
+
+    def name(key: tuple[str, Any]) -> str:
+        return f"{key[0]} in {key[1]}" if by_group else key[0]
+
+    for key, part in parts.fitted.items():
+        for one in part.diagnosed:
+            if one.code == "searched_terms":
+                yield note(one.code, "{part}: {found}", part=name(key), found=one)
+            elif one.code in ("recall_read", COLUMN_READ):
+                yield one
+    yield from parts.warnings("table['reason']", rows.diagnostics, name)

@@ -15,13 +15,11 @@ from gapdecomp.inference.extremes import Bracketed
 from gapdecomp.inference.influence import Clustering, Influence
 from gapdecomp.inference.intervals import Draws
 from gapdecomp.inference.rare_events import Guarded, Proportion
-from gapdecomp.inference.simultaneous import Family
 from gapdecomp.inputs.coding import all_numbers
 from gapdecomp.inputs.groups import Contrast, Crossing
 from gapdecomp.inputs.ids import Labels, RowKeys
 from gapdecomp.inputs.vectors import Embeddings
 from gapdecomp.results import blocks
-from gapdecomp.results.groups import Parts
 from gapdecomp.results.summary import Summary
 from gapdecomp.stored.records import Converter, Record, build, by_name, fields, same, same_items
 
@@ -144,8 +142,8 @@ def _warning(cls: type) -> Converter:
 CONVERTERS: dict[str, Converter] = {
     **{name: _warning(cls) for name, cls in _WARNINGS.items()},
     **by_name(Contrast, Crossing, RowKeys),
-    **by_name(Bracketed, Clustering, Factors, Family, Guarded, Influence),
-    **by_name(Parts, blocks.Cautions, blocks.Facts, blocks.Findings, blocks.Heading, blocks.Table),
+    **by_name(Bracketed, Clustering, Factors, Guarded, Influence),
+    **by_name(blocks.Cautions, blocks.Facts, blocks.Findings, blocks.Heading, blocks.Table),
     **by_name(blocks.Thumbnails, blocks.Tile),
     "Construct": same(Construct, unless=()),
     "Embeddings": same(Embeddings, "_index"),

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Seed
 from gapdecomp.decomposition.estimator import Options
-from gapdecomp.decomposition.groups.fitting import fit_groups
-from gapdecomp.decomposition.groups.pairs import Request
+from gapdecomp.decomposition.groups.fitting import fit_groups, joined
 from gapdecomp.decomposition.groups.result import GroupDecompositions
 from gapdecomp.decomposition.sample import MIN_CELL, read_question
+from gapdecomp.diagnostics import issue
 from gapdecomp.inference.bootstrap import Bootstrap
 
 
@@ -48,49 +47,28 @@ def decompose_groups(
 ) -> GroupDecompositions:
     """Decompose each group's gap from one reference, with simultaneous intervals and joint tests.
 
+    ``result[group]`` is what ``decompose`` gives for that group and the reference: the
+    decomposition of Yu and Elwert (2025), doi:10.1214/24-AOAS1990.
+
     Parameters
     ----------
     formula : str
         ``"outcome ~ treatment | group"``, where the group may cross columns: ``gender * race``.
     data : pandas, polars or pyarrow table
     reference : optional
-        By default the group with the most rows. A crossed one is a tuple of levels, or text such
-        as ``"male * White"``.
-    covariates, settings, annotations, id, untreated, untreated_outcome, correct_value
-        As in ``decompose``.
+        By default the first of two groups, and the largest of more. A crossed one is a tuple of
+        levels, or text such as ``"male * White"``.
     min_cell : int
         A group with fewer rows with the class, or without it, is left out and listed in
         ``skipped``. Of many classes, those with fewer rows are pooled, in each pair of groups.
+    covariates, settings, annotations, id, untreated, untreated_outcome, correct_value
+        As in ``decompose``.
     conditional_on, method, search, outcome_model, propensity_model, nuisance
         As in ``decompose``.
-    folds, repeats, weights, cluster, trim, clip, bootstrap, interval, refit, rng
+    folds, repeats, weights, cluster, trim, clip, bootstrap, interval, refit, rng, progress
         As in ``decompose``.
     n_jobs : int, optional
         Workers for the groups' fits or, with a bootstrap, for its draws.
-    progress : bool
-        Show their progress on stderr.
-
-    Returns
-    -------
-    GroupDecompositions
-        ``result[group]`` is what ``decompose`` gives for that group and the reference.
-
-    Raises
-    ------
-    FormulaError
-        If the formula is malformed.
-    DataError
-        If a column is missing or unusable, or ``reference`` is not a group.
-    IdentificationError
-        If the reference is too thin, or no group can be compared with it.
-    LimitError
-        If there are too many groups, classes, covariate columns or draws.
-    GapDecompError
-        If an option is out of range, or contradicts another.
-
-    References
-    ----------
-    Yu and Elwert (2025), doi:10.1214/24-AOAS1990, for each pair of groups.
 
     Examples
     --------
@@ -123,7 +101,7 @@ def decompose_groups(
         cluster=cluster,
         id=id,
     )
-    remarks = Remarks(rows.diagnostics)
-    result = fit_groups(Request(question, rows, options, resampling), reference, remarks)
-    remarks.emit()
+    pairs = fit_groups({question.outcome: rows}, question, reference, options, resampling)
+    result = joined(rows, question, reference, pairs.within(question.outcome))
+    issue(result.diagnosed)
     return result

@@ -1,136 +1,213 @@
-"""The groups' fits as one result, with the joint covariance that comes from their shared rows."""
+"""A fit for each group beside the reference, and the covariance that their shared rows give."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from gapdecomp._remarks import Remarks
-from gapdecomp.decomposition.fit import Fit
-from gapdecomp.decomposition.groups.pairs import Attempt, Request, fit_pairs
+from gapdecomp._typing import Array
+from gapdecomp.decomposition.estimator import Options
+from gapdecomp.decomposition.fit import Fit, fit_rows
 from gapdecomp.decomposition.groups.result import GroupDecompositions
-from gapdecomp.decomposition.groups.terms import GroupTerm, guarded_terms
 from gapdecomp.decomposition.result import Decomposition
-from gapdecomp.decomposition.score import ARMS
-from gapdecomp.decomposition.wording import OUR_EXTENSION, assumed
-from gapdecomp.errors import IdentificationError, LimitError, listing
+from gapdecomp.decomposition.sample import Question
+from gapdecomp.decomposition.score import ARMS, FOCAL, REFERENCE, TREATED, UNTREATED
+from gapdecomp.diagnostics import Diagnostic, effective_count, note
+from gapdecomp.errors import IdentificationError, LimitError
+from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.rare_events import Guard, Proportion
+from gapdecomp.inference.simultaneous import Family, collect
 from gapdecomp.inputs.rows import Rows
-from gapdecomp.results.groups import Parts
+from gapdecomp.results.groups import Parts, not_identified
 
 
-def fit_groups(request: Request, reference: Any, remarks: Remarks) -> GroupDecompositions:
-    """Compare every group of ``request.rows`` with the reference."""
-    [pairs] = fit_pairs([request], reference, remarks)
-    return join_pairs(request, reference, pairs, remarks)
+def decompose_each(
+    samples: Mapping[str, Rows],
+    question: Question,
+    reference: Any,
+    options: Options,
+    resampling: Bootstrap,
+) -> Parts[GroupDecompositions]:
+    """By model, every group against the reference. The ``samples`` differ only in their outcome."""
+    try:
+        pairs = fit_groups(samples, question, reference, options, resampling)
+    except (IdentificationError, LimitError) as error:
+        return Parts(("model",), {}, dict.fromkeys(samples, not_identified(error)))
+    return Parts.run(
+        ("model",),
+        list(samples),
+        lambda model: joined(samples[model], question, reference, pairs.within(model)),
+    )
 
 
-def join_pairs(
-    request: Request, reference: Any, pairs: dict[Any, Attempt], remarks: Remarks
+def fit_groups(
+    samples: Mapping[str, Rows],
+    question: Question,
+    reference: Any,
+    options: Options,
+    resampling: Bootstrap,
+) -> Parts[Decomposition]:
+    """The fits by model and group, all shared out at once."""
+    rows = next(iter(samples.values()))
+    others, zero = rows.against(reference)
+    if shortage := _shortage(rows, question, zero):
+        raise IdentificationError(
+            f"The reference {rows.levels[zero]} is too thin. {shortage} Choose another."
+        )
+    keys = [(model, rows.levels[code]) for model in samples for code in others]
+    fit = partial(_fit_pair, samples, question, zero, options, resampling)
+    sent: Parts[Any] = Parts.run(("model", "group"), keys, fit, resampling)
+    return sent.map(lambda own: _refittable(*own))
+
+
+def _refittable(result: Decomposition, refit: Any) -> Decomposition:
+    return Decomposition.of(replace(result.fit, refit=refit), result.diagnosed)
+
+
+def _fit_pair(
+    samples: Mapping[str, Rows],
+    question: Question,
+    zero: int,
+    options: Options,
+    resampling: Bootstrap,
+    key: tuple[str, Any],
+) -> tuple[Decomposition, Any] | Diagnostic:
+    """The result and, beside it, what refits it, which a result loses when a worker pickles it."""
+    model, group = key
+    rows = samples[model]
+    code = rows.levels.index(group)
+    if shortage := _shortage(rows, question, code):
+        return shortage
+    pair = rows.pair(code, zero)
+    fit = fit_rows(pair, question, resampling.seed, options, resampling)
+    result = Decomposition.of(fit, pair.diagnostics)
+    return result, result.fit.refit
+
+
+def _shortage(rows: Rows, question: Question, code: int) -> Diagnostic | None:
+    used = (rows.group == code) & (rows.weights_or_ones > 0)
+    counts = np.bincount(rows[question.treatment][used].astype(np.intp), minlength=len(ARMS))
+    count, needed = counts.min(), question.min_cell
+    which = f"{'with' if counts.argmin() == TREATED else 'without'} {question.treatment}"
+    if question.classes:
+        count, needed, which = counts.sum(), len(ARMS) * needed, "in all"
+    wording = "It has {count} row(s) {which}, and needs {needed}."
+    found = note("too_thin", wording, count=int(count), which=which, needed=needed)
+    return found if count < needed else None
+
+
+def joined(
+    rows: Rows, question: Question, reference: Any, parts: Parts[Decomposition]
 ) -> GroupDecompositions:
-    """One result from what ``fit_pairs`` gave for this request."""
-    rows = request.rows
-    _, zero = rows.against(reference)
-    fitted: dict[Any, Decomposition] = {}
-    reasons = {}
-    for group, attempt in pairs.items():
-        if isinstance(attempt, LimitError):
-            raise attempt
-        if isinstance(attempt, IdentificationError):
-            reasons[group] = str(attempt)
-        else:
-            fitted[group] = attempt
-    parts = Parts.of(rows, zero, fitted, reasons)
-    fits = [part.fit for part in fitted.values()]
-    guarded = [guarded_terms(fit) for fit in fits]
-    if len(fits) == 1:  # nothing is picked from many, so only a very scarce event needs a guard
-        guarded = [{term: own.scarce for term, own in guarded[0].items()}]
-    joint = _joint(rows, fits)
-    terms = fits[0].terms
-    by_term = {term: joint.select(joint.names[i :: len(terms)]) for i, term in enumerate(terms)}
-    _remark(request, parts, remarks)
-    facts = parts.facts(rows, named=reference is not None)
-    if rows.weights_name:
-        facts["Weights"] = rows.weights_name
-    # What differs between the groups, such as the clip or the degrees of freedom, is in their own.
-    facts["Models"] = _shared([fit.facts["Models"] for fit in fits])
-    facts["Inference"] = _shared([fit.facts["Inference"] for fit in fits])
+    """One result from the groups' own."""
+    fits = [part.fit for part in parts.fitted.values()]
+    facts = {"Weights": rows.weights_name} if rows.weights_name else {}
+    for name in ("Models", "Inference"):  # the clip or the degrees of freedom may differ
+        texts = list(dict.fromkeys(fit.facts[name] for fit in fits))
+        facts[name] = f"{texts[0]} (for the first group)" if texts[1:] else "".join(texts)
     facts["Intervals"] = f"simultaneous over the {len(fits)} group(s), for each term"
-    return GroupDecompositions(
-        nobs=parts.nobs - _trimmed(rows, fits),
-        _title=f"Decompositions of {request.formula}",
-        _facts=facts,
-        diagnosed=tuple(remarks),
-        _parts=parts,
-        _terms={
-            term: GroupTerm.of(term, by_term[term], [own[term] for own in guarded])
-            for term in terms
-        },
-    )
-
-
-def _joint(rows: Rows, fits: list[Fit]) -> Estimates:
-    """Each fit's own errors, with the correlations of the influence values.
-
-    A fit has values only for its own two groups, so their matrix is kept sparse.
-    """
-    units = np.empty(len(rows.frame), np.intp)
-    units[rows.positions] = rows.keys.units
-    parts = [fit.estimates.select(fit.terms) for fit in fits]
-    blocks = []
-    for fit, part in zip(fits, parts, strict=True):
-        assert part.influence is not None
-        own = units[fit.table.positions[part.influence.keys.first_rows]]
-        values = part.influence.values
-        if fit.outside is not None:
-            own = np.r_[own, units[fit.outside.positions]]
-            values = np.hstack([values, fit.outside.influence])
-        places = (np.ones(len(own)), (np.arange(len(own)), own))
-        placing = sparse.csr_array(places, shape=(len(own), rows.keys.units.max() + 1))
-        blocks.append(sparse.csr_array(values) @ placing)
-    influence = sparse.vstack(blocks)
-    shared = (influence @ influence.T).toarray()
-    analytic = np.concatenate(
-        [np.diag(p.influence.covariance() + p.unshared_covariance) for p in parts if p.influence]
-    )
-    errors = np.concatenate([part.errors for part in parts])
-    scale = errors / np.sqrt(np.where(analytic > 0, analytic, np.inf))
-    covariance = shared * np.outer(scale, scale)
-    np.fill_diagonal(covariance, errors**2)
-    return Estimates(
-        tuple(f"{i}: {term}" for i, part in enumerate(parts) for term in part.names),
-        np.concatenate([part.values for part in parts]),
-        covariance,
-        np.concatenate([part.dfs for part in parts]),
-    )
-
-
-def _trimmed(rows: Rows, fits: list[Fit]) -> int:
-    """How many rows were left out by every fit that has them."""
-    seen = np.zeros(len(rows.frame), bool)
-    kept = seen.copy()
+    found = []
+    if pooled := [group for group, part in parts.fitted.items() if part.fit.names.pooled]:
+        wording = (
+            "Thin classes were pooled for {groups}, in each pair of groups separately. A group's "
+            "own summary names them."
+        )
+        found.append(note("pooled_in_pairs", wording, groups=pooled))
+    if not all(fit.table.kept.all() for fit in fits):
+        found.append(
+            note("trimmed", "Each group's terms describe the rows that its trimming left.")
+        )
+    seen, kept = np.zeros((2, len(rows.frame)), bool)
     for fit in fits:
         seen[fit.table.positions] = True
         kept[fit.table.positions[fit.table.kept]] = True
-    return int((seen & ~kept).sum())
+    trimmed = int((seen & ~kept).sum())
+    formula = f"{question.outcome} ~ {question.treatment} | {rows.crossing.values.name}"
+    families = _families(rows, fits) if fits else {}
+    title = f"Decompositions of {formula}"
+    return GroupDecompositions.of(
+        rows, reference, parts, title, facts, found, trimmed, _families=families
+    )
 
 
-def _shared(texts: list[str]) -> str:
-    return texts[0] if len(set(texts)) == 1 else f"{texts[0]} (for the first group)"
+def _families(rows: Rows, fits: Sequence[Fit]) -> dict[str, Family]:
+    """Each term in every group: the fits' own errors, with their influence values' correlations."""
+    guarded = [with_guards(fit) for fit in fits]
+    influence = sparse.vstack([_influence(rows, fit) for fit in fits], format="csr")
+    families = {}
+    for at, term in enumerate(fits[0].terms):
+        own = {str(i): estimates.select([term]) for i, estimates in enumerate(guarded)}
+        lines = influence[at :: len(fits[0].terms)]
+        errors = np.concatenate([one.errors for one in own.values()])
+        analytic = np.array([_analytic_variance(one) for one in own.values()])
+        scale = errors / np.sqrt(np.where(analytic > 0, analytic, np.inf))
+        covariance = (lines @ lines.T).toarray() * np.outer(scale, scale)
+        np.fill_diagonal(covariance, errors**2)
+        families[term] = Family(collect(own, covariance))
+    return families
 
 
-def _remark(request: Request, parts: Parts[Decomposition], remarks: Remarks) -> None:
-    question = request.question
-    remarks.note(assumed(next(iter(parts.fitted.values())).fit))
-    if len(question.classes) > len(ARMS):
-        remarks.note(OUR_EXTENSION)
-    if pooled := [group for group, part in parts.fitted.items() if part.fit.names.pooled]:
-        remarks.note(
-            f"Thin classes were pooled for {listing(pooled)}, in each pair of groups separately. "
-            "A group's own summary names them."
-        )
-    if any(request.options.trims):
-        remarks.note("Each group's terms describe the rows that its own trimming left.")
-    parts.pass_on(remarks)
+def _analytic_variance(one: Estimates) -> float:
+    assert one.influence is not None
+    return float((one.influence.covariance() + one.unshared_covariance)[0, 0])
+
+
+def _influence(rows: Rows, fit: Fit) -> Any:
+    """Of every group's units on a fit's terms. It is sparse, as most are in neither of its two."""
+    units = np.empty(len(rows.frame), np.intp)
+    units[rows.positions] = rows.keys.units
+    influence = fit.estimates.select(fit.terms).influence
+    assert influence is not None
+    positions = fit.table.positions[influence.keys.first_rows]
+    values: Array = influence.values
+    if fit.outside is not None:
+        positions = np.r_[positions, fit.outside.positions]
+        values = np.hstack([values, fit.outside.influence])
+    places = (np.ones(len(positions)), (np.arange(len(positions)), units[positions]))
+    placing = sparse.csr_array(places, shape=(len(positions), rows.keys.units.max() + 1))
+    return sparse.csr_array(values) @ placing
+
+
+def with_guards(fit: Fit) -> Estimates:
+    """A fit's terms, with the rates that they rest on: among many fits, some have no errors.
+
+    Rates come in pairs, the focal group's and then the reference's. Prevalence and selection have
+    none, since each takes a group's rates with weights that cancel.
+    """
+    terms, table = fit.estimates.select(fit.terms), fit.table
+    if not fit.binary:
+        return terms
+
+    def gap(low: int, high: int, coefficient: float = 1.0) -> tuple[Proportion, ...]:
+        """In the arms from ``low`` up to ``high``, together."""
+        found = []
+        for group, sign in ((FOCAL, 1), (REFERENCE, -1)):
+            rows = table.cells.between(group, low, high)
+            mean = np.clip(np.average(table.outcome[rows], weights=table.weights[rows]), 0, 1)
+            size = effective_count(table.weights[rows])
+            found.append(Proportion(sign * coefficient, float(mean), size))
+        return tuple(found)
+
+    arms = len(table.cells.arms)
+    rates = dict.fromkeys(("total", "effect"), gap(0, arms))
+    if fit.names.has_untreated:
+        weights = table.cells.sums(table.weights)[FOCAL]
+        share = weights[TREATED:].sum() / weights.sum()
+        rates["effect"] = gap(TREATED, arms, share)
+        if "baseline" in fit.terms and terms.select(["baseline"]).errors.any():
+            rates["baseline"] = gap(UNTREATED, TREATED)
+            rates["effect"] += gap(UNTREATED, TREATED, -share)
+    return terms.guarded({term: Guard(own) for term, own in rates.items()})
+
+
+def join_pairs(request: Any, reference: Any, pairs: Any, remarks: Any) -> GroupDecompositions:
+    """Scaffolding, until explain takes ``decompose_each``."""
+    result = joined(request.rows, request.question, reference, pairs)
+    remarks.extend(result.diagnosed)
+    return result
