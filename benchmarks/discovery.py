@@ -13,7 +13,6 @@ searched. The method was tuned with --tuning, whose words are not those reported
 """
 
 import argparse
-import gc
 import itertools
 import re
 import time
@@ -27,11 +26,10 @@ from scipy import special
 from sklearn.decomposition import PCA
 
 import gapdecomp
-from gapdecomp._remarks import Remarks
 from gapdecomp.embed.prompts import Prompter, default_cache
 from gapdecomp.errors import IdentificationError
 from gapdecomp.explanation.discovery import vocabulary
-from gapdecomp.explanation.discovery.candidates import CandidatePool
+from gapdecomp.explanation.discovery.candidates import CandidatePool, Sources
 from gapdecomp.explanation.discovery.findings import find_settings
 from gapdecomp.inference.jobs import root_seed
 from gapdecomp.inputs.rows import Group, prepare
@@ -84,7 +82,7 @@ class Flickr:
         self.names = vocabulary.read_words(vocabulary.DEFAULT)
         self.words = self.prompter([vocabulary.TEMPLATE.format(name) for name in self.names])
         self.rows = prepare(self.table, [], group=Group("gender", focal="female"))
-        self.pool = CandidatePool.build(self.rows, Remarks(), embeddings=self.images)
+        self.pool = CandidatePool.build(self.rows, Sources(self.images))
         self.planted = {name: self.having(words) for name, (words, _) in settings.items()}
         self.accepted = {name: set(names.split(", ")) for name, (_, names) in settings.items()}
 
@@ -97,7 +95,7 @@ class Flickr:
         rng = np.random.default_rng(key)
         correct = (rng.random(len(self.table)) < accuracy).astype(int)
         rows = self.rows.with_values("correct", correct * 1.0)
-        return correct, find_settings(rows, "correct", self.pool, root_seed(rng), Remarks())
+        return correct, find_settings(rows, "correct", self.pool, root_seed(rng))
 
 
 def domino(reduced, correct, weight, rng, components=25, steps=100):
@@ -303,7 +301,6 @@ def main():
     given = parser.parse_args()
     runs = given.runs or (400 if given.study in ("null", "coverage") else 20)
     warnings.simplefilter("ignore", gapdecomp.GapDecompWarning)
-    gc.freeze()  # statsmodels collects garbage in every adjustment of p-values
     if given.study == "scale":
         return scale()
     if given.study == "coverage":

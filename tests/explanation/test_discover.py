@@ -14,13 +14,12 @@ from hypothesis import strategies as st
 
 import gapdecomp
 from gapdecomp import discover
-from gapdecomp._remarks import Remarks
-from gapdecomp.errors import GapDecompError, GapDecompWarning
-from gapdecomp.explanation.discovery.candidates import CandidatePool
+from gapdecomp.errors import DroppedRowsWarning, GapDecompError, GapDecompWarning
+from gapdecomp.explanation.discovery.candidates import CandidatePool, Sources
 from gapdecomp.explanation.discovery.confirming import estimate_factors, product_interval
-from gapdecomp.explanation.discovery.findings import find_settings, hold_out
+from gapdecomp.explanation.discovery.findings import find_settings
 from gapdecomp.inference.jobs import root_seed
-from gapdecomp.inputs.rows import Group, Variable, prepare
+from gapdecomp.inputs.rows import Group, prepare
 from gapdecomp.results import plots
 
 F = "correct ~ cooking | gender"
@@ -66,7 +65,7 @@ def test_it_finds_the_planted_columns_and_lists_the_common_one_apart(found):
         assert abs(table.loc[name, "contribution"] - truth) < 3 * errors[name]
     assert list(found.equally_common["setting"]) == ["blur"]
     assert "'blur' is hard for everyone" in said(found)
-    assert said(found).count("works against it") == 1
+    assert said(found).count("offsets") == said(found).count("'night' offsets") == 1
     assert found.members("Grill") == list(DF.query("cooking == 1 and grill == 1")["id"])
 
 
@@ -135,11 +134,11 @@ def test_a_plain_group_effect_among_many_lopsided_columns_is_seldom_confirmed():
     group = rng.integers(2, size=600)
     columns = pd.DataFrame(rng.random((600, 60)) < 0.05 + 0.15 * group[:, None]).add_prefix("x")
     rows = prepare(columns.assign(g=group), [], group=Group("g"), settings=columns)
-    pool = CandidatePool.build(rows, Remarks())
+    pool = CandidatePool.build(rows, Sources())
     searches = []
     for seed in range(100):
         drawn = rows.with_values("y", 1.0 * (rng.random(600) < 0.9 - 0.2 * group))
-        searches.append(find_settings(drawn, "y", pool, root_seed(seed), Remarks()))
+        searches.append(find_settings(drawn, "y", pool, root_seed(seed)))
     assert all(search.carried for search in searches)
     assert sum(bool(search.confirmed) for search in searches) <= 11  # 5 in 100, and 3 errors
 
@@ -238,7 +237,7 @@ def test_categories_numbers_and_terms_become_settings():
 
 def test_missing_values_drop_only_rows_that_are_searched():
     df = DF.assign(grill=DF["grill"].where((DF["cooking"] == 1) & (DF.index % 10 > 0)))
-    with pytest.warns(gapdecomp.DroppedRowsWarning, match="grill"):
+    with pytest.warns(DroppedRowsWarning, match="grill"):
         assert discover(F, df, candidates="grill").nobs == df["grill"].count()
     with pytest.warns(GapDecompWarning, match="Did not search 'grill'"):
         result = discover(F, df, candidates=["grill", "hat"], among="others")
@@ -287,19 +286,9 @@ def test_direction_and_units_carry_through_and_clusters_stay_whole(seed, scale, 
     assert abs(sides.first().mean() - 0.5) < 0.01
 
 
-def test_one_pool_and_one_split_serve_several_searches():
-    variables = [Variable("cooking", "class"), Variable("correct", "number")]
-    rows = prepare(DF, variables, group=Group("gender"), settings=OWN)
-    pool = CandidatePool.build(rows, Remarks())
-    held = hold_out(rows, root_seed(0))
-    for side, name in ((1, "grill"), (0, "hat")):
-        among = rows["cooking"] == side
-        options = {"among": among, "held_out": held, "top": 1}
-        search = find_settings(rows, "correct", pool, root_seed(1), Remarks(), **options)
-        (first,) = search.carried
-        assert first.name == name
-        assert list(search.positions[first.members]) == list(np.flatnonzero(among & DF[name]))
-        assert list(search.held_out) == list(held[among])
+def test_a_candidate_column_is_read_with_its_notes():
+    place = np.where(DF["grill"], np.where(DF.index % 9, "yard", "Yard "), "flat")
+    assert "spells a level in several ways" in said(discover(F, DF.assign(p=place), candidates="p"))
 
 
 @pytest.mark.parametrize(

@@ -126,7 +126,7 @@ class Storing(WordEncoder):
     def texts(self, texts, *, ids, out, **_):
         made = super().texts(texts, ids=ids)
         with store.Writer(out, {"model": self.model, "modality": "text"}, (1, 1)) as writer:
-            writer.add(ids, made.vectors, made.norms, [0] * len(ids))
+            writer.add(ids, made.vectors, made.norms, [0] * len(ids), [""] * len(ids))
         return made
 
 

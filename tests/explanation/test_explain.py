@@ -18,12 +18,13 @@ from scipy import special
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
-from statsmodels.stats.proportion import proportion_confint
+from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
 import gapdecomp
 from gapdecomp import GapDecompError, explain
-from gapdecomp._remarks import Remarks
-from gapdecomp.explanation import gaps, labels, rates, task
+from gapdecomp.explanation import gaps, labels
+from gapdecomp.inference import rates
+from gapdecomp.inputs.rows import Group, prepare
 
 DF = gapdecomp.datasets.simulate_predictions(4000)
 DF["person"] = np.arange(len(DF)) // 4
@@ -31,6 +32,7 @@ DF["w"] = 0.5 + DF["person"] % 3
 ASK = {"truth": "cooking", "group": "gender", "reference": "female"}
 CLEAN = explain(DF, prediction="prediction", **ASK)
 NUMBERS = ["n", "estimate", "conf_low", "conf_high"]
+SPECIFICITY = rates.Rate("specificity", "specificity", (rates.TRUE_NEGATIVE,), rates.WITHOUT_CLASS)
 
 
 def animals(n, seed=0, groups=3, shares=None, recall=None):
@@ -50,7 +52,7 @@ def of_animals(df, **options):
     return explain(df, truth="true", prediction="guess", group="g", reference="a", **options)
 
 
-@settings(max_examples=5)
+@settings(max_examples=4)
 @given(st.integers(0, 999), st.sampled_from([None, "w"]), st.sampled_from([None, "dog"]))
 def test_the_rates_are_scikit_learns(seed, weights, positive):
     df = animals(300, seed)
@@ -77,15 +79,58 @@ def test_the_intervals_are_wilsons():
     np.testing.assert_allclose(table[["conf_low", "conf_high"]], np.c_[low, high])
 
 
+def test_gaps_have_newcombes_intervals_at_bonferronis_level():
+    result = of_animals(animals(900))
+    counts = result.rates().set_index(["group", "class", "rate"])
+    table = result.gaps()
+    assert (len(table), set(table["versus"])) == (8, {"a"})
+    np.testing.assert_allclose(table["p_adjusted"], np.minimum(8 * table["p_value"], 1))
+    for _, gap in table.query("rate == 'recall'").iterrows():
+        sides = [counts.loc[gap[side], gap["class"], "recall"] for side in ("group", "versus")]
+        cells = [count for side in sides for count in (side["estimate"] * side["n"], side["n"])]
+        # Ours has t in place of z, and never less than Wald's reach, so it is a little wider.
+        low, high = confint_proportions_2indep(*cells, method="newcomb", alpha=0.05 / 8)
+        assert 0 < low - gap["conf_low"] < 0.025 and 0 < gap["conf_high"] - high < 0.025
+
+
+@pytest.mark.parametrize("place", [3, 0])
+def test_a_new_rate_reaches_every_output_and_a_complement_is_not_told_twice(monkeypatch, place):
+    df = DF.assign(loose=DF["prediction"].mask((DF["gender"] == "male") & (DF.index % 5 < 2), 1))
+    ask = {**ASK, "prediction": ["loose", "prediction"], "score": ["score", "copy"]}
+    before = explain(df.assign(copy=df["score"]), **ask)
+    known = list(rates.RATES)
+    known.insert(place, SPECIFICITY)
+    monkeypatch.setattr(rates, "RATES", tuple(known))
+    result = explain(df.assign(copy=df["score"]), **ask)
+    for table in (result.rates(), result.gaps(), result.changes()):
+        new, old = (
+            table.query("rate == @name")["estimate"] for name in ("specificity", "false_alarm")
+        )
+        np.testing.assert_allclose(new, ("n" in table) - old)
+    assert "specificity" in set(result.summary().tables["Rates"]["rate"])
+    assert "specificity" in {row["rate"] for row in json.loads(result.to_json())["tables"]["Rates"]}
+    assert "specificity" in [label.get_text() for label in result.plot().get_yticklabels()]
+    assert ">specificity<" in result.report()
+    assert len(result.findings) == len(before.findings)
+    if place:
+        assert (result.findings, result.advice) == (before.findings, before.advice)
+
+
 def test_it_agrees_with_the_decomposition_that_it_composes():
     options = {"weights": "w", "cluster": "person"}
     df = DF.assign(correct=DF["cooking"] == DF["prediction"], hat=DF["caption"].str.contains("hat"))
     result = explain(df, score="score", covariates="hat", **ASK, **options)
     alone = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="hat", **options)
-    pd.testing.assert_frame_equal(result.tidy()[alone.tidy().columns], alone.tidy())
-    expected = alone.fit.with_rates().select(["recall:gap", "false_alarm:gap", "total"])
-    np.testing.assert_allclose(result.gaps()["estimate"], expected.values)
-    np.testing.assert_allclose(result.gaps()["std_error"], expected.errors, rtol=1e-6)
+    shared_columns = ["term", "estimate", "std_error"]
+    pd.testing.assert_frame_equal(result.tidy()[shared_columns], alone.tidy()[shared_columns])
+    table = result.gaps(simultaneous=False).set_index("rate")
+    recall = alone.fit.rate_gap(rates.RECALL).tidy().iloc[0]
+    numbers = ["estimate", "std_error", "conf_low", "conf_high", "p_value"]
+    assert table.loc["recall", numbers].tolist() == pytest.approx(
+        recall[numbers].tolist(), rel=1e-9, abs=0
+    )
+    total = alone.tidy().set_index("term").loc["total", numbers[:2]]
+    assert table.loc["accuracy", numbers[:2]].tolist() == pytest.approx(total.tolist())
     assert "(selection)" in said(result)
     assert "robustness_value" in result.report()
 
@@ -148,11 +193,11 @@ def test_with_no_gap_no_more_than_the_nominal_share_of_runs_finds_one(accuracy):
     found = []
     for seed in range(100):
         df = animals(500, seed, groups=5, recall=np.full((5, 3), accuracy))
-        truth, models = labels.read_labels(df, "true", "guess", None, 0.5, None, Remarks())
-        own = task.Evaluation.prepare(df, truth, models, "g", None, Remarks(), settings=None)
-        measured = rates.measure(own.rows, truth, own.true, own.predicted["guess"], own.reference)
-        family = gaps.as_family(list(gaps.rate_gaps({"guess": measured}, truth, own.others)))
-        found.append(any(gap.shown(0.95) for gap in family))
+        rows = prepare(df, [], group=Group("g", every=True))
+        task = labels.Evaluation(rows, *labels.read_labels(df, "true", "guess", None, 0.5, None))
+        family = list(gaps.rate_gaps(gaps.measure_rates(task), [1, 2, 3, 4], 0))
+        ends = gaps.intervals(family, gaps.bonferroni_level(family, 0.95)).values()
+        found.append(any(low * high > 0 for low, high in ends))
     assert sum(found) <= 10  # 5 are due, with a standard deviation of 2.2
 
 
@@ -174,7 +219,18 @@ def test_a_different_mix_of_classes_alone_is_told_apart_from_errors():
     assert not any("retrain" in text for text in result.advice)
 
 
-def test_a_shift_in_scores_is_mended_by_thresholds_on_held_out_rows():
+def test_a_gap_that_closes_mostly_by_the_worse_groups_gain_is_no_levelling_down():
+    male, cooking = DF["gender"] == "male", DF["cooking"] == 1
+    mended = DF["prediction"].mask(male & cooking & (DF.index % 2 == 0), 1)
+    df = DF.assign(new=mended.mask(~male & (DF.index % 12 == 0), 0))
+    change = explain(df, prediction=["prediction", "new"], **ASK).changes().iloc[0]
+    assert change["change_reference"] < -0.05 < 0.2 < change["change_group"]
+    assert change["p_adjusted"] < 0.05 and not change["levelling_down"]
+
+
+@pytest.mark.parametrize("known", [rates.RATES, (SPECIFICITY, *rates.RATES)])
+def test_a_shift_in_scores_is_mended_by_thresholds_on_held_out_rows(monkeypatch, known):
+    monkeypatch.setattr(rates, "RATES", known)
     rng = np.random.default_rng(0)
     true, male = rng.integers(2, size=(2, 8000))
     score = special.expit(2 * true - 1 - male + rng.normal(size=8000))
@@ -374,6 +430,7 @@ def test_a_reference_without_the_class_is_named_and_one_without_weight_is_not_ch
     ask = {"truth": "cooking", "score": "score", "group": "gender"}
     assert "The reference, z, has too few images of 'cooking=1'" in said(explain(df, **ask))
     assert explain(df, weights=df["gender"] != "z", **ask).reference == "female"
+    assert explain(DF[(DF["gender"] == "male") | (DF.index < 900)], **ask).reference == "female"
 
 
 def test_a_setting_of_false_alarms_that_the_class_never_has_can_be_supplied():

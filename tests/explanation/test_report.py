@@ -14,6 +14,7 @@ import pytest
 from helpers import said
 from models import save_images, unavailable
 from PIL import Image
+from stores import HashEncoder
 
 import gapdecomp
 from gapdecomp import GapDecompError, explain
@@ -120,14 +121,15 @@ def test_a_thumbnail_leaves_the_photos_metadata_behind(photos, tmp_path):
     assert Image.open(io.BytesIO(tile)).size == (192, 128)
 
 
-def test_images_with_no_store_are_embedded_first(tiny, tmp_path):
+def test_images_with_no_store_are_embedded_first(tmp_path):
     save_images(tmp_path / "photos", 250)
     df = gapdecomp.datasets.simulate_predictions(252)
     df = df.assign(id=[f"{i:03d}.png" for i in df.index], cooking=(df.index % 8 > 0) * 1)
     ask = {**ASK, "vocabulary": ["a dog", "a cat"], "images": tmp_path / "photos"}
-    made = explain(df, **{**ask, "embeddings": None, "encoder": tiny})
+    ask["encoder"] = HashEncoder(batch_size=64)
+    made = explain(df, **{**ask, "embeddings": None})
     assert "2 row(s) have no readable image" in said(made)
-    vectors = gapdecomp.embed.Encoder(tiny).images(tmp_path / "photos")
+    vectors = ask["encoder"].images(tmp_path / "photos")
     given = explain(df.head(250), **{**ask, "embeddings": vectors})
     assert made.discoveries[0].held_out == given.discoveries[0].held_out
     assert made.settings().equals(given.settings())
@@ -224,6 +226,6 @@ def test_thin_groups_are_not_sent_to_an_option_that_explain_lacks():
     site = np.where((df.index < 30) & (df["cooking"] == 0), "small", df["gender"])
     for thin in (df[:20], df.assign(gender=site)):
         page = explain(thin, **ASK).report()
-        assert "with cooking (the minimum is 10)" in page
+        assert "with cooking, and needs 10" in page
         assert "min_cell" not in page
-    assert "It has no rows with cooking" in page
+    assert "It has 0 row(s) with cooking" in page

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Seed
-from gapdecomp.diagnostics import unused_options
-from gapdecomp.explanation.discovery.result import Discovery
-from gapdecomp.explanation.discovery.rules import Origin
-from gapdecomp.explanation.discovery.vocabulary import refuse_path
-from gapdecomp.explanation.evidence import Evidence, Sources, gather
-from gapdecomp.explanation.gaps import RateGap
-from gapdecomp.explanation.labels import THRESHOLD, read_labels
-from gapdecomp.explanation.phrases import Phrases
-from gapdecomp.explanation.rates import ACCURACY, RECALL
+from gapdecomp.diagnostics import Diagnostic, Diagnostics, distinct, issue, note, unused_options
+from gapdecomp.explanation.discovery.candidates import Sources
+from gapdecomp.explanation.evidence import Evidence, Reading, weigh
+from gapdecomp.explanation.galleries import Photos, blank_tiles
+from gapdecomp.explanation.gaps import Gap, count_tests
+from gapdecomp.explanation.labels import THRESHOLD, Evaluation, check, read_labels
 from gapdecomp.explanation.result import Explanation
-from gapdecomp.explanation.task import Evaluation
-from gapdecomp.inference.jobs import check_jobs, root_seed
+from gapdecomp.explanation.searching import search_gaps
+from gapdecomp.explanation.trials import repairs_for, try_thresholds
+from gapdecomp.inference.jobs import check_jobs, child, root_seed, stream
+from gapdecomp.inputs import arguments
+from gapdecomp.inputs.formula import crossing
 from gapdecomp.inputs.frames import as_frame
+from gapdecomp.inputs.rows import Group, Rows, Variable, prepare
 
 
 def explain(
@@ -50,6 +52,8 @@ def explain(
 
     It gives each group's rates, decomposes the gap in accuracy and, with vectors, captions or
     images, searches for the settings behind the largest gaps. With vectors it also tries repairs.
+    The decomposition is Yu and Elwert's (2025), doi:10.1214/24-AOAS1990. Rates have Wilson's
+    intervals, and gaps have simultaneous intervals (Bonferroni).
 
     Parameters
     ----------
@@ -68,16 +72,14 @@ def explain(
         The class to hold against all the others. For 0/1 or yes/no it is 1 or yes; otherwise,
         without it, every label is a class.
     reference : optional
-        The group to compare with; by default the largest.
-    covariates, settings, annotations
+        The group to compare with; by default the first of two, and the largest of more.
+    covariates, settings, annotations, weights, cluster, id
         As in ``decompose``.
     embeddings, vocabulary, captions
         As in ``discover``. ``embeddings=False`` keeps ``images`` from being embedded.
     images : a folder, or a mapping of id to path, optional
         Puts thumbnails in the result and its report. Without ``embeddings``, the images are
         embedded first, which needs the ``embed`` extra.
-    weights, cluster, id
-        As in ``decompose``.
     encoder : Encoder or model name, optional
         Embeds the images and the vocabulary.
     rng : int, Generator or None
@@ -90,25 +92,6 @@ def explain(
     -------
     Explanation
 
-    Raises
-    ------
-    DataError
-        If a column is missing or unusable, the predictions and the truth spell the classes
-        differently, or the ids match no vector or image.
-    IdentificationError
-        If no group can be compared with the reference.
-    LimitError
-        If there are too many models, labels, groups or words.
-    ModelError
-        If the encoder cannot be loaded, or the vocabulary is from another model than the vectors.
-    GapDecompError
-        If neither ``prediction`` nor ``score`` is given, or the options contradict each other.
-
-    References
-    ----------
-    Yu and Elwert (2025), doi:10.1214/24-AOAS1990, for the decomposition. Rates have Wilson's
-    intervals, and the gaps hold together by Bonferroni's method.
-
     Examples
     --------
     >>> import gapdecomp
@@ -120,122 +103,100 @@ def explain(
     seed = root_seed(rng)
     check_jobs(n_jobs)
     frame = as_frame(data)
-    remarks = Remarks()
-    sources = Sources(embeddings, vocabulary, captions, images, encoder, progress)
-    _check(sources, remarks)
-    true, models = read_labels(frame, truth, prediction, score, threshold, positive, remarks)
-    task = Evaluation.prepare(
+    sources = Sources(
+        None if embeddings is False else embeddings, vocabulary, captions, encoder, progress
+    )
+    classes, labels, models = read_labels(frame, truth, prediction, score, threshold, positive)
+    outputs = dict.fromkeys(name for own in models.values() for name in own.columns)
+    rows = prepare(
         frame,
-        true,
-        models,
-        group,
-        reference,
-        remarks,
+        [Variable(classes.name, "label", "truth")]
+        + [Variable(name, "label", "model's output") for name in outputs],
+        group=Group(crossing(arguments.names(group)), every=True),
+        features=True,
         covariates=covariates,
         settings=settings,
         annotations=annotations,
         weights=weights,
         cluster=cluster,
         id=id,
-    )
-    evidence = gather(task, sources, seed, n_jobs, remarks)
-    _note_omissions(evidence, remarks)
-    cut = f", at a threshold of {threshold:g}" if prediction is None and task.scores else ""
-    assert task.rows.groups is not None
+    ).in_present_groups()
+    task = Evaluation(rows, classes, labels, models)
+    found = distinct(check(task))
+    photos = None if images is None else Photos.find(task, images)
+    evidence = weigh(task, reference, seed, n_jobs)
+    found += tuple(_of_decompositions(evidence, found))
+
+    say = Reading(evidence)
+    # One trial for each model: more would give the reference several thresholds.
+    scored = any(own.scores is not None for own in models.values())
+    largest: dict[str, Gap] = {}
+    for gap in say.leading if scored and say.stories else ():
+        if not gap.measure.overall:
+            largest.setdefault(gap.model, gap)
+    trials = (try_thresholds(task, gap, child(seed, 2)) for gap in largest.values())
+    evidence = replace(evidence, trials=list(filter(None, trials)))
+
+    notes: Diagnostics = ()
+    if embeddings is None and photos is not None:
+        task, sources, notes = photos.embed(sources)
+    elif sources.embeddings is None:
+        unused = {"vocabulary": vocabulary is not None, "encoder": encoder is not None}
+        notes = tuple(unused_options(unused, "there are no vectors to score words on"))
+    found += notes
+    if sources.embeddings is not None and say.stories:
+        tried, notes = repairs_for(task, say.leading[0], sources.embeddings, child(seed, 4), n_jobs)
+        evidence, found = replace(evidence, repairs=tried), found + notes
+    if sources:
+        discoveries, notes = search_gaps(task, say, sources, seed, n_jobs)
+        evidence, found = replace(evidence, searched=True, discoveries=discoveries), found + notes
+    if photos is not None:
+        galleries = photos.galleries(evidence.discoveries, say.leading[0], stream(seed, 3))
+        evidence = replace(evidence, galleries=galleries)
+
+    cut = f", at a threshold of {threshold:g}" if prediction is None and scored else ""
+    assert rows.groups is not None
     result = Explanation(
-        nobs=len(task.rows),
-        _title=f"Errors in predicting {true.name}, by {task.rows.groups.name}",
-        _facts=_facts(task, evidence, cut),
-        diagnosed=remarks,
+        nobs=len(rows),
+        _title=f"Errors in predicting {classes.name}, by {rows.groups.name}",
+        _facts={"Models": ", ".join(models) + cut} | _facts(rows, evidence, reference is not None),
+        diagnosed=distinct(found, blank_tiles(evidence.tiles)),
         _evidence=evidence,
-        _discoveries=_discoveries(evidence, sources),
     )
-    remarks.emit()
+    issue(result.diagnosed)
     return result
 
 
-def _check(sources: Sources, remarks: Remarks) -> None:
-    refuse_path(sources.embeddings)
-    if not sources.has_vectors:
-        unused = {
-            "vocabulary": sources.vocabulary is not None,
-            "encoder": sources.encoder is not None,
-        }
-        remarks.extend(unused_options(unused, "there are no vectors to score words on"))
+def _of_decompositions(evidence: Evidence, known: Diagnostics) -> Iterator[Diagnostic]:
+    parts = evidence.decompositions
+    for result in parts.fitted.values():
+        yield from (one for one in result.diagnosed if one.severity is None)
+    name = "the decomposition of {}" if len(evidence.rates) > 1 else "the decomposition"
+    yield from parts.warnings("their own warnings", known=known, name=name.format)
+    for model, why in parts.skipped.items():
+        wording = "The gap in the accuracy of {model} was not decomposed. {why}"
+        yield note("not_decomposed", wording, model=model, why=why)
 
 
-def _note_omissions(evidence: Evidence, remarks: Remarks) -> None:
-    say = Phrases(evidence, 0.95)
-    if evidence.causes:
-        remarks.note(
-            f"The mix of classes is valued at the recall of {evidence.labels[evidence.reference]}, "
-            "the reference. Another reference gives the same gaps, but splits accuracy differently."
-        )
-    for model, reason in evidence.not_decomposed.items():
-        remarks.note(f"The gap in the accuracy of {model} was not decomposed. {reason}")
-    for gap, reason in evidence.not_searched.items():
-        remarks.note(f"{say.model(gap)}No settings were searched for {say.which(gap)}. {reason}")
-
-
-def _facts(task: Evaluation, evidence: Evidence, cut: str) -> dict[str, str]:
-    rows = task.rows
-    truth = task.truth
-    how = "" if task.named_reference else " (the largest group; set reference to choose)"
-    classes = f"{len(truth.levels):,}"
-    if truth.binary:
-        classes = f"{truth.label(truth.positive)}, against the rest"
-    facts = {
-        "Models": ", ".join(task.predicted) + cut,
-        "Classes": classes,
-        "Reference": evidence.labels[task.reference] + how,
-        "Rows": rows.describe(),
-    }
-    if rows.weights_name:
-        facts["Weights"] = rows.weights_name
-    inference = [
-        f"a rate's interval is for it alone; the findings' intervals hold together over the "
-        f"{len(evidence.gaps):,} gaps tested, and likewise over their parts (Bonferroni)",
-        rows.clustered_by,
-    ]
-    if evidence.searches:
-        facts["Searched"] = evidence.searches[0].search.searched
-        inference.append("settings are found on half of the rows and tested on the other half")
-    return facts | {"Inference": "; ".join(filter(None, inference))}
-
-
-def _origin(evidence: Evidence, gap: RateGap, sources: Sources) -> Origin:
-    """What ``supplement`` needs to know of a search."""
+def _facts(rows: Rows, evidence: Evidence, named_reference: bool) -> dict[str, str]:
     truth = evidence.truth
-    level = truth.positive if gap.kind.rate == ACCURACY else gap.kind.level
-    among = "all rows"
-    if gap.kind.rate != ACCURACY:
-        among = f"rows {'with' if gap.kind.rate == RECALL else 'without'} {truth.label(level)}"
-    return Origin(
-        class_name=None if level is None else truth.name,
-        untreated=None,
-        among=among,
-        marks_errors=gap.kind.sign < 0,
-        had_embeddings=sources.has_vectors,
-        had_captions=sources.captions is not None,
-        positive=level,
-    )
-
-
-def _discoveries(evidence: Evidence, sources: Sources) -> tuple[Discovery, ...]:
-    say = Phrases(evidence, 0.95)
-    searches = len(evidence.searches)
-    return tuple(
-        Discovery(
-            nobs=len(searched.search.ids),
-            _title=f"{say.model(searched.gap)}Settings behind {say.which(searched.gap)}",
-            _facts={
-                "Gap": str(searched.search.contrast),
-                "Candidates": searched.search.searched,
-                "Inference": f"on the held-out half; p-values also allow for {searches} search(es)",
-            },
-            diagnosed=searched.remarks,
-            _search=searched.search,
-            origin=_origin(evidence, searched.gap, sources),
-        )
-        for searched in evidence.searches
-    )
+    rule = "the first of the two" if len(evidence.groups) == 2 else "the largest group"
+    how = "" if named_reference else f" ({rule}; set reference to choose)"
+    inference = [
+        "each rate has its own interval; gaps have simultaneous intervals (Bonferroni, "
+        f"{count_tests(evidence.gaps):,} tests), as do their parts",
+        rows.clustered_by,
+        "settings are found on half of the rows and tested on the other half"
+        * bool(evidence.discoveries),
+    ]
+    facts = {
+        "Classes": f"{truth.label(truth.positive)}, against the rest"
+        if truth.binary
+        else f"{len(truth.levels):,}",
+        "Reference": evidence.labels[evidence.reference] + how,
+        "Rows": rows.describe(),
+        "Weights": rows.weights_name,
+        "Searched": next((found.search.searched for found in evidence.discoveries.values()), None),
+        "Inference": "; ".join(filter(None, inference)),
+    }
+    return {name: text for name, text in facts.items() if text}

@@ -1,50 +1,35 @@
-"""Everything that an explanation found, and the steps that gather it."""
+"""Everything that an explanation found; and how that reads at one confidence level."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from gapdecomp._remarks import Remarks
-from gapdecomp._typing import Array
-from gapdecomp.decomposition.groups.fitting import join_pairs
-from gapdecomp.decomposition.groups.pairs import fit_pairs
+from gapdecomp.decomposition.estimator import Options
+from gapdecomp.decomposition.fit import Fit
+from gapdecomp.decomposition.groups.fitting import decompose_each
 from gapdecomp.decomposition.groups.result import GroupDecompositions
-from gapdecomp.embed.encoder import Encoder
-from gapdecomp.errors import GapDecompWarning, IdentificationError, LimitError, MissingExtraError
+from gapdecomp.decomposition.sample import Question
+from gapdecomp.errors import IdentificationError
 from gapdecomp.explanation import gaps as testing
-from gapdecomp.explanation.galleries import Photos, warn_of_blank_tiles
-from gapdecomp.explanation.gaps import Cause, GapChange, RateGap
-from gapdecomp.explanation.labels import Truth
-from gapdecomp.explanation.rates import ACCURACY, Rates, measure
-from gapdecomp.explanation.repairing import TriedRepairs, try_repairs
-from gapdecomp.explanation.searching import Searched, leading_gaps, search_gaps
-from gapdecomp.explanation.task import Evaluation
-from gapdecomp.explanation.thresholds import ThresholdTrial, try_thresholds
-from gapdecomp.inference.jobs import child, stream
-from gapdecomp.results.blocks import Thumbnails
+from gapdecomp.explanation.discovery.result import Discovery
+from gapdecomp.explanation.gaps import Cause, ClassRate, Gap, GapChange, Interval, Rates
+from gapdecomp.explanation.labels import Evaluation, Truth
+from gapdecomp.explanation.trials import ThresholdTrial, TriedRepairs
+from gapdecomp.inference.bootstrap import Bootstrap
+from gapdecomp.inference.rates import WITH_CLASS, Rate
+from gapdecomp.inputs import arguments
+from gapdecomp.inputs.coding import as_number
+from gapdecomp.results.blocks import Thumbnails, Tile
+from gapdecomp.results.groups import Parts
 
-MOST_SHOWN_SETTINGS = 6
-
-
-@dataclass(frozen=True)
-class Sources:
-    """What the user gave for naming settings and showing images."""
-
-    embeddings: Any
-    vocabulary: Any
-    captions: Any
-    images: Any
-    encoder: Any
-    progress: bool
-
-    @property
-    def has_vectors(self) -> bool:
-        """Whether there are embeddings, or images to embed."""
-        return self.images is not None if self.embeddings is None else self.embeddings is not False
+MINOR = 0.25  # a gap under this share of the largest is no equal part of the story
+_CORRECT = "correct"  # what the decomposition calls its outcome
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,179 +40,170 @@ class Evidence:
     groups: list[Any]
     labels: list[str]
     reference: int
-    rates: dict[str, Rates]
-    gaps: list[RateGap]
+    rates: Rates
+    gaps: list[Gap]
     changes: list[GapChange]
-    decompositions: dict[str, GroupDecompositions]
-    not_decomposed: dict[str, str]
+    decompositions: Parts[GroupDecompositions]  # by model
     causes: list[Cause]
-    trials: list[ThresholdTrial]
-    searches: list[Searched] = field(default_factory=list)
-    not_searched: dict[RateGap, str] = field(default_factory=dict)
+    trials: Sequence[ThresholdTrial] = ()
     repairs: TriedRepairs | None = None
+    searched: bool = False  # whether there was anything to search for settings
+    discoveries: dict[Gap, Discovery] = field(default_factory=dict)
     # By gap, and by the name of a setting or else None.
-    galleries: dict[tuple[RateGap, str | None], list[Thumbnails]] = field(default_factory=dict)
+    galleries: dict[tuple[Gap, str | None], list[Thumbnails]] = field(default_factory=dict)
 
-    def causes_of(self, gap: RateGap) -> dict[str, Cause]:
-        return {c.term: c for c in self.causes if (c.model, c.group) == (gap.model, gap.group)}
+    @property
+    def tiles(self) -> list[Tile]:
+        return [tile for own in self.galleries.values() for shelf in own for tile in shelf.tiles]
 
-    def beside(self, gap: RateGap) -> list[RateGap]:
-        """The gaps of the same model and group."""
-        return [g for g in self.gaps if (g.model, g.group) == (gap.model, gap.group)]
+    def causes_of(self, gap: Gap) -> dict[str, Cause]:
+        return {cause.term: cause for cause in self.causes if cause.pair == gap.pair}
+
+    def fit_of(self, gap: Gap) -> Fit:
+        return self.decompositions.fitted[gap.model][self.groups[gap.group]].fit
+
+    def rate_table(self, measures: Iterable[tuple[str, ClassRate]], level: float) -> pd.DataFrame:
+        """Every group's rate, for some models' measures."""
+        records = []
+        for model, measure in measures:
+            means = self.rates[model][measure]
+            columns = zip(
+                self.groups, means.counts, means.values, *means.intervals(level), strict=True
+            )
+            records += [(model, g, measure.level, measure.rate.name, *rest) for g, *rest in columns]
+        names = ["model", "group", "class", "rate", "n", "estimate", "conf_low", "conf_high"]
+        return pd.DataFrame(records, columns=names)
 
 
-def gather(
-    task: Evaluation,
-    sources: Sources,
-    seed: np.random.SeedSequence,
-    n_jobs: int | None,
-    remarks: Remarks,
+def weigh(
+    task: Evaluation, reference: Any, seed: np.random.SeedSequence, n_jobs: int | None
 ) -> Evidence:
-    photos = None if sources.images is None else Photos.find(task, sources.images)
-    rows = task.rows
-    rates = {
-        model: measure(rows, task.truth, task.true, predicted, task.reference)
-        for model, predicted in task.predicted.items()
-    }
-    gaps = testing.as_family(list(testing.rate_gaps(rates, task.truth, task.others)))
+    """What the labels alone can tell. The rates stand even where accuracy cannot be decomposed."""
+    rows, truth = task.rows, task.truth
+    others, versus = rows.against(reference)
+    rates = testing.measure_rates(task)
+    gaps = list(testing.rate_gaps(rates, others, versus))
     if not gaps:
         raise IdentificationError(
-            f"No group can be compared with {task.group_labels[task.reference]}: both need at "
-            "least two rows, or clusters, with a positive weight."
+            f"No group can be compared with {task.group_labels[versus]}: both need at least two "
+            "rows, or clusters, with a positive weight."
         )
-    changes = testing.gap_changes(rows, task.true, task.predicted, gaps, task.reference)
-    decompositions, not_decomposed = _decompose(task, seed, n_jobs, remarks)
+    name = truth.name
+    if truth.binary and as_number(truth.positive) != 1:
+        name = truth.label(truth.positive)
+    name = "class" if name == _CORRECT else name
+    rows = rows.with_values(name, task.true * 1.0)
+    decompositions = decompose_each(
+        {
+            m: rows.with_values(_CORRECT, (task.predicted(m) == task.true) * 1.0)
+            for m in task.models
+        },
+        Question(
+            _CORRECT, name, correct_value=1, classes=() if truth.binary else tuple(truth.levels)
+        ),
+        rows.levels[versus],
+        Options(),
+        Bootstrap(0, "normal", seed, n_jobs, False),
+    )
+    accuracy = {(gap.model, rows.levels[gap.group]): gap for gap in gaps if gap.measure.overall}
     causes = [
         cause
-        for model, result in decompositions.items()
+        for model, result in decompositions.fitted.items()
         for group in result
-        for cause in testing.causes(model, rows.levels.index(group), result[group].fit)
+        if (model, group) in accuracy
+        for cause in testing.causes(accuracy[model, group], result[group].fit)
     ]
-    leading = leading_gaps(gaps)
-    evidence = Evidence(
-        truth=replace(task.truth, codes=np.zeros(0, int)),
-        groups=rows.levels,
-        labels=task.group_labels,
-        reference=task.reference,
-        rates=rates,
-        gaps=gaps,
-        changes=testing.as_family(list(changes)),
-        decompositions=decompositions,
-        not_decomposed=not_decomposed,
-        causes=testing.as_family(causes),
-        trials=_trials(task, leading, child(seed, 2)),
+    changes = list(testing.gap_changes(task, gaps))
+    return Evidence(
+        truth, rows.levels, task.group_labels, versus, rates, gaps, changes, decompositions, causes
     )
-    evidence = _with_sources(evidence, task, leading, sources, photos, seed, n_jobs, remarks)
-    if photos is None:
-        return evidence
-    galleries = _galleries(evidence, task, leading[0], photos, stream(seed, 3))
-    warn_of_blank_tiles([one for several in galleries.values() for one in several], remarks)
-    return replace(evidence, galleries=galleries)
 
 
-def _decompose(
-    task: Evaluation, seed: np.random.SeedSequence, n_jobs: int | None, remarks: Remarks
-) -> tuple[dict[str, GroupDecompositions], dict[str, str]]:
-    """The rates stand even where the data are too thin, or the classes too many, for this."""
-    reference = task.rows.levels[task.reference]
-    requests = {model: task.request(model, seed, n_jobs) for model in task.predicted}
-    try:
-        fitted = fit_pairs(list(requests.values()), reference, Remarks(), limit="the minimum")
-    except IdentificationError as error:
-        return {}, dict.fromkeys(requests, str(error))
-    results = {}
-    reasons = {}
-    cautions: dict[str, list[GapDecompWarning]] = {}
-    for (model, request), pairs in zip(requests.items(), fitted, strict=True):
-        own = Remarks()
-        try:
-            results[model] = join_pairs(request, reference, pairs, own)
-        except (IdentificationError, LimitError) as error:
-            reasons[model] = str(error)
-            continue
-        name = f"the decomposition of {model}" if len(task.predicted) > 1 else "the decomposition"
-        cautions[name] = own.cautions
-        for note in own.notes:
-            remarks.note(note)
-    remarks.warn_once_of_each(cautions, "their own warnings")
-    return results, reasons
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """Which gaps are shown at the confidence ``level``, and the words in which to speak of them."""
+
+    evidence: Evidence
+    level: float = 0.95
+
+    def __post_init__(self) -> None:
+        arguments.number(self.level, "level", 0, 1)
+
+    @cached_property
+    def intervals(self) -> dict[Gap, Interval]:
+        """Simultaneous within each family."""
+        evidence = self.evidence
+        found: dict[Gap, Interval] = {}
+        for family in (evidence.gaps, evidence.causes, evidence.changes):
+            found |= testing.intervals(family, testing.bonferroni_level(family, self.level))
+        return found | {c: (found[c][0] - c.slack, found[c][1] + c.slack) for c in evidence.causes}
+
+    def shown(self, gap: Gap) -> bool:
+        low, high = self.intervals[gap]
+        return low * high > 0
+
+    def largest_first(self, gaps: Iterable[testing.AnyGap]) -> list[testing.AnyGap]:
+        """Those that are shown, with the gaps in accuracy after all the others."""
+        return sorted(filter(self.shown, gaps), key=lambda g: (g.measure.overall, -abs(g.value)))
+
+    @cached_property
+    def gaps(self) -> list[Gap]:
+        """The gaps in rates that each say something of their own."""
+        return [gap for gap in self.evidence.gaps if not gap.measure.repeats]
+
+    @cached_property
+    def stories(self) -> list[list[Gap]]:
+        """The gaps that are shown, for each model and pair of groups that has any."""
+        by_pair: dict[Any, list[Gap]] = {}
+        for gap in self.largest_first(self.gaps):
+            by_pair.setdefault(gap.pair, []).append(gap)
+        return list(by_pair.values())
+
+    @cached_property
+    def leading(self) -> list[Gap]:
+        """The few largest gaps that are shown or, if none is, the one that comes nearest to it.
+
+        A gap in accuracy counts only where its model and groups show no other.
+        """
+        firsts = {story[0] for story in self.stories}
+        shown = [g for g in self.largest_first(self.gaps) if g in firsts or not g.measure.overall]
+        if shown:
+            return [gap for gap in shown if abs(gap.value) >= MINOR * abs(shown[0].value)][:3]
+        specific = [gap for gap in self.gaps if not gap.measure.overall] or self.gaps
+        return [specific[np.argmin(testing.p_values(specific))]]
+
+    def rate(self, measure: ClassRate) -> str:
+        if measure.overall:
+            return noun(measure.rate)
+        link = "of" if measure.rate.among == WITH_CLASS else "for"
+        return f"{noun(measure.rate)} {link} {self.evidence.truth.label(measure.level)}"
+
+    def groups(self, gap: Gap) -> tuple[str, str]:
+        return self.evidence.labels[gap.group], self.evidence.labels[gap.versus]
+
+    def model(self, model: str) -> str:
+        """What a sentence starts with, if there are several models."""
+        return f"{model}: " if len(self.evidence.rates) > 1 else ""
+
+    def which(self, gap: Gap) -> str:
+        """A gap, with its groups if there are more than two."""
+        between = " between {} and {}".format(*self.groups(gap))
+        return f"the gap in {self.rate(gap.measure)}{between * (len(self.evidence.groups) > 2)}"
+
+    def span(self, low: float, high: float) -> str:
+        return f"{100 * self.level:g}% interval {points(low)} to {points(high)}"
+
+    def amount(self, gap: Gap) -> str:
+        return f"{points(gap.value)} points ({self.span(*self.intervals[gap])})"
 
 
-def _trials(
-    task: Evaluation, leading: list[RateGap], seed: np.random.SeedSequence
-) -> list[ThresholdTrial]:
-    """One for each model, on its largest gap: more would give the reference several thresholds."""
-    first: dict[str, RateGap] = {}
-    for gap in leading:
-        if gap.model in task.scores and gap.kind.rate != ACCURACY and gap.shown(0.95):
-            first.setdefault(gap.model, gap)
-    return list(filter(None, (try_thresholds(task, gap, seed) for gap in first.values())))
+def noun(rate: Rate) -> str:
+    return f"the {rate.label}" if rate.label.endswith(" rate") else rate.label
 
 
-def _with_sources(
-    evidence: Evidence,
-    task: Evaluation,
-    leading: list[RateGap],
-    sources: Sources,
-    photos: Photos | None,
-    seed: np.random.SeedSequence,
-    n_jobs: int | None,
-    remarks: Remarks,
-) -> Evidence:
-    """Add what vectors and captions can tell: which repairs work, and which settings matter."""
-    embeddings = None if sources.embeddings is False else sources.embeddings
-    encoder = sources.encoder
-    if sources.embeddings is None and photos is not None:
-        embeddings, encoder = _embed(photos, sources, remarks)
-        if embeddings is not None:
-            task = task.among(np.isin(photos.names, embeddings.ids))
-    if embeddings is not None and leading[0].shown(0.95):
-        repairs = try_repairs(task, leading[0], embeddings, child(seed, 4), n_jobs, remarks)
-        evidence = replace(evidence, repairs=repairs)
-    if embeddings is None and sources.captions is None:
-        return evidence
-    search = partial(search_gaps, task, leading, seed, n_jobs, remarks, captions=sources.captions)
-    words = {"vocabulary": sources.vocabulary, "encoder": encoder, "progress": sources.progress}
-    try:
-        searches, reasons = search(embeddings=embeddings, **words)
-    except MissingExtraError as error:
-        remarks.warn(GapDecompWarning(f"The vectors were not searched for settings. {error}"))
-        searches, reasons = ([], {}) if sources.captions is None else search()
-    for searched in searches:
-        for caution in searched.remarks.cautions:
-            remarks.warn(type(caution)(f"In the search for settings: {caution}"))
-    return replace(evidence, searches=searches, not_searched=reasons)
+def points(value: float) -> str:
+    return f"{100 * value:+.1f}".replace("-", "\N{MINUS SIGN}")
 
 
-def _embed(photos: Photos, sources: Sources, remarks: Remarks) -> tuple[Any, Any]:
-    """The vectors of the images, and the encoder that made them."""
-    encoder = sources.encoder
-    try:
-        if not isinstance(encoder, Encoder):
-            encoder = Encoder() if encoder is None else Encoder(encoder)
-    except MissingExtraError as error:
-        text = f"The images are shown, but were not embedded or searched for settings. {error}"
-        remarks.warn(GapDecompWarning(text))
-        return None, None
-    embeddings = encoder.images(photos.files, progress=sources.progress)
-    remarks.note(
-        f"The images were embedded with {encoder.model}, and the vectors were not kept. To reuse "
-        "them, make a store with gapdecomp embed, and give it as embeddings."
-    )
-    if lacking := int((~np.isin(photos.names, embeddings.ids)).sum()):
-        remarks.note(f"{lacking:,} row(s) have no readable image, and were not searched.")
-    return embeddings, encoder
-
-
-def _galleries(
-    evidence: Evidence, task: Evaluation, gap: RateGap, photos: Photos, rng: np.random.Generator
-) -> dict[tuple[RateGap, str | None], list[Thumbnails]]:
-    """Each confirmed setting's images or, if there is none, those behind the largest gap."""
-    chosen: dict[tuple[RateGap, str | None], Array] = {}
-    for searched in evidence.searches:
-        for setting in searched.search.confirmed:
-            members = searched.search.positions[setting.members]
-            chosen[searched.gap, setting.name] = np.isin(task.rows.positions, members)
-    chosen = chosen or {(gap, None): np.ones(len(task.rows), bool)}
-    shown = list(chosen.items())[:MOST_SHOWN_SETTINGS]
-    return {key: photos.galleries(task, key[0], inside, rng) for key, inside in shown}
+def size(value: float) -> str:
+    return f"{100 * abs(value):.1f}"

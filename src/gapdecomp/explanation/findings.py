@@ -2,251 +2,232 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from gapdecomp.decomposition.wording import rests_on
+from gapdecomp.decomposition.wording import assumed, rests_on
 from gapdecomp.errors import listing, quoted
-from gapdecomp.explanation.discovery.findings import FoundSetting
-from gapdecomp.explanation.evidence import Evidence
+from gapdecomp.explanation.discovery import wording
+from gapdecomp.explanation.discovery.findings import FoundSetting, SettingSearch
+from gapdecomp.explanation.evidence import MINOR, Evidence, Reading, noun, points, size
 from gapdecomp.explanation.gaps import (
     COMPOSITION,
+    PREVALENCE,
+    SELECTION,
     WITHIN,
-    GapChange,
-    RateGap,
-    largest_first,
-    opposite_of,
+    Gap,
+    bonferroni_level,
 )
-from gapdecomp.explanation.phrases import RATES, Phrases, capital, named, points, size
-from gapdecomp.explanation.rates import ACCURACY, RECALL
-from gapdecomp.explanation.searching import Searched
+from gapdecomp.inference.rates import RECALL, WITH_CLASS, Rate
 
-_PAIRS = 3  # of a model and a group, told in full
-_GAPS = 3  # for each of those
+STORIES = 3  # of a model and a pair of groups, told in full
+_GAPS = 3  # in each story
 _SETTINGS = 2
 _CHANGES = 4
+_PARTS = {
+    PREVALENCE: "the groups' different mix of classes",
+    WITHIN: "errors within classes",
+    SELECTION: "which of a group's images have each class (selection)",
+}
 
 
-def findings(evidence: Evidence, level: float) -> list[str]:
-    """A story for each model and group with a gap that is shown, the largest first."""
-    say = Phrases(evidence, level)
-    shown = largest_first(evidence.gaps, level)
-    by_pair: dict[tuple[str, int], list[RateGap]] = {}
-    for gap in shown:
-        by_pair.setdefault((gap.model, gap.group), []).append(gap)
-    stories = list(by_pair.values())
-    sentences = [text for gaps in stories[:_PAIRS] for text in _story(say, gaps)]
-    if rest := stories[_PAIRS:]:
-        named = (say.model(gaps[0]) + say.pair(gaps[0])[0] for gaps in rest)
-        sentences.append(
-            f"Smaller gaps are shown too, for {listing(named)}: see the table of gaps."
-        )
-    if shown and (even := [m for m in evidence.rates if all(gap.model != m for gap in shown)]):
-        sentences.append(f"No gap is shown for {listing(even)}.")
-    told = {(gaps[0].model, gaps[0].group) for gaps in stories[:_PAIRS]}
-    sentences += _not_shown(say, [g for g in evidence.gaps if g not in shown], bool(shown))
-    for searched in evidence.searches:
-        if (searched.gap.model, searched.gap.group) not in told:
-            sentences += _settings(say, searched)
-    return [*sentences, *_untested(say), *_between_models(say)]
+def findings(say: Reading) -> Iterator[str]:
+    """A story for each model and pair of groups with a gap that is shown, the largest first."""
+    told, rest = say.stories[:STORIES], say.stories[STORIES:]
+    for story in told:
+        yield from (say.model(story[0].model) + text for text in _story(say, story))
+    if rest:
+        names = (say.model(gap.model) + say.groups(gap)[0] for gap, *_ in rest)
+        yield f"Smaller gaps are shown too, for {listing(names)}: see the table of gaps."
+    uneven = {story[0].model for story in say.stories}
+    if uneven and (even := [model for model in say.evidence.rates if model not in uneven]):
+        yield f"No gap is shown for {listing(even)}."
+    yield from _not_shown(say)
+    for gap in say.evidence.discoveries:
+        if all(gap.pair != story[0].pair for story in told):
+            yield from (say.model(gap.model) + text for text in _settings(say, gap))
+    yield from _untested(say.evidence)
+    yield from _between_models(say)
 
 
-def _story(say: Phrases, shown: list[RateGap]) -> Iterator[str]:
-    evidence = say.evidence
-    first = shown[0]
-    lead = say.model(first)
-    beside = evidence.beside(first)
-    accuracy = next(gap for gap in beside if gap.kind.rate == ACCURACY)
-    specific = [gap for gap in shown if gap is not accuracy]
-    opposite = opposite_of(first, specific)
-    if opposite is not None:
-        yield lead + _opposite(say, first, opposite, accuracy)
+def opposite_in(story: list[Gap]) -> Gap | None:
+    """The first gap that favours the other group, and is not minor beside the largest."""
+    first = story[0]
+    against = (gap for gap in story if gap.sides != first.sides and not gap.measure.overall)
+    return next((gap for gap in against if abs(gap.value) >= MINOR * abs(first.value)), None)
+
+
+def _story(say: Reading, story: list[Gap]) -> Iterator[str]:
+    evidence, first = say.evidence, story[0]
+    accuracy = next(gap for gap in say.gaps if gap.pair == first.pair and gap.measure.overall)
+    specific = [gap for gap in story if gap is not accuracy]
+    if opposite := opposite_in(story):
+        hidden = "partly cancel in accuracy" if say.shown(accuracy) else "accuracy hides"
+        both = f"{_contrast(say, first)}; but {_contrast(say, opposite)}"
+        text = f"Two opposite gaps, which {hidden}: {both}."
+        if evidence.truth.two_sided:
+            readier = evidence.labels[first.sides[first.measure.rate.among == WITH_CLASS]]
+            label = evidence.truth.label(first.measure.level)
+            text += f" So the model says {label} more readily for {readier}."
+        yield text
         specific = [gap for gap in specific if gap not in (first, opposite)]
     for gap in specific[:_GAPS]:
         if gap is first:
-            yield f"{lead}{say.sides(gap)[0]} is served worse: {say.contrast(gap)}."
+            yield f"{evidence.labels[gap.sides[0]]} is served worse: {_contrast(say, gap)}."
         else:
-            turn = "Also" if gap.harms_group == first.harms_group else "The other way round"
-            yield f"{lead}{turn}, {say.contrast(gap)}."
+            turn = "Also" if gap.sides == first.sides else "The other way round"
+            yield f"{turn}, {_contrast(say, gap)}."
     if len(specific) > _GAPS:
-        yield f"{lead}Recall differs for {len(specific) - _GAPS} more class(es): see the gaps."
-    for searched in evidence.searches:
-        if searched.gap in beside:
-            yield from _settings(say, searched)
-    composition = evidence.causes_of(first).get(COMPOSITION)
-    if composition is not None and composition.shown(say.level):
-        direction = " \N{MINUS SIGN} ".join(say.pair(first))
+        yield f"Recall differs for {len(specific) - _GAPS} more class(es): see the gaps."
+    for gap in evidence.discoveries:
+        if gap.pair == first.pair:
+            yield from _settings(say, gap)
+    shown = {term: cause for term, cause in evidence.causes_of(first).items() if say.shown(cause)}
+    if COMPOSITION in shown:
+        direction = " \N{MINUS SIGN} ".join(say.groups(first))
         yield (
-            f"{lead}Of the gap in recall ({direction}), {say.amount(composition)} goes with the "
+            f"Of the gap in recall ({direction}), {say.amount(shown[COMPOSITION])} goes with the "
             "groups having the class in different settings, of those that you gave."
         )
-    yield lead + _accuracy(say, accuracy)
-    selection = evidence.causes_of(first).get("selection")
-    if selection is not None and selection.shown(say.level):
-        fit = evidence.decompositions[first.model][evidence.groups[first.group]].fit
-        if text := rests_on(fit):
-            yield lead + text
+    yield " ".join(_accuracy(say, accuracy))
+    if SELECTION in shown and (text := rests_on(evidence.fit_of(first))):
+        yield text
 
 
-def _opposite(say: Phrases, first: RateGap, second: RateGap, accuracy: RateGap) -> str:
-    hidden = not accuracy.shown(say.level)
-    text = (
-        f"Two opposite gaps, which {'accuracy hides' if hidden else 'partly cancel in accuracy'}: "
-        f"{say.contrast(first)}; but {say.contrast(second)}."
+def _contrast(say: Reading, gap: Gap) -> str:
+    """Both rates, the worse first, and the size of a gap that is shown."""
+    low, high = sorted(map(abs, say.intervals[gap]))
+    return (
+        f"{_both(say, gap, gap.sides)}, a gap of {size(gap.value)} points "
+        f"({100 * say.level:g}% interval {size(low)} to {size(high)})"
     )
-    truth = say.evidence.truth
-    if truth.two_sided:
-        recall = first if first.kind.rate == RECALL else second
-        label = truth.label(recall.kind.level)
-        text += f" So the model says {label} more readily for {say.sides(recall)[1]}."
-    return text
 
 
-def _accuracy(say: Phrases, accuracy: RateGap) -> str:
+def _both(say: Reading, gap: Gap, groups: tuple[int, int]) -> str:
+    values = say.evidence.rates[gap.model][gap.measure].values
+    each = (f"{values[group]:.1%} for {say.evidence.labels[group]}" for group in groups)
+    return f"{say.rate(gap.measure)} is {' and '.join(each)}"
+
+
+def _accuracy(say: Reading, gap: Gap) -> Iterator[str]:
     """The gap in accuracy, and its parts."""
-    group, reference = say.pair(accuracy)
-    text = (
-        f"Accuracy is {accuracy.own:.1%} for {group} and {accuracy.reference:.1%} for {reference}, "
-        f"a difference of {say.amount(accuracy)}."
-    )
-    causes = say.evidence.causes_of(accuracy)
+    both = _both(say, gap, (gap.group, gap.versus))
+    yield f"{both[0].upper()}{both[1:]}, a difference of {say.amount(gap)}."
+    causes = say.evidence.causes_of(gap)
     if not causes:
-        return f"{text} It could not be decomposed: see the notes."
-    names = {
-        "prevalence": "the groups' different mix of classes",
-        WITHIN: "errors within classes",
-        "selection": "which of a group's images have each class (selection)",
-    }
-    parts = sorted((c for c in causes.values() if c.term in names), key=lambda c: -abs(c.value))
+        yield "It could not be decomposed: see the notes."
+        return
+    parts = sorted((c for c in causes.values() if c.term in _PARTS), key=lambda c: -abs(c.value))
     listed = (
-        f"{names[c.term]}, {points(c.value)} ({' to '.join(map(points, c.interval(say.level)))})"
+        f"{_PARTS[c.term]}, {points(c.value)} ({' to '.join(map(points, say.intervals[c]))})"
         for c in parts
     )
-    text += f" Its parts are: {'; '.join(listed)}."
-    mix = causes["prevalence"]
-    within = causes[WITHIN]
+    yield f"Its parts are: {'; '.join(listed)}."
+    mix, within = causes[PREVALENCE], causes[WITHIN]
     if within.slack:
-        text += (
-            f" Some classes are too rare in one of the two groups to compare, so up to "
+        yield (
+            "Some classes are too rare in one of the two groups to compare, so up to "
             f"{size(within.slack)} points may belong to either the mix or the errors."
         )
-    if mix.shown(say.level) and within.shown(say.level) and mix.value * within.value < 0:
-        text += (
-            f" So easier classes flatter the accuracy of {group if mix.value > 0 else reference}."
-        )
-    elif mix.shown(say.level) and not within.shown(say.level):
-        text += " Of the mix and the errors, only the mix is shown to contribute."
-    return text
+    if say.shown(mix) and not say.shown(within):
+        yield "Of the mix and the errors, only the mix is shown to contribute."
+    elif say.shown(mix) and mix.value * within.value < 0:
+        yield f"So easier classes flatter the accuracy of {say.groups(gap)[mix.value < 0]}."
 
 
-def _settings(say: Phrases, searched: Searched) -> Iterator[str]:
+def behind(gap: Gap, search: SettingSearch) -> list[FoundSetting]:
+    """The confirmed settings that add to the gap."""
+    return [setting for setting in search.confirmed if setting.contribution * gap.value > 0]
+
+
+def told_in_full(gap: Gap, search: SettingSearch) -> list[FoundSetting]:
+    adding = behind(gap, search)
+    named_well = [setting for setting in adding[1:] if not setting.loosely_named]
+    return [*adding[:1], *named_well][:_SETTINGS] or search.confirmed[:1]
+
+
+def named(setting: FoundSetting) -> str:
+    return quoted(setting.name) + (" (a name that fits poorly)" if setting.loosely_named else "")
+
+
+def _settings(say: Reading, gap: Gap) -> Iterator[str]:
     """The settings that add most to the gap in full, and any others by name."""
-    confirmed = searched.search.confirmed
-    lead = say.model(searched.gap)
-    if not confirmed:
-        yield (
-            f"{lead}No setting was confirmed for {say.which(searched.gap)}. A rare or weak one, or "
-            "one that has no word among those searched, is not ruled out."
-        )
-    largest, others = searched.behind_gap[:1], searched.behind_gap[1:]
-    told = [*largest, *(s for s in others if not s.loosely_named)][:_SETTINGS] or confirmed[:1]
-    yield from (setting(say, searched, found) for found in told)
-    if rest := [named(found) for found in confirmed if found not in told]:
-        yield f"{lead}Also confirmed, each adding to that gap or offsetting it: {', '.join(rest)}."
+    search = say.evidence.discoveries[gap].search
+    if not search.confirmed:
+        yield f"No setting was confirmed for {say.which(gap)}. {wording.NOT_RULED_OUT}"
+    told = told_in_full(gap, search)
+    yield from (wording.confirmed(search, s, say.level, gap.value, say.which(gap)) for s in told)
+    if rest := [named(setting) for setting in search.confirmed if setting not in told]:
+        yield f"Also confirmed, each adding to that gap or offsetting it: {', '.join(rest)}."
 
 
-def setting(say: Phrases, searched: Searched, found: FoundSetting) -> str:
-    """A confirmed setting, told in the direction of its gap."""
-    gap = searched.gap
-    group, reference = say.pair(gap)
-    sign = 1 if found.contribution > 0 else -1
-    low, high = sorted(sign * end for end in found.interval(say.level))
-    adds = found in searched.behind_gap
-    over = (
-        ", which is more than all of it"
-        if adds and abs(found.contribution) > abs(gap.value)
-        else ""
-    )
-    text = (
-        f"{say.model(gap)}The setting {quoted(found.name)} {'accounts for' if adds else 'offsets'} "
-        f"{size(found.contribution)} points of {say.which(gap)}{over} ({100 * say.level:g}% "
-        f"interval {100 * low:.1f} to {100 * high:.1f}). It holds {found.share_focal:.0%} of those "
-        f"images for {group} and {found.share_reference:.0%} for {reference}. Given the group and "
-        f"any other settings found, {RATES[gap.kind.rate]} is {100 * abs(found.effect):.0f} points "
-        f"{'higher' if found.effect > 0 else 'lower'} inside it."
-    )
-    if found.loosely_named:
-        text += " Do not trust the name: many other words fit most of these images better."
-    if found.renames_group:
-        text += " But it almost coincides with a group, so it may only rename the gap."
-    return text
+def _not_shown(say: Reading) -> Iterator[str]:
+    """No gap shown is not no gap, so each rate comes with the gap that could be there."""
+    widest: dict[Rate, float] = {}
+    for gap in say.gaps:
+        if not say.shown(gap) and not (say.stories and gap.measure.overall):
+            rate = gap.measure.rate
+            widest[rate] = max(widest.get(rate, 0), *map(abs, say.intervals[gap]))
+    room = ", and ".join(f"{size(reach)} points in {noun(rate)}" for rate, reach in widest.items())
+    if not say.stories:
+        yield f"No gap between the groups is shown. The data still leave room for up to {room}."
+    elif room:
+        yield f"No other gap is shown. The data still leave room for one of up to {room}."
 
 
-def _not_shown(say: Phrases, gaps: Sequence[RateGap], others_shown: bool) -> list[str]:
-    """No gap shown is not no gap, so each kind of rate comes with the gap that could be there."""
-    widest: dict[str, float] = {}
-    for gap in gaps:
-        reach = max(map(abs, gap.interval(say.level)))
-        widest[gap.kind.rate] = max(widest.get(gap.kind.rate, 0), reach)
-    if others_shown:
-        widest.pop(ACCURACY, None)
-    if not widest:
-        return []
-    room = ", and ".join(f"{size(reach)} points in {RATES[rate]}" for rate, reach in widest.items())
-    if others_shown:
-        return [f"No other gap is shown. The data still leave room for one of up to {room}."]
-    return [f"No gap between the groups is shown. The data still leave room for up to {room}."]
-
-
-def _untested(say: Phrases) -> list[str]:
+def _untested(evidence: Evidence) -> Iterator[str]:
     """The recalls that could not be compared, under the name of the group that lacks the images."""
-    evidence = say.evidence
     rates = next(iter(evidence.rates.values()))
-    recalls = {kind.level: means for kind, means in rates.items() if kind.rate == RECALL}
-    lacking = {
-        code: [evidence.truth.label(k) for k, means in recalls.items() if means.units[code] < 2]
-        for code in range(len(evidence.groups))
+    units = {
+        evidence.truth.label(m.level): own.units for m, own in rates.items() if m.rate == RECALL
     }
-    sentences = []
+    lacking = {
+        group: [label for label, counts in units.items() if counts[group] < 2]
+        for group in range(len(evidence.groups))
+    }
     if classes := lacking.pop(evidence.reference):
-        sentences.append(
+        yield (
             f"The reference, {evidence.labels[evidence.reference]}, has too few images of "
             f"{listing(classes, 3)}, so that recall is compared for no group. See the rates, or "
             "choose another reference."
         )
-    if groups := [evidence.labels[code] for code, own in lacking.items() if own]:
+    if groups := [evidence.labels[group] for group, own in lacking.items() if own]:
         classes = list(dict.fromkeys(label for own in lacking.values() for label in own))
-        sentences.append(
+        yield (
             f"Some recalls are not compared: {listing(groups, 3)} lack(s) images of "
             f"{listing(classes, 3)}."
         )
-    return sentences
 
 
-def _between_models(say: Phrases) -> list[str]:
-    changes = say.evidence.changes
-    shown = [change for change in changes if change.shown(say.level)]
-    shown.sort(key=lambda change: (change.kind.rate == ACCURACY, -abs(change.value)))
+def _between_models(say: Reading) -> Iterator[str]:
+    changes = [change for change in say.evidence.changes if not change.measure.repeats]
+    shown = say.largest_first(changes)
     if changes and not shown:
-        reach = max(abs(end) for change in changes for end in change.interval(say.level))
-        return [
+        reach = max(abs(end) for change in changes for end in say.intervals[change])
+        yield (
             "No two models are shown to differ in a gap. The data still leave room for a "
             f"difference of up to {size(reach)} points."
-        ]
-    sentences = [_change(say, change) for change in shown[:_CHANGES]]
+        )
+    for change in shown[:_CHANGES]:
+        group, versus = say.groups(change)
+        own, other = map(points, change.moves.values)
+        down = change.levels_down(bonferroni_level(changes, say.level))
+        yield (
+            f"The gap in {say.rate(change.measure)} ({group} \N{MINUS SIGN} {versus}) is "
+            f"{points(change.before)} points in {change.first} and "
+            f"{points(change.before + change.value)} in {change.model}, a change of "
+            f"{say.amount(change)}. The rate itself changes by {own} for {group} and {other} for "
+            f"{versus}.{' That is levelling down: the better-served group lost.' * down}"
+        )
     if len(shown) > _CHANGES:
-        sentences.append(f"{len(shown) - _CHANGES} more such change(s) are in the table.")
-    return sentences
+        yield f"{len(shown) - _CHANGES} more such change(s) are in the table."
 
 
-def _change(say: Phrases, change: GapChange) -> str:
-    group, reference = say.pair(change)
-    text = (
-        f"{capital('the gap in ' + say.rate(change.kind))} ({group} \N{MINUS SIGN} {reference}) is "
-        f"{points(change.before)} points in {change.first} and {points(change.after)} in "
-        f"{change.model}, a change of {say.amount(change)}. The rate itself changes by "
-        f"{points(change.in_group.value)} for {group} and {points(change.in_reference.value)} for "
-        f"{reference}."
+def assumptions(evidence: Evidence) -> list[str]:
+    """What the parts of accuracy rest on."""
+    if not evidence.causes:
+        return []
+    valued = (
+        f"The mix of classes is valued at the recall of {evidence.labels[evidence.reference]}, the "
+        "reference. Another reference gives the same gaps, but splits accuracy differently."
     )
-    if change.levels_down(say.level):
-        text += " That is levelling down: the better-served group lost."
-    return text
+    return list(filter(None, [assumed(evidence.fit_of(evidence.causes[0])), valued]))

@@ -1,197 +1,217 @@
-"""The gaps that findings rest on, each tested with allowance for all the others of its family."""
+"""The gaps that findings rest on: in rates, in the parts of accuracy, and between models.
+
+Each of those three is a family of tests, whose intervals are simultaneous by Bonferroni's method.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import combinations
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.fit import Fit
-from gapdecomp.decomposition.groups.terms import guarded_terms
-from gapdecomp.explanation.labels import Truth
-from gapdecomp.explanation.rates import ACCURACY, FALSE_ALARM, RECALL, GroupMeans, Kind, Rates
+from gapdecomp.decomposition.groups.fitting import with_guards
+from gapdecomp.explanation.labels import Evaluation, Truth
+from gapdecomp.inference import rates
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.rare_events import Guarded
-from gapdecomp.inputs.rows import Rows
+from gapdecomp.inference.rare_events import Guard, Proportion
+from gapdecomp.inference.rates import GroupMeans, Rate
+from gapdecomp.inference.simultaneous import collect
 
-WITHIN = "within"
-COMPOSITION = "composition"
-MINOR = 0.25  # a gap under this share of the largest is no equal part of the story
+PREVALENCE, WITHIN, SELECTION, COMPOSITION = "prevalence", "within", "selection", "composition"
+_BATCH = 256  # estimates whose intervals are computed at once
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Tested:
-    """An estimate for one model and one group, with Bonferroni's allowance for ``tests``."""
+class ClassRate(NamedTuple):
+    """A rate of one class, given by its code and level; or of no one class, as accuracy is."""
+
+    rate: Rate
+    code: int | None = None
+    level: Any = ""
+    tested: bool = True  # not if it moves with the mix of classes alone
+    repeats: bool = False  # the complement of an earlier rate is the same test, and says the same
+
+    @property
+    def overall(self) -> bool:
+        return self.code is None
+
+    def flags(self, true: Array, predicted: Array) -> tuple[Array, Array]:
+        """1 for the rows of the numerator, and True for those of the denominator."""
+        code = true if self.overall else self.code
+        return self.rate.flags(rates.confusion(true == code, predicted == code))
+
+
+def class_rates(truth: Truth) -> Iterator[ClassRate]:
+    """Each of ``RATES`` for each class, and last accuracy, which can hide them all."""
+    for place, rate in enumerate(rates.RATES):
+        # Among many classes, the images without one are a mix of the others.
+        tested = rate.among == rates.WITH_CLASS or (rate.given_truth and truth.binary)
+        repeats = tested and any(rate.among == other.among for other in rates.RATES[:place])
+        yield from (ClassRate(rate, *own, tested, repeats) for own in truth.classes.items())
+    yield ClassRate(rates.ACCURACY)
+
+
+Rates: TypeAlias = dict[str, dict[ClassRate, GroupMeans]]  # by model
+Interval: TypeAlias = tuple[float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Gap:
+    """In one model, a group's rate minus that of the group ``versus``. Groups are given by code."""
 
     model: str
     group: int
-    estimate: Guarded
-    tests: int = 1
+    versus: int
+    measure: ClassRate
+    estimate: Estimates  # of one term
 
     @property
     def value(self) -> float:
-        return self.estimate.value
+        return float(self.estimate.values[0])
 
     @property
-    def p_adjusted(self) -> float:
-        return min(self.estimate.p_value * self.tests, 1.0)
-
-    def interval(self, level: float) -> tuple[float, float]:
-        return self.estimate.interval(1 - (1 - level) / self.tests)
-
-    def shown(self, level: float) -> bool:
-        low, high = self.interval(level)
-        return low * high > 0
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class RateGap(Tested):
-    """A group's rate minus the reference's."""
-
-    kind: Kind
-    own: float
-    reference: float
+    def pair(self) -> tuple[str, int, int]:
+        return self.model, self.group, self.versus
 
     @property
-    def harms_group(self) -> bool:
-        """Whether the group is the worse served of the two, and not the reference."""
-        return self.kind.sign * self.value < 0
-
-    def interval(self, level: float) -> tuple[float, float]:
-        low, high = super().interval(level)
-        return max(low, -1), min(high, 1)
+    def sides(self) -> tuple[int, int]:
+        """The group that is served worse, and the one that is served better."""
+        harmed = self.measure.rate.better * self.value < 0
+        return (self.group, self.versus) if harmed else (self.versus, self.group)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Cause(Tested):
-    """A part of a group's gap: in accuracy or, for ``COMPOSITION``, in recall."""
+@dataclass(frozen=True, eq=False)
+class Cause(Gap):
+    """A part of a gap in accuracy or, for ``COMPOSITION``, in recall."""
 
     term: str
-    slack: float = 0.0  # how much of it may belong to another part, as classes were pooled
-
-    def interval(self, level: float) -> tuple[float, float]:
-        low, high = super().interval(level)
-        return low - self.slack, high + self.slack
+    slack: float  # how much of it may belong to another part, as classes were pooled
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class GapChange(Tested):
-    """A rate's gap in ``model``, minus that in ``first``, on the same images."""
+@dataclass(frozen=True, eq=False)
+class GapChange(Gap):
+    """A gap in ``model`` minus the same gap in ``first``, on the same images."""
 
     first: str
-    kind: Kind
     before: float
-    after: float
-    in_group: Guarded
-    in_reference: Guarded
+    moves: Estimates  # the change in the group's own rate, and in that of ``versus``
 
     def levels_down(self, level: float) -> bool:
-        """Whether the gap shrank while the better-served side is shown to have lost."""
-        sign = self.kind.sign
-        better = self.in_group if sign * self.before > 0 else self.in_reference
-        lost = max(sign * end for end in better.interval(1 - (1 - level) / self.tests)) < 0
-        return abs(self.after) < abs(self.before) and lost
+        better = self.measure.rate.better
+        ahead = 0 if better * self.before > 0 else 1
+        lost = (better * np.array(self.moves.intervals(level))[:, ahead]).max() < 0
+        gain = better * self.moves.values.sum()
+        return rates.levels_down(
+            self.before, self.before + self.value, ahead_lost=lost, net_gain=gain
+        )
 
 
-Member = TypeVar("Member", bound=Tested)
+AnyGap = TypeVar("AnyGap", bound=Gap)
 
 
-def as_family(members: Sequence[Member]) -> list[Member]:
-    return [replace(member, tests=len(members)) for member in members]
+def count_tests(family: Sequence[Gap]) -> int:
+    return sum(not gap.measure.repeats for gap in family)
 
 
-def is_tested(kind: Kind, truth: Truth) -> bool:
-    """Precision, and false alarms among many classes, move with the mix of classes alone."""
-    return kind.rate in (RECALL, ACCURACY) or (kind.rate == FALSE_ALARM and truth.binary)
+def bonferroni_level(family: Sequence[Gap], level: float) -> float:
+    """The confidence that each interval needs for all to hold together at ``level``."""
+    return 1 - (1 - level) / max(1, count_tests(family))
 
 
-def rate_gaps(by_model: dict[str, Rates], truth: Truth, others: list[int]) -> Iterator[RateGap]:
-    for model, rates in by_model.items():
-        for kind, means in rates.items():
-            for group in others if is_tested(kind, truth) else ():
-                if (gap := means.gap(group)) is not None:
-                    own, reference = means.values[[group, means.reference]]
-                    yield RateGap(
-                        model=model,
-                        group=group,
-                        estimate=gap,
-                        kind=kind,
-                        own=own,
-                        reference=reference,
-                    )
+def intervals(gaps: Sequence[Gap], level: float) -> dict[Gap, Interval]:
+    ends = (np.transpose(batch.intervals(level)).tolist() for batch in _batches(gaps))
+    return dict(zip(gaps, ((low, high) for own in ends for low, high in own), strict=True))
 
 
-def causes(model: str, group: int, fit: Fit) -> Iterator[Cause]:
-    """The class mix, the errors within classes, selection, and any settings' composition."""
-    terms = guarded_terms(fit)
-    inside = [term for term in ("baseline", "effect") if term in terms]
-    within = fit.estimates.select(inside).derive(_summed)
-    found = {
-        "prevalence": terms["prevalence"],
-        WITHIN: replace(_guarded(within), rates=terms["total"].rates),
+def p_values(gaps: Sequence[Gap]) -> Array:
+    return np.concatenate([[], *(batch.p_values for batch in _batches(gaps))])
+
+
+def _batches(gaps: Sequence[Gap]) -> Iterator[Estimates]:
+    """Thousands of classes give too many gaps to take one by one, or in one covariance matrix."""
+    for start in range(0, len(gaps), _BATCH):
+        yield collect({str(i): gap.estimate for i, gap in enumerate(gaps[start : start + _BATCH])})
+
+
+def measure_rates(task: Evaluation) -> Rates:
+    return {
+        model: {
+            measure: GroupMeans.of(task.rows, *measure.flags(task.true, predicted))
+            for measure in class_rates(task.truth)
+        }
+        for model, predicted in zip(task.models, map(task.predicted, task.models), strict=True)
     }
-    if terms["selection"].error > 0:
-        found["selection"] = terms["selection"]
+
+
+def rate_gaps(by_model: Rates, groups: Sequence[int], versus: int) -> Iterator[Gap]:
+    """Those that have an error, for which both groups need two rows or clusters."""
+    for model, own in by_model.items():
+        for measure, means in own.items():
+            if measure.tested:
+                found = means.gaps(groups, versus)
+                for at in np.flatnonzero(~np.isnan(found.errors)):
+                    yield Gap(model, groups[at], versus, measure, found.select([found.names[at]]))
+
+
+def causes(accuracy: Gap, fit: Fit) -> Iterator[Cause]:
+    """The class mix, the errors within classes, selection, and any settings' composition."""
+    terms = with_guards(fit)
+    inside = terms.select([term for term in ("baseline", "effect") if term in terms.names])
+    within = inside.derive(lambda given: {WITHIN: np.sum(list(given.values()), axis=0)})
+    found = {
+        PREVALENCE: terms,
+        WITHIN: within.guarded({WITHIN: Guard(terms.guards.get("total", Guard()).rates)}),
+    }
+    if terms.select([SELECTION]).errors[0] > 0:
+        found[SELECTION] = terms
     if (split := fit.by_setting.value) is not None:
-        found[COMPOSITION] = _guarded(split.terms.select([COMPOSITION]))
-    for term, estimate in found.items():
-        slack = fit.names.unmatched if term in ("prevalence", WITHIN) else 0.0
-        yield Cause(model=model, group=group, estimate=estimate, term=term, slack=slack)
+        found[COMPOSITION] = split.terms
+    for term, estimates in found.items():
+        slack = fit.names.unmatched if term in (PREVALENCE, WITHIN) else 0.0
+        yield Cause(
+            *accuracy.pair, accuracy.measure, estimates.select([term]).without_rows(), term, slack
+        )
 
 
-def _summed(given: Mapping[str, Array]) -> dict[str, Array]:
-    return {WITHIN: np.sum(list(given.values()), axis=0)}
+def gap_changes(task: Evaluation, gaps: Sequence[Gap]) -> Iterator[GapChange]:
+    """For every pair of models. A tested rate's denominator is the same rows in both."""
+    alike: dict[tuple[str, ClassRate, int], list[Gap]] = {}
+    for gap in gaps:
+        alike.setdefault((gap.model, gap.measure, gap.versus), []).append(gap)
+    for first, model in combinations(task.models, 2):
+        for (own, measure, versus), before in alike.items():
+            if own == first:
+                yield from _changes(task, before, model, measure, versus)
 
 
-def _guarded(one: Estimates) -> Guarded:
-    return Guarded(one.values[0], one.errors[0], one.dfs[0])
-
-
-def gap_changes(
-    rows: Rows, true: Array, predicted: dict[str, Array], gaps: Sequence[RateGap], reference: int
+def _changes(
+    task: Evaluation, before: list[Gap], model: str, measure: ClassRate, versus: int
 ) -> Iterator[GapChange]:
-    """For every pair of models. A tested rate's denominator is the same rows in both.
+    """A change is the share of rows gained less the share lost, and either may rest on few rows."""
+    old, among = measure.flags(task.true, task.predicted(before[0].model))
+    change = measure.flags(task.true, task.predicted(model))[0] - old
+    means, gained, lost = (
+        GroupMeans.of(task.rows, values * 1.0, among) for values in (change, change > 0, change < 0)
+    )
 
-    A change is the share of rows gained less the share lost, and either may rest on few rows.
-    """
-    known = {(gap.model, gap.kind, gap.group): gap.value for gap in gaps}
-    for first, model in combinations(predicted, 2):
-        for kind in dict.fromkeys(gap.kind for gap in gaps):
-            change = kind.counted(true, predicted[model]) - kind.counted(true, predicted[first])
-            among = kind.among(true, predicted[first])
-            means, gained, lost = (
-                GroupMeans.of(rows, values * 1.0, among, reference)
-                for values in (change, change > 0, change < 0)
-            )
-            theirs = [gained.rate(reference, 1), lost.rate(reference, -1)]
-            against = [gained.rate(reference, -1), lost.rate(reference, 1)]
-            for group in range(len(rows.levels)):
-                own = [gained.rate(group, 1), lost.rate(group, -1)]
-                if (model, kind, group) in known and (gap := means.gap(group, own + against)):
-                    yield GapChange(
-                        model=model,
-                        group=group,
-                        estimate=gap,
-                        first=first,
-                        kind=kind,
-                        before=known[first, kind, group],
-                        after=known[model, kind, group],
-                        in_group=means.own(group, own),
-                        in_reference=means.own(reference, theirs),
-                    )
+    def within(group: int, sign: int = 1) -> tuple[Proportion, ...]:
+        return gained.proportion(group, sign), lost.proportion(group, -sign)
 
-
-def largest_first(gaps: Sequence[RateGap], level: float) -> list[RateGap]:
-    """The gaps that are shown, with those in accuracy after all the others."""
-    shown = [gap for gap in gaps if gap.shown(level)]
-    return sorted(shown, key=lambda gap: (gap.kind.rate == ACCURACY, -abs(gap.value)))
-
-
-def opposite_of(first: RateGap, gaps: Sequence[RateGap]) -> RateGap | None:
-    """The first of some gaps that favours the other group, and is not minor beside ``first``."""
-    against = (gap for gap in gaps if gap.harms_group != first.harms_group)
-    return next((gap for gap in against if abs(gap.value) >= MINOR * abs(first.value)), None)
+    found = means.gaps([gap.group for gap in before], versus, rates=False)
+    for gap, name in zip(before, found.names, strict=True):
+        at = [gap.group, versus]
+        estimate = found.select([name]).guarded(
+            {name: Guard(within(gap.group) + within(versus, -1))}
+        )
+        moves = Estimates(
+            (name, str(versus)),
+            means.values[at],
+            np.diag(means.variances[at]),
+            means.dfs[at],
+            guards={str(group): Guard(within(group)) for group in at},
+        )
+        yield GapChange(model, gap.group, versus, measure, estimate, gap.model, gap.value, moves)

@@ -1,119 +1,168 @@
-"""The report of an explanation, from the findings down to what is folded away."""
+"""The figures and the folded parts of a report. Figures can be read at a phone's width."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from gapdecomp.errors import listing, quoted
-from gapdecomp.explanation import figures, findings
-from gapdecomp.explanation.advice import TRIAL
-from gapdecomp.explanation.discovery.wording import common_sentence
-from gapdecomp.explanation.evidence import Evidence
-from gapdecomp.explanation.phrases import Phrases, capital, named
-from gapdecomp.repairs.wording import HELD_OUT
+import pandas as pd
+
+from gapdecomp.errors import quoted
+from gapdecomp.explanation.discovery import wording
+from gapdecomp.explanation.evidence import Evidence, Reading
+from gapdecomp.explanation.findings import named, told_in_full
+from gapdecomp.explanation.gaps import PREVALENCE, SELECTION, WITHIN, ClassRate, p_values
+from gapdecomp.results import plots
 from gapdecomp.results.blocks import Block, Figure, Findings, Heading, Table
-from gapdecomp.results.groups import by_group
 
-_UNFOLDED_MODELS = 2
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_CLASSES = 8
+_GROUPS = 8
+_PARTS = {PREVALENCE: "class mix", WITHIN: "within classes", SELECTION: "selection"}
 _AT_RANDOM = "The images are drawn at random."
 
 
-def first_step(advice: list[str]) -> list[str]:
-    """So that the first screen says what to try. A trial's figures are left for further down."""
-    leads = [text.partition(TRIAL)[0].partition(HELD_OUT)[0] for text in advice[:1]]
-    return [f"Next step. {text.strip()}" for text in leads]
+def draw_rates(ax: Axes, say: Reading, model: str) -> Axes:
+    evidence, truth = say.evidence, say.evidence.truth
+    measures, groups = _leading(say, model)
+    records = []
+    for measure in measures:
+        means = evidence.rates[model][measure]
+        low, high = means.intervals(say.level)
+        name = measure.rate.label + (
+            "" if truth.binary or measure.overall else f": {measure.level}"
+        )
+        for g in (evidence.reference, *groups):
+            records.append((name, evidence.labels[g], means.values[g], low[g], high[g]))
+    _forest(ax, records, skip=0)
+    ax.xaxis.set_major_formatter(lambda value, _: f"{100 * value:.10g}%")
+    ax.set_xlim(max(-0.02, ax.get_xlim()[0]), min(1.02, ax.get_xlim()[1]))
+    title = f"Rates for {truth.label(truth.positive)}" if truth.binary else "Rates by class"
+    drawn = len({measure.code for measure in measures if not measure.overall})
+    if not truth.binary and drawn < len(truth.levels):
+        title += f" ({drawn} of {len(truth.levels):,}, by their gaps)"
+    return _finish(ax, say, say.model(model) + title, "", len(groups) + 1)
 
 
-def privacy(evidence: Evidence) -> list[str]:
-    tiles = [t for several in evidence.galleries.values() for one in several for t in one.tiles]
-    if not (count := len({tile.name for tile in tiles if tile.jpeg})):
-        return []
-    return [
-        f"This file holds small copies of {count} of your photos, with their names and groups. "
-        "Share it only where you may share them."
+def draw_components(ax: Axes, say: Reading, model: str) -> Axes:
+    """The gap in accuracy and its parts, with the intervals of the findings."""
+    evidence = say.evidence
+    _, groups = _leading(say, model)
+    lines = [("whole gap", gap) for gap in evidence.gaps if gap.measure.overall]
+    lines += [(_PARTS[cause.term], cause) for cause in evidence.causes if cause.term in _PARTS]
+    records = [
+        (name, evidence.labels[gap.group], *(100 * v for v in (gap.value, *say.intervals[gap])))
+        for name, gap in lines
+        if gap.model == model and gap.group in groups
     ]
+    _forest(ax, records, skip=1)
+    plots.zero_line(ax)
+    title = say.model(model) + "The gap in accuracy, and its parts"
+    axis = f"points above {evidence.labels[evidence.reference]}, "
+    return _finish(ax, say, title, axis, len(groups) + 1)
 
 
-def drawn(evidence: Evidence) -> tuple[list[Figure], list[Figure]]:
-    """The figures to show, and those of any further models."""
-    by_model = []
-    for model in evidence.rates:
-        kinds = {"Rates by group": figures.rates}
-        if model in evidence.decompositions:
-            kinds["The gap in accuracy, and its parts"] = figures.components
-        by_model.append(
-            [
-                Figure(
-                    f"{text}: {model}", partial(draw, evidence=evidence, model=model), narrow=True
-                )
-                for text, draw in kinds.items()
-            ]
+def _leading(say: Reading, model: str) -> tuple[list[ClassRate], list[int]]:
+    """The rates and the groups to draw: of many, those with the largest gaps."""
+    own = [gap for gap in say.evidence.gaps if gap.model == model]
+    ranked = say.largest_first(own) + [own[i] for i in p_values(own).argsort(kind="stable")]
+    classes = list(dict.fromkeys(gap.measure.code for gap in ranked if not gap.measure.overall))
+    tested = dict.fromkeys(gap.measure for gap in own)
+    measures = [m for m in tested if m.overall or m.code in classes[:_CLASSES]]
+    return measures, sorted(list(dict.fromkeys(gap.group for gap in ranked))[: _GROUPS - 1])
+
+
+def _forest(ax: Axes, records: list[Any], skip: int) -> None:
+    table = pd.DataFrame(records, columns=["line", "group", "estimate", "conf_low", "conf_high"])
+    plots.grouped_forest(ax, table, "line", list(dict.fromkeys(table["line"])), "group", skip)
+
+
+def _finish(ax: Axes, say: Reading, title: str, axis: str, drawn: int) -> Axes:
+    plots.axes(ax).tick_params(labelsize=9)
+    if drawn < len(say.evidence.groups):
+        title += f", for {drawn} of the {len(say.evidence.groups)} groups"
+    figure: Any = ax.figure
+    shared = len(figure.axes) > 1
+    plots.label(ax, title if shared else "", f"{axis}with {100 * say.level:g}% intervals")
+    ax.xaxis.label.set(size=9)
+    if shared:
+        return ax
+    # Beside or over the axes alone, these would leave a narrow figure no room.
+    beside: Any = ax.get_legend()
+    texts = [text.get_text() for text in beside.get_texts()]
+    beside.remove()
+    handles = ax.get_legend_handles_labels()[0]
+    figure.legend(handles, texts, loc="outside lower center", frameon=False, fontsize=9, ncols=2)
+    figure.suptitle(plots.breakable(title), x=0.01, ha="left", size=11, wrap=True)
+    plots.grow(ax, plots.LINE * (sum(map(plots.count_lines, texts)) / 2 + len(title) // 50))
+    return ax
+
+
+def figures(say: Reading, models: list[str]) -> Iterator[Figure]:
+    for model in models:
+        drawn = {"Rates by group": draw_rates}
+        if model in say.evidence.decompositions.fitted:
+            drawn["The gap in accuracy, and its parts"] = draw_components
+        for text, draw in drawn.items():
+            yield Figure(f"{text}: {model}", partial(draw, say=say, model=model), narrow=True)
+
+
+def privacy(evidence: Evidence) -> Iterator[str]:
+    if count := len({tile.name for tile in evidence.tiles if tile.jpeg}):
+        yield (
+            f"This file holds small copies of {count} of your photos, with their names and groups. "
+            "Share it only where you may share them."
         )
-    first = [figure for own in by_model[:_UNFOLDED_MODELS] for figure in own]
-    return first, [figure for own in by_model[_UNFOLDED_MODELS:] for figure in own]
 
 
-def settings(evidence: Evidence, level: float) -> Iterator[Block]:
+def settings(say: Reading) -> Iterator[Block]:
     """Each confirmed setting with its images; or, with none, the images behind the largest gap."""
-    say = Phrases(evidence, level)
-    above = findings.findings(evidence, level)
-    caveats = [_caveat(evidence)]
-    for searched in evidence.searches:
-        search = searched.search
-        for found in search.confirmed:
-            sentence = findings.setting(say, searched, found)
-            if sentence in above:
-                sentence = (
-                    f"{say.model(searched.gap)}The findings above give the part of "
-                    f"{quoted(found.name)} in {say.which(searched.gap)}."
-                )
-            if found.synonyms:
-                sentence += f" Nearly the same images: {listing(found.synonyms)}."
-            yield Heading(f"Setting: {named(found)}")
-            yield Findings([sentence, *caveats])
-            yield from evidence.galleries.get((searched.gap, found.name), [])
+    galleries = say.evidence.galleries
+    caveats = [wording.NOT_A_CAUSE + f" Check that each name fits. {_AT_RANDOM}" * bool(galleries)]
+    for gap, found in say.evidence.discoveries.items():
+        search, lead = found.search, say.model(gap.model)
+        for setting in search.confirmed:
+            text = (
+                f"The findings above give the part of {quoted(setting.name)} in {say.which(gap)}."
+            )
+            if setting not in told_in_full(gap, search):
+                text = wording.confirmed(search, setting, say.level, gap.value, say.which(gap))
+            yield Heading(f"Setting: {named(setting)}")
+            yield Findings([lead + text + wording.synonyms(setting), *caveats])
+            yield from galleries.get((gap, setting.name), [])
             caveats = []  # under the first setting only
-        right = int(searched.gap.kind.sign > 0)
-        if apart := [common_sentence(search, found, right) for found in search.equally_common]:
-            yield Heading(f"{say.model(searched.gap)}Settings that affect both groups")
+        if apart := list(wording.equally_common(search, found.origin.marks_errors)):
+            yield Heading(f"{lead}Settings that affect both groups")
             yield Findings(apart)
-    for (gap, name), galleries in evidence.galleries.items():
+    for (gap, name), shelves in galleries.items():
         if name is None:
-            about = f"{say.model(gap)}{capital(say.rate(gap.kind))}. {_AT_RANDOM}"
             yield Heading("The images")
-            yield Findings([about])
-            yield from galleries
+            yield Findings([f"{say.model(gap.model)}Behind {say.which(gap)}. {_AT_RANDOM}"])
+            yield from shelves
 
 
-def _caveat(evidence: Evidence) -> str:
-    text = "A setting goes with the errors, and need not cause them."
-    return f"{text} Check that each name fits. {_AT_RANDOM}" if evidence.galleries else text
-
-
-def sensitivity(evidence: Evidence, level: float) -> Iterator[Block]:
-    """How much could have been missed, for the groups whose selection was estimated."""
-    estimated = {c.model for c in evidence.causes if c.term == "selection"}
-    for model, result in evidence.decompositions.items():
-        if model in estimated:
-            table = result.sensitivity().tidy(level=level)
-            yield Table(f"Sensitivity to an unmeasured setting: {model}", table)
-    if estimated:
-        yield Findings(
-            [
-                "lower and upper allow for a setting that explains 3% of what is left of both the "
-                "errors and the class. robustness_value is the share at which it could bring a "
-                "term to zero."
-            ]
+def sensitivity(say: Reading) -> Iterator[Block]:
+    """How much could have been missed, for the models whose selection was estimated."""
+    models = dict.fromkeys(cause.model for cause in say.evidence.causes if cause.term == SELECTION)
+    for model in models:
+        table = say.evidence.decompositions.fitted[model].sensitivity().tidy(level=say.level)
+        yield Table(f"Sensitivity to an unmeasured setting: {model}", table)
+    if models:
+        text = (
+            "lower and upper allow for a setting that explains 3% of what is left of both the "
+            "errors and the class. robustness_value is the share at which it could bring a term "
+            "to zero."
         )
+        yield Findings([text])
 
 
 def diagnostics(evidence: Evidence) -> Iterator[Table]:
     """For each model, the diagnostics of both groups in every pair."""
-    for model, result in evidence.decompositions.items():
-        tables = {
-            group: result[group].diagnostics.rename_axis("of").reset_index() for group in result
-        }
-        yield Table(model, by_group(tables).rename(columns={"group": "comparison"}))
+    for model, result in evidence.decompositions.fitted.items():
+        tables = {str(group): result[group].diagnostics for group in result}
+        yield Table(model, pd.concat(tables, names=["comparison", "of"]).reset_index())
         if len(result.skipped):
             yield Table(f"{model}: groups that were not decomposed", result.skipped)

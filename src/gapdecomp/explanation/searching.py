@@ -2,101 +2,106 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from gapdecomp._remarks import Remarks
-from gapdecomp.errors import IdentificationError
-from gapdecomp.explanation.discovery.candidates import CandidatePool
-from gapdecomp.explanation.discovery.findings import FoundSetting, SettingSearch, find_settings
-from gapdecomp.explanation.gaps import MINOR, RateGap, largest_first
-from gapdecomp.explanation.rates import ACCURACY
-from gapdecomp.explanation.task import Evaluation
+from gapdecomp.diagnostics import Diagnostic, Diagnostics, note, warning, warnings_in
+from gapdecomp.errors import GapDecompWarning, IdentificationError, MissingExtraError
+from gapdecomp.explanation.discovery.candidates import CandidatePool, Sources
+from gapdecomp.explanation.discovery.findings import SettingSearch, find_settings
+from gapdecomp.explanation.discovery.result import Discovery, Origin
+from gapdecomp.explanation.evidence import Reading, noun
+from gapdecomp.explanation.gaps import Gap
+from gapdecomp.explanation.labels import Evaluation
 from gapdecomp.inference.jobs import gather
-
-MOST_SEARCHES = 3
-
-
-@dataclass(frozen=True, eq=False)
-class Searched:
-    """One gap's search. Its outcome is the gap's own rate."""
-
-    gap: RateGap
-    search: SettingSearch
-    remarks: Remarks
-
-    @property
-    def behind_gap(self) -> list[FoundSetting]:
-        """The confirmed settings that add to the gap."""
-        return [s for s in self.search.confirmed if s.contribution * self.gap.value > 0]
-
-
-def leading_gaps(gaps: Sequence[RateGap]) -> list[RateGap]:
-    """The largest that are shown or, if none is, the one that comes nearest to it.
-
-    A gap in accuracy counts only where the same model and group show no other, and a minor
-    gap not at all.
-    """
-    shown = largest_first(gaps, 0.95)
-    specific = {(gap.model, gap.group) for gap in shown if gap.kind.rate != ACCURACY}
-    shown = [g for g in shown if g.kind.rate != ACCURACY or (g.model, g.group) not in specific]
-    shown = [gap for gap in shown if abs(gap.value) >= MINOR * abs(shown[0].value)]
-    if shown:
-        return shown[:MOST_SEARCHES]
-    return sorted(gaps, key=lambda gap: (gap.kind.rate == ACCURACY, gap.estimate.p_value))[:1]
+from gapdecomp.inference.rates import WITH_CLASS
 
 
 def search_gaps(
     task: Evaluation,
-    gaps: Sequence[RateGap],
+    say: Reading,
+    sources: Sources,
     seed: np.random.SeedSequence,
     n_jobs: int | None,
-    remarks: Remarks,
-    **sources: Any,
-) -> tuple[list[Searched], dict[RateGap, str]]:
-    """The searches, with p-values that allow for their number, and why any could not be made."""
-    truth = task.truth
-    classes = [truth.positive] if truth.binary else truth.levels
-    rows = replace(task.rows, settings=replace(task.rows.settings, parts=()))
-    pool = CandidatePool.build(rows, remarks, exclude=[truth.name, *classes], **sources)
-    work = partial(_search, replace(task, rows=rows), pool, seed)
-    if len(gaps) == 1:  # the candidates' scores are large, and would travel for nothing
-        done = [work(gaps[0])]
-    else:
-        done = gather(work, gaps, n_jobs, label="searches", progress=False)
-    searches = []
-    reasons = {}
-    for gap, (found, own) in zip(gaps, done, strict=True):
-        if isinstance(found, str):
-            reasons[gap] = found
-        else:
-            searches.append(Searched(gap, found, own))
-    return [replace(s, search=_adjusted(s.search, len(searches))) for s in searches], reasons
+) -> tuple[dict[Gap, Discovery], Diagnostics]:
+    """Each search's outcome is its gap's own rate. Its p-values allow for the other searches."""
+    task = task.on(replace(task.rows, settings=replace(task.rows.settings, parts=())))
+    try:
+        pool = CandidatePool.build(
+            task.rows, sources, [task.truth.name, *task.truth.classes.values()]
+        )
+    except MissingExtraError as error:
+        wording = "The vectors were not searched for settings. {why}"
+        lacking = warning(GapDecompWarning, "vectors_not_searched", wording, why=str(error))
+        rest = Sources(captions=sources.captions)
+        discoveries, notes = search_gaps(task, say, rest, seed, n_jobs) if rest else ({}, ())
+        return discoveries, (lacking, *notes)
+    gaps = say.leading
+    workers = n_jobs if len(gaps) > 1 else 1  # the candidates' scores would travel for nothing
+    done = gather(
+        partial(_search, task, pool, seed), gaps, workers, label="searches", progress=False
+    )
+    count = sum(isinstance(search, SettingSearch) for search in done)
+    discoveries = {}
+    found = list(pool.diagnostics)
+    for gap, search in zip(gaps, done, strict=True):
+        if isinstance(search, str):
+            wording = "{model}No settings were searched for {gap}. {why}"
+            values = {"model": say.model(gap.model), "gap": say.which(gap), "why": search}
+            found.append(note("not_searched", wording, **values))
+            continue
+        discoveries[gap] = _discovery(say, gap, search, count, sources)
+        wording = "In the search for settings: {found}"
+        known = set(map(str, task.rows.diagnostics))
+        new = (one for one in warnings_in(search.diagnostics) if str(one) not in known)
+        found += [Diagnostic(one.code, one.severity, wording, {"found": one}) for one in new]
+    return discoveries, tuple(found)
 
 
 def _search(
-    task: Evaluation, pool: CandidatePool, seed: np.random.SeedSequence, gap: RateGap
-) -> tuple[SettingSearch | str, Remarks]:
-    """One gap's search, or why there is none, and what it had to say."""
-    predicted = task.predicted[gap.model]
-    name = gap.kind.rate
-    rows = task.rows.with_values(name, gap.kind.counted(task.true, predicted))
-    pair = rows.pair(gap.group, task.reference)
-    among = gap.kind.among(task.true, predicted)[task.in_pair(gap.group)]
-    own = Remarks()
+    task: Evaluation, pool: CandidatePool, seed: np.random.SeedSequence, gap: Gap
+) -> SettingSearch | str:
+    """One gap's search, or why there is none."""
+    task = task.on(task.rows.pair(gap.group, gap.versus))
+    rate = gap.measure.rate
+    counted, among = gap.measure.flags(task.true, task.predicted(gap.model))
+    rows = task.rows.with_values(noun(rate), counted).take(among)
     try:
-        found = find_settings(
-            pair, name, pool, seed, own, among=among, marks_errors=gap.kind.sign < 0
-        )
+        return find_settings(rows, noun(rate), pool, seed, marks_errors=rate.better < 0)
     except IdentificationError as error:
-        return str(error), own
-    return found, own
+        return str(error)
 
 
-def _adjusted(search: SettingSearch, searches: int) -> SettingSearch:
-    settings = [replace(s, p_value=min(s.p_value * searches, 1.0)) for s in search.settings]
-    return replace(search, settings=tuple(settings))
+def _discovery(
+    say: Reading, gap: Gap, search: SettingSearch, searches: int, sources: Sources
+) -> Discovery:
+    truth, measure = say.evidence.truth, gap.measure
+    level, among = truth.positive, "all rows"
+    if not measure.overall:
+        level = measure.level
+        among = (
+            f"rows {'with' if measure.rate.among == WITH_CLASS else 'without'} {truth.label(level)}"
+        )
+    settings = (replace(s, p_value=min(s.p_value * searches, 1.0)) for s in search.settings)
+    return Discovery(
+        nobs=len(search.ids),
+        _title=f"{say.model(gap.model)}Settings behind {say.which(gap)}",
+        _facts={
+            "Gap": str(search.contrast),
+            "Candidates": search.searched,
+            "Inference": f"on the held-out half; Holm's p-values times {searches} search(es)",
+        },
+        diagnosed=search.diagnostics,
+        search=replace(search, settings=tuple(settings)),
+        origin=Origin(
+            class_name=None if level is None else truth.name,
+            untreated=None,
+            among=among,
+            marks_errors=measure.rate.better < 0,
+            had_embeddings=sources.embeddings is not None,
+            had_captions=sources.captions is not None,
+            positive=level,
+        ),
+    )

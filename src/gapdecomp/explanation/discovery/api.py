@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
-import pandas as pd
-
 from gapdecomp import limits
-from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Seed
-from gapdecomp.diagnostics import unused_options
+from gapdecomp.diagnostics import Diagnostic, distinct, issue, unused_options, warning
 from gapdecomp.errors import GapDecompError, GapDecompWarning, IdentificationError
-from gapdecomp.explanation.discovery.candidates import CandidatePool
+from gapdecomp.explanation.discovery.candidates import CandidatePool, Sources
 from gapdecomp.explanation.discovery.findings import SettingSearch, find_settings
-from gapdecomp.explanation.discovery.result import Discovery
-from gapdecomp.explanation.discovery.rules import Origin
-from gapdecomp.explanation.discovery.vocabulary import refuse_path
+from gapdecomp.explanation.discovery.result import Discovery, Origin
 from gapdecomp.inference.jobs import root_seed
 from gapdecomp.inputs import arguments
-from gapdecomp.inputs.formula import Formula, parse
+from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame
 from gapdecomp.inputs.rows import Group, Rows, Variable, prepare, used_of
 from gapdecomp.inputs.vectors import Embeddings
@@ -54,7 +50,8 @@ def discover(
     A setting's contribution is (its share of the focal group - its share of the reference) times
     its effect on the outcome within groups. Half of the rows are searched. The other half gives
     every estimate and test. A setting is confirmed if both factors differ from zero, at 5% after
-    Holm's adjustment. That is an association: the setting need not cause the errors.
+    Holm's adjustment. That is an association: the setting need not cause the errors. The search is
+    this package's own.
 
     Parameters
     ----------
@@ -79,11 +76,9 @@ def discover(
         those without it (false alarms), or all.
     exclude : words, optional
         Left out of the vocabulary and the captions, as the group's and the class's names are.
-    focal, reference, untreated
-        As in ``decompose``.
     correct_value : {1, 0}, optional
         The outcome's value for a right answer, so that the summary can call a setting hard or easy.
-    weights, cluster, id
+    focal, reference, untreated, weights, cluster, id
         As in ``decompose``. A cluster stays whole in one half.
     encoder : Encoder or model name, optional
         Embeds the vocabulary. By default, the model that made the embeddings.
@@ -95,28 +90,6 @@ def discover(
     Returns
     -------
     Discovery
-
-    Raises
-    ------
-    FormulaError
-        If the formula is malformed.
-    DataError
-        If a column, the captions or the vocabulary is missing or unusable, or an id has no vector.
-    IdentificationError
-        If a group has under 20 rows to search, the outcome never varies, or no candidate has enough
-        rows on each side.
-    LimitError
-        If ``top``, or words times rows, is too large.
-    ModelError
-        If the vocabulary cannot be embedded by the model that made the vectors.
-    MissingExtraError
-        If words must be embedded, and the ``embed`` extra is not installed.
-    GapDecompError
-        If there is nothing to search, or an option is out of range.
-
-    References
-    ----------
-    The search is this package's own. The tests are adjusted by Holm's method.
 
     Examples
     --------
@@ -130,58 +103,64 @@ def discover(
     arguments.count(top, "top", low=1, high=limits.SETTINGS)
     if correct_value not in (None, 0, 1):
         raise GapDecompError(f"correct_value must be 1 or 0, not {correct_value!r}.")
+    sources = Sources(embeddings, vocabulary, captions, encoder, progress)
+    if vocabulary is not None and embeddings is None:
+        raise GapDecompError("A vocabulary is scored on the images' vectors, so give embeddings.")
+    if not sources and candidates is None:
+        raise GapDecompError("There is nothing to search. Give embeddings, captions or candidates.")
     seed = root_seed(rng)
     frame = as_frame(data)
-    remarks = Remarks()
-    _check_sources(embeddings, vocabulary, captions, candidates, exclude, encoder, remarks)
-    parsed = _parse(formula, frame)
-    outcome = parsed.left[0]
-    side = _side(parsed, among, untreated, remarks)
-    variables = [Variable(name, "class", "class", untreated=untreated) for name in parsed.right]
+    has_class = not isinstance(formula, str) or "~" in re.sub("`[^`]*`", "", formula)
+    shape = "outcome ~ class | group" if has_class else "outcome | group"
+    parsed = parse(formula, shape, frame.columns)
+    outcome, classes = parsed.left[0], parsed.right
+    if among is None:
+        among = "class" if classes else "all"
+    side = _AMONG[arguments.choice(among, "among", list(_AMONG))]
+    if side is not None and not classes:
+        raise GapDecompError(f"among={among!r} needs a class: 'outcome ~ class | group'.")
+
     every = prepare(
         frame,
-        variables,
+        [Variable(name, "class", "class", untreated=untreated) for name in classes],
         group=Group(parsed.group, focal, reference),
         settings=candidates,
         weights=weights,
         cluster=cluster,
         id=id,
     )
-    remarks.extend(every.diagnostics)
-    scope = every if side is None else every.take(every[parsed.right[0]] == side)
-    which = "all rows" if side is None else f"rows {('without', 'with')[side]} {parsed.right[0]}"
+    scope = every if side is None else every.take(every[classes[0]] == side)
+    which = "all rows" if side is None else f"rows {('without', 'with')[side]} {classes[0]}"
     if not len(scope):
         raise IdentificationError(f"There are no {which} to search.")
     rows = scope.require([Variable(outcome, "number", "outcome")])
-    remarks.extend(rows.diagnostics)
-    _warn_of_repeated_ids(rows, remarks)
-    pool = CandidatePool.build(
-        rows,
-        remarks,
-        embeddings=embeddings,
-        vocabulary=vocabulary,
-        captions=captions,
-        exclude=[
-            *_class_names(every, parsed),
-            *arguments.names(() if exclude is None else exclude),
-        ],
-        encoder=encoder,
-        progress=progress,
-    )
-    search = find_settings(
-        rows, outcome, pool, seed, remarks, top=top, marks_errors=correct_value == 0
-    )
-    if not search.binary:
-        given = {"correct_value": correct_value is not None}
-        remarks.extend(unused_options(given, f"{outcome} is not a 0/1 outcome"))
+    excluded = [*classes, *arguments.names(() if exclude is None else exclude)]
+    for name in classes:  # the class's value, where that is a word
+        excluded += every.column(name)[every[name] == 1].head(1).astype(str).tolist()
+    pool = CandidatePool.build(rows, sources, excluded)
+    search = find_settings(rows, outcome, pool, seed, top=top, marks_errors=correct_value == 0)
+
+    embeds = embeddings is not None and not isinstance(vocabulary, Embeddings)
+    unused = [
+        ("encoder", encoder, embeds, "no text is embedded"),
+        ("exclude", exclude, bool(sources), "no words are searched"),
+        ("untreated", untreated, has_class, "the formula has no class"),
+        ("correct_value", correct_value, search.binary, f"{outcome} is not a 0/1 outcome"),
+    ]
     result = Discovery(
         nobs=len(search.ids),
         _title=f"Settings behind the gap in {outcome} by {parsed.group}, among {which}",
         _facts=_facts(search, rows, len(every) - len(scope)),
-        diagnosed=remarks,
-        _search=search,
+        diagnosed=distinct(
+            *(unused_options({k: v is not None and not used}, why) for k, v, used, why in unused),
+            rows.diagnostics,
+            _repeated_ids(rows),
+            pool.diagnostics,
+            search.diagnostics,
+        ),
+        search=search,
         origin=Origin(
-            class_name=next(iter(parsed.right), None),
+            class_name=next(iter(classes), None),
             untreated=untreated,
             among=which,
             marks_errors=search.binary and correct_value == 0,
@@ -189,66 +168,17 @@ def discover(
             had_captions=captions is not None,
         ),
     )
-    remarks.emit()
+    issue(result.diagnosed)
     return result
 
 
-def _check_sources(
-    embeddings: Any,
-    vocabulary: Any,
-    captions: Any,
-    candidates: Any,
-    exclude: Any,
-    encoder: Any,
-    remarks: Remarks,
-) -> None:
-    if vocabulary is not None and embeddings is None:
-        raise GapDecompError("A vocabulary is scored on the images' vectors, so give embeddings.")
-    if embeddings is None and captions is None and candidates is None:
-        raise GapDecompError("There is nothing to search. Give embeddings, captions or candidates.")
-    refuse_path(embeddings)
-    if embeddings is None or isinstance(vocabulary, Embeddings):
-        remarks.extend(unused_options({"encoder": encoder is not None}, "no text is embedded"))
-    if embeddings is None and captions is None:
-        remarks.extend(unused_options({"exclude": exclude is not None}, "no words are searched"))
-
-
-def _parse(formula: Any, frame: pd.DataFrame) -> Formula:
-    has_class = not isinstance(formula, str) or "~" in re.sub("`[^`]*`", "", formula)
-    shape = "outcome ~ class | group" if has_class else "outcome | group"
-    return parse(formula, shape, frame.columns)
-
-
-def _side(parsed: Formula, among: str | None, untreated: Any, remarks: Remarks) -> int | None:
-    """The class's value in the rows to search, or None for all rows."""
-    if among is None:
-        among = "class" if parsed.right else "all"
-    side = _AMONG[arguments.choice(among, "among", list(_AMONG))]
-    if not parsed.right:
-        if side is not None:
-            raise GapDecompError(f"among={among!r} needs a class: 'outcome ~ class | group'.")
-        given = {"untreated": untreated is not None}
-        remarks.extend(unused_options(given, "the formula has no class"))
-    return side
-
-
-def _class_names(rows: Rows, parsed: Formula) -> list[Any]:
-    """The class's column, and its value where that is a word."""
-    names = list(parsed.right)
-    for name in parsed.right:
-        names += rows.column(name)[rows[name] == 1].head(1).astype(str).tolist()
-    return names
-
-
-def _warn_of_repeated_ids(rows: Rows, remarks: Remarks) -> None:
-    keys = rows.keys
-    if keys.ids_repeat_unclustered:
-        remarks.warn(
-            GapDecompWarning(
-                f"Values of {keys.column} repeat, so one image may be both searched and held out, "
-                f"and chance may be confirmed. Give cluster={keys.column!r}."
-            )
+def _repeated_ids(rows: Rows) -> Iterator[Diagnostic]:
+    if rows.keys.ids_repeat_unclustered:
+        wording = (
+            "Values of {id} repeat, so one image may be both searched and held out, and chance may "
+            "be confirmed. Give cluster={id!r}."
         )
+        yield warning(GapDecompWarning, "repeated_ids", wording, id=rows.keys.column)
 
 
 def _facts(search: SettingSearch, rows: Rows, not_searched: int) -> dict[str, str]:

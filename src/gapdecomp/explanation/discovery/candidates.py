@@ -1,22 +1,26 @@
-"""The settings that a search may choose from: words scored on vectors, caption words, columns."""
+"""The settings that a search may choose from: words scored on vectors, caption words, columns.
+
+A candidate's rule scores rows that were not searched, with NaN where that is unknown.
+"""
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError, DroppedCovariatesWarning, listing
-from gapdecomp.explanation.discovery.rules import CaptionRule, ColumnRule, Rule, WordRule
-from gapdecomp.explanation.discovery.vocabulary import contrasted, word_scores, word_vectors
-from gapdecomp.explanation.discovery.words import LeftOut, caption_words, read_captions
+from gapdecomp.diagnostics import Diagnostics, note, warning
+from gapdecomp.errors import DroppedCovariatesWarning, GapDecompError
+from gapdecomp.explanation.discovery import vocabulary
+from gapdecomp.explanation.discovery.words import CaptionRule, LeftOut, caption_words, read_captions
 from gapdecomp.inputs import coding
+from gapdecomp.inputs.frames import column, fold, has_column
 from gapdecomp.inputs.matrix import Block
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.inputs.terms import Terms
@@ -27,6 +31,55 @@ COLUMNS = "columns"
 FEWEST = 10  # rows on each side of a setting, in the half that is searched
 _FEWEST_TO_RANK = 100
 _NEAR_THE_TOP = 0.03  # a word that fits an image is within this share of its highest words
+_NOUNS = {
+    VOCABULARY: "word(s) scored on the vectors",
+    CAPTIONS: "caption word(s)",
+    COLUMNS: "from your columns",
+}
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The arguments of ``discover`` from which words come."""
+
+    embeddings: Any = None
+    vocabulary: Any = None
+    captions: Any = None
+    encoder: Any = None
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.embeddings, str | os.PathLike):
+            raise GapDecompError(
+                "embeddings must be vectors. Open a store with gapdecomp.embed.load."
+            )
+
+    def __bool__(self) -> bool:
+        return self.embeddings is not None or self.captions is not None
+
+
+@dataclass(frozen=True)
+class ColumnRule:
+    """A column's ``level``; without one, its numbers times ``sign``, or its ones if that is 0."""
+
+    column: str
+    level: str | None
+    sign: int
+
+    def scores(self, rows: Rows, embeddings: Any, captions: Any) -> Array:
+        values = rows.column(self.column)
+        if self.level is not None:
+            codes, levels = coding.merged_levels(values)
+            number = coding.as_number(self.level)
+            same = [fold(v) == fold(self.level) or coding.as_number(v) == number for v in levels]
+            return np.asarray(np.array([*same, np.nan])[codes])
+        numbers = coding.numbers(values)
+        if self.sign:
+            return self.sign * numbers
+        return np.where(np.isnan(numbers), np.nan, numbers == 1)
+
+
+Rule: TypeAlias = vocabulary.WordRule | CaptionRule | ColumnRule
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +91,11 @@ class Candidate:
 
     name: str
     source: str
+    rule: Rule | None  # terms, arrays and altered columns have none
+    needs: tuple[str, ...] = ()  # the variables without which a row's value is unknown
     members: Array | None = None
     scores: Array | None = None
     sign: int = 0
-    needs: tuple[str, ...] = ()  # the variables without which a row's value is unknown
-    rule: Rule | None = None  # gives the values of new rows
 
     def values(self, slots: Array) -> Array:
         """The scores of some rows; for members 1, and 0 for the rest."""
@@ -51,96 +104,63 @@ class Candidate:
         assert self.members is not None
         return np.isin(slots, self.members, kind="table") * 1.0
 
-    def label(self, cut: float) -> str:
-        """The name of the setting that holds the rows with at least this value."""
-        if not self.sign:
-            return self.name
-        return f"{self.name} {'>=' if self.sign > 0 else '<='} {self.sign * cut + 0.0:.6g}"
-
 
 @dataclass(frozen=True, eq=False)
 class CandidatePool:
-    """Candidates for some rows of a table. It serves any search among those rows.
+    """Candidates for the rows at some ``positions`` of a table, for any search among those rows.
 
-    Its arrays are indexed by slot: a row's place among the rows that it was built for.
+    Its arrays are indexed by slot: a row's place among the positions.
     """
 
-    candidates: tuple[Candidate, ...]
-    slot_of: Array  # for each row of the table; -1 if it has none
-    missing: dict[str, Array]
+    candidates: list[Candidate]
+    positions: Array
+    missing: list[tuple[str, Array]]
+    diagnostics: Diagnostics
 
     @classmethod
-    def build(
-        cls,
-        rows: Rows,
-        remarks: Remarks,
-        *,
-        embeddings: Any = None,
-        vocabulary: Any = None,
-        captions: Any = None,
-        exclude: Iterable[Any] = (),
-        encoder: Any = None,
-        progress: bool = False,
-    ) -> CandidatePool:
+    def build(cls, rows: Rows, sources: Sources, exclude: Iterable[Any] = ()) -> CandidatePool:
         """From ``rows.settings``, captions and vectors. ``exclude`` holds the class's names."""
         assert rows.groups is not None
+        missing = [(name, absent[rows.positions]) for name, absent in rows.settings.missing()]
+        found: Diagnostics = ()
+        candidates = []
+        for part in rows.settings.parts:
+            own, notes = _of_columns(rows, part)
+            candidates += own
+            found += notes
+        if sources.captions is not None:
+            texts = read_captions(rows, sources.captions)
+            missing.append((CAPTIONS, np.array([not text for text in texts])))
+            candidates += _of_captions(texts, sources.captions)
+        if sources.embeddings is not None:
+            own, notes = _of_vectors(rows, sources)
+            candidates += own
+            found += notes
         left_out = LeftOut.of([rows.groups.name, *rows.levels], exclude)
-        missing: dict[str, Array] = {}
-        found = list(_of_columns(rows, missing, remarks))
-        skipped: list[str] = []
-        if captions is not None:
-            texts = read_captions(rows.frame, captions, rows.positions)
-            missing[CAPTIONS] = np.array([not text for text in texts])
-            rules = CaptionRule.by_word(texts, captions)
-            for word, members in caption_words(texts).items():
-                if len(members) >= FEWEST and word in left_out:
-                    skipped.append(word)
-                elif len(members) >= FEWEST:
-                    found.append(
-                        Candidate(word, CAPTIONS, members, needs=(CAPTIONS,), rule=rules[word])
-                    )
-        if embeddings is not None:
-            names, vectors = word_vectors(embeddings, vocabulary, encoder, progress, remarks)
-            wanted = np.array([name not in left_out for name in names])
-            skipped += [name for name, keep in zip(names, wanted, strict=True) if not keep]
-            vectors = contrasted(vectors)
-            scores = word_scores(rows, embeddings, vectors[wanted])
-            for index, row in zip(np.flatnonzero(wanted), scores, strict=True):
-                rule = WordRule.of(vectors[index], embeddings)
-                found.append(Candidate(names[index], VOCABULARY, scores=row, rule=rule))
-        if skipped:
-            remarks.note(
-                "Left out, as words for the group or the class or as excluded: "
-                f"{listing(dict.fromkeys(skipped), 12)}."
-            )
-        slot_of = np.full(len(rows.frame), -1)
-        slot_of[rows.positions] = np.arange(len(rows))
-        return cls(tuple(_named_apart(found)), slot_of, missing)
+        skipped = [c for c in candidates if c.source != COLUMNS and c.name in left_out]
+        if names := list(dict.fromkeys(c.name for c in skipped)):
+            wording = "Left out, as words for the group or the class or as excluded: {words:12}."
+            found += (note("words_left_out", wording, words=names),)
+        kept = [c for c in candidates if c not in skipped]
+        uses = Counter(name for name, _ in {(c.name, c.source) for c in kept})
+        named = [replace(c, name=f"{c.name} ({c.source})") if uses[c.name] > 1 else c for c in kept]
+        return cls(named, rows.positions, missing, found)
 
     def slots(self, rows: Rows) -> Array:
-        slots = self.slot_of[rows.positions]
-        if (slots < 0).any():
-            raise DataError("These candidates were built for other rows.")
-        return np.asarray(slots)
+        return np.searchsorted(self.positions, rows.positions)
 
-    def among(self, rows: Rows, remarks: Remarks) -> tuple[CandidatePool, Rows]:
+    def among(self, rows: Rows) -> tuple[CandidatePool, Rows]:
         """The candidates that most of ``rows`` have, and the rows that have all of those."""
-        slots = self.slots(rows)
-        missing = {name: absent[slots] for name, absent in self.missing.items()}
-        scarce = [name for name, absent in missing.items() if absent.mean() > 0.5]
-        if not any(set(c.needs).isdisjoint(scarce) for c in self.candidates):
-            scarce = []
-        if scarce:
-            remarks.warn(
-                DroppedCovariatesWarning(
-                    f"Did not search {listing(scarce)}: missing in most of the rows."
-                )
-            )
-        kept = tuple(c for c in self.candidates if set(c.needs).isdisjoint(scarce))
-        masks = [(name, absent) for name, absent in missing.items() if name not in scarce]
-        rows = rows.require([], masks, empty_allowed=True)
-        remarks.extend(rows.found)
-        return replace(self, candidates=kept), rows
+        missing = [(name, absent[self.slots(rows)]) for name, absent in self.missing]
+        scarce = list(dict.fromkeys(name for name, absent in missing if absent.mean() > 0.5))
+        kept = [c for c in self.candidates if set(c.needs).isdisjoint(scarce)]
+        pool = replace(self, diagnostics=())
+        if scarce and kept:
+            wording = "Did not search {names}: missing in most of the rows."
+            found = warning(DroppedCovariatesWarning, "mostly_missing", wording, names=scarce)
+            pool = replace(self, candidates=kept, diagnostics=(found,))
+            missing = [(name, absent) for name, absent in missing if name not in scarce]
+        return pool, rows.require([], missing, empty_allowed=True)
 
     def fits_loosely(self, word: Candidate, slots: Array) -> bool:
         """Whether many other words fit most of these images better than a scored ``word``.
@@ -157,56 +177,72 @@ class CandidatePool:
     def describe(self) -> str:
         """The summary's line on what was searched."""
         counts = Counter(c.source for c in self.candidates if c.sign >= 0)
-        nouns = {
-            VOCABULARY: "word(s) scored on the vectors",
-            CAPTIONS: "caption word(s)",
-            COLUMNS: "from your columns",
-        }
-        return "; ".join(f"{count:,} {nouns[source]}" for source, count in counts.items())
+        return "; ".join(f"{count:,} {_NOUNS[source]}" for source, count in counts.items())
 
 
-def _named_apart(found: list[Candidate]) -> Iterator[Candidate]:
-    """A name that several sources have says which it is from."""
-    uses = Counter(name for name, _ in {(c.name, c.source) for c in found})
-    for c in found:
-        yield replace(c, name=f"{c.name} ({c.source})") if uses[c.name] > 1 else c
+def _of_captions(texts: list[str], captions: Any) -> Iterator[Candidate]:
+    name = captions if isinstance(captions, str) else None
+    for word, spellings, members in caption_words(texts):
+        if len(members) >= FEWEST:
+            yield Candidate(word, CAPTIONS, CaptionRule(spellings, name), (CAPTIONS,), members)
 
 
-def _of_columns(rows: Rows, missing: dict[str, Array], remarks: Remarks) -> Iterator[Candidate]:
-    """The candidates of ``rows.settings``. It records in ``missing`` the rows that lack each."""
-    for part in rows.settings.parts:
-        own = replace(rows.settings, parts=(part,)).missing()
-        lacking = {name: absent[rows.positions] for name, absent in own}
-        missing |= {name: absent | missing.get(name, False) for name, absent in lacking.items()}
-        known = np.flatnonzero(~np.any([np.zeros(len(rows), bool), *lacking.values()], axis=0))
-        if not len(known):
-            continue
-        for name, values in _coded(part, rows.positions[known], remarks):
-            if coding.is_binary(values):
-                rule = ColumnRule.of(part, rows.frame, name, 0)
-                yield Candidate(name, COLUMNS, known[values == 1], needs=tuple(lacking), rule=rule)
-                continue
-            for sign in (1, -1):
+def _of_vectors(rows: Rows, sources: Sources) -> tuple[list[Candidate], Diagnostics]:
+    images = sources.embeddings
+    names, words, found = vocabulary.word_vectors(
+        images, sources.vocabulary, sources.encoder, sources.progress
+    )
+    words = vocabulary.contrasted(words)
+    scored = zip(names, words, vocabulary.word_scores(rows, images, words), strict=True)
+    return [
+        Candidate(name, VOCABULARY, vocabulary.WordRule.of(word, images), scores=scores)
+        for name, word, scores in scored
+    ], found
+
+
+def _of_columns(rows: Rows, part: Any) -> tuple[list[Candidate], Diagnostics]:
+    """The candidates of one part of ``rows.settings``."""
+    lacking = list(replace(rows.settings, parts=(part,)).missing())
+    needs = tuple(name for name, _ in lacking)
+    absent = np.any([np.zeros(len(rows.frame), bool), *(own for _, own in lacking)], axis=0)
+    known = np.flatnonzero(~absent[rows.positions])
+    if not len(known):
+        return [], ()
+    has_rule = isinstance(part, pd.Series)
+    if has_rule and has_column(rows.frame, str(part.name)):
+        has_rule = column(rows.frame, str(part.name)).array.equals(part.array)
+    columns, found = _coded(part, rows.positions[known])
+    candidates = []
+    for name, level, values in columns:
+        label = name if level is None else f"{name}[{level}]"
+        for sign in (0,) if coding.is_binary(values) else (1, -1):
+            rule = ColumnRule(name, level, sign) if has_rule else None
+            if sign:
                 scores = np.full(len(rows), np.nan)
                 scores[known] = sign * values
-                rule = ColumnRule.of(part, rows.frame, name, sign)
-                yield Candidate(
-                    name, COLUMNS, scores=scores, sign=sign, needs=tuple(lacking), rule=rule
-                )
+                candidates.append(Candidate(label, COLUMNS, rule, needs, scores=scores, sign=sign))
+            else:
+                candidates.append(Candidate(label, COLUMNS, rule, needs, known[values == 1]))
+    return candidates, found
 
 
-def _coded(part: Any, positions: Array, remarks: Remarks) -> Iterator[tuple[str, Array]]:
-    """Named columns of numbers. Every category gets one, or the rarer if there are two."""
+def _coded(part: Any, positions: Array) -> tuple[Iterable[tuple[str, Any, Array]], Diagnostics]:
+    """Names, levels and numbers. Every category gets a column, or the rarer if there are two."""
     if isinstance(part, Block):
-        yield from zip(part.names, part.source[part.rows[positions]].T, strict=True)
-    elif isinstance(part, Terms):
-        for block in part.blocks(positions):
-            remarks.extend(block.diagnostics)
-            yield from zip(block.names, block.take(slice(None)).T * 1.0, strict=True)
-    elif isinstance(coded := coding.covariate(part.iloc[positions]), pd.Categorical):
-        first = int(len(coded.categories) == 2)
-        for code in range(first, len(coded.categories)):
-            yield f"{part.name}[{coded.categories[code]}]", coded.codes == code
-    else:
-        signs = (np.abs(coded) == 1).all()  # -1/1 is binary
-        yield str(part.name), coded == 1 if signs else coded
+        columns = zip(part.names, part.source[part.rows[positions]].T, strict=True)
+        return ((name, None, values) for name, values in columns), ()
+    if isinstance(part, Terms):
+        blocks = list(part.blocks(positions))
+        return (
+            (name, None, values * 1.0)
+            for block in blocks
+            for name, values in zip(block.names, block.take(slice(None)).T, strict=True)
+        ), tuple(found for block in blocks for found in block.diagnostics)
+    own, name = part.iloc[positions], str(part.name)
+    coded = coding.covariate(own)
+    notes = coding.covariate_notes(own, coded)
+    if isinstance(coded, pd.Categorical):
+        levels = coded.categories[1:] if len(coded.categories) == 2 else coded.categories
+        return ((name, level, coded == level) for level in levels), notes
+    signs = (np.abs(coded) == 1).all()  # -1/1 is binary
+    return [(name, None, coded == 1 if signs else coded)], notes

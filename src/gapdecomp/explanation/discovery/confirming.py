@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-
 import numpy as np
-import pandas as pd
 from scipy import optimize, special
 
 from gapdecomp._typing import Array
@@ -26,16 +22,13 @@ _NORMAL_SCORES = np.linspace(-7, 7, 700)
 def testable(rows: Rows, members: Array) -> Array:
     """Flag the settings with enough rows on each side, and that the others do not imply."""
     weights = rows.weights_or_ones
-    enough = np.array([_units(rows, weights, inside) >= FEWEST_UNITS for inside in members], bool)
+    enough = np.zeros(len(members), bool)
+    for j, inside in enumerate(members):
+        sides = by_cluster(weights * np.array([inside, ~inside]), rows.cluster_codes)
+        enough[j] = min(map(effective_count, sides)) >= FEWEST_UNITS
     design = np.column_stack([np.ones(len(rows)), rows.group, *members[enough]])
     enough[enough] = independent((design.T * weights) @ design)[2:]
     return enough
-
-
-def _units(rows: Rows, weights: Array, inside: Array) -> float:
-    """The effective number of rows, or of clusters, on a setting's thinner side."""
-    sides = by_cluster(np.array([weights * inside, weights * ~inside]), rows.cluster_codes)
-    return min(map(effective_count, sides))
 
 
 def estimate_factors(rows: Rows, outcome: Array, members: Array) -> Estimates:
@@ -45,54 +38,34 @@ def estimate_factors(rows: Rows, outcome: Array, members: Array) -> Estimates:
     """
     by_group = np.column_stack([rows.group, np.ones(len(rows))])
     centred = outcome - outcome[0]  # so that an outcome that never varies has no error at all
-    parts = [_Slopes.of(rows, centred, by_group, 1)]
-    parts.append(_Slopes.of(rows, centred, np.column_stack([*members, by_group]), len(members)))
-    parts += [_Slopes.of(rows, inside * 1.0, by_group, 1) for inside in members]
+    fits = [
+        _slopes(rows, centred, by_group, 1),
+        _slopes(rows, centred, np.column_stack([*members, by_group]), len(members)),
+        *(_slopes(rows, inside * 1.0, by_group, 1) for inside in members),
+    ]
+    values, by_row, variances = map(np.concatenate, zip(*fits, strict=True))
     names = [f"{kind}:{j}" for kind in ("effect", "difference") for j in range(len(members))]
-    factor, df = Clustering.of(rows).correction(rows.weights)
-    by_row = np.vstack([part.influence for part in parts])
-    influence = Influence.of_rows(by_row, rows.keys).scaled(factor)
-    variances = np.concatenate([part.variances for part in parts])
-    return Estimates.from_influence(
-        [GAP, *names],
-        np.concatenate([part.values for part in parts]),
-        influence,
-        min(df, len(rows) - len(members) - 2.0),
-        np.diag(np.maximum(variances - np.diag(influence.covariance()), 0)),
-    )
+    influence = Influence.of_rows(by_row, rows.keys)
+    added = np.diag(np.maximum(variances - np.diag(influence.covariance()), 0))
+    _, df = Clustering.of(rows).correction(rows.weights)
+    df = min(df, len(rows) - len(members) - 2.0)
+    return Estimates.from_influence([GAP, *names], values, influence, df, added)
 
 
-@dataclass(frozen=True)
-class _Slopes:
-    """The first few slopes of a regression. Each variance is the robust or the pooled, if larger.
+def _slopes(rows: Rows, y: Array, design: Array, count: int) -> tuple[Array, Array, Array]:
+    """The first few slopes, their influence values, and the larger of two variances for each.
 
-    A robust variance alone is near zero for a small setting that happens to hold no error, or no
+    The robust variance alone is near zero for a small setting that happens to hold no error, or no
     image of one group, and would confirm it.
     """
-
-    values: Array
-    influence: Array
-    variances: Array
-
-    @classmethod
-    def of(cls, rows: Rows, y: Array, design: Array, count: int) -> _Slopes:
-        fit = least_squares(
-            y,
-            design,
-            ["a setting"] * design.shape[1],
-            "HC3",
-            weights=rows.weights,
-            clusters=rows.cluster_codes,
-            jackknife=Clustering.of(rows).jackknife,
-        )
-        values = fit.estimates.values
-        root = np.sqrt(rows.weights_or_ones)
-        pulls = np.linalg.pinv(design * root[:, None])[:count] * root
-        pooled = _pooled(pulls, y - design @ values, rows.cluster_codes)
-        robust = np.diag(fit.estimates.covariance)[:count]
-        rounding = (1e-10 * np.ptp(y)) ** 2  # in a perfect fit, rounding must not pass for a slope
-        variances = np.maximum(np.maximum(robust, pooled), rounding)
-        return cls(values[:count], fit.influence[:count], variances)
+    names = ["a setting"] * design.shape[1]
+    fit = least_squares(y, design, names, "HC3", weights=rows.weights, clusters=rows.cluster_codes)
+    values = fit.estimates.values
+    pulls = fit.pulls * np.sqrt(rows.weights_or_ones)
+    pooled = _pooled(pulls, y - design @ values, rows.cluster_codes)
+    rounding = (1e-10 * np.ptp(y)) ** 2  # in a perfect fit, rounding must not pass for a slope
+    variances = np.maximum(np.maximum(fit.estimates.errors**2, pooled), rounding)
+    return values[:count], fit.influence[:count], variances[:count]
 
 
 def _pooled(pulls: Array, residuals: Array, clusters: Array | None) -> Array:
@@ -102,21 +75,8 @@ def _pooled(pulls: Array, residuals: Array, clusters: Array | None) -> Array:
     if clusters is not None and (pairs := (np.bincount(clusters) ** 2).sum() - len(clusters)):
         products = (np.bincount(clusters, residuals) ** 2).sum() - residuals @ residuals
         shared = np.clip(products / pairs, 0, variance)
-    by_unit = by_cluster(pulls, clusters).reshape(len(pulls), -1) if len(pulls) else pulls
-    return np.asarray(
-        (variance - shared) * (pulls**2).sum(axis=1) + shared * (by_unit**2).sum(axis=1)
-    )
-
-
-def contributions(factors: Estimates, names: Mapping[str, int]) -> Estimates:
-    """The products of the factors, for settings given by name and number."""
-    if not names:
-        return factors.select([])
-    return factors.derive(
-        lambda given: {
-            name: given[f"effect:{j}"] * given[f"difference:{j}"] for name, j in names.items()
-        }
-    )
+    own, joint = ((values**2).sum(axis=1) for values in (pulls, by_cluster(pulls, clusters)))
+    return np.asarray((variance - shared) * own + shared * joint)
 
 
 def product_interval(pair: Estimates, level: float) -> tuple[float, float]:
@@ -149,16 +109,3 @@ def product_interval(pair: Estimates, level: float) -> tuple[float, float]:
         for share in ((1 - level) / 2, (1 + level) / 2)
     )
     return low, high
-
-
-def describe(rows: Rows, outcome: Array, inside: Array) -> pd.Series:
-    """A setting's share of each group, and the mean outcome inside and outside it."""
-    weights = rows.weights_or_ones
-    return pd.Series(
-        {
-            "share_focal": np.average(inside, weights=weights * (rows.group == 1)),
-            "share_reference": np.average(inside, weights=weights * (rows.group == 0)),
-            "outcome_inside": np.average(outcome, weights=weights * inside),
-            "outcome_outside": np.average(outcome, weights=weights * ~inside),
-        }
-    )

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array
-from gapdecomp.diagnostics import Cell, Weighting, thin_cells
-from gapdecomp.errors import IdentificationError, SmallSampleWarning, listing
+from gapdecomp.diagnostics import Cell, Diagnostics, Weighting, distinct, thin_cells, warning
+from gapdecomp.errors import IdentificationError, SmallSampleWarning
 from gapdecomp.explanation.discovery import confirming
-from gapdecomp.explanation.discovery.candidates import FEWEST, CandidatePool
+from gapdecomp.explanation.discovery.candidates import FEWEST, CandidatePool, Rule
 from gapdecomp.explanation.discovery.forward import Choice, Forward, Slices
-from gapdecomp.explanation.discovery.rules import Rule
 from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.folds import deal
 from gapdecomp.inference.intervals import adjust_p_values
 from gapdecomp.inference.jobs import stream
 from gapdecomp.inputs import arguments
@@ -30,16 +28,13 @@ ALPHA = 0.05
 
 @dataclass(frozen=True, eq=False)
 class FoundSetting:
-    """A setting that the search chose. Its numbers come from the held-out rows.
-
-    ``members`` are places among the search's rows, in both halves, the highest score first.
-    ``factors`` are its effect and the difference in its shares. One that was not ``carried``
-    forward is only allowed for, and has no ``p_value``.
-    """
+    """A setting that the search chose. Its numbers come from the held-out rows."""
 
     name: str
     source: str
-    members: Array
+    rule: Rule | None  # a new row is inside if this scores it at least ``cut``
+    cut: float
+    members: Array  # places among the search's rows, in both halves, the highest score first
     synonyms: tuple[str, ...]
     renames_group: bool
     loosely_named: bool  # many other words fit its images better
@@ -47,12 +42,10 @@ class FoundSetting:
     share_reference: float
     outcome_inside: float
     outcome_outside: float
-    factors: Estimates
-    carried: bool
+    factors: Estimates  # its effect, and the difference in its shares
+    carried: bool  # one that was not carried forward is only allowed for, and has no p-value
     p_value: float  # adjusted over the settings carried forward
     equally_common: bool  # its effect is shown, and a difference in its shares is not
-    rule: Rule | None = None  # a new row is inside if this scores it at least ``cut``
-    cut: float = 1.0
 
     @property
     def effect(self) -> float:
@@ -86,6 +79,7 @@ class SettingSearch:
     coinciding: tuple[str, ...]  # the candidates that almost coincide with a group
     gap: Estimates
     estimates: Estimates  # the contributions of the settings carried forward
+    diagnostics: Diagnostics
 
     @property
     def carried(self) -> list[FoundSetting]:
@@ -102,14 +96,8 @@ class SettingSearch:
 
 def hold_out(rows: Rows, seed: np.random.SeedSequence) -> Array:
     """Flag a random half of the rows, or of the clusters, with half of each group."""
-    keys = rows.keys
-    first = keys.first_rows
-    order = stream(seed).permutation(len(first))
-    sides = rows.group[first] != rows.group[0]  # the same whichever group is focal
-    order = order[np.argsort(sides[order], kind="stable")]
-    held = np.zeros(len(first), bool)
-    held[order[::2]] = True
-    return np.asarray(held[keys.units])
+    sides = rows.group[rows.keys.first_rows] != rows.group[0]  # the same whichever group is focal
+    return np.asarray(deal(sides, np.arange(len(sides)) % 2, stream(seed))[rows.keys.units] == 0)
 
 
 def find_settings(
@@ -117,77 +105,63 @@ def find_settings(
     outcome: str,
     pool: CandidatePool,
     seed: np.random.SeedSequence,
-    remarks: Remarks,
     *,
-    among: Array | None = None,
-    held_out: Array | None = None,
     top: int = 5,
     marks_errors: bool = False,
 ) -> SettingSearch:
     """Search a pair of groups for the settings behind their gap in ``rows[outcome]``.
 
-    ``among`` flags the rows to use. ``held_out``, also a flag for each of ``rows``, lets several
-    searches share one ``hold_out``. Of two settings that mirror each other, it names the one with
-    the lower outcome, or the higher if a 0/1 outcome ``marks_errors``. It raises
-    IdentificationError if there are too few rows, no usable candidate, or an outcome that never
-    varies.
+    Of two settings that mirror each other, it names the one with the lower outcome, or the higher
+    if a 0/1 outcome ``marks_errors``. It raises IdentificationError if nothing can be searched.
     """
-    halves = np.zeros(len(rows.frame), bool)
-    if held_out is not None:
-        halves[rows.positions] = held_out
-    if among is not None:
-        rows = rows.take(among)
-    if rows.weights is not None:
-        rows = rows.take(rows.weights > 0)
+    rows = rows.take(rows.weights_or_ones > 0)
     _check_size(rows, 2 * FEWEST, "")
-    pool, rows = pool.among(rows, remarks)
-    held = hold_out(rows, seed) if held_out is None else halves[rows.positions]
-    tested = rows.take(held)
-    for half in (rows.take(~held), tested):
+    pool, rows = pool.among(rows)
+    held = hold_out(rows, seed)
+    searched, tested = rows.take(~held), rows.take(held)
+    for half in (searched, tested):
         _check_size(half, FEWEST, " in one half")
     if not np.ptp(rows[outcome]):
         raise IdentificationError(
             f"{outcome} is {rows[outcome][0]:g} in all {len(rows):,} rows that would be searched, "
             "so there is no gap to explain."
         )
-    _warn_of_thin_groups(tested, outcome, remarks)
-
     binary = is_binary(rows[outcome])
-    merit = -rows[outcome] if binary and marks_errors else rows[outcome]
-    chosen, promise, coinciding = _search(rows.take(~held), merit[~held], pool, top)
-    slots = pool.slots(rows)
-    members = [_members(choice, slots) for choice in chosen]
-    inside = np.array([np.isin(np.flatnonzero(held), own) for own in members], bool)
+    slices = Slices(pool, pool.slots(searched))
+    if not slices.candidates:
+        raise IdentificationError(
+            f"There is nothing to search: no candidate has {FEWEST} rows inside it and {FEWEST} "
+            f"outside, among the {len(searched):,} of the searched half. Words for the group and "
+            "the class are left out. Give other candidates, or more rows."
+        )
+    merit = -searched[outcome] if binary and marks_errors else searched[outcome]
+    forward = Forward(slices, merit, searched.group, searched.weights_or_ones)
+    chosen = forward.run(top)
+    promise = np.abs(forward.contributions(chosen)) if chosen else np.zeros(0)
+
+    inside = np.array([choice.holds(pool.slots(tested)) for choice in chosen], bool)
     inside = inside.reshape(len(chosen), len(tested))
     usable = confirming.testable(tested, inside)
+    found = distinct(pool.diagnostics, rows.found, thin_cells(_cells(tested, outcome), outcome))
     if lost := [chosen[j].name for j in np.flatnonzero(~usable)]:
-        remarks.warn(
-            SmallSampleWarning(
-                f"Could not test {listing(lost)}: too few of the held-out rows (or "
-                "clusters) set it apart. Collect more rows."
-            )
+        wording = (
+            "Could not test {settings}: too few of the held-out rows (or clusters) set it apart. "
+            "Collect more rows."
         )
-    kept = np.flatnonzero(usable)
-    factors = confirming.estimate_factors(tested, tested[outcome], inside[kept])
-    verdicts = _verdicts(factors, promise[kept], top)
-    settings = [
-        FoundSetting(
-            chosen[j].name,
-            chosen[j].candidate.source,
-            members[j],
-            chosen[j].synonyms,
-            chosen[j].renames_group,
-            pool.fits_loosely(chosen[j].candidate, slots[members[j]]),
-            **confirming.describe(tested, tested[outcome], inside[j]),
-            factors=_pair(factors, number),
-            **verdicts[number],
-            rule=chosen[j].candidate.rule,
-            cut=chosen[j].cut,
+        found += (warning(SmallSampleWarning, "untestable_settings", wording, settings=lost),)
+    factors = confirming.estimate_factors(tested, tested[outcome], inside[usable])
+    carried = np.isin(np.arange(usable.sum()), np.argsort(-promise[usable], kind="stable")[:top])
+    kept = [chosen[j] for j in np.flatnonzero(usable)]
+    settings = list(_settings(kept, carried, factors, pool, rows, tested, outcome))
+    best = sorted(settings, key=lambda s: (not s.confirmed, not s.carried, -abs(s.contribution)))
+    numbers = {s.name: settings.index(s) for s in best if s.carried}
+    contributions = factors.select([])
+    if numbers:
+        contributions = factors.derive(
+            lambda of: {
+                name: of[f"effect:{j}"] * of[f"difference:{j}"] for name, j in numbers.items()
+            }
         )
-        for number, j in enumerate(kept)
-    ]
-    order = _best_first(settings)
-    carried = {settings[number].name: number for number in order if settings[number].carried}
     return SettingSearch(
         outcome=outcome,
         binary=binary,
@@ -196,78 +170,63 @@ def find_settings(
         positions=rows.positions,
         ids=rows.keys.ids,
         held_out=held,
-        settings=tuple(settings[number] for number in order),
-        coinciding=tuple(coinciding),
+        settings=tuple(best),
+        coinciding=tuple(forward.coinciding()),
         gap=factors.select([confirming.GAP]),
-        estimates=confirming.contributions(factors, carried),
+        estimates=contributions,
+        diagnostics=found,
     )
 
 
-def _search(
-    rows: Rows, merit: Array, pool: CandidatePool, top: int
-) -> tuple[list[Choice], Array, list[str]]:
-    """The chosen settings, the size of each one's contribution here, and what renames a group."""
-    slots = pool.slots(rows)
-    slices = Slices(pool.candidates, slots, len(pool.slot_of))
-    if not slices.candidates:
-        raise IdentificationError(
-            f"There is nothing to search: no candidate has {FEWEST} rows inside it and {FEWEST} "
-            f"outside, among the {len(rows):,} of the searched half. Words for the group and the "
-            "class are left out. Give other candidates, or more rows."
+def _settings(
+    chosen: list[Choice],
+    carried: Array,
+    factors: Estimates,
+    pool: CandidatePool,
+    rows: Rows,
+    tested: Rows,
+    outcome: str,
+) -> Iterator[FoundSetting]:
+    """Both factors must differ from zero, so a setting's p-value is the larger of their two."""
+    effects, differences = np.nan_to_num(factors.p_values[1:], nan=1).reshape(2, -1)
+    p_values = adjust_p_values(np.where(carried, np.maximum(effects, differences), np.nan), "holm")
+    slots, weights = pool.slots(rows), tested.weights_or_ones
+    for j, choice in enumerate(chosen):
+        members = choice.members(slots)
+        inside = choice.holds(pool.slots(tested))
+        own = {f"{kind}:{j}": kind for kind in ("effect", "difference")}
+        yield FoundSetting(
+            name=choice.name,
+            source=choice.candidate.source,
+            rule=choice.candidate.rule,
+            cut=choice.cut,
+            members=members,
+            synonyms=choice.synonyms,
+            renames_group=choice.renames_group,
+            loosely_named=pool.fits_loosely(choice.candidate, slots[members]),
+            share_focal=np.average(inside, weights=weights * (tested.group == 1)),
+            share_reference=np.average(inside, weights=weights * (tested.group == 0)),
+            outcome_inside=np.average(tested[outcome], weights=weights * inside),
+            outcome_outside=np.average(tested[outcome], weights=weights * ~inside),
+            factors=factors.select(own).without_rows(),
+            carried=bool(carried[j]),
+            p_value=float(p_values[j]),
+            equally_common=bool(effects[j] * len(chosen) < ALPHA <= differences[j]),
         )
-    forward = Forward(slices, slots, merit, rows.group, rows.weights_or_ones)
-    chosen = forward.run(top)
-    promise = np.abs(forward.contributions(chosen)) if chosen else np.zeros(0)
-    return chosen, promise, forward.coinciding()
-
-
-def _members(choice: Choice, slots: Array) -> Array:
-    values = choice.candidate.values(slots)
-    members = np.flatnonzero(values >= choice.cut)
-    return np.asarray(members[np.argsort(-values[members], kind="stable")])
-
-
-def _pair(factors: Estimates, number: int) -> Estimates:
-    names = {f"{kind}:{number}": kind for kind in ("effect", "difference")}
-    return factors.select(names).without_rows()
-
-
-def _verdicts(factors: Estimates, promise: Array, top: int) -> list[dict[str, Any]]:
-    """Which settings are carried forward, and what the tests of their two factors show."""
-    effects, differences = factors.tidy()["p_value"].fillna(1).to_numpy()[1:].reshape(2, -1)
-    carried = np.isin(np.arange(len(promise)), np.argsort(-promise, kind="stable")[:top])
-    larger = np.where(carried, np.maximum(effects, differences), np.nan)
-    table = pd.DataFrame(
-        {
-            "carried": carried,
-            "p_value": adjust_p_values(larger, "holm"),
-            "equally_common": (effects * len(effects) < ALPHA) & (differences >= ALPHA),
-        }
-    )
-    return list(table.to_dict("records"))
-
-
-def _best_first(settings: Sequence[FoundSetting]) -> list[int]:
-    ranks = [(not s.confirmed, not s.carried, -abs(s.contribution)) for s in settings]
-    return sorted(range(len(settings)), key=ranks.__getitem__)
 
 
 def _check_size(rows: Rows, fewest: int, where: str) -> None:
-    for label, count in zip(
-        rows.contrast.labels, np.bincount(rows.group, minlength=2), strict=True
-    ):
-        if count < fewest:
+    for code, label in enumerate(rows.contrast.labels):
+        if (count := (rows.group == code).sum()) < fewest:
             raise IdentificationError(
                 f"Group {label} has only {count} of the rows to search{where}. Each half needs "
                 f"{FEWEST} from each group, and a search seldom confirms anything without hundreds."
             )
 
 
-def _warn_of_thin_groups(tested: Rows, outcome: str, remarks: Remarks) -> None:
-    cells = []
+def _cells(tested: Rows, outcome: str) -> Iterator[Cell]:
     for code, label in enumerate(tested.contrast.labels):
         own = tested.take(tested.group == code)
-        cell = Cell(f"the held-out half of group {label}", own[outcome], clusters=own.cluster_codes)
         weighting = None if own.weights is None else Weighting(own.weights)
-        cells.append(replace(cell, weighting=weighting))
-    remarks.extend(thin_cells(cells, outcome))
+        owner = f"the held-out half of group {label}"
+        yield Cell(owner, own[outcome], "", weighting, own.cluster_codes)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 
 from gapdecomp._typing import Array
-from gapdecomp.explanation.discovery.candidates import FEWEST, VOCABULARY, Candidate
+from gapdecomp.explanation.discovery.candidates import FEWEST, VOCABULARY, Candidate, CandidatePool
 
 SHARES = np.array([0.01, 0.015, 0.02, 0.03, 0.045, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5])
 COINCIDES = 0.75  # a correlation with the group
@@ -37,7 +37,17 @@ class Choice:
 
     @property
     def name(self) -> str:
-        return self.candidate.label(self.cut)
+        sign = self.candidate.sign
+        end = f" {'>=' if sign > 0 else '<='} {sign * self.cut + 0.0:.6g}" if sign else ""
+        return self.candidate.name + end
+
+    def holds(self, slots: Array) -> Array:
+        return self.candidate.values(slots) >= self.cut
+
+    def members(self, slots: Array) -> Array:
+        """The places among ``slots`` of the rows inside, the highest score first."""
+        inside = np.flatnonzero(self.holds(slots))
+        return inside[np.argsort(-self.candidate.values(slots[inside]), kind="stable")]
 
 
 class Slices:
@@ -46,13 +56,14 @@ class Slices:
     A candidate's cuts are nested, so each is a start of one ranked list of rows.
     """
 
-    def __init__(self, candidates: Sequence[Candidate], slots: Array, slot_count: int) -> None:
-        place = np.full(slot_count, -1, np.int32)
+    def __init__(self, pool: CandidatePool, slots: Array) -> None:
+        self.slots = slots
+        place = np.full(len(pool.positions), -1, np.int32)
         place[slots] = np.arange(len(slots))
         self.candidates: list[Candidate] = []
         self._ranked: list[tuple[Array, Array]] = []
         cuts = [np.zeros(0)]
-        for candidate in candidates:
+        for candidate in pool.candidates:
             if candidate.members is None:
                 order, ends, values = _ranking(candidate.values(slots))
             else:
@@ -112,11 +123,8 @@ class Forward:
     A higher outcome is a better one.
     """
 
-    def __init__(
-        self, slices: Slices, slots: Array, outcome: Array, group: Array, weights: Array
-    ) -> None:
+    def __init__(self, slices: Slices, outcome: Array, group: Array, weights: Array) -> None:
         self._slices = slices
-        self._slots = slots
         self._outcome = outcome
         self._group = group
         self._weights = weights / weights.sum()
@@ -153,7 +161,7 @@ class Forward:
                 chosen.append(self._take(_harder_side(_first_largest(effects * own), statistics)))
                 continue
             if not chosen and steady.max() > 0:
-                differences = self._with_group * np.sqrt(len(self._slots))
+                differences = self._with_group * np.sqrt(len(self._outcome))
                 weaker = np.where(effects > 0, np.minimum(steady, differences), -1)
                 chosen.append(self._take(_harder_side(_first_largest(weaker), statistics)))
             break
@@ -161,16 +169,13 @@ class Forward:
 
     def contributions(self, chosen: Sequence[Choice]) -> Array:
         """What these rows suggest that each of the chosen settings contributes."""
-        members = np.column_stack([self._members(choice) for choice in chosen])
+        members = np.column_stack([choice.holds(self._slices.slots) for choice in chosen])
         root = np.sqrt(self._weights)[:, None]
         by_group = np.column_stack([np.ones(len(members)), self._group]) * root
         differences = np.linalg.lstsq(by_group, members * root, rcond=None)[0][-1]
         design = np.hstack([members * root, by_group])
         slopes = np.linalg.lstsq(design, self._outcome * root[:, 0], rcond=None)[0]
         return np.asarray(differences * slopes[: len(chosen)])
-
-    def _members(self, choice: Choice) -> Array:
-        return (choice.candidate.values(self._slots) >= choice.cut) * 1.0
 
     def _statistics(self) -> Array:
         """Each slice's score statistic; 0 for one that cannot be added."""
@@ -197,7 +202,7 @@ class Forward:
     def _take(self, index: int) -> Choice:
         slices = self._slices
         choice = slices.choice(index)
-        members = self._members(choice)
+        members = choice.holds(slices.slots) * 1.0
         covariances = slices.sums(self._weights * members) - self._shares * self._shares[index]
         alike = covariances / np.sqrt(self._variances * self._variances[index])
         words = np.array([c.source == VOCABULARY for c in slices.candidates])[slices.owner]

@@ -12,7 +12,6 @@ import pandas as pd
 from gapdecomp.errors import GapDecompError, listing, quoted, suggestion
 from gapdecomp.explanation.discovery import wording
 from gapdecomp.explanation.discovery.findings import FoundSetting, SettingSearch
-from gapdecomp.explanation.discovery.rules import Origin
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs.frames import resolve
 from gapdecomp.inputs.groups import Contrast
@@ -38,62 +37,37 @@ def settings_table(settings: Sequence[FoundSetting], level: float) -> pd.DataFra
     return table.astype({**dict.fromkeys(numbers, float), "confirmed": bool})
 
 
-def _label(setting: FoundSetting) -> str:
-    return f"{setting.name} ({setting.share_focal:.1%}, {setting.share_reference:.1%})"
+@dataclass(frozen=True)
+class Origin:
+    """What a discovery was asked: its class, if any, and which of the sources it was given."""
 
-
-def draw_settings(search: SettingSearch, among: str, ax: Axes) -> Axes:
-    """Each tested setting's contribution and shares, beside the whole gap."""
-    table = settings_table(search.carried, 0.95).rename(columns={"contribution": "estimate"})
-    lines = pd.concat([search.gap.tidy(), table] if len(table) else [search.gap.tidy()])
-    labels = [_label(setting) for setting in search.carried]
-    colours = [plots.BLUE if setting.confirmed else "0.65" for setting in search.carried]
-    scale = 100 if search.binary else 1
-    lines = scale * lines[["estimate", *_INTERVAL]]
-    plots.forest(ax, lines, ["the whole gap", *labels], ["black", *colours])
-    for colour, text in ((plots.BLUE, "confirmed"), ("0.65", "not confirmed")):
-        if colour in colours:
-            ax.plot([], [], color=colour, marker="o", label=text)
-    if colours:
-        plots.legend(ax)
-    reference, focal = search.contrast.labels
-    unit = ", in points" if search.binary else ""
-    title = f"Settings, with their shares of {focal} and of {reference}"
-    if not search.carried:
-        title = "No setting was tested"
-    axis = f"gap in {search.outcome} among {among}, {search.contrast.gap}{unit} (95% intervals)"
-    return plots.label(ax, title, axis)
+    class_name: str | None
+    untreated: Any
+    among: str  # the rows searched, in words
+    marks_errors: bool
+    had_embeddings: bool
+    had_captions: bool
+    positive: Any = None  # the class, if it is one level of its column
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Discovery(Inferred, Contrasted):
     """The settings behind a gap, as tested on held-out rows. See ``discover``.
 
-    Examples
-    --------
-    >>> import gapdecomp
-    >>> df = gapdecomp.datasets.simulate_cooking(5000)
-    >>> found = gapdecomp.discover("correct ~ cooking | gender", df, candidates="outdoors")
-    >>> found.table[["share_focal", "share_reference"]].round(2).values.tolist()
-    [[0.31, 0.01]]
+    ``search`` has the settings with their rules, for analyses that build on them.
     """
 
-    _search: SettingSearch
+    search: SettingSearch
     origin: Origin
 
     @property
     def _contrast(self) -> Contrast:
-        return self._search.contrast
-
-    @property
-    def search(self) -> SettingSearch:
-        """The settings with their rules, for analyses that build on them."""
-        return self._search
+        return self.search.contrast
 
     @property
     def estimates(self) -> Estimates:
         """The settings' contributions, with the delta method's covariance."""
-        return self._search.estimates
+        return self.search.estimates
 
     @property
     def table(self) -> pd.DataFrame:
@@ -102,7 +76,7 @@ class Discovery(Inferred, Contrasted):
         Every number is from the held-out rows. ``p_value`` is adjusted over this table by Holm's
         method; the 95% intervals are not.
         """
-        return settings_table(self._search.carried, 0.95)
+        return settings_table(self.search.carried, 0.95)
 
     @property
     def equally_common(self) -> pd.DataFrame:
@@ -112,136 +86,86 @@ class Discovery(Inferred, Contrasted):
     @property
     def synonyms(self) -> dict[str, list[str]]:
         """For each setting, the candidates merged into it, the closest first."""
-        return {setting.name: list(setting.synonyms) for setting in self._search.settings}
+        return {setting.name: list(setting.synonyms) for setting in self.search.settings}
 
     @property
     def loosely_named(self) -> list[str]:
         """The settings whose word may not describe their images, which other words fit better."""
-        return [setting.name for setting in self._search.settings if setting.loosely_named]
+        return [setting.name for setting in self.search.settings if setting.loosely_named]
 
     @property
     def coinciding(self) -> list[str]:
         """The candidates that almost coincide with a group, and so only rename the gap."""
-        return list(self._search.coinciding)
+        return list(self.search.coinciding)
 
     @property
     def held_out(self) -> list[Any]:
         """The ids of the rows on which the settings were tested."""
-        return list(self._search.ids[self._search.held_out].tolist())
+        return list(self.search.ids[self.search.held_out].tolist())
 
     def members(self, setting: str) -> list[Any]:
         """The ids of a setting's rows, in both halves; for a score, from the highest down.
 
-        Parameters
-        ----------
-        setting : str
-            A name from ``table`` or ``equally_common``.
-
-        Returns
-        -------
-        list
-            Without a column of ids, the labels of the table's index.
-
-        Raises
-        ------
-        GapDecompError
-            If no such setting was found.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> found = gapdecomp.discover("correct ~ cooking | gender", df, candidates="outdoors")
-        >>> len(found.members("outdoors"))
-        135
+        Without a column of ids, they are the labels of the table's index.
         """
-        known = {found.name: found for found in self._search.settings}
+        known = {found.name: found for found in self.search.settings}
         name = resolve(setting, known) if isinstance(setting, str) else None
         if name not in known:
             raise GapDecompError(
                 f"{quoted(setting)} is not among the settings found "
                 f"({listing(known, 15) or 'there are none'})." + suggestion(str(setting), known)
             )
-        return list(self._search.ids[known[name].members].tolist())
+        return list(self.search.ids[known[name].members].tolist())
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
         """A row per tested setting, whose ``estimate`` is its contribution.
 
-        Parameters
-        ----------
-        level : float
-            The confidence level.
-
-        Returns
-        -------
-        DataFrame
-            The usual columns, and ``confirmed``. ``statistic`` is the weaker of the two factors' t
-            statistics, with the contribution's sign. ``p_value`` and the interval are those of
-            ``table``.
-
-        Raises
-        ------
-        GapDecompError
-            If ``level`` is not between 0 and 1.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> found = gapdecomp.discover("correct ~ cooking | gender", df, candidates="outdoors")
-        >>> found.tidy().set_index("term")["estimate"].round(2).to_dict()
-        {'outdoors': -0.08}
+        ``statistic`` is the weaker of the two factors' t statistics, with the contribution's sign.
+        ``p_value``, the interval and ``confirmed`` are those of ``table``.
         """
-        settings = self._search.carried
+        settings = self.search.carried
         table = settings_table(settings, level)
-        weaker = [s.factors.tidy()["statistic"].abs().min(skipna=False) for s in settings]
+        weaker = [np.abs(s.factors.statistics).min() for s in settings]
         return self.estimates.tidy(level=level).assign(
             statistic=np.copysign(weaker, table["contribution"]),
             **table[["p_value", *_INTERVAL, "confirmed"]],
         )
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw each setting's contribution beside the whole gap.
-
-        Parameters
-        ----------
-        ax : matplotlib Axes, optional
-            By default, a new figure.
-
-        Returns
-        -------
-        matplotlib Axes
-
-        Raises
-        ------
-        GapDecompError
-            If ``ax`` is text.
-
-        Examples
-        --------
-        >>> import gapdecomp
-        >>> df = gapdecomp.datasets.simulate_cooking(5000)
-        >>> found = gapdecomp.discover("correct ~ cooking | gender", df, candidates="outdoors")
-        >>> ax = found.plot()
-        """
-        return draw_settings(self._search, self.origin.among, plots.axes(ax))
+        """Draw each tested setting's contribution and shares, beside the whole gap."""
+        ax, search = plots.axes(ax), self.search
+        lines = [[search.gap.values[0], *np.ravel(search.gap.intervals(0.95))]]
+        lines += [[s.contribution, *s.interval(0.95)] for s in search.carried]
+        table = pd.DataFrame(lines, columns=["estimate", *_INTERVAL]) * (
+            100 if search.binary else 1
+        )
+        labels = [
+            f"{s.name} ({s.share_focal:.1%}, {s.share_reference:.1%})" for s in search.carried
+        ]
+        colours = [plots.BLUE if s.confirmed else "0.65" for s in search.carried]
+        plots.forest(ax, table, ["the whole gap", *labels], ["black", *colours])
+        title = "No setting was tested"
+        if search.carried:
+            title = "Settings, with their shares of {1} and of {0}".format(*search.contrast.labels)
+            for colour, text in ((plots.BLUE, "confirmed"), ("0.65", "not confirmed")):
+                if colour in colours:
+                    ax.plot([], [], color=colour, marker="o", label=text)
+            plots.legend(ax)
+        axis = f"gap in {search.outcome} among {self.origin.among}, {search.contrast.gap}"
+        return plots.label(ax, title, f"{axis}{', in points' * search.binary} (95% intervals)")
 
     def _equally_common(self, level: float) -> pd.DataFrame:
-        table = settings_table(self._search.equally_common, level)
+        table = settings_table(self.search.equally_common, level)
         return table.drop(columns=["p_value", "confirmed"])
 
     def _brief(self, level: float) -> list[Block]:
-        blocks: list[Block] = [
-            Findings(wording.sentences(self._search, level, int(not self.origin.marks_errors)))
-        ]
-        if self._search.carried:
-            table = settings_table(self._search.carried, level)
-            shown = table.drop(columns=["outcome_inside", "outcome_outside"])
-            blocks.insert(0, Table("", shown))
-        return blocks
+        said = Findings(list(wording.sentences(self.search, level, self.origin.marks_errors)))
+        table = settings_table(self.search.carried, level)
+        shown = Table("", table.drop(columns=["outcome_inside", "outcome_outside"]))
+        return [shown, said] if len(table) else [said]
 
     def _details(self, level: float) -> list[Table]:
-        search = self._search
+        search = self.search
         tables = [Table("Settings", settings_table(search.carried, level))]
         if search.equally_common:
             tables.append(Table("Equally common settings", self._equally_common(level)))

@@ -4,27 +4,22 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gapdecomp import limits
-from gapdecomp._remarks import Remarks
 from gapdecomp._typing import Array, PathLike
+from gapdecomp.diagnostics import Diagnostics, note
 from gapdecomp.embed.loading import load
 from gapdecomp.embed.prompts import Prompter, default_cache
 from gapdecomp.errors import DataError, GapDecompError, ModelError, quoted
+from gapdecomp.inputs import vectors
 from gapdecomp.inputs.files.content import decode, read_bytes
 from gapdecomp.inputs.rows import Rows
-from gapdecomp.inputs.vectors import (
-    BY_POSITION,
-    Embeddings,
-    check_same_model,
-    match_vectors,
-    unit_rows,
-    vector_rows,
-)
+from gapdecomp.inputs.vectors import Embeddings, unit_rows
 
 DEFAULT = Path(__file__).with_name("vocabulary.txt")
 TEMPLATE = "a photo of {}"
@@ -39,22 +34,17 @@ def read_words(path: PathLike) -> list[str]:
     return [line for line in lines if line and not line.startswith("#")]
 
 
-def refuse_path(embeddings: Any) -> None:
-    if isinstance(embeddings, str | os.PathLike):
-        raise GapDecompError("embeddings must be vectors. Open a store with gapdecomp.embed.load.")
-
-
 def word_vectors(
-    embeddings: Any, vocabulary: Any, encoder: Any, progress: bool, remarks: Remarks
-) -> tuple[list[str], Array]:
+    embeddings: Any, vocabulary: Any, encoder: Any, progress: bool
+) -> tuple[list[str], Array, Diagnostics]:
     """The vocabulary's names, and a unit vector for each from the model of ``embeddings``."""
     if vocabulary is None:
         vocabulary = DEFAULT
     if isinstance(vocabulary, str | os.PathLike):
         vocabulary = _open(Path(vocabulary))
     if isinstance(vocabulary, Embeddings):
-        _check_ready_made(embeddings, vocabulary, remarks)
-        return vocabulary.ids.tolist(), unit_rows(vocabulary.vectors, vocabulary.ids)
+        found = _check_ready_made(embeddings, vocabulary)
+        return vocabulary.ids.tolist(), unit_rows(vocabulary.vectors, vocabulary.ids), found
     prompts = _prompts(vocabulary)
     if not isinstance(embeddings, Embeddings):
         raise ModelError(
@@ -62,8 +52,8 @@ def word_vectors(
             "embeddings as Embeddings, or the vocabulary as Embeddings of texts."
         )
     prompter = Prompter(embeddings, encoder, cache=default_cache(), progress=progress)
-    names, vectors = prompter.prototypes(prompts)
-    return list(map(str, names)), vectors
+    names, words = prompter.prototypes(prompts)
+    return list(map(str, names)), words, ()
 
 
 def _open(path: Path) -> list[str] | Embeddings:
@@ -94,23 +84,25 @@ def _prompts(vocabulary: Any) -> Mapping[str, Any]:
     return {word: TEMPLATE.format(word) for word in words}
 
 
-def _check_ready_made(embeddings: Any, vocabulary: Embeddings, remarks: Remarks) -> None:
+def _check_ready_made(embeddings: Any, vocabulary: Embeddings) -> Diagnostics:
     if not len(vocabulary):
         raise DataError("The vocabulary is empty.")
     if vocabulary.info.get("modality") == "image":
         raise DataError("The vocabulary holds vectors of images. Give it vectors of texts.")
-    if vocabulary.info.get(BY_POSITION) or all(map(str.isdecimal, vocabulary.ids)):
+    if vocabulary.info.get(vectors.BY_POSITION) or all(map(str.isdecimal, vocabulary.ids)):
         raise DataError(
             "The vocabulary's ids are numbers, so its settings would have no names. Embed the "
             "words with their names as ids: encoder.texts(words, ids=words)."
         )
     if isinstance(embeddings, Embeddings):
-        check_same_model(embeddings, vocabulary)
-    if getattr(embeddings, "model", None) is None or vocabulary.model is None:
-        remarks.note(
-            "The images' vectors and the vocabulary's do not both record their model. The names "
-            "of settings mean something only if one model made both."
-        )
+        vectors.check_same_model(embeddings, vocabulary)
+        if embeddings.model is not None and vocabulary.model is not None:
+            return ()
+    wording = (
+        "The images' vectors and the vocabulary's do not both record their model. The names of "
+        "settings mean something only if one model made both."
+    )
+    return (note("unrecorded_model", wording),)
 
 
 def contrasted(words: Array) -> Array:
@@ -130,15 +122,15 @@ def contrasted(words: Array) -> Array:
 def word_scores(rows: Rows, embeddings: Any, words: Array) -> Array:
     """A row of scores for each word: its product with each image's unit vector."""
     if isinstance(embeddings, Embeddings):
-        vectors = embeddings.vectors
-        at = vector_rows(embeddings, rows.frame, rows.positions, rows.id)
+        images = embeddings.vectors
+        at = vectors.vector_rows(embeddings, rows.frame, rows.positions, rows.id)
         labels = embeddings.ids[at]
     else:
-        vectors, _ = match_vectors(embeddings, rows.frame, rows.id, "embeddings")
+        images, _ = vectors.match_vectors(embeddings, rows.frame, rows.id, "embeddings")
         at = labels = rows.positions
-    if vectors.shape[1] != words.shape[1]:
+    if images.shape[1] != words.shape[1]:
         raise ModelError(
-            f"The images have {vectors.shape[1]} dimensions and the vocabulary {words.shape[1]}, "
+            f"The images have {images.shape[1]} dimensions and the vocabulary {words.shape[1]}, "
             "so they come from different models."
         )
     words = words.astype(np.float32)
@@ -146,5 +138,28 @@ def word_scores(rows: Rows, embeddings: Any, words: Array) -> Array:
     scores = np.empty((len(words), len(at)), np.float32)
     for start in range(0, len(at), _STRIP):
         strip = slice(start, start + _STRIP)
-        scores[:, strip] = words @ unit_rows(vectors[at[strip]], labels[strip], np.float32).T
+        scores[:, strip] = words @ unit_rows(images[at[strip]], labels[strip], np.float32).T
     return scores
+
+
+@dataclass(frozen=True, eq=False)
+class WordRule:
+    """A word's vector, as contrasted with its vocabulary, and the model that it belongs to."""
+
+    vector: Array
+    model: str | None
+    info: dict[str, Any]
+
+    @classmethod
+    def of(cls, vector: Array, embeddings: Any) -> WordRule:
+        if not isinstance(embeddings, Embeddings):
+            return cls(vector, None, {})
+        return cls(vector, embeddings.model, vectors.fingerprint(embeddings))
+
+    def scores(self, rows: Rows, embeddings: Any, captions: Any) -> Array:
+        if embeddings is None:
+            raise GapDecompError("It is scored on vectors, so give those images' embeddings.")
+        if isinstance(embeddings, Embeddings):
+            vectors.check_same_model(self, embeddings)
+            vectors.check_same_repair(self, embeddings)
+        return np.asarray(word_scores(rows, embeddings, self.vector[None])[0])

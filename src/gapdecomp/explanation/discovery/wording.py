@@ -1,116 +1,116 @@
-"""What a search found, in plain sentences."""
+"""What a search found, in plain sentences. ``explain`` words its settings with these too."""
 
 from __future__ import annotations
+
+from collections.abc import Iterator
 
 from gapdecomp.errors import listing, quoted
 from gapdecomp.explanation.discovery.candidates import VOCABULARY
 from gapdecomp.explanation.discovery.findings import FoundSetting, SettingSearch
 
+NOT_A_CAUSE = "A setting goes with the outcome, and need not cause it."
+NOT_RULED_OUT = "That does not rule out a setting that is rare, weak, or not among the candidates."
 
-def sentences(search: SettingSearch, level: float, correct_value: int = 1) -> list[str]:
+
+def sentences(search: SettingSearch, level: float, marks_errors: bool) -> Iterator[str]:
     """The gap, each confirmed setting, and then what is listed apart."""
-    said = [_gap(search, level)]
+    [gap], ([low], [high]) = search.gap.values, search.gap.intervals(level)
+    shown = low * high > 0
+    yield (
+        f"On the held-out rows, the gap in {search.outcome} ({search.contrast.gap}) is "
+        f"{_amount(search, gap)} ({_span(search, low, high, level)})"
+        f"{'' if shown else ', so no gap is shown'}."
+    )
     for setting in search.confirmed:
-        said.append(confirmed_sentence(search, setting, level))
+        yield confirmed(search, setting, level, gap if shown else 0) + synonyms(setting)
     if not search.confirmed:
-        said.append(
+        yield (
             "Nothing was confirmed: on the held-out rows, no setting was shown both to differ "
-            f"between the groups and to change {search.outcome}. That does not rule out a setting "
-            "that is rare, weak, or not among the candidates."
+            f"between the groups and to change {search.outcome}. {NOT_RULED_OUT}"
         )
     elif doubtful := [s.name for s in search.carried if not (s.confirmed or s.equally_common)]:
-        said.append(f"Also tested, and not confirmed: {listing(doubtful)}.")
-    said += [common_sentence(search, s, correct_value) for s in search.equally_common]
+        yield f"Also tested, and not confirmed: {listing(doubtful)}."
+    yield from equally_common(search, marks_errors)
     if search.coinciding:
-        said.append(
+        yield (
             f"Almost coincides with a group: {listing(search.coinciding)}. Such a setting renames "
             "the gap and does not explain it."
         )
     if search.confirmed:
-        said.append(_caveat(search))
-    return said
+        yield NOT_A_CAUSE
+    if any(setting.source == VOCABULARY for setting in search.confirmed):
+        yield (
+            "A word names the images that the model scores highest for it: look at members() "
+            "before you rely on the name."
+        )
 
 
-def confirmed_sentence(search: SettingSearch, setting: FoundSetting, level: float) -> str:
-    low, high = setting.interval(level)
-    gap = search.gap.tidy(level=level).iloc[0]
-    shown = gap["conf_low"] * gap["conf_high"] > 0
-    against = shown and gap["estimate"] * setting.contribution < 0
+def confirmed(
+    search: SettingSearch, setting: FoundSetting, level: float, gap: float, which: str = "the gap"
+) -> str:
+    """A setting's part of the whole ``gap``, which is 0 if even its direction is unknown."""
+    part = setting.contribution
+    sign = -1 if gap and part < 0 else 1
+    low, high = sorted(sign * end for end in setting.interval(level))
+    amount = _amount(search, sign * part)
+    if not gap:
+        role = f"adds {amount} to {which}"
+    elif part * gap < 0:
+        role = f"offsets {amount} of {which}"
+    else:
+        role = f"accounts for {amount} of {which}"
+        role += ", which is more than all of it" if abs(part) > abs(gap) else ""
     text = (
-        f"{quoted(setting.name)} is confirmed: it contributes "
-        f"{_amount(search, setting.contribution)} to the gap ({_span(search, low, high, level)})"
-        f"{', and so works against it' if against else ''}. It holds {_shares(search, setting)}, "
-        f"and within groups {_effect(search, setting)}."
+        f"The setting {quoted(setting.name)} {role} ({_span(search, low, high, level)}). It holds "
+        f"{_shares(search, setting)}. Given the group and any other settings found, "
+        f"{_effect(search, setting)}."
     )
     if setting.renames_group:
         text += " But it almost coincides with a group, so it may only rename the gap."
     elif min(setting.share_focal, setting.share_reference) == 0:
         text += " Only one group has it, so its effect is known for that group alone."
-    return text + _on_the_name(setting)
+    return text + _doubt(setting)
 
 
-def common_sentence(search: SettingSearch, setting: FoundSetting, correct_value: int) -> str:
-    kind = "matters"
-    reading = ""
-    if search.binary:
-        kind = "is hard" if (setting.effect < 0) == (correct_value == 1) else "is easy"
-        reading = f", reading {search.outcome} = {correct_value} as a right answer"
-    return (
-        f"{quoted(setting.name)} {kind} for everyone{reading}: within groups "
-        f"{_effect(search, setting)}. It is not shown to be commoner in either group "
-        f"({_shares(search, setting)}), so it is not shown to contribute to the gap."
-        f"{_on_the_name(setting)}"
-    )
-
-
-def _gap(search: SettingSearch, level: float) -> str:
-    gap = search.gap.tidy(level=level).iloc[0]
-    reference, focal = search.contrast.labels
-    text = (
-        f"On the held-out rows, the gap in {search.outcome} ({focal} - {reference}) is "
-        f"{_amount(search, gap['estimate'])} "
-        f"({_span(search, gap['conf_low'], gap['conf_high'], level)})"
-    )
-    return text + ("." if gap["conf_low"] * gap["conf_high"] > 0 else ", so no gap is shown.")
-
-
-def _caveat(search: SettingSearch) -> str:
-    text = "A setting goes with the outcome, and need not cause it."
-    if any(setting.source == VOCABULARY for setting in search.confirmed):
-        text += (
-            " A word names the images that the model scores highest for it: look at members() "
-            "before you rely on the name."
+def equally_common(search: SettingSearch, marks_errors: bool) -> Iterator[str]:
+    for setting in search.equally_common:
+        kind = "matters for everyone"
+        if search.binary:
+            kind = f"is {'hard' if (setting.effect > 0) == marks_errors else 'easy'} for everyone"
+            kind += f", reading {search.outcome} = {int(not marks_errors)} as a right answer"
+        yield (
+            f"{quoted(setting.name)} {kind}: within groups {_effect(search, setting)}. It is not "
+            f"shown to be commoner in either group ({_shares(search, setting)}), so it is not "
+            f"shown to contribute to the gap.{synonyms(setting)}{_doubt(setting)}"
         )
-    return text
+
+
+def synonyms(setting: FoundSetting) -> str:
+    return f" Nearly the same images: {listing(setting.synonyms)}." if setting.synonyms else ""
+
+
+def _doubt(setting: FoundSetting) -> str:
+    text = " Do not trust the name: many other words fit most of these images better."
+    return text if setting.loosely_named else ""
 
 
 def _effect(search: SettingSearch, setting: FoundSetting) -> str:
-    size = _amount(search, abs(setting.effect)).removeprefix("+")
+    size = _amount(search, abs(setting.effect))
     return f"{search.outcome} is {size} {'lower' if setting.effect < 0 else 'higher'} inside it"
 
 
 def _shares(search: SettingSearch, setting: FoundSetting) -> str:
     reference, focal = search.contrast.labels
     return (
-        f"{setting.share_focal:.1%} of the rows of {focal} and {setting.share_reference:.1%} of "
-        f"those of {reference}"
+        f"{setting.share_focal:.1%} of those images for {focal} and "
+        f"{setting.share_reference:.1%} for {reference}"
     )
 
 
-def _on_the_name(setting: FoundSetting) -> str:
-    text = f" Nearly the same images: {listing(setting.synonyms)}." if setting.synonyms else ""
-    if setting.loosely_named:
-        text += " Do not trust the name: many other words fit most of these images better."
-    return text
-
-
-def _number(search: SettingSearch, value: float) -> str:
-    return f"{100 * value:+.1f}" if search.binary else f"{value:+.3g}"
-
-
 def _amount(search: SettingSearch, value: float) -> str:
-    return _number(search, value) + (" points" if search.binary else "")
+    return f"{100 * value:.1f} points" if search.binary else f"{value:.3g}"
 
 
 def _span(search: SettingSearch, low: float, high: float, level: float) -> str:
-    return f"{100 * level:g}% interval {_number(search, low)} to {_number(search, high)}"
+    ends = f"{100 * low:.1f} to {100 * high:.1f}" if search.binary else f"{low:.3g} to {high:.3g}"
+    return f"{100 * level:g}% interval {ends}"

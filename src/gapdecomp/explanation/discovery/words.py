@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError, quoted
+from gapdecomp.errors import DataError, GapDecompError, quoted
 from gapdecomp.inputs.frames import check_aligned, column, fold
+from gapdecomp.inputs.rows import Rows
 
 _WORD = re.compile(r"[^\W\d_]+")
 # All the lists are model-written. The first of a pair shows what a group is; the second is then
@@ -80,20 +81,20 @@ class LeftOut:
         return bool(stems) and any(stems <= phrase for phrase in self.phrases)
 
 
-def read_captions(frame: pd.DataFrame, captions: Any, positions: Array) -> list[str]:
-    """The text of some rows. A row's several captions are joined; one with none is empty."""
+def read_captions(rows: Rows, captions: Any) -> list[str]:
+    """Each row's text. A row's several captions are joined; one with none is empty."""
     if isinstance(captions, str):
-        captions = column(frame, captions)
+        captions = column(rows.frame, captions)
     if isinstance(captions, Mapping) or not hasattr(captions, "__len__"):
         raise DataError(
             f"captions must be a column's name or one text per row, not {type(captions).__name__}."
         )
-    check_aligned(captions, frame, "captions")
+    check_aligned(captions, rows.frame, "captions")
     cells = list(captions)
-    texts = [_text(cells[position]) for position in positions]
+    texts = [_text(cells[position]) for position in rows.positions]
     if not any(map(_WORD.search, texts)):
         raise DataError(
-            f"The captions hold no words (the first is {quoted(cells[positions[0]])}). Give "
+            f"The captions hold no words (the first is {quoted(cells[rows.positions[0]])}). Give "
             "columns of numbers as candidates."
         )
     return texts
@@ -105,8 +106,8 @@ def _text(cell: Any) -> str:
     return "" if pd.isna(cell) else str(cell).strip()
 
 
-def caption_words(texts: list[str]) -> dict[str, Array]:
-    """The texts that have each word. A plural joins its singular, under the commoner spelling."""
+def caption_words(texts: list[str]) -> Iterator[tuple[str, frozenset[str], Array]]:
+    """Each word's commonest spelling, all its spellings, and its texts. A plural is a spelling."""
     found: dict[str, list[int]] = {}
     for row, text in enumerate(texts):
         for word in set(tokens(text)) - _FILLERS:
@@ -114,12 +115,9 @@ def caption_words(texts: list[str]) -> dict[str, Array]:
     forms: dict[str, list[str]] = {}
     for word in sorted(found):
         forms.setdefault(_singular(word, found), []).append(word)
-    return {
-        max(words, key=lambda word: len(found[word])): np.unique(
-            np.concatenate([found[word] for word in words])
-        )
-        for words in forms.values()
-    }
+    for words in forms.values():
+        members = np.unique(np.concatenate([found[word] for word in words]))
+        yield max(words, key=lambda word: len(found[word])), frozenset(words), members
 
 
 def _singular(word: str, known: Mapping[str, Any]) -> str:
@@ -127,3 +125,19 @@ def _singular(word: str, known: Mapping[str, Any]) -> str:
         if (shorter := re.sub(ending, "", word)) != word and shorter in known:
             return shorter
     return word
+
+
+@dataclass(frozen=True)
+class CaptionRule:
+    """The spellings that counted as one word, and the column of captions if it was named."""
+
+    spellings: frozenset[str]
+    column: str | None
+
+    def scores(self, rows: Rows, embeddings: Any, captions: Any) -> Array:
+        source = self.column if captions is None else captions
+        if source is None:
+            raise GapDecompError("It is a word of the captions, so give those images' captions.")
+        texts = read_captions(rows, source)
+        found = [not self.spellings.isdisjoint(tokens(text)) for text in texts]
+        return np.where([bool(text) for text in texts], found, np.nan)
