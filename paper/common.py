@@ -42,7 +42,7 @@ def parser(description):
 
 def run_script(main):
     """Run a script so that a warning, or a mistake in the input, is one line."""
-    warnings.simplefilter("ignore", gapdecomp.UnmatchedKeywordWarning)
+    warnings.simplefilter("ignore", gapdecomp.errors.UnmatchedKeywordWarning)
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         main()

@@ -14,16 +14,7 @@ from helpers import ROOT
 import gapdecomp
 
 SOURCE = Path(gapdecomp.__file__).parent
-BASICS = {
-    "errors",
-    "diagnostics",
-    "_remarks",
-    "limits",
-    "_typing",
-    "_files",
-    "_progress",
-    "__version__",
-}
+BASICS = {"errors", "diagnostics", "limits", "_typing", "_files", "_progress", "__version__"}
 CORE = {"inputs", "inference", "results"}
 ALLOWED = {
     "inputs": set(),

@@ -11,7 +11,7 @@ from gapdecomp import diagnostics
 
 def test_a_warning_carries_its_code_and_values():
     df = table().assign(site=lambda df: df.index % 12)
-    with pytest.warns(gapdecomp.SmallSampleWarning) as issued:
+    with pytest.warns(gapdecomp.errors.SmallSampleWarning) as issued:
         result = gapdecomp.decompose("y ~ d | g", df, cluster="site")
     for found in (result.warnings, [pickle.loads(pickle.dumps(w.message)) for w in issued]):
         assert {warning.code: warning.values for warning in found}["few_clusters"]["count"] == 12
@@ -26,9 +26,11 @@ def test_users_text_is_never_a_format_string():
 
 def test_many_parts_warn_once_for_each_code():
     def thin(rows):
-        return diagnostics.warning(gapdecomp.SmallSampleWarning, "thin", "{rows} rows.", rows=rows)
+        return diagnostics.warning(
+            gapdecomp.errors.SmallSampleWarning, "thin", "{rows} rows.", rows=rows
+        )
 
-    other = diagnostics.warning(gapdecomp.SmallSampleWarning, "other", "Else.")
+    other = diagnostics.warning(gapdecomp.errors.SmallSampleWarning, "other", "Else.")
     parts = {"a": [thin(3)], "b": [thin(4), other, diagnostics.note("said", "A note.")]}
     assert [str(one) for one in diagnostics.once_of_each(parts, "theirs")] == [
         "For a: 3 rows. Likewise for 'b': see theirs.",

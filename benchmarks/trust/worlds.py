@@ -11,7 +11,7 @@ import gapdecomp
 
 FORMULA = "correct ~ d | g"
 # These say that the input was tidied, not that an interval may fail.
-TIDYING = (gapdecomp.DroppedRowsWarning, gapdecomp.DroppedCovariatesWarning)
+TIDYING = (gapdecomp.errors.DroppedRowsWarning, gapdecomp.errors.DroppedCovariatesWarning)
 
 
 class Run(NamedTuple):

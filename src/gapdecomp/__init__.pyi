@@ -14,21 +14,7 @@ from .decomposition.groups.api import decompose_groups
 from .decomposition.groups.result import GroupDecompositions, GroupSensitivities
 from .decomposition.result import ClassDecomposition, Decomposition
 from .decomposition.sensitivity.result import Sensitivity
-from .errors import (
-    BootstrapWarning,
-    DroppedCovariatesWarning,
-    DroppedRowsWarning,
-    GapDecompError,
-    GapDecompWarning,
-    ModelWarning,
-    OverlapWarning,
-    RecodedOutcomeWarning,
-    SkippedImagesWarning,
-    SmallSampleWarning,
-    TruncatedTextWarning,
-    UnmatchedKeywordWarning,
-    UnusedOptionWarning,
-)
+from .errors import GapDecompError, GapDecompWarning
 from .explanation.api import explain
 from .explanation.discovery.api import discover
 from .explanation.discovery.result import Discovery
@@ -60,15 +46,12 @@ from .training.supplements import supplement
 __version__: str
 __all__ = [
     "Audit",
-    "BootstrapWarning",
     "ClassDecomposition",
     "Comparison",
     "Construct",
     "Decomposition",
     "Discovery",
     "Dispersion",
-    "DroppedCovariatesWarning",
-    "DroppedRowsWarning",
     "ErasedShares",
     "Estimates",
     "Explanation",
@@ -79,11 +62,8 @@ __all__ = [
     "GroupDecompositions",
     "GroupSensitivities",
     "Mediation",
-    "ModelWarning",
-    "OverlapWarning",
     "Placebo",
     "RecallDecomposition",
-    "RecodedOutcomeWarning",
     "Regression",
     "Repair",
     "RepairComparison",
@@ -91,12 +71,7 @@ __all__ = [
     "ResultTable",
     "Screen",
     "Sensitivity",
-    "SkippedImagesWarning",
-    "SmallSampleWarning",
     "TrainingSets",
-    "TruncatedTextWarning",
-    "UnmatchedKeywordWarning",
-    "UnusedOptionWarning",
     "audit",
     "compare",
     "compare_repairs",

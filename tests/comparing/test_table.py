@@ -99,7 +99,7 @@ def test_what_could_be_misread_is_said():
     assert "(fixed): no sampling error" in said(table({"A": fit()}))
     assert "(fixed)" not in said(table({"A": A}))
     assert "opposite directions" in said(table({"A": A, "B": fit(focal=0)}))
-    with pytest.warns(gapdecomp.UnusedOptionWarning, match="Did you mean 'total'"):
+    with pytest.warns(gapdecomp.errors.UnusedOptionWarning, match="Did you mean 'total'"):
         table({"A": A}, labels={"totl": "Gap"})
 
 
@@ -110,7 +110,7 @@ def test_a_comparison_beside_its_fits_does_not_repeat_their_warnings():
 
 @pytest.mark.parametrize("suffix", [".txt", ".html", ".tex", ".json"])
 def test_saved_tables_keep_the_warnings_and_labels(tmp_path, suffix):
-    with pytest.warns(gapdecomp.DroppedRowsWarning, match="Mine: Dropped 3"):
+    with pytest.warns(gapdecomp.errors.DroppedRowsWarning, match="Mine: Dropped 3"):
         result = table({"Mine": WARNED, ODD: A}, labels={"total": ODD})
     path = tmp_path / f"t{suffix}"
     pickle.loads(pickle.dumps(result)).save(path)

@@ -44,7 +44,7 @@ def test_a_version_1_file_labels_by_every_rule():
         data["id"], np.array([[1, 0, 0.5], [0, 0.8, 0.6], [0, 0, 1], [0, 1, 0.1]]), "words"
     )
     encoder = WordEncoder(3, zip(["stove", "grill", "street"], np.eye(3), strict=True))
-    with pytest.warns(gapdecomp.UnmatchedKeywordWarning, match="no caption matches 'bake'"):
+    with pytest.warns(gapdecomp.errors.UnmatchedKeywordWarning, match="no caption matches 'bake'"):
         labels = label(
             data,
             VERSION_1,

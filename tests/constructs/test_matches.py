@@ -14,7 +14,7 @@ import gapdecomp
 from gapdecomp import Construct, GapDecompError, embed, label
 from gapdecomp.constructs.definition import Feature
 
-pytestmark = pytest.mark.filterwarnings("ignore::gapdecomp.UnmatchedKeywordWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::gapdecomp.errors.UnmatchedKeywordWarning")
 
 TOML = """format_version = 2
 name = "care"
@@ -129,7 +129,7 @@ def test_a_sample_is_seeded_and_can_hold_any_matches(files):
         label(data, "care.toml", captions="c", sample=0)
     with pytest.raises(GapDecompError, match="no column 'file'"):
         label(data, "care.toml", captions="c", sample=1, id="file")
-    with pytest.warns(gapdecomp.UnusedOptionWarning, match="rng"):
+    with pytest.warns(gapdecomp.errors.UnusedOptionWarning, match="rng"):
         label(data, "care.toml", captions="c", rng=1)
 
 

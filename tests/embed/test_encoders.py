@@ -67,7 +67,7 @@ def test_logits_are_the_models_own(tmp_path):
     np.testing.assert_allclose(
         ours[["logit_0", "logit_1"]], encoder.backend.module(**inputs).logits_per_image, atol=1e-3
     )
-    with pytest.warns(gapdecomp.TruncatedTextWarning, match="1 text"):
+    with pytest.warns(gapdecomp.errors.TruncatedTextWarning, match="1 text"):
         encoder.texts(["dog " * 63, "dog " * 64])
 
 
@@ -124,7 +124,7 @@ def test_open_clip_equals_the_direct_call(tmp_path):
             atol=1e-6,
         )
     assert not encoder.backend.module.training
-    with pytest.warns(gapdecomp.TruncatedTextWarning, match="1 text"):
+    with pytest.warns(gapdecomp.errors.TruncatedTextWarning, match="1 text"):
         encoder.texts(["dog " * 22, "dog " * 23])
 
 

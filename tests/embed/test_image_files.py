@@ -142,7 +142,7 @@ def test_bad_images_are_skipped_and_shift_no_row(tmp_path, monkeypatch):
     (folder / "inner/loop").symlink_to(folder)
     needs("PIL.Image").new("L", (200, 200)).save(folder / "huge.png")
     monkeypatch.setattr(limits, "IMAGE_PIXELS", 10_000)
-    with pytest.warns(gapdecomp.SkippedImagesWarning, match="Skipped 3"):
+    with pytest.warns(gapdecomp.errors.SkippedImagesWarning, match="Skipped 3"):
         encoder.images(folder, out=tmp_path / "store")
     stored = embed.load(tmp_path / "store")
     assert list(stored.ids) == list(expected.ids) == [f"inner/00{i}.png" for i in range(6)]

@@ -121,7 +121,7 @@ def test_bad_input_is_named():
         split(df, threshold={"z": 1})
     with pytest.raises(GapDecompError, match="cannot be 0"):
         split(df, bootstrap=0)
-    with pytest.warns(gapdecomp.DroppedRowsWarning, match="score of y: 10"):
+    with pytest.warns(gapdecomp.errors.DroppedRowsWarning, match="score of y: 10"):
         assert split(df.assign(score=df["score"].mask(df.index < 10))).nobs == 990
     with pytest.raises(IdentificationError, match="sets no threshold"):
         split(df[df["y"] == 1])

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from helpers import shared
 
-from gapdecomp import SmallSampleWarning, dispersion, embed
+from gapdecomp import dispersion, embed
+from gapdecomp.errors import SmallSampleWarning
 
 NAMES = [f"a{j}" for j in range(20)]
 

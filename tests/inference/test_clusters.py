@@ -6,7 +6,8 @@ import statsmodels.formula.api as smf
 from helpers import table
 from scipy import stats
 
-from gapdecomp import SmallSampleWarning, audit, decompose, mediate
+from gapdecomp import audit, decompose, mediate
+from gapdecomp.errors import SmallSampleWarning
 
 F = "y ~ d | g"
 

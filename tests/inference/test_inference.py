@@ -31,7 +31,7 @@ def test_intervals_equal_scipys_on_the_same_draws(interval):
     )
     keys = RowKeys(pd.RangeIndex(40), None, None, None)
     ours = Estimates.of_rows(
-        ["mean"], x.mean(keepdims=True), (x - x.mean())[None] / 40, keys, (1, np.inf)
+        ["mean"], x.mean(keepdims=True), (x - x.mean())[None] / 40, keys, np.inf
     )
     row = ours.with_draws(theirs.bootstrap_distribution[:, None], interval).tidy(level=0.9).iloc[0]
     assert (row.conf_low, row.conf_high) == pytest.approx(
@@ -102,7 +102,7 @@ def test_rounding_does_not_break_a_draws_tie_with_the_estimate_or_with_zero(inte
         np.array([0.2]),
         rng.normal(size=(1, 50)),
         RowKeys(pd.RangeIndex(50), None, None, None),
-        (1, np.inf),
+        np.inf,
     )
     tied, shifted = (estimates.with_draws(draws + error, interval).tidy() for error in (0, 1e-16))
     pd.testing.assert_frame_equal(tied, shifted, rtol=1e-9)

@@ -1,5 +1,7 @@
 """Simultaneous levels and joint tests against closed forms and statsmodels."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,8 +12,8 @@ from statsmodels.stats.multivariate import test_mvmean as hotelling
 
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.intervals import adjust_p_values
-from gapdecomp.inference.rare_events import Guarded, Proportion
-from gapdecomp.inference.simultaneous import Family, joint_test
+from gapdecomp.inference.rare_events import Guard, Proportion
+from gapdecomp.inference.simultaneous import Family
 
 
 def correlated(count, rho):
@@ -22,7 +24,8 @@ def correlated(count, rho):
 @pytest.mark.parametrize("count", [1, 2, 13])
 @pytest.mark.parametrize("rho", [0, 0.5, 0.9])
 def test_the_intervals_hold_together_by_dunnetts_integral(count, rho):
-    z = stats.norm.isf((1 - Family.of(correlated(count, rho)).level_of_each(0.95)) / 2)
+    _, high = Family(correlated(count, rho)).intervals(0.95)
+    z = high[0] / 2
 
     def inside(shared):
         ends = (np.array([-z, z]) - np.sqrt(rho) * shared) / np.sqrt(1 - rho)
@@ -32,25 +35,29 @@ def test_the_intervals_hold_together_by_dunnetts_integral(count, rho):
 
 
 def test_an_adjusted_p_value_is_the_level_at_which_the_interval_reaches_zero():
-    family = Family.of(correlated(6, 0.5))
+    at_zero = correlated(6, 0.5)
     for level in (0.5, 0.9, 0.99, 0.99999):
-        assert family.adjusted(1 - family.level_of_each(level)) == pytest.approx(1 - level)
+        _, reach = Family(at_zero).intervals(level)
+        moved = Family(replace(at_zero, values=reach))
+        assert moved.p_values == pytest.approx(1 - level)
 
 
 def test_with_clusters_the_joint_test_is_hotellings():
     values = np.random.default_rng(0).normal(0.3, size=(15, 4))
     means = Estimates(tuple("abcd"), values.mean(axis=0), np.cov(values.T) / 15, df=14)
-    assert joint_test(means)["p_value"] == pytest.approx(hotelling(values).pvalue)
+    assert Family(means).wald()["p_value"] == pytest.approx(hotelling(values).pvalue)
 
 
-@given(st.lists(st.floats(0, 1), min_size=1, max_size=12), st.sampled_from(["holm", "fdr_bh"]))
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=12), st.sampled_from(["holm", "bh"]))
 @settings(max_examples=8)
 def test_adjusted_p_values_are_statsmodels(p_values, method):
     found = adjust_p_values(np.array([np.nan, *p_values]), method)
-    np.testing.assert_allclose(found, [np.nan, *multipletests(p_values, method=method)[1]])
+    theirs = multipletests(p_values, method={"bh": "fdr_bh"}.get(method, method))[1]
+    np.testing.assert_allclose(found, [np.nan, *theirs])
 
 
 @pytest.mark.parametrize("value", [0.0, 1e-17, -1e-17])
 def test_a_gap_that_is_zero_but_for_rounding_keeps_its_error(value):
-    gap = Guarded(value, 0.03, np.inf, [Proportion(1, 0.95, 100), Proportion(-1, 0.95, 100)])
-    assert (gap.error_at_zero, gap.p_value) == (0.03, pytest.approx(1))
+    guard = Guard((Proportion(1, 0.95, 100), Proportion(-1, 0.95, 100)))
+    both = Estimates(("a", "b"), np.array([value, 0.06]), 0.03**2 * np.eye(2), guards={"a": guard})
+    assert Family(both).wald() == pytest.approx({"statistic": 4, "df": 2, "p_value": np.exp(-2)})

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gapdecomp
-from gapdecomp import SmallSampleWarning, UnusedOptionWarning, audit, decompose, mediate
+from gapdecomp import audit, decompose, mediate
+from gapdecomp.errors import SmallSampleWarning, UnusedOptionWarning
 from gapdecomp.inputs.rows import Group, Variable, prepare
 
 F = "y ~ d | g"

@@ -172,7 +172,9 @@ def chain(rng, n=1000, spread=0.0, interaction=0.0):
 
 def test_classical_errors_warn_of_unequal_variances():
     df = chain(np.random.default_rng(0), spread=2)
-    with pytest.warns(gapdecomp.ModelWarning, match="variance changes with x.*cov_type='HC3'"):
+    with pytest.warns(
+        gapdecomp.errors.ModelWarning, match="variance changes with x.*cov_type='HC3'"
+    ):
         mediate("y ~ x", df, mediator="m", bootstrap=0)
     assert not mediate("y ~ x", df, mediator="m", bootstrap=0, cov_type="HC3").warnings
     drawn = mediate("y ~ x", df, mediator="m", bootstrap=50)
@@ -182,7 +184,7 @@ def test_classical_errors_warn_of_unequal_variances():
 
 def test_an_interaction_is_named():
     df = chain(np.random.default_rng(0), interaction=0.6).assign(other=lambda df: df.index % 7)
-    with pytest.warns(gapdecomp.ModelWarning, match="slope of y on m changes with x"):
+    with pytest.warns(gapdecomp.errors.ModelWarning, match="slope of y on m changes with x"):
         mediate("y ~ x", df, mediator=["other", "m"], bootstrap=50)
 
 
@@ -190,8 +192,8 @@ def test_a_right_model_is_seldom_warned_of():
     rng = np.random.default_rng(0)
     results = [mediate("y ~ x", chain(rng, 60), mediator="m", bootstrap=0) for _ in range(100)]
     kinds = [{type(warning) for warning in result.warnings} for result in results]
-    assert sum(bool(found - {gapdecomp.SmallSampleWarning}) for found in kinds) <= 8
-    assert all(gapdecomp.SmallSampleWarning in found for found in kinds)
+    assert sum(bool(found - {gapdecomp.errors.SmallSampleWarning}) for found in kinds) <= 8
+    assert all(gapdecomp.errors.SmallSampleWarning in found for found in kinds)
 
 
 @pytest.mark.parametrize("interaction", [False, True])

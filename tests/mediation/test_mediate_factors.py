@@ -21,7 +21,8 @@ from sites import (
     tables,
 )
 
-from gapdecomp import BootstrapWarning, mediate
+from gapdecomp import mediate
+from gapdecomp.errors import BootstrapWarning
 from gapdecomp.inference.bootstrap import Resampler
 
 

@@ -259,7 +259,7 @@ def test_the_two_values_of_x_are_stated(df):
     default = mediate("y ~ x", df, **options)
     assert "x from 19.5 to 20.5 (one unit around its mean" in said(default)
     assert_same(default, mediate("y ~ x", df, x_values=(19.5, 20.5), **options))
-    with pytest.warns(gapdecomp.OverlapWarning, match="comparing 0 with 1 extrapolates"):
+    with pytest.warns(gapdecomp.errors.OverlapWarning, match="comparing 0 with 1 extrapolates"):
         mediate("y ~ x", df, x_values=(0, 1), **options)
     named = mediate("y ~ place", df, focal="farm", reference="park", **options)
     assert "As place goes from park to farm, y changes by" in said(named)
@@ -329,14 +329,14 @@ def world(product=0.0, spread=1.0, n=3000, seed=0):
 @pytest.mark.parametrize("link", ["identity", "logit"])
 def test_an_ignored_interaction_points_to_the_option(link):
     options = {"mediator": "m", "link": link, "bootstrap": 0}
-    with pytest.warns(gapdecomp.ModelWarning, match="changes with x.*Set interaction=True"):
+    with pytest.warns(gapdecomp.errors.ModelWarning, match="changes with x.*Set interaction=True"):
         mediate("y ~ x", world(product=-0.8), **options)
     assert not mediate("y ~ x", world(product=-0.8), interaction=True, **options).warnings
 
 
 def test_a_mediator_of_the_wrong_shape_is_named_and_a_right_model_seldom():
     options = {"mediator": "m", "link": "logit", "bootstrap": 0}
-    with pytest.warns(gapdecomp.ModelWarning, match="residuals of m are not normal"):
+    with pytest.warns(gapdecomp.errors.ModelWarning, match="residuals of m are not normal"):
         mediate("y ~ x", world(spread=2), **options)
     results = [mediate("y ~ x", world(n=400, seed=seed), **options) for seed in range(50)]
     assert sum(bool(result.warnings) for result in results) <= 3

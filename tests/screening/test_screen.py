@@ -120,7 +120,9 @@ def test_no_gap_above_one_is_called_detectable():
 def test_the_decompositions_remarks_and_options_carry_over():
     df = table(1500).assign(e=lambda df: df.d, tell=lambda df: 4 * df.d + df.z)
     options = {"classes": ["d", "e"], "group": "g", "outcomes": "hit"}
-    with pytest.warns(gapdecomp.OverlapWarning, match="For d: Poor overlap.*Likewise for 'e'"):
+    with pytest.warns(
+        gapdecomp.errors.OverlapWarning, match="For d: Poor overlap.*Likewise for 'e'"
+    ):
         screen(df, covariates="tell", **options)
     assert "selection is zero by assumption" in screen(df, **options).summary()
     three = screen(df, covariates="x", untreated_outcome=1, **options).tidy()

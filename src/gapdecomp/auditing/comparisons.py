@@ -85,7 +85,7 @@ def difference(rows: Rows, y: Array, *, equal_var: bool) -> Estimates:
     value = one.mean() - zero.mean()
     influence = _on_difference(rows, y)
     if rows.clusters is not None:
-        return _estimate(name, value, influence, Clustering.of(rows).correction()[1])
+        return _estimate(name, value, influence, Clustering.of(rows).df())
     means = CompareMeans.from_data(one, zero)
     if equal_var:
         error, df = means.std_meandiff_pooledvar, len(y) - 2
@@ -120,7 +120,7 @@ def mann_whitney(rows: Rows, y: Array) -> Test:
         for own in (focal, ~focal):
             beaten[own] = (beaten[own] - stats.rankdata(y[own])) / (~own).sum()
         error = max(np.sqrt(_on_difference(rows, beaten).covariance().item()), 1e-150)
-        p_value = float(two_sided_p((share - 0.5) / error, Clustering.of(rows).correction()[1]))
+        p_value = float(two_sided_p((share - 0.5) / error, Clustering.of(rows).df()))
     return {"statistic": u, "p_value": p_value, "rank_biserial": 2 * share - 1}
 
 

@@ -25,12 +25,13 @@ from gapdecomp.decomposition.score import FOCAL, GAP, REFERENCE
 from gapdecomp.decomposition.wording import OUR_EXTENSION, assumed
 from gapdecomp.diagnostics import Diagnostic, distinct, note, warning
 from gapdecomp.errors import GapDecompError, UnusedOptionWarning, quoted
+from gapdecomp.inference.bootstrap import inference_fact
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.rare_events import Guard
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
-from gapdecomp.results.base import Contrasted, Inferred, inference_fact
+from gapdecomp.results.base import Contrasted, Inferred
 from gapdecomp.results.blocks import Block, Figure, Findings, Table
 from gapdecomp.results.groups import Parts
 

@@ -313,7 +313,7 @@ def _estimate(estimator: Estimator) -> tuple[list[Split], Estimates, Array]:
     between = np.nan_to_num(by_split - values)
     unshared = share * between.T @ between + outside @ outside.T
     weights = sample.spread(sample.weighted(1.0 * (split.counts > 0)))
-    _, df = sample.clustering.correction(weights)
+    df = sample.clustering.df(weights)
     estimates = Estimates.from_influence(names, values, influence, df, unshared)
     typed: Any = names
     size = np.abs(sample.outcome).max()

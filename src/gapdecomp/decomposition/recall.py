@@ -138,8 +138,8 @@ class _ClassImages:
         for name, arm in arms.items() if self.in_vectors.any() else ():
             found[f"{name}:vectors"] = self._of_vectors(arm, unseen, _BOTH @ lower)
         values, by_row = map(np.array, zip(*found.values(), strict=True))
-        correction = sample.clustering.correction(self.weights)
-        return Estimates.of_rows(list(found), values, by_row, sample.keys, correction)
+        df = sample.clustering.df(self.weights)
+        return Estimates.of_rows(list(found), values, by_row, sample.keys, df)
 
     def _shares(self, arm: int) -> Array:
         """By group, each row's share of its cell in one arm."""

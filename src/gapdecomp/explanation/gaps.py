@@ -153,7 +153,7 @@ def rate_gaps(by_model: Rates, groups: Sequence[int], versus: int) -> Iterator[G
         for measure, means in own.items():
             if measure.tested:
                 found = means.gaps(groups, versus)
-                for at in np.flatnonzero(~np.isnan(found.errors)):
+                for at in np.flatnonzero(~np.isnan(found.errors)).tolist():
                     yield Gap(model, groups[at], versus, measure, found.select([found.names[at]]))
 
 

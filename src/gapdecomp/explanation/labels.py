@@ -191,7 +191,7 @@ def _of_class_scores(frame: pd.DataFrame, scored: list[str], truth: Truth) -> di
         return {}
     known = _known(truth)
     models = {}
-    fitting = []
+    fitting: list[str] = []
     for pattern in scored:
         before, _, after = map(re.escape, pattern.partition("{}"))
         found = (re.fullmatch(f"{before}(.+){after}", str(name), re.I) for name in frame.columns)

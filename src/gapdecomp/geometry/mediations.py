@@ -16,7 +16,7 @@ from gapdecomp.errors import GapDecompError
 from gapdecomp.geometry.across import TWO_WAY, Across
 from gapdecomp.geometry.measures import CENTROIDS
 from gapdecomp.geometry.study import Study
-from gapdecomp.inference.bootstrap import Bootstrap, Resampler
+from gapdecomp.inference.bootstrap import Bootstrap, Resampler, inference_fact
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.jobs import stream
 from gapdecomp.inference.moments import as_matrix, by_name
@@ -32,7 +32,7 @@ from gapdecomp.mediation.linear import (
 )
 from gapdecomp.mediation.result import Mediation
 from gapdecomp.mediation.system import Chain, System, linear_system
-from gapdecomp.results.base import Estimated, inference_fact
+from gapdecomp.results.base import Estimated
 
 SCHEMES = {
     "attributes": (

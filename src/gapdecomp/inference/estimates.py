@@ -60,16 +60,9 @@ class Estimates:
 
     @classmethod
     def of_rows(
-        cls,
-        names: Sequence[str],
-        values: Array,
-        by_row: Array,
-        keys: RowKeys,
-        correction: tuple[float, float],
+        cls, names: Sequence[str], values: Array, by_row: Array, keys: RowKeys, df: float
     ) -> Estimates:
-        """From each row's influence, and a ``Clustering.correction``."""
-        factor, df = correction
-        return cls.from_influence(names, values, Influence.of_rows(by_row, keys).scaled(factor), df)
+        return cls.from_influence(names, values, Influence.of_rows(by_row, keys), df)
 
     @classmethod
     def stack(cls, parts: Mapping[str, Estimates]) -> Estimates:

@@ -103,36 +103,32 @@ def without_share(shares: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Clustering:
-    """Each row's cluster, if there are any, and which correction applies."""
+    """Each row's cluster, if there are any, and the jackknife's corrections for them."""
 
-    codes: Array | None
-    jackknife: bool
+    codes: Array | None = None
 
     @classmethod
     def of(cls, rows: Rows) -> Clustering:
-        return cls(rows.cluster_codes, rows.clusters is not None)
+        return cls(rows.cluster_codes)
 
-    def correction(self, weights: Array | None = None) -> tuple[float, float]:
-        """The factor on a covariance, and its degrees of freedom, under the rows' weights."""
+    def df(self, weights: Array | None = None) -> float:
+        """The degrees of freedom of a covariance, under the rows' weights."""
         if self.codes is None:
-            return 1.0, np.inf
+            return np.inf
         sizes = np.bincount(self.codes, weights)
         count = np.count_nonzero(sizes)
         if count < 3:
             raise DataError(f"There are only {count} cluster(s); clustered errors need at least 3.")
-        if self.jackknife:
-            return 1.0, max(1.0, round(effective_count(sizes)) - 2.0)
-        return count / (count - 2), float(count - 2)
+        return max(1.0, round(effective_count(sizes)) - 2.0)
 
     def covariance(self, values: Array, weights: Array | None = None) -> tuple[Array, float]:
         """The joint covariance of rows of influence values, and its degrees of freedom."""
-        factor, df = self.correction(weights)
         sums = by_cluster(values, self.codes)
-        return factor * sums @ sums.T, df
+        return sums @ sums.T, self.df(weights)
 
     def in_means(self, sets: Array, weights: Array | None = None) -> Array:
         """What multiplies each row's influence on the weighted mean of its own set of rows."""
-        if self.codes is None or not self.jackknife:
+        if self.codes is None:
             return np.ones(len(sets))
         sets = sets.astype(np.intp)
         pairs = self.codes * (sets.max() + 1) + sets
@@ -141,7 +137,7 @@ class Clustering:
 
     def in_regression(self, basis: Array, residuals: Array) -> Array:
         """Each row's residual from a fit without its cluster. ``basis`` has orthonormal columns."""
-        if self.codes is None or not self.jackknife:
+        if self.codes is None:
             return residuals
         order = np.argsort(self.codes, kind="stable")
         sizes = np.bincount(self.codes)[self.codes[order]]

@@ -8,15 +8,13 @@ squared half-width is raised to what Wilson's interval gives. For a difference, 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from gapdecomp._typing import Array
-from gapdecomp.diagnostics import FEW_ERRORS
-from gapdecomp.inference.intervals import critical_value, two_sided_p, wilson
+from gapdecomp.inference.intervals import critical_value, wilson
 
 MANY_EVENTS = 100  # of the rarer value, past which a rate's own standard error serves
 _FURTHEST = 12.0  # standard errors; smaller p-values are not told apart
@@ -77,71 +75,3 @@ class RareEvents:
             reaches = self.reach(special.ndtr(-z), -np.sign(values)) >= np.abs(values)
             short, beyond = np.where(reaches, short, z), np.where(reaches, z, beyond)
         return np.asarray(2 * special.ndtr(-short))
-
-
-@dataclass(frozen=True)
-class Guarded:
-    """An estimate with its error, and the rates within it."""
-
-    value: float
-    error: float
-    df: float
-    rates: Sequence[Proportion] = ()
-
-    def interval(self, level: float) -> tuple[float, float]:
-        tail = (1 - level) / 2
-        return self.value - self._reach(tail, -1), self.value + self._reach(tail, 1)
-
-    @property
-    def p_value(self) -> float:
-        """The level at which the interval just reaches zero."""
-        if not self.error and not self._rare:
-            return np.nan
-        if not self._rare or not self.value:
-            return float(two_sided_p(np.divide(self.value, self.error or 1), self.df))
-
-        def short_of_zero(z: float) -> float:
-            return abs(self.value) - self._reach(special.ndtr(-z), -np.sign(self.value))
-
-        if short_of_zero(_FURTHEST) > 0:
-            return float(2 * special.ndtr(-_FURTHEST))
-        return float(2 * special.ndtr(-optimize.brentq(short_of_zero, 0, _FURTHEST)))
-
-    @property
-    def error_at_zero(self) -> float:
-        """The standard error that would give that p-value."""
-        statistic = float(critical_value(self.df, self.p_value / 2)) if self._rare else 0.0
-        if statistic < 1e-6:  # zero but for rounding, which says nothing of the error
-            return self.error
-        return max(self.error, abs(self.value) / statistic)
-
-    @property
-    def scarce(self) -> Guarded:
-        """The same, guarded only against rates with hardly any events."""
-        return replace(self, rates=[r for r in self.rates if round(r.events) < FEW_ERRORS])
-
-    @property
-    def safe_error(self) -> float:
-        """For a symmetric interval: the error that spans the wider side of the 95% one.
-
-        Only a rate with hardly any events raises it.
-        """
-        scarce = self.scarce
-        if not scarce.rates or not self.error:
-            return self.error
-        reach = max(abs(end - self.value) for end in scarce.interval(0.95))
-        return reach / float(critical_value(self.df, 0.025))
-
-    @property
-    def _rare(self) -> list[Proportion]:
-        return [r for r in self.rates if r.events < MANY_EVENTS]
-
-    def _reach(self, tail: float, side: float) -> float:
-        critical = float(critical_value(self.df, tail))
-        squared = (critical * self.error) ** 2
-        for coefficient, value, size in self._rare:
-            ends = wilson(np.array(value), np.array(size), self.df, tail)
-            distance = float(ends[int(side * coefficient > 0)]) - value
-            shortfall = distance**2 - critical**2 * value * (1 - value) / size
-            squared += coefficient**2 * max(0.0, shortfall)
-        return float(np.sqrt(squared))

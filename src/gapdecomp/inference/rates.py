@@ -155,7 +155,7 @@ def _linearised(rows: Rows, values: Array, among: Array) -> tuple[Array, Array, 
         means = np.bincount(group, weights * values[at], len(totals)) / totals
     influence = weights * (values[at] - means[group]) / totals[group]
     if rows.clusters is not None and len(at):
-        influence *= Clustering(rows.clusters.codes[at], True).in_means(group, weights)
+        influence *= Clustering(rows.clusters.codes[at]).in_means(group, weights)
     return at, weights, means, influence
 
 

@@ -39,7 +39,6 @@ def least_squares(
     *,
     weights: Array | None = None,
     clusters: Array | None = None,
-    jackknife: bool = True,
     absorption: Absorption = NOTHING,
 ) -> LeastSquares:
     """With ``clusters`` the errors are the cluster jackknife's, whatever ``cov_type``.
@@ -58,7 +57,7 @@ def least_squares(
     influence = spread = pulls * fit.wresid
     df = fit.df_resid
     if clusters is not None:
-        clustering = Clustering(clusters, jackknife)
+        clustering = Clustering(clusters)
         basis = linalg.orth(model.wexog)
         influence = pulls * absorption.without_clusters(clustering, basis, fit.wresid)
         covariance, df = clustering.covariance(influence, weights)

@@ -10,7 +10,7 @@ import numpy as np
 from gapdecomp._typing import Seed
 from gapdecomp.diagnostics import Diagnostics, distinct, issue, note, unused_options
 from gapdecomp.errors import DataError, GapDecompError, quoted
-from gapdecomp.inference.bootstrap import Bootstrap, Resampler
+from gapdecomp.inference.bootstrap import Bootstrap, Resampler, inference_fact
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.moments import by_name
 from gapdecomp.inputs import arguments
@@ -31,7 +31,6 @@ from gapdecomp.mediation.natural import Change
 from gapdecomp.mediation.natural_fit import NaturalModel
 from gapdecomp.mediation.result import Mediation
 from gapdecomp.mediation.system import Chain, linear_system
-from gapdecomp.results.base import inference_fact
 
 
 def mediate(

@@ -98,7 +98,7 @@ class LinearModel:
             self._slopes(system.coefficients)[0],
             system.influence(system.x, leave_out=leave_out),
             keys,
-            system.correction(leave_out=leave_out),
+            system.df(leave_out=leave_out),
         )
         if cov_type == "nonrobust":
             paths = replace(paths, covariance=self._classical_covariance())

@@ -122,7 +122,7 @@ class NaturalModel:
         system = self.system
         weights = system.weights
         leave_out = cov_type == "HC3"
-        correction = system.correction(leave_out=leave_out)
+        df = system.df(leave_out=leave_out)
         in_mean = weights / weights.sum() * system.clustering.in_means(np.zeros(len(rows)), weights)
         influence = system.influence(0, leave_out=leave_out)
         if self.effects.integrated:
@@ -132,7 +132,7 @@ class NaturalModel:
             influence = np.vstack([influence, squares * in_mean])
         (fitted,) = self.fitted
         keys = [str(position) for position in range(len(fitted))]
-        parameters = Estimates.of_rows(keys, fitted, influence, rows.keys, correction)
+        parameters = Estimates.of_rows(keys, fitted, influence, rows.keys, df)
 
         shares = self._shares(weights[None])
         names, values, jacobian = linearise(
@@ -140,7 +140,7 @@ class NaturalModel:
         )
         (by_profile,) = as_matrix(self.effects.by_profile(fitted[None]))
         by_row = jacobian @ influence + (by_profile[:, self.profile] - values[:, None]) * in_mean
-        effects = Estimates.of_rows(names, values, by_row, rows.keys, correction)
+        effects = Estimates.of_rows(names, values, by_row, rows.keys, df)
         terms = effects.derive(with_proportion, jackknife=rows.clusters is not None)
         return terms, StepSlopes(
             self._step_labels(), parameters.without_rows().derive(self._slopes)

@@ -21,7 +21,7 @@ from gapdecomp.inputs.rows import Rows, Variable
 
 _CERTAIN = 1e-7  # a row predicted this closely says nothing more about a logit's slopes
 _LEAST_VARIANCE = 1e-12
-_UNCLUSTERED = Clustering(None, False)
+_UNCLUSTERED = Clustering()
 
 
 @dataclass(frozen=True)
@@ -211,11 +211,11 @@ class System:
             parts.append(part)
         return np.vstack(parts)
 
-    def correction(self, *, leave_out: bool) -> tuple[float, float]:
-        """The factor on a covariance from ``influence``, and its degrees of freedom."""
+    def df(self, *, leave_out: bool) -> float:
+        """The degrees of freedom of a covariance from ``influence``."""
         if leave_out:
-            return 1.0, float(len(self.matrix) - self.size)
-        return self.clustering.correction(self.weights)
+            return float(len(self.matrix) - self.size)
+        return self.clustering.df(self.weights)
 
 
 def _determined(logit: Logit, weights: Array, coefficients: Array) -> Array:

@@ -62,7 +62,7 @@ class ClassScorer:
         student = critical_value(np.maximum(np.array(clusters) - 1, 1), 0.025)
         student /= critical_value(np.inf, 0.025)
         # Few or unequal clusters raise each row's influence on its cell.
-        self._inflation = Clustering(units, True).in_means(cells) * student[cells]
+        self._inflation = Clustering(units).in_means(cells) * student[cells]
         self._baseline = np.bincount(cells, baseline == cells % 2) / self.sizes
 
     def __call__(

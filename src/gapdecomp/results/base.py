@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from gapdecomp._files import write_text
@@ -240,15 +239,3 @@ class Estimated(Inferred, Contrasted):
     def estimates(self) -> Estimates:
         """The terms of ``tidy()``. Those of two results can be subtracted and stacked."""
         return self._estimates
-
-
-def inference_fact(estimates: Estimates, analytic: str, scheme: str, clustered: str | None) -> str:
-    """The summary's line on how errors and intervals were computed."""
-    if estimates.draws is None:
-        finite = np.ndim(estimates.df) == 0 and np.isfinite(estimates.df)
-        how = analytic + (f", t({estimates.df:g})" if finite else "")
-    else:
-        how = f"{scheme}, {len(estimates.draws):,} draws, {estimates.interval} intervals"
-        if estimates.interval != "normal":
-            how += f" (no p-value can be under {2 / (len(estimates.draws) + 1):.2g})"
-    return how + (f"; {clustered}" if clustered else "")

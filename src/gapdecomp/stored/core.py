@@ -12,9 +12,9 @@ from gapdecomp.diagnostics import COLUMN_READ, Diagnostics, note, warning
 from gapdecomp.inference.absorption import Factors
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.extremes import Bracketed
-from gapdecomp.inference.influence import Clustering, Influence
+from gapdecomp.inference.influence import Influence
 from gapdecomp.inference.intervals import Draws
-from gapdecomp.inference.rare_events import Guarded, Proportion
+from gapdecomp.inference.rare_events import Proportion
 from gapdecomp.inputs.coding import all_numbers
 from gapdecomp.inputs.groups import Contrast, Crossing
 from gapdecomp.inputs.ids import Labels, RowKeys
@@ -142,7 +142,7 @@ def _warning(cls: type) -> Converter:
 CONVERTERS: dict[str, Converter] = {
     **{name: _warning(cls) for name, cls in _WARNINGS.items()},
     **by_name(Contrast, Crossing, RowKeys),
-    **by_name(Bracketed, Clustering, Factors, Guarded, Influence),
+    **by_name(Bracketed, Factors, Influence),
     **by_name(blocks.Cautions, blocks.Facts, blocks.Findings, blocks.Heading, blocks.Table),
     **by_name(blocks.Thumbnails, blocks.Tile),
     "Construct": same(Construct, unless=()),

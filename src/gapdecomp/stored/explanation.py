@@ -62,8 +62,8 @@ def _evidence(old: Record, discoveries: tuple[Discovery, ...]) -> Evidence:
 
     def change(own: Record) -> GapChange:
         moves = collect({"group": _estimate(own.in_group), "versus": _estimate(own.in_reference)})
-        about = (measure(own.kind), _estimate(own.estimate), own.first, own.before, moves)
-        return GapChange(*pair(own), *about)
+        estimate = _estimate(own.estimate)
+        return GapChange(*pair(own), measure(own.kind), estimate, own.first, own.before, moves)
 
     gaps = {own: Gap(*pair(own), measure(own.kind), _estimate(own.estimate, 1)) for own in old.gaps}
     reasons = {m: note("stored", "{text}", text=why) for m, why in old.not_decomposed.items()}

@@ -28,7 +28,7 @@ from gapdecomp.stored.records import Converter, Record, same
 def _system(old: Record) -> System:
     height, width = old.matrix.shape
     weights = np.ones(height) if old.weights is None else old.weights
-    clustering = Clustering(old.clusters, old.clusters is not None)
+    clustering = Clustering(old.clusters)
     x = width - old.mediators - 2
     return System(old.matrix, x, old.mediators, weights, clustering, vars(old).get("factors"))
 

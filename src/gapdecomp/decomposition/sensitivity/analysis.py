@@ -147,9 +147,9 @@ def bias_means(
             means[key] = shares @ values
             line[rows] = influence(values, shares)
     by_row *= clustering.in_means(table.rows.group, table.weights)
-    correction = clustering.correction(table.weights)
+    df = clustering.df(table.weights)
     values, lines = np.array(list(means.values())), by_row.reshape(len(means), -1)
-    return Estimates.of_rows(list(means), values, lines, table.keys, correction), tuple(found)
+    return Estimates.of_rows(list(means), values, lines, table.keys, df), tuple(found)
 
 
 def _impossible(names: Names, group: int, estimate: float, least: float) -> Diagnostic:

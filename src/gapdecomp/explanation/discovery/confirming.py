@@ -47,7 +47,7 @@ def estimate_factors(rows: Rows, outcome: Array, members: Array) -> Estimates:
     names = [f"{kind}:{j}" for kind in ("effect", "difference") for j in range(len(members))]
     influence = Influence.of_rows(by_row, rows.keys)
     added = np.diag(np.maximum(variances - np.diag(influence.covariance()), 0))
-    _, df = Clustering.of(rows).correction(rows.weights)
+    df = Clustering.of(rows).df(rows.weights)
     df = min(df, len(rows) - len(members) - 2.0)
     return Estimates.from_influence([GAP, *names], values, influence, df, added)
 
