@@ -43,6 +43,5 @@ nav:
       - parallel.md
       - limits.md
       - cdgd.md
-      - upgrading.md
       - validation.md
       - architecture.md

@@ -34,11 +34,9 @@ def agree(ours, theirs, tolerance):
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance)
 
 
-def versus(job, ours, peer, theirs, target, released=None):
+def versus(job, ours, peer, theirs, target):
     ratio = theirs / ours
     measured = f"{ours:.3g} s; {peer} {theirs:.3g} s: {ratio:.3g} times"
-    if released is not None:
-        measured += f" (0.1.0: {released:.3g} s)"
     return row(job, measured, f"{target:g} times", ratio >= target)
 
 

@@ -1,9 +1,8 @@
-"""Mediation and dispersion beside their peers, and the jobs that need the real data."""
+"""Mediation beside its peer, and the jobs that need the real data."""
 
-import numpy as np
 import pandas as pd
-from harness import agree, peak_bytes, row, timed, versus
-from waits import DATA, mediated, released
+from harness import agree, row, timed, versus
+from waits import DATA, mediated
 
 import gapdecomp
 
@@ -22,46 +21,7 @@ def mediation():
         1e-10,
     )
     title = "`mediate`, 1,000 draws, 5,000 rows"
-    yield versus(title, ours, "pingouin", theirs, 20, released("mediation", 7).seconds)
-
-
-def attributed(n, dimensions=512):
-    """Forty attributes, which from 5% to 50% of the images have."""
-    rng = np.random.default_rng(0)
-    x = rng.standard_normal((n, dimensions), dtype=np.float32) + 1
-    table = pd.DataFrame(rng.random((n, 40)) < np.linspace(0.05, 0.5, 40)).add_prefix("a")
-    return x, table.assign(g=rng.integers(2, size=n))
-
-
-def table_of(x, table):
-    return gapdecomp.dispersion(x, table, group="g", attributes=table.columns.drop("g")).table
-
-
-def _all_pairs(x, table):
-    x = x / np.linalg.norm(x, axis=1, keepdims=True)
-    gaps = []
-    for name in table.columns.drop("g"):
-        cells = [x[table[name] & (table["g"] == g)] for g in (0, 1)]
-        reference, focal = [(c @ c.T)[np.triu_indices(len(c), 1)].mean(dtype=float) for c in cells]
-        gaps.append(focal - reference)
-    return gaps
-
-
-def similarity():
-    small = attributed(20_000)
-    ours, table = timed(lambda: table_of(*small), 7)
-    theirs, gaps = timed(lambda: _all_pairs(*small), 1)
-    agree(table["similarity_gap"], gaps, 1e-6)
-    yield versus("`dispersion`, 20,000 by 512, 40 attributes", ours, "all pairs", theirs, 100)
-    x, large = attributed(200_000)
-    seconds, _ = timed(lambda: table_of(x, large))
-    peak = (peak_bytes(lambda: table_of(x, large)) + x.nbytes) / 1e9
-    yield row(
-        "`dispersion`, 200,000 images",
-        f"{seconds:.2f} s, {peak:.2f} GB with the input",
-        "under 2 GB",
-        peak < 2,
-    )
+    yield versus(title, ours, "pingouin", theirs, 20)
 
 
 def leaderboard():

@@ -4,8 +4,8 @@ import zlib
 from typing import ClassVar
 
 import numpy as np
+import pandas as pd
 from harness import peak_bytes, row, timed
-from others import attributed, table_of
 from waits import FORMULA, mediated, simulate
 
 import gapdecomp
@@ -22,6 +22,18 @@ class HashEncoder:
             np.random.default_rng(zlib.crc32(text.encode())).normal(size=64) for text in texts
         ]
         return gapdecomp.embed.Embeddings(ids, np.array(vectors), self.model)
+
+
+def attributed(n, dimensions):
+    """Forty attributes, which from 5% to 50% of the images have."""
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((n, dimensions), dtype=np.float32) + 1
+    table = pd.DataFrame(rng.random((n, 40)) < np.linspace(0.05, 0.5, 40)).add_prefix("a")
+    return x, table.assign(g=rng.integers(2, size=n))
+
+
+def table_of(x, table):
+    return gapdecomp.dispersion(x, table, group="g", attributes=table.columns.drop("g")).table
 
 
 def jobs(n):

@@ -1,4 +1,4 @@
-"""Measure gapdecomp beside its first release and its peers, on the same data and threads."""
+"""Measure gapdecomp beside its last release and its peers, on the same data and threads."""
 
 import argparse
 import warnings
@@ -17,7 +17,6 @@ JOBS = {
         decomposition.cross_fitted,
         decomposition.full_size,
         others.mediation,
-        others.similarity,
         others.leaderboard,
         scaling.scaling,
         embedding.embedding,

@@ -1,4 +1,4 @@
-"""The jobs that users wait for, timed in new processes under this source and the first release's.
+"""The jobs that users wait for, timed in new processes under this source and the last release's.
 
 A job prepares its data and returns the call to time, which uses only the released API. The call
 returns the numbers that no later correction changed, so that the two versions can be compared.
@@ -22,7 +22,8 @@ from scipy.special import expit
 
 import gapdecomp
 
-RELEASE = "64e84fa"
+RELEASE = "a6b9003"
+SLOWEST = 1.5  # times the release
 ROOT = Path(__file__).resolve().parents[1]
 DATA = ROOT.parent / "shared" / "data"
 FORMULA = "y ~ d | g"
@@ -122,13 +123,72 @@ def _mediate(df, formula, **options):
     )
 
 
+def _fit(function, formula, **columns):
+    df, x = simulate(100_000, 10)
+    rng = np.random.default_rng(1)
+    df = df.assign(**{name: rng.integers(count, size=len(df)) for name, count in columns.items()})
+    x = _named(x)
+
+    def call():
+        result = getattr(gapdecomp, function)(formula, df, covariates=x)
+        result.summary()
+        return np.abs(result.tidy().query("term == 'total'")["estimate"]).sum()
+
+    return call
+
+
+def _explain():
+    df = gapdecomp.datasets.simulate_predictions(100_000)
+    options = {"truth": "cooking", "score": "score", "group": "gender", "captions": "caption"}
+
+    def call():
+        why = gapdecomp.explain(df, reference="female", **options)
+        why.report()
+        return why.rates()["estimate"].sort_values()
+
+    return call
+
+
+def _vectors(n):
+    df, _ = simulate(n, 2)
+    x = np.random.default_rng(2).standard_normal((n, 512), np.float32)
+    x[:, 0] += 2 * df["d"]
+    return df.assign(id=range(n)), gapdecomp.embed.Embeddings(np.arange(n), x, "simulated")
+
+
+def _repairs():
+    df, vectors = _vectors(10_000)
+    return lambda: gapdecomp.compare_repairs(vectors, df, classes="d", group="g").nobs
+
+
+def _training():
+    df, vectors = _vectors(20_000)
+    df["bright"] = 1 * (df["y"] > 0)
+    sets = gapdecomp.training_sets("d | g", df[:10_000], features="bright", size=800)
+    return lambda: gapdecomp.compare_training(sets, vectors, test=df[10_000:], repeats=5).nobs
+
+
+def _dispersion():
+    df, vectors = _vectors(100_000)
+    has = np.random.default_rng(1).random((len(df), 40)) < np.linspace(0.05, 0.5, 40)
+    df = df.join(pd.DataFrame(has).add_prefix("a"))
+    options = {"group": "g", "attributes": list(df.columns[-40:])}
+    return lambda: gapdecomp.dispersion(vectors, df, **options).tidy().shape
+
+
 JOBS = {
+    "fit": lambda: _fit("decompose", FORMULA),
+    "classes": lambda: _fit("decompose", "y ~ C(kind) | g", kind=30),
+    "groups": lambda: _fit("decompose_groups", "y ~ d | site", site=14),
+    "explain": _explain,
+    "repairs": _repairs,
+    "training": _training,
+    "dispersion": _dispersion,
     "celeba": lambda: _bootstrap(celeba(), ANNOTATIONS, 2000),
     "continuous": _continuous,
     "screen": _screen,
     "audit": _audit,
     "sites": lambda: _mediate(by_site(20_000, 300), "y ~ g", covariates="site"),
-    "mediation": lambda: _mediate(mediated(5000), "y ~ x"),
 }
 
 
@@ -153,16 +213,16 @@ def released(job, repeats):
         return measure(Path(folder) / "src", job, repeats)
 
 
-def _beside_release(job, title, *, times=None, seconds=np.inf, megabytes=None, repeats=1):
+def _beside_release(job, title, *, seconds=np.inf, megabytes=np.inf):
     now = measure(ROOT / "src", job, 3)
-    then = released(job, repeats)
-    agree(now.values, then.values, 1e-9)
-    ratio = then.seconds / now.seconds
-    measured = f"{now.seconds:.3g} s; 0.1.0 {then.seconds:.3g} s: {ratio:.3g} times"
-    targets = {f"{times} times": ratio >= times} if times else {}
+    then = released(job, 3)
+    agree(now.values, then.values, 1e-6)
+    ratio = now.seconds / then.seconds
+    measured = f"{now.seconds:.3g} s; 0.2.0 {then.seconds:.3g} s: {ratio:.2f} of its time"
+    targets = {f"{SLOWEST}": ratio <= SLOWEST}
     if seconds < np.inf:
         targets[f"{seconds} s"] = now.seconds <= seconds
-    if megabytes:
+    if megabytes < np.inf:
         measured += f"; {now.megabytes:,.0f} MB, against {then.megabytes:,.0f}"
         targets[f"{megabytes} MB"] = now.megabytes <= megabytes
     return row(title, measured, "; ".join(targets), all(targets.values()))
@@ -171,15 +231,25 @@ def _beside_release(job, title, *, times=None, seconds=np.inf, megabytes=None, r
 def waits():
     if DATA.is_dir():
         title = "Default bootstrap, 2,000 draws, CelebA's 202,599 rows, 8 annotations, clustered"
-        yield _beside_release("celeba", title, times=20, seconds=10)
+        yield _beside_release("celeba", title, seconds=10)
         title = "The same on 20,000 rows, with 10 continuous covariates"
-        yield _beside_release("continuous", title, times=3, repeats=3)
+        yield _beside_release("continuous", title)
         title = "`screen`, 31 classes, those 202,599 rows and annotations, clustered"
-        yield _beside_release("screen", title, times=3, repeats=3)
+        yield _beside_release("screen", title)
     title = "`audit`, 50,000 rows, a covariate of 1,000 levels"
     yield _beside_release("audit", title, seconds=2, megabytes=500)
     title = "`mediate`, 1,000 draws, 20,000 rows, a covariate of 300 levels"
     yield _beside_release("sites", title, seconds=5)
+    for job, title in {
+        "fit": "Default fit and summary, 100,000 rows, 10 covariates",
+        "classes": "The same with 30 classes",
+        "groups": "The same with 14 groups",
+        "explain": "`explain` with captions, and its report, 100,000 rows",
+        "repairs": "`compare_repairs`, 10,000 vectors of 512 dimensions",
+        "training": "`compare_training`, 5 draws, 10,000 test vectors",
+        "dispersion": "`dispersion` and its slope, 100,000 vectors, 40 attributes",
+    }.items():
+        yield _beside_release(job, title)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
-"""A MkDocs hook that spells out the links to ``paper/``, which is not part of the site."""
+"""A MkDocs hook that spells out the links to files outside the site, such as ``paper/``."""
 
 import re
 
-LINK = re.compile(r"\[([^]]+)\]\(\.\./(paper/[^)]+)\)")
+LINK = re.compile(r"\[([^]]+)\]\(\.\./([^)]+)\)")
 
 
 def on_page_markdown(markdown, **_):

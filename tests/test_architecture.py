@@ -42,7 +42,7 @@ ENTRY_POINTS = {
     for module in (gapdecomp, gapdecomp.retrieval)
     for name in module.__all__
     if inspect.isfunction(getattr(module, name))
-} - {"load"}  # which runs no analysis, and shares its name with embed.load
+} - {"load", "write_table"}  # which run no analysis
 ROW_STEPS = {
     "two_groups",
     "locate",

@@ -122,7 +122,9 @@ def test_the_reference_lists_every_public_function_and_class():
 
 
 @pytest.mark.parametrize(
-    "page", [*MANUAL, *sorted(ROOT.glob("paper/**/*.md"))], ids=lambda p: str(p.relative_to(ROOT))
+    "page",
+    [*MANUAL, ROOT / "CHANGELOG.md", *sorted(ROOT.glob("paper/**/*.md"))],
+    ids=lambda p: str(p.relative_to(ROOT)),
 )
 def test_links_lead_somewhere_and_images_are_described(page):
     for image, text, path, anchor in LINK.findall(prose(page)):
@@ -151,8 +153,7 @@ def test_every_flag_that_the_manual_names_exists():
             flags.update(option.opts, option.secondary_opts)
     for page in MANUAL:
         named = set(re.findall(r"`(--[a-z-]+)", prose(page)))
-        gone = {"--subtypes"} if page.name == "upgrading.md" else set()
-        assert named - flags == gone, page.name
+        assert named <= flags, page.name
 
 
 def test_the_table_of_limits_is_the_codes():

@@ -1,8 +1,16 @@
 """One table has one recall gap in every analysis, and a new rate reaches every output."""
 
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import ROOT
 
 import gapdecomp
 
@@ -35,7 +43,10 @@ def test_one_recall_gap(size, recalls, options):
     df = photos(size, recalls)
     split = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="light", **options)
     why = gapdecomp.explain(df, truth="cooking", prediction="said", group="gender", **options)
-    found = [row(split.among_treated(), term="total"), row(why.gaps(), rate="recall")]
+    found = [
+        row(split.among_treated(), term="total"),
+        row(why.gaps(simultaneous=False), rate="recall"),
+    ]
     cooks = df[df["cooking"] == 1]
     if "weights" not in options:
         audit = gapdecomp.audit("correct | gender", cooks, **options)
@@ -49,3 +60,45 @@ def test_one_recall_gap(size, recalls, options):
     )
     assert found[0][0] == pytest.approx(male - female)
     np.testing.assert_allclose(found, [found[0]] * len(found), rtol=1e-9)
+
+
+WITH_SPECIFICITY = """
+import warnings
+import numpy as np
+import gapdecomp as gd
+
+warnings.simplefilter("ignore")
+df, vectors = gd.datasets.simulate_cooking(3000, vectors=True)
+df["said"] = df["cooking"].where(df["correct"] == 1, 1 - df["cooking"])
+fit = gd.decompose("correct ~ cooking | gender", df)
+other = gd.decompose("correct ~ cooking | gender", df.assign(correct=df["correct"].values[::-1]))
+why = gd.explain(df, truth="cooking", prediction="said", group="gender")
+sets = gd.training_sets("cooking | gender", df[:2000], features="kitchen", size=100)
+results = [
+    fit,
+    why,
+    gd.decompose_groups("correct ~ cooking | gender * kitchen", df),
+    gd.compare({"a": fit, "b": other}),
+    gd.compare_training(sets, vectors, test=df[2000:], repeats=2),
+    gd.compare_repairs(vectors, df, classes="cooking", group="gender"),
+]
+for result in results:
+    assert "specificity" in result.report(), type(result)
+expected = df[df["cooking"] == 0].groupby("gender")["correct"].mean()
+for result in (fit, why):
+    found = result.rates().query("rate == 'specificity'").set_index("group")["estimate"]
+    np.testing.assert_allclose(found[expected.index], expected)
+"""
+
+
+@pytest.mark.slow
+def test_the_manuals_edit_adds_a_rate_to_every_output(tmp_path):
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    old, new = ("".join(re.findall(rf"^\{sign}(\w.*\n)", page, re.M)) for sign in "-+")
+    copy = shutil.copytree(Path(gapdecomp.__file__).parent, tmp_path / "gapdecomp")
+    rates = copy / "inference" / "rates.py"
+    rates.write_text(rates.read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
+    command = [sys.executable, "-c", WITH_SPECIFICITY]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr

@@ -153,7 +153,8 @@ def planted(before, after, *, errors=False):
     [
         ((0.6, 0.9), (0.8, 0.9), "narrowed", False, "no clear change for g=0"),
         ((0.6, 0.9), (0.6, 0.7), "narrowed", True, "This is levelling down: the group that was"),
-        ((0.9, 0.6), (0.8, 0.7), "narrowed", True, "partly levelling down"),
+        ((0.9, 0.6), (0.75, 0.7), "narrowed", True, "lost more than the other gained"),
+        ((0.9, 0.6), (0.85, 0.8), "narrowed", False, "fell by 0.05 for g=1"),
         ((0.6, 0.9), (0.5, 0.6), "narrowed", True, "Both groups are worse off"),
         ((0.8, 0.9), (0.6, 0.9), "widened", False, "widened, from"),
         ((0.801, 0.8), (0.6, 0.8), "widened", False, "widened, from"),

@@ -132,7 +132,7 @@ def test_word_holds_the_same_cells():
     assert header == ["", "Mine", ODD]
     assert rows[0][0].strip() == ODD
     assert [row[1:] for row in rows] == [[c.lstrip("+") for c in row[1:]] for row in cells(result)]
-    assert document.paragraphs[-1].text.startswith("Warning: Mine: Dropped 3")
+    assert document.paragraphs[-1].text.startswith("Warning: For Mine: Dropped 3")
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")

@@ -160,7 +160,7 @@ def test_a_thin_group_is_listed_and_the_others_go_on():
     df = DF.assign(g=DF["g"].mask((DF.index < 40) & ((DF["d"] == 1) | (DF.index < 9)), "rare"))
     result = decompose_groups(F, df)
     assert list(result.skipped["group"]) == ["rare"]
-    assert "without d (min_cell is 10)" in result.skipped["reason"][0]
+    assert "without d, and needs 10" in result.skipped["reason"][0]
     assert "rare is left out" in said(result)
     assert result.nobs == (df["g"] != "rare").sum()
     pd.testing.assert_frame_equal(result.tidy(), decompose_groups(F, df[df["g"] != "rare"]).tidy())

@@ -191,7 +191,7 @@ def test_groups_that_mean_nothing_are_not_narrowed_even_by_a_constant():
         ((0.9, 0.9, 0.9, 0.9), True, False, "new"),
         ((0.9, 0.6, 0.9, 0.6), True, True, None),  # the second group was brought down
         ((0.75, 0.75, 0.75, 0.75), True, True, None),  # the worst cell gains, at a cost to the rest
-        ((0.86, 0.86, 0.86, 0.86), True, True, "new"),  # the first gains more than the second loses
+        ((0.86, 0.86, 0.86, 0.86), True, False, "new"),  # the first gains more than the other loses
         ((0.83, 0.97, 0.83, 0.97), True, False, "new"),  # the second group's threshold only moved
         ((0.5, 0.5, 0.5, 0.5), True, True, None),  # a coin
         ((0.7, 0.9, 0.9, 0.9), False, False, "new"),  # the gap moved to the false alarms

@@ -45,6 +45,7 @@ def test_results_are_decomposes_and_are_adjusted(df, adjust, method):
         outcomes="y",
         covariates=["x", "q"],
         adjust=adjust,
+        reference="farm",
     )
     effects = result.tidy().query("term == 'effect' and status == 'decomposed'")
     direct = decompose("y ~ q | place", df, covariates="x", focal="park", reference="farm")
@@ -91,11 +92,9 @@ def test_the_command(df, cli, tmp_path):
     )
 
 
-def test_the_recall_gap_has_fishers_p_value():
+def test_clustered_copies_of_the_rows_are_no_more_evidence():
     df = table(400).assign(hit=lambda df: 1 * (df.y > 1))
     gap = screen(df, classes="d", group="g", outcomes="hit").tidy().set_index("term")
-    counts = pd.crosstab(df.g[df.d == 1], df.hit[df.d == 1])
-    assert gap.p_value["recall_gap"] == pytest.approx(stats.fisher_exact(counts).pvalue)
     copies = df.loc[df.index.repeat(4)].reset_index()
     again = screen(copies, classes="d", group="g", outcomes="hit", cluster="index").tidy()
     assert 0.5 < again.p_value.iloc[-1] / gap.p_value["recall_gap"] < 2

@@ -74,12 +74,12 @@ class Changes:
         return cls(own.map(Estimates.without_rows), with_first(-1).guarded(ranges), with_first(1))
 
     @property
-    def later(self) -> Parts[Change]:
+    def later(self) -> Parts[ModelChange]:
         names = self.own.first.names
         found = {}
         for at, (model, after) in list(enumerate(self.own.fitted.items()))[1:]:
             own = {f"{at}: {name}": name for name in names}
-            found[model] = Change(
+            found[model] = ModelChange(
                 self.own.first, after, self.joint.select(own), self.sums.select(own)
             )
         return Parts(self.own.columns, found)
@@ -95,7 +95,7 @@ class Changes:
         return self.later.stack(lambda one: one.difference.select(names).tidy(level=level))
 
 
-class Change(NamedTuple):
+class ModelChange(NamedTuple):
     """One model's quantities beside the first model's."""
 
     before: Estimates
@@ -184,7 +184,7 @@ def judge(changes: Changes, measure: GroupMeasure, alpha: float) -> Iterator[Ver
 
 
 def few_disagreements(
-    pair: str, first: Fit, change: Change, measures: Sequence[GroupMeasure]
+    pair: str, first: Fit, change: ModelChange, measures: Sequence[GroupMeasure]
 ) -> Iterator[Diagnostic]:
     """A paired change rests on the rows where two models disagree, as McNemar's test does.
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from gapdecomp.comparing.changes import (
-    Change,
     Changes,
     GroupMeasure,
+    ModelChange,
     Verdict,
     few_disagreements,
     judge,
@@ -120,7 +120,7 @@ class FitComparison(Inferred, Contrasted):
         labels = (*self._contrast.labels, "difference")
         keys = {measure.key(side): measure.name for measure in self._measures for side in _SIDES}
 
-        def view(change: Change) -> pd.DataFrame:
+        def view(change: ModelChange) -> pd.DataFrame:
             before, after, difference, _ = (own.select(keys) for own in change)
             table = difference.tidy(level=level).assign(before=before.values, after=after.values)
             table.insert(0, "group", [labels[side] for side in _SIDES] * len(self._measures))

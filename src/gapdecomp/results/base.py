@@ -94,7 +94,8 @@ class Result:
         return latex.render([facts, self._cautions, Table("", self.tidy(level=level))])
 
     def to_json(self, *, level: float = 0.95) -> str:
-        """``tidy()`` under ``"terms"``, with the other tables, the notes and the warnings."""
+        """``tidy()`` under ``"terms"``, with the other tables and the summary's words."""
+        notes = notes_in(self.diagnosed)
         content = {
             "title": self._title,
             "nobs": self.nobs,
@@ -102,7 +103,8 @@ class Result:
             "facts": self._facts,
             "terms": to_records(self.tidy(level=level)),
             "tables": {table.heading: to_records(table.frame) for table in self._details(level)},
-            "notes": notes_in(self.diagnosed),
+            "sentences": [one for one in self.summary(level=level).sentences if one not in notes],
+            "notes": notes,
             "warnings": self._cautions.sentences,
         }
         return json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False, default=str)

@@ -231,8 +231,3 @@ def group_warnings(
             count=len(groups),
             groups=groups,
         )
-
-
-def by_group(tables: Mapping[Any, pd.DataFrame]) -> pd.DataFrame:
-    """Scaffolding, until explain takes ``Parts``."""
-    return Parts(("group",), tables).stack(lambda table: table)

@@ -204,10 +204,3 @@ def with_guards(fit: Fit) -> Estimates:
             rates["baseline"] = gap(UNTREATED, TREATED)
             rates["effect"] += gap(UNTREATED, TREATED, -share)
     return terms.guarded({term: Guard(own) for term, own in rates.items()})
-
-
-def join_pairs(request: Any, reference: Any, pairs: Any, remarks: Any) -> GroupDecompositions:
-    """Scaffolding, until explain takes ``decompose_each``."""
-    result = joined(request.rows, request.question, reference, pairs)
-    remarks.extend(result.diagnosed)
-    return result
