@@ -179,7 +179,7 @@ def awkward(n=4200):
 def test_draws_of_a_long_table_are_within_a_thousandth_of_an_error_of_exact(options, monkeypatch):
     options = {"formula": "y ~ d | g", "data": awkward(), "covariates": ["x", "z"]} | options
     drawn = decompose(**options, bootstrap=32).draws
-    monkeypatch.setattr(refits, "_FOR_DRAWS", 1e-16)
+    monkeypatch.setattr(refits, "_MANY_ROWS", np.inf)
     exact = decompose(**options, bootstrap=32).draws
     assert 0 < ((drawn - exact).abs() / exact.std()).max().max() < 1e-3
 

@@ -22,7 +22,7 @@ from gapdecomp.inputs import arguments
 INTERVALS = ("percentile", "basic", "normal", "bca")
 MAX_FAILED = 0.10
 _BLOCK_CELLS = 160_000
-_BATCH_DRAWS = 16
+_BATCH_DRAWS = 64
 _BATCH_CELLS = 2**22
 
 

@@ -49,9 +49,13 @@ class Design:
         return int(max(index.max() for index in self.index)) + 1
 
     @cached_property
+    def _upper(self) -> tuple[Array, ...]:
+        return np.triu_indices(self.matrix.shape[1])
+
+    @cached_property
     def _pairs(self) -> Array:
         """Products of every pair of columns, which make a batch of Gram matrices one product."""
-        first, second = np.triu_indices(self.matrix.shape[1])
+        first, second = self._upper
         return np.asarray(self.matrix.take(first, axis=1) * self.matrix.take(second, axis=1))
 
     @property
@@ -74,7 +78,7 @@ class Design:
         height, width = self.matrix.shape
         out = np.zeros((len(weights), width, width))
         if self.narrow and len(weights) >= MANY:
-            first, second = np.triu_indices(width)
+            first, second = self._upper
             out[:, first, second] = out[:, second, first] = weights[:, rows] @ self._pairs[rows]
             return out
         positions = np.arange(height)[rows]

@@ -43,7 +43,7 @@ class Logit:
     ) -> Logit:
         """Fit under one set of weights. The coefficients are NaN if it does not converge."""
         at = np.zeros((1, design.size)) if start is None else start[None]
-        gradient = partial(gradients, Folds(design), outcome, weights[None])
+        gradient = partial(gradients, Folds(design), outcome, weights[None].astype(float))
         steps = max(4, design.size // 25)  # which cost about as much as a new Hessian
         for _ in range(_HESSIANS):
             precondition = solver(hessian_at(design, weights, at[0]))
@@ -55,15 +55,19 @@ class Logit:
 
 
 def gradients(folds: Folds, outcome: Array, weights: Array, at: Array, models: Array) -> Array:
-    """Of some models' penalised losses, accurately even where probabilities near 0 or 1."""
+    """Of some models' penalised losses, accurately even where probabilities near 0 or 1.
+
+    The work on the rows is in the precision of the ``weights``.
+    """
     design = folds.design
     replicates, held_out = np.divmod(models, folds.count)
     out = np.zeros_like(at) if design.penalty is None else at @ design.penalty
     for rows, block, fold in folds.strips(len(models)):
         users = np.flatnonzero(held_out != fold)
         own = users[:, None], design.index[block]
-        x, signs = design.matrix[rows], 2.0 * outcome[rows] - 1
-        work = at[own] @ x.T
+        x = design.matrix[rows].astype(weights.dtype, copy=False)
+        signs = (2 * outcome[rows] - 1).astype(weights.dtype)
+        work = at[own].astype(weights.dtype) @ x.T
         work *= signs
         np.exp(work, out=work)
         work += 1
@@ -115,11 +119,14 @@ def minimise(
         last = decrement
         moving = rows = np.flatnonzero(~converged & np.isfinite(decrement))
         previous = gradient.copy()
+        # A convex loss rises by at most its slope at the end of the step. Far from the optimum,
+        # allowing a share of the decrement would let it rise without limit.
+        allowed = np.minimum(_OVERSHOOT * decrement, at.shape[1])
         for _ in range(_HALVINGS):
             if not len(rows):
                 break
             gradient[rows] = gradient_at(at[rows] + step[rows], rows)
-            rows = rows[~(_dot(step, gradient) <= _OVERSHOOT * decrement)[rows]]
+            rows = rows[~(_dot(step, gradient) <= allowed)[rows]]
             step[rows] /= 2
         at += step
         if not len(moving):

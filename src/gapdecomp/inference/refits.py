@@ -21,7 +21,7 @@ from gapdecomp.inference.logistic import (
 )
 
 _TOLERANCE = 1e-14
-_FOR_DRAWS = 1e-8
+_FOR_DRAWS = 1e-6
 _MANY_ROWS = 4096
 _STEPS = 60
 _SMALL = 48
@@ -38,14 +38,15 @@ class Refits:
         """Coefficients for each row of ``weights``, and within it each fold.
 
         All models descend together. Any that does not converge that way is fitted on its own.
-        Bootstrap draws of a long, penalised design stop within 1e-4 standard errors of the optimum.
+        Bootstrap draws of a long, penalised design stop within 1e-3 standard errors of the optimum.
+        Single precision is enough for that, and twice as quick.
         """
         design, outcome = self.logit.design, self.logit.outcome
         folds = folds or Folds(design)
-        gradient = partial(gradients, folds, outcome, weights)
         # Without a penalty, only a full descent shows whether a replicate is separated.
         drawn = len(weights) > 1 and len(outcome) > _MANY_ROWS and design.penalty is not None
-        tolerance = _FOR_DRAWS if drawn else _TOLERANCE
+        tolerance, precision = (_FOR_DRAWS, np.float32) if drawn else (_TOLERANCE, np.float64)
+        gradient = partial(gradients, folds, outcome, weights.astype(precision))
         with np.errstate(all="ignore"):
             start, precondition, moved = self._start(weights, folds)
             out, converged = minimise(gradient, start, precondition, _STEPS, tolerance, moved)

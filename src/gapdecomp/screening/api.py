@@ -251,7 +251,7 @@ class _Screener:
             "too_thin",
             "{group} has {fewest} image(s) {state} it, and needs {more} more"
             + (" (about {needed:,} images in all, at these rates)" if fewest else ""),
-            group=f"{rows.contrast.column}={rows.levels[group]}",
+            group=rows.contrast.labels[group],
             fewest=fewest,
             state="with" if arm == TREATED else "without",
             more=self.min_cell - fewest,

@@ -113,16 +113,16 @@ class GroupDecompositions(ByGroup[Decomposition]):
         ax = plots.axes(ax)
         table, names = self.tidy(), self._parts.first.fit.names
         order = list(table[table["term"] == "total"].sort_values("estimate")["group"])
-        title = "with simultaneous 95% intervals"
+        title = "and simultaneous 95% intervals"
         if kind == "components":
             plots.grouped_forest(ax, _estimated(table), "group", order, "term")
             plots.zero_line(ax)
-            title = f"The components by {names.treatment}, {title}"
+            title = f"Each group's components, with {names.treatment} as the class, {title}"
         else:
             own = table[table["term"] == kind].set_index("group").loc[order]
             clear = own["p_adjusted"] < 0.05
             plots.forest(ax, own, order, np.where(clear, plots.BLUE, "0.55"))
-            title = f"{kind}, {title}{'; blue where they exclude zero' if clear.any() else ''}"
+            title = f"{kind} {title}{'; blue where they exclude zero' if clear.any() else ''}"
         axis = f"gap in {names.outcome}: group \N{MINUS SIGN} {self.reference}"
         return plots.label(ax, title, axis)
 
