@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from real import ATTRIBUTES, SCORES
 from scipy import special
-from worlds import FORMULA, Run, World, hard_setting, judge, warned, zipf_sizes
+from worlds import FORMULA, Run, World, hard_setting, judge, zipf_sizes
 
 import gapdecomp
 
@@ -115,7 +115,9 @@ def _screened(rows, classes, rng):
     data = data.assign(**{f"correct_{name}": rng.random(4000) < 0.85 for name in classes})
     result = gapdecomp.screen(data, classes=classes, group="g", outcomes="correct_{}")
     gaps = result.tidy().query("term == 'recall_gap'")
-    return Run({"no recall gap reported": not (gaps["p_adjusted"] < 0.05).any()}, warned(result))
+    return Run(
+        {"no recall gap reported": not (gaps["p_adjusted"] < 0.05).any()}, len(result.warnings)
+    )
 
 
 def screened(real):
@@ -137,7 +139,7 @@ def _audited(count, rng):
     result = gapdecomp.audit("s | g", data, covariates="x", cluster="person", margin=0.5)
     run = judge(result, {"difference": 0.5, "adjusted_difference": 0.5})
     tost = result.tests.loc["tost", "p_value"]
-    return Run(run.covered | {"equivalence not declared": tost >= 0.05}, run.warned)
+    return Run(run.covered | {"equivalence not declared": tost >= 0.05}, run.warnings)
 
 
 def audited(_real, count):
@@ -189,15 +191,14 @@ def _moved(smiles, rng, selecting):
 
 
 def _scores(smiles, named, selecting, rng):
-    """Named columns are annotations. A false selection must then be said to rest on them."""
+    """Named columns are taken for annotations, which these are not."""
     data, scores = _moved(smiles, rng, selecting)
     if not named:
         result = gapdecomp.decompose(FORMULA, data, covariates=scores.to_numpy())
         return judge(result, {"selection": 0})
     data[list(scores)] = scores.to_numpy()
     result = gapdecomp.decompose(FORMULA, data, covariates=list(scores), rng=rng)
-    run = judge(result, {"selection": 0})
-    return run._replace(warned=run.warned or "Selection rests on" in result.summary())
+    return judge(result, {"selection": 0})
 
 
 def scores(real, named=False, selecting=0.0):
@@ -246,6 +247,65 @@ def large_step(real):
     return replace(step(real, 0.71), n=50_000)
 
 
+def thin_class(real):
+    """About ten of the reference group's 1,000 images have the class."""
+    world = linear_scores(real)
+    fewer = np.where(real.scores["g"], 1, 0.035)
+    return replace(world, covariates=FOUR, propensity=world.propensity * fewer, n=2000)
+
+
+def absent_in_a_tail(real):
+    """Women never have the class in the top eighth of a score, where it would be hard to see."""
+    rows = real.scores
+    tail = (rows["night"] > rows["night"].quantile(0.875)).to_numpy()
+    propensity = np.where(tail & (rows["g"] == 0), 0, 0.35)
+    return World(rows, [*FOUR, "night"], propensity, 0.9, 0.9 - 0.6 * tail)
+
+
+def step_in_a_difference(real):
+    index = real.scores[SCORES[4:8]] @ [2, -1, 1, -2]
+    return hard_setting(real.scores, SCORES[2:10], index < index.quantile(0.25))
+
+
+def nearly_perfect(real):
+    """Each cell has a handful of errors."""
+    world = additive(real, n=1500)
+    return replace(world, without=1 - (1 - world.without) / 8, having=1 - (1 - world.having) / 10)
+
+
+def _repeated(world, rng):
+    data = world.draw(rng, 1500).assign(id=range(1500))
+    data = data.loc[data.index.repeat(rng.integers(1, 6, 1500))].reset_index(drop=True)
+    return judge(world.fit(data, rng), world.truth)
+
+
+def repeated_ids(real):
+    return partial(_repeated, additive(real))
+
+
+def _weighted_clusters(world, rng):
+    data = world.clustered(rng, np.full(30, 1 / 30), 0.3)
+    weights = rng.lognormal(0, 0.7, 30)[data["person"]] * rng.lognormal(0, 0.7, len(data))
+    return judge(world.fit(data, rng, cluster="person", weights=weights), world.truth)
+
+
+def weighted_clusters(real):
+    return partial(_weighted_clusters, linear_scores(real))
+
+
+def _mediated_skewed(rng):
+    """The effect of x depends on a skewed mediator, and the errors are uneven and long-tailed."""
+    x = rng.integers(2, size=300)
+    m = 0.5 * x + (rng.exponential(size=300) - 1) * (1 + x)
+    y = 0.2 * x + (0.5 - 0.4 * x) * m + rng.standard_t(5, 300) * (1 + np.abs(m) / 2)
+    result = gapdecomp.mediate("y ~ x", pd.DataFrame({"x": x, "m": m, "y": y}), mediator="m")
+    return judge(result, {"indirect": 0.05, "direct": 0.2, "total": 0.25})
+
+
+def mediated_skewed(_real):
+    return _mediated_skewed
+
+
 EASY = {
     "Additive, 12 attributes": additive,
     "Linear, 12 scores": linear_scores,
@@ -261,12 +321,13 @@ KNOWN = {
     "Perfect recall": perfect_recall,
     "A step at the upper quartile": partial(step, quantile=0.75),
     "A step at the 68th percentile": partial(step, quantile=0.68),
-    "The same, `search=False`": partial(step, quantile=0.68, search=False),
     "Two interactions": interactions,
     "The class nearly absent in a setting": absent_in_a_setting,
     "60 Zipf clusters": partial(clusters, shares=zipf_sizes(60)),
     "200 Zipf clusters": partial(clusters, shares=zipf_sizes(200)),
     "60 Zipf clusters, bootstrap": partial(clusters, shares=zipf_sizes(60), bootstrap=200),
+    "12 clusters": partial(clusters, shares=np.full(12, 1 / 12)),
+    "About 10 class images": thin_class,
     "`audit`, 60 Zipf clusters": partial(audited, count=60),
     "`audit`, 200 Zipf clusters": partial(audited, count=200),
     "`mediate`, 60 Zipf clusters": partial(mediated_in_clusters, bootstrap=500),
@@ -289,5 +350,20 @@ FURTHER = {
     "A rare class, seldom missed": rare_class,
     "A class that people keep": partial(clusters, shares=np.full(120, 1 / 120), class_share=0.9),
     "A step, 50,000 rows": large_step,
+}
+HELD_OUT = {
+    "The class absent from a score's tail": absent_in_a_tail,
+    "A step in a difference of scores": step_in_a_difference,
+    "A nearly perfect classifier": nearly_perfect,
+    "Ids that repeat up to five times": repeated_ids,
+    "30 clusters, with weights": weighted_clusters,
+    "`mediate`, skewed, with an interaction": mediated_skewed,
+}
+# Where the data do not identify the terms, or a cell is tiny, an interval may cover always.
+MAY_BE_WIDE = {
+    "The class nearly absent in a setting",
+    "The class absent from a score's tail",
+    "About 10 class images",
+    "12 clusters",
 }
 POWER = {"Real selection, as settings": partial(scores, selecting=0.5)}

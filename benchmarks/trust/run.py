@@ -1,4 +1,4 @@
-"""Whether intervals hold, or warn, where the models are wrong or the data awkward."""
+"""Whether intervals hold where the models are wrong or the data awkward."""
 
 import argparse
 import warnings
@@ -12,12 +12,11 @@ from real import Real
 
 import gapdecomp
 
-HEADER = "| Design | Covered | Lowest term | Warned | Lowest, unwarned | Aim |\n" + "|---" * 6 + "|"
-FEWEST = 20  # unwarned runs for which a coverage is worth printing
+HEADER = "| Design | At stake | Lowest | Highest | Refused | Warned | Aim |\n" + "|---" * 7 + "|"
 
 
 def attempts(design, seeds):
-    """A refusal gives no interval, so it is left out."""
+    """A refusal gives no interval, so it is counted apart."""
     runs = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", gapdecomp.GapDecompWarning)
@@ -33,26 +32,25 @@ def simulate(name, design, options):
     seeds = [[options.seed, zlib.crc32(name.encode()), run] for run in range(options.runs)]
     parts = Parallel(n_jobs=options.jobs)(delayed(attempts)(design, seeds[i::4]) for i in range(4))
     runs = [run for part in parts for run in part]
-    return pd.DataFrame([run.covered for run in runs]), np.array([run.warned for run in runs])
+    return pd.DataFrame([run.covered for run in runs]), np.array([run.warnings for run in runs])
 
 
-def lowest(covered):
+def line(name, covered, warnings, runs):
+    """A warning earns no pass."""
     rates = 100 * covered.mean()
-    return f"{rates.min():.1f} ({rates.idxmin()})" if len(rates) > 1 else f"{rates.min():.1f}"
-
-
-def line(name, covered, warned, easy, runs):
-    rates = 100 * covered.mean()
-    holds = rates.min() >= 92 and rates.iloc[0] <= 98
-    met = holds and warned.mean() < 0.1 if easy else holds or warned.mean() >= 0.9
-    refused = f" ({runs - len(covered)} refused)" if len(covered) < runs else ""
+    refused = 100 * (1 - len(covered) / runs)
+    narrow = rates.min() < 92
+    wide = rates.max() >= 99 and name not in designs.MAY_BE_WIDE
+    faults = {"too narrow": narrow, "too wide": wide, "refused": refused >= 5}
+    missed = ", ".join(fault for fault, found in faults.items() if found)
     cells = [
-        name + refused,
+        name,
         f"{rates.iloc[0]:.1f}",
-        lowest(covered) if len(rates) > 1 else "",
-        f"{100 * warned.mean():.1f}",
-        lowest(covered[~warned]) if (~warned).sum() >= FEWEST else "",
-        ("covers" if holds else "warns") if met else "**missed**",
+        f"{rates.min():.1f} ({rates.idxmin()})" if len(rates) > 1 else "",
+        f"{rates.max():.1f} ({rates.idxmax()})" if len(rates) > 1 else "",
+        f"{refused:.1f}",
+        f"{100 * (warnings > 0).mean():.1f}",
+        f"**{missed}**" if missed else "met",
     ]
     return f"| {' | '.join(cells)} |"
 
@@ -67,14 +65,15 @@ def main():
     options = parser.parse_args()
     real = Real(options.data)
     print(HEADER)
-    for name, make in (designs.EASY | designs.KNOWN | designs.FURTHER | designs.POWER).items():
+    every = designs.EASY | designs.KNOWN | designs.FURTHER | designs.HELD_OUT | designs.POWER
+    for name, make in every.items():
         if not any(word in name for word in options.only):
             continue
         covered, warned = simulate(name, make(real), options)
         if name in designs.POWER:
             print(f"\n{name}: found in {100 - 100 * covered.mean().item():.1f}% of runs")
         else:
-            print(line(name, covered, warned, name in designs.EASY, options.runs), flush=True)
+            print(line(name, covered, warned, options.runs), flush=True)
 
 
 if __name__ == "__main__":

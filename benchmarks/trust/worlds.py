@@ -10,15 +10,13 @@ from scipy import special
 import gapdecomp
 
 FORMULA = "correct ~ d | g"
-# These say that the input was tidied, not that an interval may fail.
-TIDYING = (gapdecomp.errors.DroppedRowsWarning, gapdecomp.errors.DroppedCovariatesWarning)
 
 
 class Run(NamedTuple):
     """Whether each interval held the truth. The first is the one that the design aims at."""
 
     covered: dict
-    warned: bool
+    warnings: int
 
 
 def judge(result, truth, table=None):
@@ -27,11 +25,7 @@ def judge(result, truth, table=None):
         term: bool(table["conf_low"][term] - 1e-12 <= value <= table["conf_high"][term] + 1e-12)
         for term, value in truth.items()
     }
-    return Run(covered, warned(result))
-
-
-def warned(result):
-    return any(not isinstance(warning, TIDYING) for warning in result.warnings)
+    return Run(covered, len(result.warnings))
 
 
 def zipf_sizes(count):
