@@ -1,10 +1,18 @@
-"""Random folds that keep independent units whole and share out every stratum."""
+"""Folds that keep independent units whole and share out every stratum.
+
+The same table gets the same folds, whatever its order and the user's seed, if the units are
+``RowKeys.ranked_units`` and the generator is ``fixed_stream``.
+"""
 
 from __future__ import annotations
 
 import numpy as np
 
 from gapdecomp._typing import Array
+
+
+def fixed_stream(*key: int) -> np.random.Generator:
+    return np.random.default_rng([0, *key])
 
 
 def assign_folds(units: Array, strata: Array, count: int, rng: np.random.Generator) -> Array:

@@ -199,11 +199,6 @@ class RowKeys:
         return None if self.clusters is None else self.clusters.codes
 
     @property
-    def ids_repeat_unclustered(self) -> bool:
-        """Whether a column of ids has rows that may be one image, yet count as independent."""
-        return self.column is not None and self.clusters is None and not self.ids.is_unique
-
-    @property
     def units(self) -> Array:
         """Each row's independent unit: its cluster, or else itself."""
         return np.arange(len(self)) if self.clusters is None else self.clusters.codes
@@ -212,6 +207,44 @@ class RowKeys:
     def first_rows(self) -> Array:
         """The first row of each unit."""
         return self.units if self.clusters is None else self.clusters.first_rows
+
+    def ranked_units(self, *content: Array) -> Array:
+        """``units``, numbered in an order that the table's own does not affect. Splits use these.
+
+        That is the order of a hash of the cluster's label, or else of the id. Rows with neither are
+        ordered by ``content``: columns, or matrices, that hold all that the analysis reads of them.
+        """
+        if self.clusters is not None:
+            key = _hashes(self.clusters.levels)
+        elif self.column is not None and not self.ids.hasnans:
+            key = _hashes(self.ids)
+        else:
+            key = sum(_fingerprint(part, turn) for turn, part in enumerate(content))
+        return np.asarray(np.argsort(np.argsort(key, kind="stable"))[self.units])
+
+
+def _hashes(labels: pd.Index) -> Array:
+    """The same for 7, 7.0 and "7"."""
+    try:
+        numbers = labels.astype(float)
+    except (TypeError, ValueError):
+        numbers = None
+    distinct = numbers is not None and numbers.is_unique
+    return np.asarray(pd.util.hash_array(np.asarray(numbers if distinct else labels.astype(str))))
+
+
+def _fingerprint(values: Array, turn: int) -> Array:
+    """A number for each row that neither the columns' order nor their units affect.
+
+    It is the squared length of the standardised row, and a little of a projection, to break ties.
+    """
+    x = values.reshape(len(values), -1)
+    means = x.mean(axis=0, dtype=float)
+    variances = np.einsum("ij,ij->j", x, x, dtype=float) / len(x) - means**2
+    precision = 1 / np.where(variances > 1e-12 * means**2, variances, np.inf)
+    tilt = 1e-6 * np.random.default_rng(turn).uniform(1, 2, x.shape[1]) * np.sqrt(precision)
+    squares = np.einsum("ij,ij,j->i", x, x, precision)
+    return np.asarray((squares + x @ (tilt - 2 * means * precision)) / np.sqrt(2 + turn))
 
 
 def union(parts: Sequence[RowKeys]) -> tuple[RowKeys, list[Array]]:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from gapdecomp import limits
 from gapdecomp._typing import Array
-from gapdecomp.diagnostics import Diagnostics, distinct, few_clusters, note, warning
+from gapdecomp.diagnostics import Diagnostics, distinct, note, warning
 from gapdecomp.errors import DataError, DroppedRowsWarning, listing
 from gapdecomp.inputs import coding, ids
 from gapdecomp.inputs.coding import ordered_levels
@@ -112,10 +112,8 @@ class Rows:
 
     @property
     def diagnostics(self) -> Diagnostics:
-        """What preparing the rows found, and whether these very rows have too few clusters."""
-        if self.clusters is None or not len(self):
-            return self.found
-        return (*self.found, *few_clusters(self.clusters.name, self.clusters.codes, self.weights))
+        """What preparing the rows found."""
+        return self.found
 
     @cached_property
     def keys(self) -> RowKeys:
@@ -297,7 +295,25 @@ def prepare(
         codes, levels = ids.units(_in_rows(units, rows.positions))
         found = rows.found + ids.lookalike_notes(str(units.name), levels)
         rows = replace(rows, clusters=Labels(str(units.name), codes, _index(levels)), found=found)
-    return rows
+    return _clustered_by_id(rows)
+
+
+def _clustered_by_id(rows: Rows) -> Rows:
+    """Rows with one id are one image, and so no independent evidence. A missing id is unique."""
+    keys = rows.keys
+    if keys.clusters is not None or keys.column is None or keys.ids.is_unique:
+        return rows
+    values = pd.Series(keys.ids)
+    absent = is_missing(values)
+    codes, levels = ids.units(values[~absent])
+    if len(levels) == len(codes):
+        return rows
+    every = np.empty(len(rows), np.intp)
+    every[~absent], every[absent] = codes, len(levels) + np.arange(absent.sum())
+    levels += [f"(row {position})" for position in rows.positions[absent]]
+    wording = "Values of {column} repeat, so each counts as one cluster."
+    found = (*rows.found, note("ids_as_clusters", wording, column=keys.column))
+    return replace(rows, clusters=Labels(keys.column, every, _index(levels)), found=found)
 
 
 def used_of(used: int, total: int, **left_out: int) -> str:

@@ -11,14 +11,13 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.diagnostics import FEW_ROWS, Diagnostic, Diagnostics, distinct, note, warning
+from gapdecomp.diagnostics import FEW_ROWS, Diagnostic, Diagnostics, distinct, warning
 from gapdecomp.errors import GapDecompWarning, IdentificationError, SmallSampleWarning, listing
 from gapdecomp.inference.extremes import Bracketed
 from gapdecomp.inference.folds import assign_folds, units_in
 from gapdecomp.inference.jobs import child, gather, stream
 from gapdecomp.inference.rates import RATES, confusion
 from gapdecomp.inputs.coding import named_level
-from gapdecomp.inputs.ids import id_keys
 from gapdecomp.inputs.rows import Rows, used_of
 from gapdecomp.repairs.fitted import RepairedClassifier, VectorSpace, as_embeddings
 from gapdecomp.repairs.geometry import ReferenceImages
@@ -37,9 +36,7 @@ def group_name(rows: Rows) -> str:
 
 def units_of(rows: Rows) -> Array:
     """Each row's cluster or else its image, so that none is both learned from and held out."""
-    keys = rows.keys
-    units = pd.factorize(id_keys(keys.ids))[0] if keys.ids_repeat_unclustered else keys.units
-    return np.asarray(np.unique(units, return_inverse=True)[1])
+    return rows.keys.units
 
 
 @dataclass(frozen=True)
@@ -220,9 +217,6 @@ class RepairTrial:
             )
             values = {"cell": thin[0], "more": len(thin) - 1, "needed": FEW_ROWS}
             yield warning(SmallSampleWarning, "thin_classes", wording, **values)
-        if self.rows.keys.ids_repeat_unclustered:
-            wording = "Values of {column} repeat, so each counts as one cluster."
-            yield note("ids_as_clusters", wording, column=self.rows.keys.column)
 
 
 def _fit_without(
