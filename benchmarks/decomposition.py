@@ -10,16 +10,15 @@ from waits import FORMULA, simulate
 import gapdecomp
 from gapdecomp.decomposition.merging import with_folds
 from gapdecomp.decomposition.sample import Question, arrange
-from gapdecomp.inference.jobs import child, root_seed
 from gapdecomp.inputs.rows import Group, prepare
 
 
 def _folds(df):
-    """The folds that ``decompose`` uses with its default seed, in the table's row order."""
+    """The folds that ``decompose`` uses, in the table's row order."""
     question = Question("y", "d")
     rows = prepare(df, question.variables, group=Group("g"))
     sample, rows, _ = arrange(rows, question)
-    return with_folds(sample, 5, 1, child(root_seed(0), 0)).folds[0][np.argsort(rows.positions)]
+    return with_folds(sample, 5, 1).folds[0][np.argsort(rows.positions)]
 
 
 def _doubleml(df, x, folds, tolerance):
@@ -43,6 +42,7 @@ def _doubleml(df, x, folds, tolerance):
 
 def cross_fitted():
     df, x = simulate(20_000, 50)
+    df["id"] = df.index
     folds = _folds(df)
     ours, result = timed(lambda: gapdecomp.decompose(FORMULA, df, annotations=x), 7)
     theirs, expected = timed(lambda: _doubleml(df, x, folds, 1e-4))

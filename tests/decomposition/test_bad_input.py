@@ -163,10 +163,9 @@ def test_redundant_covariates_are_dropped_and_named(method):
 
 
 def test_a_category_missing_from_a_fold():
-    rare = decompose(
-        F, DF.assign(place=DF.place.mask(DF.index == 0, "moon")), covariates=["x", "place"]
-    )
-    usual = decompose(F, DF, covariates=["x", "place"])
+    df = DF.assign(id=DF.index)
+    moved = df.assign(place=df.place.mask(df.index == 0, "moon"))
+    rare, usual = (decompose(F, own, covariates=["x", "place"]) for own in (moved, df))
     assert (abs(rare.params - usual.params) < usual.tidy()["std_error"].to_numpy() / 2).all()
 
 
@@ -190,27 +189,18 @@ def thin(treated):
     return DF.drop(rows[treated:])
 
 
-def test_thin_cells_warn_and_failed_replicates_are_counted():
-    with (
-        pytest.warns(gapdecomp.errors.SmallSampleWarning, match="g=0 has only 4 rows"),
-        pytest.warns(gapdecomp.errors.BootstrapWarning, match="of 1,000"),
-    ):
+def test_failed_replicates_are_counted():
+    with pytest.warns(gapdecomp.errors.BootstrapWarning, match="of 1,000"):
         result = decompose(F, thin(4), bootstrap=1000)
     assert 1000 - len(result.draws) == pytest.approx(1000 * np.exp(-4), abs=15)
     with pytest.raises(GapDecompError, match="more than the 10% allowed"):
         decompose(F, thin(2), covariates="x", bootstrap=500)
-    with pytest.warns(gapdecomp.errors.SmallSampleWarning, match="only 20 clusters"):
-        decompose(F, DF, cluster=DF.person % 20)
 
 
-def test_overlap_warning_tells_a_rare_class_from_a_revealed_one():
+def test_a_rare_class_is_not_taken_for_a_revealed_one():
     rare = thin(4)
-    with pytest.warns(
-        gapdecomp.errors.OverlapWarning,
-        match="too few rows with the class.*d = 1 in g=0.*with 4 on one side",
-    ) as caught:
-        decompose(F, rare.assign(x=rare.x + 6 * rare.d * (1 - rare.g)), covariates="x")
-    assert not any("reveal" in str(w.message) for w in caught)
+    result = decompose(F, rare.assign(x=rare.x + 6 * rare.d * (1 - rare.g)), covariates="x")
+    assert not result.warnings
 
 
 def test_both_encodings_of_an_accent_are_one_level():

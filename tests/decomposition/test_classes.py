@@ -242,9 +242,9 @@ def test_covariates_that_reveal_a_class_are_warned_of():
     assert kinds(decompose(F, DF, covariates="place + z")) == set()
 
 
-def test_a_setting_that_lacks_a_class_is_warned_of():
+def test_a_setting_that_lacks_a_class_is_named():
     df = DF[~((DF["g"] == "g01") & (DF["k"] == "c01") & (DF["z"] > 0.8))]
-    assert "g01 has" in said(decompose(F, df, covariates="z", search=False)).split("overlap")[1]
+    assert "g01 has no row with k = c01" in said(decompose(F, df, covariates="z", search=False))
 
 
 @pytest.mark.parametrize(

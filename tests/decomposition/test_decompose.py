@@ -45,14 +45,15 @@ def test_components_sum_to_the_gap_in_the_estimate_and_every_draw(seed, options)
 
 @given(st.floats(-6, 6), st.floats(-1e3, 1e3), st.permutations("abc"), OPTIONS)
 def test_names_and_units_change_nothing(power, shift, letters, options):
-    df = table(400)
+    df = table(400).assign(id=range(400))
     other = df.assign(
+        id=df["id"].astype(str),
         x=(df["x"] + shift) * 10**power,
         w=df["w"] * 10**power,
         g=df["g"].map({0: "zebra", 1: "ant"}),
         d=df["d"].map({0: "No", 1: "YES"}),
         place=df["place"].map(dict(zip(["farm", "home", "park"], letters, strict=True))),
-        person="p" + (1000 - df["person"]).astype(str),
+        person=df["person"].astype(str),
     )
     assert_same(
         decompose(F, df, covariates=X, weights="w", **options),

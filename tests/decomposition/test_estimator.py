@@ -35,7 +35,7 @@ def build(
     rows = prepare(df, question.variables, group=Group("g"), covariates=covariates, **given)
     sample, rows, _ = arrange(rows, question)
     if method == "crossfit":
-        sample = with_folds(sample, 5, 1, SEED)
+        sample = with_folds(sample, 5, 1)
     estimator = Estimator.of(sample, Options(method, False, *models, trim=trim))
     return estimator, rows, Resampler(len(sample)).weights(SEED, 0)[:8]
 
@@ -132,7 +132,7 @@ def test_folds_are_stratified_and_keep_clusters_whole(df):
     assert len(set(zip(sample.clusters, sample.folds[0], strict=True))) == df["person"].nunique()
 
 
-def test_repeats_average_influence_functions_and_add_the_spread_between_splits(df):
+def test_repeats_average_influence_functions(df):
     ours = decompose("y ~ d | g", df, covariates="x", repeats=3, clip=0)
     values, influences = [], []
     for split in range(3):
@@ -146,7 +146,7 @@ def test_repeats_average_influence_functions_and_add_the_spread_between_splits(d
         values.append(by_group.mean().diff().iloc[1])
         influences.append((pseudo - by_group.transform("mean")) / by_group.transform("size"))
     assert ours.params["baseline"] == pytest.approx(np.mean(values))
-    variance = (np.mean(influences, axis=0) ** 2).sum() + np.var(values)
+    variance = (np.mean(influences, axis=0) ** 2).sum()
     assert ours.cov_params().loc["baseline", "baseline"] == pytest.approx(variance, rel=1e-10)
 
 

@@ -228,7 +228,7 @@ def test_a_clear_component_is_not_called_the_largest_if_an_unclear_one_is_larger
 
 def test_sensitivity_sees_what_the_features_explain():
     df, x = linear_world(0, selecting=0.5)
-    df = df.assign(strong=x[:, 0], idle=x[:, 3])
+    df = df.assign(strong=x[:, 0], idle=x[:, 3], id=df.index)
     result = decompose("y ~ d | g", df, covariates="age", settings=["strong", "idle"])
     marks = result.sensitivity(benchmark=["strong", "idle"]).benchmarks
     marks = marks.query("term == 'selection'").set_index("covariate")

@@ -55,7 +55,10 @@ def test_the_totals_covariance_and_joint_test_are_a_regressions():
     wald = peer.wald_test(np.eye(4)[1:], scalar=True, use_f=False)
     test = result.tests.set_index("term").loc["total"]
     assert (test["statistic"], test["df"]) == (pytest.approx(wald.statistic, rel=1e-9), 3)
-    assert test["p_value"] == pytest.approx(wald.pvalue)
+    df = min(result[group].estimates.dfs[0] for group in result)  # Hotelling's, for three
+    assert test["p_value"] == pytest.approx(
+        stats.f.sf(wald.statistic * (1 - 2 / df) / 3, 3, df - 2)
+    )
 
 
 def test_with_clusters_the_totals_covariance_is_the_jackknifes():
@@ -101,7 +104,8 @@ def test_a_small_group_with_no_errors_is_no_discovery():
     )
     result = decompose_groups("y ~ C(d) | g", df)
     table = result.tidy().set_index(["term", "group"])
-    assert table.loc[("total", "perfect"), "p_value"] < 1e-4
+    assert table.loc[("total", "perfect"), "statistic"] > 4
+    assert table.loc[("total", "perfect"), "p_value"] > 0.3
     assert (table.loc[[("total", "perfect"), ("effect", "perfect")], "p_adjusted"] > 0.3).all()
     assert table.loc[("total", "poor"), "p_adjusted"] < 0.01
     alone = decompose_groups("y ~ C(d) | g", df[df["g"] != "poor"]).tidy().set_index("term")
@@ -171,8 +175,8 @@ def test_a_thin_group_is_listed_and_the_others_go_on():
 
 
 def test_the_groups_warnings_reach_the_whole_result():
-    result = decompose_groups("y ~ d | g * sex", DF.head(1200))
-    assert "Thin cells" in said(result)
+    result = decompose_groups("y ~ d | g", DF.assign(leak=4 * DF.d + DF.z), covariates="leak")
+    assert "reveal the class" in said(result)
     assert "Likewise for" in said(result)
 
 

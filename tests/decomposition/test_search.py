@@ -1,16 +1,18 @@
 """Where the linear models are wrong: the search, weighted fits, and the warnings."""
 
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_same
+from helpers import assert_same, said
+from scipy import special
 from scipy.special import expit
 from sklearn.linear_model import Ridge
 
 from gapdecomp import GapDecompError, decompose
-from gapdecomp.errors import ModelWarning, OverlapWarning, SmallSampleWarning
+from gapdecomp.errors import ModelWarning, OverlapWarning
 
 F = "y ~ d | g"
 NAMES = ["x", "z", "a", "b"]
@@ -73,7 +75,7 @@ def test_an_added_term_is_named_and_acts_as_a_covariate():
     assert name in result.summary()
     assert result.drivers().term[0] == name
 
-    df = world("product")
+    df = world("product").assign(id=lambda df: df.index)
     result = decompose(F, df, covariates=NAMES)
     assert result.added_terms == ("a:b",)
     product = (df.a - df.a.mean()) * (df.b - df.b.mean())
@@ -118,21 +120,12 @@ def test_a_misfit_that_outlasts_the_search_is_warned_of():
 )
 def test_a_setting_that_lacks_the_class_is_named(setting, words):
     df = world("none").assign(rare=lambda df: 1 * (df.index % 9 == 0))
-    assert not decompose(F, df, covariates=[*NAMES, "rare"]).warnings
+    assert "widened" not in decompose(F, df, covariates=[*NAMES, "rare"]).summary()
     df.loc[setting(df) & (df.g == 1), "d"] = 0
     words = words.format(share=setting(df)[df.g == 1].mean())
-    with pytest.warns(OverlapWarning, match=f"{words}.*trim=0.05"):
-        decompose(F, df, covariates=[*NAMES, "rare"])
+    assert re.search(f"{words}.*widened", said(decompose(F, df, covariates=[*NAMES, "rare"])))
     if "rare" in words:
-        assert not decompose(F, df, covariates=[*NAMES, "rare"], trim=0.05).warnings
-
-
-def test_unequal_weights_make_a_large_cell_thin():
-    df = world("linear")
-    weights = np.random.default_rng(0).lognormal(size=len(df))
-    assert not decompose(F, df, covariates=NAMES, weights=weights**0.5).warnings
-    with pytest.warns(SmallSampleWarning, match=r"unequal weights they count as \d+ \(under 50"):
-        decompose(F, df, covariates=NAMES, weights=weights**2.5)
+        assert "widened" not in decompose(F, df, covariates=[*NAMES, "rare"], trim=0.05).summary()
 
 
 def test_sampling_on_the_outcome_weights_the_models_or_warns():
@@ -172,22 +165,31 @@ def test_a_pickle_holds_the_drivers_and_not_the_covariates():
     assert drivers.estimate.sum() == pytest.approx(result.params["selection"])
 
 
-def test_a_step_in_a_sum_of_covariates_is_warned_of():
+def test_a_step_in_a_sum_of_covariates_is_found():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(6000, 8))
     inside = x.sum(axis=1) > 1
     d = rng.random(6000) < 0.2 + 0.5 * inside
     df = pd.DataFrame({"g": rng.integers(2, size=6000), "d": d, "y": rng.normal(size=6000)})
-    assert not decompose(F, df, annotations=x).warnings
-    with pytest.warns(ModelWarning, match="Along a sum of several covariates"):
-        decompose(F, df.assign(y=df.y + 2 * d * inside), annotations=x)
+    named = pd.DataFrame(x).add_prefix("x")
+    df["d"] = d & ((df.g == 1) | (rng.random(6000) < 0.2 / (0.2 + 0.5 * inside)))
+    df["y"] += 2 * df.d * inside
+    result = decompose(F, df, covariates=named)
+    assert result.added_terms[0] == f"a step in a sum of {', '.join(named)}"
+    share = special.ndtr(-1 / np.sqrt(8))
+    truth = 2 * 0.5 * share * (1 - share)  # the focal group's Cov(D, effect); the other has none
+    low, high = result.conf_int().loc["selection"]
+    assert low < truth < high
+    assert (
+        decompose(F, df, covariates=named, search=False).conf_int().loc["selection"].max() < truth
+    )
 
 
 def test_a_small_level_with_no_class_row_is_named():
     df = world("none").assign(rare=lambda df: 1 * (df.index % 25 == 0))
     df.loc[(df.rare == 1) & (df.g == 1), "d"] = 0
-    with pytest.warns(OverlapWarning, match="g=1 has no row with d .* where rare = 1"):
-        decompose(F, df, covariates=["rare", "z"])
+    summary = decompose(F, df, covariates=["rare", "z"]).summary()
+    assert re.search("g=1 has no row with d .* where rare = 1", " ".join(summary.sentences))
 
 
 def test_trimming_most_of_one_group_is_warned_of():

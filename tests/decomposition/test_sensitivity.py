@@ -10,6 +10,7 @@ import pytest
 from helpers import said, table
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression, Ridge
 
@@ -117,13 +118,15 @@ def test_an_arm_is_fixed_only_if_the_user_says_so(df):
 
 
 def test_a_binary_outcomes_bounds_stop_at_what_is_possible(df):
-    found = decompose("hit ~ d | g", df, covariates=X).sensitivity(cf_y=0.9, cf_d=0.99)
+    result = decompose("hit ~ d | g", df, covariates=X)
+    found = result.sensitivity(cf_y=0.9, cf_d=0.99)
+    dfs = result.fit.estimates.select(["average_effect:0", "average_effect:1"]).dfs
     for row, group in zip(found.by_group().itertuples(), (1, 0), strict=True):
         own = df[df.g == group]
         most = np.where(own.d, own.hit, 1 - own.hit).mean()
         assert (row.lower, row.upper) == pytest.approx((most - 1, most))
         assert row.conf_high - row.upper == pytest.approx(
-            1.644854 * np.sqrt(most * (1 - most) / len(own))
+            stats.t.isf(0.05, dfs[group]) * np.sqrt(most * (1 - most) / len(own))
         )
     assert "stop at what a 0/1 outcome allows" in said(found)
 
@@ -171,7 +174,7 @@ def test_an_impossible_nu_squared_is_replaced_and_warned_of(df, wrong):
     ],
 )
 def test_a_benchmark_is_the_fit_without_the_covariate(df, covariates, name, left, options):
-    df["x ray"] = df.z
+    df["x ray"], df["id"] = df.z, df.index
     full = decompose(F, df, covariates=covariates, clip=0, **options)
     short = decompose(F, df, covariates=left, clip=0, **options)
     found = full.sensitivity(benchmark=name).benchmarks
@@ -192,7 +195,7 @@ def test_a_benchmark_is_the_fit_without_the_covariate(df, covariates, name, left
 
 
 def test_a_benchmark_drops_the_searched_terms_that_are_built_on_it():
-    df = table(3000)
+    df = table(3000).assign(id=range(3000))
     df["d"] = (np.random.default_rng(1).random(len(df)) < expit(1.5 * (df.z > 0.5) - 1)) * 1
     df["y"] += 2 * (df.z > 0.5) * df.d
     full = decompose(F, df, covariates=["x", "z"])

@@ -224,6 +224,7 @@ def test_a_redundant_or_constant_setting_changes_nothing(df):
 
 
 def test_an_annotation_that_is_a_setting_too_stays_an_annotation(df):
+    df["id"] = df.index
     result = decompose(F, df, covariates="x", settings="x")
     assert_same(result, decompose(F, df, covariates="x"), 1e-7)
     stored = pickle.loads(pickle.dumps(result))

@@ -88,7 +88,7 @@ class Attribution:
             for arm in sample.modelled_arms:
                 by_unit += self._through_slopes(members if arm == TREATED else -members, arm)
             errors[at] = np.linalg.norm(by_unit, axis=1)
-        return Drivers(table, errors, float(estimates.df))
+        return Drivers(table, errors, float(estimates.select(["selection"]).dfs[0]))
 
     @cached_property
     def _shares(self) -> list[Array]:

@@ -137,6 +137,7 @@ class Split:
     outcomes: Sequence[Array]
     slopes: Sequence[Array | None]
     corrections: Corrections | None
+    effect_weights: dict[Theta, Array]  # of each row's effect in each conditional mean
 
     @property
     def with_features(self) -> Split:
@@ -305,9 +306,9 @@ class Estimator:
             if self.corrected:
                 found = self._correct(means, counts, propensities, outcomes, thetas, 0, errors=True)
             first = [[own[0] for own in by_arm] for by_arm in (propensities, outcomes)]
-            split = Split(
-                means, counts[0], first[0], first[1], [own.slopes for own in fitted], found
-            )
+            slopes = [own.slopes for own in fitted]
+            pulls = {theta: own.weights[0] for theta, own in thetas.items()}
+            split = Split(means, counts[0], first[0], first[1], slopes, found, pulls)
             yield split, self._influence(split, [own[0] for own in pseudo], thetas)
 
     def _outcome(self, model: Model, counts: Array, arm: int) -> Fitted:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition import merging, resampling
+from gapdecomp.decomposition import merging, resampling, support, thin_cells
 from gapdecomp.decomposition.drivers import Attribution, Dependence, Drivers, dependence
 from gapdecomp.decomposition.estimator import Estimator, Options, Split, auto_clip
 from gapdecomp.decomposition.nuisance import Supplied
@@ -20,12 +20,9 @@ from gapdecomp.decomposition.recall import RecallSplit, split_recall
 from gapdecomp.decomposition.sample import Cells, Names, Question, Sample, arrange
 from gapdecomp.decomposition.score import GAP, GROUPS, TREATED, UNTREATED, Key
 from gapdecomp.diagnostics import (
-    Cell,
     Diagnostic,
     Diagnostics,
-    Weighting,
     distinct,
-    thin_cells,
     unused_options,
 )
 from gapdecomp.errors import GapDecompError, IdentificationError
@@ -215,16 +212,17 @@ def fit_rows(
         )
     supplied = None if options.nuisance is None else Supplied.read(options.nuisance, rows, sample)
     if sample.covariates.names and options.method == "crossfit" and supplied is None:
-        sample = merging.with_folds(sample, options.folds, options.repeats, child(seed, 0))
+        sample = merging.with_folds(sample, options.folds, options.repeats)
     # A user's learner may treat a row of weight two unlike two rows.
     if sample.features is None and supplied is None and not options.has_learners:
         sample = merging.merged(sample)
     refit = _refit(sample, options)
     estimator = Estimator.of(sample, options, supplied)
     sample = estimator.sample
-    splits, estimates, outside = _estimate(estimator)
+    quick = resampling.refits(sample, replace(options, refit="auto"))
+    splits, estimates, outside, lacking = _estimate(estimator, refits=quick)
     first = splits[0]
-    found += estimator.diagnostics + tuple(_thin_cells(sample, first, estimator.clip))
+    found += estimator.diagnostics + lacking
     if estimator.annotated:
         found += tuple(poor_overlap(sample, first, estimator.clip))
 
@@ -284,14 +282,16 @@ def fit_rows(
     )
 
 
-def _estimate(estimator: Estimator) -> tuple[list[Split], Estimates, Array]:
-    """The mean over the splits, whose spread adds to the covariance; and others' influence."""
+def _estimate(
+    estimator: Estimator, *, refits: bool
+) -> tuple[list[Split], Estimates, Array, Diagnostics]:
+    """The mean over the splits, other groups' influence on it, and where it lacks support."""
     sample = estimator.sample
     units = sample.keys.units.max() + 1
     share = 1 / len(estimator.models)
     splits, by_split = [], []
     total: Influence | None = None
-    outside = uncancelled = np.zeros(())
+    outside = uncancelled = curvature = np.zeros(())
     with np.errstate(all="ignore"):  # a failed fit is NaN, which the estimator turns into an error
         for split, of_means in estimator.splits(sample.counts):
             keys, means = list(split.means), as_matrix(split.means)[0]
@@ -301,6 +301,7 @@ def _estimate(estimator: Estimator) -> tuple[list[Split], Estimates, Array]:
             if sample.clusters is not None:  # every estimand without each cluster in turn
                 without = as_matrix(estimator.estimands(by_name(keys, means - own.T)))
                 influence = Influence.of(share * np.nan_to_num(values - without).T, sample.keys)
+                curvature = curvature + influence.basis.sum(1) - share * jacobian @ own.sum(1)
             if total is not None:
                 influence = Influence.of(total.values + influence.values, sample.keys)
             total = influence
@@ -310,16 +311,30 @@ def _estimate(estimator: Estimator) -> tuple[list[Split], Estimates, Array]:
             splits.append(split)
             by_split.append(values)
     values = np.mean(by_split, axis=0)
-    between = np.nan_to_num(by_split - values)
-    unshared = share * between.T @ between + outside @ outside.T
-    weights = sample.spread(sample.weighted(1.0 * (split.counts > 0)))
-    df = sample.clustering.df(weights)
-    estimates = Estimates.from_influence(names, values, influence, df, unshared)
     typed: Any = names
+    weights = sample.spread(sample.weighted(1.0 * (split.counts > 0)))
+    inverse = weights / sample.spread(split.own_propensities(sample, estimator.clip))
+    df: Any = sample.clustering.df(weights)
+    if not estimator.like_cdgd:
+        if refits and estimator.annotated:
+            influence = thin_cells.refitted(estimator, values, influence, inverse)
+        if sample.clusters is None:
+            df = thin_cells.degrees_of_freedom(sample, influence, inverse)
+    estimates = Estimates.from_influence(names, values, influence, df, outside @ outside.T)
     size = np.abs(sample.outcome).max()
     noise = _ROUNDING * np.array([1 if key.quantity == "share" else size for key in typed])
     estimates = estimates.settled(noise + CANCELLED * uncancelled, noise)
-    return splits, estimates.guarded(ranges(typed, sample.binary)), outside
+    guards = ranges(typed, sample.binary)
+    if sample.binary and not estimator.like_cdgd:
+        for key, own in thin_cells.rates_within(sample, inverse, weights).items():
+            if key in names:
+                guards[key] = guards.get(key, Guard())._replace(rates=own)
+    lacks = list(support.unsupported(sample, split)) if estimator.annotated else []
+    slack = np.array(support.slack(sample, split, lacks, jacobian))
+    if sample.clusters is not None and not estimator.like_cdgd:
+        slack += thin_cells.skew(curvature * (estimates.errors > 0), df)
+    estimates = estimates.guarded(guards).widened(*slack)
+    return splits, estimates, outside, tuple(support.described(sample, split, lacks))
 
 
 def ranges(keys: Sequence[Key], binary: bool) -> dict[str, Guard]:
@@ -374,26 +389,6 @@ def _unused(estimator: Estimator, options: Options, *, drawn: bool) -> Iterator[
         yield from unused_options(unused, why)
     if not drawn:
         yield from unused_options({"refit": options.refit != "auto"}, "there is no bootstrap")
-
-
-def _thin_cells(sample: Sample, split: Split, clip: float) -> Iterator[Diagnostic]:
-    """Weighting a cell to resemble its group costs precision just as survey weights do."""
-    kept, outcome = sample.spread(split.counts > 0), sample.spread(sample.outcome)
-    inverse = sample.spread(sample.weighted(1 / split.own_propensities(sample, clip)))
-    words = {}
-    if sample.weights is None:
-        words = {"cause": "weighted to match its covariates", "remedy": "use fewer covariates"}
-    elif sample.covariates.names:
-        words = {"remedy": "cap the largest weights, or use fewer covariates"}
-    cells = []
-    for group, label in enumerate(sample.names.contrast.labels):
-        for arm in sample.modelled_arms:
-            cell = sample.table_cells[group, arm]
-            rows = cell.start + np.flatnonzero(kept[cell])
-            clusters = None if sample.clusters is None else sample.clusters[rows]
-            weighting = Weighting(inverse[rows], **words)
-            cells.append(Cell(label, outcome[rows], sample.names.where(arm), weighting, clusters))
-    return thin_cells(cells, sample.names.outcome)
 
 
 def _facts(estimator: Estimator, rows: Rows, nobs: int) -> dict[str, str]:

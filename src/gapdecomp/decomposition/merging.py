@@ -15,28 +15,31 @@ import pandas as pd
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.sample import Cells, Sample
 from gapdecomp.errors import IdentificationError
-from gapdecomp.inference.folds import assign_folds
-from gapdecomp.inference.jobs import stream
+from gapdecomp.inference.folds import assign_folds, fixed_stream
 
 _STRIP = 2048
 _COPIED_CELLS = 2**21
 
 
-def with_folds(sample: Sample, count: int, repeats: int, seed: np.random.SeedSequence) -> Sample:
-    """Each fold gets its share of every cell, and clusters stay whole."""
-    units = sample.keys.units.max() + 1
-    if units < count:
+def with_folds(sample: Sample, count: int, repeats: int) -> Sample:
+    """Each fold gets its share of every cell, and clusters stay whole. No seed is involved."""
+    content = [sample.covariates.columns, sample.outcome, sample.group, sample.arm]
+    if sample.weights is not None:
+        content.append(sample.weights)
+    if sample.features is not None:
+        content.append(sample.features.values[: len(sample)])
+    units = sample.keys.ranked_units(*content)
+    if units.max() + 1 < count:
         raise IdentificationError(
-            f"folds={count} is more than the {units} rows or clusters. Use fewer folds."
+            f"folds={count} is more than the {units.max() + 1} rows or clusters. Use fewer folds."
         )
-    streams = [stream(seed, repeat) for repeat in range(repeats)]
-    folds = [_folds(sample, count, rng) for rng in streams]
-    return replace(sample, folds=folds, seeds=[int(rng.integers(2**31)) for rng in streams])
+    folds = [_folds(sample, units, count, fixed_stream(repeat)) for repeat in range(repeats)]
+    return replace(sample, folds=folds)
 
 
-def _folds(sample: Sample, count: int, rng: np.random.Generator) -> Array:
+def _folds(sample: Sample, units: Array, count: int, rng: np.random.Generator) -> Array:
     for _ in range(100):
-        folds = assign_folds(sample.keys.units, sample.cells.codes, count, rng)
+        folds = assign_folds(units, sample.cells.codes, count, rng)
         if all(np.ptp(folds[sample.cells[cell]]) for cell in sample.cells):
             return folds
     raise IdentificationError(

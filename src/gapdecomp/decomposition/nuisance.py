@@ -185,7 +185,7 @@ def learners(defaults: list[Regressions], outcome_model: Any, propensity_model: 
     inputs = np.hstack([group, x, group * x])
     return [
         _Learners(default, inputs, outcome_model, propensity_model, seed)
-        for default, seed in zip(defaults, sample.seeds, strict=True)
+        for seed, default in enumerate(defaults)
     ]
 
 

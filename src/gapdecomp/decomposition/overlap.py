@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,12 +18,6 @@ from gapdecomp.errors import OverlapWarning
 BINS = np.linspace(0, 1, 41)
 _REVEALING_AUC = 0.9
 _MANY_EXTREME = 1 / 3
-# A setting lacks overlap if its few rows of one arm would carry this many times the variance that
-# all the arm's rows would, evenly spread.
-_LOCAL_BURDEN = 2.0
-_UNBALANCED = 2.5  # standard errors; a covariate that is better balanced is not scanned
-_SCANNED_IN_CELL = 8  # covariates, the least balanced first
-_SCANNED = 32  # pairs of a cell and a covariate
 _LISTED = 4
 
 
@@ -47,7 +39,7 @@ def describe_overlap(sample: Sample, split: Split, clip: float) -> Overlap:
     sizes = cells.sums(counts).astype(int)
     effective = cells.sums(counts * inverse) ** 2 / cells.sums(counts * inverse**2)
     auc, extreme = _separation(sample, split, clip or auto_clip(sample))
-    imbalance = np.array([_imbalance(sample, counts, by) for by in (1, 1 / own)])
+    imbalance = np.array([imbalances(sample, counts, by) for by in (1, 1 / own)])
 
     def by_group(values: Array) -> Array:
         return np.asarray(cells.sums(counts * values).sum(axis=1) / sizes.sum(axis=1))
@@ -115,7 +107,7 @@ def _separation(sample: Sample, split: Split, bound: float) -> tuple[Array, Arra
     return auc, extreme
 
 
-def _imbalance(sample: Sample, counts: Array, inverse: Array | float) -> Array:
+def imbalances(sample: Sample, counts: Array, inverse: Array | float) -> Array:
     """A cell's covariate means under ``inverse`` weights less its group's, in SDs."""
     x, cells = sample.covariates.columns, sample.cells
     weights = sample.weighted(counts)
@@ -127,7 +119,7 @@ def _imbalance(sample: Sample, counts: Array, inverse: Array | float) -> Array:
 
 def poor_overlap(sample: Sample, split: Split, clip: float) -> Iterator[Diagnostic]:
     """Only the annotations' models are judged: the settings' are fitted in sample."""
-    yield from list(_separated(sample, split, clip)) or _guessed(sample, split)
+    yield from _separated(sample, split, clip)
     lost = 1 - sample.cells.sums(split.counts).sum(axis=1) / sample.table_cells.sizes.sum(axis=1)
     if lost.max() >= _MANY_EXTREME:
         yield warning(
@@ -142,64 +134,34 @@ def poor_overlap(sample: Sample, split: Split, clip: float) -> Iterator[Diagnost
 
 
 def _separated(sample: Sample, split: Split, clip: float) -> Iterator[Diagnostic]:
-    """The same signs mean that the covariates reveal the class or, in a thin cell, little."""
+    """The covariates reveal the class. In a thin cell the same signs mean little."""
     names = sample.names
     bound = clip or auto_clip(sample)
     auc, extreme = _separation(sample, split, bound)
     sizes = sample.cells.sums(split.counts).astype(int)
     revealed: list[Diagnostic] = []
-    scarce: list[Diagnostic] = []
     for group, arm in sorted(sample.cells, key=lambda cell: -auc[cell]):
         clear = auc[group, arm] >= _REVEALING_AUC
         if not clear and extreme[group, arm] < _MANY_EXTREME:
             continue
         fewest = min(sizes[group, arm], sizes[group].sum() - sizes[group, arm])
+        if fewest < (FEW_ERRORS if clear else FEW_ROWS):
+            continue
         evidence = note(
             "separated_cell",
             "{where} in {group}: AUC {auc:.2f}, and a propensity within {bound:.2g} of 0 or 1 in "
-            "{extreme:.0%} of rows" + (", with {fewest} on one side" if fewest < FEW_ROWS else ""),
+            "{extreme:.0%} of rows",
             where=names.where(arm),
             group=names.contrast.labels[group],
             auc=auc[group, arm],
             bound=bound,
             extreme=extreme[group, arm],
-            fewest=fewest,
         )
-        (revealed if fewest >= (FEW_ERRORS if clear else FEW_ROWS) else scarce).append(evidence)
+        revealed.append(evidence)
     if revealed:
         yield warning(
             OverlapWarning, "class_revealed", _revealed, name=names.treatment, cells=revealed
         )
-    if scarce:
-        yield warning(OverlapWarning, "scarce_arm", _scarce, cells=scarce)
-
-
-def _guessed(sample: Sample, split: Split) -> Iterator[Diagnostic]:
-    """For each cell, the worst setting in which the group has almost none of its rows."""
-    sizes = sample.table_cells.sizes
-    error = np.sqrt(1 / sizes - 1 / sizes.sum(axis=1, keepdims=True))
-    surprise = np.abs(_imbalance(sample, split.counts, 1)) / error[..., None]
-    surprise[:, UNTREATED] *= UNTREATED in sample.modelled_arms
-    ranks = np.argsort(np.argsort(-surprise, kind="stable"))
-    surprise *= (ranks < _SCANNED_IN_CELL) & (surprise > _UNBALANCED)
-    scanned: dict[tuple[int, int], list[int]] = {}
-    for at in np.argsort(-surprise, axis=None, kind="stable")[:_SCANNED]:
-        if surprise.flat[at]:
-            group, arm, column = map(int, np.unravel_index(at, surprise.shape))
-            scanned.setdefault((group, arm), []).append(column)
-    names = sample.names
-    found = []
-    for (group, arm), columns in scanned.items():
-        if lacking := list(_lacking(sample, split, group, arm, columns)):
-            setting, tail = max(lacking, key=lambda pair: pair[1].burden)
-            wording = "{group} has " + ("only {rows} row(s)" if tail.rows else "no row")
-            wording += " with {where} among the {percent:.2g}% of its rows {setting}"
-            about = {"group": names.contrast.labels[group], "where": names.where(arm)}
-            values = {"rows": tail.rows, "percent": 100 * tail.share, "setting": setting}
-            found.append(note("lacking_cell", wording, **about, **values))
-    if found:
-        trim = min(0.05, sample.rarest_share(sample.counts) / 2)
-        yield warning(OverlapWarning, "setting_lacks_arm", _lacks, cells=found, trim=trim)
 
 
 def _revealed(name: str, cells: list[Diagnostic]) -> str:
@@ -210,87 +172,6 @@ def _revealed(name: str, cells: list[Diagnostic]) -> str:
     )
 
 
-def _scarce(cells: list[Diagnostic]) -> str:
-    return (
-        f"Poor overlap: a group has too few rows with the class, or without it ({_some(cells)}). "
-        "Collect more such images, or use fewer covariates."
-    )
-
-
-def _lacks(cells: list[Diagnostic], trim: float) -> str:
-    return (
-        f"Poor overlap: {_some(cells)}. The models guess the outcome there, so 'selection' and "
-        "'effect' may be biased. Collect such rows, or leave that part out of the data (in "
-        f"decompose, try trim={trim:.1g})."
-    )
-
-
 def _some(cells: list[Diagnostic]) -> str:
     more = f"; and {len(cells) - _LISTED:,} more" if len(cells) > _LISTED else ""
     return "; ".join(map(str, cells[:_LISTED])) + more
-
-
-class _Tail(NamedTuple):
-    """The rows of a group whose value lies below ``edge``, and how many are in the arm."""
-
-    edge: float
-    share: float
-    rows: int
-    burden: float
-
-
-def _lacking(
-    sample: Sample, split: Split, group: int, arm: int, scanned: list[int]
-) -> Iterator[tuple[str, _Tail]]:
-    """The tails of single covariates that lack the arm; if none does, that of its probability."""
-    rows = sample.groups[group]
-    weights = sample.weighted(split.counts)[rows]
-    own = np.flatnonzero((sample.arm[rows] == arm) & (weights > 0))
-    worst_tail = partial(_worst_tail, own, sample.counts[rows][own].astype(np.intp), weights)
-    matrix = sample.covariates
-    named = False
-    for j in scanned:
-        values = matrix.columns[rows, j].copy()
-        for sign in (1, -1):
-            if tail := worst_tail(sign * values):
-                named = True
-                yield _where(matrix.names[j], values, matrix.shift[j], sign, tail.edge), tail
-    if named:
-        return
-    if tail := worst_tail(split.propensities[arm][rows]):
-        leading = " and ".join(matrix.names[j] for j in scanned[:2])
-        yield f"where the covariates (chiefly {leading}) make that least likely", tail
-
-
-def _worst_tail(own: Array, repeats: Array, weights: Array, values: Array) -> _Tail | None:
-    """Of the low tails with under ``FEW_ERRORS`` rows of an arm, the one that lacks them most.
-
-    ``own`` places the arm among the ``values``, and each of those stands for ``repeats`` rows.
-    """
-    size = repeats.sum()
-    if size <= FEW_ERRORS:
-        return None
-    inside = values[own]
-    # Ten runs each have a row at or under this, so few others need sorting.
-    bound = np.minimum.reduceat(inside, len(own) * np.arange(FEW_ERRORS) // FEW_ERRORS).max()
-    under = inside < bound
-    lowest = np.r_[np.repeat(inside[under], repeats[under]), np.full(FEW_ERRORS, bound)]
-    edges = np.sort(lowest)[:FEW_ERRORS]
-    low = values < edges[-1]
-    shares = (values[low] < edges[:, None]) @ weights[low] / weights.sum()
-    counts = np.searchsorted(edges, edges)
-    burdens = shares**2 * size / (counts + 1)
-    # A level with no such row at all, where several were due, is a pure guess at any burden.
-    if shares[0] * size >= FEW_ERRORS and np.ptp(values[values < edges[0]]) == 0:
-        burdens[0] = max(burdens[0], _LOCAL_BURDEN)
-    at = burdens.argmax()
-    if burdens[at] < _LOCAL_BURDEN:
-        return None
-    return _Tail(edges[at], shares[at], counts[at], burdens[at])
-
-
-def _where(name: str, values: Array, shift: float, sign: int, edge: float) -> str:
-    levels = np.unique(values[sign * values < edge])
-    if len(levels) > 1:
-        return f"where {name} {'<' if sign > 0 else '>'} {sign * edge + shift:.4g}"
-    return f"where {f'({name})' if ' > ' in name else name} = {levels[0] + shift:.4g}"

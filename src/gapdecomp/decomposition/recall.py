@@ -8,7 +8,7 @@ needs no assumption about the others, and it is descriptive.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from gapdecomp.decomposition.score import FOCAL, GROUPS, REFERENCE, TREATED, UNT
 from gapdecomp.decomposition.settings import POOLED, VECTORS
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.moments import linearise
 from gapdecomp.inference.rates import GroupMeans
 from gapdecomp.inputs.rows import Rows
 
@@ -61,6 +62,8 @@ def split_recall(
     if bootstrap is not None:
         inputs, _ = with_draws(inputs, sample, bootstrap)
     terms = inputs.derive(images.define, jackknife=sample.clusters is not None)
+    if sample.clusters is None and images.columns:
+        terms = replace(terms, df=images.degrees_of_freedom(inputs, terms))
     noise = np.full(len(terms.names), 1e-12 * np.ptp(sample.outcome))
     named = images.parts(dict(zip(inputs.names, inputs.values[:, None], strict=True)))
     settings = [name for name in named if name not in images.features.kinds]
@@ -129,8 +132,7 @@ class _ClassImages:
         unseen, lower = slopes.left_out(self.in_vectors)
         arms = {"with": TREATED, "without": UNTREATED} if self.general else {"with": TREATED}
         found = {"gap": self._contrast(sample.outcome, TREATED)}
-        chosen = np.eye(len(self.in_vectors))[:, list(self.columns)]
-        through = slopes.dependence(chosen, _BOTH).T * unseen
+        through = self._pulls * unseen
         for (j, values), influence in zip(self.columns.items(), through, strict=True):
             found[f"slope:{j}"] = _BOTH @ slopes.coefficients[:, j], self._spread(influence)
             found[f"mean:{j}"] = self._contrast(values, TREATED, _BOTH)
@@ -140,6 +142,21 @@ class _ClassImages:
         values, by_row = map(np.array, zip(*found.values(), strict=True))
         df = sample.clustering.df(self.weights)
         return Estimates.of_rows(list(found), values, by_row, sample.keys, df)
+
+    @cached_property
+    def _pulls(self) -> Array:
+        """Each class image's weight in the slope of each named column."""
+        chosen = np.eye(len(self.in_vectors))[:, list(self.columns)]
+        return np.asarray(self.slopes.dependence(chosen, _BOTH).T)
+
+    def degrees_of_freedom(self, inputs: Estimates, terms: Estimates) -> Array:
+        """Satterthwaite's. They are few if one group hardly has a kind that the other favours."""
+        _, _, jacobian = linearise(self.define, inputs.names, inputs.values)
+        slopes = [inputs.names.index(f"slope:{j}") for j in self.columns]
+        parts = (jacobian[:, slopes] @ self._pulls) ** 2 * self.sample.outcome[self.member].var()
+        variances = np.maximum(terms.errors**2, parts.sum(axis=1))
+        squares = (parts**2).sum(axis=1)
+        return np.where(squares > 0, variances**2 / np.maximum(squares, 1e-300), np.inf)
 
     def _shares(self, arm: int) -> Array:
         """By group, each row's share of its cell in one arm."""

@@ -214,7 +214,6 @@ class Sample:
     correct_value: int | None  # None unless the outcome is binary
     added: tuple[str, ...] = ()  # the last covariates, if the search found any
     folds: Sequence[Array] = ()  # for each of the repeats
-    seeds: Sequence[int] = ()  # likewise, for the user's learners
     codes: Array | None = None  # which row stands for each of the table's, if any were merged
 
     def __len__(self) -> int:

@@ -8,16 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.decomposition.score import ARMS, GROUPS
-from gapdecomp.diagnostics import Diagnostic, Diagnostics, note, warning
+from gapdecomp.diagnostics import Diagnostics, note, warning
 from gapdecomp.errors import ModelWarning
 from gapdecomp.inference.linear import Design
 from gapdecomp.inference.logistic import Logit, probabilities
@@ -32,6 +32,8 @@ _ROWS_PER_BIN = 24
 _FEWEST_BINS = 32
 _MOST_BINS = 2048
 _TAIL = 1 / 32  # no step leaves less than this share of the rows on one side
+_STEEPNESSES = (3, 10, 30)  # per standard deviation, of the smooth steps that are turned in turn
+_PER_SLOPE = 6.0  # what each slope of a turned step must add to its statistic
 _SAMPLING_LEVEL = 0.001
 _MATERIAL = 0.01  # the share of the weights' squares that the class or the outcome must explain
 
@@ -42,27 +44,31 @@ def searched(sample: Sample) -> tuple[Sample, Diagnostics]:
     chosen = _strongest(sample)
     pool = [_Column(matrix.names[j], matrix.columns[:, j].copy(), matrix.shift[j]) for j in chosen]
     steps = _with_cuts(pool, sample)
-    models = linear = _Models.fit(sample, pool)
+    models = _Models.fit(sample, pool)
+    sums = models.index_steps() if len(pool) > 1 else []
     added: list[_Column] = []
-    while (best := models.best(steps, products=True)).p_value < _LEVEL and len(added) < _MOST_TERMS:
+    while (best := models.next(steps, sums)).p_value < _LEVEL and len(added) < _MOST_TERMS:
         added.append(best.column)
         models = _Models.fit(sample, [*pool, *added], models)
 
     found = []
     if best.missed_by_both:
-        cause = "After {most} added terms, the models of {both} both still miss one ({term})"
-        found.append(_misfit(sample, "missed_term", cause, best.column.name))
-    elif len(pool) > 1 and models.best(linear.index_steps(), products=False).missed_by_both:
-        cause = "Along a sum of several covariates, the models of {both} both miss a step"
-        found.append(_misfit(sample, "missed_step", cause))
+        wording = (
+            "After {most} added terms, the models of {both} both still miss one ({term}), so "
+            "'selection' and 'effect' may be biased. Add such terms yourself, or give decompose "
+            "boosted trees as outcome_model and propensity_model."
+        )
+        both = f"{sample.names.treatment} and {sample.names.outcome}"
+        values = {"most": _MOST_TERMS, "both": both, "term": best.column.name}
+        found.append(warning(ModelWarning, "missed_term", wording, **values))
     if not added:
         return sample, tuple(found)
     names = [column.name for column in added]
-    values = np.column_stack([column.values for column in added])
-    variances = np.average(_centred(values, sample.counts) ** 2, axis=0, weights=sample.counts)
+    terms = np.column_stack([column.values for column in added])
+    variances = np.average(_centred(terms, sample.counts) ** 2, axis=0, weights=sample.counts)
     wider = replace(
         sample,
-        covariates=matrix.beside(values, names, names, np.zeros(len(names))),
+        covariates=matrix.beside(terms, names, names, np.zeros(len(names))),
         variances=np.r_[sample.variances, variances],
         added=tuple(names),
     )
@@ -71,15 +77,6 @@ def searched(sample: Sample) -> tuple[Sample, Diagnostics]:
         *found,
         note("searched_terms", wording, count=len(names), terms="; ".join(names)),
     )
-
-
-def _misfit(sample: Sample, code: str, cause: str, term: str | None = None) -> Diagnostic:
-    wording = (
-        f"{cause}, so 'selection' and 'effect' may be biased. Add such terms yourself, or give "
-        "decompose boosted trees as outcome_model and propensity_model."
-    )
-    both = f"{sample.names.treatment} and {sample.names.outcome}"
-    return warning(ModelWarning, code, wording, most=_MOST_TERMS, both=both, term=term)
 
 
 def sampled_on(sample: Sample) -> list[str]:
@@ -264,6 +261,7 @@ def _ratio(squares: Array, spread: Array, model: _Residuals) -> Array:
 class _Best(NamedTuple):
     column: _Column
     p_value: float  # multiplied by the number of candidates
+    evidence: float  # its statistic, less what the best of as many useless candidates would have
     p_of_each: float  # the larger of the plain p-values for the class alone and the outcome alone
 
     @property
@@ -340,6 +338,63 @@ class _Models:
             columns.append(_Column("the log odds", reduce(np.add, self.x.T * own[:, None])))
         return _with_cuts(columns, self.sample)
 
+    def next(self, steps: list[_Steps], sums: list[_Steps]) -> _Best:
+        """The best step or product; or a step along a sum of covariates, if that is far better."""
+        best, rough = self.best(steps, products=True), self.best(sums, products=False)
+        if rough.p_value >= _LEVEL:
+            return best
+        turned = self._judge([self._turned(rough.column)], 1)
+        slopes = self.x.shape[1] - 2
+        return turned if turned.evidence - _PER_SLOPE * slopes > max(best.evidence, 0) else best
+
+    def _turned(self, step: _Column) -> _Column:
+        """The step in a sum of the covariates, near this one, with the largest score statistics.
+
+        The log odds give its direction too roughly: the rows on the wrong side would leave a bias.
+        So a smooth step is fitted, and then steeper ones.
+        """
+        count = min(self.sample.given_columns, _STRONGEST)
+        x, counts = self.x[:, 1 : count + 1], self.sample.counts
+
+        def index(at: Array) -> tuple[Array, float]:
+            length = np.sqrt(counts @ (x @ at[1:]) ** 2 / counts.sum())
+            return (at[0] + x @ at[1:]) / length, length
+
+        def loss(at: Array, steepness: float) -> tuple[float, Array]:
+            values, length = index(at)
+            smooth = special.expit(steepness * values)
+            total, slope = 0.0, np.zeros(len(x))
+            for model, projection in zip(self.residuals, self._projections, strict=True):
+                left = smooth[model.rows] - self.x[model.rows] @ (projection @ smooth[model.rows])
+                spread = model.variances @ left**2 + 1e-8 * model.variances.sum()
+                size = model.values @ left / spread
+                total += size**2 * spread
+                slope[model.rows] += 2 * size * (model.values - size * model.variances * left)
+            slope *= steepness * smooth * (1 - smooth) / length
+            lengthening = (counts * (x @ at[1:])) @ x / (counts.sum() * length)
+            return -total, -np.r_[slope.sum(), slope @ x - slope @ values * lengthening]
+
+        design = Design.plain(self.x[:, : count + 1], _penalty(count + 1))
+        at = Logit.fit(design, step.values, counts).coefficients
+        for steepness in _STEEPNESSES:
+            start = at / index(at)[1]
+            at = optimize.minimize(loss, start, (steepness,), "L-BFGS-B", True, tol=1e-12).x
+        sizes = np.abs(at[1:])
+        named = [self.columns[j].name for j in np.flatnonzero(sizes >= sizes.max() / 4)]
+        above = reduce(np.add, x.T * at[1:, None]) > -at[0]
+        return _Column(f"a step in a sum of {', '.join(named)}", 1.0 * above)
+
+    @cached_property
+    def _projections(self) -> list[Array]:
+        """For each model, what gives the coefficients of a candidate on the terms that it has."""
+        found = []
+        for model in self.residuals:
+            x = self.x[model.rows]
+            weighted = x.T * model.variances
+            normal = weighted @ x + 1e-9 * model.variances.sum() * _penalty(x.shape[1])
+            found.append(np.linalg.inv(normal) @ weighted)
+        return found
+
     def best(self, steps: list[_Steps], *, products: bool) -> _Best:
         counts = self.sample.counts
         ranked = [(found.scores(self.residuals), found) for found in steps]
@@ -352,8 +407,12 @@ class _Models:
             for k in np.argsort(-scores, kind="stable")[:_SHORTLIST]:
                 shortlist.append(self.columns[first[k]].times(self.columns[second[k]], counts))
             tried += len(scores)
+        return self._judge(shortlist, tried)
+
+    def _judge(self, shortlist: list[_Column], tried: int) -> _Best:
+        counts = self.sample.counts
         if not shortlist or not self.residuals:
-            return _Best(self.columns[0], 1.0, 1.0)
+            return _Best(self.columns[0], 1.0, -np.inf, 1.0)
         candidates = np.array([_standard(column.values, counts) for column in shortlist]).T
         by_model = np.array([self._statistics(candidates, model) for model in self.residuals])
         at = int(by_model.sum(axis=0).argmax())
@@ -364,7 +423,8 @@ class _Models:
 
         of_class = np.array([model.of_class for model in self.residuals])
         each = max(p_value(statistics[of_class]), p_value(statistics[~of_class]))
-        return _Best(shortlist[at], tried * p_value(statistics), each)
+        evidence = statistics.sum() - 2 * np.log(tried)
+        return _Best(shortlist[at], tried * p_value(statistics), evidence, each)
 
     def _statistics(self, candidates: Array, model: _Residuals) -> Array:
         """The candidates' score statistics in one model, net of the terms that it already has.

@@ -14,7 +14,6 @@ import numpy as np
 
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.fit import Fit
-from gapdecomp.decomposition.groups.fitting import with_guards
 from gapdecomp.explanation.labels import Evaluation, Truth
 from gapdecomp.inference import rates
 from gapdecomp.inference.estimates import Estimates
@@ -159,7 +158,7 @@ def rate_gaps(by_model: Rates, groups: Sequence[int], versus: int) -> Iterator[G
 
 def causes(accuracy: Gap, fit: Fit) -> Iterator[Cause]:
     """The class mix, the errors within classes, selection, and any settings' composition."""
-    terms = with_guards(fit)
+    terms = fit.estimates.select(fit.terms)
     inside = terms.select([term for term in ("baseline", "effect") if term in terms.names])
     within = inside.derive(lambda given: {WITHIN: np.sum(list(given.values()), axis=0)})
     found = {

@@ -173,6 +173,8 @@ def inference_fact(estimates: Estimates, analytic: str, scheme: str, clustered: 
     if estimates.draws is None:
         finite = np.ndim(estimates.df) == 0 and np.isfinite(estimates.df)
         how = analytic + (f", t({estimates.df:g})" if finite else "")
+        if np.ndim(estimates.df):
+            how += ", t with each term's degrees of freedom"
     else:
         how = f"{scheme}, {len(estimates.draws):,} draws, {estimates.interval} intervals"
         if estimates.interval != "normal":

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
 
 from gapdecomp._typing import Array
 from gapdecomp.diagnostics import Diagnostics, note
@@ -28,8 +27,9 @@ class Estimates:
 
     ``df`` is infinite for normal theory; it may also hold one value per estimate. ``influence``
     is already corrected for clusters, and ``unshared`` is any covariance that does not come from
-    the rows, such as that between splits into folds. ``stretch`` widens an interval from draws.
-    A term with one of the ``guards`` keeps to its range, and allows for rates with few events.
+    the rows, such as other groups' part in the mark. ``stretch`` widens an interval from draws.
+    A term with one of the ``guards`` keeps to its range, and allows for few events and for rows
+    without support.
     """
 
     names: tuple[str, ...]
@@ -83,7 +83,7 @@ class Estimates:
             np.concatenate([part.values for part in parts.values()]),
             Influence.join(influences),
             np.concatenate([part.dfs for part in parts.values()]),
-            linalg.block_diag(*(part.unshared_covariance for part in parts.values())),
+            np.block([[_shared(a, b) for b in parts.values()] for a in parts.values()]),
         )
         return stacked.guarded(
             {f"{label}: {n}": g for label, part in parts.items() for n, g in part.guards.items()}
@@ -96,15 +96,9 @@ class Estimates:
             raise GapDecompError("These estimates have no term in common to subtract.")
         first = self.select(names)
         second = other.select(names)
-        both = Estimates.stack({"first": first, "second": second}).influence
-        assert both is not None
         _check_direction(first.influence, second.influence)
-        difference = Estimates.from_influence(
-            names,
-            first.values - second.values,
-            both.transform(np.hstack([np.eye(len(names)), -np.eye(len(names))])),
-            np.minimum(first.dfs, second.dfs),
-            first.unshared_covariance + second.unshared_covariance,
+        difference = Estimates.stack({"first": first, "second": second}).derive(
+            lambda both: {name: both[f"first: {name}"] - both[f"second: {name}"] for name in names}
         )
         noise = CANCELLED * np.nan_to_num(first.errors + second.errors)
         return difference.settled(noise, noise)
@@ -165,6 +159,7 @@ class Estimates:
             changes = np.nan_to_num(values - as_matrix(without), posinf=0, neginf=0).T
             influence = Influence.of(changes, self.influence.keys)
             derived = Estimates.from_influence(names, values, influence, df)
+        derived = derived.widened(*carried(jacobian, *self.slack))
         if self.draws is None:
             return derived
         with np.errstate(all="ignore"):
@@ -215,7 +210,22 @@ class Estimates:
         return replace(self, covariance=covariance), (note("unstable_ratio", wording, name=name),)
 
     def guarded(self, guards: Mapping[str, Guard]) -> Estimates:
-        return replace(self, guards={**self.guards, **guards})
+        """With these rates and ranges. Any allowance for rows without support stays."""
+        return replace(self, guards={**self.guards, **guards}).widened(*self.slack)
+
+    @property
+    def slack(self) -> tuple[Array, Array]:
+        """How far below and above each estimate the rows without support could put the truth."""
+        guards = [self.guards.get(name, Guard()) for name in self.names]
+        return np.array([own.below for own in guards]), np.array([own.above for own in guards])
+
+    def widened(self, below: Array, above: Array) -> Estimates:
+        """With this ``slack``, wherever it is not zero."""
+        guards = dict(self.guards)
+        for at in np.flatnonzero(below + above).tolist():
+            own = guards.get(self.names[at], Guard())
+            guards[self.names[at]] = own._replace(below=below[at], above=above[at])
+        return replace(self, guards=guards)
 
     def select(self, names: Sequence[str] | Mapping[str, str]) -> Estimates:
         """Some of the terms, with their joint covariance. A mapping gives them new names."""
@@ -253,10 +263,11 @@ class Estimates:
         events = RareEvents(self.errors, self.dfs, guards)
         low = self.values - events.reach(tail, -1)
         high = self.values + events.reach(tail, 1)
-        for i, draws in self._drawn():
+        for i, draws in self._drawn(0 * self.values):
             low[i], high[i] = draws.limits(tail)
         possible = [guard.low for guard in guards], [guard.high for guard in guards]
-        return np.clip(low, *possible), np.clip(high, *possible)
+        below, above = self.slack
+        return np.clip(low - below, *possible), np.clip(high + above, *possible)
 
     @property
     def statistics(self) -> Array:
@@ -265,20 +276,22 @@ class Estimates:
     @property
     def p_values(self) -> Array:
         """For each estimate, the level at which its interval just reaches zero."""
-        p_values = two_sided_p(self.statistics, self.df)
+        below, above = self.slack
+        nearest = np.clip(0, self.values - below, self.values + above)  # to zero, within the bounds
+        p_values = two_sided_p(nearest / np.where(self.errors > 0, self.errors, np.nan), self.df)
         guards = [self.guards.get(name, Guard()) for name in self.names]
         if rare := [i for i, guard in enumerate(guards) if guard.rare]:
             events = RareEvents(self.errors[rare], self.dfs[rare], [guards[i] for i in rare])
-            p_values[rare] = events.p_values(self.values[rare])
-        for i, draws in self._drawn():
+            p_values[rare] = events.p_values(nearest[rare])
+        for i, draws in self._drawn(nearest - self.values):
             p_values[i] = self._p_value(draws)
         return p_values
 
     def _p_value(self, draws: Draws) -> float:
         return draws.p_value
 
-    def _drawn(self) -> Iterator[tuple[int, Draws]]:
-        """The terms whose intervals come from quantiles of their draws."""
+    def _drawn(self, moved: Array) -> Iterator[tuple[int, Draws]]:
+        """The terms whose intervals come from quantiles of their draws, so ``moved``."""
         if self.draws is None or self.interval == "normal":
             return
         usable = (self.errors != 0) & (np.isfinite(self.draws).sum(axis=0) > 1)
@@ -287,7 +300,7 @@ class Estimates:
             if self.stretch is not None:
                 draws = self.values[i] + self.stretch[i] * (draws - self.values[i])
             acceleration = 0.0 if self.acceleration is None else self.acceleration[i]
-            yield i, Draws(draws, self.values[i], self.interval, acceleration)
+            yield i, Draws(draws + moved[i], self.values[i] + moved[i], self.interval, acceleration)
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
         """Columns ``term, estimate, std_error, statistic, p_value, conf_low, conf_high``.
@@ -306,6 +319,21 @@ class Estimates:
                 "conf_high": high,
             }
         )
+
+
+def carried(jacobian: Array, below: Array, above: Array) -> tuple[Array, Array]:
+    """How far functions can fall and rise, if what they are functions of can by so much."""
+    rising, falling = np.maximum(jacobian, 0), np.maximum(-jacobian, 0)
+    return rising @ below + falling @ above, rising @ above + falling @ below
+
+
+def _shared(first: Estimates, second: Estimates) -> Array:
+    """The covariance of two parts' ``unshared`` errors, which only copies of one fit have."""
+    own = first.unshared_covariance
+    same = np.array_equal(first.values, second.values, equal_nan=True)
+    if first is second or (same and np.array_equal(own, second.unshared_covariance)):
+        return own
+    return np.zeros((len(first.names), len(second.names)))
 
 
 def _check_direction(first: Influence | None, second: Influence | None) -> None:

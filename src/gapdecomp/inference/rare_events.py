@@ -35,11 +35,17 @@ class Proportion(NamedTuple):
 
 
 class Guard(NamedTuple):
-    """The rates within an estimate, and the values that it can take."""
+    """The rates within an estimate, and the values that it can take.
+
+    Where some rows say nothing of it, the truth may lie as far as ``below`` or ``above`` from what
+    is estimated, whatever the sampling error.
+    """
 
     rates: tuple[Proportion, ...] = ()
     low: float = -np.inf
     high: float = np.inf
+    below: float = 0.0
+    above: float = 0.0
 
     @property
     def rare(self) -> list[Proportion]:

@@ -12,7 +12,6 @@ import numpy as np
 from gapdecomp._typing import Array, Seed
 from gapdecomp.decomposition.estimator import Options
 from gapdecomp.decomposition.fit import Fit, fit_rows
-from gapdecomp.decomposition.groups.fitting import with_guards
 from gapdecomp.decomposition.sample import Question
 from gapdecomp.decomposition.score import GAP, TREATED, Key
 from gapdecomp.decomposition.wording import rests_on
@@ -229,16 +228,14 @@ class _Screener:
             raise DataError(f"For {name}: {error}") from error
 
     def _decomposed(self, rows: Rows, sizes: Array, fit: Fit) -> Screened:
-        # The counts show which rows the class lacks, and the screen says what holds of all rows.
-        codes = (COLUMN_READ, "few_clusters") if len(rows) < len(self.rows) else (COLUMN_READ,)
-        found = [*(one for one in rows.diagnostics if one.code in codes), *fit.diagnostics]
+        # The counts show which rows the class lacks.
+        found = [*(one for one in rows.diagnostics if one.code == COLUMN_READ), *fit.diagnostics]
         if fit.binary:
             gap = fit.rate_gap(RECALL)
             found.append(note("recall_read", _RECALL_READ, right=fit.correct_value))
         else:
             gap = fit.estimates.select({Key("cell_mean", GAP, TREATED): "gap"}).without_rows()
-        guarded = with_guards(fit)
-        terms = collect({term: guarded.select([term]) for term in fit.terms} | {"recall_gap": gap})
+        terms = collect({t: fit.estimates.select([t]) for t in fit.terms} | {"recall_gap": gap})
         doubts = [note("rests_on", "{text}", text=text) for text in [rests_on(fit)] if text]
         reasons = (*warnings_in(found), *doubts)
         return Screened(sizes, DECOMPOSED, terms, reasons, tuple(found), fit.assumption)

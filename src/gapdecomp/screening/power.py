@@ -58,8 +58,9 @@ def detectable(classes: Sequence[Estimates], power: float, alpha: float) -> Arra
     errors = np.concatenate([terms.errors for terms in classes])
     dfs = np.concatenate([terms.dfs for terms in classes])
     guards = [terms.guards.get(name, Guard()) for terms in classes for name in terms.names]
+    of_gaps = [name != "prevalence" for terms in classes for name in terms.names]
     gaps = (critical_value(dfs, alpha / 2) - critical_value(dfs, power)) * errors
-    if at := [i for i, guard in enumerate(guards) if guard.rates]:
+    if at := [i for i, guard in enumerate(guards) if guard.rates and of_gaps[i]]:
         own = (errors[at], dfs[at], [guards[i] for i in at], power, alpha)
         gaps[at] = np.maximum(_planted(-1, *own), _planted(1, *own))
     return np.asarray(gaps)

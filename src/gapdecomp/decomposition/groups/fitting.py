@@ -16,12 +16,11 @@ from gapdecomp.decomposition.fit import Fit, fit_rows
 from gapdecomp.decomposition.groups.result import GroupDecompositions
 from gapdecomp.decomposition.result import Decomposition
 from gapdecomp.decomposition.sample import Question
-from gapdecomp.decomposition.score import ARMS, FOCAL, REFERENCE, TREATED, UNTREATED
-from gapdecomp.diagnostics import Diagnostic, effective_count, note
+from gapdecomp.decomposition.score import ARMS, TREATED
+from gapdecomp.diagnostics import Diagnostic, note
 from gapdecomp.errors import IdentificationError, LimitError
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.rare_events import Guard, Proportion
 from gapdecomp.inference.simultaneous import Family, collect
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.results.groups import Parts, not_identified
@@ -138,11 +137,10 @@ def joined(
 
 def _families(rows: Rows, fits: Sequence[Fit]) -> dict[str, Family]:
     """Each term in every group: the fits' own errors, with their influence values' correlations."""
-    guarded = [with_guards(fit) for fit in fits]
     influence = sparse.vstack([_influence(rows, fit) for fit in fits], format="csr")
     families = {}
     for at, term in enumerate(fits[0].terms):
-        own = {str(i): estimates.select([term]) for i, estimates in enumerate(guarded)}
+        own = {str(i): fit.estimates.select([term]) for i, fit in enumerate(fits)}
         lines = influence[at :: len(fits[0].terms)]
         errors = np.concatenate([one.errors for one in own.values()])
         analytic = np.array([_analytic_variance(one) for one in own.values()])
@@ -172,35 +170,3 @@ def _influence(rows: Rows, fit: Fit) -> Any:
     places = (np.ones(len(positions)), (np.arange(len(positions)), units[positions]))
     placing = sparse.csr_array(places, shape=(len(positions), rows.keys.units.max() + 1))
     return sparse.csr_array(values) @ placing
-
-
-def with_guards(fit: Fit) -> Estimates:
-    """A fit's terms, with the rates that they rest on: among many fits, some have no errors.
-
-    Rates come in pairs, the focal group's and then the reference's. Prevalence and selection have
-    none, since each takes a group's rates with weights that cancel.
-    """
-    terms, table = fit.estimates.select(fit.terms), fit.table
-    if not fit.binary:
-        return terms
-
-    def gap(low: int, high: int, coefficient: float = 1.0) -> tuple[Proportion, ...]:
-        """In the arms from ``low`` up to ``high``, together."""
-        found = []
-        for group, sign in ((FOCAL, 1), (REFERENCE, -1)):
-            rows = table.cells.between(group, low, high)
-            mean = np.clip(np.average(table.outcome[rows], weights=table.weights[rows]), 0, 1)
-            size = effective_count(table.weights[rows])
-            found.append(Proportion(sign * coefficient, float(mean), size))
-        return tuple(found)
-
-    arms = len(table.cells.arms)
-    rates = dict.fromkeys(("total", "effect"), gap(0, arms))
-    if fit.names.has_untreated:
-        weights = table.cells.sums(table.weights)[FOCAL]
-        share = weights[TREATED:].sum() / weights.sum()
-        rates["effect"] = gap(TREATED, arms, share)
-        if "baseline" in fit.terms and terms.select(["baseline"]).errors.any():
-            rates["baseline"] = gap(UNTREATED, TREATED)
-            rates["effect"] += gap(UNTREATED, TREATED, -share)
-    return terms.guarded({term: Guard(own) for term, own in rates.items()})
