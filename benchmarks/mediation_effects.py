@@ -1,8 +1,7 @@
-"""How often the intervals of natural effects cover a known truth, and how often mediate warns.
+"""How often the intervals of natural effects cover a known truth.
 
-python benchmarks/mediation_effects.py coverage --runs 1000
-python benchmarks/mediation_effects.py coverage --runs 500 --bootstrap 400 --only "^Inter|^Both$"
-python benchmarks/mediation_effects.py warning --runs 500
+python benchmarks/mediation_effects.py --runs 1000
+python benchmarks/mediation_effects.py --runs 500 --bootstrap 400 --only "^Inter|^Both$"
 """
 
 import argparse
@@ -39,6 +38,7 @@ class World:
     noise_at_1: float = 1.0
     spread_at_1: float = 1.0
     skewed: bool = False
+    default: bool = False  # fit without interaction=True, for the pure direct effect
 
     def mediator(self, x, c, normal):
         """From a standard normal error."""
@@ -57,8 +57,8 @@ class World:
         return special.expit(linear) if self.link == "logit" else linear
 
     def truth(self):
-        """By averaging the potential outcomes over two million quasi-random people."""
-        c, first, second = special.ndtri(stats.qmc.Sobol(3, bits=52, seed=0).random_base2(21)).T
+        """By averaging the potential outcomes over 262,144 quasi-random people."""
+        c, first, second = special.ndtri(stats.qmc.Sobol(3, bits=52, seed=0).random_base2(18)).T
         y = {(x, s): self.mean(x, s, c, first, second).mean() for x in (0, 1) for s in (0, 1)}
         out = {"total": y[1, 1] - y[0, 0]}
         for level, name in enumerate(("pure", "total")):
@@ -66,6 +66,12 @@ class World:
             out[f"indirect_{name}"] = y[level, 1] - y[level, 0]
         for part in ("direct", "indirect"):
             out[part] = (out[f"{part}_pure"] + out[f"{part}_total"]) / 2
+        if self.default:
+            out = {
+                "direct": out["direct_pure"],
+                "indirect": out["indirect_total"],
+                "total": out["total"],
+            }
         return pd.Series({**out, "proportion_mediated": out["indirect"] / out["total"]})
 
     def sample(self, rng):
@@ -100,7 +106,8 @@ class World:
                 self.sample(rng),
                 mediator=["m", "m2"] if self.second_mediator else "m",
                 covariates="c",
-                link=self.link,
+                link="identity" if self.default else self.link,
+                interaction=None if self.default or self.link == "logit" else True,
                 x_values=(0, 1) if self.continuous_x else None,
                 weights="w" if self.weighted else None,
                 cluster="person" if self.clustered else None,
@@ -115,79 +122,66 @@ def other(x, first, second):
 
 
 LINEAR = World(link="identity")
-COVERAGE = {
+DEFAULT = replace(LINEAR, default=True)
+WORLDS = {
+    "Default": DEFAULT,
+    "Default, no interaction": replace(DEFAULT, product=0),
+    "Default, 60 rows": replace(DEFAULT, n=60),
+    "Default, 3% at x = 1 with thrice the noise": replace(DEFAULT, share=0.03, noise_at_1=3),
+    "Default, weights": replace(DEFAULT, weighted=True),
+    "Default, 100 clusters": replace(DEFAULT, clustered=True),
+    "Default, 8% of 100 clusters at x = 1": replace(DEFAULT, clustered=True, share=0.08),
+    "Default, binary mediator and outcome": World(default=True, binary_mediator=True, a=1.2),
     "Interaction": LINEAR,
     "Interaction, zero indirect (a = 0)": replace(LINEAR, a=0),
     "Logit": World(product=0),
     "Logit, zero indirect (b = 0)": World(b=0, product=0),
     "Both": World(),
     "Both, zero indirect (a = 0)": World(a=0),
-    "Both, zero indirect (a = b = 0)": World(a=0, b=0, product=1e-12),
+    "Both, zero indirect (a = b = 0)": World(a=0, b=0, product=0),
     "Both, 200 rows": World(n=200),
     "Both, binary mediator": World(binary_mediator=True, a=1.2),
     "Both, two mediators": World(second_mediator=True),
     "Both, continuous x": World(continuous_x=True),
     "Both, weights": World(weighted=True),
     "Both, 100 clusters": World(clustered=True),
-    "Wrong: skewed mediator": World(skewed=True),
-    "Wrong: mediator's spread doubles with x": World(spread_at_1=2, n=2000),
-}
-WARNING = {
-    "Linear, 60 rows": replace(LINEAR, n=60),
-    "Linear": LINEAR,
-    "Linear, 15% at x = 1 with thrice the noise": replace(LINEAR, share=0.15, noise_at_1=3),
-    "Linear, weights": replace(LINEAR, weighted=True),
-    "Linear, 100 clusters": replace(LINEAR, clustered=True),
-    "Logit": World(),
-    "Logit, 100 clusters": World(clustered=True),
+    "Both, skewed mediator": World(skewed=True),
+    "Both, mediator's spread doubles with x": World(spread_at_1=2, n=2000),
 }
 
 
 def covered(world, truth, draws, run):
-    result = world.fit(run, interaction=world.product != 0, bootstrap=draws)
-    ends = result.conf_int().loc[truth.index]
-    inside = (ends["conf_low"] <= truth) & (truth <= ends["conf_high"])
-    return {**inside, "warned": bool(result.warnings)}
+    try:
+        ends = world.fit(run, bootstrap=draws).conf_int().loc[truth.index]
+    except gapdecomp.errors.IdentificationError:
+        return {"refused": True}
+    return {**(ends["conf_low"] <= truth) & (truth <= ends["conf_high"]), "refused": False}
 
 
 def coverage(world, options):
     truth = world.truth()
     runs = (delayed(covered)(world, truth, options.bootstrap, run) for run in range(options.runs))
-    rates = 100 * pd.DataFrame(Parallel(options.jobs)(runs)).mean()
+    rates = 100 * pd.DataFrame(Parallel(options.jobs)(runs)).astype(float).mean()
     versions = rates.filter(regex="_(pure|total)$")
     return {
         **rates[["direct", "indirect", "total"]].map("{:.1f}".format),
-        "pure and total versions": f"{versions.min():.1f} to {versions.max():.1f}",
+        "pure and total versions": f"{versions.min():.1f} to {versions.max():.1f}"
+        if len(versions)
+        else "",
         "proportion": f"{rates['proportion_mediated']:.1f}",
-        "warned": f"{rates['warned']:.1f}",
+        "refused": f"{rates['refused']:.1f}",
     }
-
-
-def warned(world, run):
-    cautions = world.fit(run, bootstrap=0).warnings
-    return any("interaction=True" in str(caution) for caution in cautions)
-
-
-def warning(world, options):
-    """The share of runs in which a model without the interaction is warned of it."""
-    row = {}
-    for product in (0, 0.4, 0.8):
-        runs = (delayed(warned)(replace(world, product=product), i) for i in range(options.runs))
-        row[f"interaction {product}"] = f"{100 * np.mean(Parallel(options.jobs)(runs)):.1f}"
-    return row
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("study", choices=["coverage", "warning"])
     parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--bootstrap", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--only", default="", help="A pattern that the designs' names must match.")
     options = parser.parse_args()
-    measure, worlds = (coverage, COVERAGE) if options.study == "coverage" else (warning, WARNING)
-    for position, name in enumerate(name for name in worlds if re.search(options.only, name)):
-        row = {"Design": name, **measure(worlds[name], options)}
+    for position, name in enumerate(name for name in WORLDS if re.search(options.only, name)):
+        row = {"Design": name, **coverage(WORLDS[name], options)}
         if position == 0:
             print(f"| {' | '.join(row)} |\n|{'---|' * len(row)}")
         print(f"| {' | '.join(row.values())} |", flush=True)

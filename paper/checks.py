@@ -19,7 +19,7 @@ class WithinAttributes(Study):
         labels = self.labels.copy()
         for row in labels:
             has = row >= 0
-            row[has] = permuted(self.group[has], self.units[has], rng)
+            row[has] = permuted(self.group[has], self.images.units[has], rng)
         return replace(self, labels=labels, typicality=typicality)
 
 
@@ -94,7 +94,11 @@ def recall_gaps(space, analysis):
         recall = found[has].groupby(analysis.table[options["group"]], observed=True).mean()
         table.loc[name, "recall_gap"] = recall[options["focal"]] - recall[options["reference"]]
     return gapdecomp.mediate(
-        "recall_gap ~ typicality", pd.DataFrame(table), mediator="similarity_gap"
+        "recall_gap ~ typicality",
+        pd.DataFrame(table),
+        mediator="similarity_gap",
+        interaction=False,
+        cov_type="nonrobust",
     ).tidy()
 
 

@@ -125,6 +125,15 @@ def test_clusters_stop_copies_from_counting_as_evidence(df):
     np.testing.assert_allclose(stats.norm.isf(copied), stats.norm.isf(once), atol=0.05)
 
 
+def test_a_group_of_few_rows_or_clusters_sets_the_degrees_of_freedom():
+    df = table(2000).assign(site=lambda df: df.index // 25)
+    clustered = audit("y | g", df.assign(g=df.site < 3), covariates="z", cluster="site")
+    assert clustered.estimates.dfs.tolist() == [2, 2, 2]
+    few = audit("y | g", df.assign(g=df.index < 8), covariates="z")
+    assert few.tests["df"]["adjusted_t"] == 7
+    assert not few.diagnosed + clustered.diagnosed
+
+
 def test_bootstrap_errors_agree_with_analytic_ones():
     df = table(2000)
     analytic, drawn = (audit("y + z | d", df, covariates="x", bootstrap=b) for b in (0, 2000))
@@ -165,6 +174,7 @@ def test_a_small_group_with_no_mistakes_is_not_known_exactly():
     assert lows.tolist() == pytest.approx([low, low], abs=0.005)
     assert (result.tidy()["p_value"] > 0.2).all()
     assert result.verdicts()["verdict"].tolist() == ["inconclusive"] * 2
+    assert audit("hit | g", df, bootstrap=400).conf_int().iloc[0, 0] == pytest.approx(low, abs=0.03)
 
 
 @pytest.mark.parametrize(

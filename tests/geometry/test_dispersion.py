@@ -108,7 +108,7 @@ def test_rotation_length_and_order_change_nothing(seed):
     )
 
 
-def test_a_sampled_median_is_close_and_says_so(monkeypatch):
+def test_a_sampled_median_is_close(monkeypatch):
     x, df = pictures(3000)
     options = {"group": "g", "attributes": NAMES[:2], "statistic": "median"}
     exact = dispersion(x, df, **options)
@@ -116,8 +116,25 @@ def test_a_sampled_median_is_close_and_says_so(monkeypatch):
     monkeypatch.setattr(pairs, "SAMPLED_PAIRS", 25_000)
     sampled = dispersion(x, df, **options)
     assert 0 < abs(sampled.table["similarity_gap"] - exact.table["similarity_gap"]).max() < 0.005
-    assert "seeded sample" in sampled.summary()
-    assert "seeded sample" not in exact.summary()
+
+
+@pytest.mark.parametrize("keys", [{}, {"id": "name"}, {"cluster": "person"}], ids=str)
+def test_no_sample_shuffle_fold_or_draw_depends_on_the_seed_or_the_order(keys, monkeypatch):
+    monkeypatch.setattr(pairs, "EXACT_PAIRS", 1000)
+    monkeypatch.setattr(pairs, "SAMPLED_PAIRS", 500)
+    x, df = pictures()
+    df["name"] = df.index
+
+    def tables(seed):
+        order = np.random.default_rng(seed).permutation(len(df))
+        options = {"group": "g", "attributes": NAMES[:6], "statistic": "median", **keys}
+        result = dispersion(x[order], df.iloc[order].reset_index(drop=True), rng=seed, **options)
+        drawn = [result.mediate("pooled", 4, resample, seed) for resample in (None, "images")]
+        later = [result, result.placebo(3, seed), *drawn]
+        return [result.table, result.prototypes(2, rng=seed), *(own.tidy() for own in later)]
+
+    for first, second in zip(tables(1), tables(2), strict=True):
+        pd.testing.assert_frame_equal(first, second, rtol=1e-7)
 
 
 def celeba(group, **options):

@@ -102,11 +102,26 @@ def test_across_classes():
     assert "<svg" in result.report() or "<img" in result.report()
 
 
-def test_clusters_widen_the_errors_of_copied_rows():
+@pytest.mark.parametrize("threshold", [None, -0.5])
+def test_rows_that_repeat_under_one_id_find_no_gap_in_noise(threshold):
+    found = 0
+    for seed in range(60):
+        table = split(pd.concat([scored(300, seed)] * 3), threshold=threshold, bootstrap=100).tidy()
+        found += table["p_value"] < 0.05
+    assert found.max() <= 8  # a test of size 5% rejects more often with probability 0.003
+
+
+@pytest.mark.parametrize("keys", [{}, {"id": "absent"}, {"cluster": "person"}], ids=str)
+def test_neither_the_seed_nor_the_order_matters(keys):
     df = scored(400, mean=-0.5)
-    copied = df.loc[df.index.repeat(4)].reset_index(drop=True)
-    errors = [split(own, cluster="id", bootstrap=200).tidy()["std_error"] for own in (df, copied)]
-    np.testing.assert_allclose(*errors, rtol=0.25)
+    shuffled = df.sample(frac=1, random_state=0).reset_index(drop=True)
+    pd.testing.assert_frame_equal(split(df, **keys).tidy(), split(shuffled, rng=5, **keys).tidy())
+
+
+def test_a_small_group_with_no_misses_is_not_known_exactly():
+    df = scored(4000, mean=5).query("g == 0 or id < 60")
+    total = split(df).tidy().iloc[0]
+    assert total["estimate"] - total["conf_low"] > 0.15
 
 
 def test_bad_input_is_named():

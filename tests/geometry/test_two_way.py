@@ -130,7 +130,6 @@ def test_medians_change_as_when_a_cluster_is_deleted(sampled, monkeypatch):
         return np.median((unit[rows & kept] @ unit[rows & kept].T)[people[:, None] != people])
 
     result = measure(x, df, statistic="median")
-    assert ("seeded sample" in result.summary()) == sampled
     assert_close_changes(*deleted_changes(df, result, "similarity_focal", median))
 
 
@@ -214,6 +213,37 @@ def test_the_two_centroids_are_drawn_together(result):
     spread = error * np.sqrt(9 / 7)  # that of t with 9 degrees of freedom
     assert (balanced["direct"] - pooled["direct"]).std() == pytest.approx(spread, rel=0.3)
     assert error < 0.5 * pooled["direct"].std()
+
+
+@pytest.mark.parametrize("draws", [0, 50])
+def test_two_centroids_differ_by_the_stacked_models_interactions(result, draws):
+    pooled, balanced = (result.mediate(c, draws).estimates for c in ("pooled", "balanced"))
+    found = (balanced - pickle.loads(pickle.dumps(pooled))).tidy().set_index("term")
+    stacked = result.stacked().tidy().set_index("term")
+    expected = stacked.loc[["typicality:balanced", "similarity_gap:balanced"]]
+    np.testing.assert_allclose(found.loc[["direct", "b"]], expected)
+    assert found.loc["a", ["estimate", "std_error"]].tolist() == [0, 0]
+    assert not np.nan_to_num((pooled - pooled).errors).any()
+
+
+def test_two_models_differ_with_the_error_of_deleting_each_cluster():
+    x, df = faces(people=40)
+    units = df["person"].to_numpy()
+    other = x + 0.3 * np.random.default_rng(1).normal(size=x.shape)
+    first, second = measure(x, df), measure(other, df)
+
+    def change(kept):
+        return np.subtract(*(pair_gaps(own[kept], df[kept], units[kept]) for own in (x, other)))
+
+    table = first.table.assign(change=change(units >= 0))
+    variances = both_variances("change ~ typicality", table, deleting_each(units, change))
+    paths = (first.mediate().estimates - second.mediate().estimates).select(["a"])
+    slopes = (first.estimates - second.estimates).select(["typicality"])
+    np.testing.assert_allclose([*paths.errors, *slopes.errors], np.sqrt(np.maximum(*variances)[1]))
+    with pytest.raises(GapDecompError, match="on one table"):
+        first.estimates - measure(x[3:], df[3:]).estimates
+    with pytest.raises(GapDecompError, match="same cov_type"):
+        first.estimates - first.regress(cov_type="HC3").estimates
 
 
 def test_joint_models_keep_their_estimates_and_a_valid_covariance(result):

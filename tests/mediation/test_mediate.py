@@ -9,8 +9,8 @@ import statsmodels.formula.api as smf
 from helpers import REFERENCE, said, shared, table
 from hypothesis import given
 from hypothesis import strategies as st
+from statsmodels.stats.proportion import confint_proportions_2indep
 
-import gapdecomp
 from gapdecomp import GapDecompError, mediate
 from gapdecomp.inference.bootstrap import Resampler
 
@@ -32,7 +32,9 @@ def peer(spec, tool):
 
 
 @SPECS
-@pytest.mark.parametrize(("tool", "cov_type"), [("R_lm_classical", None), ("R_lm_HC3", "HC3")])
+@pytest.mark.parametrize(
+    ("tool", "cov_type"), [("R_lm_classical", "nonrobust"), ("R_lm_HC3", None)]
+)
 def test_steps_and_sobel_tests_equal_r(spec, tool, cov_type):
     result, expected = jobs(spec, bootstrap=0), peer(spec, tool)
     tests = result.sobel_tests(cov_type=cov_type)
@@ -43,13 +45,13 @@ def test_steps_and_sobel_tests_equal_r(spec, tool, cov_type):
         ours.set_index("term").loc[expected.index, COLUMNS], expected, rtol=0, atol=1e-10
     )
     assert result.sobel.p_value == pytest.approx(
-        peer(spec, "R_lm_classical").loc["indirect_sobel", "p_value"], abs=1e-10
+        peer(spec, "R_lm_HC3").loc["indirect_sobel", "p_value"], abs=1e-10
     )
 
 
 @SPECS
 def test_the_joint_covariance_equals_lavaan(spec):
-    result, expected = jobs(spec, bootstrap=0), peer(spec, "lavaan_ML")
+    result, expected = jobs(spec, bootstrap=0, cov_type="nonrobust"), peer(spec, "lavaan_ML")
     np.testing.assert_allclose(
         result.tidy().set_index("term").loc[expected.index, COLUMNS], expected, rtol=0, atol=1e-10
     )
@@ -63,7 +65,8 @@ def test_the_joint_covariance_equals_lavaan(spec):
     ("spec", "interval"), [("no_covariates", "percentile"), ("covariates", "bca")]
 )
 def test_the_bootstrap_agrees_with_r(spec, interval):
-    ours = jobs(spec, bootstrap=20_000, interval=interval).tidy().set_index("term").loc["indirect"]
+    result = jobs(spec, bootstrap=20_000, interval=interval, cov_type="nonrobust")
+    ours = result.tidy().set_index("term").loc["indirect"]
     theirs = peer(spec, f"R_boot_{interval}").loc["indirect"]
     # Four simulation errors of the difference between two runs of 20,000 draws.
     assert ours.std_error == pytest.approx(theirs.std_error, rel=4 * np.sqrt(1 / 20_000))
@@ -75,7 +78,8 @@ def test_the_bootstrap_agrees_with_r(spec, interval):
 
 def test_draws_equal_statsmodels_refits(df):
     df.loc[0, "place"] = "moon"  # absent from a third of the replicates
-    result = mediate("y ~ g", df, mediator=["d", "q"], covariates="place", weights="w", bootstrap=8)
+    options = {"covariates": "place", "weights": "w", "interaction": False, "bootstrap": 8}
+    result = mediate("y ~ g", df, mediator=["d", "q"], **options)
     counts = Resampler(len(df)).weights(np.random.SeedSequence(0), 0)[:8]
     for row, (_, draw) in zip(counts, result.draws.iterrows(), strict=True):
         sample = df.loc[np.repeat(df.index, row.astype(int))]
@@ -89,7 +93,8 @@ def test_draws_equal_statsmodels_refits(df):
 
 
 def test_weighted_errors_equal_statsmodels(df):
-    result = mediate("y ~ g", df, mediator=["d", "q"], weights="w", bootstrap=0)
+    options = {"weights": "w", "interaction": False, "cov_type": "HC0", "bootstrap": 0}
+    result = mediate("y ~ g", df, mediator=["d", "q"], **options)
     errors = result.tidy().set_index("term")["std_error"]
     for term, formula, name in (
         ("a[q]", "q ~ g", "g"),
@@ -98,7 +103,6 @@ def test_weighted_errors_equal_statsmodels(df):
     ):
         theirs = smf.wls(formula, df, weights=df.w).fit(cov_type="HC0")
         assert errors[term] == pytest.approx(theirs.bse[name], rel=1e-9)
-    assert "Binary variables (d, q) are fitted linearly" in result.summary()
 
 
 @given(st.integers(0, 1000), st.floats(-5, 5))
@@ -152,7 +156,7 @@ def test_the_command_and_the_diagram(df, cli, tmp_path):
 def test_a_proportion_has_an_error_only_if_its_total_keeps_one_sign(direct, crosses):
     x, m, y = np.random.default_rng(0).normal(size=(3, 200))
     data = pd.DataFrame({"x": x, "m": 0.5 * x + m, "y": direct * x + 0.5 * (0.5 * x + m) + y})
-    result = mediate("y ~ x", data, mediator="m", bootstrap=300)
+    result = mediate("y ~ x", data, mediator="m", bootstrap=300, cov_type="HC0")
     found, draws = result.tidy().set_index("term"), result.draws
     expected = draws.std()
     assert (draws["total"].min() < 0) == crosses
@@ -160,57 +164,120 @@ def test_a_proportion_has_an_error_only_if_its_total_keeps_one_sign(direct, cros
         expected["proportion_mediated"] = np.nan
     np.testing.assert_allclose(found["std_error"], expected)
     np.testing.assert_allclose(found[["conf_low", "conf_high"]].T, draws.quantile([0.025, 0.975]))
-    assert ("no standard error" in said(result)) == crosses
+    assert ("proportion_mediated is unstable" in said(result)) == crosses
 
 
-def chain(rng, n=1000, spread=0.0, interaction=0.0):
-    x = 1 * (rng.random(n) < 0.15)
+def natural_effects(df, x, mediators):
+    """From a model's predictions with the mediators moved, as the effects are defined."""
+    of_y = smf.wls(f"y ~ {x} * ({' + '.join(mediators)}) + place", df, weights=df.w).fit()
+    fits = {m: smf.wls(f"{m} ~ {x} + place", df, weights=df.w).fit() for m in mediators}
+
+    def mean(at, source):
+        moved = {m: fit.predict(df.assign(**{x: source})) for m, fit in fits.items()}
+        return np.average(of_y.predict(df.assign(**{x: at}, **moved)), weights=df.w)
+
+    if df[x].nunique() == 2:
+        return np.array([mean(1, 0) - mean(0, 0), mean(1, 1) - mean(1, 0)])
+    at = np.average(df[x], weights=df.w)
+    return np.array([mean(at + 1, at), mean(at, at + 1)]) - mean(at, at)
+
+
+@pytest.mark.parametrize(("x", "mediators"), [("g", ["d", "x"]), ("z", ["x"])])
+def test_estimates_draws_and_errors_are_those_of_the_natural_effects(x, mediators):
+    df = table(120).assign(person=lambda df: df.person % 8)
+    terms = ["direct", "indirect"]
+    options = {"mediator": mediators, "covariates": "place", "weights": "w"}
+    result = mediate(f"y ~ {x}", df, bootstrap=8, **options)
+    expected = natural_effects(df, x, mediators)
+    np.testing.assert_allclose(result.params[terms], expected)
+    counts = Resampler(len(df)).weights(np.random.SeedSequence(0), 0)[0].astype(int)
+    drawn = df.loc[df.index.repeat(counts)].reset_index(drop=True)
+    np.testing.assert_allclose(result.draws.loc[0, terms], natural_effects(drawn, x, mediators))
+
+    clustered = mediate(f"y ~ {x}", df, cluster="person", bootstrap=0, **options)
+    without = np.array([natural_effects(df[df.person != k], x, mediators) for k in range(8)])
+    errors = clustered.tidy().set_index("term")["std_error"][terms]
+    np.testing.assert_allclose(errors, np.linalg.norm(without - expected, axis=0))
+
+
+def test_default_errors_are_near_those_of_leaving_out_each_row(df):
+    df["y"] += 2 * df.g * df.x
+    by_row, literal = (
+        mediate("y ~ g", df, mediator="x", bootstrap=0, cluster=cluster).estimates.errors[:-1]
+        for cluster in (None, np.arange(len(df)))
+    )
+    np.testing.assert_allclose(by_row, literal, rtol=0.005)
+
+
+def chain(rng, n=400, second=60, spread=0.0, interaction=0.0):
+    x = 1 * (np.arange(n) < second)
     m = 0.5 * x + rng.normal(size=n)
     y = 0.2 * x + (0.5 + interaction * x) * m + rng.normal(size=n) * (1 + spread * x)
     return pd.DataFrame({"x": x, "m": m, "y": y})
 
 
-def test_classical_errors_warn_of_unequal_variances():
-    df = chain(np.random.default_rng(0), spread=2)
-    with pytest.warns(
-        gapdecomp.errors.ModelWarning, match="variance changes with x.*cov_type='HC3'"
-    ):
-        mediate("y ~ x", df, mediator="m", bootstrap=0)
-    assert not mediate("y ~ x", df, mediator="m", bootstrap=0, cov_type="HC3").warnings
-    drawn = mediate("y ~ x", df, mediator="m", bootstrap=50)
-    assert not drawn.warnings
-    assert "errors of steps() and sobel are too small" in drawn.summary()
-
-
-def test_an_interaction_is_named():
-    df = chain(np.random.default_rng(0), interaction=0.6).assign(other=lambda df: df.index % 7)
-    with pytest.warns(gapdecomp.errors.ModelWarning, match="slope of y on m changes with x"):
-        mediate("y ~ x", df, mediator=["other", "m"], bootstrap=50)
-
-
-def test_a_right_model_is_seldom_warned_of():
+@pytest.mark.parametrize(
+    ("world", "draws"),
+    [({"spread": 2}, 0), ({"interaction": 1}, 0), ({"second": 6, "spread": 2}, 100)],
+)
+def test_intervals_cover_without_a_warning(world, draws):
     rng = np.random.default_rng(0)
-    results = [mediate("y ~ x", chain(rng, 60), mediator="m", bootstrap=0) for _ in range(100)]
-    kinds = [{type(warning) for warning in result.warnings} for result in results]
-    assert sum(bool(found - {gapdecomp.errors.SmallSampleWarning}) for found in kinds) <= 8
-    assert all(gapdecomp.errors.SmallSampleWarning in found for found in kinds)
+    truth = pd.Series({"direct": 0.2, "indirect": 0.25 + world.get("interaction", 0) / 2})
+    truth["total"] = truth.sum()
+    misses = 0
+    for _ in range(100):
+        result = mediate("y ~ x", chain(rng, **world), mediator="m", bootstrap=draws)
+        low, high = result.conf_int().loc[truth.index].T.to_numpy()
+        misses += (truth < low) | (high < truth)
+        assert {one.code for one in result.diagnosed} <= {"failed_draws"}
+    assert misses.max() <= 12  # a 95% interval misses more often with probability 0.0015
 
 
-@pytest.mark.parametrize("interaction", [False, True])
-def test_a_thin_side_of_x_is_warned_of(interaction):
+@pytest.mark.parametrize("interaction", [None, True])
+def test_a_thin_side_of_x_sets_the_degrees_of_freedom(interaction):
     rng = np.random.default_rng(0)
-    df = pd.DataFrame(rng.normal(size=(2000, 2)), columns=["m", "y"]).assign(
-        site=np.arange(2000) // 25
-    )
+    df = pd.DataFrame(rng.normal(size=(2000, 2)), columns=["m", "y"])
+    df["site"] = df.index // 25
 
-    def warned(x, **options):
-        result = gapdecomp.mediate(
-            "y ~ x", df.assign(x=x), mediator="m", interaction=interaction, bootstrap=0, **options
-        )
-        return " ".join(map(str, result.warnings))
+    def of_total(x, **options):
+        options |= {"mediator": "m", "interaction": interaction, "bootstrap": 0}
+        return mediate("y ~ x", df.assign(x=1 * x), **options).estimates.select(["total"]).dfs[0]
 
-    assert "x = 1 has only 8 rows" in warned(1 * (df.index < 8))
-    assert "x = 1 has its rows in effectively 3 clusters" in warned(
-        1 * (df.site < 3), cluster="site"
+    assert of_total(df.index < 8) == 7
+    assert of_total(df.site < 3, cluster="site") == 2
+    assert of_total(df.site % 2, cluster="site") == 78
+    with pytest.raises(GapDecompError, match="one cluster only"):
+        of_total(df.site < 1, cluster="site")
+
+
+@pytest.mark.parametrize("draws", [0, 400])
+def test_a_small_side_with_no_mistakes_is_not_known_exactly(draws):
+    df = table(2020).assign(g=lambda df: df.index < 20)
+    df["hit"] = (df.index % 25 > 0) | df.g
+    low, _ = confint_proportions_2indep(20, 20, df.hit[20:].sum(), 2000, "newcomb")
+    result = mediate("hit ~ g", df, mediator="z", bootstrap=draws)
+    assert result.conf_int()["conf_low"]["total"] == pytest.approx(low, abs=0.03)
+
+
+def test_a_mediator_may_be_constant_at_the_first_value_of_x_only(df):
+    df["m"] = df.x * df.g
+    slope = np.polyfit(df.m[df.g == 1], df.y[df.g == 1], 1)[0]
+    assert mediate("y ~ g", df, mediator="m", bootstrap=20).params["b"] == pytest.approx(slope)
+    with pytest.raises(GapDecompError, match="m does not vary.*interaction=False"):
+        mediate("y ~ g", df, mediator="m", focal=0)
+
+
+def test_rows_that_repeat_under_one_id_are_no_more_evidence(df):
+    df["id"] = df.index
+    once, thrice = (
+        mediate("y ~ g", own, mediator="x", bootstrap=0) for own in (df, pd.concat([df] * 3))
     )
-    assert "Thin" not in warned(df.site % 2, cluster="site")
+    np.testing.assert_allclose(thrice.estimates.errors, once.estimates.errors, rtol=0.02)
+    assert "clustered by id" in thrice.summary()
+
+
+def test_the_command_can_leave_out_the_interaction(df, cli, tmp_path):
+    df.to_csv(tmp_path / "t.csv")
+    flags = ["--mediator=x", "--no-interaction", "--bootstrap=0", "--format=json"]
+    terms = json.loads(cli("mediate", "y ~ g", tmp_path / "t.csv", *flags).out)["terms"]
+    assert terms[2]["estimate"] == pytest.approx(smf.ols("y ~ g + x", df).fit().params["g"])

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from helpers import said
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sites import (
@@ -89,7 +88,8 @@ def test_the_steps_equal_statsmodels(cov_type):
 
 def test_a_draw_that_loses_levels_equals_statsmodels_on_the_rows_drawn():
     df = sites()
-    draws = mediate("y ~ g", df, mediator="m", covariates="site + rater", bootstrap=3).draws
+    options = {"covariates": "site + rater", "interaction": False, "bootstrap": 3}
+    draws = mediate("y ~ g", df, mediator="m", **options).draws
     counts = Resampler(len(df)).weights(np.random.SeedSequence(0), 0)
     for draw, times in zip(draws.itertuples(), counts, strict=False):
         drawn = df.loc[df.index.repeat(times.astype(int))]
@@ -102,17 +102,8 @@ def test_a_draw_that_loses_levels_equals_statsmodels_on_the_rows_drawn():
 def test_draws_in_which_x_varies_only_between_levels_fail_alike():
     df = sites()
     df["g"] = (df["number"] % 2 == 1) ^ df.index.isin([50, 60, 70])
-    result = check(df, bootstrap=200, covariates="site")
+    result = check(df, bootstrap=200, covariates="site", interaction=False)
     assert BootstrapWarning in map(type, result.warnings)
-
-
-def test_the_checks_of_the_model_warn_alike():
-    df = sites(1500)
-    noise = np.random.default_rng(0).normal(size=len(df))
-    df["y"] += 2 * df["g"] * df["m"] + df["m"] ** 2 * noise
-    result = check(df, bootstrap=0, covariates="site + rater")
-    assert "variance changes" in said(result)
-    assert "The slope of y on m changes with g" in said(result)
 
 
 def test_a_level_whose_rows_have_no_weight_is_left_out():

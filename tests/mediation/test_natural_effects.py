@@ -13,16 +13,16 @@ import statsmodels.formula.api as smf
 from helpers import assert_same, said, shared, table
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import integrate, stats
+from scipy import stats
 from scipy.special import expit
 from statsmodels.stats.mediation import Mediation
 
 import gapdecomp
 from gapdecomp import GapDecompError, mediate
 from gapdecomp.inference.bootstrap import Resampler
-from gapdecomp.mediation.natural import logistic_normal, normal_nodes
 
 BOTH = {"interaction": True, "link": "logit"}
+ONE_SLOPE = {"interaction": False, "link": "logit"}
 THEIR_NAMES = {
     "indirect_pure": "ACME_ctrl",
     "indirect_total": "ACME_tx",
@@ -39,7 +39,7 @@ MODELS = pytest.mark.parametrize(
     [
         ("y", "g", ["x"], {"interaction": True}),
         ("y", "g", ["d", "x"], {"interaction": True}),
-        ("hit", "d", ["x"], {"link": "logit"}),
+        ("hit", "d", ["x"], ONE_SLOPE),
         ("hit", "g", ["d"], BOTH),
         ("hit", "d", ["x", "near_x"], BOTH),
         ("hit", "x", ["near_x"], {**BOTH, "x_values": (1.0, -0.5)}),
@@ -58,7 +58,7 @@ def regression(matrix, response, weights, logit):
 
 
 def oracle(df, y, x, mediators, options, weights, covariates=("z",)):
-    """The mediation formula, by statsmodels' fits and a sum over a grid of the mediators."""
+    """The mediation formula, by statsmodels' fits and a sum over the mediators' values."""
     ones = np.ones(len(df))
     controls = df[list(covariates)].to_numpy()
     logit = options.get("link") == "logit"
@@ -71,24 +71,25 @@ def oracle(df, y, x, mediators, options, weights, covariates=("z",)):
     normal = [m for m in mediators if m not in pairs]
     fits = {m: regression(columns(df[x]), df[m], weights, m in pairs) for m in mediators}
     outcome = regression(columns(df[x], [df[m] for m in pairs + normal]), df[y], weights, logit)
-    errors = np.array([fits[m].resid_response for m in normal]).reshape(len(normal), len(df))
-    covariance = (errors * weights) @ errors.T / weights.sum()
-    root = np.linalg.cholesky(covariance * len(df) / (len(df) - len(covariates) - 2))
-    nodes, masses = np.polynomial.hermite_e.hermegauss(24)
+    above = df[x] > df[x].mean()
+    distance = df[x][above].mean() - df[x][~above].mean()
+
+    def moved(m, source):
+        errors = fits[m].resid_response
+        high, low = (np.average(errors[own] ** 2, weights=weights[own]) for own in (above, ~above))
+        growth = np.sqrt(high / low) ** ((source - df[x]) / distance) if logit else 0
+        return fits[m].predict(columns(source)) + errors * growth
 
     def mean(at, source):
-        centre = {m: fit.predict(columns(source)) for m, fit in fits.items()}
         total = 0
         for levels in itertools.product((0, 1), repeat=len(pairs)):
             chances = [
-                stats.bernoulli.pmf(v, centre[m]) for m, v in zip(pairs, levels, strict=True)
+                stats.bernoulli.pmf(v, fits[m].predict(columns(source)))
+                for m, v in zip(pairs, levels, strict=True)
             ]
-            for picks in map(list, itertools.product(range(24), repeat=len(normal))):
-                shifts = zip(normal, root @ nodes[picks], strict=True)
-                values = [v * ones for v in levels] + [centre[m] + shift for m, shift in shifts]
-                linear = columns(at, values) @ np.asarray(outcome.params)
-                mass = np.prod(masses[picks] / masses.sum()) * np.prod(chances, axis=0)
-                total += mass * (expit(linear) if logit else linear)
+            values = [v * ones for v in levels] + [moved(m, source) for m in normal]
+            linear = columns(at, values) @ np.asarray(outcome.params)
+            total += np.prod(chances, axis=0) * (expit(linear) if logit else linear)
         return np.average(total, weights=weights)
 
     ends = options.get("x_values", (0, 1))
@@ -108,8 +109,7 @@ def test_estimates_and_draws_equal_the_oracle(y, x, mediators, options):
     np.testing.assert_allclose(result.params[EFFECTS], expected, atol=1e-7)
     assert result.params["proportion_mediated"] == pytest.approx(expected[4] / expected[6], 1e-5)
     counts = Resampler(len(df)).weights(np.random.SeedSequence(0), 0)[0]
-    drawn = df.loc[np.repeat(df.index, counts.astype(int))]
-    expected = oracle(drawn, y, x, mediators, options, drawn.w.to_numpy())
+    expected = oracle(df, y, x, mediators, options, df.w.to_numpy() * np.maximum(counts, 1e-14))
     np.testing.assert_allclose(result.draws.loc[0, EFFECTS], expected, atol=1e-6)
 
 
@@ -140,7 +140,9 @@ def agrees_with_statsmodels(df, y, x, m, covariates, options, repeats=100):
     as_published = peer.fit(n_rep=repeats, **seed)
     # Without their draws of the coefficients only the mediator is simulated: a far finer test.
     peer._simulate_params = lambda result, *_: result.params
-    for theirs in (as_published, peer.fit(n_rep=repeats, **seed)):
+    # But they take a continuous mediator to be normal, which under a logit that test would notice.
+    finer = [] if "link" in options and df[m].nunique() > 2 else [peer.fit(n_rep=repeats, **seed)]
+    for theirs in (as_published, *finer):
         for term, name in THEIR_NAMES.items():
             draws = getattr(theirs, name)
             error = draws.std() / np.sqrt(repeats)
@@ -149,7 +151,7 @@ def agrees_with_statsmodels(df, y, x, m, covariates, options, repeats=100):
 
 @pytest.mark.parametrize(
     ("mediator", "options"),
-    [("job_seek", {"interaction": True}), ("job_seek", {"link": "logit"}), ("job_dich", BOTH)],
+    [("job_seek", {"interaction": True}), ("job_seek", ONE_SLOPE), ("job_dich", BOTH)],
 )
 def test_jobs_agrees_with_statsmodels(mediator, options):
     jobs = pd.read_csv(shared("reference/jobs.csv"))
@@ -163,6 +165,7 @@ def test_influence_values_are_the_derivatives_by_each_rows_weight(y, x, mediator
 
     def fit(weights):
         arguments = {"mediator": mediators, "covariates": "z", "bootstrap": 0, **options}
+        arguments["cov_type"] = "HC0"
         return mediate(f"{y} ~ {x}", df.assign(w=weights), weights="w", **arguments).estimates
 
     direction = np.random.default_rng(0).normal(size=len(df))
@@ -206,20 +209,6 @@ def test_steps_equal_statsmodels(y, link, cov_type):
     assert steps.estimate[0] == pytest.approx(first.fit().params["x"])
 
 
-@pytest.mark.parametrize("spread", [0, 0.5, 1, 3, 40])
-def test_the_quadrature_equals_scipys(spread):
-    for centre in (-6.0, 0.3, 2.0):
-        expected, _ = integrate.quad(
-            lambda z, c=centre: expit(c + spread * z) * np.exp(-z * z / 2) / np.sqrt(2 * np.pi),
-            -9,
-            9,
-            points=[-centre / max(spread, 1)],
-            epsabs=1e-12,
-        )
-        found = logistic_normal(np.array([centre]), np.array([spread]), normal_nodes(spread))
-        assert found[0] == pytest.approx(expected, abs=2e-9)
-
-
 @settings(max_examples=10)
 @given(st.integers(0, 1000), st.floats(-5, 5), st.sampled_from(["identity", "logit"]))
 def test_parts_add_up_units_do_not_matter_and_reversing_x_swaps_versions(seed, power, link):
@@ -236,8 +225,8 @@ def test_parts_add_up_units_do_not_matter_and_reversing_x_swaps_versions(seed, p
 
 def test_a_saturated_model_gives_the_raw_gap_so_subtraction_cancels_it(df):
     df["id"] = df.index
-    natural = mediate("hit ~ g", df, mediator="d", bootstrap=0, **BOTH)
-    linear = mediate("hit ~ g", df, mediator="d", bootstrap=0)
+    natural = mediate("hit ~ g", df, mediator="d", bootstrap=0, cov_type="HC0", **BOTH)
+    linear = mediate("hit ~ g", df, mediator="d", bootstrap=0, cov_type="HC0")
     difference = (natural.estimates - linear.estimates).tidy().set_index("term")
     assert difference.loc[["a", "total"], ["estimate", "std_error"]].abs().max(axis=None) < 1e-8
     assert 0 < difference.std_error["direct"] < linear.tidy().set_index("term").std_error["direct"]
@@ -282,7 +271,8 @@ def test_the_two_values_of_x_are_stated(df):
         ("hit ~ narrow", BOTH, "one unit around its mean lies outside"),
         ("hit ~ g", {"link": "logit", "mediator": "y"}, "separation: the logit of hit"),
         ("perfect_cell ~ g", {**BOTH, "mediator": "d"}, "separation: the logit of perfect_cell"),
-        ("hit ~ g", {"link": "logit", "mediator": "only_g"}, "separation: the logit of only_g"),
+        ("hit ~ g", {**ONE_SLOPE, "mediator": "only_g"}, "separation: the logit of only_g"),
+        ("hit ~ g", {**ONE_SLOPE, "mediator": "flat_in_g"}, "its spread cannot be carried"),
         ("y ~ g", {"interaction": True, "mediator": "flat_in_g"}, "flat_in_g does not vary"),
     ],
 )
@@ -302,7 +292,6 @@ def test_a_category_that_separates_y_only_dilutes_the_effects(df):
     options = {"mediator": "x", "covariates": "place", **BOTH}
     result = mediate("hit ~ d", df, bootstrap=200, **options)
     rest = mediate("hit ~ d", df[3:], bootstrap=0, **options)
-    assert "The covariates predict hit without error in some rows" in said(result)
     assert len(result.draws) == 200
     assert result.params["direct"] == pytest.approx(rest.params["direct"] * 597 / 600, rel=0.005)
     analytic = mediate("hit ~ d", df, bootstrap=0, **options).estimates.errors
@@ -310,36 +299,32 @@ def test_a_category_that_separates_y_only_dilutes_the_effects(df):
     np.testing.assert_allclose(result.estimates.errors, analytic, rtol=0.2)
 
 
-def test_separated_replicates_are_left_out_and_thin_cells_named(df):
+def test_separated_replicates_are_left_out(df):
     cell = df.index[(df.g == 1) & (df.d == 1)]
     df.loc[cell, "hit"] = 1 * (np.arange(len(cell)) >= 3)
     result = mediate("hit ~ g", df, mediator="d", bootstrap=200, **BOTH)
     counts = Resampler(len(df)).weights(np.random.SeedSequence(0), 0)[:200]
     assert len(result.draws) == counts[:, cell[:3]].any(axis=1).sum() < 200
-    assert "g = 1 has only 3 row(s) with d = 1 and hit = 0" in said(result)
 
 
-def world(product=0.0, spread=1.0, n=3000, seed=0):
-    rng = np.random.default_rng(seed)
-    x = rng.integers(2, size=n)
-    m = 0.5 * x + rng.normal(size=n) * np.where(x, spread, 1)
-    return pd.DataFrame({"x": x, "m": m, "y": rng.binomial(1, expit(1 + (1 + product * x) * m))})
+def test_a_logit_needs_no_normal_mediator_nor_one_spread_nor_one_slope():
+    rng = np.random.default_rng(0)
+    errors = rng.exponential(size=40_000) - 1
+    x = rng.integers(2, size=len(errors))
 
+    def mediator(at):
+        return 0.5 * at + errors * (1 + at)
 
-@pytest.mark.parametrize("link", ["identity", "logit"])
-def test_an_ignored_interaction_points_to_the_option(link):
-    options = {"mediator": "m", "link": link, "bootstrap": 0}
-    with pytest.warns(gapdecomp.errors.ModelWarning, match="changes with x.*Set interaction=True"):
-        mediate("y ~ x", world(product=-0.8), **options)
-    assert not mediate("y ~ x", world(product=-0.8), interaction=True, **options).warnings
+    def chance(at, source):
+        return expit(1 + (1.5 - 0.8 * at) * mediator(source))
 
-
-def test_a_mediator_of_the_wrong_shape_is_named_and_a_right_model_seldom():
-    options = {"mediator": "m", "link": "logit", "bootstrap": 0}
-    with pytest.warns(gapdecomp.errors.ModelWarning, match="residuals of m are not normal"):
-        mediate("y ~ x", world(spread=2), **options)
-    results = [mediate("y ~ x", world(n=400, seed=seed), **options) for seed in range(50)]
-    assert sum(bool(result.warnings) for result in results) <= 3
+    df = pd.DataFrame({"x": x, "m": mediator(x), "y": rng.binomial(1, chance(x, x))})
+    result = mediate("y ~ x", df, mediator="m", link="logit", bootstrap=0)
+    found = result.tidy().set_index("term").loc[["indirect_pure", "indirect_total"]]
+    truth = [(chance(at, 1) - chance(at, 0)).mean() for at in (0, 1)]
+    assert (abs(found["estimate"] - truth) < 3 * found["std_error"]).all()
+    assert found["std_error"].max() < 0.005
+    assert not result.diagnosed
 
 
 def test_the_command_the_outputs_and_n_jobs(df, cli, tmp_path):
@@ -365,4 +350,4 @@ def test_the_command_the_outputs_and_n_jobs(df, cli, tmp_path):
     with pytest.raises(GapDecompError, match="Sobel's test is of a times b"):
         result.sobel_tests()
     with pytest.raises(GapDecompError, match="give cov_type to mediate"):
-        result.steps(cov_type="HC3")
+        result.steps(cov_type="HC0")

@@ -8,11 +8,11 @@ import numpy as np
 from scipy import stats
 
 from gapdecomp._typing import Array
-from gapdecomp.diagnostics import Diagnostics
+from gapdecomp.diagnostics import Diagnostics, effective_count
 from gapdecomp.errors import IdentificationError
 from gapdecomp.inference.absorption import Absorption
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.influence import Clustering, Influence
+from gapdecomp.inference.influence import Clustering, Influence, by_cluster
 from gapdecomp.inference.intervals import two_sided_p
 from gapdecomp.inference.rare_events import Guard, Proportion
 from gapdecomp.inference.rates import rate_gap
@@ -21,6 +21,7 @@ from gapdecomp.inputs.coding import is_binary
 from gapdecomp.inputs.rows import Rows
 
 Test = dict[str, float]
+_ENOUGH_UNITS = 50  # past this, degrees of freedom hardly move an interval
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ def difference(rows: Rows, y: Array, *, equal_var: bool) -> Estimates:
     value = one.mean() - zero.mean()
     influence = _on_difference(rows, y)
     if rows.clusters is not None:
-        return _estimate(name, value, influence, Clustering.of(rows).df())
+        return _estimate(name, value, influence, _clustered_df(rows))
     means = CompareMeans.from_data(one, zero)
     if equal_var:
         error, df = means.std_meandiff_pooledvar, len(y) - 2
@@ -120,7 +121,7 @@ def mann_whitney(rows: Rows, y: Array) -> Test:
         for own in (focal, ~focal):
             beaten[own] = (beaten[own] - stats.rankdata(y[own])) / (~own).sum()
         error = max(np.sqrt(_on_difference(rows, beaten).covariance().item()), 1e-150)
-        p_value = float(two_sided_p((share - 0.5) / error, Clustering.of(rows).df()))
+        p_value = float(two_sided_p((share - 0.5) / error, _clustered_df(rows)))
     return {"statistic": u, "p_value": p_value, "rank_biserial": 2 * share - 1}
 
 
@@ -160,9 +161,21 @@ class Controls:
         own = fit.estimates.select(["the group"])
         influence = Influence.of_rows(fit.influence[[-1]], rows.keys)
         influence = influence.scaled(own.covariance.item() / influence.covariance().item())
-        gap = _estimate("adjusted_difference", own.values[0], influence, own.dfs[0])
+        gap = _estimate(
+            "adjusted_difference", own.values[0], influence, _df(rows, left, own.dfs[0])
+        )
         rsquared = 1 - np.mean(fit.residuals**2) / y.var()
         return _guarded_like(gap, raw), float(rsquared), support
+
+
+def _df(rows: Rows, pulls: Array, whole: float) -> float:
+    """A gap that few rows or clusters pull on has their effective count, less one."""
+    count = round(effective_count(by_cluster(pulls[None] ** 2, rows.cluster_codes)[0]))
+    return max(count - 1, 1) if count < min(whole, _ENOUGH_UNITS) else whole
+
+
+def _clustered_df(rows: Rows) -> float:
+    return _df(rows, 1 / np.bincount(rows.group)[rows.group], Clustering.of(rows).df())
 
 
 def _deviations(rows: Rows, values: Array) -> Array:

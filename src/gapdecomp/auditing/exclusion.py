@@ -15,6 +15,7 @@ from gapdecomp.inputs.frames import column
 from gapdecomp.inputs.rows import Rows
 
 _LEVELS = 10
+_CLEARLY = 3  # standard errors
 _COLUMNS = ["variable", "n_unlabelled", "unlabelled", "labelled", "difference_sd"]
 
 
@@ -49,16 +50,24 @@ def _as_numbers(name: str, series: pd.Series, used: Array) -> dict[str, Array]:
 
 
 def exclusion_notes(rows: Rows, compared: pd.DataFrame) -> Diagnostics:
-    count = len(rows.unlabelled)
-    if not count:
+    """Whether the rows, which were counted when they were dropped, are clearly unlike the rest."""
+    errors = np.sqrt(1 / compared["n_unlabelled"].to_numpy(float) + 1 / len(rows))
+    clear = compared[compared["difference_sd"].abs() > _CLEARLY * errors]
+    if not len(clear):
         return ()
+    most = clear.iloc[clear["difference_sd"].abs().argmax()]
     wording = (
         "{count:,} rows ({share:.1%}) have no {group}, and leaving them out is a selection of its "
-        "own."
+        "own. They differ most in {variable} ({sds:+.2f} SD); see unlabelled()."
     )
+    count = len(rows.unlabelled)
     values = {"count": count, "share": count / len(rows.frame), "group": rows.contrast.column}
-    if len(compared):
-        most = compared.iloc[compared["difference_sd"].abs().argmax()]
-        wording += " They differ most in {variable} ({sds:+.2f} SD); see unlabelled()."
-        values |= {"variable": most["variable"], "sds": most["difference_sd"]}
-    return (note("unlabelled_rows", wording, **values),)
+    return (
+        note(
+            "unlabelled_rows",
+            wording,
+            variable=most["variable"],
+            sds=most["difference_sd"],
+            **values,
+        ),
+    )

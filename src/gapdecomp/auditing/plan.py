@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -13,14 +13,7 @@ from gapdecomp.auditing import comparisons
 from gapdecomp.auditing.comparisons import Controls, Finding, Test
 from gapdecomp.auditing.exclusion import compare_unlabelled, exclusion_notes
 from gapdecomp.auditing.result import Audit, with_holm
-from gapdecomp.diagnostics import (
-    Cell,
-    Diagnostic,
-    Diagnostics,
-    distinct,
-    thin_cells,
-    unused_options,
-)
+from gapdecomp.diagnostics import Diagnostic, Diagnostics, distinct, unused_options
 from gapdecomp.errors import IdentificationError, listing
 from gapdecomp.inference.bootstrap import Bootstrap, Resampler
 from gapdecomp.inference.estimates import Estimates
@@ -92,10 +85,10 @@ class AuditPlan:
                 raise IdentificationError(
                     f"The score {name!r} is constant within each group, so nothing can be tested."
                 )
-            cells = [Cell(k, side[name], clusters=side.cluster_codes) for k, side in sides.items()]
-            yield from thin_cells(cells, name)
         if all(is_binary(rows[name]) for name in self.scores):
             yield from unused_options({"equal_var": self.equal_var}, "a 0/1 score is a rate")
+        elif rows.clusters is not None:
+            yield from unused_options({"equal_var": self.equal_var}, "errors are clustered")
 
     def _controls(self, rows: Rows) -> tuple[Controls | None, Diagnostics]:
         if not (rows.covariates or self.factors):
@@ -155,8 +148,12 @@ class AuditPlan:
             Resampler(len(rows), rows.cluster_codes, rows.group),
             cause="a score did not vary",
         )
-        widen = rows.clusters is not None
-        return estimates.with_draws(draws, self.bootstrap.interval, widen=widen), failed
+        drawn = estimates.with_draws(draws, self.bootstrap.interval, widen=True)
+        guarded, plain = (
+            np.abs(np.array(own.intervals(0.95)) - own.values).max(axis=0)
+            for own in (estimates, replace(estimates, guards={}))
+        )
+        return replace(drawn, stretch=drawn.stretch * guarded / plain), failed
 
     def title(self, rows: Rows) -> str:
         assert rows.groups is not None
@@ -184,7 +181,8 @@ class AuditPlan:
             if rows.covariates or self.factors:
                 parts.append(f"{self._cov_type} when adjusted")
         if draws := self.bootstrap.draws:
-            parts.append(f"{self.bootstrap.interval} intervals from {draws:,} bootstrap draws")
+            kind = self.bootstrap.interval
+            parts.append(f"{kind} intervals from {draws:,} bootstrap draws, widened to match")
         return "; ".join(parts)
 
 

@@ -108,7 +108,7 @@ class Audit(Estimated):
                 f"[{row.margin_low:.3g}, {row.margin_high:.3g}]; the smallest that passes is "
                 f"±{row.smallest_margin:.3g} ({row.smallest_margin_sd:.2f} SD)."
             )
-            if row.adjusted and row.r_squared < COARSE:
+            if row.adjusted and row.verdict == "equivalent" and row.r_squared < COARSE:
                 sentences.append(
                     f"Caution: almost nothing predicts {row.score}, so it may be too coarse to "
                     "show a bias."

@@ -21,7 +21,12 @@ _ANALYSES = ("regress", "mediate", "erased", "stacked", "tradeoff", "placebo")
 @shared.covariates_and_vectors
 @flag("--focal", "The level of x to code as 1.", metavar="LEVEL")
 @flag("--reference", "The level of x to code as 0.", metavar="LEVEL")
-@flag("--interaction", "Let y's slope on each mediator change with x.", is_flag=True)
+@flag(
+    "--interaction/--no-interaction",
+    "List both versions of each effect; or assume, as Baron and Kenny do, that y's slope on a "
+    "mediator does not change with x. Default: it may.",
+    default=None,
+)
 @choice("--link", ["identity", "logit"], "With logit, effects are differences in probability.")
 @repeatable(
     "--x-values",
@@ -33,7 +38,7 @@ _ANALYSES = ("regress", "mediate", "erased", "stacked", "tradeoff", "placebo")
 @shared.cluster
 @shared.bootstrap(1000)
 @shared.interval
-@choice("--cov-type", ["auto", "nonrobust", "HC0", "HC3"], "The analytic errors.")
+@choice("--cov-type", ["auto", "nonrobust", "HC0", "HC3"], "The analytic errors; auto is HC3.")
 @shared.seed
 @shared.jobs
 def mediate(**options: Any) -> Any:

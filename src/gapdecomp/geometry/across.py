@@ -8,17 +8,18 @@ two-way variance is the larger of h'Sh and HC3 + h'(S - diag S)h.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
 from gapdecomp.diagnostics import Diagnostics
-from gapdecomp.errors import IdentificationError
+from gapdecomp.errors import GapDecompError, IdentificationError
 from gapdecomp.geometry.jackknife import Jackknife
-from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.estimates import CANCELLED, Estimates
 from gapdecomp.inference.linear import independent
+from gapdecomp.inference.moments import Definition, linearise
 from gapdecomp.inference.regression import LeastSquares, least_squares
 from gapdecomp.inputs.groups import Contrast
 
@@ -111,21 +112,101 @@ class Across:
         measured = {name: -fit.estimates[name] for name in predictors if is_measured(name)}
         return self.line(y, fit, {**outcome, **measured})
 
-    def estimates(self, terms: Mapping[str, Coefficient]) -> Estimates:
+    def estimates(self, terms: Mapping[str, Coefficient]) -> AcrossEstimates:
         """Coefficients of one or several equations, with their joint covariance."""
-        by_attribute = np.array([term.by_attribute for term in terms.values()])
+        values, by_attribute, by_entry, df = (
+            np.array([getattr(term, own.name) for term in terms.values()])
+            for own in fields(Coefficient)
+        )
+        jackknife = self.jackknife
+        names = tuple(self.table["attribute"])
+        sample = Sample(
+            self.cov_type, names, jackknife.attributes, jackknife.clusters, jackknife.count
+        )
+        return sample.estimates(tuple(terms), values, by_attribute, by_entry, df)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The attributes, and the jackknife's entries, that coefficients vary with."""
+
+    cov_type: str
+    names: tuple[str, ...]
+    attributes: Array
+    clusters: Array
+    count: int
+
+    def estimates(
+        self, terms: tuple[str, ...], values: Array, by_attribute: Array, by_entry: Array, df: Array
+    ) -> AcrossEstimates:
         covariance = by_attribute @ by_attribute.T
-        df = np.array([term.df for term in terms.values()])
-        count = len(self.table)
+        count = len(self.names)
         if self.cov_type == TWO_WAY:
-            by_entry = np.array([term.by_entry for term in terms.values()])
-            covariance = _two_way(covariance, by_entry, self.jackknife)
-            df = np.minimum(df, self.jackknife.count - 1)
+            covariance = _two_way(covariance, by_entry, self)
+            df = np.minimum(df, self.count - 1)
         elif self.cov_type == BY_ATTRIBUTE:
             covariance *= count / (count - 1) * (2 * count - 1) / (2 * count - len(terms))
-            df[:] = count - 1
-        values = np.array([term.value for term in terms.values()])
-        return Estimates(tuple(terms), values, covariance, df if np.ptp(df) else float(df[0]))
+            df = np.full(len(terms), count - 1)
+        changes = dict(zip(terms, zip(by_attribute, by_entry, strict=True), strict=True))
+        shared = df if np.ptp(df) else float(df[0])
+        return AcrossEstimates(terms, values, covariance, shared, sample=self, changes=changes)
+
+    def require_same(self, other: Sample) -> None:
+        if self.cov_type != other.cov_type or self.cov_type == "nonrobust":
+            raise GapDecompError(
+                "To subtract these estimates, give both the same cov_type, and not 'nonrobust', "
+                "which says nothing of how two fits vary together."
+            )
+        if not all(np.array_equal(own, vars(other)[name]) for name, own in vars(self).items()):
+            raise GapDecompError(
+                "To subtract these estimates, measure both on one table, with the same attributes "
+                "and clusters."
+            )
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class AcrossEstimates(Estimates):
+    """Two-way errors are no sum over rows, so these keep what a difference's error needs."""
+
+    sample: Sample
+    changes: dict[str, tuple[Array, Array]]  # each term's, by attribute and by entry
+
+    def _changes(self, names: Sequence[str]) -> list[Array]:
+        return [np.array(own) for own in zip(*map(self.changes.__getitem__, names), strict=True)]
+
+    def select(self, names: Sequence[str] | Mapping[str, str]) -> AcrossEstimates:
+        chosen = super().select(names)
+        changes = {new: self.changes[old] for old, new in zip(names, chosen.names, strict=True)}
+        return self._showing(chosen, changes)
+
+    def behind(self, shown: Estimates, define: Definition[str]) -> AcrossEstimates:
+        """``shown``, whose terms are the functions ``define`` of these, made fit to subtract."""
+        names, _, jacobian = linearise(define, self.names, self.values)
+        derived = [np.nan_to_num(jacobian) @ own for own in self._changes(self.names)]
+        return self._showing(shown, dict(zip(names, zip(*derived, strict=True), strict=True)))
+
+    def _showing(
+        self, shown: Estimates, changes: dict[str, tuple[Array, Array]]
+    ) -> AcrossEstimates:
+        return replace(
+            self, changes=changes, **{f.name: getattr(shown, f.name) for f in fields(Estimates)}
+        )
+
+    def __sub__(self, other: Estimates) -> Estimates:
+        names = tuple(name for name in self.names if name in other.names)
+        if not (names and isinstance(other, AcrossEstimates)):
+            return super().__sub__(other)
+        self.sample.require_same(other.sample)
+        first, second = self.select(names), other.select(names)
+        by_attribute, by_entry = map(np.subtract, first._changes(names), second._changes(names))
+        df = np.minimum(first.dfs, second.dfs)
+        difference = self.sample.estimates(
+            names, first.values - second.values, by_attribute, by_entry, df
+        )
+        noise = CANCELLED * (first.errors + second.errors)
+        withheld = np.isnan(np.add.outer(noise, noise))  # a ratio whose denominator may be zero
+        covariance = np.where(withheld, np.nan, difference.covariance)
+        return replace(difference, covariance=covariance).settled(noise, noise)
 
 
 def is_measured(column: str) -> bool:
@@ -133,11 +214,11 @@ def is_measured(column: str) -> bool:
     return column.startswith(("similarity_", "floor_"))
 
 
-def _two_way(hc3: Array, by_entry: Array, jackknife: Jackknife) -> Array:
-    by_cluster = np.array([np.bincount(jackknife.clusters, row) for row in by_entry])
-    totals = np.array([np.bincount(jackknife.attributes, row) for row in by_entry])
-    people = _spread(by_cluster, totals.sum(axis=1, keepdims=True), jackknife.count)
-    counted_twice = _spread(by_entry, totals, jackknife.count)
+def _two_way(hc3: Array, by_entry: Array, sample: Sample) -> Array:
+    by_cluster = np.array([np.bincount(sample.clusters, row) for row in by_entry])
+    totals = np.array([np.bincount(sample.attributes, row) for row in by_entry])
+    people = _spread(by_cluster, totals.sum(axis=1, keepdims=True), sample.count)
+    counted_twice = _spread(by_entry, totals, sample.count)
     return _larger(people, hc3 - counted_twice)
 
 

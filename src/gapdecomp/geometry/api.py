@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +9,11 @@ import pandas as pd
 
 from gapdecomp._progress import progress_bar
 from gapdecomp._typing import Array, Seed
-from gapdecomp.diagnostics import Diagnostic, Diagnostics, distinct, issue, note, warning
+from gapdecomp.diagnostics import Diagnostics, distinct, issue, warning
 from gapdecomp.errors import DataError, IdentificationError, SmallSampleWarning
-from gapdecomp.geometry import pairs
 from gapdecomp.geometry.measures import MeasuredImages
 from gapdecomp.geometry.result import Dispersion
 from gapdecomp.geometry.study import Study, why_skip
-from gapdecomp.inference.jobs import root_seed
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.frames import as_frame, column
 from gapdecomp.inputs.rows import Group, Rows, Variable, prepare, used_of
@@ -26,6 +23,7 @@ _ALONE = 0.25  # standard errors by which a cell must move the slope to be named
 _TOGETHER = 0.5  # standard errors by which the named cells must move it
 _SHARE_OF_SLOPE = 0.1
 _FEWEST_ATTRIBUTES = 4
+_TELLING = 16  # coordinates enough to tell vectors apart
 
 
 def dispersion(
@@ -75,8 +73,10 @@ def dispersion(
         the slope leans on.
     typicality : mapping or Series by attribute, optional
         By default, P(focal | attribute) - P(focal).
-    focal, reference, id, rng, progress
+    focal, reference, id, progress
         As in ``decompose``.
+    rng : optional
+        Has no effect, here or in the result's methods: the same table gives the same answer.
 
     Examples
     --------
@@ -103,14 +103,11 @@ def dispersion(
     pair = Group(group, focal, reference)
     rows = prepare(frame, variables, group=pair, cluster=cluster, id=id)
     labels, read = _labels(rows, names)
-    images = MeasuredImages(
-        rows.unit_vectors(embeddings),
-        rows.cluster_codes,
-        statistic,
-        quantile,
-        floors == "held_out",
-        root_seed(rng),
-    )
+    vectors = rows.unit_vectors(embeddings)
+    some = vectors[:, :: max(1, vectors.shape[1] // _TELLING)]
+    ranks = rows.keys.ranked_units(some, rows.group, labels.sum(axis=0))
+    held_out = floors == "held_out"
+    images = MeasuredImages(vectors, rows.cluster_codes, statistic, quantile, held_out, ranks)
     study, skipped = _study(rows, images, names, labels, typicality, min_cell)
     with progress_bar(len(study.attributes), "attributes", progress) as bar:
         table = study.table(done=bar.update)
@@ -119,7 +116,6 @@ def dispersion(
         raise IdentificationError(
             f"The vectors of {undefined.iloc[0]} cancel out, so it has no centroid."
         )
-    sampled = _sampled_medians(study) if statistic == "median" else ()
     small = _influential_cells(table, rows.contrast.labels)
 
     facts = {"Gap": str(rows.contrast), "Images": rows.describe()}
@@ -133,7 +129,7 @@ def dispersion(
         nobs=len(rows),
         _title=f"Dispersion by {group}",
         _facts=facts,
-        diagnosed=distinct(rows.diagnostics, read, sampled, small),
+        diagnosed=distinct(rows.diagnostics, read, small),
         _study=study,
         _contrast=rows.contrast,
         _table=table,
@@ -202,24 +198,6 @@ def _typicality(given: Any, names: list[str]) -> Array:
             f"typicality has several values for {given.index[given.index.duplicated()][0]!r}."
         )
     return coding.numbers(pd.Series([given.get(name) for name in names], names, name="typicality"))
-
-
-def _sampled_medians(study: Study) -> Iterator[Diagnostic]:
-    units = study.units
-    sampled = [
-        name
-        for name, row in zip(study.attributes, study.labels, strict=True)
-        if max(pairs.pair_count(units[row == g]) for g in (0, 1)) > pairs.EXACT_PAIRS
-    ]
-    if sampled:
-        yield note(
-            "sampled_medians",
-            "Cells of {names} have over {exact:,} pairs, so their medians come from a seeded "
-            "sample of about {sample:,}.",
-            names=sampled,
-            exact=pairs.EXACT_PAIRS,
-            sample=pairs.SAMPLED_PAIRS,
-        )
 
 
 class _Slope(NamedTuple):

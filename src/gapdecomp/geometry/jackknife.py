@@ -25,7 +25,6 @@ from gapdecomp.geometry.measures import (
 )
 from gapdecomp.geometry.pairs import median_pulls
 from gapdecomp.geometry.study import Study, with_gap
-from gapdecomp.inference.jobs import stream
 
 _RANK_ERRORS = 1.5  # a floor's neighbours lie within this many standard errors of its rank
 
@@ -77,8 +76,7 @@ class Jackknife:
     @cached_property
     def _similarities(self) -> dict[str, Array]:
         images = self.study.images
-        cells = enumerate(images.cells(self.study.labels))
-        changes = (_similarity_changes(images, sums, number) for number, sums in cells)
+        changes = (_similarity_changes(images, sums) for sums in images.cells(self.study.labels))
         return with_gap(self._by_entry(changes), "similarity")
 
     @cached_property
@@ -100,12 +98,8 @@ class Jackknife:
         return {measure: np.concatenate(values) for measure, values in parts.items()}
 
 
-def _similarity_changes(
-    images: MeasuredImages, sums: CellSums, number: int
-) -> dict[Measure, Array]:
+def _similarity_changes(images: MeasuredImages, sums: CellSums) -> dict[Measure, Array]:
     """A cell of two clusters has no pair left without one of them, and is given no change."""
-    rng = stream(images.seed, number)
-    units = sums.rows if sums.clusters is None else sums.clusters
     out = {}
     for group in GROUPS:
         inside = sums.weights[group] > 0
@@ -115,7 +109,8 @@ def _similarity_changes(
             pulls = inside * (cosines - partners * sums.mean_cosines[group])
         else:
             pulls = np.zeros(len(inside))
-            pulls[inside] = median_pulls(images.vectors, sums.rows[inside], units[inside], rng)
+            rows = sums.rows[inside]
+            pulls[inside] = median_pulls(images.vectors, rows, images.units[rows])
         pairs_left = sums.pairs[group] / 2 - sums.mates[group] * partners
         change = -sums.in_cluster(pulls) / np.maximum(pairs_left, 1)
         out[Measure("similarity", group)] = np.where(pairs_left > 0, change, 0)

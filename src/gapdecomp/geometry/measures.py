@@ -13,7 +13,6 @@ from scipy import sparse
 
 from gapdecomp._typing import Array
 from gapdecomp.geometry.pairs import median_cosine
-from gapdecomp.inference.jobs import stream
 
 REFERENCE, FOCAL = GROUPS = (0, 1)
 CENTROIDS = ("pooled", "balanced")
@@ -45,7 +44,7 @@ class MeasuredImages:
     statistic: str
     quantile: float
     held_out: bool
-    seed: np.random.SeedSequence
+    units: Array  # each image's cluster, or itself, numbered apart from the table's order
 
     @cached_property
     def _neighbours(self) -> tuple[sparse.csr_array, list[Array]]:
@@ -93,7 +92,7 @@ class MeasuredImages:
         out = {measure: np.full(len(labels), np.nan) for measure in MEASURES}
         for number, cells in enumerate(self.cells(labels, counts)):
             with np.errstate(all="ignore"):
-                for measure, value in self._attribute(number, cells).items():
+                for measure, value in self._attribute(cells).items():
                     out[measure][number] = value
             done()
         return out
@@ -123,7 +122,7 @@ class MeasuredImages:
                     own=own[cells].take(rows, axis=1).astype(float),
                 )
 
-    def _attribute(self, number: int, sums: CellSums) -> dict[Measure, float]:
+    def _attribute(self, sums: CellSums) -> dict[Measure, float]:
         if not sums.pairs.all():
             return {}
         members = [np.repeat(np.arange(len(sums.rows)), w.astype(np.intp)) for w in sums.weights]
@@ -131,11 +130,8 @@ class MeasuredImages:
         if self.statistic == "mean":
             similarities = list(sums.mean_cosines)
         else:
-            rng = stream(self.seed, number)
-            units = sums.rows if sums.clusters is None else sums.clusters
-            similarities = [
-                median_cosine(self.vectors, sums.rows[m], units[m], rng) for m in members
-            ]
+            cells = [sums.rows[own] for own in members]
+            similarities = [median_cosine(self.vectors, rows, self.units[rows]) for rows in cells]
         for group in GROUPS:
             out[Measure("similarity", group)] = similarities[group]
         for centroid, cosines in sums.centroid_cosines(self.held_out).items():

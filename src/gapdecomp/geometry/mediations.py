@@ -13,7 +13,7 @@ from scipy import special
 from gapdecomp._typing import Array
 from gapdecomp.diagnostics import Diagnostics, distinct, note
 from gapdecomp.errors import GapDecompError
-from gapdecomp.geometry.across import TWO_WAY, Across
+from gapdecomp.geometry.across import TWO_WAY, Across, AcrossEstimates
 from gapdecomp.geometry.measures import CENTROIDS
 from gapdecomp.geometry.study import Study
 from gapdecomp.inference.bootstrap import Bootstrap, Resampler, inference_fact
@@ -35,21 +35,15 @@ from gapdecomp.mediation.system import Chain, System, linear_system
 from gapdecomp.results.base import Estimated
 
 SCHEMES = {
-    "attributes": (
-        "Resampling attributes asks what other attributes would show. It is approximate, because "
-        "attributes share images: its tests can reject too often."
-    ),
-    "images": (
-        "Resampling images asks what other images of these attributes would show. It is "
-        "approximate, because a resample has fewer distinct images."
-    ),
+    "attributes": "approximate bootstrap of attributes, as if they shared no images",
+    "images": "approximate bootstrap of images or clusters, with the attributes held fixed",
 }
 _CHAINS = {c: Chain("typicality", ("similarity_gap",), f"floor_gap_{c}") for c in CENTROIDS}
 _SLOPES = ("total", "a", "direct", "b")  # in the order of a mediation's steps
 Drawn = dict[tuple[str, str], Array]  # by centroid and term, each with a value per replicate
 
 
-def fit_paths(across: Across) -> Estimates:
+def fit_paths(across: Across) -> AcrossEstimates:
     """``a``, and ``b_*``, ``direct_*`` and ``total_*`` for each centroid."""
     across.require(3)
     terms = {"a": across.equation({"similarity_gap": 1}, ["typicality"]).terms["typicality"]}
@@ -80,8 +74,8 @@ def mediate(across: Across, centroid: str, resample: str | None, bootstrap: Boot
     system, _ = linear_system(rows, chain, absorbing=False)
     model = LinearModel(chain, system)
     steps = None
+    slopes = fit_paths(across).select(_under(centroid))
     if across.cov_type == TWO_WAY:
-        slopes = fit_paths(across).select(_under(centroid))
         steps = StepSlopes(model.step_labels, slopes)
         estimates = replace(slopes.derive(_effects), df=float(slopes.dfs.min()))
     else:
@@ -96,9 +90,9 @@ def mediate(across: Across, centroid: str, resample: str | None, bootstrap: Boot
     if bootstrap.draws:
         drawn, of_draws = _draw(across, resample, bootstrap)
         own = {term: drawn[centroid, term] for term in estimates.names}
-        resampled, unstable = with_draws(estimates, own, "percentile")
+        resampled = with_draws(estimates, own, "percentile")
         estimates = resampled if resample else _with_errors_of(estimates, resampled)
-        found += of_draws + unstable
+        found += of_draws
     analytic = f"delta method on {across.errors}"
     facts = {"Inference": inference_fact(estimates, analytic, _scheme(across, resample), None)}
     if steps is not None and resample and bootstrap.draws:
@@ -108,7 +102,7 @@ def mediate(across: Across, centroid: str, resample: str | None, bootstrap: Boot
         _title=chain.title,
         _facts=across.facts | facts,
         diagnosed=distinct(found),
-        _estimates=estimates,
+        _estimates=slopes.behind(estimates, _effects),
         _contrast=across.contrast,
         _chain=chain,
         _cov_type=across.cov_type,
@@ -139,26 +133,23 @@ def erased(across: Across, resample: str | None, bootstrap: Bootstrap) -> Erased
     shares = _erased(_from_paths(paths.names, paths.values[None]))
     estimates = Estimates(tuple(shares), as_matrix(shares)[0], np.empty(0))
     estimates = estimates.with_draws(as_matrix(_erased(drawn)), "percentile")
+    uncertain = []
     for effect in ("direct", "indirect"):
         name, pooled = f"{effect}_share", drawn["pooled", effect]
-        estimates, unstable = estimates.as_ratio(name, pooled)
-        found += unstable
-        if np.prod(np.quantile(pooled, [0.025, 0.975])) <= 0:
-            wording = (
-                "{name} is unstable: the 95% interval of its denominator, the effect under the "
-                "pooled centroid, includes zero."
-            )
-            found += (note("uncertain_denominator", wording, name=name),)
-    geometry = (
-        "A direct_share near 1 and an indirect_share near 0 are geometry, and no finding. The "
-        "share of an effect that is near zero means little."
-    )
+        estimates, _ = estimates.as_ratio(name, pooled)
+        if pooled.min() * pooled.max() <= 0:
+            uncertain.append(name)
+    geometry = "A direct_share near 1 and an indirect_share near 0 are geometry, and no finding."
+    if uncertain:
+        geometry += (
+            " No error is given for {names}, whose pooled effect changes sign between draws."
+        )
     how = inference_fact(estimates, "", _scheme(across, resample), None)
     return ErasedShares(
         nobs=len(across.table),
         _title="Shares of the effects erased by a balanced centroid",
         _facts=across.facts | {"Inference": how},
-        diagnosed=distinct(across.warnings, [note("geometry", geometry)], found),
+        diagnosed=distinct(across.warnings, [note("geometry", geometry, names=uncertain)], found),
         _estimates=estimates,
         _contrast=across.contrast,
     )
@@ -172,7 +163,7 @@ def _erased(terms: Drawn) -> dict[str, Array]:
 
 
 def _scheme(across: Across, resample: str | None) -> str:
-    return f"bootstrap of {resample}" if resample else f"simulation from {across.errors}"
+    return SCHEMES[resample] if resample else f"simulation from {across.errors}"
 
 
 def _draw(across: Across, resample: str | None, bootstrap: Bootstrap) -> tuple[Drawn, Diagnostics]:
@@ -185,7 +176,7 @@ def _draw(across: Across, resample: str | None, bootstrap: Bootstrap) -> tuple[D
         resampler = Resampler(len(across.table))
     elif study.images.held_out:
         statistic = partial(_over_images, study)
-        resampler = Resampler(len(study.group), study.images.clusters, study.group)
+        resampler = Resampler(len(study.group), study.images.units, study.group)
     else:
         raise GapDecompError(
             "resample='images' needs floors='held_out': an image's copies would pull an "
@@ -198,7 +189,7 @@ def _draw(across: Across, resample: str | None, bootstrap: Bootstrap) -> tuple[D
         required=[term != PROPORTION for _, term in names],
         cause="too few distinct attributes, or a cell with fewer than two clusters",
     )
-    return by_name(names, draws), (note("approximate_bootstrap", SCHEMES[resample]), *failed)
+    return by_name(names, draws), failed
 
 
 def _simulated(paths: Estimates, bootstrap: Bootstrap) -> Drawn:

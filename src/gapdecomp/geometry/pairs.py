@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gapdecomp._typing import Array
+from gapdecomp.inference.folds import fixed_stream
 
 EXACT_PAIRS = 20_000_000
 SAMPLED_PAIRS = 5_000_000
@@ -19,18 +20,23 @@ def pair_count(units: Array) -> int:
     return int((len(units) ** 2 - sizes @ sizes) // 2)
 
 
-def median_cosine(vectors: Array, rows: Array, units: Array, rng: np.random.Generator) -> float:
+def in_order(vectors: Array, rows: Array, units: Array) -> Array:
+    """The places among ``rows``, in an order that the table's own does not affect."""
+    return np.asarray(np.lexsort((vectors[rows, -1], vectors[rows, 0], units)))
+
+
+def median_cosine(vectors: Array, rows: Array, units: Array) -> float:
     """Exact up to ``EXACT_PAIRS``, and from a sample of the pairs past that."""
-    cosines = _cosines(vectors, rows, units, _blocks(units, rng))
+    cosines = _cosines(vectors, rows, units, _blocks(vectors, rows, units))
     return float(np.median(cosines, overwrite_input=True))
 
 
-def median_pulls(vectors: Array, rows: Array, units: Array, rng: np.random.Generator) -> Array:
+def median_pulls(vectors: Array, rows: Array, units: Array) -> Array:
     """Each image's pull on the median: the sum of its pairs' influence values.
 
     They are those of the mean of the middle tenth of the cosines, which needs no density.
     """
-    blocks = _blocks(units, rng)
+    blocks = _blocks(vectors, rows, units)
     low, high = np.quantile(_cosines(vectors, rows, units, blocks), _MIDDLE, overwrite_input=True)
     sums = np.zeros(len(rows))
     counts = np.zeros(len(rows))
@@ -44,14 +50,14 @@ def median_pulls(vectors: Array, rows: Array, units: Array, rng: np.random.Gener
     return np.asarray(centred / (np.ptp(_MIDDLE) * sampled))
 
 
-def _blocks(units: Array, rng: np.random.Generator) -> list[Array]:
+def _blocks(vectors: Array, rows: Array, units: Array) -> list[Array]:
     """One block of all the images. Past ``EXACT_PAIRS`` they are dealt at random into several,
     whose inner pairs are used: every image takes part, and every pair is equally likely."""
     total = pair_count(units)
     if total <= EXACT_PAIRS:
         return [np.arange(len(units))]
     count = min(total // SAMPLED_PAIRS, len(units) // 2)
-    return np.array_split(rng.permutation(len(units)), count)
+    return np.array_split(fixed_stream().permutation(in_order(vectors, rows, units)), count)
 
 
 def _strips(

@@ -16,8 +16,9 @@ from gapdecomp.geometry.across import Across
 from gapdecomp.geometry.jackknife import Jackknife
 from gapdecomp.geometry.measures import CENTROIDS
 from gapdecomp.geometry.mediations import fit_paths
+from gapdecomp.inference.folds import fixed_stream
 from gapdecomp.inference.intervals import two_sided_p
-from gapdecomp.inference.jobs import batches, gather, stream
+from gapdecomp.inference.jobs import batches, gather
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
@@ -32,12 +33,10 @@ TERMS = ("a", *(f"{path}_{centroid}" for centroid in CENTROIDS for path in _PATH
 _IS_B = np.array([False, *(path == "b" for _ in CENTROIDS for path in _PATHS)])
 
 
-def run(
-    across: Across, count: int, seed: np.random.SeedSequence, n_jobs: int | None, progress: bool
-) -> Placebo:
+def run(across: Across, count: int, n_jobs: int | None, progress: bool) -> Placebo:
     observed = _tested(across)
     unmeasured = replace(across, jackknife=Jackknife(across.jackknife.study))  # light to send
-    work = partial(_shuffles, unmeasured, seed)
+    work = partial(_shuffles, unmeasured)
     parts = gather(work, batches(count), n_jobs, label="shuffles", progress=progress)
     shuffled = np.array([one for part in parts for one in part if np.isfinite(one).all()])
     if len(shuffled) < 2:
@@ -70,12 +69,12 @@ def _tested(across: Across) -> Array:
     return np.array([values, two_sided_p(values / errors, df)])
 
 
-def _shuffles(real: Across, seed: np.random.SeedSequence, numbers: range) -> list[Array]:
+def _shuffles(real: Across, numbers: range) -> list[Array]:
     """Those that can be analysed. The cells change, and each attribute keeps its typicality."""
     usable = []
     for number in numbers:
         typicality = real.table["typicality"].to_numpy()
-        study = real.jackknife.study.shuffled(stream(seed, number), typicality)
+        study = real.jackknife.study.shuffled(fixed_stream(number), typicality)
         if study.attributes and (table := study.table()).notna().all(axis=None):
             with suppress(IdentificationError):
                 usable.append(_tested(replace(real, table=table, jackknife=Jackknife(study))))

@@ -21,7 +21,6 @@ from gapdecomp.geometry.regressions import Regression
 from gapdecomp.geometry.study import Study, prototype_floors
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.jobs import root_seed
 from gapdecomp.inference.regression import COV_TYPES
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
@@ -129,11 +128,12 @@ class Dispersion(Inferred, Contrasted):
         draws, or with 0 the delta method's. The draws come from the paths' two-way distribution,
         unless ``resample`` is ``"attributes"`` (the table's rows, as in the paper) or ``"images"``
         (which rebuilds the table). ``cov_type``, as in ``regress``, serves ``steps()`` and
-        ``bootstrap=0``; any but ``"two_way"`` makes ``resample="attributes"`` the default.
+        ``bootstrap=0``; any but ``"two_way"`` makes ``resample="attributes"`` the default. The
+        equations are Baron and Kenny's, and two results' ``estimates`` can be subtracted.
         """
         arguments.choice(centroid, "centroid", CENTROIDS)
         across = self._across(cov_type, linear.COV_TYPES)
-        resampling = Bootstrap.read(bootstrap, "percentile", rng, n_jobs, progress)
+        resampling = Bootstrap.read(bootstrap, "percentile", 0, n_jobs, progress)
         result = mediations.mediate(across, centroid, _scheme(resample, across), resampling)
         issue(new for new in result.diagnosed if new not in across.warnings)
         return result
@@ -156,7 +156,7 @@ class Dispersion(Inferred, Contrasted):
         across = self._across(cov_type, linear.COV_TYPES)
         if resample and cov_type:
             raise GapDecompError("erased() takes resample or cov_type: each chooses the draws.")
-        resampling = Bootstrap.read(bootstrap, "percentile", rng, n_jobs, progress)
+        resampling = Bootstrap.read(bootstrap, "percentile", 0, n_jobs, progress)
         result = mediations.erased(across, _scheme(resample, across), resampling)
         issue(new for new in result.diagnosed if new not in across.warnings)
         return result
@@ -176,7 +176,7 @@ class Dispersion(Inferred, Contrasted):
         """
         count = arguments.count(shuffles, "shuffles", low=2, high=limits.DRAWS)
         across = self._across(cov_type, COV_TYPES)
-        return placebo.run(across, count, root_seed(rng), n_jobs, progress)
+        return placebo.run(across, count, n_jobs, progress)
 
     def prototypes(self, k: int | Sequence[int] = (1, 2, 4), *, rng: Seed = 0) -> pd.DataFrame:
         """Held-out floors with k prototypes per attribute, from spherical k-means.
@@ -186,7 +186,7 @@ class Dispersion(Inferred, Contrasted):
         sizes = [
             arguments.count(size, "k", low=1) for size in (k if isinstance(k, Sequence) else [k])
         ]
-        return prototype_floors(self._study, sizes, root_seed(rng))
+        return prototype_floors(self._study, sizes)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the similarity gap against typicality, with the attributes named."""

@@ -11,7 +11,8 @@ import pandas as pd
 from gapdecomp._typing import Array
 from gapdecomp.errors import IdentificationError
 from gapdecomp.geometry.measures import CENTROIDS, FOCAL, REFERENCE, Measure, MeasuredImages, floor
-from gapdecomp.inference.jobs import stream
+from gapdecomp.geometry.pairs import in_order
+from gapdecomp.inference.folds import fixed_stream
 
 _FOLDS = 5
 _STEPS = 50
@@ -58,7 +59,7 @@ class Study:
 
         Cells change size, and an attribute is left out if ``dispersion`` would now skip it.
         """
-        group = permuted(self.group, self.units, rng).astype(np.int8)
+        group = permuted(self.group, self.images.units, rng).astype(np.int8)
         labels = np.where(self.labels >= 0, group, np.int8(-1))
         clusters = self.images.clusters
         kept = [
@@ -112,18 +113,16 @@ def spherical_k_means(x: Array, k: int, rng: np.random.Generator) -> Array:
     return np.asarray(centres)
 
 
-def prototype_floors(study: Study, sizes: list[int], seed: np.random.SeedSequence) -> pd.DataFrame:
+def prototype_floors(study: Study, sizes: list[int]) -> pd.DataFrame:
     """Floors when an image is scored by the nearest prototype fitted without its fold."""
     images = study.images
     records = []
-    for number, (name, labels) in enumerate(zip(study.attributes, study.labels, strict=True)):
+    for name, labels in zip(study.attributes, study.labels, strict=True):
         rows = np.flatnonzero(labels >= 0)
-        rng = stream(seed, number)
-        units = np.unique(
-            rows if images.clusters is None else images.clusters[rows], return_inverse=True
-        )[1]
+        rows = rows[in_order(images.vectors, rows, images.units[rows])]
+        units = np.unique(images.units[rows], return_inverse=True)[1]
         x = images.vectors[rows]
-        folds = rng.permutation(units.max() + 1)[units] % _FOLDS
+        folds = fixed_stream().permutation(units.max() + 1)[units] % _FOLDS
         for k in sizes:
             cosines = np.empty(len(rows))
             for fold in np.unique(folds):
@@ -132,9 +131,8 @@ def prototype_floors(study: Study, sizes: list[int], seed: np.random.SeedSequenc
                     raise IdentificationError(
                         f"{name} has too few images for {k} prototypes. Raise min_cell."
                     )
-                cosines[held] = (
-                    x[held] @ spherical_k_means(x[~held], k, stream(seed, number, k, fold)).T
-                ).max(axis=1)
+                prototypes = spherical_k_means(x[~held], k, fixed_stream(k, fold))
+                cosines[held] = (x[held] @ prototypes.T).max(axis=1)
             zero, one = (floor(cosines[labels[rows] == g], images.quantile, True) for g in (0, 1))
             records.append((name, k, one, zero, one - zero))
     return pd.DataFrame(

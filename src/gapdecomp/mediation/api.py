@@ -6,20 +6,24 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gapdecomp._typing import Seed
 from gapdecomp.diagnostics import Diagnostics, distinct, issue, note, unused_options
-from gapdecomp.errors import DataError, GapDecompError, quoted
+from gapdecomp.errors import DataError, GapDecompError, IdentificationError, quoted
 from gapdecomp.inference.bootstrap import Bootstrap, Resampler, inference_fact
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.moments import by_name
+from gapdecomp.inference.rare_events import Guard
+from gapdecomp.inference.rates import GroupMeans
+from gapdecomp.inference.regression import check_support
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.coding import is_binary, ordered_levels
 from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame
 from gapdecomp.inputs.groups import Contrast
+from gapdecomp.inputs.ids import Labels
 from gapdecomp.inputs.rows import Group, Rows, prepare
-from gapdecomp.mediation import checks
 from gapdecomp.mediation.linear import (
     COV_TYPES,
     PROPORTION,
@@ -30,7 +34,7 @@ from gapdecomp.mediation.linear import (
 from gapdecomp.mediation.natural import Change
 from gapdecomp.mediation.natural_fit import NaturalModel
 from gapdecomp.mediation.result import Mediation
-from gapdecomp.mediation.system import Chain, linear_system
+from gapdecomp.mediation.system import Chain, System, linear_system
 
 
 def mediate(
@@ -41,7 +45,7 @@ def mediate(
     covariates: Any = None,
     focal: Any = None,
     reference: Any = None,
-    interaction: bool = False,
+    interaction: bool | None = None,
     link: str = "identity",
     x_values: tuple[float, float] | None = None,
     weights: Any = None,
@@ -56,10 +60,10 @@ def mediate(
 ) -> Mediation:
     """Split the effect of x on y into a direct part and a part through one or more mediators.
 
-    By default every equation is linear (Baron and Kenny 1986). With ``interaction`` or a logit, the
-    parts are natural effects on y's own scale (Imai, Keele and Tingley 2010). Either way, direct +
-    indirect = total exactly. The parts are causal only if nothing unmeasured affects two of x, a
-    mediator and y.
+    The parts are natural effects, which hold whether or not y's slope on a mediator changes with x.
+    By default they are the pure direct and the total indirect effect; ``steps()`` has Baron and
+    Kenny's regressions. direct + indirect = total exactly. The parts are causal only if nothing
+    unmeasured affects two of x, a mediator and y.
 
     Parameters
     ----------
@@ -72,19 +76,21 @@ def mediate(
         They enter every equation. In the linear equations, many levels cost little time.
     focal, reference : optional
         The levels of x to compare, coded 1 and 0. An x with three or more categories needs both.
-    interaction : bool
-        Let y's slope on each mediator change with x.
+    interaction : bool, optional
+        By default, y's slope on each mediator may change with x. True also lists both versions of
+        each effect, and makes ``direct`` and ``indirect`` their averages (Imai, Keele and Tingley
+        2010). False assumes one slope, as Baron and Kenny (1986) do.
     link : {"identity", "logit"}
-        The model of y. With ``"logit"``, y is 0 or 1 and effects are differences in probability.
-        With this or ``interaction``, a binary mediator has a logit too.
+        The model of y. With ``"logit"``, y is 0 or 1, effects are differences in probability, and
+        the terms are those of ``interaction=True``. With either, a binary mediator has a logit.
     x_values : (float, float), optional
         With either of those, and an x of more than two values: the effects are of moving x from
         the first value to the second. By default, of one unit centred on x's mean.
     bootstrap : int
         The number of draws. With 0, errors come from the equations' joint covariance.
     cov_type : {"auto", "nonrobust", "HC0", "HC3"}
-        For that covariance, ``steps()`` and ``sobel``, without clusters. ``"auto"`` is
-        ``"nonrobust"``, or ``"HC0"`` for weights, a binary mediator or outcome, or natural effects.
+        For that covariance, ``steps()`` and ``sobel``, without clusters. ``"auto"`` is ``"HC3"``.
+        ``"nonrobust"`` is the classical analysis, which has no interaction.
     weights, cluster, interval, id, rng, n_jobs, progress
         As in ``decompose``.
 
@@ -94,7 +100,7 @@ def mediate(
     >>> card = gapdecomp.datasets.load_card()
     >>> result = gapdecomp.mediate("lwage ~ white", card, mediator="educ")
     >>> result.params.round(3)[["direct", "indirect", "total"]].tolist()
-    [0.244, 0.067, 0.311]
+    [0.253, 0.058, 0.311]
     >>> result = gapdecomp.mediate("lwage ~ white", card, mediator="educ", interaction=True)
     >>> result.params.round(3)[["indirect_pure", "indirect_total"]].tolist()
     [0.098, 0.058]
@@ -120,30 +126,31 @@ def mediate(
         rows = rows.with_values(chain.x, rows.group.astype(float))
     rows = _with_weight(rows)
     logit = link == "logit"
-    natural = interaction or logit
-    clustered = cluster is not None
+    natural = bool(interaction) or logit
+    if interaction is None:
+        interaction = cov_type != "nonrobust"
+    clustered = rows.clusters is not None
     unused = unused_options({"cov_type": clustered and cov_type != "auto"}, "errors are clustered")
-    binary = [name for name in (*chain.mediators, chain.y) if len(np.unique(rows[name])) == 2]
-    if cov_type == "auto" or clustered:
-        robust = natural or clustered or binary or weights is not None
-        cov_type = "HC0" if robust else "nonrobust"
+    cov_type = "HC0" if clustered else "HC3" if cov_type == "auto" else cov_type
 
     system, dropped = linear_system(rows, chain, absorbing=not natural)
-    drawn = bool(resampling.draws)
-    allowed_for = drawn or clustered or cov_type == "HC3"
+    sides = _by_side(rows, chain)
+    found = distinct(rows.diagnostics, unused, dropped, _support(system, chain.x))
     model: LinearModel | NaturalModel
     if natural:
         change = Change.of(rows, chain.x, x_values)
         model = NaturalModel.of(rows, chain, system, change, interaction, logit)
         terms, steps = model.infer(cov_type, rows)
-        checked = checks.of_natural(rows, model, terms)
+        found = distinct(found, change.extrapolation(rows, chain.x))
     else:
-        model, change, steps = LinearModel(chain, system), None, None
-        terms = model.terms("HC0" if drawn else cov_type, rows.keys)
-        checked = checks.of_linear(rows, model, binary, cov_type, drawn=drawn)
-    crowded = checks.many_covariates(system, chain.x, allowed_for=allowed_for)
-    found = distinct(rows.diagnostics, unused, dropped, checked, crowded)
-    estimates, failed = _estimates(rows, chain, model, terms, resampling)
+        model = (LinearModel.with_interaction if interaction else LinearModel)(chain, system)
+        change, steps = None, None
+        classical = cov_type == "nonrobust"
+        terms = model.terms("HC0" if classical and resampling.draws else cov_type, rows.keys)
+    careful = clustered or cov_type == "HC3"
+    if careful and sides is not None:
+        terms = terms.guarded(_guards(sides, chain, 1 if natural else np.ptp(rows[chain.x])))
+    estimates, failed = _estimates(rows, chain, model, terms, resampling, careful)
 
     result = Mediation(
         nobs=len(rows),
@@ -166,18 +173,18 @@ def mediate(
 def _check_options(interaction: Any, link: Any, x_values: Any, cov_type: Any) -> None:
     arguments.choice(cov_type, "cov_type", ("auto", *COV_TYPES))
     arguments.choice(link, "link", ("identity", "logit"))
-    if not isinstance(interaction, bool | np.bool_):
+    if not isinstance(interaction, bool | np.bool_ | None):
         raise GapDecompError(f"interaction is True or False, not {quoted(interaction)}.")
     if interaction or link == "logit":
         if cov_type == "nonrobust":
             raise GapDecompError(
-                "cov_type='nonrobust' is for the linear equations. With an interaction or a "
+                "cov_type='nonrobust' is for Baron and Kenny's equations. With an interaction or a "
                 "logit, errors are robust: use 'HC0' or 'HC3'."
             )
     elif x_values is not None:
         raise GapDecompError(
-            "x_values needs interaction=True or link='logit'. In the linear equations, every unit "
-            "of x has the same effect."
+            "x_values needs interaction=True or link='logit'. Otherwise the effects are per unit "
+            "of x."
         )
 
 
@@ -189,9 +196,49 @@ def _with_weight(rows: Rows) -> Rows:
     return replace(rows, found=(*rows.found, left_out)).take(rows.weights > 0)
 
 
+def _by_side(rows: Rows, chain: Chain) -> Rows | None:
+    """The rows in two groups, if x has two values."""
+    values, codes = np.unique(rows[chain.x], return_inverse=True)
+    if len(values) > 2:
+        return None
+    if min(np.ptp(rows.keys.units[codes == side]) for side in (0, 1)) == 0:
+        unit = "row" if rows.clusters is None else "cluster"
+        raise IdentificationError(
+            f"One value of {chain.x} occurs in one {unit} only; a variance needs at least two."
+        )
+    return replace(rows, groups=Labels(chain.x, codes, pd.Index(values)))
+
+
+def _support(system: System, x: str) -> Diagnostics:
+    if not system.covariates:
+        return ()
+    values = system.matrix[:, system.x]
+    centred = (values - np.average(values, weights=system.weights)) * np.sqrt(system.weights)
+    return check_support(x, centred, system.fits[0].basis[:, system.x], system.clustering.codes)
+
+
+def _guards(sides: Rows, chain: Chain, span: float) -> dict[str, Guard]:
+    """A side of x whose 0/1 outcome or mediator hardly varies would seem to be known exactly."""
+    of_y = ("total", "direct", "direct_pure", "direct_total")
+    guards = {}
+    for term, name in (
+        dict.fromkeys(of_y, chain.y) | dict(zip(chain.each("a"), chain.mediators, strict=True))
+    ).items():
+        if is_binary(sides[name]):
+            rates = GroupMeans.of(sides, sides[name], np.ones(len(sides), bool))
+            guards[term] = Guard((rates.proportion(1, 1 / span), rates.proportion(0, -1 / span)))
+    return guards
+
+
 def _estimates(
-    rows: Rows, chain: Chain, model: LinearModel | NaturalModel, terms: Estimates, plan: Bootstrap
+    rows: Rows,
+    chain: Chain,
+    model: LinearModel | NaturalModel,
+    terms: Estimates,
+    plan: Bootstrap,
+    widen: bool,
 ) -> tuple[Estimates, Diagnostics]:
+    """With ``widen``, draws allow for few rows, clusters and events as ``terms`` do."""
     shown = without_empty_proportion(terms, model.system)
     if not plan.draws:
         return shown, ()
@@ -202,9 +249,15 @@ def _estimates(
         required=[name != PROPORTION for name in terms.names],
         cause=f"{chain.x} or a mediator did not vary{separated}",
     )
-    named = by_name(terms.names, draws)
-    drawn, unstable = with_draws(shown, named, plan.interval, widen=rows.clusters is not None)
-    return drawn, failed + unstable
+    drawn = with_draws(shown, by_name(terms.names, draws), plan.interval, widen=widen)
+    if drawn.stretch is not None and shown.guards:
+        guarded, plain = (
+            np.abs(np.array(own.intervals(0.95)) - own.values).max(axis=0)
+            for own in (shown, replace(shown, guards={}))
+        )
+        growth = np.divide(guarded, plain, out=np.ones(len(plain)), where=plain > 0)
+        drawn = replace(drawn, stretch=drawn.stretch * growth)
+    return drawn, failed
 
 
 def _facts(
@@ -213,6 +266,9 @@ def _facts(
     facts = {}
     if isinstance(model, NaturalModel):
         facts["Compared"] = f"{chain.x} {model.change}{model.change.how}"
+    elif model.interacting:
+        at_means = f"slopes at the means of {chain.x} and the mediators"
+        facts["Effects"] = at_means if model.start is None else "pure direct, and total indirect"
     if rows.direction is not None:
         facts["Gap"] = str(rows.contrast)
     facts["Rows"] = rows.describe()
@@ -222,7 +278,10 @@ def _facts(
     analytic = "delta method on the equations' joint covariance"
     if rows.clusters is None:
         analytic += f" ({cov_type})"
-    facts["Inference"] = inference_fact(estimates, analytic, "bootstrap", rows.clustered_by)
+    scheme = "bootstrap of rows" if rows.clusters is None else "bootstrap of clusters"
+    if estimates.stretch is not None:
+        scheme += ", widened to the jackknife's errors"
+    facts["Inference"] = inference_fact(estimates, analytic, scheme, rows.clustered_by)
     return facts
 
 

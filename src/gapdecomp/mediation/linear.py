@@ -1,10 +1,9 @@
-"""Baron and Kenny's effects, which are products of linear slopes."""
+"""Effects that are products of linear slopes: natural ones, and Baron and Kenny's."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +11,8 @@ import pandas as pd
 from scipy import linalg
 
 from gapdecomp._typing import Array
-from gapdecomp.diagnostics import Diagnostics
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.moments import as_matrix, by_name
+from gapdecomp.inference.moments import as_matrix, by_name, linearise
 from gapdecomp.inference.regression import least_squares
 from gapdecomp.inputs.ids import RowKeys
 from gapdecomp.mediation.system import Chain, Equation, System
@@ -51,10 +49,10 @@ def without_empty_proportion(terms: Estimates, system: System) -> Estimates:
 
 def with_draws(
     terms: Estimates, draws: Mapping[str, Array], interval: str, *, widen: bool = False
-) -> tuple[Estimates, Diagnostics]:
+) -> Estimates:
     """A mediation's terms, with errors from each one's ``draws``."""
     matrix = np.column_stack([draws[name] for name in terms.names])
-    return terms.with_draws(matrix, interval, widen=widen).as_ratio(PROPORTION, draws["total"])
+    return terms.with_draws(matrix, interval, widen=widen).as_ratio(PROPORTION, draws["total"])[0]
 
 
 class StepSlopes(NamedTuple):
@@ -69,22 +67,68 @@ class StepSlopes(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class LinearModel:
+    """y's slope on each mediator that is ``interacting`` changes with x.
+
+    If x has two values, ``start`` is the first, and a mediator's own coefficient is its slope at
+    the second. The direct effect is then the pure one, and the indirect effect the total one.
+    For any other x they are slopes at the means, where the versions agree.
+    """
+
     chain: Chain
     system: System
+    interacting: tuple[int, ...] = ()
+    start: float | None = None
+
+    @classmethod
+    def with_interaction(cls, chain: Chain, system: System) -> LinearModel:
+        x, *mediators = system.matrix[:, system.x : system.y].T
+        chosen = list(range(len(mediators)))
+        start = None
+        if len(np.unique(x)) == 2:
+            start = float(x.min())
+            # Neither effect needs the slope at the start of a mediator that is constant there.
+            chosen = [k for k in chosen if np.ptp(mediators[k][x == start])]
+            x = x - x.max()
+        return cls(chain, system.with_products(x, chosen, chain), tuple(chosen), start)
 
     def __str__(self) -> str:
-        return "least squares"
+        if not self.interacting:
+            return "least squares"
+        return f"least squares, with {self.chain.x}-by-mediator interaction"
 
     @property
-    def _paths(self) -> list[str]:
-        return [*self.chain.each("a"), "direct", *self.chain.each("b")]
+    def _averaged(self) -> Array:
+        """The columns whose means the effects depend on."""
+        x = self.system.x
+        columns = [x, *(x + 1 + k for k in self.interacting)] if self.interacting else []
+        return self.system.matrix[:, columns]
 
-    def _slopes(self, coefficients: list[Array]) -> Array:
-        return np.hstack([own[:, self.system.x :] for own in coefficients])
+    @property
+    def _names(self) -> list[str]:
+        paths = [*self.chain.each("a"), "direct", *self.chain.each("b")]
+        means = ["mean of x", *(f"mean {k}" for k in self.interacting)] if self.interacting else []
+        return [*paths, *(f"product {k}" for k in self.interacting), *means]
+
+    def _parameters(self, coefficients: list[Array], weights: Array) -> Array:
+        means = weights @ self._averaged / weights.sum(axis=1, keepdims=True)
+        return np.hstack([*(own[:, self.system.x :] for own in coefficients), means])
+
+    def _effects(self, named: Mapping[str, Array]) -> dict[str, Array]:
+        paths = dict(named)
+        for k in self.interacting:
+            a, b = self.chain.each("a")[k], self.chain.each("b")[k]
+            product, mediator, x = named[f"product {k}"], named[f"mean {k}"], named["mean of x"]
+            if self.start is None:
+                paths[b] = named[b] + product * x
+            else:
+                mediator = mediator + named[a] * (self.start - x)
+            paths["direct"] = paths["direct"] + product * mediator
+        return products(self.chain, paths)
 
     def draws(self, counts: Array) -> dict[str, Array]:
-        slopes = self._slopes(self.system.refit(counts * self.system.weights))
-        return products(self.chain, by_name(self._paths, slopes))
+        weights = counts * self.system.weights
+        parameters = self._parameters(self.system.refit(weights), weights)
+        return self._effects(by_name(self._names, parameters))
 
     def __call__(self, counts: Array) -> Array:
         return as_matrix(self.draws(counts))
@@ -93,16 +137,17 @@ class LinearModel:
         """By the delta method, on the equations' joint covariance."""
         system = self.system
         leave_out = cov_type == "HC3"
-        paths = Estimates.of_rows(
-            self._paths,
-            self._slopes(system.coefficients)[0],
-            system.influence(system.x, leave_out=leave_out),
-            keys,
-            system.df(leave_out=leave_out),
-        )
+        (values,) = self._parameters(system.coefficients, system.weights[None])
+        of_slopes = system.influence(system.x, leave_out=leave_out)
+        deviations = (self._averaged - values[len(of_slopes) :]).T
+        of_means = deviations * system.in_mean(np.zeros(len(keys), int), leave_out=leave_out)
+        influence = np.vstack([of_slopes, of_means])
+        parameters = Estimates.of_rows(self._names, values, influence, keys, np.inf)
         if cov_type == "nonrobust":
-            paths = replace(paths, covariance=self._classical_covariance())
-        return paths.derive(partial(products, self.chain), jackknife=keys.clusters is not None)
+            parameters = replace(parameters, covariance=self._classical_covariance())
+        terms = parameters.derive(self._effects, jackknife=keys.clusters is not None)
+        jacobian = linearise(self._effects, self._names, values)[2]
+        return replace(terms, df=system.df(jacobian, system.x, leave_out=leave_out))
 
     def _classical_covariance(self) -> Array:
         """The paths' covariance across the equations, if their errors have constant variance."""

@@ -22,9 +22,6 @@ from gapdecomp.inputs import arguments
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.mediation.system import Chain
 
-WIDEST = 40.0  # the largest spread of the log-odds that the quadrature can take
-_REACH = 6.5  # a normal variable lies further out than this with probability 8e-11
-_STEP = 0.7
 _LARGEST_EXPONENT = 300
 _CACHED_CELLS = 2**15
 _FURTHEST = 10  # how many times x's range a value may lie outside it
@@ -37,32 +34,7 @@ class Parameters(NamedTuple):
     outcome: Array
     slopes: Array
     products: Array
-    covariance: Array
-
-    def spread(self, x: float) -> Array:
-        """The standard deviation that the mediators' residuals give to y's linear predictor."""
-        slopes = self.slopes + x * self.products
-        return np.asarray(np.sqrt(np.einsum("ri,rij,rj->r", slopes, self.covariance, slopes)))
-
-
-def normal_nodes(spread: float) -> Array:
-    """Points for the trapezoidal rule, which gives ``logistic_normal`` to about 1e-9.
-
-    The points needed grow in proportion to the spread; Gauss and Hermite's grow with its square.
-    """
-    step = _STEP / max(1.0, spread)
-    count = int(np.ceil(_REACH / step))
-    return step * np.arange(-count, count + 1)
-
-
-def logistic_normal(centre: Array, spread: Array, nodes: Array) -> Array:
-    """The mean of expit(centre + spread * Z) for a standard normal Z."""
-    density = np.exp(-(nodes**2) / 2)
-    odds_against = _exp(-centre)
-    total = np.zeros_like(odds_against)
-    for node, weight in zip(nodes, density / density.sum(), strict=True):
-        total += weight / (1 + odds_against * _exp(-spread * node))
-    return total
+    spreading: Array  # the slope on x of the log of each mediator's residual spread
 
 
 def _exp(values: Array) -> Array:
@@ -78,8 +50,9 @@ def _expit(values: Array) -> Array:
 class NaturalEffects:
     """The effects for each distinct row of covariates (a profile), and their averages.
 
-    A binary mediator is coded 0 and 1, and its two values are ``units`` apart. ``nodes`` is given
-    if they are ``integrated``.
+    A binary mediator is coded 0 and 1, and its two values are ``units`` apart. Under a logit the
+    effects depend on continuous mediators' whole distribution. A profile then also has an
+    ``observed`` x and mediators, whose residuals it takes, rescaled, to any other x.
     """
 
     chain: Chain
@@ -88,24 +61,17 @@ class NaturalEffects:
     interaction: bool
     logit: bool
     profiles: Array
-    nodes: Array | None = None
-
-    @property
-    def integrated(self) -> bool:
-        """Whether the effects depend on the mediators' spread, and not only on their means."""
-        return self.logit and not any(self.binary)
+    observed: Array
 
     def unpack(self, vectors: Array) -> Parameters:
-        """From each mediator's coefficients, then y's, then any covariance of the residuals."""
+        """From each mediator's coefficients, then y's, then any ``spreading``."""
         count = len(self.binary)
         widths = [self.profiles.shape[1] + 1] * (count + 1)
         widths += [count, count if self.interaction else 0]
-        *mediators, outcome, slopes, products, covariance = np.split(vectors, np.cumsum(widths), 1)
+        *mediators, outcome, slopes, products, spreading = np.split(vectors, np.cumsum(widths), 1)
         if not self.interaction:
             products = np.zeros_like(slopes)
-        side = count if covariance.size else 0
-        covariance = covariance.reshape(len(vectors), side, side)
-        return Parameters(mediators, outcome, slopes, products, covariance)
+        return Parameters(mediators, outcome, slopes, products, spreading)
 
     def averages(self, vectors: Array, shares: Array) -> dict[str, Array]:
         """The effects, where each replicate gives the profiles its row of ``shares``."""
@@ -129,6 +95,12 @@ class NaturalEffects:
             out |= dict(
                 zip(self.chain.each("indirect"), changes * midway.T[..., None], strict=True)
             )
+        if self.observed.size:
+            own_x = self.observed[:, 0]
+            residuals = self.observed.T[1:, None] - before - changes * own_x
+            spreading = parameters.spreading.T[..., None]
+            residuals = residuals * _exp(-spreading * own_x)
+            before, after = before + residuals, after + residuals * _exp(spreading)
         neither = self._outcome(parameters, 0, before)
         only_x = self._outcome(parameters, 1, before)
         only_mediators = self._outcome(parameters, 0, after)
@@ -154,16 +126,14 @@ class NaturalEffects:
         return np.array(means)
 
     def _outcome(self, parameters: Parameters, x: int, mediators: Array) -> Array:
-        """The mean of y at this x, when the mediators have these means."""
+        """The mean of y at this x, when the mediators have these values, or these chances."""
         rest = self._linear(parameters.outcome, x)
         slopes = parameters.slopes + x * parameters.products
         if self.logit and any(self.binary):
             (chance,) = mediators
             return np.asarray(chance * _expit(rest + slopes) + (1 - chance) * _expit(rest))
         centre = rest + np.einsum("rk,krp->rp", slopes, mediators)
-        if self.nodes is None:
-            return np.asarray(centre)
-        return logistic_normal(centre, parameters.spread(x)[:, None], self.nodes)
+        return _expit(centre) if self.logit else np.asarray(centre)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -12,12 +13,11 @@ from gapdecomp._typing import Array
 from gapdecomp.errors import DataError, IdentificationError, listing
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.influence import by_cluster
-from gapdecomp.inference.linear import independent
 from gapdecomp.inference.moments import as_matrix, linearise
 from gapdecomp.inputs.coding import is_binary
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.mediation.linear import StepSlopes, with_proportion
-from gapdecomp.mediation.natural import WIDEST, Change, NaturalEffects, normal_nodes
+from gapdecomp.mediation.natural import Change, NaturalEffects
 from gapdecomp.mediation.system import Chain, System
 
 
@@ -50,27 +50,27 @@ class NaturalModel:
         units = np.where(binary, np.ptp(mediators, axis=0), 1.0)
         covariates = linear.matrix[:, : linear.x]
         x = change.coded(rows[chain.x])
-        causes = np.column_stack([covariates, x, (mediators - origins) / units])
+        matrix = np.column_stack([covariates, x, (mediators - origins) / units, rows[chain.y]])
+        system = replace(linear, matrix=matrix)
         if interaction:
-            causes = _with_products(causes, linear.x, chain)
-        columns = [*range(linear.x + 1, linear.y), causes.shape[1]]
-        logits = tuple(np.compress([*binary, logit], columns).tolist())
-        system = replace(linear, matrix=np.column_stack([causes, rows[chain.y]]), logits=logits)
+            system = system.with_products(x, list(range(len(binary))), chain)
+        columns = [*range(linear.x + 1, linear.y), system.y]
+        system = replace(system, logits=tuple(np.compress([*binary, logit], columns).tolist()))
         _refuse_separation(system, chain)
 
-        profiles, profile = np.unique(covariates, axis=0, return_inverse=True)
-        effects = NaturalEffects(chain, binary, units, interaction, logit, profiles)
+        width = linear.y if logit and not any(binary) else linear.x
+        distinct, profile = np.unique(matrix[:, :width], axis=0, return_inverse=True)
+        profiles, observed = np.split(distinct, [linear.x], axis=1)
+        effects = NaturalEffects(chain, binary, units, interaction, logit, profiles, observed)
         model = cls(system, effects, change, profile.ravel(), origins)
-        if not effects.integrated:
-            return model
-        spread = max(effects.unpack(model.fitted).spread(at)[0] for at in (0, 1))
-        if spread > WIDEST:
-            raise IdentificationError(
-                f"Near separation: {chain.y} is all but a threshold on {listing(chain.mediators)}"
-                ", which a logit cannot describe. Use link='identity'."
-            )
-        # The quadrature is set once, so that every replicate has the same.
-        return replace(model, effects=replace(effects, nodes=normal_nodes(spread)))
+        if observed.size:
+            variances = model._variances(system.coefficients, system.weights[None])[0]
+            if (flat := variances.min(axis=1) < 1e-12 * variances.max(axis=1)).any():
+                raise IdentificationError(
+                    f"{chain.mediators[flat.argmax()]} does not vary at some value of {chain.x}, "
+                    "so its spread cannot be carried there. Use link='identity'."
+                )
+        return model
 
     def __str__(self) -> str:
         effects = self.effects
@@ -78,35 +78,50 @@ class NaturalModel:
         outcome = f"{chain.y} {'logit' if effects.logit else 'linear'}"
         if effects.interaction:
             outcome += f", with {chain.x}-by-mediator interaction"
-        continuous = "linear and normal" if effects.integrated else "linear"
         mediators = [
-            f"{name} {'logit' if binary else continuous}"
+            f"{name} {'logit' if binary else 'linear'}"
             for name, binary in zip(chain.mediators, effects.binary, strict=True)
         ]
         return "; ".join([outcome, *mediators])
 
-    @property
-    def fitted(self) -> Array:
-        """The sample's parameters, as one replicate."""
-        return self._parameters(self.system.coefficients, self.system.weights[None])
-
     def _parameters(self, coefficients: list[Array], weights: Array) -> Array:
-        if not self.effects.integrated:
+        if not self.effects.observed.size:
             return np.hstack(coefficients)
-        residuals = self.residuals(coefficients)
-        shares = weights / weights.sum(axis=1, keepdims=True)
-        covariance = self._unbiasing * (residuals * shares[:, None]) @ residuals.transpose(0, 2, 1)
-        return np.hstack([*coefficients, covariance.reshape(len(weights), -1)])
+        variances = self._variances(coefficients, weights)
+        spreading = np.log(variances[..., 1] / variances[..., 0]) / (2 * self._halves[1])
+        return np.hstack([*coefficients, spreading])
 
-    def residuals(self, coefficients: list[Array]) -> Array:
+    @cached_property
+    def _halves(self) -> tuple[Array, float]:
+        """1 for the rows above x's mean and 0 for the others; and how far apart their x is."""
+        x = self.system.matrix[:, self.system.x]
+        above = x > x.mean()
+        return above.astype(np.intp), x[above].mean() - x[~above].mean()
+
+    def _residuals(self, coefficients: list[Array]) -> Array:
         """Of linear mediators: by replicate, mediator and row."""
         matrix, width = self.system.matrix, self.system.x + 1
         fitted = np.stack(coefficients[:-1], axis=1) @ matrix[:, :width].T
         return np.asarray(matrix[:, width : width + self.system.mediators].T - fitted)
 
-    @property
-    def _unbiasing(self) -> float:
-        return len(self.profile) / (len(self.profile) - self.system.x - 1)
+    def _variances(self, coefficients: list[Array], weights: Array) -> Array:
+        """Of those residuals: by replicate, mediator and half."""
+        halves = np.eye(2)[self._halves[0]]
+        sums = (self._residuals(coefficients) ** 2 * weights[:, None]) @ halves
+        return np.asarray(sums / (weights @ halves)[:, None])
+
+    def _on_spreading(self, influence: Array, leave_out: bool) -> Array:
+        """A row acts through its own residual, and its ``influence`` on the coefficients."""
+        system = self.system
+        half, distance = self._halves
+        (residuals,) = self._residuals(system.coefficients)
+        variances = self._variances(system.coefficients, system.weights[None])[0][:, half]
+        signs = (2 * half - 1) / distance
+        own = (residuals**2 / variances - 1) / 2 * system.in_mean(half, leave_out=leave_out)
+        shares = system.weights / np.bincount(half, system.weights)[half]
+        slopes = (signs * shares * residuals / variances) @ system.matrix[:, : system.x + 1]
+        by_mediator = influence[: slopes.size].reshape(*slopes.shape, -1)
+        return np.asarray(signs * own - np.einsum("kc,kci->ki", slopes, by_mediator))
 
     def _shares(self, weights: Array) -> Array:
         return np.asarray(by_cluster(weights, self.profile) / weights.sum(axis=1, keepdims=True))
@@ -122,17 +137,16 @@ class NaturalModel:
         system = self.system
         weights = system.weights
         leave_out = cov_type == "HC3"
-        df = system.df(leave_out=leave_out)
-        in_mean = weights / weights.sum() * system.clustering.in_means(np.zeros(len(rows)), weights)
+        in_mean = system.in_mean(np.zeros(len(rows), int), leave_out=leave_out)
         influence = system.influence(0, leave_out=leave_out)
-        if self.effects.integrated:
-            (residuals,) = self.residuals(system.coefficients)
-            squares = self._unbiasing * (residuals[:, None] * residuals).reshape(-1, len(rows))
-            squares -= np.average(squares, 1, weights)[:, None]
-            influence = np.vstack([influence, squares * in_mean])
-        (fitted,) = self.fitted
+        if self.effects.observed.size:
+            influence = np.vstack([influence, self._on_spreading(influence, leave_out)])
+        (fitted,) = self._parameters(system.coefficients, weights[None])
         keys = [str(position) for position in range(len(fitted))]
-        parameters = Estimates.of_rows(keys, fitted, influence, rows.keys, df)
+        parameters = Estimates.of_rows(keys, fitted, influence, rows.keys, np.inf)
+        slopes = parameters.without_rows().derive(self._slopes)
+        df = system.df(linearise(self._slopes, keys, fitted)[2], 0, leave_out=leave_out)
+        steps = StepSlopes(self._step_labels(), replace(slopes, df=df))
 
         shares = self._shares(weights[None])
         names, values, jacobian = linearise(
@@ -140,11 +154,9 @@ class NaturalModel:
         )
         (by_profile,) = as_matrix(self.effects.by_profile(fitted[None]))
         by_row = jacobian @ influence + (by_profile[:, self.profile] - values[:, None]) * in_mean
-        effects = Estimates.of_rows(names, values, by_row, rows.keys, df)
-        terms = effects.derive(with_proportion, jackknife=rows.clusters is not None)
-        return terms, StepSlopes(
-            self._step_labels(), parameters.without_rows().derive(self._slopes)
-        )
+        effects = Estimates.of_rows(names, values, by_row, rows.keys, np.inf)
+        effects = replace(effects, df=system.df(jacobian, 0, leave_out=leave_out))
+        return effects.derive(with_proportion, jackknife=rows.clusters is not None), steps
 
     def _slopes(self, named: Mapping[str, Array]) -> dict[str, Array]:
         """The coefficients of x, the mediators and their products, in the variables' own units."""
@@ -185,20 +197,6 @@ def _check_logit(rows: Rows, chain: Chain, binary: tuple[bool, ...]) -> None:
             "must be the only one: the effects would depend on how the mediators go together, "
             "which is not modelled. Use link='identity', which takes any mediators."
         )
-
-
-def _with_products(matrix: Array, x: int, chain: Chain) -> Array:
-    full = np.hstack([matrix, matrix[:, [x]] * matrix[:, x + 1 :]])
-    if len(full) <= full.shape[1]:
-        raise IdentificationError(f"{len(full)} rows are too few for {full.shape[1]} coefficients.")
-    distinct = independent(full.T @ full)[matrix.shape[1] :]
-    if not distinct.all():
-        name = chain.mediators[int(np.argmin(distinct))]
-        raise IdentificationError(
-            f"The interaction of {chain.x!r} and {name!r} cannot be estimated: {name} does not "
-            f"vary at some value of {chain.x}, or a covariate already holds their product."
-        )
-    return full
 
 
 def _refuse_separation(system: System, chain: Chain) -> None:

@@ -26,13 +26,13 @@ _ELBOWS = ("angle,angleA=90,angleB=0,rad=6", "angle,angleA=0,angleB=90,rad=6")
 class Mediation(Estimated):
     """An effect split into its direct and indirect parts. ``mediate`` returns it.
 
-    The terms are ``a`` (x on the mediator), ``b`` (the mediator on y), ``direct``, ``indirect``,
-    ``total`` and ``proportion_mediated``. Several mediators each have an ``a[m]``, ``b[m]`` and
-    ``indirect[m]``.
+    The terms are ``a`` (x on the mediator), ``b`` (the mediator on y, at x's second value or its
+    mean), ``direct``, ``indirect``, ``total`` and ``proportion_mediated``. Several mediators each
+    have an ``a[m]``, ``b[m]`` and ``indirect[m]``.
 
-    With an interaction or a logit there is no ``b``. ``direct_pure`` and ``indirect_pure`` hold the
-    other path at x's first value, and ``direct_total`` and ``indirect_total`` at its second.
-    ``direct`` and ``indirect`` are their averages.
+    With ``interaction=True`` or a logit there is no ``b``. ``direct_pure`` and ``indirect_pure``
+    hold the other path at x's first value, and ``direct_total`` and ``indirect_total`` at its
+    second. ``direct`` and ``indirect`` are their averages.
     """
 
     _chain: Chain
@@ -48,8 +48,8 @@ class Mediation(Estimated):
         The columns are those of ``tidy()``, with ``step`` and ``outcome``. ``cov_type`` may be
         ``"nonrobust"`` or ``"HC0"`` to ``"HC3"``; with clusters, errors are always clustered.
 
-        With an interaction or a logit, they are the slopes of the mediators' models and of y's,
-        under the result's own errors. Where ``model`` is ``"logit"`` they are in log-odds.
+        They have no interaction. But with ``interaction=True`` or a logit, they are the slopes of
+        the result's own models, under its errors. Where ``model`` is ``"logit"`` they are log-odds.
         """
         if self._steps is not None and cov_type in (None, self._cov_type):
             return self._steps.tidy(level)
@@ -60,7 +60,8 @@ class Mediation(Estimated):
     def sobel_tests(self, *, cov_type: str | None = None, level: float = 0.95) -> pd.DataFrame:
         """Sobel's normal test of each indirect effect, with Aroian's and Goodman's variants.
 
-        They are built from ``steps``. Goodman's variance can be negative; its row is then left out.
+        They are built from ``steps``, and so assume no interaction. Goodman's variance can be
+        negative; its row is then left out.
         """
         if self._change is not None:
             raise GapDecompError(
@@ -116,6 +117,10 @@ class Mediation(Estimated):
             sentences.append(
                 "The total's interval includes zero, so proportion_mediated is unstable: do not "
                 "interpret it."
+            )
+        elif np.isnan(terms["std_error"][PROPORTION]):
+            sentences.append(
+                f"{PROPORTION} has no standard error: the total changes sign in a draw."
             )
         return [Table("", table), Findings(sentences)]
 

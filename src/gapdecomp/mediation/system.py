@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gapdecomp._typing import Array
-from gapdecomp.diagnostics import Diagnostics
+from gapdecomp.diagnostics import Diagnostics, effective_count
 from gapdecomp.errors import IdentificationError
 from gapdecomp.inference.absorption import Absorption, Factors, absorb
-from gapdecomp.inference.influence import Clustering
+from gapdecomp.inference.influence import Clustering, by_cluster
 from gapdecomp.inference.linear import Design, independent, solve
 from gapdecomp.inference.logistic import Logit, probabilities
 from gapdecomp.inference.redundancy import usable_design
@@ -21,6 +22,8 @@ from gapdecomp.inputs.rows import Rows, Variable
 
 _CERTAIN = 1e-7  # a row predicted this closely says nothing more about a logit's slopes
 _LEAST_VARIANCE = 1e-12
+_FITTED_EXACTLY = 1e-8
+_ENOUGH_UNITS = 50  # past this, degrees of freedom hardly move an interval
 _UNCLUSTERED = Clustering()
 
 
@@ -58,7 +61,6 @@ class Equation(NamedTuple):
 class FittedEquation(NamedTuple):
     """The least-squares problem that a fit solves, on rows times the roots of their weights."""
 
-    weights: Array
     basis: Array  # orthonormal columns that span the regressors, beside any factors
     triangle: Array  # the regressors are basis @ triangle
     residuals: Array
@@ -68,6 +70,15 @@ class FittedEquation(NamedTuple):
         """How each coefficient, from this one on, moves with each row's response."""
         return np.asarray(np.linalg.inv(self.triangle[first:, first:]) @ self.basis[:, first:].T)
 
+    @property
+    def left_out(self) -> Array:
+        """Each row's residual from a fit without it. One with no such fit has the usual size."""
+        free = 1 - self.leverage
+        usual = np.sqrt(np.mean(self.residuals**2))
+        return np.where(
+            free > _FITTED_EXACTLY, self.residuals / np.maximum(free, _FITTED_EXACTLY), usual
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class System:
@@ -75,8 +86,8 @@ class System:
     them, and y. Any ``factors`` are further covariates, which take the place of the constant.
 
     The coefficients from x on are the paths. A covariate may drop out of a replicate, or separate a
-    logit: the rows concerned then have no weight, or a probability of 0 or 1 whatever x is. A path
-    must always be determined.
+    logit: the rows concerned then have no weight, or a probability of 0 or 1 whatever x is. A
+    product may drop out of a linear equation. The other paths must always be determined.
     """
 
     matrix: Array
@@ -107,6 +118,21 @@ class System:
         first = self.x + 1
         mediators = [Equation(first + k, first) for k in range(self.mediators)]
         return [*mediators, Equation(self.y, self.y)]
+
+    def with_products(self, factor: Array, chosen: list[int], chain: Chain) -> System:
+        """With the ``chosen`` mediators times ``factor``, which is x shifted, in y's equation."""
+        products = factor[:, None] * self.matrix[:, self.x + 1 :][:, chosen]
+        causes = np.column_stack([self.matrix[:, : self.y], products])
+        system = replace(self, matrix=np.column_stack([causes, self.matrix[:, self.y]]))
+        _require_rows(system)
+        if not (distinct := self.absorption.independent(causes)[self.y :]).all():
+            name = chain.mediators[chosen[int(np.argmin(distinct))]]
+            raise IdentificationError(
+                f"The interaction of {chain.x!r} and {name!r} cannot be estimated: {name} does not "
+                f"vary at some value of {chain.x}, or a covariate already holds their product. If "
+                "you know that there is none, set interaction=False."
+            )
+        return system
 
     @cached_property
     def absorption(self) -> Absorption:
@@ -171,7 +197,7 @@ class System:
         normal, right = gram[:, :width, :width], gram[:, :width, column]
         fit = solve(normal, right)
         for i in np.flatnonzero(np.isnan(fit[:, 0])):
-            if independent(normal[i])[self.x :].all():
+            if independent(normal[i])[self.x : self.x + 1 + self.mediators].all():
                 fit[i] = solve(normal[[i]], right[[i]], target=normal[[i]])[0]
         return fit
 
@@ -194,7 +220,7 @@ class System:
             basis, response = q[:, :width], weighted[:, column]
             residuals = response - basis @ (basis.T @ response)
             leverage = of_factors + np.einsum("ij,ij->i", basis, basis)
-            fits.append(FittedEquation(self.weights, basis, r[:width, :width], residuals, leverage))
+            fits.append(FittedEquation(basis, r[:width, :width], residuals, leverage))
         return fits
 
     def influence(self, first: int, *, leave_out: bool) -> Array:
@@ -203,19 +229,49 @@ class System:
         With ``leave_out`` it is the change if the row is left out, as in HC3.
         """
         parts = []
-        for fit, kept in zip(self.fits, self.determined, strict=True):
-            residuals = fit.residuals / (np.maximum(1 - fit.leverage, 1e-8) if leave_out else 1)
-            residuals = self.absorption.without_clusters(self.clustering, fit.basis, residuals)
-            part = np.zeros((len(kept) - first, len(residuals)))
-            part[kept[first:]] = fit.pulls(kept[:first].sum()) * residuals
-            parts.append(part)
+        for fit, pulls in zip(self.fits, self._pulls(first), strict=True):
+            residuals = fit.left_out if leave_out else fit.residuals
+            parts.append(
+                pulls * self.absorption.without_clusters(self.clustering, fit.basis, residuals)
+            )
         return np.vstack(parts)
 
-    def df(self, *, leave_out: bool) -> float:
-        """The degrees of freedom of a covariance from ``influence``."""
-        if leave_out:
-            return float(len(self.matrix) - self.size)
-        return self.clustering.df(self.weights)
+    def _pulls(self, first: int) -> Iterator[Array]:
+        for fit, kept in zip(self.fits, self.determined, strict=True):
+            pulls = np.zeros((len(kept) - first, len(self.matrix)))
+            pulls[kept[first:]] = fit.pulls(kept[:first].sum())
+            yield pulls
+
+    def in_mean(self, sets: Array, *, leave_out: bool) -> Array:
+        """Each row's influence on the mean of its own set of rows, per unit of its deviation."""
+        shares = self.weights / np.bincount(sets, self.weights)[sets]
+        clustering = Clustering(np.arange(len(sets))) if leave_out else self.clustering
+        return np.asarray(shares * clustering.in_means(sets, self.weights))
+
+    def df(self, jacobian: Array, first: int, *, leave_out: bool) -> float | Array:
+        """The degrees of freedom of functions of the coefficients, as ``influence`` lists them.
+
+        A term that rests on few rows or clusters has their effective count, less one. That is
+        Satterthwaite's, from the shares of its variance that they would have under equal noise.
+        """
+        if not leave_out and self.clustering.codes is None:
+            return np.inf
+        whole = len(self.matrix) - self.size if leave_out else self.clustering.df(self.weights)
+        shares = np.zeros((len(jacobian), len(self.matrix)))
+        for fit, pulls in zip(self.fits, self._pulls(first), strict=True):
+            own, jacobian = np.split(jacobian, [len(pulls)], axis=1)
+            shares += (np.nan_to_num(own, posinf=0, neginf=0) @ pulls) ** 2 * (
+                fit.residuals @ fit.residuals
+            )
+        by_unit = by_cluster(shares * self.weights, self.clustering.codes)
+        counts = np.round([effective_count(own) for own in by_unit])
+        few = (counts > 0) & (counts < min(whole, _ENOUGH_UNITS))
+        return np.where(few, np.maximum(counts - 1, 1), whole) if few.any() else float(whole)
+
+
+def _require_rows(system: System) -> None:
+    if (count := len(system.matrix)) <= system.size + 1:
+        raise IdentificationError(f"{count} rows are too few for {system.size} coefficients.")
 
 
 def _determined(logit: Logit, weights: Array, coefficients: Array) -> Array:
@@ -229,7 +285,7 @@ def _linearised(logit: Logit, weights: Array, kept: Array) -> FittedEquation:
     variances = np.maximum(np.abs(errors) * (1 - np.abs(errors)), _LEAST_VARIANCE)
     root = np.sqrt(weights * variances)
     q, r = np.linalg.qr(logit.design.matrix[:, kept] * root[:, None])
-    return FittedEquation(root**2, q, r, root * errors / variances, (q * q).sum(axis=1))
+    return FittedEquation(q, r, root * errors / variances, (q * q).sum(axis=1))
 
 
 def linear_system(rows: Rows, chain: Chain, *, absorbing: bool) -> tuple[System, Diagnostics]:
@@ -250,8 +306,7 @@ def linear_system(rows: Rows, chain: Chain, *, absorbing: bool) -> tuple[System,
     matrix = np.column_stack([covariates, *centred.values()])
     x, count = covariates.shape[1], len(chain.mediators)
     system = System(matrix, x, count, rows.weights_or_ones, Clustering.of(rows), absorption.factors)
-    if len(rows) <= system.size + 1:
-        raise IdentificationError(f"{len(rows)} rows are too few for {system.size} coefficients.")
+    _require_rows(system)
     distinct = absorption.independent(matrix)[x:]
     if not distinct.all():
         raise IdentificationError(

@@ -22,7 +22,7 @@ from gapdecomp.mediation.natural import Change
 from gapdecomp.mediation.result import Mediation
 from gapdecomp.mediation.system import Chain, System
 from gapdecomp.stored.core import base_fields, is_first_format, own_fields, result, with_contrast
-from gapdecomp.stored.records import Converter, Record, same
+from gapdecomp.stored.records import Converter, Record, build, fields, same
 
 
 def _system(old: Record) -> System:
@@ -31,6 +31,11 @@ def _system(old: Record) -> System:
     clustering = Clustering(old.clusters)
     x = width - old.mediators - 2
     return System(old.matrix, x, old.mediators, weights, clustering, vars(old).get("factors"))
+
+
+def _images(old: Record) -> MeasuredImages:
+    units = np.arange(len(old.vectors)) if old.clusters is None else old.clusters
+    return build(MeasuredImages, fields(old, "_neighbours", "seed") | {"units": units})
 
 
 def _chain(old: Record) -> Chain:
@@ -88,7 +93,7 @@ CONVERTERS: dict[str, Converter] = {
     "Change": same(Change),
     "Dispersion": _dispersion,
     "ErasedShares": lambda old: result(ErasedShares, old, with_contrast(old)),
-    "MeasuredImages": same(MeasuredImages, "_neighbours"),
+    "MeasuredImages": _images,
     "Mediation": _mediation,
     "NaturalMediation": _natural,
     "Placebo": _placebo,

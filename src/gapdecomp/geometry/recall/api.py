@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import permutations, product
 from typing import Any
@@ -13,7 +13,7 @@ import pandas as pd
 
 from gapdecomp import limits
 from gapdecomp._typing import Array, Seed
-from gapdecomp.diagnostics import Cell, Diagnostic, distinct, issue, note, thin_cells, warning
+from gapdecomp.diagnostics import Diagnostic, distinct, issue, note, warning
 from gapdecomp.errors import (
     DataError,
     GapDecompError,
@@ -23,6 +23,8 @@ from gapdecomp.errors import (
 )
 from gapdecomp.geometry.recall.result import TERMS, RecallDecomposition
 from gapdecomp.inference.bootstrap import Bootstrap, Resampler
+from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.intervals import critical_value
 from gapdecomp.inference.rates import RECALL, confusion, rate_gap
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.frames import as_frame, check_aligned, column
@@ -64,8 +66,10 @@ def decompose_recall(
     threshold : float, or mapping of class to float, optional
         A score of at least this predicts the class. By default, it is the score that as many
         images reach as have the class, and is chosen again in every draw.
-    focal, reference, cluster, id, bootstrap, rng, n_jobs, progress
+    focal, reference, cluster, id, bootstrap, n_jobs, progress
         As in ``decompose``.
+    rng : optional
+        Has no effect: the same table gives the same draws, in any order of its rows.
 
     Examples
     --------
@@ -75,7 +79,7 @@ def decompose_recall(
     >>> result.tidy()["term"].tolist()
     ['total', 'location', 'spread', 'shape']
     """
-    plan = Bootstrap.read(bootstrap, "percentile", rng, n_jobs, progress)
+    plan = Bootstrap.read(bootstrap, "percentile", 0, n_jobs, progress)
     if not plan.draws:
         raise GapDecompError("These parts have only bootstrap intervals, so bootstrap cannot be 0.")
     frame = as_frame(data)
@@ -106,18 +110,25 @@ def decompose_recall(
     recalls = np.array([RECALL.by_group(rows, own).values for own in cells.values()])
     table.insert(table.shape[1] - 1, "recall_focal", recalls[:, 1])
     table.insert(table.shape[1] - 1, "recall_reference", recalls[:, 0])
-    # A threshold that is chosen from the data adds an error of its own, which only the draws have.
-    fixed = {} if threshold is None else cells
-    gaps = {n: rate_gap(rows, *RECALL.flags(fixed[n]), "total").without_rows() for n in fixed}
     read = map(coding.number_notes, columns.values())
     checked = _checks(rows, given, table["threshold"])
+    content = (own for name in sorted(names) for own in (given[name], rows[name]))
     draws, failed = plan.run(
         partial(every_class, classes),
-        Resampler(len(rows), rows.cluster_codes),
+        Resampler(len(rows), rows.keys.ranked_units(rows.group, *content)),
         cause="a group had too few images of a class",
     )
+    draws = draws.reshape(len(draws), len(names), -1)[..., :-1]
+    gaps = {}
+    for j, name in enumerate(names):
+        gap = rate_gap(rows, *RECALL.flags(cells[name]), "total").without_rows()
+        if threshold is None:  # choosing it adds an error of its own, which only the draws have
+            gap = replace(gap, covariance=np.maximum(gap.covariance, draws[:, j, 0].var()))
+        gaps[name] = gap
+        draws[:, j, : len(TERMS)] = _widened(
+            draws[:, j, : len(TERMS)], values[j, : len(TERMS)], gap
+        )
 
-    across = f" of {rows.cluster_name}" if rows.cluster_name else ""
     result = RecallDecomposition(
         nobs=len(rows),
         _title=f"Recall gaps by {group}: location, spread and shape",
@@ -126,18 +137,25 @@ def decompose_recall(
             "Images": rows.describe(),
             "Classes": used_of(len(names), len(given), skipped=len(reasons)),
             "Thresholds": "at each class's true prevalence" if threshold is None else "as given",
-            "Inference": f"{len(draws):,} bootstrap draws{across}, percentile intervals"
-            + ("; each total is a gap in rates, with analytic errors" if gaps else ""),
+            "Inference": "each total is a gap in rates; its parts have percentile intervals from "
+            f"{len(draws):,} bootstrap draws of {rows.cluster_name or 'images'}, widened to match",
         },
         diagnosed=distinct(*read, rows.diagnostics, checked, failed),
         _contrast=rows.contrast,
         _table=table.rename_axis("class").reset_index(),
-        _draws=draws.reshape(len(draws), len(names), -1)[..., :-1],
+        _draws=draws,
         _gaps=gaps,
         _skipped=pd.DataFrame(list(reasons.items()), columns=["class", "reason"]),
     )
     issue(result.diagnosed)
     return result
+
+
+def _widened(draws: Array, values: Array, gap: Estimates) -> Array:
+    """Draws are too alike with few images, clusters or misses. The total's show by how much."""
+    drawn = 2 * critical_value(np.inf, 0.025) * draws[:, 0].std()
+    growth = max(1, np.ptp(gap.intervals(0.95)) / drawn) if drawn > 1e-12 else 1
+    return np.asarray(values + growth * (draws - values))
 
 
 def _scores(scores: Any, frame: pd.DataFrame, id: str) -> dict[str, pd.Series]:
@@ -183,7 +201,6 @@ def _why_skip(rows: Rows, name: str, scores: Array) -> str | None:
 
 
 def _checks(rows: Rows, scores: dict[str, Array], cuts: pd.Series) -> Iterator[Diagnostic]:
-    cells = []
     for name, cut in cuts.items():
         own = scores[name]
         if 0 <= own.min() < 0.05 and 0.95 < own.max() <= 1:
@@ -205,11 +222,6 @@ def _checks(rows: Rows, scores: dict[str, Array], cuts: pd.Series) -> Iterator[D
             )
             values = {"cut": cut, "name": name, "low": low, "high": high}
             yield warning(GapDecompWarning, "threshold_outside", wording, **values)
-        for code, level in enumerate(rows.levels):
-            at = inside & (rows.group == code)
-            clusters = None if rows.clusters is None else rows.clusters.codes[at]
-            cells.append(Cell(str(level), (own[at] >= cut) * 1.0, name, None, clusters))
-    yield from thin_cells(cells, "prediction")
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,7 +34,7 @@ class RecallDecomposition(Result, Contrasted):
     _contrast: Contrast
     _table: pd.DataFrame
     _draws: Array  # by draw and class; TERMS and then typicality
-    _gaps: dict[str, Estimates]  # the totals at given thresholds, which are plain gaps in recall
+    _gaps: dict[str, Estimates]  # the totals, which are gaps in recall
     _skipped: pd.DataFrame
 
     @property
