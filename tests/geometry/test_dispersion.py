@@ -272,7 +272,8 @@ def test_what_is_skipped_and_what_is_refused():
 @pytest.mark.parametrize("analysis", ["regress", "mediate", "tradeoff", "placebo"])
 def test_the_command(cli, tmp_path, analysis):
     x, df = pictures()
-    df.to_csv(tmp_path / "t.csv", index_label="id")
+    df["id"] = df.index
+    df.to_csv(tmp_path / "t.csv", index=False)
     np.savez(tmp_path / "v.npz", ids=np.arange(400), vectors=x)
     flags = [
         "--embeddings",

@@ -161,9 +161,9 @@ class Controls:
         own = fit.estimates.select(["the group"])
         influence = Influence.of_rows(fit.influence[[-1]], rows.keys)
         influence = influence.scaled(own.covariance.item() / influence.covariance().item())
-        gap = _estimate(
-            "adjusted_difference", own.values[0], influence, _df(rows, left, own.dfs[0])
-        )
+        # Without clusters, a rate's guard already allows for few rows.
+        df = own.dfs[0] if raw.guards and clusters is None else _df(rows, left, own.dfs[0])
+        gap = _estimate("adjusted_difference", own.values[0], influence, df)
         rsquared = 1 - np.mean(fit.residuals**2) / y.var()
         return _guarded_like(gap, raw), float(rsquared), support
 

@@ -120,14 +120,14 @@ class Across:
         )
         jackknife = self.jackknife
         names = tuple(self.table["attribute"])
-        sample = Sample(
+        layout = Layout(
             self.cov_type, names, jackknife.attributes, jackknife.clusters, jackknife.count
         )
-        return sample.estimates(tuple(terms), values, by_attribute, by_entry, df)
+        return layout.estimates(tuple(terms), values, by_attribute, by_entry, df)
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class Layout:
     """The attributes, and the jackknife's entries, that coefficients vary with."""
 
     cov_type: str
@@ -149,15 +149,16 @@ class Sample:
             df = np.full(len(terms), count - 1)
         changes = dict(zip(terms, zip(by_attribute, by_entry, strict=True), strict=True))
         shared = df if np.ptp(df) else float(df[0])
-        return AcrossEstimates(terms, values, covariance, shared, sample=self, changes=changes)
+        return AcrossEstimates(terms, values, covariance, shared, layout=self, changes=changes)
 
-    def require_same(self, other: Sample) -> None:
+    def require_same(self, other: Layout) -> None:
         if self.cov_type != other.cov_type or self.cov_type == "nonrobust":
             raise GapDecompError(
                 "To subtract these estimates, give both the same cov_type, and not 'nonrobust', "
                 "which says nothing of how two fits vary together."
             )
-        if not all(np.array_equal(own, vars(other)[name]) for name, own in vars(self).items()):
+        ours, theirs = ((own.names, own.attributes, own.clusters) for own in (self, other))
+        if not all(map(np.array_equal, ours, theirs)):
             raise GapDecompError(
                 "To subtract these estimates, measure both on one table, with the same attributes "
                 "and clusters."
@@ -168,10 +169,10 @@ class Sample:
 class AcrossEstimates(Estimates):
     """Two-way errors are no sum over rows, so these keep what a difference's error needs."""
 
-    sample: Sample
+    layout: Layout
     changes: dict[str, tuple[Array, Array]]  # each term's, by attribute and by entry
 
-    def _changes(self, names: Sequence[str]) -> list[Array]:
+    def changes_in(self, names: Sequence[str]) -> list[Array]:
         return [np.array(own) for own in zip(*map(self.changes.__getitem__, names), strict=True)]
 
     def select(self, names: Sequence[str] | Mapping[str, str]) -> AcrossEstimates:
@@ -182,7 +183,7 @@ class AcrossEstimates(Estimates):
     def behind(self, shown: Estimates, define: Definition[str]) -> AcrossEstimates:
         """``shown``, whose terms are the functions ``define`` of these, made fit to subtract."""
         names, _, jacobian = linearise(define, self.names, self.values)
-        derived = [np.nan_to_num(jacobian) @ own for own in self._changes(self.names)]
+        derived = [np.nan_to_num(jacobian) @ own for own in self.changes_in(self.names)]
         return self._showing(shown, dict(zip(names, zip(*derived, strict=True), strict=True)))
 
     def _showing(
@@ -196,11 +197,11 @@ class AcrossEstimates(Estimates):
         names = tuple(name for name in self.names if name in other.names)
         if not (names and isinstance(other, AcrossEstimates)):
             return super().__sub__(other)
-        self.sample.require_same(other.sample)
+        self.layout.require_same(other.layout)
         first, second = self.select(names), other.select(names)
-        by_attribute, by_entry = map(np.subtract, first._changes(names), second._changes(names))
+        by_attribute, by_entry = map(np.subtract, first.changes_in(names), second.changes_in(names))
         df = np.minimum(first.dfs, second.dfs)
-        difference = self.sample.estimates(
+        difference = self.layout.estimates(
             names, first.values - second.values, by_attribute, by_entry, df
         )
         noise = CANCELLED * (first.errors + second.errors)
@@ -214,11 +215,11 @@ def is_measured(column: str) -> bool:
     return column.startswith(("similarity_", "floor_"))
 
 
-def _two_way(hc3: Array, by_entry: Array, sample: Sample) -> Array:
-    by_cluster = np.array([np.bincount(sample.clusters, row) for row in by_entry])
-    totals = np.array([np.bincount(sample.attributes, row) for row in by_entry])
-    people = _spread(by_cluster, totals.sum(axis=1, keepdims=True), sample.count)
-    counted_twice = _spread(by_entry, totals, sample.count)
+def _two_way(hc3: Array, by_entry: Array, layout: Layout) -> Array:
+    by_cluster = np.array([np.bincount(layout.clusters, row) for row in by_entry])
+    totals = np.array([np.bincount(layout.attributes, row) for row in by_entry])
+    people = _spread(by_cluster, totals.sum(axis=1, keepdims=True), layout.count)
+    counted_twice = _spread(by_entry, totals, layout.count)
     return _larger(people, hc3 - counted_twice)
 
 

@@ -6,23 +6,27 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from gapdecomp._typing import Seed
-from gapdecomp.diagnostics import Diagnostics, distinct, issue, note, unused_options
+from gapdecomp._typing import Array, Seed
+from gapdecomp.diagnostics import (
+    Diagnostics,
+    distinct,
+    effective_count,
+    issue,
+    note,
+    unused_options,
+)
 from gapdecomp.errors import DataError, GapDecompError, IdentificationError, quoted
 from gapdecomp.inference.bootstrap import Bootstrap, Resampler, inference_fact
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.moments import by_name
-from gapdecomp.inference.rare_events import Guard
-from gapdecomp.inference.rates import GroupMeans
+from gapdecomp.inference.rare_events import Guard, Proportion
 from gapdecomp.inference.regression import check_support
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.coding import is_binary, ordered_levels
 from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame
 from gapdecomp.inputs.groups import Contrast
-from gapdecomp.inputs.ids import Labels
 from gapdecomp.inputs.rows import Group, Rows, prepare
 from gapdecomp.mediation.linear import (
     COV_TYPES,
@@ -134,7 +138,7 @@ def mediate(
     cov_type = "HC0" if clustered else "HC3" if cov_type == "auto" else cov_type
 
     system, dropped = linear_system(rows, chain, absorbing=not natural)
-    sides = _by_side(rows, chain)
+    sides = _sides(rows, chain.x)
     found = distinct(rows.diagnostics, unused, dropped, _support(system, chain.x))
     model: LinearModel | NaturalModel
     if natural:
@@ -148,8 +152,9 @@ def mediate(
         classical = cov_type == "nonrobust"
         terms = model.terms("HC0" if classical and resampling.draws else cov_type, rows.keys)
     careful = clustered or cov_type == "HC3"
-    if careful and sides is not None:
-        terms = terms.guarded(_guards(sides, chain, 1 if natural else np.ptp(rows[chain.x])))
+    if careful and sides:
+        span = 1 if natural else np.ptp(rows[chain.x])
+        terms = terms.guarded(_guards(rows, sides, chain, span))
     estimates, failed = _estimates(rows, chain, model, terms, resampling, careful)
 
     result = Mediation(
@@ -196,17 +201,16 @@ def _with_weight(rows: Rows) -> Rows:
     return replace(rows, found=(*rows.found, left_out)).take(rows.weights > 0)
 
 
-def _by_side(rows: Rows, chain: Chain) -> Rows | None:
-    """The rows in two groups, if x has two values."""
-    values, codes = np.unique(rows[chain.x], return_inverse=True)
-    if len(values) > 2:
-        return None
-    if min(np.ptp(rows.keys.units[codes == side]) for side in (0, 1)) == 0:
+def _sides(rows: Rows, x: str) -> list[Array]:
+    """Flags for the rows at each value of x, if it has two."""
+    values = np.unique(rows[x])
+    sides = [rows[x] == value for value in values] if len(values) == 2 else []
+    if any(np.ptp(rows.keys.units[side]) == 0 for side in sides):
         unit = "row" if rows.clusters is None else "cluster"
         raise IdentificationError(
-            f"One value of {chain.x} occurs in one {unit} only; a variance needs at least two."
+            f"One value of {x} occurs in one {unit} only; a variance needs at least two."
         )
-    return replace(rows, groups=Labels(chain.x, codes, pd.Index(values)))
+    return sides
 
 
 def _support(system: System, x: str) -> Diagnostics:
@@ -217,17 +221,21 @@ def _support(system: System, x: str) -> Diagnostics:
     return check_support(x, centred, system.fits[0].basis[:, system.x], system.clustering.codes)
 
 
-def _guards(sides: Rows, chain: Chain, span: float) -> dict[str, Guard]:
+def _guards(rows: Rows, sides: list[Array], chain: Chain, span: float) -> dict[str, Guard]:
     """A side of x whose 0/1 outcome or mediator hardly varies would seem to be known exactly."""
-    of_y = ("total", "direct", "direct_pure", "direct_total")
-    guards = {}
-    for term, name in (
-        dict.fromkeys(of_y, chain.y) | dict(zip(chain.each("a"), chain.mediators, strict=True))
-    ).items():
-        if is_binary(sides[name]):
-            rates = GroupMeans.of(sides, sides[name], np.ones(len(sides), bool))
-            guards[term] = Guard((rates.proportion(1, 1 / span), rates.proportion(0, -1 / span)))
-    return guards
+
+    def rate(name: str, side: Array, sign: int) -> Proportion:
+        weights = rows.weights_or_ones[side]
+        mean = np.average(rows[name][side], weights=weights)
+        return Proportion(sign / span, mean, effective_count(weights))
+
+    gaps = dict.fromkeys(("total", "direct", "direct_pure", "direct_total"), chain.y)
+    gaps |= dict(zip(chain.each("a"), chain.mediators, strict=True))
+    return {
+        term: Guard((rate(name, sides[1], 1), rate(name, sides[0], -1)))
+        for term, name in gaps.items()
+        if is_binary(rows[name])
+    }
 
 
 def _estimates(

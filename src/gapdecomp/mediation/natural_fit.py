@@ -64,7 +64,7 @@ class NaturalModel:
         effects = NaturalEffects(chain, binary, units, interaction, logit, profiles, observed)
         model = cls(system, effects, change, profile.ravel(), origins)
         if observed.size:
-            variances = model._variances(system.coefficients, system.weights[None])[0]
+            variances = model.variances(system.coefficients, system.weights[None])[0]
             if (flat := variances.min(axis=1) < 1e-12 * variances.max(axis=1)).any():
                 raise IdentificationError(
                     f"{chain.mediators[flat.argmax()]} does not vary at some value of {chain.x}, "
@@ -87,7 +87,7 @@ class NaturalModel:
     def _parameters(self, coefficients: list[Array], weights: Array) -> Array:
         if not self.effects.observed.size:
             return np.hstack(coefficients)
-        variances = self._variances(coefficients, weights)
+        variances = self.variances(coefficients, weights)
         spreading = np.log(variances[..., 1] / variances[..., 0]) / (2 * self._halves[1])
         return np.hstack([*coefficients, spreading])
 
@@ -104,7 +104,7 @@ class NaturalModel:
         fitted = np.stack(coefficients[:-1], axis=1) @ matrix[:, :width].T
         return np.asarray(matrix[:, width : width + self.system.mediators].T - fitted)
 
-    def _variances(self, coefficients: list[Array], weights: Array) -> Array:
+    def variances(self, coefficients: list[Array], weights: Array) -> Array:
         """Of those residuals: by replicate, mediator and half."""
         halves = np.eye(2)[self._halves[0]]
         sums = (self._residuals(coefficients) ** 2 * weights[:, None]) @ halves
@@ -115,7 +115,7 @@ class NaturalModel:
         system = self.system
         half, distance = self._halves
         (residuals,) = self._residuals(system.coefficients)
-        variances = self._variances(system.coefficients, system.weights[None])[0][:, half]
+        variances = self.variances(system.coefficients, system.weights[None])[0][:, half]
         signs = (2 * half - 1) / distance
         own = (residuals**2 / variances - 1) / 2 * system.in_mean(half, leave_out=leave_out)
         shares = system.weights / np.bincount(half, system.weights)[half]
