@@ -157,8 +157,8 @@ class Layout:
                 "To subtract these estimates, give both the same cov_type, and not 'nonrobust', "
                 "which says nothing of how two fits vary together."
             )
-        ours, theirs = ((own.names, own.attributes, own.clusters) for own in (self, other))
-        if not all(map(np.array_equal, ours, theirs)):
+        ours, theirs = ([own.attributes, own.clusters] for own in (self, other))
+        if self.names != other.names or not np.array_equal(ours, theirs):
             raise GapDecompError(
                 "To subtract these estimates, measure both on one table, with the same attributes "
                 "and clusters."

@@ -13,7 +13,7 @@ import pandas as pd
 
 from gapdecomp import limits
 from gapdecomp._typing import Array, Seed
-from gapdecomp.diagnostics import Diagnostic, distinct, issue, note, warning
+from gapdecomp.diagnostics import Diagnostic, distinct, effective_count, issue, note, warning
 from gapdecomp.errors import (
     DataError,
     GapDecompError,
@@ -125,9 +125,10 @@ def decompose_recall(
         if threshold is None:  # choosing it adds an error of its own, which only the draws have
             gap = replace(gap, covariance=np.maximum(gap.covariance, draws[:, j, 0].var()))
         gaps[name] = gap
-        draws[:, j, : len(TERMS)] = _widened(
-            draws[:, j, : len(TERMS)], values[j, : len(TERMS)], gap
-        )
+        sides = (rows.keys.units[(rows[name] == 1) & (rows.group == g)] for g in (0, 1))
+        units = min(effective_count(np.bincount(own)) for own in sides)
+        terms = slice(len(TERMS))
+        draws[:, j, terms] = values[j, terms] + _errors(draws[:, j, terms], gap, units)
 
     result = RecallDecomposition(
         nobs=len(rows),
@@ -138,7 +139,7 @@ def decompose_recall(
             "Classes": used_of(len(names), len(given), skipped=len(reasons)),
             "Thresholds": "at each class's true prevalence" if threshold is None else "as given",
             "Inference": "each total is a gap in rates; its parts have percentile intervals from "
-            f"{len(draws):,} bootstrap draws of {rows.cluster_name or 'images'}, widened to match",
+            f"{len(draws):,} draws of {rows.cluster_name or 'images'}, centred and widened",
         },
         diagnosed=distinct(*read, rows.diagnostics, checked, failed),
         _contrast=rows.contrast,
@@ -151,11 +152,19 @@ def decompose_recall(
     return result
 
 
-def _widened(draws: Array, values: Array, gap: Estimates) -> Array:
-    """Draws are too alike with few images, clusters or misses. The total's show by how much."""
-    drawn = 2 * critical_value(np.inf, 0.025) * draws[:, 0].std()
-    growth = max(1, np.ptp(gap.intervals(0.95)) / drawn) if drawn > 1e-12 else 1
-    return np.asarray(values + growth * (draws - values))
+def _errors(draws: Array, gap: Estimates, units: float) -> Array:
+    """Draws less their mean, widened: they are too alike where misses or ``units`` are few.
+
+    The total's interval shows the first. The spread's error rests on fourth moments, so it is
+    given half the degrees of freedom.
+    """
+    normal = critical_value(np.inf, 0.025)
+    units = max(units, 4)
+    df = (units - 1) / np.where(np.array(TERMS) == "spread", 2, 1)
+    growth = critical_value(df, 0.025) / normal * np.sqrt(units / (units - 3))
+    if (drawn := 2 * normal * draws[:, 0].std()) > 1e-12:
+        growth = np.maximum(growth, np.ptp(gap.intervals(0.95)) / drawn)
+    return np.asarray(growth * (draws - draws.mean(axis=0)))
 
 
 def _scores(scores: Any, frame: pd.DataFrame, id: str) -> dict[str, pd.Series]:
