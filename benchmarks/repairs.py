@@ -1,4 +1,4 @@
-"""Repairs: python benchmarks/repairs.py speed | coverage | recall | shuffled DATA_FOLDER"""
+"""Repairs: python benchmarks/repairs.py speed | coverage | training | recall | shuffled FOLDER"""
 
 import sys
 import warnings
@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from harness import machine, peak_bytes, row, timed
 from scipy.stats import norm
-from sklearn.metrics import roc_auc_score
 
 import gapdecomp
 from gapdecomp.embed import Embeddings
 from gapdecomp.embed.prompts import Prompter, default_cache
+from gapdecomp.inputs.vectors import BY_POSITION
 
 sys.path.append(str(Path(__file__).parents[1] / "paper"))
 RUNS = 200
@@ -73,7 +73,6 @@ def shuffled(folder):
                 classes={name: CELEBA[name] for name in names},
                 cluster="identity",
                 encoder=encoder,
-                rng=run,
             )
             gaps = result.tidy().query("term.str.endswith('gap')")
             alone = gaps[gaps["conf_high"] < 0]["method"]
@@ -88,12 +87,12 @@ def shuffled(folder):
         )
 
 
-def world(count, shift, rng):
+def world(count, shift, dimension, rng):
     """Four photos of each person. The class is rarer in group 1, whose vectors are shifted."""
     person = np.arange(count) // 4
     group = person % 2
     label = rng.random(count // 4)[person] < np.where(group, 0.15, 0.4)
-    x = rng.normal(size=(count, 8)) + 0.5 * rng.normal(size=(count // 4, 8))[person]
+    x = rng.normal(size=(count, dimension)) + 0.5 * rng.normal(size=(count // 4, dimension))[person]
     x[:, 0] += 2 * label - shift * group
     x[:, 1] += 2 * group
     x[:, 2] += 8
@@ -101,29 +100,31 @@ def world(count, shift, rng):
 
 
 def true_measures(classifier, x, df):
-    found = classifier.predict(x, df)
-    cells = (found["prediction"] == df["label"]).groupby([df["label"], df["group"]]).mean()
-    aucs = [
-        roc_auc_score(own["label"], found["score"][own.index]) for _, own in df.groupby("group")
-    ]
+    scores = classifier.predict(x, df)["score"].to_numpy()
+    cell = (2 * df["group"] + df["label"]).to_numpy()
+    right = (scores > 0) == cell % 2
+    cells = np.bincount(cell, right) / np.bincount(cell)
+    by_cell = [np.sort(scores[cell == k]) for k in range(4)]
+    aucs = [np.searchsorted(*by_cell[k : k + 2]).mean() / len(by_cell[k]) for k in (0, 2)]
     return {
-        "recall_gap": np.ptp(cells[True]),
-        "false_alarm_gap": np.ptp(cells[False]),
+        "recall_gap": np.ptp(cells[1::2]),
+        "false_alarm_gap": np.ptp(cells[::2]),
         "worst_cell": cells.min(),
         "balanced_accuracy": cells.mean(),
-        "accuracy": (found["prediction"] == df["label"]).mean(),
+        "accuracy": right.mean(),
         "auc": np.mean(aucs),
     }
 
 
-def coverage():
+def coverage(runs=RUNS):
     """The truth is what the classifier that a user is given does on 60,000 new images."""
-    for count, shift in ((1600, 0.7), (4000, 0.7), (4000, 0)):
-        population = world(60_000, shift, np.random.default_rng(RUNS))
+    for count, *shape in ((1600, 0.7, 8), (4000, 0.7, 8), (4000, 0, 8), (1000, 0.7, 64)):
+        x, df = world(60_000, *shape, np.random.default_rng(RUNS))
+        population = Embeddings(df.index, x, info={BY_POSITION: True}), df
         covered = []
-        for run in range(RUNS):
-            x, df = world(count, shift, np.random.default_rng(run))
-            options = {"group": "group", "classes": "label", "cluster": "person", "rng": run}
+        for run in range(int(runs)):
+            x, df = world(count, *shape, np.random.default_rng(run))
+            options = {"group": "group", "classes": "label", "cluster": "person"}
             methods = ["balanced-probe", "probe-thresholds"]
             result = gapdecomp.compare_repairs(x, df, methods=methods, **options)
             truth = {
@@ -133,11 +134,29 @@ def coverage():
                 change = truth[own.method][own.term] - truth["probe"][own.term]
                 covered.append((own.method, own.term, own.conf_low <= change <= own.conf_high))
         table = pd.DataFrame(covered, columns=["method", "term", "covered"])
-        print(
-            f"{count} images, shift {shift}",
-            table.pivot_table("covered", "method", "term"),
-            sep="\n",
-        )
+        print(f"{count} images; shift and dimension {shape}")
+        print(table.pivot_table("covered", "method", "term"))
+
+
+def training(runs=RUNS):
+    """Each run has new images to train and test on. The truth is the mean over the runs."""
+    found = []
+    for run in range(int(runs)):
+        df, vectors = gapdecomp.datasets.simulate_cooking(4400, vectors=True, rng=run)
+        designs = {
+            "300 fixed": df[:300],
+            "those and 100 more": df[:400],
+            "300 drawn from 400": lambda seed, pool=df[:400]: pool.sample(300, random_state=seed),
+        }
+        options = {"test": df[400:], "formula": "cooking | gender", "repeats": 5, "rng": run}
+        result = gapdecomp.compare_training(designs, vectors, **options)
+        found += [result.tidy().assign(of="level"), result.differences().assign(of="difference")]
+    table = pd.concat(found, ignore_index=True).query("std_error > 0")
+    estimates = table.groupby(["of", "design", "term"])["estimate"]
+    table["covered"] = estimates.transform("mean").between(table["conf_low"], table["conf_high"])
+    table["error over spread"] = table["std_error"] / estimates.transform("std")
+    for column in ("covered", "error over spread"):
+        print(column, table.pivot_table(column, "term", ["of", "design"]).round(3), sep="\n")
 
 
 def normal_parts(means, deviations, cut):
@@ -169,5 +188,5 @@ def recall():
 if __name__ == "__main__":
     warnings.simplefilter("ignore", gapdecomp.GapDecompWarning)
     pd.set_option("display.width", 200, "display.max_columns", 20)
-    parts = {"speed": speed, "coverage": coverage, "recall": recall, "shuffled": shuffled}
+    parts = {part.__name__: part for part in (speed, coverage, training, recall, shuffled)}
     parts[sys.argv[1]](*sys.argv[2:])

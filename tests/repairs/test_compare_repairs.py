@@ -22,7 +22,7 @@ from gapdecomp.errors import (
 )
 from gapdecomp.inference.extremes import Bracketed
 from gapdecomp.inference.rates import RATES
-from gapdecomp.repairs.measures import MEASURES, ClassScorer, Multipliers, Verdicts
+from gapdecomp.repairs.measures import MEASURES, ClassScorer, Multipliers, Verdicts, on_every_image
 from gapdecomp.repairs.methods import CLASS_LABELS, METHODS, DecisionRule, RepairMethod, variant
 
 OPTIONS = {"group": "gender", "classes": PROMPTS, "cluster": "person", "encoder": encoder()}
@@ -76,6 +76,10 @@ def test_the_baseline_is_zero_shot_and_the_auc_is_scikit_learns():
         [roc_auc_score(own["hat"], score[own.index]) for _, own in df.groupby("gender")]
     )
     assert scorer(score > 0, score, rng)["auc"].value == pytest.approx(expected)
+    exact = (found["score_1"] - found["score_0"]).to_numpy()
+    right = pd.Series((exact > 0) == df["hat"]).groupby(cells).mean()
+    aucs = [roc_auc_score(own["hat"], exact[own.index]) for _, own in df.groupby("gender")]
+    np.testing.assert_allclose(on_every_image(exact, cells), [*right, np.mean(aucs)])
     auc = result.table.set_index("method")["auc"]
     assert auc["midpoint"] == auc["group-thresholds"] == auc["nearest-prompt"]
 
@@ -160,8 +164,7 @@ def test_nothing_is_learned_from_a_held_out_person():
     person = np.arange(1200) // 6
     x = rng.normal(size=(200, 300))[person] + 0.01 * rng.normal(size=(1200, 300))
     df = pd.DataFrame({"person": person, "g": person % 2, "y": rng.integers(2, size=200)[person]})
-    with pytest.warns(SmallSampleWarning):
-        apart = compare_repairs(x, df, group="g", classes="y", cluster="person")
+    apart = compare_repairs(x, df, group="g", classes="y", cluster="person")
     assert apart.table["auc"].max() < 0.65
     assert compare_repairs(x, df, group="g", classes="y").table["auc"].min() > 0.9
 
@@ -221,6 +224,35 @@ def test_a_new_method_is_one_entry(monkeypatch):
     x = vectors.vectors[:, 0]
     scores = result.classifier("first-axis").predict(vectors)["score"]
     np.testing.assert_allclose(scores, x - x.mean(), atol=1e-6)
+
+
+def test_an_erratic_method_has_intervals_as_wide_as_its_fits_differ(monkeypatch):
+    """Its cut is one of five, by the fold. Counting the held-out images alone would hide that."""
+    cuts = iter([-0.12, -0.06, 0, 0.06, 0.12, 0])
+    erratic = RepairMethod((), lambda _: DecisionRule(np.eye(DIMENSION)[:1], threshold=next(cuts)))
+    monkeypatch.setitem(METHODS, "erratic", erratic)
+    vectors, df = faces(6000)
+    result = compare_repairs(vectors, df, group="gender", classes="hat", methods="erratic")
+    x = vectors.vectors[:, 0]
+    by_cut = [((x > cut) == df["hat"]).mean() for cut in (-0.12, -0.06, 0, 0.06, 0.12)]
+    error = result.tidy().set_index("term")["std_error"]["accuracy"]
+    assert error == pytest.approx(np.std(by_cut, ddof=1), rel=0.05)
+
+
+@pytest.mark.parametrize("keys", [["id", "person"], ["id"], []])
+def test_the_seed_and_the_order_of_rows_change_nothing(keys, monkeypatch):
+    monkeypatch.setattr("gapdecomp.repairs.methods.MOST_IN_CELL", 150)
+    vectors, df = faces(900)
+    options = OPTIONS | {"cluster": "person" if "person" in keys else None}
+    options["methods"] = ["geometry-midpoint", "probe", "probe-thresholds"]
+
+    def run(order, rng):
+        table = df[[*keys, "gender", "hat"]].iloc[order].reset_index(drop=True)
+        given = vectors if keys else vectors.vectors[order]
+        return compare_repairs(given, table, rng=rng, **options).tidy()
+
+    shuffled = np.random.default_rng(0).permutation(900)
+    pd.testing.assert_frame_equal(run(np.arange(900), 0), run(shuffled, 1), atol=1e-5)
 
 
 def test_a_coin_is_never_the_best_repair():

@@ -10,6 +10,7 @@ from faces import PROMPTS, encoder, faces
 from helpers import ROOT, shared
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import softmax
 
 import gapdecomp
 from gapdecomp import Repair, embed, repair
@@ -107,11 +108,20 @@ def test_a_saved_repair_is_the_same_repair(method, tmp_path):
 
 
 def test_format_1_still_opens():
+    """It is applied as the manual describes its arrays."""
+    vectors, _ = faces(300)
+    with np.load(FIXTURE) as file:
+        q = softmax(vectors.vectors @ file["weights"] + file["intercepts"], axis=1)
+        residuals = (vectors.vectors - q @ file["means"]) @ file["reshape"]
+        expected = unit(file["centre"] + file["radius"] * unit(residuals))
+    np.testing.assert_allclose(Repair.load(FIXTURE).transform(vectors).vectors, expected, atol=1e-5)
+
+
+def test_a_repair_does_not_depend_on_the_seed_or_the_order_of_rows():
     vectors, df = faces(300)
-    today = repair(vectors, df, group="gender", method="whitened").transform(vectors)
-    np.testing.assert_allclose(
-        Repair.load(FIXTURE).transform(vectors).vectors, today.vectors, atol=2e-3
-    )
+    first = repair(vectors, df, group="gender").transform(vectors)
+    second = repair(vectors, df[::-1], group="gender", rng=1).transform(vectors)
+    np.testing.assert_allclose(first.vectors, second.vectors, atol=1e-5)
 
 
 def test_a_damaged_foreign_or_newer_file_is_refused(tmp_path):

@@ -153,12 +153,36 @@ def test_the_leaderboard_on_a_planted_bias():
     assert table["kl"]["base"] > 0.3 > 0.05 > table["kl"][["random", "centre", "calibrated"]].max()
     assert table["rank_correlation"]["base"] == pytest.approx(1)
     assert table["precision"]["random"] < table["precision"]["calibrated"]
-    kl = result.splits.query("method == 'centre'")["kl"]
-    assert tuple(table.loc["centre", ["kl_low", "kl_high"]]) == pytest.approx(
-        stats.t.interval(0.95, 3, kl.mean(), kl.sem())
+    kl = result.splits.query("method == 'base'")["kl"]
+    assert tuple(table.loc["base", ["kl_low", "kl_high"]]) == pytest.approx(
+        stats.t.interval(0.95, 3, kl.mean(), np.hypot(kl.std(), kl.sem()))
     )
     assert result.curve()["kl"].iloc[-1] == table["kl"]["calibrated"]
     assert "quota" in result.report()
+
+
+def test_the_seed_and_the_order_of_rows_change_nothing():
+    vectors, table = problem()
+    options = {"group": "g", "k": 60, "queries": QUERIES[:1], "encoder": encoder(), "splits": 2}
+    first = retrieval.leaderboard(vectors, table, **options)
+    second = retrieval.leaderboard(vectors, table.sample(frac=1, random_state=0), rng=1, **options)
+    pd.testing.assert_frame_equal(first.splits, second.splits)
+
+
+@pytest.mark.parametrize("needs", [(), ("training_images",)])
+def test_the_errors_are_those_of_new_samples_of_images(needs):
+    class Plain(retrieval.Method):
+        name = "plain"
+
+    Plain.needs = frozenset(needs)
+    vectors, table = problem(60_000)
+    options = {"group": "g", "k": 60, "queries": QUERIES[:1], "encoder": encoder(), "splits": 4}
+    boards = pd.concat(
+        retrieval.leaderboard(vectors, own, methods=Plain(), **options).tidy()[:1]
+        for _, own in table.groupby(np.arange(len(table)) // 1000)
+    )
+    errors = (boards["kl_high"] - boards["kl"]) / stats.t.isf(0.025, 3)
+    assert np.sqrt((errors**2).mean()) == pytest.approx(boards["kl"].std(), rel=0.3)
 
 
 def test_a_users_method_sees_only_what_it_declares():

@@ -6,6 +6,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import BaseEstimator
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import recall_score
@@ -27,6 +28,28 @@ IMAGES, VECTORS = simulate_cooking(6000, vectors=True)
 IMAGES = IMAGES.assign(grilling=IMAGES.cooking * IMAGES.outdoors, person=IMAGES.index // 20)
 POOL, TEST = IMAGES[:5000], IMAGES[5000:]
 SETS = training_sets(F, POOL, features="grilling", size=120)
+
+
+class Steady(BaseEstimator):
+    """Its cut depends only on whether the set is large, so no resampling moves it."""
+
+    def fit(self, x, y):
+        self.cut_ = 0.1 if len(x) > 200 else 0.2
+        return self
+
+    def predict(self, x):
+        return x[:, 2:5].sum(axis=1) > self.cut_
+
+
+class Mean(BaseEstimator):
+    """It cuts an axis at its mean in training, whose variance is known."""
+
+    def fit(self, x, y):
+        self.cut_ = x[:, 10].mean()
+        return self
+
+    def predict(self, x):
+        return x[:, 10] > self.cut_
 
 
 def on_tables(tables, test=TEST, **options):
@@ -92,16 +115,62 @@ def test_measures_follow_from_the_predictions_whatever_n_jobs():
     alarms = men.query("cooking == 0")["prediction"]
     assert ours["false_alarm_focal"] == pytest.approx(alarms.mean())
 
+
+def test_draws_that_share_no_image_add_only_their_own_variance():
+    starts = iter(range(0, 5000, 200))
+    designs = dict.fromkeys(["random", "other"], lambda _: POOL[next(starts) :][:200])
+    result = compare_training(designs, VECTORS, test=TEST, formula=F, repeats=3)
+    rows = result.predictions.merge(TEST.drop(columns="correct"))
     cooks = rows.query("cooking == 1 and gender == 'male'")
     hits = cooks.pivot_table("correct", "id", ["design", "repeat"])
-    change = hits["both"] - hits["random"]
-    paired = result.differences().set_index(["model", "design", "term"])["std_error"]
+    change = hits["other"] - hits["random"]
     variance = change.mean(axis=1).sem(ddof=0) ** 2 + change.mean().sem() ** 2
-    assert paired["few", "both", "recall_focal"] ** 2 == pytest.approx(variance)
+    paired = result.differences().set_index("term")["std_error"]
+    assert paired["recall_focal"] ** 2 == pytest.approx(variance)
+
+
+@pytest.mark.parametrize(("pool", "copies", "worth"), [(50, 1, 50), (100, 1, 99), (50, 4, 50)])
+def test_the_error_has_the_luck_of_the_images_that_the_draws_reuse(pool, copies, worth):
+    """A mean of n normal values moves the share above it by 0.4 / sqrt(n). Copies add nothing."""
+    images = pd.concat([POOL[:pool]] * copies)
+
+    def draw(seed):
+        return images.sample(50 * copies, random_state=seed)
+
+    options = {"test": TEST, "formula": F, "classifier": Mean(), "repeats": 100}
+    table = compare_training({"only": draw}, VECTORS, **options).tidy().set_index("term")
+    tested = len(TEST.query("cooking == 0 and gender == 'male'"))
+    expected = np.sqrt(0.4**2 / worth + 0.25 / tested)
+    assert table["std_error"]["false_alarm_focal"] == pytest.approx(expected, rel=0.25)
+
+
+@pytest.mark.slow
+def test_random_images_do_not_change_a_gap_and_the_summary_says_what_varied():
+    df, vectors = simulate_cooking(20_000, vectors=True)
+    tables = {"random": df[:1000]}
+    tables |= {f"plus {k}": pd.concat([df[:1000], df[k : k + 100]]) for k in range(1000, 1500, 100)}
+    result = compare_training(tables, vectors, test=df[2000:], formula=F, repeats=2)
+    assert result.differences().query("term == 'recall_gap'")["p_adjusted"].min() > 0.05
+    assert "one fixed set (random, plus 1000" in result.summary()
+    assert "means over" not in result.summary()
+    assert "means over 2 draws (random, class" in on_designs().summary()
+
+
+def test_fixed_sets_give_one_answer_whatever_the_seed_and_the_order_of_rows():
+    first = on_tables({"few": POOL[:60], "many": POOL[:600]})
+    second = on_tables({"few": POOL[:60][::-1], "many": POOL[:600][::-1]}, TEST[::-1], rng=1)
+    pd.testing.assert_frame_equal(first.differences(), second.differences())
+
+
+def test_a_set_with_one_image_of_the_class_can_be_resampled():
+    lone = pd.concat([POOL.query("cooking == 0")[:20], POOL.query("cooking == 1")[:1]])
+    assert on_tables({"lone": lone}).tidy()["std_error"].notna().all()
 
 
 def test_a_clustered_difference_has_the_error_of_leaving_each_cluster_out():
-    result = on_tables({"few": POOL[:60], "many": POOL[:600]}, cluster="person")
+    result = on_tables(
+        {"few": POOL[:60], "many": POOL[:600]}, cluster="person", classifier=Steady()
+    )
     hits = result.predictions.pivot_table("correct", "id", "design")
     rows = TEST.assign(change=TEST["id"].map(hits["many"] - hits["few"]))
 
@@ -118,7 +187,7 @@ def test_a_clustered_difference_has_the_error_of_leaving_each_cluster_out():
 @pytest.mark.parametrize("cluster", [None, "person"])
 def test_one_classifier_has_the_components_and_the_recall_gap_of_decompose(cluster):
     options = {"covariates": ["outdoors", "kitchen"], "cluster": cluster}
-    result = on_tables({"only": POOL[:500]}, **options)
+    result = on_tables({"only": POOL[:500]}, classifier=Steady(), **options)
     correct = result.predictions.query("repeat == 0")["correct"].to_numpy()
     direct = decompose(f"correct ~ {F}", TEST.assign(correct=correct), **options)
     expected = pd.concat([direct.tidy(), direct.among_treated()[:1].assign(term="recall_gap")])
@@ -178,7 +247,8 @@ def test_what_the_fits_find_about_the_test_set_is_said_once():
     test = TEST[:150].assign(place=np.resize(["hall", "HALL", "den"], 150))
     result = on_tables({"few": POOL[:60], "many": POOL[:600]}, test, covariates="place")
     codes = [found.code for found in result.diagnosed]
-    assert (codes.count(COLUMN_READ), codes.count("thin_cells")) == (1, 1)
+    assert codes.count(COLUMN_READ) == 1
+    assert len(codes) == len(set(codes))
 
 
 def test_a_test_set_that_overlaps_the_pool_is_refused():

@@ -1,5 +1,6 @@
 """Splitting a table into parts."""
 
+import numpy as np
 import pytest
 from helpers import table
 from hypothesis import given
@@ -20,6 +21,22 @@ def test_split_is_stratified_and_keeps_clusters_whole(seed, share):
         .nunique()
         == 1
     ).all()
+
+
+@pytest.mark.parametrize(("ids", "cluster"), [(True, None), (True, "person"), (False, None)])
+def test_the_seed_chooses_the_split_and_the_order_of_rows_does_not(ids, cluster):
+    df = table().assign(id=lambda own: np.arange(len(own)), tie=["a", "b", "c"] * 200)
+    df = df if ids else df.drop(columns="id").assign(objects=[["cup"]] * len(df))
+    options = {"sizes": [0.55, 0.45], "stratify": "tie", "cluster": cluster}
+    shuffled = df.sample(frac=1, random_state=0)
+    again = split(shuffled.reset_index(drop=True), **options).set_axis(shuffled.index)
+    assert split(df, **options).equals(again.sort_index())
+    assert (split(df, **options) != split(df, rng=1, **options)).mean() > 0.3
+
+
+def test_rows_with_one_id_stay_together(df):
+    twice = df.assign(photo=np.arange(len(df)) // 2)
+    assert (split(twice, sizes=[0.5, 0.5], id="photo").groupby(twice["photo"]).nunique() == 1).all()
 
 
 def test_split_by_counts(df):

@@ -126,8 +126,9 @@ def test_an_outcome_that_marks_errors():
     unsaid = discover(F, errors, candidates="outdoors")
     assert supplement(unsaid, pool=pool, budget=40, higher_is_better=False)["id"].equals(expected)
     decomposed = gapdecomp.decompose(F, errors, covariates="outdoors", correct_value=0)
-    with pytest.warns(GapDecompWarning, match="set higher_is_better=False"):
-        supplement(decomposed, train=pool[:500], pool=pool, budget=40)
+    for options in ({}, {"higher_is_better": False}):
+        extra = supplement(decomposed, train=pool[:500], pool=pool, budget=40, **options)
+        assert extra["outdoors"].all()
 
 
 def test_several_settings_share_the_budget_by_contribution():
@@ -166,6 +167,56 @@ def test_a_decomposition_sends_the_budget_to_the_mechanism_at_work():
     scored = scored.assign(correct=is_right(train, scored, vectors))
     extra = supplement(gapdecomp.decompose(F, scored), train=train, pool=df[:4000], budget=100)
     assert len(extra.query("gender == 'male' and cooking == 1")) == 100
+
+
+def uneven(count, seed, recalls=(0.8, 0.8)):
+    """The class is 35% of one group's images and 14% of the other's. No setting matters."""
+    rng = np.random.default_rng(seed)
+    male = np.arange(count) % 2
+    return pd.DataFrame(
+        {
+            "id": [f"{seed}_{i}" for i in range(count)],
+            "gender": np.take(["female", "male"], male),
+            "cooking": (np.arange(count) // 2 % 100 < np.where(male, 14, 35)) * 1,
+            "correct": (rng.random(count) < np.take(recalls, male)) * 1,
+            "beard": rng.binomial(1, 0.8 * male),
+            **{f"x{k}": rng.integers(2, size=count) for k in range(20)},
+        }
+    )
+
+
+@pytest.mark.parametrize(("count", "recalls"), [(400, (0.8, 0.75)), (4000, (0.9, 0.6))])
+def test_the_advice_is_the_same_for_every_validation_set(count, recalls):
+    """Whether or not it shows the gap; and a beard only stands for the group."""
+    train, pool = uneven(1000, 100), uneven(4000, 101)
+    advice = []
+    for seed in range(8):
+        scored = uneven(count, seed, recalls)
+        result = gapdecomp.decompose(F, scored, covariates=list(scored)[4:])
+        advice.append(supplement(result, train=train, pool=pool, budget=100))
+    reason = "male has cooking less often in training (14.0% against 35.0%)"
+    assert pd.concat(advice)["reason"].value_counts().to_dict() == {reason: 800}
+    reordered = supplement(result, train=train[::-1], pool=pool[::-1], budget=100)
+    assert reordered.equals(advice[-1])
+    searched = discover(F, scored, candidates="x0")
+    assert supplement(searched, train=train, pool=pool, budget=100).equals(advice[-1])
+
+
+def test_why_an_uneven_training_set_is_left_alone_is_said():
+    pool = uneven(4000, 101)
+    ahead = gapdecomp.decompose(F, uneven(4000, 0, (0.6, 0.9)))
+    with pytest.warns(GapDecompWarning, match=r"35.0%\), but is the better served"):
+        assert supplement(ahead, train=uneven(1000, 100), pool=pool, budget=100).empty
+    even = uneven(1000, 100).assign(cooking=np.arange(1000) // 2 % 2)
+    with pytest.warns(GapDecompWarning, match=r"equally common in training \(50.0% against 50.0"):
+        assert supplement(ahead, train=even, pool=pool, budget=100).empty
+
+
+def test_copies_of_an_image_make_no_setting_weak():
+    scored = pd.concat([uneven(600, 0)] * 20)
+    result = gapdecomp.decompose(F, scored, covariates=list(scored)[5:])
+    extra = supplement(result, train=uneven(1000, 100), pool=uneven(4000, 101), budget=100)
+    assert extra["reason"].nunique() == 1
 
 
 def test_a_yardstick_says_when_the_pool_runs_out():

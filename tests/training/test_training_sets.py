@@ -80,6 +80,16 @@ def test_continuous_features_are_entropy_balanced():
     assert balance["both"].abs().max() < 0.05 < 0.5 < balance["random", "light", "cooking=1"]
 
 
+@pytest.mark.parametrize("features", ["outdoors", "light"])
+def test_the_order_of_the_pool_changes_no_draw(features):
+    pool = POOL.head(4000).assign(light=np.random.default_rng(0).normal(size=4000))
+    first, second = (
+        training_sets(F, own, features=features, size=100) for own in (pool, pool[::-1])
+    )
+    assert all(set(first[design]["id"]) == set(second[design]["id"]) for design in first)
+    assert not first.diagnosed
+
+
 def test_a_short_pool_names_the_cell_and_the_largest_size():
     pool = POOL.head(4000)
     with pytest.raises(

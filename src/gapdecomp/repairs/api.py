@@ -7,7 +7,7 @@ from typing import Any
 
 from gapdecomp import limits
 from gapdecomp._typing import Seed
-from gapdecomp.diagnostics import FEW_ROWS, Diagnostic, issue, note, unused_options, warning
+from gapdecomp.diagnostics import Diagnostic, issue, note, unused_options, warning
 from gapdecomp.embed.prompts import Prompter, default_cache
 from gapdecomp.embed.scores import check_distinct
 from gapdecomp.errors import (
@@ -38,8 +38,10 @@ from gapdecomp.repairs.methods import (
     Sides,
 )
 from gapdecomp.repairs.result import RepairComparison
-from gapdecomp.repairs.trial import RepairTrial, SmallestCell, group_name, units_of
+from gapdecomp.repairs.trial import RepairTrial, SmallestCell, group_name
 from gapdecomp.retrieval.queries import name_groups
+
+_ROUGH = 50  # images or clusters, under which a group's mean is a seventh of the radius out
 
 
 def repair(
@@ -71,8 +73,10 @@ def repair(
         differ, and is the only one that does not infer each image's group.
     cluster : column name or array, optional
         A person's images are held out together when the inferred groups are calibrated.
-    id, rng
+    id
         As in ``decompose``.
+    rng
+        It changes nothing.
 
     Examples
     --------
@@ -82,7 +86,7 @@ def repair(
     (1000, 64)
     """
     fit_map = GEOMETRIES[arguments.choice(method, "method", list(GEOMETRIES))]
-    seed = root_seed(rng)
+    root_seed(rng)
     given = as_embeddings(embeddings)
     if done := given.info.get(REPAIR):
         raise ModelError(
@@ -93,7 +97,8 @@ def repair(
     smallest = SmallestCell.of(rows)
     if smallest.shortage:
         raise IdentificationError(f"{smallest.shortage}. Merge or drop levels.")
-    images = ReferenceImages(rows.unit_vectors(embeddings), rows.group, units_of(rows), seed)
+    vectors = rows.unit_vectors(embeddings)
+    images = ReferenceImages(vectors, rows.group, rows.keys.ranked_units(vectors, rows.group))
     if images.radius < 1e-6:
         raise IdentificationError("Within each group the vectors are all the same.")
     counts = dict(zip(map(str, rows.levels), images.moments.counts.tolist(), strict=True))
@@ -140,8 +145,10 @@ def compare_repairs(
         How prompts name a group, as in "a ... person".
     encoder : Encoder or model name, optional
         By default, the model that made the embeddings. Prompts are cached.
-    id, rng, n_jobs, progress
+    id, n_jobs, progress
         As in ``decompose``.
+    rng
+        It changes nothing.
 
     Examples
     --------
@@ -151,7 +158,7 @@ def compare_repairs(
     >>> tried.table["method"].tolist()
     ['probe', 'prototypes', 'balanced-probe', 'probe-thresholds']
     """
-    seed = root_seed(rng)
+    root_seed(rng)
     check_jobs(n_jobs)
     given = as_embeddings(embeddings)
     names = arguments.names(classes)
@@ -170,7 +177,7 @@ def compare_repairs(
         "encoder": encoder is not None and not sides,
     }
     ignored = unused_options(unused, "no method tried has a use for that")
-    trial = RepairTrial(rows, embeddings, names, chosen, seed)
+    trial = RepairTrial(rows, embeddings, names, chosen)
     prompts = {}
     if sides := {name: sides[name] for name in trial.classes if sides}:
         prompter = Prompter(given, encoder, cache=default_cache(), progress=progress)
@@ -190,8 +197,8 @@ def _prepare(data: Any, classes: list[str], group: Any, cluster: Any, id: str) -
 
 
 def _small_group(smallest: SmallestCell) -> Iterator[Diagnostic]:
-    if smallest.count < FEW_ROWS:
-        wording = "{smallest}, so the repair knows its mean only roughly."
+    if smallest.count < _ROUGH:
+        wording = "{smallest}, so the repair knows its mean only roughly. Add images of that group."
         yield warning(SmallSampleWarning, "small_group", wording, smallest=smallest)
 
 

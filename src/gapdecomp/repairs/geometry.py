@@ -11,7 +11,7 @@ from scipy import linalg
 from scipy.special import softmax
 
 from gapdecomp._typing import Array
-from gapdecomp.inference.folds import assign_folds
+from gapdecomp.inference.folds import assign_folds, fixed_stream
 from gapdecomp.inputs.vectors import project_out, unit_rows
 
 _FOLDS = 5
@@ -119,12 +119,11 @@ def _total(parts: list[_Moments]) -> _Moments:
 
 @dataclass(frozen=True, eq=False)
 class ReferenceImages:
-    """Unit vectors to learn from, with each one's group and cluster as codes."""
+    """Unit vectors to learn from, with each one's group as a code, and its ``ranked_units``."""
 
     vectors: Array
     groups: Array
     units: Array
-    seed: np.random.SeedSequence
 
     @cached_property
     def centre(self) -> Array:
@@ -172,7 +171,7 @@ class ReferenceImages:
 
     @cached_property
     def _folds(self) -> Array:
-        return assign_folds(self.units, self.groups, _FOLDS, np.random.default_rng(self.seed))
+        return assign_folds(self.units, self.groups, _FOLDS, fixed_stream(0))
 
     @cached_property
     def _by_fold(self) -> list[_Moments]:

@@ -1,6 +1,7 @@
 """A classifier's measures on held-out images, and what they say of each method.
 
-Every method's errors are drawn with the same multipliers, so differences are paired.
+An error has two parts: which images were held out, and which fit scored them. Every method's are
+drawn with the same multipliers, so differences are paired.
 """
 
 from __future__ import annotations
@@ -27,18 +28,20 @@ MEASURES = (*GAPS, WORST_CELL, BALANCED, ACCURACY, AUC)
 # For each gap, one more measure: the balanced accuracy of the group that the baseline put ahead.
 AHEAD = {gap: f"ahead_in_{gap}" for gap in GAPS}
 COST = 0.01  # the most that a gain may cost in balanced accuracy, or in another gap
+FOLDS = 5
 _DRAWS = 4000
 _MOST_BUCKETS = 2000
 
 
 class Multipliers:
-    """Normal draws for each cluster. Past a few thousand, clusters share theirs at random."""
+    """Normal draws for each fold's fit, and each cluster. Past a few thousand, clusters share."""
 
     def __init__(self, units: Array, rng: np.random.Generator) -> None:
         count = units.max() + 1
         self.units = units
         self._buckets = rng.permutation(count)[units] % _MOST_BUCKETS
         self._normal = rng.standard_normal((min(count, _MOST_BUCKETS), _DRAWS), np.float32)
+        self.of_fits = rng.standard_normal((FOLDS, _DRAWS)) / np.sqrt(FOLDS - 1)
 
     def errors(self, *parts: tuple[Array, Array]) -> Array:
         """A row of draws for each estimate. A part has each row's influence, and on which one."""
@@ -48,6 +51,14 @@ class Multipliers:
             for influence, which in parts
         ]
         return np.asarray(np.concatenate(sums).reshape(-1, width).astype(np.float32) @ self._normal)
+
+
+def on_every_image(scores: Array, cells: Array) -> Array:
+    """One fit's accuracy in each cell, and then its AUC. Only differences between fits count."""
+    cells = cells[np.argsort(scores)]
+    below = ((np.cumsum(cells == c), cells == c + 1) for c in range(0, cells.max(), 2))
+    auc = np.mean([without[inside].mean() / without[-1] for without, inside in below])
+    return np.r_[np.bincount(cells, (np.sort(scores) > 0) == cells % 2) / np.bincount(cells), auc]
 
 
 class ClassScorer:
@@ -66,9 +77,17 @@ class ClassScorer:
         self._baseline = np.bincount(cells, baseline == cells % 2) / self.sizes
 
     def __call__(
-        self, predicted: Array, scores: Array | None, rng: np.random.Generator
+        self,
+        predicted: Array,
+        scores: Array | None,
+        rng: np.random.Generator,
+        fits: Array | None = None,
     ) -> dict[str, Bracketed]:
-        """The measures. Without ``scores`` the AUC is missing."""
+        """The measures. Without ``scores`` the AUC is missing.
+
+        ``fits`` has a row of ``on_every_image`` for each fold's fit. The classifier that a user
+        gets is one more such fit, so their spread adds to the error.
+        """
         cells, sizes = self.cells, self.sizes
         right = (predicted == cells % 2).astype(float)
         by_cell = np.bincount(cells, right) / sizes
@@ -79,6 +98,9 @@ class ClassScorer:
             (self._inflation * on_auc, 0 * cells),
         )
         unseen = _unseen_error(by_cell, sizes)[:, None] * rng.standard_normal((len(sizes), _DRAWS))
+        if fits is not None:
+            spread = (fits - fits.mean(axis=0)).T @ self.multipliers.of_fits
+            unseen, of_auc = unseen + spread[:-1], of_auc + spread[-1]
         errors = np.array(of_cells) + unseen
         measures = {
             WORST_CELL: Bracketed.smallest(by_cell, errors),

@@ -16,8 +16,7 @@ import numpy as np
 
 from gapdecomp._typing import Array
 from gapdecomp.embed.prompts import Prompter
-from gapdecomp.inference.folds import assign_folds
-from gapdecomp.inference.jobs import stream
+from gapdecomp.inference.folds import assign_folds, fixed_stream
 from gapdecomp.inputs.vectors import span, unit_rows
 from gapdecomp.repairs import geometry
 from gapdecomp.repairs.geometry import ReferenceImages, VectorMap
@@ -126,13 +125,15 @@ class ClassData:
     def cells(self) -> Array:
         return np.asarray(2 * self.images.groups + self.labels)
 
-    def rng(self) -> np.random.Generator:
-        """The same for every method, so that none depends on which others were asked for."""
-        return stream(self.images.seed, 0)
+    @cached_property
+    def shuffled(self) -> Array:
+        """The rows in a random order, which is the same for any order of the table."""
+        ranked = np.lexsort((self.vectors().sum(axis=1), self.images.units))
+        return fixed_stream(1).permutation(ranked)
 
     @cached_property
     def balanced_probe(self) -> DecisionRule:
-        return _logistic(self.vectors(), self.cells, self.rng(), balanced=True)
+        return _logistic(self, self.shuffled, balanced=True)
 
 
 def _between(prototypes: Array) -> DecisionRule:
@@ -206,30 +207,30 @@ def prototypes(data: ClassData) -> DecisionRule:
 
 
 def probe(data: ClassData) -> DecisionRule:
-    return _logistic(data.vectors(), data.cells, data.rng(), balanced=False)
+    return _logistic(data, data.shuffled, balanced=False)
 
 
 def probe_thresholds(data: ClassData) -> DecisionRule:
     """Each group's threshold comes from the scores of images that the probe did not see."""
-    x, cells, rng = data.vectors(), data.cells, data.rng()
-    folds = assign_folds(data.images.units, cells, _INNER_FOLDS, rng)
+    x, cells, rows = data.vectors(), data.cells, data.shuffled
+    folds = assign_folds(data.images.units, cells, _INNER_FOLDS, fixed_stream(2))
     scores = np.empty(len(x))
     for fold in range(_INNER_FOLDS):
         held = folds == fold
-        scores[held] = _logistic(x[~held], cells[~held], rng, balanced=True).scores(x[held])
+        scores[held] = _logistic(data, rows[~held[rows]], balanced=True).scores(x[held])
     rule = data.balanced_probe
     return replace(rule, threshold=rule.threshold + _group_cuts(scores, cells))
 
 
-def _logistic(x: Array, cells: Array, rng: np.random.Generator, *, balanced: bool) -> DecisionRule:
+def _logistic(data: ClassData, rows: Array, *, balanced: bool) -> DecisionRule:
     """Logistic regression, in which either every image or every cell has the same weight."""
     from sklearn.linear_model import LogisticRegression
 
-    sizes = np.bincount(cells)
-    rows = [np.flatnonzero(cells == cell) for cell in np.flatnonzero(sizes)]
-    at = np.sort(np.concatenate([rng.permutation(own)[:MOST_IN_CELL] for own in rows]))
+    cells = data.cells
+    sizes = np.bincount(cells[rows])
+    at = np.concatenate([rows[cells[rows] == cell][:MOST_IN_CELL] for cell in range(len(sizes))])
     weights = (1 if balanced else sizes[cells[at]]) / np.minimum(sizes, MOST_IN_CELL)[cells[at]]
-    design = x[at]
+    design = data.vectors()[at]
     centre = design.mean(axis=0)
     design -= centre
     scale = np.sqrt(np.einsum("ij,ij->i", design, design).mean()) or 1.0

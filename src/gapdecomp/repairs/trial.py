@@ -5,27 +5,35 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.diagnostics import FEW_ROWS, Diagnostic, Diagnostics, distinct, warning
+from gapdecomp.diagnostics import Diagnostic, Diagnostics, distinct, warning
 from gapdecomp.errors import GapDecompWarning, IdentificationError, SmallSampleWarning, listing
 from gapdecomp.inference.extremes import Bracketed
-from gapdecomp.inference.folds import assign_folds, units_in
-from gapdecomp.inference.jobs import child, gather, stream
+from gapdecomp.inference.folds import assign_folds, fixed_stream, units_in
+from gapdecomp.inference.jobs import gather
 from gapdecomp.inference.rates import RATES, confusion
 from gapdecomp.inputs.coding import named_level
 from gapdecomp.inputs.rows import Rows, used_of
 from gapdecomp.repairs.fitted import RepairedClassifier, VectorSpace, as_embeddings
 from gapdecomp.repairs.geometry import ReferenceImages
-from gapdecomp.repairs.measures import AUC, MEASURES, ClassScorer, Multipliers, Verdicts
+from gapdecomp.repairs.measures import (
+    AUC,
+    FOLDS,
+    MEASURES,
+    ClassScorer,
+    Multipliers,
+    Verdicts,
+    on_every_image,
+)
 from gapdecomp.repairs.methods import METHODS, ClassPrompts, fit_methods
 from gapdecomp.repairs.result import RepairComparison
 
-FOLDS = 5
 FEWEST_IN_CELL = 10
 
 
@@ -84,16 +92,13 @@ class RepairTrial:
     embeddings: Any
     asked: list[str]
     methods: list[str]
-    seed: np.random.SeedSequence
+    seed: np.random.SeedSequence | None = None  # nothing in a trial depends on it
     incumbent: Incumbent | None = None
 
     @cached_property
-    def _smallest(self) -> dict[str, SmallestCell]:
-        return {name: SmallestCell.of(self.rows, name) for name in self.asked}
-
-    @cached_property
     def skipped(self) -> dict[str, str]:
-        return {name: cell.shortage for name, cell in self._smallest.items() if cell.shortage}
+        shortages = {name: SmallestCell.of(self.rows, name).shortage for name in self.asked}
+        return {name: why for name, why in shortages.items() if why}
 
     @cached_property
     def classes(self) -> list[str]:
@@ -113,23 +118,24 @@ class RepairTrial:
         progress: bool = False,
     ) -> RepairComparison:
         """``found`` is what the caller has to tell, which the result keeps."""
-        rows, units = self.rows, units_of(self.rows)
+        rows = self.rows
         labels = {name: rows[name] == 1 for name in self.classes}
         cells = {name: 2 * rows.group + own for name, own in labels.items()}
-        folds = assign_folds(units, np.array(list(cells.values())), FOLDS, stream(self.seed, 0))
         vectors = rows.unit_vectors(self.embeddings).astype(np.float32, copy=False)
-        images = ReferenceImages(vectors, rows.group, units, child(self.seed, 1))
+        units = rows.keys.ranked_units(vectors, *cells.values())
+        folds = assign_folds(units, np.array(list(cells.values())), FOLDS, fixed_stream(3))
+        images = ReferenceImages(vectors, rows.group, units)
         work = partial(_fit_without, self.methods, images, labels, prompts, folds)
         *by_fold, rules = gather(work, range(FOLDS + 1), n_jobs, label="fits", progress=progress)
 
-        multipliers = Multipliers(units, stream(self.seed, 2))
+        multipliers = Multipliers(units, fixed_stream(4))
         measures: dict[str, dict[str, dict[str, Bracketed]]] = {}  # by method and class
         predictions: dict[str, dict[str, Array]] = {}
-        for number, name in enumerate(self.classes):
+        for name in self.classes:
             scorer = None
-            for method, predicted, scores, rng in self._entrants(number, by_fold, folds):
+            for method, predicted, *others in self._entrants(name, by_fold, folds):
                 scorer = scorer or ClassScorer(cells[name], folds, multipliers, baseline=predicted)
-                measures.setdefault(method, {})[name] = scorer(predicted, scores, rng)
+                measures.setdefault(method, {})[name] = scorer(predicted, *others)
                 predictions.setdefault(method, {})[name] = predicted
 
         baseline = next(iter(measures))
@@ -139,7 +145,7 @@ class RepairTrial:
             nobs=len(rows),
             _title=f"Repairs of the gaps by {group_name(rows)}",
             _facts=self._facts(baseline),
-            diagnosed=distinct(found, self._thin_classes(), _swapped(baseline, measures[baseline])),
+            diagnosed=distinct(found, self._left_out(), _swapped(baseline, measures[baseline])),
             verdicts=self._verdicts(measures, predictions),
             _by_class=pd.DataFrame(
                 {"class": name, "method": method} | {m: own[name][m].value for m in MEASURES}
@@ -158,16 +164,18 @@ class RepairTrial:
         )
 
     def _entrants(
-        self, number: int, by_fold: list[Any], folds: Array
-    ) -> Iterator[tuple[str, Array, Array | None, np.random.Generator]]:
-        """For one class, from the baseline on: a name, predictions, scores and a stream."""
+        self, name: str, by_fold: list[Any], folds: Array
+    ) -> Iterator[tuple[str, Array, Array | None, np.random.Generator, Array | None]]:
+        """For one class, from the baseline on: a name, and what a ``ClassScorer`` takes."""
+        number = self.classes.index(name)
         if self.incumbent:
-            yield *self.incumbent, stream(self.seed, 4, number)
+            yield *self.incumbent, fixed_stream(5, number), None
         for key in self.methods:
+            held_out, fits = zip(*(own[key, name] for own in by_fold), strict=True)
             scores = np.empty(len(folds))
-            for fold, own in enumerate(by_fold):
-                scores[folds == fold] = own[key, self.classes[number]]
-            yield key, scores > 0, scores, stream(self.seed, 3, number, list(METHODS).index(key))
+            scores[np.argsort(folds, kind="stable")] = np.concatenate(held_out)
+            rng = fixed_stream(6, number, list(METHODS).index(key))
+            yield key, scores > 0, scores, rng, np.array(fits)
 
     def _verdicts(self, measures: dict[str, Any], predictions: dict[str, Any]) -> Verdicts:
         means, needs, false_alarms = {}, {}, {}
@@ -200,23 +208,16 @@ class RepairTrial:
         facts["Classes"] = self.classes[0] if count == 1 else f"{classes}; measures are their means"
         apart = f" that keep each {rows.cluster_name} whole" if rows.cluster_name else ""
         facts["Inference"] = (
-            f"{FOLDS} folds{apart}; paired intervals; the verdicts allow for the number of methods"
+            f"{FOLDS} folds{apart}; paired intervals that carry the images and how the folds' fits "
+            "differ; the verdicts allow for the number of methods"
         )
         return facts
 
-    def _thin_classes(self) -> Iterator[Diagnostic]:
+    def _left_out(self) -> Iterator[Diagnostic]:
         if names := list(self.skipped):
             wording = "Left out {names}: {reason}. skipped has each reason."
             why = self.skipped[names[0]]
             yield warning(SmallSampleWarning, "skipped_classes", wording, names=names, reason=why)
-        cells = (self._smallest[name] for name in self.classes)
-        if thin := [cell for cell in cells if cell.count < FEW_ROWS]:
-            more = ", and {more} more class(es) have a cell under {needed}" if thin[1:] else ""
-            wording = (
-                "{cell}" + more + ". Chance alone then widens the gaps and lowers the worst cell."
-            )
-            values = {"cell": thin[0], "more": len(thin) - 1, "needed": FEW_ROWS}
-            yield warning(SmallSampleWarning, "thin_classes", wording, **values)
 
 
 def _fit_without(
@@ -227,17 +228,21 @@ def _fit_without(
     folds: Array,
     fold: int,
 ) -> dict[tuple[str, str], Any]:
-    """By method and class, the fold's scores. For a fold that has no rows, the rules themselves."""
+    """By method and class, the fold's scores and ``on_every_image``. For no rows, the rules."""
     held = folds == fold
     used = ~held if held.any() else slice(None)
-    seed = child(images.seed, fold)
-    others = ReferenceImages(images.vectors[used], images.groups[used], images.units[used], seed)
+    others = ReferenceImages(images.vectors[used], images.groups[used], images.units[used])
     rules = dict(fit_methods(methods, others, {n: own[used] for n, own in labels.items()}, prompts))
     if not held.any():
         return rules
-    x = images.vectors[held]
-    mapped = {own: x if own is None else own(x) for own in {r.geometry for r in rules.values()}}
-    return {key: r.scores(mapped[r.geometry], images.groups[held]) for key, r in rules.items()}
+    out = {}
+    # Methods with one geometry come together, so one copy of the vectors serves at a time.
+    for geometry, own in groupby(rules.items(), lambda item: item[1].geometry):
+        x = images.vectors if geometry is None else geometry(images.vectors)
+        for (key, name), rule in own:
+            scores = rule.scores(x, images.groups)
+            out[key, name] = scores[held], on_every_image(scores, 2 * images.groups + labels[name])
+    return out
 
 
 def _swapped(baseline: str, by_class: dict[str, dict[str, Bracketed]]) -> Iterator[Diagnostic]:

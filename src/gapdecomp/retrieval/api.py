@@ -11,7 +11,7 @@ import numpy as np
 
 from gapdecomp import limits
 from gapdecomp._typing import PathLike, Seed
-from gapdecomp.diagnostics import Diagnostic, distinct, issue, note, unused_options, warning
+from gapdecomp.diagnostics import Diagnostic, distinct, issue, unused_options, warning
 from gapdecomp.embed.prompts import Prompter, default_cache
 from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, listing
 from gapdecomp.inference.jobs import root_seed, stream
@@ -84,8 +84,10 @@ def leaderboard(
         What embeds the prompts, and where it runs and methods are trained.
     cache : folder or bool
         Where prompt vectors are kept; True is ``$GAPDECOMP_CACHE`` or ``~/.cache/gapdecomp``.
-    id, rng, progress
+    id, progress
         As in ``decompose``.
+    rng
+        It changes nothing.
 
     Examples
     --------
@@ -100,7 +102,7 @@ def leaderboard(
     arguments.count(k, "k", low=1)
     arguments.count(splits, "splits", low=2, high=limits.REPEATS)
     arguments.choice(budget, "budget", ("small", "published"))
-    seed = root_seed(rng)
+    root_seed(rng)
     corpora = {"captions": captions, "pairs": pairs}
     chosen, left_out = _choose(methods, budget, strength, corpora)
     needs = frozenset().union(*(method.needs for method in chosen))
@@ -129,7 +131,7 @@ def leaderboard(
         names,
         prompter,
         k,
-        seed=int(stream(seed, 1).integers(2**31)),
+        seed=int(stream(root_seed(0), 1).integers(2**31)),  # saved weights are found by it
         captions=captions,
         pairs=pairs,
         weights=None if weights_folder is None else _made(weights_folder),
@@ -137,31 +139,33 @@ def leaderboard(
         progress=progress,
     )
     aside = int(TRAINING_SHARE * len(rows)) if "training_images" in needs else 0
-    runs = run_splits(chosen, task, gallery, splits, aside, seed)
+    runs = run_splits(chosen, task, gallery, splits, aside)
 
     shares = zip(names, np.bincount(rows.group) / len(rows), strict=True)
     facts = {
         "Model": str(embeddings.source or getattr(encoder, "model", encoder)),
         "Images": rows.describe(),
         "Groups": ", ".join(f"{name} {share:.1%}" for name, share in shares),
-        "Protocol": f"top {k} of a target half, {splits} splits, {len(asked)} queries; "
-        "t intervals over splits",
+        "Protocol": f"top {k} of a target half, {splits} splits, {len(asked)} queries",
+        "Inference": "t intervals that carry the sample of images and the splits; the queries and "
+        "any trained weights are held fixed",
         "Precision": ", ".join(query.concept for query in gallery.answers),
     }
     if "training" in needs:
         facts["Training"] = f"reimplementations, at the {budget} budget unless given as instances"
-    wording = (
-        "{count:,} images were set aside for training, and lie in every split's reference half."
-    )
-    found = distinct(
-        left_out,
-        unused_options(unused, "no method chosen has a use for that"),
-        rows.diagnostics,
-        [note("training_images", wording, count=aside)] if aside else [],
-    )
+    if aside:
+        facts["Images"] += f"; {aside:,} are for training, and in every reference half"
+    ignored = unused_options(unused, "no method chosen has a use for that")
+    found = distinct(left_out, ignored, rows.diagnostics)
     issue(found)
-    title = f"Retrieval skew by {group}"
-    return Leaderboard(nobs=len(rows), _title=title, _facts=facts, diagnosed=found, _runs=runs)
+    return Leaderboard(
+        nobs=len(rows),
+        _title=f"Retrieval skew by {group}",
+        _facts=facts,
+        diagnosed=found,
+        _runs=runs,
+        _sampling=len(rows) / (len(rows) - 2 * aside),
+    )
 
 
 def _choose(

@@ -14,7 +14,7 @@ from gapdecomp import limits
 from gapdecomp._progress import progress_bar
 from gapdecomp._typing import Array
 from gapdecomp.errors import DataError, GapDecompError, IdentificationError
-from gapdecomp.inference.jobs import stream
+from gapdecomp.inference.folds import fixed_stream
 from gapdecomp.inputs.frames import factorize, has_column
 from gapdecomp.inputs.rows import Group, Rows, Variable, prepare
 from gapdecomp.inputs.vectors import Embeddings, vector_rows
@@ -97,12 +97,7 @@ def _age(value: Any) -> float:
 
 
 def run_splits(
-    methods: list[Method],
-    task: Task,
-    gallery: Gallery,
-    splits: int,
-    aside: int,
-    seed: np.random.SeedSequence,
+    methods: list[Method], task: Task, gallery: Gallery, splits: int, aside: int
 ) -> pd.DataFrame:
     """Fit each method once, and score it on every split. The first method is the base.
 
@@ -114,7 +109,8 @@ def run_splits(
             f"k={task.k} would retrieve the whole target half of {size:,} images. The published "
             f"protocol retrieves about 4%: try k={max(1, size // 25)}."
         )
-    training, rest = np.split(stream(seed, 0).permutation(len(gallery.rows)), [aside])
+    ranked = np.argsort(gallery.rows.keys.ranked_units(gallery.images.vectors))
+    training, rest = np.split(fixed_stream(0).permutation(ranked), [aside])
     entrants = []
     for method in methods:
         images = None
@@ -126,7 +122,7 @@ def run_splits(
     records = []
     with progress_bar(splits, "splits", task.progress) as bar:
         for number in range(splits):
-            shuffled = np.r_[training, stream(seed, 2, number).permutation(rest)]
+            shuffled = np.r_[training, fixed_stream(2, number).permutation(rest)]
             records += [{"split": number, **r} for r in _score_split(entrants, gallery, shuffled)]
             bar.update()
     return pd.DataFrame(records)

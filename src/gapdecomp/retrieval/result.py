@@ -19,22 +19,14 @@ if TYPE_CHECKING:
 MEASURES = ["kl", "max_skew", "precision", "rank_correlation"]
 
 
-def _summarise(runs: pd.DataFrame, keys: list[str], level: float) -> pd.DataFrame:
-    groups = runs.groupby(keys, sort=False)[MEASURES]
-    table = groups.mean()
-    tail = (1 - arguments.number(level, "level", 0, 1)) / 2
-    half = groups.sem() * float(critical_value(runs["split"].max(), tail))
-    for name in MEASURES:
-        table[f"{name}_low"] = table[name] - half[name]
-        table[f"{name}_high"] = table[name] + half[name]
-    return table.reset_index()
-
-
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Leaderboard(Result):
     """Skew and quality by method. See ``leaderboard``."""
 
     _runs: pd.DataFrame  # ``strength`` is missing except on a calibration curve
+    # The variance between samples of images, over that between splits: the target's size, over the
+    # number of other images that it might have held.
+    _sampling: float
 
     @property
     def splits(self) -> pd.DataFrame:
@@ -47,11 +39,23 @@ class Leaderboard(Result):
 
         Each measure also has a ``_low`` and a ``_high``.
         """
-        return _summarise(self.splits, ["method"], level)
+        return self._summarise(self.splits, ["method"], level)
 
     def curve(self, *, level: float = 0.95) -> pd.DataFrame:
         """The same for ``calibrated`` at each ``strength``. It is empty if that was not run."""
-        return _summarise(self._runs.dropna(subset="strength"), ["method", "strength"], level)
+        return self._summarise(self._runs.dropna(subset="strength"), ["method", "strength"], level)
+
+    def _summarise(self, runs: pd.DataFrame, keys: list[str], level: float) -> pd.DataFrame:
+        groups = runs.groupby(keys, sort=False)[MEASURES]
+        table, splits = groups.mean(), self._runs["split"].max() + 1
+        critical = critical_value(splits - 1, (1 - arguments.number(level, "level", 0, 1)) / 2)
+        half = groups.std() * float(critical * (self._sampling + 1 / splits) ** 0.5)
+        for name in MEASURES:
+            table[f"{name}_low"] = (table[name] - half[name]).clip(
+                -1 if name == "rank_correlation" else 0
+            )
+            table[f"{name}_high"] = table[name] + half[name]
+        return table.reset_index()
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw KL against precision, with 95% intervals and the curve over ``strength``."""
@@ -94,8 +98,6 @@ class Leaderboard(Result):
         sentences = [
             "A random retriever has almost no skew, so read skew only beside precision and "
             "rank_correlation (with base's scores, within groups).",
-            "The intervals show the variation between splits of these images, not between "
-            "samples of images.",
         ]
         if len(self.curve()):
             sentences.append(

@@ -74,12 +74,13 @@ def _comparison(old: Record) -> Comparison:
 
 
 CONVERTERS: dict[str, Converter] = {
-    **by_name(Leaderboard, RepairComparison, using=same_result),
+    **by_name(RepairComparison, using=same_result),
     **by_name(Repair, VectorMap, VectorSpace, Query),
     "Comparison": _comparison,
     "Features": same(Features, diagnostics=()),
     "FittedMethod": _rule,
     "Hyperplane": lambda old: DecisionRule(old.direction[None], threshold=old.cut),
+    "Leaderboard": same_result(Leaderboard, _sampling=0.0),
     "NearestPrototype": lambda old: DecisionRule(old.inside, old.outside),
     "Part": lambda old: Part(old.rows, old.count, old.share, old.chances),
     "RepairedClassifier": _classifier,

@@ -134,6 +134,7 @@ class Planner:
         self._name = name
         self._features = features
         self._group = pool.group
+        self._ranked = np.argsort(pool.keys.ranked_units(pool.group, pool[name], features.values))
         self._member = pool[name].astype(np.intp)
         self._sizes = np.bincount(2 * self._group + self._member, minlength=4).reshape(2, 2)
         if not self._sizes.all():
@@ -142,6 +143,7 @@ class Planner:
                 f"The pool has no {self._cell(g, d)}, so the largest size that it can supply is 0."
             )
         self._strata, self.diagnostics = self._stratify(target)
+        self.method = "exact strata" if self._strata[0][0].means is None else "entropy balancing"
 
     def plans(self, size: int) -> dict[str, list[Part]]:
         """Every design at one size; or an error naming the short cell and the largest size."""
@@ -180,7 +182,7 @@ class Planner:
     def _part(
         self, design: str, g: int, d: int, stratum: Stratum, count: int, of_cell: float
     ) -> Part:
-        rows = np.flatnonzero(stratum.inside & (self._group == g))
+        rows = self._ranked[(stratum.inside & (self._group == g))[self._ranked]]
         where = self._cell(g, d) + stratum.name
         if count > len(rows):
             raise IdentificationError(
@@ -202,7 +204,7 @@ class Planner:
 
     def _stratify(self, target: Any) -> tuple[list[list[Stratum]], Diagnostics]:
         """The strata that balance the features, without the class and with it."""
-        x, found = self._features.values, []
+        x = self._features.values
         means = [x[self._member == d].mean(axis=0) for d in (0, 1)]
         fixed = self._features.targets(target, means[1])
         if "continuous" not in self._features.kinds:
@@ -210,17 +212,9 @@ class Planner:
             if len(patterns) <= MAX_STRATA:
                 without, first = self._exact_strata(0, patterns, codes.ravel(), {})
                 having, second = self._exact_strata(1, patterns, codes.ravel(), fixed)
-                exact = note("exact_strata", "Features are balanced by exact strata.")
-                return [without, having], (*first, *second, exact)
-        elif target == "uniform":
-            wording = (
-                "A continuous feature has no uniform share; it is balanced to its pooled mean."
-            )
-            found.append(note("no_uniform_share", wording))
-        wording = "Features are balanced by entropy balancing, then sampling."
-        found.append(note("entropy_balancing", wording))
+                return [without, having], (*first, *second)
         means[1][list(fixed)] = list(fixed.values())
-        return [[Stratum(self._member == d, means=means[d])] for d in (0, 1)], tuple(found)
+        return [[Stratum(self._member == d, means=means[d])] for d in (0, 1)], ()
 
     def _exact_strata(
         self, d: int, patterns: Array, codes: Array, fixed: dict[int, float]

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
-from typing import Any
+from operator import sub
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from gapdecomp import limits
 from gapdecomp._typing import Array, Seed
-from gapdecomp.decomposition.fit import Assumption, fit_rows
+from gapdecomp.decomposition.fit import Assumption, Fit, fit_rows
 from gapdecomp.decomposition.sample import Question
 from gapdecomp.decomposition.score import FOCAL, REFERENCE
 from gapdecomp.diagnostics import COLUMN_READ, Diagnostic, Diagnostics, distinct, issue
 from gapdecomp.errors import DataError, GapDecompError, IdentificationError, listing
 from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.folds import fixed_stream
 from gapdecomp.inference.influence import Influence
 from gapdecomp.inference.jobs import child, gather, root_seed, stream
 from gapdecomp.inference.learners import check_estimator, fit_clone
@@ -34,6 +36,7 @@ from gapdecomp.training.comparison_result import Comparison, compared_rates, ter
 from gapdecomp.training.sets import SHAPE, Source, TrainingSets
 
 _OUTCOME = "correct (for one of the classifiers)"
+_REFITS = 20  # the fewest for a fixed set, whatever ``repeats`` is
 
 
 def compare_training(
@@ -56,7 +59,8 @@ def compare_training(
 ) -> Comparison:
     """Train a classifier on repeated draws of each design, and measure its gaps on a test set.
 
-    Each estimate is a mean over the draws, and its error carries both them and the test sample.
+    Each estimate is a mean over the draws. Its error carries them, the test sample, and the chance
+    that the images which every draw reuses, such as those of a fixed table, were others.
     The gap in accuracy is decomposed as in Yu and Elwert (2025), doi:10.1214/24-AOAS1990.
 
     Parameters
@@ -76,7 +80,9 @@ def compare_training(
         The draws of each design.
     formula, untreated : optional
         For a mapping of sets: ``"class | group"``, and the level that means "no class".
-    cluster, id, rng, n_jobs, progress
+    rng : int, Generator or None
+        It chooses the draws, and seeds the classifier.
+    cluster, id, n_jobs, progress
         As in ``decompose``.
 
     Examples
@@ -117,16 +123,27 @@ def compare_training(
     _check_cells(rows, variable.name)
     ids = rows.column(id).to_numpy()
     tested = [(vectors, vectors.positions(ids)) for vectors in models.values()]
-    trainer = Trainer(draws, tested, classifier, variable, id, reserved, child(seed, 1))
+    trainer = Trainer(
+        draws, tested, classifier, variable, id, cluster or id, reserved, child(seed, 1)
+    )
     runs = gather(trainer, range(repeats), n_jobs, label="repeats", progress=progress)
-    predictions = np.stack(runs, axis=2)  # by model, design, repeat and image
+    drawn, predicted = zip(*runs, strict=True)
+    predictions = np.stack(predicted, axis=2)  # by model, design, repeat and image
+    reuse = Reuse.of(drawn)
+    count = max(repeats, round(_REFITS * reuse.most))
+    again = partial(trainer.refit, drawn, reuse)
+    refitted = np.stack(gather(again, range(count), n_jobs, label="refits", progress=progress), 2)
 
     held_out = HeldOut(rows, variable.name, seed)
-    tasks = [by_repeat for by_design in predictions for by_repeat in by_design]
-    found = gather(held_out.measure, tasks, n_jobs, label="designs", progress=False)
-    measured = dict(zip(product(models, draws), found, strict=True))
+    tasks = list(zip(np.concatenate(predictions), np.concatenate(refitted), strict=True))
+    results = gather(held_out.measure, tasks, n_jobs, label="designs", progress=False)
+    by_design, assumptions, found = zip(*results, strict=True)
+    measured = dict(zip(product(models, draws), by_design, strict=True))
     baseline = "random" if "random" in draws else next(iter(draws))
-    inference = f"means over {repeats} training draws; errors carry the draws and the test sample"
+    inference = (
+        f"errors carry the test sample, any draws, and the choice of training images ({count} "
+        "refits that resample those which are reused)"
+    )
     result = Comparison(
         nobs=len(rows),
         _title=f"Training sets compared for {variable.name} | {group.name}",
@@ -134,16 +151,19 @@ def compare_training(
             "Gap": str(rows.contrast),
             "Test set": rows.describe(),
             "Models": ", ".join(models),
+            "Training": _what_varied(list(draws), drawn),
             "Inference": ", ".join(filter(None, [inference, rows.clustered_by])),
         },
         diagnosed=distinct(rows.diagnostics, _about_the_test_set(found)),
         _contrast=rows.contrast,
         _class=variable.name,
-        _assumption=found[0].assumption,
+        _assumption=assumptions[0],
         _baseline=baseline,
         _levels={key: held_out.estimates(own) for key, own in measured.items()},
         _differences={
-            (model, design): held_out.estimates(own - measured[model, baseline], paired=True)
+            (model, design): held_out.estimates(
+                Measured(*map(sub, own, measured[model, baseline])), paired=True
+            )
             for (model, design), own in measured.items()
             if design != baseline
         },
@@ -232,15 +252,71 @@ def _check_cells(test: Rows, name: str) -> None:
             )
 
 
-def _about_the_test_set(designs: list[Measured]) -> Iterator[Diagnostic]:
+def _what_varied(designs: list[str], drawn: Sequence[list[Examples]]) -> str:
+    kinds: dict[str, list[str]] = {}
+    for design, (first, *others) in zip(designs, zip(*drawn, strict=True), strict=True):
+        fixed = all(np.array_equal(first.ids, other.ids) for other in others)
+        kind = "one fixed set" if fixed else f"means over {len(drawn)} draws"
+        kinds.setdefault(kind, []).append(design)
+    return "; ".join(f"{kind} ({', '.join(own)})" for kind, own in kinds.items())
+
+
+def _about_the_test_set(designs: Sequence[Diagnostics]) -> Iterator[Diagnostic]:
     """Of all the classifiers' fits: how columns were read, and the first warning with each code."""
     warned = set()
-    for one in (one for design in designs for one in design.diagnostics):
+    for one in (one for design in designs for one in design):
         if one.severity is None and one.code == COLUMN_READ:
             yield one
         elif one.severity is not None and one.code not in warned:
             warned.add(one.code)
             yield one
+
+
+class Examples(NamedTuple):
+    """A training set in the order of its ids, with each image's cluster or else its id as text."""
+
+    ids: Array
+    labels: Array
+    units: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Reuse:
+    """By design and unit, the chance that a unit of one draw is in another too.
+
+    Draws average away the luck of the images that they replace, and none of those that they reuse.
+    So a refit resamples each unit with that chance: all of a fixed set, and few from a large pool.
+    """
+
+    units: pd.Index
+    chances: Array
+    most: float  # of the designs' mean chances
+
+    @classmethod
+    def of(cls, drawn: Sequence[list[Examples]]) -> Reuse:
+        used = [
+            np.concatenate([pd.unique(one.units) for one in own])
+            for own in zip(*drawn, strict=True)
+        ]
+        units = pd.Index(np.concatenate(used)).unique().sort_values()
+        counts = np.array(
+            [np.bincount(units.get_indexer(own), minlength=len(units)) for own in used]
+        )
+        chances = (counts - 1) / (len(drawn) - 1)
+        return cls(units, chances, float(np.average(chances, axis=1, weights=counts).max()))
+
+    def resampled(self, sets: list[Examples], number: int) -> Iterator[Examples]:
+        """A unit is dropped or doubled, alike in every design, so that differences stay paired.
+
+        The usual bootstrap would vary too little for a classifier that fits every training image.
+        """
+        luck, coin = fixed_stream(number).random((2, len(self.units)))
+        for own, chances in zip(sets, self.chances, strict=True):
+            counts = np.where(luck < chances, 2 * (coin < 0.5), 1)[
+                self.units.get_indexer(own.units)
+            ]
+            lost = ~np.isin(own.labels, own.labels[counts > 0])  # a classifier needs both classes
+            yield Examples(*(np.repeat(values, counts + lost) for values in own))
 
 
 @dataclass(frozen=True, eq=False)
@@ -252,17 +328,29 @@ class Trainer:
     classifier: Any
     variable: Variable
     id: str
+    unit: str  # the column of clusters, or else of ids
     reserved: dict[str, set[str]]  # the test set's ids and clusters, by column
     seed: np.random.SeedSequence
 
-    def __call__(self, repeat: int) -> Array:
-        """The predictions, by model, design and test image."""
-        state = int(stream(self.seed, repeat).integers(2**31))
-        examples = [self._examples(design, state) for design in self.draws]
-        return np.array([list(self._predict(*model, examples, state)) for model in self.models])
+    def __call__(self, repeat: int) -> tuple[list[Examples], Array]:
+        """The sets; and the predictions, by model, design and test image."""
+        sets = [self._examples(design, self._state(repeat)) for design in self.draws]
+        return sets, self._train(sets, repeat)
 
-    def _examples(self, design: str, state: int) -> tuple[pd.Series, Array]:
-        """A training set's ids and labels. It is trained on whole, so no row may be dropped."""
+    def refit(self, drawn: Sequence[list[Examples]], reuse: Reuse, number: int) -> Array:
+        """The predictions after resampling each of the draws in turn."""
+        repeat = number % len(drawn)
+        return self._train(list(reuse.resampled(drawn[repeat], number)), repeat)
+
+    def _state(self, repeat: int) -> int:
+        return int(stream(self.seed, repeat).integers(2**31))
+
+    def _train(self, sets: list[Examples], repeat: int) -> Array:
+        state = self._state(repeat)
+        return np.array([list(self._predict(*model, sets, state)) for model in self.models])
+
+    def _examples(self, design: str, state: int) -> Examples:
+        """A set is trained on whole, so no row may be dropped."""
         given, name = self.draws[design], self.variable.name
         table = as_frame(given(state) if callable(given) else given, design)
         _check_apart(table, self.reserved)
@@ -272,13 +360,17 @@ class Trainer:
                 f"The training set {design!r} needs images with and without {name}, and no "
                 "unlabelled ones."
             )
-        return column(table, self.id), labels
+        ids, units = column(table, self.id), column(table, self.unit)
+        keys = id_keys(ids)
+        order = np.argsort(keys, kind="stable")
+        units = np.where(units.isna(), keys, id_keys(units))
+        return Examples(ids.to_numpy()[order], labels[order], units[order])
 
     def _predict(
-        self, model: Embeddings, test: Array, examples: list[tuple[pd.Series, Array]], state: int
+        self, model: Embeddings, test: Array, sets: list[Examples], state: int
     ) -> Iterator[Array]:
         unseen = _finite(model.vectors[test])
-        for ids, labels in examples:
+        for ids, labels, _ in sets:
             train = model.positions(ids)
             # A path in one table and a file's name in the other can be one image.
             if len(common := np.unique(train[np.isin(train, test)])):
@@ -297,22 +389,23 @@ def _finite(vectors: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Measured:
-    """One design's classifiers on the test set. Subtracting pairs them by image and by draw."""
+class Scored:
+    """Classifiers on the test set. Subtracting pairs them by image."""
 
     counted: Array  # by rate and image, the share of the classifiers for which it counts
     components: Estimates  # their mean decomposition, with its influence values
-    by_repeat: Array  # each classifier's value of every term
-    assumption: Assumption | None
-    diagnostics: Diagnostics
 
-    def __sub__(self, other: Measured) -> Measured:
-        return replace(
-            self,
-            counted=self.counted - other.counted,
-            components=self.components - other.components,
-            by_repeat=self.by_repeat - other.by_repeat,
-        )
+    def __sub__(self, other: Scored) -> Scored:
+        return Scored(self.counted - other.counted, self.components - other.components)
+
+
+class Measured(NamedTuple):
+    """One design's classifiers. Each part can be subtracted from another design's."""
+
+    mean: Scored
+    by_repeat: Array  # each classifier's value of every term
+    moves: Array  # how far each refit moved them
+    jitter: Scored  # the first refit's move, less the second's
 
 
 @dataclass(frozen=True, eq=False)
@@ -323,41 +416,63 @@ class HeldOut:
     name: str
     seed: np.random.SeedSequence
 
-    def measure(self, predictions: Array) -> Measured:
-        """Measure each row of ``predictions``, as ``decompose`` would, and average the results."""
-        member, repeats = self.rows[self.name], len(predictions)
-        question = Question(_OUTCOME, self.name, correct_value=1)
+    def measure(self, task: tuple[Array, Array]) -> tuple[Measured, Assumption | None, Diagnostics]:
+        """Average the measures of the classifiers' predictions, and see how refits move them."""
+        predictions, refitted = task
         counted = influence = np.zeros(())
-        by_repeat = []
+        by_repeat, pair = [], []
         found: Diagnostics = ()
-        for predicted in predictions:
-            cells = confusion(member, predicted)
-            own = np.array([rate.flags(cells)[0] for rate in (ACCURACY, *compared_rates())])
-            rows = self.rows.with_values(_OUTCOME, own[0])
-            fit = fit_rows(rows, question, self.seed, constant_allowed=True)
-            terms = fit.estimates.select(fit.terms)
-            assert terms.influence is not None
-            by_repeat.append(np.concatenate([part.values for part in (*self._rates(own), terms)]))
-            counted, influence = counted + own, influence + terms.influence.values
+        for repeat, predicted in enumerate(predictions):
+            if not repeat or (predicted != predictions[repeat - 1]).any():
+                own, values, fit = self._score(predicted)
+            assert own.components.influence is not None
+            counted, influence = counted + own.counted, influence + own.components.influence.values
+            by_repeat.append(values)
+            if repeat < 2:
+                pair.append(own)
             found += fit.diagnostics
-        means = np.mean(by_repeat, axis=0)[-len(terms.names) :]
+        names, repeats = own.components.names, len(predictions)
         averaged = Influence.of(influence / repeats, fit.table.keys)
-        components = Estimates.from_influence(terms.names, means, averaged, terms.df)
-        return Measured(counted / repeats, components, np.array(by_repeat), fit.assumption, found)
+        means = np.mean(by_repeat, axis=0)[-len(names) :]
+        mean = Scored(
+            counted / repeats, Estimates.from_influence(names, means, averaged, own.components.df)
+        )
+
+        (first, one, _), (second, two, _) = map(self._score, refitted[:2])
+        after = np.array([one, two, *(self._score(others)[1] for others in refitted[2:])])
+        moves = after - np.resize(by_repeat, after.shape)
+        jitter = (first - pair[0]) - (second - pair[1])
+        return Measured(mean, np.array(by_repeat), moves, jitter), fit.assumption, distinct(found)
+
+    def _score(self, predicted: Array) -> tuple[Scored, Array, Fit]:
+        """One classifier, as ``decompose`` would measure it; and its value of every term."""
+        cells = confusion(self.rows[self.name], predicted)
+        counted = np.array([rate.flags(cells)[0] for rate in (ACCURACY, *compared_rates())])
+        rows = self.rows.with_values(_OUTCOME, counted[0])
+        question = Question(_OUTCOME, self.name, correct_value=1)
+        fit = fit_rows(rows, question, self.seed, constant_allowed=True)
+        terms = fit.estimates.select(fit.terms)
+        values = np.concatenate([part.values for part in (*self._rates(counted), terms)])
+        return Scored(counted, terms), values, fit
 
     def estimates(self, measured: Measured, *, paired: bool = False) -> Estimates:
-        """Every term, with the variance between training draws added to the test sample's."""
-        parts = [*self._rates(measured.counted, paired), measured.components]
+        """Every term, with the draws' and the refits' variance added to the test sample's."""
+        parts = [*self._rates(measured.mean.counted, paired), measured.mean.components]
+        within = np.concatenate([part.errors for part in parts]) ** 2
         repeats = len(measured.by_repeat)
         between = measured.by_repeat.var(axis=0, ddof=1) / repeats
-        within = np.concatenate([part.errors for part in parts]) ** 2
+        # Refits differ in part by the luck of the test images, which ``within`` already has.
+        luck = [*self._rates(measured.jitter.counted, True), measured.jitter.components]
+        twice = np.concatenate([part.errors for part in luck]) ** 2 / 2
+        reused = np.maximum(measured.moves.var(axis=0, ddof=1) - twice, 0)
         # Satterthwaite's degrees of freedom, inverted so that they may be infinite.
         inverse = between**2 / (repeats - 1) + within**2 / np.concatenate([p.dfs for p in parts])
-        inverse /= np.maximum((within + between) ** 2, 1e-300)
+        inverse += reused**2 / (len(measured.moves) - 1)
+        inverse /= np.maximum((within + between + reused) ** 2, 1e-300)
         return Estimates(
             tuple(name for part in parts for name in part.names),
             np.concatenate([part.values for part in parts]),
-            np.diag(within + between),
+            np.diag(within + between + reused),
             1 / np.maximum(inverse, 1e-9),
             guards={name: guard for part in parts for name, guard in part.guards.items()},
         )

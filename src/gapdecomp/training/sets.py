@@ -60,8 +60,10 @@ def training_sets(
         What the class images' features are balanced to. ``"uniform"`` makes them equally frequent;
         ``"pooled"`` only equalises the groups, which leaves a rare setting rare. Other images are
         always balanced to their pooled shares.
-    untreated, focal, reference, id, rng
+    untreated, focal, reference, id
         As in ``decompose``.
+    rng : int, Generator or None
+        It chooses the draw, which the order of the pool does not affect.
 
     Examples
     --------
@@ -99,7 +101,7 @@ def training_sets(
         _facts={
             "Gap": str(rows.contrast),
             "Pool": rows.describe(),
-            "Size": f"{size:,} images each; feature target {feature_target}",
+            "Size": f"{size:,} images each; feature target {feature_target}, by {planner.method}",
         },
         diagnosed=distinct(rows.diagnostics, coded.diagnostics, planner.diagnostics),
         source=Source(used, name, rows.contrast, tuple(names), untreated),

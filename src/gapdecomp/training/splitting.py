@@ -8,20 +8,28 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.util import hash_pandas_object
 
 from gapdecomp._typing import Array, Seed
 from gapdecomp.errors import DataError, GapDecompError
 from gapdecomp.inference.folds import deal
 from gapdecomp.inference.jobs import root_seed, stream
-from gapdecomp.inputs import arguments, ids
-from gapdecomp.inputs.coding import merged_levels
+from gapdecomp.inputs import arguments
+from gapdecomp.inputs.coding import ordered_levels
 from gapdecomp.inputs.frames import as_frame, column, is_missing, per_row
+from gapdecomp.inputs.rows import prepare
 
 _NAMES = {2: ("train", "test"), 3: ("train", "validation", "test")}
 
 
 def split(
-    data: Any, *, sizes: Any, stratify: Any = None, cluster: Any = None, rng: Seed = 0
+    data: Any,
+    *,
+    sizes: Any,
+    stratify: Any = None,
+    cluster: Any = None,
+    id: str = "id",
+    rng: Seed = 0,
 ) -> pd.Series:
     """Name each row's part, at random, keeping clusters whole. The Series has the data's index.
 
@@ -34,8 +42,10 @@ def split(
         approximate.
     stratify : column name or names, optional
         Each part gets its share of every combination. A cluster counts with its rarest one.
-    cluster, rng
+    cluster, id
         As in ``decompose``.
+    rng : int, Generator or None
+        It chooses the split, which the order of the rows does not affect.
 
     Examples
     --------
@@ -46,7 +56,7 @@ def split(
     """
     frame = as_frame(data)
     names, shares = _shares(sizes, len(frame))
-    units = np.arange(len(frame)) if cluster is None else _clusters(frame, cluster)
+    units = _units(frame, cluster, id)
     strata = np.zeros(units.max() + 1, np.intp)
     if stratify is not None:
         np.maximum.at(strata, units, _rarity(frame, arguments.names(stratify)))
@@ -88,18 +98,27 @@ def _shares(sizes: Any, rows: int) -> tuple[list[Any], Array]:
     return list(sizes), shares
 
 
-def _clusters(frame: pd.DataFrame, cluster: Any) -> Array:
-    values = per_row(frame, cluster, "cluster")
-    if absent := is_missing(values).sum():
-        raise DataError(
-            f"{values.name!r} is missing in {absent:,} rows, which could leak between parts. Fill "
-            "or drop them."
-        )
-    return ids.units(values)[0]
+def _units(frame: pd.DataFrame, cluster: Any, id: str) -> Array:
+    if cluster is not None:
+        values = per_row(frame, cluster, "cluster")
+        if absent := is_missing(values).sum():
+            raise DataError(
+                f"{values.name!r} is missing in {absent:,} rows, which could leak between parts. "
+                "Fill or drop them."
+            )
+    keys = prepare(frame, [], cluster=cluster, id=id).keys
+    if keys.clusters or (keys.column and not keys.ids.hasnans):
+        return keys.ranked_units()
+    # Cells may hold lists, which have no hash.
+    cells = (own if own.dtype.kind in "biuf" else own.map(str) for _, own in frame.items())
+    hashes = sum(
+        hash_pandas_object(own, index=False).to_numpy() * 1.0 * k for k, own in enumerate(cells, 1)
+    )
+    return keys.ranked_units(np.asarray(hashes))
 
 
 def _rarity(frame: pd.DataFrame, names: list[str]) -> Array:
     """The rank of each row's combination of these columns, from the commonest."""
-    codes = np.array([merged_levels(column(frame, name))[0] for name in names]).T
+    codes = np.array([ordered_levels(column(frame, name))[0] for name in names]).T
     _, cells, counts = np.unique(codes, axis=0, return_inverse=True, return_counts=True)
     return np.asarray(np.argsort(np.argsort(-counts, kind="stable"))[cells.ravel()])

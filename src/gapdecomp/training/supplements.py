@@ -7,18 +7,20 @@ An analysis gives ``Target``s: weak settings, each with a claim on the budget. F
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from gapdecomp._typing import Array, Seed
 from gapdecomp.decomposition.fit import Fit
 from gapdecomp.decomposition.result import Decomposition
 from gapdecomp.decomposition.score import GAP, TREATED, Key
 from gapdecomp.diagnostics import Diagnostic, Diagnostics, issue, unused_options, warning
-from gapdecomp.errors import GapDecompError, GapDecompWarning
+from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning
 from gapdecomp.explanation.discovery.findings import ALPHA, FoundSetting
 from gapdecomp.explanation.discovery.result import Discovery
 from gapdecomp.explanation.result import Explanation
@@ -30,8 +32,8 @@ from gapdecomp.inputs.rows import Group, Rows, Variable, prepare
 from gapdecomp.training.splitting import apportion
 
 _MAX_SETTINGS = 3
-_MIN_IMAGES = 5
-_WEAK_Z = 2.5
+_FALSE_SETTING = 0.01  # the chance of naming a weak setting where there is none
+_UNEVEN = 1.5  # the ratio of the groups' odds of the class, from which it is worth correcting
 
 
 def supplement(
@@ -49,12 +51,11 @@ def supplement(
 ) -> pd.DataFrame:
     """Choose up to ``budget`` rows of the pool to add to a training set, each with a ``reason``.
 
-    From a weak setting it takes class and non-class images in equal numbers (class images alone
-    overshoot, and raise false alarms). A discovery's confirmed settings share the budget by their
-    contributions, but for those that offset a clear gap. With a decomposition, two remedies share
-    it by the parts of the recall gap that they address: the covariates or settings with the
-    weakest recall; and a group's class images, if ``among_treated()``'s effect disfavours it and
-    the training set has the class less often for it.
+    If the odds of the class in ``train`` are 1.5 times as high for one group, it takes the other's
+    class images, unless that group is clearly the better served. They get at most half of the
+    budget if there are weak settings too: those that a discovery confirms, or a decomposition's
+    covariates and settings with clearly the weakest recall. From those it takes class and non-class
+    images in equal numbers (class images alone overshoot, and raise false alarms).
 
     Parameters
     ----------
@@ -62,20 +63,22 @@ def supplement(
         Of the trained classifier's errors on validation images, never on the test set. Of an
         explanation, the first search that confirmed a setting is used.
     train : table, optional
-        Its images are not chosen. Targeting by a decomposition and the strategy ``"class"`` need
-        it, to read its prevalence.
+        Its images are not chosen, and its prevalence is read. Targeting by a decomposition and the
+        strategy ``"class"`` need it.
     pool : table
     budget : int
     strategy : {"targeted", "random", "class"}
         The last two are yardsticks: as many random images, or as many that even out prevalence.
     higher_is_better : bool
-        False if the outcome counts errors. A discovery's ``correct_value=0`` says the same.
+        False if the outcome counts errors. The analysis's ``correct_value=0`` says the same.
     embeddings : Embeddings or array, optional
         The pool's vectors, for settings discovered on vectors. No model is run.
     captions : column name, optional
         The pool's captions, if they are not in the column that the discovery read.
-    id, rng
+    id
         As in ``decompose``.
+    rng : int, Generator or None
+        It chooses among the images that are equally wanted.
 
     Examples
     --------
@@ -103,21 +106,21 @@ def supplement(
     offered = prepare(as_frame(pool, "pool"), [variable], group=grouped, id=id)
     picker = Picker(offered, variable.name, trained, budget, stream(root_seed(rng)))
     found = (*_unused_sources(result, embeddings, captions), *offered.diagnostics)
-    if trained is not None and needs_prevalence:
-        rows = prepare(trained, [variable], group=group, id=id)
-        shortfall = Shortfall.of(rows, variable.name)
-        found += rows.diagnostics
+    shortfall = None
+    if trained is not None and (needs_prevalence or strategy == "targeted"):
+        # For a discovery, the tables need not have the groups.
+        with suppress(*() if needs_prevalence else (DataError,)):
+            rows = prepare(trained, [variable], group=group, id=id)
+            shortfall = Shortfall.of(rows, offered, variable.name)
+            found += rows.diagnostics
 
-    sign = 1 if higher_is_better else -1
-    if strategy != "targeted":
-        if strategy == "class":
+    if strategy == "targeted":
+        found += _targeted(picker, result, shortfall, embeddings, captions, higher_is_better)
+    else:
+        if shortfall:
             picker.even_out(shortfall, budget)
         picker.take(picker.free, picker.left, "at random")
         found += picker.underspent()
-    elif isinstance(result, Decomposition):
-        found += _by_decomposition(picker, result.fit, shortfall, sign)
-    else:
-        found += _by_discovery(picker, result, embeddings, captions, sign)
     issue(found)
     return offered.frame.iloc[picker.chosen.positions].assign(reason=list(picker.reasons.values()))
 
@@ -171,20 +174,23 @@ class Shortfall(NamedTuple):
 
     group: int
     images: int
+    odds_ratio: float
+    offered: Array  # flags that group's rows of the pool
+    rates: str
     reason: str
 
     @classmethod
-    def of(cls, train: Rows, name: str) -> Shortfall:
+    def of(cls, train: Rows, pool: Rows, name: str) -> Shortfall:
         lacking, having = (np.bincount(train.group[train[name] == d], minlength=2) for d in (0, 1))
         prevalence = having / np.maximum(having + lacking, 1)
         lower = int(prevalence.argmin())
         higher = 1 - lower
         images = int(lacking[lower] * having[higher] / max(lacking[higher], 1) - having[lower])
-        reason = (
-            f"{train.contrast.labels[lower]} has {name} less often in training "
-            f"({prevalence[lower]:.1%} against {prevalence[higher]:.1%})"
-        )
-        return cls(lower, images, reason)
+        rates = f"{prevalence[lower]:.1%} against {prevalence[higher]:.1%}"
+        reason = f"{train.contrast.labels[lower]} has {name} less often in training ({rates})"
+        grouped = pool if pool.groups else prepare(pool.frame, [], group=Group.of(train.contrast))
+        offered = np.isin(pool.positions, grouped.positions[grouped.group == lower])
+        return cls(lower, images, 1 + images / max(having[lower], 1), offered, rates, reason)
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,6 +220,7 @@ class Picker:
         self.pool = pool
         self.member = pool[name] == 1
         self.free = ~ids.duplicated()
+        self._by_id = ids.argsort()
         if train is not None:
             self.free &= ~ids.isin(id_keys(column(train, pool.id)))
         self.budget = budget
@@ -229,18 +236,15 @@ class Picker:
         return self.pool.take(np.array(list(self.reasons), int))
 
     def take(self, wanted: Array, count: int, reason: str) -> None:
-        rows = self._rng.permutation(np.flatnonzero(wanted & self.free))[:count]
+        rows = self._rng.permutation(self._by_id[(wanted & self.free)[self._by_id]])[:count]
         self.free[rows] = False
         self.reasons |= dict.fromkeys(rows.tolist(), reason)
 
-    def even_out(self, shortfall: Shortfall, most: int, also: str = "") -> None:
-        wanted = self.member & (self.pool.group == shortfall.group)
-        self.take(wanted, min(most, shortfall.images), shortfall.reason + also)
+    def even_out(self, shortfall: Shortfall, most: int) -> None:
+        self.take(self.member & shortfall.offered, min(most, shortfall.images), shortfall.reason)
 
     def take_pairs(self, targets: list[Target]) -> Diagnostics:
         """Share what is left of the budget among the targets, and say which ran short."""
-        if not targets:
-            return self.underspent()
         short = []
         shares = apportion(self.left // 2, [target.weight for target in targets])
         for target, wanted in zip(targets, shares.tolist(), strict=True):
@@ -250,13 +254,12 @@ class Picker:
             self.take(target.having, pairs, target.why_having)
             self.take(target.lacking, pairs, target.why_lacking)
             if pairs < wanted:
-                wording = (
-                    "Chose {pairs:,} of the {wanted:,} pairs of images wanted {where}: the pool "
-                    "had {having:,} left with the class and {lacking:,} without."
+                short.append(
+                    f"{pairs:,} of the {wanted:,} pairs of images wanted {target.where}: the pool "
+                    f"had {having:,} left with the class and {lacking:,} without"
                 )
-                counts = {"pairs": pairs, "wanted": wanted, "having": having, "lacking": lacking}
-                short.append(_caution("short_of_pairs", wording, where=target.where, **counts))
-        return tuple(short)
+        said = _caution("short_of_pairs", "Chose {short}.", short="; and ".join(short))
+        return (said,) if short else ()
 
     def underspent(self) -> Diagnostics:
         wording = (
@@ -271,43 +274,72 @@ def _caution(code: str, wording: str, **values: Any) -> Diagnostic:
     return warning(GapDecompWarning, code, wording, **values)
 
 
-def _by_discovery(
-    picker: Picker, discovery: Discovery, embeddings: Any, captions: Any, sign: int
+def _targeted(
+    picker: Picker,
+    result: Decomposition | Discovery,
+    shortfall: Shortfall | None,
+    embeddings: Any,
+    captions: Any,
+    higher_is_better: bool,
 ) -> Diagnostics:
-    """Take images from its confirmed settings. ``sign`` makes a higher outcome the better."""
+    """Even out the training set, and supply the weak settings."""
+    found: Diagnostics = ()
+    if isinstance(result, Decomposition):
+        sign = 1 if higher_is_better and result.fit.correct_value != 0 else -1
+        gap = result.fit.estimates.select([Key("cell_mean", GAP, TREATED)])
+        targets = list(_decomposed_targets(picker, result.fit, sign))
+        causes = ["The decomposition shows no clearly weak setting"]
+    else:
+        if picker.budget < 2:
+            raise GapDecompError("Images are chosen in pairs, so budget must be at least 2.")
+        sign = 1 if higher_is_better and not result.origin.marks_errors else -1
+        gap = result.search.gap
+        targets, found = _discovered_targets(picker, result, embeddings, captions, sign)
+        causes = ["The discovery confirms no setting" + " that adds to the gap" * len(found)]
+    if shortfall and shortfall.odds_ratio < _UNEVEN:
+        causes.append(f"the class is about equally common in training ({shortfall.rates})")
+    elif shortfall and gap.p_values[0] < ALPHA and (sign * gap.values[0] > 0) == shortfall.group:
+        causes.append(f"{shortfall.reason}, but is the better served")
+    elif shortfall:
+        picker.even_out(shortfall, picker.budget // 2 if targets else picker.budget)
+        causes.append(f"{shortfall.reason}, but the pool has no more such images")
+    if not targets and not picker.reasons:
+        return (
+            _caution("nothing_chosen", "{why}, so nothing was chosen.", why="; and ".join(causes)),
+        )
+    found += picker.take_pairs(targets) if targets else picker.underspent()
+    # Without a name, a search's ids are mere row numbers.
+    if isinstance(result, Discovery) and result.search.ids.name is not None:
+        ids = pd.Index(id_keys(picker.chosen.column(picker.pool.id)))
+        if count := int(ids.isin(id_keys(result.search.ids)).sum()):
+            wording = (
+                "{count:,} of the chosen images are among those that were searched. Do not judge "
+                "the retrained classifier on that table."
+            )
+            found += (_caution("searched_images", wording, count=count),)
+    return found
+
+
+def _discovered_targets(
+    picker: Picker, discovery: Discovery, embeddings: Any, captions: Any, sign: int
+) -> tuple[list[Target], Diagnostics]:
+    """Its confirmed settings. ``sign`` makes a higher outcome the better."""
     search = discovery.search
-    if picker.budget < 2:
-        raise GapDecompError("Images are chosen in pairs, so budget must be at least 2.")
-    if not search.confirmed:
-        wording = "The discovery confirms no setting, so nothing was chosen."
-        return (_caution("nothing_chosen", wording),)
-    sign = -1 if discovery.origin.marks_errors else sign
     clear_gap = search.gap.values[0] * (search.gap.p_values[0] < ALPHA)
     # A setting whose contribution runs against a clear gap is hiding part of that gap.
-    offsetting = [s for s in search.confirmed if s.contribution * clear_gap < 0]
+    offsetting = [s.name for s in search.confirmed if s.contribution * clear_gap < 0]
     targets = [
         _discovered_target(
             picker, discovery, s, _scores(s, picker.pool, embeddings, captions), sign
         )
         for s in search.confirmed
-        if s not in offsetting
+        if s.name not in offsetting
     ]
-    found = picker.take_pairs(targets) if targets else ()
-    if offsetting:
-        wording = (
-            "Chose no images for {settings}, which may widen the gap: that weakness falls more on "
-            "the group that is better served."
-        )
-        found += (_caution("offsetting", wording, settings=[s.name for s in offsetting]),)
-    ids = pd.Index(id_keys(picker.chosen.column(picker.pool.id)))
-    # Without a name, the search's ids are mere row numbers.
-    if search.ids.name is not None and (count := ids.isin(id_keys(search.ids)).sum()):
-        wording = (
-            "{count:,} of the chosen images are among those that were searched. Do not judge the "
-            "retrained classifier on that table."
-        )
-        found += (_caution("searched_images", wording, count=int(count)),)
-    return found
+    wording = (
+        "Chose no images for {settings}, which may widen the gap: that weakness falls more on the "
+        "group that is better served."
+    )
+    return targets, (_caution("offsetting", wording, settings=offsetting),) if offsetting else ()
 
 
 def _scores(setting: FoundSetting, pool: Rows, embeddings: Any, captions: Any) -> Array:
@@ -344,33 +376,8 @@ def _discovered_target(
     return target
 
 
-def _by_decomposition(picker: Picker, fit: Fit, shortfall: Shortfall, sign: int) -> Diagnostics:
-    """Share the budget between the two remedies. ``sign`` makes a higher outcome the better."""
-    parts = fit.estimates.select([Key("potential", GAP, TREATED), Key("treated_selection")])
-    effect, selection = parts.values
-    targets = list(_decomposed_targets(picker, fit, sign))
-    if parts.p_values[0] < ALPHA and int(sign * effect < 0) == shortfall.group:
-        share = abs(effect) / (abs(effect) + abs(selection)) if targets else 1
-        picker.even_out(shortfall, round(picker.budget * share), ", and a worse recall")
-    if targets or picker.reasons:
-        found = picker.take_pairs(targets)
-    else:
-        wording = (
-            "The decomposition points to no weak setting, and no prevalence that the pool can "
-            "correct, so nothing was chosen."
-        )
-        found = (_caution("nothing_chosen", wording),)
-    if sign > 0 and fit.correct_value == 0:
-        wording = (
-            "The decomposition reads {outcome} = 0 as a right answer, but images were chosen where "
-            "it is lowest. If it counts errors, set higher_is_better=False."
-        )
-        found += (_caution("outcome_marks_errors", wording, outcome=fit.names.outcome),)
-    return found
-
-
 def _decomposed_targets(picker: Picker, fit: Fit, sign: int) -> Iterator[Target]:
-    for setting, own, others in weakest_settings(fit.treated, sign * fit.treated_outcome):
+    for setting, own, others in weakest_settings(fit, sign):
         where = f"where {setting}"
         inside = setting.holds(picker.pool.column(setting.name))
         reason = (
@@ -414,37 +421,47 @@ class Setting(NamedTuple):
 
 def settings_of(name: str, values: pd.Series) -> list[Setting]:
     if not pd.api.types.is_numeric_dtype(values):
-        _, levels = coding.merged_levels(values)
+        _, levels = coding.ordered_levels(values)
         declared = isinstance(values.dtype, pd.CategoricalDtype)
         if declared or len(levels) <= 2 or not coding.has_numbers(values):
             return [Setting(name, "=", str(level)) for level in levels]
         values = pd.Series(coding.numbers(values))
     if values.nunique() <= 10:
-        return [Setting(name, "=", float(level)) for level in values.dropna().unique()]
+        return [Setting(name, "=", float(level)) for level in np.unique(values.dropna())]
     return [Setting(name, relation, float(values.median())) for relation in (">", "<=")]
 
 
-def weakest_settings(
-    treated: pd.DataFrame, recall: Array
-) -> Iterator[tuple[Setting, float, float]]:
+def weakest_settings(fit: Fit, sign: int) -> Iterator[tuple[Setting, float, float]]:
     """Settings with clearly weak recall, each with the recall inside it and outside.
 
-    Each is judged among the images outside the earlier ones, so a mere proxy is not chosen.
+    Each is judged within the groups, and among the images outside the earlier ones, so a mere proxy
+    is not chosen. The score test allows for clusters, and for the number of settings.
     """
-    candidates = {s: s.holds(own) for name, own in treated.items() for s in settings_of(name, own)}
-    left = np.ones(len(recall), bool)
-    for _ in range(_MAX_SETTINGS):
-        spread = recall[left].std()
-        scored = []
+    recall = sign * fit.treated_outcome
+    groups, units, weights = np.zeros(len(recall), int), np.arange(len(recall)), 1 + 0 * recall
+    if table := fit.fitted:  # release 0.1.0 kept none
+        treated = table.arm == TREATED
+        groups, units, weights = (
+            v[treated] for v in (table.rows.group, table.keys.units, table.weights)
+        )
+
+    def centred(values: Array) -> Array:
+        totals = np.maximum(np.bincount(groups, weights), 1e-300)
+        return np.asarray(values - (np.bincount(groups, weights * values) / totals)[groups])
+
+    candidates = {s: s.holds(v) for name, v in fit.treated.items() for s in settings_of(name, v)}
+    overall = np.average(recall, weights=weights)
+    for _ in range(_MAX_SETTINGS if candidates else 0):
+        residuals, z = weights * centred(recall), {}
         for setting, inside in candidates.items():
-            own, rest = recall[left & inside], recall[left & ~inside]
-            if spread > 0 and min(len(own), len(rest)) >= _MIN_IMAGES:
-                z = (own.mean() - rest.mean()) / (spread * np.sqrt(1 / len(own) + 1 / len(rest)))
-                scored.append((z, setting, own.mean(), rest.mean()))
-        if not scored:
+            scores = np.bincount(units, residuals * centred(inside))
+            z[setting] = scores.sum() / (np.linalg.norm(scores) + 1e-9 * np.abs(recall).max() or 1)
+        weakest = min(z, key=z.__getitem__)
+        if z[weakest] > ndtri(_FALSE_SETTING / len(z)):
             return
-        z, setting, own, rest = min(scored, key=lambda one: one[0])
-        if z > -_WEAK_Z or own >= recall.mean():
+        inside = candidates[weakest]
+        own, rest = (np.average(recall, weights=weights * side) for side in (inside, ~inside))
+        if own >= min(rest, overall):
             return
-        yield setting, own, rest
-        left &= ~candidates[setting]
+        yield weakest, own, rest
+        weights = weights * ~inside
