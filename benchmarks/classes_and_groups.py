@@ -1,4 +1,7 @@
-"""Many classes and many groups: python benchmarks/classes_and_groups.py coverage | speed | real"""
+"""Many classes and many groups.
+
+python benchmarks/classes_and_groups.py coverage | explain | speed | real
+"""
 
 import argparse
 import sys
@@ -60,6 +63,9 @@ DESIGNS = {
     "7 groups, 1,400 clusters": Design(World(3, 7), 7000, 1400),
     "7 groups that are alike": Design(World(3, 7, alike=True), 7000),
     "7 groups of 200, accuracy 94%": Design(accurate(World(3, 7)), 1400),
+    "20 groups of 100, accuracy 94%": Design(
+        accurate(World(2, 20, selection=0)), 2000, options={"covariates": None}
+    ),
     "20 groups of 100 that are alike, accuracy 94%": Design(
         accurate(World(2, 20, alike=True)), 2000, options={"covariates": None}
     ),
@@ -76,6 +82,34 @@ def coverage(arguments):
         print(f"| {name} | {' | '.join(f'{share:.1f}' for share in holds)} |", flush=True)
         if "alike" in name:
             print(f"| their joint tests reject | {' | '.join(f'{s:.1f}' for s in rejects)} |")
+
+
+def explained(groups, classes, size, recalls, seed):
+    """Whether all of ``explain``'s gaps in recall hold. Each cell has ``size`` images."""
+    warnings.simplefilter("ignore", gapdecomp.GapDecompWarning)
+    rng = np.random.default_rng(seed)
+    recall = rng.uniform(*recalls, (groups, classes))
+    g, k = np.indices(recall.shape).reshape(2, -1).repeat(size, axis=1)
+    guess = np.where(rng.random(len(g)) < recall[g, k], k, (k + 1) % classes)
+    df = pd.DataFrame({"g": g, "k": k + 2, "guess": guess + 2})
+    table = gapdecomp.explain(df, truth="k", prediction="guess", group="g", reference=0).gaps()
+    gaps = recall - recall[0]
+    cells = zip(table["group"], table["class"], strict=True)
+    truth = [gaps[g, k - 2] if k else gaps[g].mean() for g, k in cells]
+    return ((table["conf_low"] <= truth) & (truth <= table["conf_high"])).all()
+
+
+def explain(arguments):
+    designs = [
+        (20, 2, 50, (0.94, 0.94)),
+        (20, 2, 50, (0.85, 0.99)),
+        (5, 3, 30, (0.7, 0.7)),
+        (2, 50, 12, (0.3, 0.95)),
+    ]
+    for design in designs:
+        runs = (delayed(explained)(*design, seed) for seed in range(arguments.runs))
+        name = "{} groups, {} classes, {} images of each, recall within {}".format(*design)
+        print(row(name, f"{np.mean(Parallel(arguments.jobs)(runs)):.1%}"), flush=True)
 
 
 def speed(_):
@@ -111,7 +145,7 @@ def real(arguments):
 
 
 if __name__ == "__main__":
-    studies = {"coverage": coverage, "speed": speed, "real": real}
+    studies = {"coverage": coverage, "explain": explain, "speed": speed, "real": real}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--runs", type=int, default=1000)

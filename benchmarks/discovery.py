@@ -31,7 +31,6 @@ from gapdecomp.errors import IdentificationError
 from gapdecomp.explanation.discovery import vocabulary
 from gapdecomp.explanation.discovery.candidates import CandidatePool, Sources
 from gapdecomp.explanation.discovery.findings import find_settings
-from gapdecomp.inference.jobs import root_seed
 from gapdecomp.inputs.rows import Group, prepare
 
 ACCURACY = 0.85
@@ -95,7 +94,7 @@ class Flickr:
         rng = np.random.default_rng(key)
         correct = (rng.random(len(self.table)) < accuracy).astype(int)
         rows = self.rows.with_values("correct", correct * 1.0)
-        return correct, find_settings(rows, "correct", self.pool, root_seed(rng))
+        return correct, find_settings(rows, "correct", self.pool)
 
 
 def domino(reduced, correct, weight, rng, components=25, steps=100):
@@ -231,21 +230,29 @@ def coverage(runs):
         "no effect, common": (0.3, 0.1, 0),
         "equal shares": (0.1, 0.1, -0.3),
     }
-    for (name, (focal, reference, effect)), size in itertools.product(worlds.items(), (1, 5)):
+    # The rows, how many each person has, and the chance of an error outside the setting.
+    tables = [(3000, 1, 0.1), (3000, 5, 0.1)]
+    designs = list(itertools.product(worlds.items(), tables))
+    thin = [(150, 1, 0.1), (1200, 50, 0.1), (300, 1, 0.01)]
+    designs += itertools.product(
+        {"thin": (0.5, 0.2, -0.3), "thin, weak": (0.5, 0.2, -0.03)}.items(), thin
+    )
+    for (name, (focal, reference, effect)), (rows, size, error) in designs:
         covered = []
         confirmed = []
         for run in range(runs):
             rng = np.random.default_rng([4, size, run])
-            people = 3000 // size
+            people = rows // size
             group = rng.random(people) < 0.35
             x = rng.random(people) < np.where(group, focal, reference)
-            chance = (0.9 + effect * x) * rng.choice([0.8, 1.1], people, p=[1 / 3, 2 / 3])
+            luck = rng.choice([-2, 1], people, p=[1 / 3, 2 / 3]) * error
+            chance = (1 - error + effect * x) * (1 + luck)
             data = pd.DataFrame({"g": group, "x": x, "p": chance, "person": range(people)})
             data = data.loc[data.index.repeat(size)].reset_index(drop=True)
             data["y"] = rng.random(len(data)) < data["p"]
             cluster = "person" if size > 1 else None
             try:
-                found = gapdecomp.discover("y | g", data, candidates="x", cluster=cluster, rng=rng)
+                found = gapdecomp.discover("y | g", data, candidates="x", cluster=cluster)
             except IdentificationError:  # too few rows have the setting
                 confirmed.append(False)
                 continue
@@ -256,7 +263,7 @@ def coverage(runs):
         measured = (
             f"covers {np.mean(covered):.1%} of {len(covered)}; confirms {np.mean(confirmed):.1%}"
         )
-        print(row(f"{name}, {size} per cluster", measured))
+        print(row(f"{name}; {rows:,} rows, {size} per cluster, {error:.0%} errors", measured))
 
 
 def scale(count=200_000, width=512, words=1000):

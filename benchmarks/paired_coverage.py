@@ -17,7 +17,6 @@ from scipy import special
 
 import gapdecomp
 
-ROWS = 3000
 MODELS = {"first": 0.0, "twin": 0.0, "fixed": 1.0}
 TERMS = ["total", "baseline", "prevalence", "effect", "selection"]
 BY_GROUP = ["outcome 1", "outcome 0", "recall 1", "recall 0", "false_alarm 1", "false_alarm 0"]
@@ -28,7 +27,9 @@ class Design:
     clusters: int = 0
     kept: float = 1.0  # the chance that a model has any one row
     weighted: bool = False
-    own_folds: bool = False  # each model's fit has its own seed
+    rows: int = 3000
+    apart: float = 0.2  # the share of the noise that is a model's own
+    fix: float = 1.0
 
 
 DESIGNS = {
@@ -36,7 +37,12 @@ DESIGNS = {
     "each has 75% of the rows": Design(kept=0.75),
     "200 clusters": Design(clusters=200),
     "200 clusters, 75% of the rows": Design(clusters=200, kept=0.75),
-    "weights, own folds": Design(weighted=True, own_folds=True),
+    "weights": Design(weighted=True),
+    "400 rows, about 2 disagreements a group": Design(rows=400, apart=0.0002, fix=0.06),
+    "1,000 rows, about 10 a group": Design(rows=1000, apart=0.002, fix=0.15),
+    "1,000 rows, about 10 a group, 100 clusters": Design(
+        clusters=100, rows=1000, apart=0.002, fix=0.15
+    ),
 }
 
 
@@ -70,38 +76,38 @@ def truth(fix):
 def run(design, seed):
     """Whether each interval covers its truth, for the twin and for the fixed model."""
     rng = np.random.default_rng(seed)
-    units = design.clusters or ROWS
-    unit = rng.integers(units, size=ROWS) if design.clusters else np.arange(ROWS)
+    rows = design.rows
+    units = design.clusters or rows
+    unit = rng.integers(units, size=rows) if design.clusters else np.arange(rows)
 
     def noise():
-        return np.sqrt(0.3) * rng.normal(size=units)[unit] + np.sqrt(0.7) * rng.normal(size=ROWS)
+        return np.sqrt(0.3) * rng.normal(size=units)[unit] + np.sqrt(0.7) * rng.normal(size=rows)
 
     g = rng.integers(2, size=units)[unit]
     x = noise() + 0.4 * g
     d = rng.binomial(1, propensity(g, x))
-    images = pd.DataFrame({"id": range(ROWS), "g": g, "x": x, "d": d, "unit": unit})
-    images["w"] = rng.uniform(0.3, 3, size=ROWS)
+    images = pd.DataFrame({"id": range(rows), "g": g, "x": x, "d": d, "unit": unit})
+    images["w"] = rng.uniform(0.3, 3, size=rows)
     difficulty = noise()
     results = {}
     with warnings.catch_warnings(action="ignore", category=gapdecomp.GapDecompWarning):
-        for i, (name, fix) in enumerate(MODELS.items()):
-            error = np.sqrt(0.8) * difficulty + np.sqrt(0.2) * noise()
-            table = images.assign(y=(error < skill(fix, g, d, x)).astype(int))
+        for name, fix in MODELS.items():
+            error = np.sqrt(1 - design.apart) * difficulty + np.sqrt(design.apart) * noise()
+            table = images.assign(y=(error < skill(fix * design.fix, g, d, x)).astype(int))
             results[name] = gapdecomp.decompose(
                 "y ~ d | g",
-                table[rng.random(ROWS) < design.kept],
+                table[rng.random(rows) < design.kept],
                 covariates=["x"],
                 cluster="unit" if design.clusters else None,
                 weights="w" if design.weighted else None,
-                rng=i if design.own_folds else 0,
             )
         change = gapdecomp.compare(results)
     found = pd.concat([change.tidy(), change.by_group().query("group != 'difference'")])
     covered = []
     for name in ("twin", "fixed"):
-        rows = found[found["model"] == name]
-        target = truth(MODELS[name]) - truth(MODELS["first"])
-        covered.append((rows["conf_low"] <= target) & (target <= rows["conf_high"]))
+        own = found[found["model"] == name]
+        target = truth(MODELS[name] * design.fix) - truth(MODELS["first"])
+        covered.append((own["conf_low"] <= target) & (target <= own["conf_high"]))
     return np.array(covered)
 
 
@@ -109,11 +115,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=600)
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--only", default="", help="the designs whose names hold this text")
     given = parser.parse_args()
     print("True changes of 'fixed':", np.round(truth(1.0) - truth(0.0), 4))
     print(f"Coverage in {given.runs} runs, ±{196 * np.sqrt(0.95 * 0.05 / given.runs):.1f} points")
     print("| Design | True change | " + " | ".join([*TERMS, *BY_GROUP]) + " |")
     for i, (name, design) in enumerate(DESIGNS.items()):
+        if given.only not in name:
+            continue
         runs = Parallel(given.jobs)(delayed(run)(design, [i, seed]) for seed in range(given.runs))
         for change, shares in zip(("zero", "not zero"), 100 * np.mean(runs, axis=0), strict=True):
             cells = " | ".join(f"{share:.1f}" for share in shares)

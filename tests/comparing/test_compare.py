@@ -11,6 +11,7 @@ from helpers import assert_same, said, shared, table
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from statsmodels.stats.multitest import multipletests
+from statsmodels.stats.proportion import proportion_confint
 
 import gapdecomp
 from gapdecomp import GapDecompError, compare
@@ -30,6 +31,14 @@ def pair(second, first=None):
 
 def cautions(result):
     return " ".join(map(str, result.warnings))
+
+
+def assert_same_estimates(change, direct):
+    """Only a paired change knows the rows gained and lost, which widen its intervals."""
+    ours, theirs = change.tidy(), direct.tidy()
+    numbers = ["estimate", "std_error"]
+    np.testing.assert_allclose(ours[numbers], theirs[numbers], rtol=0, atol=1e-9)
+    assert (ours["conf_high"] - ours["estimate"] >= 1.959 * ours["std_error"]).all()
 
 
 def paired_mean(differences):
@@ -73,7 +82,7 @@ def test_two_captioners_on_coco():
     kitchen = df["list_kitchen"] == 1
     assert_matches_paired_means(result, df["change"], df["gender"], kitchen, ("woman", "man"))
     # Without covariates the components are linear in the outcome.
-    assert_same(result, gapdecomp.decompose("change ~ list_kitchen | gender", df))
+    assert_same_estimates(result, gapdecomp.decompose("change ~ list_kitchen | gender", df))
     recall = result.by_group().query("term == 'recall'")["before"]
     assert list(recall.round(3))[:2] == [0.585, 0.660]
     assert result.nobs == 10_840
@@ -113,7 +122,7 @@ def test_rows_that_one_fit_lacks_count_for_the_other_alone(stop, start, seed):
 def test_changes_add_up_and_follow_the_order_of_the_models():
     a, b, c = (fit(name, covariates="x", repeats=2) for name in ("hit", "new", "third"))
     result = compare({"a": a, "b": b, "c": c})
-    assert_same(pair(b, a), b.estimates - a.estimates)
+    assert_same_estimates(pair(b, a), b.estimates - a.estimates)
     np.testing.assert_allclose(pair(a, b).params, -pair(b, a).params)
     covariance = result.cov_params()
     both = ["b: effect", "c: effect"]
@@ -130,7 +139,7 @@ def test_changes_add_up_and_follow_the_order_of_the_models():
 def test_a_model_does_not_differ_from_itself():
     result = pair(fit(covariates="x", data=DF.copy()), fit(covariates="x"))
     assert (result.tidy()[["estimate", "std_error"]] == 0).all(axis=None)
-    assert result.tidy()["p_value"].isna().all()
+    assert not (result.tidy()["p_value"] < 0.999).any()
     assert set(result.verdicts()["verdict"]) == {"unclear"}
 
 
@@ -193,7 +202,10 @@ FLIPPED = DF.assign(d=DF["d"].where(DF.index != 7, 1 - DF["d"]))
         (lambda: fit(cluster="person"), "'a', 'b'. Only some"),
         (lambda: fit(data=DF.assign(id="x/" + DF["id"])), "share no row.*'x/"),
         (lambda: fit(data=DF.assign(id=DF["id"].to_numpy()[::-1])), "g differs between them"),
-        (lambda: fit(data=DF.assign(id=DF["person"])), "ids repeat"),
+        (
+            lambda: fit(data=DF.assign(id=DF["person"])),
+            "Only some of these estimates are clustered",
+        ),
         (lambda: fit(data=DF.drop(columns="id")), "cannot be matched"),
         (lambda: gapdecomp.audit("y | g", DF), "'b' is of type Audit"),
         (lambda: fit().tidy(), "not the result of an analysis"),
@@ -221,8 +233,6 @@ def test_other_refusals():
     [
         (lambda: fit("new", weights="w"), "different weights (none against w)"),
         (lambda: fit("new", covariates="x"), "different covariates (only one has 'x')"),
-        (lambda: fit("new", bootstrap=20), "draws of 'b' are not paired"),
-        (lambda: fit(data=DF.assign(hit=DF["hit"].where(DF.index > 5, 1))), "disagree on under"),
         (lambda: fit(data=DF.assign(id=DF["id"].where(DF.index < 99, "_" + DF["id"]))), "only 99"),
         (lambda: fit("new", DF.assign(new=DF["new"].where(DF.index > 2))), "b: Dropped 3"),
     ],
@@ -242,8 +252,38 @@ def test_an_outcome_that_seems_to_mark_errors_is_warned_of():
     assert "recode it" not in cautions(planted((0.8, 0.9), (0.6, 0.5)))
 
 
-def test_disagreements_are_counted():
-    assert "outcome of g=1 (8)" in cautions(planted((0.8, 0.9), (0.8035, 0.8)))
+def test_where_two_models_never_disagree_the_interval_is_wilsons_for_no_events():
+    table = planted((0.8, 0.9), (0.9, 0.9)).by_group().set_index(["group", "term"])
+    for term, count in {"outcome": 2000, "recall": 1000, "false_alarm": 1000}.items():
+        _, reach = proportion_confint(0, count, method="wilson")
+        found = table.loc[("g=0", term), ["conf_low", "conf_high"]].tolist()
+        assert found == pytest.approx([-reach, reach], rel=0.01)
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_changes_cover_where_two_models_seldom_disagree(copies):
+    """The second model mends about two rows in each group, all with the class."""
+    index = np.arange(400)
+    df = pd.DataFrame({"id": index, "g": index % 2, "d": index // 2 % 2})
+    gain = np.array([0.01, 0.03])
+    truth = [0.01, 0, 0, 0.01, 0, 0.015, 0.005, 0.01, 0.03, 0.01, 0.02, 0, 0, 0]
+    covered = []
+    for seed in range(30):
+        u = np.random.default_rng(seed).random(len(df))
+        data = df.assign(a=u < 0.7, b=u < 0.7 + df["d"] * gain[df["g"]]).loc[index.repeat(copies)]
+        result = pair(fit("b", data), fit("a", data))
+        table = pd.concat([result.tidy(), result.by_group()])
+        covered.append((table["conf_low"] <= truth) & (truth <= table["conf_high"]))
+    assert np.sum(covered, axis=0).min() >= 26  # Wald's would miss a recall's in 37% of runs
+
+
+def test_a_change_stays_within_what_is_possible():
+    index = np.arange(80)
+    df = pd.DataFrame({"id": index, "g": index % 2, "d": index // 2 % 2})
+    df = df.assign(a=(df["d"] == 0) | (index < 4), b=index > 3)
+    table = pair(fit("b", df), fit("a", df)).by_group().query("group != 'difference'")
+    assert table["estimate"].max() == pytest.approx(0.9)
+    assert table["conf_high"].max() == 1
 
 
 def test_a_bootstrap_changes_only_the_models_own_errors():
@@ -263,7 +303,8 @@ def test_rates_and_settings_are_there_if_the_fits_have_them():
     of_change = fit("change", DF.assign(change=DF["new"] - DF["hit"]), settings="place")
     found = pair(b, a).by_setting().drop(columns="model")
     expected = of_change.by_setting().query("group == 'difference'").drop(columns="group")
-    pd.testing.assert_frame_equal(found, expected)
+    numbers = ["term", "estimate", "std_error"]
+    pd.testing.assert_frame_equal(found[numbers], expected[numbers])
     with pytest.raises(GapDecompError, match="same settings"):
         pair(b).by_setting()
 
@@ -287,7 +328,7 @@ def test_a_class_with_many_levels():
 
     reordered = DF.assign(place=pd.Categorical(DF["place"], ["park", "farm", "home"]))
     result = pair(of("new", reordered), of("hit"))
-    assert_same(result, of("change", DF.assign(change=DF["new"] - DF["hit"])))
+    assert_same_estimates(result, of("change", DF.assign(change=DF["new"] - DF["hit"])))
     assert set(result.by_group()["term"]) == {"outcome"}
     adjusted = pair(of("new", covariates="x"), of("hit", covariates="x"))
     assert "covariates" not in cautions(adjusted) and "gapdecomp's own" in said(adjusted)
@@ -306,4 +347,4 @@ def test_several_groups_are_compared_one_at_a_time():
     group = next(iter(a))
     data = DF.assign(change=DF["new"] - DF["hit"])
     direct = gapdecomp.decompose("change ~ d | place", data, focal=group, reference=a.reference)
-    assert_same(pair(b[group], a[group]), direct)
+    assert_same_estimates(pair(b[group], a[group]), direct)

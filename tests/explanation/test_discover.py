@@ -17,8 +17,7 @@ from gapdecomp import discover
 from gapdecomp.errors import DroppedRowsWarning, GapDecompError, GapDecompWarning
 from gapdecomp.explanation.discovery.candidates import CandidatePool, Sources
 from gapdecomp.explanation.discovery.confirming import estimate_factors, product_interval
-from gapdecomp.explanation.discovery.findings import find_settings
-from gapdecomp.inference.jobs import root_seed
+from gapdecomp.explanation.discovery.findings import find_settings, hold_out
 from gapdecomp.inputs.rows import Group, prepare
 from gapdecomp.results import plots
 
@@ -136,9 +135,9 @@ def test_a_plain_group_effect_among_many_lopsided_columns_is_seldom_confirmed():
     rows = prepare(columns.assign(g=group), [], group=Group("g"), settings=columns)
     pool = CandidatePool.build(rows, Sources())
     searches = []
-    for seed in range(100):
+    for _ in range(100):
         drawn = rows.with_values("y", 1.0 * (rng.random(600) < 0.9 - 0.2 * group))
-        searches.append(find_settings(drawn, "y", pool, root_seed(seed)))
+        searches.append(find_settings(drawn, "y", pool))
     assert all(search.carried for search in searches)
     assert sum(bool(search.confirmed) for search in searches) <= 11  # 5 in 100, and 3 errors
 
@@ -286,6 +285,49 @@ def test_direction_and_units_carry_through_and_clusters_stay_whole(seed, scale, 
     assert abs(sides.first().mean() - 0.5) < 0.01
 
 
+@pytest.mark.parametrize("without", [[], ["id"]])
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"cluster": "mixed"}])
+def test_the_seed_the_order_of_the_rows_and_the_direction_change_nothing(without, options):
+    df = captioned().head(2000).drop(columns=without)
+    df = df.assign(mixed=df.index // 3, size=np.random.default_rng(1).normal(size=len(df)) > 1)
+    ask = {"candidates": ["night", "blur", "size"], "captions": "caption", **options}
+    first = discover(F, df, **ask)
+    shuffled = df.sample(frac=1, random_state=0).reset_index(drop=True)
+    again = discover(F, shuffled, rng=1, **ask)
+    pd.testing.assert_frame_equal(again.table, first.table)
+    assert again.synonyms == first.synonyms
+    turned = discover(F, shuffled, focal="female", **ask)
+    np.testing.assert_allclose(turned.params, -first.params, atol=1e-12)
+
+
+def test_without_ids_no_kind_of_row_is_always_favoured_for_one_half():
+    """One shuffle for every table would put the same excess of errors in the held-out half."""
+    rng = np.random.default_rng(0)
+    rows = prepare(pd.DataFrame({"g": np.arange(2000) % 5 == 0}), [], group=Group("g"))
+    excess = []
+    for _ in range(200):
+        y = 1.0 * (rng.random(2000) < 0.7)
+        held = hold_out(rows, y)
+        excess.append(y[held].mean() - y[~held].mean())
+    error = np.sqrt(0.21 * 4 / 2000)
+    assert abs(np.mean(excess)) < 3 * error / np.sqrt(200)
+    assert np.std(excess) == pytest.approx(error, rel=0.15)
+
+
+def test_an_id_that_repeats_stays_in_one_half():
+    thrice = discover(F, DF.loc[DF.index.repeat(3)], candidates=OWN)
+    once = discover(F, DF, candidates=OWN)
+    assert set(thrice.held_out) == set(once.held_out) and not thrice.warnings
+    np.testing.assert_allclose(thrice.tidy()["std_error"], once.tidy()["std_error"], rtol=0.01)
+
+
+def test_a_setting_in_too_few_clusters_is_said_to_be_untested():
+    df = DF.assign(grill=DF.index < 800, c=DF.index // 200)
+    assert "Could not test" in said(
+        discover("correct | gender", df, candidates="grill", cluster="c")
+    )
+
+
 def test_a_candidate_column_is_read_with_its_notes():
     place = np.where(DF["grill"], np.where(DF.index % 9, "yard", "Yard "), "flat")
     assert "spells a level in several ways" in said(discover(F, DF.assign(p=place), candidates="p"))
@@ -323,9 +365,6 @@ def test_bad_input_names_its_cause(formula, data, options, message):
         (DF, {"exclude": "a"}, "Ignored exclude"),
         (DF, {"encoder": "a"}, "Ignored encoder"),
         (DF.assign(correct=DF["w"]), {"correct_value": 1}, "Ignored correct_value"),
-        (DF.assign(id=DF["person"]), {}, "Values of id repeat"),
-        (DF.head(150), {}, "Thin cells"),
-        (DF.assign(grill=DF.index < 800, c=DF.index // 200), {"cluster": "c"}, "Could not test"),
     ],
 )
 def test_warnings(data, options, message):

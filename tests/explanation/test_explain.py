@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -84,7 +85,8 @@ def test_gaps_have_newcombes_intervals_at_bonferronis_level():
     counts = result.rates().set_index(["group", "class", "rate"])
     table = result.gaps()
     assert (len(table), set(table["versus"])) == (8, {"a"})
-    np.testing.assert_allclose(table["p_adjusted"], np.minimum(8 * table["p_value"], 1))
+    # With 30 errors in a cell, the calibration has little to correct.
+    np.testing.assert_allclose(table["p_adjusted"], np.minimum(8 * table["p_value"], 1), rtol=0.2)
     for _, gap in table.query("rate == 'recall'").iterrows():
         sides = [counts.loc[gap[side], gap["class"], "recall"] for side in ("group", "versus")]
         cells = [count for side in sides for count in (side["estimate"] * side["n"], side["n"])]
@@ -181,6 +183,18 @@ def test_a_confirmed_setting_says_which_images_to_add(names):
     assert extra.loc[extra["cooking"] == names[1], "caption"].str.contains("grill").all()
 
 
+@pytest.mark.parametrize("without", [[], ["id"]])
+def test_the_seed_the_order_of_the_rows_and_the_workers_change_nothing(without):
+    df, ask = DF.drop(columns=without), {"score": "score", "captions": "caption", **ASK}
+    first = explain(df, **ask)
+    shuffled = df.sample(frac=1, random_state=0).reset_index(drop=True)
+    with joblib.parallel_config("threading"):
+        again = explain(shuffled, rng=1, n_jobs=2, **ask)
+    pd.testing.assert_frame_equal(again.settings(), first.settings())
+    assert (again.findings, again.advice) == (first.findings, first.advice)
+    assert "Thresholds of" in said(first)
+
+
 def test_given_settings_split_the_recall_gap():
     df = DF.assign(grill=DF["caption"].str.contains("grill"))
     result = explain(df, prediction="prediction", settings="grill", **ASK)
@@ -196,7 +210,7 @@ def test_with_no_gap_no_more_than_the_nominal_share_of_runs_finds_one(accuracy):
         rows = prepare(df, [], group=Group("g", every=True))
         task = labels.Evaluation(rows, *labels.read_labels(df, "true", "guess", None, 0.5, None))
         family = list(gaps.rate_gaps(gaps.measure_rates(task), [1, 2, 3, 4], 0))
-        ends = gaps.intervals(family, gaps.bonferroni_level(family, 0.95)).values()
+        ends = gaps.intervals(family, gaps.Bonferroni(family).each(0.95)).values()
         found.append(any(low * high > 0 for low, high in ends))
     assert sum(found) <= 10  # 5 are due, with a standard deviation of 2.2
 
@@ -374,7 +388,6 @@ def test_mistakes_are_refused_by_name(changed, options, message):
     [
         ({"score": 1 - DF["score"]}, "less than chance"),
         ({"score": special.logit(DF["score"])}, "not a probability"),
-        ({"id": DF["person"]}, "Values of id repeat"),
     ],
 )
 def test_likely_mistakes_are_warned_of(changed, message):

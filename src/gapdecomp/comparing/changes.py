@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import cycle, product
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.fit import Fit
-from gapdecomp.decomposition.score import ARMS, FOCAL, GAP, GROUPS, REFERENCE, Key
-from gapdecomp.diagnostics import FEW_ERRORS, Diagnostic, effective_count, warning
-from gapdecomp.errors import SmallSampleWarning
+from gapdecomp.decomposition.score import FOCAL, GAP, GROUPS, REFERENCE, Key
 from gapdecomp.inference.estimates import CANCELLED, Estimates
-from gapdecomp.inference.rare_events import Guard
+from gapdecomp.inference.rare_events import Guard, Proportion
 from gapdecomp.inference.rates import RATES, levels_down
 from gapdecomp.results.groups import Parts, with_adjusted
 
@@ -51,7 +48,10 @@ class Changes:
     sums: Estimates  # the same for each model plus the first
 
     @classmethod
-    def between(cls, own: Parts[Estimates]) -> Changes:
+    def between(
+        cls, own: Parts[Estimates], rates: Sequence[Mapping[str, tuple[Proportion, ...]]]
+    ) -> Changes:
+        """``rates`` has, for each later model, those that its changes rest on."""
         names = own.first.names
         stacked = Estimates.stack(
             {str(at): part.select(names) for at, part in enumerate(own.fitted.values())}
@@ -68,10 +68,13 @@ class Changes:
 
             return stacked.derive(define).settled(noise, noise)
 
-        # What lies within a range cannot change by more than its width.
-        guards = {name: stacked.guards[name] for name in earlier if name in stacked.guards}
-        ranges = {name: Guard((), g.low - g.high, g.high - g.low) for name, g in guards.items()}
-        return cls(own.map(Estimates.without_rows), with_first(-1).guarded(ranges), with_first(1))
+        guards = {}
+        for at, within in enumerate(rates, start=1):
+            for name in names:
+                possible = own.first.guards.get(name, Guard())
+                width = possible.high - possible.low  # nothing can change by more
+                guards[f"{at}: {name}"] = Guard(within.get(name, ()), -width, width)
+        return cls(own.map(Estimates.without_rows), with_first(-1).guarded(guards), with_first(1))
 
     @property
     def later(self) -> Parts[ModelChange]:
@@ -181,33 +184,3 @@ def judge(changes: Changes, measure: GroupMeasure, alpha: float) -> Iterator[Ver
         gains = [measure.better * np.sign(value[group]) * shown[group] for group in GROUPS]
         p_adjusted = own["p_adjusted"]["difference"]
         yield Verdict(str(model), measure, before, after, p_adjusted, verdict, moves, gains)
-
-
-def few_disagreements(
-    pair: str, first: Fit, change: ModelChange, measures: Sequence[GroupMeasure]
-) -> Iterator[Diagnostic]:
-    """A paired change rests on the rows where two models disagree, as McNemar's test does.
-
-    Each such row adds 1 to the sum of squared differences, so the change's error counts them.
-    """
-    cells, weights = first.table.cells, first.table.weights
-    arms = {rate.name: [arm] for arm in ARMS for rate, _, _ in first.rates_in(arm)}
-    thin = []
-    for measure, group in product(measures if first.binary else (), GROUPS):
-        size = sum(
-            effective_count(weights[cells[group, k]]) for k in arms.get(measure.name, cells.arms)
-        )
-        before, after, difference, _ = (own.select([measure.key(group)]) for own in change)
-        count = round(size**2 * difference.errors[0] ** 2 + size * difference.values[0] ** 2)
-        if count < FEW_ERRORS and (before.errors.any() or after.errors.any()):
-            thin.append(f"{measure.name} of {first.names.contrast.labels[group]} ({count})")
-    if thin:
-        yield warning(
-            SmallSampleWarning,
-            "few_disagreements",
-            "{pair} disagree on under {needed} rows for {thin}. Intervals for those changes may be "
-            "too narrow.",
-            pair=pair,
-            needed=FEW_ERRORS,
-            thin=", ".join(thin),
-        )

@@ -14,20 +14,21 @@ from gapdecomp.comparing.changes import (
     GroupMeasure,
     ModelChange,
     Verdict,
-    few_disagreements,
     judge,
     measures_in,
 )
+from gapdecomp.comparing.disagreements import rates_within
 from gapdecomp.comparing.matching import Sharing, differences, match
 from gapdecomp.decomposition.fit import Fit
 from gapdecomp.decomposition.result import Decomposition
-from gapdecomp.decomposition.score import FOCAL, GAP, REFERENCE
+from gapdecomp.decomposition.score import FOCAL, GAP, REFERENCE, Key
 from gapdecomp.decomposition.wording import OUR_EXTENSION, assumed
-from gapdecomp.diagnostics import Diagnostic, distinct, note, warning
-from gapdecomp.errors import GapDecompError, UnusedOptionWarning, quoted
+from gapdecomp.diagnostics import Diagnostic, distinct, note
+from gapdecomp.errors import GapDecompError, quoted
 from gapdecomp.inference.bootstrap import inference_fact
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.rare_events import Guard
+from gapdecomp.inference.rates import RECALL
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
@@ -67,17 +68,16 @@ class FitComparison(Inferred, Contrasted):
         keys = {measure.key(side): side for measure in measures for side in _SIDES}
         ranges = {k: Guard((), -(side == GAP), 1) for k, side in keys.items() if first.binary}
         wanted = list(dict.fromkeys([*first.terms, *keys]))
-        changes = Changes.between(own.map(lambda part: part.select(wanted).guarded(ranges)))
+        rates = [rates_within(first, fit) for fit in list(fits.fitted.values())[1:]]
+        changes = Changes.between(own.map(lambda part: part.select(wanted).guarded(ranges)), rates)
 
         splits = {k: s.terms for k, fit in fits.fitted.items() if (s := fit.by_setting.value)}
         alike = len({frozenset(terms.names) for terms in splits.values()}) == 1
         settings = None
-        found = [*_checks(fits.fitted, sharing, changes, measures)]
         if alike and len(splits) == len(fits.fitted):
-            settings = Changes.between(Parts(fits.columns, splits))
-        elif splits:
-            wording = "The fits do not have the same settings, so those are not compared."
-            found.append(note("different_settings", wording))
+            recalls = (within.get(Key(RECALL.name, GAP), ()) for within in rates)
+            of_split = [dict.fromkeys(("total", "within"), within) for within in recalls]
+            settings = Changes.between(Parts(fits.columns, splits), of_split)
         outcomes = ", ".join(dict.fromkeys(fit.names.outcome for fit in fits.fitted.values()))
         assumptions = [*map(assumed, fits.fitted.values())]
         assumptions += [OUR_EXTENSION] * (len(names.classes) > 2)
@@ -85,7 +85,9 @@ class FitComparison(Inferred, Contrasted):
             nobs=nobs,
             _title=f"Comparison of {outcomes} ~ {names.treatment} | {names.contrast.column}",
             _facts=_facts(fits.fitted, nobs, sharing, changes),
-            diagnosed=distinct(found, results.warnings("their own warnings")),
+            diagnosed=distinct(
+                _checks(fits.fitted, sharing), results.warnings("their own warnings")
+            ),
             _contrast=names.contrast,
             _components=first.terms,
             _measures=measures,
@@ -121,10 +123,10 @@ class FitComparison(Inferred, Contrasted):
         keys = {measure.key(side): measure.name for measure in self._measures for side in _SIDES}
 
         def view(change: ModelChange) -> pd.DataFrame:
-            before, after, difference, _ = (own.select(keys) for own in change)
+            before, after, difference, _ = (own.select(list(keys)) for own in change)
             table = difference.tidy(level=level).assign(before=before.values, after=after.values)
             table.insert(0, "group", [labels[side] for side in _SIDES] * len(self._measures))
-            return table
+            return table.assign(term=list(keys.values()))
 
         return self._changes.later.stack(view)
 
@@ -203,33 +205,14 @@ def change_of(models: list[str]) -> str:
     return f"{models[1] if len(models) == 2 else 'each model'} - {models[0]}"
 
 
-def _checks(
-    fits: Mapping[str, Fit],
-    sharing: Mapping[str, Sharing],
-    changes: Changes,
-    measures: list[GroupMeasure],
-) -> Iterator[Diagnostic]:
+def _checks(fits: Mapping[str, Fit], sharing: Mapping[str, Sharing]) -> Iterator[Diagnostic]:
     label, first = next(iter(fits.items()))
-    for model, change in changes.later.fitted.items():
-        pair = f"{quoted(label)} and {quoted(model)}"
-        yield from differences(pair, first, fits[model], sharing[model])
-        yield from few_disagreements(pair, first, change, measures)
-    if drawn := [model for model, fit in fits.items() if fit.estimates.draws is not None]:
-        wording = (
-            "The bootstrap draws of {models} are not paired, so they serve only each model's own "
-            "estimates. The changes have analytic errors."
-        )
-        yield warning(UnusedOptionWarning, "unpaired_draws", wording, models=drawn)
+    for model, shared in sharing.items():
+        yield from differences(f"{quoted(label)} and {quoted(model)}", first, fits[model], shared)
     wording = "Better and worse assume that a higher outcome is better."
     if first.binary:
         wording = "An outcome of {right} is read as a right answer."
     yield note("outcome_read", wording, right=first.correct_value)
-    if len(sharing) > 1:
-        wording = (
-            "These sentences allow for making {count} comparisons (Holm's method). The tables' "
-            "intervals and p-values are for one comparison at a time."
-        )
-        yield note("several_comparisons", wording, count=len(sharing))
 
 
 def _facts(
@@ -245,11 +228,19 @@ def _facts(
         shares = [f"{nobs:,}, all shared"]
     matched = f"matched by {first.table.keys.column or 'the order or index of the rows'}"
     clustered = first.names.cluster and f"clustered by {first.names.cluster}"
+    inference = [
+        inference_fact(changes.joint, "paired influence functions", "", clustered),
+        "the classifiers are held fixed",
+        "the fits' bootstrap draws are not used"
+        * any(fit.estimates.draws is not None for fit in fits.values()),
+        f"the verdicts allow for making {len(sharing)} comparisons (Holm), and the tables do not"
+        * (len(sharing) > 1),
+    ]
     facts = {
         "Gap": str(first.names.contrast),
         "Change": change_of(list(fits)),
         "Rows": "; ".join([*shares, matched]),
         "Weights": ", ".join(filter(None, dict.fromkeys(f.names.weights for f in fits.values()))),
-        "Inference": inference_fact(changes.joint, "paired influence functions", "", clustered),
+        "Inference": "; ".join(filter(None, inference)),
     }
     return {name: text for name, text in facts.items() if text}

@@ -11,7 +11,7 @@ from gapdecomp.diagnostics import Diagnostic, Diagnostics, distinct, issue, note
 from gapdecomp.explanation.discovery.candidates import Sources
 from gapdecomp.explanation.evidence import Evidence, Reading, weigh
 from gapdecomp.explanation.galleries import Photos, blank_tiles
-from gapdecomp.explanation.gaps import Gap, count_tests
+from gapdecomp.explanation.gaps import Gap
 from gapdecomp.explanation.labels import THRESHOLD, Evaluation, check, read_labels
 from gapdecomp.explanation.result import Explanation
 from gapdecomp.explanation.searching import search_gaps
@@ -83,6 +83,7 @@ def explain(
     encoder : Encoder or model name, optional
         Embeds the images and the vocabulary.
     rng : int, Generator or None
+        Draws the thumbnails. The settings and the thresholds do not depend on it.
     n_jobs : int, optional
         Workers for the decompositions, the searches and the repairs' folds.
     progress : bool
@@ -134,7 +135,7 @@ def explain(
     for gap in say.leading if scored and say.stories else ():
         if not gap.measure.overall:
             largest.setdefault(gap.model, gap)
-    trials = (try_thresholds(task, gap, child(seed, 2)) for gap in largest.values())
+    trials = (try_thresholds(task, gap) for gap in largest.values())
     evidence = replace(evidence, trials=list(filter(None, trials)))
 
     notes: Diagnostics = ()
@@ -148,7 +149,7 @@ def explain(
         tried, notes = repairs_for(task, say.leading[0], sources.embeddings, child(seed, 4), n_jobs)
         evidence, found = replace(evidence, repairs=tried), found + notes
     if sources:
-        discoveries, notes = search_gaps(task, say, sources, seed, n_jobs)
+        discoveries, notes = search_gaps(task, say, sources, n_jobs)
         evidence, found = replace(evidence, searched=True, discoveries=discoveries), found + notes
     if photos is not None:
         galleries = photos.galleries(evidence.discoveries, say.leading[0], stream(seed, 3))
@@ -182,9 +183,11 @@ def _facts(rows: Rows, evidence: Evidence, named_reference: bool) -> dict[str, s
     truth = evidence.truth
     rule = "the first of the two" if len(evidence.groups) == 2 else "the largest group"
     how = "" if named_reference else f" ({rule}; set reference to choose)"
+    how += "; the mix of classes is valued at its recall" * bool(evidence.causes)
     inference = [
         "each rate has its own interval; gaps have simultaneous intervals (Bonferroni, "
-        f"{count_tests(evidence.gaps):,} tests), as do their parts",
+        f"{evidence.of_gaps.count:,} tests), as do their parts",
+        "the predictions are held fixed",
         rows.clustered_by,
         "settings are found on half of the rows and tested on the other half"
         * bool(evidence.discoveries),

@@ -18,7 +18,7 @@ from gapdecomp.decomposition.sample import Question
 from gapdecomp.errors import IdentificationError
 from gapdecomp.explanation import gaps as testing
 from gapdecomp.explanation.discovery.result import Discovery
-from gapdecomp.explanation.gaps import Cause, ClassRate, Gap, GapChange, Interval, Rates
+from gapdecomp.explanation.gaps import Bonferroni, Cause, ClassRate, Gap, GapChange, Interval, Rates
 from gapdecomp.explanation.labels import Evaluation, Truth
 from gapdecomp.explanation.trials import ThresholdTrial, TriedRepairs
 from gapdecomp.inference.bootstrap import Bootstrap
@@ -55,6 +55,18 @@ class Evidence:
     @property
     def tiles(self) -> list[Tile]:
         return [tile for own in self.galleries.values() for shelf in own for tile in shelf.tiles]
+
+    @cached_property
+    def of_gaps(self) -> Bonferroni:
+        return Bonferroni(self.gaps)
+
+    @cached_property
+    def of_causes(self) -> Bonferroni:
+        return Bonferroni(self.causes)
+
+    @cached_property
+    def of_changes(self) -> Bonferroni:
+        return Bonferroni(self.changes)
 
     def causes_of(self, gap: Gap) -> dict[str, Cause]:
         return {cause.term: cause for cause in self.causes if cause.pair == gap.pair}
@@ -133,9 +145,9 @@ class Reading:
     def intervals(self) -> dict[Gap, Interval]:
         """Simultaneous within each family."""
         evidence = self.evidence
-        found: dict[Gap, Interval] = {}
-        for family in (evidence.gaps, evidence.causes, evidence.changes):
-            found |= testing.intervals(family, testing.bonferroni_level(family, self.level))
+        found = testing.intervals(evidence.gaps, evidence.of_gaps.each(self.level))
+        found |= testing.intervals(evidence.causes, evidence.of_causes.each(self.level))
+        found |= testing.intervals(evidence.changes, evidence.of_changes.each(self.level))
         return found | {c: (found[c][0] - c.slack, found[c][1] + c.slack) for c in evidence.causes}
 
     def shown(self, gap: Gap) -> bool:

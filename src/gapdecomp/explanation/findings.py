@@ -9,14 +9,7 @@ from gapdecomp.errors import listing, quoted
 from gapdecomp.explanation.discovery import wording
 from gapdecomp.explanation.discovery.findings import FoundSetting, SettingSearch
 from gapdecomp.explanation.evidence import MINOR, Evidence, Reading, noun, points, size
-from gapdecomp.explanation.gaps import (
-    COMPOSITION,
-    PREVALENCE,
-    SELECTION,
-    WITHIN,
-    Gap,
-    bonferroni_level,
-)
+from gapdecomp.explanation.gaps import COMPOSITION, PREVALENCE, SELECTION, WITHIN, Gap
 from gapdecomp.inference.rates import RECALL, WITH_CLASS, Rate
 
 STORIES = 3  # of a model and a pair of groups, told in full
@@ -210,7 +203,7 @@ def _between_models(say: Reading) -> Iterator[str]:
     for change in shown[:_CHANGES]:
         group, versus = say.groups(change)
         own, other = map(points, change.moves.values)
-        down = change.levels_down(bonferroni_level(changes, say.level))
+        down = change.levels_down(say.evidence.of_changes.each(say.level))
         yield (
             f"The gap in {say.rate(change.measure)} ({group} \N{MINUS SIGN} {versus}) is "
             f"{points(change.before)} points in {change.first} and "
@@ -224,10 +217,4 @@ def _between_models(say: Reading) -> Iterator[str]:
 
 def assumptions(evidence: Evidence) -> list[str]:
     """What the parts of accuracy rest on."""
-    if not evidence.causes:
-        return []
-    valued = (
-        f"The mix of classes is valued at the recall of {evidence.labels[evidence.reference]}, the "
-        "reference. Another reference gives the same gaps, but splits accuracy differently."
-    )
-    return list(filter(None, [assumed(evidence.fit_of(evidence.causes[0])), valued]))
+    return list(filter(None, (assumed(evidence.fit_of(cause)) for cause in evidence.causes[:1])))

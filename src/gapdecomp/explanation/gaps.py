@@ -20,7 +20,7 @@ from gapdecomp.inference import rates
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.rare_events import Guard, Proportion
 from gapdecomp.inference.rates import GroupMeans, Rate
-from gapdecomp.inference.simultaneous import collect
+from gapdecomp.inference.simultaneous import Calibration, collect
 
 PREVALENCE, WITHIN, SELECTION, COMPOSITION = "prevalence", "within", "selection", "composition"
 _BATCH = 256  # estimates whose intervals are computed at once
@@ -113,13 +113,21 @@ class GapChange(Gap):
 AnyGap = TypeVar("AnyGap", bound=Gap)
 
 
-def count_tests(family: Sequence[Gap]) -> int:
-    return sum(not gap.measure.repeats for gap in family)
+class Bonferroni:
+    """A family of tests, which share out the misses that their intervals really make."""
 
+    def __init__(self, family: Sequence[Gap]) -> None:
+        tests = [gap.estimate for gap in family if not gap.measure.repeats]
+        guards = [own.guards.get(own.names[0], Guard()) for own in tests]
+        self.count = len(tests)
+        self._calibration = Calibration(np.array([own.errors[0] for own in tests]), guards)
 
-def bonferroni_level(family: Sequence[Gap], level: float) -> float:
-    """The confidence that each interval needs for all to hold together at ``level``."""
-    return 1 - (1 - level) / max(1, count_tests(family))
+    def each(self, level: float) -> float:
+        """The confidence that each interval needs for all to hold together at ``level``."""
+        return max(1 - self._calibration.stated((1 - level) / max(1, self.count)), level)
+
+    def adjusted(self, p_values: Array) -> Array:
+        return np.asarray(np.clip(self.count * self._calibration.real(p_values), p_values, 1))
 
 
 def intervals(gaps: Sequence[Gap], level: float) -> dict[Gap, Interval]:
@@ -205,13 +213,13 @@ def _changes(
     for gap, name in zip(before, found.names, strict=True):
         at = [gap.group, versus]
         estimate = found.select([name]).guarded(
-            {name: Guard(within(gap.group) + within(versus, -1))}
+            {name: Guard(within(gap.group) + within(versus, -1), -2, 2)}
         )
         moves = Estimates(
             (name, str(versus)),
             means.values[at],
             np.diag(means.variances[at]),
             means.dfs[at],
-            guards={str(group): Guard(within(group)) for group in at},
+            guards={str(group): Guard(within(group), -1, 1) for group in at},
         )
         yield GapChange(model, gap.group, versus, measure, estimate, gap.model, gap.value, moves)

@@ -287,7 +287,7 @@ class Evaluation:
 
 
 def check(task: Evaluation) -> Iterator[Diagnostic]:
-    """What reading the labels found; a model that is worse than chance; images listed twice."""
+    """What reading the labels found, and any model that is worse than chance."""
     for own in (task.labels, *task.models.values()):
         if (own.codes[task.rows.positions] == MISSING).any():
             raise DataError("Some labels or scores are the word nan. Leave those cells empty.")
@@ -309,9 +309,3 @@ def check(task: Evaluation) -> Iterator[Diagnostic]:
                 else "codes the classes in another way."
             )
             yield _warning("below_chance", wording, model=model, accuracy=accuracy)
-    if task.rows.keys.ids_repeat_unclustered:
-        wording = (
-            "Values of {id} repeat. If those rows are the same image or person, intervals are too "
-            "narrow: give cluster={id!r}."
-        )
-        yield _warning("repeated_ids", wording, id=task.rows.keys.column)

@@ -18,7 +18,7 @@ from gapdecomp.explanation.advice import advice
 from gapdecomp.explanation.discovery.result import Discovery, settings_table
 from gapdecomp.explanation.evidence import Evidence, Reading
 from gapdecomp.explanation.findings import assumptions, findings
-from gapdecomp.explanation.gaps import Gap
+from gapdecomp.explanation.gaps import Bonferroni, Gap
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import resolve
 from gapdecomp.repairs.result import RepairComparison
@@ -87,7 +87,7 @@ class Explanation(Result):
         ``p_value`` is for one gap alone, as in ``decompose``, ``audit`` and ``screen``.
         ``p_adjusted`` is Bonferroni's over the table, as are the intervals if ``simultaneous``.
         """
-        return self._tested(self._evidence.gaps, level, simultaneous)
+        return self._tested(self._evidence.gaps, self._evidence.of_gaps, level, simultaneous)
 
     def changes(self, *, level: float = 0.95) -> pd.DataFrame:
         """For every pair of models, each gap in ``model`` minus that in ``first``, paired by image.
@@ -95,13 +95,13 @@ class Explanation(Result):
         It has the columns of ``gaps()``, the changes in the two rates themselves (``change_group``
         and ``change_reference``), and ``levelling_down``.
         """
-        changes = self._evidence.changes
-        table = self._tested(changes, level, True)
+        changes, family = self._evidence.changes, self._evidence.of_changes
+        table = self._tested(changes, family, level, True)
         table.insert(0, "first", [change.first for change in changes])
         table[["change_group", "change_reference"]] = np.reshape(
             [c.moves.values for c in changes], (-1, 2)
         )
-        each = testing.bonferroni_level(changes, level)
+        each = family.each(level)
         shown = zip(changes, table["conf_low"] * table["conf_high"] > 0, strict=True)
         return table.assign(
             levelling_down=[is_shown and c.levels_down(each) for c, is_shown in shown]
@@ -139,7 +139,6 @@ class Explanation(Result):
     def summary(self, *, level: float = 0.95) -> Summary:
         """The findings, the rates, what to try, and any warnings."""
         say = Reading(self._evidence, level)
-        more = ["tidy() splits the gap in accuracy into components, such as selection."]
         blocks: list[Block] = [
             Heading(self._title, 2),
             Findings(list(findings(say))),
@@ -147,7 +146,7 @@ class Explanation(Result):
             Heading("What to try", 3),
             Findings(list(map(str, advice(say)))),
             Facts("", self._facts),
-            Findings(more + self._notes if self._evidence.causes else self._notes),
+            Findings(self._notes),
             self._cautions,
         ]
         return Summary.in_order(self._title, self._facts, blocks)
@@ -178,9 +177,11 @@ class Explanation(Result):
         ]
         return pd.DataFrame(records, columns=["model", "group", "versus", "class", "rate"])
 
-    def _tested(self, gaps: Sequence[Gap], level: float, simultaneous: bool) -> pd.DataFrame:
+    def _tested(
+        self, gaps: Sequence[Gap], family: Bonferroni, level: float, simultaneous: bool
+    ) -> pd.DataFrame:
         arguments.number(level, "level", 0, 1)
-        each = testing.bonferroni_level(gaps, level) if simultaneous else level
+        each = family.each(level) if simultaneous else level
         low, high = np.reshape(list(testing.intervals(gaps, each).values()), (-1, 2)).T
         p_values = testing.p_values(gaps)
         return self._about(gaps).assign(
@@ -189,7 +190,7 @@ class Explanation(Result):
             conf_low=low,
             conf_high=high,
             p_value=p_values,
-            p_adjusted=np.minimum(p_values * testing.count_tests(gaps), 1),
+            p_adjusted=family.adjusted(p_values),
         )
 
     def _brief_rates(self, say: Reading) -> Table:

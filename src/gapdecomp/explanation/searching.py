@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from gapdecomp.diagnostics import Diagnostic, Diagnostics, note, warning, warnings_in
 from gapdecomp.errors import GapDecompWarning, IdentificationError, MissingExtraError
 from gapdecomp.explanation.discovery.candidates import CandidatePool, Sources
@@ -23,7 +21,6 @@ def search_gaps(
     task: Evaluation,
     say: Reading,
     sources: Sources,
-    seed: np.random.SeedSequence,
     n_jobs: int | None,
 ) -> tuple[dict[Gap, Discovery], Diagnostics]:
     """Each search's outcome is its gap's own rate. Its p-values allow for the other searches."""
@@ -36,13 +33,11 @@ def search_gaps(
         wording = "The vectors were not searched for settings. {why}"
         lacking = warning(GapDecompWarning, "vectors_not_searched", wording, why=str(error))
         rest = Sources(captions=sources.captions)
-        discoveries, notes = search_gaps(task, say, rest, seed, n_jobs) if rest else ({}, ())
+        discoveries, notes = search_gaps(task, say, rest, n_jobs) if rest else ({}, ())
         return discoveries, (lacking, *notes)
     gaps = say.leading
     workers = n_jobs if len(gaps) > 1 else 1  # the candidates' scores would travel for nothing
-    done = gather(
-        partial(_search, task, pool, seed), gaps, workers, label="searches", progress=False
-    )
+    done = gather(partial(_search, task, pool), gaps, workers, label="searches", progress=False)
     count = sum(isinstance(search, SettingSearch) for search in done)
     discoveries = {}
     found = list(pool.diagnostics)
@@ -52,7 +47,7 @@ def search_gaps(
             values = {"model": say.model(gap.model), "gap": say.which(gap), "why": search}
             found.append(note("not_searched", wording, **values))
             continue
-        discoveries[gap] = _discovery(say, gap, search, count, sources)
+        discoveries[gap] = _discovery(say, gap, search, count, sources, task.rows.clustered_by)
         wording = "In the search for settings: {found}"
         known = set(map(str, task.rows.diagnostics))
         new = (one for one in warnings_in(search.diagnostics) if str(one) not in known)
@@ -60,22 +55,25 @@ def search_gaps(
     return discoveries, tuple(found)
 
 
-def _search(
-    task: Evaluation, pool: CandidatePool, seed: np.random.SeedSequence, gap: Gap
-) -> SettingSearch | str:
+def _search(task: Evaluation, pool: CandidatePool, gap: Gap) -> SettingSearch | str:
     """One gap's search, or why there is none."""
     task = task.on(task.rows.pair(gap.group, gap.versus))
     rate = gap.measure.rate
     counted, among = gap.measure.flags(task.true, task.predicted(gap.model))
     rows = task.rows.with_values(noun(rate), counted).take(among)
     try:
-        return find_settings(rows, noun(rate), pool, seed, marks_errors=rate.better < 0)
+        return find_settings(rows, noun(rate), pool, marks_errors=rate.better < 0)
     except IdentificationError as error:
         return str(error)
 
 
 def _discovery(
-    say: Reading, gap: Gap, search: SettingSearch, searches: int, sources: Sources
+    say: Reading,
+    gap: Gap,
+    search: SettingSearch,
+    searches: int,
+    sources: Sources,
+    clustered: str | None,
 ) -> Discovery:
     truth, measure = say.evidence.truth, gap.measure
     level, among = truth.positive, "all rows"
@@ -85,13 +83,14 @@ def _discovery(
             f"rows {'with' if measure.rate.among == WITH_CLASS else 'without'} {truth.label(level)}"
         )
     settings = (replace(s, p_value=min(s.p_value * searches, 1.0)) for s in search.settings)
+    tests = f"on the held-out half; Holm's p-values times {searches} search(es)"
     return Discovery(
         nobs=len(search.ids),
         _title=f"{say.model(gap.model)}Settings behind {say.which(gap)}",
         _facts={
             "Gap": str(search.contrast),
             "Candidates": search.searched,
-            "Inference": f"on the held-out half; Holm's p-values times {searches} search(es)",
+            "Inference": "; ".join(filter(None, [tests, clustered])),
         },
         diagnosed=search.diagnostics,
         search=replace(search, settings=tuple(settings)),

@@ -17,7 +17,7 @@ from gapdecomp.inference.folds import units_in
 from gapdecomp.inference.rates import ACCURACY, GroupMeans, Rate
 from gapdecomp.repairs.methods import METHODS
 from gapdecomp.repairs.result import RepairComparison
-from gapdecomp.repairs.trial import FEWEST_IN_CELL, Incumbent, RepairTrial, units_of
+from gapdecomp.repairs.trial import FEWEST_IN_CELL, Incumbent, RepairTrial
 
 _FEWEST = 10  # rows with the class, and without it, in each group and half
 _COST = 0.01  # the most accuracy, over both groups, that thresholds may lose
@@ -46,9 +46,7 @@ class ThresholdTrial:
         return bool(after < before / 2 and cost < _COST)
 
 
-def try_thresholds(
-    task: Evaluation, gap: Gap, seed: np.random.SeedSequence
-) -> ThresholdTrial | None:
+def try_thresholds(task: Evaluation, gap: Gap) -> ThresholdTrial | None:
     """Choose on half of the rows, and see what happens on the other half.
 
     Each group's threshold brings it as near as it can to the recall and the false-alarm rate that
@@ -59,7 +57,7 @@ def try_thresholds(
     task = task.on(task.rows.pair(gap.group, gap.versus))
     rows, true, before = task.rows, task.true, task.predicted(gap.model)
     scores = np.asarray(task.scores(gap.model))
-    held = hold_out(rows, seed)
+    held = hold_out(rows, scores, true, before)
     cells = 4 * held + 2 * rows.group + true
     if np.bincount(cells[rows.weights_or_ones > 0], minlength=8).min() < _FEWEST:
         return None
@@ -128,7 +126,7 @@ def _trial(
         raise IdentificationError("No one class holds the gap.")
     name = truth.label(truth.classes[code])
     cells = 2 * rows.group + (task.true == code)
-    counts = units_in(cells, units_of(rows), 2 * len(rows.levels)).reshape(-1, 2)
+    counts = units_in(cells, rows.keys.units, 2 * len(rows.levels)).reshape(-1, 2)
     enough = counts.min(axis=1) >= FEWEST_IN_CELL
     if not enough[[gap.group, gap.versus]].all():
         raise IdentificationError(

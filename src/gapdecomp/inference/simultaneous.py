@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,10 +11,14 @@ from scipy import special
 
 from gapdecomp._typing import Array
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.intervals import critical_value
+from gapdecomp.inference.intervals import critical_value, wilson
+from gapdecomp.inference.rare_events import Guard
 
 _POINTS = 2**17  # of a fixed Monte Carlo integral, which puts a 5% level within about 0.06 points
 _KNOTS = np.linspace(0, 1, 2001)
+_STEPS = np.arange(0.4, 4.1, 0.3)  # the values of z at which guarded intervals are tried
+_TRIES = 2000  # of each, so that about 100 miss where all hold together at 95%
+_FEWEST_MISSES = 20  # in the simulation, for their share to be trusted
 
 
 def collect(terms: Mapping[str, Estimates], covariance: Array | None = None) -> Estimates:
@@ -30,24 +34,86 @@ def collect(terms: Mapping[str, Estimates], covariance: Array | None = None) -> 
     )
 
 
+class Calibration:
+    """How often some estimates' intervals really miss, on average, at each stated level.
+
+    The guard for few events errs on the wide side, and the more so in the far tail, where many
+    intervals that hold together must be. So the guarded rates are drawn again as binomials, and
+    the misses are counted. One estimate alone keeps its own interval.
+    """
+
+    def __init__(self, errors: Array, guards: Sequence[Guard]) -> None:
+        stated = real = np.ones(1)
+        if len(guards) > 1 and any(guard.rare for guard in guards):
+            tries = int(np.clip(_TRIES * len(guards), _POINTS // 8, _POINTS))
+            misses = _misses(errors, guards, np.arange(tries) % len(guards))
+            enough = misses >= _FEWEST_MISSES
+            stated = _STEPS[enough]
+            real = np.maximum(-special.ndtri(misses[enough] / tries / 2), stated)
+        self._stated, self._real = (np.r_[0, z, 1e3 * z[-1]] for z in (stated, real))
+
+    def real(self, stated: Array) -> Array:
+        return _converted(stated, self._stated, self._real)
+
+    def stated(self, real: float) -> float:
+        return float(_converted(real, self._real, self._stated))
+
+
+def _converted(p_values: float | Array, given: Array, wanted: Array) -> Array:
+    return np.asarray(2 * special.ndtr(-np.interp(-special.ndtri(p_values / 2), given, wanted)))
+
+
+def _misses(errors: Array, guards: Sequence[Guard], owners: Array) -> Array:
+    """At each of ``_STEPS``, how many of the ``owners``' intervals (as in ``RareEvents``) miss."""
+    rare = [guard.rare for guard in guards]
+    padded = np.tile([0.0, 0.0, 1.0], (max(map(len, rare)), len(rare), 1))
+    for at, own in enumerate(rare):
+        padded[: len(own), at] = np.reshape(own, (-1, 3))
+    coefficients, seen, sizes = padded[:, owners].transpose(2, 0, 1)
+    rest = errors[owners] ** 2 - (coefficients**2 * seen * (1 - seen) / sizes).sum(axis=0)
+    rest = np.maximum(rest, 0)  # of the variance, which is taken to be normal
+
+    rng = np.random.default_rng(0)
+    off = np.sqrt(rest) * rng.standard_normal(len(owners))
+    sizes = np.maximum(np.rint(sizes), 1)
+    true = (seen * sizes + 0.5) / (sizes + 1)  # a rate that was seen to be zero need not be
+    rates = rng.binomial(sizes.astype(int), true) / sizes
+    off += (coefficients * (rates - true)).sum(axis=0)
+    misses = []
+    for z in _STEPS:
+        low, high = wilson(rates, sizes, np.inf, special.ndtr(-z))
+        distance = np.where(off * coefficients < 0, high, low) - rates
+        shares = np.maximum(distance**2, z**2 * rates * (1 - rates) / sizes)
+        out = off**2 > z**2 * rest + (coefficients**2 * shares).sum(axis=0)
+        misses.append(out.sum())
+        # Only these can miss at the next step.
+        off, rest, coefficients, rates, sizes = (
+            values[..., out] for values in (off, rest, coefficients, rates, sizes)
+        )
+    return np.array(misses)
+
+
 @dataclass(frozen=True, eq=False)
 class Family:
     """Inference from the distribution of the estimates' largest absolute z, at no difference.
 
     Each enters through its own p-value, so it keeps its degrees of freedom and its guard. An
-    estimate with no error is not tested, and does not count.
+    estimate with no error is not tested, and does not count. No interval is narrower than it would
+    be alone.
     """
 
     estimates: Estimates
 
     def intervals(self, level: float) -> tuple[Array, Array]:
         """The limits that all hold together at ``level``."""
-        return self.estimates.intervals(1 - float(np.interp(1 - level, _KNOTS, self._quantiles)))
+        each = self._calibration.stated(float(np.interp(1 - level, _KNOTS, self._quantiles)))
+        return self.estimates.intervals(max(1 - each, level))
 
     @cached_property
     def p_values(self) -> Array:
         """The level at which each of those intervals just reaches zero."""
-        return np.asarray(np.interp(self.estimates.p_values, self._quantiles, _KNOTS))
+        own = self.estimates.p_values
+        return np.maximum(np.interp(self._calibration.real(own), self._quantiles, _KNOTS), own)
 
     def wald(self) -> dict[str, float]:
         """Wald's test that all are zero: chi-squared, or with clusters Hotelling's F."""
@@ -71,6 +137,13 @@ class Family:
         return {"statistic": np.abs(statistics).max(), "p_value": np.nanmin(self.p_values)}
 
     @cached_property
+    def _calibration(self) -> Calibration:
+        own = self.estimates
+        tested = np.flatnonzero(~np.isnan(own.p_values))
+        guards = [own.guards.get(own.names[at], Guard()) for at in tested]
+        return Calibration(own.errors[tested], guards)
+
+    @cached_property
     def _standardised(self) -> tuple[Array, Array]:
         """The statistics and their correlations.
 
@@ -79,7 +152,7 @@ class Family:
         """
         own = self.estimates
         rare = np.array([name in own.guards and bool(own.guards[name].rare) for name in own.names])
-        implied = critical_value(own.dfs, own.p_values / 2)
+        implied = critical_value(own.dfs, self._calibration.real(own.p_values) / 2)
         implied[~rare | (implied < 1e-6)] = np.inf  # a gap that is zero says nothing of its error
         errors = np.maximum(own.errors, np.abs(own.values) / implied)
         tested = errors > 0

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from gapdecomp import limits
 from gapdecomp._typing import Seed
-from gapdecomp.diagnostics import Diagnostic, distinct, issue, unused_options, warning
-from gapdecomp.errors import GapDecompError, GapDecompWarning, IdentificationError
+from gapdecomp.diagnostics import distinct, issue, unused_options
+from gapdecomp.errors import GapDecompError, IdentificationError
 from gapdecomp.explanation.discovery.candidates import CandidatePool, Sources
 from gapdecomp.explanation.discovery.findings import SettingSearch, find_settings
 from gapdecomp.explanation.discovery.result import Discovery, Origin
@@ -83,7 +82,7 @@ def discover(
     encoder : Encoder or model name, optional
         Embeds the vocabulary. By default, the model that made the embeddings.
     rng : int, Generator or None
-        Splits the rows into the two halves.
+        Has no effect. The halves come from the clusters, the ids, or else the rows' content.
     progress : bool
         Show on stderr the progress of embedding words that are not in the cache.
 
@@ -108,7 +107,7 @@ def discover(
         raise GapDecompError("A vocabulary is scored on the images' vectors, so give embeddings.")
     if not sources and candidates is None:
         raise GapDecompError("There is nothing to search. Give embeddings, captions or candidates.")
-    seed = root_seed(rng)
+    root_seed(rng)
     frame = as_frame(data)
     has_class = not isinstance(formula, str) or "~" in re.sub("`[^`]*`", "", formula)
     shape = "outcome ~ class | group" if has_class else "outcome | group"
@@ -138,7 +137,7 @@ def discover(
     for name in classes:  # the class's value, where that is a word
         excluded += every.column(name)[every[name] == 1].head(1).astype(str).tolist()
     pool = CandidatePool.build(rows, sources, excluded)
-    search = find_settings(rows, outcome, pool, seed, top=top, marks_errors=correct_value == 0)
+    search = find_settings(rows, outcome, pool, top=top, marks_errors=correct_value == 0)
 
     embeds = embeddings is not None and not isinstance(vocabulary, Embeddings)
     unused = [
@@ -154,7 +153,6 @@ def discover(
         diagnosed=distinct(
             *(unused_options({k: v is not None and not used}, why) for k, v, used, why in unused),
             rows.diagnostics,
-            _repeated_ids(rows),
             pool.diagnostics,
             search.diagnostics,
         ),
@@ -170,15 +168,6 @@ def discover(
     )
     issue(result.diagnosed)
     return result
-
-
-def _repeated_ids(rows: Rows) -> Iterator[Diagnostic]:
-    if rows.keys.ids_repeat_unclustered:
-        wording = (
-            "Values of {id} repeat, so one image may be both searched and held out, and chance may "
-            "be confirmed. Give cluster={id!r}."
-        )
-        yield warning(GapDecompWarning, "repeated_ids", wording, id=rows.keys.column)
 
 
 def _facts(search: SettingSearch, rows: Rows, not_searched: int) -> dict[str, str]:

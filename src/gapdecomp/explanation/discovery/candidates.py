@@ -15,10 +15,11 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.diagnostics import Diagnostics, note, warning
-from gapdecomp.errors import DroppedCovariatesWarning, GapDecompError
+from gapdecomp.diagnostics import Diagnostics, warning
+from gapdecomp.errors import DroppedCovariatesWarning, GapDecompError, listing
 from gapdecomp.explanation.discovery import vocabulary
 from gapdecomp.explanation.discovery.words import CaptionRule, LeftOut, caption_words, read_captions
+from gapdecomp.inference.folds import fixed_stream
 from gapdecomp.inputs import coding
 from gapdecomp.inputs.frames import column, fold, has_column
 from gapdecomp.inputs.matrix import Block
@@ -114,7 +115,9 @@ class CandidatePool:
 
     candidates: list[Candidate]
     positions: Array
+    marks: Array  # a number that two rows share only if no candidate tells them apart
     missing: list[tuple[str, Array]]
+    left_out: list[str]
     diagnostics: Diagnostics
 
     @classmethod
@@ -132,19 +135,19 @@ class CandidatePool:
             texts = read_captions(rows, sources.captions)
             missing.append((CAPTIONS, np.array([not text for text in texts])))
             candidates += _of_captions(texts, sources.captions)
+        marks = _marks(candidates, len(rows))
         if sources.embeddings is not None:
-            own, notes = _of_vectors(rows, sources)
+            own, projections, notes = _of_vectors(rows, sources)
+            marks += projections
             candidates += own
             found += notes
         left_out = LeftOut.of([rows.groups.name, *rows.levels], exclude)
         skipped = [c for c in candidates if c.source != COLUMNS and c.name in left_out]
-        if names := list(dict.fromkeys(c.name for c in skipped)):
-            wording = "Left out, as words for the group or the class or as excluded: {words:12}."
-            found += (note("words_left_out", wording, words=names),)
         kept = [c for c in candidates if c not in skipped]
         uses = Counter(name for name, _ in {(c.name, c.source) for c in kept})
         named = [replace(c, name=f"{c.name} ({c.source})") if uses[c.name] > 1 else c for c in kept]
-        return cls(named, rows.positions, missing, found)
+        names = list(dict.fromkeys(c.name for c in skipped))
+        return cls(named, rows.positions, marks, missing, names, found)
 
     def slots(self, rows: Rows) -> Array:
         return np.searchsorted(self.positions, rows.positions)
@@ -177,7 +180,21 @@ class CandidatePool:
     def describe(self) -> str:
         """The summary's line on what was searched."""
         counts = Counter(c.source for c in self.candidates if c.sign >= 0)
-        return "; ".join(f"{count:,} {_NOUNS[source]}" for source, count in counts.items())
+        parts = [f"{count:,} {_NOUNS[source]}" for source, count in counts.items()]
+        if self.left_out:
+            words = listing(self.left_out, 12)
+            parts.append(f"left out, as words for the group or the class or as excluded: {words}")
+        return "; ".join(parts)
+
+
+def _marks(candidates: list[Candidate], count: int) -> Array:
+    marks = np.zeros(count)
+    for own, step in zip(candidates, fixed_stream().uniform(1, 2, len(candidates)), strict=True):
+        if own.scores is None:
+            marks[own.members] += step
+        else:
+            marks += step * np.nan_to_num(own.scores / np.nanmax(np.abs(own.scores)))
+    return marks
 
 
 def _of_captions(texts: list[str], captions: Any) -> Iterator[Candidate]:
@@ -187,17 +204,21 @@ def _of_captions(texts: list[str], captions: Any) -> Iterator[Candidate]:
             yield Candidate(word, CAPTIONS, CaptionRule(spellings, name), (CAPTIONS,), members)
 
 
-def _of_vectors(rows: Rows, sources: Sources) -> tuple[list[Candidate], Diagnostics]:
+def _of_vectors(rows: Rows, sources: Sources) -> tuple[list[Candidate], Array, Diagnostics]:
+    """With a projection of each vector: the scores' rounding may depend on the rows' order."""
     images = sources.embeddings
     names, words, found = vocabulary.word_vectors(
         images, sources.vocabulary, sources.encoder, sources.progress
     )
     words = vocabulary.contrasted(words)
-    scored = zip(names, words, vocabulary.word_scores(rows, images, words), strict=True)
-    return [
+    vectors, at, labels = vocabulary.located(rows, images)
+    scored = zip(names, words, vocabulary.word_scores(vectors, at, labels, words), strict=True)
+    candidates = [
         Candidate(name, VOCABULARY, vocabulary.WordRule.of(word, images), scores=scores)
         for name, word, scores in scored
-    ], found
+    ]
+    direction = fixed_stream().normal(size=vectors.shape[1])
+    return candidates, np.einsum("ij,j->i", vectors, direction)[at], found
 
 
 def _of_columns(rows: Rows, part: Any) -> tuple[list[Candidate], Diagnostics]:

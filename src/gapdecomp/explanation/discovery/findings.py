@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.diagnostics import Cell, Diagnostics, Weighting, distinct, thin_cells, warning
-from gapdecomp.errors import IdentificationError, SmallSampleWarning
+from gapdecomp.diagnostics import Diagnostics, distinct, note
+from gapdecomp.errors import IdentificationError
 from gapdecomp.explanation.discovery import confirming
 from gapdecomp.explanation.discovery.candidates import FEWEST, CandidatePool, Rule
 from gapdecomp.explanation.discovery.forward import Choice, Forward, Slices
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.folds import deal
+from gapdecomp.inference.folds import assign_folds, fixed_stream
 from gapdecomp.inference.intervals import adjust_p_values
-from gapdecomp.inference.jobs import stream
+from gapdecomp.inference.rates import rate_gap
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.coding import is_binary
 from gapdecomp.inputs.groups import Contrast
@@ -94,17 +94,25 @@ class SettingSearch:
         return [setting for setting in self.settings if setting.equally_common]
 
 
-def hold_out(rows: Rows, seed: np.random.SeedSequence) -> Array:
-    """Flag a random half of the rows, or of the clusters, with half of each group."""
-    sides = rows.group[rows.keys.first_rows] != rows.group[0]  # the same whichever group is focal
-    return np.asarray(deal(sides, np.arange(len(sides)) % 2, stream(seed))[rows.keys.units] == 0)
+def hold_out(rows: Rows, outcome: Array, *others: Array) -> Array:
+    """Flag half of each of two groups' rows, or clusters, whatever their order or direction.
+
+    Rows with no id are told apart by their ``outcome`` and the ``others`` that are read of them.
+    """
+    keys = rows.keys
+    sides = np.argsort(list(map(str, rows.levels)))[rows.group]
+    units = keys.ranked_units(sides, rows.weights_or_ones, outcome, *others)
+    # Ranked by content, like rows are neighbours, and one shuffle would favour the same kinds of
+    # row in every table of this size.
+    by_content = keys.clusters is None and (keys.column is None or keys.ids.hasnans)
+    key = int(units[outcome == outcome.max()].sum()) if by_content else 0
+    return np.asarray(assign_folds(units, sides, 2, fixed_stream(key)) == 0)
 
 
 def find_settings(
     rows: Rows,
     outcome: str,
     pool: CandidatePool,
-    seed: np.random.SeedSequence,
     *,
     top: int = 5,
     marks_errors: bool = False,
@@ -117,7 +125,7 @@ def find_settings(
     rows = rows.take(rows.weights_or_ones > 0)
     _check_size(rows, 2 * FEWEST, "")
     pool, rows = pool.among(rows)
-    held = hold_out(rows, seed)
+    held = hold_out(rows, rows[outcome], pool.marks[pool.slots(rows)])
     searched, tested = rows.take(~held), rows.take(held)
     for half in (searched, tested):
         _check_size(half, FEWEST, " in one half")
@@ -142,13 +150,10 @@ def find_settings(
     inside = np.array([choice.holds(pool.slots(tested)) for choice in chosen], bool)
     inside = inside.reshape(len(chosen), len(tested))
     usable = confirming.testable(tested, inside)
-    found = distinct(pool.diagnostics, rows.found, thin_cells(_cells(tested, outcome), outcome))
+    found = distinct(pool.diagnostics, rows.found)
     if lost := [chosen[j].name for j in np.flatnonzero(~usable)]:
-        wording = (
-            "Could not test {settings}: too few of the held-out rows (or clusters) set it apart. "
-            "Collect more rows."
-        )
-        found += (warning(SmallSampleWarning, "untestable_settings", wording, settings=lost),)
+        wording = "Could not test {settings}: too few held-out rows, or clusters, set it apart."
+        found += (note("untestable_settings", wording, settings=lost),)
     factors = confirming.estimate_factors(tested, tested[outcome], inside[usable])
     carried = np.isin(np.arange(usable.sum()), np.argsort(-promise[usable], kind="stable")[:top])
     kept = [chosen[j] for j in np.flatnonzero(usable)]
@@ -162,6 +167,9 @@ def find_settings(
                 name: of[f"effect:{j}"] * of[f"difference:{j}"] for name, j in numbers.items()
             }
         )
+    gap = factors.select([confirming.GAP])
+    if binary:
+        gap = rate_gap(tested, tested[outcome], np.ones(len(tested), bool), confirming.GAP)
     return SettingSearch(
         outcome=outcome,
         binary=binary,
@@ -172,7 +180,7 @@ def find_settings(
         held_out=held,
         settings=tuple(best),
         coinciding=tuple(forward.coinciding()),
-        gap=factors.select([confirming.GAP]),
+        gap=gap,
         estimates=contributions,
         diagnostics=found,
     )
@@ -222,11 +230,3 @@ def _check_size(rows: Rows, fewest: int, where: str) -> None:
                 f"Group {label} has only {count} of the rows to search{where}. Each half needs "
                 f"{FEWEST} from each group, and a search seldom confirms anything without hundreds."
             )
-
-
-def _cells(tested: Rows, outcome: str) -> Iterator[Cell]:
-    for code, label in enumerate(tested.contrast.labels):
-        own = tested.take(tested.group == code)
-        weighting = None if own.weights is None else Weighting(own.weights)
-        owner = f"the held-out half of group {label}"
-        yield Cell(owner, own[outcome], "", weighting, own.cluster_codes)

@@ -119,15 +119,17 @@ def contrasted(words: Array) -> Array:
     return np.asarray((centred @ axes) / np.sqrt(variances + ridge) @ axes.T)
 
 
-def word_scores(rows: Rows, embeddings: Any, words: Array) -> Array:
-    """A row of scores for each word: its product with each image's unit vector."""
+def located(rows: Rows, embeddings: Any) -> tuple[Array, Array, Array]:
+    """All the vectors, and each row's place among them and its label."""
     if isinstance(embeddings, Embeddings):
-        images = embeddings.vectors
         at = vectors.vector_rows(embeddings, rows.frame, rows.positions, rows.id)
-        labels = embeddings.ids[at]
-    else:
-        images, _ = vectors.match_vectors(embeddings, rows.frame, rows.id, "embeddings")
-        at = labels = rows.positions
+        return embeddings.vectors, at, embeddings.ids[at]
+    images, _ = vectors.match_vectors(embeddings, rows.frame, rows.id, "embeddings")
+    return images, rows.positions, rows.positions
+
+
+def word_scores(images: Array, at: Array, labels: Array, words: Array) -> Array:
+    """A row of scores for each word: its product with each ``located`` image's unit vector."""
     if images.shape[1] != words.shape[1]:
         raise ModelError(
             f"The images have {images.shape[1]} dimensions and the vocabulary {words.shape[1]}, "
@@ -162,4 +164,4 @@ class WordRule:
         if isinstance(embeddings, Embeddings):
             vectors.check_same_model(self, embeddings)
             vectors.check_same_repair(self, embeddings)
-        return np.asarray(word_scores(rows, embeddings, self.vector[None])[0])
+        return np.asarray(word_scores(*located(rows, embeddings), self.vector[None])[0])

@@ -37,12 +37,8 @@ def sentences(search: SettingSearch, level: float, marks_errors: bool) -> Iterat
             "the gap and does not explain it."
         )
     if search.confirmed:
-        yield NOT_A_CAUSE
-    if any(setting.source == VOCABULARY for setting in search.confirmed):
-        yield (
-            "A word names the images that the model scores highest for it: look at members() "
-            "before you rely on the name."
-        )
+        scored = any(setting.source == VOCABULARY for setting in search.confirmed)
+        yield NOT_A_CAUSE + " Look at members() to see that each name fits its images." * scored
 
 
 def confirmed(
