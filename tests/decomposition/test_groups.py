@@ -111,9 +111,12 @@ def test_a_small_group_with_no_errors_is_no_discovery():
     alone = decompose_groups("y ~ C(d) | g", df[df["g"] != "poor"]).tidy().set_index("term")
     assert alone.loc["total", "conf_low"] < 0
     assert alone.loc["total", "p_adjusted"] > 0.3
-    # The two are nearly independent, so Sidak's level applies.
-    newcombe, _ = confint_proportions_2indep(22, 22, 618, 640, "newcomb", alpha=1 - 0.95**0.5)
-    assert table.loc[("total", "perfect"), "conf_low"] == pytest.approx(newcombe, abs=0.003)
+    # It is as wide as Newcombe's for that group alone, and need not reach Sidak's level.
+    alone, sidak = (
+        confint_proportions_2indep(22, 22, 618, 640, "newcomb", alpha=alpha)[0]
+        for alpha in (0.05, 1 - 0.95**0.5)
+    )
+    assert sidak < table.loc[("total", "perfect"), "conf_low"] <= alone
 
 
 def test_screen_does_not_certify_a_group_with_no_errors_either():

@@ -155,4 +155,4 @@ def test_the_scan_for_a_lacking_tail_counts_merged_rows_as_a_full_sort_would(ent
         assert tail is None
     else:
         assert tail.burden == pytest.approx(max(burdens.values()))
-        assert tail.rows == (ranked < tail.edge).sum()
+        assert list(tail.rows) == list(values < tail.edge)

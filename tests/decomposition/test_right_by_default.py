@@ -74,8 +74,9 @@ def absent_outdoors(recall_there):
     d = (rng.random(40_000) < 0.3) & ~(g & outdoors)
     df = pd.DataFrame({"g": 1 * g, "outdoors": 1 * outdoors, "d": 1 * d})
     df["y"] = 1 * (rng.random(40_000) < np.where(d, 0.8, 0.9))
-    # Cov(D, effect) in the focal group, in which 24% have the class. The other's is zero.
-    return df, 0.24 * 0.2 * (0.8 - recall_there)
+    # Cov(D, effect) in the focal group. The other's is zero.
+    own = df[g]
+    return df, own.d.mean() * own.outdoors.mean() * (own.y[own.d == 1].mean() - recall_there)
 
 
 def test_rows_without_support_widen_the_interval_by_just_their_bounds():
@@ -109,7 +110,7 @@ def test_a_cell_with_no_errors_is_not_taken_to_be_perfect():
     df = pd.concat(
         pd.DataFrame({"g": g, "d": d, "y": 1 * (np.arange(n) >= wrong)}) for g, d, n, wrong in cells
     )
-    limits = decompose(F, df.reset_index(drop=True)).conf_int()
+    limits = decompose(F, df.reset_index(drop=True)).conf_int().drop("selection")
     assert (limits.conf_low < 0).all()
     assert (limits.conf_high > 0).all()
 

@@ -276,7 +276,7 @@ id_column = column("--id", "The column of image ids.", default="id")
 interval = choice(
     "--interval", ["percentile", "basic", "normal", "bca"], "The bootstrap's interval."
 )
-seed = flag("--seed rng", "Seed of every random choice.", default=0)
+seed = flag("--seed rng", "Seed of bootstrap draws and random samples.", default=0)
 model = flag("--model encoder", "The model, for vectors that do not record theirs.")
 device = flag("--device", "auto, cpu, cuda, cuda:1 or mps.", default="auto")
 progress = click.option(

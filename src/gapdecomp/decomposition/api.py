@@ -119,6 +119,7 @@ def decompose(
         Whether each draw refits the models, or keeps their predictions. ``"auto"`` refits the
         built-in models, up to 200 covariate columns and 10 classes, if the settings are few.
     rng : int, Generator or None
+        Seeds the bootstrap. The folds follow from the ids or the rows' values, not from this.
     n_jobs : int, optional
         Workers for the bootstrap, as in joblib. It does not change the result.
     progress : bool
