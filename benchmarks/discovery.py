@@ -221,7 +221,7 @@ def equal(flickr, runs):
         print(row(f"{words} ({shares})", measured))
 
 
-def coverage(runs):
+def coverage(runs, only):
     """One column, whose shares and effect are known. With clusters, all but luck is a person's."""
     worlds = {
         "a contribution": (0.3, 0.1, -0.3),
@@ -238,6 +238,8 @@ def coverage(runs):
         {"thin": (0.5, 0.2, -0.3), "thin, weak": (0.5, 0.2, -0.03)}.items(), thin
     )
     for (name, (focal, reference, effect)), (rows, size, error) in designs:
+        if only not in name:
+            continue
         covered = []
         confirmed = []
         for run in range(runs):
@@ -305,13 +307,16 @@ def main():
     parser.add_argument("--runs", type=int, help="Default: 20 a setting; 400 for null, coverage.")
     parser.add_argument("--tuning", action="store_true", help="Plant the words used for tuning.")
     parser.add_argument("--no-peers", dest="peers", action="store_false")
+    parser.add_argument(
+        "--only", default="", help="Of coverage, the designs with this in their name."
+    )
     given = parser.parse_args()
     runs = given.runs or (400 if given.study in ("null", "coverage") else 20)
     warnings.simplefilter("ignore", gapdecomp.GapDecompWarning)
     if given.study == "scale":
         return scale()
     if given.study == "coverage":
-        return coverage(runs)
+        return coverage(runs, given.only)
     if given.folder is None:
         parser.error(f"{given.study} needs Flickr8k's folder")
     flickr = Flickr(given.folder, TUNING if given.tuning else REPORTED)

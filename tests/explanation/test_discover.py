@@ -152,6 +152,22 @@ def test_a_small_setting_that_happens_to_hold_no_error_is_not_significant(size):
     assert factors.tidy().set_index("term").loc["effect:0", "p_value"] > 0.1
 
 
+def test_a_setting_with_few_errors_on_either_side_keeps_an_interval_that_holds():
+    """With 4% errors inside and 1% outside, these 150 rows often have none inside."""
+    index = np.arange(150)
+    rows = prepare(pd.DataFrame({"g": index % 2}), [], group=Group("g"))
+    inside = index // 2 < np.where(index % 2, 30, 15)
+    rng = np.random.default_rng(0)
+    covered = 0
+    for _ in range(100):
+        factors = estimate_factors(
+            rows, 1.0 * (rng.random(150) > 0.01 + 0.03 * inside), inside[None]
+        )
+        [low], [high] = factors.select(["effect:0"]).intervals(0.95)
+        covered += low < -0.03 < high
+    assert covered >= 92
+
+
 def test_a_neighbour_of_an_equally_common_setting_gets_no_credit():
     male = DF["gender"] == "male"
     df = DF.assign(men_blurred=DF["blur"] * male * (DF.index % 3 > 0))

@@ -17,7 +17,7 @@ from gapdecomp.decomposition.fit import Fit
 from gapdecomp.decomposition.score import ARMS, FOCAL, GAP, GROUPS, REFERENCE, UNTREATED, Key, gap
 from gapdecomp.inference.rare_events import Proportion
 from gapdecomp.inference.rates import GroupMeans
-from gapdecomp.inputs.ids import Labels, union
+from gapdecomp.inputs.ids import union
 
 _ROUNDING = 1e-9
 
@@ -49,7 +49,8 @@ def _rates(fit: Fit, pulls: Array, parts: Array, flags: dict[int, Array]) -> lis
     totals = np.bincount(parts, np.abs(pulls))
     if totals.max() < _ROUNDING:
         return []
-    groups = Labels("part", parts, pd.RangeIndex(len(totals)))
+    assert fit.table.keys.groups is not None
+    groups = replace(fit.table.keys.groups, codes=parts, levels=pd.RangeIndex(len(totals)))
     rows = replace(fit.table.rows, groups=groups, weights=np.abs(pulls))
     # A rate with no events cannot show how alike a cluster's rows are, and the outcome can.
     outcome = GroupMeans.of(rows, fit.table.outcome, pulls != 0)
@@ -58,7 +59,8 @@ def _rates(fit: Fit, pulls: Array, parts: Array, flags: dict[int, Array]) -> lis
         means = GroupMeans.of(rows, 1.0 * flagged, pulls != 0)
         for part in np.flatnonzero(totals >= _ROUNDING).tolist():
             own = means.proportion(part, sign * totals[part])
-            found.append(own if own.events else own._replace(size=outcome.proportion(part).size))
+            size = (own if own.events else outcome.proportion(part)).size
+            found.append(Proportion(own.coefficient, own.value, size))
     return found
 
 

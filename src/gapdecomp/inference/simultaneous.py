@@ -76,7 +76,7 @@ def _misses(errors: Array, guards: Sequence[Guard], owners: Array) -> Array:
     rng = np.random.default_rng(0)
     off = np.sqrt(rest) * rng.standard_normal(len(owners))
     sizes = np.maximum(np.rint(sizes), 1)
-    true = (seen * sizes + 0.5) / (sizes + 1)  # a rate that was seen to be zero need not be
+    true = (seen * sizes + 1) / (sizes + 2)  # a rate that was seen to be zero need not be
     rates = rng.binomial(sizes.astype(int), true) / sizes
     off += (coefficients * (rates - true)).sum(axis=0)
     misses = []
@@ -152,7 +152,7 @@ class Family:
         """
         own = self.estimates
         rare = np.array([name in own.guards and bool(own.guards[name].rare) for name in own.names])
-        implied = critical_value(own.dfs, self._calibration.real(own.p_values) / 2)
+        implied = critical_value(own.dfs, own.p_values / 2)
         implied[~rare | (implied < 1e-6)] = np.inf  # a gap that is zero says nothing of its error
         errors = np.maximum(own.errors, np.abs(own.values) / implied)
         tested = errors > 0

@@ -12,10 +12,12 @@ from gapdecomp.inference.influence import Clustering, Influence, by_cluster
 from gapdecomp.inference.intervals import critical_value
 from gapdecomp.inference.linear import independent
 from gapdecomp.inference.regression import least_squares
+from gapdecomp.inputs.coding import is_binary
 from gapdecomp.inputs.rows import Rows
 
 GAP = "gap"
 FEWEST_UNITS = 5  # held-out rows, or clusters, on each side of a setting that is tested
+_FEW_EVENTS = 10
 _NORMAL_SCORES = np.linspace(-7, 7, 700)
 
 
@@ -37,10 +39,9 @@ def estimate_factors(rows: Rows, outcome: Array, members: Array) -> Estimates:
     The effects come from one regression on the group and all the settings.
     """
     by_group = np.column_stack([rows.group, np.ones(len(rows))])
-    centred = outcome - outcome[0]  # so that an outcome that never varies has no error at all
     fits = [
-        _slopes(rows, centred, by_group, 1),
-        _slopes(rows, centred, np.column_stack([*members, by_group]), len(members)),
+        _slopes(rows, outcome, by_group, 1),
+        _slopes(rows, outcome, np.column_stack([*members, by_group]), len(members)),
         *(_slopes(rows, inside * 1.0, by_group, 1) for inside in members),
     ]
     values, by_row, variances = map(np.concatenate, zip(*fits, strict=True))
@@ -59,13 +60,30 @@ def _slopes(rows: Rows, y: Array, design: Array, count: int) -> tuple[Array, Arr
     image of one group, and would confirm it.
     """
     names = ["a setting"] * design.shape[1]
-    fit = least_squares(y, design, names, "HC3", weights=rows.weights, clusters=rows.cluster_codes)
+    centred = y - y[0]  # so that an outcome that never varies has no slope at all
+    fit = least_squares(
+        centred, design, names, "HC3", weights=rows.weights, clusters=rows.cluster_codes
+    )
     values = fit.estimates.values
     pulls = fit.pulls * np.sqrt(rows.weights_or_ones)
-    pooled = _pooled(pulls, y - design @ values, rows.cluster_codes)
+    pooled = _pooled(pulls, centred - design @ values, rows.cluster_codes)
     rounding = (1e-10 * np.ptp(y)) ** 2  # in a perfect fit, rounding must not pass for a slope
-    variances = np.maximum(np.maximum(fit.estimates.errors**2, pooled), rounding)
-    return values[:count], fit.influence[:count], variances[:count]
+    robust = fit.estimates.errors[:count] ** 2
+    if is_binary(y):
+        robust += [_unseen(y, design[:, j], pulls[j]) for j in range(count)]
+    variances = np.maximum(np.maximum(robust, pooled[:count]), rounding)
+    return values[:count], fit.influence[:count], variances
+
+
+def _unseen(y: Array, inside: Array, pulls: Array) -> float:
+    """What Agresti and Coull's two more of each value add, on a side with few of the rarer."""
+    added = 0.0
+    for side in (inside == 0, inside == 1):
+        size, rate = effective_count(np.abs(pulls[side])), y[side].mean()
+        if min(rate, 1 - rate) * size < _FEW_EVENTS:
+            eased = (rate * size + 2) / (size + 4)
+            added += (eased * (1 - eased) - rate * (1 - rate)) * pulls[side] @ pulls[side]
+    return added
 
 
 def _pooled(pulls: Array, residuals: Array, clusters: Array | None) -> Array:
