@@ -219,7 +219,7 @@ class RowKeys:
         elif self.column is not None and not self.ids.hasnans:
             key = _hashes(self.ids)
         else:
-            key = sum(_fingerprint(part, turn) for turn, part in enumerate(content))
+            key = np.sum([_fingerprint(part, turn) for turn, part in enumerate(content)], axis=0)
         return np.asarray(np.argsort(np.argsort(key, kind="stable"))[self.units])
 
 
