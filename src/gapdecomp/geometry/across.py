@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -28,8 +29,7 @@ BY_ATTRIBUTE = "cluster"  # the paper's errors for two equations stacked, as sta
 _NEGLIGIBLE = 1e-10
 
 
-@dataclass(frozen=True, eq=False)
-class Coefficient:
+class Coefficient(NamedTuple):
     """A value, and how it changes with each attribute and with each entry of the jackknife."""
 
     value: float
@@ -114,16 +114,8 @@ class Across:
 
     def estimates(self, terms: Mapping[str, Coefficient]) -> AcrossEstimates:
         """Coefficients of one or several equations, with their joint covariance."""
-        values, by_attribute, by_entry, df = (
-            np.array([getattr(term, own.name) for term in terms.values()])
-            for own in fields(Coefficient)
-        )
-        jackknife = self.jackknife
-        names = tuple(self.table["attribute"])
-        layout = Layout(
-            self.cov_type, names, jackknife.attributes, jackknife.clusters, jackknife.count
-        )
-        return layout.estimates(tuple(terms), values, by_attribute, by_entry, df)
+        own, names = self.jackknife, tuple(self.table["attribute"])
+        return Layout(self.cov_type, names, own.attributes, own.clusters, own.count).joint(terms)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,9 +128,8 @@ class Layout:
     clusters: Array
     count: int
 
-    def estimates(
-        self, terms: tuple[str, ...], values: Array, by_attribute: Array, by_entry: Array, df: Array
-    ) -> AcrossEstimates:
+    def joint(self, terms: Mapping[str, Coefficient]) -> AcrossEstimates:
+        values, by_attribute, by_entry, df = map(np.array, zip(*terms.values(), strict=True))
         covariance = by_attribute @ by_attribute.T
         count = len(self.names)
         if self.cov_type == TWO_WAY:
@@ -147,9 +138,8 @@ class Layout:
         elif self.cov_type == BY_ATTRIBUTE:
             covariance *= count / (count - 1) * (2 * count - 1) / (2 * count - len(terms))
             df = np.full(len(terms), count - 1)
-        changes = dict(zip(terms, zip(by_attribute, by_entry, strict=True), strict=True))
         shared = df if np.ptp(df) else float(df[0])
-        return AcrossEstimates(terms, values, covariance, shared, layout=self, changes=changes)
+        return AcrossEstimates(tuple(terms), values, covariance, shared, layout=self, terms=terms)
 
     def require_same(self, other: Layout) -> None:
         if self.cov_type != other.cov_type or self.cov_type == "nonrobust":
@@ -170,41 +160,29 @@ class AcrossEstimates(Estimates):
     """Two-way errors are no sum over rows, so these keep what a difference's error needs."""
 
     layout: Layout
-    changes: dict[str, tuple[Array, Array]]  # each term's, by attribute and by entry
-
-    def changes_in(self, names: Sequence[str]) -> list[Array]:
-        return [np.array(own) for own in zip(*map(self.changes.__getitem__, names), strict=True)]
+    terms: Mapping[str, Coefficient]
 
     def select(self, names: Sequence[str] | Mapping[str, str]) -> AcrossEstimates:
-        chosen = super().select(names)
-        changes = {new: self.changes[old] for old, new in zip(names, chosen.names, strict=True)}
-        return self._showing(chosen, changes)
+        chosen = cast("AcrossEstimates", super().select(names))
+        terms = dict(zip(chosen.names, (self.terms[name] for name in names), strict=True))
+        return replace(chosen, terms=terms)
 
     def behind(self, shown: Estimates, define: Definition[str]) -> AcrossEstimates:
         """``shown``, whose terms are the functions ``define`` of these, made fit to subtract."""
-        names, _, jacobian = linearise(define, self.names, self.values)
-        derived = [np.nan_to_num(jacobian) @ own for own in self.changes_in(self.names)]
-        return self._showing(shown, dict(zip(names, zip(*derived, strict=True), strict=True)))
-
-    def _showing(
-        self, shown: Estimates, changes: dict[str, tuple[Array, Array]]
-    ) -> AcrossEstimates:
-        return replace(
-            self, changes=changes, **{f.name: getattr(shown, f.name) for f in fields(Estimates)}
-        )
+        names, values, jacobian = linearise(define, self.names, self.values)
+        _, *changes, _ = map(np.array, zip(*self.terms.values(), strict=True))
+        moved = (np.nan_to_num(jacobian) @ part for part in changes)
+        derived = map(Coefficient, values, *moved, np.full(len(names), self.dfs.min()))
+        own = {field.name: getattr(shown, field.name) for field in fields(Estimates)}
+        return replace(self, **own, terms=dict(zip(names, derived, strict=True)))
 
     def __sub__(self, other: Estimates) -> Estimates:
-        names = tuple(name for name in self.names if name in other.names)
+        names = [name for name in self.names if name in other.names]
         if not (names and isinstance(other, AcrossEstimates)):
             return super().__sub__(other)
         self.layout.require_same(other.layout)
-        first, second = self.select(names), other.select(names)
-        by_attribute, by_entry = map(np.subtract, first.changes_in(names), second.changes_in(names))
-        df = np.minimum(first.dfs, second.dfs)
-        difference = self.layout.estimates(
-            names, first.values - second.values, by_attribute, by_entry, df
-        )
-        noise = CANCELLED * (first.errors + second.errors)
+        difference = self.layout.joint({n: self.terms[n] - other.terms[n] for n in names})
+        noise = CANCELLED * (self.select(names).errors + other.select(names).errors)
         withheld = np.isnan(np.add.outer(noise, noise))  # a ratio whose denominator may be zero
         covariance = np.where(withheld, np.nan, difference.covariance)
         return replace(difference, covariance=covariance).settled(noise, noise)

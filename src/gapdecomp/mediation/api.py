@@ -13,7 +13,6 @@ from gapdecomp.diagnostics import (
     distinct,
     effective_count,
     issue,
-    note,
     unused_options,
 )
 from gapdecomp.errors import DataError, GapDecompError, IdentificationError, quoted
@@ -128,7 +127,7 @@ def mediate(
     )
     if paired:
         rows = rows.with_values(chain.x, rows.group.astype(float))
-    rows = _with_weight(rows)
+    rows = rows.take(rows.weights_or_ones > 0)
     logit = link == "logit"
     natural = bool(interaction) or logit
     if interaction is None:
@@ -191,14 +190,6 @@ def _check_options(interaction: Any, link: Any, x_values: Any, cov_type: Any) ->
             "x_values needs interaction=True or link='logit'. Otherwise the effects are per unit "
             "of x."
         )
-
-
-def _with_weight(rows: Rows) -> Rows:
-    if rows.weights is None or rows.weights.all():
-        return rows
-    count = int((rows.weights == 0).sum())
-    left_out = note("weightless_rows", "Left out {count:,} rows of weight zero.", count=count)
-    return replace(rows, found=(*rows.found, left_out)).take(rows.weights > 0)
 
 
 def _sides(rows: Rows, x: str) -> list[Array]:

@@ -144,29 +144,10 @@ class LinearModel:
         influence = np.vstack([of_slopes, of_means])
         parameters = Estimates.of_rows(self._names, values, influence, keys, np.inf)
         if cov_type == "nonrobust":
-            parameters = replace(parameters, covariance=self._classical_covariance())
+            parameters = replace(parameters, covariance=system.classical_covariance())
         terms = parameters.derive(self._effects, jackknife=keys.clusters is not None)
         jacobian = linearise(self._effects, self._names, values)[2]
         return replace(terms, df=system.df(jacobian, system.x, leave_out=leave_out))
-
-    def _classical_covariance(self) -> Array:
-        """The paths' covariance across the equations, if their errors have constant variance."""
-        from linearmodels.system import SUR
-
-        system = self.system
-        matrix = system.absorption.within(system.matrix)
-        scale = np.sqrt((matrix**2).mean(axis=0))
-        z = matrix / scale
-        model = {}
-        is_path: list[bool] = []
-        units: list[float] = []
-        for column, width in system.equations:
-            equation = {"dependent": z[:, column], "exog": z[:, :width], "weights": system.weights}
-            model[f"e{column:05d}"] = equation
-            is_path += [position >= system.x for position in range(width)]
-            units += list(scale[column] / scale[system.x : width])
-        covariance = SUR(model).fit(method="ols", cov_type="unadjusted").cov.to_numpy()
-        return np.asarray(covariance[np.ix_(is_path, is_path)] * np.outer(units, units))
 
     @property
     def step_labels(self) -> pd.DataFrame:

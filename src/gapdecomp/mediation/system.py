@@ -242,6 +242,13 @@ class System:
             pulls[kept[first:]] = fit.pulls(kept[:first].sum())
             yield pulls
 
+    def classical_covariance(self) -> Array:
+        """The paths' covariance across linear equations whose errors have constant variance."""
+        pulls = list(self._pulls(self.x))
+        residuals = np.repeat([fit.residuals for fit in self.fits], list(map(len, pulls)), axis=0)
+        every = np.vstack(pulls)
+        return np.asarray((every @ every.T) * (residuals @ residuals.T) / len(self.matrix))
+
     def in_mean(self, sets: Array, *, leave_out: bool) -> Array:
         """Each row's influence on the mean of its own set of rows, per unit of its deviation."""
         shares = self.weights / np.bincount(sets, self.weights)[sets]
