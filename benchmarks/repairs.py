@@ -118,7 +118,7 @@ def true_measures(classifier, x, df):
 
 def coverage(runs=RUNS):
     """The truth is what the classifier that a user is given does on 60,000 new images."""
-    for count, *shape in ((1600, 0.7, 8), (4000, 0.7, 8), (4000, 0, 8), (1000, 0.7, 64)):
+    for count, *shape in ((1600, 0.7, 8), (4000, 0.7, 8), (4000, 0, 8), (1600, 0.7, 64)):
         x, df = world(60_000, *shape, np.random.default_rng(RUNS))
         population = Embeddings(df.index, x, info={BY_POSITION: True}), df
         covered = []

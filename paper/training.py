@@ -4,6 +4,9 @@ import functools
 
 import pandas as pd
 from common import Workspace, parser, run_script, stack
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import gapdecomp
 from gapdecomp import datasets
@@ -25,12 +28,10 @@ def designs_with_supplements(sets, formula, pool, validation, vectors, features,
 
     def supplemented(seed, strategy):
         train = sets.draw("random", seed)
-        trial = gapdecomp.compare_training(
-            {"train": train}, vectors, test=validation, formula=formula, repeats=2
-        )
-        scored = validation.assign(
-            correct=trial.predictions.query("repeat == 0")["correct"].to_numpy()
-        )
+        probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
+        probe.fit(vectors.align(train["id"]), train[name])
+        predicted = probe.predict(vectors.align(validation["id"]))
+        scored = validation.assign(correct=(predicted == validation[name]).astype(int))
         result = gapdecomp.decompose(
             f"correct ~ {name} | gender", scored, covariates=features, cluster=cluster
         )

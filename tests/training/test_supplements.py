@@ -52,6 +52,11 @@ def found_on_vectors():
     return discover(F, validation, embeddings=vectors, vocabulary=WORDS)
 
 
+def even(pool):
+    """A training set in which the class is as common for both groups."""
+    return pool.groupby(["gender", "cooking"], observed=True).head(200)
+
+
 def is_right(train, rows, vectors):
     model = make_pipeline(StandardScaler(), LogisticRegression())
     model.fit(vectors.align(train["id"]), train["cooking"])
@@ -127,7 +132,7 @@ def test_an_outcome_that_marks_errors():
     assert supplement(unsaid, pool=pool, budget=40, higher_is_better=False)["id"].equals(expected)
     decomposed = gapdecomp.decompose(F, errors, covariates="outdoors", correct_value=0)
     for options in ({}, {"higher_is_better": False}):
-        extra = supplement(decomposed, train=pool[:500], pool=pool, budget=40, **options)
+        extra = supplement(decomposed, train=even(pool), pool=pool, budget=40, **options)
         assert extra["outdoors"].all()
 
 
@@ -155,9 +160,12 @@ def test_several_settings_share_the_budget_by_contribution():
 def test_a_decomposition_sends_the_budget_to_the_mechanism_at_work():
     validation, pool, _, _ = world()
     result = gapdecomp.decompose(F, validation, covariates="kitchen", settings=["kind", "place"])
-    extra = supplement(result, train=pool[:1000], pool=pool, budget=200)
+    extra = supplement(result, train=even(pool), pool=pool, budget=200)
     assert (len(extra), extra["cooking"].mean()) == (200, 0.5)
     assert extra["outdoors"].all()  # also those without the class, which have no kind
+    fewer = even(pool).query("gender == 'female' or cooking == 0 or index % 3 == 0")
+    both = supplement(result, train=fewer, pool=pool, budget=100)
+    assert both["reason"].str.startswith("male has cooking less often").sum() == 50
     with pytest.warns(GapDecompWarning) as caught:
         supplement(result, train=pool[:100], pool=pool[:300], budget=200)
     assert [warning.message.code for warning in caught] == ["short_of_pairs"]
@@ -207,9 +215,9 @@ def test_why_an_uneven_training_set_is_left_alone_is_said():
     ahead = gapdecomp.decompose(F, uneven(4000, 0, (0.6, 0.9)))
     with pytest.warns(GapDecompWarning, match=r"35.0%\), but is the better served"):
         assert supplement(ahead, train=uneven(1000, 100), pool=pool, budget=100).empty
-    even = uneven(1000, 100).assign(cooking=np.arange(1000) // 2 % 2)
+    level = uneven(1000, 100).assign(cooking=np.arange(1000) // 2 % 2)
     with pytest.warns(GapDecompWarning, match=r"equally common in training \(50.0% against 50.0"):
-        assert supplement(ahead, train=even, pool=pool, budget=100).empty
+        assert supplement(ahead, train=level, pool=pool, budget=100).empty
 
 
 def test_copies_of_an_image_make_no_setting_weak():

@@ -100,7 +100,10 @@ class ClassScorer:
         unseen = _unseen_error(by_cell, sizes)[:, None] * rng.standard_normal((len(sizes), _DRAWS))
         if fits is not None:
             spread = (fits - fits.mean(axis=0)).T @ self.multipliers.of_fits
-            unseen, of_auc = unseen + spread[:-1], of_auc + spread[-1]
+            unseen += spread[:-1]
+            # Two good fits differ in AUC by little but noise, and each fold's is in the others'
+            # fits. The jackknife's scale allows for that dependence.
+            of_auc = of_auc + spread[-1] * (FOLDS - 1) / np.sqrt(FOLDS)
         errors = np.array(of_cells) + unseen
         measures = {
             WORST_CELL: Bracketed.smallest(by_cell, errors),

@@ -133,9 +133,9 @@ class RepairTrial:
         predictions: dict[str, dict[str, Array]] = {}
         for name in self.classes:
             scorer = None
-            for method, predicted, *others in self._entrants(name, by_fold, folds):
+            for method, predicted, scores, rng, fits in self._entrants(name, by_fold, folds):
                 scorer = scorer or ClassScorer(cells[name], folds, multipliers, baseline=predicted)
-                measures.setdefault(method, {})[name] = scorer(predicted, *others)
+                measures.setdefault(method, {})[name] = scorer(predicted, scores, rng, fits)
                 predictions.setdefault(method, {})[name] = predicted
 
         baseline = next(iter(measures))

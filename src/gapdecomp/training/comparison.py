@@ -461,10 +461,10 @@ class HeldOut:
         within = np.concatenate([part.errors for part in parts]) ** 2
         repeats = len(measured.by_repeat)
         between = measured.by_repeat.var(axis=0, ddof=1) / repeats
-        # Refits differ in part by the luck of the test images, which ``within`` already has.
-        luck = [*self._rates(measured.jitter.counted, True), measured.jitter.components]
-        twice = np.concatenate([part.errors for part in luck]) ** 2 / 2
-        reused = np.maximum(measured.moves.var(axis=0, ddof=1) - twice, 0)
+        reused = measured.moves.var(axis=0, ddof=1)
+        if paired:  # much of that is then the luck of the test images, which ``within`` has too
+            luck = [*self._rates(measured.jitter.counted, paired), measured.jitter.components]
+            reused = np.maximum(reused - np.concatenate([p.errors for p in luck]) ** 2 / 2, 0)
         # Satterthwaite's degrees of freedom, inverted so that they may be infinite.
         inverse = between**2 / (repeats - 1) + within**2 / np.concatenate([p.dfs for p in parts])
         inverse += reused**2 / (len(measured.moves) - 1)

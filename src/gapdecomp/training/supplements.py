@@ -220,7 +220,7 @@ class Picker:
         self.pool = pool
         self.member = pool[name] == 1
         self.free = ~ids.duplicated()
-        self._by_id = ids.argsort()
+        self._by_id = np.lexsort((ids.to_numpy(str), ids.str.len()))  # 2.png before 10.png
         if train is not None:
             self.free &= ~ids.isin(id_keys(column(train, pool.id)))
         self.budget = budget
