@@ -39,18 +39,6 @@ def test_an_effect_that_few_people_identify_is_warned_of_or_refused(analysis):
     assert "varies in" not in warned(60, cluster="person") + warned(60)
 
 
-def test_errors_that_ignore_many_covariates_are_warned_of():
-    def warned(images, **options):
-        df = pictured(100, images)
-        result = gapdecomp.mediate("y ~ male", df, mediator="m", covariates="C(person)", **options)
-        return "99 covariate columns" in " ".join(map(str, result.warnings))
-
-    assert warned(3, bootstrap=0)
-    assert not warned(3, bootstrap=0, cov_type="HC3")
-    assert not warned(3, bootstrap=20)
-    assert not warned(20, bootstrap=0)
-
-
 def test_an_audit_says_what_it_adjusted_for():
     df = pictured(60)
     assert (

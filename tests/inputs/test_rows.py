@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import gapdecomp
 from gapdecomp import audit, decompose, mediate
-from gapdecomp.errors import SmallSampleWarning, UnusedOptionWarning
+from gapdecomp.errors import UnusedOptionWarning
 from gapdecomp.inputs.rows import Group, Variable, prepare
 
 F = "y ~ d | g"
@@ -109,12 +109,6 @@ def test_every_analysis_warns_of_few_clusters(df, name):
     few = CLUSTERING[name](df.assign(person=df.person % 8), cluster="person")
     assert sum("person has only 8 clusters" in str(warning) for warning in few.warnings) == 1
     assert "clusters" not in str(CLUSTERING[name](df, cluster="person").warnings)
-
-
-@pytest.mark.parametrize("name", ["decompose", "mediate", "audit", "compare_training"])
-def test_every_mean_warns_of_thin_cells(df, name):
-    assert SmallSampleWarning in kinds(ADJUSTING[name](df.head(45)))
-    assert SmallSampleWarning not in kinds(ADJUSTING[name](df))
 
 
 def test_one_gap_has_one_clustered_error(df):

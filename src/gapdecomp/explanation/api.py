@@ -16,7 +16,7 @@ from gapdecomp.explanation.labels import THRESHOLD, Evaluation, check, read_labe
 from gapdecomp.explanation.result import Explanation
 from gapdecomp.explanation.searching import search_gaps
 from gapdecomp.explanation.trials import repairs_for, try_thresholds
-from gapdecomp.inference.jobs import check_jobs, child, root_seed, stream
+from gapdecomp.inference.jobs import check_jobs, root_seed, stream
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.formula import crossing
 from gapdecomp.inputs.frames import as_frame
@@ -146,7 +146,7 @@ def explain(
         notes = tuple(unused_options(unused, "there are no vectors to score words on"))
     found += notes
     if sources.embeddings is not None and say.stories:
-        tried, notes = repairs_for(task, say.leading[0], sources.embeddings, child(seed, 4), n_jobs)
+        tried, notes = repairs_for(task, say.leading[0], sources.embeddings, n_jobs)
         evidence, found = replace(evidence, repairs=tried), found + notes
     if sources:
         discoveries, notes = search_gaps(task, say, sources, n_jobs)

@@ -96,11 +96,11 @@ class TriedRepairs:
 
 
 def repairs_for(
-    task: Evaluation, gap: Gap, embeddings: Any, seed: np.random.SeedSequence, n_jobs: int | None
+    task: Evaluation, gap: Gap, embeddings: Any, n_jobs: int | None
 ) -> tuple[TriedRepairs | None, Diagnostics]:
     """For the gap's class against the rest. A note says why, if there can be no trial."""
     try:
-        trial, left_out = _trial(task, gap, embeddings, seed)
+        trial, left_out = _trial(task, gap, embeddings)
         comparison = trial.run({}, n_jobs=n_jobs)
     except IdentificationError as error:
         wording = "No repair was tried on the vectors. {why}"
@@ -115,9 +115,7 @@ def repairs_for(
     return TriedRepairs(gap, trial.classes[0], comparison), tuple(found)
 
 
-def _trial(
-    task: Evaluation, gap: Gap, embeddings: Any, seed: np.random.SeedSequence
-) -> tuple[RepairTrial, list[str]]:
+def _trial(task: Evaluation, gap: Gap, embeddings: Any) -> tuple[RepairTrial, list[str]]:
     """The trial, and the groups that are too small to take part."""
     truth, rows = task.truth, task.rows
     if rows.weights is not None:
@@ -137,4 +135,4 @@ def _trial(
     rows = task.rows.with_values(name, (task.true == code) * 1.0)
     label = f"{gap.model} (yours)" if gap.model in _METHODS else gap.model
     incumbent = Incumbent(label, task.predicted(gap.model) == code, task.scores(gap.model))
-    return RepairTrial(rows, embeddings, [name], _METHODS, seed, incumbent), left_out
+    return RepairTrial(rows, embeddings, [name], _METHODS, incumbent), left_out

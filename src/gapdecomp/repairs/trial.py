@@ -92,7 +92,6 @@ class RepairTrial:
     embeddings: Any
     asked: list[str]
     methods: list[str]
-    seed: np.random.SeedSequence | None = None  # nothing in a trial depends on it
     incumbent: Incumbent | None = None
 
     @cached_property
