@@ -150,6 +150,16 @@ def test_repeats_average_influence_functions(df):
     assert ours.cov_params().loc["baseline", "baseline"] == pytest.approx(variance, rel=1e-10)
 
 
+def test_a_row_of_a_thin_cell_has_the_influence_of_a_refit_without_it():
+    df = table()
+    df = df.drop(df.query("g == 0 and d == 1").index[8:])
+    estimator, rows, _ = build(df)
+    ours = decompose("y ~ d | g", df, covariates=["x", "z", "place"], search=False).fit.estimates
+    thin = np.flatnonzero((rows.group == 0) & (rows["d"] == 1))
+    without = estimator(1 - np.eye(len(rows))[thin])
+    np.testing.assert_allclose(ours.influence.values[:, thin].T, ours.values - without, atol=1e-6)
+
+
 def awkward(n=4200):
     df = table(n)
     rng = np.random.default_rng(1)

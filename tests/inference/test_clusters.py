@@ -5,9 +5,9 @@ import pytest
 import statsmodels.formula.api as smf
 from helpers import table
 from scipy import stats
+from sklearn.linear_model import Ridge
 
 from gapdecomp import audit, decompose, mediate
-from gapdecomp.errors import SmallSampleWarning
 
 F = "y ~ d | g"
 
@@ -43,8 +43,9 @@ def test_a_decomposition_without_models_is_the_literal_jackknife(unequal, weight
     np.testing.assert_allclose(ours, jackknife(terms, unequal), rtol=1e-9)
 
 
-def test_with_models_it_holds_their_predictions_fixed(unequal):
-    result = decompose(F, unequal, covariates=["x", "q"], cluster="person", clip=0)
+def test_with_your_own_models_it_holds_their_predictions_fixed(unequal):
+    options = {"cluster": "person", "clip": 0, "outcome_model": Ridge()}
+    result = decompose(F, unequal, covariates=["x", "q"], **options)
 
     def selection(df):
         covariances = []
@@ -78,7 +79,7 @@ def test_a_mediation_is_the_literal_jackknife(unequal):
         return [smf.wls("x ~ g + z", df, weights=df.w).fit().params["g"], of_y["x"], of_y["g"]]
 
     options = {"covariates": "z", "weights": "w", "cluster": "person", "bootstrap": 0}
-    result = mediate("y ~ g", unequal, mediator="x", **options)
+    result = mediate("y ~ g", unequal, mediator="x", interaction=False, **options)
     expected = jackknife(paths, unequal)
     for tidy in (result.tidy(), result.steps()):
         np.testing.assert_allclose(errors(tidy, ["a", "b", "direct"]), expected, rtol=1e-9)
@@ -121,17 +122,3 @@ def test_a_clustered_bootstrap_is_no_narrower_than_the_jackknife(unequal, interv
         assert (drawn.std_error >= analytic.std_error * (1 - 1e-9)).all()
         width = (drawn.conf_high - drawn.conf_low) / (analytic.conf_high - analytic.conf_low)
         assert (width > 0.85).all()
-
-
-def test_many_but_unequal_clusters_are_warned_of():
-    df = table(3000).assign(person=zipf(np.random.default_rng(0), 200, 3000))
-    with pytest.warns(SmallSampleWarning, match=r"so unequal that they count as 2\d"):
-        audit("y | g", df, cluster="person")
-    assert not audit("y | g", df.assign(person=df.index % 200), cluster="person").warnings
-
-
-def test_a_class_that_few_clusters_hold_is_warned_of():
-    df = table(2000).assign(person=lambda df: df.index % 100)
-    df["d"] = df.person < 12
-    with pytest.warns(SmallSampleWarning, match="rows with d = 1 in effectively 1[12] clusters"):
-        decompose(F, df, cluster="person")

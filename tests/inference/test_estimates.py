@@ -83,7 +83,7 @@ def test_a_fit_less_itself_is_exactly_zero(df):
         (lambda df: df, {"reference": 1}, "opposite directions"),
         (lambda df: df.drop(columns="id"), {}, "cannot be matched.*id="),
         (lambda df: df.assign(id=df["id"].to_numpy()[::-1]), {}, "g differs"),
-        (lambda df: df.assign(id=df["person"]), {}, "ids repeat"),
+        (lambda df: df.assign(id=df["person"]), {}, "Only some of these estimates are clustered"),
     ],
 )
 def test_fits_that_cannot_be_paired_are_refused(df, change, options, message):

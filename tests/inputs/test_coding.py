@@ -158,7 +158,8 @@ def test_mediate_needs_two_of_three_categories(x):
     reference, _, focal = sorted(set(x))
     with pytest.raises(GapDecompError, match="3 categories.*focal and reference"):
         mediate("y ~ arm", data, mediator="z")
-    result = mediate("y ~ arm", data, mediator="z", focal=focal, reference=reference, bootstrap=0)
+    sides = {"focal": focal, "reference": reference}
+    result = mediate("y ~ arm", data, mediator="z", bootstrap=0, interaction=False, **sides)
     pair = data[data["arm"].isin([focal, reference])].assign(one=lambda d: (d["arm"] == focal) * 1)
     assert result.nobs == len(pair)
     assert result.params["direct"] == pytest.approx(

@@ -104,18 +104,18 @@ def test_a_cluster_named_like_a_covariate_keeps_its_missing_values(df, name):
         )
 
 
-@pytest.mark.parametrize("name", CLUSTERING)
-def test_every_analysis_warns_of_few_clusters(df, name):
-    few = CLUSTERING[name](df.assign(person=df.person % 8), cluster="person")
-    assert sum("person has only 8 clusters" in str(warning) for warning in few.warnings) == 1
-    assert "clusters" not in str(CLUSTERING[name](df, cluster="person").warnings)
+@pytest.mark.parametrize("name", ["decompose", "mediate", "audit", "screen"])
+def test_every_analysis_takes_an_id_that_repeats_for_a_cluster(df, name):
+    df = df.assign(id=df.person)
+    named, unnamed = (CLUSTERING[name](df, **own).tidy() for own in ({"cluster": "id"}, {}))
+    pd.testing.assert_frame_equal(named, unnamed)
 
 
 def test_one_gap_has_one_clustered_error(df):
     df["person"] %= 8
     total = decompose(F, df, cluster="person").tidy().iloc[0]
     audited = audit("y | g", df, covariates="x", cluster="person")
-    mediated = mediate("y ~ g", df, mediator="d", cluster="person", bootstrap=0)
+    mediated = mediate("y ~ g", df, mediator="d", cluster="person", bootstrap=0, interaction=False)
     paths = mediated.tidy().set_index("term")
     steps = mediated.steps().set_index("term")
     columns = ["estimate", "std_error", "p_value", "conf_low", "conf_high"]

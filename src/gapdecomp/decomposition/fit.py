@@ -328,7 +328,7 @@ def _estimate(
     if sample.binary and not estimator.like_cdgd:
         for key, own in thin_cells.rates_within(sample, inverse, weights).items():
             if key in names:
-                guards[key] = guards.get(key, Guard())._replace(rates=own)
+                guards[key] = Guard(own, *guards.get(key, Guard())[1:])
     lacks = list(support.unsupported(sample, split)) if estimator.annotated else []
     slack = np.array(support.slack(sample, split, lacks, jacobian))
     if sample.clusters is not None and not estimator.like_cdgd:

@@ -75,8 +75,8 @@ class Estimates:
         if len(influences) < len(parts) or not parts:
             raise GapDecompError(
                 "These estimates keep no influence values, so their joint error is unknown. Those "
-                "across dispersion's attributes can only be subtracted: use its stacked(). A result "
-                "of release 0.1.0 must be fitted again."
+                "across dispersion's attributes can only be subtracted: use its stacked(). A "
+                "result of release 0.1.0 must be fitted again."
             )
         stacked = cls.from_influence(
             [f"{label}: {name}" for label, part in parts.items() for name in part.names],
