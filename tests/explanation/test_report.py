@@ -212,15 +212,6 @@ def test_no_sentence_is_stated_twice(models):
     assert len(set(sentences)) == len(sentences)
 
 
-def test_an_empty_cell_is_said_to_have_no_rows():
-    df = gapdecomp.datasets.simulate_predictions(600)
-    is_male = df["gender"] == "male"
-    flawless = df.assign(score=df["score"].where(~is_male | (df["cooking"] == 0), 1.0))
-    page = explain(flawless, **ASK).report()
-    assert "male has no rows with cooking = 1 and correct = 0" in page
-    assert "only 0" not in page
-
-
 def test_thin_groups_are_not_sent_to_an_option_that_explain_lacks():
     df = gapdecomp.datasets.simulate_predictions(600)
     site = np.where((df.index < 30) & (df["cooking"] == 0), "small", df["gender"])

@@ -30,11 +30,6 @@ def compare_training(df, **options):
     )
 
 
-def dispersion(df, **options):
-    df = df.assign(id=np.arange(len(df)))
-    return gapdecomp.dispersion(vectors(df), df, group="g", attributes=["d", "q"], **options)
-
-
 ADJUSTING = {
     "decompose": lambda df, **options: decompose(F, df, **options),
     "mediate": lambda df, **options: mediate("y ~ g", df, mediator="d", bootstrap=0, **options),
@@ -44,7 +39,6 @@ ADJUSTING = {
     ),
     "compare_training": compare_training,
 }
-CLUSTERING = ADJUSTING | {"dispersion": dispersion}
 
 
 def kinds(result):
@@ -107,7 +101,7 @@ def test_a_cluster_named_like_a_covariate_keeps_its_missing_values(df, name):
 @pytest.mark.parametrize("name", ["decompose", "mediate", "audit", "screen"])
 def test_every_analysis_takes_an_id_that_repeats_for_a_cluster(df, name):
     df = df.assign(id=df.person)
-    named, unnamed = (CLUSTERING[name](df, **own).tidy() for own in ({"cluster": "id"}, {}))
+    named, unnamed = (ADJUSTING[name](df, **own).tidy() for own in ({"cluster": "id"}, {}))
     pd.testing.assert_frame_equal(named, unnamed)
 
 

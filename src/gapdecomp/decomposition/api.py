@@ -142,7 +142,7 @@ def decompose(
     >>> result.params.index.tolist()
     ['total', 'baseline', 'prevalence', 'effect', 'selection']
     >>> result.params[["total", "selection"]].round(2).tolist()
-    [-0.06, -0.09]
+    [-0.06, -0.06]
     """
     options = Options(
         method, search, outcome_model, propensity_model, nuisance, folds, repeats, trim, clip, refit

@@ -139,6 +139,7 @@ class Explanation(Result):
     def summary(self, *, level: float = 0.95) -> Summary:
         """The findings, the rates, what to try, and any warnings."""
         say = Reading(self._evidence, level)
+        more = ["tidy() splits the gap in accuracy into components, such as selection."]
         blocks: list[Block] = [
             Heading(self._title, 2),
             Findings(list(findings(say))),
@@ -146,7 +147,7 @@ class Explanation(Result):
             Heading("What to try", 3),
             Findings(list(map(str, advice(say)))),
             Facts("", self._facts),
-            Findings(self._notes),
+            Findings(more + self._notes if self._evidence.causes else self._notes),
             self._cautions,
         ]
         return Summary.in_order(self._title, self._facts, blocks)

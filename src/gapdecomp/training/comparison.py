@@ -419,7 +419,7 @@ class HeldOut:
     def measure(self, task: tuple[Array, Array]) -> tuple[Measured, Assumption | None, Diagnostics]:
         """Average the measures of the classifiers' predictions, and see how refits move them."""
         predictions, refitted = task
-        counted = influence = np.zeros(())
+        counted = influence = slack = np.zeros(())
         by_repeat, pair = [], []
         found: Diagnostics = ()
         for repeat, predicted in enumerate(predictions):
@@ -427,6 +427,7 @@ class HeldOut:
                 own, values, fit = self._score(predicted)
             assert own.components.influence is not None
             counted, influence = counted + own.counted, influence + own.components.influence.values
+            slack = slack + np.array(own.components.slack)
             by_repeat.append(values)
             if repeat < 2:
                 pair.append(own)
@@ -434,9 +435,9 @@ class HeldOut:
         names, repeats = own.components.names, len(predictions)
         averaged = Influence.of(influence / repeats, fit.table.keys)
         means = np.mean(by_repeat, axis=0)[-len(names) :]
-        mean = Scored(
-            counted / repeats, Estimates.from_influence(names, means, averaged, own.components.df)
-        )
+        components = Estimates.from_influence(names, means, averaged, own.components.df)
+        components = components.widened(*(slack / repeats)).guarded(own.components.guards)
+        mean = Scored(counted / repeats, components)
 
         (first, one, _), (second, two, _) = map(self._score, refitted[:2])
         after = np.array([one, two, *(self._score(others)[1] for others in refitted[2:])])
