@@ -88,7 +88,7 @@ def _table(tables):
             row = _average(tables["estimates"], term).loc[entry.list]
             cells.append(f"**{_value(row)}**" if row["p_adjusted"] < plan.ALPHA else _value(row))
         found = verdicts.loc[entry.list]
-        cells.append(found["verdict"] + (" †" if found["warnings"] else ""))
+        cells.append(found["verdict"])
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 
@@ -99,7 +99,7 @@ def _key():
         "Holm's adjustment. *Supported* needs both measures to pass, and selection to stay "
         "negative under other covariates; *partly supported* needs one to pass. *Not shown* does "
         f"not mean absent: read the interval. A list with under {plan.MIN_CELL} images of a gender "
-        "is *too thin*, and is not tested. † The package warns of this fit."
+        "is *too thin*, and is not tested."
     )
 
 

@@ -55,10 +55,7 @@ def test_the_totals_covariance_and_joint_test_are_a_regressions():
     wald = peer.wald_test(np.eye(4)[1:], scalar=True, use_f=False)
     test = result.tests.set_index("term").loc["total"]
     assert (test["statistic"], test["df"]) == (pytest.approx(wald.statistic, rel=1e-9), 3)
-    df = min(result[group].estimates.dfs[0] for group in result)  # Hotelling's, for three
-    assert test["p_value"] == pytest.approx(
-        stats.f.sf(wald.statistic * (1 - 2 / df) / 3, 3, df - 2)
-    )
+    assert test["p_value"] == pytest.approx(wald.pvalue)
 
 
 def test_with_clusters_the_totals_covariance_is_the_jackknifes():

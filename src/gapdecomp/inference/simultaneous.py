@@ -103,6 +103,7 @@ class Family:
     """
 
     estimates: Estimates
+    clustered: bool = True  # whether finite degrees of freedom count clusters, which all share
 
     def intervals(self, level: float) -> tuple[Array, Array]:
         """The limits that all hold together at ``level``."""
@@ -122,7 +123,7 @@ class Family:
             return {"statistic": np.nan, "df": 0, "p_value": np.nan}
         count = int(np.linalg.matrix_rank(correlation, 1e-10, hermitian=True))
         wald = float(statistics @ np.linalg.pinv(correlation, 1e-10, hermitian=True) @ statistics)
-        df = float(np.min(self.estimates.df))
+        df = float(np.min(self.estimates.df)) if self.clustered else np.inf
         left = df - count + 1
         p_value = np.nan
         if np.isinf(df):

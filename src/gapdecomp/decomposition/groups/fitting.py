@@ -147,7 +147,7 @@ def _families(rows: Rows, fits: Sequence[Fit]) -> dict[str, Family]:
         scale = errors / np.sqrt(np.where(analytic > 0, analytic, np.inf))
         covariance = (lines @ lines.T).toarray() * np.outer(scale, scale)
         np.fill_diagonal(covariance, errors**2)
-        families[term] = Family(collect(own, covariance))
+        families[term] = Family(collect(own, covariance), rows.clusters is not None)
     return families
 
 
