@@ -326,9 +326,9 @@ def _estimate(
     estimates = estimates.settled(noise + CANCELLED * uncancelled, noise)
     guards = ranges(typed, sample.binary)
     if sample.binary and not estimator.like_cdgd:
-        for key, own in thin_cells.rates_within(sample, inverse, weights).items():
+        for key, within in thin_cells.rates_within(sample, inverse, weights).items():
             if key in names:
-                guards[key] = Guard(own, *guards.get(key, Guard())[1:])
+                guards[key] = Guard(within, *guards.get(key, Guard())[1:])
     lacks = list(support.unsupported(sample, split)) if estimator.annotated else []
     slack = np.array(support.slack(sample, split, lacks, jacobian))
     if sample.clusters is not None and not estimator.like_cdgd:
