@@ -38,6 +38,12 @@ def test_without_ids_neither_do_the_covariates_order_and_units():
     assert_same(decompose(F, df, covariates="x + z"), decompose(F, other, covariates="z + x"), 1e-7)
 
 
+def test_nor_does_how_a_system_spells_the_ids():
+    spelt = ("caf\u00e9/{}.jpg", "cafe\u0301\\{}.jpg")
+    tables = [table().assign(id=[*map(own.format, range(600))]) for own in spelt]
+    assert_same(*(decompose(F, df, covariates="x") for df in tables))
+
+
 def test_the_seed_does_not_reach_a_random_learner():
     options = {"covariates": "x", "outcome_model": ExtraTreesRegressor(3, max_depth=3)}
     assert_same(*(decompose(F, table(), rng=seed, **options) for seed in (0, 1)))

@@ -224,13 +224,13 @@ class RowKeys:
 
 
 def _hashes(labels: pd.Index) -> Array:
-    """The same for 7, 7.0 and "7"."""
+    """The same for 7, 7.0 and "7", and however a system spells a file's name."""
     try:
         numbers = labels.astype(float)
     except (TypeError, ValueError):
         numbers = None
     distinct = numbers is not None and numbers.is_unique
-    return np.asarray(pd.util.hash_array(np.asarray(numbers if distinct else labels.astype(str))))
+    return np.asarray(pd.util.hash_array(np.asarray(numbers) if distinct else id_keys(labels)))
 
 
 def _fingerprint(values: Array, turn: int) -> Array:
