@@ -118,9 +118,7 @@ def _audit():
 
 
 def _mediate(df, formula, **options):
-    return lambda: _reported(
-        gapdecomp.mediate(formula, df, mediator="m", **options), ["direct", "indirect"]
-    )
+    return lambda: gapdecomp.mediate(formula, df, mediator="m", **options).params["a"]
 
 
 def _fit(function, formula, **columns):

@@ -33,6 +33,7 @@ _FEWEST_BINS = 32
 _MOST_BINS = 2048
 _TAIL = 1 / 32  # no step leaves less than this share of the rows on one side
 _STEEPNESSES = (3, 10, 30)  # per standard deviation, of the smooth steps that are turned in turn
+_TURNS = 15
 _PER_SLOPE = 6.0  # what each slope of a turned step must add to its statistic
 _SAMPLING_LEVEL = 0.001
 _MATERIAL = 0.01  # the share of the weights' squares that the class or the outcome must explain
@@ -341,7 +342,7 @@ class _Models:
     def next(self, steps: list[_Steps], sums: list[_Steps]) -> _Best:
         """The best step or product; or a step along a sum of covariates, if that is far better."""
         best, rough = self.best(steps, products=True), self.best(sums, products=False)
-        if rough.p_value >= _LEVEL:
+        if rough.p_value >= _LEVEL or rough.evidence < best.evidence / 2:
             return best
         turned = self._judge([self._turned(rough.column)], 1)
         slopes = self.x.shape[1] - 2
@@ -378,7 +379,8 @@ class _Models:
         at = Logit.fit(design, step.values, counts).coefficients
         for steepness in _STEEPNESSES:
             start = at / index(at)[1]
-            at = optimize.minimize(loss, start, (steepness,), "L-BFGS-B", True, tol=1e-12).x
+            limits = {"maxiter": _TURNS}
+            at = optimize.minimize(loss, start, (steepness,), "L-BFGS-B", True, options=limits).x
         sizes = np.abs(at[1:])
         named = [self.columns[j].name for j in np.flatnonzero(sizes >= sizes.max() / 4)]
         above = reduce(np.add, x.T * at[1:, None]) > -at[0]
