@@ -10,11 +10,11 @@ from gapdecomp import diagnostics
 
 
 def test_a_warning_carries_its_code_and_values():
-    df = table().assign(site=lambda df: df.index % 12)
-    with pytest.warns(gapdecomp.errors.SmallSampleWarning) as issued:
-        result = gapdecomp.decompose("y ~ d | g", df, cluster="site")
+    df = table().assign(x=lambda df: df.x.mask(df.index < 12))
+    with pytest.warns(gapdecomp.errors.DroppedRowsWarning) as issued:
+        result = gapdecomp.decompose("y ~ d | g", df, covariates="x")
     for found in (result.warnings, [pickle.loads(pickle.dumps(w.message)) for w in issued]):
-        assert {warning.code: warning.values for warning in found}["few_clusters"]["count"] == 12
+        assert {warning.code: warning.values for warning in found}["dropped_rows"]["dropped"] == 12
 
 
 def test_users_text_is_never_a_format_string():

@@ -344,9 +344,10 @@ class _Models:
         best, rough = self.best(steps, products=True), self.best(sums, products=False)
         if rough.p_value >= _LEVEL or rough.evidence < best.evidence / 2:
             return best
-        turned = self._judge([self._turned(rough.column)], 1)
-        slopes = self.x.shape[1] - 2
-        return turned if turned.evidence - _PER_SLOPE * slopes > max(best.evidence, 0) else best
+        slopes = min(self.sample.given_columns, _STRONGEST) - 1
+        tried = sum(len(own.cuts) for own in sums) * np.exp(_PER_SLOPE * slopes / 2)
+        turned = self._judge([self._turned(rough.column)], tried)
+        return turned if turned.p_value < _LEVEL and turned.evidence > best.evidence else best
 
     def _turned(self, step: _Column) -> _Column:
         """The step in a sum of the covariates, near this one, with the largest score statistics.
@@ -411,7 +412,7 @@ class _Models:
             tried += len(scores)
         return self._judge(shortlist, tried)
 
-    def _judge(self, shortlist: list[_Column], tried: int) -> _Best:
+    def _judge(self, shortlist: list[_Column], tried: float) -> _Best:
         counts = self.sample.counts
         if not shortlist or not self.residuals:
             return _Best(self.columns[0], 1.0, -np.inf, 1.0)
