@@ -196,7 +196,8 @@ def interrupt(arguments, started, program=("-m", "gapdecomp")):
         os.killpg(process.pid, signal.SIGINT)
         rest = process.communicate(timeout=120)[1]
     assert (process.returncode, rest.strip().splitlines()[-1]) == (130, b"Interrupted.")
-    assert b"Traceback" not in rest
+    # joblib's worker prints its own if the signal finds it between tasks.
+    assert rest.count(b"Traceback") <= rest.count(b"Process LokyProcess")
     wait_for(
         lambda: not any(child.is_running() and child.status() != "zombie" for child in children)
     )
