@@ -390,13 +390,13 @@ class _Models:
     @cached_property
     def _projections(self) -> list[Array]:
         """For each model, what gives the coefficients of a candidate on the terms that it has."""
-        found = []
-        for model in self.residuals:
-            x = self.x[model.rows]
-            weighted = x.T * model.variances
-            normal = weighted @ x + 1e-9 * model.variances.sum() * _penalty(x.shape[1])
-            found.append(np.linalg.inv(normal) @ weighted)
-        return found
+        return [np.linalg.inv(normal) @ own for normal, own in map(self._normal, self.residuals)]
+
+    def _normal(self, model: _Residuals) -> tuple[Array, Array]:
+        """A model's normal matrix, and its terms times the rows' variances."""
+        x = self.x[model.rows]
+        weighted = x.T * model.variances
+        return weighted @ x + 1e-9 * model.variances.sum() * _penalty(x.shape[1]), weighted
 
     def best(self, steps: list[_Steps], *, products: bool) -> _Best:
         counts = self.sample.counts
@@ -435,11 +435,9 @@ class _Models:
         Each takes the larger of the expected and the robust variance: the second alone is far too
         small where a candidate picks rows with no errors.
         """
-        x = self.x[model.rows]
-        weighted = x.T * model.variances
-        normal = weighted @ x + 1e-9 * model.variances.sum() * _penalty(x.shape[1])
+        normal, weighted = self._normal(model)
         z = candidates[model.rows]
-        z = z - x @ np.linalg.solve(normal, weighted @ z)
+        z = z - self.x[model.rows] @ np.linalg.solve(normal, weighted @ z)
         expected = model.variances @ z**2
         expected[expected <= 1e-8 * model.variances.sum()] = np.inf  # one that hardly varies
         scores = z.T * model.values

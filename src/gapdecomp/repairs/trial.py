@@ -42,11 +42,6 @@ def group_name(rows: Rows) -> str:
     return rows.groups.name
 
 
-def units_of(rows: Rows) -> Array:
-    """Each row's cluster or else its image, so that none is both learned from and held out."""
-    return rows.keys.units
-
-
 @dataclass(frozen=True)
 class SmallestCell:
     """The group with the fewest images or clusters: in all, or on one side of a class."""
@@ -60,7 +55,7 @@ class SmallestCell:
     def of(cls, rows: Rows, name: str | None = None) -> SmallestCell:
         sides = [""] if name is None else [f" without {name}", f" with {name}"]
         cells = rows.group if name is None else 2 * rows.group + rows[name].astype(int)
-        counts = units_in(cells, units_of(rows), len(sides) * len(rows.levels))
+        counts = units_in(cells, rows.keys.units, len(sides) * len(rows.levels))
         group, side = divmod(int(counts.argmin()), len(sides))
         level = named_level(rows.levels[group], group_name(rows))
         unit = "images" if rows.clusters is None else "clusters"
