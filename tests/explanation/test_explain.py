@@ -5,6 +5,7 @@ import pickle
 import re
 import subprocess
 import sys
+from itertools import permutations
 
 import joblib
 import numpy as np
@@ -15,17 +16,16 @@ from helpers import said, shared
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from many import kitagawa
-from scipy import special
+from scipy import special, stats
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
+from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
 import gapdecomp
 from gapdecomp import GapDecompError, explain
-from gapdecomp.explanation import gaps, labels
 from gapdecomp.inference import rates
-from gapdecomp.inputs.rows import Group, prepare
 
 DF = gapdecomp.datasets.simulate_predictions(4000)
 DF["person"] = np.arange(len(DF)) // 4
@@ -53,12 +53,18 @@ def of_animals(df, **options):
     return explain(df, truth="true", prediction="guess", group="g", reference="a", **options)
 
 
+def of_labels_only(result):
+    return result.rates().query("rate not in ('auc', 'calibration')").reset_index(drop=True)
+
+
 @settings(max_examples=4)
 @given(st.integers(0, 999), st.sampled_from([None, "w"]), st.sampled_from([None, "dog"]))
 def test_the_rates_are_scikit_learns(seed, weights, positive):
     df = animals(300, seed)
     table = of_animals(df, weights=weights, positive=positive).rates()
-    assert len(table) == 3 * (4 if positive else 10)
+    assert len(table) == 3 * (5 if positive else 11)
+    assert not table.query("rate == 'no_answer'")["estimate"].any()
+    table = table.query("rate != 'no_answer'")
     peers = {
         "accuracy": metrics.accuracy_score,
         "recall": metrics.recall_score,
@@ -80,24 +86,52 @@ def test_the_intervals_are_wilsons():
     np.testing.assert_allclose(table[["conf_low", "conf_high"]], np.c_[low, high])
 
 
-def test_gaps_have_newcombes_intervals_at_bonferronis_level():
+def test_every_pair_has_newcombes_interval():
     result = of_animals(animals(900))
     counts = result.rates().set_index(["group", "class", "rate"])
-    table = result.gaps()
-    assert (len(table), set(table["versus"])) == (8, {"a"})
-    # With 30 errors in a cell, the calibration has little to correct.
-    np.testing.assert_allclose(table["p_adjusted"], np.minimum(8 * table["p_value"], 1), rtol=0.2)
+    table = result.gaps(level=1 - 0.05 / 21, simultaneous=False)
+    assert (len(table), set(table["group"] + table["versus"])) == (21, {"ba", "ca", "cb"})
     for _, gap in table.query("rate == 'recall'").iterrows():
         sides = [counts.loc[gap[side], gap["class"], "recall"] for side in ("group", "versus")]
         cells = [count for side in sides for count in (side["estimate"] * side["n"], side["n"])]
         # Ours has t in place of z, and never less than Wald's reach, so it is a little wider.
-        low, high = confint_proportions_2indep(*cells, method="newcomb", alpha=0.05 / 8)
+        low, high = confint_proportions_2indep(*cells, method="newcomb", alpha=0.05 / 21)
         assert 0 < low - gap["conf_low"] < 0.025 and 0 < gap["conf_high"] - high < 0.025
+
+
+def test_with_many_errors_the_adjustment_is_statsmodels_bonferroni():
+    table = of_animals(animals(6000, recall=[[0.7] * 3, [0.7] * 3, [0.65] * 3])).gaps()
+    expected = multipletests(table["p_value"], method="bonferroni")[1]
+    np.testing.assert_allclose(table["p_adjusted"], expected)
+    assert ((expected > 0.001) & (expected < 1)).any()
+
+
+def test_with_few_errors_the_adjustment_is_the_expected_number_of_smaller_p_values():
+    """By enumerating two binomials, each pair's p-value being found with Wilson's intervals."""
+    size, errors = 100, [6] * 5 + [17]
+    right = np.arange(size) >= np.array(errors)[:, None]
+    df = pd.DataFrame({"g": np.repeat(range(6), size), "y": 1, "p": right.ravel() * 1})
+    gap = explain(df, truth="y", prediction="p", group="g").gaps().iloc[0]
+
+    counts = np.arange(size + 1)
+    seen, t = counts / size, stats.t.isf(gap["p_value"] / 2, 2 * size - 2)
+    low, high = proportion_confint(counts, size, 2 * stats.norm.sf(t), "wilson")
+    wald = t * np.sqrt(seen * (1 - seen) / size)
+    down, up = np.maximum(seen - low, wald), np.maximum(high - seen, wald)
+    chances = [stats.binom.pmf(counts, size, (k + 1) / (size + 2)) for k in errors]
+    expected = sum(
+        first
+        @ (np.subtract.outer(seen, seen) - (first - second) @ seen > np.hypot.outer(down, up))
+        @ second
+        for first, second in permutations(chances, 2)
+    )
+    assert gap["p_adjusted"] == pytest.approx(expected, rel=0.15)
+    assert expected < 0.8 * 15 * gap["p_value"]  # so plain Bonferroni would fail this test
 
 
 @pytest.mark.parametrize("place", [3, 0])
 def test_a_new_rate_reaches_every_output_and_a_complement_is_not_told_twice(monkeypatch, place):
-    df = DF.assign(loose=DF["prediction"].mask((DF["gender"] == "male") & (DF.index % 5 < 2), 1))
+    df = DF.assign(loose=DF["prediction"].mask((DF["gender"] == "male") & (DF["score"] > 0.2), 1))
     ask = {**ASK, "prediction": ["loose", "prediction"], "score": ["score", "copy"]}
     before = explain(df.assign(copy=df["score"]), **ask)
     known = list(rates.RATES)
@@ -106,7 +140,8 @@ def test_a_new_rate_reaches_every_output_and_a_complement_is_not_told_twice(monk
     result = explain(df.assign(copy=df["score"]), **ask)
     for table in (result.rates(), result.gaps(), result.changes()):
         new, old = (
-            table.query("rate == @name")["estimate"] for name in ("specificity", "false_alarm")
+            table.query("rate == @name").sort_values("model", kind="stable")["estimate"]
+            for name in ("specificity", "false_alarm")
         )
         np.testing.assert_allclose(new, ("n" in table) - old)
     assert "specificity" in set(result.summary().tables["Rates"]["rate"])
@@ -133,7 +168,6 @@ def test_it_agrees_with_the_decomposition_that_it_composes():
     )
     total = alone.tidy().set_index("term").loc["total", numbers[:2]]
     assert table.loc["accuracy", numbers[:2]].tolist() == pytest.approx(total.tolist())
-    assert "(selection)" in said(result)
     assert "robustness_value" in result.report()
 
 
@@ -141,9 +175,11 @@ def test_the_first_finding_names_the_worse_served_group_with_both_recalls():
     recall = DF[DF["cooking"] == 1].groupby("gender", observed=True)["prediction"].mean()
     for reference in ("female", "male"):
         first = explain(DF, prediction="prediction", **{**ASK, "reference": reference}).findings[0]
-        assert first.startswith("male is served worse: recall of cooking=1 is ")
-        assert f"{recall['male']:.1%} for male and {recall['female']:.1%} for female" in first
-    assert "easier classes flatter the accuracy of male" in said(CLEAN)
+        assert first.startswith("The model misses cooking=1 more often for male: recall of ")
+        assert f"{recall['male']:.1%} for male against {recall['female']:.1%} for female" in first
+    assert re.search(
+        r"male loses [^)]*\) by errors within classes and gains [^)]*\) by the mix", said(CLEAN)
+    )
     assert "Nothing for the mix of classes" in said(CLEAN)
 
 
@@ -199,29 +235,7 @@ def test_given_settings_split_the_recall_gap():
     df = DF.assign(grill=DF["caption"].str.contains("grill"))
     result = explain(df, prediction="prediction", settings="grill", **ASK)
     composition = result.decomposition()["male"].by_setting().set_index("term")["estimate"]
-    assert f"−{-100 * composition['composition']:.1f} points" in said(result)
-
-
-@pytest.mark.parametrize("accuracy", [0.7, 0.97])
-def test_with_no_gap_no_more_than_the_nominal_share_of_runs_finds_one(accuracy):
-    found = []
-    for seed in range(100):
-        df = animals(500, seed, groups=5, recall=np.full((5, 3), accuracy))
-        rows = prepare(df, [], group=Group("g", every=True))
-        task = labels.Evaluation(rows, *labels.read_labels(df, "true", "guess", None, 0.5, None))
-        family = list(gaps.rate_gaps(gaps.measure_rates(task), [1, 2, 3, 4], 0))
-        ends = gaps.intervals(family, gaps.Bonferroni(family).each(0.95)).values()
-        found.append(any(low * high > 0 for low, high in ends))
-    assert sum(found) <= 10  # 5 are due, with a standard deviation of 2.2
-
-
-def test_no_gap_shown_comes_with_the_gap_that_could_be_there():
-    df = pd.concat([DF.assign(gender=g, id=g + DF["id"]) for g in ("female", "male")])
-    result = explain(df, prediction="prediction", **ASK)
-    room = 100 * result.gaps().set_index("rate").loc["recall", "conf_high"]
-    assert result.findings[0].startswith("No gap between the groups is shown")
-    assert f"up to {room:.1f} points in recall" in result.findings[0]
-    assert result.advice[0].startswith("Nothing yet")
+    assert f"male loses {-100 * composition['composition']:.1f} points" in said(result)
 
 
 def test_a_different_mix_of_classes_alone_is_told_apart_from_errors():
@@ -229,7 +243,10 @@ def test_a_different_mix_of_classes_alone_is_told_apart_from_errors():
     result = of_animals(animals(6000, groups=2, shares=shares, recall=[[0.9, 0.7, 0.5]] * 2))
     mix = result.tidy().set_index("term").loc["prevalence"]
     assert mix["conf_low"] < -0.6 * 0.4 < mix["conf_high"]
-    assert "only the mix is shown to contribute" in result.findings[0]
+    assert "by the mix of classes" in said(result) and "by errors" not in said(result)
+    assert set(result.gaps().query("status == 'gap'")["rate"]) == {"accuracy"}
+    alarms = result.rates().query("rate == 'false_alarm' and `class` == 'dog'")["estimate"]
+    assert np.ptp(alarms) > 0.1  # by the mix alone
     assert not any("retrain" in text for text in result.advice)
 
 
@@ -250,8 +267,8 @@ def test_a_shift_in_scores_is_mended_by_thresholds_on_held_out_rows(monkeypatch,
     score = special.expit(2 * true - 1 - male + rng.normal(size=8000))
     df = pd.DataFrame({"cooking": true, "gender": np.where(male, "male", "female"), "p": score})
     result = explain(df, score="p", **ASK)
-    assert result.findings[0].startswith("Two opposite gaps")
-    assert "says cooking=1 more readily for female" in result.findings[0]
+    readier = "less readily for male than for female|more readily for female than for male"
+    assert re.match(f"The model says cooking=1 ({readier})", result.findings[0])
     words = result.advice[0].split()
     assert words[:6] == ["Try", "a", "threshold", "for", "each", "group."]
     for_male, for_female = special.logit([float(words[8]), float(words[12])])
@@ -306,8 +323,8 @@ def test_a_score_for_each_class_predicts_the_highest():
     expected = of_animals(df).rates()[NUMBERS]
     ask = {"truth": "true", "group": "g", "reference": "a"}
     found = explain(df.join(scores), score=list(scores), **ask)
-    pd.testing.assert_frame_equal(found.rates()[NUMBERS], expected)
-    assert "Those 10 rows count as not recognised" in said(of_animals(df))
+    pd.testing.assert_frame_equal(of_labels_only(found)[NUMBERS], expected)
+    assert "Those 10 rows count as no answer" in said(of_animals(df))
 
 
 def test_a_pattern_takes_only_the_columns_of_classes():
@@ -315,7 +332,7 @@ def test_a_pattern_takes_only_the_columns_of_classes():
     scores = pd.get_dummies(df["guess"]) * 0.6 + 0.1
     df = df.join([scores.add_prefix("p_"), (1 - scores).add_prefix("p_old_")]).assign(p_entropy=2)
     found = explain(df, truth="true", score=["p_{}", "p_old_{}"], group="g", reference="a")
-    first = found.rates().query("model == 'p_{}'")
+    first = of_labels_only(found).query("model == 'p_{}'")
     pd.testing.assert_frame_equal(first[NUMBERS], of_animals(df).rates()[NUMBERS])
     assert "Left out 'p_entropy': they fit the pattern" in said(found)
 
@@ -351,7 +368,7 @@ def test_classes_that_differ_only_in_case_are_warned_of():
 
 
 def test_crossed_groups_and_missing_labels():
-    df = DF.assign(half=DF.index % 2, prediction=DF["prediction"].where(DF.index >= 50))
+    df = DF.assign(half=DF.index % 2, cooking=DF["cooking"].where(DF.index >= 50))
     result = explain(df, truth="cooking", prediction="prediction", group=["gender", "half"])
     assert result.rates().query("rate == 'accuracy'")["n"].sum() == result.nobs == 3950
     assert result.rates()["group"].iloc[0] == "female * half=0"
@@ -370,7 +387,10 @@ def test_crossed_groups_and_missing_labels():
         ({}, {"prediction": "prediction", "positive": 2}, "no level 2"),
         ({}, {"prediction": "prediction", "covariates": "prediction"}, "model's output"),
         ({}, {"prediction": "prediction", "embeddings": "store"}, "Open a store"),
-        ({"cooking": 1}, {"score": "score"}, "no classes to tell apart"),
+        ({"cooking": -100}, {"score": "score"}, "no label in any row"),
+        ({"score": special.logit(DF["score"])}, {"score": "score"}, "not a probability.*threshold"),
+        ({}, {"score": "score", "margin": 2}, "margin, a proportion"),
+        ({}, {"score": "score", "task": "labels"}, "task must be one of"),
         ({"cooking": DF["cooking"] + 1}, {"prediction": "prediction"}, "in the same way"),
         ({"cooking": DF["cooking"] * 2 - 1}, {"prediction": "prediction"}, "in the same way"),
         ({"cooking": DF["cooking"] + 1}, {"score": "score"}, "Say which class"),
@@ -383,15 +403,10 @@ def test_mistakes_are_refused_by_name(changed, options, message):
         explain(DF.assign(**changed), **ASK, **options)
 
 
-@pytest.mark.parametrize(
-    ("changed", "message"),
-    [
-        ({"score": 1 - DF["score"]}, "less than chance"),
-        ({"score": special.logit(DF["score"])}, "not a probability"),
-    ],
-)
-def test_likely_mistakes_are_warned_of(changed, message):
-    assert message in said(explain(DF.assign(**changed), score="score", **ASK))
+def test_a_model_below_chance_is_warned_of():
+    assert "less than chance" in said(
+        explain(DF.assign(score=1 - DF["score"]), score="score", **ASK)
+    )
     assert CLEAN.warnings == ()
 
 
@@ -401,8 +416,8 @@ def test_the_rates_stand_where_nothing_can_be_decomposed():
         assert result.tidy().empty
         assert "was not decomposed" in said(result)
         assert "No settings were searched" in said(result)
-        assert len(result.rates()) == 8
-        assert "No gap between the groups is shown" in result.report()
+        assert len(result.rates()) == 10
+        assert result.findings[0][:30] in result.report()
 
 
 @pytest.mark.parametrize("small", [5, 30])
@@ -426,14 +441,15 @@ def test_a_class_that_one_group_lacks_is_not_blamed_on_errors():
         ("b", "cat", 0.9),
         ("b", "dog", 0.9),
     ]
+    other = {"cat": "dog", "dog": "cat", "owl": "cat"}
     df = pd.concat(
-        pd.DataFrame({"g": g, "true": k, "guess": np.where(np.arange(1000) < 1000 * p, k, "fox")})
+        pd.DataFrame(
+            {"g": g, "true": k, "guess": np.where(np.arange(1000) < 1000 * p, k, other[k])}
+        )
         for g, k, p in cells
     )
     result = of_animals(df)
-    assert "may belong to either the mix or the errors" in result.findings[0]
-    assert "'b' lack(s) images of 'owl'" in said(result)
-    assert not any("retrain" in text for text in result.advice)
+    assert "until 'b' has two or more images for each: 'recall of owl'" in said(result)
 
 
 def test_a_reference_without_the_class_is_named_and_one_without_weight_is_not_chosen():
@@ -441,7 +457,13 @@ def test_a_reference_without_the_class_is_named_and_one_without_weight_is_not_ch
         gender=DF["gender"].astype(str).mask(DF["cooking"].eq(0) & (DF.index > 500), "z")
     )
     ask = {"truth": "cooking", "score": "score", "group": "gender"}
-    assert "The reference, z, has too few images of 'cooking=1'" in said(explain(df, **ask))
+    result = explain(df, **ask)
+    assert result.reference == "z" and "until 'z' has two or more images" in said(result)
+    assert result.gaps().iloc[0][["group", "versus", "rate"]].tolist() == [
+        "male",
+        "female",
+        "recall",
+    ]
     assert explain(df, weights=df["gender"] != "z", **ask).reference == "female"
     assert explain(DF[(DF["gender"] == "male") | (DF.index < 900)], **ask).reference == "female"
 
@@ -495,9 +517,9 @@ def test_the_command_runs_on_a_bare_csv_without_torch(tmp_path):
 def test_on_waterbirds_the_first_finding_is_the_pair_of_gaps_that_accuracy_hides():
     df = gapdecomp.read_table(shared("data/predictions/waterbirds/predictions.csv"))
     first = explain(df, truth="y", prediction="pred_resnet_avg", group="place").findings[0]
-    assert first.startswith("Two opposite gaps, which accuracy hides")
-    assert "63.9% for place=0 and 95.8% for place=1" in first
-    assert "29.0% for place=1 and 1.6% for place=0" in first
+    assert first.startswith("The model says y=1 less readily for place=0 than for place=1")
+    assert "63.9% for place=0 against 95.8% for place=1" in first
+    assert "1.6% for place=0 against 29.0% for place=1" in first
 
 
 def test_on_utkface_the_mix_of_ages_is_separated_from_errors_within_them():
@@ -512,4 +534,3 @@ def test_on_utkface_the_mix_of_ages_is_separated_from_errors_within_them():
     for term, value in kitagawa(df, "correct", "band", "race", "Asian", "White").items():
         assert table.loc[("Asian", term), "estimate"] == pytest.approx(value)
     assert table.loc[("Asian", "prevalence"), "conf_low"] > 0
-    assert "mix of classes" in " ".join(result.findings)

@@ -34,7 +34,7 @@ def test_a_result_by_group_has_a_focal_group_only_if_there_is_just_one(count):
     options = {"group": "region", "reference": "south"}
     groups = gapdecomp.decompose_groups(f"{Y} ~ {D} | region", df, reference="south")
     screened = gapdecomp.screen(df, classes=D, **options)
-    explained = gapdecomp.explain(df, truth=D, score="score", **options)
+    explained = gapdecomp.explain(df, truth=D, score="score", threshold=0.5, **options)
     for result in (groups, groups.sensitivity(), screened, explained):
         assert sides(result) == ("north" if count == 2 else None, "south")
     assert sides(groups["north"]) == ("north", "south")

@@ -79,10 +79,14 @@ def every_result(count):
         "compare": kinds(change, "components", "groups", "settings"),
         "table": one(gapdecomp.table(dict.fromkeys(names("model", count), before))),
         "explain": kinds(
-            gapdecomp.explain(df, truth=D, score="score", group="region"), "rates", "components"
+            gapdecomp.explain(df, truth=D, score="score", threshold=0.5, group="region"),
+            "rates",
+            "components",
         ),
         "explain classes": one(gapdecomp.explain(df, truth="kind", prediction="guess", group=G)),
-        "thin explain": one(gapdecomp.explain(df[:20], truth=D, score="score", group=G)),
+        "thin explain": one(
+            gapdecomp.explain(df[:20], truth=D, score="score", threshold=0.5, group=G)
+        ),
         "discover": one(gapdecomp.discover(formula, df, candidates=x, top=count)),
         "mediate": one(gapdecomp.mediate(f"{Y} ~ {G}", df, mediator=x, bootstrap=0)),
         "natural effects": one(

@@ -60,12 +60,22 @@ def demo(report: str | None) -> None:
 
 @shared.command("explain")
 @reading.analysis
-@column("--truth", "The true class.", required=True)
+@name_list("--truth", "The true class, labels or quantity; or a column a label.", required=True)
 @name_list("--prediction", "Each model's predicted label.")
 @name_list("--score", "Each model's score, or a pattern such as 'p_{}' for many classes.")
 @shared.crossed_group
-@flag("--threshold", "Where a score is cut.", default=0.5)
+@flag("--threshold", "Where a score is cut. Default: 0.5, for a probability.", type=float)
 @flag("--positive", "The class to hold against all the others.", metavar="LEVEL")
+@flag(
+    "--task",
+    "Default: classes, or multilabel if the truth has several.",
+    type=click.Choice(["classes", "multilabel", "regression"]),
+)
+@column("--model-column", "Names each row's model or period, if they are stacked.")
+@name_list("--ignore", "True labels whose rows are left out, besides -100.")
+@flag("--margin", "The gap that counts as none, as a proportion.", default=0.02)
+@flag("--max-gap", "Gate: the largest gap allowed between groups, such as 0.05.", type=float)
+@flag("--max-drop", "Gate: the largest drop allowed from the first model.", type=float)
 @shared.reference
 @shared.covariates
 @shared.settings
@@ -89,7 +99,7 @@ def explain(out: str | None, no_embed: bool, **options: Any) -> Any:
     """Say who a classifier serves worse, why, and what to try.
 
     TABLE has a row for each image, with its true class, its group, and a --prediction or a --score.
-    Start here.
+    Start here. With a gate, it exits with 0 if that passes, 3 if it fails and 4 if it is unsettled.
     """
     if no_embed and options["embeddings"] is None:
         options["embeddings"] = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from gapdecomp.cli.shared import Command, Output, flag
 from gapdecomp.errors import DataError
 
 _HINTS = ("sheet", "decimal", "encoding", "sep", "header")
+_GATE_STATUS = {"passed": 0, "failed": 3, "unsettled": 4}
 
 
 def _lines(_context: Any, _parameter: Any, texts: tuple[str, ...]) -> list[int] | None:
@@ -92,9 +94,13 @@ def shown(function: Command) -> Command:
         other_result = any(options.get(name) for name in ("all_groups", "sensitivity", "truth"))
         if kind is None and options.get("settings") and not other_result:
             kind = "settings" if "plot_kind" in click.get_current_context().params else None
+        limits = shared.given(options, "max_gap", "max_drop") if "max_gap" in options else {}
         result = function(**options)
+        gate = result.gate(**limits, level=level) if limits else None
         if form == "csv":
             text = formats.to_csv(result.tidy(level=level))
+        elif form == "json" and gate is not None:
+            text = result.to_json(level=level, gate=gate)
         else:
             renderers = {"text": result.summary, "json": result.to_json, "latex": result.to_latex}
             text = str(renderers[form](level=level))
@@ -106,6 +112,9 @@ def shown(function: Command) -> Command:
                 stream.write(image)
         if report:
             result.report(report, level=level)
+        if gate is not None:
+            click.echo(formats.printable(str(gate)), err=form != "text")
+            sys.exit(_GATE_STATUS[gate.status])
 
     return showing
 

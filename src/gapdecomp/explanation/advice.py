@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gapdecomp.explanation.evidence import Reading
-from gapdecomp.explanation.findings import STORIES, behind, named, opposite_in
-from gapdecomp.explanation.gaps import COMPOSITION, PREVALENCE, SELECTION, WITHIN, Gap
-from gapdecomp.explanation.trials import ThresholdTrial, TriedRepairs
+from gapdecomp.errors import listing, quoted
+from gapdecomp.explanation.evidence import EQUIVALENT, GAP, Reading
+from gapdecomp.explanation.findings import behind, opposite_in, told_stories, worse_for_all
+from gapdecomp.explanation.gaps import COMPOSITION, NO_ANSWER, PREVALENCE, SELECTION, WITHIN, Gap
+from gapdecomp.explanation.labels import REGRESSION
+from gapdecomp.explanation.thresholds import TriedThresholds
+from gapdecomp.explanation.trials import TriedRepairs
 from gapdecomp.repairs.methods import METHODS
 from gapdecomp.repairs.wording import BY_GROUP, outcome
 
@@ -24,18 +27,23 @@ class Step(NamedTuple):
 
 
 def advice(say: Reading) -> list[Step]:
-    if not say.stories:
-        text = (
-            "Nothing yet. If gaps as large as those that the data leave room for would matter, "
-            "test more images: four times as many halve that room."
+    evidence, stories = say.evidence, told_stories(say)
+    first, *later = evidence.rates
+    worse = [model for model in later if worse_for_all(say, model)]
+    steps = [Step(f"Keep {first}: {listing(worse)} is worse, and better for none.")] * bool(worse)
+    if say.status == EQUIVALENT:
+        return [*steps, Step("Nothing for gaps between these groups. To keep it so, use gate().")]
+    if not stories or say.outcome(stories[0][0]) != GAP:
+        text = "Test more images, as the findings say: gaps() has the number for each gap."
+        steps.append(Step(text))
+    for story in stories:
+        own = (
+            _for_story(say, story) if say.having(GAP, story) and story[0].model not in worse else ()
         )
-        return [Step(text)]
-    steps = [
-        Step(say.model(story[0].model) + step.action, step.trial)
-        for story in say.stories[:STORIES]
-        for step in _for_story(say, story)
-    ]
-    if not say.evidence.searched:
+        steps += [Step(say.model(story[0].model) + step.action, step.trial) for step in own]
+    if evidence.repairs is not None:
+        steps.append(_repairs(say, evidence.repairs))
+    if say.status == GAP and say.leading and not evidence.searched:
         text = (
             "To learn which settings lie behind the gap, give explain the images, their "
             "embeddings or their captions."
@@ -46,6 +54,14 @@ def advice(say: Reading) -> list[Step]:
 
 def _for_story(say: Reading, story: list[Gap]) -> Iterator[Step]:
     evidence, first = say.evidence, story[0]
+    if first.measure.rate == NO_ANSWER:
+        yield Step("Find the stage, such as a detector or a filter, that returns no answer.")
+        return
+    if evidence.truth.task == REGRESSION:
+        yield Step(
+            "Check whether the groups have like true values, and then their training images."
+        )
+        return
     causes = {term for term, cause in evidence.causes_of(first).items() if say.shown(cause)}
     explained = 0.0
     for gap, found in evidence.discoveries.items():
@@ -53,7 +69,9 @@ def _for_story(say: Reading, story: list[Gap]) -> Iterator[Step]:
         if gap.pair == first.pair and settings:
             # A setting that is easy adds to a gap too, and then it is the rest that needs images.
             better = gap.measure.rate.better
-            where = (f"{'' if s.effect * better < 0 else 'outside '}{named(s)}" for s in settings)
+            where = (
+                f"{'' if s.effect * better < 0 else 'outside '}{quoted(s.name)}" for s in settings
+            )
             yield Step(
                 f"Add training images from {' and from '.join(where)}, as many without the class "
                 "as with it. supplement chooses them from a pool."
@@ -68,13 +86,11 @@ def _for_story(say: Reading, story: list[Gap]) -> Iterator[Step]:
         )
     trials = [trial for trial in evidence.trials if trial.gap.model == first.model]
     yield from (_thresholds(say, trial) for trial in trials if trial.gap.pair == first.pair)
-    if not trials and evidence.truth.two_sided and opposite_in(story):
+    if not trials and opposite_in(say, story):
         yield Step(
             "Opposite gaps suggest that one group's scores are shifted, which a threshold for each "
             f"group can mend. {BY_GROUP} Give explain the score to try it on held-out rows."
         )
-    if evidence.repairs is not None and evidence.repairs.gap.pair == first.pair:
-        yield _repairs(say, evidence.repairs)
     if (not first.measure.overall or WITHIN in causes) and explained < _MOSTLY:
         yield Step(
             "For the errors within classes, check whether the groups have the classes equally "
@@ -106,7 +122,7 @@ def _repairs(say: Reading, tried: TriedRepairs) -> Step:
     )
 
 
-def _thresholds(say: Reading, trial: ThresholdTrial) -> Step:
+def _thresholds(say: Reading, trial: TriedThresholds) -> Step:
     group, versus = say.groups(trial.gap)
     results = []
     for rate, after in trial.after.items():
@@ -116,7 +132,7 @@ def _thresholds(say: Reading, trial: ThresholdTrial) -> Step:
         text = f"{rate.label} from {old} to {new}"
         [low], [high] = after.gaps([1], 0).intervals(say.level)
         if rate.given_truth and low <= high:  # NaN if a group is one cluster
-            text += f" (gap left: {say.span(low, high)} points)"
+            text += f" (gap left: {say.span(trial.gap.measure, low, high)} points)"
         results.append(text)
     tried = (
         f"Thresholds of {trial.thresholds[1]} for {group} and {trial.thresholds[0]} for {versus} "

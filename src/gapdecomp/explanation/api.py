@@ -2,36 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
+
 from gapdecomp._typing import Seed
 from gapdecomp.diagnostics import Diagnostic, Diagnostics, distinct, issue, note, unused_options
+from gapdecomp.explanation import tasks as reading
 from gapdecomp.explanation.discovery.candidates import Sources
-from gapdecomp.explanation.evidence import Evidence, Reading, weigh
+from gapdecomp.explanation.evidence import EQUIVALENT, GAP, MARGIN, Evidence, Reading
 from gapdecomp.explanation.galleries import Photos, blank_tiles
 from gapdecomp.explanation.gaps import Gap
-from gapdecomp.explanation.labels import THRESHOLD, Evaluation, check, read_labels
+from gapdecomp.explanation.labels import CLASSES, MULTILABEL, THRESHOLD, Evaluation
+from gapdecomp.explanation.multilabel import with_lists_as_text
 from gapdecomp.explanation.result import Explanation
 from gapdecomp.explanation.searching import search_gaps
-from gapdecomp.explanation.trials import repairs_for, try_thresholds
+from gapdecomp.explanation.thresholds import TriedThresholds, try_thresholds
+from gapdecomp.explanation.trials import repairs_for
+from gapdecomp.explanation.weighing import weigh
+from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inference.jobs import check_jobs, root_seed, stream
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.formula import crossing
 from gapdecomp.inputs.frames import as_frame
-from gapdecomp.inputs.rows import Group, Rows, Variable, prepare
+from gapdecomp.inputs.rows import Group, prepare
 
 
 def explain(
     data: Any,
     *,
-    truth: str,
+    truth: Any,
     group: Any,
     prediction: Any = None,
     score: Any = None,
-    threshold: float = THRESHOLD,
+    threshold: Any = None,
     positive: Any = None,
+    task: str | None = None,
+    model_column: str | None = None,
+    ignore: Any = None,
+    margin: float = MARGIN,
     reference: Any = None,
     covariates: Any = None,
     settings: Any = None,
@@ -50,29 +61,37 @@ def explain(
 ) -> Explanation:
     """Say who a classifier serves worse, by how much, why, and what to try.
 
-    It gives each group's rates, decomposes the gap in accuracy and, with vectors, captions or
-    images, searches for the settings behind the largest gaps. With vectors it also tries repairs.
-    The decomposition is Yu and Elwert's (2025), doi:10.1214/24-AOAS1990. Rates have Wilson's
-    intervals, and gaps have simultaneous intervals (Bonferroni).
+    It compares every pair of groups in each rate, with simultaneous intervals (Bonferroni), and
+    concludes that there is a gap, that there is none, or that it is unsettled. It decomposes the
+    gap in accuracy (Yu and Elwert 2025, doi:10.1214/24-AOAS1990) and searches for the settings
+    behind the weightiest gaps. With vectors it also tries repairs.
 
     Parameters
     ----------
-    data : pandas, polars or pyarrow table
-    truth : column name
-        The true class: 0/1, yes/no, or any labels.
+    data : pandas, polars or pyarrow table, or a Hugging Face Dataset
+    truth : column name, or a 0/1 column for each label
+        The true class, the true labels (``"dent|rust"``), or the true quantity.
     group : column name, or several to cross
     prediction : column name or names, optional
-        Each model's predicted label. Several models are compared in pairs.
+        Each model's answer. One that is missing, or is none of the classes, counts as wrong.
     score : column name or names, optional
         Each model's score for the ``positive`` class, or a pattern such as ``"p_{}"`` for a score
-        of every class. Beside ``prediction``, it serves only to try other thresholds.
-    threshold : float
-        A score of at least this predicts the class.
+        of every class or label. It adds the AUC and calibration.
+    threshold : float, or a mapping of label to float, optional
+        Without ``prediction``, a score of at least this predicts the class. 0.5 for probabilities.
     positive : optional
         The class to hold against all the others. For 0/1 or yes/no it is 1 or yes; otherwise,
         without it, every label is a class.
+    task : "classes", "multilabel" or "regression", optional
+        By default classes, or labels if the truth has several.
+    model_column : column name, optional
+        The column that names each row's model or period, if they are stacked in one table.
+    ignore : label or labels, optional
+        True labels whose rows are left out, besides -100.
+    margin : float
+        The gap that counts as none: a proportion or, in a regression, a share of the mean error.
     reference : optional
-        The group to compare with; by default the first of two, and the largest of more.
+        The group to measure from; by default the first of two, and the largest of more.
     covariates, settings, annotations, weights, cluster, id
         As in ``decompose``.
     embeddings, vocabulary, captions
@@ -98,21 +117,23 @@ def explain(
     >>> import gapdecomp
     >>> df = gapdecomp.datasets.simulate_predictions(2000)
     >>> why = gapdecomp.explain(df, truth="cooking", score="score", group="gender")
-    >>> why.findings[0].split(" is ")[:2]
-    ['male', 'served worse: recall of cooking=1']
+    >>> why.status, why.findings[0].split(":")[0]
+    ('gap', 'The model misses cooking=1 more often for male')
     """
     seed = root_seed(rng)
     check_jobs(n_jobs)
+    arguments.number(margin, "margin, a proportion,", 0, 1)
     frame = as_frame(data)
-    sources = Sources(
-        None if embeddings is False else embeddings, vocabulary, captions, encoder, progress
+    true, predicted, scored, stacked = (
+        reading.column_names(given, frame) for given in (truth, prediction, score, model_column)
     )
-    classes, labels, models = read_labels(frame, truth, prediction, score, threshold, positive)
-    outputs = dict.fromkeys(name for own in models.values() for name in own.columns)
+    frame = with_lists_as_text(frame, true + predicted)
+    ignored = list(ignore) if pd.api.types.is_list_like(ignore) else [ignore] * (ignore is not None)
+    request = reading.Request(true, predicted, scored, threshold, positive, task, ignored)
+    classes, targets = request.read(frame)
     rows = prepare(
         frame,
-        [Variable(classes.name, "label", "truth")]
-        + [Variable(name, "label", "model's output") for name in outputs],
+        [],
         group=Group(crossing(arguments.names(group)), every=True),
         features=True,
         covariates=covariates,
@@ -121,51 +142,79 @@ def explain(
         weights=weights,
         cluster=cluster,
         id=id,
-    ).in_present_groups()
-    task = Evaluation(rows, classes, labels, models)
-    found = distinct(check(task))
-    photos = None if images is None else Photos.find(task, images)
-    evidence = weigh(task, reference, seed, n_jobs)
+    )
+    rows, used = reading.labelled_rows(rows, targets, stacked)
+    tasks = reading.evaluations(rows, targets, stacked, clustered=cluster is not None)
+    found = distinct(reading.check(tasks), tasks[0].rows.diagnostics)
+    sources = Sources(
+        None if embeddings is False else embeddings, vocabulary, captions, encoder, progress
+    )
+    photos = None if images is None else Photos.find(tasks[0], images)
+
+    evidence = weigh(classes, tasks, reference, margin, Bootstrap(0, "normal", seed, n_jobs, False))
     found += tuple(_of_decompositions(evidence, found))
-
+    cut = next(iter(tasks[0].models.values())).threshold is not None
+    evidence = replace(evidence, threshold=THRESHOLD if cut and threshold is None else None)
     say = Reading(evidence)
-    # One trial for each model: more would give the reference several thresholds.
-    scored = any(own.scores is not None for own in models.values())
-    largest: dict[str, Gap] = {}
-    for gap in say.leading if scored and say.stories else ():
-        if not gap.measure.overall:
-            largest.setdefault(gap.model, gap)
-    trials = (try_thresholds(task, gap) for gap in largest.values())
-    evidence = replace(evidence, trials=list(filter(None, trials)))
+    evidence = replace(evidence, trials=list(_thresholds(say, tasks)))
+    if classes.task != CLASSES:
+        given = {"covariates": covariates is not None, "annotations": annotations is not None}
+        found += tuple(unused_options(given, "only accuracy over classes is decomposed"))
+    if not say.leading:
+        given = {"embeddings and captions": bool(sources), "images": images is not None}
+        found += tuple(unused_options(given, "settings are searched only for errors in classes"))
+    else:
+        own = _task_of(tasks, say.leading[0])
+        if photos is not None and own is not tasks[0]:
+            photos = Photos.find(own, images)
+        notes: Diagnostics = ()
+        if embeddings is None and photos is not None:
+            own, sources, notes = photos.embed(sources)
+        elif sources.embeddings is None:
+            unused = {"vocabulary": vocabulary is not None, "encoder": encoder is not None}
+            notes = tuple(unused_options(unused, "there are no vectors to score words on"))
+        found += notes
+        if sources.embeddings is not None and say.status != EQUIVALENT:
+            tried, notes = repairs_for(own, say.leading[0], sources.embeddings, n_jobs)
+            evidence, found = replace(evidence, repairs=tried), found + notes
+        if sources:
+            discoveries, notes = search_gaps(own, say, sources, n_jobs)
+            evidence, found = (
+                replace(evidence, searched=True, discoveries=discoveries),
+                found + notes,
+            )
+        if photos is not None:
+            galleries = photos.galleries(evidence.discoveries, say.leading[0], stream(seed, 3))
+            evidence = replace(evidence, galleries=galleries)
 
-    notes: Diagnostics = ()
-    if embeddings is None and photos is not None:
-        task, sources, notes = photos.embed(sources)
-    elif sources.embeddings is None:
-        unused = {"vocabulary": vocabulary is not None, "encoder": encoder is not None}
-        notes = tuple(unused_options(unused, "there are no vectors to score words on"))
-    found += notes
-    if sources.embeddings is not None and say.stories:
-        tried, notes = repairs_for(task, say.leading[0], sources.embeddings, n_jobs)
-        evidence, found = replace(evidence, repairs=tried), found + notes
-    if sources:
-        discoveries, notes = search_gaps(task, say, sources, n_jobs)
-        evidence, found = replace(evidence, searched=True, discoveries=discoveries), found + notes
-    if photos is not None:
-        galleries = photos.galleries(evidence.discoveries, say.leading[0], stream(seed, 3))
-        evidence = replace(evidence, galleries=galleries)
-
-    cut = f", at a threshold of {threshold:g}" if prediction is None and scored else ""
     assert rows.groups is not None
+    at = (
+        "their own thresholds"
+        if isinstance(threshold, dict)
+        else f"a threshold of {THRESHOLD if threshold is None else threshold}"
+    )
+    facts = {"Models": ", ".join(evidence.rates) + f", at {at}" * cut}
     result = Explanation(
         nobs=len(rows),
         _title=f"Errors in predicting {classes.name}, by {rows.groups.name}",
-        _facts={"Models": ", ".join(models) + cut} | _facts(rows, evidence, reference is not None),
+        _facts=facts | _facts(tasks, evidence, used, reference is not None),
         diagnosed=distinct(found, blank_tiles(evidence.tiles)),
         _evidence=evidence,
     )
     issue(result.diagnosed)
     return result
+
+
+def _task_of(tasks: Sequence[Evaluation], gap: Gap) -> Evaluation:
+    return next(t for t in tasks if gap.model in t.models and t.label in (None, gap.measure.level))
+
+
+def _thresholds(say: Reading, tasks: Sequence[Evaluation]) -> Iterator[TriedThresholds]:
+    """One trial for each model: more would give one group several thresholds."""
+    shown = say.having(GAP, (gap for gap in say.gaps if gap.measure.rate.given_truth))
+    for gap in {gap.model: gap for gap in reversed(shown)}.values():
+        if trial := try_thresholds(_task_of(tasks, gap), gap):
+            yield trial
 
 
 def _of_decompositions(evidence: Evidence, known: Diagnostics) -> Iterator[Diagnostic]:
@@ -179,27 +228,33 @@ def _of_decompositions(evidence: Evidence, known: Diagnostics) -> Iterator[Diagn
         yield note("not_decomposed", wording, model=model, why=why)
 
 
-def _facts(rows: Rows, evidence: Evidence, named_reference: bool) -> dict[str, str]:
-    truth = evidence.truth
+def _facts(
+    tasks: Sequence[Evaluation], evidence: Evidence, used: str, named_reference: bool
+) -> dict[str, str]:
+    truth, every = evidence.truth, tasks[0].every
     rule = "the first of the two" if len(evidence.groups) == 2 else "the largest group"
     how = "" if named_reference else f" ({rule}; set reference to choose)"
-    how += "; the mix of classes is valued at its recall" * bool(evidence.causes)
+    how += "; the mix of classes is valued at its recall" * bool(evidence.causes.members)
+    shared = every.cluster_name if evidence.stacked else every.cluster_name or "row"
     inference = [
         "each rate has its own interval; gaps have simultaneous intervals (Bonferroni, "
-        f"{evidence.of_gaps.count:,} tests), as do their parts",
-        "the predictions are held fixed",
-        rows.clustered_by,
+        f"{evidence.gaps.count:,} tests)",
+        "nothing is resampled, and the models are held fixed",
+        next(
+            filter(None, (task.rows.clustered_by for task in tasks)), "images count as independent"
+        ),
+        (f"models are paired by {shared}" if shared else "no image counts as shared between models")
+        * (len(evidence.rates) > 1),
         "settings are found on half of the rows and tested on the other half"
         * bool(evidence.discoveries),
     ]
+    classes = f"{truth.label(truth.positive)}, against the rest" if truth.binary else None
     facts = {
-        "Classes": f"{truth.label(truth.positive)}, against the rest"
-        if truth.binary
-        else f"{len(truth.levels):,}",
+        "Labels" if truth.task == MULTILABEL else "Classes": classes or len(truth.levels),
         "Reference": evidence.labels[evidence.reference] + how,
-        "Rows": rows.describe(),
-        "Weights": rows.weights_name,
+        "Rows": used,
+        "Weights": every.weights_name,
         "Searched": next((found.search.searched for found in evidence.discoveries.values()), None),
         "Inference": "; ".join(filter(None, inference)),
     }
-    return {name: text for name, text in facts.items() if text}
+    return {name: str(text) for name, text in facts.items() if text}

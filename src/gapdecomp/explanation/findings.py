@@ -1,130 +1,416 @@
-"""Who is served worse, by how much, and why, in plain sentences."""
+"""What an expert would say first: who gets which errors, how many more, and how sure that is."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+
+import numpy as np
 
 from gapdecomp.decomposition.wording import assumed, rests_on
 from gapdecomp.errors import listing, quoted
+from gapdecomp.explanation import gaps as kinds
 from gapdecomp.explanation.discovery import wording
 from gapdecomp.explanation.discovery.findings import FoundSetting, SettingSearch
-from gapdecomp.explanation.evidence import MINOR, Evidence, Reading, noun, points, size
-from gapdecomp.explanation.gaps import COMPOSITION, PREVALENCE, SELECTION, WITHIN, Gap
-from gapdecomp.inference.rates import RECALL, WITH_CLASS, Rate
+from gapdecomp.explanation.evidence import (
+    EQUIVALENT,
+    GAP,
+    MINOR,
+    UNSETTLED,
+    Evidence,
+    Reading,
+    rounded_up,
+)
+from gapdecomp.explanation.gaps import HEADLINES, ClassRate, Difference, Gap, RateChange
+from gapdecomp.explanation.labels import MULTILABEL, REGRESSION
+from gapdecomp.inference.rates import ACCURACY, FALSE_ALARM, RECALL, WITH_CLASS, WITHOUT_CLASS
 
-STORIES = 3  # of a model and a pair of groups, told in full
-_GAPS = 3  # in each story
+STORIES = 3  # of a model and a pair of groups
+_GAPS = 3  # in the first story
 _SETTINGS = 2
-_CHANGES = 4
+_MODELS = 4
+_NAMED = 3  # groups whose changes are each given
+_HEADLINES = {
+    RECALL: "misses {label} more often for {group}",
+    FALSE_ALARM: "wrongly says {label} more often for {group}",
+    ACCURACY: "is less accurate for {group}",
+    kinds.NO_ANSWER: "gives no answer more often for {group}",
+    kinds.AUC: "tells {label} apart less well for {group}",
+    kinds.ABSOLUTE_ERROR: "makes larger errors for {group}",
+    kinds.BIAS: "runs lower for {group}",
+}
 _PARTS = {
-    PREVALENCE: "the groups' different mix of classes",
-    WITHIN: "errors within classes",
-    SELECTION: "which of a group's images have each class (selection)",
+    kinds.PREVALENCE: "the mix of classes",
+    kinds.WITHIN: "errors within classes",
+    kinds.SELECTION: "which images have each class (selection)",
 }
 
 
 def findings(say: Reading) -> Iterator[str]:
-    """A story for each model and pair of groups with a gap that is shown, the largest first."""
-    told, rest = say.stories[:STORIES], say.stories[STORIES:]
-    for story in told:
-        yield from (say.model(story[0].model) + text for text in _story(say, story))
-    if rest:
-        names = (say.model(gap.model) + say.groups(gap)[0] for gap, *_ in rest)
-        yield f"Smaller gaps are shown too, for {listing(names)}: see the table of gaps."
-    uneven = {story[0].model for story in say.stories}
-    if uneven and (even := [model for model in say.evidence.rates if model not in uneven]):
-        yield f"No gap is shown for {listing(even)}."
-    yield from _not_shown(say)
+    """Whether each model is better than the first; the weightiest gaps; and what is left open."""
+    yield from _against_the_first(say)
+    if say.status != GAP and not say.stories:
+        yield _no_gap_shown(say)
+    told: list[Gap] = []
+    for story in told_stories(say):
+        for text in _story(say, story, told):
+            yield say.model(story[0].model) + text
+    yield from _thresholds(say)
     for gap in say.evidence.discoveries:
-        if all(gap.pair != story[0].pair for story in told):
+        if gap not in told:
             yield from (say.model(gap.model) + text for text in _settings(say, gap))
-    yield from _untested(say.evidence)
-    yield from _between_models(say)
+    yield from _changed_gaps(say)
+    if say.stories:
+        yield from _the_rest(say, told)
+    if say.lacking:
+        yield not_compared(say)
 
 
-def opposite_in(story: list[Gap]) -> Gap | None:
-    """The first gap that favours the other group, and is not minor beside the largest."""
-    first = story[0]
-    against = (gap for gap in story if gap.sides != first.sides and not gap.measure.overall)
-    return next((gap for gap in against if abs(gap.value) >= MINOR * abs(first.value)), None)
+def told_stories(say: Reading) -> list[list[Gap]]:
+    """The weightiest of each model or, of one model, of each group that is served worse."""
+    several = len(say.evidence.rates) > 1
+    firsts: dict[object, list[Gap]] = {}
+    for story in say.stories:
+        firsts.setdefault(story[0].model if several else story[0].sides[0], story)
+    return list(firsts.values())[: _MODELS if several else STORIES]
 
 
-def _story(say: Reading, story: list[Gap]) -> Iterator[str]:
-    evidence, first = say.evidence, story[0]
-    accuracy = next(gap for gap in say.gaps if gap.pair == first.pair and gap.measure.overall)
-    specific = [gap for gap in story if gap is not accuracy]
-    if opposite := opposite_in(story):
-        hidden = "partly cancel in accuracy" if say.shown(accuracy) else "accuracy hides"
-        both = f"{_contrast(say, first)}; but {_contrast(say, opposite)}"
-        text = f"Two opposite gaps, which {hidden}: {both}."
-        if evidence.truth.two_sided:
-            readier = evidence.labels[first.sides[first.measure.rate.among == WITH_CLASS]]
-            label = evidence.truth.label(first.measure.level)
-            text += f" So the model says {label} more readily for {readier}."
-        yield text
-        specific = [gap for gap in specific if gap not in (first, opposite)]
-    for gap in specific[:_GAPS]:
-        if gap is first:
-            yield f"{evidence.labels[gap.sides[0]]} is served worse: {_contrast(say, gap)}."
-        else:
-            turn = "Also" if gap.sides == first.sides else "The other way round"
-            yield f"{turn}, {_contrast(say, gap)}."
-    if len(specific) > _GAPS:
-        yield f"Recall differs for {len(specific) - _GAPS} more class(es): see the gaps."
-    for gap in evidence.discoveries:
-        if gap.pair == first.pair:
-            yield from _settings(say, gap)
-    shown = {term: cause for term, cause in evidence.causes_of(first).items() if say.shown(cause)}
-    if COMPOSITION in shown:
-        direction = " \N{MINUS SIGN} ".join(say.groups(first))
-        yield (
-            f"Of the gap in recall ({direction}), {say.amount(shown[COMPOSITION])} goes with the "
-            "groups having the class in different settings, of those that you gave."
-        )
-    yield " ".join(_accuracy(say, accuracy))
-    if SELECTION in shown and (text := rests_on(evidence.fit_of(first))):
-        yield text
+def opposite_in(say: Reading, story: list[Gap]) -> Gap | None:
+    """Of two classes, a gap in the other error that favours the other group, and is not minor."""
+    first, truth = story[0], say.evidence.truth
+    if not (truth.two_sided and first.measure.rate.given_truth and say.outcome(first) == GAP):
+        return None
+    for gap in story:
+        alike = truth.task != MULTILABEL or gap.measure.level == first.measure.level
+        if alike and gap.measure.rate.given_truth and gap.sides != first.sides:
+            return gap if abs(gap.value) >= MINOR * abs(first.value) else None
+    return None
 
 
-def _contrast(say: Reading, gap: Gap) -> str:
-    """Both rates, the worse first, and the size of a gap that is shown."""
-    low, high = sorted(map(abs, say.intervals[gap]))
-    return (
-        f"{_both(say, gap, gap.sides)}, a gap of {size(gap.value)} points "
-        f"({100 * say.level:g}% interval {size(low)} to {size(high)})"
-    )
-
-
-def _both(say: Reading, gap: Gap, groups: tuple[int, int]) -> str:
-    values = say.evidence.rates[gap.model][gap.measure].values
-    each = (f"{values[group]:.1%} for {say.evidence.labels[group]}" for group in groups)
-    return f"{say.rate(gap.measure)} is {' and '.join(each)}"
-
-
-def _accuracy(say: Reading, gap: Gap) -> Iterator[str]:
-    """The gap in accuracy, and its parts."""
-    both = _both(say, gap, (gap.group, gap.versus))
-    yield f"{both[0].upper()}{both[1:]}, a difference of {say.amount(gap)}."
-    causes = say.evidence.causes_of(gap)
-    if not causes:
-        yield "It could not be decomposed: see the notes."
+def _story(say: Reading, story: list[Gap], told: list[Gap]) -> Iterator[str]:
+    """The first story is told in full, and the others by their first gap. It fills ``told``."""
+    first, in_full = story[0], not told
+    opposite = opposite_in(say, story)
+    alike = [
+        gap
+        for gap in say.having(GAP, say.gaps)
+        if (gap.model, gap.measure, gap.sides[0]) == (first.model, first.measure, first.sides[0])
+    ]
+    text = _shifted(say, first, opposite) if opposite else _finding(say, first)
+    if alike[1:] and not opposite:
+        others = f"{len(alike)} of the {len(say.evidence.groups) - 1} other groups"
+        text += f" {say.evidence.labels[first.sides[0]]} trails {others}."
+    yield text
+    for gap in filter(None, [first, opposite]):
+        told.append(gap)
+        yield from _settings(say, gap)
+    told += [gap for gap in alike if gap not in say.evidence.discoveries]
+    if not in_full:
         return
-    parts = sorted((c for c in causes.values() if c.term in _PARTS), key=lambda c: -abs(c.value))
-    listed = (
-        f"{_PARTS[c.term]}, {points(c.value)} ({' to '.join(map(points, say.intervals[c]))})"
-        for c in parts
+    rest = [gap for gap in story if gap not in told and not _sums_up(gap)]
+    if not say.evidence.truth.two_sided:  # one class's misses are another's false alarms
+        rest = [gap for gap in rest if gap.measure.rate != FALSE_ALARM]
+    if first.measure.rate == kinds.NO_ANSWER:  # it lowers every rate by up to its own size
+        rest = [gap for gap in rest if abs(gap.value) > abs(first.value) + say.margin(gap)]
+    for gap in rest[: _GAPS - 1]:
+        told.append(gap)
+        yield _finding(say, gap)
+        yield from _settings(say, gap)
+    for whole in (gap for gap in say.gaps if gap.pair == first.pair and _sums_up(gap)):
+        overall = [] if whole is first else [_overall(say, whole, first)]
+        told.append(whole)
+        # With opposite gaps, the parts are large, cancel, and depend on the reference.
+        why = _prevalence(say, first, whole) if opposite else _parts(say, whole, first.sides[0])
+        if text := " ".join([*overall, *why]):
+            yield text
+
+
+def _sums_up(one: Difference) -> bool:
+    return one.measure.overall and one.measure.rate in HEADLINES
+
+
+def _sentence(text: str) -> str:
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def _joined(items: Iterable[str]) -> str:
+    *first, last = items
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def contrast(say: Reading, gap: Gap, order: tuple[int, int] | None = None) -> str:
+    """Both groups' rates, by default the worse first, and the gap between them."""
+    evidence, measure = say.evidence, gap.measure
+    means = evidence.rates[gap.model][measure]
+    each = (
+        f"{say.figure(measure, means.values[g])} for {evidence.labels[g]}"
+        for g in order or gap.sides
     )
-    yield f"Its parts are: {'; '.join(listed)}."
-    mix, within = causes[PREVALENCE], causes[WITHIN]
-    if within.slack:
+    at_one_mix = measure.rate.among == WITHOUT_CLASS and not evidence.truth.two_sided
+    lead = "at one mix of classes, " * at_one_mix
+    return f"{say.rate(measure)} is {' against '.join(each)}, {lead}a gap of {say.amount(gap)}"
+
+
+def _finding(say: Reading, gap: Gap) -> str:
+    evidence, measure = say.evidence, gap.measure
+    label = "the labels" if measure.overall else _named(say, measure.level)
+    does = _HEADLINES.get(measure.rate, "does worse for {group}")
+    does = does.format(label=label, group=evidence.labels[gap.sides[0]])
+    if say.outcome(gap) != GAP:
+        settle = more_images(say, gap, say.to_settle(gap), "If the gap is as large as it looks")
+        lead = f"It looks as if the model {does}, but that is unsettled"
+        return f"{lead}: {contrast(say, gap)}. {settle}"
+    text = f"The model {does}: {contrast(say, gap)}."
+    worse, better = evidence.rates[gap.model][measure].values[list(gap.sides)]
+    if measure.bounded and measure.rate.better < 0 and worse > 2 * better > 0:
+        text += f" That is {worse / better:.{int(worse < 10 * better)}f} times as often."
+    accuracy = evidence.rates[gap.model].get(ClassRate(ACCURACY))
+    if measure.rate == kinds.NO_ANSWER and accuracy and worse < 1:
+        answered = accuracy.values[list(gap.sides)] / (1 - worse, 1 - better)
+        right = " and ".join(f"{share:.1%}" for share in answered)
+        text += f" No answer counts as wrong; of the answers given, {right} are right."
+    return text + _mistaken_for(say, gap)
+
+
+def _shifted(say: Reading, gap: Gap, opposite: Gap) -> str:
+    """Opposite gaps are one finding. The groups keep their order throughout."""
+    worse, better = (say.evidence.labels[group] for group in gap.sides)
+    label = _named(say, gap.measure.level)
+    how = "less" if gap.measure.rate.among == WITH_CLASS else "more"
+    return (
+        f"The model says {label} {how} readily for {worse} than for {better}, whatever the truth: "
+        f"{contrast(say, gap)}. {_sentence(contrast(say, opposite, gap.sides))}"
+    )
+
+
+def _mistaken_for(say: Reading, gap: Gap) -> str:
+    """Among many classes, the wrong label that adds most to a gap in recall, if it adds much."""
+    evidence, (worse, better) = say.evidence, gap.sides
+    mistakes = (evidence.confusions or {}).get((gap.model, gap.measure.level), {})
+    excess = {
+        k: own.values[worse] - own.values[better] for k, own in mistakes.items() if k is not None
+    }
+    if gap.measure.rate != RECALL or evidence.truth.two_sided or not excess:
+        return ""
+    other = max(excess, key=excess.__getitem__)
+    if excess[other] < abs(gap.value) / 3:
+        return ""
+    shares = "{:.1%} against {:.1%}".format(*mistakes[other].values[[worse, better]])
+    return f" It is most often mistaken for {_named(say, other)} instead ({shares})."
+
+
+def _overall(say: Reading, whole: Gap, first: Gap) -> str:
+    lead = "Overall"
+    if say.outcome(whole) == GAP and whole.sides != first.sides:
+        lead = f"Yet overall {say.evidence.labels[whole.sides[0]]} fares worse"
+    elif say.outcome(whole) != GAP == say.outcome(first):
+        lead = "The overall figure does not show it"
+    return f"{lead}: {contrast(say, whole, first.sides)}."
+
+
+def _prevalence(say: Reading, gap: Gap, whole: Gap) -> Iterator[str]:
+    evidence = say.evidence
+    if say.outcome(whole) == GAP and whole.measure.rate == ACCURACY:
+        rates = evidence.rates[gap.model]
+        shares = rates[gap.measure].counts / np.maximum(rates[whole.measure].counts, 1)
+        shares = shares if gap.measure.rate.among == WITH_CLASS else 1 - shares
+        each = (f"{shares[group]:.1%} for {evidence.labels[group]}" for group in gap.sides)
+        label = evidence.truth.label(gap.measure.level)
+        yield f"It weighs those errors by the share of images with {label}: {_joined(each)}."
+
+
+def _named(say: Reading, level: object) -> str:
+    """A class as the object of a verb."""
+    label = say.evidence.truth.label(level)
+    return quoted(label) if label == level else label
+
+
+def _parts(say: Reading, whole: Gap, group: int) -> Iterator[str]:
+    """The parts of a gap in accuracy that are shown, as what they do to one group."""
+    evidence = say.evidence
+    shown = {term: cause for term, cause in evidence.causes_of(whole).items() if say.shown(cause)}
+    sign = 1 if group == whole.group else -1
+    parts = sorted((shown[term] for term in _PARTS if term in shown), key=lambda c: -abs(c.value))
+
+    def does(cause: Gap) -> str:
+        return f"{'loses' if sign * cause.value < 0 else 'gains'} {say.amount(cause)}"
+
+    if any(own.term != kinds.WITHIN for own in parts):
+        each = (f"{does(own)} by {_PARTS[own.term]}" for own in parts)
+        yield f"In accuracy, {evidence.labels[group]} {_joined(each)}."
+    if own := shown.get(kinds.COMPOSITION):
         yield (
-            "Some classes are too rare in one of the two groups to compare, so up to "
-            f"{size(within.slack)} points may belong to either the mix or the errors."
+            f"In recall, {evidence.labels[group]} {does(own)} by having the class in other "
+            "settings, of those that you gave."
         )
-    if say.shown(mix) and not say.shown(within):
-        yield "Of the mix and the errors, only the mix is shown to contribute."
-    elif say.shown(mix) and mix.value * within.value < 0:
-        yield f"So easier classes flatter the accuracy of {say.groups(gap)[mix.value < 0]}."
+    if kinds.SELECTION in shown and (text := rests_on(evidence.fit_of(whole))):
+        yield text
+
+
+def limit(say: Reading, share: float) -> str:
+    """A margin or a limit, in words."""
+    if say.evidence.truth.task != REGRESSION:
+        return f"{100 * share:g} point{'s' * (share != 0.01)}"
+    amount = say.size(ClassRate(kinds.ABSOLUTE_ERROR), share * say.evidence.scale)
+    return f"{amount} ({100 * share:g}% of the mean absolute error)"
+
+
+def more_images(say: Reading, one: Gap | RateChange, needed: float, condition: str) -> str:
+    evidence, rate = say.evidence, one.measure.rate
+    images = "images"
+    if rate.given_truth:
+        label = evidence.truth.label(one.measure.level)
+        images += f" {'of' if rate.among == WITH_CLASS else 'without'} {label}"
+    sides = [one.group, one.versus] if isinstance(one, Gap) else [one.group]
+    short = (
+        f"{'all groups' if group is None else evidence.labels[group]} (now {count:,})"
+        for group, count in zip(sides, one.counts if sides[1:] else [min(one.counts)], strict=True)
+        if count < needed
+    )
+    count = f"{rounded_up(needed):,.0f}"
+    return f"{condition}, about {count} {images} would settle it, for {' and for '.join(short)}."
+
+
+def _no_gap_shown(say: Reading) -> str:
+    margin = limit(say, say.evidence.margin)
+    if say.status == EQUIVALENT:
+        names = _joined(dict.fromkeys(gap.measure.rate.label for gap in say.evidence.gaps.members))
+        return f"No gap: every pair of groups is shown to be within {margin} in {names}."
+    text = f"Unsettled: the data show neither a gap nor that the groups are within {margin}."
+    if unsettled := say.having(UNSETTLED, say.gaps):
+        widest = _widest(say, unsettled)
+        needed = say.needed(widest, say.evidence.gaps, say.margin(widest), 2)
+        whole = next((gap for gap in say.gaps if _sums_up(gap)), say.gaps[0])
+        text += f" {say.model(whole.model)}{_sentence(contrast(say, whole))}"
+        text += f" {_room(say, widest)} {more_images(say, widest, needed, 'If there is none')}"
+    return text
+
+
+def _widest(say: Reading, gaps: list[Gap]) -> Gap:
+    return max(gaps, key=lambda gap: say.room(gap) / say.margin(gap))
+
+
+def _room(say: Reading, gap: Gap) -> str:
+    model = f" in {gap.model}" * (len(say.evidence.rates) > 1)
+    size = say.size(gap.measure, say.room(gap))
+    return _sentence(f"{say.which(gap)}{model} could be as large as {size}")
+
+
+def _the_rest(say: Reading, told: list[Gap]) -> Iterator[str]:
+    rest = [gap for gap in say.gaps if gap not in told]
+    shown, small, unsettled = (say.having(own, rest) for own in (GAP, EQUIVALENT, UNSETTLED))
+    worse = dict.fromkeys(say.evidence.labels[gap.sides[0]] for gap in shown)
+    counts = {
+        f"with a gap (against {listing(worse, 3)})": len(shown),
+        f"within {limit(say, say.evidence.margin)}": len(small),
+        "unsettled": len(unsettled),
+    }
+    if rest:
+        each = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+        room = f" {_room(say, _widest(say, unsettled))}" if unsettled else ""
+        yield f"Other comparisons: {each}.{room}"
+
+
+def not_compared(say: Reading) -> str:
+    groups = dict.fromkeys(say.evidence.labels[group] for _, _, group in say.lacking)
+    rates = dict.fromkeys(say.rate(measure) for _, measure, _ in say.lacking)
+    return (
+        f"Some rates cannot be compared until {listing(groups, 3)} has two or more images for "
+        f"each: {listing(rates, 3)}."
+    )
+
+
+def _thresholds(say: Reading) -> Iterator[str]:
+    """A default threshold that finds under half of a class in every group was hardly meant."""
+    evidence = say.evidence
+    rates = [(m, means) for own in evidence.rates.values() for m, means in own.items()]
+    missed = [not (means.values >= 0.5).any() for m, means in rates if m.rate == RECALL]
+    if evidence.threshold is not None and 2 * sum(missed) > len(missed):
+        which = f" of {sum(missed)} of the {len(missed)} labels" * (
+            evidence.truth.task == MULTILABEL
+        )
+        yield (
+            f"At the default threshold of {evidence.threshold:g}, most cases{which} are missed in "
+            "every group. Set the threshold that you will use; the AUC does not depend on it."
+        )
+
+
+def moved(say: Reading, move: RateChange) -> str:
+    group = "" if move.group is None else f" for {say.evidence.labels[move.group]}"
+    return f"{say.rate(move.measure)}{group} {_goes(say, move)}"
+
+
+def _goes(say: Reading, move: RateChange) -> str:
+    old, new = (say.figure(move.measure, own) for own in (move.before, move.before + move.value))
+    return f"goes from {old} to {new}, {'down' if move.value < 0 else 'up'} {say.amount(move)}"
+
+
+def _gain(move: RateChange) -> float:
+    return move.measure.rate.better * move.value
+
+
+def summed_up(say: Reading, model: str) -> RateChange | None:
+    """The change from the first model, for everyone, in the one figure that sums a model up."""
+    wholes = (m for m in say.evidence.moves.members if m.model == model and m.group is None)
+    return min(wholes, key=lambda own: HEADLINES.index(own.measure.rate), default=None)
+
+
+def worse_for_all(say: Reading, model: str) -> bool:
+    """Whether a model is shown to be worse than the first, and to gain nothing for any group."""
+    whole = summed_up(say, model)
+    shown = [own for own in say.evidence.moves.members if own.model == model and say.shown(own)]
+    return whole in shown and all(_gain(own) < 0 for own in shown)
+
+
+def _against_the_first(say: Reading) -> Iterator[str]:
+    """Whether each later model is better, and for whom."""
+    first, *later = say.evidence.rates
+    for model in later[:_MODELS]:
+        moves = [own for own in say.evidence.moves.members if own.model == model]
+        if (whole := summed_up(say, model)) is None:
+            continue
+        verdict = "as good as" if say.outcome(whole) == EQUIVALENT else "not shown to differ from"
+        if say.shown(whole):
+            verdict = "better than" if _gain(whole) > 0 else "worse than"
+        text = [f"Overall, {model} is {verdict} {first}: {moved(say, whole)}."]
+        groups = {
+            say.evidence.labels[m.group]: m
+            for m in moves
+            if m.measure == whole.measure and m.group is not None
+        }
+        if len(groups) <= _NAMED and len(later) == 1:
+            text += [f"For {name} it {_goes(say, own)}." for name, own in groups.items()]
+        else:
+            for sign, word in ((1, "better"), (-1, "worse")):
+                names = [k for k, own in groups.items() if say.shown(own) and sign * _gain(own) > 0]
+                text += [f"It is {word} for {listing(names)}."] * bool(names)
+        # What the overall figure hides: the largest gain and the largest loss, unless it says so.
+        parts = say.having(GAP, (own for own in moves if not _sums_up(own)))
+        for sign, word in ((1, "gain"), (-1, "loss")):
+            own = max(parts, key=lambda own: sign * _gain(own), default=None)
+            if own and sign * _gain(own) > 0 and not (say.shown(whole) and sign * _gain(whole) > 0):
+                text.append(f"Its largest {word}: {moved(say, own)}.")
+        yield " ".join(text)
+    if later[_MODELS:]:
+        yield f"changes(of='rates') compares the other {len(later) - _MODELS} with {first}."
+
+
+def _changed_gaps(say: Reading) -> Iterator[str]:
+    """The largest change in a gap, from the first model to each later one."""
+    first, *later = say.evidence.rates
+    changes = (
+        c for c in say.evidence.changes.members if c.first == first and not c.measure.repeats
+    )
+    shown = sorted(say.having(GAP, changes), key=lambda own: -abs(own.value))
+    for model in later[:_MODELS]:
+        for change in [own for own in shown if own.model == model][:1]:
+            before, after = change.before, change.before + change.value
+            down = change.levels_down(say.evidence.changes.each(say.level))
+            yield (
+                f"From {first} to {model}, {say.which(change)} goes from "
+                f"{say.number(change.measure, abs(before))} to {say.size(change.measure, after)}"
+                f"{' the other way' * bool(before * after < 0)}, a change of {say.amount(change)}."
+                f"{' That is levelling down: the better-served group lost.' * down}"
+            )
 
 
 def behind(gap: Gap, search: SettingSearch) -> list[FoundSetting]:
@@ -133,88 +419,24 @@ def behind(gap: Gap, search: SettingSearch) -> list[FoundSetting]:
 
 
 def told_in_full(gap: Gap, search: SettingSearch) -> list[FoundSetting]:
-    adding = behind(gap, search)
-    named_well = [setting for setting in adding[1:] if not setting.loosely_named]
-    return [*adding[:1], *named_well][:_SETTINGS] or search.confirmed[:1]
-
-
-def named(setting: FoundSetting) -> str:
-    return quoted(setting.name) + (" (a name that fits poorly)" if setting.loosely_named else "")
+    return behind(gap, search)[:_SETTINGS] or search.confirmed[:1]
 
 
 def _settings(say: Reading, gap: Gap) -> Iterator[str]:
-    """The settings that add most to the gap in full, and any others by name."""
+    """If the gap was searched, the settings that add most to it in full, and any others by name."""
+    if gap not in say.evidence.discoveries:
+        return
     search = say.evidence.discoveries[gap].search
     if not search.confirmed:
         yield f"No setting was confirmed for {say.which(gap)}. {wording.NOT_RULED_OUT}"
     told = told_in_full(gap, search)
     yield from (wording.confirmed(search, s, say.level, gap.value, say.which(gap)) for s in told)
-    if rest := [named(setting) for setting in search.confirmed if setting not in told]:
-        yield f"Also confirmed, each adding to that gap or offsetting it: {', '.join(rest)}."
-
-
-def _not_shown(say: Reading) -> Iterator[str]:
-    """No gap shown is not no gap, so each rate comes with the gap that could be there."""
-    widest: dict[Rate, float] = {}
-    for gap in say.gaps:
-        if not say.shown(gap) and not (say.stories and gap.measure.overall):
-            rate = gap.measure.rate
-            widest[rate] = max(widest.get(rate, 0), *map(abs, say.intervals[gap]))
-    room = ", and ".join(f"{size(reach)} points in {noun(rate)}" for rate, reach in widest.items())
-    if not say.stories:
-        yield f"No gap between the groups is shown. The data still leave room for up to {room}."
-    elif room:
-        yield f"No other gap is shown. The data still leave room for one of up to {room}."
-
-
-def _untested(evidence: Evidence) -> Iterator[str]:
-    """The recalls that could not be compared, under the name of the group that lacks the images."""
-    rates = next(iter(evidence.rates.values()))
-    units = {
-        evidence.truth.label(m.level): own.units for m, own in rates.items() if m.rate == RECALL
-    }
-    lacking = {
-        group: [label for label, counts in units.items() if counts[group] < 2]
-        for group in range(len(evidence.groups))
-    }
-    if classes := lacking.pop(evidence.reference):
-        yield (
-            f"The reference, {evidence.labels[evidence.reference]}, has too few images of "
-            f"{listing(classes, 3)}, so that recall is compared for no group. See the rates, or "
-            "choose another reference."
-        )
-    if groups := [evidence.labels[group] for group, own in lacking.items() if own]:
-        classes = list(dict.fromkeys(label for own in lacking.values() for label in own))
-        yield (
-            f"Some recalls are not compared: {listing(groups, 3)} lack(s) images of "
-            f"{listing(classes, 3)}."
-        )
-
-
-def _between_models(say: Reading) -> Iterator[str]:
-    changes = [change for change in say.evidence.changes if not change.measure.repeats]
-    shown = say.largest_first(changes)
-    if changes and not shown:
-        reach = max(abs(end) for change in changes for end in say.intervals[change])
-        yield (
-            "No two models are shown to differ in a gap. The data still leave room for a "
-            f"difference of up to {size(reach)} points."
-        )
-    for change in shown[:_CHANGES]:
-        group, versus = say.groups(change)
-        own, other = map(points, change.moves.values)
-        down = change.levels_down(say.evidence.of_changes.each(say.level))
-        yield (
-            f"The gap in {say.rate(change.measure)} ({group} \N{MINUS SIGN} {versus}) is "
-            f"{points(change.before)} points in {change.first} and "
-            f"{points(change.before + change.value)} in {change.model}, a change of "
-            f"{say.amount(change)}. The rate itself changes by {own} for {group} and {other} for "
-            f"{versus}.{' That is levelling down: the better-served group lost.' * down}"
-        )
-    if len(shown) > _CHANGES:
-        yield f"{len(shown) - _CHANGES} more such change(s) are in the table."
+    if rest := [setting.name for setting in search.confirmed if setting not in told]:
+        yield f"Also confirmed, each adding to that gap or offsetting it: {listing(rest)}."
 
 
 def assumptions(evidence: Evidence) -> list[str]:
     """What the parts of accuracy rest on."""
-    return list(filter(None, (assumed(evidence.fit_of(cause)) for cause in evidence.causes[:1])))
+    return list(
+        filter(None, (assumed(evidence.fit_of(own)) for own in evidence.causes.members[:1]))
+    )

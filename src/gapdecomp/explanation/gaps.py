@@ -1,28 +1,37 @@
-"""The gaps that findings rest on: in rates, in the parts of accuracy, and between models.
+"""What is tested: gaps between groups, their parts, and changes between models.
 
-Each of those three is a family of tests, whose intervals are simultaneous by Bonferroni's method.
+Each kind is a family of tests, whose intervals are simultaneous by Bonferroni's method.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.fit import Fit
-from gapdecomp.explanation.labels import Evaluation, Truth
+from gapdecomp.explanation.labels import Truth
 from gapdecomp.inference import rates
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.rare_events import Guard, Proportion
-from gapdecomp.inference.rates import GroupMeans, Rate
-from gapdecomp.inference.simultaneous import Calibration, collect
+from gapdecomp.inference.rare_events import Guard
+from gapdecomp.inference.rates import EVERY_IMAGE, Rate
+from gapdecomp.inference.simultaneous import Calibration
 
 PREVALENCE, WITHIN, SELECTION, COMPOSITION = "prevalence", "within", "selection", "composition"
+NO_ANSWER = Rate("no_answer", "no-answer rate", (), EVERY_IMAGE, better=-1)
+AUC = Rate("auc", "AUC", (), EVERY_IMAGE)
+CALIBRATION = Rate("calibration", "calibration", (), EVERY_IMAGE, better=0)
+ABSOLUTE_ERROR = Rate("absolute_error", "absolute error", (), EVERY_IMAGE, better=-1)
+BIAS = Rate("bias", "bias", (), EVERY_IMAGE, better=0)
+HEADLINES = (AUC, rates.ACCURACY, ABSOLUTE_ERROR)  # the first that there is sums a model up
 _BATCH = 256  # estimates whose intervals are computed at once
+
+Interval: TypeAlias = tuple[float, float]
+Confusions: TypeAlias = dict[tuple[str, Any], dict[Any, rates.GroupMeans]]  # by model and class
 
 
 class ClassRate(NamedTuple):
@@ -38,6 +47,11 @@ class ClassRate(NamedTuple):
     def overall(self) -> bool:
         return self.code is None
 
+    @property
+    def bounded(self) -> bool:
+        """Whether it lies between 0 and 1."""
+        return self.rate not in (CALIBRATION, ABSOLUTE_ERROR, BIAS)
+
     def flags(self, true: Array, predicted: Array) -> tuple[Array, Array]:
         """1 for the rows of the numerator, and True for those of the denominator."""
         code = true if self.overall else self.code
@@ -47,30 +61,65 @@ class ClassRate(NamedTuple):
 def class_rates(truth: Truth) -> Iterator[ClassRate]:
     """Each of ``RATES`` for each class, and last accuracy, which can hide them all."""
     for place, rate in enumerate(rates.RATES):
-        # Among many classes, the images without one are a mix of the others.
-        tested = rate.among == rates.WITH_CLASS or (rate.given_truth and truth.binary)
+        # Of two classes, the images without one are those with the other.
+        mirrored = not truth.binary and truth.two_sided and rate.among != rates.WITH_CLASS
+        tested = rate.given_truth and not mirrored
         repeats = tested and any(rate.among == other.among for other in rates.RATES[:place])
         yield from (ClassRate(rate, *own, tested, repeats) for own in truth.classes.items())
     yield ClassRate(rates.ACCURACY)
 
 
-Rates: TypeAlias = dict[str, dict[ClassRate, GroupMeans]]  # by model
-Interval: TypeAlias = tuple[float, float]
+class Marginal(NamedTuple):
+    """One term of some ``Estimates``. All the pairs of groups are too many for one matrix."""
+
+    value: float
+    error: float
+    df: float
+    guard: Guard
+
+    @classmethod
+    def each(cls, estimates: Estimates) -> list[Marginal]:
+        guards = (estimates.guards.get(name, Guard()) for name in estimates.names)
+        numbers = (own.tolist() for own in (estimates.values, estimates.errors, estimates.dfs))
+        return list(map(cls, *numbers, guards))
+
+    def guarded(self, guard: Guard) -> Marginal:
+        return self._replace(guard=guard)
+
+
+def batches(terms: Sequence[Marginal]) -> Iterator[Estimates]:
+    for start in range(0, len(terms), _BATCH):
+        values, errors, dfs, guards = zip(*terms[start : start + _BATCH], strict=True)
+        named = {str(at): guard for at, guard in enumerate(guards)}
+        covariance = np.diag(np.square(errors))
+        yield Estimates(tuple(named), np.array(values), covariance, np.array(dfs), guards=named)
+
+
+def intervals(terms: Sequence[Marginal], level: float) -> list[Interval]:
+    ends = (np.transpose(batch.intervals(level)).tolist() for batch in batches(terms))
+    return [(low, high) for own in ends for low, high in own]
 
 
 @dataclass(frozen=True, eq=False)
-class Gap:
-    """In one model, a group's rate minus that of the group ``versus``. Groups are given by code."""
+class Difference:
+    """A difference in one model's ``measure``, between two sides with these ``counts`` of rows."""
 
     model: str
-    group: int
-    versus: int
     measure: ClassRate
-    estimate: Estimates  # of one term
+    estimate: Marginal
+    counts: tuple[int, int]
 
     @property
     def value(self) -> float:
-        return float(self.estimate.values[0])
+        return self.estimate.value
+
+
+@dataclass(frozen=True, eq=False)
+class Gap(Difference):
+    """A group's rate minus that of the group ``versus``. Groups are given by their codes."""
+
+    group: int
+    versus: int
 
     @property
     def pair(self) -> tuple[str, int, int]:
@@ -79,7 +128,7 @@ class Gap:
     @property
     def sides(self) -> tuple[int, int]:
         """The group that is served worse, and the one that is served better."""
-        harmed = self.measure.rate.better * self.value < 0
+        harmed = (self.measure.rate.better or 1) * self.value < 0
         return (self.group, self.versus) if harmed else (self.versus, self.group)
 
 
@@ -88,80 +137,67 @@ class Cause(Gap):
     """A part of a gap in accuracy or, for ``COMPOSITION``, in recall."""
 
     term: str
-    slack: float  # how much of it may belong to another part, as classes were pooled
 
 
 @dataclass(frozen=True, eq=False)
 class GapChange(Gap):
-    """A gap in ``model`` minus the same gap in ``first``, on the same images."""
+    """A gap in ``model`` minus the same gap in ``first``."""
 
     first: str
     before: float
-    moves: Estimates  # the change in the group's own rate, and in that of ``versus``
+    moves: tuple[Marginal, Marginal]  # the change in the group's own rate, and in that of versus
 
     def levels_down(self, level: float) -> bool:
         better = self.measure.rate.better
-        ahead = 0 if better * self.before > 0 else 1
-        lost = (better * np.array(self.moves.intervals(level))[:, ahead]).max() < 0
-        gain = better * self.moves.values.sum()
+        ahead = self.moves[0 if better * self.before > 0 else 1]
+        lost = max(better * end for end in intervals([ahead], level)[0]) < 0
+        gain = better * sum(move.value for move in self.moves)
         return rates.levels_down(
             self.before, self.before + self.value, ahead_lost=lost, net_gain=gain
         )
 
 
-AnyGap = TypeVar("AnyGap", bound=Gap)
+@dataclass(frozen=True, eq=False)
+class RateChange(Difference):
+    """A group's rate in ``model`` minus that in the first model. Of None, it is everyone's."""
+
+    group: int | None
+    before: float
 
 
-class Bonferroni:
-    """A family of tests, which share out the misses that their intervals really make."""
+Member = TypeVar("Member", bound=Difference)
 
-    def __init__(self, family: Sequence[Gap]) -> None:
-        tests = [gap.estimate for gap in family if not gap.measure.repeats]
-        guards = [own.guards.get(own.names[0], Guard()) for own in tests]
-        self.count = len(tests)
-        self._calibration = Calibration(np.array([own.errors[0] for own in tests]), guards)
+
+class Bonferroni(Generic[Member]):
+    """A family of tests, which share out the misses that their intervals really make.
+
+    Those are counted for independent rows. With clusters, the stated misses are shared out.
+    """
+
+    def __init__(self, members: Sequence[Member], clustered: bool = False) -> None:
+        self.members = members
+        self.count = sum(not member.measure.repeats for member in members)
+        self._terms = [member.estimate for member in members]
+        self._clustered = clustered
+
+    @cached_property
+    def _calibration(self) -> Calibration:
+        tests = [m.estimate for m in self.members if not (m.measure.repeats or self._clustered)]
+        return Calibration(np.array([own.error for own in tests]), [own.guard for own in tests])
 
     def each(self, level: float) -> float:
         """The confidence that each interval needs for all to hold together at ``level``."""
         return max(1 - self._calibration.stated((1 - level) / max(1, self.count)), level)
 
-    def adjusted(self, p_values: Array) -> Array:
-        return np.asarray(np.clip(self.count * self._calibration.real(p_values), p_values, 1))
+    def intervals(self, level: float) -> dict[Difference, Interval]:
+        return dict(zip(self.members, intervals(self._terms, self.each(level)), strict=True))
 
-
-def intervals(gaps: Sequence[Gap], level: float) -> dict[Gap, Interval]:
-    ends = (np.transpose(batch.intervals(level)).tolist() for batch in _batches(gaps))
-    return dict(zip(gaps, ((low, high) for own in ends for low, high in own), strict=True))
-
-
-def p_values(gaps: Sequence[Gap]) -> Array:
-    return np.concatenate([[], *(batch.p_values for batch in _batches(gaps))])
-
-
-def _batches(gaps: Sequence[Gap]) -> Iterator[Estimates]:
-    """Thousands of classes give too many gaps to take one by one, or in one covariance matrix."""
-    for start in range(0, len(gaps), _BATCH):
-        yield collect({str(i): gap.estimate for i, gap in enumerate(gaps[start : start + _BATCH])})
-
-
-def measure_rates(task: Evaluation) -> Rates:
-    return {
-        model: {
-            measure: GroupMeans.of(task.rows, *measure.flags(task.true, predicted))
-            for measure in class_rates(task.truth)
-        }
-        for model, predicted in zip(task.models, map(task.predicted, task.models), strict=True)
-    }
-
-
-def rate_gaps(by_model: Rates, groups: Sequence[int], versus: int) -> Iterator[Gap]:
-    """Those that have an error, for which both groups need two rows or clusters."""
-    for model, own in by_model.items():
-        for measure, means in own.items():
-            if measure.tested:
-                found = means.gaps(groups, versus)
-                for at in np.flatnonzero(~np.isnan(found.errors)).tolist():
-                    yield Gap(model, groups[at], versus, measure, found.select([found.names[at]]))
+    @cached_property
+    def p_values(self) -> dict[Difference, tuple[float, float]]:
+        """Each member's own, and that adjusted for the family."""
+        own = np.concatenate([[], *(batch.p_values for batch in batches(self._terms))])
+        adjusted = np.clip(self.count * self._calibration.real(own), own, 1)
+        return dict(zip(self.members, zip(own, adjusted, strict=True), strict=True))
 
 
 def causes(accuracy: Gap, fit: Fit) -> Iterator[Cause]:
@@ -177,48 +213,7 @@ def causes(accuracy: Gap, fit: Fit) -> Iterator[Cause]:
         found[SELECTION] = terms
     if (split := fit.by_setting.value) is not None:
         found[COMPOSITION] = split.terms
+    model, group, versus = accuracy.pair
     for term, estimates in found.items():
-        slack = fit.names.unmatched if term in (PREVALENCE, WITHIN) else 0.0
-        yield Cause(
-            *accuracy.pair, accuracy.measure, estimates.select([term]).without_rows(), term, slack
-        )
-
-
-def gap_changes(task: Evaluation, gaps: Sequence[Gap]) -> Iterator[GapChange]:
-    """For every pair of models. A tested rate's denominator is the same rows in both."""
-    alike: dict[tuple[str, ClassRate, int], list[Gap]] = {}
-    for gap in gaps:
-        alike.setdefault((gap.model, gap.measure, gap.versus), []).append(gap)
-    for first, model in combinations(task.models, 2):
-        for (own, measure, versus), before in alike.items():
-            if own == first:
-                yield from _changes(task, before, model, measure, versus)
-
-
-def _changes(
-    task: Evaluation, before: list[Gap], model: str, measure: ClassRate, versus: int
-) -> Iterator[GapChange]:
-    """A change is the share of rows gained less the share lost, and either may rest on few rows."""
-    old, among = measure.flags(task.true, task.predicted(before[0].model))
-    change = measure.flags(task.true, task.predicted(model))[0] - old
-    means, gained, lost = (
-        GroupMeans.of(task.rows, values * 1.0, among) for values in (change, change > 0, change < 0)
-    )
-
-    def within(group: int, sign: int = 1) -> tuple[Proportion, ...]:
-        return gained.proportion(group, sign), lost.proportion(group, -sign)
-
-    found = means.gaps([gap.group for gap in before], versus, rates=False)
-    for gap, name in zip(before, found.names, strict=True):
-        at = [gap.group, versus]
-        estimate = found.select([name]).guarded(
-            {name: Guard(within(gap.group) + within(versus, -1), -2, 2)}
-        )
-        moves = Estimates(
-            (name, str(versus)),
-            means.values[at],
-            np.diag(means.variances[at]),
-            means.dfs[at],
-            guards={str(group): Guard(within(group), -1, 1) for group in at},
-        )
-        yield GapChange(model, gap.group, versus, measure, estimate, gap.model, gap.value, moves)
+        [estimate] = Marginal.each(estimates.select([term]))
+        yield Cause(model, accuracy.measure, estimate, accuracy.counts, group, versus, term)

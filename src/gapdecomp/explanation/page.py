@@ -11,15 +11,17 @@ import pandas as pd
 from gapdecomp.errors import quoted
 from gapdecomp.explanation.discovery import wording
 from gapdecomp.explanation.evidence import Evidence, Reading
-from gapdecomp.explanation.findings import named, told_in_full
-from gapdecomp.explanation.gaps import PREVALENCE, SELECTION, WITHIN, ClassRate, p_values
+from gapdecomp.explanation.findings import told_in_full
+from gapdecomp.explanation.gaps import PREVALENCE, SELECTION, WITHIN, ClassRate
+from gapdecomp.explanation.labels import REGRESSION
+from gapdecomp.inference.rates import ACCURACY
 from gapdecomp.results import plots
 from gapdecomp.results.blocks import Block, Figure, Findings, Heading, Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_CLASSES = 8
+_RATES = 8
 _GROUPS = 8
 _PARTS = {PREVALENCE: "class mix", WITHIN: "within classes", SELECTION: "selection"}
 _AT_RANDOM = "The images are drawn at random."
@@ -30,49 +32,48 @@ def draw_rates(ax: Axes, say: Reading, model: str) -> Axes:
     measures, groups = _leading(say, model)
     records = []
     for measure in measures:
-        means = evidence.rates[model][measure]
-        low, high = means.intervals(say.level)
-        name = measure.rate.label + (
-            "" if truth.binary or measure.overall else f": {measure.level}"
-        )
-        for g in (evidence.reference, *groups):
-            records.append((name, evidence.labels[g], means.values[g], low[g], high[g]))
+        values = evidence.rates[model][measure].values
+        low, high = evidence.limits(model, measure, say.level)
+        name = measure.rate.label + f": {measure.level}" * (not (truth.binary or measure.overall))
+        records += [(name, evidence.labels[g], values[g], low[g], high[g]) for g in groups]
     _forest(ax, records, skip=0)
-    ax.xaxis.set_major_formatter(lambda value, _: f"{100 * value:.10g}%")
-    ax.set_xlim(max(-0.02, ax.get_xlim()[0]), min(1.02, ax.get_xlim()[1]))
-    title = f"Rates for {truth.label(truth.positive)}" if truth.binary else "Rates by class"
-    drawn = len({measure.code for measure in measures if not measure.overall})
-    if not truth.binary and drawn < len(truth.levels):
-        title += f" ({drawn} of {len(truth.levels):,}, by their gaps)"
-    return _finish(ax, say, say.model(model) + title, "", len(groups) + 1)
+    title = f"Errors in {truth.name}"
+    if truth.task != REGRESSION:
+        ax.xaxis.set_major_formatter(lambda value, _: f"{100 * value:.10g}%")
+        ax.set_xlim(max(-0.02, ax.get_xlim()[0]), min(1.02, ax.get_xlim()[1]))
+        title = f"Rates for {truth.label(truth.positive)}" if truth.binary else "Rates by class"
+    if len(measures) == _RATES:
+        title += " (those with the largest gaps)"
+    return _finish(ax, say, say.model(model) + title, "", len(groups))
 
 
 def draw_components(ax: Axes, say: Reading, model: str) -> Axes:
     """The gap in accuracy and its parts, with the intervals of the findings."""
     evidence = say.evidence
     _, groups = _leading(say, model)
-    lines = [("whole gap", gap) for gap in evidence.gaps if gap.measure.overall]
-    lines += [(_PARTS[cause.term], cause) for cause in evidence.causes if cause.term in _PARTS]
+    lines = [("whole gap", gap) for gap in evidence.gaps.members if gap.measure.rate == ACCURACY]
+    lines += [(_PARTS[own.term], own) for own in evidence.causes.members if own.term in _PARTS]
     records = [
         (name, evidence.labels[gap.group], *(100 * v for v in (gap.value, *say.intervals[gap])))
         for name, gap in lines
-        if gap.model == model and gap.group in groups
+        if gap.model == model and gap.group in groups and gap.versus == evidence.reference
     ]
     _forest(ax, records, skip=1)
     plots.zero_line(ax)
     title = say.model(model) + "The gap in accuracy, and its parts"
     axis = f"points above {evidence.labels[evidence.reference]}, "
-    return _finish(ax, say, title, axis, len(groups) + 1)
+    return _finish(ax, say, title, axis, len(groups))
 
 
 def _leading(say: Reading, model: str) -> tuple[list[ClassRate], list[int]]:
-    """The rates and the groups to draw: of many, those with the largest gaps."""
-    own = [gap for gap in say.evidence.gaps if gap.model == model]
-    ranked = say.largest_first(own) + [own[i] for i in p_values(own).argsort(kind="stable")]
-    classes = list(dict.fromkeys(gap.measure.code for gap in ranked if not gap.measure.overall))
-    tested = dict.fromkeys(gap.measure for gap in own)
-    measures = [m for m in tested if m.overall or m.code in classes[:_CLASSES]]
-    return measures, sorted(list(dict.fromkeys(gap.group for gap in ranked))[: _GROUPS - 1])
+    """The rates and the groups to draw: of many, those with the weightiest gaps."""
+    evidence = say.evidence
+    ranked = [gap for gap in say.ranked if gap.model == model]
+    wholes = [gap.measure for gap in ranked if gap.measure.overall]
+    chosen = list(dict.fromkeys([*wholes, *(gap.measure for gap in ranked)]))[:_RATES]
+    groups = dict.fromkeys([evidence.reference, *(side for gap in ranked for side in gap.sides)])
+    reference, *others = list(groups)[:_GROUPS]
+    return [own for own in evidence.rates[model] if own in chosen], [reference, *sorted(others)]
 
 
 def _forest(ax: Axes, records: list[Any], skip: int) -> None:
@@ -130,7 +131,7 @@ def settings(say: Reading) -> Iterator[Block]:
             )
             if setting not in told_in_full(gap, search):
                 text = wording.confirmed(search, setting, say.level, gap.value, say.which(gap))
-            yield Heading(f"Setting: {named(setting)}")
+            yield Heading(f"Setting: {quoted(setting.name)}")
             yield Findings([lead + text + wording.synonyms(setting), *caveats])
             yield from galleries.get((gap, setting.name), [])
             caveats = []  # under the first setting only
@@ -146,7 +147,9 @@ def settings(say: Reading) -> Iterator[Block]:
 
 def sensitivity(say: Reading) -> Iterator[Block]:
     """How much could have been missed, for the models whose selection was estimated."""
-    models = dict.fromkeys(cause.model for cause in say.evidence.causes if cause.term == SELECTION)
+    models = dict.fromkeys(
+        cause.model for cause in say.evidence.causes.members if cause.term == SELECTION
+    )
     for model in models:
         table = say.evidence.decompositions.fitted[model].sensitivity().tidy(level=say.level)
         yield Table(f"Sensitivity to an unmeasured setting: {model}", table)

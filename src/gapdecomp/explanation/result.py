@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,13 +12,13 @@ import pandas as pd
 from gapdecomp.decomposition.groups.result import GroupDecompositions
 from gapdecomp.diagnostics import notes_in
 from gapdecomp.errors import GapDecompError, IdentificationError, listing
-from gapdecomp.explanation import gaps as testing
 from gapdecomp.explanation import page
 from gapdecomp.explanation.advice import advice
 from gapdecomp.explanation.discovery.result import Discovery, settings_table
-from gapdecomp.explanation.evidence import Evidence, Reading
+from gapdecomp.explanation.evidence import UNSETTLED, Evidence, Reading, rounded_up
 from gapdecomp.explanation.findings import assumptions, findings
-from gapdecomp.explanation.gaps import Bonferroni, Gap
+from gapdecomp.explanation.gaps import AUC, BIAS, Bonferroni, Difference, Gap, intervals
+from gapdecomp.explanation.gate import Gate, gate
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import resolve
 from gapdecomp.repairs.result import RepairComparison
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 _TIDY = ["term", "estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
 _BRIEF_ROWS = 24
+_PAGE_ROWS = 2000
 _UNFOLDED_MODELS = 2
 
 
@@ -42,8 +43,13 @@ class Explanation(Result):
     _evidence: Evidence
 
     @property
+    def status(self) -> str:
+        """One of "gap", if one is shown; "equivalent", if all are small; or "unsettled" so far."""
+        return Reading(self._evidence).status
+
+    @property
     def findings(self) -> list[str]:
-        """What was found, in plain sentences, the largest gap first."""
+        """What was found, in plain sentences, the weightiest first."""
         return list(findings(Reading(self._evidence)))
 
     @property
@@ -59,7 +65,7 @@ class Explanation(Result):
 
     @property
     def reference(self) -> Any:
-        """The group that each of the others is compared with."""
+        """The group that gaps are measured from, and accuracy is decomposed against."""
         return self._evidence.groups[self._evidence.reference]
 
     @property
@@ -74,7 +80,7 @@ class Explanation(Result):
         return None if tried is None else tried.comparison
 
     def rates(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Each group's rates, such as ``recall`` and ``accuracy``, with Wilson's intervals.
+        """Each group's rates, such as ``recall`` and ``auc``, each with its own interval.
 
         The columns are ``model, group, class, rate, n, estimate, conf_low, conf_high``.
         """
@@ -82,30 +88,101 @@ class Explanation(Result):
         return self._evidence.rate_table(every, level)
 
     def gaps(self, *, level: float = 0.95, simultaneous: bool = True) -> pd.DataFrame:
-        """Each ``group``'s rate minus that of the group ``versus``, which is the reference.
+        """For every pair, ``group``'s rate minus that of ``versus``; the weightiest gap first.
 
         ``p_value`` is for one gap alone, as in ``decompose``, ``audit`` and ``screen``.
         ``p_adjusted`` is Bonferroni's over the table, as are the intervals if ``simultaneous``.
+        Each gap has a ``ratio`` with its limits, a ``status`` and, if unsettled, ``images_needed``.
         """
-        return self._tested(self._evidence.gaps, self._evidence.of_gaps, level, simultaneous)
-
-    def changes(self, *, level: float = 0.95) -> pd.DataFrame:
-        """For every pair of models, each gap in ``model`` minus that in ``first``, paired by image.
-
-        It has the columns of ``gaps()``, the changes in the two rates themselves (``change_group``
-        and ``change_reference``), and ``levelling_down``.
-        """
-        changes, family = self._evidence.changes, self._evidence.of_changes
-        table = self._tested(changes, family, level, True)
-        table.insert(0, "first", [change.first for change in changes])
-        table[["change_group", "change_reference"]] = np.reshape(
-            [c.moves.values for c in changes], (-1, 2)
-        )
-        each = family.each(level)
-        shown = zip(changes, table["conf_low"] * table["conf_high"] > 0, strict=True)
+        evidence, say = self._evidence, Reading(self._evidence, level)
+        each = evidence.gaps.each(level) if simultaneous else level
+        ratios = {
+            (model, measure): means.ratios(*evidence.limits(model, measure, each))
+            for model, own in evidence.rates.items()
+            for measure, means in own.items()
+            if measure.tested and measure.rate not in (AUC, BIAS)
+        }
+        none = np.full((3, len(evidence.groups), len(evidence.groups)), np.nan)
+        table = self._about(say.ranked).join(_tested(say.ranked, evidence.gaps, each))
+        table[["ratio", "ratio_low", "ratio_high"]] = [
+            [own[gap.group, gap.versus] for own in ratios.get((gap.model, gap.measure), none)]
+            for gap in say.ranked
+        ]
         return table.assign(
-            levelling_down=[is_shown and c.levels_down(each) for c, is_shown in shown]
+            status=list(map(say.outcome, say.ranked)),
+            images_needed=[
+                rounded_up(say.to_settle(gap)) if say.outcome(gap) == UNSETTLED else np.nan
+                for gap in say.ranked
+            ],
         )
+
+    def confusions(self, *, level: float = 0.95) -> pd.DataFrame:
+        """The share (``rate``) of each group's ``n`` images of a class that get each wrong label.
+
+        ``mistaken_for`` is missing where there was no answer. The commonest mistakes come first.
+        """
+        if self._evidence.confusions is None:
+            raise GapDecompError("Release 0.2.0 kept no confusions. Run explain again.")
+        records = []
+        for (model, true), mistakes in self._evidence.confusions.items():
+            for said, means in mistakes.items():
+                numbers = means.counts, means.values, *means.intervals(level)
+                for group, n, rate, *ends in zip(self._evidence.groups, *numbers, strict=True):
+                    records += [(model, group, true, said, rate, *ends, n)] * bool(n)
+        names = ["model", "group", "class", "mistaken_for", "rate", "conf_low", "conf_high", "n"]
+        table = pd.DataFrame(records, columns=names)
+        return table.sort_values("conf_low", ascending=False, kind="stable", ignore_index=True)
+
+    def changes(self, *, of: str = "gaps", level: float = 0.95) -> pd.DataFrame:
+        """``model`` minus ``first``, paired by image, with simultaneous intervals.
+
+        Of ``"gaps"``: each gap to the reference, for every pair of models, with the changes in its
+        two rates (``change_group``, ``change_reference``) and ``levelling_down``. Of ``"rates"``:
+        each group's own rates against the first model's; a missing ``group`` is everyone.
+        """
+        evidence, say = self._evidence, Reading(self._evidence, level)
+        if arguments.choice(of, "of", ("gaps", "rates")) == "rates":
+            moves, first, groups = evidence.moves.members, self._model(None), evidence.groups
+            about = pd.DataFrame(
+                [
+                    (
+                        first,
+                        m.model,
+                        None if m.group is None else groups[m.group],
+                        m.measure.level,
+                        m.measure.rate.name,
+                        m.before,
+                    )
+                    for m in moves
+                ],
+                columns=["first", "model", "group", "class", "rate", "before"],
+            )
+            return about.join(_tested(moves, evidence.moves, evidence.moves.each(level)))
+        changes, each = evidence.changes.members, evidence.changes.each(level)
+        table = self._about(changes).join(_tested(changes, evidence.changes, each))
+        table.insert(0, "first", [change.first for change in changes])
+        return table.assign(
+            change_group=[change.moves[0].value for change in changes],
+            change_reference=[change.moves[1].value for change in changes],
+            levelling_down=[say.shown(own) and own.levels_down(each) for own in changes],
+        )
+
+    def gate(
+        self, max_gap: float | None = None, max_drop: float | None = None, *, level: float = 0.95
+    ) -> Gate:
+        """Whether every gap, and every drop from the first model, is shown to be within its limit.
+
+        The limits are proportions; with neither, ``max_gap`` is the margin. With ``max_drop``, the
+        first model is the one to be replaced, and its own gaps are not judged. The answer has
+        ``passed``, ``status``, ``reason`` and ``images_needed``.
+        """
+        return gate(Reading(self._evidence, level), max_gap, max_drop)
+
+    def to_json(self, *, level: float = 0.95, gate: Gate | None = None) -> str:
+        """The ``status``, every table and sentence, and any ``gate``."""
+        status = Reading(self._evidence, level).status
+        judged = {} if gate is None else {"gate": {"passed": gate.passed, **asdict(gate)}}
+        return self._json(level, status=status, margin=self._evidence.margin, **judged)
 
     def settings(self, *, level: float = 0.95) -> pd.DataFrame:
         """For each gap that was searched, which gap it is and then its ``Discovery.table``."""
@@ -119,6 +196,8 @@ class Explanation(Result):
         name, parts = self._model(model), self._evidence.decompositions
         if name in parts.skipped:
             raise IdentificationError(str(parts.skipped[name]))
+        if name not in parts.fitted:
+            raise IdentificationError("Only accuracy over two or more classes is decomposed.")
         return parts.fitted[name]
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
@@ -139,7 +218,6 @@ class Explanation(Result):
     def summary(self, *, level: float = 0.95) -> Summary:
         """The findings, the rates, what to try, and any warnings."""
         say = Reading(self._evidence, level)
-        more = ["tidy() splits the gap in accuracy into components, such as selection."]
         blocks: list[Block] = [
             Heading(self._title, 2),
             Findings(list(findings(say))),
@@ -147,7 +225,7 @@ class Explanation(Result):
             Heading("What to try", 3),
             Findings(list(map(str, advice(say)))),
             Facts("", self._facts),
-            Findings(more + self._notes if self._evidence.causes else self._notes),
+            Findings(self._notes),
             self._cautions,
         ]
         return Summary.in_order(self._title, self._facts, blocks)
@@ -178,30 +256,13 @@ class Explanation(Result):
         ]
         return pd.DataFrame(records, columns=["model", "group", "versus", "class", "rate"])
 
-    def _tested(
-        self, gaps: Sequence[Gap], family: Bonferroni, level: float, simultaneous: bool
-    ) -> pd.DataFrame:
-        arguments.number(level, "level", 0, 1)
-        each = family.each(level) if simultaneous else level
-        low, high = np.reshape(list(testing.intervals(gaps, each).values()), (-1, 2)).T
-        p_values = testing.p_values(gaps)
-        return self._about(gaps).assign(
-            estimate=[gap.value for gap in gaps],
-            std_error=[gap.estimate.errors[0] for gap in gaps],
-            conf_low=low,
-            conf_high=high,
-            p_value=p_values,
-            p_adjusted=family.adjusted(p_values),
-        )
-
     def _brief_rates(self, say: Reading) -> Table:
         """The tested rates or, if they are many, those of the largest gaps."""
         evidence = self._evidence
         tested = [(model, m) for model, own in evidence.rates.items() for m in own if m.tested]
         if len(tested) * len(evidence.groups) <= _BRIEF_ROWS:
             return Table("Rates", evidence.rate_table(tested, say.level))
-        gaps = say.largest_first(evidence.gaps) or [g for g in evidence.gaps if g.measure.overall]
-        wanted = {(g.model, g.measure, side) for g in gaps[: _BRIEF_ROWS // 2] for side in g.sides}
+        wanted = {(g.model, g.measure, k) for g in say.gaps[: _BRIEF_ROWS // 2] for k in g.sides}
         kept = [(*own, group) in wanted for own in tested for group in range(len(evidence.groups))]
         table = evidence.rate_table(tested, say.level)[kept]
         return Table("Some of the rates; rates() has them all", table)
@@ -213,9 +274,11 @@ class Explanation(Result):
         return Table(table.heading, table.frame.drop(columns="model", errors="ignore"))
 
     def _tables(self, level: float) -> list[Table]:
-        tables = {
+        tables: dict[str, Any] = {
             "Rates": self.rates(level=level),
             "Gaps": self.gaps(level=level),
+            "Mistakes": self.confusions(level=level) if self._evidence.confusions else (),
+            "Changes from the first model": self.changes(of="rates", level=level),
             "Differences between models": self.changes(level=level),
             "Settings": self.settings(level=level),
             "Repairs": pd.DataFrame() if self.repairs is None else self.repairs.table,
@@ -248,5 +311,24 @@ class Explanation(Result):
             Folded("Data, method and assumptions", [Facts("", self._facts), Findings(self._notes)]),
             Folded("Sensitivity", list(page.sensitivity(say))),
             Folded("Diagnostics", list(page.diagnostics(evidence))),
-            Folded("Full tables", list(map(self._for_display, tables))),
+            Folded("Full tables", [self._for_display(_first_rows(t)) for t in tables]),
         ]
+
+
+def _tested(members: Sequence[Difference], family: Bonferroni[Any], each: float) -> pd.DataFrame:
+    """With intervals at the level ``each``."""
+    ends = intervals([own.estimate for own in members], each)
+    records = [
+        (own.value, own.estimate.error, *interval, *family.p_values[own])
+        for own, interval in zip(members, ends, strict=True)
+    ]
+    names = ["estimate", "std_error", "conf_low", "conf_high", "p_value", "p_adjusted"]
+    return pd.DataFrame(records, columns=names, dtype=float)
+
+
+def _first_rows(table: Table) -> Table:
+    """As many as a browser shows with ease."""
+    if len(table.frame) <= _PAGE_ROWS:
+        return table
+    heading = f"{table.heading}: the first {_PAGE_ROWS:,} rows of {len(table.frame):,}"
+    return Table(heading, table.frame.head(_PAGE_ROWS))

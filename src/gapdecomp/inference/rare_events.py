@@ -52,26 +52,39 @@ class Guard(NamedTuple):
         return [rate for rate in self.rates if rate.events < MANY_EVENTS]
 
 
+def rare_rates(guards: Sequence[Guard]) -> Array:
+    """The coefficients, values and sizes of the rare rates, each with a column for each guard."""
+    rare = [guard.rare for guard in guards]
+    padded = np.tile([0.0, 0.0, 1.0], (max(map(len, rare), default=0), len(rare), 1))
+    for at, own in enumerate(rare):
+        if own:
+            padded[: len(own), at] = own
+    return padded.transpose(2, 0, 1)
+
+
+def reach(
+    errors: Array, rare: Array, dfs: float | Array, tails: float | Array, sides: float | Array
+) -> Array:
+    """How far each interval extends, on the side of -1 or 1. ``rare`` is from ``rare_rates``."""
+    coefficients, rates, sizes = rare
+    critical = critical_value(dfs, tails)
+    low, high = wilson(rates, sizes, dfs, tails)
+    distance = np.where(sides * coefficients > 0, high, low) - rates
+    shortfall = distance**2 - critical**2 * rates * (1 - rates) / sizes
+    added = (coefficients**2 * np.maximum(shortfall, 0)).sum(axis=0)
+    return np.asarray(np.sqrt((critical * errors) ** 2 + added))
+
+
 class RareEvents:
     """Intervals and p-values for several estimates at once, each with its guard."""
 
     def __init__(self, errors: Array, dfs: Array, guards: Sequence[Guard]) -> None:
         self._errors = errors
         self._dfs = dfs
-        owned = [(owner, *rate) for owner, guard in enumerate(guards) for rate in guard.rare]
-        owners, self._coefficients, self._rates, self._sizes = np.reshape(owned, (-1, 4)).T
-        self._owners = owners.astype(np.intp)
+        self._rare = rare_rates(guards)
 
     def reach(self, tails: float | Array, sides: float | Array) -> Array:
-        """How far each interval extends, on the side of -1 or 1."""
-        tails, sides, _ = np.broadcast_arrays(tails, sides, self._errors)
-        critical = critical_value(self._dfs, tails)
-        at, rates = self._owners, self._rates
-        low, high = wilson(rates, self._sizes, self._dfs[at], tails[at])
-        distance = np.where(sides[at] * self._coefficients > 0, high, low) - rates
-        shortfall = distance**2 - critical[at] ** 2 * rates * (1 - rates) / self._sizes
-        added = np.bincount(at, self._coefficients**2 * np.maximum(shortfall, 0), len(critical))
-        return np.asarray(np.sqrt((critical * self._errors) ** 2 + added))
+        return reach(self._errors, self._rare, self._dfs, tails, sides)
 
     def p_values(self, values: Array) -> Array:
         """The level at which each interval just reaches zero, by bisection."""

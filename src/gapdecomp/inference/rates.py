@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -36,9 +37,9 @@ def confusion(has_class: Array, predicted: Array) -> Array:
 class Rate:
     name: str  # in tables
     label: str  # in sentences and figures
-    counted: tuple[int, ...]
+    counted: tuple[int, ...]  # none for a measure that is no share of cells, such as the AUC
     among: tuple[int, ...]
-    better: int = 1  # -1 if less of it is better
+    better: int = 1  # -1 if less of it is better, and 0 if neither
 
     @property
     def given_truth(self) -> bool:
@@ -64,6 +65,37 @@ RATES = (RECALL, FALSE_ALARM, PRECISION)  # each class has its own
 ACCURACY = Rate("accuracy", "accuracy", (TRUE_NEGATIVE, TRUE_POSITIVE), EVERY_IMAGE)
 
 
+class Linearised(NamedTuple):
+    """A statistic in every group, and the influence on it of the rows ``at``."""
+
+    at: Array
+    weights: Array
+    means: Array
+    influence: Array
+
+    @classmethod
+    def of(cls, rows: Rows, values: Array, among: Array) -> Linearised:
+        """For the weighted mean of ``values`` among some rows."""
+        at = np.flatnonzero(among if rows.weights is None else among & (rows.weights > 0))
+        group = rows.group[at]
+        weights = np.ones(len(at)) if rows.weights is None else rows.weights[at]
+        totals = np.bincount(group, weights, len(rows.levels))
+        with np.errstate(invalid="ignore"):
+            means = np.bincount(group, weights * values[at], len(totals)) / totals
+        influence = weights * (values[at] - means[group]) / totals[group]
+        if rows.clusters is not None and len(at):
+            influence *= Clustering(rows.clusters.codes[at]).in_means(group, weights)
+        return cls(at, weights, means, influence)
+
+    def unbiased(self, rows: Rows) -> Linearised:
+        """With n - 1 under a variance in place of n. The clusters' jackknife has that already."""
+        if rows.clusters is not None:
+            return self
+        group = rows.group[self.at]
+        counts = np.bincount(group)[group]
+        return self._replace(influence=self.influence * np.sqrt(counts / np.maximum(counts - 1, 1)))
+
+
 @dataclass(frozen=True, eq=False)
 class GroupMeans:
     """One variable's weighted mean in every group, among some rows. A group with none has NaN."""
@@ -78,7 +110,11 @@ class GroupMeans:
 
     @classmethod
     def of(cls, rows: Rows, values: Array, among: Array) -> GroupMeans:
-        at, weights, means, influence = _linearised(rows, values, among)
+        return cls.of_linearised(rows, Linearised.of(rows, values, among))
+
+    @classmethod
+    def of_linearised(cls, rows: Rows, linearised: Linearised) -> GroupMeans:
+        at, weights, means, influence = linearised
         group = rows.group[at]
         count = len(means)
         counts = np.bincount(group, minlength=count)
@@ -106,8 +142,24 @@ class GroupMeans:
 
     def proportion(self, group: int, coefficient: float = 1.0) -> Proportion:
         """A group's rate, as a part of some estimate."""
-        size = _worth(self.values[group], self.variances[group], self.sizes[group])
-        return Proportion(coefficient, float(np.clip(self.values[group], 0, 1)), float(size))
+        return Proportion(coefficient, *self._proportions[group])
+
+    @cached_property
+    def _proportions(self) -> Any:
+        worth = _worth(self.values, self.variances, self.sizes)
+        return np.transpose([np.clip(self.values, 0, 1), worth]).tolist()
+
+    def estimates(self, *, rates: bool = True) -> Estimates:
+        """The means themselves, named by their groups' codes, and otherwise as in ``gaps``."""
+        known = self.units >= 2
+        guarded = np.flatnonzero(known).tolist() if rates else ()
+        return Estimates(
+            tuple(map(str, range(len(known)))),
+            self.values,
+            np.where(np.outer(known, known), self._joint, np.nan),
+            self.dfs,
+            guards={str(g): Guard((self.proportion(g),), 0, 1) for g in guarded},
+        )
 
     def gaps(self, groups: Sequence[int], reference: int, *, rates: bool = True) -> Estimates:
         """Each group's mean minus the reference's, named by the group's code.
@@ -117,11 +169,11 @@ class GroupMeans:
         degrees of freedom, which keep the smallest p-values valid in cells of a dozen rows.
         """
         own = np.asarray(groups, np.intp)
-        joint = np.diag(self.variances) if self.covariance is None else self.covariance.toarray()
+        joint = self._joint
         contrast = np.eye(len(joint))[own]
         contrast[:, reference] -= 1
         known = np.minimum(self.units[own], self.units[reference]) >= 2
-        if self.covariance is None:
+        if np.isinf(self.dfs).all():
             dfs = np.maximum(1, np.nan_to_num(self.sizes[own] + self.sizes[reference]) - 2)
         else:
             dfs = np.minimum(self.dfs[own], self.dfs[reference])
@@ -135,28 +187,37 @@ class GroupMeans:
             guards={str(g): Guard((self.proportion(g), against), -1, 1) for g in guarded},
         )
 
+    def ratios(self, low: Array, high: Array) -> tuple[Array, Array, Array]:
+        """Each mean over each other, and its limits from the means' own (Donner and Zou 2012).
+
+        Rows are numerators and columns denominators. No mean may be negative.
+        """
+        means, errors = self.values, np.sqrt(self.variances)
+        low = np.maximum(low, 0)
+        with np.errstate(all="ignore"):
+            correlation = np.nan_to_num(self._joint / np.outer(errors, errors))
+            product = np.outer(means, means) - correlation * np.outer(means - low, high - means)
+            above, below = low * (2 * means - low), high * (2 * means - high)
+            root = np.sqrt(np.maximum(product**2 - np.outer(above, below), 0))
+            lower = np.where(above[:, None] == 0, 0, above[:, None] / (product + root))
+            return means[:, None] / means, lower, 1 / lower.T
+
+    @property
+    def _joint(self) -> Array:
+        if self.covariance is None:
+            return np.diag(self.variances)
+        joint: Array = self.covariance.toarray().astype(float)
+        np.fill_diagonal(joint, self.variances)
+        return joint
+
 
 def rate_gap(rows: Rows, counted: Array, among: Array, name: str) -> Estimates:
     """In a pair of groups, the focal rate minus the reference's, with its influence values."""
-    at, _, _, influence = _linearised(rows, counted, among)
+    own = Linearised.of(rows, counted, among)
     by_row = np.zeros((1, len(rows)))
-    by_row[0, at] = np.where(rows.group[at] == 1, influence, -influence)
-    gap = GroupMeans.of(rows, counted, among).gaps([1], 0).select({"1": name})
+    by_row[0, own.at] = np.where(rows.group[own.at] == 1, own.influence, -own.influence)
+    gap = GroupMeans.of_linearised(rows, own).gaps([1], 0).select({"1": name})
     return replace(gap, influence=Influence.of_rows(by_row, rows.keys))
-
-
-def _linearised(rows: Rows, values: Array, among: Array) -> tuple[Array, Array, Array, Array]:
-    """The rows that count, their weights, the groups' means, and each row's influence on one."""
-    at = np.flatnonzero(among if rows.weights is None else among & (rows.weights > 0))
-    group = rows.group[at]
-    weights = np.ones(len(at)) if rows.weights is None else rows.weights[at]
-    totals = np.bincount(group, weights, len(rows.levels))
-    with np.errstate(invalid="ignore"):
-        means = np.bincount(group, weights * values[at], len(totals)) / totals
-    influence = weights * (values[at] - means[group]) / totals[group]
-    if rows.clusters is not None and len(at):
-        influence *= Clustering(rows.clusters.codes[at]).in_means(group, weights)
-    return at, weights, means, influence
 
 
 def rate_intervals(

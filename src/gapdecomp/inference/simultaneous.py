@@ -11,8 +11,8 @@ from scipy import special
 
 from gapdecomp._typing import Array
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.intervals import critical_value, wilson
-from gapdecomp.inference.rare_events import Guard
+from gapdecomp.inference.intervals import critical_value
+from gapdecomp.inference.rare_events import Guard, rare_rates, reach
 
 _POINTS = 2**17  # of a fixed Monte Carlo integral, which puts a 5% level within about 0.06 points
 _KNOTS = np.linspace(0, 1, 2001)
@@ -64,12 +64,8 @@ def _converted(p_values: float | Array, given: Array, wanted: Array) -> Array:
 
 
 def _misses(errors: Array, guards: Sequence[Guard], owners: Array) -> Array:
-    """At each of ``_STEPS``, how many of the ``owners``' intervals (as in ``RareEvents``) miss."""
-    rare = [guard.rare for guard in guards]
-    padded = np.tile([0.0, 0.0, 1.0], (max(map(len, rare)), len(rare), 1))
-    for at, own in enumerate(rare):
-        padded[: len(own), at] = np.reshape(own, (-1, 3))
-    coefficients, seen, sizes = padded[:, owners].transpose(2, 0, 1)
+    """At each of ``_STEPS``, how many of the ``owners``' intervals miss, once drawn again."""
+    coefficients, seen, sizes = rare_rates(guards)[..., owners]
     rest = errors[owners] ** 2 - (coefficients**2 * seen * (1 - seen) / sizes).sum(axis=0)
     rest = np.maximum(rest, 0)  # of the variance, which is taken to be normal
 
@@ -79,17 +75,13 @@ def _misses(errors: Array, guards: Sequence[Guard], owners: Array) -> Array:
     true = (seen * sizes + 1) / (sizes + 2)  # a rate that was seen to be zero need not be
     rates = rng.binomial(sizes.astype(int), true) / sizes
     off += (coefficients * (rates - true)).sum(axis=0)
+    errors = np.sqrt(rest + (coefficients**2 * rates * (1 - rates) / sizes).sum(axis=0))
+    rare = np.array([coefficients, rates, sizes])
     misses = []
     for z in _STEPS:
-        low, high = wilson(rates, sizes, np.inf, special.ndtr(-z))
-        distance = np.where(off * coefficients < 0, high, low) - rates
-        shares = np.maximum(distance**2, z**2 * rates * (1 - rates) / sizes)
-        out = off**2 > z**2 * rest + (coefficients**2 * shares).sum(axis=0)
+        out = np.abs(off) > reach(errors, rare, np.inf, special.ndtr(-z), -np.sign(off))
         misses.append(out.sum())
-        # Only these can miss at the next step.
-        off, rest, coefficients, rates, sizes = (
-            values[..., out] for values in (off, rest, coefficients, rates, sizes)
-        )
+        off, errors, rare = off[out], errors[out], rare[..., out]  # only these can miss again
     return np.array(misses)
 
 

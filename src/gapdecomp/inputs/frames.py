@@ -42,6 +42,8 @@ def as_frame(data: Any, name: str = "data") -> pd.DataFrame:
 def to_pandas(data: Any, name: str) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data
+    if hasattr(data, "features") and hasattr(data, "with_format"):
+        return _from_dataset(data)
     import narwhals
 
     try:
@@ -51,6 +53,20 @@ def to_pandas(data: Any, name: str) -> pd.DataFrame:
             f"{name} must be a pandas, polars or pyarrow table, not {type(data).__name__}."
         ) from None
     return from_arrow((table.collect() if hasattr(table, "collect") else table).to_arrow())
+
+
+def _from_dataset(data: Any) -> pd.DataFrame:
+    """A Hugging Face ``Dataset``, with its classes' names and without its images."""
+    kinds = {name: kind for name, kind in data.features.items() if not hasattr(kind, "decode")}
+    frame: pd.DataFrame = data.select_columns(list(kinds)).to_pandas()
+    names = {}
+    for name, kind in kinds.items():
+        if hasattr(kind, "names"):
+            frame[name] = frame[name].where(frame[name] >= 0)  # -1 is its mark for no label
+            names[name] = dict(enumerate(kind.names))
+        elif inner := getattr(getattr(kind, "feature", None), "names", None):
+            frame[name] = frame[name].map(np.array(inner).take, na_action="ignore")
+    return with_labels(frame, names)
 
 
 def from_arrow(table: Any) -> pd.DataFrame:

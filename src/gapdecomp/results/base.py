@@ -95,15 +95,20 @@ class Result:
 
     def to_json(self, *, level: float = 0.95) -> str:
         """``tidy()`` under ``"terms"``, with the other tables and the summary's words."""
+        return self._json(level)
+
+    def _json(self, level: float, **first: Any) -> str:
         notes = notes_in(self.diagnosed)
+        said = self.summary(level=level).sentences
         content = {
             "title": self._title,
+            **first,
             "nobs": self.nobs,
             "level": level,
             "facts": self._facts,
             "terms": to_records(self.tidy(level=level)),
             "tables": {table.heading: to_records(table.frame) for table in self._details(level)},
-            "sentences": [one for one in self.summary(level=level).sentences if one not in notes],
+            "sentences": [one for one in said if one not in notes],
             "notes": notes,
             "warnings": self._cautions.sentences,
         }

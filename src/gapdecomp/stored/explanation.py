@@ -14,14 +14,13 @@ from gapdecomp.explanation.discovery.result import Discovery, Origin
 from gapdecomp.explanation.discovery.vocabulary import WordRule
 from gapdecomp.explanation.discovery.words import CaptionRule
 from gapdecomp.explanation.evidence import Evidence
-from gapdecomp.explanation.gaps import Cause, ClassRate, Gap, GapChange
+from gapdecomp.explanation.gaps import Bonferroni, Cause, ClassRate, Gap, GapChange, Marginal
 from gapdecomp.explanation.labels import Truth
 from gapdecomp.explanation.result import Explanation
-from gapdecomp.explanation.trials import ThresholdTrial, TriedRepairs
-from gapdecomp.inference.estimates import Estimates
+from gapdecomp.explanation.thresholds import TriedThresholds
+from gapdecomp.explanation.trials import TriedRepairs
 from gapdecomp.inference.rare_events import Guard
 from gapdecomp.inference.rates import ACCURACY, FALSE_ALARM, PRECISION, RECALL, GroupMeans
-from gapdecomp.inference.simultaneous import collect
 from gapdecomp.results.groups import Parts
 from gapdecomp.stored.core import result
 from gapdecomp.stored.records import Converter, Record, build, by_name, fields, same
@@ -29,11 +28,10 @@ from gapdecomp.stored.records import Converter, Record, build, by_name, fields, 
 _RATES = {rate.name: rate for rate in (RECALL, FALSE_ALARM, PRECISION, ACCURACY)}
 
 
-def _estimate(old: Record, limit: float = np.inf) -> Estimates:
+def _estimate(old: Record, limit: float = np.inf, slack: float = 0.0) -> Marginal:
     """From a value with its error, degrees of freedom and rates."""
-    guards = {"gap": Guard(tuple(old.rates), -limit, limit)}
-    return Estimates(
-        ("gap",), np.array([old.value]), np.array([[old.error**2]]), old.df, guards=guards
+    return Marginal(
+        old.value, old.error, old.df, Guard(tuple(old.rates), -limit, limit, slack, slack)
     )
 
 
@@ -54,18 +52,29 @@ def _evidence(old: Record, discoveries: tuple[Discovery, ...]) -> Evidence:
         tested = name == RECALL.name or (name == FALSE_ALARM.name and old.truth.binary)
         return ClassRate(_RATES[name], code, level, tested)
 
-    def pair(own: Record) -> tuple[str, int, int]:
-        return own.model, own.group, old.reference
+    rates = {m: {measure(k): means for k, means in own.items()} for m, own in old.rates.items()}
+
+    def about(
+        own: Record, kind: ClassRate, estimate: Marginal
+    ) -> tuple[Any, Any, Any, Any, int, int]:
+        counts = tuple(rates[own.model][kind].counts[[own.group, old.reference]])
+        return own.model, kind, estimate, counts, own.group, old.reference
 
     def by_rate(means: dict[str, GroupMeans]) -> dict[Any, GroupMeans]:
         return {_RATES[name]: own for name, own in means.items()}
 
     def change(own: Record) -> GapChange:
-        moves = collect({"group": _estimate(own.in_group), "versus": _estimate(own.in_reference)})
-        estimate = _estimate(own.estimate)
-        return GapChange(*pair(own), measure(own.kind), estimate, own.first, own.before, moves)
+        moves = _estimate(own.in_group), _estimate(own.in_reference)
+        gap = about(own, measure(own.kind), _estimate(own.estimate))
+        return GapChange(*gap, own.first, own.before, moves)
 
-    gaps = {own: Gap(*pair(own), measure(own.kind), _estimate(own.estimate, 1)) for own in old.gaps}
+    def cause(own: Record) -> Cause:
+        estimate = _estimate(own.estimate, slack=own.slack)
+        return Cause(*about(own, ClassRate(ACCURACY), estimate), own.term)
+
+    gaps = {
+        own: Gap(*about(own, measure(own.kind), _estimate(own.estimate, 1))) for own in old.gaps
+    }
     reasons = {m: note("stored", "{text}", text=why) for m, why in old.not_decomposed.items()}
     tried = old.repairs
     return Evidence(
@@ -73,16 +82,15 @@ def _evidence(old: Record, discoveries: tuple[Discovery, ...]) -> Evidence:
         groups=old.groups,
         labels=old.labels,
         reference=old.reference,
-        rates={m: {measure(k): means for k, means in own.items()} for m, own in old.rates.items()},
-        gaps=list(gaps.values()),
-        changes=list(map(change, old.changes)),
+        rates=rates,
+        gaps=Bonferroni(list(gaps.values())),
+        changes=Bonferroni(list(map(change, old.changes))),
+        moves=Bonferroni([]),
+        causes=Bonferroni(list(map(cause, old.causes))),
         decompositions=Parts(("model",), old.decompositions, reasons),
-        causes=[
-            Cause(*pair(own), ClassRate(ACCURACY), _estimate(own.estimate), own.term, own.slack)
-            for own in old.causes
-        ],
+        confusions=None,
         trials=[
-            ThresholdTrial(gaps[t.gap], t.thresholds, t.rows, by_rate(t.before), by_rate(t.after))
+            TriedThresholds(gaps[t.gap], t.thresholds, t.rows, by_rate(t.before), by_rate(t.after))
             for t in old.trials
         ],
         repairs=tried and TriedRepairs(gaps[tried.gap], tried.name, tried.comparison),
@@ -100,5 +108,5 @@ CONVERTERS: dict[str, Converter] = {
     ),
     "GroupMeans": _means,
     "SettingSearch": same(SettingSearch, diagnostics=()),
-    "Truth": same(Truth, "codes"),
+    "Truth": same(Truth, "codes", task="classes"),
 }
