@@ -142,7 +142,7 @@ def test_explain_takes_jobs_and_a_scheduler(client, cli, tmp_path):
     flags = ["--truth", "cooking", "--prediction", "said", "--group", "site"]
     command = ["explain", tmp_path / "t.csv", *flags]
     expected = cli(*command).out
-    assert "served worse" in expected
+    assert "The model misses" in expected
     assert cli(*command, "--jobs", 2).out == expected
     before = tasks_done(client)
     assert cli(*command, "--scheduler", client.scheduler.address).out == expected

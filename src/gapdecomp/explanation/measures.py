@@ -58,7 +58,7 @@ def _measures_of(tasks: Sequence[Evaluation]) -> Iterator[ClassRate]:
 
 
 @dataclass(frozen=True, eq=False)
-class GroupMeasure:
+class ModelMeasure:
     """A measure of one model, with what is needed to subtract another model's."""
 
     means: GroupMeans
@@ -84,7 +84,7 @@ class GroupMeasure:
         return Marginal.each(found)
 
 
-def _measure(task: Evaluation, model: str, measure: ClassRate) -> GroupMeasure:
+def _measure(task: Evaluation, model: str, measure: ClassRate) -> ModelMeasure:
     rows, true, rate = task.rows, task.true, measure.rate
     if rate in (AUC, CALIBRATION):
         scores = np.asarray(task.scores(model, measure.code or 0))
@@ -92,7 +92,7 @@ def _measure(task: Evaluation, model: str, measure: ClassRate) -> GroupMeasure:
             return _quantity(task, scores - (true == measure.code))
         # At no threshold does a missing score predict the class.
         means, own = auc_by_group(rows, true == measure.code, np.nan_to_num(scores, nan=-np.inf))
-        return GroupMeasure(means, [(task, own)])
+        return ModelMeasure(means, [(task, own)])
     if not measure.bounded:
         errors = task.predicted(model) - true
         return _quantity(task, errors if rate == BIAS else np.abs(errors))
@@ -108,12 +108,12 @@ def _measure(task: Evaluation, model: str, measure: ClassRate) -> GroupMeasure:
         totals = np.maximum(np.bincount(true, weights), np.finfo(float).tiny)
         pooled = np.bincount(true, weights * counted) / totals
         from_mix = Linearised.of(rows, pooled[true], among).means
-    return GroupMeasure(
+    return ModelMeasure(
         GroupMeans.of_linearised(rows, own), [(task, own)], (counted, among), from_mix
     )
 
 
-def _quantity(task: Evaluation, values: Array) -> GroupMeasure:
+def _quantity(task: Evaluation, values: Array) -> ModelMeasure:
     """Errors are skewed, so a small group that lacks the large ones would look sure of its mean.
 
     Its rows are therefore taken to vary at least as much as the rows of all the groups do.
@@ -125,7 +125,7 @@ def _quantity(task: Evaluation, values: Array) -> GroupMeasure:
     floor = np.where(means.units < MANY_EVENTS, pooled, 0)
     dfs = np.minimum(means.dfs, np.maximum(sizes - 1, 1))
     means = replace(means, variances=np.maximum(means.variances, floor), dfs=dfs)
-    return GroupMeasure(means, [(task, own)])
+    return ModelMeasure(means, [(task, own)])
 
 
 def _derived(values: Array, influence: Any, of: Sequence[GroupMeans]) -> GroupMeans:
@@ -138,10 +138,10 @@ def _derived(values: Array, influence: Any, of: Sequence[GroupMeans]) -> GroupMe
     return GroupMeans(values, counts, sizes, units, covariance.diagonal(), dfs, covariance)
 
 
-def _average(labels: Sequence[GroupMeasure]) -> GroupMeasure:
+def _average(labels: Sequence[ModelMeasure]) -> ModelMeasure:
     """The mean over the labels, with Satterthwaite's degrees of freedom."""
     each = [own.means for own in labels]
-    summed = GroupMeasure(each[0], [part for own in labels for part in own.parts])
+    summed = ModelMeasure(each[0], [part for own in labels for part in own.parts])
     means = _derived(np.mean([own.values for own in each], axis=0), summed.influence, each)
     with np.errstate(all="ignore"):
         spread = sum(own.variances**2 / own.dfs for own in each)
@@ -152,9 +152,9 @@ def _average(labels: Sequence[GroupMeasure]) -> GroupMeasure:
 
 def _measured(
     tasks: Sequence[Evaluation], wanted: Callable[[ClassRate], bool] = lambda _: True
-) -> Iterator[tuple[ClassRate, dict[str, GroupMeasure]]]:
+) -> Iterator[tuple[ClassRate, dict[str, ModelMeasure]]]:
     """One measure at a time, by model: a thousand classes' influence values would fill memory."""
-    of_labels: dict[Rate, list[dict[str, GroupMeasure]]] = {}
+    of_labels: dict[Rate, list[dict[str, ModelMeasure]]] = {}
     for label, same in groupby(tasks, lambda task: task.label):
         own = list(same)
         for measure in filter(wanted, _measures_of(own)):
@@ -171,7 +171,7 @@ def _measured(
 class _Change:
     """A measure in one model minus the same in another."""
 
-    def __init__(self, measure: ClassRate, old: GroupMeasure, new: GroupMeasure) -> None:
+    def __init__(self, measure: ClassRate, old: ModelMeasure, new: ModelMeasure) -> None:
         both = [old.means, new.means]
         self.means = _derived(both[1].values - both[0].values, new.influence - old.influence, both)
         self._shares = (_gained_and_lost(old, new) or both[::-1]) if measure.bounded else []
@@ -196,7 +196,7 @@ class _Change:
         return [own.guarded(self._guard((g, 1), (versus, -1))) for g, own in found]
 
 
-def _gained_and_lost(old: GroupMeasure, new: GroupMeasure) -> list[GroupMeans]:
+def _gained_and_lost(old: ModelMeasure, new: ModelMeasure) -> list[GroupMeans]:
     """On the same images, a change is the share gained less the share lost. Either may be rare."""
     if old.flags is None or new.flags is None:
         return []
@@ -251,7 +251,7 @@ def _as_one_group(task: Evaluation) -> Evaluation:
     return task.on(replace(task.rows, groups=one))
 
 
-def _gaps(model: str, measure: ClassRate, own: GroupMeasure, order: list[int]) -> Iterator[Gap]:
+def _gaps(model: str, measure: ClassRate, own: ModelMeasure, order: list[int]) -> Iterator[Gap]:
     """Every pair of groups, of which ``versus`` is the earlier in ``order``."""
     counts = own.means.counts.tolist()
     order = [group for group in order if own.means.units[group] >= 2]
@@ -262,7 +262,7 @@ def _gaps(model: str, measure: ClassRate, own: GroupMeasure, order: list[int]) -
 
 
 def _changes(
-    measure: ClassRate, by_model: dict[str, GroupMeasure], order: list[int]
+    measure: ClassRate, by_model: dict[str, ModelMeasure], order: list[int]
 ) -> Iterator[GapChange]:
     """In each group's gap to the reference, for every pair of models."""
     versus, *groups = order
@@ -279,7 +279,7 @@ def _changes(
 
 
 def _moves(
-    measure: ClassRate, by_model: dict[str, GroupMeasure], groups: Sequence[int | None]
+    measure: ClassRate, by_model: dict[str, ModelMeasure], groups: Sequence[int | None]
 ) -> Iterator[RateChange]:
     (_, old), *later = by_model.items()
     for model, new in later if measure.rate.better else ():
