@@ -11,6 +11,7 @@ import statsmodels.formula.api as smf
 from helpers import said
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from statsmodels.stats.proportion import confint_proportions_2indep
 
 import gapdecomp
 from gapdecomp import discover
@@ -168,6 +169,16 @@ def test_a_setting_with_few_errors_on_either_side_keeps_an_interval_that_holds()
     assert covered >= 92
 
 
+def test_a_share_of_few_clusters_is_as_uncertain_as_their_number():
+    """Five of one group's six people have the setting, and none of the other's."""
+    person = np.arange(12).repeat(50)
+    rows = prepare(pd.DataFrame({"g": person % 2, "p": person}), [], group=Group("g"), cluster="p")
+    inside = (person % 2 == 1) & (person > 1)
+    factors = estimate_factors(rows, np.arange(600) % 2.0, inside[None])
+    [low], _ = factors.select(["difference:0"]).intervals(0.95)
+    assert low < confint_proportions_2indep(5, 6, 0, 6, method="agresti-caffo")[0]
+
+
 def test_a_neighbour_of_an_equally_common_setting_gets_no_credit():
     male = DF["gender"] == "male"
     df = DF.assign(men_blurred=DF["blur"] * male * (DF.index % 3 > 0))
@@ -276,6 +287,37 @@ def test_caption_words_leave_out_the_group_the_class_and_what_is_excluded():
     pd.testing.assert_frame_equal(lists.table, result.table)
     both = discover(F, df, captions="caption", candidates="grill", exclude="indoors")
     assert both.synonyms == {"grill (columns)": ["grill (captions)"]}
+
+
+@pytest.mark.parametrize(
+    ("things", "rain", "space"),
+    [
+        (["आदमी", "कुत्ता", "गाड़ी"], "बारिश", " "),
+        (["மனிதன்", "நாய்", "சாலை"], "மழை", " "),
+        (["رَجُل", "كَلْب", "شَارِع"], "مَطَر", " "),
+        (["男人走路", "小狗", "汽车"], "下雨", ""),
+        (["ผู้ชาย", "สุนัข", "รถยนต์"], "ฝนตก", ""),
+    ],
+)
+def test_a_word_is_found_whole_in_any_script(things, rain, space):
+    df = DF.head(2000)
+    before, after = np.random.default_rng(0).choice(things, (2, len(df)))
+    captions = list(
+        map(space.join, zip(before, np.where(df["grill"], rain, ""), after, strict=True))
+    )
+    assert discover(F, df, captions=captions).table["setting"][0] == rain
+
+
+@pytest.mark.parametrize("without", [[], ["id"]])
+def test_a_column_given_twice_changes_no_finding(without):
+    """With as many candidates as ``top``, even the weak ones are tested."""
+    df = DF.head(2000).drop(columns=without).assign(size=lambda own: own["w"] - own["night"])
+    copies = {"again": df["grill"], "bare": 1 - df["hat"], "inches": 2.54 * df["size"]}
+    once = discover(F, df, candidates=[*OWN, "size"], top=6)
+    twice = discover(F, df.assign(**copies), candidates=[*OWN, "size", *copies], top=6)
+    columns = ["contribution", "p_value", "confirmed"]
+    assert len(once.table) >= 4
+    pd.testing.assert_frame_equal(twice.table[columns], once.table[columns])
 
 
 def test_a_class_in_words_is_left_out_by_its_value():

@@ -91,20 +91,26 @@ def test_without_ids_the_order_of_the_rows_changes_nothing():
 
 def test_the_default_vocabulary_is_searched():
     table = discover(F, DF, embeddings=IMAGES, encoder=ENCODER).table.query("confirmed")
-    assert [name.split()[-1] for name in table["setting"][:2]] == ["snow", "bicycle"]
+    assert [name.split()[-1] for name in table["setting"]] == ["snow", "bicycle"]
 
 
-def test_a_word_that_no_image_shows_is_said_to_be_a_loose_name():
+@pytest.mark.parametrize("words", [["snow", "curry"], None])
+def test_a_word_that_no_image_shows_names_nothing(words):
+    """Errors follow the direction of "curry", as they may follow any. Only snow is pictured."""
     rng = np.random.default_rng(1)
-    words = Embeddings([f"w{j}" for j in range(300)], rng.normal(size=(300, 200)), "words")
-    shown = DF[["snow"]].to_numpy() * words.vectors[0]
+    meanings = dict(zip(["snow", "curry"], rng.normal(size=(2, 200)), strict=True))
+    shown = DF[["snow"]].to_numpy() * meanings["snow"]
     images = Embeddings(DF["id"], rng.normal(size=shown.shape) + shown, "words")
-    faint = images.vectors @ words.vectors[1] > 0
+    faint = images.vectors @ meanings["curry"] > 0
     df = DF.assign(correct=rng.random(len(DF)) < 0.95 - 0.4 * DF["snow"] - 0.4 * faint)
-    result = discover(F, df, embeddings=images, vocabulary=words)
-    assert {"w0", "w1"} <= set(result.synonyms)
-    assert "w1" in result.loosely_named and "w0" not in result.loosely_named
-    assert "Do not trust the name" in said(result)
+    result = discover(
+        F, df, embeddings=images, vocabulary=words, encoder=WordEncoder(200, meanings)
+    )
+    assert result.table["setting"][0].endswith("snow") and "curry" not in said(result)
+    second = result.table.iloc[1]
+    assert second["setting"] in result.loosely_named
+    assert np.corrcoef(DF["id"].isin(result.members(second["setting"])), faint)[0, 1] > 0.2
+    assert "its images stand for it" in said(result)
 
 
 def test_the_default_vocabulary_names_no_gender_race_or_age():
@@ -175,7 +181,7 @@ def test_a_warm_cache_needs_no_model(tmp_path, monkeypatch):
         (IMAGES, ["snow", 3], GapDecompError, "not a word"),
         (IMAGES, "snow", GapDecompError, "no vocabulary file 'snow'"),
         (IMAGES, WORDS.select(["a woman"]), GapDecompError, "nothing to search"),
-        (IMAGES.select(range(100)), WORDS, GapDecompError, "have no vector"),
+        (replace(IMAGES, ids=IMAGES.ids + ".jpg"), WORDS, GapDecompError, "have no vector"),
         ("store", WORDS, GapDecompError, "embed.load"),
     ],
 )

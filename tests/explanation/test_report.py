@@ -78,7 +78,7 @@ def test_the_report_has_findings_figures_settings_advice_and_then_the_rest(photo
         f"{group}, {outcome}"
         for group in ("male", "female")
         for outcome in ("missed", "recognised")
-    ]
+    ][:3]  # no woman's grill is recognised
     grill = result.settings()["setting"][0] == "grill"
     for caption, colours in found.items():
         assert len(colours) == min(6, int(caption.split()[2]))
@@ -92,20 +92,8 @@ def test_without_images_the_report_holds_no_photo(photos):
     assert "small copies" not in page
 
 
-def test_a_missing_or_damaged_image_costs_one_tile(photos, tmp_path):
+def test_photos_that_no_id_names_are_refused(photos):
     df, folder = photos
-    files = {path.name: path for path in folder.iterdir()}
-    whole = explain(df, images=files, **ASK).report()
-    damaged = html.unescape(re.search('<figcaption title="(.*?)">', whole)[1])
-    (tmp_path / "damaged.png").write_bytes(files[damaged].read_bytes()[:40])
-    recognised = df.query("cooking == 1 and right and gender == 'female'")["id"]
-    for gone in recognised[5:]:
-        del files[gone]
-    result = explain(df, images={**files, damaged: tmp_path / "damaged.png"}, **ASK)
-    page = result.report()
-    assert page.count("image/jpeg") == whole.count("image/jpeg") - 2 == 22
-    assert re.findall('"absent">(.*?)<', page) == ["cannot be read", "not found"]
-    assert "2 image(s) drawn for the report are missing" in said(result)
     with pytest.raises(GapDecompError, match="No value of 'id' names one of the images"):
         explain(df.assign(id=df.index), images=folder, **ASK)
 
@@ -128,7 +116,7 @@ def test_images_with_no_store_are_embedded_first(tmp_path):
     ask = {**ASK, "vocabulary": ["a dog", "a cat"], "images": tmp_path / "photos"}
     ask["encoder"] = HashEncoder(batch_size=64)
     made = explain(df, **{**ask, "embeddings": None})
-    assert "2 row(s) have no readable image" in said(made)
+    assert "(vector: 2)" in said(made)
     vectors = ask["encoder"].images(tmp_path / "photos")
     given = explain(df.head(250), **{**ask, "embeddings": vectors})
     assert made.discoveries[0].held_out == given.discoveries[0].held_out

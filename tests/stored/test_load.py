@@ -60,9 +60,9 @@ def test_a_class_that_no_release_had_is_refused():
 @pytest.mark.parametrize(
     ("pickled", "complaint"),
     [
-        (b"", "neither a saved repair nor a pickle"),
-        (b"id,gapdecomp.score\n1,2\n", "neither a saved repair nor a pickle"),
-        (pickle.dumps([1, 2]), "neither a saved repair nor a pickle"),
+        (b"", "neither a saved classifier or repair nor a pickle"),
+        (b"id,gapdecomp.score\n1,2\n", "neither a saved classifier or repair nor a pickle"),
+        (pickle.dumps([1, 2]), "neither a saved classifier or repair nor a pickle"),
         (pickle.dumps("gapdecomp.audit"), "none of gapdecomp's objects"),
         (content("0.2.0-explanation-audit", "pickle")[:1000], "truncated"),
     ],
@@ -77,7 +77,7 @@ def test_a_missing_file_and_other_arrays_are_refused(tmp_path):
     with pytest.raises(DataError, match="No such file"):
         gapdecomp.load(tmp_path / "absent")
     np.savez(tmp_path / "arrays.npz", x=[1])
-    with pytest.raises(DataError, match="not a saved repair"):
+    with pytest.raises(DataError, match="not a saved classifier or repair"):
         gapdecomp.load(tmp_path / "arrays.npz")
 
 

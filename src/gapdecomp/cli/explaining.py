@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import gapdecomp
-from gapdecomp.cli import reading, shared
+from gapdecomp.cli import reading, repairing, shared
 from gapdecomp.cli.shared import column, flag, name_list
 
 vocabulary = flag(
@@ -95,7 +95,8 @@ def demo(report: str | None) -> None:
 @shared.table_out("Save every rate")
 @shared.seed
 @shared.jobs
-def explain(out: str | None, no_embed: bool, **options: Any) -> Any:
+@repairing.saving
+def explain(out: str | None, no_embed: bool, save: Any, **options: Any) -> Any:
     """Say who a classifier serves worse, why, and what to try.
 
     TABLE has a row for each image, with its true class, its group, and a --prediction or a --score.
@@ -106,6 +107,7 @@ def explain(out: str | None, no_embed: bool, **options: Any) -> Any:
     result = gapdecomp.explain(**options)
     if out:
         shared.save_table(result.rates(), out)
+    save(result.repairs)
     return result
 
 

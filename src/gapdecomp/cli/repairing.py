@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import os
 from typing import Any
 
 import click
@@ -12,6 +14,34 @@ from gapdecomp.cli import reading, shared
 from gapdecomp.cli.shared import assignments, choice, flag, name_list, repeatable
 
 _FOR_FITTING = ("table", "group", "method", "cluster", "id", "rng", "save")
+
+
+def saving(function: shared.Command) -> shared.Command:
+    """Add --save, and pass the command ``save``, to call with its comparison of repairs."""
+
+    @flag("--save", "Save a repaired classifier for predict (.npz).", type=shared.Output(".npz"))
+    @flag("--save-method", "Which. Default: the one that is advised.", metavar="METHOD")
+    @functools.wraps(function)
+    def with_save(save: str | None, save_method: str | None, **options: Any) -> Any:
+        if save is None and (save_method or options.get("save_class")):
+            raise click.UsageError("Give --save, the file for that classifier.")
+        name = options.pop("save_class", None)
+
+        def write(repairs: Any) -> None:
+            if save is None:
+                return
+            if repairs is None:
+                raise click.UsageError(
+                    "No repair was tried, so there is none to --save. That needs vectors, and a "
+                    "gap in one class. Run it without --save to read why."
+                )
+            classifier = repairs.classifier(save_method, name)
+            classifier.save(save)
+            click.echo(f"{save}: {classifier.method} for {classifier.name}.", err=True)
+
+        return function(save=write, **options)
+
+    return with_save
 
 
 @shared.command("repair")
@@ -71,7 +101,11 @@ def repair(embeddings: Any, data: Any, save: str, load: str, out: str, **options
 @shared.table_out("Save each method's measures and verdicts")
 @shared.seed
 @shared.jobs
-def compare_repairs(inside: Any, outside: Any, classes: Any, out: str, **options: Any) -> Any:
+@shared.column("--save-class", "The class to --save, if there are several.")
+@saving
+def compare_repairs(
+    inside: Any, outside: Any, classes: Any, out: str, save: Any, **options: Any
+) -> Any:
     """Try ways to close a classifier's gaps, and score each on held-out images."""
     if bool(classes) == bool(inside or outside):
         raise click.UsageError("Give --for and --against, or else --classes.")
@@ -81,7 +115,43 @@ def compare_repairs(inside: Any, outside: Any, classes: Any, out: str, **options
     result = gapdecomp.compare_repairs(classes=classes, **options)
     if out:
         shared.save_table(result.table, out)
+    save(result)
     return result
+
+
+@shared.command("predict")
+@click.argument("classifier")
+@click.argument("source")
+@reading.optional_table
+@shared.id_column
+@flag("--model", "The model that embeds the photos. Default: the classifier's.")
+@shared.device
+@shared.table_out("Save the predictions, in place of printing CSV")
+@shared.progress
+def predict(
+    classifier: str, source: str, data: Any, id: str, out: str | None, **embedding: Any
+) -> None:
+    """Apply a saved classifier to a store of vectors, or to a folder of photos.
+
+    CLASSIFIER is from --save of explain or compare-repairs. With a TABLE, only its rows are
+    classified. A classifier with a threshold for each group reads the groups there.
+    """
+    from gapdecomp.embed import images, loading
+    from gapdecomp.inputs.frames import column, has_column
+
+    fitted = gapdecomp.RepairedClassifier.load(classifier)
+    if os.path.isdir(source) and not loading.holds_vectors(source):
+        photos = images.find(source)
+        encoder = fitted.encoder(embedding["model"], embedding["device"])
+        vectors = encoder.images(photos, progress=embedding["progress"])
+    elif embedding["model"]:
+        raise click.UsageError("--model embeds photos, and SOURCE is no folder of them.")
+    else:
+        vectors = gapdecomp.embed.load(source)
+    table = fitted.predict(vectors, data, id=id)
+    if data is not None and has_column(data, id):
+        table.index = column(data, id)[table.index]
+    shared.save_table(table.reset_index(drop=table.index.name is None), out)
 
 
 @shared.command("leaderboard")

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Callable
+from pathlib import PureWindowsPath
 from typing import Any
 
 from gapdecomp.diagnostics import issue, warning
@@ -17,8 +19,16 @@ from gapdecomp.embed.feeding import Preprocessor, Tensors, transform_steps
 from gapdecomp.errors import GapDecompWarning, ModelError, cause, listing, require, suggestion
 
 DEFAULT_MODEL = "ViT-B-32:laion2b_s34b_b79k"
+LOCAL = " (local)"
 _PREPROCESSING = ("mean", "std", "interpolation", "resize_mode")
 _CONFIGURATIONS = {"local-dir": "open_clip_config.json", "hf": "config.json"}
+
+
+def portable(name: str) -> str:
+    """A model's name as others may see it: of a path on this machine, only the last part."""
+    path = re.sub(r"^[\w.-]{2,}:", "", name)
+    is_path = PureWindowsPath(path).root or path.startswith((".", "~"))
+    return PureWindowsPath(path).name + LOCAL if is_path else name
 
 
 def described(

@@ -22,6 +22,16 @@ from gapdecomp.inputs.vectors import Embeddings
 _FREE_MEMORY = "End other programs that use it, or choose a smaller model or another device."
 
 
+class NoTextModel(ModelError):
+    """There is no model that embeds text as these images were embedded."""
+
+    @classmethod
+    def image_only(cls, model: str) -> Self:
+        return cls(
+            f"{model} is an image-only model and cannot embed text. Use a CLIP or SigLIP model."
+        )
+
+
 class Encoder:
     """A CLIP-like or image-only model, in evaluation mode, with its own preprocessing.
 
@@ -150,10 +160,7 @@ class Encoder:
 
     def check_reads_text(self) -> None:
         if not self.backend.reads_text:
-            raise ModelError(
-                f"{self.model} is an image-only model and cannot embed text. Use a CLIP or SigLIP "
-                "model."
-            )
+            raise NoTextModel.image_only(self.model)
 
     def tokens(self, texts: list[str]) -> Tensors:
         """The model's input for ``texts``, with a warning if any is cut short."""

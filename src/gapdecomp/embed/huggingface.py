@@ -57,6 +57,12 @@ _PREPROCESSING = ("size", "crop_size", "image_mean", "image_std", "resample")
 _ROBERTAS = ("altclip_text_model", "roberta", "xlm-roberta")  # their positions start after padding
 
 
+def is_image_only(info: dict[str, Any]) -> bool:
+    """Whether a store's manifest shows, with no model loaded, that its model reads no text."""
+    family = str(info.get("architecture")).rpartition("-")[0]
+    return POOLING.get(family, PROJECTION) not in (PROJECTION, PROJECTED_CLASS_TOKEN)
+
+
 @contextmanager
 def _quiet(library: Any) -> Iterator[None]:
     """Silence transformers while it loads; what matters in its log is checked directly."""

@@ -54,6 +54,11 @@ def load(path: PathLike) -> Embeddings:
     raise StoreError(f"{source} {state}. Make a store with: gapdecomp embed IMAGES --out {source}")
 
 
+def holds_vectors(folder: PathLike) -> bool:
+    """Whether a folder is a store, or clip-retrieval's output."""
+    return store.was_begun(Path(folder)) or Path(folder, "img_emb").is_dir()
+
+
 def _mispooled(stored: Embeddings) -> Iterator[Diagnostic]:
     """Release 0.1 recorded no family, so only the model's name can tell."""
     steps = stored.info.get("preprocessing")

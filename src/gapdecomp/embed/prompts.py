@@ -16,7 +16,8 @@ import numpy as np
 from gapdecomp._typing import Array, PathLike
 from gapdecomp.diagnostics import issue, warning
 from gapdecomp.embed import manifest, store
-from gapdecomp.embed.encoder import Encoder
+from gapdecomp.embed.encoder import Encoder, NoTextModel
+from gapdecomp.embed.huggingface import is_image_only
 from gapdecomp.errors import DataError, GapDecompWarning, ModelError, StoreError
 from gapdecomp.inputs.vectors import Embeddings, check_same_model, unit_rows
 
@@ -53,10 +54,12 @@ class Prompter:
         self._progress = progress
         self._encoder: Any = embeddings.model if encoder is None else encoder
         if self._encoder is None:
-            raise ModelError(
+            raise NoTextModel(
                 "These vectors do not record their model, so prompts cannot be compared with them. "
                 "Name it with encoder= (--model on the command line)."
             )
+        if encoder is None and is_image_only(embeddings.info):
+            raise NoTextModel.image_only(self._encoder)
         self._known: dict[str, tuple[Array, float]] = {}
         self._store = None if cache is None else Path(cache) / "prompts" / self._cache_key()
         self._cached_by: dict[str, Any] | None = None  # empty if the cache is damaged

@@ -18,6 +18,7 @@ from gapdecomp.inputs import arguments
 from gapdecomp.inputs.coding import find_level, ordered_levels, spelt_out
 from gapdecomp.inputs.frames import READ_OFF_IMAGE, codes_of, column, fold
 from gapdecomp.inputs.ids import find, unmatched
+from gapdecomp.inputs.rows import Rows
 from gapdecomp.inputs.vectors import (
     BY_POSITION,
     PATH_IDS,
@@ -27,6 +28,7 @@ from gapdecomp.inputs.vectors import (
     vector_rows,
 )
 
+VECTOR = "vector"  # what a row is said to be missing
 _STRIP = 8192
 _ALIKE = 1 - 1e-5  # the cosine of one text with itself in another batch, even in half precision
 
@@ -217,6 +219,22 @@ def concept_scores(
             )
     scores = cosines(embeddings, unit_rows(directions))
     return _by_id(embeddings, dict(zip(names, scores.T, strict=True)))
+
+
+def without_vector(rows: Rows, embeddings: Any) -> Array:
+    """Flag the rows whose id has no vector, such as a skipped image's. It refuses if all are so."""
+    if not isinstance(embeddings, Embeddings) or embeddings.info.get(BY_POSITION):
+        return np.zeros(len(rows), bool)
+    ids, known = rows.column(rows.id), pd.Index(embeddings.ids, dtype=object)
+    lacking = find(ids, known, paths=PATH_IDS in embeddings.info) < 0
+    if lacking.all():
+        embeddings.positions(ids)
+    return np.asarray(lacking)
+
+
+def with_vectors(rows: Rows, embeddings: Any) -> Rows:
+    """The rows that have a vector. The others are dropped as any missing value is."""
+    return rows.require([], [(VECTOR, without_vector(rows, embeddings))])
 
 
 def outcome_table(

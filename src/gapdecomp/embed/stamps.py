@@ -12,8 +12,12 @@ from dataclasses import dataclass, field
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
+import pandas as pd
+
 from gapdecomp._progress import progress_bar
 from gapdecomp.embed import images
+from gapdecomp.inputs.ids import find
+from gapdecomp.inputs.vectors import Embeddings
 
 SETTLED_SECONDS = 2.0  # a file that is younger could change again within one tick of the clock
 _READERS = 4
@@ -101,3 +105,19 @@ class Receipts:
         if new := {stamp.receipt for stamp in stamps if stamp.receipt} - self.held:
             with suppress(OSError), self._own.open("ab") as stream:
                 stream.write(b"".join(b"\n" + receipt for receipt in new))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class StoredEmbeddings(Embeddings):
+    """Vectors from a store, with the ``stamp`` and the ``content`` of each id's item."""
+
+    stamps: pd.DataFrame
+    folder: Path
+
+    def changed(self, paths: dict[str, str], progress: bool) -> list[str]:
+        """The ids whose files are not those that were embedded."""
+        at = find(list(paths), self.stamps.index)
+        rows = self.stamps.iloc[at].itertuples(index=False)
+        held = {key: [Stamp(*row)] for key, row, i in zip(paths, rows, at, strict=True) if i >= 0}
+        now = of_files(paths, held, Receipts(self.folder / "checked" / "all").held, progress)
+        return [key for key in held if key in now and held[key][0].contradicts(now[key])]

@@ -26,7 +26,7 @@ from gapdecomp.diagnostics import Diagnostics, warning
 from gapdecomp.embed import manifest, parts
 from gapdecomp.embed.manifest import MANIFEST
 from gapdecomp.embed.parts import DamagedPart, Row, StoredPart
-from gapdecomp.embed.stamps import Stamp
+from gapdecomp.embed.stamps import Stamp, StoredEmbeddings
 from gapdecomp.errors import DataError, GapDecompWarning, StoreError, cause, listing
 from gapdecomp.inputs.vectors import Embeddings
 
@@ -73,7 +73,9 @@ def _read(folder: Path) -> Embeddings:
     reasons = _reasons(folder)
     skipped = {key: reasons[key] for key in sorted(reasons.keys() - set(ids))}
     norms = index["norm"].to_numpy()
-    return Embeddings(ids, vectors, held["model"], norms, {**held, "skipped": skipped})
+    stamps = index[["stamp", "content"]].set_axis(pd.Index(ids, dtype=object))
+    info = {**held, "skipped": skipped}
+    return StoredEmbeddings(ids, vectors, held["model"], norms, info, stamps=stamps, folder=folder)
 
 
 def _one_row_each(folder: Path, found: list[StoredPart]) -> pd.DataFrame:

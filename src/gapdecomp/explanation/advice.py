@@ -11,9 +11,7 @@ from gapdecomp.explanation.findings import behind, opposite_in, told_stories, wo
 from gapdecomp.explanation.gaps import COMPOSITION, NO_ANSWER, PREVALENCE, SELECTION, WITHIN, Gap
 from gapdecomp.explanation.labels import REGRESSION
 from gapdecomp.explanation.thresholds import TriedThresholds
-from gapdecomp.explanation.trials import TriedRepairs
-from gapdecomp.repairs.methods import METHODS
-from gapdecomp.repairs.wording import BY_GROUP, outcome
+from gapdecomp.repairs.wording import BY_GROUP
 
 _MOSTLY = 0.75  # the share of a gap past which its settings leave little to remedy
 
@@ -42,7 +40,7 @@ def advice(say: Reading) -> list[Step]:
         )
         steps += [Step(say.model(story[0].model) + step.action, step.trial) for step in own]
     if evidence.repairs is not None:
-        steps.append(_repairs(say, evidence.repairs))
+        steps.append(Step(*evidence.repairs.advice(say.level, evidence.truth.binary)))
     if say.status == GAP and say.leading and not evidence.searched:
         text = (
             "To learn which settings lie behind the gap, give explain the images, their "
@@ -102,24 +100,6 @@ def _for_story(say: Reading, story: list[Gap]) -> Iterator[Step]:
             "Nothing for the mix of classes: that part of the gap in accuracy would be there even "
             "if every class were recognised equally well in both groups. Report rates by class."
         )
-
-
-def _repairs(say: Reading, tried: TriedRepairs) -> Step:
-    verdicts = tried.comparison.verdicts
-    best = verdicts.best(say.level)
-    if best is None:
-        return Step(
-            f"New classifiers of {tried.name} were fitted on the vectors, and none clearly served "
-            "the worst cell (a group's images with the class, or without) better than your model "
-            "at little cost. The table of repairs has their figures."
-        )
-    alone = f" These figures are for {tried.name} against the rest, not for all the classes."
-    return Step(
-        f"Try a new classifier of {tried.name} on the vectors: {METHODS[best].in_words} "
-        f"(.repairs.classifier({best!r})).",
-        f"{outcome(verdicts, best, say.level)} A cell is one group's images with the class, or "
-        f"without it.{'' if say.evidence.truth.binary else alone}",
-    )
 
 
 def _thresholds(say: Reading, trial: TriedThresholds) -> Step:

@@ -13,7 +13,7 @@ from gapdecomp.diagnostics import Diagnostic, Diagnostics, distinct, issue, note
 from gapdecomp.explanation import tasks as reading
 from gapdecomp.explanation.discovery.candidates import Sources
 from gapdecomp.explanation.evidence import EQUIVALENT, GAP, MARGIN, Evidence, Reading
-from gapdecomp.explanation.galleries import Photos, blank_tiles
+from gapdecomp.explanation.galleries import Photos
 from gapdecomp.explanation.gaps import Gap
 from gapdecomp.explanation.labels import CLASSES, MULTILABEL, THRESHOLD, Evaluation
 from gapdecomp.explanation.multilabel import with_lists_as_text
@@ -149,7 +149,7 @@ def explain(
     sources = Sources(
         None if embeddings is False else embeddings, vocabulary, captions, encoder, progress
     )
-    photos = None if images is None else Photos.find(tasks[0], images)
+    photos = None if images is None else Photos.find(tasks[0], images, sources)
 
     evidence = weigh(classes, tasks, reference, margin, Bootstrap(0, "normal", seed, n_jobs, False))
     found += tuple(_of_decompositions(evidence, found))
@@ -166,10 +166,10 @@ def explain(
     else:
         own = _task_of(tasks, say.leading[0])
         if photos is not None and own is not tasks[0]:
-            photos = Photos.find(own, images)
+            photos = Photos.find(own, images, sources)
         notes: Diagnostics = ()
         if embeddings is None and photos is not None:
-            own, sources, notes = photos.embed(sources)
+            sources, notes = photos.embed(sources)
         elif sources.embeddings is None:
             unused = {"vocabulary": vocabulary is not None, "encoder": encoder is not None}
             notes = tuple(unused_options(unused, "there are no vectors to score words on"))
@@ -177,12 +177,9 @@ def explain(
         if sources.embeddings is not None and say.status != EQUIVALENT:
             tried, notes = repairs_for(own, say.leading[0], sources.embeddings, n_jobs)
             evidence, found = replace(evidence, repairs=tried), found + notes
-        if sources:
-            discoveries, notes = search_gaps(own, say, sources, n_jobs)
-            evidence, found = (
-                replace(evidence, searched=True, discoveries=discoveries),
-                found + notes,
-            )
+        discoveries, notes = search_gaps(own, say, sources, n_jobs)
+        evidence = replace(evidence, searched=bool(sources), discoveries=discoveries)
+        found += notes
         if photos is not None:
             galleries = photos.galleries(evidence.discoveries, say.leading[0], stream(seed, 3))
             evidence = replace(evidence, galleries=galleries)
@@ -198,7 +195,7 @@ def explain(
         nobs=len(rows),
         _title=f"Errors in predicting {classes.name}, by {rows.groups.name}",
         _facts=facts | _facts(tasks, evidence, used, reference is not None),
-        diagnosed=distinct(found, blank_tiles(evidence.tiles)),
+        diagnosed=distinct(found),
         _evidence=evidence,
     )
     issue(result.diagnosed)

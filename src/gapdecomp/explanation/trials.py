@@ -1,4 +1,4 @@
-"""Remedies tried on held-out rows: a threshold for each group, and new classifiers of vectors."""
+"""New classifiers of the vectors, tried on held-out rows beside the user's model."""
 
 from __future__ import annotations
 
@@ -7,85 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from gapdecomp._typing import Array
 from gapdecomp.diagnostics import Diagnostics, note, warnings_in
+from gapdecomp.embed.scores import without_vector
 from gapdecomp.errors import IdentificationError
-from gapdecomp.explanation.discovery.findings import hold_out
-from gapdecomp.explanation.gaps import Gap, class_rates
+from gapdecomp.explanation.gaps import Gap
 from gapdecomp.explanation.labels import Evaluation
 from gapdecomp.inference.folds import units_in
-from gapdecomp.inference.rates import ACCURACY, GroupMeans, Rate
 from gapdecomp.repairs.methods import METHODS
 from gapdecomp.repairs.result import RepairComparison
 from gapdecomp.repairs.trial import FEWEST_IN_CELL, Incumbent, RepairTrial
+from gapdecomp.repairs.wording import outcome
 
-_FEWEST = 10  # rows with the class, and without it, in each group and half
-_COST = 0.01  # the most accuracy, over both groups, that thresholds may lose
+_USUAL = "balanced-probe"
 _METHODS = [name for name, method in METHODS.items() if method.in_words]
-
-
-@dataclass(frozen=True, eq=False)
-class ThresholdTrial:
-    """Rates on the held-out rows. The gap's own group has the code 1, and the other 0."""
-
-    gap: Gap
-    thresholds: tuple[float, ...]
-    rows: int
-    before: dict[Rate, GroupMeans]
-    after: dict[Rate, GroupMeans]
-
-    @property
-    def helps(self) -> bool:
-        """Whether the gaps in recall and false alarms together halved, at little cost."""
-        before, after = (
-            sum(np.ptp(means.values) for rate, means in own.items() if rate.given_truth)
-            for own in (self.before, self.after)
-        )
-        accuracy = self.before[ACCURACY]
-        cost = np.average(accuracy.values - self.after[ACCURACY].values, weights=accuracy.counts)
-        return bool(after < before / 2 and cost < _COST)
-
-
-def try_thresholds(task: Evaluation, gap: Gap) -> ThresholdTrial | None:
-    """Choose on half of the rows, and see what happens on the other half.
-
-    Each group's threshold brings it as near as it can to the recall and the false-alarm rate that
-    the model has now over both groups, so the trade between the two errors stays the user's.
-    """
-    if task.models[gap.model].scores is None:
-        return None
-    task = task.on(task.rows.pair(gap.group, gap.versus))
-    rows, true, before = task.rows, task.true, task.predicted(gap.model)
-    scores = np.asarray(task.scores(gap.model))
-    held = hold_out(rows, scores, true, before)
-    cells = 4 * held + 2 * rows.group + true
-    if np.bincount(cells[rows.weights_or_ones > 0], minlength=8).min() < _FEWEST:
-        return None
-    by_class = rows.weights_or_ones * ~held * np.array([true == 0, true == 1])
-    target = by_class @ before / by_class.sum(axis=1)
-    thresholds = tuple(
-        _nearest(scores[own], by_class[:, own], target)
-        for own in (~held & (rows.group == group) for group in (0, 1))
-    )
-
-    def on_held_out(predicted: Array) -> dict[Rate, GroupMeans]:
-        measures = (own for own in class_rates(task.truth) if own.tested and not own.repeats)
-        flags = {own.rate: own.flags(true, predicted) for own in measures}
-        return {rate: GroupMeans.of(rows, y, held & among) for rate, (y, among) in flags.items()}
-
-    after = scores >= np.take(thresholds, rows.group)
-    return ThresholdTrial(gap, thresholds, int(held.sum()), on_held_out(before), on_held_out(after))
-
-
-def _nearest(scores: Array, by_class: Array, target: Array) -> float:
-    """The threshold that passes, as nearly as it can, the ``target`` share of each class."""
-    values, codes = np.unique(scores, return_inverse=True)
-    passed = [np.cumsum(np.bincount(codes, own)[::-1])[::-1] / own.sum() for own in by_class]
-    at = ((np.transpose(passed) - target) ** 2).sum(axis=1).argmin()
-    # Any cut above the next score down would do. The shortest is the one that a reader can type.
-    below = values[at - 1] if at else values[0] - 1
-    rounded = (float(f"{(below + values[at]) / 2:.{digits}g}") for digits in range(1, 18))
-    return next((cut for cut in rounded if below < cut <= values[at]), float(values[at]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +27,31 @@ class TriedRepairs:
     gap: Gap
     name: str  # of the class
     comparison: RepairComparison
+
+    def advice(self, level: float, binary: bool) -> tuple[str, str]:
+        """What to do, and what the trial found. The balanced probe's figures are always given."""
+        verdicts = self.comparison.verdicts
+        best = verdicts.best(level)
+        action = (
+            f"New classifiers of {self.name} were fitted on the vectors, and none clearly served "
+            "the worst cell better than your model at little cost."
+        )
+        figures = []
+        if best is not None:
+            action = (
+                f"Try a new classifier of {self.name} on the vectors: {METHODS[best].in_words}. "
+                f".repairs.classifier({best!r}).save('fix.npz'), or --save fix.npz, keeps it."
+            )
+            figures.append(outcome(verdicts, best, level))
+        if best != _USUAL:
+            lead = f"The usual remedy is {METHODS[_USUAL].in_words} ({_USUAL})."
+            figures += [lead, outcome(verdicts, _USUAL, level)]
+        figures.append("A cell is one group's images with the class, or without it.")
+        if not binary:
+            figures.append(
+                f"These figures are for {self.name} against the rest, not for all the classes."
+            )
+        return action, " ".join(figures)
 
 
 def repairs_for(
@@ -117,6 +76,7 @@ def repairs_for(
 
 def _trial(task: Evaluation, gap: Gap, embeddings: Any) -> tuple[RepairTrial, list[str]]:
     """The trial, and the groups that are too small to take part."""
+    task = task.on(task.rows.take(~without_vector(task.rows, embeddings)))
     truth, rows = task.truth, task.rows
     if rows.weights is not None:
         raise IdentificationError("Repairs are scored without weights.")
@@ -134,5 +94,7 @@ def _trial(task: Evaluation, gap: Gap, embeddings: Any) -> tuple[RepairTrial, li
     task = task.on(rows.take(enough[rows.group]).in_present_groups())
     rows = task.rows.with_values(name, (task.true == code) * 1.0)
     label = f"{gap.model} (yours)" if gap.model in _METHODS else gap.model
-    incumbent = Incumbent(label, task.predicted(gap.model) == code, task.scores(gap.model))
+    scores = task.scores(gap.model, code)
+    scores = None if scores is None or np.isnan(scores).any() else scores
+    incumbent = Incumbent(label, task.predicted(gap.model) == code, scores)
     return RepairTrial(rows, embeddings, [name], _METHODS, incumbent), left_out

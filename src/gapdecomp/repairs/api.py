@@ -9,7 +9,7 @@ from gapdecomp import limits
 from gapdecomp._typing import Seed
 from gapdecomp.diagnostics import Diagnostic, issue, note, unused_options, warning
 from gapdecomp.embed.prompts import Prompter, default_cache
-from gapdecomp.embed.scores import check_distinct
+from gapdecomp.embed.scores import check_distinct, with_vectors
 from gapdecomp.errors import (
     DataError,
     GapDecompError,
@@ -25,7 +25,7 @@ from gapdecomp.inputs.coding import WORDS
 from gapdecomp.inputs.formula import crossing
 from gapdecomp.inputs.frames import as_frame, fold
 from gapdecomp.inputs.rows import Group, Rows, Variable, prepare
-from gapdecomp.inputs.vectors import REPAIR
+from gapdecomp.inputs.vectors import REPAIR, Embeddings
 from gapdecomp.repairs.fitted import Repair, VectorSpace, as_embeddings
 from gapdecomp.repairs.geometry import ReferenceImages
 from gapdecomp.repairs.methods import (
@@ -93,7 +93,7 @@ def repair(
             f"These vectors are already repaired ({done}). Start from the original ones; to repair "
             "for two columns, give both as group."
         )
-    rows = _prepare(data, [], group, cluster, id)
+    rows = _prepare(data, given, [], group, cluster, id)
     smallest = SmallestCell.of(rows)
     if smallest.shortage:
         raise IdentificationError(f"{smallest.shortage}. Merge or drop levels.")
@@ -167,7 +167,7 @@ def compare_repairs(
     limits.check(len(names), limits.CLASSES, "Classes")
     pairs = classes.items() if isinstance(classes, Mapping) else ()
     sides = {str(name): _sides(name, pair) for name, pair in pairs}
-    rows = _prepare(data, names, group, cluster, id)
+    rows = _prepare(data, given, names, group, cluster, id)
     words = _group_words(rows, group_names)
     chosen, not_tried = _choose(methods, bool(sides), bool(words), bool(given.info.get(REPAIR)))
     if not any(GROUP_NAMES in METHODS[key].needs for key in chosen):
@@ -187,11 +187,13 @@ def compare_repairs(
     return result
 
 
-def _prepare(data: Any, classes: list[str], group: Any, cluster: Any, id: str) -> Rows:
+def _prepare(
+    data: Any, vectors: Embeddings, classes: list[str], group: Any, cluster: Any, id: str
+) -> Rows:
     every = Group(crossing(arguments.names(group)), every=True)
     variables = [Variable(name, "binary", "class") for name in classes]
     rows = prepare(as_frame(data), variables, group=every, cluster=cluster, id=id)
-    rows = rows.in_present_groups()
+    rows = with_vectors(rows, vectors).in_present_groups()
     rows.against(None)  # refuses a single group, and too many
     return rows
 

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import hashlib
-import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
-from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
 
-from gapdecomp import limits
-from gapdecomp._files import atomic
 from gapdecomp._typing import Array, PathLike
 from gapdecomp.diagnostics import Diagnostic, issue, warning
-from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, ModelError, cause, listing
+from gapdecomp.embed.backends import LOCAL, portable
+from gapdecomp.embed.encoder import Encoder
+from gapdecomp.embed.scores import with_vectors
+from gapdecomp.errors import DataError, GapDecompWarning, ModelError, listing
 from gapdecomp.inputs.coding import find_level
 from gapdecomp.inputs.frames import as_frame
 from gapdecomp.inputs.rows import Group, prepare
@@ -30,11 +29,10 @@ from gapdecomp.inputs.vectors import (
     fingerprint,
     unit_rows,
 )
+from gapdecomp.repairs import files
 from gapdecomp.repairs.geometry import VectorMap
 from gapdecomp.repairs.methods import GROUP_IN_USE, INFERS, DecisionRule
 
-FORMAT_VERSION = 1  # of a saved repair, which the manual describes
-_HEADER = "gapdecomp_repair"
 _ABOUT = ("method", "group", "counts", "group_accuracy")
 _REMOTE = 1.3  # other faces lie at 1.1 from CelebA's, and photos of scenes at 1.5 or more
 
@@ -61,13 +59,23 @@ class VectorSpace:
     def of(cls, embeddings: Embeddings) -> VectorSpace:
         return cls(embeddings.model, fingerprint(embeddings), embeddings.vectors.shape[1])
 
-    def check(self, embeddings: Embeddings, fitted: str) -> list[Diagnostic]:
-        """Refuse other vectors. ``fitted`` is what a message calls the thing that was fitted."""
+    @property
+    def portable(self) -> VectorSpace:
+        """As it is saved and compared: without the path of a local model."""
+        return replace(self, model=self.model and portable(self.model))
+
+    def check_source(self, source: Embeddings | Encoder, fitted: str) -> None:
+        """Refuse another model. ``fitted`` is what a message calls the thing that was fitted."""
+        other = replace(self, model=source.model, info=source.info)
         try:
-            check_same_model(self, embeddings)
-            check_same_repair(self, embeddings)
+            check_same_model(self.portable, other.portable)
+            check_same_repair(self, other)
         except ModelError as error:
             raise ModelError(f"The {fitted} was fitted on other vectors. {error}") from None
+
+    def check(self, embeddings: Embeddings, fitted: str) -> list[Diagnostic]:
+        """Refuse vectors of another model or width."""
+        self.check_source(embeddings, fitted)
         if embeddings.vectors.shape[1] != self.dimension:
             raise ModelError(
                 f"The {fitted} was fitted on vectors of {self.dimension} dimensions, and these "
@@ -109,7 +117,8 @@ class Repair:
         issue(self._space.check(given, "repair"))
         vectors = self._map(given.vectors, given.ids)
         issue(self._remote(given))
-        digest = hashlib.sha256(b"".join(array.tobytes() for array in self._arrays.values()))
+        arrays = (array for array in asdict(self._map).values() if array is not None)
+        digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays))
         mark = f"{self.method} by {self.group} ({digest.hexdigest()[:12]})"
         return replace(given, vectors=vectors, info={**given.info, REPAIR: mark})
 
@@ -125,26 +134,13 @@ class Repair:
     def save(self, path: PathLike) -> None:
         """Write one ``.npz`` file, which holds no pickle and none of the reference's ids."""
         about = {key: getattr(self, key) for key in _ABOUT}
-        header = {"format_version": FORMAT_VERSION, **about, "vectors": asdict(self._space)}
-        arrays: dict[str, Any] = {_HEADER: json.dumps(header), **self._arrays}
-        with atomic(path) as stream:
-            np.savez(stream, **arrays)
+        header = {**about, "vectors": asdict(self._space.portable)}
+        files.write(path, "repair", header, asdict(self._map))
 
     @classmethod
     def load(cls, path: PathLike) -> Repair:
         """Open a file that ``save`` wrote."""
-        try:
-            header, arrays = _read(path)
-            about = {key: header[key] for key in _ABOUT}
-            return cls(**about, _space=VectorSpace(**header["vectors"]), _map=VectorMap(**arrays))
-        except GapDecompError:
-            raise
-        except Exception as error:  # the file, zip, numpy and JSON each have their own errors
-            raise DataError(f"Cannot read a repair from {path}: {cause(error)}.") from error
-
-    @property
-    def _arrays(self) -> dict[str, Array]:
-        return {name: array for name, array in asdict(self._map).items() if array is not None}
+        return files.read(path, repair=saved_repair)
 
     def __repr__(self) -> str:
         sizes = self.counts.values()
@@ -160,20 +156,9 @@ class Repair:
         )
 
 
-def _read(path: PathLike) -> tuple[dict[str, Any], dict[str, Array]]:
-    """The archive's own checksums catch any change to its bytes."""
-    with open(path, "rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
-        size = sum(member.file_size for member in ZipFile(stream).infolist())
-        limits.check(size, limits.ARRAY_BYTES, f"Bytes in {path}")
-        if _HEADER not in file:
-            raise DataError(f"{path} is not a saved repair: it holds {listing(file)}.")
-        header = json.loads(file[_HEADER].item())
-        if header["format_version"] != FORMAT_VERSION:
-            raise DataError(
-                f"{path} has format version {header['format_version']}, and this gapdecomp reads "
-                f"version {FORMAT_VERSION}. Upgrade gapdecomp."
-            )
-        return header, {name: file[name] for name in file if name != _HEADER}
+def saved_repair(header: files.Header, arrays: dict[str, Array]) -> Repair:
+    about = {key: header[key] for key in _ABOUT}
+    return Repair(**about, _space=VectorSpace(**header["vectors"]), _map=VectorMap(**arrays))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -202,7 +187,7 @@ class RepairedClassifier:
         group = Group(self._group, every=True) if GROUP_IN_USE in self.needs else None
         codes = None
         if data is not None:
-            rows = prepare(as_frame(data), [], group=group, id=id)
+            rows = with_vectors(prepare(as_frame(data), [], group=group, id=id), given)
             if group:
                 rows = rows.in_present_groups()
                 known = [find_level(level, self._levels, self._group) for level in rows.levels]
@@ -218,9 +203,64 @@ class RepairedClassifier:
         else:
             x = unit_rows(given.vectors, given.ids, np.float32)
             index = None if given.info.get(BY_POSITION) else pd.Index(given.ids, name="id")
-        geometry = self._rule.geometry
-        scores = self._rule.scores(x if geometry is None else geometry(x), codes)
+        scores = self._rule(x, codes)
         return pd.DataFrame({"prediction": (scores > 0).astype(int), "score": scores}, index)
+
+    def encoder(self, name: str | None = None, device: str = "auto") -> Encoder:
+        """The model that embeds new photos for it. Give its ``name`` if it is a local one."""
+        name = name or self._space.model
+        if name is None or name.endswith(LOCAL):
+            raise ModelError(
+                f"The classifier was fitted on vectors of {name or 'an unrecorded model'}. To "
+                "embed photos, name that model (--model on the command line)."
+            )
+        encoder = Encoder(name, device)
+        self._space.check_source(encoder, "classifier")
+        return encoder
+
+    def save(self, path: PathLike) -> None:
+        """Write one ``.npz`` file, which holds no pickle, no path and none of the images' ids."""
+        header = {
+            "method": self.method,
+            "class": self.name,
+            "needs": self.needs,
+            "group": self._group,
+            "levels": list(map(str, self._levels)),
+            "vectors": asdict(self._space.portable),
+        }
+        arrays = asdict(self._rule)
+        geometry = arrays.pop("geometry") or {}
+        arrays["harmful"], arrays["helpful"] = arrays.pop("steering") or (None, None)
+        files.write(path, "classifier", header, arrays | geometry)
+
+    @classmethod
+    def load(cls, path: PathLike) -> RepairedClassifier:
+        """Open a file that ``save`` wrote. Unlike ``gapdecomp.load``, it opens no pickle."""
+        return files.read(path, classifier=saved_classifier)
 
     def __repr__(self) -> str:
         return f"<RepairedClassifier: {self.method} for {self.name}; {', '.join(self.needs)}>"
+
+
+def saved_classifier(header: files.Header, arrays: dict[str, Array]) -> RepairedClassifier:
+    rule = DecisionRule(
+        arrays.pop("inside"),
+        arrays.pop("outside", None),
+        arrays.pop("threshold"),
+        steering=(arrays.pop("harmful"), arrays.pop("helpful")) if "harmful" in arrays else None,
+        geometry=VectorMap(**arrays) if arrays else None,
+    )
+    space, levels = VectorSpace(**header["vectors"]), header["levels"]
+    # Arrays that do not fit each other fail here, and not when the classifier is in use.
+    tried = rule(np.ones((len(levels), rule.inside.shape[1])), np.arange(len(levels)))
+    if rule.inside.shape[1] != space.dimension or not np.isfinite(tried).all():
+        raise ValueError("its arrays are not those of a classifier")
+    return RepairedClassifier(
+        header["method"],
+        header["class"],
+        tuple(header["needs"]),
+        rule,
+        space,
+        header["group"],
+        levels,
+    )

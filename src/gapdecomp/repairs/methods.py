@@ -52,6 +52,10 @@ class DecisionRule:
     geometry: VectorMap | None = None
     steering: tuple[Array, Array] | None = None  # RoboShot's harmful and helpful directions
 
+    def __call__(self, x: Array, groups: Array | None) -> Array:
+        """The scores of unit vectors."""
+        return self.scores(x if self.geometry is None else self.geometry(x), groups)
+
     def scores(self, x: Array, groups: Array | None = None) -> Array:
         """For unit vectors that have been through ``geometry``."""
         scores = self._largest(self.inside, x)

@@ -91,9 +91,14 @@ class RepairComparison(Result):
         arguments.choice(method, "method", list(self._predictions))
         return self._predictions[method].astype(int)
 
-    def classifier(self, method: str, name: str | None = None) -> RepairedClassifier:
-        """A method fitted on all the images. ``name`` is the class, if there are several."""
+    def classifier(self, method: str | None = None, name: str | None = None) -> RepairedClassifier:
+        """A method, by default the ``best``, fitted on all the images. ``name`` is the class."""
         methods, names = (list(dict.fromkeys(own)) for own in zip(*self._classifiers, strict=True))
+        if (method := method or self.best) is None:
+            raise GapDecompError(
+                f"No method is clearly better than {self.verdicts.baseline}. To have one anyway, "
+                f"name it (--save-method on the command line): {listing(methods, 20)}."
+            )
         arguments.choice(method, "method", methods)
         if name is None and len(names) > 1:
             raise GapDecompError(f"Name the class too, one of {listing(names)}.")

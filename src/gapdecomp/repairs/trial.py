@@ -13,6 +13,7 @@ import pandas as pd
 
 from gapdecomp._typing import Array
 from gapdecomp.diagnostics import Diagnostic, Diagnostics, distinct, warning
+from gapdecomp.embed.backends import portable
 from gapdecomp.errors import GapDecompWarning, IdentificationError, SmallSampleWarning, listing
 from gapdecomp.inference.extremes import Bracketed
 from gapdecomp.inference.folds import assign_folds, fixed_stream, units_in
@@ -198,7 +199,7 @@ class RepairTrial:
         classes = used_of(count, len(self.asked), skipped=len(self.skipped))
         facts = {"Baseline": baseline, "Groups": listing(rows.levels), "Images": rows.describe()}
         if source := as_embeddings(self.embeddings).source:
-            facts["Model"] = source
+            facts["Model"] = portable(source)
         facts["Classes"] = self.classes[0] if count == 1 else f"{classes}; measures are their means"
         apart = f" that keep each {rows.cluster_name} whole" if rows.cluster_name else ""
         facts["Inference"] = (

@@ -14,7 +14,8 @@ import numpy as np
 
 from gapdecomp._typing import PathLike
 from gapdecomp.errors import DataError, GapDecompError, cause
-from gapdecomp.repairs.fitted import Repair
+from gapdecomp.repairs import files
+from gapdecomp.repairs.fitted import saved_classifier, saved_repair
 from gapdecomp.results.base import FORMAT_VERSION
 from gapdecomp.stored import core, decomposition, explanation, families, geometry, mitigation
 from gapdecomp.stored.records import Converter, Record
@@ -36,9 +37,10 @@ _PICKLE = pickle.PROTO
 
 
 def load(path: PathLike) -> Any:
-    """Open a saved repair, or a result or classifier that this or an earlier release pickled.
+    """Open a saved classifier or repair, or what this or an earlier release pickled.
 
-    **A pickle can run any code as it opens, so open only your own.** A saved repair cannot.
+    **A pickle can run any code as it opens, so open only your own.** ``RepairedClassifier.load``
+    and ``Repair.load`` open none, so use them for a file from someone else.
 
     Parameters
     ----------
@@ -69,10 +71,11 @@ def load(path: PathLike) -> Any:
             start = file.read(len(_ZIP))
             content = start + file.read() if start.startswith(_PICKLE) else b""
         if start == _ZIP:
-            return Repair.load(path)
+            return files.read(path, classifier=saved_classifier, repair=saved_repair)
         if b"gapdecomp." not in content:
             raise DataError(
-                f"{path} is neither a saved repair nor a pickle of gapdecomp's objects."
+                f"{path} is neither a saved classifier or repair "
+                "nor a pickle of gapdecomp's objects."
             )
         return _unpickled(content, path)
     except GapDecompError:

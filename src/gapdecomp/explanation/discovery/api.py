@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
+import numpy as np
+
 from gapdecomp import limits
 from gapdecomp._typing import Seed
 from gapdecomp.diagnostics import distinct, issue, unused_options
@@ -12,8 +14,10 @@ from gapdecomp.errors import GapDecompError, IdentificationError
 from gapdecomp.explanation.discovery.candidates import CandidatePool, Sources
 from gapdecomp.explanation.discovery.findings import SettingSearch, find_settings
 from gapdecomp.explanation.discovery.result import Discovery, Origin
+from gapdecomp.explanation.discovery.words import restating_words
 from gapdecomp.inference.jobs import root_seed
 from gapdecomp.inputs import arguments
+from gapdecomp.inputs.coding import is_binary
 from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame
 from gapdecomp.inputs.rows import Group, Rows, Variable, prepare, used_of
@@ -59,7 +63,8 @@ def discover(
         all rows.
     data : pandas, polars or pyarrow table
     embeddings : Embeddings or array, optional
-        The images' vectors, on which ``vocabulary`` is scored.
+        The images' vectors, on which ``vocabulary`` is scored. If their model reads no text, or
+        is not recorded, clusters of similar images take the place of words.
     vocabulary : optional
         Words or phrases, or the path of a file of them, each embedded as "a photo of ..."; a
         mapping of name to your own prompts; or Embeddings of texts whose ids are their names. The
@@ -136,7 +141,10 @@ def discover(
     excluded = [*classes, *arguments.names(() if exclude is None else exclude)]
     for name in classes:  # the class's value, where that is a word
         excluded += every.column(name)[every[name] == 1].head(1).astype(str).tolist()
-    pool = CandidatePool.build(rows, sources, excluded)
+    restating: frozenset[str] = frozenset()
+    if captions is not None and classes and is_binary(rows[outcome]):
+        restating = _restating(every, classes[0], outcome, captions, correct_value != 0)
+    pool = CandidatePool.build(rows, sources, excluded, restating)
     search = find_settings(rows, outcome, pool, top=top, marks_errors=correct_value == 0)
 
     embeds = embeddings is not None and not isinstance(vocabulary, Embeddings)
@@ -168,6 +176,13 @@ def discover(
     )
     issue(result.diagnosed)
     return result
+
+
+def _restating(every: Rows, name: str, outcome: str, captions: Any, right: int) -> frozenset[str]:
+    """The class and the outcome tell the prediction, in the rows that are not searched too."""
+    rows = every.require([Variable(outcome, "number", "outcome")])
+    predicted = np.where(rows[outcome] == right, rows[name], 1 - rows[name])
+    return restating_words(rows, captions, rows[name], [predicted])
 
 
 def _facts(search: SettingSearch, rows: Rows, not_searched: int) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""The settings that a search may choose from: words scored on vectors, caption words, columns.
+"""The settings that a search may choose from: words or clusters of vectors, captions, columns.
 
 A candidate's rule scores rows that were not searched, with NaN where that is unknown.
 """
@@ -15,25 +15,44 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.diagnostics import Diagnostics, warning
-from gapdecomp.errors import DroppedCovariatesWarning, GapDecompError, listing
-from gapdecomp.explanation.discovery import vocabulary
+from gapdecomp.diagnostics import Diagnostics, note, warning
+from gapdecomp.embed.encoder import NoTextModel
+from gapdecomp.embed.scores import VECTOR, without_vector
+from gapdecomp.errors import (
+    DroppedCovariatesWarning,
+    GapDecompError,
+    GapDecompWarning,
+    MissingExtraError,
+    ModelError,
+    listing,
+)
+from gapdecomp.explanation.discovery.vocabulary import (
+    FITS,
+    Lexicon,
+    RowVectors,
+    WordRule,
+    contrasted,
+    read_lexicon,
+)
 from gapdecomp.explanation.discovery.words import CaptionRule, LeftOut, caption_words, read_captions
 from gapdecomp.inference.folds import fixed_stream
 from gapdecomp.inputs import coding
-from gapdecomp.inputs.frames import column, fold, has_column
+from gapdecomp.inputs.frames import column, fold, has_column, is_missing
 from gapdecomp.inputs.matrix import Block
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.inputs.terms import Terms
 
 VOCABULARY = "vocabulary"
+CLUSTERS = "clusters"
 CAPTIONS = "captions"
 COLUMNS = "columns"
 FEWEST = 10  # rows on each side of a setting, in the half that is searched
-_FEWEST_TO_RANK = 100
-_NEAR_THE_TOP = 0.03  # a word that fits an image is within this share of its highest words
+_CLUSTERINGS = (4, 16, 64)  # from broad kinds of image to narrow ones
+_MOST_TO_CLUSTER = 5000
+_MOST_TO_JUDGE = 200
 _NOUNS = {
     VOCABULARY: "word(s) scored on the vectors",
+    CLUSTERS: "cluster(s) of similar images, as there are no words for these vectors",
     CAPTIONS: "caption word(s)",
     COLUMNS: "from your columns",
 }
@@ -80,7 +99,7 @@ class ColumnRule:
         return np.where(np.isnan(numbers), np.nan, numbers == 1)
 
 
-Rule: TypeAlias = vocabulary.WordRule | CaptionRule | ColumnRule
+Rule: TypeAlias = WordRule | CaptionRule | ColumnRule
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +116,12 @@ class Candidate:
     members: Array | None = None
     scores: Array | None = None
     sign: int = 0
+    word: int | None = None  # its place in the lexicon
+    repeats: bool = False  # it divides the rows just as an earlier candidate does
+
+    @property
+    def on_vectors(self) -> bool:
+        return self.source in (VOCABULARY, CLUSTERS)
 
     def values(self, slots: Array) -> Array:
         """The scores of some rows; for members 1, and 0 for the rest."""
@@ -104,6 +129,72 @@ class Candidate:
             return np.asarray(self.scores[slots])
         assert self.members is not None
         return np.isin(slots, self.members, kind="table") * 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class VectorSource:
+    """The rows' vectors, and their words if there are any. Its arrays are indexed by slot."""
+
+    images: RowVectors
+    rule: WordRule  # of these vectors' model, in any direction
+    marks: Array  # a projection of each vector, whose rounding does not depend on the rows' order
+    lexicon: Lexicon | None
+    diagnostics: Diagnostics
+
+    @classmethod
+    def of(cls, rows: Rows, sources: Sources, lacking: Array) -> VectorSource:
+        """A row that is ``lacking`` a vector borrows one, and is never searched with it."""
+        embeddings, lexicon = sources.embeddings, None
+        found: Diagnostics = ()
+        try:
+            lexicon, found = read_lexicon(
+                embeddings, sources.vocabulary, sources.encoder, sources.progress
+            )
+        except (ModelError, MissingExtraError) as error:
+            wordless = isinstance(error, NoTextModel)
+            asked = sources.vocabulary is not None or (sources.encoder is not None and not wordless)
+            if asked and isinstance(error, ModelError):
+                raise
+            if not wordless:
+                wording = "Settings are shown by their images, as no words could be embedded. {why}"
+                found = (warning(GapDecompWarning, "no_words", wording, why=str(error)),)
+        stand_ins = np.where(lacking, lacking.argmin(), np.arange(len(rows)))
+        images = RowVectors.of(rows.take(stand_ins), embeddings)
+        direction = fixed_stream().standard_normal(int(images.vectors.shape[1]))
+        marks = np.einsum("ij,j->i", images.vectors, direction)[images.at] * ~lacking
+        return cls(images, WordRule.of(direction, embeddings), marks, lexicon, found)
+
+    def words(self) -> list[Candidate]:
+        if self.lexicon is None:
+            return []
+        scored = zip(self.lexicon.names, self._along(self.lexicon.words, VOCABULARY), strict=True)
+        return [replace(own, name=name, word=j) for j, (name, own) in enumerate(scored)]
+
+    def clusters(self, slots: Array) -> list[Candidate]:
+        """In place of words: the directions from these images' mean to their k-means centres."""
+        from sklearn.cluster import KMeans
+
+        distinct = slots[np.unique(self.marks[slots], return_index=True)[1]]
+        x = self.images.unit(distinct[:: 1 + len(distinct) // _MOST_TO_CLUSTER])
+        counts = [count for count in _CLUSTERINGS if count * FEWEST <= len(x)]
+        if not counts:
+            return []
+        fits = (KMeans(count, random_state=0).fit(x - x.mean(axis=0)) for count in counts)
+        return self._along(contrasted(np.vstack([fit.cluster_centers_ for fit in fits])), CLUSTERS)
+
+    def _along(self, directions: Array, source: str) -> list[Candidate]:
+        return [
+            Candidate(
+                f"({j})", source, replace(self.rule, vector=directions[j]), (VECTOR,), None, own
+            )
+            for j, own in enumerate(self.images.scores(directions))
+        ]
+
+    def describes(self, candidate: Candidate, slots: Array) -> bool:
+        if self.lexicon is None or candidate.word is None:
+            return False
+        some = self.images.unit(slots[:: 1 + len(slots) // _MOST_TO_JUDGE])
+        return self.lexicon.fit(candidate.word, some) >= FITS
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,11 +209,21 @@ class CandidatePool:
     marks: Array  # a number that two rows share only if no candidate tells them apart
     missing: list[tuple[str, Array]]
     left_out: list[str]
+    vectors: VectorSource | None
     diagnostics: Diagnostics
 
     @classmethod
-    def build(cls, rows: Rows, sources: Sources, exclude: Iterable[Any] = ()) -> CandidatePool:
-        """From ``rows.settings``, captions and vectors. ``exclude`` holds the class's names."""
+    def build(
+        cls,
+        rows: Rows,
+        sources: Sources,
+        exclude: Iterable[Any] = (),
+        restating: frozenset[str] = frozenset(),
+    ) -> CandidatePool:
+        """From ``rows.settings``, captions and vectors.
+
+        ``exclude`` holds the class's names, and ``restating`` the captions' words for a prediction.
+        """
         assert rows.groups is not None
         missing = [(name, absent[rows.positions]) for name, absent in rows.settings.missing()]
         found: Diagnostics = ()
@@ -134,20 +235,26 @@ class CandidatePool:
         if sources.captions is not None:
             texts = read_captions(rows, sources.captions)
             missing.append((CAPTIONS, np.array([not text for text in texts])))
-            candidates += _of_captions(texts, sources.captions)
-        marks = _marks(candidates, len(rows))
-        if sources.embeddings is not None:
-            own, projections, notes = _of_vectors(rows, sources)
-            marks += projections
+            own, notes = _of_captions(texts, sources.captions, restating)
             candidates += own
             found += notes
+        candidates = list(_with_repeats(candidates, len(rows)))
+        marks = _marks([own for own in candidates if not own.repeats], len(rows))
+        vectors = None
+        if sources.embeddings is not None:
+            lacking = without_vector(rows, sources.embeddings)
+            missing.append((VECTOR, lacking))
+            vectors = VectorSource.of(rows, sources, lacking)
+            marks += vectors.marks
+            candidates += vectors.words()
+            found += vectors.diagnostics
         left_out = LeftOut.of([rows.groups.name, *rows.levels], exclude)
         skipped = [c for c in candidates if c.source != COLUMNS and c.name in left_out]
         kept = [c for c in candidates if c not in skipped]
         uses = Counter(name for name, _ in {(c.name, c.source) for c in kept})
         named = [replace(c, name=f"{c.name} ({c.source})") if uses[c.name] > 1 else c for c in kept]
         names = list(dict.fromkeys(c.name for c in skipped))
-        return cls(named, rows.positions, marks, missing, names, found)
+        return cls(named, rows.positions, marks, missing, names, vectors, found)
 
     def slots(self, rows: Rows) -> Array:
         return np.searchsorted(self.positions, rows.positions)
@@ -157,25 +264,23 @@ class CandidatePool:
         missing = [(name, absent[self.slots(rows)]) for name, absent in self.missing]
         scarce = list(dict.fromkeys(name for name, absent in missing if absent.mean() > 0.5))
         kept = [c for c in self.candidates if set(c.needs).isdisjoint(scarce)]
+        clustered = self.vectors if self.vectors and self.vectors.lexicon is None else None
         pool = replace(self, diagnostics=())
-        if scarce and kept:
+        if scarce and (kept or (clustered and VECTOR not in scarce)):
             wording = "Did not search {names}: missing in most of the rows."
             found = warning(DroppedCovariatesWarning, "mostly_missing", wording, names=scarce)
             pool = replace(self, candidates=kept, diagnostics=(found,))
             missing = [(name, absent) for name, absent in missing if name not in scarce]
-        return pool, rows.require([], missing, empty_allowed=True)
+        rows = rows.require([], missing, empty_allowed=True)
+        if clustered and VECTOR in dict(missing):
+            pool = replace(pool, candidates=pool.candidates + clustered.clusters(self.slots(rows)))
+        return pool, rows
 
-    def fits_loosely(self, word: Candidate, slots: Array) -> bool:
-        """Whether many other words fit most of these images better than a scored ``word``.
-
-        Every word is some direction among the vectors, even where no image shows the thing.
-        """
-        rivals = [c for c in self.candidates if c.source == VOCABULARY]
-        if word.source != VOCABULARY or len(rivals) < _FEWEST_TO_RANK:
-            return False
-        some = slots[:: 1 + len(slots) // 500]
-        better = np.array([rival.values(some) for rival in rivals]) > word.values(some)
-        return bool(np.median(better.mean(axis=0)) > _NEAR_THE_TOP)
+    def describes(self, candidate: Candidate, slots: Array) -> bool:
+        """Whether a candidate's name may stand for these images."""
+        if self.vectors is None or not candidate.on_vectors:
+            return True
+        return self.vectors.describes(candidate, slots)
 
     def describe(self) -> str:
         """The summary's line on what was searched."""
@@ -185,6 +290,19 @@ class CandidatePool:
             words = listing(self.left_out, 12)
             parts.append(f"left out, as words for the group or the class or as excluded: {words}")
         return "; ".join(parts)
+
+
+def _with_repeats(candidates: list[Candidate], count: int) -> Iterator[Candidate]:
+    """Flag a column that was given again: as it is, in other units, or as its complement."""
+    keys = fixed_stream().integers(2**36, size=count)
+    total, seen = keys.sum(), set()
+    for own in candidates:
+        if own.scores is None:
+            signature = min(inside := keys[own.members].sum(), total - inside)
+        else:
+            signature = keys @ np.unique(own.scores, return_inverse=True)[1]
+        yield replace(own, repeats=signature in seen)
+        seen.add(signature)
 
 
 def _marks(candidates: list[Candidate], count: int) -> Array:
@@ -197,28 +315,22 @@ def _marks(candidates: list[Candidate], count: int) -> Array:
     return marks
 
 
-def _of_captions(texts: list[str], captions: Any) -> Iterator[Candidate]:
+def _of_captions(
+    texts: list[str], captions: Any, restating: frozenset[str]
+) -> tuple[list[Candidate], Diagnostics]:
     name = captions if isinstance(captions, str) else None
+    candidates, restated = [], []
     for word, spellings, members in caption_words(texts):
-        if len(members) >= FEWEST:
-            yield Candidate(word, CAPTIONS, CaptionRule(spellings, name), (CAPTIONS,), members)
-
-
-def _of_vectors(rows: Rows, sources: Sources) -> tuple[list[Candidate], Array, Diagnostics]:
-    """With a projection of each vector: the scores' rounding may depend on the rows' order."""
-    images = sources.embeddings
-    names, words, found = vocabulary.word_vectors(
-        images, sources.vocabulary, sources.encoder, sources.progress
+        if spellings & restating:
+            restated.append(word)
+        elif len(members) >= FEWEST:
+            rule = CaptionRule(spellings, name)
+            candidates.append(Candidate(word, CAPTIONS, rule, (CAPTIONS,), members))
+    wording = (
+        "Left out {words} of the captions, which follow the prediction whatever the truth. Such a "
+        "word restates the prediction, and does not explain it."
     )
-    words = vocabulary.contrasted(words)
-    vectors, at, labels = vocabulary.located(rows, images)
-    scored = zip(names, words, vocabulary.word_scores(vectors, at, labels, words), strict=True)
-    candidates = [
-        Candidate(name, VOCABULARY, vocabulary.WordRule.of(word, images), scores=scores)
-        for name, word, scores in scored
-    ]
-    direction = fixed_stream().normal(size=vectors.shape[1])
-    return candidates, np.einsum("ij,j->i", vectors, direction)[at], found
+    return candidates, (note("restated", wording, words=restated),) if restated else ()
 
 
 def _of_columns(rows: Rows, part: Any) -> tuple[list[Candidate], Diagnostics]:
@@ -231,7 +343,9 @@ def _of_columns(rows: Rows, part: Any) -> tuple[list[Candidate], Diagnostics]:
         return [], ()
     has_rule = isinstance(part, pd.Series)
     if has_rule and has_column(rows.frame, str(part.name)):
-        has_rule = column(rows.frame, str(part.name)).array.equals(part.array)
+        original = column(rows.frame, str(part.name))
+        there = ~is_missing(original)
+        has_rule = original[there].tolist() == part[there].tolist()
     columns, found = _coded(part, rows.positions[known])
     candidates = []
     for name, level, values in columns:

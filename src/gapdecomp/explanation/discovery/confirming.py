@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import optimize, special
 
@@ -33,18 +35,22 @@ def testable(rows: Rows, members: Array) -> Array:
     return enough
 
 
-def estimate_factors(rows: Rows, outcome: Array, members: Array) -> Estimates:
+def estimate_factors(
+    rows: Rows, outcome: Array, members: Array, nearness: Sequence[Array | None] = ()
+) -> Estimates:
     """The ``gap``, then ``effect:j`` and ``difference:j`` for each row j of ``members``.
 
-    The effects come from one regression on the group and all the settings.
+    An effect is from a regression on the group and all the settings. It also allows for the
+    ``nearness`` of those found before it, or it would be credited with what their cuts missed.
     """
     by_group = np.column_stack([rows.group, np.ones(len(rows))])
-    fits = [
-        _slopes(rows, outcome, by_group, 1),
-        _slopes(rows, outcome, np.column_stack([*members, by_group]), len(members)),
-        *(_slopes(rows, inside * 1.0, by_group, 1) for inside in members),
-    ]
-    values, by_row, variances = map(np.concatenate, zip(*fits, strict=True))
+    fits = [_slope(rows, outcome, by_group)]
+    for j, inside in enumerate(members):
+        earlier = (near for near in nearness[:j] if near is not None)
+        design = np.column_stack([inside, *np.delete(members, j, 0), by_group, *earlier])
+        fits.append(_slope(rows, outcome, design))
+    fits += [_slope(rows, inside * 1.0, by_group) for inside in members]
+    values, by_row, variances = map(np.array, zip(*fits, strict=True))
     names = [f"{kind}:{j}" for kind in ("effect", "difference") for j in range(len(members))]
     influence = Influence.of_rows(by_row, rows.keys)
     added = np.diag(np.maximum(variances - np.diag(influence.covariance()), 0))
@@ -53,48 +59,54 @@ def estimate_factors(rows: Rows, outcome: Array, members: Array) -> Estimates:
     return Estimates.from_influence([GAP, *names], values, influence, df, added)
 
 
-def _slopes(rows: Rows, y: Array, design: Array, count: int) -> tuple[Array, Array, Array]:
-    """The first few slopes, their influence values, and the larger of two variances for each.
+def _slope(rows: Rows, y: Array, design: Array) -> tuple[float, Array, float]:
+    """The first column's slope, its influence values, and the larger of two variances.
 
     The robust variance alone is near zero for a small setting that happens to hold no error, or no
     image of one group, and would confirm it.
     """
-    names = ["a setting"] * design.shape[1]
+    names, clusters = ["a setting"] * design.shape[1], rows.cluster_codes
     centred = y - y[0]  # so that an outcome that never varies has no slope at all
-    fit = least_squares(
-        centred, design, names, "HC3", weights=rows.weights, clusters=rows.cluster_codes
-    )
-    values = fit.estimates.values
-    pulls = fit.pulls * np.sqrt(rows.weights_or_ones)
-    pooled = _pooled(pulls, centred - design @ values, rows.cluster_codes)
+    fit = least_squares(centred, design, names, "HC3", weights=rows.weights, clusters=clusters)
+    pulls = fit.pulls[0] * np.sqrt(rows.weights_or_ones)
+    residuals = centred - design @ fit.estimates.values
+    alike = _alike(residuals, clusters)
+    pooled = np.mean(residuals**2) * _spread(pulls, alike, clusters)
     rounding = (1e-10 * np.ptp(y)) ** 2  # in a perfect fit, rounding must not pass for a slope
-    robust = fit.estimates.errors[:count] ** 2
+    robust = fit.estimates.errors[0] ** 2
     if is_binary(y):
-        robust += [_unseen(y, design[:, j], pulls[j]) for j in range(count)]
-    variances = np.maximum(np.maximum(robust, pooled[:count]), rounding)
-    return values[:count], fit.influence[:count], variances
+        robust += _unseen(y, design[:, 0], pulls, alike, clusters)
+    return fit.estimates.values[0], fit.influence[0].copy(), max(robust, pooled, rounding)
 
 
-def _unseen(y: Array, inside: Array, pulls: Array) -> float:
-    """What Agresti and Coull's two more of each value add, on a side with few of the rarer."""
+def _unseen(y: Array, inside: Array, pulls: Array, alike: float, clusters: Array | None) -> float:
+    """What Agresti and Coull's two more of each value add, on a side with few of the rarer.
+
+    A side's size is its effective one: a cluster whose rows are all alike counts once.
+    """
     added = 0.0
     for side in (inside == 0, inside == 1):
-        size, rate = effective_count(np.abs(pulls[side])), y[side].mean()
+        spread = _spread(pulls * side, alike, clusters)
+        size, rate = np.abs(pulls[side]).sum() ** 2 / spread, y[side].mean()
         if min(rate, 1 - rate) * size < _FEW_EVENTS:
             eased = (rate * size + 2) / (size + 4)
-            added += (eased * (1 - eased) - rate * (1 - rate)) * pulls[side] @ pulls[side]
+            added += (eased * (1 - eased) - rate * (1 - rate)) * spread
     return added
 
 
-def _pooled(pulls: Array, residuals: Array, clusters: Array | None) -> Array:
-    """The variances of ``pulls @ y``, given one variance, and one covariance within clusters."""
-    variance = np.mean(residuals**2)
-    shared = 0.0
-    if clusters is not None and (pairs := (np.bincount(clusters) ** 2).sum() - len(clusters)):
-        products = (np.bincount(clusters, residuals) ** 2).sum() - residuals @ residuals
-        shared = np.clip(products / pairs, 0, variance)
-    own, joint = ((values**2).sum(axis=1) for values in (pulls, by_cluster(pulls, clusters)))
-    return np.asarray((variance - shared) * own + shared * joint)
+def _alike(residuals: Array, clusters: Array | None) -> float:
+    """The correlation of two rows of one cluster."""
+    if clusters is None or not residuals.any():
+        return 0.0
+    pairs = (np.bincount(clusters) ** 2).sum() - len(clusters)
+    products = (np.bincount(clusters, residuals) ** 2).sum() - residuals @ residuals
+    return float(np.clip(products / max(pairs, 1) / np.mean(residuals**2), 0, 1))
+
+
+def _spread(pulls: Array, alike: float, clusters: Array | None) -> float:
+    """The variance of ``pulls @ y``, if y's is one and its rows are that ``alike`` in clusters."""
+    [sums] = by_cluster(pulls[None], clusters)
+    return float((1 - alike) * pulls @ pulls + alike * sums @ sums)
 
 
 def product_interval(pair: Estimates, level: float) -> tuple[float, float]:

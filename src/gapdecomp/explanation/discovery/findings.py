@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import count
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,7 @@ from gapdecomp.inputs.groups import Contrast
 from gapdecomp.inputs.rows import Rows
 
 ALPHA = 0.05
+UNNAMED = "unnamed"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +39,7 @@ class FoundSetting:
     members: Array  # places among the search's rows, in both halves, the highest score first
     synonyms: tuple[str, ...]
     renames_group: bool
-    loosely_named: bool  # many other words fit its images better
+    loosely_named: bool  # no word fits its images, so it has a number for a name
     share_focal: float
     share_reference: float
     outcome_inside: float
@@ -151,15 +153,16 @@ def find_settings(
     inside = inside.reshape(len(chosen), len(tested))
     usable = confirming.testable(tested, inside)
     found = distinct(pool.diagnostics, rows.found)
-    if lost := [chosen[j].name for j in np.flatnonzero(~usable)]:
+    slots = pool.slots(rows)
+    if lost := [_names(chosen[j], pool, slots)[0] for j in np.flatnonzero(~usable)]:
         wording = "Could not test {settings}: too few held-out rows, or clusters, set it apart."
         found += (note("untestable_settings", wording, settings=lost),)
-    factors = confirming.estimate_factors(tested, tested[outcome], inside[usable])
-    carried = np.isin(np.arange(usable.sum()), np.argsort(-promise[usable], kind="stable")[:top])
     kept = [chosen[j] for j in np.flatnonzero(usable)]
-    settings = list(_settings(kept, carried, factors, pool, rows, tested, outcome))
-    best = sorted(settings, key=lambda s: (not s.confirmed, not s.carried, -abs(s.contribution)))
-    numbers = {s.name: settings.index(s) for s in best if s.carried}
+    nearness = [choice.nearness(pool.slots(tested)) for choice in kept]
+    factors = confirming.estimate_factors(tested, tested[outcome], inside[usable], nearness)
+    carried = np.isin(np.arange(usable.sum()), np.argsort(-promise[usable], kind="stable")[:top])
+    best = _ranked(list(_settings(kept, carried, factors, pool, rows, tested, outcome)))
+    numbers = {setting.name: j for j, setting in best.items() if setting.carried}
     contributions = factors.select([])
     if numbers:
         contributions = factors.derive(
@@ -178,12 +181,34 @@ def find_settings(
         positions=rows.positions,
         ids=rows.keys.ids,
         held_out=held,
-        settings=tuple(best),
-        coinciding=tuple(forward.coinciding()),
+        settings=tuple(best.values()),
+        coinciding=tuple(
+            own.name
+            for own in forward.coinciding()
+            if pool.describes(own.candidate, slots[own.members(slots)])
+        ),
         gap=gap,
         estimates=contributions,
         diagnostics=found,
     )
+
+
+def _names(choice: Choice, pool: CandidatePool, slots: Array) -> list[str]:
+    """A setting's name and then its synonyms. A scored word is among them only if it fits."""
+    members = slots[choice.members(slots)]
+    fitting = [own for own in (choice, *choice.synonyms) if pool.describes(own.candidate, members)]
+    named = fitting and fitting[0].candidate.source == choice.candidate.source
+    return [UNNAMED] * (not named) + [own.name for own in fitting]
+
+
+def _ranked(settings: list[FoundSetting]) -> dict[int, FoundSetting]:
+    """Best first, by their places in the model. Those without a name are numbered."""
+    numbers = count(1)
+    best = sorted(settings, key=lambda s: (not s.confirmed, not s.carried, -abs(s.contribution)))
+    return {
+        settings.index(s): replace(s, name=f"{UNNAMED} {next(numbers)}") if s.loosely_named else s
+        for s in best
+    }
 
 
 def _settings(
@@ -200,18 +225,18 @@ def _settings(
     p_values = adjust_p_values(np.where(carried, np.maximum(effects, differences), np.nan), "holm")
     slots, weights = pool.slots(rows), tested.weights_or_ones
     for j, choice in enumerate(chosen):
-        members = choice.members(slots)
+        name, *synonyms = _names(choice, pool, slots)
         inside = choice.holds(pool.slots(tested))
         own = {f"{kind}:{j}": kind for kind in ("effect", "difference")}
         yield FoundSetting(
-            name=choice.name,
+            name=name,
             source=choice.candidate.source,
             rule=choice.candidate.rule,
             cut=choice.cut,
-            members=members,
-            synonyms=choice.synonyms,
+            members=choice.members(slots),
+            synonyms=tuple(synonyms),
             renames_group=choice.renames_group,
-            loosely_named=pool.fits_loosely(choice.candidate, slots[members]),
+            loosely_named=choice.candidate.on_vectors and name == UNNAMED,
             share_focal=np.average(inside, weights=weights * (tested.group == 1)),
             share_reference=np.average(inside, weights=weights * (tested.group == 0)),
             outcome_inside=np.average(tested[outcome], weights=weights * inside),
@@ -225,8 +250,8 @@ def _settings(
 
 def _check_size(rows: Rows, fewest: int, where: str) -> None:
     for code, label in enumerate(rows.contrast.labels):
-        if (count := (rows.group == code).sum()) < fewest:
+        if (size := (rows.group == code).sum()) < fewest:
             raise IdentificationError(
-                f"Group {label} has only {count} of the rows to search{where}. Each half needs "
+                f"Group {label} has only {size} of the rows to search{where}. Each half needs "
                 f"{FEWEST} from each group, and a search seldom confirms anything without hundreds."
             )

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 
 from gapdecomp._typing import Array
-from gapdecomp.explanation.discovery.candidates import FEWEST, VOCABULARY, Candidate, CandidatePool
+from gapdecomp.explanation.discovery.candidates import FEWEST, Candidate, CandidatePool
 
 SHARES = np.array([0.01, 0.015, 0.02, 0.03, 0.045, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5])
 COINCIDES = 0.75  # a correlation with the group
@@ -32,7 +32,7 @@ class Choice:
 
     candidate: Candidate
     cut: float
-    synonyms: tuple[str, ...] = ()
+    synonyms: tuple[Choice, ...] = ()
     renames_group: bool = False
 
     @property
@@ -43,6 +43,13 @@ class Choice:
 
     def holds(self, slots: Array) -> Array:
         return self.candidate.values(slots) >= self.cut
+
+    def nearness(self, slots: Array) -> Array | None:
+        """A soft ``holds``. A cut misses some images that show the thing, and they lie near it."""
+        if not self.candidate.on_vectors:
+            return None
+        scores = self.candidate.values(slots).astype(float)
+        return np.asarray(np.tanh((scores - self.cut) / scores.std()))
 
     def members(self, slots: Array) -> Array:
         """The places among ``slots`` of the rows inside, the highest score first."""
@@ -138,18 +145,18 @@ class Forward:
         self._open = np.ones(len(self._shares), bool)
         self._with_group = np.abs(self._add(group * 1.0)) / np.sqrt(self._variances)
 
-    def coinciding(self) -> list[str]:
+    def coinciding(self) -> list[Choice]:
         """The candidates that almost coincide with a group, closest first."""
-        return self._names(self._with_group, self._with_group >= COINCIDES)
+        return self._strongest(self._with_group, self._with_group >= COINCIDES)
 
     def run(self, top: int) -> list[Choice]:
         """Settings in the order found, until the best that is left could well be chance.
 
         If even the first could, it is the one whose weaker factor is strongest. With no more than
-        ``top`` candidates, every one is taken.
+        ``top`` distinct candidates, every one is taken.
         """
         slices = self._slices
-        count = len(slices.candidates)
+        count = max(1, sum(not candidate.repeats for candidate in slices.candidates))
         chance = 0.0 if count <= top else -special.ndtri(_CHANCE / count)
         chosen: list[Choice] = []
         while len(chosen) < _STEPS_PER_SETTING * top:
@@ -205,19 +212,19 @@ class Forward:
         members = choice.holds(slices.slots) * 1.0
         covariances = slices.sums(self._weights * members) - self._shares * self._shares[index]
         alike = covariances / np.sqrt(self._variances * self._variances[index])
-        words = np.array([c.source == VOCABULARY for c in slices.candidates])[slices.owner]
+        words = np.array([c.on_vectors for c in slices.candidates])[slices.owner]
         same = self._open & (alike >= np.where(words | words[index], _SAME_WORD, _SAME))
-        synonyms = self._names(alike, same & (slices.owner != slices.owner[index]))
+        synonyms = self._strongest(alike, same & (slices.owner != slices.owner[index]))
         self._open &= ~np.isin(slices.owner, slices.owner[same])
         self._add(members)
         renames = bool(self._with_group[index] >= COINCIDES)
         return Choice(choice.candidate, choice.cut, tuple(synonyms), renames)
 
-    def _names(self, strength: Array, flagged: Array) -> list[str]:
-        """The names of flagged slices, strongest first, with one for each candidate."""
-        names: dict[str, str] = {}
+    def _strongest(self, strength: Array, flagged: Array) -> list[Choice]:
+        """The flagged slices, strongest first, with one for each candidate."""
+        choices: dict[str, Choice] = {}
         at = np.flatnonzero(flagged)
         for index in at[np.argsort(-strength[at].round(9), kind="stable")]:
             choice = self._slices.choice(index)
-            names.setdefault(choice.candidate.name, choice.name)
-        return list(names.values())
+            choices.setdefault(choice.candidate.name, choice)
+        return list(choices.values())

@@ -90,7 +90,7 @@ class Discovery(Inferred, Contrasted):
 
     @property
     def loosely_named(self) -> list[str]:
-        """The settings whose word may not describe their images, which other words fit better."""
+        """The settings that no word fits, which are numbered. Their ``members`` stand for them."""
         return [setting.name for setting in self.search.settings if setting.loosely_named]
 
     @property

@@ -6,13 +6,14 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gapdecomp import limits
 from gapdecomp._typing import Array, PathLike
 from gapdecomp.diagnostics import Diagnostics, note
+from gapdecomp.embed.encoder import NoTextModel
 from gapdecomp.embed.loading import load
 from gapdecomp.embed.prompts import Prompter, default_cache
 from gapdecomp.errors import DataError, GapDecompError, ModelError, quoted
@@ -23,9 +24,39 @@ from gapdecomp.inputs.vectors import Embeddings, unit_rows
 
 DEFAULT = Path(__file__).with_name("vocabulary.txt")
 TEMPLATE = "a photo of {}"
+FITS = 3.5  # the least fit of a name; benchmarks/discovery.py measures what it lets through
+_NEIGHBOURS = 10
+_FEWEST_TO_JUDGE = 100  # words, to tell how high a score is
 _FEWEST_TO_CONTRAST = 20  # what fewer words have in common is the words themselves
 _RIDGE = 3
 _STRIP = 8192
+
+
+class Lexicon(NamedTuple):
+    """``words`` score the images. ``rivals`` are those and any others to judge them against."""
+
+    names: list[str]
+    words: Array
+    rivals: Array
+
+    @classmethod
+    def of(cls, names: list[str], every: Array) -> Lexicon:
+        return cls(names, contrasted(every[: len(names)]), contrasted(every))
+
+    def fit(self, word: int, images: Array) -> float:
+        """How well a word describes some images; infinite if there are too few words to tell.
+
+        Every word is some direction, even where no image shows the thing, and so has images that
+        score highly. But pictures of a curry also suit rice and soup, and faces that happen to
+        suit "curry" do not. So the fit is the word's standing plus its nearest words' mean
+        standing, each in standard deviations above an image's mean word.
+        """
+        if len(self.rivals) < _FEWEST_TO_JUDGE:
+            return np.inf
+        scores = self.rivals @ images.T
+        standing = ((scores - scores.mean(axis=0)) / scores.std(axis=0)).mean(axis=1)
+        likeness = self.rivals @ self.rivals[word] / np.linalg.norm(self.rivals, axis=1)
+        return float(standing[word] + standing[np.argsort(-likeness)[1 : _NEIGHBOURS + 1]].mean())
 
 
 def read_words(path: PathLike) -> list[str]:
@@ -34,26 +65,28 @@ def read_words(path: PathLike) -> list[str]:
     return [line for line in lines if line and not line.startswith("#")]
 
 
-def word_vectors(
+def read_lexicon(
     embeddings: Any, vocabulary: Any, encoder: Any, progress: bool
-) -> tuple[list[str], Array, Diagnostics]:
-    """The vocabulary's names, and a unit vector for each from the model of ``embeddings``."""
+) -> tuple[Lexicon, Diagnostics]:
+    """The vocabulary as the images' model embeds it, with the default words for rivals."""
     if vocabulary is None:
         vocabulary = DEFAULT
     if isinstance(vocabulary, str | os.PathLike):
         vocabulary = _open(Path(vocabulary))
     if isinstance(vocabulary, Embeddings):
         found = _check_ready_made(embeddings, vocabulary)
-        return vocabulary.ids.tolist(), unit_rows(vocabulary.vectors, vocabulary.ids), found
+        words = unit_rows(vocabulary.vectors, vocabulary.ids)
+        return Lexicon.of(vocabulary.ids.tolist(), words), found
     prompts = _prompts(vocabulary)
     if not isinstance(embeddings, Embeddings):
-        raise ModelError(
+        raise NoTextModel(
             "A bare array does not record its model, so words cannot be compared with it. Give "
             "embeddings as Embeddings, or the vocabulary as Embeddings of texts."
         )
     prompter = Prompter(embeddings, encoder, cache=default_cache(), progress=progress)
-    names, words = prompter.prototypes(prompts)
-    return list(map(str, names)), words, ()
+    others = {word: TEMPLATE.format(word) for word in read_words(DEFAULT) if word not in prompts}
+    _, every = prompter.prototypes({**prompts, **others})
+    return Lexicon.of(list(map(str, prompts)), every), ()
 
 
 def _open(path: Path) -> list[str] | Embeddings:
@@ -119,34 +152,45 @@ def contrasted(words: Array) -> Array:
     return np.asarray((centred @ axes) / np.sqrt(variances + ridge) @ axes.T)
 
 
-def located(rows: Rows, embeddings: Any) -> tuple[Array, Array, Array]:
-    """All the vectors, and each row's place among them and its label."""
-    if isinstance(embeddings, Embeddings):
-        at = vectors.vector_rows(embeddings, rows.frame, rows.positions, rows.id)
-        return embeddings.vectors, at, embeddings.ids[at]
-    images, _ = vectors.match_vectors(embeddings, rows.frame, rows.id, "embeddings")
-    return images, rows.positions, rows.positions
+class RowVectors(NamedTuple):
+    """All the images' vectors, and each row's place among them and its label."""
 
+    vectors: Array
+    at: Array
+    labels: Array
 
-def word_scores(images: Array, at: Array, labels: Array, words: Array) -> Array:
-    """A row of scores for each word: its product with each ``located`` image's unit vector."""
-    if images.shape[1] != words.shape[1]:
-        raise ModelError(
-            f"The images have {images.shape[1]} dimensions and the vocabulary {words.shape[1]}, "
-            "so they come from different models."
+    @classmethod
+    def of(cls, rows: Rows, embeddings: Any) -> RowVectors:
+        if isinstance(embeddings, Embeddings):
+            at = vectors.vector_rows(embeddings, rows.frame, rows.positions, rows.id)
+            return cls(embeddings.vectors, at, embeddings.ids[at])
+        images, _ = vectors.match_vectors(embeddings, rows.frame, rows.id, "embeddings")
+        return cls(images, rows.positions, rows.positions)
+
+    def unit(self, rows: Array | slice) -> Array:
+        return unit_rows(self.vectors[self.at[rows]], self.labels[rows], np.float32)
+
+    def scores(self, words: Array) -> Array:
+        """A row of scores for each word: its product with each image's unit vector."""
+        if self.vectors.shape[1] != words.shape[1]:
+            raise ModelError(
+                f"The images have {self.vectors.shape[1]} dimensions and the vocabulary "
+                f"{words.shape[1]}, so they come from different models."
+            )
+        words, count = words.astype(np.float32), len(self.at)
+        limits.check(
+            len(words) * count, limits.DESIGN_CELLS, "Words times rows", "Use fewer words."
         )
-    words = words.astype(np.float32)
-    limits.check(len(words) * len(at), limits.DESIGN_CELLS, "Words times rows", "Use fewer words.")
-    scores = np.empty((len(words), len(at)), np.float32)
-    for start in range(0, len(at), _STRIP):
-        strip = slice(start, start + _STRIP)
-        scores[:, strip] = words @ unit_rows(images[at[strip]], labels[strip], np.float32).T
-    return scores
+        scores = np.empty((len(words), count), np.float32)
+        for start in range(0, count, _STRIP):
+            strip = slice(start, start + _STRIP)
+            scores[:, strip] = words @ self.unit(strip).T
+        return scores
 
 
 @dataclass(frozen=True, eq=False)
 class WordRule:
-    """A word's vector, as contrasted with its vocabulary, and the model that it belongs to."""
+    """A word's vector, as contrasted with its vocabulary, or a cluster's; and the model's name."""
 
     vector: Array
     model: str | None
@@ -164,4 +208,4 @@ class WordRule:
         if isinstance(embeddings, Embeddings):
             vectors.check_same_model(self, embeddings)
             vectors.check_same_repair(self, embeddings)
-        return np.asarray(word_scores(*located(rows, embeddings), self.vector[None])[0])
+        return np.asarray(RowVectors.of(rows, embeddings).scores(self.vector[None])[0])

@@ -37,7 +37,7 @@ def sentences(search: SettingSearch, level: float, marks_errors: bool) -> Iterat
             "the gap and does not explain it."
         )
     if search.confirmed:
-        scored = any(setting.source == VOCABULARY for setting in search.confirmed)
+        scored = any(s.source == VOCABULARY and not s.loosely_named for s in search.confirmed)
         yield NOT_A_CAUSE + " Look at members() to see that each name fits its images." * scored
 
 
@@ -65,7 +65,7 @@ def confirmed(
         text += " But it almost coincides with a group, so it may only rename the gap."
     elif min(setting.share_focal, setting.share_reference) == 0:
         text += " Only one group has it, so its effect is known for that group alone."
-    return text + _doubt(setting)
+    return text + _by_images(search, setting)
 
 
 def equally_common(search: SettingSearch, marks_errors: bool) -> Iterator[str]:
@@ -77,7 +77,7 @@ def equally_common(search: SettingSearch, marks_errors: bool) -> Iterator[str]:
         yield (
             f"{quoted(setting.name)} {kind}: within groups {_effect(search, setting)}. It is not "
             f"shown to be commoner in either group ({_shares(search, setting)}), so it is not "
-            f"shown to contribute to the gap.{synonyms(setting)}{_doubt(setting)}"
+            f"shown to contribute to the gap.{synonyms(setting)}{_by_images(search, setting)}"
         )
 
 
@@ -85,8 +85,9 @@ def synonyms(setting: FoundSetting) -> str:
     return f" Nearly the same images: {listing(setting.synonyms)}." if setting.synonyms else ""
 
 
-def _doubt(setting: FoundSetting) -> str:
-    text = " Do not trust the name: many other words fit most of these images better."
+def _by_images(search: SettingSearch, setting: FoundSetting) -> str:
+    clearest = listing(search.ids[setting.members[:3]].tolist())
+    text = f" No word is known to fit it, so its images stand for it: the clearest are {clearest}."
     return text if setting.loosely_named else ""
 
 

@@ -1,10 +1,12 @@
-"""The words of captions, and the words that only name the group or the class."""
+"""The words of captions; and those that only name the group, the class or the prediction."""
 
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,10 @@ from gapdecomp.errors import DataError, GapDecompError, quoted
 from gapdecomp.inputs.frames import check_aligned, column, fold
 from gapdecomp.inputs.rows import Rows
 
-_WORD = re.compile(r"[^\W\d_]+")
+# Thai and Lao, Myanmar, Khmer, kana, and Han: the scripts that put no space between words.
+_UNSPACED = re.compile("([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]+)")
+_LONGEST_PIECE = 6
+_FEWEST_IN_CELL = 10
 # All the lists are model-written. The first of a pair shows what a group is; the second is then
 # left out. Colours are in neither, since they describe more things than people.
 _PEOPLE = (
@@ -45,7 +50,23 @@ _FILLERS = frozenset(
 
 
 def tokens(text: Any) -> list[str]:
-    return _WORD.findall(fold(text))
+    """A text's words. In a script without spaces, every short run of characters counts as one."""
+    parts = _UNSPACED.split("".join(map(_letter_or_space, fold(text))))
+    pieces = [
+        run[start : start + length]
+        for run in parts[1::2]
+        for length in range(1, _LONGEST_PIECE + 1)
+        for start in range(len(run) - length + 1)
+    ]
+    return " ".join(parts[::2]).split() + pieces
+
+
+@cache
+def _letter_or_space(character: str) -> str:
+    """Vowel signs and accents are marks, and are part of a word. Joiners are not, and part none."""
+    if character in "\u200c\u200d\ufe0f":
+        return ""
+    return character if unicodedata.category(character)[0] in "LM" else " "
 
 
 def _stems(text: Any) -> frozenset[str]:
@@ -92,7 +113,7 @@ def read_captions(rows: Rows, captions: Any) -> list[str]:
     check_aligned(captions, rows.frame, "captions")
     cells = list(captions)
     texts = [_text(cells[position]) for position in rows.positions]
-    if not any(map(_WORD.search, texts)):
+    if not any(map(tokens, texts)):
         raise DataError(
             f"The captions hold no words (the first is {quoted(cells[rows.positions[0]])}). Give "
             "columns of numbers as candidates."
@@ -112,8 +133,13 @@ def caption_words(texts: list[str]) -> Iterator[tuple[str, frozenset[str], Array
     for row, text in enumerate(texts):
         for word in set(tokens(text)) - _FILLERS:
             found.setdefault(word, []).append(row)
+    # A piece that is only ever seen within a longer one is no word.
+    pieces = filter(_UNSPACED.match, found)
+    within = {
+        part for own in pieces for part in (own[1:], own[:-1]) if found.get(part) == found[own]
+    }
     forms: dict[str, list[str]] = {}
-    for word in sorted(found):
+    for word in sorted(found.keys() - within):
         forms.setdefault(_singular(word, found), []).append(word)
     for words in forms.values():
         members = np.unique(np.concatenate([found[word] for word in words]))
@@ -125,6 +151,47 @@ def _singular(word: str, known: Mapping[str, Any]) -> str:
         if (shorter := re.sub(ending, "", word)) != word and shorter in known:
             return shorter
     return word
+
+
+def restating_words(
+    rows: Rows, captions: Any, true: Array, predictions: Iterable[Array]
+) -> frozenset[str]:
+    """The spellings of the words that follow a model's prediction, whatever the truth.
+
+    Such a word is rare unless one class is predicted, and is then as common whether or not that is
+    right. A setting that causes errors is commoner where it is wrong, and the class's own word
+    where it is right.
+    """
+    texts = read_captions(rows, captions)
+    known = np.array([bool(text) for text in texts])
+    words = list(caption_words([text for text in texts if text]))
+    found: set[str] = set()
+    for predicted in predictions:
+        codes = np.unique([true[known], predicted[known]], return_inverse=True)[1].reshape(2, -1)
+        everywhere = cache(partial(_cells, codes))
+        for _, spellings, members in words:
+            if len(members) >= _FEWEST_IN_CELL:
+                label = int(np.bincount(codes[1, members]).argmax())
+                if _restates(_cells(codes[:, members], label), everywhere(label)):
+                    found |= spellings
+    return frozenset(found)
+
+
+def _cells(codes: Array, label: int) -> Array:
+    """Counts by whether the label is predicted (the row), and whether it is true (the column)."""
+    true, predicted = codes == label
+    return np.bincount(2 * predicted + true, minlength=4).reshape(2, 2)
+
+
+def _restates(counts: Array, sizes: Array) -> bool:
+    otherwise, (wrongly, rightly) = counts / np.where(sizes >= _FEWEST_IN_CELL, sizes, np.nan)
+    least = np.fmin(wrongly, rightly)
+    if not (np.fmax(*otherwise) < least / 4 and least * sizes[0].sum() >= 2 * _FEWEST_IN_CELL):
+        return False
+    if np.isnan(wrongly - rightly):  # only a word that is always there can then be told
+        return bool(least > 0.9)
+    without, with_class = counts.sum(axis=0) / sizes.sum(axis=0)
+    return bool(counts[1].min() >= 5 and abs(wrongly - rightly) < with_class - without)
 
 
 @dataclass(frozen=True)
