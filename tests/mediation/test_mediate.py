@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from helpers import REFERENCE, said, shared, table
 from hypothesis import given
@@ -47,6 +48,22 @@ def test_steps_and_sobel_tests_equal_r(spec, tool, cov_type):
     assert result.sobel.p_value == pytest.approx(
         peer(spec, "R_lm_HC3").loc["indirect_sobel", "p_value"], abs=1e-10
     )
+
+
+@pytest.mark.parametrize("interaction", [None, True])
+def test_an_indirect_effects_interval_reaches_as_far_as_the_product_does(interaction):
+    """Against the percentiles of a times b, where each is about two errors from zero."""
+    rng = np.random.default_rng(0)
+    x = np.arange(2000) % 2
+    noise = sm.OLS(rng.normal(size=2000), np.c_[x, 1 - x]).fit().resid
+    error = sm.OLS(rng.normal(size=2000), np.c_[x, 1 - x, noise * x, noise * (1 - x)]).fit().resid
+    df = pd.DataFrame({"x": x, "m": 0.1 * x + noise}).assign(y=lambda df: 0.07 * df["m"] + error)
+    paths = mediate("y ~ x", df, mediator="m", bootstrap=0).tidy()[:2]
+    draws = rng.normal(paths["estimate"], paths["std_error"], (100_000, 2)).prod(axis=1)
+    result = mediate("y ~ x", df, mediator="m", bootstrap=0, interaction=interaction)
+    found = result.tidy().set_index("term").loc["indirect_total" if interaction else "indirect"]
+    assert found["conf_high"] == pytest.approx(np.quantile(draws, 0.975), rel=0.08)
+    assert found["conf_low"] < np.quantile(draws, 0.025)
 
 
 @SPECS

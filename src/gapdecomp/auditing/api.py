@@ -80,10 +80,6 @@ def audit(
     """
     resampling = Bootstrap.read(bootstrap, interval, rng, n_jobs, progress)
     limits = _margin(margin, margin_sd)
-    if equal_var and cluster is not None:
-        raise GapDecompError(
-            "equal_var cannot be combined with cluster, whose errors assume no common variance."
-        )
     frame = as_frame(data)
     parsed = parse(formula, "score + score | group", frame.columns, crossed=True)
     scores = parsed.left

@@ -8,11 +8,11 @@ import numpy as np
 from scipy import stats
 
 from gapdecomp._typing import Array
-from gapdecomp.diagnostics import Diagnostics, effective_count
+from gapdecomp.diagnostics import Diagnostics
 from gapdecomp.errors import IdentificationError
 from gapdecomp.inference.absorption import Absorption
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.influence import Clustering, Influence, by_cluster
+from gapdecomp.inference.influence import Clustering, Influence, effective_df
 from gapdecomp.inference.intervals import two_sided_p
 from gapdecomp.inference.rare_events import Guard, Proportion
 from gapdecomp.inference.rates import rate_gap
@@ -21,7 +21,6 @@ from gapdecomp.inputs.coding import is_binary
 from gapdecomp.inputs.rows import Rows
 
 Test = dict[str, float]
-_ENOUGH_UNITS = 50  # past this, degrees of freedom hardly move an interval
 
 
 @dataclass(frozen=True)
@@ -169,9 +168,7 @@ class Controls:
 
 
 def _df(rows: Rows, pulls: Array, whole: float) -> float:
-    """A gap that few rows or clusters pull on has their effective count, less one."""
-    count = round(effective_count(by_cluster(pulls[None] ** 2, rows.cluster_codes)[0]))
-    return max(count - 1, 1) if count < min(whole, _ENOUGH_UNITS) else whole
+    return np.asarray(effective_df(pulls[None] ** 2, rows.cluster_codes, whole)).item()
 
 
 def _clustered_df(rows: Rows) -> float:

@@ -62,12 +62,5 @@ def exclusion_notes(rows: Rows, compared: pd.DataFrame) -> Diagnostics:
     )
     count = len(rows.unlabelled)
     values = {"count": count, "share": count / len(rows.frame), "group": rows.contrast.column}
-    return (
-        note(
-            "unlabelled_rows",
-            wording,
-            variable=most["variable"],
-            sds=most["difference_sd"],
-            **values,
-        ),
-    )
+    values |= {"variable": most["variable"], "sds": most["difference_sd"]}
+    return (note("unlabelled_rows", wording, **values),)

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from gapdecomp._typing import Array
 from gapdecomp.auditing import comparisons
 from gapdecomp.auditing.comparisons import Controls, Finding, Test
 from gapdecomp.auditing.exclusion import compare_unlabelled, exclusion_notes
 from gapdecomp.auditing.result import Audit, with_holm
 from gapdecomp.diagnostics import Diagnostic, Diagnostics, distinct, unused_options
 from gapdecomp.errors import IdentificationError, listing
-from gapdecomp.inference.bootstrap import Bootstrap, Resampler
+from gapdecomp.inference.bootstrap import Bootstrap, Multiplier, Resampler
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.influence import Influence
 from gapdecomp.inference.redundancy import usable_design
@@ -133,27 +132,22 @@ class AuditPlan:
             for name, score in audited.items()
             for term in score.terms
         }
-        influences = [term.influence.values for term in terms.values() if term.influence]
+        by_term = [term.influence.values for term in terms.values() if term.influence]
+        influence = Influence.of(np.vstack(by_term), rows.keys)
         estimates = Estimates.from_influence(
             list(terms),
             np.concatenate([term.values for term in terms.values()]),
-            Influence.of(np.vstack(influences), rows.keys),
+            influence,
             np.concatenate([term.dfs for term in terms.values()]),
         ).guarded({name: guard for name, term in terms.items() for guard in term.guards.values()})
         if not self.bootstrap.draws:
             return estimates, ()
-        centred = np.column_stack([rows[name] - rows[name].mean() for name in audited])
         draws, failed = self.bootstrap.run(
-            _Resampled(centred, rows.group, estimates),
+            Multiplier(estimates.values, influence),
             Resampler(len(rows), rows.cluster_codes, rows.group),
-            cause="a score did not vary",
+            cause="a score is too large",
         )
-        drawn = estimates.with_draws(draws, self.bootstrap.interval, widen=True)
-        guarded, plain = (
-            np.abs(np.array(own.intervals(0.95)) - own.values).max(axis=0)
-            for own in (estimates, replace(estimates, guards={}))
-        )
-        return replace(drawn, stretch=drawn.stretch * guarded / plain), failed
+        return estimates.with_draws(draws, self.bootstrap.interval, widen=True), failed
 
     def title(self, rows: Rows) -> str:
         assert rows.groups is not None
@@ -182,34 +176,8 @@ class AuditPlan:
                 parts.append(f"{self._cov_type} when adjusted")
         if draws := self.bootstrap.draws:
             kind = self.bootstrap.interval
-            parts.append(f"{kind} intervals from {draws:,} bootstrap draws, widened to match")
+            parts.append(f"{kind} intervals from {draws:,} multiplier draws, widened to match")
         return "; ".join(parts)
-
-
-@dataclass(frozen=True, eq=False)
-class _Resampled:
-    """Raw terms are recomputed; an adjusted difference moves by its influence values."""
-
-    scores: Array  # one centred column per score
-    group: Array
-    estimates: Estimates
-
-    def __call__(self, counts: Array) -> Array:
-        means = []
-        squares = 0.0
-        for side in (0, 1):
-            weights = counts[:, self.group == side]
-            y = self.scores[self.group == side]
-            size = weights.sum(axis=1, keepdims=True)
-            means.append(weights @ y / size)
-            squares += weights @ y**2 - size * means[side] ** 2
-        gaps = means[1] - means[0]
-        assert self.estimates.influence is not None
-        moved = self.estimates.values + self.estimates.influence.perturbation(counts)
-        by_score = moved.reshape(*gaps.shape, -1)
-        by_score[..., 0] = gaps
-        by_score[..., 1] = gaps / np.sqrt(squares / (counts.sum(axis=1, keepdims=True) - 2))
-        return np.asarray(by_score.reshape(moved.shape))
 
 
 def _by_group(rows: Rows, scores: tuple[str, ...]) -> pd.DataFrame:

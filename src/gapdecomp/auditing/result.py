@@ -145,17 +145,8 @@ def verdicts(findings: Sequence[Finding], tested: pd.DataFrame, level: float) ->
         records.append(
             (f.score, f.adjusted, verdict, *f.bounds, smallest, smallest / f.sd, f.rsquared)
         )
-    columns = [
-        "score",
-        "adjusted",
-        "verdict",
-        "margin_low",
-        "margin_high",
-        "smallest_margin",
-        "smallest_margin_sd",
-        "r_squared",
-    ]
-    return pd.DataFrame(records, columns=columns)
+    margins = ["margin_low", "margin_high", "smallest_margin", "smallest_margin_sd"]
+    return pd.DataFrame(records, columns=["score", "adjusted", "verdict", *margins, "r_squared"])
 
 
 def draw_gaps(ax: Axes, found: Sequence[Finding], labels: Sequence[str], gap: str) -> Axes:

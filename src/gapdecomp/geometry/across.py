@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -163,7 +163,7 @@ class AcrossEstimates(Estimates):
     terms: Mapping[str, Coefficient]
 
     def select(self, names: Sequence[str] | Mapping[str, str]) -> AcrossEstimates:
-        chosen = cast("AcrossEstimates", super().select(names))
+        chosen = super().select(names)
         terms = dict(zip(chosen.names, (self.terms[name] for name in names), strict=True))
         return replace(chosen, terms=terms)
 

@@ -133,12 +133,9 @@ def erased(across: Across, resample: str | None, bootstrap: Bootstrap) -> Erased
     shares = _erased(_from_paths(paths.names, paths.values[None]))
     estimates = Estimates(tuple(shares), as_matrix(shares)[0], np.empty(0))
     estimates = estimates.with_draws(as_matrix(_erased(drawn)), "percentile")
-    uncertain = []
     for effect in ("direct", "indirect"):
-        name, pooled = f"{effect}_share", drawn["pooled", effect]
-        estimates, _ = estimates.as_ratio(name, pooled)
-        if pooled.min() * pooled.max() <= 0:
-            uncertain.append(name)
+        estimates = estimates.as_ratio(f"{effect}_share", drawn["pooled", effect])
+    uncertain = np.compress(np.isnan(estimates.errors), estimates.names).tolist()
     geometry = "A direct_share near 1 and an indirect_share near 0 are geometry, and no finding."
     if uncertain:
         geometry += (

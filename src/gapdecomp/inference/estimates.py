@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.diagnostics import Diagnostics, note
 from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.influence import Influence
 from gapdecomp.inference.intervals import Draws, critical_value, two_sided_p
@@ -19,6 +19,7 @@ from gapdecomp.inputs import arguments
 from gapdecomp.inputs.ids import RowKeys
 
 CANCELLED = 1e-7  # an error this small a share of its parts' errors is only their rounding
+_BY_TERM = ("values", "df", "acceleration", "stretch", "curvature")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,7 +28,8 @@ class Estimates:
 
     ``df`` is infinite for normal theory; it may also hold one value per estimate. ``influence``
     is already corrected for clusters, and ``unshared`` is any covariance that does not come from
-    the rows, such as other groups' part in the mark. ``stretch`` widens an interval from draws.
+    the rows, such as other groups' part in the mark. ``stretch`` widens an interval from draws,
+    and ``curvature`` an analytic one: on its own side, by itself times the critical value squared.
     A term with one of the ``guards`` keeps to its range, and allows for few events and for rows
     without support.
     """
@@ -43,6 +45,7 @@ class Estimates:
     unshared: Array | None = None
     stretch: Array | None = None
     guards: Mapping[str, Guard] = field(default_factory=dict)
+    curvature: float | Array = 0.0
 
     @classmethod
     def from_influence(
@@ -85,7 +88,8 @@ class Estimates:
             np.concatenate([part.dfs for part in parts.values()]),
             np.block([[_shared(a, b) for b in parts.values()] for a in parts.values()]),
         )
-        return stacked.guarded(
+        curvature = [np.broadcast_to(part.curvature, len(part.names)) for part in parts.values()]
+        return replace(stacked, curvature=np.concatenate(curvature)).guarded(
             {f"{label}: {n}": g for label, part in parts.items() for n, g in part.guards.items()}
         )
 
@@ -170,7 +174,8 @@ class Estimates:
         """The same estimates, with errors and intervals from ``draws``.
 
         Resampling clusters understates errors as the sandwich does. With ``widen``, the spread is
-        raised to that of the influence values where it is less, and intervals allow for ``df``.
+        raised to that of the influence values where it is less, and intervals are stretched by as
+        much as few degrees of freedom and few events widen the analytic ones.
         """
         if np.isfinite(draws).all():
             spread = np.atleast_2d(np.cov(draws - self.values, rowvar=False))
@@ -184,8 +189,10 @@ class Estimates:
             ratio = np.diag(self.influence.covariance()) / np.where(own > 0, own, np.inf)
             growth = np.sqrt(np.maximum(ratio, 1))
             spread = spread * np.outer(growth, growth)
-            stretch = growth * critical_value(self.df, 0.025)
-            stretch /= critical_value(np.inf, 0.025)
+            reach = np.maximum(*(self._events().reach(0.025, side) for side in (-1, 1)))
+            plain = np.array(critical_value(self.dfs, 0.025))
+            critical = np.divide(reach, self.errors, out=plain, where=self.errors > 0)
+            stretch = growth * critical / critical_value(np.inf, 0.025)
         return replace(
             self,
             covariance=spread,
@@ -193,21 +200,18 @@ class Estimates:
             interval=interval,
             acceleration=None if bca is None else bca.acceleration(),
             stretch=stretch,
+            curvature=0.0,
         )
 
-    def as_ratio(self, name: str, denominators: Array) -> tuple[Estimates, Diagnostics]:
+    def as_ratio(self, name: str, denominators: Array) -> Estimates:
         """Withhold a bootstrapped ratio's variance if its denominator's draws reach zero.
 
         The variance would then measure only how near to zero one draw happened to fall.
         """
         if name not in self.names or np.nanmin(denominators) * np.nanmax(denominators) > 0:
-            return self, ()
-        wording = (
-            "{name} has no standard error, because its denominator changes sign between draws."
-        )
+            return self
         ratio = np.array(self.names) == name
-        covariance = np.where(ratio | ratio[:, None], np.nan, self.covariance)
-        return replace(self, covariance=covariance), (note("unstable_ratio", wording, name=name),)
+        return replace(self, covariance=np.where(ratio | ratio[:, None], np.nan, self.covariance))
 
     def guarded(self, guards: Mapping[str, Guard]) -> Estimates:
         """With these rates and ranges. Any allowance for rows without support stays."""
@@ -216,8 +220,22 @@ class Estimates:
     @property
     def slack(self) -> tuple[Array, Array]:
         """How far below and above each estimate the rows without support could put the truth."""
-        guards = [self.guards.get(name, Guard()) for name in self.names]
+        guards = self._guards
         return np.array([own.below for own in guards]), np.array([own.above for own in guards])
+
+    @property
+    def _guards(self) -> list[Guard]:
+        return [self.guards.get(name, Guard()) for name in self.names]
+
+    def _events(self, at: Array | slice = slice(None)) -> RareEvents:
+        """How far the analytic intervals of some terms reach."""
+        guards = [self.guards.get(self.names[i], Guard()) for i in np.arange(len(self.names))[at]]
+        return RareEvents(self.errors[at], self.dfs[at], guards)
+
+    @property
+    def _rare(self) -> Array:
+        """Flags the terms for which that is not a multiple of the error."""
+        return np.array([bool(guard.rare) for guard in self._guards], bool)
 
     def widened(self, below: Array, above: Array) -> Estimates:
         """With this ``slack``, wherever it is not zero."""
@@ -227,23 +245,21 @@ class Estimates:
             guards[self.names[at]] = own._replace(below=below[at], above=above[at])
         return replace(self, guards=guards)
 
-    def select(self, names: Sequence[str] | Mapping[str, str]) -> Estimates:
+    def select(self, names: Sequence[str] | Mapping[str, str]) -> Self:
         """Some of the terms, with their joint covariance. A mapping gives them new names."""
         at = [self.names.index(name) for name in names]
         renamed = dict(names) if isinstance(names, Mapping) else {name: name for name in names}
         pairs = np.ix_(at, at)
         influence = self.influence
+        by_term = {name: getattr(self, name) for name in _BY_TERM}
         return replace(
             self,
+            **{name: own[at] for name, own in by_term.items() if np.ndim(own)},
             names=tuple(renamed[name] for name in names),
-            values=self.values[at],
             covariance=self.covariance[pairs],
-            df=self.df[at] if isinstance(self.df, np.ndarray) else self.df,
             draws=None if self.draws is None else self.draws[:, at],
-            acceleration=None if self.acceleration is None else self.acceleration[at],
             influence=influence and replace(influence, loadings=influence.loadings[at]),
             unshared=None if self.unshared is None else self.unshared[pairs],
-            stretch=None if self.stretch is None else self.stretch[at],
             guards={new: self.guards[old] for old, new in renamed.items() if old in self.guards},
         )
 
@@ -259,10 +275,10 @@ class Estimates:
     def intervals(self, level: float) -> tuple[Array, Array]:
         """The lower and the upper limits."""
         tail = (1 - arguments.number(level, "level", 0, 1)) / 2
-        guards = [self.guards.get(name, Guard()) for name in self.names]
-        events = RareEvents(self.errors, self.dfs, guards)
-        low = self.values - events.reach(tail, -1)
-        high = self.values + events.reach(tail, 1)
+        guards, events = self._guards, self._events()
+        further = self.curvature * critical_value(self.dfs, tail) ** 2
+        low = self.values - events.reach(tail, -1) + np.minimum(further, 0)
+        high = self.values + events.reach(tail, 1) + np.maximum(further, 0)
         for i, draws in self._drawn(0 * self.values):
             low[i], high[i] = draws.limits(tail)
         possible = [guard.low for guard in guards], [guard.high for guard in guards]
@@ -279,10 +295,8 @@ class Estimates:
         below, above = self.slack
         nearest = np.clip(0, self.values - below, self.values + above)  # to zero, within the bounds
         p_values = two_sided_p(nearest / np.where(self.errors > 0, self.errors, np.nan), self.df)
-        guards = [self.guards.get(name, Guard()) for name in self.names]
-        if rare := [i for i, guard in enumerate(guards) if guard.rare]:
-            events = RareEvents(self.errors[rare], self.dfs[rare], [guards[i] for i in rare])
-            p_values[rare] = events.p_values(nearest[rare])
+        if (rare := self._rare).any():
+            p_values[rare] = self._events(rare).p_values(nearest[rare])
         for i, draws in self._drawn(nearest - self.values):
             p_values[i] = self._p_value(draws)
         return p_values

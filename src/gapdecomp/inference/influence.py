@@ -23,6 +23,7 @@ from gapdecomp.inputs.ids import RowKeys, union
 from gapdecomp.inputs.rows import Rows
 
 _CHUNK_CELLS = 2**22
+_ENOUGH_UNITS = 50  # past this, degrees of freedom hardly move an interval
 _ALONE = 1e-9  # a cluster that leaves less than this of a quantity decides it alone
 
 
@@ -93,6 +94,25 @@ def by_cluster(values: Array, clusters: Array | None) -> Array:
     if clusters is None:
         return values
     return np.array([np.bincount(clusters, row) for row in values])
+
+
+def satterthwaite(variances: Array, dfs: float | Array) -> Array:
+    """The degrees of freedom of a sum of independent variances, which lie along the first axis."""
+    total = variances.sum(axis=0)
+    shares = variances / np.where(total > 0, total, 1)
+    with np.errstate(divide="ignore"):
+        return np.asarray(1 / (shares**2 / dfs).sum(axis=0))
+
+
+def effective_df(variances: Array, clusters: Array | None, whole: float) -> float | Array:
+    """A term that rests on few rows or clusters has their effective count, less one.
+
+    ``variances`` has, by term, what each row would add to its variance under equal noise. The other
+    terms have the ``whole`` sample's degrees of freedom.
+    """
+    counts = np.round(satterthwaite(by_cluster(variances, clusters).T, 1))
+    few = counts < min(whole, _ENOUGH_UNITS)
+    return np.where(few, np.maximum(counts - 1, 1), whole) if few.any() else float(whole)
 
 
 def without_share(shares: Array) -> Array:

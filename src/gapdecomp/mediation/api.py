@@ -8,13 +8,7 @@ from typing import Any
 import numpy as np
 
 from gapdecomp._typing import Array, Seed
-from gapdecomp.diagnostics import (
-    Diagnostics,
-    distinct,
-    effective_count,
-    issue,
-    unused_options,
-)
+from gapdecomp.diagnostics import Diagnostics, distinct, effective_count, issue, unused_options
 from gapdecomp.errors import DataError, GapDecompError, IdentificationError, quoted
 from gapdecomp.inference.bootstrap import Bootstrap, Resampler, inference_fact
 from gapdecomp.inference.estimates import Estimates
@@ -248,15 +242,7 @@ def _estimates(
         required=[name != PROPORTION for name in terms.names],
         cause=f"{chain.x} or a mediator did not vary{separated}",
     )
-    drawn = with_draws(shown, by_name(terms.names, draws), plan.interval, widen=widen)
-    if drawn.stretch is not None and shown.guards:
-        guarded, plain = (
-            np.abs(np.array(own.intervals(0.95)) - own.values).max(axis=0)
-            for own in (shown, replace(shown, guards={}))
-        )
-        growth = np.divide(guarded, plain, out=np.ones(len(plain)), where=plain > 0)
-        drawn = replace(drawn, stretch=drawn.stretch * growth)
-    return drawn, failed
+    return with_draws(shown, by_name(terms.names, draws), plan.interval, widen=widen), failed
 
 
 def _facts(

@@ -12,7 +12,7 @@ from scipy import linalg
 
 from gapdecomp._typing import Array
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.moments import as_matrix, by_name, linearise
+from gapdecomp.inference.moments import Definition, as_matrix, by_name, linearise
 from gapdecomp.inference.regression import least_squares
 from gapdecomp.inputs.ids import RowKeys
 from gapdecomp.mediation.system import Chain, Equation, System
@@ -52,7 +52,22 @@ def with_draws(
 ) -> Estimates:
     """A mediation's terms, with errors from each one's ``draws``."""
     matrix = np.column_stack([draws[name] for name in terms.names])
-    return terms.with_draws(matrix, interval, widen=widen).as_ratio(PROPORTION, draws["total"])[0]
+    return terms.with_draws(matrix, interval, widen=widen).as_ratio(PROPORTION, draws["total"])
+
+
+def curved(terms: Estimates, parameters: Estimates, define: Definition[str]) -> Estimates:
+    """An indirect effect is a product, so a sample that understates it understates its error too.
+
+    Its interval must reach as far as ``define`` does, when the parameters move to their own limits.
+    """
+    keys, fitted = parameters.names, parameters.values
+    curvature = np.zeros(len(terms.names))
+    for name, value, gradient in zip(*linearise(define, keys, fitted), strict=True):
+        if name.startswith("indirect") and (step := parameters.covariance @ gradient).any():
+            step /= np.sqrt(gradient @ step)
+            ends = define(by_name(keys, np.array([fitted - step, fitted + step])))[name]
+            curvature[terms.names.index(name)] = ends.mean() - value
+    return replace(terms, curvature=curvature)
 
 
 class StepSlopes(NamedTuple):
@@ -147,7 +162,9 @@ class LinearModel:
             parameters = replace(parameters, covariance=system.classical_covariance())
         terms = parameters.derive(self._effects, jackknife=keys.clusters is not None)
         jacobian = linearise(self._effects, self._names, values)[2]
-        return replace(terms, df=system.df(jacobian, system.x, leave_out=leave_out))
+        terms = replace(terms, df=system.df(jacobian, system.x, leave_out=leave_out))
+        careful = leave_out or keys.clusters is not None
+        return curved(terms, parameters, self._effects) if careful else terms
 
     @property
     def step_labels(self) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from gapdecomp.inference.influence import by_cluster
 from gapdecomp.inference.moments import as_matrix, linearise
 from gapdecomp.inputs.coding import is_binary
 from gapdecomp.inputs.rows import Rows
-from gapdecomp.mediation.linear import StepSlopes, with_proportion
+from gapdecomp.mediation.linear import StepSlopes, curved, with_proportion
 from gapdecomp.mediation.natural import Change, NaturalEffects
 from gapdecomp.mediation.system import Chain, System
 
@@ -149,14 +149,18 @@ class NaturalModel:
         steps = StepSlopes(self._step_labels(), replace(slopes, df=df))
 
         shares = self._shares(weights[None])
-        names, values, jacobian = linearise(
-            lambda named: self.effects.averages(as_matrix(named), shares), keys, fitted
-        )
+
+        def averaged(named: Mapping[str, Array]) -> dict[str, Array]:
+            return self.effects.averages(as_matrix(named), shares)
+
+        names, values, jacobian = linearise(averaged, keys, fitted)
         (by_profile,) = as_matrix(self.effects.by_profile(fitted[None]))
         by_row = jacobian @ influence + (by_profile[:, self.profile] - values[:, None]) * in_mean
         effects = Estimates.of_rows(names, values, by_row, rows.keys, np.inf)
         effects = replace(effects, df=system.df(jacobian, 0, leave_out=leave_out))
-        return effects.derive(with_proportion, jackknife=rows.clusters is not None), steps
+        terms = effects.derive(with_proportion, jackknife=rows.clusters is not None)
+        careful = leave_out or rows.clusters is not None
+        return curved(terms, parameters, averaged) if careful else terms, steps
 
     def _slopes(self, named: Mapping[str, Array]) -> dict[str, Array]:
         """The coefficients of x, the mediators and their products, in the variables' own units."""

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gapdecomp._typing import Array
-from gapdecomp.diagnostics import Diagnostics, effective_count
+from gapdecomp.diagnostics import Diagnostics
 from gapdecomp.errors import IdentificationError
 from gapdecomp.inference.absorption import Absorption, Factors, absorb
-from gapdecomp.inference.influence import Clustering, by_cluster
+from gapdecomp.inference.influence import Clustering, effective_df
 from gapdecomp.inference.linear import Design, independent, solve
 from gapdecomp.inference.logistic import Logit, probabilities
 from gapdecomp.inference.redundancy import usable_design
@@ -23,7 +23,6 @@ from gapdecomp.inputs.rows import Rows, Variable
 _CERTAIN = 1e-7  # a row predicted this closely says nothing more about a logit's slopes
 _LEAST_VARIANCE = 1e-12
 _FITTED_EXACTLY = 1e-8
-_ENOUGH_UNITS = 50  # past this, degrees of freedom hardly move an interval
 _UNCLUSTERED = Clustering()
 
 
@@ -256,24 +255,16 @@ class System:
         return np.asarray(shares * clustering.in_means(sets, self.weights))
 
     def df(self, jacobian: Array, first: int, *, leave_out: bool) -> float | Array:
-        """The degrees of freedom of functions of the coefficients, as ``influence`` lists them.
-
-        A term that rests on few rows or clusters has their effective count, less one. That is
-        Satterthwaite's, from the shares of its variance that they would have under equal noise.
-        """
+        """The degrees of freedom of functions of the coefficients, as ``influence`` lists them."""
         if not leave_out and self.clustering.codes is None:
             return np.inf
         whole = len(self.matrix) - self.size if leave_out else self.clustering.df(self.weights)
         shares = np.zeros((len(jacobian), len(self.matrix)))
         for fit, pulls in zip(self.fits, self._pulls(first), strict=True):
             own, jacobian = np.split(jacobian, [len(pulls)], axis=1)
-            shares += (np.nan_to_num(own, posinf=0, neginf=0) @ pulls) ** 2 * (
-                fit.residuals @ fit.residuals
-            )
-        by_unit = by_cluster(shares * self.weights, self.clustering.codes)
-        counts = np.round([effective_count(own) for own in by_unit])
-        few = (counts > 0) & (counts < min(whole, _ENOUGH_UNITS))
-        return np.where(few, np.maximum(counts - 1, 1), whole) if few.any() else float(whole)
+            on_term = np.nan_to_num(own, posinf=0, neginf=0) @ pulls
+            shares += on_term**2 * (fit.residuals @ fit.residuals)
+        return effective_df(shares * self.weights, self.clustering.codes, whole)
 
 
 def _require_rows(system: System) -> None:

@@ -132,7 +132,7 @@ class _CountedEstimates(Estimates):
 def _estimates(old: Record) -> Estimates:
     cls = _CountedEstimates if vars(old).get("counted", True) else Estimates
     later: dict[str, Any] = {"influence": None, "unshared": None, "stretch": None, "guards": {}}
-    return build(cls, later | fields(old, "counted"))
+    return build(cls, later | {"curvature": 0.0} | fields(old, "counted"))
 
 
 def _warning(cls: type) -> Converter:
