@@ -10,11 +10,13 @@ import statsmodels.api as sm
 from helpers import assert_same, said, shared, table
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import optimize, stats
+from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.multitest import multipletests
-from statsmodels.stats.proportion import proportion_confint
 
 import gapdecomp
 from gapdecomp import GapDecompError, compare
+from gapdecomp.inference import rates
 
 DF = table(1200).assign(id=lambda df: [f"{i}.jpg" for i in df.index])
 DF["new"] = (DF["y"] + 0.5 * DF["z"] + 0.4 * DF["g"] > 0.4).astype(int)
@@ -34,11 +36,41 @@ def cautions(result):
 
 
 def assert_same_estimates(change, direct):
-    """Only a paired change knows the rows gained and lost, which widen its intervals."""
+    """A score limit lies within z² rows of a group of the t interval's, which ``direct`` has."""
     ours, theirs = change.tidy(), direct.tidy()
     numbers = ["estimate", "std_error"]
     np.testing.assert_allclose(ours[numbers], theirs[numbers], rtol=0, atol=1e-9)
-    assert (ours["conf_high"] - ours["estimate"] >= 1.959 * ours["std_error"]).all()
+    limits = ["conf_low", "conf_high"]
+    np.testing.assert_allclose(ours[limits], theirs[limits], rtol=0, atol=3.84 / (change.nobs / 2))
+
+
+def score_limits(*cells):
+    """Tango's, for a mean of paired differences less any other's, by constrained likelihood."""
+    values = np.array([-1, 0, 1])
+    signed = zip((1, -1), cells, strict=False)
+    counts = [(sign * np.c_[own] == values).sum(axis=0) + 1e-7 for sign, own in signed]
+
+    def constrained(tilt):
+        mean = variance = 0
+        for own in counts:
+            slopes = tilt * values + abs(tilt)
+            scale = optimize.brentq(
+                lambda c, own=own, slopes=slopes: (own / (c + slopes)).sum() - 1,
+                1e-9,
+                2 * own.sum(),
+                xtol=1e-18,
+            )
+            chances = own / (scale + slopes)
+            mean += chances @ values
+            variance += (chances @ values**2 - (chances @ values) ** 2) / own.sum()
+        return mean, variance
+
+    def beyond(tilt):
+        mean, variance = constrained(tilt)
+        return (mean - constrained(0)[0]) ** 2 - stats.chi2.ppf(0.95, 1) * variance
+
+    ends = (side * 2 * sum(map(len, cells)) for side in (1, -1))
+    return [constrained(optimize.brentq(beyond, 0, end))[0] for end in ends]
 
 
 def paired_mean(differences):
@@ -47,7 +79,7 @@ def paired_mean(differences):
 
 def assert_matches_paired_means(result, difference, group, has_class, labels):
     """Every row of ``by_group()`` is a mean of differences, or a gap between two such means."""
-    found = result.by_group().set_index(["term", "group"])[["estimate", "std_error"]]
+    found = result.by_group().set_index(["term", "group"])
     scopes = {
         "outcome": difference,
         "recall": difference[has_class],
@@ -56,7 +88,12 @@ def assert_matches_paired_means(result, difference, group, has_class, labels):
     for term, values in scopes.items():
         one, zero = (paired_mean(values[group == level]) for level in labels)
         expected = [one, zero, [one[0] - zero[0], np.hypot(one[1], zero[1])]]
-        np.testing.assert_allclose(found.loc[[term]], expected, atol=1e-12)
+        own = found.loc[[term]]
+        np.testing.assert_allclose(own[["estimate", "std_error"]], expected, atol=1e-12)
+        one, zero = (values[group == level] for level in labels)
+        limits = np.array([score_limits(one), score_limits(zero), score_limits(one, zero)])
+        misses = np.abs(own[["conf_low", "conf_high"]].to_numpy() - limits)
+        assert (misses < 0.03 * np.diff(limits)).all()
 
 
 def test_the_groups_changes_are_paired_means():
@@ -247,17 +284,53 @@ def test_what_clouds_a_comparison_is_warned_of(second, message):
     assert message in said(change)
 
 
-def test_an_outcome_that_seems_to_mark_errors_is_warned_of():
-    assert "recode it" in cautions(planted((0.8, 0.9), (0.2, 0.1)))
-    assert "recode it" not in cautions(planted((0.8, 0.9), (0.6, 0.5)))
+@pytest.mark.parametrize("outcome", ["wrong", "said"])
+def test_an_outcome_that_marks_errors_or_is_the_prediction_is_refused(outcome):
+    df = DF.assign(right=DF.index % 10 > 0, wrong=DF.index % 10 == 0)
+    df["said"] = df["d"].where(df["right"], 1 - df["d"])
+    for first in (fit(outcome, df), fit("right", df)):
+        with pytest.raises(GapDecompError, match="far below chance.*correct_value=0"):
+            pair(fit(outcome, df), first)
+    for value, alarms in {0: 0.1, 1: 0.9}.items():
+        stated = fit(outcome, df, correct_value=value)
+        found = pair(stated, stated).by_group().query("term == 'false_alarm'")["after"][:2]
+        np.testing.assert_allclose(found, alarms, atol=0.04)
 
 
-def test_where_two_models_never_disagree_the_interval_is_wilsons_for_no_events():
-    table = planted((0.8, 0.9), (0.9, 0.9)).by_group().set_index(["group", "term"])
-    for term, count in {"outcome": 2000, "recall": 1000, "false_alarm": 1000}.items():
-        _, reach = proportion_confint(0, count, method="wilson")
-        found = table.loc[("g=0", term), ["conf_low", "conf_high"]].tolist()
-        assert found == pytest.approx([-reach, reach], rel=0.01)
+def test_a_low_recall_is_not_taken_for_an_outcome_that_marks_errors():
+    timid = fit("y", DF.assign(y=(DF["d"] == 0) ^ (DF.index % 10 == 0)))
+    assert pair(timid).by_group().query("term == 'recall'")["after"].max() < 0.2
+
+
+def test_a_mirrored_rate_is_listed_but_not_told_again(monkeypatch):
+    added = rates.Rate("specificity", "specificity", (rates.TRUE_NEGATIVE,), rates.WITHOUT_CLASS)
+    monkeypatch.setattr(rates, "RATES", (*rates.RATES, added))
+    result = pair(fit("new"))
+    assert "specificity" in set(result.verdicts()["term"])
+    prose = " ".join(result.summary().sentences)
+    assert "false-alarm" in prose and "specificity" not in prose
+
+
+@pytest.mark.parametrize(("gained", "lost"), [(0, 0), (1, 0), (5, 0), (8, 2), (1, 3), (15, 40)])
+def test_few_disagreements_have_tangos_interval_and_mcnemars_test(gained, lost):
+    """They are all among one group's 500 images of the class."""
+    df = pd.DataFrame({"id": range(2000), "g": np.repeat([1, 0], 1000)})
+    df = df.assign(d=df["id"] % 2, a=df["id"] % 10 != 0)
+    df["a"] &= ~df["id"].isin(range(1, 2 * gained, 2))
+    df["b"] = (df["id"] % 10 != 0) & ~df["id"].isin(range(501, 501 + 2 * lost, 2))
+    result = pair(fit("b", df), fit("a", df))
+    assert_matches_paired_means(result, 1 * df["b"] - df["a"], df["g"], df["d"] == 1, (1, 0))
+    if gained != lost:
+        test = mcnemar([[0, gained], [lost, 0]], exact=False, correction=False)
+        found = result.by_group().query("term == 'recall'")["p_value"].iloc[0]
+        assert stats.norm.isf(found / 2) == pytest.approx(test.statistic**0.5, rel=0.03)
+
+    # Beside a smaller group the gap allows for that group's longer step, and so errs wide.
+    df = df[:1400]
+    table = pair(fit("b", df), fit("a", df)).by_group().query("term == 'recall'")
+    change = (1 * df["b"] - df["a"])[df["d"] == 1]
+    low, high = score_limits(change[:500], change[500:])
+    assert table["conf_low"].iloc[2] < low and table["conf_high"].iloc[2] > high
 
 
 @pytest.mark.parametrize("copies", [1, 3])

@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
+from gapdecomp.comparing.disagreements import PairedEstimates, Steps
 from gapdecomp.decomposition.score import FOCAL, GAP, GROUPS, REFERENCE, Key
+from gapdecomp.inference import rates
 from gapdecomp.inference.estimates import CANCELLED, Estimates
-from gapdecomp.inference.rare_events import Guard, Proportion
-from gapdecomp.inference.rates import RATES, levels_down
+from gapdecomp.inference.rare_events import Guard
 from gapdecomp.results.groups import Parts, with_adjusted
 
 
@@ -34,7 +35,7 @@ def measures_in(names: Sequence[str], correct_value: int | None) -> list[GroupMe
     label = {1: "accuracy", 0: "error rate", None: "mean outcome"}[correct_value]
     found = [GroupMeasure("outcome", label, -1 if correct_value == 0 else 1)]
     found += [
-        GroupMeasure(rate.name, rate.label, rate.better) for rate in RATES if rate.given_truth
+        GroupMeasure(rate.name, rate.label, rate.better) for rate in rates.RATES if rate.given_truth
     ]
     return [measure for measure in found if measure.key(GAP) in names]
 
@@ -48,10 +49,8 @@ class Changes:
     sums: Estimates  # the same for each model plus the first
 
     @classmethod
-    def between(
-        cls, own: Parts[Estimates], rates: Sequence[Mapping[str, tuple[Proportion, ...]]]
-    ) -> Changes:
-        """``rates`` has, for each later model, those that its changes rest on."""
+    def between(cls, own: Parts[Estimates], steps: Sequence[Steps]) -> Changes:
+        """``steps`` has, for each model, how far one row can move a quantity of a 0/1 outcome."""
         names = own.first.names
         stacked = Estimates.stack(
             {str(at): part.select(names) for at, part in enumerate(own.fitted.values())}
@@ -68,13 +67,16 @@ class Changes:
 
             return stacked.derive(define).settled(noise, noise)
 
-        guards = {}
-        for at, within in enumerate(rates, start=1):
-            for name in names:
-                possible = own.first.guards.get(name, Guard())
-                width = possible.high - possible.low  # nothing can change by more
-                guards[f"{at}: {name}"] = Guard(within.get(name, ()), -width, width)
-        return cls(own.map(Estimates.without_rows), with_first(-1).guarded(guards), with_first(1))
+        # Nothing can change by more than its range.
+        widths = {name: guard.high - guard.low for name, guard in own.first.guards.items()}
+        later = range(1, len(steps))
+        guards = {
+            f"{at}: {n}": Guard((), -w, w) for at in later for n, w in widths.items() if n in names
+        }
+        by_model = np.array([[step.get(name, (0, 0)) for name in names] for step in steps])
+        longer = np.maximum(by_model[0], by_model[1:]).reshape(-1, 2)
+        joint = PairedEstimates.of(with_first(-1).guarded(guards), *longer.T)
+        return cls(own.map(Estimates.without_rows), joint, with_first(1))
 
     @property
     def later(self) -> Parts[ModelChange]:
@@ -136,7 +138,7 @@ class Verdict(NamedTuple):
     @property
     def levelling_down(self) -> bool:
         lost, net = self.gains[self.ahead] < 0, self.measure.better * sum(self.changes)
-        down = levels_down(self.before, self.after, ahead_lost=lost, net_gain=net)
+        down = rates.levels_down(self.before, self.after, ahead_lost=lost, net_gain=net)
         return down and self.verdict not in ("unclear", "widened")
 
     def describe(self, labels: Sequence[str]) -> str:

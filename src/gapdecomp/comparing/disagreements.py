@@ -1,74 +1,106 @@
 """A paired change rests on the rows where two models disagree, as McNemar's test does.
 
-Each estimate is nearly a weighted sum of the rows' outcomes. So its change is the share of rows
-that push it up, less the share that push it down, and either rate may have few events.
+Each estimate is nearly a weighted sum of the rows' outcomes, so its change is a count of rows
+gained less a count of rows lost. A score interval for that (Tango 1998) takes the variance at each
+limit, and not at the estimate. With z errors, on the side s, its half-width h then solves
+
+    h² = z² variance + z⁴ (step² + s · third cumulant / h),
+
+where ``step`` is what one more disagreement would add. So it holds even if there are none.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
-import pandas as pd
 
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.fit import Fit
 from gapdecomp.decomposition.score import ARMS, FOCAL, GAP, GROUPS, REFERENCE, UNTREATED, Key, gap
-from gapdecomp.inference.rare_events import Proportion
+from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.intervals import critical_value
+from gapdecomp.inference.rare_events import RareEvents
 from gapdecomp.inference.rates import GroupMeans
-from gapdecomp.inputs.ids import union
 
 _ROUNDING = 1e-9
+Steps = dict[str, tuple[float, float]]
 
 
-def rates_within(first: Fit, other: Fit) -> dict[str, tuple[Proportion, ...]]:
-    """By name, the rates behind a change. Rows that only one fit has give their own rate."""
-    if not first.binary:
-        return {}
-    keys, slots = union([first.table.keys, other.table.keys])
-    seen = np.full((2, len(keys)), np.nan)
-    for own, at, fit in zip(seen, slots, (first, other), strict=True):
-        own[at] = np.where(fit.table.weights > 0, fit.table.outcome, np.nan)
-    found: dict[str, tuple[Proportion, ...]] = {}
-    for fit, at, sign in zip((first, other), slots, (-1, 1), strict=True):
-        change, outcome = seen[1, at] - seen[0, at], fit.table.outcome
-        alone = np.isnan(change)
-        for name, pulls, parts in _pulls(fit):
-            raised = np.where(pulls > 0, outcome, 1 - outcome)
-            rates = _rates(fit, pulls * alone, parts, {sign: raised})
-            if sign > 0:
-                pushes = {1: pulls * change > 0, -1: pulls * change < 0}
-                rates += _rates(fit, pulls * ~alone, parts, pushes)
-            found[name] = (*found.get(name, ()), *rates)
-    return found
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PairedEstimates(Estimates):
+    """Changes with score intervals. One whose step is zero is not of a 0/1 outcome."""
+
+    steps: Array
+    cumulants: Array
+
+    @classmethod
+    def of(cls, changes: Estimates, alone: Array, clustered: Array) -> PairedEstimates:
+        """The steps are those of ``steps_of``.
+
+        How many of a cluster's rows disagree together is judged by the outcome, until the
+        disagreements themselves show it.
+        """
+        assert changes.influence is not None
+        binary = alone > 0
+        values = changes.influence.values * binary[:, None]
+        variances = (values**2).sum(axis=1)
+        seen = np.sqrt((values**4).sum(axis=1) / np.where(variances > 0, variances, 1))
+        disagreements = variances / np.where(binary, alone**2, 1)
+        steps = np.maximum(seen, alone + (clustered - alone) / (1 + disagreements))
+        own = {field.name: getattr(changes, field.name) for field in fields(changes)}
+        return cls(**own, steps=steps, cumulants=(values**3).sum(axis=1))
+
+    def select(self, names: Sequence[str] | Mapping[str, str]) -> PairedEstimates:
+        at = [self.names.index(name) for name in names]
+        return replace(super().select(names), steps=self.steps[at], cumulants=self.cumulants[at])
+
+    @property
+    def _rare(self) -> Array:
+        return self.steps > 0
+
+    def _events(self, at: Array | slice = slice(None)) -> RareEvents:
+        return _Score(self.errors[at], self.dfs[at], self.steps[at], self.cumulants[at])
 
 
-def _rates(fit: Fit, pulls: Array, parts: Array, flags: dict[int, Array]) -> list[Proportion]:
-    """In each part of the rows, the weighted share with each flag. A flag's key is its sign."""
-    totals = np.bincount(parts, np.abs(pulls))
-    if totals.max() < _ROUNDING:
-        return []
-    assert fit.table.keys.groups is not None
-    groups = replace(fit.table.keys.groups, codes=parts, levels=pd.RangeIndex(len(totals)))
-    rows = replace(fit.table.rows, groups=groups, weights=np.abs(pulls))
-    # A rate with no events cannot show how alike a cluster's rows are, and the outcome can.
-    outcome = GroupMeans.of(rows, fit.table.outcome, pulls != 0)
-    found = []
-    for sign, flagged in flags.items():
-        means = GroupMeans.of(rows, 1.0 * flagged, pulls != 0)
-        for part in np.flatnonzero(totals >= _ROUNDING).tolist():
-            own = means.proportion(part, sign * totals[part])
-            size = (own if own.events else outcome.proportion(part)).size
-            found.append(Proportion(own.coefficient, own.value, size))
-    return found
+@dataclass
+class _Score(RareEvents):
+    errors: Array
+    dfs: Array
+    steps: Array
+    cumulants: Array
+
+    def reach(self, tails: float | Array, sides: float | Array) -> Array:
+        """The cubic's largest root, by Viète's formula."""
+        z = critical_value(self.dfs, tails)
+        symmetric = z * np.hypot(self.errors, z * self.steps)
+        skew = sides * z**4 * self.cumulants / np.where(symmetric > 0, symmetric**3, 1)
+        angle = np.arccos(np.clip(skew * np.sqrt(27) / 2, -1, 1))
+        return np.asarray(symmetric * np.cos(angle / 3) * 2 / np.sqrt(3))
 
 
-def _pulls(fit: Fit) -> Iterator[tuple[str, Array, Array]]:
-    """Each estimate's weight on each row's outcome, and the parts in which those are alike."""
+def steps_of(fit: Fit) -> Steps:
+    """By name, how far a row of a 0/1 outcome moves an estimate, in the cell where rows count most.
+
+    The second step is the first times the design effect of any clusters.
+    """
+    table, steps = fit.table, {}
+    if fit.binary:
+        means = GroupMeans.of(table.rows, table.outcome, table.kept)
+        effect = max(means.sizes[group] / means.proportion(group).size for group in GROUPS)
+        parts = table.rows.group if fit.names.classes else table.cells.codes
+        for name, own in pulls(fit):
+            totals = np.bincount(parts, np.abs(own))
+            step = (np.bincount(parts, own**2) / np.where(totals > _ROUNDING, totals, np.inf)).max()
+            steps[name] = step, step * effect
+    return steps
+
+
+def pulls(fit: Fit) -> Iterator[tuple[str, Array]]:
+    """Each estimate's weight on the outcome of each of the fit's rows."""
     table, cells = fit.table, fit.table.cells
     group, arm = np.divmod(cells.codes.astype(np.intp), len(cells.arms))
-    parts = group if fit.names.classes else group * len(ARMS) + arm
     varies = (arm != UNTREATED) | (not fit.untreated_was_set)
     sides = {side: 1.0 * (group == side) for side in GROUPS}
     sides[GAP] = sides[FOCAL] - sides[REFERENCE]
@@ -79,10 +111,10 @@ def _pulls(fit: Fit) -> Iterator[tuple[str, Array, Array]]:
     in_group = within(group, table.weights)
     in_cell = within(cells.codes, table.weights)
     for side, signs in sides.items():
-        yield "total" if side == GAP else Key("outcome", side), signs * in_group * varies, group
+        yield "total" if side == GAP else Key("outcome", side), signs * in_group * varies
         for k in () if fit.names.classes else ARMS:
             for rate, _, slope in fit.rates_in(k):
-                yield Key(rate.name, side), slope * signs * in_cell * (arm == k), group
+                yield Key(rate.name, side), slope * signs * in_cell * (arm == k)
 
     shares = cells.sums(in_group)
     propensities = np.array(table.propensities[0])[arm, np.arange(len(arm))]
@@ -94,4 +126,4 @@ def _pulls(fit: Fit) -> Iterator[tuple[str, Array, Array]]:
         "effect": sides[GAP] * inverse * shares[FOCAL, arm] - baseline,
         "selection": sides[GAP] * (in_group - inverse * shares[group, arm]),
     }
-    yield from ((name, pulls * varies, parts) for name, pulls in terms.items())
+    yield from ((name, own * varies) for name, own in terms.items())

@@ -9,13 +9,13 @@ import numpy as np
 
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.fit import Fit
-from gapdecomp.decomposition.score import ARMS, GROUPS, Key
+from gapdecomp.decomposition.score import ARMS, UNTREATED
 from gapdecomp.diagnostics import Diagnostic, note, warning
 from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, listing, quoted
 from gapdecomp.inputs.ids import id_text, union
 
 _ABSENT = -1
-_MOSTLY = 2 / 3  # a mean outcome above this in one fit, and as far below a half in another
+_FAR_BELOW = 2 / 3  # of the accuracy of a guess
 _REMEDIES = {  # for what must agree
     "groups": "Fit both to the same two levels of the same column.",
     "directions": "Fit both with the same focal and reference.",
@@ -37,6 +37,8 @@ class Sharing(NamedTuple):
 def match(fits: Mapping[str, Fit]) -> tuple[int, dict[str, Sharing]]:
     """The number of rows in any fit, and what each later fit shares with the first."""
     first, *later = fits
+    for label, fit in fits.items():
+        _check_reading(label, fit)
     refusals = {label: f"Cannot compare {quoted(first)} and {quoted(label)}" for label in later}
     ours = _question(fits[first])
     for label in later:
@@ -76,6 +78,23 @@ def match(fits: Mapping[str, Fit]) -> tuple[int, dict[str, Sharing]]:
     return int(used.any(axis=0).sum()), sharing
 
 
+def _check_reading(label: str, fit: Fit) -> None:
+    """An outcome that marks errors, or is the prediction, is mostly wrong without the class."""
+    names, table = fit.names, fit.table
+    if not fit.binary or names.correct_value_given:
+        return
+    judged = table.weights * (True if names.classes else table.arm == UNTREATED)
+    right = np.average(table.outcome == fit.correct_value, weights=judged)
+    if right < _FAR_BELOW / len(table.cells.arms):
+        among = "" if names.classes else f" with {names.where(UNTREATED)}"
+        raise DataError(
+            f"If {names.outcome} = {fit.correct_value} is a right answer, {quoted(label)} is right "
+            f"on {right:.0%} of the rows{among}, far below chance. If the outcome marks errors, "
+            "fit it with correct_value=0. If it is the prediction itself, decompose whether that "
+            "equals the class. If the model is that poor, say so with correct_value=1."
+        )
+
+
 def _question(fit: Fit) -> dict[str, str]:
     names = fit.names
     sides = _texts([names.contrast.focal, names.contrast.reference])
@@ -110,9 +129,14 @@ def _some_ids(*fits: Fit) -> str:
     return " against ".join(listing(fit.table.keys.ids[:2]) for fit in fits)
 
 
-def differences(pair: str, first: Fit, other: Fit, sharing: Sharing) -> Iterator[Diagnostic]:
+def differences(fits: Mapping[str, Fit], sharing: Mapping[str, Sharing]) -> Iterator[Diagnostic]:
     """What can be subtracted, but is then more than the difference between two classifiers."""
+    label, first = next(iter(fits.items()))
+    for model, shared in sharing.items():
+        yield from _differences(f"{quoted(label)} and {quoted(model)}", first, fits[model], shared)
 
+
+def _differences(pair: str, first: Fit, other: Fit, sharing: Sharing) -> Iterator[Diagnostic]:
     def caution(code: str, wording: str, **values: object) -> Diagnostic:
         return warning(GapDecompWarning, code, wording, pair=pair, **values)
 
@@ -135,15 +159,6 @@ def differences(pair: str, first: Fit, other: Fit, sharing: Sharing) -> Iterator
             "components, though not the total, even for one classifier.",
             covariates=sorted(ours ^ theirs),
         )
-    low, high = sorted(np.mean([fit.estimates[Key("outcome", g)] for g in GROUPS]) for fit in fits)
-    if first.binary and low < 1 - _MOSTLY and high > _MOSTLY:
-        yield caution(
-            "opposite_codings",
-            "Of {pair}, one has a mean outcome of {high:.2f} and the other of {low:.2f}. If one "
-            "marks right answers and the other errors, recode it: the changes mean nothing.",
-            low=low,
-            high=high,
-        )
     if sharing.shared < min(sharing.only_first, sharing.only_own):
         yield caution(
             "few_shared_rows",
@@ -152,7 +167,7 @@ def differences(pair: str, first: Fit, other: Fit, sharing: Sharing) -> Iterator
             shared=sharing.shared,
             ids=_some_ids(*fits),
         )
-    if sharing.only_first or sharing.only_own:
+    elif sharing.only_first or sharing.only_own:
         yield note(
             "unshared_rows",
             "Rows that only one fit has count for that fit alone. Unless they are missing at "

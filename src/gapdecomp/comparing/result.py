@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
@@ -17,18 +17,18 @@ from gapdecomp.comparing.changes import (
     judge,
     measures_in,
 )
-from gapdecomp.comparing.disagreements import rates_within
+from gapdecomp.comparing.disagreements import steps_of
 from gapdecomp.comparing.matching import Sharing, differences, match
 from gapdecomp.decomposition.fit import Fit
 from gapdecomp.decomposition.result import Decomposition
 from gapdecomp.decomposition.score import FOCAL, GAP, REFERENCE, Key
 from gapdecomp.decomposition.wording import OUR_EXTENSION, assumed
-from gapdecomp.diagnostics import Diagnostic, distinct, note
-from gapdecomp.errors import GapDecompError, quoted
+from gapdecomp.diagnostics import distinct
+from gapdecomp.errors import GapDecompError
+from gapdecomp.inference import rates
 from gapdecomp.inference.bootstrap import inference_fact
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.rare_events import Guard
-from gapdecomp.inference.rates import RECALL
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
@@ -68,15 +68,15 @@ class FitComparison(Inferred, Contrasted):
         keys = {measure.key(side): side for measure in measures for side in _SIDES}
         ranges = {k: Guard((), -(side == GAP), 1) for k, side in keys.items() if first.binary}
         wanted = list(dict.fromkeys([*first.terms, *keys]))
-        rates = [rates_within(first, fit) for fit in list(fits.fitted.values())[1:]]
-        changes = Changes.between(own.map(lambda part: part.select(wanted).guarded(ranges)), rates)
+        steps = [steps_of(fit) for fit in fits.fitted.values()]
+        changes = Changes.between(own.map(lambda part: part.select(wanted).guarded(ranges)), steps)
 
         splits = {k: s.terms for k, fit in fits.fitted.items() if (s := fit.by_setting.value)}
         alike = len({frozenset(terms.names) for terms in splits.values()}) == 1
         settings = None
         if alike and len(splits) == len(fits.fitted):
-            recalls = (within.get(Key(RECALL.name, GAP), ()) for within in rates)
-            of_split = [dict.fromkeys(("total", "within"), within) for within in recalls]
+            recalls = (step.get(Key(rates.RECALL.name, GAP), (0, 0)) for step in steps)
+            of_split = [dict.fromkeys(("total", "within"), step) for step in recalls]
             settings = Changes.between(Parts(fits.columns, splits), of_split)
         outcomes = ", ".join(dict.fromkeys(fit.names.outcome for fit in fits.fitted.values()))
         assumptions = [*map(assumed, fits.fitted.values())]
@@ -86,7 +86,7 @@ class FitComparison(Inferred, Contrasted):
             _title=f"Comparison of {outcomes} ~ {names.treatment} | {names.contrast.column}",
             _facts=_facts(fits.fitted, nobs, sharing, changes),
             diagnosed=distinct(
-                _checks(fits.fitted, sharing), results.warnings("their own warnings")
+                differences(fits.fitted, sharing), results.warnings("their own warnings")
             ),
             _contrast=names.contrast,
             _components=first.terms,
@@ -177,7 +177,10 @@ class FitComparison(Inferred, Contrasted):
     def _brief(self, level: float) -> list[Block]:
         groups = self.by_group(level=level)
         shown = ["model", "group", "term", "before", "after", "estimate", "conf_low", "conf_high"]
-        sentences = [verdict.describe(self._contrast.labels) for verdict in self._verdicts(level)]
+        # A second rate among the same images, such as specificity, only mirrors the first.
+        first = {rate.among: rate.name for rate in reversed(rates.RATES)}
+        told = [v for v in self._verdicts(level) if v.measure.name in ("outcome", *first.values())]
+        sentences = [verdict.describe(self._contrast.labels) for verdict in told]
         return [
             Table("Change in the gap", self.tidy(level=level)),
             Table("Change in each group", groups[shown].rename(columns={"estimate": "change"})),
@@ -205,16 +208,6 @@ def change_of(models: list[str]) -> str:
     return f"{models[1] if len(models) == 2 else 'each model'} - {models[0]}"
 
 
-def _checks(fits: Mapping[str, Fit], sharing: Mapping[str, Sharing]) -> Iterator[Diagnostic]:
-    label, first = next(iter(fits.items()))
-    for model, shared in sharing.items():
-        yield from differences(f"{quoted(label)} and {quoted(model)}", first, fits[model], shared)
-    wording = "Better and worse assume that a higher outcome is better."
-    if first.binary:
-        wording = "An outcome of {right} is read as a right answer."
-    yield note("outcome_read", wording, right=first.correct_value)
-
-
 def _facts(
     fits: Mapping[str, Fit], nobs: int, sharing: Mapping[str, Sharing], changes: Changes
 ) -> dict[str, str]:
@@ -239,6 +232,7 @@ def _facts(
     facts = {
         "Gap": str(first.names.contrast),
         "Change": change_of(list(fits)),
+        "Outcome": f"{first.correct_value} is right" if first.binary else "higher is better",
         "Rows": "; ".join([*shares, matched]),
         "Weights": ", ".join(filter(None, dict.fromkeys(f.names.weights for f in fits.values()))),
         "Inference": "; ".join(filter(None, inference)),

@@ -121,6 +121,7 @@ class Names:
     classes: tuple[Any, ...] = ()  # each arm's level, unless the class is present or absent
     pooled: tuple[Any, ...] = ()  # the thin classes that share the last arm
     unmatched: float = 0.0  # the share of a group in pooled classes that the other group lacks
+    correct_value_given: bool = False
 
     @property
     def has_untreated(self) -> bool:
@@ -376,7 +377,14 @@ def _names(rows: Rows, question: Question, pooling: Pooling) -> Names:
     if rows.conditions and not conditions:
         conditions = ("the conditioning variables",)
     own = (rows.contrast, rows.cluster_name, rows.weights_name, conditions)
-    return Names(question.outcome, question.treatment, *own, question.untreated, *pooling)
+    return Names(
+        question.outcome,
+        question.treatment,
+        *own,
+        question.untreated,
+        *pooling,
+        question.correct_value is not None,
+    )
 
 
 def _check_cells(rows: Rows, cells: Cells, names: Names) -> None:

@@ -40,7 +40,9 @@ _ERRORS = {"misses": TREATED, "false_alarms": UNTREATED}
 _SPLIT = {"treated:total": "total", "kinds:composition": "composition", "kinds:within": "within"}
 
 # A stored fit's Names also hold its subtypes, so they stay a record for it to read.
-names = same(Names, "kinds", untreated=None, classes=(), pooled=(), unmatched=0.0)
+names = same(
+    Names, "kinds", untreated=None, classes=(), pooled=(), unmatched=0.0, correct_value_given=False
+)
 
 
 def key_of(name: str, of_classes: bool = False) -> Key | None:
