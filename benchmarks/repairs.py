@@ -140,17 +140,20 @@ def coverage(runs=RUNS):
 
 def training(runs=RUNS):
     """Each run has new images to train and test on. The truth is the mean over the runs."""
-    found = []
+    found, formula = [], "cooking | gender"
     for run in range(int(runs)):
-        df, vectors = gapdecomp.datasets.simulate_cooking(4400, vectors=True, rng=run)
+        df, vectors = gapdecomp.datasets.simulate_cooking(12_000, vectors=True, rng=run)
         designs = {
             "300 fixed": df[:300],
             "those and 100 more": df[:400],
             "300 drawn from 400": lambda seed, pool=df[:400]: pool.sample(300, random_state=seed),
         }
-        options = {"test": df[400:], "formula": "cooking | gender", "repeats": 5, "rng": run}
-        result = gapdecomp.compare_training(designs, vectors, **options)
-        found += [result.tidy().assign(of="level"), result.differences().assign(of="difference")]
+        options = {"test": df[8000:], "covariates": "outdoors", "repeats": 5, "rng": run}
+        results = [gapdecomp.compare_training(designs, vectors, formula=formula, **options)]
+        sets = gapdecomp.training_sets(formula, df[:8000], features="outdoors", size=150)
+        results.append(gapdecomp.compare_training(sets, vectors, **options))
+        for own in results:
+            found += [own.tidy().assign(of="level"), own.differences().assign(of="difference")]
     table = pd.concat(found, ignore_index=True).query("std_error > 0")
     estimates = table.groupby(["of", "design", "term"])["estimate"]
     table["covered"] = estimates.transform("mean").between(table["conf_low"], table["conf_high"])

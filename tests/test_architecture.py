@@ -29,7 +29,7 @@ ALLOWED = {
     "constructs": {"inputs", "inference", "embed"},
     "screening": CORE | {"decomposition"},
     "comparing": CORE | {"decomposition"},
-    "training": CORE | {"decomposition", "explanation"},
+    "training": CORE | {"decomposition", "comparing", "explanation"},
     "retrieval": CORE | {"embed"},
     "repairs": CORE | {"embed", "retrieval"},
     "explanation": CORE | {"decomposition", "embed", "constructs", "repairs"},

@@ -144,6 +144,41 @@ def test_the_error_has_the_luck_of_the_images_that_the_draws_reuse(pool, copies,
     assert table["std_error"]["false_alarm_focal"] == pytest.approx(expected, rel=0.25)
 
 
+def test_the_luck_of_a_pool_cancels_between_designs_that_draw_on_it_alike():
+    """The mean of 75 fixed images, less that of 100 with them, has a variance of 1/75 - 1/100."""
+
+    def draw(seed):
+        return POOL[:100].sample(75, random_state=seed)
+
+    options = {"test": IMAGES[100:], "formula": F, "classifier": Mean(), "repeats": 100}
+    result = compare_training({"fixed": POOL[:75], "drawn": draw}, VECTORS, **options)
+    found = result.differences().set_index("term")["std_error"]["false_alarm_reference"]
+    assert found == pytest.approx(0.4 * np.sqrt(1 / 75 - 1 / 100), rel=0.25)
+
+
+def test_the_default_probe_is_scikit_learns():
+    tables = {"few": POOL[:60], "many": POOL[:600]}
+    piped = on_tables(tables, classifier=make_pipeline(StandardScaler(), LogisticRegression()))
+    pd.testing.assert_frame_equal(on_tables(tables).predictions, piped.predictions)
+
+
+def test_components_vary_between_draws_as_each_classifiers_own_do():
+    starts = iter(range(0, 5000, 100))
+    design = {"only": lambda _: POOL[next(starts) :][:100]}
+    options = {"test": TEST, "formula": F, "covariates": "outdoors", "repeats": 8}
+    result = compare_training(design, VECTORS, **options)
+    correct = result.predictions.pivot(index="id", columns="repeat", values="correct").loc[TEST.id]
+    fits = [
+        decompose(f"correct ~ {F}", TEST.assign(correct=own.to_numpy()), covariates="outdoors")
+        for own in (correct.mean(axis=1), *(correct[repeat] for repeat in correct))
+    ]
+    each = pd.DataFrame([own.params for own in fits[1:]])
+    expected = np.hypot(fits[0].estimates.errors, each.sem())
+    ours = result.tidy().set_index("term").loc[each.columns]
+    assert ((ours["estimate"] - each.mean()).abs() < 0.1 * expected).all()
+    np.testing.assert_allclose(ours["std_error"], expected, rtol=0.05)
+
+
 @pytest.mark.slow
 def test_random_images_do_not_change_a_gap_and_the_summary_says_what_varied():
     df, vectors = simulate_cooking(20_000, vectors=True)

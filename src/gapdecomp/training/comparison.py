@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from operator import sub
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,29 +13,23 @@ import pandas as pd
 
 from gapdecomp import limits
 from gapdecomp._typing import Array, Seed
-from gapdecomp.decomposition.fit import Assumption, Fit, fit_rows
-from gapdecomp.decomposition.sample import Question
-from gapdecomp.decomposition.score import FOCAL, REFERENCE
-from gapdecomp.diagnostics import COLUMN_READ, Diagnostic, Diagnostics, distinct, issue
+from gapdecomp.diagnostics import COLUMN_READ, Diagnostics, distinct, issue, warnings_in
 from gapdecomp.errors import DataError, GapDecompError, IdentificationError, listing
-from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.folds import fixed_stream
-from gapdecomp.inference.influence import Influence
 from gapdecomp.inference.jobs import child, gather, root_seed, stream
 from gapdecomp.inference.learners import check_estimator, fit_clone
-from gapdecomp.inference.rare_events import Guard
-from gapdecomp.inference.rates import ACCURACY, GroupMeans, confusion
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame, column, has_column
 from gapdecomp.inputs.ids import id_keys
 from gapdecomp.inputs.rows import Group, Rows, Variable, prepare
 from gapdecomp.inputs.vectors import Embeddings
-from gapdecomp.training.comparison_result import Comparison, compared_rates, terms_of
+from gapdecomp.training.comparison_result import Comparison
+from gapdecomp.training.held_out import HeldOut
 from gapdecomp.training.sets import SHAPE, Source, TrainingSets
 
-_OUTCOME = "correct (for one of the classifiers)"
-_REFITS = 20  # the fewest for a fixed set, whatever ``repeats`` is
+_FEWEST_REFITS = 5
+_FIXED_REFITS = 20  # for a fixed set, unless there are more ``repeats``
 
 
 def compare_training(
@@ -101,8 +94,8 @@ def compare_training(
     frame = as_frame(test, "test")
     seed = root_seed(rng)
     models = _models(embeddings)
-    classifier = _logistic_probe() if classifier is None else classifier
-    check_estimator(classifier, "classifier", "predict")
+    if classifier is not None:
+        check_estimator(classifier, "classifier", "predict")
     draws, variable, group = _designs(sets, formula, untreated, frame)
     reserved = {key: _values(frame, key) for key in filter(None, (id, cluster))}
     if isinstance(sets, TrainingSets):
@@ -130,8 +123,8 @@ def compare_training(
     drawn, predicted = zip(*runs, strict=True)
     predictions = np.stack(predicted, axis=2)  # by model, design, repeat and image
     reuse = Reuse.of(drawn)
-    count = max(repeats, round(_REFITS * reuse.most))
-    again = partial(trainer.refit, drawn, reuse)
+    count = round(np.interp(reuse.most, (0, 1), (_FEWEST_REFITS, max(_FIXED_REFITS, repeats))))
+    again = partial(trainer.refit, reuse)
     refitted = np.stack(gather(again, range(count), n_jobs, label="refits", progress=progress), 2)
 
     held_out = HeldOut(rows, variable.name, seed)
@@ -139,7 +132,9 @@ def compare_training(
     results = gather(held_out.measure, tasks, n_jobs, label="designs", progress=False)
     by_design, assumptions, found = zip(*results, strict=True)
     measured = dict(zip(product(models, draws), by_design, strict=True))
-    baseline = "random" if "random" in draws else next(iter(draws))
+    designs = list(draws)
+    baseline = "random" if "random" in draws else designs[0]
+    kept = {design: reuse.kept(at, designs.index(baseline)) for at, design in enumerate(designs)}
     inference = (
         f"errors carry the test sample, any draws, and the choice of training images ({count} "
         "refits that resample those which are reused)"
@@ -151,7 +146,7 @@ def compare_training(
             "Gap": str(rows.contrast),
             "Test set": rows.describe(),
             "Models": ", ".join(models),
-            "Training": _what_varied(list(draws), drawn),
+            "Training": _what_varied(designs, drawn),
             "Inference": ", ".join(filter(None, [inference, rows.clustered_by])),
         },
         diagnosed=distinct(rows.diagnostics, _about_the_test_set(found)),
@@ -159,11 +154,9 @@ def compare_training(
         _class=variable.name,
         _assumption=assumptions[0],
         _baseline=baseline,
-        _levels={key: held_out.estimates(own) for key, own in measured.items()},
+        _levels={key: held_out.level(own) for key, own in measured.items()},
         _differences={
-            (model, design): held_out.estimates(
-                Measured(*map(sub, own, measured[model, baseline])), paired=True
-            )
+            (model, design): held_out.difference(own, measured[model, baseline], kept[design])
             for (model, design), own in measured.items()
             if design != baseline
         },
@@ -173,14 +166,6 @@ def compare_training(
     )
     issue(result.diagnosed)
     return result
-
-
-def _logistic_probe() -> Any:
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
-
-    return make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
 
 
 def _models(embeddings: Any) -> dict[str, Embeddings]:
@@ -261,15 +246,10 @@ def _what_varied(designs: list[str], drawn: Sequence[list[Examples]]) -> str:
     return "; ".join(f"{kind} ({', '.join(own)})" for kind, own in kinds.items())
 
 
-def _about_the_test_set(designs: Sequence[Diagnostics]) -> Iterator[Diagnostic]:
-    """Of all the classifiers' fits: how columns were read, and the first warning with each code."""
-    warned = set()
-    for one in (one for design in designs for one in design):
-        if one.severity is None and one.code == COLUMN_READ:
-            yield one
-        elif one.severity is not None and one.code not in warned:
-            warned.add(one.code)
-            yield one
+def _about_the_test_set(designs: Sequence[Diagnostics]) -> Diagnostics:
+    """Of all the designs' fits: how columns were read, and one warning with each code."""
+    warned = {one.code: one for design in designs for one in warnings_in(design)}
+    return (*(one for one in designs[0] if one.code == COLUMN_READ), *warned.values())
 
 
 class Examples(NamedTuple):
@@ -288,35 +268,51 @@ class Reuse:
     So a refit resamples each unit with that chance: all of a fixed set, and few from a large pool.
     """
 
-    units: pd.Index
+    drawn: Sequence[list[Examples]]  # whose units are places among all of them
     chances: Array
     most: float  # of the designs' mean chances
 
     @classmethod
     def of(cls, drawn: Sequence[list[Examples]]) -> Reuse:
-        used = [
-            np.concatenate([pd.unique(one.units) for one in own])
-            for own in zip(*drawn, strict=True)
+        units = pd.Index(np.concatenate([one.units for sets in drawn for one in sets]))
+        units = units.unique().sort_values()
+        drawn = [
+            [Examples(*one[:2], units.get_indexer(one.units)) for one in sets] for sets in drawn
         ]
-        units = pd.Index(np.concatenate(used)).unique().sort_values()
-        counts = np.array(
-            [np.bincount(units.get_indexer(own), minlength=len(units)) for own in used]
-        )
+        counts = np.zeros((len(drawn[0]), len(units)))
+        for sets in drawn:
+            for count, one in zip(counts, sets, strict=True):
+                count[np.unique(one.units)] += 1
         chances = (counts - 1) / (len(drawn) - 1)
-        return cls(units, chances, float(np.average(chances, axis=1, weights=counts).max()))
+        return cls(drawn, chances, float(np.average(chances, axis=1, weights=counts).max()))
 
-    def resampled(self, sets: list[Examples], number: int) -> Iterator[Examples]:
+    def resampled(self, repeat: int, number: int) -> Iterator[Examples]:
         """A unit is dropped or doubled, alike in every design, so that differences stay paired.
 
         The usual bootstrap would vary too little for a classifier that fits every training image.
         """
-        luck, coin = fixed_stream(number).random((2, len(self.units)))
-        for own, chances in zip(sets, self.chances, strict=True):
-            counts = np.where(luck < chances, 2 * (coin < 0.5), 1)[
-                self.units.get_indexer(own.units)
-            ]
+        luck, coin = fixed_stream(number).random((2, self.chances.shape[1]))
+        for own, chances in zip(self.drawn[repeat], self.chances, strict=True):
+            counts = np.where(luck < chances, 2 * (coin < 0.5), 1)[own.units]
             lost = ~np.isin(own.labels, own.labels[counts > 0])  # a classifier needs both classes
             yield Examples(*(np.repeat(values, counts + lost) for values in own))
+
+    def kept(self, one: int, other: int) -> float:
+        """The share of the refits' variance in a difference that the designs' means have too.
+
+        A refit resamples one draw of each design, which seldom has the same images. Over many draws
+        both have them, and their luck cancels. This is the ratio if all images matter alike.
+        """
+        ours, theirs = self.chances[[one, other]]
+        total, alone, resampled = np.zeros(len(ours)), 0.0, 0.0
+        for sets in self.drawn:
+            a, b = (np.bincount(sets[k].units, None, len(ours)) for k in (one, other))
+            a, b = a / a.sum(), b / b.sum()
+            total += a - b
+            alone += (a - b) @ (a - b)
+            resampled += ours @ a**2 + theirs @ b**2 - 2 * np.minimum(ours, theirs) @ (a * b)
+        across_draws = (total @ total - alone) / (len(self.drawn) - 1)
+        return float(np.clip(across_draws / resampled, 0, 1)) if resampled > 0 else 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -325,7 +321,7 @@ class Trainer:
 
     draws: dict[str, Any]
     models: list[tuple[Embeddings, Array]]  # each with the test images' places in it
-    classifier: Any
+    classifier: Any  # or None for the logistic probe
     variable: Variable
     id: str
     unit: str  # the column of clusters, or else of ids
@@ -337,10 +333,10 @@ class Trainer:
         sets = [self._examples(design, self._state(repeat)) for design in self.draws]
         return sets, self._train(sets, repeat)
 
-    def refit(self, drawn: Sequence[list[Examples]], reuse: Reuse, number: int) -> Array:
+    def refit(self, reuse: Reuse, number: int) -> Array:
         """The predictions after resampling each of the draws in turn."""
-        repeat = number % len(drawn)
-        return self._train(list(reuse.resampled(drawn[repeat], number)), repeat)
+        repeat = number % len(reuse.drawn)
+        return self._train(list(reuse.resampled(repeat, number)), repeat)
 
     def _state(self, repeat: int) -> int:
         return int(stream(self.seed, repeat).integers(2**31))
@@ -378,123 +374,26 @@ class Trainer:
                     f"The test set overlaps the pool: {listing(model.ids[common], 3)} are in both, "
                     "under two spellings. Write the ids in one way, and separate them."
                 )
-            fitted = fit_clone(self.classifier, _finite(model.vectors[train]), labels, None, state)
-            yield fitted.predict(unseen) > 0.5
+            x = _finite(model.vectors[train])
+            if self.classifier is None:
+                yield _probe(x, labels, unseen)
+            else:
+                yield fit_clone(self.classifier, x, labels, None, state).predict(unseen) > 0.5
+
+
+def _probe(x: Array, labels: Array, unseen: Array) -> Array:
+    """A pipeline would spend longer on standardising the test set than on the fit."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.preprocessing import StandardScaler
+
+    scaler = StandardScaler()
+    logit = LogisticRegression(max_iter=1000).fit(scaler.fit_transform(x), labels)
+    slopes = logit.coef_[0] / scaler.scale_
+    cut = scaler.mean_ @ slopes - logit.intercept_[0]
+    return np.asarray(unseen @ slopes.astype(np.result_type(unseen, np.float32)) > cut)
 
 
 def _finite(vectors: Array) -> Array:
     if not np.isfinite(vectors).all():
         raise DataError("Some vectors are not finite. Embed those images again, or drop them.")
     return vectors
-
-
-@dataclass(frozen=True, eq=False)
-class Scored:
-    """Classifiers on the test set. Subtracting pairs them by image."""
-
-    counted: Array  # by rate and image, the share of the classifiers for which it counts
-    components: Estimates  # their mean decomposition, with its influence values
-
-    def __sub__(self, other: Scored) -> Scored:
-        return Scored(self.counted - other.counted, self.components - other.components)
-
-
-class Measured(NamedTuple):
-    """One design's classifiers. Each part can be subtracted from another design's."""
-
-    mean: Scored
-    by_repeat: Array  # each classifier's value of every term
-    moves: Array  # how far each refit moved them
-    jitter: Scored  # the first refit's move, less the second's
-
-
-@dataclass(frozen=True, eq=False)
-class HeldOut:
-    """The test set's rows, in which ``name`` is the class."""
-
-    rows: Rows
-    name: str
-    seed: np.random.SeedSequence
-
-    def measure(self, task: tuple[Array, Array]) -> tuple[Measured, Assumption | None, Diagnostics]:
-        """Average the measures of the classifiers' predictions, and see how refits move them."""
-        predictions, refitted = task
-        counted = influence = slack = np.zeros(())
-        by_repeat, pair = [], []
-        found: Diagnostics = ()
-        for repeat, predicted in enumerate(predictions):
-            if not repeat or (predicted != predictions[repeat - 1]).any():
-                own, values, fit = self._score(predicted)
-            assert own.components.influence is not None
-            counted, influence = counted + own.counted, influence + own.components.influence.values
-            slack = slack + np.array(own.components.slack)
-            by_repeat.append(values)
-            if repeat < 2:
-                pair.append(own)
-            found += fit.diagnostics
-        names, repeats = own.components.names, len(predictions)
-        averaged = Influence.of(influence / repeats, fit.table.keys)
-        means = np.mean(by_repeat, axis=0)[-len(names) :]
-        components = Estimates.from_influence(names, means, averaged, own.components.df)
-        components = components.widened(*(slack / repeats)).guarded(own.components.guards)
-        mean = Scored(counted / repeats, components)
-
-        (first, one, _), (second, two, _) = map(self._score, refitted[:2])
-        after = np.array([one, two, *(self._score(others)[1] for others in refitted[2:])])
-        moves = after - np.resize(by_repeat, after.shape)
-        jitter = (first - pair[0]) - (second - pair[1])
-        return Measured(mean, np.array(by_repeat), moves, jitter), fit.assumption, distinct(found)
-
-    def _score(self, predicted: Array) -> tuple[Scored, Array, Fit]:
-        """One classifier, as ``decompose`` would measure it; and its value of every term."""
-        cells = confusion(self.rows[self.name], predicted)
-        counted = np.array([rate.flags(cells)[0] for rate in (ACCURACY, *compared_rates())])
-        rows = self.rows.with_values(_OUTCOME, counted[0])
-        question = Question(_OUTCOME, self.name, correct_value=1)
-        fit = fit_rows(rows, question, self.seed, constant_allowed=True)
-        terms = fit.estimates.select(fit.terms)
-        values = np.concatenate([part.values for part in (*self._rates(counted), terms)])
-        return Scored(counted, terms), values, fit
-
-    def estimates(self, measured: Measured, *, paired: bool = False) -> Estimates:
-        """Every term, with the draws' and the refits' variance added to the test sample's."""
-        parts = [*self._rates(measured.mean.counted, paired), measured.mean.components]
-        within = np.concatenate([part.errors for part in parts]) ** 2
-        repeats = len(measured.by_repeat)
-        between = measured.by_repeat.var(axis=0, ddof=1) / repeats
-        reused = measured.moves.var(axis=0, ddof=1)
-        if paired:  # much of that is then the luck of the test images, which ``within`` has too
-            luck = [*self._rates(measured.jitter.counted, paired), measured.jitter.components]
-            reused = np.maximum(reused - np.concatenate([p.errors for p in luck]) ** 2 / 2, 0)
-        # Satterthwaite's degrees of freedom, inverted so that they may be infinite.
-        inverse = between**2 / (repeats - 1) + within**2 / np.concatenate([p.dfs for p in parts])
-        inverse += reused**2 / (len(measured.moves) - 1)
-        inverse /= np.maximum((within + between + reused) ** 2, 1e-300)
-        return Estimates(
-            tuple(name for part in parts for name in part.names),
-            np.concatenate([part.values for part in parts]),
-            np.diag(within + between + reused),
-            1 / np.maximum(inverse, 1e-9),
-            guards={name: guard for part in parts for name, guard in part.guards.items()},
-        )
-
-    def _rates(self, counted: Array, paired: bool = False) -> Iterator[Estimates]:
-        """The accuracy, and each rate in both groups with its gap; or the changes in those."""
-        rows = self.rows
-        assert rows.groups is not None
-        together = replace(rows, groups=replace(rows.groups, codes=np.zeros_like(rows.group)))
-        overall = GroupMeans.of(together, counted[0], np.ones(len(rows), bool))
-        yield _one_rate(overall, 0, ACCURACY.name, paired)
-        cells = confusion(rows[self.name], rows[self.name])  # the truth alone says who counts
-        for rate, own in zip(compared_rates(), counted[1:], strict=True):
-            means = GroupMeans.of(rows, own, rate.flags(cells)[1])
-            focal, reference, gap = terms_of(rate)
-            yield _one_rate(means, FOCAL, focal, paired)
-            yield _one_rate(means, REFERENCE, reference, paired)
-            yield means.gaps([FOCAL], REFERENCE, rates=not paired).select({str(FOCAL): gap})
-
-
-def _one_rate(means: GroupMeans, group: int, name: str, paired: bool) -> Estimates:
-    guard = Guard((), -1, 1) if paired else Guard((means.proportion(group),), 0, 1)
-    value, variance = means.values[[group]], np.diag(means.variances[[group]])
-    return Estimates((name,), value, variance, means.dfs[group], guards={name: guard})
