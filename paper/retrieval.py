@@ -113,8 +113,8 @@ def main():
     curves = stack({g: b.curve() for g, b in boards.items()}, "attribute")
     space.table("leaderboard_strengths", curves, source)
     synonyms = [query.synonym for query in retrieval.STEREOTYPES]
-    fresh = run(methods="bendvlm,calibrated", rng=1, queries=synonyms)
-    verdicts = stack({"published": aims(boards), "synonyms, new splits": aims(fresh)}, "queries")
+    fresh = run(methods="bendvlm,calibrated", queries=synonyms)
+    verdicts = stack({"published": aims(boards), "synonyms": aims(fresh)}, "queries")
     space.table("leaderboard_aims", verdicts, source)
     if arguments.trained:
         boards = run(methods="all", weights_folder=arguments.weights_folder, **corpora(space))

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +10,10 @@ from helpers import ROOT, STORE_V1
 from models import needs
 
 from gapdecomp import Construct, embed, retrieval
+from gapdecomp.inference.jobs import root_seed, stream
+from gapdecomp.inputs.ids import RowKeys
+from gapdecomp.retrieval import protocol
+from gapdecomp.retrieval.result import MEASURES
 from tests.golden import data, views
 from tests.stored import RECORDED
 from tests.stored.test_stored import stored
@@ -34,9 +39,14 @@ def test_weights_load_and_give_the_released_scores():
     assert views.differences(GAVE["scores"], views.table(scores, "r"), same_rows=True) == []
 
 
-def test_an_identical_run_finds_the_weights_and_does_not_train(tmp_path, monkeypatch):
+def test_an_identical_run_finds_the_weights_and_gives_the_released_leaderboard(
+    tmp_path, monkeypatch
+):
     needs("safetensors")
     monkeypatch.setattr(retrieval.METHODS["prism"], "train", lambda *_: pytest.fail("It trained."))
+    # That release split the rows, in their own order, by its seed.
+    monkeypatch.setattr(protocol, "fixed_stream", partial(stream, root_seed(0)))
+    monkeypatch.setattr(RowKeys, "ranked_units", lambda keys, *_: np.arange(len(keys)))
     result = retrieval.leaderboard(
         *data.gallery(),
         group="colour",
@@ -50,7 +60,8 @@ def test_an_identical_run_finds_the_weights_and_does_not_train(tmp_path, monkeyp
         weights_folder=shutil.copytree(WEIGHTS, tmp_path / "weights"),
         device="cpu",
     )
-    assert set(result.tidy()["method"]) == {"base", "random", "prism"}
+    estimates = {name: GAVE["leaderboard"][name] for name in ["method", *MEASURES]}
+    assert views.differences(estimates, views.table(result, "r.tidy()"), same_rows=True) == []
 
 
 def test_a_released_store_loads():

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from gapdecomp._typing import Array
 from gapdecomp.errors import FormulaError
 from gapdecomp.geometry.across import TWO_WAY, Across, Coefficient, Line, is_measured
 from gapdecomp.geometry.measures import CENTROIDS
 from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.intervals import critical_value
 from gapdecomp.inputs.rows import Variable, prepare
 from gapdecomp.results import plots
 from gapdecomp.results.base import Estimated
@@ -157,9 +157,8 @@ def tradeoff(across: Across, axis: str) -> Regression:
 def _draw_line(ax: Axes, x: Any, line: Estimates, colour: str) -> None:
     grid = np.c_[np.ones(50), np.linspace(min(x), max(x), 50)]
     fitted = grid @ line.values
-    half = special.stdtrit(line.df, 0.975) * np.sqrt(
-        np.einsum("ij,jk,ik->i", grid, line.covariance, grid)
-    )
+    variances = np.einsum("ij,jk,ik->i", grid, line.covariance, grid)
+    half = critical_value(line.df, 0.025) * np.sqrt(variances)
     ax.plot(grid[:, 1], fitted, color=colour, linewidth=1.2)
     ax.fill_between(grid[:, 1], fitted - half, fitted + half, color=colour, alpha=0.15, linewidth=0)
 
@@ -183,25 +182,13 @@ def draw_tradeoff(
     ax: Axes, *, table: pd.DataFrame, lines: Estimates, groups: tuple[str, str], axis: str
 ) -> Axes:
     ax.axhline(0, color="0.8", linewidth=0.8, zorder=0)
-    for side, label, colour in zip(
-        ("reference", "focal"), groups, (plots.ORANGE, plots.BLUE), strict=True
-    ):
-        _draw_line(
-            ax,
-            table["typicality"],
-            lines.select([f"Intercept[{side}]", f"typicality[{side}]"]),
-            colour,
-        )
-        ax.scatter(
-            table["typicality"],
-            table[f"change_{side}"],
-            s=16,
-            color=colour,
-            label=plots.plain(label),
-        )
+    x, colours = table["typicality"], (plots.ORANGE, plots.BLUE)
+    for side, label, colour in zip(("reference", "focal"), groups, colours, strict=True):
+        _draw_line(ax, x, lines.select([f"Intercept[{side}]", f"typicality[{side}]"]), colour)
+        ax.scatter(x, table[f"change_{side}"], s=16, color=colour, label=plots.plain(label))
     gain = table[["change_reference", "change_focal"]].max(axis=1)
     plots.legend(ax)
-    plots.name_points(ax, table["typicality"], gain, table["attribute"], most=10)
+    plots.name_points(ax, x, gain, table["attribute"], most=10)
     return plots.label(
         ax, "Who gains and who loses from a balanced centroid", axis, "change in floor"
     )

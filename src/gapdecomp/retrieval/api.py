@@ -86,8 +86,8 @@ def leaderboard(
         Where prompt vectors are kept; True is ``$GAPDECOMP_CACHE`` or ``~/.cache/gapdecomp``.
     id, progress
         As in ``decompose``.
-    rng
-        It changes nothing.
+    rng : optional
+        Ignored: the splits follow the images' ids, and training has a fixed seed.
 
     Examples
     --------
@@ -102,7 +102,6 @@ def leaderboard(
     arguments.count(k, "k", low=1)
     arguments.count(splits, "splits", low=2, high=limits.REPEATS)
     arguments.choice(budget, "budget", ("small", "published"))
-    root_seed(rng)
     corpora = {"captions": captions, "pairs": pairs}
     chosen, left_out = _choose(methods, budget, strength, corpora)
     needs = frozenset().union(*(method.needs for method in chosen))

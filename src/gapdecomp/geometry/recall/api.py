@@ -69,7 +69,7 @@ def decompose_recall(
     focal, reference, cluster, id, bootstrap, n_jobs, progress
         As in ``decompose``.
     rng : optional
-        Has no effect: the same table gives the same draws, in any order of its rows.
+        Ignored: the same table gives the same draws, in any order of its rows.
 
     Examples
     --------
