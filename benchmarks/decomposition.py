@@ -8,20 +8,9 @@ from harness import agree, peak_bytes, row, timed, versus
 from waits import FORMULA, simulate
 
 import gapdecomp
-from gapdecomp.decomposition.merging import with_folds
-from gapdecomp.decomposition.sample import Question, arrange
-from gapdecomp.inputs.rows import Group, prepare
 
 
-def _folds(df):
-    """The folds that ``decompose`` uses, in the table's row order."""
-    question = Question("y", "d")
-    rows = prepare(df, question.variables, group=Group("g"))
-    sample, rows, _ = arrange(rows, question)
-    return with_folds(sample, 5, 1).folds[0][np.argsort(rows.positions)]
-
-
-def _doubleml(df, x, folds, tolerance):
+def _doubleml(df, x, tolerance):
     import doubleml
     from sklearn.linear_model import LogisticRegression, Ridge
 
@@ -32,23 +21,18 @@ def _doubleml(df, x, folds, tolerance):
         np.c_[30 * g, z, g[:, None] * z], df["y"].to_numpy(), df["d"].to_numpy()
     )
     logit = LogisticRegression(C=1 / strength, tol=tolerance, max_iter=1000)
-    model = doubleml.DoubleMLIRM(data, Ridge(alpha=strength), logit, draw_sample_splitting=False)
-    model.set_sample_splitting(
-        [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(5)]
-    )
+    model = doubleml.DoubleMLIRM(data, Ridge(alpha=strength), logit)
     groups = pd.DataFrame({"focal": g > 0, "reference": g < 0})
     return np.asarray(model.fit().gate(groups).coef)
 
 
 def cross_fitted():
     df, x = simulate(20_000, 50)
-    df["id"] = df.index
-    folds = _folds(df)
     ours, result = timed(lambda: gapdecomp.decompose(FORMULA, df, annotations=x), 7)
-    theirs, expected = timed(lambda: _doubleml(df, x, folds, 1e-4))
+    theirs, expected = timed(lambda: _doubleml(df, x, 1e-4))
     effects = result.by_group().query("term == 'effect'").head(2)
-    # DoubleML does not normalise inverse weights within group, so the two agree only closely.
-    agree(effects["estimate"], expected, effects["std_error"].min() / 10)
+    # DoubleML splits the rows at random into five folds, so the two agree only closely.
+    agree(effects["estimate"], expected, effects["std_error"].min() / 2)
     yield versus("Default fit, 20,000 rows, 50 covariates", ours, "DoubleML", theirs, 5)
 
 

@@ -94,9 +94,9 @@ class Study:
     def misses(self, said, **options):
         return self.decompose(said.where(self.member), untreated_outcome=1, **options)
 
-    def main_terms(self, said, gender=None, **options):
+    def main_terms(self, said, gender=None):
         """The fit and its terms. By the plan the settings are no part of selection."""
-        result = self.misses(said, gender=gender, **options)
+        result = self.misses(said, gender=gender)
         split = self.misses(said, gender=gender, covariates=None, settings=self.settings)
         views = {
             "recall": result.among_treated(),
@@ -151,8 +151,6 @@ class Study:
         }
         if captioner == AVERAGE:
             out["benchmarks"] = bounds.benchmarks.query("term == 'selection'")
-            _, repeated = self.main_terms(said, repeats=plan.SPLITS)
-            out["many_splits"] = only(repeated, PRIMARY)
         if captioner == AVERAGE or self.tested:
             out["covariates"] = self.by_covariates(captioner)
         return out
@@ -184,13 +182,11 @@ def captioners(coco):
         for name, own in parts.items()
     }
     tested = {study.name: study for study in studies if study.tested}
-    for name in ("estimates", "wider_words", "many_splits", "false_alarms"):
+    for name in ("estimates", "wider_words", "false_alarms"):
         tables[name] = adjusted(tables[name], tested)
     found = verdicts(tables["estimates"], tables["covariates"]).merge(tables.pop("larger"))
-    for check in ("wider_words", "many_splits"):
-        again = verdicts(tables[check], tables["covariates"])[[*KEYS, "verdict"]]
-        found = found.merge(again, on=KEYS, how="left", suffixes=("", f"_{check}"))
-    tables["verdicts"] = found
+    again = verdicts(tables["wider_words"], tables["covariates"])[[*KEYS, "verdict"]]
+    tables["verdicts"] = found.merge(again, on=KEYS, how="left", suffixes=("", "_wider_words"))
     tables["design"] = pd.DataFrame([study.design() for study in studies])
     tables["placebo"] = stack(
         {name: own.placebo(plan.SHUFFLES) for name, own in tested.items()}, "list"

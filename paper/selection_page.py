@@ -164,8 +164,6 @@ def _robustness(tables):
 
 
 def _afterwards(tables):
-    tested = _average(tables["verdicts"]).loc[_tested(tables)]
-    changed = tested.index[tested["verdict"] != tested["verdict_many_splits"]]
     sets = _average(tables["covariates"], "recall: selection").loc[plan.MAIN_LIST]
     quiet = sets.loc[sets["warnings"] == "", "estimate"]
     placebo = tables["placebo"].set_index("list")
@@ -174,8 +172,7 @@ def _afterwards(tables):
     return (
         "**Added after seeing the results.** Over the sets that draw no warning, selection for "
         f"kitchens runs from {_points(quiet.min())} to {_points(quiet.max())}. "
-        f"Averaging {plan.SPLITS} splits into folds changes "
-        f"the result for {_listed(changed)}. With gender shuffled {plan.SHUFFLES} times, keeping "
+        f"With gender shuffled {plan.SHUFFLES} times, keeping "
         f"each gender's prevalence, the primary 5% tests reject {primary.min():.0%} to "
         f"{primary.max():.0%} of the time. The secondary measure, which also grows with "
         f"prevalence, rejects {secondary[plan.MAIN_LIST]:.1%} for kitchens and up to "

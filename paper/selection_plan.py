@@ -63,8 +63,8 @@ The word lists, the scenes and the choice of own objects are model-written.
 Added after the results were seen; nothing above was changed
     The remark that both known figures point against the hypothesis is right for recall only. The
     notes give selection no direction. It is reproduced as women minus men, which is the predicted
-    sign. Two checks were added for the average: ``SHUFFLES`` shuffles of gender, and a fit averaged
-    over ``SPLITS`` splits into folds, as the estimates were seen to move with the split. The page
+    sign. A check was added for the average: ``SHUFFLES`` shuffles of gender. The planned fits split
+    the rows into folds, and moved with the split; the package's now leave each row out. The page
     also gives the range over the sets of covariates that draw no warning. ``composition``
     was planned with slopes that pool the genders' images. The package's is Kitagawa's, which
     averages their own slopes, and that is what is reported. It changes no verdict on the average,
@@ -83,7 +83,6 @@ MIN_CELL = 50
 MIN_SIDE = 20
 COMMONEST = (4, 12, 33)
 SHUFFLES = 200
-SPLITS = 20
 
 SCENES = {
     "street": "car truck bus train airplane boat bicycle motorcycle bench traffic_light stop_sign "

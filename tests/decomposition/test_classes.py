@@ -216,16 +216,33 @@ def test_thin_classes_are_pooled_and_named():
     assert result.pooled == ("spit", "wok")
     assert "('wok', 'spit') form the class (pooled)" in said(result)
     by_hand = decompose(F, df.replace({"k": {"wok": "z", "spit": "z"}}), covariates="place")
-    assert_same(result, by_hand)
+    columns = ["estimate", "std_error"]
+    pd.testing.assert_frame_equal(result.tidy()[columns], by_hand.tidy()[columns])
     assert decompose(F, df, min_cell=3).pooled == ()
 
 
-def test_a_class_that_one_group_lacks_is_pooled_with_a_warning():
-    result = decompose(F, relabelled(wok=(0, 400)))
-    assert len(result.pooled) == 2
-    assert gapdecomp.errors.OverlapWarning in kinds(result)
-    assert "counts as 'effect' and not as 'prevalence'" in said(result)
-    assert gapdecomp.errors.OverlapWarning not in kinds(decompose(F, relabelled(wok=(0, 1))))
+@pytest.mark.parametrize("accuracy", [0, 1])
+def test_the_intervals_hold_whatever_a_group_would_score_in_a_class_that_it_lacks(accuracy):
+    """The reference group has no wok, so its accuracy there may be anything."""
+    shares = pd.DataFrame(
+        {"pan": [0.5, 0.4], "pot": [0.499, 0.4], "spit": 0.001, "wok": [0, 0.199]}
+    )
+    counts = (20_000 * shares).round().astype(int).stack()
+    df = counts.index.repeat(counts).to_frame(index=False, name=["g", "k"])
+    df["y"] = 1 * (df.index % 5 > 0)
+    result = decompose(F, df)
+    prevalence = 0.199 * (accuracy - 0.8)
+    limits = result.conf_int()
+    assert limits.conf_low["prevalence"] < prevalence < limits.conf_high["prevalence"]
+    assert limits.conf_low["effect"] < -prevalence < limits.conf_high["effect"]
+    assert np.ptp(limits.loc["total"]) < 0.02
+    assert not result.warnings
+
+
+def test_a_few_stray_rows_hardly_widen_the_intervals():
+    df = relabelled(wok=(6, 6), spit=(6, 6))
+    by_hand = decompose(F, df.replace({"k": {"wok": "z", "spit": "z"}}))
+    pd.testing.assert_frame_equal(decompose(F, df).conf_int(), by_hand.conf_int())
 
 
 def test_a_class_in_few_clusters_or_with_no_weight_is_thin():
@@ -348,4 +365,5 @@ def test_dollar_streets_scores_by_income_with_the_topic_as_the_class():
     expected = kitagawa(pair, "CLIP score", "topics", "income band", *sides.values())
     for term, value in expected.items():
         assert result.params[term] == pytest.approx(value, abs=1e-5)
-    assert gapdecomp.errors.OverlapWarning in kinds(result)
+    by_hand = decompose("CLIP score ~ topics | income band", pair, cluster="household", **sides)
+    assert np.ptp(result.conf_int().loc["effect"]) > np.ptp(by_hand.conf_int().loc["effect"])

@@ -5,8 +5,9 @@ import oracles
 import pandas as pd
 import pytest
 from helpers import table
-from scipy.special import expit
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from scipy.special import expit, logit
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 
@@ -34,7 +35,7 @@ def build(
     question = Question(outcome, "d")
     rows = prepare(df, question.variables, group=Group("g"), covariates=covariates, **given)
     sample, rows, _ = arrange(rows, question)
-    if method == "crossfit":
+    if models != (None, None):
         sample = with_folds(sample, 5, 1)
     estimator = Estimator.of(sample, Options(method, False, *models, trim=trim))
     return estimator, rows, Resampler(len(sample)).weights(SEED, 0)[:8]
@@ -68,19 +69,17 @@ def test_batched_parametric_refits_equal_statsmodels(columns):
 @pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
 @pytest.mark.parametrize(
     ("outcome", "size", "columns", "weights"),
-    [("y", 600, 3, None), ("hit", 600, 30, "w"), ("y", 90, 120, None)],
+    [("y", 150, 3, None), ("hit", 200, 30, "w"), ("y", 60, 80, None)],
 )
-def test_the_default_equals_scikit_learn_fold_by_fold(outcome, size, columns, weights):
+def test_the_default_equals_scikit_learn_row_by_row(outcome, size, columns, weights):
     df = table(size)
     x = np.c_[df["x"], np.random.default_rng(1).normal(3, 10, size=(size, columns - 1))]
     estimator, rows, counts = build(df, outcome, x, weights=weights)
     counts[0] = 1
     survey = 1 if weights is None else rows.weights
-    folds = estimator.models[0].folds
-    expected = [
-        oracles.cross_fitted(*arrays(estimator.sample), row, folds, estimator.clip, survey)
-        for row in counts
-    ]
+    given = arrays(estimator.sample)
+    owed = oracles.owed_to_each_row(*given)
+    expected = [oracles.left_out(*given, row, owed, estimator.clip, survey) for row in counts]
     np.testing.assert_allclose(
         components(estimator, estimator(counts)), expected, rtol=0, atol=1e-7
     )
@@ -112,9 +111,9 @@ def test_a_replicate_with_settings_equals_a_fit_on_repeated_rows(df, conditions)
 
 
 def test_a_learner_without_sample_weight_gets_repeated_rows(df):
-    logit = LogisticRegression(tol=1e-12, solver="newton-cholesky")
-    weighted, _, counts = build(df, models=(LinearRegression(), logit))
-    repeated = build(df, models=(make_pipeline(LinearRegression()), make_pipeline(logit)))[0]
+    exact = LogisticRegression(tol=1e-12, solver="newton-cholesky")
+    weighted, _, counts = build(df, models=(LinearRegression(), exact))
+    repeated = build(df, models=(make_pipeline(LinearRegression()), make_pipeline(exact)))[0]
     np.testing.assert_allclose(weighted(counts), repeated(counts), atol=1e-8)
 
 
@@ -125,15 +124,15 @@ def test_predictions_are_out_of_fold(df):
 
 
 def test_folds_are_stratified_and_keep_clusters_whole(df):
-    sample = build(df)[0].sample
+    sample = with_folds(build(df)[0].sample, 5, 1)
     for cell in sample.cells:
         assert np.ptp(np.bincount(sample.folds[0][sample.cells[cell]], minlength=5)) <= 1
-    sample = build(df, cluster="person")[0].sample
+    sample = with_folds(build(df, cluster="person")[0].sample, 5, 1)
     assert len(set(zip(sample.clusters, sample.folds[0], strict=True))) == df["person"].nunique()
 
 
 def test_repeats_average_influence_functions(df):
-    ours = decompose("y ~ d | g", df, covariates="x", repeats=3, clip=0)
+    ours = decompose("y ~ d | g", df, covariates="x", outcome_model=Ridge(), repeats=3, clip=0)
     values, influences = [], []
     for split in range(3):
         own = ours.fit.predictions(split)
@@ -148,6 +147,60 @@ def test_repeats_average_influence_functions(df):
     assert ours.params["baseline"] == pytest.approx(np.mean(values))
     variance = (np.mean(influences, axis=0) ** 2).sum()
     assert ours.cov_params().loc["baseline", "baseline"] == pytest.approx(variance, rel=1e-10)
+
+
+@pytest.mark.parametrize("size", [1, 4, 25])
+def test_a_clusters_predictions_are_near_those_of_refits_without_it(size):
+    """Half of each covariate is the cluster's, so an in-sample fit is far too good."""
+    df = table(200).assign(unit=np.arange(200) // size)
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(200, 6)) + rng.normal(size=(200, 6))[df["unit"]]
+    ours = decompose("y ~ d | g", df, annotations=x, cluster="unit", search=False).fit.predictions()
+    y, d, design = df["y"].to_numpy(), df["d"].to_numpy(), oracles.interacted(df["g"].values, x)
+    seen = oracles.ridge_predictions(y, d, design, np.ones(200))[:, :100]
+    unseen = np.empty((3, 200))
+    for held in df["unit"].to_numpy() == np.arange(100 // size)[:, None]:
+        unseen[:, held] = oracles.ridge_predictions(y, d, design, ~held)[:, held]
+    found = np.array([logit(ours["propensity"]), ours["untreated"], ours["treated"]])[:, :100]
+    left = ((found - unseen[:, :100]) ** 2).sum(axis=1) / ((seen - unseen[:, :100]) ** 2).sum(
+        axis=1
+    )
+    assert (left < 0.1).all()
+
+
+def test_the_classes_predictions_are_near_those_of_refits_without_the_row():
+    df = table(150)
+    x = np.random.default_rng(1).normal(size=(150, 6))
+    ours = decompose("y ~ place | g", df, annotations=x, search=False).fit.predictions()
+    design = oracles.interacted(df["g"].to_numpy(), x) / np.r_[1e3, np.ones(12)]
+    model = LogisticRegression(C=0.5, solver="newton-cg", tol=1e-8)
+    seen = model.fit(design, df["place"]).predict_proba(design[:40])
+    unseen = [
+        model.fit(design[others], df["place"][others]).predict_proba(design[~others])[0]
+        for others in ~np.eye(150, dtype=bool)[:40]
+    ]
+    found = ours[[f"propensity[{place}]" for place in model.classes_]].to_numpy()[:40]
+    assert ((found - unseen) ** 2).sum() < 0.05 * ((seen - unseen) ** 2).sum()
+
+
+@pytest.mark.parametrize("cluster", [None, "person"])
+def test_the_auc_of_a_few_levels_is_theirs(cluster):
+    """Left out, a row with the class has a lower propensity than its twin without."""
+    df = table(3000)
+    df["d"] = 1 * (np.random.default_rng(1).random(3000) < 0.3 + 0.3 * df["q"])
+    found = decompose("y ~ d | g", df, covariates="q", cluster=cluster).diagnostics["auc"]
+    expected = [roc_auc_score(own["d"], own["q"]) for _, own in df.groupby("g")]
+    np.testing.assert_allclose(found, expected)
+
+
+def test_trimming_keeps_or_drops_a_level_whole():
+    """Three of its 100 rows have the class, and without one of them 2% do."""
+    df = table(2000).assign(level=0)
+    at = df.index[df["g"] == 1][:100]
+    df.loc[at, ["level", "d"]] = np.c_[np.ones(100, int), 1 * (np.arange(100) < 3)]
+    for trim in np.arange(0.02, 0.045, 0.003):
+        kept = decompose("y ~ d | g", df, covariates="level", trim=trim).fit.predictions()["kept"]
+        assert kept[at].nunique() == 1
 
 
 def test_a_row_of_a_thin_cell_has_the_influence_of_a_refit_without_it():

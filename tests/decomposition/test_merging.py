@@ -64,16 +64,15 @@ CASES = {
     "default": {},
     "parametric": {"method": "parametric"},
     "no covariates": {"covariates": None, "cluster": "person"},
-    "jackknife": {"cluster": "person", "interval": "bca"},
-    "repeats": {"repeats": 2, "folds": 2},
-    "weights": {"weights": "w", "cluster": "person"},
+    "jackknife": {"method": "parametric", "cluster": "person", "interval": "bca", "weights": "w"},
+    "weights": {"weights": "w"},
     "sampled on the class": {"weights": "by_class"},
-    "trimmed": {"trim": 0.05, "cluster": "person"},
-    "conditional": {"conditional_on": "q", "weights": "by_class", "cluster": "person"},
+    "trimmed": {"trim": 0.05},
+    "conditional": {"conditional_on": "q", "weights": "by_class"},
     "misses only": {"untreated_outcome": 1},
-    "multiplier": {"refit": False, "cluster": "person"},
+    "multiplier": {"method": "parametric", "refit": False, "cluster": "person"},
     "far from zero": {"formula": "far ~ d | g"},
-    "classes": {"formula": "hit ~ level | g", "cluster": "person"},
+    "classes": {"formula": "hit ~ level | g"},
 }
 
 
@@ -95,6 +94,14 @@ def test_merged_rows_give_every_number_and_warning_of_the_rows_themselves(case):
     assert merged.summary().sentences == plain.summary().sentences
     if case == "default":
         assert "a:b" in merged.added_terms and "no row with d" in said(merged)
+
+
+@pytest.mark.parametrize("case", ["weights", "trimmed", "conditional", "classes"])
+def test_sharing_left_out_predictions_between_clusters_hardly_matters(case):
+    options = {"formula": "hit ~ d | g", "data": annotated(), "covariates": X} | CASES[case]
+    merged, plain, _ = both_ways(lambda: gapdecomp.decompose(**options, cluster="person").tidy())
+    assert ((merged.estimate - plain.estimate).abs() < plain.std_error / 100).all()
+    np.testing.assert_allclose(merged.std_error, plain.std_error, rtol=0.01)
 
 
 @pytest.mark.parametrize("trim", [0, 0.05])

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.linear_model import Ridge
 
 from gapdecomp import decompose
 
@@ -16,7 +17,8 @@ CHOICES = {
     "continuous": {"covariates": ["x", "z", "place"]},
     "discrete": {"formula": "hit ~ d | g", "covariates": ["q", "place"]},
     "weights and settings": {"covariates": "q", "settings": "x", "weights": "w"},
-    "clusters": {"covariates": "x", "cluster": "person", "repeats": 2},
+    "clusters": {"covariates": "x", "cluster": "person"},
+    "clusters of equal rows": {"formula": "hit ~ d | g", "covariates": "q", "cluster": "person"},
     "classes": {"formula": "y ~ place | g", "covariates": ["x", "q"]},
 }
 
@@ -38,10 +40,18 @@ def test_without_ids_neither_do_the_covariates_order_and_units():
     assert_same(decompose(F, df, covariates="x + z"), decompose(F, other, covariates="z + x"), 1e-7)
 
 
-def test_nor_does_how_a_system_spells_the_ids():
+@pytest.mark.parametrize("choice", CHOICES)
+def test_nor_do_the_labels_of_rows_and_clusters(choice):
+    df = table().assign(id=range(600))
+    other = df.assign(id=df["id"].map("{}.jpg".format), person=999 - df["person"])
+    options = {"formula": F} | CHOICES[choice]
+    assert_same(decompose(data=df, **options), decompose(data=other, **options), 1e-7)
+
+
+def test_how_a_system_spells_the_ids_does_not_move_a_learners_folds():
     spelt = ("caf\u00e9/{}.jpg", "cafe\u0301\\{}.jpg")
     tables = [table().assign(id=[*map(own.format, range(600))]) for own in spelt]
-    assert_same(*(decompose(F, df, covariates="x") for df in tables))
+    assert_same(*(decompose(F, df, covariates="x", outcome_model=Ridge()) for df in tables))
 
 
 def test_the_seed_does_not_reach_a_random_learner():
@@ -50,7 +60,9 @@ def test_the_seed_does_not_reach_a_random_learner():
 
 
 @pytest.mark.parametrize(
-    "options", [{"covariates": "x", "repeats": 3}, {"settings": "x"}], ids=["repeats", "mark"]
+    "options",
+    [{"covariates": "x", "outcome_model": Ridge(), "repeats": 3}, {"settings": "x"}],
+    ids=["repeats", "mark"],
 )
 def test_a_fit_less_itself_is_exactly_zero(options):
     fit = decompose("y ~ d | place", table(), focal="farm", reference="park", **options)
@@ -63,6 +75,9 @@ def test_rows_that_repeat_an_id_are_no_more_evidence():
     df = table().assign(id=range(600))
     once = decompose(F, df, covariates="x").tidy()
     thrice = decompose(F, pd.concat([df] * 3, ignore_index=True), covariates="x")
+    np.testing.assert_allclose(
+        thrice.tidy().estimate, once.estimate, atol=once.std_error.min() / 10
+    )
     np.testing.assert_allclose(thrice.tidy().std_error, once.std_error, rtol=0.05)
     assert "Values of id repeat" in thrice.summary()
 

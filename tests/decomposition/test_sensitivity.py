@@ -49,7 +49,7 @@ def moments(result, df, group, clip=0.0, splits=1):
         {"clip": 0.3},
         {"clip": 0, "weights": "w", "cluster": "person"},
         {"clip": 0, "trim": 0.3},
-        {"clip": 0, "repeats": 3},
+        {"clip": 0, "repeats": 3, "outcome_model": Ridge()},
         {"method": "parametric"},
         {"clip": 0, "outcome_model": Ridge(), "propensity_model": LogisticRegression()},
     ],
@@ -165,8 +165,8 @@ def test_an_impossible_nu_squared_is_replaced_and_warned_of(df, wrong):
 @pytest.mark.parametrize(
     ("covariates", "name", "left", "options"),
     [
-        (X, "x", ["z", "place"], {"repeats": 2, "cluster": "person", "weights": "w"}),
-        (X, "place", ["x", "z"], {"rng": 7, "outcome_model": Ridge()}),
+        (X, "x", ["z", "place"], {"cluster": "person", "weights": "w"}),
+        (X, "place", ["x", "z"], {"repeats": 2, "outcome_model": Ridge()}),
         (X, [["x", "place"]], ["z"], {}),
         ("x * z + I(x**2) + C(q)", "x", "z + C(q)", {}),
         ("x + C(q)", "q", "x", {}),

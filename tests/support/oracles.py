@@ -35,24 +35,44 @@ def ridge_learners(columns):
     )
 
 
-def cross_fitted(y, d, g, x, counts, folds, clip, survey):
-    """The default estimator with explicit interaction columns.
-
-    The group term is blown up so that its penalty vanishes.
-    """
+def interacted(g, x):
+    """The default's columns. The group term is blown up so that its penalty vanishes."""
     x = (x - x.mean(axis=0)) / x.std(axis=0)
-    design = np.c_[1e5 * (g - 0.5), x, (g - 0.5)[:, None] * x]
+    return np.c_[1e5 * (g - 0.5), x, (g - 0.5)[:, None] * x]
+
+
+def ridge_predictions(y, d, design, counts):
+    """The log odds and each arm's outcome, from the rows so counted."""
+    linear, logistic = ridge_learners(design.shape[1] // 2)
+    train = np.repeat(np.arange(len(y)), counts.astype(int))
+    found = [logistic.fit(design[train], d[train]).decision_function(design)]
+    for rows in (train[d[train] == 0], train[d[train] == 1]):
+        found.append(linear.set_params(solver="svd").fit(design[rows], y[rows]).predict(design))
+    return np.array(found)
+
+
+def owed_to_each_row(y, d, g, x):
+    """The ridges are refitted without the row, and the logit takes one Newton step that way."""
+    design = interacted(g, x)
+    whole = ridge_predictions(y, d, design, np.ones(len(y)))
     linear, logistic = ridge_learners(x.shape[1])
-    p, mu = np.empty(len(y)), np.empty((2, len(y)))
-    for fold in np.unique(folds):
-        held = folds == fold
-        train = np.repeat(np.flatnonzero(~held), counts[~held].astype(int))
-        logistic.fit(design[train], d[train])
-        p[held] = logistic.predict_proba(design[held])[:, 1].clip(clip, 1 - clip)
-        for value in (0, 1):
-            rows = train[d[train] == value]
-            linear.set_params(solver="svd").fit(design[rows], y[rows])
-            mu[value, held] = linear.predict(design[held])
+    ones = np.c_[np.ones(len(y)), g, design[:, 1:]]
+    penalty = np.diag(np.r_[0, 0, np.full(2 * x.shape[1], 1 / logistic.C)])
+    p = 1 / (1 + np.exp(-whole[0]))
+    owed = np.zeros_like(whole)
+    for i, others in enumerate(~np.eye(len(y), dtype=bool)):
+        hessian = (ones.T * (p * (1 - p) * others)) @ ones + penalty
+        owed[0, i] = ones[i] @ np.linalg.solve(hessian, ones[i] * (d[i] - p[i]))
+        rows = others & (d == d[i])
+        without = linear.set_params(solver="svd").fit(design[rows], y[rows]).predict(design[[i]])
+        owed[1 + d[i], i] = whole[1 + d[i], i] - without[0]
+    return owed
+
+
+def left_out(y, d, g, x, counts, owed, clip, survey):
+    """The default estimator, for the rows so counted."""
+    found = ridge_predictions(y, d, interacted(g, x), counts) - owed
+    p, mu = (1 / (1 + np.exp(-found[0]))).clip(clip, 1 - clip), found[1:]
     if set(y) == {0, 1}:
         mu = mu.clip(0, 1)
     weights, scores = counts * survey, []

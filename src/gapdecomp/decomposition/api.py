@@ -92,7 +92,8 @@ def decompose(
     conditional_on : like ``covariates``, optional
         A few variables to hold fixed. Adds the ``distribution`` component.
     method : {"crossfit", "parametric"}
-        Cross-fitted ridge models with group-specific slopes, or cdgd's in-sample models.
+        Ridge models with group-specific slopes, which leave each row or cluster out of its own
+        prediction; or cdgd's in-sample models.
     search : bool
         Let the ridge models add the steps and products that they miss, and use the survey weights
         where those depend on the class or the outcome. Other models never do either.
@@ -102,7 +103,7 @@ def decompose(
     nuisance : DataFrame, optional
         Your own predictions by row, in the columns ``propensity``, ``untreated`` and ``treated``.
     folds, repeats : int
-        Cross-fitting folds, and how many splits to average over.
+        For your own estimators: the folds, and how many splits to average over.
     weights, cluster : column name or array, optional
         Survey weights, and the units within which rows may be dependent.
     trim : float or pair of floats
@@ -119,7 +120,7 @@ def decompose(
         Whether each draw refits the models, or keeps their predictions. ``"auto"`` refits the
         built-in models, up to 200 covariate columns and 10 classes, if the settings are few.
     rng : int, Generator or None
-        Seeds the bootstrap. The folds follow from the ids or the rows' values, not from this.
+        Seeds the bootstrap, and nothing else.
     n_jobs : int, optional
         Workers for the bootstrap, as in joblib. It does not change the result.
     progress : bool
@@ -142,7 +143,7 @@ def decompose(
     >>> result.params.index.tolist()
     ['total', 'baseline', 'prevalence', 'effect', 'selection']
     >>> result.params[["total", "selection"]].round(2).tolist()
-    [-0.06, -0.06]
+    [-0.06, -0.07]
     """
     options = Options(
         method, search, outcome_model, propensity_model, nuisance, folds, repeats, trim, clip, refit

@@ -135,7 +135,7 @@ class Attribution:
         assert design is not None
         weights = sample.weighted(self.split.counts) if self.weighted else self.split.counts
         cells = sample.cells.of_arm(arm)
-        normal = design.assemble([design.gram(weights[None], cell) for cell in cells])[0]
+        normal = design.normal(weights[None], cells)[0]
         normal[np.diag_indices_from(normal)] += 1e-10 * np.diag(normal) + 1e-100
         contrasts = np.zeros((design.size, members.shape[1]))
         for group, index in enumerate(design.index):

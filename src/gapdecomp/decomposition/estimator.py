@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from gapdecomp import limits
 from gapdecomp._typing import Array
-from gapdecomp.decomposition import balancing, nuisance, score, search
+from gapdecomp.decomposition import balancing, merging, nuisance, score, search
 from gapdecomp.decomposition.balancing import Corrections, Population
 from gapdecomp.decomposition.conditional import SecondStage, Theta, ThetaFit, conditional_components
 from gapdecomp.decomposition.nuisance import Fitted, Model, Supplied
@@ -138,13 +139,16 @@ class Split:
     slopes: Sequence[Array | None]
     corrections: Corrections | None
     effect_weights: dict[Theta, Array]  # of each row's effect in each conditional mean
+    by_annotations: bool  # whether the propensities were fitted to the annotations and no more
 
     @property
     def with_features(self) -> Split:
         """With the predictions that are given any image features too."""
         if (found := self.corrections) is None:
             return self
-        return replace(self, propensities=found.propensities, outcomes=found.outcomes)
+        return replace(
+            self, propensities=found.propensities, outcomes=found.outcomes, by_annotations=False
+        )
 
     def own_propensities(self, sample: Sample, clip: float) -> Array:
         """Each row's clipped probability of the arm that it is in."""
@@ -168,7 +172,7 @@ class Estimator:
 
     @classmethod
     def of(cls, sample: Sample, options: Options, supplied: Supplied | None = None) -> Estimator:
-        """A ``sample`` that is to be cross-fitted has its folds."""
+        """A ``sample`` for a user's learners has its folds."""
         trims = options.trims
         count = len(sample.covariates.names)
         if supplied is not None:
@@ -193,18 +197,20 @@ class Estimator:
             columns += f" and {len(sample.added) or 'no'} searched term(s)"
         weighted = bool(default and sampled_on)
         own = (options.outcome_model, options.propensity_model)
-        ridges = nuisance.ridge(sample, weighted=weighted, of_class=own[1] is None)
-        models = nuisance.learners(ridges, *own) if options.has_learners else ridges
-        linear = ridges[0].design if own[0] is None and ridges[0].basis is None else None
+        ridge = nuisance.ridge(sample, weighted=weighted, of_class=own[1] is None)
+        models = nuisance.learners(ridge, *own) if options.has_learners else [ridge]
+        linear = ridge.design if own[0] is None and ridge.basis is None else None
         clip = options.clip
         if clip == "auto":
             clip = auto_clip(sample, sample.weighted(sample.counts) if weighted else None)
         outcome, propensity = ("ridge" if one is None else type(one).__name__ for one in own)
-        repeats = f" x {options.repeats} repeats" if options.repeats > 1 else ""
+        scheme = f"each {'row' if sample.clusters is None else 'cluster'} left out of its own fit"
+        if options.has_learners:
+            scheme = f"cross-fitted in {options.folds} folds"
+            scheme += f" x {options.repeats} repeats" if options.repeats > 1 else ""
         text = (
-            f"{outcome} outcome and {propensity} propensity, {'weighted and ' * weighted}"
-            f"cross-fitted in {options.folds} folds{repeats}; {columns}; propensities clipped at "
-            f"{clip:.2g}"
+            f"{outcome} outcome and {propensity} propensity, {'weighted, ' * weighted}{scheme}; "
+            f"{columns}; propensities clipped at {clip:.2g}"
         )
         return cls(sample, models, text, trims, float(clip), False, linear, weighted, {}, found)
 
@@ -276,9 +282,8 @@ class Estimator:
     def __call__(self, counts: Array) -> Array:
         """Every estimand, refitted under each row of ``counts``."""
         sample = self.sample
-        folds = sample.folds[0].max() + 1 if sample.folds else 1
         equations = (len(GROUPS) * sample.covariates.values.shape[1]) ** 2
-        step = max(1, _BATCH_CELLS // max(len(sample) * len(sample.cells.arms), folds * equations))
+        step = max(1, _BATCH_CELLS // max(len(sample) * len(sample.cells.arms), equations))
         return np.vstack([self._refit(counts[i : i + step]) for i in range(0, len(counts), step)])
 
     def _refit(self, counts: Array) -> Array:
@@ -308,7 +313,9 @@ class Estimator:
             first = [[own[0] for own in by_arm] for by_arm in (propensities, outcomes)]
             slopes = [own.slopes for own in fitted]
             pulls = {theta: own.weights[0] for theta, own in thetas.items()}
-            split = Split(means, counts[0], first[0], first[1], slopes, found, pulls)
+            split = Split(
+                means, counts[0], first[0], first[1], slopes, found, pulls, not self.supplied
+            )
             yield split, self._influence(split, [own[0] for own in pseudo], thetas)
 
     def _outcome(self, model: Model, counts: Array, arm: int) -> Fitted:
@@ -427,7 +434,11 @@ class Estimator:
         sample, names = self.sample, self.sample.names
         by_split = [model.propensities(counts) for model in self.models]
         if self.trims[0]:
-            counts = self._trim(counts, np.mean(by_split, axis=0), self.trims[0], whole)
+            # Twins stay or go together, or the rows that are kept would depend on their class.
+            twins = merging.twins(sample)
+            sums = sparse.csr_array((sample.counts, (np.arange(len(sample)), twins)))
+            shared = [(own @ sums / sums.sum(axis=0))[:, twins] for own in np.mean(by_split, 0)]
+            counts = self._trim(counts, np.array(shared), self.trims[0], whole)
         membership = []
         if sample.conditions is not None:
             focal = SecondStage(sample, self.supplied).focal_probability(counts)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition import merging, resampling, support, thin_cells
+from gapdecomp.decomposition import merging, resampling
 from gapdecomp.decomposition.drivers import Attribution, Dependence, Drivers, dependence
 from gapdecomp.decomposition.estimator import Estimator, Options, Split, auto_clip
 from gapdecomp.decomposition.nuisance import Supplied
@@ -19,6 +19,7 @@ from gapdecomp.decomposition.overlap import Overlap, describe_overlap, poor_over
 from gapdecomp.decomposition.recall import RecallSplit, split_recall
 from gapdecomp.decomposition.sample import Cells, Names, Question, Sample, arrange
 from gapdecomp.decomposition.score import GAP, GROUPS, TREATED, UNTREATED, Key
+from gapdecomp.decomposition.uncertainty import estimate
 from gapdecomp.diagnostics import (
     Diagnostic,
     Diagnostics,
@@ -28,17 +29,13 @@ from gapdecomp.diagnostics import (
 from gapdecomp.errors import GapDecompError, IdentificationError
 from gapdecomp.inference import rates
 from gapdecomp.inference.bootstrap import Bootstrap, inference_fact
-from gapdecomp.inference.estimates import CANCELLED, Estimates
-from gapdecomp.inference.influence import Influence
+from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.jobs import child
-from gapdecomp.inference.moments import as_matrix, by_name, linearise
-from gapdecomp.inference.rare_events import Guard
 from gapdecomp.inputs.ids import RowKeys
 from gapdecomp.inputs.rows import Rows
 
 KEPT_CELLS = 2**23  # a result does not keep covariates larger than this
 _TERMS = ("total", "baseline", "prevalence", "effect", "selection", "distribution")
-_ROUNDING = 1e-13
 _PERTURBED = "multiplier bootstrap (influence values are perturbed, and no model is refitted)"
 Value = TypeVar("Value")
 
@@ -211,16 +208,15 @@ def fit_rows(
             "so there is no gap to decompose."
         )
     supplied = None if options.nuisance is None else Supplied.read(options.nuisance, rows, sample)
-    if sample.covariates.names and options.method == "crossfit" and supplied is None:
+    if options.has_learners:  # which may treat a row of weight two unlike two rows
         sample = merging.with_folds(sample, options.folds, options.repeats)
-    # A user's learner may treat a row of weight two unlike two rows.
-    if sample.features is None and supplied is None and not options.has_learners:
+    elif sample.features is None and supplied is None:
         sample = merging.merged(sample)
     refit = _refit(sample, options)
     estimator = Estimator.of(sample, options, supplied)
     sample = estimator.sample
     quick = resampling.refits(sample, replace(options, refit="auto"))
-    splits, estimates, outside, lacking = _estimate(estimator, refits=quick)
+    splits, estimates, outside, lacking = estimate(estimator, refits=quick)
     first = splits[0]
     found += estimator.diagnostics + lacking
     if estimator.annotated:
@@ -280,67 +276,6 @@ def fit_rows(
         ),
         refit=refit,
     )
-
-
-def _estimate(
-    estimator: Estimator, *, refits: bool
-) -> tuple[list[Split], Estimates, Array, Diagnostics]:
-    """The mean over the splits, other groups' influence on it, and where it lacks support."""
-    sample = estimator.sample
-    units = sample.keys.units.max() + 1
-    share = 1 / len(estimator.models)
-    splits, by_split = [], []
-    total: Influence | None = None
-    outside = uncancelled = curvature = np.zeros(())
-    with np.errstate(all="ignore"):  # a failed fit is NaN, which the estimator turns into an error
-        for split, of_means in estimator.splits(sample.counts):
-            keys, means = list(split.means), as_matrix(split.means)[0]
-            names, values, jacobian = linearise(estimator.estimands, keys, means)
-            own = of_means[:, :units]
-            influence = Influence(share * jacobian, own, sample.keys)
-            if sample.clusters is not None:  # every estimand without each cluster in turn
-                without = as_matrix(estimator.estimands(by_name(keys, means - own.T)))
-                influence = Influence.of(share * np.nan_to_num(values - without).T, sample.keys)
-                curvature = curvature + influence.basis.sum(1) - share * jacobian @ own.sum(1)
-            if total is not None:
-                influence = Influence.of(total.values + influence.values, sample.keys)
-            total = influence
-            outside = outside + share * jacobian @ of_means[:, units:]
-            errors = np.sqrt(np.einsum("ij,ij->i", own, own))
-            uncancelled = uncancelled + share * np.abs(jacobian) @ errors
-            splits.append(split)
-            by_split.append(values)
-    values = np.mean(by_split, axis=0)
-    typed: Any = names
-    weights = sample.spread(sample.weighted(1.0 * (split.counts > 0)))
-    inverse = weights / sample.spread(split.own_propensities(sample, estimator.clip))
-    df: Any = sample.clustering.df(weights)
-    if not estimator.like_cdgd:
-        if refits and estimator.annotated:
-            influence = thin_cells.refitted(estimator, values, influence, inverse)
-        if sample.clusters is None:
-            df = thin_cells.degrees_of_freedom(sample, influence, inverse)
-    estimates = Estimates.from_influence(names, values, influence, df, outside @ outside.T)
-    size = np.abs(sample.outcome).max()
-    noise = _ROUNDING * np.array([1 if key.quantity == "share" else size for key in typed])
-    estimates = estimates.settled(noise + CANCELLED * uncancelled, noise)
-    guards = ranges(typed, sample.binary)
-    if sample.binary and not estimator.like_cdgd:
-        for key, within in thin_cells.rates_within(sample, inverse, weights).items():
-            if key in names:
-                guards[key] = Guard(within, *guards.get(key, Guard())[1:])
-    lacks = list(support.unsupported(sample, split)) if estimator.annotated else []
-    slack = np.array(support.slack(sample, split, lacks, jacobian))
-    if sample.clusters is not None and not estimator.like_cdgd:
-        slack += thin_cells.skew(curvature * (estimates.errors > 0), df)
-    estimates = estimates.guarded(guards).widened(*slack)
-    return splits, estimates, outside, tuple(support.described(sample, split, lacks))
-
-
-def ranges(keys: Sequence[Key], binary: bool) -> dict[str, Guard]:
-    """The values that shares, the means of a 0/1 outcome, and the gaps in those can take."""
-    bounded = ("share", "outcome", "potential", "cell_mean") if binary else ("share",)
-    return {k: Guard((), -1 if k.group == GAP else 0, 1) for k in keys if k.quantity in bounded}
 
 
 def fitted_rows(estimator: Estimator, splits: Sequence[Split], positions: Array) -> FittedRows:

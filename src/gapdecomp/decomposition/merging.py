@@ -1,7 +1,7 @@
-"""The last steps before any model is fitted: rows are dealt into folds, and equal rows merged.
+"""The last step before any model is fitted: equal rows are merged, or rows are dealt into folds.
 
-The estimator is a function of row counts, so merging changes no number. With discrete covariates
-it leaves a few thousand rows of any number.
+The estimator is a function of row counts, and with discrete covariates merging leaves a few
+thousand rows of any number. Only a user's learners need folds.
 """
 
 from __future__ import annotations
@@ -44,28 +44,28 @@ def _folds(sample: Sample, units: Array, count: int, rng: np.random.Generator) -
             return folds
     raise IdentificationError(
         "Too few clusters to put every group's treated and untreated rows in two folds. "
-        "Use more folds, or method='parametric'."
+        "Use more folds, or the default models."
     )
 
 
 def merged(sample: Sample) -> Sample:
-    """With one row for each set that no model can tell apart, sorted by cell and first fold.
+    """With one row for each set that no model can tell apart, sorted by cell.
 
     Covariates too large to copy are left as they are, unless that would halve them.
     """
     cell = sample.cells.codes
-    parts = [cell, *sample.folds, sample.outcome, sample.covariates.values]
+    parts = [cell, sample.outcome, sample.covariates.values]
     if sample.weights is not None:
         parts.append(sample.weights)
     if sample.conditions is not None:
         parts.append(sample.conditions.values)
-    codes, chosen = _by_random_sum(parts)
-    small = bool(sample.folds) and sample.covariates.values.size <= _COPIED_CELLS
-    if not (small or 2 * len(chosen) <= len(sample)):
+    codes, chosen = _alike(parts)
+    small = bool(sample.covariates.names) and sample.covariates.values.size <= _COPIED_CELLS
+    if len(chosen) == len(sample) or not (small or 2 * len(chosen) <= len(sample)):
         return sample
     if not all(_equal(part, part[chosen], codes) for part in parts):
         return sample  # one huge column can hide the others in a sum
-    order = np.lexsort([part[chosen] for part in (*sample.folds[:1], cell)])
+    order = np.argsort(cell[chosen], kind="stable")
     codes, chosen = np.argsort(order)[codes], chosen[order]
     return replace(
         sample,
@@ -76,14 +76,23 @@ def merged(sample: Sample) -> Sample:
         weights=None if sample.weights is None else sample.weights[chosen],
         covariates=sample.covariates.take(chosen),
         conditions=sample.conditions and sample.conditions.take(chosen),
-        folds=[folds[chosen] for folds in sample.folds],
     )
 
 
-def _by_random_sum(parts: Sequence[Array]) -> tuple[Array, Array]:
+def twins(sample: Sample) -> Array:
+    """A code that rows share if their group and annotations are the same, whatever their class.
+
+    Left out of the fit, each has a lower chance of its own class than its twins in other classes.
+    """
+    return _alike([sample.group, sample.covariates.values])[0]
+
+
+def _alike(parts: Sequence[Array]) -> tuple[Array, Array]:
     """A code for each row, which equal rows share, and a row with each code."""
     rng = np.random.default_rng(0)
-    key = sum(np.dot(part, rng.uniform(1, 2, part.shape[1:])) for part in parts)
+    tables = [part.reshape(len(part), -1) for part in parts]
+    # A matrix product may round equal rows differently, by their places.
+    key = sum(np.einsum("ij,j->i", own, rng.uniform(1, 2, own.shape[1])) for own in tables)
     codes, keys = pd.factorize(np.asarray(key), use_na_sentinel=False, size_hint=4096)
     chosen = np.empty(len(keys), np.intp)
     chosen[codes] = np.arange(len(codes))

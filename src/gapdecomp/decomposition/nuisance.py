@@ -18,8 +18,9 @@ from gapdecomp.decomposition.sample import Sample
 from gapdecomp.decomposition.score import ARMS, GROUPS, TREATED, UNTREATED
 from gapdecomp.errors import DataError, GapDecompError, IdentificationError, listing
 from gapdecomp.inference.learners import fit_clone, is_classifier
-from gapdecomp.inference.linear import Design, Folds, independent, solve
-from gapdecomp.inference.logistic import Logit, against
+from gapdecomp.inference.left_out import own_parts
+from gapdecomp.inference.linear import Design, independent, solve
+from gapdecomp.inference.logistic import Logit, against, solver
 from gapdecomp.inference.multinomial import Multinomial
 from gapdecomp.inference.refits import Refits
 from gapdecomp.inputs import coding
@@ -27,7 +28,6 @@ from gapdecomp.inputs.frames import as_frame, check_aligned, column
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.inputs.vectors import is_keyed, joined
 
-_SOLVED_CELLS = 2**22
 # Our name for each supplied prediction, and cdgd's.
 _FIRST_STAGE = {"propensity": "pi", "untreated": "mu0", "treated": "mu1"}
 _SECOND_STAGE = {
@@ -70,8 +70,8 @@ def parametric(sample: Sample) -> Regressions:
     return Regressions(sample, design, _fit_class(sample, design, sample.counts))
 
 
-def ridge(sample: Sample, *, weighted: bool, of_class: bool) -> list[Regressions]:
-    """The default models for each of the repeats; with no model ``of_class`` unless it is asked.
+def ridge(sample: Sample, *, weighted: bool, of_class: bool) -> Regressions:
+    """The default models; with no model ``of_class`` unless it is asked.
 
     They are ``a_g + x'b + (G - 1/2) x'c`` on standardised x, penalised by ``lambda (|b|² + |c|²)``.
     That is fitted as one slope vector per group on the unscaled x, with the penalty rewritten.
@@ -90,11 +90,11 @@ def ridge(sample: Sample, *, weighted: bool, of_class: bool) -> list[Regressions
     design = Design(matrix, sample.groups, index, penalty)
     weights = sample.weighted(sample.counts) if weighted else sample.counts
     logit = _fit_class(sample, design, weights) if of_class else None
-    return [Regressions(sample, design, logit, folds, weighted, basis) for folds in sample.folds]
+    return Regressions(sample, design, logit, True, weighted, basis)
 
 
 def _fit_class(sample: Sample, design: Design, weights: Array) -> Refits | Multinomial:
-    """The model of the class on all rows, from which every fold's and replicate's starts."""
+    """The model of the class on all rows, from which every replicate's starts."""
     model: Logit | Multinomial
     if len(sample.cells.arms) == len(ARMS):
         sizes = sample.cells.sums(weights)
@@ -113,54 +113,67 @@ def _fit_class(sample: Sample, design: Design, weights: Array) -> Refits | Multi
 
 @dataclass(frozen=True, eq=False)
 class Regressions:
-    """A logit and least squares. With ``folds``, a row is predicted from the other folds."""
+    """A logit and least squares, fitted to all the rows.
+
+    If they are ``held_out``, each prediction is less the part that it owes to the row itself, or to
+    its cluster. Those parts are the sample's, and stay as they are in a replicate.
+    """
 
     sample: Sample
     design: Design
     logit: Refits | Multinomial | None
-    folds: Array | None = None
+    held_out: bool = False
     weighted: bool = False  # whether they are fitted under the survey weights
     basis: Array | None = None  # from the design's columns to the covariates, if those differ
-
-    @cached_property
-    def _every(self) -> Folds:
-        return Folds(self.design, self.folds)
 
     def _weights(self, counts: Array) -> Array:
         return self.sample.weighted(counts) if self.weighted else counts
 
     def propensities(self, counts: Array) -> list[Array]:
-        weights = self._weights(counts)
-        if isinstance(self.logit, Refits):
-            treated = against(self._every.predict(-self.logit(weights, self._every)))
-            return [1 - treated, treated]
         assert self.logit is not None
-        count = self._every.count
-        training = self.folds != np.arange(count)[:, None]
-        fits = self.logit.refit((weights[:, None] * training).reshape(-1, len(self.sample)))
-        out = np.empty((len(weights), fits.shape[1], len(self.sample)))
-        for fold in range(count):
-            held = np.flatnonzero(self.folds == fold)
-            out[..., held] = self.logit.probabilities(fits[fold::count], held)
-        return list(out.swapaxes(0, 1))
+        weights = self._weights(counts)
+        own = self._own_log_odds if self.held_out else 0.0
+        if isinstance(self.logit, Multinomial):
+            return list(self.logit.probabilities(self.logit.refit(weights), own).swapaxes(0, 1))
+        log_odds = self.design.predict(self.logit(weights))
+        treated = against(np.subtract(own, log_odds, out=log_odds))
+        return [1 - treated, treated]
 
     def outcome(self, counts: Array, arm: int) -> Fitted:
         design, weights = self.design, self._weights(counts)
-        own = Folds(design, self.folds, self.sample.cells.of_arm(arm))
-        grams, sums = own.grams(weights), own.sums(weights, self.sample.outcome)
-        step = max(1, _SOLVED_CELLS // design.size**2)  # a wide model's equations one at a time
-        parts = [slice(start, start + step) for start in range(0, len(sums), step)]
-        fits = np.vstack([solve(design.assemble(list(grams[:, at])), sums[at]) for at in parts])
-        if self.folds is None and (failed := np.isnan(fits[:, 0])).any():
-            normal = design.assemble(list(grams[:, failed]))
-            target = design.assemble(list(self._every.grams(weights[failed])))
-            fits[failed] = solve(normal, sums[failed], target=target)
+        cells = self.sample.cells.of_arm(arm)
+        normal = design.normal(weights, cells)
+        right = design.right(weights, self.sample.outcome, cells)
+        fits = solve(normal, right)
+        if design.penalty is None and (failed := np.isnan(fits[:, 0])).any():
+            target = design.normal(weights[failed])
+            fits[failed] = solve(normal[failed], right[failed], target=target)
             if np.isnan(fits[0, 0]) and np.array_equal(counts[0], self.sample.counts):
                 raise self._collinear(normal[0], arm)
-        average = fits[: own.count].mean(axis=0)
-        slopes = np.array([average[index[1:]] for index in design.index])
-        values = self._every.predict(fits)
+        slopes = np.array([fits[0, index[1:]] for index in design.index])
+        values = design.predict(fits)
+        if self.held_out:
+            values -= self._own_outcomes[arm]
         return Fitted(values, slopes if self.basis is None else slopes @ self.basis.T)
+
+    @cached_property
+    def _own_log_odds(self) -> Array:
+        assert self.logit is not None
+        return self.logit.own_parts(self._weights(np.ones(len(self.sample))), self.sample.members)
+
+    @cached_property
+    def _own_outcomes(self) -> dict[int, Array]:
+        sample, design = self.sample, self.design
+        weights = self._weights(sample.counts)
+        parts = {}
+        for arm in sample.modelled_arms:
+            cells = sample.cells.of_arm(arm)
+            inverse = solver(design.normal(weights[None], cells)[0])(np.eye(design.size))
+            fitted = design.predict(design.right(weights[None], sample.outcome, cells) @ inverse)
+            each = weights / sample.counts * (sample.arm == arm)
+            residuals = each * (sample.outcome - fitted[0])
+            parts[arm] = own_parts(design, inverse, residuals, each, sample.members)
+        return parts
 
     def _collinear(self, normal: Array, arm: int) -> IdentificationError:
         lost = np.array(self.sample.covariates.names)[~independent(normal)[len(GROUPS) :]]
@@ -171,9 +184,9 @@ class Regressions:
         )
 
 
-def learners(defaults: list[Regressions], outcome_model: Any, propensity_model: Any) -> list[Model]:
+def learners(default: Regressions, outcome_model: Any, propensity_model: Any) -> list[Model]:
     """The user's estimators see G - 1/2, the standardised covariates, and their products."""
-    sample = defaults[0].sample
+    sample = default.sample
     if is_classifier(outcome_model) and not sample.binary:
         raise GapDecompError(
             f"outcome_model is a classifier, but {sample.names.outcome!r} is not binary. Use a "
@@ -184,14 +197,15 @@ def learners(defaults: list[Regressions], outcome_model: Any, propensity_model: 
     group = sample.group[:, None] - 0.5
     inputs = np.hstack([group, x, group * x])
     return [
-        _Learners(default, inputs, outcome_model, propensity_model, seed)
-        for seed, default in enumerate(defaults)
+        _Learners(default, folds, inputs, outcome_model, propensity_model, seed)
+        for seed, folds in enumerate(sample.folds)
     ]
 
 
 @dataclass(frozen=True, eq=False)
 class _Learners:
-    default: Regressions  # which gives the folds, and stands in for an estimator that is None
+    default: Regressions  # which stands in for an estimator that is None
+    folds: Array
     inputs: Array
     outcome_model: Any
     propensity_model: Any
@@ -213,11 +227,9 @@ class _Learners:
 
     def _predict(self, model: Any, y: Array, counts: Array, used: Array, arms: int = 0) -> Array:
         """The expected value of ``y`` or, given a count of ``arms``, each one's probability."""
-        folds = self.default.folds
-        assert folds is not None
         out = np.full((max(arms, 1), *counts.shape), np.nan)
         for replicate, own in enumerate(counts):
-            for held in folds == np.unique(folds)[:, None]:
+            for held in self.folds == np.unique(self.folds)[:, None]:
                 train = used[replicate] & ~held
                 try:
                     out[:, replicate, held] = self._fit(model, y, own, train, held, arms)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.estimator import Split, auto_clip
+from gapdecomp.decomposition.merging import twins
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.decomposition.score import GROUPS, TREATED, UNTREATED, shares_of
 from gapdecomp.diagnostics import FEW_ERRORS, FEW_ROWS, Diagnostic, note, warning
@@ -89,22 +91,33 @@ def describe_overlap(sample: Sample, split: Split, clip: float) -> Overlap:
 def _separation(sample: Sample, split: Split, bound: float) -> tuple[Array, Array]:
     """By cell: the AUC against the group's other rows, and its share of extreme propensities.
 
-    Where the class is present or absent, the treated cell stands for both.
+    Where the class is present or absent, the treated cell stands for both. Twins count as ties.
     """
     auc, extreme = np.zeros((2, *sample.cells.sizes.shape))
-    for group, arm in sample.cells:
-        if arm == UNTREATED and not sample.names.classes:
-            continue
-        rows, cell = sample.groups[group], sample.cells[group, arm]
-        propensity, counts = split.propensities[arm][rows], split.counts[rows]
-        order = np.argsort(propensity)
-        ranked, before = propensity[order], np.r_[0, np.cumsum(counts[order])]
-        own, size = split.propensities[arm][cell], split.counts[cell].sum()
-        below = before[np.searchsorted(ranked, own)] + before[np.searchsorted(ranked, own, "right")]
-        auc[group, arm] = (split.counts[cell] @ below / size - size) / 2 / (before[-1] - size)
-        outside = (propensity < bound) | (propensity > (1 if sample.names.classes else 1 - bound))
-        extreme[group, arm] = counts @ outside / before[-1]
+    codes = twins(sample)
+    tied = split.by_annotations and codes.max() + 1 < len(sample)
+    for group, rows in enumerate(sample.groups):
+        counts = split.counts[rows]
+        for arm in sample.cells.arms if sample.names.classes else [TREATED]:
+            propensity = split.propensities[arm][rows]
+            inside = counts * (sample.arm[rows] == arm)
+            lead = partial(_lead, shares_of(inside), shares_of(counts - inside))
+            auc[group, arm] = 0.5 + lead(propensity)
+            if tied:
+                auc[group, arm] -= lead(2 * codes[rows] + propensity) - lead(codes[rows])
+            highest = 1 if sample.names.classes else 1 - bound
+            outside = (propensity < bound) | (propensity > highest)
+            extreme[group, arm] = np.average(outside, weights=counts)
     return auc, extreme
+
+
+def _lead(first: Array, second: Array, values: Array) -> float:
+    """Half of how much more often a row weighted by ``first`` is above than below a ``second``."""
+    order = np.argsort(values)
+    ranked, before = values[order], np.r_[0, np.cumsum(second[order])]
+    own = values[first > 0]
+    below = before[np.searchsorted(ranked, own)] + before[np.searchsorted(ranked, own, "right")]
+    return float(first[first > 0] @ (below - before[-1]) / 2)
 
 
 def imbalances(sample: Sample, counts: Array, inverse: Array | float) -> Array:

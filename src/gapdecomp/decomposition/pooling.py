@@ -9,23 +9,22 @@ import numpy as np
 
 from gapdecomp import limits
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.score import FOCAL, GROUPS, REFERENCE, UNTREATED, gap, shares_of
+from gapdecomp.decomposition.score import FOCAL, GROUPS, REFERENCE, UNTREATED, shares_of
 from gapdecomp.decomposition.settings import POOLED
-from gapdecomp.diagnostics import Diagnostic, Diagnostics
-from gapdecomp.errors import IdentificationError, OverlapWarning
+from gapdecomp.diagnostics import Diagnostic, Diagnostics, note
+from gapdecomp.errors import IdentificationError
 from gapdecomp.inference.folds import units_in
+from gapdecomp.inference.intervals import wilson
 from gapdecomp.inputs.rows import Rows
 
 _FEWEST_UNITS = 5  # the rows or clusters of each group that any arm needs, the pooled one included
-_MATERIAL = 0.01  # of a group's rows
 
 
 class Pooling(NamedTuple):
-    """Each arm's level, the levels in the pooled arm, and what the groups do not share of it."""
+    """Each arm's level, and the levels in the pooled arm."""
 
     classes: tuple[Any, ...] = ()
     pooled: tuple[Any, ...] = ()
-    unmatched: float = 0.0
 
 
 def pool_thin_classes(
@@ -62,14 +61,42 @@ def pool_thin_classes(
     limits.check(len(arms) * len(rows), limits.CLASS_CELLS, "Rows times classes", remedy)
 
     found = (_what_was_pooled(rows, name, levels, thin, pooled, rule),) if members else ()
-    unmatched = found[0].values["unmatched"] if found and found[0].severity else 0.0
     recoded = np.full(len(levels), len(alone), dtype=float)
     recoded[alone] = np.arange(len(alone))
     if (beside := rows.others) is not None:
         beside = beside.take(present[beside[name].astype(np.intp)])
         beside = beside.with_values(name, recoded[beside[name].astype(np.intp)])
         rows = replace(rows, others=beside or None)
-    return rows.with_values(name, recoded[codes]), Pooling(arms, members, unmatched), found
+    return rows.with_values(name, recoded[codes]), Pooling(arms, members), found
+
+
+def hidden_prevalence(
+    levels: Array, group: Array, weights: Array, outcome: Array, pooled: Array
+) -> tuple[float, float]:
+    """How far below and above its estimate prevalence could lie, were the pooled levels apart.
+
+    A different mix within the pool passes for effect. Its size depends on the reference group's
+    mean outcome in each level, which lies in Wilson's interval or, with no row, anywhere in range.
+    """
+    least, span = outcome.min(), np.ptp(outcome) or 1.0
+    codes = np.unique(levels[pooled], return_inverse=True)[1]
+
+    def by_level(values: Array, own: int = REFERENCE) -> Array:
+        return np.bincount(codes, (values * (group == own))[pooled])
+
+    focal, reference = by_level(weights, FOCAL), by_level(weights)
+    surplus = (focal - focal.sum() * shares_of(reference)) / weights[group == FOCAL].sum()
+    seen = reference > 0
+    sums = by_level(weights * (outcome - least) / span)
+    means = np.full(len(seen), sums.sum() / reference.sum())
+    means[seen] = np.clip(sums[seen] / reference[seen], 0, 1)
+    ends = np.outer([0.0, 1.0], np.ones(len(seen)))
+    sizes = reference[seen] ** 2 / by_level(weights**2)[seen]
+    ends[:, seen] = wilson(means[seen], sizes, np.inf, 0.025)
+    moves = np.abs(np.sort(surplus * (ends - means), axis=0))
+    reach = np.linalg.norm(moves[:, seen], axis=1) + moves[:, ~seen].sum(axis=1)
+    below, above = span * np.maximum(reach + surplus @ means * np.array([-1, 1]), 0)
+    return below, above
 
 
 def _smaller_group(rows: Rows, codes: Array, count: int) -> tuple[Array, Array]:
@@ -84,26 +111,17 @@ def _smaller_group(rows: Rows, codes: Array, count: int) -> tuple[Array, Array]:
 def _what_was_pooled(
     rows: Rows, name: str, levels: Any, thin: Array, pooled: Array, rule: str
 ) -> Diagnostic:
-    """Where the groups mix the pooled classes differently, that passes for effect."""
     codes = rows[name].astype(np.intp)
     weights = rows.weights_or_ones
     totals = np.array([np.bincount(codes, weights * (rows.group == g), len(thin)) for g in GROUPS])
     with np.errstate(invalid="ignore"):  # a group with no weight is refused later
         shares = shares_of(totals)[:, pooled].sum(axis=1)
-        unmatched = float(shares.max() * np.abs(gap(shares_of(totals[:, pooled]))).sum() / 2)
     largest = sorted(np.flatnonzero(thin), key=lambda k: -totals[:, k].sum())
     joined = [levels[k] for k in np.flatnonzero(pooled & ~thin)]
     wording = "{count:,} level(s) of {name} with {rule} ({thin}) form the class " + POOLED
     if joined:
         wording += ", together with {joined}, as they are too few alone"
     wording += ". It holds {in_focal:.1%} of {groups[1]} and {in_reference:.1%} of {groups[0]}."
-    if material := not unmatched < _MATERIAL:
-        wording += (
-            " The groups mix those levels differently, which counts as 'effect' and not as "
-            "'prevalence'. That can move up to {unmatched:.2g} times the widest difference between "
-            "their mean outcomes from one to the other. Merge like levels yourself, or leave them "
-            "out."
-        )
     values = {
         "name": name,
         "count": len(largest),
@@ -113,6 +131,5 @@ def _what_was_pooled(
         "groups": rows.contrast.labels,
         "in_focal": shares[FOCAL],
         "in_reference": shares[REFERENCE],
-        "unmatched": unmatched,
     }
-    return Diagnostic("pooled_classes", OverlapWarning if material else None, wording, values)
+    return note("pooled_classes", wording, **values)

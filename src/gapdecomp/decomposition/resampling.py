@@ -10,7 +10,7 @@ import numpy as np
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.estimator import Estimator, Options
 from gapdecomp.decomposition.sample import Sample
-from gapdecomp.diagnostics import Diagnostics
+from gapdecomp.diagnostics import FEW_ROWS, Diagnostics
 from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.bootstrap import Bootstrap, Multiplier, Pooled, Resampler
 from gapdecomp.inference.estimates import Estimates
@@ -66,5 +66,6 @@ def with_draws(
         draws += stream(bootstrap.seed, 0, 0).normal(size=(len(draws), len(spread))) @ spread
     exact = estimates.errors == 0
     draws[:, exact] = estimates.values[exact]
-    drawn = estimates.with_draws(draws, bootstrap.interval, widen=sample.clusters is not None)
+    few = sample.clusters is not None or bool(estimates.dfs.min() < FEW_ROWS)
+    drawn = estimates.with_draws(draws, bootstrap.interval, widen=few)
     return replace(drawn, covariance=np.where(exact | exact[:, None], 0, drawn.covariance)), failed

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from gapdecomp import limits
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.pooling import Pooling, pool_thin_classes
+from gapdecomp.decomposition.pooling import Pooling, hidden_prevalence, pool_thin_classes
 from gapdecomp.decomposition.score import ARMS, GROUPS, TREATED, UNTREATED
 from gapdecomp.decomposition.settings import ImageFeatures
 from gapdecomp.diagnostics import Diagnostic, Diagnostics, unused_options, warning
@@ -120,7 +120,6 @@ class Names:
     untreated: Any = None
     classes: tuple[Any, ...] = ()  # each arm's level, unless the class is present or absent
     pooled: tuple[Any, ...] = ()  # the thin classes that share the last arm
-    unmatched: float = 0.0  # the share of a group in pooled classes that the other group lacks
     correct_value_given: bool = False
 
     @property
@@ -213,8 +212,9 @@ class Sample:
     features: ImageFeatures | None
     untreated_value: float | None  # Y(0), if it is one number
     correct_value: int | None  # None unless the outcome is binary
+    hidden_prevalence: tuple[float, float] = (0, 0)  # how far pooling may lower and raise it
     added: tuple[str, ...] = ()  # the last covariates, if the search found any
-    folds: Sequence[Array] = ()  # for each of the repeats
+    folds: Sequence[Array] = ()  # of a user's learners, for each of the repeats
     codes: Array | None = None  # which row stands for each of the table's, if any were merged
 
     def __len__(self) -> int:
@@ -275,7 +275,7 @@ class Sample:
         """
         if self.clusters is None:
             return totals if self.codes is None else self.spread(totals / self.counts)
-        return np.asarray((self._members[:, rows] @ totals.T).T)
+        return np.asarray((self._shares[:, rows] @ totals.T).T)
 
     def squares(self, totals: Array, rows: slice) -> Array:
         """From sums over each of some ``rows``, the sum of the units' squared sums."""
@@ -296,15 +296,21 @@ class Sample:
         return np.asarray(first + second)
 
     @cached_property
-    def _members(self) -> Any:
-        """Each cluster's share of each row."""
+    def members(self) -> Any:
+        """Each cluster's copies of each row, if there are clusters."""
+        if self.clusters is None:
+            return None
         rows = self.spread(np.arange(len(self)))
-        return sparse.csc_array((1 / self.counts[rows], (self.clusters, rows)))
+        return sparse.csr_array((np.ones(len(rows)), (self.clusters, rows)))
+
+    @cached_property
+    def _shares(self) -> Any:
+        return sparse.csc_array(self.members.multiply(1 / self.counts))
 
 
 def arrange(rows: Rows, question: Question) -> tuple[Sample, Rows, Diagnostics]:
     """Sort a pair of groups' rows into cells, and code their covariates. Returns those rows too."""
-    pooling = Pooling()
+    pooling, levels = Pooling(), rows[question.treatment]
     found: Diagnostics = ()
     if question.classes:
         rows, pooling, found = pool_thin_classes(
@@ -317,7 +323,8 @@ def arrange(rows: Rows, question: Question) -> tuple[Sample, Rows, Diagnostics]:
     arms = len(pooling.classes or ARMS)
     cell = (arms * rows.group + rows[question.treatment]).astype(np.int16)
     cells = Cells(np.bincount(cell, minlength=len(GROUPS) * arms).reshape(len(GROUPS), arms))
-    rows = rows.take(np.argsort(cell, kind="stable"))
+    order = np.argsort(cell, kind="stable")
+    rows = rows.take(order)
     names = _names(rows, question, pooling)
     _check_cells(rows, cells, names)
 
@@ -366,6 +373,9 @@ def arrange(rows: Rows, question: Question) -> tuple[Sample, Rows, Diagnostics]:
         untreated_value=constant,
         correct_value=int(right) if coding.is_binary(recoded) else None,
     )
+    if pooling.pooled:
+        given = levels[order], rows.group, rows.weights_or_ones, outcome
+        sample = replace(sample, hidden_prevalence=hidden_prevalence(*given, arm == arms - 1))
     for k in sample.modelled_arms:
         if features is not None:
             features.check_shared(cells.of_arm(k), names.where(k))

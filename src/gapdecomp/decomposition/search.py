@@ -159,6 +159,11 @@ def _with_cuts(columns: list[_Column], sample: Sample) -> list[_Steps]:
     return [steps for steps in found if len(steps.cuts)]
 
 
+def _summed(x: Array, slopes: Array) -> Array:
+    """Column by column, so that equal rows get equal values, and so one side of every cut."""
+    return np.asarray(reduce(np.add, x.T * slopes[:, None]))
+
+
 def _centred(values: Array, counts: Array) -> Array:
     return np.asarray(values - counts @ values / counts.sum())
 
@@ -280,13 +285,14 @@ class _Models:
     x: Array  # a constant, and the standardised columns
     residuals: list[_Residuals]
     logits: dict[int, Array]  # by group, where the model converged
+    slopes: list[Array]  # of every model, roughly in standard errors
 
     @classmethod
     def fit(cls, sample: Sample, columns: list[_Column], before: _Models | None = None) -> _Models:
         """The models of the class start from those ``before``, which lack the last column."""
         standard = [_standard(column.values, sample.counts) for column in columns]
         x = np.array([np.ones(len(sample)), *standard]).T
-        models = cls(sample, columns, x, [], {})
+        models = cls(sample, columns, x, [], {}, [])
         for group in GROUPS:
             start = None
             if before is not None and group in before.logits:
@@ -309,10 +315,14 @@ class _Models:
         else:
             model = Multinomial.fit(design, arm, counts, start)
             coefficients = model.coefficients
-            propensities = model.probabilities(coefficients[None], np.arange(len(arm)))[0]
+            propensities = model.probabilities(coefficients[None])[0]
         if not np.isfinite(coefficients).all():
             return
         self.logits[group] = coefficients
+        precision = (propensities * (1 - propensities))[
+            -len(np.atleast_2d(coefficients)) :
+        ] @ counts
+        self.slopes.extend(np.atleast_2d(coefficients)[:, 1:] * np.sqrt(precision)[:, None])
         for low, middle, high in _forks(0, len(cells.arms)):
             fork = cells.between(group, low, high)
             own = slice(fork.start - rows.start, fork.stop - rows.start)
@@ -325,38 +335,47 @@ class _Models:
         x, counts = self.x[rows], self.sample.counts[rows]
         y = _standard(self.sample.outcome[rows], counts)
         counted = x.T * counts
-        left = y - x @ np.linalg.solve(counted @ x + _penalty(x.shape[1]), counted @ y)
+        coefficients = np.linalg.solve(counted @ x + _penalty(x.shape[1]), counted @ y)
+        self.slopes.append(coefficients[1:] * np.sqrt(counts.sum()))
+        left = y - x @ coefficients
         variance = counts @ left**2 / counts.sum()
         self.residuals.append(_Residuals(rows, counts, counts * left, counts * variance, False))
 
     def index_steps(self) -> list[_Steps]:
-        """The steps in each group's log odds, or along the direction in which many differ most."""
-        columns = []
-        for own in self.logits.values():
-            if own.ndim > 1:
-                own = np.r_[0, np.linalg.svd(own[:, 1:], full_matrices=False)[2][0]]
-            # Summed column by column, equal rows get equal values, and so one side of every cut.
-            columns.append(_Column("the log odds", reduce(np.add, self.x.T * own[:, None])))
-        return _with_cuts(columns, self.sample)
+        """The steps along the direction that the models' slopes have most in common.
+
+        Only a step that the class and the outcome both have causes bias, and it tilts them all.
+        """
+        if not self.slopes:
+            return []
+        direction = np.linalg.svd(self.slopes, full_matrices=False)[2][0]
+        return _with_cuts([_Column("the index", _summed(self.x[:, 1:], direction))], self.sample)
 
     def next(self, steps: list[_Steps], sums: list[_Steps]) -> _Best:
         """The best step or product; or a step along a sum of covariates, if that is far better."""
         best, rough = self.best(steps, products=True), self.best(sums, products=False)
         if rough.p_value >= _LEVEL or rough.evidence < best.evidence / 2:
             return best
-        slopes = min(self.sample.given_columns, _STRONGEST) - 1
-        tried = sum(len(own.cuts) for own in sums) * np.exp(_PER_SLOPE * slopes / 2)
-        turned = self._judge([self._turned(rough.column)], tried)
-        return turned if turned.p_value < _LEVEL and turned.evidence > best.evidence else best
-
-    def _turned(self, step: _Column) -> _Column:
-        """The step in a sum of the covariates, near this one, with the largest score statistics.
-
-        The log odds give its direction too roughly: the rows on the wrong side would leave a bias.
-        So a smooth step is fitted, and then steeper ones.
-        """
         count = min(self.sample.given_columns, _STRONGEST)
-        x, counts = self.x[:, 1 : count + 1], self.sample.counts
+        step, used = rough.column, np.arange(count)
+        for _ in range(2):  # along all the covariates, and then along those that matter
+            ways = special.comb(count, len(used)) * np.exp(_PER_SLOPE * len(used) / 2)
+            step, chief = self._turned(step, used)
+            turned = self._judge([step], ways * len(sums[0].cuts))
+            if turned.p_value < _LEVEL and turned.evidence > best.evidence:
+                best = turned
+            if len(chief) == len(used):
+                break
+            used = chief
+        return best
+
+    def _turned(self, step: _Column, used: Array) -> tuple[_Column, Array]:
+        """The step in a sum of the ``used`` covariates, near this one, with the largest statistics.
+
+        The index gives its direction too roughly: the rows on the wrong side would leave a bias.
+        So a smooth step is fitted, and then steeper ones. Also gives the chief covariates in it.
+        """
+        x, counts = self.x[:, 1 + used], self.sample.counts
 
         def index(at: Array) -> tuple[Array, float]:
             length = np.sqrt(counts @ (x @ at[1:]) ** 2 / counts.sum())
@@ -376,16 +395,16 @@ class _Models:
             lengthening = (counts * (x @ at[1:])) @ x / (counts.sum() * length)
             return -total, -np.r_[slope.sum(), slope @ x - slope @ values * lengthening]
 
-        design = Design.plain(self.x[:, : count + 1], _penalty(count + 1))
+        design = Design.plain(self.x[:, np.r_[0, 1 + used]], _penalty(len(used) + 1))
         at = Logit.fit(design, step.values, counts).coefficients
         for steepness in _STEEPNESSES:
             start = at / index(at)[1]
             limits = {"maxiter": _TURNS}
             at = optimize.minimize(loss, start, (steepness,), "L-BFGS-B", True, options=limits).x
         sizes = np.abs(at[1:])
-        named = [self.columns[j].name for j in np.flatnonzero(sizes >= sizes.max() / 4)]
-        above = reduce(np.add, x.T * at[1:, None]) > -at[0]
-        return _Column(f"a step in a sum of {', '.join(named)}", 1.0 * above)
+        chief = used[sizes >= min(sizes.max() / 4, np.sort(sizes)[-2])]
+        name = f"a step in a sum of {', '.join(self.columns[j].name for j in chief)}"
+        return _Column(name, 1.0 * (_summed(x, at[1:]) > -at[0])), chief
 
     @cached_property
     def _projections(self) -> list[Array]:

@@ -228,8 +228,8 @@ def _stacked(rows: Rows, name: str, clustered: bool) -> Iterator[tuple[str, Rows
     for code in range(len(levels)) if ordered or coding.all_numbers(levels) else pd.unique(codes):
         own = rows.take(codes == code)
         if not clustered and own.keys.ids.is_unique:  # its ids repeat only between models
-            found = tuple(one for one in own.found if one.code != "ids_as_clusters")
-            own = replace(own, clusters=None, found=found)
+            found = tuple(one for one in own.diagnostics if one.code != "ids_as_clusters")
+            own = replace(own, clusters=None, diagnostics=found)
         yield coding.named_level(levels[code], name), own
 
 

@@ -154,7 +154,7 @@ def _labels(rows: Rows, names: list[str]) -> tuple[Array, Diagnostics]:
     for row, name in zip(labels, names, strict=True):
         coded = rows if name in rows.values else rows.require([Variable(name, "binary")])
         row[:] = np.where(coded[name] == 1, rows.group, -1)
-        read += coded.found[len(rows.found) :]
+        read += coded.diagnostics[len(rows.diagnostics) :]
     return labels, read
 
 

@@ -70,6 +70,13 @@ class Design:
             np.matmul(coefficients[:, index], self.matrix[block].T, out=out[:, block])
         return out
 
+    def strips(self, models: int = 1) -> Iterator[tuple[slice, Array]]:
+        """Rows with their parameters, so few that they and some models' values stay in cache."""
+        height = max(256, _STRIP_CELLS // max(2 * models, self.matrix.shape[1]))
+        for block, index in zip(self.blocks, self.index, strict=True):
+            for start in range(block.start, block.stop, height):
+                yield slice(start, min(start + height, block.stop)), index
+
     def gram(self, weights: Array, rows: Selection) -> Array:
         """Weighted cross-products of the columns over ``rows``.
 
@@ -95,6 +102,17 @@ class Design:
         """Weighted cross-products of the columns with ``values`` over ``rows``."""
         return np.asarray((weights[:, rows] * values[rows]) @ self.matrix[rows])
 
+    def normal(self, weights: Array, parts: Sequence[slice] | None = None) -> Array:
+        """The penalised normal matrices, over one of the ``parts`` of each block or all of it."""
+        return self.assemble([self.gram(weights, rows) for rows in parts or self.blocks])
+
+    def right(self, weights: Array, values: Array, parts: Sequence[slice] | None = None) -> Array:
+        """The right-hand sides of the normal equations, likewise."""
+        out = np.zeros((len(weights), self.size))
+        for rows, index in zip(parts or self.blocks, self.index, strict=True):
+            out[:, index] += self.sums(weights, values, rows)
+        return out
+
     def assemble(self, grams: Sequence[Array]) -> Array:
         """The penalised normal matrix of the parameters, from one Gram matrix per block."""
         out = np.zeros((len(grams[0]), self.size, self.size))
@@ -103,81 +121,6 @@ class Design:
         if self.penalty is not None:
             out += self.penalty
         return out
-
-
-class Folds:
-    """A design's rows by fold, for many models at once: one for each replicate and fold.
-
-    A fold's model is fitted to the other folds. Results have one row per model, the folds of the
-    first replicate coming first. With no ``folds``, a replicate's one model is fitted to every row.
-    Only the rows of ``parts``, which has one for each block, are used.
-    """
-
-    def __init__(
-        self, design: Design, folds: Array | None = None, parts: Sequence[slice] | None = None
-    ) -> None:
-        self.design = design
-        self.count = 1 if folds is None else int(folds.max()) + 1
-        self._runs: list[tuple[Array, int, int]] = []
-        for block, part in enumerate(parts or design.blocks):
-            rows = np.arange(part.start, part.stop)
-            if folds is None:
-                self._runs.append((rows, block, -1))
-            else:
-                self._runs += [(rows[folds[part] == k], block, k) for k in range(self.count)]
-
-    def strips(self, models: int = 1) -> Iterator[tuple[Selection, int, int]]:
-        """Rows with their block and fold, so few that they and the models' values stay in cache."""
-        height = max(256, _STRIP_CELLS // max(2 * models, self.design.matrix.shape[1]))
-        for rows, block, fold in self._runs:
-            for start in range(0, len(rows), height):
-                yield _as_slice(rows[start : start + height]), block, fold
-
-    def grams(self, weights: Array) -> Array:
-        """The columns' weighted cross-products, by block and model."""
-        width = self.design.matrix.shape[1]
-        own = np.zeros((len(self.design.blocks), len(weights), self.count, width, width))
-        for rows, block, fold in self._runs:
-            own[block, :, fold] = self.design.gram(weights, _as_slice(rows))
-        return self._outside(own).reshape(len(own), -1, width, width)
-
-    def sums(self, weights: Array, values: Array) -> Array:
-        """Each model's weighted cross-products of the columns with ``values``, by parameter."""
-        design = self.design
-        own = np.zeros((len(weights), self.count, design.size))
-        for rows, block, fold in self.strips():
-            own[:, fold, design.index[block]] += design.sums(weights, values, rows)
-        return self._outside(own[None]).reshape(-1, design.size)
-
-    def _outside(self, own: Array) -> Array:
-        """From sums by block, replicate and fold, those of the other folds."""
-        if self.count > 1:
-            np.subtract(own.sum(axis=2, keepdims=True), own, out=own)
-        return own
-
-    def training(self, weights: Array, model: int) -> Array:
-        """One model's weight for each row."""
-        replicate, held_out = divmod(model, self.count)
-        out = np.zeros(weights.shape[1])
-        for rows, _, fold in self._runs:
-            if fold != held_out:
-                out[rows] = weights[replicate, rows]
-        return out
-
-    def predict(self, coefficients: Array) -> Array:
-        """By replicate, each row's prediction from the model that never saw it."""
-        design = self.design
-        by_fold = coefficients.reshape(-1, self.count, design.size)
-        out = np.empty((len(by_fold), len(design.matrix)))
-        for rows, block, fold in self.strips():
-            out[:, rows] = by_fold[:, fold, design.index[block]] @ design.matrix[rows].T
-        return out
-
-
-def _as_slice(rows: Array) -> Selection:
-    """Adjacent rows are quicker to reach."""
-    adjacent = len(rows) and rows[-1] - rows[0] + 1 == len(rows)
-    return slice(rows[0], rows[-1] + 1) if adjacent else rows
 
 
 def solve(normal: Array, right: Array, *, target: Array | None = None) -> Array:

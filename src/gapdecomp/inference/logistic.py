@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg
 
 from gapdecomp._typing import Array
-from gapdecomp.inference.linear import Design, Folds, cholesky
+from gapdecomp.inference.linear import Design, cholesky
 
 _TOLERANCE = 1e-16
 _HESSIANS = 100
@@ -43,7 +43,7 @@ class Logit:
     ) -> Logit:
         """Fit under one set of weights. The coefficients are NaN if it does not converge."""
         at = np.zeros((1, design.size)) if start is None else start[None]
-        gradient = partial(gradients, Folds(design), outcome, weights[None].astype(float))
+        gradient = partial(gradients, design, outcome, weights[None].astype(float))
         steps = max(4, design.size // 25)  # which cost about as much as a new Hessian
         for _ in range(_HESSIANS):
             precondition = solver(hessian_at(design, weights, at[0]))
@@ -54,31 +54,27 @@ class Logit:
         return cls(design, outcome, np.full(design.size, np.nan))
 
 
-def gradients(folds: Folds, outcome: Array, weights: Array, at: Array, models: Array) -> Array:
+def gradients(design: Design, outcome: Array, weights: Array, at: Array, models: Array) -> Array:
     """Of some models' penalised losses, accurately even where probabilities near 0 or 1.
 
     The work on the rows is in the precision of the ``weights``.
     """
-    design = folds.design
-    replicates, held_out = np.divmod(models, folds.count)
     out = np.zeros_like(at) if design.penalty is None else at @ design.penalty
-    for rows, block, fold in folds.strips(len(models)):
-        users = np.flatnonzero(held_out != fold)
-        own = users[:, None], design.index[block]
+    for rows, index in design.strips(len(models)):
         x = design.matrix[rows].astype(weights.dtype, copy=False)
         signs = (2 * outcome[rows] - 1).astype(weights.dtype)
-        work = at[own].astype(weights.dtype) @ x.T
+        work = at[:, index].astype(weights.dtype) @ x.T
         work *= signs
         np.exp(work, out=work)
         work += 1
-        out[own] -= np.divide((weights[:, rows] * signs)[replicates[users]], work, out=work) @ x
+        out[:, index] -= np.divide(weights[models, rows] * signs, work, out=work) @ x
     return out
 
 
 def hessian_at(design: Design, weights: Array, at: Array) -> Array:
     odds = np.exp(-np.abs(design.predict(at[None])))
     variance = weights * odds / (1 + odds) ** 2
-    return np.asarray(design.assemble([design.gram(variance, block) for block in design.blocks])[0])
+    return np.asarray(design.normal(variance)[0])
 
 
 def solver(hessian: Array) -> Callable[[Array], Array]:

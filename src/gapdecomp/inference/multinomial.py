@@ -8,10 +8,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from gapdecomp._typing import Array
+from gapdecomp.inference.left_out import own_parts
 from gapdecomp.inference.linear import Design
 from gapdecomp.inference.logistic import minimise, solver
 
@@ -53,14 +55,23 @@ class Multinomial:
         coefficients[~converged] = np.nan
         return coefficients
 
-    def probabilities(self, coefficients: Array, rows: Array) -> Array:
-        """By replicate, class and row, for some rows in rising order."""
-        design = self.design
-        parts = []
-        for block, index in zip(design.blocks, design.index, strict=True):
-            own = rows[(rows >= block.start) & (rows < block.stop)]
-            parts.append(_softmax(coefficients[..., index] @ design.matrix[own].T))
-        return np.concatenate(parts, axis=-1)
+    def probabilities(self, coefficients: Array, less: Array | float = 0.0) -> Array:
+        """By replicate, class and row, from the scores ``less`` something."""
+        scores = self.design.predict(coefficients.reshape(-1, self.design.size))
+        scores = scores.reshape(*coefficients.shape[:2], -1)
+        scores -= less
+        return _softmax(scores)
+
+    def own_parts(self, weights: Array | float, members: Any) -> Array:
+        """Of each class's score, as in ``left_out``. ``weights`` are for one copy of each row.
+
+        Each class takes its own step, as if its rows were a Poisson count.
+        """
+        parts = self.probabilities(self.coefficients[None])[0]
+        for k, (p, inverse) in enumerate(zip(parts, self._inverses, strict=True)):
+            residuals = weights * ((self.outcome == k) - p)
+            parts[k] = own_parts(self.design, inverse, residuals, weights * p, members)
+        return np.asarray(parts)
 
     def _descend(self, weights: Array, steps: int) -> tuple[Array, Array]:
         start = np.tile(self.coefficients.ravel(), (len(weights), 1))
@@ -95,9 +106,9 @@ class Multinomial:
     def _inverses(self) -> Array:
         """By class. Centred, they invert the Hessian if the probabilities do not vary by row."""
         design = self.design
-        fitted = self.probabilities(self.coefficients[None], np.arange(len(self.outcome)))[0]
+        fitted = self.probabilities(self.coefficients[None])[0]
         fitted *= self.counts
-        curvatures = design.assemble([design.gram(fitted, block) for block in design.blocks])
+        curvatures = design.normal(fitted)
         if design.penalty is not None:
             curvatures += design.penalty
         return np.array([solver(own)(np.eye(design.size)) for own in curvatures])

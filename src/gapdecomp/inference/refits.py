@@ -6,11 +6,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from gapdecomp._typing import Array
-from gapdecomp.inference.linear import MANY, Folds
+from gapdecomp.inference.left_out import own_parts
+from gapdecomp.inference.linear import MANY
 from gapdecomp.inference.logistic import (
     Logit,
     gradients,
@@ -34,41 +36,45 @@ class Refits:
     logit: Logit
     weights: Array
 
-    def __call__(self, weights: Array, folds: Folds | None = None) -> Array:
-        """Coefficients for each row of ``weights``, and within it each fold.
+    def __call__(self, weights: Array) -> Array:
+        """Coefficients for each row of ``weights``.
 
         All models descend together. Any that does not converge that way is fitted on its own.
         Bootstrap draws of a long, penalised design stop within 1e-3 standard errors of the optimum.
         Single precision is enough for that, and twice as quick.
         """
         design, outcome = self.logit.design, self.logit.outcome
-        folds = folds or Folds(design)
         # Without a penalty, only a full descent shows whether a replicate is separated.
         drawn = len(weights) > 1 and len(outcome) > _MANY_ROWS and design.penalty is not None
         tolerance, precision = (_FOR_DRAWS, np.float32) if drawn else (_TOLERANCE, np.float64)
-        gradient = partial(gradients, folds, outcome, weights.astype(precision))
+        gradient = partial(gradients, design, outcome, weights.astype(precision))
         with np.errstate(all="ignore"):
-            start, precondition, moved = self._start(weights, folds)
+            start, precondition, moved = self._start(weights)
             out, converged = minimise(gradient, start, precondition, _STEPS, tolerance, moved)
         for model in np.flatnonzero(~converged):
-            own = folds.training(weights, int(model))
+            own = weights[model]
             usable = np.isfinite(own).all()
             out[model] = Logit.fit(design, outcome, own).coefficients if usable else np.nan
         return out
 
-    def _start(self, weights: Array, folds: Folds) -> tuple[Array, Callable[[Array], Array], Array]:
+    def own_parts(self, weights: Array | float, members: Any) -> Array:
+        """Of the fit's log odds, as in ``left_out``. ``weights`` are for one copy of each row."""
+        p, logit = self._fitted, self.logit
+        residuals, variances = weights * (logit.outcome - p), weights * p * (1 - p)
+        return own_parts(logit.design, self._inverse_hessian, residuals, variances, members)
+
+    def _start(self, weights: Array) -> tuple[Array, Callable[[Array], Array], Array]:
         """Each model's first guess, an approximate inverse Hessian, and how far the guess moved.
 
         Many small models solve the cubic Taylor expansions of their losses. That costs no
         exponentials, and leaves one or two steps to take. Others start from the fit.
         """
         design, fitted = self.logit.design, self.logit.coefficients
-        scale = np.repeat(weights.sum(axis=1, keepdims=True), folds.count, axis=0)
-        scale *= (1 - 1 / folds.count if folds.count > 1 else 1) / self.weights.sum()
+        scale = weights.sum(axis=1, keepdims=True) / self.weights.sum()
         if design.narrow and design.size <= _SMALL and len(weights) >= MANY:
             p = self._fitted
-            hessian = design.assemble(list(folds.grams(weights * (p * (1 - p)))))
-            gradient = folds.sums(weights, p - self.logit.outcome)
+            hessian = design.normal(weights * (p * (1 - p)))
+            gradient = design.right(weights, p - self.logit.outcome)
             if design.penalty is not None:
                 gradient += fitted @ design.penalty
             with suppress(np.linalg.LinAlgError):

@@ -105,7 +105,7 @@ def check_support(name: str, before: Array, after: Array, clusters: Array | None
         )
     wording = (
         cause + " effectively only {count} {unit}(s) (under {needed}). Its adjusted effect "
-        "describes those alone, and its interval may be far too narrow. " + remedy
+        "describes those alone. " + remedy
     )
     values = {"name": name, "count": count, "unit": unit, "needed": needed}
     return (warning(SmallSampleWarning, "little_variation", wording, **values),)

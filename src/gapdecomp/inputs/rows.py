@@ -62,7 +62,7 @@ class Rows:
     in_other_groups: int = 0
     unlabelled: Array = field(default_factory=lambda: np.zeros(0, int))  # positions with no group
     others: Rows | None = None  # beside a pair with settings, the rows of the other groups
-    found: Diagnostics = ()  # how columns were read, and which rows were dropped
+    diagnostics: Diagnostics = ()  # how columns were read, and which rows were dropped
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -109,11 +109,6 @@ class Rows:
     def clustered_by(self) -> str | None:
         """The summary's words on the clusters."""
         return None if self.clusters is None else f"clustered by {self.clusters.name} (jackknife)"
-
-    @property
-    def diagnostics(self) -> Diagnostics:
-        """What preparing the rows found."""
-        return self.found
 
     @cached_property
     def keys(self) -> RowKeys:
@@ -204,7 +199,7 @@ class Rows:
         self.settings.check_roles(spelt, "setting")
         values = dict(self.values)
         missing = []
-        found = self.found
+        found = self.diagnostics
         for variable in variables:
             raw = self.column(variable.name)
             if variable.kind == "label":
@@ -219,7 +214,7 @@ class Rows:
         complete, dropped = _complete_rows([*missing, *(masks or [])], len(self), empty_allowed)
         others = self.others and self.others.require(variables, empty_allowed=True)
         found = distinct(found, dropped)
-        rows = replace(self, values=values, roles=roles, others=others or None, found=found)
+        rows = replace(self, values=values, roles=roles, others=others or None, diagnostics=found)
         return rows.take(complete)
 
     def _code(self, variable: Variable, values: pd.Series) -> tuple[Array, Diagnostics]:
@@ -293,8 +288,10 @@ def prepare(
         rows = replace(rows, weights=coding.sampling_weights(survey), weights_name=str(survey.name))
     if units is not None:
         codes, levels = ids.units(_in_rows(units, rows.positions))
-        found = rows.found + ids.lookalike_notes(str(units.name), levels)
-        rows = replace(rows, clusters=Labels(str(units.name), codes, _index(levels)), found=found)
+        found = rows.diagnostics + ids.lookalike_notes(str(units.name), levels)
+        rows = replace(
+            rows, clusters=Labels(str(units.name), codes, _index(levels)), diagnostics=found
+        )
     return _clustered_by_id(rows)
 
 
@@ -312,8 +309,8 @@ def _clustered_by_id(rows: Rows) -> Rows:
     every[~absent], every[absent] = codes, len(levels) + np.arange(absent.sum())
     levels += [f"(row {position})" for position in rows.positions[absent]]
     wording = "Values of {column} repeat, so each counts as one cluster."
-    found = (*rows.found, note("ids_as_clusters", wording, column=keys.column))
-    return replace(rows, clusters=Labels(keys.column, every, _index(levels)), found=found)
+    found = (*rows.diagnostics, note("ids_as_clusters", wording, column=keys.column))
+    return replace(rows, clusters=Labels(keys.column, every, _index(levels)), diagnostics=found)
 
 
 def used_of(used: int, total: int, **left_out: int) -> str:
@@ -343,7 +340,7 @@ def _grouped(rows: Rows, group: Group) -> Rows:
         groups=Labels(group.name, codes, _index(levels)),
         direction=contrast,
         in_other_groups=aside,
-        found=found,
+        diagnostics=found,
         unlabelled=np.flatnonzero(codes < 0),
     )
     return grouped.take(eligible)

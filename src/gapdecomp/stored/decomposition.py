@@ -10,12 +10,13 @@ from scipy import linalg
 
 from gapdecomp.decomposition.drivers import Drivers
 from gapdecomp.decomposition.estimator import error_key
-from gapdecomp.decomposition.fit import Deferred, Fit, FittedRows, ranges
+from gapdecomp.decomposition.fit import Deferred, Fit, FittedRows
 from gapdecomp.decomposition.overlap import Overlap
 from gapdecomp.decomposition.recall import KindRate, RecallSplit
 from gapdecomp.decomposition.result import ClassDecomposition, Decomposition
 from gapdecomp.decomposition.sample import Cells, Names
 from gapdecomp.decomposition.score import FOCAL, GAP, REFERENCE, TREATED, UNTREATED, Key
+from gapdecomp.decomposition.uncertainty import ranges
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs.coding import is_binary
 from gapdecomp.stored.core import is_first_format, result
@@ -41,7 +42,7 @@ _SPLIT = {"treated:total": "total", "kinds:composition": "composition", "kinds:w
 
 # A stored fit's Names also hold its subtypes, so they stay a record for it to read.
 names = same(
-    Names, "kinds", untreated=None, classes=(), pooled=(), unmatched=0.0, correct_value_given=False
+    Names, "kinds", "unmatched", untreated=None, classes=(), pooled=(), correct_value_given=False
 )
 
 

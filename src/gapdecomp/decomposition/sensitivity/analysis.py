@@ -170,7 +170,7 @@ def _impossible(names: Names, group: int, estimate: float, least: float) -> Diag
 def _without(
     sample: Sample, options: Options, table: FittedRows, bias: Bias, dropped: Array
 ) -> tuple[dict[str, float], Means, Diagnostics]:
-    """The terms and the means of a refit on the same rows and folds. The search runs anew."""
+    """The terms and the means of a refit on the same rows. The search runs anew."""
     annotations, settings = np.split(~dropped, [len(sample.covariates.names)])
     covariates = sample.covariates.select(annotations)
     features = None

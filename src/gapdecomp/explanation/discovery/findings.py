@@ -152,7 +152,7 @@ def find_settings(
     inside = np.array([choice.holds(pool.slots(tested)) for choice in chosen], bool)
     inside = inside.reshape(len(chosen), len(tested))
     usable = confirming.testable(tested, inside)
-    found = distinct(pool.diagnostics, rows.found)
+    found = distinct(pool.diagnostics, rows.diagnostics)
     slots = pool.slots(rows)
     if lost := [_names(chosen[j], pool, slots)[0] for j in np.flatnonzero(~usable)]:
         wording = "Could not test {settings}: too few held-out rows, or clusters, set it apart."
