@@ -270,7 +270,6 @@ def test_other_refusals():
     [
         (lambda: fit("new", weights="w"), "different weights (none against w)"),
         (lambda: fit("new", covariates="x"), "different covariates (only one has 'x')"),
-        (lambda: fit(data=DF.assign(id=DF["id"].where(DF.index < 99, "_" + DF["id"]))), "only 99"),
         (lambda: fit("new", DF.assign(new=DF["new"].where(DF.index > 2))), "b: Dropped 3"),
     ],
 )

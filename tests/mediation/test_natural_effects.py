@@ -267,7 +267,6 @@ def test_the_two_values_of_x_are_stated(df):
         ("hit ~ z", {**BOTH, "x_values": 1}, "two numbers"),
         ("hit ~ z", {**BOTH, "x_values": (1, [2])}, "finite number"),
         ("hit ~ z", {**BOTH, "x_values": (1, 1)}, "two different values"),
-        ("hit ~ z", {**BOTH, "x_values": (0, 1000)}, "far outside the data"),
         ("hit ~ narrow", BOTH, "one unit around its mean lies outside"),
         ("hit ~ g", {"link": "logit", "mediator": "y"}, "separation: the logit of hit"),
         ("perfect_cell ~ g", {**BOTH, "mediator": "d"}, "separation: the logit of perfect_cell"),

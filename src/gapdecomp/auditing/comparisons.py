@@ -12,7 +12,7 @@ from gapdecomp.diagnostics import Diagnostics
 from gapdecomp.errors import IdentificationError
 from gapdecomp.inference.absorption import Absorption
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.influence import Clustering, Influence, effective_df
+from gapdecomp.inference.influence import Clustering, Influence, effective_df, satterthwaite
 from gapdecomp.inference.intervals import two_sided_p
 from gapdecomp.inference.rare_events import Guard, Proportion
 from gapdecomp.inference.rates import rate_gap
@@ -76,8 +76,6 @@ def pooled_sd(rows: Rows, y: Array) -> float:
 
 def difference(rows: Rows, y: Array, *, equal_var: bool) -> Estimates:
     """The focal mean minus the reference's."""
-    from statsmodels.stats.weightstats import CompareMeans
-
     name = "difference"
     if is_binary(y):
         return rate_gap(rows, y, np.ones(len(y), bool), name)
@@ -86,12 +84,12 @@ def difference(rows: Rows, y: Array, *, equal_var: bool) -> Estimates:
     influence = _on_difference(rows, y)
     if rows.clusters is not None:
         return _estimate(name, value, influence, _clustered_df(rows))
-    means = CompareMeans.from_data(one, zero)
+    sizes = np.array([len(one), len(zero)])
+    variances = np.array([one.var(ddof=1), zero.var(ddof=1)]) / sizes
+    variance, df = variances.sum(), float(satterthwaite(variances, sizes - 1))
     if equal_var:
-        error, df = means.std_meandiff_pooledvar, len(y) - 2
-    else:
-        error, df = means.std_meandiff_separatevar, means.dof_satt()
-    return _estimate(name, value, influence.scaled(error**2 / influence.covariance().item()), df)
+        variance, df = pooled_sd(rows, y) ** 2 * (1 / sizes).sum(), len(y) - 2
+    return _estimate(name, value, influence.scaled(variance / influence.covariance().item()), df)
 
 
 def cohens_d(rows: Rows, y: Array, gap: Estimates) -> Estimates:

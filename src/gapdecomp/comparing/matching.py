@@ -62,11 +62,11 @@ def match(fits: Mapping[str, Fit]) -> tuple[int, dict[str, Sharing]]:
     for at, label in enumerate(later, start=1):
         both = used[0] & used[at]
         if not (shared := int(both.sum())):
+            ids = " against ".join(listing(fits[k].table.keys.ids[:2]) for k in (first, label))
             raise DataError(
-                f"{refusals[label]}: they share no row. Their ids look like "
-                f"{_some_ids(fits[first], fits[label])}. If these are the same images, spell the "
-                "ids alike. If not, subtract the results' .estimates, which treats them as "
-                "separate samples."
+                f"{refusals[label]}: they share no row. Their ids look like {ids}. If these are "
+                "the same images, spell the ids alike. If not, subtract the results' .estimates, "
+                "which treats them as separate samples."
             )
         if (clash := both & (arms[0] != arms[at])).any():
             raise DataError(
@@ -125,10 +125,6 @@ def _arms(fit: Fit, slots: Array, total: int) -> Array:
     return arms
 
 
-def _some_ids(*fits: Fit) -> str:
-    return " against ".join(listing(fit.table.keys.ids[:2]) for fit in fits)
-
-
 def differences(fits: Mapping[str, Fit], sharing: Mapping[str, Sharing]) -> Iterator[Diagnostic]:
     """What can be subtracted, but is then more than the difference between two classifiers."""
     label, first = next(iter(fits.items()))
@@ -159,15 +155,7 @@ def _differences(pair: str, first: Fit, other: Fit, sharing: Sharing) -> Iterato
             "components, though not the total, even for one classifier.",
             covariates=sorted(ours ^ theirs),
         )
-    if sharing.shared < min(sharing.only_first, sharing.only_own):
-        yield caution(
-            "few_shared_rows",
-            "{pair} share only {shared:,} rows, under half of either. If they are the same images, "
-            "spell the ids alike: they look like {ids}.",
-            shared=sharing.shared,
-            ids=_some_ids(*fits),
-        )
-    elif sharing.only_first or sharing.only_own:
+    if sharing.only_first or sharing.only_own:
         yield note(
             "unshared_rows",
             "Rows that only one fit has count for that fit alone. Unless they are missing at "

@@ -14,15 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from gapdecomp._typing import Array
-from gapdecomp.geometry.measures import (
-    CENTROIDS,
-    FOCAL,
-    GROUPS,
-    REFERENCE,
-    CellSums,
-    Measure,
-    MeasuredImages,
-)
+from gapdecomp.geometry.measures import CENTROIDS, GROUPS, CellSums, Measure, MeasuredImages
 from gapdecomp.geometry.pairs import median_pulls
 from gapdecomp.geometry.study import Study, with_gap
 
@@ -130,8 +122,8 @@ def _floor_changes(images: MeasuredImages, sums: CellSums) -> dict[Measure, Arra
             near = cell[_neighbours(cosines[cell], images.quantile)]
             shares = np.bincount(near, minlength=len(x)) / len(near)
             products = sums.weights * (x @ x[near].mean(axis=0))
-            left = [row.sum() - sums.in_cluster(row) for row in products]
-            after = (left[REFERENCE] + ratio * left[FOCAL]) / length
+            reference, focal = (row.sum() - sums.in_cluster(row) for row in products)
+            after = (reference + ratio * focal) / length
             before = shares @ in_sample[centroid]
             # The deleted cluster's own images are no longer scored.
             own = sums.in_cluster(shares * (held_out[centroid] - in_sample[centroid]))

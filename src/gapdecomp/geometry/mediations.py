@@ -21,15 +21,8 @@ from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.jobs import stream
 from gapdecomp.inference.moments import as_matrix, by_name
 from gapdecomp.inputs.rows import prepare
-from gapdecomp.mediation.linear import (
-    PROPORTION,
-    LinearModel,
-    StepSlopes,
-    products,
-    with_draws,
-    with_proportion,
-    without_empty_proportion,
-)
+from gapdecomp.mediation import linear
+from gapdecomp.mediation.linear import LinearModel, StepSlopes
 from gapdecomp.mediation.result import Mediation
 from gapdecomp.mediation.system import Chain, System, linear_system
 from gapdecomp.results.base import Estimated
@@ -63,7 +56,9 @@ def _under(centroid: str) -> dict[str, str]:
 
 def _effects(paths: Mapping[str, Array]) -> dict[str, Array]:
     """The total is its own regression's, so that it has the same error as in ``steps()``."""
-    return with_proportion(products(_CHAINS["pooled"], paths) | {"total": paths["total"]})
+    return linear.with_proportion(
+        linear.products(_CHAINS["pooled"], paths) | {"total": paths["total"]}
+    )
 
 
 def mediate(across: Across, centroid: str, resample: str | None, bootstrap: Bootstrap) -> Mediation:
@@ -81,7 +76,7 @@ def mediate(across: Across, centroid: str, resample: str | None, bootstrap: Boot
     else:
         # Attributes share images, so they are not rows by which results could be combined.
         estimates = model.terms(across.cov_type, rows.keys).without_rows()
-    estimates = without_empty_proportion(estimates, system)
+    estimates = linear.without_empty_proportion(estimates, system)
     geometry = (
         "Part of the mediation is geometry: b > 0, and balancing erasing the direct effect but not "
         "the indirect one, are expected of any data. The empirical finding is the slope a."
@@ -90,7 +85,7 @@ def mediate(across: Across, centroid: str, resample: str | None, bootstrap: Boot
     if bootstrap.draws:
         drawn, of_draws = _draw(across, resample, bootstrap)
         own = {term: drawn[centroid, term] for term in estimates.names}
-        resampled = with_draws(estimates, own, "percentile")
+        resampled = linear.with_draws(estimates, own, "percentile")
         estimates = resampled if resample else _with_errors_of(estimates, resampled)
         found += of_draws
     analytic = f"delta method on {across.errors}"
@@ -183,7 +178,7 @@ def _draw(across: Across, resample: str | None, bootstrap: Bootstrap) -> tuple[D
     draws, failed = bootstrap.run(
         statistic,
         resampler,
-        required=[term != PROPORTION for _, term in names],
+        required=[term != linear.PROPORTION for _, term in names],
         cause="too few distinct attributes, or a cell with fewer than two clusters",
     )
     return by_name(names, draws), failed

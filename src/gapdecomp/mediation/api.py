@@ -21,13 +21,8 @@ from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.inputs.rows import Group, Rows, prepare
-from gapdecomp.mediation.linear import (
-    COV_TYPES,
-    PROPORTION,
-    LinearModel,
-    with_draws,
-    without_empty_proportion,
-)
+from gapdecomp.mediation import linear
+from gapdecomp.mediation.linear import LinearModel
 from gapdecomp.mediation.natural import Change
 from gapdecomp.mediation.natural_fit import NaturalModel
 from gapdecomp.mediation.result import Mediation
@@ -169,7 +164,7 @@ def mediate(
 
 
 def _check_options(interaction: Any, link: Any, x_values: Any, cov_type: Any) -> None:
-    arguments.choice(cov_type, "cov_type", ("auto", *COV_TYPES))
+    arguments.choice(cov_type, "cov_type", ("auto", *linear.COV_TYPES))
     arguments.choice(link, "link", ("identity", "logit"))
     if not isinstance(interaction, bool | np.bool_ | None):
         raise GapDecompError(f"interaction is True or False, not {quoted(interaction)}.")
@@ -232,17 +227,17 @@ def _estimates(
     widen: bool,
 ) -> tuple[Estimates, Diagnostics]:
     """With ``widen``, draws allow for few rows, clusters and events as ``terms`` do."""
-    shown = without_empty_proportion(terms, model.system)
+    shown = linear.without_empty_proportion(terms, model.system)
     if not plan.draws:
         return shown, ()
     separated = ", or separated a logit" if model.system.logits else ""
     draws, failed = plan.run(
         model,
         Resampler(len(rows), rows.cluster_codes),
-        required=[name != PROPORTION for name in terms.names],
+        required=[name != linear.PROPORTION for name in terms.names],
         cause=f"{chain.x} or a mediator did not vary{separated}",
     )
-    return with_draws(shown, by_name(terms.names, draws), plan.interval, widen=widen), failed
+    return linear.with_draws(shown, by_name(terms.names, draws), plan.interval, widen=widen), failed
 
 
 def _facts(

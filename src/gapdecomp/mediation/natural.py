@@ -24,7 +24,6 @@ from gapdecomp.mediation.system import Chain
 
 _LARGEST_EXPONENT = 300
 _CACHED_CELLS = 2**15
-_FURTHEST = 10  # how many times x's range a value may lie outside it
 
 
 class Parameters(NamedTuple):
@@ -160,25 +159,18 @@ class Change:
             shown = rows.column(x).iloc[[values.argmin(), values.argmax()]]
             return cls(low, high, (_label(shown.iloc[0]), _label(shown.iloc[1])))
 
-        how = ""
-        if x_values is None:
-            mean = np.average(values, weights=rows.weights)
-            start, end = mean - 0.5, mean + 0.5
-            labels = (_label(round(start, 3)), _label(round(end, 3)))
-            how = " (one unit around its mean; set x_values to choose)"
-        else:
+        if x_values is not None:
             start, end = _pair(x_values)
-            labels = (_label(start), _label(end))
-        outside = max(low - min(start, end), max(start, end) - high)
-        extent = f"{x} runs only from {low:g} to {high:g}"
-        if outside > 0 and x_values is None:
+            return cls(start, end, (_label(start), _label(end)))
+        mean = np.average(values, weights=rows.weights)
+        start, end = mean - 0.5, mean + 0.5
+        if start < low or end > high:
             raise DataError(
-                f"{extent}, so one unit around its mean lies outside the data. Name the two "
-                "values to compare with x_values."
+                f"{x} runs only from {low:g} to {high:g}, so one unit around its mean lies outside "
+                "the data. Name the two values to compare with x_values."
             )
-        if outside > _FURTHEST * (high - low):
-            raise DataError(f"{extent}, so x_values are far outside the data. Check the units.")
-        return cls(start, end, labels, how)
+        labels = (_label(round(start, 3)), _label(round(end, 3)))
+        return cls(start, end, labels, " (one unit around its mean; set x_values to choose)")
 
     def extrapolation(self, rows: Rows, x: str) -> Iterator[Diagnostic]:
         low, high = rows[x].min(), rows[x].max()
