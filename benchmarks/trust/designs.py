@@ -306,6 +306,34 @@ def mediated_skewed(_real):
     return _mediated_skewed
 
 
+def step_beside_a_slope(real):
+    """The class and the outcome each also lean on other scores, which hides the step's direction."""
+    rows = real.scores
+    index = rows[SCORES[:3]] @ [1, -1, 1]
+    world = hard_setting(rows, SCORES[:8], index > index.quantile(0.7))
+    log_odds = special.logit(world.propensity) + 0.6 * rows[SCORES[5]]
+    having = np.clip(world.having - 0.06 * rows[SCORES[7]], 0.02, 0.98)
+    return replace(world, propensity=special.expit(log_odds), having=having)
+
+
+def any_of_three(real):
+    rows = real.attributes
+    return hard_setting(rows, ATTRIBUTES, rows[["Bangs", "Eyeglasses", "Oval_Face"]].max(axis=1))
+
+
+def _scenes(world, rng):
+    """Four frames of a scene have its 80 objects, and mostly its class and its luck."""
+    scene = np.repeat(np.arange(1000), 4)
+    own = rng.random((2, 4000)) < 0.3
+    noise = np.where(own, rng.random((2, 4000)), rng.random((2, 1000))[:, scene])
+    data = world.realise(rng.integers(len(world.rows), size=1000)[scene], *noise)
+    return judge(world.fit(data, rng, cluster=scene), world.truth)
+
+
+def scenes(real):
+    return partial(_scenes, sparse_objects(real))
+
+
 EASY = {
     "Additive, 12 attributes": additive,
     "Linear, 12 scores": linear_scores,
@@ -349,15 +377,18 @@ FURTHER = {
     "A factor of 40 Zipf levels": many_levels,
     "A rare class, seldom missed": rare_class,
     "A class that people keep": partial(clusters, shares=np.full(120, 1 / 120), class_share=0.9),
+    "A step in a difference of scores": step_in_a_difference,
     "A step, 50,000 rows": large_step,
 }
 HELD_OUT = {
     "The class absent from a score's tail": absent_in_a_tail,
-    "A step in a difference of scores": step_in_a_difference,
     "A nearly perfect classifier": nearly_perfect,
     "Ids that repeat up to five times": repeated_ids,
     "30 clusters, with weights": weighted_clusters,
     "`mediate`, skewed, with an interaction": mediated_skewed,
+    "A step in a sum, beside other slopes": step_beside_a_slope,
+    "Any of three attributes": any_of_three,
+    "80 objects, in scenes of four frames": scenes,
 }
 # Where the data do not identify the terms, or a cell is tiny, an interval may cover always.
 MAY_BE_WIDE = {
