@@ -82,12 +82,14 @@ def test_every_form_of_several_labels_gives_scikit_learns_rates():
     df = pd.DataFrame(true * 1, columns=names).assign(group=rng.choice(["a", "b"], 300))
     df = df.join(pd.DataFrame(scores, columns=[f"p_{name}" for name in names]))
     df["listed"], df["said"] = ([list(names[row]) for row in own] for own in (true, scores >= 0.5))
+    df = df.join(df[names].add_prefix("has_"))
     df["text"] = df["listed"].str.join("|").replace("", None)
     own = df["group"] == "b"
     recalls = metrics.recall_score(true[own], scores[own] >= 0.5, average=None)
     for options in (
         {"truth": "listed", "prediction": "said"},
         {"truth": "text", "score": "p_{}", "threshold": dict.fromkeys(names, 0.5)},
+        {"truth": "has_{}", "score": "p_{}"},
         {"truth": list(names), "score": ["p_tear", "p_dent", "p_rust"]},
     ):
         why = explain(df, group="group", **options)
@@ -116,7 +118,7 @@ def test_stacked_models_are_refused_until_named_and_then_equal_a_wide_table():
     two = binary({"x": (100, 60, 100, 10), "y": (100, 90, 100, 10)})
     parts = one.assign(model="one"), two.assign(model="two").sample(frac=1, random_state=0)
     long = pd.concat(parts).rename_axis("id").reset_index()
-    for table in (long, long[3:]):
+    for table in (long, long[3:], pd.concat([long, long[:1]])):
         with pytest.raises(GapDecompError, match="model_column='model'"):
             explain(table, **PLAIN)
     stacked = explain(long, **PLAIN, model_column="model")
@@ -214,7 +216,7 @@ def test_a_hugging_face_dataset_keeps_its_class_names_and_its_images_are_not_rea
     }
     dataset = SimpleNamespace(
         features=features,
-        with_format=None,
+        to_pandas=None,  # which would copy the images too
         select_columns=lambda names: SimpleNamespace(to_pandas=df[names].copy),
     )
     why = explain(dataset, **PLAIN)

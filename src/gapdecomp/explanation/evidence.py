@@ -59,7 +59,7 @@ class Evidence:
     moves: Bonferroni[RateChange]
     causes: Bonferroni[Cause]
     decompositions: Parts[GroupDecompositions]  # by model
-    confusions: Confusions | None
+    confusions: Confusions | None  # None from release 0.2.0, which also compared fewer pairs
     stacked: bool = False  # whether each model has rows of its own
     margin: float = MARGIN
     scale: float = 1.0  # what margins and limits are shares of: in a regression, the mean error
@@ -146,7 +146,8 @@ class Reading:
         outcomes = set(map(self.outcome, self.gaps))
         if GAP in outcomes:
             return GAP
-        return UNSETTLED if UNSETTLED in outcomes or self.lacking else EQUIVALENT
+        complete = self.evidence.confusions is not None and not self.lacking
+        return EQUIVALENT if complete and UNSETTLED not in outcomes else UNSETTLED
 
     @cached_property
     def lacking(self) -> list[tuple[str, ClassRate, int]]:

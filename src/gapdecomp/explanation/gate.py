@@ -75,11 +75,8 @@ def gate(say: Reading, max_gap: float | None, max_drop: float | None) -> Gate:
             f"no rate is worse than in {models[0]} by over {findings.limit(say, max_drop)}"
         )
 
-    def excess(own: _Check, harm: float) -> float:
-        return (harm - own.limit) / say.unit(own.one.measure)
-
     if failed := [own for own in checks if own.least > own.limit]:
-        worst = max(failed, key=lambda own: excess(own, own.least))
+        worst = max(failed, key=lambda own: (own.least - own.limit) / say.unit(own.one.measure))
         more = f" Others past a limit: {len(failed) - 1:,}." if failed[1:] else ""
         return Gate(FAILED, f"{_told(say, worst, 'is past')}{more}", max_gap, max_drop)
     if undecided := [own for own in checks if own.most > own.limit]:

@@ -43,7 +43,7 @@ def _measures_of(tasks: Sequence[Evaluation]) -> Iterator[ClassRate]:
     true = np.concatenate([task.true for task in tasks])
     if truth.task == REGRESSION:
         yield from map(ClassRate, (ABSOLUTE_ERROR, BIAS))
-    elif np.ptp(true) == 0:  # a file of the class's images alone, or of the others
+    elif truth.binary and np.ptp(true) == 0:  # a file of the class's images alone, or of the others
         among = rates.WITH_CLASS if true[0] == 1 else rates.WITHOUT_CLASS
         yield from (own for own in class_rates(truth) if own.rate.among == among)
         yield ClassRate(ACCURACY, tested=False)

@@ -43,15 +43,15 @@ def _separator(cells: list[Any]) -> str:
 
 
 def holds_several(values: pd.Series) -> bool:
-    """Whether the cells are lists, or some cell joins labels that other cells have too.
+    """Whether the cells are lists of several lengths, or one joins labels that others have too.
 
     One of those must also stand alone: "black, male" and "tench, Tinca tinca" are single classes.
     """
-    cells = factorize(values)[1]
-    if cells and all(_LISTED.fullmatch(str(cell)) for cell in cells):
-        return True
+    cells = [] if pd.api.types.is_numeric_dtype(values) else factorize(values)[1]
     separator = _separator(cells)
     split = [set(map(key_of, _parts(cell, separator))) for cell in cells]
+    if all(_LISTED.fullmatch(str(cell)) for cell in cells) and len(set(map(len, split))) > 1:
+        return True
     uses = Counter(key for own in split for key in own)
     alone = {key for own in split if len(own) == 1 for key in own}
     needed = all if separator == "," else any
@@ -67,16 +67,18 @@ def labels_in(values: pd.Series, ignore: Sequence[Any] = ()) -> list[str]:
     return [label for key, label in spelt.items() if key not in unwanted]
 
 
-def indicators(values: pd.Series, labels: Sequence[str]) -> list[pd.Series]:
+def indicators(values: pd.Series, labels: Sequence[str]) -> dict[str, pd.Series]:
     """For each label, 1 where a cell lists it. An empty cell lists none."""
     codes, cells = factorize(values)
     separator = _separator(cells)
     listed = [*(set(map(key_of, _parts(cell, separator))) for cell in cells), set()]
-    flags = (
-        np.array([UNLABELLED if UNLABELLED in own else key in own for own in listed], np.int8)
-        for key in map(key_of, labels)
-    )
-    return [pd.Series(own[codes], name=values.name) for own in flags]
+    found = {}
+    for label, key in zip(labels, map(key_of, labels), strict=True):
+        flags = np.array(
+            [UNLABELLED if UNLABELLED in own else key in own for own in listed], np.int8
+        )
+        found[label] = pd.Series(flags[codes], name=values.name)
+    return found
 
 
 def outputs(
@@ -87,7 +89,7 @@ def outputs(
         return {own: [column(frame, n) for n in for_each(own, frame, labels)] for own in given}
     columns = [column(frame, name) for name in given]
     if role == "prediction" and all(_lists_labels(own, labels) for own in columns):
-        return {str(own.name): indicators(own, labels) for own in columns}
+        return {str(own.name): list(indicators(own, labels).values()) for own in columns}
     if len(labels) == 1:
         return {str(own.name): [own] for own in columns}
     if len(given) != len(labels):

@@ -17,7 +17,7 @@ from gapdecomp.explanation.advice import advice
 from gapdecomp.explanation.discovery.result import Discovery, settings_table
 from gapdecomp.explanation.evidence import UNSETTLED, Evidence, Reading, rounded_up
 from gapdecomp.explanation.findings import assumptions, findings
-from gapdecomp.explanation.gaps import AUC, BIAS, Bonferroni, Difference, Gap, intervals
+from gapdecomp.explanation.gaps import AUC, BIAS, Bonferroni, Confusions, Difference, Gap, intervals
 from gapdecomp.explanation.gate import Gate, gate
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import resolve
@@ -121,10 +121,8 @@ class Explanation(Result):
 
         ``mistaken_for`` is missing where there was no answer. The commonest mistakes come first.
         """
-        if self._evidence.confusions is None:
-            raise GapDecompError("Release 0.2.0 kept no confusions. Run explain again.")
         records = []
-        for (model, true), mistakes in self._evidence.confusions.items():
+        for (model, true), mistakes in self._complete().items():
             for said, means in mistakes.items():
                 numbers = means.counts, means.values, *means.intervals(level)
                 for group, n, rate, *ends in zip(self._evidence.groups, *numbers, strict=True):
@@ -176,6 +174,7 @@ class Explanation(Result):
         first model is the one to be replaced, and its own gaps are not judged. The answer has
         ``passed``, ``status``, ``reason`` and ``images_needed``.
         """
+        self._complete()
         return gate(Reading(self._evidence, level), max_gap, max_drop)
 
     def to_json(self, *, level: float = 0.95, gate: Gate | None = None) -> str:
@@ -233,6 +232,11 @@ class Explanation(Result):
     @property
     def _notes(self) -> list[str]:
         return list(dict.fromkeys([*assumptions(self._evidence), *notes_in(self.diagnosed)]))
+
+    def _complete(self) -> Confusions:
+        if self._evidence.confusions is None:
+            raise GapDecompError("Release 0.2.0 kept too little for this. Run explain again.")
+        return self._evidence.confusions
 
     def _model(self, model: str | None) -> str:
         models = list(self._evidence.rates)

@@ -66,8 +66,11 @@ class Request:
             )
         if self.task is not None:
             arguments.choice(self.task, "task", reading.TASKS)
-        values = column(frame, self.truth[0])
-        several = len(self.truth) > 1
+        names = {name: name for name in self.truth}  # of each column, as a label
+        if reading.is_pattern(self.truth[0], frame):
+            names = reading.fitting(self.truth[0], frame) or names
+        columns = {label: column(frame, name) for name, label in names.items()}
+        values, several = next(iter(columns.values())), len(columns) > 1
         if several and self.task not in (None, MULTILABEL):
             raise GapDecompError(f"With task={self.task!r}, truth is one column.")
         if self.task == REGRESSION:
@@ -80,29 +83,30 @@ class Request:
             or self.task == MULTILABEL
             or (not self.task and multilabel.holds_several(values))
         ):
-            return self._of_labels(frame, values)
+            return self._of_labels(frame, columns)
         predictions = {name: column(frame, name) for name in self.predictions}
         target = self.of_classes(frame, values, predictions, dict.fromkeys(self.scores))
         return target.truth, [target]
 
-    def _of_labels(self, frame: pd.DataFrame, values: pd.Series) -> tuple[Truth, list[Labelled]]:
+    def _of_labels(
+        self, frame: pd.DataFrame, columns: dict[str, pd.Series]
+    ) -> tuple[Truth, list[Labelled]]:
         """Each label is a class against its absence."""
-        in_cells = len(self.truth) == 1
-        whole, names, ignore = "labels", self.truth, self.ignore
-        if in_cells:
-            whole, names, ignore = str(values.name), multilabel.labels_in(values, ignore), []
+        whole, ignore = "labels", self.ignore
+        if len(columns) == 1:
+            [cells] = columns.values()
+            labels = multilabel.labels_in(cells, ignore)
+            whole, ignore, columns = str(cells.name), [], multilabel.indicators(cells, labels)
+        names = list(columns)
         if self.positive is not None:
             names = [names[coding.find_level(self.positive, list(names), whole)]]
-        true = (
-            multilabel.indicators(values, names) if in_cells else [column(frame, n) for n in names]
-        )
         predictions = multilabel.outputs(frame, self.predictions, names, "prediction")
         scores = multilabel.outputs(frame, self.scores, names, "score")
         targets = []
         for at, name in enumerate(names):
             own = replace(self, positive=1, threshold=self._threshold_of(name), ignore=ignore)
             given = ({m: one[at] for m, one in kind.items()} for kind in (predictions, scores))
-            target = own.of_classes(frame, true[at], *given)
+            target = own.of_classes(frame, columns[name], *given)
             if len(target.truth.levels) > 2:
                 raise DataError(
                     f"The label {name!r} has the values {listing(target.truth.levels)}, and can "
@@ -183,6 +187,7 @@ def labelled_rows(rows: Rows, targets: Sequence[Labelled], stacked: list[str]) -
     labelled = np.any([target.labelled for target in targets], axis=0)
     codes = targets[0].labels.codes
     blank = np.isnan(codes) if targets[0].truth.task == REGRESSION else codes == reading.MISSING
+    # These columns have their roles, so that none is a covariate, but are needed in no row.
     rows = rows.with_values("never", np.zeros(len(rows), bool))
     rows = rows.require(variables, [(next(iter(roles)), (blank & ~labelled)[rows.positions])])
     kept = rows.take(labelled[rows.positions])
@@ -238,14 +243,14 @@ def _refuse_stacked(rows: Rows) -> None:
     if rows.keys.column is None or rows.clusters is None:
         return
     images, distinct = pd.factorize(rows.keys.ids)
-    copies = np.bincount(images[images >= 0]).max(initial=0)
-    if not 2 <= copies <= limits.MODELS or (images >= 0).sum() < _COMPLETE * copies * len(distinct):
-        return
-    for name, values in rows.frame.items():
-        if name in rows.roles or pd.api.types.is_list_like(values.iloc[0]):
+    named = images >= 0
+    copies = int(np.median(np.bincount(images[named], minlength=1)))
+    for name, values in rows.frame.items() if 2 <= copies <= limits.MODELS else ():
+        if name in rows.roles or values.dropna().head(1).map(pd.api.types.is_list_like).any():
             continue
         codes, levels = pd.factorize(values.iloc[rows.positions])
-        if len(levels) == copies and pd.Index((images * copies + codes)[images >= 0]).is_unique:
+        filled = len(pd.unique((images * copies + codes)[named & (codes >= 0)]))
+        if len(levels) == copies and filled >= _COMPLETE * copies * len(distinct):
             raise DataError(
                 f"Each {rows.id} appears once for each {name} ({listing(levels)}). If those are "
                 f"models or periods, set model_column={name!r} (--model-column). To pool them, set "

@@ -42,7 +42,7 @@ def as_frame(data: Any, name: str = "data") -> pd.DataFrame:
 def to_pandas(data: Any, name: str) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data
-    if hasattr(data, "features") and hasattr(data, "with_format"):
+    if isinstance(getattr(data, "features", None), Mapping) and hasattr(data, "to_pandas"):
         return _from_dataset(data)
     import narwhals
 
