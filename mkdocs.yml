@@ -19,7 +19,7 @@ plugins:
             filters: ["!^_"]
 nav:
   - Start: index.md
-  - Explain my predictions: [explain.md, discover.md, comparing.md, audit.md]
+  - Explain my predictions: [explain.md, gate.md, discover.md, comparing.md, audit.md]
   - Test the selection hypothesis:
       - selection.md
       - tutorial.md

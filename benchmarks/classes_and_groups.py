@@ -1,6 +1,6 @@
 """Many classes and many groups.
 
-python benchmarks/classes_and_groups.py coverage | explain | speed | real
+python benchmarks/classes_and_groups.py coverage | speed | real
 """
 
 import argparse
@@ -84,34 +84,6 @@ def coverage(arguments):
             print(f"| their joint tests reject | {' | '.join(f'{s:.1f}' for s in rejects)} |")
 
 
-def explained(groups, classes, size, recalls, seed):
-    """Whether all of ``explain``'s gaps in recall hold. Each cell has ``size`` images."""
-    warnings.simplefilter("ignore", gapdecomp.GapDecompWarning)
-    rng = np.random.default_rng(seed)
-    recall = rng.uniform(*recalls, (groups, classes))
-    g, k = np.indices(recall.shape).reshape(2, -1).repeat(size, axis=1)
-    guess = np.where(rng.random(len(g)) < recall[g, k], k, (k + 1) % classes)
-    df = pd.DataFrame({"g": g, "k": k + 2, "guess": guess + 2})
-    table = gapdecomp.explain(df, truth="k", prediction="guess", group="g", reference=0).gaps()
-    gaps = recall - recall[0]
-    cells = zip(table["group"], table["class"], strict=True)
-    truth = [gaps[g, k - 2] if k else gaps[g].mean() for g, k in cells]
-    return ((table["conf_low"] <= truth) & (truth <= table["conf_high"])).all()
-
-
-def explain(arguments):
-    designs = [
-        (20, 2, 50, (0.94, 0.94)),
-        (20, 2, 50, (0.85, 0.99)),
-        (5, 3, 30, (0.7, 0.7)),
-        (2, 50, 12, (0.3, 0.95)),
-    ]
-    for design in designs:
-        runs = (delayed(explained)(*design, seed) for seed in range(arguments.runs))
-        name = "{} groups, {} classes, {} images of each, recall within {}".format(*design)
-        print(row(name, f"{np.mean(Parallel(arguments.jobs)(runs)):.1%}"), flush=True)
-
-
 def speed(_):
     print(machine())
     noise = np.random.default_rng(1).normal(size=(100_000, 8))
@@ -145,7 +117,7 @@ def real(arguments):
 
 
 if __name__ == "__main__":
-    studies = {"coverage": coverage, "explain": explain, "speed": speed, "real": real}
+    studies = {"coverage": coverage, "speed": speed, "real": real}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--runs", type=int, default=1000)

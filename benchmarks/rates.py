@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pandas as pd
 from fairlearn.metrics import MetricFrame, false_positive_rate
-from harness import agree, machine, timed, versus
+from harness import agree, machine, row, timed, versus
 from sklearn.metrics import accuracy_score, precision_score, recall_score
 
 import gapdecomp
@@ -46,6 +46,13 @@ def main():
         agree(found[list(METRICS)], peer.by_group[list(METRICS)], 1e-12)
         job = f"`explain` and `rates()`, 20,000 rows, {len(found)} groups"
         print(versus(job, seconds, "fairlearn, 100 draws", peer_seconds, 50))
+
+    df = gapdecomp.datasets.simulate_predictions(2_000_000)
+    df["region"] = np.resize(list("abcd"), len(df))
+    ask = {"truth": "cooking", "score": "score", "group": ["gender", "region"]}
+    seconds, _ = timed(lambda: gapdecomp.explain(df, **ask).report(), 1)
+    job = "`explain` and its report, 2,000,000 rows with scores, 8 groups"
+    print(row(job, f"{seconds:.3g} s", "30 s", seconds < 30))
 
 
 if __name__ == "__main__":

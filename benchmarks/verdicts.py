@@ -1,4 +1,4 @@
-"""How often explain's verdicts are wrong: python benchmarks/verdicts.py noise|gate|margin|auc"""
+"""How often explain's verdicts are wrong: python benchmarks/verdicts.py STUDY"""
 
 import argparse
 import warnings
@@ -94,6 +94,24 @@ def noise(arguments):
         share(name, arguments.runs, wrong)
 
 
+def coverage(arguments):
+    """How often any simultaneous interval of a recall misses, with few images of each class."""
+    for groups, count, size, recalls in ((20, 2, 50, (0.85, 0.99)), (2, 50, 12, (0.3, 0.95))):
+
+        def wrong(rng, shape=(groups, count), size=size, recalls=recalls):
+            recall = rng.uniform(*recalls, shape)
+            g, k = np.indices(shape).reshape(2, -1).repeat(size, axis=1)
+            said = np.where(rng.random(len(g)) < recall[g, k], k, (k + 1) % shape[1])
+            df = pd.DataFrame({"g": g, "y": k + 2, "p": said + 2})
+            gaps = explain(df, task="classes", **P).gaps().query("rate == 'recall'")
+            one, other = (
+                recall[gaps[side], gaps["class"].astype(int) - 2] for side in ("group", "versus")
+            )
+            return ((one - other < gaps["conf_low"]) | (one - other > gaps["conf_high"])).any()
+
+        share(f"{groups} groups, {count} classes, {size} images of each", arguments.runs, wrong)
+
+
 def gate(arguments):
     """How often a model that is retrained, and no worse, fails a gate that allows no drop."""
     both = {"score": ["s", "new"]}
@@ -153,7 +171,7 @@ def auc(arguments):
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (noise, gate, margin, auc)}
+    studies = {study.__name__: study for study in (noise, coverage, gate, margin, auc)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--runs", type=int, default=1000)

@@ -109,7 +109,7 @@ def test_opposite_gaps_are_one_finding_and_accuracy_is_not_passed_over():
     first, second = explain(df, **PLAIN).findings
     assert first.startswith("The model says truth=1 more readily for woman than for man")
     assert re.findall(r"% for (\w+)", first) == ["woman", "man"] * 2
-    assert "84.9% for woman against 90.8% for man" in second.replace("84.8", "84.9")
+    assert second.startswith("Overall: accuracy is 84.") and "woman against 90.8% for man" in second
 
 
 def test_a_zero_has_no_sign():
@@ -167,3 +167,13 @@ def test_the_command_exits_with_the_gates_status(cli, tmp_path, limit, status):
     assert text.status == as_json.status == status and gate["passed"] == (status == 0)
     line = f"Gate {gate['status']}: {gate['reason']}"
     assert text.out.splitlines()[-1] == as_json.err.strip() == line
+
+
+@settings(max_examples=4)
+@given(st.integers(0, 999))
+def test_the_order_of_the_rows_and_the_reference_change_no_verdict(seed):
+    df = binary({"A": (60, 50, 90, 9), "B": (40, 20, 70, 3), "C": (30, 29, 50, 15)})
+    first = explain(df, **PLAIN)
+    again = explain(df.sample(frac=1, random_state=seed), **PLAIN, reference="ABC"[seed % 3])
+    np.testing.assert_allclose(again.gaps()["p_value"], first.gaps()["p_value"])
+    assert again.findings[0].split("(")[0] == first.findings[0].split("(")[0]

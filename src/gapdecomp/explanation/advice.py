@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gapdecomp.errors import listing, quoted
+from gapdecomp.explanation.between_models import worse_for_all
 from gapdecomp.explanation.evidence import EQUIVALENT, GAP, Reading
-from gapdecomp.explanation.findings import behind, opposite_in, told_stories, worse_for_all
+from gapdecomp.explanation.findings import behind, opposite_in, told_stories
 from gapdecomp.explanation.gaps import COMPOSITION, NO_ANSWER, PREVALENCE, SELECTION, WITHIN, Gap
 from gapdecomp.explanation.labels import REGRESSION
 from gapdecomp.explanation.thresholds import TriedThresholds
@@ -19,6 +20,7 @@ _MOSTLY = 0.75  # the share of a gap past which its settings leave little to rem
 class Step(NamedTuple):
     action: str
     trial: str = ""  # what happened when it was tried on held-out rows
+    failed: bool = False
 
     def __str__(self) -> str:
         return f"{self.action} {self.trial}".strip()
@@ -32,22 +34,24 @@ def advice(say: Reading) -> list[Step]:
     if say.status == EQUIVALENT:
         return [*steps, Step("Nothing for gaps between these groups. To keep it so, use gate().")]
     if not stories or say.outcome(stories[0][0]) != GAP:
-        text = "Test more images, as the findings say: gaps() has the number for each gap."
+        text = "Test more images (gaps() has the number for each gap), or accept a wider margin."
         steps.append(Step(text))
+    if (tried := evidence.repairs) is not None:
+        failed = tried.comparison.verdicts.best(say.level) is None
+        steps.append(Step(*tried.advice(say.level, evidence.truth.binary), failed))
     for story in stories:
-        own = (
-            _for_story(say, story) if say.having(GAP, story) and story[0].model not in worse else ()
-        )
-        steps += [Step(say.model(story[0].model) + step.action, step.trial) for step in own]
-    if evidence.repairs is not None:
-        steps.append(Step(*evidence.repairs.advice(say.level, evidence.truth.binary)))
+        model = story[0].model
+        if say.having(GAP, story) and model not in worse:
+            steps += [
+                Step(say.model(model) + s.action, s.trial, s.failed) for s in _for_story(say, story)
+            ]
     if say.status == GAP and say.leading and not evidence.searched:
         text = (
             "To learn which settings lie behind the gap, give explain the images, their "
             "embeddings or their captions."
         )
         steps.append(Step(text))
-    return list(dict.fromkeys(steps))
+    return sorted(dict.fromkeys(steps), key=lambda step: step.failed)
 
 
 def _for_story(say: Reading, story: list[Gap]) -> Iterator[Step]:
@@ -67,8 +71,10 @@ def _for_story(say: Reading, story: list[Gap]) -> Iterator[Step]:
         if gap.pair == first.pair and settings:
             # A setting that is easy adds to a gap too, and then it is the rest that needs images.
             better = gap.measure.rate.better
-            where = (
-                f"{'' if s.effect * better < 0 else 'outside '}{quoted(s.name)}" for s in settings
+            where = dict.fromkeys(
+                "outside " * (s.effect * better > 0)
+                + ("the unnamed settings" if s.loosely_named else quoted(s.name))
+                for s in settings
             )
             yield Step(
                 f"Add training images from {' and from '.join(where)}, as many without the class "
@@ -84,16 +90,17 @@ def _for_story(say: Reading, story: list[Gap]) -> Iterator[Step]:
         )
     trials = [trial for trial in evidence.trials if trial.gap.model == first.model]
     yield from (_thresholds(say, trial) for trial in trials if trial.gap.pair == first.pair)
+    if (not first.measure.overall or WITHIN in causes) and explained < _MOSTLY:
+        cue = "The model seems to take the group as a cue for the class. "
+        yield Step(
+            f"{cue if opposite_in(say, story) else ''}Check whether the groups have the classes "
+            "equally often in the training set. If not, retrain with that balanced "
+            "(training_sets), and test it with compare_training: balancing can also level down."
+        )
     if not trials and opposite_in(say, story):
         yield Step(
-            "Opposite gaps suggest that one group's scores are shifted, which a threshold for each "
-            f"group can mend. {BY_GROUP} Give explain the score to try it on held-out rows."
-        )
-    if (not first.measure.overall or WITHIN in causes) and explained < _MOSTLY:
-        yield Step(
-            "For the errors within classes, check whether the groups have the classes equally "
-            "often in the training set. If not, retrain with that balanced (training_sets), and "
-            "test it with compare_training: balancing can also level down."
+            f"A threshold for each group can also mend opposite gaps. {BY_GROUP} Give explain the "
+            "score to try it on held-out rows."
         )
     if PREVALENCE in causes:
         yield Step(
@@ -121,4 +128,4 @@ def _thresholds(say: Reading, trial: TriedThresholds) -> Step:
     )
     if trial.helps:
         return Step("Try a threshold for each group.", f"{tried} {BY_GROUP}")
-    return Step("Thresholds by group did not halve the gaps without costing accuracy.", tried)
+    return Step("Thresholds by group did not halve the gaps without costing accuracy.", tried, True)

@@ -6,10 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Seed
 from gapdecomp.diagnostics import Diagnostic, Diagnostics, distinct, issue, note, unused_options
+from gapdecomp.errors import listing
 from gapdecomp.explanation import tasks as reading
 from gapdecomp.explanation.discovery.candidates import Sources
 from gapdecomp.explanation.evidence import EQUIVALENT, GAP, MARGIN, Evidence, Reading
@@ -149,57 +151,63 @@ def explain(
     sources = Sources(
         None if embeddings is False else embeddings, vocabulary, captions, encoder, progress
     )
-    photos = None if images is None else Photos.find(tasks[0], images, sources)
-
     evidence = weigh(classes, tasks, reference, margin, Bootstrap(0, "normal", seed, n_jobs, False))
     found += tuple(_of_decompositions(evidence, found))
-    cut = next(iter(tasks[0].models.values())).threshold is not None
-    evidence = replace(evidence, threshold=THRESHOLD if cut and threshold is None else None)
-    say = Reading(evidence)
-    evidence = replace(evidence, trials=list(_thresholds(say, tasks)))
+    cuts = {
+        own.threshold for one in tasks for own in one.models.values() if own.threshold is not None
+    }
+    say = Reading(replace(evidence, threshold=THRESHOLD if cuts and threshold is None else None))
+    evidence, notes = _look_behind(say, tasks, sources, images, embeddings is None, seed, n_jobs)
     if classes.task != CLASSES:
         given = {"covariates": covariates is not None, "annotations": annotations is not None}
-        found += tuple(unused_options(given, "only accuracy over classes is decomposed"))
-    if not say.leading:
-        given = {"embeddings and captions": bool(sources), "images": images is not None}
-        found += tuple(unused_options(given, "settings are searched only for errors in classes"))
-    else:
-        own = _task_of(tasks, say.leading[0])
-        if photos is not None and own is not tasks[0]:
-            photos = Photos.find(own, images, sources)
-        notes: Diagnostics = ()
-        if embeddings is None and photos is not None:
-            sources, notes = photos.embed(sources)
-        elif sources.embeddings is None:
-            unused = {"vocabulary": vocabulary is not None, "encoder": encoder is not None}
-            notes = tuple(unused_options(unused, "there are no vectors to score words on"))
-        found += notes
-        if sources.embeddings is not None and say.status != EQUIVALENT:
-            tried, notes = repairs_for(own, say.leading[0], sources.embeddings, n_jobs)
-            evidence, found = replace(evidence, repairs=tried), found + notes
-        discoveries, notes = search_gaps(own, say, sources, n_jobs)
-        evidence = replace(evidence, searched=bool(sources), discoveries=discoveries)
-        found += notes
-        if photos is not None:
-            galleries = photos.galleries(evidence.discoveries, say.leading[0], stream(seed, 3))
-            evidence = replace(evidence, galleries=galleries)
+        notes += tuple(unused_options(given, "only accuracy over classes is decomposed"))
 
     assert rows.groups is not None
-    at = (
-        "their own thresholds"
-        if isinstance(threshold, dict)
-        else f"a threshold of {THRESHOLD if threshold is None else threshold}"
-    )
-    facts = {"Models": ", ".join(evidence.rates) + f", at {at}" * cut}
+    at = f", at a threshold of {listing(sorted(cuts))}" * bool(cuts)
     result = Explanation(
         nobs=len(rows),
         _title=f"Errors in predicting {classes.name}, by {rows.groups.name}",
-        _facts=facts | _facts(tasks, evidence, used, reference is not None),
-        diagnosed=distinct(found),
+        _facts={"Models": ", ".join(evidence.rates) + at, "Rows": used}
+        | _facts(tasks, evidence, reference is not None),
+        diagnosed=distinct(found, notes),
         _evidence=evidence,
     )
     issue(result.diagnosed)
     return result
+
+
+def _look_behind(
+    say: Reading,
+    tasks: Sequence[Evaluation],
+    sources: Sources,
+    images: Any,
+    embed: bool,
+    seed: np.random.SeedSequence,
+    n_jobs: int | None,
+) -> tuple[Evidence, Diagnostics]:
+    """The evidence with the leading gaps' settings and images, and the remedies that were tried."""
+    evidence = replace(say.evidence, trials=list(_thresholds(say, tasks)))
+    if not say.leading:
+        given = {"embeddings and captions": bool(sources), "images": images is not None}
+        return evidence, tuple(unused_options(given, "only errors in classes are searched"))
+    first = say.leading[0]
+    task = _task_of(tasks, first)
+    photos = None if images is None else Photos.find(task, images, sources)
+    found: Diagnostics = ()
+    if embed and photos is not None:
+        sources, found = photos.embed(sources)
+    elif sources.embeddings is None:
+        given = {name: getattr(sources, name) is not None for name in ("vocabulary", "encoder")}
+        found = tuple(unused_options(given, "there are no vectors to score words on"))
+    if sources.embeddings is not None and say.status != EQUIVALENT:
+        tried, notes = repairs_for(task, first, sources.embeddings, n_jobs)
+        evidence, found = replace(evidence, repairs=tried), found + notes
+    discoveries, notes = search_gaps(task, say, sources, n_jobs)
+    galleries = {} if photos is None else photos.galleries(discoveries, first, stream(seed, 3))
+    evidence = replace(
+        evidence, searched=bool(sources), discoveries=discoveries, galleries=galleries
+    )
+    return evidence, found + notes
 
 
 def _task_of(tasks: Sequence[Evaluation], gap: Gap) -> Evaluation:
@@ -226,22 +234,21 @@ def _of_decompositions(evidence: Evidence, known: Diagnostics) -> Iterator[Diagn
 
 
 def _facts(
-    tasks: Sequence[Evaluation], evidence: Evidence, used: str, named_reference: bool
+    tasks: Sequence[Evaluation], evidence: Evidence, named_reference: bool
 ) -> dict[str, str]:
     truth, every = evidence.truth, tasks[0].every
     rule = "the first of the two" if len(evidence.groups) == 2 else "the largest group"
     how = "" if named_reference else f" ({rule}; set reference to choose)"
     how += "; the mix of classes is valued at its recall" * bool(evidence.causes.members)
-    shared = every.cluster_name if evidence.stacked else every.cluster_name or "row"
+    clustered = next(filter(None, (task.rows.clustered_by for task in tasks)), None)
+    shared = every.cluster_name or (None if evidence.stacked else "row")
+    paired = f"models are paired by {shared}" if shared else "the models' images count as different"
     inference = [
         "each rate has its own interval; gaps have simultaneous intervals (Bonferroni, "
         f"{evidence.gaps.count:,} tests)",
         "nothing is resampled, and the models are held fixed",
-        next(
-            filter(None, (task.rows.clustered_by for task in tasks)), "images count as independent"
-        ),
-        (f"models are paired by {shared}" if shared else "no image counts as shared between models")
-        * (len(evidence.rates) > 1),
+        clustered or "images count as independent",
+        paired * (len(evidence.rates) > 1),
         "settings are found on half of the rows and tested on the other half"
         * bool(evidence.discoveries),
     ]
@@ -249,7 +256,6 @@ def _facts(
     facts = {
         "Labels" if truth.task == MULTILABEL else "Classes": classes or len(truth.levels),
         "Reference": evidence.labels[evidence.reference] + how,
-        "Rows": used,
         "Weights": every.weights_name,
         "Searched": next((found.search.searched for found in evidence.discoveries.values()), None),
         "Inference": "; ".join(filter(None, inference)),

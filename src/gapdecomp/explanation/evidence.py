@@ -218,6 +218,8 @@ class Reading:
             gaps = [gap for gap in gaps if gap.model == gaps[0].model]
         if self.evidence.truth.task == MULTILABEL:
             gaps = [gap for gap in gaps if gap.measure.level == gaps[0].measure.level]
+        widest = {(gap.model, gap.measure, gap.sides[0]): gap for gap in reversed(gaps)}
+        gaps = [gap for gap in gaps if widest[gap.model, gap.measure, gap.sides[0]] is gap]
         large = (gap for gap in gaps[1:] if abs(gap.value) >= MINOR * abs(gaps[0].value))
         return [*gaps[:1], *(gap for gap in large if not gap.measure.overall)][:3]
 
@@ -229,15 +231,17 @@ class Reading:
         All of ``tests`` such intervals do with the chance ``_POWER``. A larger side stays as it is.
         """
         tail = (1 - family.each(self.level)) / 2
-        low, high = self.intervals[one]
-        reach = max(high - one.value, one.value - low)
-        error = max(one.estimate.error, reach / float(critical_value(one.estimate.df, tail)))
-        wanted = distance / -(special.ndtri(tail) + special.ndtri((1 - _POWER) / tests))
-        fewer, more = sorted(one.counts)
-        allowed = (1 / fewer + 1 / more) * (wanted / error) ** 2 if error else np.inf
-        if allowed == 0:
+        error, fewer, more = one.estimate.error, min(one.counts), max(one.counts)
+        if not distance:
             return np.inf
-        return max(fewer + 1, 2 / allowed if allowed < 2 / more else 1 / (allowed - 1 / more))
+        # The allowance for few events shrinks with the count itself, and the error with its root.
+        low, high = self.intervals[one]
+        allowance = (high - low) / 2 - float(critical_value(one.estimate.df, tail)) * error
+        for_events = fewer * max(allowance, 0) / distance
+        z = -special.ndtri(tail) - special.ndtri((1 - _POWER) / tests)
+        both = 2 * (z * error / distance) ** 2 / (1 / fewer + 1 / more)
+        for_error = both if both > more else both / (2 - both / more)
+        return float(max(for_error + for_events, fewer + 1))
 
     def to_settle(self, gap: Gap) -> float:
         """The rows that would show the gap if it is as it looks, or else that there is none."""

@@ -9,6 +9,7 @@ import numpy as np
 from gapdecomp.decomposition.wording import assumed, rests_on
 from gapdecomp.errors import listing, quoted
 from gapdecomp.explanation import gaps as kinds
+from gapdecomp.explanation.between_models import MODELS, against_the_first, changed_gaps
 from gapdecomp.explanation.discovery import wording
 from gapdecomp.explanation.discovery.findings import FoundSetting, SettingSearch
 from gapdecomp.explanation.evidence import (
@@ -18,17 +19,15 @@ from gapdecomp.explanation.evidence import (
     UNSETTLED,
     Evidence,
     Reading,
-    rounded_up,
 )
-from gapdecomp.explanation.gaps import HEADLINES, ClassRate, Difference, Gap, RateChange
-from gapdecomp.explanation.labels import MULTILABEL, REGRESSION
-from gapdecomp.inference.rates import ACCURACY, FALSE_ALARM, RECALL, WITH_CLASS, WITHOUT_CLASS
+from gapdecomp.explanation.gaps import ClassRate, Gap
+from gapdecomp.explanation.labels import MULTILABEL
+from gapdecomp.explanation.phrases import contrast, limit, more_images, not_compared
+from gapdecomp.inference.rates import ACCURACY, FALSE_ALARM, RECALL, WITH_CLASS
 
 STORIES = 3  # of a model and a pair of groups
 _GAPS = 3  # in the first story
 _SETTINGS = 2
-_MODELS = 4
-_NAMED = 3  # groups whose changes are each given
 _HEADLINES = {
     RECALL: "misses {label} more often for {group}",
     FALSE_ALARM: "wrongly says {label} more often for {group}",
@@ -46,9 +45,9 @@ _PARTS = {
 
 
 def findings(say: Reading) -> Iterator[str]:
-    """Whether each model is better than the first; the weightiest gaps; and what is left open."""
-    yield from _against_the_first(say)
-    if say.status != GAP and not say.stories:
+    """Whether each model is better than the first, the weightiest gaps, and what is left open."""
+    yield from against_the_first(say)
+    if not say.stories:
         yield _no_gap_shown(say)
     told: list[Gap] = []
     for story in told_stories(say):
@@ -57,10 +56,12 @@ def findings(say: Reading) -> Iterator[str]:
     yield from _thresholds(say)
     for gap in say.evidence.discoveries:
         if gap not in told:
-            yield from (say.model(gap.model) + text for text in _settings(say, gap))
-    yield from _changed_gaps(say)
-    if say.stories:
-        yield from _the_rest(say, told)
+            lead = "Another gap" if say.outcome(gap) == GAP else "Nearest to being shown"
+            texts = [f"{lead}: {contrast(say, gap)}.", *_settings(say, gap)]
+            yield from (say.model(gap.model) + text for text in texts)
+            told.append(gap)
+    yield from changed_gaps(say)
+    yield from _the_rest(say, told) if say.stories else _left_open(say)
     if say.lacking:
         yield not_compared(say)
 
@@ -71,7 +72,7 @@ def told_stories(say: Reading) -> list[list[Gap]]:
     firsts: dict[object, list[Gap]] = {}
     for story in say.stories:
         firsts.setdefault(story[0].model if several else story[0].sides[0], story)
-    return list(firsts.values())[: _MODELS if several else STORIES]
+    return list(firsts.values())[: MODELS if several else STORIES]
 
 
 def opposite_in(say: Reading, story: list[Gap]) -> Gap | None:
@@ -97,8 +98,8 @@ def _story(say: Reading, story: list[Gap], told: list[Gap]) -> Iterator[str]:
     ]
     text = _shifted(say, first, opposite) if opposite else _finding(say, first)
     if alike[1:] and not opposite:
-        others = f"{len(alike)} of the {len(say.evidence.groups) - 1} other groups"
-        text += f" {say.evidence.labels[first.sides[0]]} trails {others}."
+        others = _some(len(alike), len(say.evidence.groups) - 1)
+        text += f" {say.evidence.labels[first.sides[0]]} trails {others} other groups."
     yield text
     for gap in filter(None, [first, opposite]):
         told.append(gap)
@@ -106,7 +107,7 @@ def _story(say: Reading, story: list[Gap], told: list[Gap]) -> Iterator[str]:
     told += [gap for gap in alike if gap not in say.evidence.discoveries]
     if not in_full:
         return
-    rest = [gap for gap in story if gap not in told and not _sums_up(gap)]
+    rest = [gap for gap in story if gap not in told and not gap.measure.sums_up]
     if not say.evidence.truth.two_sided:  # one class's misses are another's false alarms
         rest = [gap for gap in rest if gap.measure.rate != FALSE_ALARM]
     if first.measure.rate == kinds.NO_ANSWER:  # it lowers every rate by up to its own size
@@ -115,39 +116,28 @@ def _story(say: Reading, story: list[Gap], told: list[Gap]) -> Iterator[str]:
         told.append(gap)
         yield _finding(say, gap)
         yield from _settings(say, gap)
-    for whole in (gap for gap in say.gaps if gap.pair == first.pair and _sums_up(gap)):
+    for whole in (gap for gap in say.gaps if gap.pair == first.pair and gap.measure.sums_up):
         overall = [] if whole is first else [_overall(say, whole, first)]
         told.append(whole)
         # With opposite gaps, the parts are large, cancel, and depend on the reference.
-        why = _prevalence(say, first, whole) if opposite else _parts(say, whole, first.sides[0])
+        opposed = any(g.measure.rate.given_truth and g.sides != first.sides for g in story)
+        opposed &= say.evidence.truth.two_sided and first.measure.rate.given_truth
+        why = _prevalence(say, first, whole) if opposed else _parts(say, whole, first.sides[0])
         if text := " ".join([*overall, *why]):
             yield text
-
-
-def _sums_up(one: Difference) -> bool:
-    return one.measure.overall and one.measure.rate in HEADLINES
 
 
 def _sentence(text: str) -> str:
     return f"{text[0].upper()}{text[1:]}."
 
 
+def _some(count: int, total: int) -> str:
+    return f"all {total}" if count == total else f"{count} of the {total}"
+
+
 def _joined(items: Iterable[str]) -> str:
     *first, last = items
     return f"{', '.join(first)} and {last}" if first else last
-
-
-def contrast(say: Reading, gap: Gap, order: tuple[int, int] | None = None) -> str:
-    """Both groups' rates, by default the worse first, and the gap between them."""
-    evidence, measure = say.evidence, gap.measure
-    means = evidence.rates[gap.model][measure]
-    each = (
-        f"{say.figure(measure, means.values[g])} for {evidence.labels[g]}"
-        for g in order or gap.sides
-    )
-    at_one_mix = measure.rate.among == WITHOUT_CLASS and not evidence.truth.two_sided
-    lead = "at one mix of classes, " * at_one_mix
-    return f"{say.rate(measure)} is {' against '.join(each)}, {lead}a gap of {say.amount(gap)}"
 
 
 def _finding(say: Reading, gap: Gap) -> str:
@@ -246,43 +236,23 @@ def _parts(say: Reading, whole: Gap, group: int) -> Iterator[str]:
         yield text
 
 
-def limit(say: Reading, share: float) -> str:
-    """A margin or a limit, in words."""
-    if say.evidence.truth.task != REGRESSION:
-        return f"{100 * share:g} point{'s' * (share != 0.01)}"
-    amount = say.size(ClassRate(kinds.ABSOLUTE_ERROR), share * say.evidence.scale)
-    return f"{amount} ({100 * share:g}% of the mean absolute error)"
-
-
-def more_images(say: Reading, one: Gap | RateChange, needed: float, condition: str) -> str:
-    evidence, rate = say.evidence, one.measure.rate
-    images = "images"
-    if rate.given_truth:
-        label = evidence.truth.label(one.measure.level)
-        images += f" {'of' if rate.among == WITH_CLASS else 'without'} {label}"
-    sides = [one.group, one.versus] if isinstance(one, Gap) else [one.group]
-    short = (
-        f"{'all groups' if group is None else evidence.labels[group]} (now {count:,})"
-        for group, count in zip(sides, one.counts if sides[1:] else [min(one.counts)], strict=True)
-        if count < needed
-    )
-    count = f"{rounded_up(needed):,.0f}"
-    return f"{condition}, about {count} {images} would settle it, for {' and for '.join(short)}."
-
-
 def _no_gap_shown(say: Reading) -> str:
     margin = limit(say, say.evidence.margin)
     if say.status == EQUIVALENT:
         names = _joined(dict.fromkeys(gap.measure.rate.label for gap in say.evidence.gaps.members))
         return f"No gap: every pair of groups is shown to be within {margin} in {names}."
-    text = f"Unsettled: the data show neither a gap nor that the groups are within {margin}."
+    whole = next((gap for gap in say.gaps if gap.measure.sums_up), say.gaps[0])
+    return (
+        f"Unsettled: the data show neither a gap nor that the groups are within {margin}. "
+        f"{say.model(whole.model)}{_sentence(contrast(say, whole))}"
+    )
+
+
+def _left_open(say: Reading) -> Iterator[str]:
     if unsettled := say.having(UNSETTLED, say.gaps):
         widest = _widest(say, unsettled)
         needed = say.needed(widest, say.evidence.gaps, say.margin(widest), 2)
-        whole = next((gap for gap in say.gaps if _sums_up(gap)), say.gaps[0])
-        text += f" {say.model(whole.model)}{_sentence(contrast(say, whole))}"
-        text += f" {_room(say, widest)} {more_images(say, widest, needed, 'If there is none')}"
-    return text
+        yield f"{_room(say, widest)} {more_images(say, widest, needed, 'If there is none')}"
 
 
 def _widest(say: Reading, gaps: list[Gap]) -> Gap:
@@ -310,107 +280,19 @@ def _the_rest(say: Reading, told: list[Gap]) -> Iterator[str]:
         yield f"Other comparisons: {each}.{room}"
 
 
-def not_compared(say: Reading) -> str:
-    groups = dict.fromkeys(say.evidence.labels[group] for _, _, group in say.lacking)
-    rates = dict.fromkeys(say.rate(measure) for _, measure, _ in say.lacking)
-    return (
-        f"Some rates cannot be compared until {listing(groups, 3)} has two or more images for "
-        f"each: {listing(rates, 3)}."
-    )
-
-
 def _thresholds(say: Reading) -> Iterator[str]:
     """A default threshold that finds under half of a class in every group was hardly meant."""
     evidence = say.evidence
     rates = [(m, means) for own in evidence.rates.values() for m, means in own.items()]
     missed = [not (means.values >= 0.5).any() for m, means in rates if m.rate == RECALL]
     if evidence.threshold is not None and 2 * sum(missed) > len(missed):
-        which = f" of {sum(missed)} of the {len(missed)} labels" * (
+        which = f" of {_some(sum(missed), len(missed))} labels" * (
             evidence.truth.task == MULTILABEL
         )
         yield (
             f"At the default threshold of {evidence.threshold:g}, most cases{which} are missed in "
             "every group. Set the threshold that you will use; the AUC does not depend on it."
         )
-
-
-def moved(say: Reading, move: RateChange) -> str:
-    group = "" if move.group is None else f" for {say.evidence.labels[move.group]}"
-    return f"{say.rate(move.measure)}{group} {_goes(say, move)}"
-
-
-def _goes(say: Reading, move: RateChange) -> str:
-    old, new = (say.figure(move.measure, own) for own in (move.before, move.before + move.value))
-    return f"goes from {old} to {new}, {'down' if move.value < 0 else 'up'} {say.amount(move)}"
-
-
-def _gain(move: RateChange) -> float:
-    return move.measure.rate.better * move.value
-
-
-def summed_up(say: Reading, model: str) -> RateChange | None:
-    """The change from the first model, for everyone, in the one figure that sums a model up."""
-    wholes = (m for m in say.evidence.moves.members if m.model == model and m.group is None)
-    return min(wholes, key=lambda own: HEADLINES.index(own.measure.rate), default=None)
-
-
-def worse_for_all(say: Reading, model: str) -> bool:
-    """Whether a model is shown to be worse than the first, and to gain nothing for any group."""
-    whole = summed_up(say, model)
-    shown = [own for own in say.evidence.moves.members if own.model == model and say.shown(own)]
-    return whole in shown and all(_gain(own) < 0 for own in shown)
-
-
-def _against_the_first(say: Reading) -> Iterator[str]:
-    """Whether each later model is better, and for whom."""
-    first, *later = say.evidence.rates
-    for model in later[:_MODELS]:
-        moves = [own for own in say.evidence.moves.members if own.model == model]
-        if (whole := summed_up(say, model)) is None:
-            continue
-        verdict = "as good as" if say.outcome(whole) == EQUIVALENT else "not shown to differ from"
-        if say.shown(whole):
-            verdict = "better than" if _gain(whole) > 0 else "worse than"
-        text = [f"Overall, {model} is {verdict} {first}: {moved(say, whole)}."]
-        groups = {
-            say.evidence.labels[m.group]: m
-            for m in moves
-            if m.measure == whole.measure and m.group is not None
-        }
-        if len(groups) <= _NAMED and len(later) == 1:
-            text += [f"For {name} it {_goes(say, own)}." for name, own in groups.items()]
-        else:
-            for sign, word in ((1, "better"), (-1, "worse")):
-                names = [k for k, own in groups.items() if say.shown(own) and sign * _gain(own) > 0]
-                text += [f"It is {word} for {listing(names)}."] * bool(names)
-        # What the overall figure hides: the largest gain and the largest loss, unless it says so.
-        parts = say.having(GAP, (own for own in moves if not _sums_up(own)))
-        for sign, word in ((1, "gain"), (-1, "loss")):
-            own = max(parts, key=lambda own: sign * _gain(own), default=None)
-            if own and sign * _gain(own) > 0 and not (say.shown(whole) and sign * _gain(whole) > 0):
-                text.append(f"Its largest {word}: {moved(say, own)}.")
-        yield " ".join(text)
-    if later[_MODELS:]:
-        yield f"changes(of='rates') compares the other {len(later) - _MODELS} with {first}."
-
-
-def _changed_gaps(say: Reading) -> Iterator[str]:
-    """The largest change in a gap, from the first model to each later one."""
-    first, *later = say.evidence.rates
-    changes = (
-        c for c in say.evidence.changes.members if c.first == first and not c.measure.repeats
-    )
-    shown = sorted(say.having(GAP, changes), key=lambda own: -abs(own.value))
-    for model in later[:_MODELS]:
-        for change in [own for own in shown if own.model == model][:1]:
-            before, after = change.before, change.before + change.value
-            down = change.levels_down(say.evidence.changes.each(say.level))
-            yield (
-                f"From {first} to {model}, {say.which(change)} goes from "
-                f"{say.number(change.measure, abs(before))} to {say.size(change.measure, after)}"
-                f"{' the other way' * bool(before * after < 0)}, a change of {say.amount(change)}."
-                f"{' That is levelling down: the better-served group lost.' * down}"
-            )
 
 
 def behind(gap: Gap, search: SettingSearch) -> list[FoundSetting]:

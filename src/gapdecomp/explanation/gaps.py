@@ -48,6 +48,10 @@ class ClassRate(NamedTuple):
         return self.code is None
 
     @property
+    def sums_up(self) -> bool:
+        return self.overall and self.rate in HEADLINES
+
+    @property
     def bounded(self) -> bool:
         """Whether it lies between 0 and 1."""
         return self.rate not in (CALIBRATION, ABSOLUTE_ERROR, BIAS)
@@ -76,12 +80,14 @@ class Marginal(NamedTuple):
     error: float
     df: float
     guard: Guard
+    curvature: float = 0.0
 
     @classmethod
     def each(cls, estimates: Estimates) -> list[Marginal]:
         guards = (estimates.guards.get(name, Guard()) for name in estimates.names)
         numbers = (own.tolist() for own in (estimates.values, estimates.errors, estimates.dfs))
-        return list(map(cls, *numbers, guards))
+        curvature = np.broadcast_to(estimates.curvature, len(estimates.names)).tolist()
+        return list(map(cls, *numbers, guards, curvature))
 
     def guarded(self, guard: Guard) -> Marginal:
         return self._replace(guard=guard)
@@ -89,10 +95,17 @@ class Marginal(NamedTuple):
 
 def batches(terms: Sequence[Marginal]) -> Iterator[Estimates]:
     for start in range(0, len(terms), _BATCH):
-        values, errors, dfs, guards = zip(*terms[start : start + _BATCH], strict=True)
+        values, errors, dfs, guards, curvature = zip(*terms[start : start + _BATCH], strict=True)
         named = {str(at): guard for at, guard in enumerate(guards)}
         covariance = np.diag(np.square(errors))
-        yield Estimates(tuple(named), np.array(values), covariance, np.array(dfs), guards=named)
+        yield Estimates(
+            tuple(named),
+            np.array(values),
+            covariance,
+            np.array(dfs),
+            guards=named,
+            curvature=np.array(curvature),
+        )
 
 
 def intervals(terms: Sequence[Marginal], level: float) -> list[Interval]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gapdecomp.errors import GapDecompError
-from gapdecomp.explanation import findings
+from gapdecomp.explanation import phrases
 from gapdecomp.explanation.evidence import Reading, rounded_up
 from gapdecomp.explanation.gaps import Bonferroni, Gap, RateChange
 from gapdecomp.inputs import arguments
@@ -66,13 +66,13 @@ def gate(say: Reading, max_gap: float | None, max_drop: float | None) -> Gate:
         max_gap = arguments.number(max_gap, "max_gap, a proportion,", 0, 1, closed=True)
         gaps = (gap for gap in say.gaps if gap.model in judged)
         checks += [_check(say, gap, evidence.gaps, gap.value, max_gap) for gap in gaps]
-        within.append(f"every gap between groups is within {findings.limit(say, max_gap)}")
+        within.append(f"every gap between groups is within {phrases.limit(say, max_gap)}")
     if max_drop is not None:
         max_drop = arguments.number(max_drop, "max_drop, a proportion,", 0, 1, closed=True)
         for move in evidence.moves.members:
             checks.append(_check(say, move, evidence.moves, -move.measure.rate.better, max_drop))
         within.append(
-            f"no rate is worse than in {models[0]} by over {findings.limit(say, max_drop)}"
+            f"no rate is worse than in {models[0]} by over {phrases.limit(say, max_drop)}"
         )
 
     if failed := [own for own in checks if own.least > own.limit]:
@@ -93,12 +93,12 @@ def gate(say: Reading, max_gap: float | None, max_drop: float | None) -> Gate:
         needed = int(rounded_up(needs[worst])) if needs[worst] < _HOPELESS else None
         settle = "It lies too near the limit for any test set to settle."
         if needed is not None:
-            settle = findings.more_images(say, worst.one, needed, "If the rates stay as they are")
+            settle = phrases.more_images(say, worst.one, needed, "If the rates stay as they are")
         more = f" Others unsettled: {len(undecided) - 1:,}." if undecided[1:] else ""
         reason = f"{_told(say, worst, 'may be past')} {settle}{more}"
         return Gate(UNSETTLED, reason, max_gap, max_drop, needed)
     if say.lacking:
-        return Gate(UNSETTLED, findings.not_compared(say), max_gap, max_drop)
+        return Gate(UNSETTLED, phrases.not_compared(say), max_gap, max_drop)
     return Gate(PASSED, f"{', and '.join(within)}.", max_gap, max_drop)
 
 
@@ -114,6 +114,6 @@ def _check(
 
 def _told(say: Reading, own: _Check, verb: str) -> str:
     one = own.one
-    what = findings.contrast(say, one) if isinstance(one, Gap) else findings.moved(say, one)
+    what = phrases.contrast(say, one) if isinstance(one, Gap) else phrases.moved(say, one)
     limit = say.size(one.measure, own.limit)
     return f"{say.model(one.model)}{what}, which {verb} the limit of {limit}."

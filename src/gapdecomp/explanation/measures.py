@@ -33,6 +33,7 @@ from gapdecomp.explanation.gaps import (
 from gapdecomp.explanation.labels import REGRESSION, Evaluation
 from gapdecomp.inference import rates
 from gapdecomp.inference.auc import auc_by_group
+from gapdecomp.inference.influence import satterthwaite
 from gapdecomp.inference.rare_events import MANY_EVENTS, Guard, Proportion
 from gapdecomp.inference.rates import ACCURACY, GroupMeans, Linearised, Rate
 
@@ -143,9 +144,9 @@ def _average(labels: Sequence[ModelMeasure]) -> ModelMeasure:
     each = [own.means for own in labels]
     summed = ModelMeasure(each[0], [part for own in labels for part in own.parts])
     means = _derived(np.mean([own.values for own in each], axis=0), summed.influence, each)
-    with np.errstate(all="ignore"):
-        spread = sum(own.variances**2 / own.dfs for own in each)
-        dfs = np.fmax(sum(own.variances for own in each) ** 2 / spread, means.dfs)
+    dfs = satterthwaite(
+        np.array([own.variances for own in each]), np.array([own.dfs for own in each])
+    )
     sizes = np.max([own.sizes for own in each], axis=0)
     return replace(summed, means=replace(means, sizes=sizes, dfs=dfs))
 

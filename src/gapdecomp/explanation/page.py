@@ -13,7 +13,7 @@ from gapdecomp.explanation.discovery import wording
 from gapdecomp.explanation.evidence import Evidence, Reading
 from gapdecomp.explanation.findings import told_in_full
 from gapdecomp.explanation.gaps import PREVALENCE, SELECTION, WITHIN, ClassRate
-from gapdecomp.explanation.labels import REGRESSION
+from gapdecomp.explanation.labels import MULTILABEL, REGRESSION
 from gapdecomp.inference.rates import ACCURACY
 from gapdecomp.results import plots
 from gapdecomp.results.blocks import Block, Figure, Findings, Heading, Table
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 _RATES = 8
 _GROUPS = 8
 _PARTS = {PREVALENCE: "class mix", WITHIN: "within classes", SELECTION: "selection"}
-_AT_RANDOM = "The images are drawn at random."
 
 
 def draw_rates(ax: Axes, say: Reading, model: str) -> Axes:
@@ -35,6 +34,7 @@ def draw_rates(ax: Axes, say: Reading, model: str) -> Axes:
         values = evidence.rates[model][measure].values
         low, high = evidence.limits(model, measure, say.level)
         name = measure.rate.label + f": {measure.level}" * (not (truth.binary or measure.overall))
+        name = f"mean {name}" if measure.overall and truth.task == MULTILABEL else name
         records += [(name, evidence.labels[g], values[g], low[g], high[g]) for g in groups]
     _forest(ax, records, skip=0)
     title = f"Errors in {truth.name}"
@@ -73,7 +73,9 @@ def _leading(say: Reading, model: str) -> tuple[list[ClassRate], list[int]]:
     chosen = list(dict.fromkeys([*wholes, *(gap.measure for gap in ranked)]))[:_RATES]
     groups = dict.fromkeys([evidence.reference, *(side for gap in ranked for side in gap.sides)])
     reference, *others = list(groups)[:_GROUPS]
-    return [own for own in evidence.rates[model] if own in chosen], [reference, *sorted(others)]
+    rates = [own.rate for own in evidence.rates[model]]
+    measures = [own for own in evidence.rates[model] if own in chosen]
+    return sorted(measures, key=lambda own: rates.index(own.rate)), [reference, *sorted(others)]
 
 
 def _forest(ax: Axes, records: list[Any], skip: int) -> None:
@@ -122,7 +124,7 @@ def privacy(evidence: Evidence) -> Iterator[str]:
 def settings(say: Reading) -> Iterator[Block]:
     """Each confirmed setting with its images; or, with none, the images behind the largest gap."""
     galleries = say.evidence.galleries
-    caveats = [wording.NOT_A_CAUSE + f" Check that each name fits. {_AT_RANDOM}" * bool(galleries)]
+    caveats = [wording.NOT_A_CAUSE + " Check that any name fits its images." * bool(galleries)]
     for gap, found in say.evidence.discoveries.items():
         search, lead = found.search, say.model(gap.model)
         for setting in search.confirmed:
@@ -141,7 +143,7 @@ def settings(say: Reading) -> Iterator[Block]:
     for (gap, name), shelves in galleries.items():
         if name is None:
             yield Heading("The images")
-            yield Findings([f"{say.model(gap.model)}Behind {say.which(gap)}. {_AT_RANDOM}"])
+            yield Findings([f"{say.model(gap.model)}Behind {say.which(gap)}, drawn at random."])
             yield from shelves
 
 

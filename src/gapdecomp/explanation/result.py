@@ -17,7 +17,16 @@ from gapdecomp.explanation.advice import advice
 from gapdecomp.explanation.discovery.result import Discovery, settings_table
 from gapdecomp.explanation.evidence import UNSETTLED, Evidence, Reading, rounded_up
 from gapdecomp.explanation.findings import assumptions, findings
-from gapdecomp.explanation.gaps import AUC, BIAS, Bonferroni, Confusions, Difference, Gap, intervals
+from gapdecomp.explanation.gaps import (
+    AUC,
+    BIAS,
+    SELECTION,
+    Bonferroni,
+    Confusions,
+    Difference,
+    Gap,
+    intervals,
+)
 from gapdecomp.explanation.gate import Gate, gate
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import resolve
@@ -217,6 +226,7 @@ class Explanation(Result):
     def summary(self, *, level: float = 0.95) -> Summary:
         """The findings, the rates, what to try, and any warnings."""
         say = Reading(self._evidence, level)
+        selects = any(own.term == SELECTION for own in self._evidence.causes.members)
         blocks: list[Block] = [
             Heading(self._title, 2),
             Findings(list(findings(say))),
@@ -224,7 +234,7 @@ class Explanation(Result):
             Heading("What to try", 3),
             Findings(list(map(str, advice(say)))),
             Facts("", self._facts),
-            Findings(self._notes),
+            Findings(self._notes if selects else notes_in(self.diagnosed)),
             self._cautions,
         ]
         return Summary.in_order(self._title, self._facts, blocks)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from gapdecomp import limits
 from gapdecomp._typing import Array
-from gapdecomp.diagnostics import Diagnostic, unused_options, warning
+from gapdecomp.diagnostics import Diagnostic, note, unused_options, warning
 from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, listing
 from gapdecomp.explanation import labels as reading
 from gapdecomp.explanation import multilabel
@@ -25,7 +25,7 @@ from gapdecomp.explanation.labels import (
 )
 from gapdecomp.inference.auc import placements
 from gapdecomp.inputs import arguments, coding
-from gapdecomp.inputs.frames import column, resolve
+from gapdecomp.inputs.frames import column, is_missing, resolve
 from gapdecomp.inputs.rows import Rows, Variable
 
 _COMPLETE = 0.9  # the share of its places that a stack of models' rows must fill
@@ -83,7 +83,14 @@ class Request:
             or self.task == MULTILABEL
             or (not self.task and multilabel.holds_several(values))
         ):
-            return self._of_labels(frame, columns)
+            truth, targets = self._of_labels(frame, columns)
+            if empty := 0 if several else int(is_missing(values).sum()):
+                wording = "In {column!r}, {rows:,} empty cells count as images with no label."
+                found = note("empty_cells", wording, column=values.name, rows=empty)
+                targets[0] = replace(
+                    targets[0], labels=replace(targets[0].labels, diagnostics=(found,))
+                )
+            return truth, targets
         predictions = {name: column(frame, name) for name in self.predictions}
         target = self.of_classes(frame, values, predictions, dict.fromkeys(self.scores))
         return target.truth, [target]
@@ -92,7 +99,7 @@ class Request:
         self, frame: pd.DataFrame, columns: dict[str, pd.Series]
     ) -> tuple[Truth, list[Labelled]]:
         """Each label is a class against its absence."""
-        whole, ignore = "labels", self.ignore
+        whole, ignore = f"{len(columns)} labels", self.ignore
         if len(columns) == 1:
             [cells] = columns.values()
             labels = multilabel.labels_in(cells, ignore)
@@ -112,7 +119,7 @@ class Request:
                     f"The label {name!r} has the values {listing(target.truth.levels)}, and can "
                     "have two. Name any that mean unknown with ignore."
                 )
-            truth = Truth(whole, [f"not {name}", name], name)
+            truth = Truth(str(columns[name].name), [f"not {name}", name], name)
             if self.positive is not None:
                 return truth, [replace(target, truth=truth)]
             targets.append(replace(target, truth=truth, label=name))
