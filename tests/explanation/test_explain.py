@@ -389,6 +389,7 @@ def test_crossed_groups_and_missing_labels():
         ({}, {"prediction": "prediction", "embeddings": "store"}, "Open a store"),
         ({"cooking": -100}, {"score": "score"}, "no label in any row"),
         ({"score": special.logit(DF["score"])}, {"score": "score"}, "not a probability.*threshold"),
+        ({"score": np.nan}, {"score": "score"}, "no answer in any row"),
         ({}, {"score": "score", "margin": 2}, "margin, a proportion"),
         ({}, {"score": "score", "task": "labels"}, "task must be one of"),
         ({"cooking": DF["cooking"] + 1}, {"prediction": "prediction"}, "in the same way"),

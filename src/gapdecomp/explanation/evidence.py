@@ -231,15 +231,15 @@ class Reading:
         All of ``tests`` such intervals do with the chance ``_POWER``. A larger side stays as it is.
         """
         tail = (1 - family.each(self.level)) / 2
-        error, fewer, more = one.estimate.error, min(one.counts), max(one.counts)
         if not distance:
             return np.inf
-        # The allowance for few events shrinks with the count itself, and the error with its root.
         low, high = self.intervals[one]
-        allowance = (high - low) / 2 - float(critical_value(one.estimate.df, tail)) * error
-        for_events = fewer * max(allowance, 0) / distance
+        fewer, more = sorted(one.counts)
+        # The allowance for few events shrinks with the count itself, and the error with its root.
+        plain = float(critical_value(one.estimate.df, tail)) * one.estimate.error
+        for_events = fewer * max((high - low) / 2 - plain, 0) / distance
         z = -special.ndtri(tail) - special.ndtri((1 - _POWER) / tests)
-        both = 2 * (z * error / distance) ** 2 / (1 / fewer + 1 / more)
+        both = 2 * (z / distance) ** 2 * one.estimate.expected_variance / (1 / fewer + 1 / more)
         for_error = both if both > more else both / (2 - both / more)
         return float(max(for_error + for_events, fewer + 1))
 

@@ -89,6 +89,15 @@ class Marginal(NamedTuple):
         curvature = np.broadcast_to(estimates.curvature, len(estimates.names)).tolist()
         return list(map(cls, *numbers, guards, curvature))
 
+    @property
+    def expected_variance(self) -> float:
+        """In a new sample of this size, where a rate that was seen to be zero need not be."""
+        variance = self.error**2
+        for coefficient, seen, size in self.guard.rare:
+            likely = (seen * size + 1) / (size + 2)
+            variance += coefficient**2 * (likely * (1 - likely) - seen * (1 - seen)) / size
+        return variance
+
     def guarded(self, guard: Guard) -> Marginal:
         return self._replace(guard=guard)
 

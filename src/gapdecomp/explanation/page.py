@@ -105,7 +105,8 @@ def _finish(ax: Axes, say: Reading, title: str, axis: str, drawn: int) -> Axes:
 
 
 def figures(say: Reading, models: list[str]) -> Iterator[Figure]:
-    for model in models:
+    compared = {gap.model for gap in say.gaps}
+    for model in (own for own in models if own in compared):
         drawn = {"Rates by group": draw_rates}
         if model in say.evidence.decompositions.fitted:
             drawn["The gap in accuracy, and its parts"] = draw_components

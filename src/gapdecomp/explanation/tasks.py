@@ -271,6 +271,8 @@ def check(tasks: Sequence[Evaluation]) -> Iterator[Diagnostic]:
         yield from task.labels.diagnostics
         for model, own in task.models.items():
             yield from own.diagnostics
+            if not task.answered(model).any():
+                raise DataError(f"The model {model!r} has no answer in any row.")
             if task.truth.binary and own.scores and own.threshold is None:
                 _refuse_contradiction(task, model)
             if task.truth.task == CLASSES:
@@ -312,8 +314,6 @@ def _refuse_contradiction(task: Evaluation, model: str) -> None:
 def _below_chance(task: Evaluation, model: str) -> Iterator[Diagnostic]:
     answered = task.answered(model)
     true, predicted = task.true[answered], task.predicted(model)[answered]
-    if not len(true):
-        return
     chance = (np.bincount(true, minlength=predicted.max() + 1) / len(true))[predicted].mean()
     accuracy = (predicted == true).mean()
     if accuracy < chance - 3 * np.sqrt(chance * (1 - chance) / len(true)) - 1e-9:
