@@ -35,6 +35,7 @@ LIMIT_ROWS = {
     "GROUPS": "Groups compared",
     "LABELS": "Labels",
     "MODELS": "Models",
+    "COMPARISONS": "Pairs of groups",
     "SETTINGS": "Named columns of settings",
     "RETRIEVAL_GROUPS": "Groups on a leaderboard",
     "IMAGE_PIXELS": "Pixels",

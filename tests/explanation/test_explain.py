@@ -330,7 +330,7 @@ def test_a_score_for_each_class_predicts_the_highest():
 def test_a_pattern_takes_only_the_columns_of_classes():
     df = animals(600)
     scores = pd.get_dummies(df["guess"]) * 0.6 + 0.1
-    df = df.join([scores.add_prefix("p_"), (1 - scores).add_prefix("p_old_")]).assign(p_entropy=2)
+    df = df.join([scores.add_prefix("p_"), (2 * scores).add_prefix("p_old_")]).assign(p_entropy=2)
     found = explain(df, truth="true", score=["p_{}", "p_old_{}"], group="g", reference="a")
     first = of_labels_only(found).query("model == 'p_{}'")
     pd.testing.assert_frame_equal(first[NUMBERS], of_animals(df).rates()[NUMBERS])
@@ -451,6 +451,8 @@ def test_a_class_that_one_group_lacks_is_not_blamed_on_errors():
     )
     result = of_animals(df)
     assert "until 'b' has two or more images for each: 'recall of owl'" in said(result)
+    assert "by errors within classes" not in said(result)
+    assert not any("retrain" in text for text in result.advice)
 
 
 def test_a_reference_without_the_class_is_named_and_one_without_weight_is_not_chosen():
