@@ -4,12 +4,15 @@
     python benchmarks/discovery.py pairs FOLDER      two settings at once
     python benchmarks/discovery.py null FOLDER       nothing to find
     python benchmarks/discovery.py equal FOLDER      hard settings whose shares differ little
+    python benchmarks/discovery.py names FOLDER      which names fit, where the truth is known
     python benchmarks/discovery.py coverage          intervals, where the truth is known
     python benchmarks/discovery.py scale             200,000 x 512 with 1,000 words
 
 FOLDER holds Flickr8k.token.txt (Hodosh, Young and Hockenmaier 2013), caption_gender.csv and
 siglip.npz. Accuracy is lowered where an image's captions have a word, and only the vectors are
-searched. The method was tuned with --tuning, whose words are not those reported.
+searched. The method was tuned with --tuning, whose words are not those reported. With --no-words,
+the vectors are searched as those of a model that reads no text. names also reads the folders
+celeba and stanford40 beside FOLDER.
 """
 
 import argparse
@@ -17,6 +20,7 @@ import itertools
 import re
 import time
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -67,10 +71,28 @@ TUNING = {
 }
 
 EQUAL = ("dogs?", "beach", "hats?", "pool", "street")
+# For names: the words of the vocabulary that stand for a data set's own labels. Model-written.
+ATTRIBUTES = (
+    "smiling=Smiling, glasses=Eyeglasses, hat=Wearing_Hat, blond hair=Blond_Hair, bangs=Bangs, "
+    "lipstick=Wearing_Lipstick, makeup=Heavy_Makeup, necktie=Wearing_Necktie, blurry=Blurry, "
+    "earrings=Wearing_Earrings, necklace=Wearing_Necklace, moustache=Mustache, shaved head=Bald, "
+    "open mouth=Mouth_Slightly_Open, straight hair=Straight_Hair, curly hair=Wavy_Hair, "
+    "dark hair=Black_Hair|Brown_Hair"
+)
+ACTIONS = (
+    "clapping=applauding, bubbles=bubbles, brushing teeth=teeth, mop=floor, drinking=drinking, "
+    "rock climbing=climbing, cooking=cooking|vegetables, chopping=cutting, horse=horse, "
+    "fishing=fishing, bicycle=bike, gardening=gardening, umbrella=umbrella, jumping=jumping, "
+    "microscope=microscope, telescope=telescope, guitar=guitar, violin=violin, cart=cart, "
+    "reading=reading, phoning=phoning, rowing=rowing, running=running, archery=arrow, "
+    "smoking=smoking, taking photos=photos, texting=texting, frisbee=frisby, computer=computer, "
+    "walking a dog=dog, washing dishes=dishes, watching television=TV, waving=waving, "
+    "writing=writing"
+)
 
 
 class Flickr:
-    def __init__(self, folder, settings):
+    def __init__(self, folder, settings, words=True):
         self.images = gapdecomp.embed.load(folder / "siglip.npz")
         table = gapdecomp.datasets.read_flickr(folder).drop(columns="gender")
         table = table.merge(pd.read_csv(folder / "caption_gender.csv")).set_index("id")
@@ -81,7 +103,8 @@ class Flickr:
         self.names = vocabulary.read_words(vocabulary.DEFAULT)
         self.words = self.prompter([vocabulary.TEMPLATE.format(name) for name in self.names])
         self.rows = prepare(self.table, [], group=Group("gender", focal="female"))
-        self.pool = CandidatePool.build(self.rows, Sources(self.images))
+        searched = self.images if words else replace(self.images, model=None)
+        self.pool = CandidatePool.build(self.rows, Sources(searched))
         self.planted = {name: self.having(words) for name, (words, _) in settings.items()}
         self.accepted = {name: set(names.split(", ")) for name, (_, names) in settings.items()}
 
@@ -153,6 +176,7 @@ def planted(flickr, runs, peers):
             "men": inside[~flickr.female].mean(),
             "first": first.name,
             "named": named,
+            "unnamed": first.loosely_named,
             "confirmed": first.confirmed,
             "both": named and first.confirmed,
             "ours": inside[found.positions[first.members[:10]]].mean(),
@@ -219,6 +243,59 @@ def equal(flickr, runs):
         shares = f"{inside[flickr.female].mean():.1%}, {inside[~flickr.female].mean():.1%}"
         measured = f"{confirmed:.0%} confirm anything; {apart:.0%} list something apart"
         print(row(f"{words} ({shares})", measured))
+
+
+def labelled_vectors(folder):
+    """Each data set's name, vectors and 0/1 labels; and for some words, the images that show it."""
+
+    def pairs_in(text):
+        return (pair.split("=") for pair in text.split(", "))
+
+    words = vocabulary.read_words(vocabulary.DEFAULT)
+    # From the outdoor places to the food: a cropped portrait shows none of them.
+    scenery = words[words.index("street") : words.index("phone")]
+    faces = gapdecomp.datasets.read_celeba(folder / "celeba").set_index("id")
+    for model, name, kept in (
+        ("CLIP", "clip", slice(1, None, 2)),
+        ("SigLIP", "siglip", slice(None)),
+    ):
+        images = gapdecomp.embed.load(folder / f"celeba/{name}.npz")
+        images = images.select(images.ids[kept])
+        own = (
+            faces.loc[images.ids].select_dtypes("number").drop(columns="identity", errors="ignore")
+        )
+        shown = {w: own[a.split("|")].any(axis=1) for w, a in pairs_in(ATTRIBUTES)}
+        yield f"CelebA, {model}", images, own, shown | dict.fromkeys(scenery, np.zeros(len(own)))
+
+    images = gapdecomp.embed.load(folder / "stanford40/clip.npz")
+    images = images.select(images.ids[::2])
+    actions = pd.Series(images.ids).str.rsplit("_", n=1).str[0]
+    shown = {word: actions.str.contains(action) for word, action in pairs_in(ACTIONS)}
+    yield "Stanford 40, CLIP", images, pd.get_dummies(actions), shown
+
+
+def names(folder):
+    """Errors are planted on each label in turn. The word behind each setting found is right if
+    half of the setting's images show the thing, and wrong if 5% or fewer do."""
+    records = []
+    for data, images, labels, shown in labelled_vectors(folder):
+        rng = np.random.default_rng(6)
+        group = np.asarray(labels.get("Male", rng.integers(2, size=len(images))))
+        rows = prepare(pd.DataFrame({"id": images.ids, "group": group}), [], group=Group("group"))
+        pool = CandidatePool.build(rows, Sources(images))
+        for label, inside in labels.drop(columns="Male", errors="ignore").items():
+            correct = rng.random(len(rows)) < ACCURACY - DROP * inside.to_numpy()
+            found = find_settings(rows.with_values("correct", correct * 1.0), "correct", pool)
+            for setting in (*found.confirmed, *found.equally_common):
+                word = next(own.name for own in pool.candidates if own.rule is setting.rule)
+                word = word if setting.loosely_named else setting.name
+                share = np.asarray(shown[word])[setting.members].mean() if word in shown else np.nan
+                truth = "right" if share >= 0.5 else "wrong" if share <= 0.05 else "unknown"
+                records.append((data, label, word, truth, not setting.loosely_named))
+    table = pd.DataFrame(records, columns=["data", "planted", "word", "truth", "kept"])
+    print(table.pivot_table("kept", "data", "truth", ["sum", "size"]))
+    for (data, truth), own in table.query("kept and truth != 'right'").groupby(["data", "truth"]):
+        print(f"{data}, kept, {truth}:", ", ".join(own["word"] + " for " + own["planted"]))
 
 
 def coverage(runs, only):
@@ -302,11 +379,13 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("study", choices=["planted", "pairs", "null", "equal", "coverage", "scale"])
+    studies = ["planted", "pairs", "null", "equal", "names", "coverage", "scale"]
+    parser.add_argument("study", choices=studies)
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--runs", type=int, help="Default: 20 a setting; 400 for null, coverage.")
     parser.add_argument("--tuning", action="store_true", help="Plant the words used for tuning.")
     parser.add_argument("--no-peers", dest="peers", action="store_false")
+    parser.add_argument("--no-words", dest="words", action="store_false")
     parser.add_argument(
         "--only", default="", help="Of coverage, the designs with this in their name."
     )
@@ -319,7 +398,9 @@ def main():
         return coverage(runs, given.only)
     if given.folder is None:
         parser.error(f"{given.study} needs Flickr8k's folder")
-    flickr = Flickr(given.folder, TUNING if given.tuning else REPORTED)
+    if given.study == "names":
+        return names(given.folder.parent)
+    flickr = Flickr(given.folder, TUNING if given.tuning else REPORTED, given.words)
 
     if given.study == "planted":
         return planted(flickr, runs, given.peers)

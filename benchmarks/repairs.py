@@ -52,7 +52,7 @@ class Reduced:
         return Embeddings(ids, self.prompter(texts) @ self.basis, self.model)
 
 
-def shuffled(folder):
+def shuffled(folder, runs=RUNS):
     """CelebA's people are given each other's gender, so that no classifier has a gap."""
     from repair_classes import CELEBA
 
@@ -64,7 +64,7 @@ def shuffled(folder):
     genders = df.groupby("identity")["gender"].first()
     for names in (["Wearing_Hat"], ["Black_Hair", "Double_Chin", "Smiling", "Wearing_Necklace"]):
         flags = []
-        for run in range(RUNS):
+        for run in range(int(runs)):
             dealt = genders.sample(frac=1, random_state=run).set_axis(genders.index)
             result = gapdecomp.compare_repairs(
                 vectors,
@@ -81,7 +81,7 @@ def shuffled(folder):
         by_method = pd.concat(flags).groupby("method").mean()
         print(
             f"{', '.join(names)}: any method narrows in "
-            f"{np.mean([own['narrows'].any() for own in flags]):.1%} of {RUNS} runs. One method, "
+            f"{np.mean([own['narrows'].any() for own in flags]):.1%} of {runs} runs. One method, "
             f"at most: narrows {by_method['narrows'].max():.1%}; either gap's own interval is "
             f"below zero {by_method['interval'].max():.1%}."
         )

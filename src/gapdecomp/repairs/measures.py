@@ -42,6 +42,8 @@ class Multipliers:
         self._buckets = rng.permutation(count)[units] % _MOST_BUCKETS
         self._normal = rng.standard_normal((min(count, _MOST_BUCKETS), _DRAWS), np.float32)
         self.of_fits = rng.standard_normal((FOLDS, _DRAWS)) / np.sqrt(FOLDS - 1)
+        # It makes those draws Student's, for a spread that is known from so few fits.
+        self.student = np.sqrt((FOLDS - 1) / rng.chisquare(FOLDS - 1, _DRAWS))
 
     def errors(self, *parts: tuple[Array, Array]) -> Array:
         """A row of draws for each estimate. A part has each row's influence, and on which one."""
@@ -103,7 +105,7 @@ class ClassScorer:
             unseen += spread[:-1]
             # Two good fits differ in AUC by little but noise, and each fold's is in the others'
             # fits. The jackknife's scale allows for that dependence.
-            of_auc = of_auc + spread[-1] * (FOLDS - 1) / np.sqrt(FOLDS)
+            of_auc = of_auc + spread[-1] * self.multipliers.student * (FOLDS - 1) / np.sqrt(FOLDS)
         errors = np.array(of_cells) + unseen
         measures = {
             WORST_CELL: Bracketed.smallest(by_cell, errors),

@@ -49,7 +49,8 @@ COLUMNS = "columns"
 FEWEST = 10  # rows on each side of a setting, in the half that is searched
 _CLUSTERINGS = (4, 16, 64)  # from broad kinds of image to narrow ones
 _MOST_TO_CLUSTER = 5000
-_MOST_TO_JUDGE = 200
+_MOST_INSIDE = 200  # images by which a name is judged
+_MOST_WITH_ERRORS = 20_000
 _NOUNS = {
     VOCABULARY: "word(s) scored on the vectors",
     CLUSTERS: "cluster(s) of similar images, as there are no words for these vectors",
@@ -190,11 +191,18 @@ class VectorSource:
             for j, own in enumerate(self.images.scores(directions))
         ]
 
-    def describes(self, candidate: Candidate, slots: Array) -> bool:
-        if self.lexicon is None or candidate.word is None:
-            return False
-        some = self.images.unit(slots[:: 1 + len(slots) // _MOST_TO_JUDGE])
-        return self.lexicon.fit(candidate.word, some) >= FITS
+    def misfits(
+        self, candidates: list[Candidate], members: Array, slots: Array, errors: Array
+    ) -> list[Candidate]:
+        """Those that do not name the ``members`` of a setting that raises the slots' ``errors``."""
+        scored = [own for own in candidates if own.on_vectors]
+        if self.lexicon is None or not scored:
+            return scored
+        some = np.argsort(self.marks[slots])[:: 1 + len(slots) // _MOST_WITH_ERRORS]
+        inside = self.images.unit(members[:: 1 + len(members) // _MOST_INSIDE])
+        words = [own.word for own in scored if own.word is not None]
+        fits = self.lexicon.fit(words, inside, self.images.unit(slots[some]), errors[some])
+        return [own for own, fit in zip(scored, fits, strict=True) if not fit >= FITS]
 
 
 @dataclass(frozen=True, eq=False)
@@ -275,12 +283,6 @@ class CandidatePool:
         if clustered and VECTOR in dict(missing):
             pool = replace(pool, candidates=pool.candidates + clustered.clusters(self.slots(rows)))
         return pool, rows
-
-    def describes(self, candidate: Candidate, slots: Array) -> bool:
-        """Whether a candidate's name may stand for these images."""
-        if self.vectors is None or not candidate.on_vectors:
-            return True
-        return self.vectors.describes(candidate, slots)
 
     def describe(self) -> str:
         """The summary's line on what was searched."""

@@ -12,9 +12,10 @@ import pandas as pd
 from gapdecomp._typing import Array
 from gapdecomp.diagnostics import Diagnostics, distinct, note
 from gapdecomp.errors import IdentificationError
-from gapdecomp.explanation.discovery import confirming
+from gapdecomp.explanation.discovery import confirming, naming
 from gapdecomp.explanation.discovery.candidates import FEWEST, CandidatePool, Rule
 from gapdecomp.explanation.discovery.forward import Choice, Forward, Slices
+from gapdecomp.explanation.discovery.naming import UNNAMED
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.folds import assign_folds, fixed_stream
 from gapdecomp.inference.intervals import adjust_p_values
@@ -25,7 +26,6 @@ from gapdecomp.inputs.groups import Contrast
 from gapdecomp.inputs.rows import Rows
 
 ALPHA = 0.05
-UNNAMED = "unnamed"
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,15 +153,21 @@ def find_settings(
     inside = inside.reshape(len(chosen), len(tested))
     usable = confirming.testable(tested, inside)
     found = distinct(pool.diagnostics, rows.diagnostics)
-    slots = pool.slots(rows)
-    if lost := [_names(chosen[j], pool, slots)[0] for j in np.flatnonzero(~usable)]:
+    names = dict(zip(chosen, naming.names(chosen, pool, rows, rows[outcome]), strict=True))
+    if lost := [names[chosen[j]][0] for j in np.flatnonzero(~usable)]:
         wording = "Could not test {settings}: too few held-out rows, or clusters, set it apart."
         found += (note("untestable_settings", wording, settings=lost),)
     kept = [chosen[j] for j in np.flatnonzero(usable)]
     nearness = [choice.nearness(pool.slots(tested)) for choice in kept]
     factors = confirming.estimate_factors(tested, tested[outcome], inside[usable], nearness)
     carried = np.isin(np.arange(usable.sum()), np.argsort(-promise[usable], kind="stable")[:top])
-    best = _ranked(list(_settings(kept, carried, factors, pool, rows, tested, outcome)))
+    best = _ranked(
+        list(
+            _settings(
+                {own: names[own] for own in kept}, carried, factors, pool, rows, tested, outcome
+            )
+        )
+    )
     numbers = {setting.name: j for j, setting in best.items() if setting.carried}
     contributions = factors.select([])
     if numbers:
@@ -182,23 +188,11 @@ def find_settings(
         ids=rows.keys.ids,
         held_out=held,
         settings=tuple(best.values()),
-        coinciding=tuple(
-            own.name
-            for own in forward.coinciding()
-            if pool.describes(own.candidate, slots[own.members(slots)])
-        ),
+        coinciding=tuple(naming.for_a_group(forward.coinciding(), pool, rows)),
         gap=gap,
         estimates=contributions,
         diagnostics=found,
     )
-
-
-def _names(choice: Choice, pool: CandidatePool, slots: Array) -> list[str]:
-    """A setting's name and then its synonyms. A scored word is among them only if it fits."""
-    members = slots[choice.members(slots)]
-    fitting = [own for own in (choice, *choice.synonyms) if pool.describes(own.candidate, members)]
-    named = fitting and fitting[0].candidate.source == choice.candidate.source
-    return [UNNAMED] * (not named) + [own.name for own in fitting]
 
 
 def _ranked(settings: list[FoundSetting]) -> dict[int, FoundSetting]:
@@ -212,7 +206,7 @@ def _ranked(settings: list[FoundSetting]) -> dict[int, FoundSetting]:
 
 
 def _settings(
-    chosen: list[Choice],
+    chosen: dict[Choice, list[str]],
     carried: Array,
     factors: Estimates,
     pool: CandidatePool,
@@ -224,8 +218,7 @@ def _settings(
     effects, differences = np.nan_to_num(factors.p_values[1:], nan=1).reshape(2, -1)
     p_values = adjust_p_values(np.where(carried, np.maximum(effects, differences), np.nan), "holm")
     slots, weights = pool.slots(rows), tested.weights_or_ones
-    for j, choice in enumerate(chosen):
-        name, *synonyms = _names(choice, pool, slots)
+    for j, (choice, (name, *synonyms)) in enumerate(chosen.items()):
         inside = choice.holds(pool.slots(tested))
         own = {f"{kind}:{j}": kind for kind in ("effect", "difference")}
         yield FoundSetting(

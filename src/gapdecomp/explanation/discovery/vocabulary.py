@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.stats import zscore
 
 from gapdecomp import limits
 from gapdecomp._typing import Array, PathLike
@@ -24,10 +25,11 @@ from gapdecomp.inputs.vectors import Embeddings, unit_rows
 
 DEFAULT = Path(__file__).with_name("vocabulary.txt")
 TEMPLATE = "a photo of {}"
-FITS = 3.5  # the least fit of a name; benchmarks/discovery.py measures what it lets through
-_NEIGHBOURS = 10
+FITS = 6.75  # the least fit of a name; benchmarks/discovery.py measures what it lets through
+_NEIGHBOURS = 3
 _FEWEST_TO_JUDGE = 100  # words, to tell how high a score is
 _FEWEST_TO_CONTRAST = 20  # what fewer words have in common is the words themselves
+_FOR_SPREAD = 500  # images
 _RIDGE = 3
 _STRIP = 8192
 
@@ -41,22 +43,23 @@ class Lexicon(NamedTuple):
 
     @classmethod
     def of(cls, names: list[str], every: Array) -> Lexicon:
-        return cls(names, contrasted(every[: len(names)]), contrasted(every))
+        return cls(names, contrasted(every[: len(names)]), contrasted(every).astype(np.float32))
 
-    def fit(self, word: int, images: Array) -> float:
-        """How well a word describes some images; infinite if there are too few words to tell.
+    def fit(self, words: list[int], inside: Array, images: Array, errors: Array) -> Array:
+        """How well words name the images ``inside`` a setting; infinite if too few can tell.
 
-        Every word is some direction, even where no image shows the thing, and so has images that
-        score highly. But pictures of a curry also suit rice and soup, and faces that happen to
-        suit "curry" do not. So the fit is the word's standing plus its nearest words' mean
-        standing, each in standard deviations above an image's mean word.
+        Every word is some direction, and so has images that score highly, even if none shows the
+        thing. A true name also stands out from other words in how it follows the ``errors`` of all
+        the ``images``. And its nearest words suit the setting too, as a tray's do not suit a face.
         """
         if len(self.rivals) < _FEWEST_TO_JUDGE:
-            return np.inf
-        scores = self.rivals @ images.T
-        standing = ((scores - scores.mean(axis=0)) / scores.std(axis=0)).mean(axis=1)
-        likeness = self.rivals @ self.rivals[word] / np.linalg.norm(self.rivals, axis=1)
-        return float(standing[word] + standing[np.argsort(-likeness)[1 : _NEIGHBOURS + 1]].mean())
+            return np.full(len(words), np.inf)
+        spreads = (self.rivals @ images[:: 1 + len(images) // _FOR_SPREAD].T).std(axis=1)
+        follows = zscore(self.rivals @ ((errors - errors.mean()) @ images) / spreads)
+        suits = zscore(self.rivals @ inside.T).mean(axis=1)
+        likeness = self.rivals[words] @ self.rivals.T / np.linalg.norm(self.rivals, axis=1)
+        nearest = np.argsort(-likeness)[:, 1 : _NEIGHBOURS + 1]
+        return np.asarray(follows[words] + suits[words] / 2 + suits[nearest].mean(axis=1))
 
 
 def read_words(path: PathLike) -> list[str]:
