@@ -26,6 +26,7 @@ from gapdecomp.inputs.vectors import Embeddings, unit_rows
 DEFAULT = Path(__file__).with_name("vocabulary.txt")
 TEMPLATE = "a photo of {}"
 FITS = 6.75  # the least fit of a name; benchmarks/discovery.py measures what it lets through
+_SUITS = 1.5  # below this standing in a setting's images, a word does not fit at all
 _NEIGHBOURS = 3
 _FEWEST_TO_JUDGE = 100  # words, to tell how high a score is
 _FEWEST_TO_CONTRAST = 20  # what fewer words have in common is the words themselves
@@ -59,7 +60,8 @@ class Lexicon(NamedTuple):
         suits = zscore(self.rivals @ inside.T).mean(axis=1)
         likeness = self.rivals[words] @ self.rivals.T / np.linalg.norm(self.rivals, axis=1)
         nearest = np.argsort(-likeness)[:, 1 : _NEIGHBOURS + 1]
-        return np.asarray(follows[words] + suits[words] / 2 + suits[nearest].mean(axis=1))
+        fits = follows[words] + suits[words] / 2 + suits[nearest].mean(axis=1)
+        return np.where(suits[words] < _SUITS, 0, fits)
 
 
 def read_words(path: PathLike) -> list[str]:
