@@ -307,7 +307,7 @@ def mediated_skewed(_real):
 
 
 def step_beside_a_slope(real):
-    """The class and the outcome each also lean on other scores, which hides the step's direction."""
+    """The class and the outcome also lean on other scores, which hides the step's direction."""
     rows = real.scores
     index = rows[SCORES[:3]] @ [1, -1, 1]
     world = hard_setting(rows, SCORES[:8], index > index.quantile(0.7))
@@ -319,6 +319,16 @@ def step_beside_a_slope(real):
 def any_of_three(real):
     rows = real.attributes
     return hard_setting(rows, ATTRIBUTES, rows[["Bangs", "Eyeglasses", "Oval_Face"]].max(axis=1))
+
+
+def corner(real):
+    rows = real.scores
+    return hard_setting(rows, SCORES[:6], (rows[SCORES[0]] > 0) & (rows[SCORES[4]] < 0.5))
+
+
+def two_of_five(real):
+    rows = real.attributes
+    return hard_setting(rows, ATTRIBUTES, rows[ATTRIBUTES[:5]].sum(axis=1) >= 2)
 
 
 def _scenes(world, rng):
@@ -378,6 +388,8 @@ FURTHER = {
     "A rare class, seldom missed": rare_class,
     "A class that people keep": partial(clusters, shares=np.full(120, 1 / 120), class_share=0.9),
     "A step in a difference of scores": step_in_a_difference,
+    "A step in a sum, beside other slopes": step_beside_a_slope,
+    "Any of three attributes": any_of_three,
     "A step, 50,000 rows": large_step,
 }
 HELD_OUT = {
@@ -386,9 +398,9 @@ HELD_OUT = {
     "Ids that repeat up to five times": repeated_ids,
     "30 clusters, with weights": weighted_clusters,
     "`mediate`, skewed, with an interaction": mediated_skewed,
-    "A step in a sum, beside other slopes": step_beside_a_slope,
-    "Any of three attributes": any_of_three,
     "80 objects, in scenes of four frames": scenes,
+    "A corner of two scores": corner,
+    "At least two of five attributes": two_of_five,
 }
 # Where the data do not identify the terms, or a cell is tiny, an interval may cover always.
 MAY_BE_WIDE = {

@@ -264,9 +264,11 @@ def _ratio(squares: Array, spread: Array, model: _Residuals) -> Array:
     return np.where(varies, squares / np.where(varies, spread, 1), 0)
 
 
-class _Best(NamedTuple):
+@dataclass(frozen=True)
+class _Best:
     column: _Column
     p_value: float  # multiplied by the number of candidates
+    statistic: float
     evidence: float  # its statistic, less what the best of as many useless candidates would have
     p_of_each: float  # the larger of the plain p-values for the class alone and the outcome alone
 
@@ -285,14 +287,15 @@ class _Models:
     x: Array  # a constant, and the standardised columns
     residuals: list[_Residuals]
     logits: dict[int, Array]  # by group, where the model converged
-    slopes: list[Array]  # of every model, roughly in standard errors
+    class_slopes: list[Array]  # roughly in standard errors
+    outcome_slopes: list[Array]
 
     @classmethod
     def fit(cls, sample: Sample, columns: list[_Column], before: _Models | None = None) -> _Models:
         """The models of the class start from those ``before``, which lack the last column."""
         standard = [_standard(column.values, sample.counts) for column in columns]
         x = np.array([np.ones(len(sample)), *standard]).T
-        models = cls(sample, columns, x, [], {}, [])
+        models = cls(sample, columns, x, [], {}, [], [])
         for group in GROUPS:
             start = None
             if before is not None and group in before.logits:
@@ -322,7 +325,7 @@ class _Models:
         precision = (propensities * (1 - propensities))[
             -len(np.atleast_2d(coefficients)) :
         ] @ counts
-        self.slopes.extend(np.atleast_2d(coefficients)[:, 1:] * np.sqrt(precision)[:, None])
+        self.class_slopes.extend(np.atleast_2d(coefficients)[:, 1:] * np.sqrt(precision)[:, None])
         for low, middle, high in _forks(0, len(cells.arms)):
             fork = cells.between(group, low, high)
             own = slice(fork.start - rows.start, fork.stop - rows.start)
@@ -336,7 +339,7 @@ class _Models:
         y = _standard(self.sample.outcome[rows], counts)
         counted = x.T * counts
         coefficients = np.linalg.solve(counted @ x + _penalty(x.shape[1]), counted @ y)
-        self.slopes.append(coefficients[1:] * np.sqrt(counts.sum()))
+        self.outcome_slopes.append(coefficients[1:] * np.sqrt(counts.sum()))
         left = y - x @ coefficients
         variance = counts @ left**2 / counts.sum()
         self.residuals.append(_Residuals(rows, counts, counts * left, counts * variance, False))
@@ -344,30 +347,35 @@ class _Models:
     def index_steps(self) -> list[_Steps]:
         """The steps along the direction that the models' slopes have most in common.
 
-        Only a step that the class and the outcome both have causes bias, and it tilts them all.
+        Only a step that the class and the outcome both have causes bias, and it tilts them all. The
+        outcome's are also tried alone, as the class may lean more on something else.
         """
-        if not self.slopes:
-            return []
-        direction = np.linalg.svd(self.slopes, full_matrices=False)[2][0]
-        return _with_cuts([_Column("the index", _summed(self.x[:, 1:], direction))], self.sample)
+        both = self.class_slopes + self.outcome_slopes
+        directions = [np.linalg.svd(own, False)[2][0] for own in (both, self.outcome_slopes) if own]
+        indexes = [_Column("the index", _summed(self.x[:, 1:], own)) for own in directions]
+        return _with_cuts(indexes, self.sample)
 
     def next(self, steps: list[_Steps], sums: list[_Steps]) -> _Best:
-        """The best step or product; or a step along a sum of covariates, if that is far better."""
+        """The best step or product; or a step along a sum of covariates, if that is better.
+
+        The rough step is the test of the second, and turning it only mends its direction.
+        """
         best, rough = self.best(steps, products=True), self.best(sums, products=False)
         if rough.p_value >= _LEVEL or rough.evidence < best.evidence / 2:
             return best
         count = min(self.sample.given_columns, _STRONGEST)
         step, used = rough.column, np.arange(count)
+        found = [best] if best.p_value < _LEVEL else []
         for _ in range(2):  # along all the covariates, and then along those that matter
             ways = special.comb(count, len(used)) * np.exp(_PER_SLOPE * len(used) / 2)
             step, chief = self._turned(step, used)
             turned = self._judge([step], ways * len(sums[0].cuts))
-            if turned.p_value < _LEVEL and turned.evidence > best.evidence:
-                best = turned
+            if turned.statistic >= rough.statistic:
+                found.append(replace(turned, p_value=rough.p_value))
             if len(chief) == len(used):
                 break
             used = chief
-        return best
+        return max(found, key=lambda own: own.evidence, default=best)
 
     def _turned(self, step: _Column, used: Array) -> tuple[_Column, Array]:
         """The step in a sum of the ``used`` covariates, near this one, with the largest statistics.
@@ -434,7 +442,7 @@ class _Models:
     def _judge(self, shortlist: list[_Column], tried: float) -> _Best:
         counts = self.sample.counts
         if not shortlist or not self.residuals:
-            return _Best(self.columns[0], 1.0, -np.inf, 1.0)
+            return _Best(self.columns[0], 1.0, 0.0, -np.inf, 1.0)
         candidates = np.array([_standard(column.values, counts) for column in shortlist]).T
         by_model = np.array([self._statistics(candidates, model) for model in self.residuals])
         at = int(by_model.sum(axis=0).argmax())
@@ -446,7 +454,7 @@ class _Models:
         of_class = np.array([model.of_class for model in self.residuals])
         each = max(p_value(statistics[of_class]), p_value(statistics[~of_class]))
         evidence = statistics.sum() - 2 * np.log(tried)
-        return _Best(shortlist[at], tried * p_value(statistics), evidence, each)
+        return _Best(shortlist[at], tried * p_value(statistics), statistics.sum(), evidence, each)
 
     def _statistics(self, candidates: Array, model: _Residuals) -> Array:
         """The candidates' score statistics in one model, net of the terms that it already has.
