@@ -82,6 +82,26 @@ def test_an_added_term_is_named_and_acts_as_a_covariate():
     assert_same(result, decompose(F, df, covariates=[*NAMES, product], search=False))
 
 
+@pytest.mark.parametrize(
+    "setting", ["a > 0 and b > 0 and c > 0", "a > 0 or b > 0 or c > 0", "x - y + z > 0.8"]
+)
+def test_a_step_in_a_sum_gives_the_answer_of_the_true_setting(setting):
+    """The class also leans on a covariate that has no part in it."""
+    rng = np.random.default_rng(0)
+    df = pd.DataFrame(rng.normal(size=(6000, 7)), columns=list("abcwxyz"))
+    df[list("abc")] = 1 * (df[list("abc")] > 0)
+    names, inside = list(df), 1 * df.eval(setting)
+    df["g"] = rng.integers(2, size=6000)
+    df["d"] = rng.random(6000) < expit(-0.5 + 1.5 * (2 * df.g - 1) * inside + 0.7 * df.w)
+    df["hit"] = rng.random(6000) < 0.9 - 0.5 * df.d * inside
+    found = decompose("hit ~ d | g", df, covariates=names)
+    told = decompose("hit ~ d | g", df.assign(s=inside), covariates=[*names, "s"], search=False)
+    chief = ", ".join(name for name in names if f"{name} " in setting.replace("and", ""))
+    assert found.added_terms[0] == f"a step in a sum of {chief}"
+    error = told.tidy().set_index("term").std_error["selection"]
+    assert found.params["selection"] == pytest.approx(told.params["selection"], abs=error / 2)
+
+
 def test_it_is_blind_to_units_and_to_noise_covariates():
     df = world("step")
     result = decompose(F, df, covariates=NAMES)
