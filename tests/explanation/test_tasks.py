@@ -58,6 +58,14 @@ def test_a_row_of_zeros_is_no_answer_in_any_order_of_columns(order):
     assert why.gaps()["rate"][0] == "no_answer"
 
 
+def test_two_similarities_are_ranked_by_their_difference():
+    df = shifted()
+    common = np.random.default_rng(1).normal(size=len(df))
+    df = df.assign(s_0=common, s_1=common + df["score"] - 0.5)
+    found = rate(explain(df, **SCORED | {"score": "s_{}"}), "auc")
+    assert found == pytest.approx(rate(explain(df, **SCORED), "auc"))
+
+
 @pytest.mark.parametrize("both", ["dent|rust", "rust, dent", "Rust;dent"])
 def test_a_label_is_found_among_several_in_a_cell(both):
     cells = {}
@@ -95,6 +103,8 @@ def test_every_form_of_several_labels_gives_scikit_learns_rates():
         why = explain(df, group="group", **options)
         assert [rate(why, "recall", name)["b"] for name in names] == pytest.approx(recalls)
     assert rate(why, "auc", "")["b"] == pytest.approx(metrics.roc_auc_score(true[own], scores[own]))
+    one = explain(df, group="group", positive="rust", **options)
+    assert rate(one, "recall")["b"] == pytest.approx(recalls[1]) and one.changes().empty
     df.loc[:49, "rust"] = -1
     with pytest.raises(GapDecompError, match="Name any that mean unknown with ignore"):
         explain(df, group="group", **options)

@@ -72,8 +72,9 @@ def _for_story(say: Reading, story: list[Gap]) -> Iterator[Step]:
             # A setting that is easy adds to a gap too, and then it is the rest that needs images.
             better = gap.measure.rate.better
             where = dict.fromkeys(
-                "outside " * (s.effect * better > 0)
-                + ("the unnamed settings" if s.loosely_named else quoted(s.name))
+                "where the unnamed settings show the most errors"
+                if s.loosely_named
+                else "outside " * (s.effect * better > 0) + quoted(s.name)
                 for s in settings
             )
             yield Step(

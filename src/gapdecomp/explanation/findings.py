@@ -56,7 +56,9 @@ def findings(say: Reading) -> Iterator[str]:
     yield from _thresholds(say)
     for gap in say.evidence.discoveries:
         if gap not in told:
-            lead = "Another gap" if say.outcome(gap) == GAP else "Nearest to being shown"
+            lead = (
+                "Another gap" if say.outcome(gap) == GAP else "Possibly a gap, though none is shown"
+            )
             texts = [f"{lead}: {contrast(say, gap)}.", *_settings(say, gap)]
             yield from (say.model(gap.model) + text for text in texts)
             told.append(gap)

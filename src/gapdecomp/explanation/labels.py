@@ -210,6 +210,10 @@ def _highest(frame: pd.DataFrame, levels: dict[str, Any], truth: Truth) -> Label
     known = _known(truth)
     codes = [known.get(key_of(v), MISSING - 1 - k) for k, v in enumerate(levels.values())]
     highest = scores == scores.max(axis=0)
+    if len(scores) > 1 and not np.isclose(np.nanmedian(scores.sum(axis=0)), 1, atol=0.05):
+        # A logit or a similarity speaks for its class only by its lead over the best other.
+        second, best = np.partition(scores, -2, axis=0)[-2:]
+        scores = scores - np.where(highest, second, best)
     return Labelling(
         tuple(levels),
         np.where(highest.sum(axis=0) == 1, np.take(codes, highest.argmax(axis=0)), MISSING),

@@ -78,19 +78,9 @@ class Request:
             models = {name: reading.read_quantity(column(frame, name)) for name in given}
             truth = Truth(str(values.name), [], task=REGRESSION)
             return truth, [Labelled(truth, reading.read_quantity(values, self.ignore), models)]
-        if (
-            several
-            or self.task == MULTILABEL
-            or (not self.task and multilabel.holds_several(values))
-        ):
-            truth, targets = self._of_labels(frame, columns)
-            if empty := 0 if several else int(is_missing(values).sum()):
-                wording = "In {column!r}, {rows:,} empty cells count as images with no label."
-                found = note("empty_cells", wording, column=values.name, rows=empty)
-                targets[0] = replace(
-                    targets[0], labels=replace(targets[0].labels, diagnostics=(found,))
-                )
-            return truth, targets
+        in_cells = self.task is None and not several and multilabel.holds_several(values)
+        if several or in_cells or self.task == MULTILABEL:
+            return self._of_labels(frame, columns)
         predictions = {name: column(frame, name) for name in self.predictions}
         target = self.of_classes(frame, values, predictions, dict.fromkeys(self.scores))
         return target.truth, [target]
@@ -99,18 +89,24 @@ class Request:
         self, frame: pd.DataFrame, columns: dict[str, pd.Series]
     ) -> tuple[Truth, list[Labelled]]:
         """Each label is a class against its absence."""
-        whole, ignore = f"{len(columns)} labels", self.ignore
+        whole, ignore, notes = f"{len(columns)} labels", self.ignore, []
         if len(columns) == 1:
             [cells] = columns.values()
-            labels = multilabel.labels_in(cells, ignore)
-            whole, ignore, columns = str(cells.name), [], multilabel.indicators(cells, labels)
-        names = list(columns)
+            whole, labels, ignore = str(cells.name), multilabel.labels_in(cells, ignore), []
+            columns = multilabel.indicators(cells, labels)
+            if empty := int(is_missing(cells).sum()):
+                wording = "In {column!r}, {rows:,} empty cells count as images with no label."
+                notes.append(note("empty_cells", wording, column=whole, rows=empty))
+        names = wanted = list(columns)
         if self.positive is not None:
-            names = [names[coding.find_level(self.positive, list(names), whole)]]
+            wanted = [names[coding.find_level(self.positive, list(names), whole)]]
+            if len(names) not in (len(self.predictions), len(self.scores)) or not self.truth[1:]:
+                names = wanted  # so each column of outputs is a model's, and not a label's
         predictions = multilabel.outputs(frame, self.predictions, names, "prediction")
         scores = multilabel.outputs(frame, self.scores, names, "score")
         targets = []
-        for at, name in enumerate(names):
+        for name in wanted:
+            at = names.index(name)
             own = replace(self, positive=1, threshold=self._threshold_of(name), ignore=ignore)
             given = ({m: one[at] for m, one in kind.items()} for kind in (predictions, scores))
             target = own.of_classes(frame, columns[name], *given)
@@ -120,9 +116,10 @@ class Request:
                     "have two. Name any that mean unknown with ignore."
                 )
             truth = Truth(str(columns[name].name), [f"not {name}", name], name)
+            true = replace(target.labels, diagnostics=(*target.labels.diagnostics, *notes))
             if self.positive is not None:
-                return truth, [replace(target, truth=truth)]
-            targets.append(replace(target, truth=truth, label=name))
+                return truth, [Labelled(truth, true, target.models)]
+            targets.append(Labelled(truth, true, target.models, name))
         return Truth(whole, list(names), task=MULTILABEL), targets
 
     def _threshold_of(self, label: str) -> Any:
@@ -159,10 +156,8 @@ class Request:
 
         chosen = reading.positive_code(truth, self.positive, values, scored=bool(scores))
         if chosen is not None:
-            truth, true = (
-                replace(truth, positive=truth.levels[chosen]),
-                true.against_the_rest(chosen),
-            )
+            truth = replace(truth, positive=truth.levels[chosen])
+            true = true.against_the_rest(chosen)
             models = {model: own.against_the_rest(chosen) for model, own in models.items()}
         elif self.task != CLASSES:
             reading.refuse_quantity(truth, true, next(iter(models.values())))
