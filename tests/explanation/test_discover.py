@@ -16,6 +16,7 @@ from statsmodels.stats.proportion import confint_proportions_2indep
 import gapdecomp
 from gapdecomp import discover
 from gapdecomp.errors import DroppedRowsWarning, GapDecompError, GapDecompWarning
+from gapdecomp.explanation.discovery import confirming
 from gapdecomp.explanation.discovery.candidates import CandidatePool, Sources
 from gapdecomp.explanation.discovery.confirming import estimate_factors, product_interval
 from gapdecomp.explanation.discovery.findings import find_settings, hold_out
@@ -177,6 +178,13 @@ def test_a_share_of_few_clusters_is_as_uncertain_as_their_number():
     factors = estimate_factors(rows, np.arange(600) % 2.0, inside[None])
     [low], _ = factors.select(["difference:0"]).intervals(0.95)
     assert low < confint_proportions_2indep(5, 6, 0, 6, method="agresti-caffo")[0]
+
+
+def test_a_setting_that_one_row_or_none_sets_apart_is_not_tested():
+    index = np.arange(60)
+    rows = prepare(pd.DataFrame({"g": index % 2}), [], group=Group("g"))
+    members = np.array([index < 20, index < 21, index >= 20, index < 30])
+    assert confirming.testable(rows, members).tolist() == [True, False, False, True]
 
 
 def test_a_neighbour_of_an_equally_common_setting_gets_no_credit():

@@ -12,7 +12,6 @@ from gapdecomp.diagnostics import effective_count
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.influence import Clustering, Influence, by_cluster
 from gapdecomp.inference.intervals import critical_value
-from gapdecomp.inference.linear import independent
 from gapdecomp.inference.regression import least_squares
 from gapdecomp.inputs.coding import is_binary
 from gapdecomp.inputs.rows import Rows
@@ -20,19 +19,28 @@ from gapdecomp.inputs.rows import Rows
 GAP = "gap"
 FEWEST_UNITS = 5  # held-out rows, or clusters, on each side of a setting that is tested
 _FEW_EVENTS = 10
+_NOTHING = 1e-8
 _NORMAL_SCORES = np.linspace(-7, 7, 700)
 
 
 def testable(rows: Rows, members: Array) -> Array:
-    """Flag the settings with enough rows on each side, and that the others do not imply."""
+    """Flag the settings with enough rows on each side, and more than one that sets each apart."""
     weights = rows.weights_or_ones
-    enough = np.zeros(len(members), bool)
+    design = np.column_stack([np.ones(len(rows)), rows.group])
+    basis = np.linalg.qr(design * np.sqrt(weights)[:, None])[0]
+    usable = np.zeros(len(members), bool)
     for j, inside in enumerate(members):
         sides = by_cluster(weights * np.array([inside, ~inside]), rows.cluster_codes)
-        enough[j] = min(map(effective_count, sides)) >= FEWEST_UNITS
-    design = np.column_stack([np.ones(len(rows)), rows.group, *members[enough]])
-    enough[enough] = independent((design.T * weights) @ design)[2:]
-    return enough
+        column = inside * np.sqrt(weights)
+        new = column - basis @ (basis.T @ column)
+        if (
+            min(map(effective_count, sides)) >= FEWEST_UNITS
+            and new @ new > _NOTHING * column @ column
+        ):
+            wider = np.column_stack([basis, new / np.linalg.norm(new)])
+            if (wider**2).sum(axis=1).max() < 1 - _NOTHING:  # no row is fitted by itself
+                basis, usable[j] = wider, True
+    return usable
 
 
 def estimate_factors(

@@ -30,7 +30,7 @@ def sentences(search: SettingSearch, level: float, marks_errors: bool) -> Iterat
         )
     elif doubtful := [s.name for s in search.carried if not (s.confirmed or s.equally_common)]:
         yield f"Also tested, and not confirmed: {listing(doubtful)}."
-    yield from equally_common(search, marks_errors)
+    yield from equally_common(search, marks_errors, known=False)
     if search.coinciding:
         yield (
             f"Almost coincides with a group: {listing(search.coinciding)}. Such a setting renames "
@@ -68,11 +68,13 @@ def confirmed(
     return text + _by_images(search, setting)
 
 
-def equally_common(search: SettingSearch, marks_errors: bool) -> Iterator[str]:
+def equally_common(search: SettingSearch, marks_errors: bool, known: bool = True) -> Iterator[str]:
+    """Unless it is ``known`` which outcome is a right answer, it says which it took for one."""
     for setting in search.equally_common:
         kind = "matters for everyone"
         if search.binary:
             kind = f"is {'hard' if (setting.effect > 0) == marks_errors else 'easy'} for everyone"
+        if search.binary and not known:
             kind += f", reading {search.outcome} = {int(not marks_errors)} as a right answer"
         yield (
             f"{quoted(setting.name)} {kind}: within groups {_effect(search, setting)}. It is not "
