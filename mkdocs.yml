@@ -30,6 +30,7 @@ nav:
       - sensitivity.md
       - classes.md
       - groups.md
+      - guessed.md
   - Study dispersion: [dispersion.md, mediation.md]
   - Close the gap: [closing.md, repair.md, training.md, retrieval.md]
   - Reference:

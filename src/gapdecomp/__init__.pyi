@@ -13,6 +13,7 @@ from .decomposition.api import decompose
 from .decomposition.groups.api import decompose_groups
 from .decomposition.groups.result import GroupDecompositions, GroupSensitivities
 from .decomposition.result import ClassDecomposition, Decomposition
+from .decomposition.sensitivity.guesses import GuessBounds
 from .decomposition.sensitivity.result import Sensitivity
 from .errors import GapDecompError, GapDecompWarning
 from .explanation.api import explain
@@ -27,6 +28,7 @@ from .geometry.recall.result import RecallDecomposition
 from .geometry.regressions import Regression
 from .geometry.result import Dispersion
 from .inference.estimates import Estimates
+from .inference.sampling import sample_to_check
 from .inputs.files.tables import read_table
 from .mediation.api import mediate
 from .mediation.result import Mediation
@@ -61,6 +63,7 @@ __all__ = [
     "GroupAudits",
     "GroupDecompositions",
     "GroupSensitivities",
+    "GuessBounds",
     "Mediation",
     "Placebo",
     "RecallDecomposition",
@@ -91,6 +94,7 @@ __all__ = [
     "read_table",
     "repair",
     "retrieval",
+    "sample_to_check",
     "screen",
     "split",
     "supplement",

@@ -13,6 +13,7 @@ from gapdecomp.auditing.result import Audit
 from gapdecomp.diagnostics import issue
 from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.bootstrap import Bootstrap
+from gapdecomp.inference.sampling import as_sampled
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.coding import ordered_levels
 from gapdecomp.inputs.formula import parse
@@ -33,6 +34,8 @@ def audit(
     margin: float | tuple[float, float] | None = None,
     equal_var: bool = False,
     cluster: Any = None,
+    checked: Any = None,
+    check_probability: Any = None,
     bootstrap: int = 0,
     interval: str = "percentile",
     id: str = "id",
@@ -65,7 +68,7 @@ def audit(
         Pool the variances of a score that is not 0/1, in place of Welch's test.
     bootstrap : int
         Draws for the intervals of ``tidy()``. The tests stay analytic.
-    focal, reference, cluster, interval, id, rng, n_jobs, progress
+    focal, reference, cluster, checked, check_probability, interval, id, rng, n_jobs, progress
         As in ``decompose``.
 
     Examples
@@ -86,8 +89,12 @@ def audit(
     factors = [] if absorb is None else arguments.names(absorb)
     variables = [Variable(name, "number", "score") for name in scores]
     variables += [Variable(name, "label") for name in factors]
-    group = Group(parsed.group, focal, reference, _every(frame, parsed.group, focal, reference))
+    every = _every(frame, parsed.group, focal, reference)
+    group = Group(parsed.group, focal, reference, every, checked, check_probability)
+    if checked is not None:
+        arguments.refuse({"absorb": factors, "bootstrap": resampling.draws}, "checked")
     rows = prepare(frame, variables, group=group, covariates=covariates, cluster=cluster, id=id)
+    rows = as_sampled(rows, None, [rows[name] for name in scores])
     plan = AuditPlan(scores, factors, limits, margin is None, equal_var, resampling)
     result = audit_groups(plan, rows, reference) if group.every else plan.of_pair(rows)
     issue(result.diagnosed)

@@ -15,7 +15,7 @@ from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.influence import Clustering, Influence, effective_df, satterthwaite
 from gapdecomp.inference.intervals import two_sided_p
 from gapdecomp.inference.rare_events import Guard, Proportion
-from gapdecomp.inference.rates import rate_gap
+from gapdecomp.inference.rates import GroupMeans, rate_gap
 from gapdecomp.inference.regression import check_support, least_squares
 from gapdecomp.inputs.coding import is_binary
 from gapdecomp.inputs.rows import Rows
@@ -70,15 +70,34 @@ class Finding:
         return float(np.abs(self.gap.intervals(max(2 * level - 1, 1e-12))).max())
 
 
+def by_group(rows: Rows, y: Array) -> tuple[Array, Array, Array]:
+    """Each group's size, mean and standard deviation."""
+    every = np.ones(len(y), bool)
+    means = GroupMeans.of(rows, y, every)
+    squares = GroupMeans.of(rows, (y - means.values[rows.group]) ** 2, every).values
+    return means.counts, means.values, np.sqrt(squares * means.counts / (means.counts - 1))
+
+
 def pooled_sd(rows: Rows, y: Array) -> float:
-    return float(np.sqrt(np.sum(_deviations(rows, y) ** 2) / (len(y) - 2)))
+    sizes, _, sds = by_group(rows, y)
+    return float(np.sqrt(np.average(sds**2, weights=sizes - 1)))
+
+
+def explained(rows: Rows, y: Array, residuals: Array | None = None) -> float:
+    """R², of the groups alone or of a fit with these ``residuals``, weighted as the rows are."""
+    sizes, means, sds = by_group(rows, y)
+    left = (sizes - 1) @ sds**2
+    whole = left + sizes @ (means - np.average(means, weights=sizes)) ** 2
+    if residuals is not None:
+        left = np.sum(residuals**2 * (rows.copies.corrections if rows.copies else 1))
+    return float(max(1 - left / whole, 0))
 
 
 def difference(rows: Rows, y: Array, *, equal_var: bool) -> Estimates:
     """The focal mean minus the reference's."""
     name = "difference"
-    if is_binary(y):
-        return rate_gap(rows, y, np.ones(len(y), bool), name)
+    if is_binary(y) or rows.copies:
+        return rate_gap(rows, y, np.ones(len(y), bool), name, rates=is_binary(y))
     one, zero = y[rows.group == 1], y[rows.group == 0]
     value = one.mean() - zero.mean()
     influence = _on_difference(rows, y)
@@ -96,15 +115,18 @@ def cohens_d(rows: Rows, y: Array, gap: Estimates) -> Estimates:
     """The ``difference`` in pooled SDs, with the same small-sample correction."""
     sd = pooled_sd(rows, y)
     d = gap.values[0] / sd
-    sizes = np.bincount(rows.group)[rows.group]
+    sizes = _sizes(rows)
     # The pooled variance adds the groups' mean squares, so their signs undo the difference's.
-    signed_squares = (2 * rows.group - 1) * sizes * _deviations(rows, y) ** 2 / (len(y) - 2)
+    signed_squares = (2 * rows.group - 1) * sizes * _deviations(rows, y) ** 2 / (rows.size - 2)
     influence = _on_difference(rows, y / sd - d * signed_squares / (2 * sd**2))
     if rows.clusters is None:
         influence = influence.scaled(
             gap.covariance.item() / _on_difference(rows, y).covariance().item()
         )
     estimate = _estimate("cohens_d", d, influence, gap.dfs[0])
+    estimate = replace(
+        estimate, values=np.array([d])
+    )  # of guessed groups, it was corrected already
     return _guarded_like(estimate, gap, 1 / sd)
 
 
@@ -146,10 +168,17 @@ class Controls:
         names = [""] * (x.shape[1] - 1) + ["the group"]
         clusters = rows.cluster_codes
         fit = least_squares(
-            y, x, names, self.cov_type, clusters=clusters, absorption=self.absorption
+            y,
+            x,
+            names,
+            self.cov_type,
+            weights=rows.weights,
+            clusters=clusters,
+            absorption=self.absorption,
         )
         left = fit.pulls[-1] / np.linalg.norm(fit.pulls[-1])  # of the group, by the covariates
-        support = check_support("the group", rows.group - rows.group.mean(), left, clusters)
+        centred = np.sqrt(rows.counts) * (rows.group - np.average(rows.group, weights=rows.counts))
+        support = check_support("the group", centred, left, clusters)
         if np.sum((left * fit.residuals) ** 2) <= 1e-20 * y.var():
             raise IdentificationError(
                 "The covariates and the group determine the score exactly, wherever the groups "
@@ -157,12 +186,12 @@ class Controls:
             )
         own = fit.estimates.select(["the group"])
         influence = Influence.of_rows(fit.influence[[-1]], rows.keys)
-        influence = influence.scaled(own.covariance.item() / influence.covariance().item())
+        if clusters is None:
+            influence = influence.scaled(own.covariance.item() / influence.covariance().item())
         # Without clusters, a rate's guard already allows for few rows.
         df = own.dfs[0] if raw.guards and clusters is None else _df(rows, left, own.dfs[0])
         gap = _estimate("adjusted_difference", own.values[0], influence, df)
-        rsquared = 1 - np.mean(fit.residuals**2) / y.var()
-        return _guarded_like(gap, raw), float(rsquared), support
+        return _guarded_like(gap, raw), explained(rows, y, fit.residuals), support
 
 
 def _df(rows: Rows, pulls: Array, whole: float) -> float:
@@ -170,19 +199,25 @@ def _df(rows: Rows, pulls: Array, whole: float) -> float:
 
 
 def _clustered_df(rows: Rows) -> float:
-    return _df(rows, 1 / np.bincount(rows.group)[rows.group], Clustering.of(rows).df())
+    return _df(rows, 1 / _sizes(rows), Clustering.of(rows).df())
+
+
+def _sizes(rows: Rows) -> Array:
+    """Of each row's own group."""
+    return np.bincount(rows.group, rows.counts)[rows.group]
 
 
 def _deviations(rows: Rows, values: Array) -> Array:
     """From the mean of each row's own group."""
-    means = np.bincount(rows.group, values) / np.bincount(rows.group)
-    return np.asarray(values - means[rows.group])
+    sums = np.bincount(rows.group, rows.counts * values)
+    return np.asarray(values - sums[rows.group] / _sizes(rows))
 
 
 def _on_difference(rows: Rows, values: Array) -> Influence:
     """The influence on the focal mean of ``values`` minus the reference's."""
-    by_row = (2 * rows.group - 1) * _deviations(rows, values) / np.bincount(rows.group)[rows.group]
-    return Influence.of_rows(by_row[None] * Clustering.of(rows).in_means(rows.group), rows.keys)
+    by_row = (2 * rows.group - 1) * _deviations(rows, values) * rows.counts / _sizes(rows)
+    by_row *= Clustering.of(rows).in_means(rows.group, rows.counts)
+    return Influence.of_rows(by_row[None], rows.keys)
 
 
 def _estimate(name: str, value: float, influence: Influence, df: float) -> Estimates:

@@ -23,7 +23,7 @@ def compare_unlabelled(rows: Rows, scores: Sequence[str]) -> pd.DataFrame:
     """Each variable's mean (or its commonest levels' shares) in both sets of rows."""
     if not len(rows.unlabelled):
         return pd.DataFrame([], columns=_COLUMNS)
-    both = np.r_[rows.unlabelled, rows.positions]
+    both = np.r_[rows.unlabelled, np.unique(rows.positions)]
     used = np.arange(len(both)) >= len(rows.unlabelled)
     columns = {name: coding.measure(column(rows.frame, name).iloc[both]) for name in scores}
     for name, series in rows.covariates.variables.items():

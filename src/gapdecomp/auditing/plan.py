@@ -53,7 +53,7 @@ class AuditPlan:
             for test, values in score.tests.items()
         )
         return Audit(
-            nobs=len(rows),
+            nobs=rows.size,
             _title=self.title(rows),
             _facts={
                 "Gap": str(rows.contrast),
@@ -73,7 +73,7 @@ class AuditPlan:
     def _check(self, rows: Rows) -> Iterator[Diagnostic]:
         sides = {label: rows.take(rows.group == g) for g, label in enumerate(rows.contrast.labels)}
         for label, side in sides.items():
-            size = len(side) if side.clusters is None else len(side.clusters.levels)
+            size = side.size if side.clusters is None else min(side.size, len(side.clusters.levels))
             if size < 2:
                 unit = "row" if side.clusters is None else "cluster"
                 raise IdentificationError(
@@ -109,13 +109,11 @@ class AuditPlan:
         bounds = (self.margin[0] * unit, self.margin[1] * unit)
         gap = comparisons.difference(rows, y, equal_var=self.equal_var)
         terms = [gap, comparisons.cohens_d(rows, y, gap)]
-        rsquared = float(np.corrcoef(y, rows.group)[0, 1] ** 2)
-        raw = Finding(name, False, gap.without_rows(), sd, bounds, rsquared)
-        tests = {
-            "welch": raw.difference(),
-            "mann_whitney": comparisons.mann_whitney(rows, y),
-            "tost": raw.equivalence(),
-        }
+        raw = Finding(name, False, gap.without_rows(), sd, bounds, comparisons.explained(rows, y))
+        tests = {"welch": raw.difference()}
+        if rows.copies is None:
+            tests["mann_whitney"] = comparisons.mann_whitney(rows, y)
+        tests["tost"] = raw.equivalence()
         if controls is None:
             return AuditedScore([raw], tests, terms)
         gap, rsquared, support = controls.adjust(rows, y, gap)
@@ -133,7 +131,7 @@ class AuditPlan:
             for term in score.terms
         }
         by_term = [term.influence.values for term in terms.values() if term.influence]
-        influence = Influence.of(np.vstack(by_term), rows.keys)
+        influence = Influence.of(np.vstack(by_term), rows.keys.joined)
         estimates = Estimates.from_influence(
             list(terms),
             np.concatenate([term.values for term in terms.values()]),
@@ -167,8 +165,8 @@ class AuditPlan:
     def method(self, rows: Rows) -> str:
         rates = [is_binary(rows[name]) for name in self.scores]
         parts = ["gaps in rates, with allowance for few events"] if any(rates) else []
-        if rows.clustered_by:
-            parts.append(rows.clustered_by)
+        if rows.clusters is not None:
+            parts.append(rows.clustered_by or "influence functions")
         else:
             if not all(rates):
                 parts.append("pooled-variance t" if self.equal_var else "Welch's t")
@@ -183,7 +181,6 @@ class AuditPlan:
 def _by_group(rows: Rows, scores: tuple[str, ...]) -> pd.DataFrame:
     records = []
     for name in scores:
-        for side in (1, 0):
-            y = rows[name][rows.group == side]
-            records.append((name, rows.contrast.labels[side], len(y), y.mean(), y.std(ddof=1)))
+        each = zip(rows.contrast.labels, *comparisons.by_group(rows, rows[name]), strict=True)
+        records += reversed([(name, *own) for own in each])
     return pd.DataFrame(records, columns=["score", "group", "n", "mean", "sd"])

@@ -61,6 +61,7 @@ _several = shared.stack(
 @shared.formula
 @reading.analysis
 @_fitting
+@shared.checked
 @flag("--nuisance", "Your own propensity, untreated and treated predictions.", metavar="FILE")
 @reading.plot_kind(
     *("components", "waterfall", "overlap", "settings", "drivers", "classes", "rates", "total"),
@@ -77,6 +78,7 @@ _several = shared.stack(
 @flag("--cf-d", "Its strength in the model of the class. Default: 0.03.", type=float)
 @flag("--rho", "How well its two effects line up. Default: 1, the worst.", type=float)
 @name_list("--benchmark", "Covariates whose measured strength to show beside it.")
+@flag("--group-error", "Bound them against this share of wrong groups instead.", type=float)
 def decompose(all_groups: bool, sensitivity: bool, nuisance: str | None, **options: Any) -> Any:
     """Split a group gap into baseline, prevalence, effect and selection.
 
@@ -84,8 +86,11 @@ def decompose(all_groups: bool, sensitivity: bool, nuisance: str | None, **optio
     makes each level a class, and "gender * race" crosses groups. TABLE is a CSV, Excel, JSON,
     Parquet, Feather, Stata, SPSS or SAS file, or - for standard input.
     """
-    scenario = shared.given(options, "cf_y", "cf_d", "rho", "benchmark")
+    scenario = shared.given(options, "cf_y", "cf_d", "rho", "benchmark", "group_error")
     output = click.get_current_context().params
+    sensitivity = sensitivity or "group_error" in scenario
+    if all_groups and "group_error" in scenario:
+        raise click.UsageError("--group-error is for two groups, so it takes no --all-groups.")
     if scenario and not sensitivity:
         raise click.UsageError("--cf-y, --cf-d, --rho and --benchmark need --sensitivity.")
     if sensitivity and output["plot_kind"]:
@@ -211,6 +216,7 @@ def _untreated(context: Any, parameter: Any, texts: tuple[str, ...]) -> Any:
 @shared.correct_value
 @shared.search
 @shared.cluster
+@shared.checked
 @flag("--power", "The power that makes a gap detectable.", default=0.8)
 @choice("--adjust", ["holm", "bh", "none"], "The allowance for many tests.")
 @flag("--min-cell", "Fewer images in a cell is too thin.", default=50)
@@ -228,3 +234,15 @@ def screen(outcomes: list[str] | None, out: str | None, **options: Any) -> Any:
     if out:
         shared.save_table(result.table, out)
     return result
+
+
+@shared.command("sample-to-check")
+@reading.table
+@flag("--size", "How many rows to check.", type=int, required=True)
+@name_list("--by", "Best the guessed group, the class and whether the answer was right.")
+@shared.id_column
+@shared.table_out("Save the rows")
+@shared.seed
+def sample_to_check(out: str | None, id: str, **options: Any) -> None:
+    """Draw the rows whose guessed group someone should check, with their probabilities."""
+    shared.save_table(gapdecomp.sample_to_check(**options), out)

@@ -56,7 +56,7 @@ class _Command(click.Command):
 
 def _words(value: Any) -> Iterator[str]:
     if isinstance(value, str):
-        yield from (value, *map(str.strip, value.split(",")))
+        yield from (value, value.partition("=")[2], *map(str.strip, value.split(",")))
     elif isinstance(value, list | tuple):
         yield from (word for item in value for word in _words(item))
 
@@ -271,6 +271,10 @@ correct_value = flag(
 )
 search = flag("--search/--no-search", "Add the steps and products that models miss.", default=True)
 cluster = column("--cluster", "Rows that share a value may be dependent.")
+checked = stack(
+    column("--checked", "If the group is guessed: the true group, where someone checked it."),
+    column("--check-probability", "Each checked row's chance of being drawn, if unequal."),
+)
 weights = column("--weights", "Survey weights.")
 id_column = column("--id", "The column of image ids.", default="id")
 interval = choice(

@@ -38,6 +38,11 @@ def match(fits: Mapping[str, Fit]) -> tuple[int, dict[str, Sharing]]:
     """The number of rows in any fit, and what each later fit shares with the first."""
     first, *later = fits
     for label, fit in fits.items():
+        if fit.table.keys.copies is not None:
+            raise GapDecompError(
+                f"compare takes no results with checked groups, as {quoted(label)} has. Subtract "
+                "their .estimates, or give explain both models."
+            )
         _check_reading(label, fit)
     refusals = {label: f"Cannot compare {quoted(first)} and {quoted(label)}" for label in later}
     ours = _question(fits[first])

@@ -37,6 +37,8 @@ def decompose(
     repeats: int = 1,
     weights: Any = None,
     cluster: Any = None,
+    checked: Any = None,
+    check_probability: Any = None,
     trim: float | tuple[float, float] = 0.0,
     clip: float | str = "auto",
     bootstrap: int = 0,
@@ -106,6 +108,11 @@ def decompose(
         For your own estimators: the folds, and how many splits to average over.
     weights, cluster : column name or array, optional
         Survey weights, and the units within which rows may be dependent.
+    checked : column name or array, optional
+        If the group is a guess: the true group of the rows that someone checked, and missing for
+        the others. Every estimate is then of the true groups.
+    check_probability : column name or array, optional
+        Each checked row's chance of being drawn, if they were not drawn alike.
     trim : float or pair of floats
         Leave out rows whose propensity is nearer than this to 0 or 1; that changes ``total`` too.
         With ``conditional_on`` it also applies to the probability of being in the focal group,
@@ -164,6 +171,8 @@ def decompose(
         conditional_on=conditional_on,
         weights=weights,
         cluster=cluster,
+        checked=checked,
+        check_probability=check_probability,
         id=id,
     )
     fit = fit_rows(rows, question, resampling.seed, options, resampling)

@@ -401,7 +401,7 @@ class Slopes:
 
     def _clusters(self) -> Iterator[Array]:
         """The rows of a few clusters of one size at a time, a cluster to a line."""
-        units = self.features.units[self.rows]
+        units = self.features.together[self.rows]
         order = np.argsort(units, kind="stable")
         sizes = np.bincount(units)[units[order]]
         for size in np.unique(sizes):
@@ -472,13 +472,13 @@ class Slopes:
         the order of the table does not matter.
         """
         features = self.features
-        ranks = np.argsort(np.argsort(np.bincount(features.units, key), kind="stable"))
+        ranks = np.argsort(np.argsort(np.bincount(features.together, key), kind="stable"))
         flips = _WIDE_FLIPS if self.width > _WIDE else _FLIPS
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(ranks), flips))
-        noise = self.dependence(imbalance(signs[ranks[features.units]]), mix)
+        noise = self.dependence(imbalance(signs[ranks[features.together]]), mix)
 
         def variance(weights: Array) -> float:
-            sums = np.bincount(features.units[self.rows], weights * residuals)
+            sums = np.bincount(features.together[self.rows], weights * residuals)
             return float(sums @ sums)
 
         whole = variance(dependence)

@@ -34,6 +34,7 @@ REMAINDER = "(remainder)"
 _WITH_ERRORS = 50
 _MOST_COLUMNS = 200  # past this the covariates are vectors, whose single columns are not tested
 _NAMED = 3
+_STRATA = (0.05, 0.2, 0.5, 0.8, 0.95)
 _SIGNS = {FOCAL: 1, REFERENCE: -1}
 
 
@@ -44,6 +45,7 @@ class Drivers:
     table: pd.DataFrame
     errors: Array
     df: float = np.inf
+    strata: Array | None = None  # of the table's rows by the effect, if only annotations predict it
 
     def tidy(self, level: float) -> pd.DataFrame:
         values = self.table["estimate"].to_numpy()
@@ -88,7 +90,14 @@ class Attribution:
             for arm in sample.modelled_arms:
                 by_unit += self._through_slopes(members if arm == TREATED else -members, arm)
             errors[at] = np.linalg.norm(by_unit, axis=1)
-        return Drivers(table, errors, float(estimates.select(["selection"]).dfs[0]))
+        df = float(estimates.select(["selection"]).dfs[0])
+        return Drivers(table, errors, df, self._strata() if sample.features is None else None)
+
+    def _strata(self) -> Array:
+        index = self.sample.covariates.columns @ (self._slopes(FOCAL) + self._slopes(REFERENCE))
+        index = self.sample.spread(index)
+        cuts = np.unique(np.quantile(index, _STRATA, method="lower"))
+        return np.unique(np.searchsorted(cuts, index), return_inverse=True)[1].astype(np.int8)
 
     @cached_property
     def _shares(self) -> list[Array]:
@@ -204,5 +213,5 @@ def _all_as_features(sample: Sample) -> ImageFeatures:
         widths, flags, fewest = np.r_[widths, own.widths], np.r_[flags, own.flags], own.fewest
     weights, units = sample.weighted(np.ones(len(sample))), np.arange(len(sample))
     return ImageFeatures(
-        matrix, widths, flags, none, sample.group, sample.arm, weights, units, fewest
+        matrix, widths, flags, none, sample.group, sample.arm, weights, units, units, fewest
     )

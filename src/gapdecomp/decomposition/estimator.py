@@ -63,10 +63,10 @@ class Options:
             refit = self.refit != "auto" and bool(self.refit)
             others = {"method": self.method != "crossfit", "trim": any(self.trims), "refit": refit}
             why = "nuisance, whose predictions are used as they are"
-            _refuse(self.for_cross_fitting | others, why)
+            arguments.refuse(self.for_cross_fitting | others, why)
         elif self.method == "parametric":
             why = "method='parametric', which fits cdgd's own models, in sample and unclipped"
-            _refuse(self.for_cross_fitting, why)
+            arguments.refuse(self.for_cross_fitting, why)
 
     @property
     def for_cross_fitting(self) -> dict[str, bool]:
@@ -97,11 +97,6 @@ def _share(value: Any, name: str) -> float:
     if share == 0.5:
         raise GapDecompError(f"{name} must be under 0.5; 0.01 is typical.")
     return share
-
-
-def _refuse(given: dict[str, bool], because: str) -> None:
-    if clashing := [name for name, is_set in given.items() if is_set]:
-        raise GapDecompError(f"{' and '.join(clashing)} cannot be combined with {because}.")
 
 
 def auto_clip(sample: Sample, weights: Array | None = None) -> float:
@@ -184,7 +179,8 @@ class Estimator:
             )
         columns = "1 covariate column" if count == 1 else f"{count:,} covariate columns"
         default = options.method == "crossfit" and not options.has_learners and options.search
-        sampled_on = search.sampled_on(sample)
+        guessed = sample.keys.copies is not None
+        sampled_on = [] if guessed else search.sampled_on(sample)
         found = tuple(_sampling(sample, sampled_on, weighted=default))
         if options.method == "parametric":
             model = nuisance.parametric(sample)
@@ -192,10 +188,11 @@ class Estimator:
             return cls(sample, [model], text, trims, 0.0, True, model.design, diagnostics=found)
 
         if default:
-            sample, searched = search.searched(sample)
+            wider, searched = search.searched(sample.in_images)
+            sample = replace(wider, counts=sample.counts, weights=sample.weights)
             found += searched
             columns += f" and {len(sample.added) or 'no'} searched term(s)"
-        weighted = bool(default and sampled_on)
+        weighted = guessed or bool(default and sampled_on)
         own = (options.outcome_model, options.propensity_model)
         ridge = nuisance.ridge(sample, weighted=weighted, of_class=own[1] is None)
         models = nuisance.learners(ridge, *own) if options.has_learners else [ridge]

@@ -31,6 +31,7 @@ from gapdecomp.inference import rates
 from gapdecomp.inference.bootstrap import Bootstrap, inference_fact
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.jobs import child
+from gapdecomp.inputs import arguments
 from gapdecomp.inputs.ids import RowKeys
 from gapdecomp.inputs.rows import Rows
 
@@ -70,17 +71,27 @@ class FittedRows:
     outcomes: Sequence[Sequence[Array]]
     clip: float
     constant: bool  # whether the untreated arm has no model, as its outcome never varies
+    ungrouped: Array | None = (
+        None  # the arms, outcomes and weights of rows with neither of two groups
+    )
 
     @property
     def arm(self) -> Array:
         return np.asarray(self.cells.codes % len(self.cells.arms))
+
+    @property
+    def sizes(self) -> Array:
+        """The images in use, by group and arm."""
+        shape = self.cells.sizes.shape
+        return self.rows.count(self.cells.codes, self.cells.sizes.size).reshape(shape)
 
     @cached_property
     def rows(self) -> Rows:
         """As the engine of rates takes them."""
         keys = self.keys
         rows = Rows(pd.DataFrame(index=keys.ids), np.arange(len(keys)), keys.column or "")
-        return replace(rows, groups=keys.groups, weights=self.weights, clusters=keys.clusters)
+        rows = replace(rows, groups=keys.groups, weights=self.weights, copies=keys.copies)
+        return replace(rows, clusters=keys.joined.clusters)
 
 
 class Outside(NamedTuple):
@@ -147,6 +158,7 @@ class Fit:
         an ``outcome[...]`` each.
         """
         table = self.table
+        arguments.refuse({"predictions()": table.keys.copies}, "checked, as no row has one group")
         propensities, outcomes = table.propensities[split], table.outcomes[split]
         if levels := self.names.classes:
             columns = {f"propensity[{k}]": p for k, p in zip(levels, propensities, strict=True)}
@@ -200,7 +212,8 @@ def fit_rows(
 ) -> Fit:
     """Decompose the gap between the pair of groups in ``rows``."""
     options = options or Options()
-    _check_options(rows, question, options)
+    _check_options(rows, question, options, bootstrap)
+    guessed = rows.copies is not None
     sample, rows, found = arrange(rows, question)
     if np.ptp(sample.outcome) == 0 and not constant_allowed:
         raise IdentificationError(
@@ -210,7 +223,7 @@ def fit_rows(
     supplied = None if options.nuisance is None else Supplied.read(options.nuisance, rows, sample)
     if options.has_learners:  # which may treat a row of weight two unlike two rows
         sample = merging.with_folds(sample, options.folds, options.repeats)
-    elif sample.features is None and supplied is None:
+    elif sample.features is None and supplied is None and not guessed:
         sample = merging.merged(sample)
     refit = _refit(sample, options)
     estimator = Estimator.of(sample, options, supplied)
@@ -219,8 +232,9 @@ def fit_rows(
     splits, estimates, outside, lacking = estimate(estimator, refits=quick)
     first = splits[0]
     found += estimator.diagnostics + lacking
+    in_images = sample.in_images, replace(first, counts=rows.counts) if guessed else first
     if estimator.annotated:
-        found += tuple(poor_overlap(sample, first, estimator.clip))
+        found += tuple(poor_overlap(*in_images, estimator.clip))
 
     bootstrap = replace(bootstrap, seed=child(seed, 1)) if bootstrap and bootstrap.draws else None
     scheme = ""
@@ -242,16 +256,17 @@ def fit_rows(
         estimates = estimates.select([key for key in keys if key.arm is None]).compacted()
 
     fitted = fitted_rows(estimator, splits, rows.positions)
-    nobs = int(first.counts.sum())
+    fitted = replace(fitted, ungrouped=_ungrouped(rows, question))
+    nobs = round(in_images[1].counts.sum())
     inference = inference_fact(estimates, "influence functions", scheme, rows.clustered_by)
     annotated = bool(sample.covariates.names)
     held = 0 if sample.conditions is None else len(sample.conditions.names)
-    treated = fitted.arm == TREATED
+    treated = (fitted.arm == TREATED) & ~pd.Index(rows.positions).duplicated()
     named = rows.covariates.variables | rows.conditions.variables | rows.settings.variables
     linear = estimator.linear and replace(estimator.linear)  # without what it has cached
     attribution = Attribution(sample, first, linear, estimator.weighted)
-    has_drivers = not names.classes and (annotated or estimator.corrected)
-    doubtful = annotated and supplied is None and sample.conditions is None
+    has_drivers = not names.classes and (annotated or estimator.corrected) and not guessed
+    doubtful = annotated and supplied is None and sample.conditions is None and not guessed
     has_settings = not names.classes and sample.features is not None
     return Fit(
         names=names,
@@ -268,7 +283,7 @@ def fit_rows(
         treated_outcome=fitted.outcome[treated],
         fitted=fitted,
         outside=others,
-        overlap=Deferred(partial(describe_overlap, sample, first, estimator.clip)),
+        overlap=Deferred(partial(describe_overlap, *in_images, estimator.clip)),
         drivers=Deferred(partial(attribution.drivers, estimates) if has_drivers else None),
         dependence=Deferred(partial(dependence, sample, first, estimates) if doubtful else None),
         by_setting=Deferred(
@@ -296,7 +311,9 @@ def fitted_rows(estimator: Estimator, splits: Sequence[Split], positions: Array)
     )
 
 
-def _check_options(rows: Rows, question: Question, options: Options) -> None:
+def _check_options(
+    rows: Rows, question: Question, options: Options, bootstrap: Bootstrap | None
+) -> None:
     for_two = {
         "conditional_on": bool(rows.conditions),
         "nuisance": options.nuisance is not None,
@@ -308,10 +325,23 @@ def _check_options(rows: Rows, question: Question, options: Options) -> None:
             f"and each level of {question.treatment} is a class here. Leave that out, or decompose "
             "by a 0/1 column for one level."
         )
+    drawn = {"bootstrap": bootstrap and bootstrap.draws}
+    if rows.copies is not None:
+        others = {"Your own models": options.has_learners, "trim": any(options.trims)}
+        arguments.refuse({**others, **for_two, **drawn}, "checked")
     if options.trims[1] and isinstance(options.trim, tuple | list) and not rows.conditions:
         raise GapDecompError("The second trim threshold applies only with conditional_on.")
     if options.has_learners and not (rows.covariates or rows.conditions or rows.settings):
         raise GapDecompError("outcome_model and propensity_model need covariates to learn from.")
+
+
+def _ungrouped(rows: Rows, question: Question) -> Array | None:
+    own = rows.ungrouped
+    if rows.in_other_groups or (own is not None and question.outcome not in own.values):
+        return None
+    if own is None:
+        return np.zeros((3, 0))
+    return np.array([own[question.treatment], own[question.outcome], own.weights_or_ones])
 
 
 def _unused(estimator: Estimator, options: Options, *, drawn: bool) -> Iterator[Diagnostic]:
@@ -328,7 +358,7 @@ def _unused(estimator: Estimator, options: Options, *, drawn: bool) -> Iterator[
 
 def _facts(estimator: Estimator, rows: Rows, nobs: int) -> dict[str, str]:
     sample, names = estimator.sample, estimator.sample.names
-    facts = {"Gap": str(rows.contrast), "Rows": rows.describe(trimmed=len(rows) - nobs)}
+    facts = {"Gap": str(rows.contrast), "Rows": rows.describe(trimmed=rows.size - nobs)}
     if names.classes:
         facts["Classes"] = f"{len(names.classes):,}"
         if names.pooled:
@@ -355,6 +385,8 @@ def _refit(sample: Sample, options: Options) -> tuple[Sample, Options] | str:
     """It shares no learner or list with the caller, who may change them."""
     if options.nuisance is not None:
         return "predictions given as nuisance= cannot be refitted. Let decompose fit the models"
+    if sample.keys.copies is not None:
+        return "a refit is not corrected by the checked rows"
     if not sample.covariates.names and sample.features is None:
         return "this decomposition has no covariates"
     if options.has_learners:

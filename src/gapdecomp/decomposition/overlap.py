@@ -38,7 +38,7 @@ def describe_overlap(sample: Sample, split: Split, clip: float) -> Overlap:
     own = split.own_propensities(sample, clip)
     inverse = sample.weighted(1 / own)
     errors = sample.outcome - np.concatenate([split.outcomes[k][cells[g, k]] for g, k in cells])
-    sizes = cells.sums(counts).astype(int)
+    sizes = np.rint(cells.sums(counts)).astype(int)
     effective = cells.sums(counts * inverse) ** 2 / cells.sums(counts * inverse**2)
     auc, extreme = _separation(sample, split, clip or auto_clip(sample))
     imbalance = np.array([imbalances(sample, counts, by) for by in (1, 1 / own)])

@@ -102,9 +102,9 @@ def hidden_prevalence(
 def _smaller_group(rows: Rows, codes: Array, count: int) -> tuple[Array, Array]:
     """Each class's rows, and its independent units, in the group that has fewer."""
     used = rows.weights_or_ones > 0
-    cells = (codes * len(GROUPS) + rows.group)[used]
-    sizes = np.bincount(cells, minlength=count * len(GROUPS))
-    units = units_in(cells, rows.keys.units[used], len(sizes))
+    cells = codes * len(GROUPS) + rows.group
+    sizes = rows.count(cells, count * len(GROUPS))
+    units = np.minimum(units_in(cells[used], rows.keys.joined.units[used], len(sizes)), sizes)
     return sizes.reshape(count, -1).min(axis=1), units.reshape(count, -1).min(axis=1)
 
 

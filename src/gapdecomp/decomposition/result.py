@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from gapdecomp.decomposition.fit import Fit, lightened
 from gapdecomp.decomposition.recall import part_of
 from gapdecomp.decomposition.score import FOCAL, GAP, REFERENCE, TREATED, UNTREATED, Key
 from gapdecomp.decomposition.sensitivity.analysis import analyse
+from gapdecomp.decomposition.sensitivity.guesses import GuessBounds
 from gapdecomp.decomposition.sensitivity.result import Sensitivity
 from gapdecomp.diagnostics import Diagnostic, distinct, issue, notes_in, warnings_in
 from gapdecomp.errors import GapDecompError
@@ -93,7 +94,7 @@ class Decomposition(Inferred, Contrasted):
         ``untreated_outcome`` no false alarms are counted, and their rows are left out.
         """
         fit, table = self._fit, self._fit.table
-        sizes = table.cells.sums(table.weights > 0)
+        sizes = table.sizes
         records = []
         for arm in table.cells.arms if fit.names.classes else (TREATED, UNTREATED):
             found = {}
@@ -225,7 +226,7 @@ class Decomposition(Inferred, Contrasted):
         each: dict[Any, str] = {
             Key(q, g, k): shown[q] for k in cells.arms for q in shown for g in _SIDES
         }
-        counts = cells.sums(fit.table.weights > 0).sum(axis=1)
+        counts = fit.table.sizes.sum(axis=1)
         sizes = [counts[key.group] if key.quantity == "share" else np.nan for key in each]
         by_class = self._grouped(
             _with_wilsons(fit.by_arm.select(each), np.array(sizes), level), each
@@ -246,8 +247,24 @@ class Decomposition(Inferred, Contrasted):
         if (drivers := self._for_one_class("drivers()").drivers.value) is None:
             raise GapDecompError(
                 "drivers() attributes selection to covariates, and there are none."
+                if self._fit.fitted is None or self._fit.table.keys.copies is None
+                else "drivers() is not corrected by the checked rows. See by_setting()."
             )
         return drivers.tidy(level)
+
+    @overload
+    def sensitivity(self, *, group_error: float) -> GuessBounds: ...
+
+    @overload
+    def sensitivity(
+        self,
+        *,
+        cf_y: float = ...,
+        cf_d: float = ...,
+        rho: float = ...,
+        benchmark: Any = ...,
+        n_jobs: int | None = ...,
+    ) -> Sensitivity: ...
 
     def sensitivity(
         self,
@@ -257,8 +274,9 @@ class Decomposition(Inferred, Contrasted):
         rho: float = 1.0,
         benchmark: Any = None,
         n_jobs: int | None = None,
-    ) -> Sensitivity:
-        """How far a setting that was not measured could move each component.
+        group_error: float | None = None,
+    ) -> Sensitivity | GuessBounds:
+        """How far a setting that was not measured, or wrong groups, could move each component.
 
         This is Chernozhukov, Cinelli, Newey, Sharma and Syrgkanis's bound on omitted-variable bias.
 
@@ -274,7 +292,16 @@ class Decomposition(Inferred, Contrasted):
             Refit without each of these, to say how strong a measured setting is.
         n_jobs : int, optional
             Workers for those refits, as in joblib. It does not change the result.
+        group_error : float, optional
+            Bound wrong groups instead: the most that a guess errs, in either true group and any
+            cell of class and outcome. Rows with no group count too, even at 0.
         """
+        if group_error is not None:
+            setting = (cf_y, cf_d, rho) != (0.03, 0.03, 1) or benchmark is not None
+            arguments.refuse({"cf_y, cf_d, rho and benchmark": setting}, "group_error")
+            return GuessBounds.of(
+                self._fit, self._title, group_error, diagnosed=warnings_in(self.diagnosed)
+            )
         scenario, bounds, yardsticks, own = analyse(self._fit, cf_y, cf_d, rho, benchmark, n_jobs)
         issue(own)
         diagnosed = distinct(warnings_in(self.diagnosed), own)

@@ -26,6 +26,7 @@ from gapdecomp.errors import (
 )
 from gapdecomp.inference.influence import Clustering, without_share
 from gapdecomp.inference.redundancy import usable_columns
+from gapdecomp.inference.sampling import as_sampled
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame, column
@@ -81,6 +82,8 @@ def read_question(
     focal: Any = None,
     reference: Any = None,
     every: bool = False,
+    checked: Any = None,
+    check_probability: Any = None,
     untreated: Any = None,
     untreated_outcome: float | None = None,
     correct_value: int | None = None,
@@ -93,7 +96,7 @@ def read_question(
     """
     frame = as_frame(data)
     parsed = parse(formula, _SHAPE, frame.columns, classes=True, crossed=True)
-    group = Group(parsed.group, focal, reference, every)
+    group = Group(parsed.group, focal, reference, every, checked, check_probability)
     name = parsed.right[0]
     many = parsed.categorical or coding.has_many_classes(column(frame, name))
     if many and not parsed.categorical and untreated is None:
@@ -104,7 +107,8 @@ def read_question(
     question = Question(
         parsed.left[0], name, untreated_outcome, correct_value, untreated, classes, min_cell
     )
-    return question, prepare(frame, question.variables, group=group, features=True, **columns)
+    rows = prepare(frame, question.variables, group=group, features=True, **columns)
+    return question, as_sampled(rows, rows[name], [rows[question.outcome]])
 
 
 @dataclass(frozen=True)
@@ -259,6 +263,13 @@ class Sample:
     def weighted(self, counts: Array) -> Array:
         return counts if self.weights is None else counts * self.weights
 
+    @property
+    def in_images(self) -> Sample:
+        """For what counts rows and ignores weights: a copy counts as its share of an image."""
+        if (copies := self.keys.copies) is None:
+            return self
+        return replace(self, counts=copies.shares, weights=self.weighted(1 / copies.shares))
+
     def rarest_share(self, weights: Array) -> float:
         """The least share that an arm has of a group."""
         sizes = self.cells.sums(weights)
@@ -298,10 +309,10 @@ class Sample:
     @cached_property
     def members(self) -> Any:
         """Each cluster's copies of each row, if there are clusters."""
-        if self.clusters is None:
+        if (clusters := self.keys.joined.cluster_codes) is None:
             return None
         rows = self.spread(np.arange(len(self)))
-        return sparse.csr_array((np.ones(len(rows)), (self.clusters, rows)))
+        return sparse.csr_array((np.ones(len(rows)), (clusters, rows)))
 
     @cached_property
     def _shares(self) -> Any:
@@ -386,7 +397,7 @@ def _names(rows: Rows, question: Question, pooling: Pooling) -> Names:
     conditions = tuple(rows.conditions.variables)
     if rows.conditions and not conditions:
         conditions = ("the conditioning variables",)
-    own = (rows.contrast, rows.cluster_name, rows.weights_name, conditions)
+    own = (rows.contrast, rows.cluster_name or None, rows.weights_name, conditions)
     return Names(
         question.outcome,
         question.treatment,
@@ -405,7 +416,7 @@ def _check_cells(rows: Rows, cells: Cells, names: Names) -> None:
             f"No row with {names.where(UNTREATED)} is left once those that lack {listing(lacking)} "
             "are dropped. What only the class has, such as its kind, belongs in settings."
         )
-    when = "" if rows.weights is None else " with a positive weight"
+    when = "" if rows.weights is None or rows.copies else " with a positive weight"
     cells.check(names, rows.weights_or_ones > 0, rows.cluster_codes, when)
 
 

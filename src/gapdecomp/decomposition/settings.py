@@ -53,6 +53,7 @@ class ImageFeatures:
     arm: Array
     weights: Array
     units: Array  # each row's cluster, or itself. The sample's own have the first numbers.
+    together: Array  # likewise, what is left out of a fit as one: copies of an image are
     fewest: int  # a kind is thin in a group that has fewer rows of it
     kinds: Sequence[str] = ()  # the settings that are in categories
     positions: Array | None = None  # in the user's table
@@ -93,6 +94,7 @@ class ImageFeatures:
             arm=arm,
             weights=np.concatenate([part.weights_or_ones for part in parts]),
             units=units,
+            together=rows.keys.joined.units if rows.copies else units,
             fewest=fewest,
             kinds=kinds,
             positions=positions,

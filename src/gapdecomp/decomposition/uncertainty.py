@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,7 +64,10 @@ def estimate(
         if refits and estimator.annotated:
             influence = _refitted(estimator, mean.values, influence, inverse)
         if sample.clusters is None:
-            df = _degrees_of_freedom(sample, influence, inverse)
+            df = np.minimum(df, _degrees_of_freedom(sample, influence, inverse))
+        if sample.keys.copies is not None:  # whose clusters have had no jackknife
+            inflation = sample.clustering.in_means(sample.cells.codes, weights)
+            influence = replace(influence, basis=influence.basis * inflation)
         for key, rates in _rates_within(sample, inverse, weights).items() if sample.binary else ():
             guards[key] = Guard(rates, *guards.get(key, Guard())[1:])
 

@@ -55,6 +55,8 @@ def explain(
     images: Any = None,
     weights: Any = None,
     cluster: Any = None,
+    checked: Any = None,
+    check_probability: Any = None,
     id: str = "id",
     encoder: Any = None,
     rng: Seed = 0,
@@ -96,6 +98,8 @@ def explain(
         The group to measure from; by default the first of two, and the largest of more.
     covariates, settings, annotations, weights, cluster, id
         As in ``decompose``.
+    checked, check_probability
+        As in ``decompose``. No settings are then searched for, and no thresholds or repairs tried.
     embeddings, vocabulary, captions
         As in ``discover``. ``embeddings=False`` keeps ``images`` from being embedded.
     images : a folder, or a mapping of id to path, optional
@@ -136,7 +140,7 @@ def explain(
     rows = prepare(
         frame,
         [],
-        group=Group(crossing(arguments.names(group)), every=True),
+        group=Group(crossing(arguments.names(group)), None, None, True, checked, check_probability),
         features=True,
         covariates=covariates,
         settings=settings,
@@ -151,13 +155,21 @@ def explain(
     sources = Sources(
         None if embeddings is False else embeddings, vocabulary, captions, encoder, progress
     )
+    if rows.sampled_by:  # for which the searches and the trials do not allow
+        given = {"embeddings, captions and images": bool(sources) or images is not None}
+        found += tuple(unused_options(given, f"with {rows.sampled_by}, nothing is searched"))
+        tasks = list(map(reading.sampled, tasks))
     evidence = weigh(classes, tasks, reference, margin, Bootstrap(0, "normal", seed, n_jobs, False))
     found += tuple(_of_decompositions(evidence, found))
     cuts = {
         own.threshold for one in tasks for own in one.models.values() if own.threshold is not None
     }
     say = Reading(replace(evidence, threshold=THRESHOLD if cuts and threshold is None else None))
-    evidence, notes = _look_behind(say, tasks, sources, images, embeddings is None, seed, n_jobs)
+    evidence, notes = (
+        (replace(say.evidence, searched=True), ())  # so that no search is advised
+        if rows.sampled_by
+        else _look_behind(say, tasks, sources, images, embeddings is None, seed, n_jobs)
+    )
     if classes.task != CLASSES:
         given = {"covariates": covariates is not None, "annotations": annotations is not None}
         notes += tuple(unused_options(given, "only accuracy over classes is decomposed"))

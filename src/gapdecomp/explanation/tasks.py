@@ -24,6 +24,7 @@ from gapdecomp.explanation.labels import (
     Truth,
 )
 from gapdecomp.inference.auc import placements
+from gapdecomp.inference.sampling import as_sampled
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.frames import column, is_missing, resolve
 from gapdecomp.inputs.rows import Rows, Variable
@@ -224,6 +225,15 @@ def evaluations(
         for target in targets
         for name, own in sets.items()
     ]
+
+
+def sampled(task: Evaluation) -> Evaluation:
+    """A guess of the group may err more often wherever any of the models does."""
+    answers = [task.predicted(model) for model in task.models]
+    if task.truth.task == REGRESSION:
+        errors = [own - task.true for own in answers]
+        return task.on(as_sampled(task.rows, None, [*map(np.abs, errors), *errors]))
+    return task.on(as_sampled(task.rows, task.true, [1.0 * (own == task.true) for own in answers]))
 
 
 def _stacked(rows: Rows, name: str, clustered: bool) -> Iterator[tuple[str, Rows]]:

@@ -38,6 +38,9 @@ def auc_by_group(rows: Rows, has_class: Array, scores: Array) -> tuple[GroupMean
     ]
     both = Linearised(*map(np.concatenate, zip(*classes, strict=True)))
     both = both._replace(means=classes[0].means)
+    if rows.copies is not None:  # the checked rows of each class move it
+        plain = Linearised.of(replace(rows, copies=None), placed, ~np.isnan(placed)).means
+        both = both._replace(means=np.clip(classes[0].means + classes[1].means - plain, 0, 1))
     present, absent = (GroupMeans.of_linearised(rows, own) for own in classes)
     means = replace(
         GroupMeans.of_linearised(rows, both),

@@ -56,6 +56,10 @@ class Estimates:
         df: float | Array,
         unshared: Array | None = None,
     ) -> Estimates:
+        """If the groups are guessed, this is where the estimates are corrected."""
+        if influence.keys.copies is not None:
+            shift, influence = influence.corrected()
+            values = values + shift
         covariance = influence.covariance()
         if unshared is not None:
             covariance += unshared

@@ -10,16 +10,17 @@ that a large cluster decides.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from gapdecomp._typing import Array
 from gapdecomp.diagnostics import effective_count
 from gapdecomp.errors import DataError
-from gapdecomp.inputs.ids import RowKeys, union
+from gapdecomp.inputs.ids import Copies, RowKeys, union
 from gapdecomp.inputs.rows import Rows
 
 _CHUNK_CELLS = 2**22
@@ -69,6 +70,14 @@ class Influence:
         """The influence whose covariance is ``factor`` times this one's."""
         return replace(self, loadings=np.sqrt(factor) * self.loadings)
 
+    def corrected(self) -> tuple[Array, Influence]:
+        """Of copies: how far the checked sample moves each statistic, and the influence then."""
+        copies, keys = self.keys.copies, self.keys.joined
+        assert copies is not None
+        shift, growth = np.hstack([correction(copies, values) for values in self._strips()])
+        by_unit = by_cluster(self.basis * copies.corrections, keys.cluster_codes)
+        return shift, Influence(growth[:, None] * self.loadings, by_unit, keys)
+
     def covariance(self) -> Array:
         return np.asarray(self.loadings @ (self.basis @ self.basis.T) @ self.loadings.T)
 
@@ -80,20 +89,45 @@ class Influence:
 
     def acceleration(self) -> Array:
         """Each statistic's acceleration, for a BCa interval."""
-        step = max(1, _CHUNK_CELLS // self.basis.shape[1])
         parts = []
-        for start in range(0, len(self.loadings), step):
-            values = self.loadings[start : start + step] @ self.basis
+        for values in self._strips():
             length = np.linalg.norm(values, axis=1, keepdims=True)
             values /= np.where(length > 0, length, np.inf)
             parts.append(np.einsum("ij,ij,ij->i", values, values, values) / 6)
         return np.concatenate(parts)
+
+    def _strips(self) -> Iterator[Array]:
+        """The ``values``, for a few statistics at a time."""
+        step = max(1, _CHUNK_CELLS // self.basis.shape[1])
+        for start in range(0, len(self.loadings), step):
+            yield self.loadings[start : start + step] @ self.basis
 
 
 def by_cluster(values: Array, clusters: Array | None) -> Array:
     if clusters is None:
         return values
     return np.array([np.bincount(clusters, row) for row in values])
+
+
+def correction(copies: Copies, values: Any) -> tuple[Array, Array]:
+    """The step from the copies' shares to their corrected weights, and what widens its error.
+
+    Few checked rows may show none of the wrong guesses that matter to a statistic. So its variance
+    has a floor: what the shares lead one to expect, times 0.8 where many are due, rising to 1.25
+    where under seven are. The influence ``values`` may be sparse.
+    """
+    _, first, image = np.unique(copies.images, return_index=True, return_inverse=True)
+    adding = sparse.csr_array((np.ones(len(image)), (np.arange(len(image)), image)))
+    seen = (((values * copies.corrections) @ adding) ** 2).sum(axis=1)
+    squared_means = (values @ adding) ** 2
+    doubt = (values**2 * (1 / copies.shares)) @ adding - squared_means  # as to each image's group
+    odds = 1 / copies.probabilities[first]
+    expected = squared_means.sum(axis=1) + doubt @ odds
+    wrong = np.maximum((copies.shares * (1 - copies.shares)) @ adding / 2, _ALONE)
+    of_one = doubt**2 @ ((odds - 1) ** 3 / wrong) / np.where(expected > 0, expected, np.inf)
+    floor = np.minimum(0.8 * expected + 3 * of_one, 1.25 * expected)
+    growth = np.sqrt(np.maximum(floor / np.where(seen > 0, seen, np.inf), 1))
+    return values @ (copies.corrections - 1), growth
 
 
 def satterthwaite(variances: Array, dfs: float | Array) -> Array:

@@ -17,7 +17,7 @@ from scipy import sparse
 from gapdecomp._typing import Array
 from gapdecomp.diagnostics import effective_count
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.influence import Clustering, Influence
+from gapdecomp.inference.influence import Clustering, Influence, correction
 from gapdecomp.inference.intervals import wilson
 from gapdecomp.inference.rare_events import Guard, Proportion
 from gapdecomp.inputs import arguments
@@ -85,6 +85,14 @@ class Linearised(NamedTuple):
         influence = weights * (values[at] - means[group]) / totals[group]
         if rows.clusters is not None and len(at):
             influence *= Clustering(rows.clusters.codes[at]).in_means(group, weights)
+        if rows.copies is not None and len(at):
+            copies = rows.copies.take(at)
+            by_group = sparse.csr_array(
+                (influence, (group, np.arange(len(at)))), (len(means), len(at))
+            )
+            shift, growth = correction(copies, by_group)
+            means = np.clip(means + shift, values[at].min(), values[at].max())
+            influence *= copies.corrections * growth[group]
         return cls(at, weights, means, influence)
 
     def unbiased(self, rows: Rows) -> Linearised:
@@ -117,7 +125,7 @@ class GroupMeans:
         at, weights, means, influence = linearised
         group = rows.group[at]
         count = len(means)
-        counts = np.bincount(group, minlength=count)
+        counts = np.rint(np.bincount(group, rows.counts[at], count)).astype(np.intp)
         with np.errstate(invalid="ignore"):
             sizes = np.bincount(group, weights, count) ** 2 / np.bincount(group, weights**2, count)
         if rows.clusters is None or not len(at):
@@ -130,7 +138,10 @@ class GroupMeans:
         held = sparse.csr_array((weights, places), shape)
         held.sum_duplicates()
         covariance = sums @ sums.T
-        units = np.diff(held.indptr)
+        units, sizes = (
+            np.minimum(np.diff(held.indptr), counts),
+            np.minimum(sizes, np.maximum(counts, 1)),
+        )
         effective = [effective_count(own) for own in np.split(held.data, held.indptr[1:-1])]
         dfs = np.maximum(1, np.round(effective) - 1)
         sizes = np.where(units == 1, 1, sizes)  # one cluster shows nothing of how clusters differ
@@ -211,13 +222,13 @@ class GroupMeans:
         return joint
 
 
-def rate_gap(rows: Rows, counted: Array, among: Array, name: str) -> Estimates:
+def rate_gap(rows: Rows, counted: Array, among: Array, name: str, rates: bool = True) -> Estimates:
     """In a pair of groups, the focal rate minus the reference's, with its influence values."""
     own = Linearised.of(rows, counted, among)
     by_row = np.zeros((1, len(rows)))
     by_row[0, own.at] = np.where(rows.group[own.at] == 1, own.influence, -own.influence)
-    gap = GroupMeans.of_linearised(rows, own).gaps([1], 0).select({"1": name})
-    return replace(gap, influence=Influence.of_rows(by_row, rows.keys))
+    gap = GroupMeans.of_linearised(rows, own).gaps([1], 0, rates=rates).select({"1": name})
+    return replace(gap, influence=Influence.of_rows(by_row, rows.keys.joined))
 
 
 def rate_intervals(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -48,3 +48,9 @@ def names(value: str | Iterable[str]) -> list[str]:
     if not isinstance(value, Iterable):
         raise GapDecompError(f"Expected a name or a list of names, not {value!r}.")
     return list(dict.fromkeys(map(str, value)))
+
+
+def refuse(given: Mapping[str, Any], because: str) -> None:
+    """Refuse the options that are set."""
+    if clashing := [name for name, is_set in given.items() if is_set]:
+        raise GapDecompError(f"{' and '.join(clashing)} cannot be combined with {because}.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -183,16 +183,40 @@ class Labels:
 
 
 @dataclass(frozen=True, eq=False)
+class Copies:
+    """Where groups are guessed, each row is the share of an image that may be in one group."""
+
+    images: Array
+    shares: Array
+    corrections: Array  # its weight by the checked sample, over that share
+    probabilities: Array  # that the image would be checked
+    clusters: Labels  # the images, or theirs
+
+    def take(self, rows: Array) -> Copies:
+        by_row = (self.images, self.shares, self.corrections, self.probabilities)
+        images, shares, corrections, probabilities = (own[rows] for own in by_row)
+        return Copies(images, shares, corrections, probabilities, self.clusters.take(rows))
+
+
+@dataclass(frozen=True, eq=False)
 class RowKeys:
-    """Each row's id, group and cluster. Without an id ``column``, ids are the table's index."""
+    """Each row's id, group and cluster. Without an id ``column``, ids are the table's index.
+
+    ``copies`` are each a unit until their influence is corrected, and are then ``joined``.
+    """
 
     ids: pd.Index
     column: str | None
     groups: Labels | None
     clusters: Labels | None
+    copies: Copies | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def joined(self) -> RowKeys:
+        return replace(self, clusters=self.copies.clusters, copies=None) if self.copies else self
 
     @property
     def cluster_codes(self) -> Array | None:
@@ -249,6 +273,7 @@ def _fingerprint(values: Array, turn: int) -> Array:
 
 def union(parts: Sequence[RowKeys]) -> tuple[RowKeys, list[Array]]:
     """The keys of every row that any part has, and where each part's rows are among them."""
+    parts = [part.joined for part in parts]
     first = parts[0]
     if all(part is first for part in parts):
         return first, [np.arange(len(first))] * len(parts)

@@ -15,11 +15,12 @@ from gapdecomp._typing import Array
 from gapdecomp.diagnostics import Diagnostics, distinct, note, warning
 from gapdecomp.errors import DataError, DroppedRowsWarning, listing
 from gapdecomp.inputs import coding, ids
+from gapdecomp.inputs.checks import Checks
 from gapdecomp.inputs.coding import ordered_levels
 from gapdecomp.inputs.covariates import Covariates, locate, refuse_read_off_image, separate
 from gapdecomp.inputs.frames import column, is_missing, per_row, resolve
 from gapdecomp.inputs.groups import Contrast, Crossing, choose_sides, two_groups
-from gapdecomp.inputs.ids import Labels, RowKeys
+from gapdecomp.inputs.ids import Copies, Labels, RowKeys
 from gapdecomp.inputs.vectors import unit_vectors
 
 Masks = list[tuple[str, Array]]
@@ -27,12 +28,17 @@ Masks = list[tuple[str, Array]]
 
 @dataclass(frozen=True)
 class Group:
-    """The column of groups, or ``a * b``. With ``every`` level, rows are not narrowed to a pair."""
+    """The column of groups, or ``a * b``. With ``every`` level, rows are not narrowed to a pair.
+
+    Nor are they yet if some are ``checked``, as a row may be in a group that it was not guessed in.
+    """
 
     name: str
     focal: Any = None
     reference: Any = None
     every: bool = False
+    checked: Any = None
+    check_probability: Any = None
 
     @classmethod
     def of(cls, contrast: Contrast) -> Group:
@@ -63,6 +69,10 @@ class Rows:
     unlabelled: Array = field(default_factory=lambda: np.zeros(0, int))  # positions with no group
     others: Rows | None = None  # beside a pair with settings, the rows of the other groups
     diagnostics: Diagnostics = ()  # how columns were read, and which rows were dropped
+    checks: Checks | None = None  # until ``as_sampled`` makes ``copies`` of the rows
+    copies: Copies | None = None
+    grouping: str = ""  # the summary's words on how the groups were made
+    ungrouped: Rows | None = None  # those of the unlabelled rows that lack no variable
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -98,6 +108,25 @@ class Rows:
         return np.ones(len(self)) if self.weights is None else self.weights
 
     @property
+    def sampled_by(self) -> str:
+        """The option, if any, that only estimates from influence values can allow for."""
+        return "checked" if self.checks or self.copies else ""
+
+    @property
+    def counts(self) -> Array:
+        """How much of an image each row is."""
+        return np.ones(len(self)) if self.copies is None else self.copies.shares
+
+    @property
+    def size(self) -> int:
+        return round(self.counts.sum())
+
+    def count(self, codes: Array, length: int) -> Array:
+        """The images with each code, if they have any weight."""
+        images = np.bincount(codes, self.counts * (self.weights_or_ones > 0), length)
+        return np.rint(images).astype(np.intp)
+
+    @property
     def cluster_codes(self) -> Array | None:
         return None if self.clusters is None else self.clusters.codes
 
@@ -108,18 +137,20 @@ class Rows:
     @property
     def clustered_by(self) -> str | None:
         """The summary's words on the clusters."""
-        return None if self.clusters is None else f"clustered by {self.clusters.name} (jackknife)"
+        name = self.cluster_name
+        return f"clustered by {name} (jackknife)" if name else None
 
     @cached_property
     def keys(self) -> RowKeys:
         own = self.frame.get(self.id)
+        labels = self.groups, None if self.copies else self.clusters, self.copies
         if isinstance(own, pd.Series):
             found = pd.Index(own.array.take(self.positions), name=self.id)
         elif self.id in self.frame.index.names:
             found = self.frame.index.get_level_values(self.id)[self.positions]
         else:
-            return RowKeys(self.frame.index[self.positions], None, self.groups, self.clusters)
-        return RowKeys(found, self.id, self.groups, self.clusters)
+            return RowKeys(self.frame.index[self.positions], None, *labels)
+        return RowKeys(found, self.id, *labels)
 
     def take(self, chosen: Array) -> Rows:
         """Some of the rows: those flagged, or those at the given places, in that order."""
@@ -132,6 +163,8 @@ class Rows:
             groups=self.groups and replace(self.groups, codes=self.groups.codes[chosen]),
             weights=None if self.weights is None else self.weights[chosen],
             clusters=self.clusters and self.clusters.take(chosen),
+            checks=self.checks and self.checks.take(chosen),
+            copies=self.copies and self.copies.take(chosen),
         )
 
     def pair(self, focal: int, reference: int) -> Rows:
@@ -140,13 +173,14 @@ class Rows:
         name = self.groups.name
         inside = (self.group == focal) | (self.group == reference)
         rows = self.take(inside)
+        beside = self.settings and not (inside.all() or self.copies)
         sides = (rows.group == focal).astype(np.intp)
         return replace(
             rows,
             groups=Labels(name, sides, self.groups.levels[[reference, focal]]),
             direction=Contrast(name, self.levels[focal], self.levels[reference], False),
-            in_other_groups=self.in_other_groups + len(self) - len(rows),
-            others=self.take(~inside) if self.settings and not inside.all() else None,
+            in_other_groups=self.in_other_groups + self.size - rows.size,
+            others=self.take(~inside) if beside else None,
         )
 
     @cached_property
@@ -158,13 +192,14 @@ class Rows:
         """The codes of the groups to compare, and of the reference, by ``choose_sides``."""
         what = f"Groups in {self.crossing.values.name!r}"
         limits.check(len(self.levels), limits.GROUPS, what, "Merge levels.")
-        used = self.group if self.weights is None else self.group[self.weights > 0]
-        sizes = np.bincount(used, minlength=len(self.levels))
+        sizes = self.count(self.group, len(self.levels))
         return choose_sides(self.crossing, self.levels, sizes, focal, reference)
 
     def in_present_groups(self) -> Rows:
         """The same rows, without the levels whose every row was dropped."""
         assert self.groups is not None
+        if self.checks is not None:
+            return self
         present = np.bincount(self.group, minlength=len(self.levels)) > 0
         codes = (np.cumsum(present) - 1)[self.group]
         return replace(self, groups=Labels(self.groups.name, codes, self.groups.levels[present]))
@@ -226,14 +261,15 @@ class Rows:
 
     def describe(self, **left_out: int) -> str:
         """The summary's line on the rows used, less any that the analysis ``left_out`` itself."""
-        dropped = len(self.frame) - self.in_other_groups - len(self)
-        return used_of(
-            len(self) - sum(left_out.values()),
+        dropped = len(self.frame) - self.in_other_groups - self.size
+        used = used_of(
+            self.size - sum(left_out.values()),
             len(self.frame),
             dropped=dropped,
             in_other_groups=self.in_other_groups,
             **left_out,
         )
+        return "; ".join(filter(None, [used, self.grouping]))
 
 
 def prepare(
@@ -281,11 +317,22 @@ def prepare(
     units = None if cluster is None else per_row(frame, cluster, "cluster")
     if units is not None:
         masks.append((str(units.name), is_missing(units)[rows.positions]))
+    ungrouped = None
+    if len(rows.unlabelled):
+        coded = rows.require(variables, empty_allowed=True)
+        ungrouped = coded.take(coded.group < 0)
     rows = rows.require(variables, masks)
 
     if weights is not None:
-        survey = _in_rows(per_row(frame, weights, "weights"), rows.positions)
+        every = per_row(frame, weights, "weights")
+        survey = _in_rows(every, rows.positions)
         rows = replace(rows, weights=coding.sampling_weights(survey), weights_name=str(survey.name))
+        if ungrouped is not None:
+            own = pd.to_numeric(every.iloc[ungrouped.positions], errors="coerce").to_numpy(float)
+            ungrouped = replace(ungrouped, weights=own / coding.numbers(survey).mean())
+    rows = replace(rows, ungrouped=ungrouped)
+    if rows.checks is not None:
+        rows = replace(rows, grouping=rows.checks.describe(rows.levels))
     if units is not None:
         codes, levels = ids.units(_in_rows(units, rows.positions))
         found = rows.diagnostics + ids.lookalike_notes(str(units.name), levels)
@@ -330,6 +377,14 @@ def _grouped(rows: Rows, group: Group) -> Rows:
     else:
         contrast, codes, eligible = two_groups(crossed, group.focal, group.reference)
         levels = [contrast.reference, contrast.focal]
+    checks = None
+    if group.checked is not None:
+        checks = Checks.read(rows.frame, crossed, group.checked, group.check_probability)
+        checks, usable = checks.usable()
+        codes = np.where(usable, np.maximum(checks.guess, 0), -1)
+        levels, eligible = ordered_levels(crossed.values)[1], np.ones(len(rows), bool)
+    elif group.check_probability is not None:
+        raise DataError("check_probability needs checked, the column of true groups.")
     found = crossed.notes
     if aside := int((~eligible).sum()):
         wording = "Set aside {rows:,} rows in other levels of {column}."
@@ -342,6 +397,7 @@ def _grouped(rows: Rows, group: Group) -> Rows:
         in_other_groups=aside,
         diagnostics=found,
         unlabelled=np.flatnonzero(codes < 0),
+        checks=checks,
     )
     return grouped.take(eligible)
 

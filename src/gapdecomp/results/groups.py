@@ -161,12 +161,12 @@ class ByGroup(Against[Part]):
         if not parts.fitted:
             why = " ".join(map(str, distinct(parts.skipped.values())[:3]))
             raise IdentificationError(f"No group can be compared with {level}. {why}")
-        counts = np.bincount(rows.group, minlength=len(rows.levels)).tolist()
-        sizes = dict(zip(rows.levels, counts, strict=True))
+        counts = np.bincount(rows.group, rows.counts, len(rows.levels)).tolist()
+        sizes = dict(zip(rows.levels, map(round, counts), strict=True))
         left_out = sum(sizes[group] for group in parts.skipped)
         passed_on = group_warnings(parts, rows.crossing, rows.diagnostics)
         return cls(
-            nobs=len(rows) - left_out - trimmed,
+            nobs=rows.size - left_out - trimmed,
             _title=title,
             _facts={
                 "Gap": gap_fact(rows, level, named=reference is not None),

@@ -28,6 +28,7 @@ from gapdecomp.diagnostics import (
 from gapdecomp.errors import DataError, GapDecompError, IdentificationError, listing
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inference.rates import RECALL
+from gapdecomp.inference.sampling import as_sampled
 from gapdecomp.inference.simultaneous import collect
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.formula import crossing
@@ -56,6 +57,8 @@ def screen(
     correct_value: int | None = None,
     search: bool = True,
     cluster: Any = None,
+    checked: Any = None,
+    check_probability: Any = None,
     power: float = 0.8,
     adjust: str = "holm",
     focal: Any = None,
@@ -97,7 +100,9 @@ def screen(
     accuracy : float
         For a class that is not decomposed, detectable gaps assume independent images and this
         accuracy in every cell. The default is the worst case.
-    untreated_outcome, correct_value, search, cluster, id, rng, n_jobs, progress
+    cluster, checked, check_probability
+        As in ``decompose``.
+    untreated_outcome, correct_value, search, id, rng, n_jobs, progress
         As in ``decompose``.
 
     Examples
@@ -128,7 +133,7 @@ def screen(
     rows = prepare(
         as_frame(data),
         [],
-        group=Group(group, every=True),
+        group=Group(group, None, None, True, checked, check_probability),
         covariates=covariates,
         settings=settings,
         annotations=annotations,
@@ -208,12 +213,18 @@ class _Screener:
     def __call__(self, key: tuple[str, Any]) -> Screened:
         name, group = key
         question = self.questions.get(name)
-        rows = self.rows.pair(self.rows.levels.index(group), self.reference)
-        rows = rows.without(resolve(name, rows.frame.columns))
+        rows = self.rows.without(resolve(name, self.rows.frame.columns))
+        pair = rows.levels.index(group), self.reference
+        rows = rows if rows.checks else rows.pair(*pair)  # any row may truly be in the pair
         counted = [Variable(name, "class", untreated=self.untreated.get(name))]
         rows = rows.require(question.variables if question else counted, empty_allowed=True)
-        sizes = np.bincount(2 * rows.group + rows[name].astype(np.intp), minlength=4).reshape(2, 2)
-        found = Screened(sizes, "enough images", planned(sizes, self.accuracy, self.false_alarms))
+        if len(rows):
+            rows = as_sampled(rows, rows[name], [rows[question.outcome]] if question else [])
+        rows = rows.pair(*pair) if self.rows.checks else rows
+        sizes = rows.count(2 * rows.group + rows[name].astype(np.intp), 4).reshape(2, 2)
+        # Before it is known how good the guesses are, only the checked rows can be counted on.
+        sure = sizes * (rows.copies.probabilities.mean() if rows.copies and len(rows) else 1)
+        found = Screened(sizes, "enough images", planned(sure, self.accuracy, self.false_alarms))
         if sizes.min() < self.min_cell:
             return replace(found, status=TOO_THIN, reasons=(self._shortage(rows, sizes),))
         if question is None:

@@ -141,7 +141,7 @@ def _warning(cls: type) -> Converter:
 
 CONVERTERS: dict[str, Converter] = {
     **{name: _warning(cls) for name, cls in _WARNINGS.items()},
-    **by_name(Contrast, Crossing, RowKeys),
+    **by_name(Contrast, Crossing),
     **by_name(Bracketed, Factors, Influence),
     **by_name(blocks.Cautions, blocks.Facts, blocks.Findings, blocks.Heading, blocks.Table),
     **by_name(blocks.Thumbnails, blocks.Tile),
@@ -151,5 +151,6 @@ CONVERTERS: dict[str, Converter] = {
     "Feature": same(Feature, unless=()),
     "Labels": same(Labels, "first_rows"),
     "Rate": same_items(Proportion, "coefficient", "value", "size"),
+    "RowKeys": same(RowKeys, copies=None),
     "Summary": same(Summary, order=()),
 }

@@ -187,9 +187,10 @@ def _beside(first: Estimates, second: Estimates) -> Estimates:
 
 
 CONVERTERS: dict[str, Converter] = {
-    **by_name(Cells, Drivers),
+    **by_name(Cells),
     "Attribution": lambda old: old._source,
     "ClassDecomposition": _decomposition,
     "Decomposition": _decomposition,
     "Diagnostics": same(Overlap),
+    "Drivers": same(Drivers, strata=None),
 }

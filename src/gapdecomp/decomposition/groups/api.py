@@ -36,6 +36,8 @@ def decompose_groups(
     repeats: int = 1,
     weights: Any = None,
     cluster: Any = None,
+    checked: Any = None,
+    check_probability: Any = None,
     trim: float | tuple[float, float] = 0.0,
     clip: float | str = "auto",
     bootstrap: int = 0,
@@ -66,6 +68,8 @@ def decompose_groups(
     conditional_on, method, search, outcome_model, propensity_model, nuisance
         As in ``decompose``.
     folds, repeats, weights, cluster, trim, clip, bootstrap, interval, refit, rng, progress
+        As in ``decompose``.
+    checked, check_probability
         As in ``decompose``.
     n_jobs : int, optional
         Workers for the groups' fits or, with a bootstrap, for its draws.
@@ -99,6 +103,8 @@ def decompose_groups(
         conditional_on=conditional_on,
         weights=weights,
         cluster=cluster,
+        checked=checked,
+        check_probability=check_probability,
         id=id,
     )
     pairs = fit_groups({question.outcome: rows}, question, reference, options, resampling)

@@ -90,8 +90,8 @@ def _fit_pair(
 
 
 def _shortage(rows: Rows, question: Question, code: int) -> Diagnostic | None:
-    used = (rows.group == code) & (rows.weights_or_ones > 0)
-    counts = np.bincount(rows[question.treatment][used].astype(np.intp), minlength=len(ARMS))
+    own = rows.take(rows.group == code)
+    counts = own.count(own[question.treatment].astype(np.intp), len(ARMS))
     count, needed = counts.min(), question.min_cell
     which = f"{'with' if counts.argmin() == TREATED else 'without'} {question.treatment}"
     if question.classes:
@@ -159,7 +159,7 @@ def _analytic_variance(one: Estimates) -> float:
 def _influence(rows: Rows, fit: Fit) -> Any:
     """Of every group's units on a fit's terms. It is sparse, as most are in neither of its two."""
     units = np.empty(len(rows.frame), np.intp)
-    units[rows.positions] = rows.keys.units
+    units[rows.positions] = own = rows.keys.joined.units
     influence = fit.estimates.select(fit.terms).influence
     assert influence is not None
     positions = fit.table.positions[influence.keys.first_rows]
@@ -168,5 +168,5 @@ def _influence(rows: Rows, fit: Fit) -> Any:
         positions = np.r_[positions, fit.outside.positions]
         values = np.hstack([values, fit.outside.influence])
     places = (np.ones(len(positions)), (np.arange(len(positions)), units[positions]))
-    placing = sparse.csr_array(places, shape=(len(positions), rows.keys.units.max() + 1))
+    placing = sparse.csr_array(places, shape=(len(positions), own.max() + 1))
     return sparse.csr_array(values) @ placing
