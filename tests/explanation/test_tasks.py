@@ -231,3 +231,22 @@ def test_a_hugging_face_dataset_keeps_its_class_names_and_its_images_are_not_rea
     )
     why = explain(dataset, **PLAIN)
     assert rate(why, "recall", "dog") == pytest.approx({"White": 0.9, "Black": 0.4})
+
+
+def test_the_order_of_mixed_rows_cannot_pass_a_release():
+    old = pd.DataFrame({"id": range(8000), "group": np.arange(8000) % 2, "model": "resnet"})
+    old["truth"] = old["pred"] = old["id"] // 2 % 2
+    new = old.assign(model="lighter", pred=old["pred"] * (old["id"] % 8 < 7))
+    blocks = pd.concat([old, new], ignore_index=True)
+    mixed = blocks.sort_values(["id", "model"])
+    options = PLAIN | {"model_column": "model"}
+    with pytest.raises(GapDecompError, match="first_model"):
+        explain(mixed, **options).gate(0.1, 0.1)
+    why = explain(mixed, **options, first_model="resnet")
+    gate = why.gate(0.1, 0.1)
+    assert gate == explain(blocks, **options).gate(0.1, 0.1)
+    assert gate.status == "failed"
+    page = why.report(gate=gate)
+    assert 0 < page.index("Gate failed: lighter") < page.index("Overall, lighter")
+    reverse = explain(mixed, **options, first_model="lighter").gate(0.1, 0.1)
+    assert reverse.reason.startswith("in resnet, every gap")

@@ -72,6 +72,7 @@ def demo(report: str | None) -> None:
     type=click.Choice(["classes", "multilabel", "regression"]),
 )
 @column("--model-column", "Names each row's model or period, if they are stacked.")
+@flag("--first-model", "Which of those the others are compared with.", metavar="NAME")
 @name_list("--ignore", "True labels whose rows are left out, besides -100.")
 @flag("--margin", "The gap that counts as none, as a proportion.", default=0.02)
 @flag("--max-gap", "Gate: the largest gap allowed between groups, such as 0.05.", type=float)

@@ -97,12 +97,13 @@ def shown(function: Command) -> Command:
         limits = shared.given(options, "max_gap", "max_drop") if "max_gap" in options else {}
         result = function(**options)
         gate = result.gate(**limits, level=level) if limits else None
+        judged = {} if gate is None else {"gate": gate}
         if form == "csv":
             text = formats.to_csv(result.tidy(level=level))
-        elif form == "json" and gate is not None:
-            text = result.to_json(level=level, gate=gate)
+        elif form == "json":
+            text = result.to_json(level=level, **judged)
         else:
-            renderers = {"text": result.summary, "json": result.to_json, "latex": result.to_latex}
+            renderers = {"text": result.summary, "latex": result.to_latex}
             text = str(renderers[form](level=level))
         click.echo(text.rstrip("\n"))
         if plot:
@@ -111,7 +112,7 @@ def shown(function: Command) -> Command:
             with atomic(plot) as stream:
                 stream.write(image)
         if report:
-            result.report(report, level=level)
+            result.report(report, level=level, **judged)
         if gate is not None:
             click.echo(formats.printable(str(gate)), err=form != "text")
             sys.exit(_GATE_STATUS[gate.status])

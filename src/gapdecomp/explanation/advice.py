@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gapdecomp.errors import listing, quoted
 from gapdecomp.explanation.between_models import worse_for_all
-from gapdecomp.explanation.evidence import EQUIVALENT, GAP, Reading
+from gapdecomp.explanation.evidence import EQUIVALENT, GAP, MINOR, Reading
 from gapdecomp.explanation.findings import behind, opposite_in, told_stories
 from gapdecomp.explanation.gaps import COMPOSITION, NO_ANSWER, PREVALENCE, SELECTION, WITHIN, Gap
 from gapdecomp.explanation.labels import REGRESSION
@@ -20,7 +20,7 @@ _MOSTLY = 0.75  # the share of a gap past which its settings leave little to rem
 class Step(NamedTuple):
     action: str
     trial: str = ""  # what happened when it was tried on held-out rows
-    failed: bool = False
+    weak: bool = False  # whether it failed in that trial, or could mend little of the gap
 
     def __str__(self) -> str:
         return f"{self.action} {self.trial}".strip()
@@ -43,7 +43,7 @@ def advice(say: Reading) -> list[Step]:
         model = story[0].model
         if say.having(GAP, story) and model not in worse:
             steps += [
-                Step(say.model(model) + s.action, s.trial, s.failed) for s in _for_story(say, story)
+                Step(say.model(model) + s.action, s.trial, s.weak) for s in _for_story(say, story)
             ]
     if say.status == GAP and say.leading and not evidence.searched:
         text = (
@@ -51,7 +51,7 @@ def advice(say: Reading) -> list[Step]:
             "embeddings or their captions."
         )
         steps.append(Step(text))
-    return sorted(dict.fromkeys(steps), key=lambda step: step.failed)
+    return sorted(dict.fromkeys(steps), key=lambda step: step.weak)
 
 
 def _for_story(say: Reading, story: list[Gap]) -> Iterator[Step]:
@@ -68,6 +68,7 @@ def _for_story(say: Reading, story: list[Gap]) -> Iterator[Step]:
     explained = 0.0
     for gap, found in evidence.discoveries.items():
         settings = [setting for setting in behind(gap, found.search) if not setting.renames_group]
+        share = sum(setting.contribution for setting in settings) / gap.value if settings else 0
         if gap.pair == first.pair and settings:
             # A setting that is easy adds to a gap too, and then it is the rest that needs images.
             better = gap.measure.rate.better
@@ -79,10 +80,11 @@ def _for_story(say: Reading, story: list[Gap]) -> Iterator[Step]:
             )
             yield Step(
                 f"Add training images from {' and from '.join(where)}, as many without the class "
-                "as with it. supplement chooses them from a pool."
+                "as with it. supplement chooses them from a pool.",
+                weak=share < MINOR,
             )
         if gap is first:
-            explained = sum(setting.contribution for setting in settings) / gap.value
+            explained = share
     if COMPOSITION in causes or SELECTION in causes:
         yield Step(
             "The groups have the class in different settings. Add training images where it is "
@@ -114,17 +116,19 @@ def _thresholds(say: Reading, trial: TriedThresholds) -> Step:
     group, versus = say.groups(trial.gap)
     results = []
     for rate, after in trial.after.items():
-        old, new = (
-            f"{own.values[1]:.0%} and {own.values[0]:.0%}" for own in (trial.before[rate], after)
+        old, new = trial.before[rate].values, after.values
+        text = (
+            f"{rate.label} from {old[1]:.0%} to {new[1]:.0%} for {group} and from {old[0]:.0%} to "
+            f"{new[0]:.0%} for {versus}"
         )
-        text = f"{rate.label} from {old} to {new}"
         [low], [high] = after.gaps([1], 0).intervals(say.level)
         if rate.given_truth and low <= high:  # NaN if a group is one cluster
-            text += f" (gap left: {say.span(trial.gap.measure, low, high)} points)"
+            text += f" ({group} minus {versus}: {say.span(trial.gap.measure, low, high)} points)"
         results.append(text)
+    label = say.evidence.truth.label(trial.gap.measure.level)
     tried = (
         f"Thresholds of {trial.thresholds[1]} for {group} and {trial.thresholds[0]} for {versus} "
-        f"were chosen on half of the rows. On the other {trial.rows:,} they took the two groups' "
+        f"were chosen for {label} on half of the rows. On the other {trial.rows:,} they took "
         f"{'; '.join(results)}."
     )
     if trial.helps:

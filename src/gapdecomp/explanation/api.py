@@ -43,6 +43,7 @@ def explain(
     positive: Any = None,
     task: str | None = None,
     model_column: str | None = None,
+    first_model: Any = None,
     ignore: Any = None,
     margin: float = MARGIN,
     reference: Any = None,
@@ -90,6 +91,9 @@ def explain(
         By default classes, or labels if the truth has several.
     model_column : column name, optional
         The column that names each row's model or period, if they are stacked in one table.
+    first_model : optional
+        Which of those the others are compared with. By default the lowest number or date, the first
+        category, or the first block of rows.
     ignore : label or labels, optional
         True labels whose rows are left out, besides -100.
     margin : float
@@ -150,7 +154,9 @@ def explain(
         id=id,
     )
     rows, used = reading.labelled_rows(rows, targets, stacked)
-    tasks = reading.evaluations(rows, targets, stacked, clustered=cluster is not None)
+    tasks, in_order = reading.evaluations(
+        rows, targets, stacked, first_model, clustered=cluster is not None
+    )
     found = distinct(reading.check(tasks), tasks[0].rows.diagnostics)
     sources = Sources(
         None if embeddings is False else embeddings, vocabulary, captions, encoder, progress
@@ -164,7 +170,8 @@ def explain(
     cuts = {
         own.threshold for one in tasks for own in one.models.values() if own.threshold is not None
     }
-    say = Reading(replace(evidence, threshold=THRESHOLD if cuts and threshold is None else None))
+    unchosen = THRESHOLD if cuts and threshold is None else None
+    say = Reading(replace(evidence, threshold=unchosen, in_order=in_order))
     evidence, notes = (
         (replace(say.evidence, searched=True), ())  # so that no search is advised
         if rows.sampled_by
@@ -251,7 +258,7 @@ def _facts(
     truth, every = evidence.truth, tasks[0].every
     rule = "the first of the two" if len(evidence.groups) == 2 else "the largest group"
     how = "" if named_reference else f" ({rule}; set reference to choose)"
-    how += "; the mix of classes is valued at its recall" * bool(evidence.causes.members)
+    how += "; its rates say what another mix of classes is worth" * bool(evidence.causes.members)
     clustered = next(filter(None, (task.rows.clustered_by for task in tasks)), None)
     shared = every.cluster_name or (None if evidence.stacked else "row")
     paired = f"models are paired by {shared}" if shared else "the models' images count as different"

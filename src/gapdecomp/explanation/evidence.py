@@ -61,6 +61,7 @@ class Evidence:
     decompositions: Parts[GroupDecompositions]  # by model
     confusions: Confusions | None  # None from release 0.2.0, which also compared fewer pairs
     stacked: bool = False  # whether each model has rows of its own
+    in_order: bool = True  # whether the first model is first for a reason
     margin: float = MARGIN
     scale: float = 1.0  # what margins and limits are shares of: in a regression, the mean error
     threshold: float | None = None  # if the scores were cut at one that nobody chose

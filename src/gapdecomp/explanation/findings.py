@@ -207,7 +207,7 @@ def _prevalence(say: Reading, gap: Gap, whole: Gap) -> Iterator[str]:
         shares = shares if gap.measure.rate.among == WITH_CLASS else 1 - shares
         each = (f"{shares[group]:.1%} for {evidence.labels[group]}" for group in gap.sides)
         label = evidence.truth.label(gap.measure.level)
-        yield f"It weighs those errors by the share of images with {label}: {_joined(each)}."
+        yield f"Accuracy also depends on how often an image has {label}: {_joined(each)}."
 
 
 def _named(say: Reading, level: object) -> str:

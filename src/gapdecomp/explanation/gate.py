@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gapdecomp.errors import GapDecompError
+from gapdecomp.errors import GapDecompError, listing
 from gapdecomp.explanation import phrases
 from gapdecomp.explanation.evidence import Reading, rounded_up
 from gapdecomp.explanation.gaps import Bonferroni, Gap, RateChange
@@ -60,6 +60,11 @@ def gate(say: Reading, max_gap: float | None, max_drop: float | None) -> Gate:
             "max_drop is a drop from the first model, so it needs two: give the old and the new as "
             "prediction or score, or name them with model_column."
         )
+    elif not evidence.in_order:
+        raise GapDecompError(
+            f"The rows of {listing(models)} are mixed, so nothing says which is the model in use. "
+            "max_drop is a drop from that one: name it with first_model (--first-model)."
+        )
     judged = models if max_drop is None else models[1:]  # the model to be replaced may have gaps
     checks, within = [], []
     if max_gap is not None:
@@ -99,7 +104,8 @@ def gate(say: Reading, max_gap: float | None, max_drop: float | None) -> Gate:
         return Gate(UNSETTLED, reason, max_gap, max_drop, needed)
     if say.lacking:
         return Gate(UNSETTLED, phrases.not_compared(say), max_gap, max_drop)
-    return Gate(PASSED, f"{', and '.join(within)}.", max_gap, max_drop)
+    which = f"in {' and '.join(judged)}, " * (len(models) > 1)
+    return Gate(PASSED, f"{which}{', and '.join(within)}.", max_gap, max_drop)
 
 
 def _check(

@@ -138,7 +138,8 @@ def settings(say: Reading) -> Iterator[Block]:
             yield Findings([lead + text + wording.synonyms(setting), *caveats])
             yield from galleries.get((gap, setting.name), [])
             caveats = []  # under the first setting only
-        if apart := list(wording.equally_common(search, found.origin.marks_errors)):
+        named = (own for own in search.equally_common if not own.loosely_named)
+        if apart := list(wording.equally_common(search, named, found.origin.marks_errors)):
             yield Heading(f"{lead}Settings that affect both groups")
             yield Findings(apart)
     for (gap, name), shelves in galleries.items():

@@ -66,4 +66,8 @@ def moved(say: Reading, move: RateChange) -> str:
 
 def goes(say: Reading, move: RateChange) -> str:
     old, new = (say.figure(move.measure, own) for own in (move.before, move.before + move.value))
-    return f"goes from {old} to {new}, {'down' if move.value < 0 else 'up'} {say.amount(move)}"
+    if say.shown(move):
+        return f"goes from {old} to {new}, {'down' if move.value < 0 else 'up'} {say.amount(move)}"
+    low, high = (say.size(move.measure, end) for end in say.intervals[move])
+    interval = f"{100 * say.level:g}% interval: from {low} down to {high} up"
+    return f"goes from {old} to {new} ({interval})"

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from gapdecomp._files import write_text
+from gapdecomp._typing import PathLike
 from gapdecomp.decomposition.groups.result import GroupDecompositions
 from gapdecomp.diagnostics import notes_in
 from gapdecomp.errors import GapDecompError, IdentificationError, listing
@@ -31,7 +33,7 @@ from gapdecomp.explanation.gate import Gate, gate
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import resolve
 from gapdecomp.repairs.result import RepairComparison
-from gapdecomp.results import plots
+from gapdecomp.results import html, plots
 from gapdecomp.results.base import Result
 from gapdecomp.results.blocks import Block, Cautions, Facts, Findings, Folded, Heading, Table
 from gapdecomp.results.summary import Summary
@@ -192,6 +194,15 @@ class Explanation(Result):
         judged = {} if gate is None else {"gate": {"passed": gate.passed, **asdict(gate)}}
         return self._json(level, status=status, margin=self._evidence.margin, **judged)
 
+    def report(
+        self, path: PathLike | None = None, *, level: float = 0.95, gate: Gate | None = None
+    ) -> str:
+        """One self-contained HTML page, also written to ``path``. It opens with any ``gate``."""
+        text = html.page(self._title, self._page(level, gate))
+        if path is not None:
+            write_text(path, text)
+        return text
+
     def settings(self, *, level: float = 0.95) -> pd.DataFrame:
         """For each gap that was searched, which gap it is and then its ``Discovery.table``."""
         found = self._evidence.discoveries
@@ -308,14 +319,15 @@ class Explanation(Result):
             Table("Assumptions", pd.DataFrame({"assumption": assumptions(self._evidence)})),
         ]
 
-    def _page(self, level: float) -> list[Block]:
+    def _page(self, level: float, gate: Gate | None = None) -> list[Block]:
         evidence, say = self._evidence, Reading(self._evidence, level)
         models, steps, tables = list(evidence.rates), advice(say), self._tables(level)
+        opening = [] if gate is None else [str(gate)]
         if evidence.decompositions.fitted:
             tables.append(Table("Decomposition of the gap in accuracy", self.tidy(level=level)))
         return [
             Heading(self._title, 1),
-            Findings([*findings(say), f"Next step. {steps[0].action}"]),
+            Findings([*opening, *findings(say), f"Next step. {steps[0].action}"]),
             Cautions([*page.privacy(evidence), *self._cautions.sentences]),
             *page.figures(say, models[:_UNFOLDED_MODELS]),
             Folded("The other models' figures", list(page.figures(say, models[_UNFOLDED_MODELS:]))),

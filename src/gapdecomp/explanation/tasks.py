@@ -198,22 +198,29 @@ def labelled_rows(rows: Rows, targets: Sequence[Labelled], stacked: list[str]) -
 
 
 def evaluations(
-    rows: Rows, targets: Sequence[Labelled], stacked: list[str], *, clustered: bool
-) -> list[Evaluation]:
-    """``stacked`` has any column of models. ``clustered`` says that the user named clusters."""
+    rows: Rows, targets: Sequence[Labelled], stacked: list[str], first: Any, *, clustered: bool
+) -> tuple[list[Evaluation], bool]:
+    """The evaluations, and whether it is known which model the others are to be compared with.
+
+    ``stacked`` has any column of models, and ``first`` may name one of them. ``clustered`` says
+    that the user named clusters.
+    """
+    in_order = True
     sets: dict[str | None, Rows] = {None: rows}
     if stacked:
         if len(targets[0].models) > 1 or len(stacked) > 1:
             raise GapDecompError(
                 "model_column is one column, and goes with one prediction or score."
             )
-        sets = dict(_stacked(rows, stacked[0], clustered))
+        sets, in_order = _stacked(rows, stacked[0], first, clustered)
+    elif first is not None:
+        raise GapDecompError("first_model goes with model_column. Of columns, name it first.")
     elif not (clustered and rows.cluster_name == rows.id):
         _refuse_stacked(rows)
     limits.check(
         len(sets) * len(targets[0].models), limits.MODELS, "Models", "Explain fewer at once."
     )
-    return [
+    tasks = [
         Evaluation(
             own.take(target.labelled[own.positions]),
             target.truth,
@@ -225,6 +232,7 @@ def evaluations(
         for target in targets
         for name, own in sets.items()
     ]
+    return tasks, in_order
 
 
 def sampled(task: Evaluation) -> Evaluation:
@@ -236,18 +244,30 @@ def sampled(task: Evaluation) -> Evaluation:
     return task.on(as_sampled(task.rows, task.true, [1.0 * (own == task.true) for own in answers]))
 
 
-def _stacked(rows: Rows, name: str, clustered: bool) -> Iterator[tuple[str, Rows]]:
-    """Each model's rows. Names keep the table's order; numbers, dates and categories theirs."""
+def _stacked(
+    rows: Rows, name: str, first: Any, clustered: bool
+) -> tuple[dict[str | None, Rows], bool]:
+    """Each model's rows, and whether their order means anything.
+
+    Numbers, dates and categories have an order. Names have the table's, if each is one block.
+    """
     values = rows.column(name)
     codes, levels = coding.ordered_levels(values)
     limits.check(len(levels), limits.MODELS, f"Models in {name!r}", "Explain fewer at once.")
     ordered = values.dtype.kind == "M" or isinstance(values.dtype, pd.CategoricalDtype)
-    for code in range(len(levels)) if ordered or coding.all_numbers(levels) else pd.unique(codes):
+    ordered = ordered or coding.all_numbers(levels)
+    in_blocks = np.count_nonzero(np.diff(codes)) < len(levels)
+    order = list(pd.unique(codes) if in_blocks and not ordered else range(len(levels)))
+    if first is not None:
+        order.insert(0, order.pop(order.index(coding.find_level(first, levels, name, values))))
+    sets: dict[str | None, Rows] = {}
+    for code in order:
         own = rows.take(codes == code)
         if not clustered and own.keys.ids.is_unique:  # its ids repeat only between models
             found = tuple(one for one in own.diagnostics if one.code != "ids_as_clusters")
             own = replace(own, clusters=None, diagnostics=found)
-        yield coding.named_level(levels[code], name), own
+        sets[coding.named_level(levels[code], name)] = own
+    return sets, bool(ordered or in_blocks or first is not None)
 
 
 def _refuse_stacked(rows: Rows) -> None:

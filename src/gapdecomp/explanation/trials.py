@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from gapdecomp.errors import IdentificationError
 from gapdecomp.explanation.gaps import Gap
 from gapdecomp.explanation.labels import Evaluation
 from gapdecomp.inference.folds import units_in
+from gapdecomp.inference.rates import RATES
 from gapdecomp.repairs.methods import METHODS
 from gapdecomp.repairs.result import RepairComparison
 from gapdecomp.repairs.trial import FEWEST_IN_CELL, Incumbent, RepairTrial
@@ -39,10 +41,11 @@ class TriedRepairs:
         figures = []
         if best is not None:
             action = (
-                f"Try a new classifier of {self.name} on the vectors: {METHODS[best].in_words}. "
-                f".repairs.classifier({best!r}).save('fix.npz'), or --save fix.npz, keeps it."
+                f"Try a new classifier of {self.name} on the vectors: {METHODS[best].in_words} "
+                f"({best}). To keep it, use --save fix.npz, or "
+                f"repairs.classifier({best!r}).save('fix.npz')."
             )
-            figures.append(outcome(verdicts, best, level))
+            figures += [outcome(verdicts, best, level), *self._by_group(best)]
         if best != _USUAL:
             lead = f"The usual remedy is {METHODS[_USUAL].in_words} ({_USUAL})."
             figures += [lead, outcome(verdicts, _USUAL, level)]
@@ -52,6 +55,19 @@ class TriedRepairs:
                 f"These figures are for {self.name} against the rest, not for all the classes."
             )
         return action, " ".join(figures)
+
+    def _by_group(self, method: str) -> Iterator[str]:
+        """The groups whose recall and whose false alarms move most: a mean hides who pays."""
+        rates = self.comparison.rates().set_index(["method", "group"])[[r.name for r in RATES]]
+        before, after = rates.loc[self.comparison.verdicts.baseline], rates.loc[method]
+        moved = (after - before).abs()[[rate.name for rate in RATES if rate.given_truth]]
+        for group in dict.fromkeys(moved.idxmax()):
+            changes = (
+                f"{rate.label} from {old:.1%} to {new:.1%}"
+                for rate, old, new in zip(RATES, before.loc[group], after.loc[group], strict=True)
+                if np.isfinite(old + new)
+            )
+            yield f"For {group}, it took {', '.join(changes)}."
 
 
 def repairs_for(

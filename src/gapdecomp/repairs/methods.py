@@ -284,7 +284,9 @@ METHODS = {
     ),
     "probe": RepairMethod((CLASS_LABELS,), probe, in_words="a logistic regression"),
     "prototypes": RepairMethod(
-        _LABELS, prototypes, in_words="the nearest of each group's mean images"
+        _LABELS,
+        prototypes,
+        in_words="the class of the nearest mean image, of each group with the class and without",
     ),
     "balanced-probe": RepairMethod(
         _LABELS,

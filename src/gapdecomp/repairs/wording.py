@@ -67,15 +67,21 @@ def outcome(verdicts: Verdicts, method: str, level: float) -> str:
         before, after = (100 * verdicts.value(own, measure) for own in (verdicts.baseline, method))
         return f"from {before:.1f}{unit} to {after:.1f}{unit or ' points'}"
 
+    def surely(measure: str) -> str:
+        low, high = verdicts.change(method, measure).interval(level)
+        return f"{100 * level:g}% interval {100 * low:+.1f} to {100 * high:+.1f}"
+
     change = verdicts.change(method, WORST_CELL)
-    low, high = change.interval(level)
-    *gaps, last = (f"the {gap_label(gap)} {moved(gap, '')}" for gap in verdicts.gaps)
+    *gaps, last = (
+        f"the {gap_label(gap)} {moved(gap, '')} (a change with {surely(gap)})"
+        for gap in verdicts.gaps
+    )
     alarms = [verdicts.false_alarms[own] for own in (verdicts.baseline, method)]
     averaged = f", and averaged over the {verdicts.classes} classes," * (verdicts.classes > 1)
     text = (
         f"{HELD_OUT}{averaged} it took the worst cell {moved(WORST_CELL)} "
-        f"({100 * change.value:+.1f} points; {100 * level:g}% interval {100 * low:+.1f} to "
-        f"{100 * high:+.1f}), {', '.join(gaps)}, and {last}. Over all groups, false alarms went "
+        f"({100 * change.value:+.1f} points; {surely(WORST_CELL)}), "
+        f"{', '.join(gaps)}, and {last}. Over all groups, false alarms went "
         f"from {alarms[0]:.1%} to {alarms[1]:.1%}, and accuracy {moved(ACCURACY)}."
     )
     entails = {GROUP_IN_USE: BY_GROUP, INFERRED: INFERS}

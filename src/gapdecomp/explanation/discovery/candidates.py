@@ -55,7 +55,7 @@ _NOUNS = {
     VOCABULARY: "word(s) scored on the vectors",
     CLUSTERS: "cluster(s) of similar images, as there are no words for these vectors",
     CAPTIONS: "caption word(s)",
-    COLUMNS: "from your columns",
+    COLUMNS: "level(s) or range(s) of your columns",
 }
 
 

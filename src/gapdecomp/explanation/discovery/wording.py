@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gapdecomp.errors import listing, quoted
 from gapdecomp.explanation.discovery.candidates import VOCABULARY
@@ -30,7 +30,7 @@ def sentences(search: SettingSearch, level: float, marks_errors: bool) -> Iterat
         )
     elif doubtful := [s.name for s in search.carried if not (s.confirmed or s.equally_common)]:
         yield f"Also tested, and not confirmed: {listing(doubtful)}."
-    yield from equally_common(search, marks_errors, known=False)
+    yield from equally_common(search, search.equally_common, marks_errors, known=False)
     if search.coinciding:
         yield (
             f"Almost coincides with a group: {listing(search.coinciding)}. Such a setting renames "
@@ -57,9 +57,9 @@ def confirmed(
         role = f"accounts for {amount} of {which}"
         role += ", which is more than all of it" if abs(part) > abs(gap) else ""
     text = (
-        f"The setting {quoted(setting.name)} {role} ({_span(search, low, high, level)}). It holds "
-        f"{_shares(search, setting)}. Given the group and any other settings found, "
-        f"{_effect(search, setting)}."
+        f"The setting {quoted(setting.name)} {role} ({_span(search, low, high, level)}). In the "
+        f"held-out half it holds {_shares(search, setting)}. Given the group and any other "
+        f"settings found, {_effect(search, setting)}."
     )
     if setting.renames_group:
         text += " But it almost coincides with a group, so it may only rename the gap."
@@ -68,9 +68,11 @@ def confirmed(
     return text + _by_images(search, setting)
 
 
-def equally_common(search: SettingSearch, marks_errors: bool, known: bool = True) -> Iterator[str]:
+def equally_common(
+    search: SettingSearch, settings: Iterable[FoundSetting], marks_errors: bool, known: bool = True
+) -> Iterator[str]:
     """Unless it is ``known`` which outcome is a right answer, it says which it took for one."""
-    for setting in search.equally_common:
+    for setting in settings:
         kind = "matters for everyone"
         if search.binary:
             kind = f"is {'hard' if (setting.effect > 0) == marks_errors else 'easy'} for everyone"
