@@ -58,7 +58,8 @@ class TriedRepairs:
 
     def _by_group(self, method: str) -> Iterator[str]:
         """The groups whose recall and whose false alarms move most: a mean hides who pays."""
-        rates = self.comparison.rates().set_index(["method", "group"])[[r.name for r in RATES]]
+        rates = self.comparison.rates().set_index(["method", "group"])
+        rates = rates.reindex(columns=[rate.name for rate in RATES])
         before, after = rates.loc[self.comparison.verdicts.baseline], rates.loc[method]
         moved = (after - before).abs()[[rate.name for rate in RATES if rate.given_truth]]
         for group in dict.fromkeys(moved.idxmax()):
