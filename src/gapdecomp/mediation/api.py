@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,13 +22,16 @@ from gapdecomp.inputs.coding import is_binary, ordered_levels
 from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame
 from gapdecomp.inputs.groups import Contrast
-from gapdecomp.inputs.rows import Group, Rows, prepare
+from gapdecomp.inputs.rows import Group, Rows, Variable, prepare
 from gapdecomp.mediation import linear
 from gapdecomp.mediation.linear import LinearModel
+from gapdecomp.mediation.moderated import ModeratedModel, Moderator
 from gapdecomp.mediation.natural import Change
 from gapdecomp.mediation.natural_fit import NaturalModel
-from gapdecomp.mediation.result import Mediation
+from gapdecomp.mediation.result import Mediation, ModeratedMediation
 from gapdecomp.mediation.system import Chain, System, linear_system
+
+Model = LinearModel | NaturalModel | ModeratedModel
 
 
 def mediate(
@@ -34,6 +39,7 @@ def mediate(
     data: Any,
     *,
     mediator: Any,
+    moderator: str | None = None,
     covariates: Any = None,
     focal: Any = None,
     reference: Any = None,
@@ -64,6 +70,10 @@ def mediate(
     data : pandas, polars or pyarrow table
     mediator : str or list of str
         Several act in parallel: none affects another.
+    moderator : str, optional
+        Every path may change with it. The terms, such as ``indirect | site=b``, are then given at
+        each of its levels, or at a number's 16th, 50th and 84th percentiles; and so are their
+        differences, such as ``indirect | site=b - a``. The equations are linear.
     covariates : as in ``decompose``, optional
         They enter every equation. In the linear equations, many levels cost little time.
     focal, reference : optional
@@ -99,15 +109,23 @@ def mediate(
     """
     resampling = Bootstrap.read(bootstrap, interval, rng, n_jobs, progress)
     _check_options(interaction, link, x_values, cov_type)
+    if moderator is not None and (interaction or link == "logit" or cov_type == "nonrobust"):
+        raise GapDecompError(
+            "With a moderator, the equations are linear and their errors robust, and each effect "
+            "has one version. Leave out interaction=True, link='logit' and cov_type='nonrobust'."
+        )
     frame = as_frame(data)
     parsed = parse(formula, "y ~ x", frame.columns)
     chain = Chain(parsed.right[0], tuple(arguments.names(mediator)), parsed.left[0])
     if not chain.mediators or {chain.x, chain.y} & set(chain.mediators):
         raise DataError(f"Name at least one mediator other than {chain.x!r} and {chain.y!r}.")
     paired = focal is not None or reference is not None
+    moderating = [Variable(name, "label", "moderator") for name in arguments.names(moderator or [])]
+    if len(moderating) > 1:
+        raise DataError("Name one moderator. For several, make a column of their combinations.")
     rows = prepare(
         frame,
-        chain.variables[1:] if paired else chain.variables,
+        [*(chain.variables[1:] if paired else chain.variables), *moderating],
         group=Group(chain.x, focal, reference) if paired else None,
         covariates=covariates,
         weights=weights,
@@ -128,24 +146,31 @@ def mediate(
     system, dropped = linear_system(rows, chain, absorbing=not natural)
     sides = _sides(rows, chain.x)
     found = distinct(rows.diagnostics, unused, dropped, _support(system, chain.x))
-    model: LinearModel | NaturalModel
-    if natural:
+    model: Model
+    change = steps = None
+    if moderating:
+        by, columns = Moderator.of(rows.column(moderating[0].name))
+        model = ModeratedModel.of(chain, system, by, columns, interaction)
+        terms = model.terms(cov_type, rows.keys)
+    elif natural:
         change = Change.of(rows, chain.x, x_values)
         model = NaturalModel.of(rows, chain, system, change, interaction, logit)
         terms, steps = model.infer(cov_type, rows)
         found = distinct(found, change.extrapolation(rows, chain.x))
     else:
         model = (LinearModel.with_interaction if interaction else LinearModel)(chain, system)
-        change, steps = None, None
         classical = cov_type == "nonrobust"
         terms = model.terms("HC0" if classical and resampling.draws else cov_type, rows.keys)
     careful = clustered or cov_type == "HC3"
-    if careful and sides:
+    if careful and sides and not moderating:
         span = 1 if natural else np.ptp(rows[chain.x])
         terms = terms.guarded(_guards(rows, sides, chain, span))
     estimates, failed = _estimates(rows, chain, model, terms, resampling, careful)
 
-    result = Mediation(
+    build: Callable[..., Mediation] = Mediation
+    if moderating:
+        build = partial(ModeratedMediation, _moderator=by)
+    result = build(
         nobs=len(rows),
         _title=chain.title,
         _facts=_facts(rows, chain, model, estimates, cov_type),
@@ -154,7 +179,7 @@ def mediate(
         _contrast=_contrast(rows, chain.x),
         _chain=chain,
         _cov_type=cov_type,
-        _system=None if natural else replace(system),  # without its cached fits
+        _system=None if natural or moderating else replace(system),  # without its cached fits
         _steps=steps,
         _change=change,
         _logit=logit,
@@ -221,7 +246,7 @@ def _guards(rows: Rows, sides: list[Array], chain: Chain, span: float) -> dict[s
 def _estimates(
     rows: Rows,
     chain: Chain,
-    model: LinearModel | NaturalModel,
+    model: Model,
     terms: Estimates,
     plan: Bootstrap,
     widen: bool,
@@ -241,14 +266,16 @@ def _estimates(
 
 
 def _facts(
-    rows: Rows, chain: Chain, model: LinearModel | NaturalModel, estimates: Estimates, cov_type: str
+    rows: Rows, chain: Chain, model: Model, estimates: Estimates, cov_type: str
 ) -> dict[str, str]:
     facts = {}
     if isinstance(model, NaturalModel):
         facts["Compared"] = f"{chain.x} {model.change}{model.change.how}"
-    elif model.interacting:
+    elif model.interaction if isinstance(model, ModeratedModel) else model.interacting:
         at_means = f"slopes at the means of {chain.x} and the mediators"
-        facts["Effects"] = at_means if model.start is None else "pure direct, and total indirect"
+        facts["Effects"] = (
+            at_means if len(np.unique(rows[chain.x])) > 2 else "pure direct, and total indirect"
+        )
     if rows.direction is not None:
         facts["Gap"] = str(rows.contrast)
     facts["Rows"] = rows.describe()

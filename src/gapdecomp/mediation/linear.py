@@ -42,7 +42,7 @@ def with_proportion(effects: Mapping[str, Array]) -> dict[str, Array]:
 def without_empty_proportion(terms: Estimates, system: System) -> Estimates:
     """A total of zero has no proportion."""
     x, y = system.matrix[:, [system.x, system.y]].std(axis=0)
-    if abs(terms["total"]) > 1e-12 * y / x:
+    if PROPORTION not in terms.names or abs(terms["total"]) > 1e-12 * y / x:
         return terms
     return terms.select([name for name in terms.names if name != PROPORTION])
 
@@ -52,7 +52,8 @@ def with_draws(
 ) -> Estimates:
     """A mediation's terms, with errors from each one's ``draws``."""
     matrix = np.column_stack([draws[name] for name in terms.names])
-    return terms.with_draws(matrix, interval, widen=widen).as_ratio(PROPORTION, draws["total"])
+    drawn = terms.with_draws(matrix, interval, widen=widen)
+    return drawn.as_ratio(PROPORTION, draws["total"]) if PROPORTION in draws else drawn
 
 
 def curved(terms: Estimates, parameters: Estimates, define: Definition[str]) -> Estimates:
@@ -153,10 +154,7 @@ class LinearModel:
         system = self.system
         leave_out = cov_type == "HC3"
         (values,) = self._parameters(system.coefficients, system.weights[None])
-        of_slopes = system.influence(system.x, leave_out=leave_out)
-        deviations = (self._averaged - values[len(of_slopes) :]).T
-        of_means = deviations * system.in_mean(np.zeros(len(keys), int), leave_out=leave_out)
-        influence = np.vstack([of_slopes, of_means])
+        influence = system.influence_with_means(system.x, self._averaged, leave_out=leave_out)
         parameters = Estimates.of_rows(self._names, values, influence, keys, np.inf)
         if cov_type == "nonrobust":
             parameters = replace(parameters, covariance=system.classical_covariance())

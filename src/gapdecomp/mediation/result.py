@@ -11,6 +11,7 @@ import pandas as pd
 from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.mediation.linear import PROPORTION, LinearModel, StepSlopes
+from gapdecomp.mediation.moderated import Moderator
 from gapdecomp.mediation.natural import Change
 from gapdecomp.mediation.system import Chain, System
 from gapdecomp.results import plots
@@ -146,6 +147,51 @@ class Mediation(Estimated):
             Table("Baron and Kenny's steps", self.steps(level=level)),
             Table("Sobel tests", self.sobel_tests(level=level)),
         ]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ModeratedMediation(Mediation):
+    """The terms of ``Mediation`` at each value of a moderator, and their differences."""
+
+    _moderator: Moderator
+
+    def steps(self, *, cov_type: str | None = None, level: float = 0.95) -> pd.DataFrame:
+        """Refused: Baron and Kenny's regressions have no moderator."""
+        raise GapDecompError("Baron and Kenny's steps and Sobel's test have no moderator.")
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw the effects at each value of the moderator, and their differences."""
+        ax, by = plots.axes(ax), self._moderator
+        values = [*((label,) for label in by.at), *by.pairs]
+        effects = ["indirect", "direct", "total"]
+        terms = [by.term(effect, *own) for own in values for effect in effects]
+        table = self.tidy().set_index("term").loc[terms].assign(effect=effects * len(values))
+        names = [f"{by.name} = " + " \N{MINUS SIGN} ".join(own) for own in values]
+        plots.zero_line(ax)
+        plots.dodged(ax, table, "effect", np.arange(len(terms)) // len(effects), names)
+        per = f"one unit of {self._chain.x}" if self._contrast is None else self._contrast.gap
+        return plots.label(ax, self._title, f"change in {self._chain.y} ({per}), with 95% interval")
+
+    def _brief(self, level: float) -> list[Block]:
+        table, by, chain = self.tidy(level=level), self._moderator, self._chain
+        terms, through = table.set_index("term"), ", ".join(chain.mediators)
+        sentences = []
+        for pair in by.pairs:
+            one, other = (terms["estimate"][by.term("indirect", label)] for label in pair)
+            change = terms.loc[by.term("indirect", *pair)]
+            sentences.append(
+                f"The effect through {through} is {one:+.3g} where {by.name} is {pair[0]}, and "
+                f"{other:+.3g} where it is {pair[1]}: a difference of {change.estimate:+.3g} "
+                f"({change.conf_low:+.3g} to {change.conf_high:+.3g})."
+            )
+        sentences.append(
+            f"These are causal only if nothing unmeasured affects two of {chain.x}, {through} and "
+            f"{chain.y}, and {chain.x} does not affect {by.name}."
+        )
+        return [Table("", table), Findings(sentences)]
+
+    def _details(self, level: float) -> list[Table]:
+        return []
 
 
 def _path_diagram(ax: Axes, table: pd.DataFrame, chain: Chain, gap: str | None) -> Axes:

@@ -96,6 +96,7 @@ class System:
     clustering: Clustering = _UNCLUSTERED
     factors: Factors | None = None
     logits: tuple[int, ...] = ()  # the columns that are fitted by logistic regression
+    moderating: int = 0  # columns just before x; then they and every product are paths too
 
     @property
     def y(self) -> int:
@@ -109,7 +110,7 @@ class System:
     @property
     def covariates(self) -> int:
         """How many of those belong to covariates."""
-        return self.x + self.absorption.rank - 1
+        return self.x - self.moderating + self.absorption.rank - 1
 
     @property
     def equations(self) -> list[Equation]:
@@ -123,7 +124,7 @@ class System:
         products = factor[:, None] * self.matrix[:, self.x + 1 :][:, chosen]
         causes = np.column_stack([self.matrix[:, : self.y], products])
         system = replace(self, matrix=np.column_stack([causes, self.matrix[:, self.y]]))
-        _require_rows(system)
+        require_rows(system)
         if not (distinct := self.absorption.independent(causes)[self.y :]).all():
             name = chain.mediators[chosen[int(np.argmin(distinct))]]
             raise IdentificationError(
@@ -195,8 +196,9 @@ class System:
         column, width = equation
         normal, right = gram[:, :width, :width], gram[:, :width, column]
         fit = solve(normal, right)
+        last = width if self.moderating else self.x + 1 + self.mediators
         for i in np.flatnonzero(np.isnan(fit[:, 0])):
-            if independent(normal[i])[self.x : self.x + 1 + self.mediators].all():
+            if independent(normal[i])[self.x - self.moderating : last].all():
                 fit[i] = solve(normal[[i]], right[[i]], target=normal[[i]])[0]
         return fit
 
@@ -235,6 +237,12 @@ class System:
             )
         return np.vstack(parts)
 
+    def influence_with_means(self, first: int, columns: Array, *, leave_out: bool) -> Array:
+        """As ``influence``, and then on the means of some ``columns``."""
+        deviations = (columns - self.weights @ columns / self.weights.sum()).T
+        shares = self.in_mean(np.zeros(len(columns), int), leave_out=leave_out)
+        return np.vstack([self.influence(first, leave_out=leave_out), deviations * shares])
+
     def _pulls(self, first: int) -> Iterator[Array]:
         for fit, kept in zip(self.fits, self.determined, strict=True):
             pulls = np.zeros((len(kept) - first, len(self.matrix)))
@@ -267,7 +275,7 @@ class System:
         return effective_df(shares * self.weights, self.clustering.codes, whole)
 
 
-def _require_rows(system: System) -> None:
+def require_rows(system: System) -> None:
     if (count := len(system.matrix)) <= system.size + 1:
         raise IdentificationError(f"{count} rows are too few for {system.size} coefficients.")
 
@@ -304,7 +312,7 @@ def linear_system(rows: Rows, chain: Chain, *, absorbing: bool) -> tuple[System,
     matrix = np.column_stack([covariates, *centred.values()])
     x, count = covariates.shape[1], len(chain.mediators)
     system = System(matrix, x, count, rows.weights_or_ones, Clustering.of(rows), absorption.factors)
-    _require_rows(system)
+    require_rows(system)
     distinct = absorption.independent(matrix)[x:]
     if not distinct.all():
         raise IdentificationError(
