@@ -32,7 +32,7 @@ nav:
       - groups.md
       - guessed.md
   - Study dispersion: [dispersion.md, mediation.md]
-  - Close the gap: [closing.md, repair.md, training.md, retrieval.md]
+  - Close the gap: [closing.md, repair.md, training.md, study.md, retrieval.md]
   - Reference:
       - inputs.md
       - files.md

@@ -30,6 +30,7 @@ ALLOWED = {
     "screening": CORE | {"decomposition"},
     "comparing": CORE | {"decomposition"},
     "training": CORE | {"decomposition", "comparing", "explanation"},
+    "studying": CORE | {"decomposition", "constructs", "training"},
     "retrieval": CORE | {"embed"},
     "repairs": CORE | {"embed", "retrieval"},
     "explanation": CORE | {"decomposition", "embed", "constructs", "repairs"},

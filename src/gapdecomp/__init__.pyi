@@ -8,7 +8,8 @@ from .comparing.api import compare, table
 from .comparing.result import FitComparison
 from .comparing.side_by_side import ResultTable
 from .constructs.definition import Construct
-from .constructs.labelling import label, label_gap
+from .constructs.gaps import label_gap
+from .constructs.labelling import label
 from .decomposition.api import decompose
 from .decomposition.groups.api import decompose_groups
 from .decomposition.groups.result import GroupDecompositions, GroupSensitivities
@@ -39,6 +40,8 @@ from .results.saving import write_table
 from .screening.api import screen
 from .screening.result import Screen
 from .stored.loading import load
+from .studying.api import study
+from .studying.result import GapStudy
 from .training.comparison import compare_training
 from .training.comparison_result import Comparison
 from .training.sets import TrainingSets, training_sets
@@ -60,6 +63,7 @@ __all__ = [
     "FitComparison",
     "GapDecompError",
     "GapDecompWarning",
+    "GapStudy",
     "GroupAudits",
     "GroupDecompositions",
     "GroupSensitivities",
@@ -97,6 +101,7 @@ __all__ = [
     "sample_to_check",
     "screen",
     "split",
+    "study",
     "supplement",
     "table",
     "training_sets",

@@ -13,7 +13,16 @@ from typing import Any
 import click
 
 from gapdecomp import __version__
-from gapdecomp.cli import decomposing, embed, explaining, regressing, repairing, training, zero_shot
+from gapdecomp.cli import (
+    decomposing,
+    embed,
+    explaining,
+    regressing,
+    repairing,
+    studying,
+    training,
+    zero_shot,
+)
 from gapdecomp.errors import GapDecompError, GapDecompWarning
 
 
@@ -23,7 +32,16 @@ def program() -> None:
     """Find out why a classifier is less accurate for one group, and what would fix it."""
 
 
-for _topic in (explaining, decomposing, regressing, training, repairing, embed, zero_shot):
+for _topic in (
+    explaining,
+    decomposing,
+    regressing,
+    studying,
+    training,
+    repairing,
+    embed,
+    zero_shot,
+):
     for _command in vars(_topic).values():
         if isinstance(_command, click.Command):
             program.add_command(_command)

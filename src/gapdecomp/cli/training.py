@@ -40,7 +40,7 @@ def label(data: Any, out: str | None, prefix: str | None, **options: Any) -> Non
         raise click.UsageError("--model embeds the prompts, so it needs --embeddings.")
     if prefix and sampling and out is None:
         raise click.UsageError("--prefix names a table's columns, so with --sample it needs --out.")
-    options["objects"] = _objects(data, options["objects"])
+    options["objects"] = object_columns(data, options["objects"])
     labels = gapdecomp.label(data, **options)
     if sampling:
         _print_matches(labels)
@@ -57,7 +57,7 @@ def label(data: Any, out: str | None, prefix: str | None, **options: Any) -> Non
     shared.save_table(data.assign(**{name: labels[name].array for name in labels}), out)
 
 
-def _objects(data: Any, names: list[str] | None) -> str | list[str] | None:
+def object_columns(data: Any, names: list[str] | None) -> str | list[str] | None:
     """One column that lists each row's objects, or else the names of 0/1 columns."""
     from gapdecomp.inputs import coding
     from gapdecomp.inputs.frames import column

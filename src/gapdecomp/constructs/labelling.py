@@ -1,4 +1,4 @@
-"""Applying a construct to a table, and asking whether the captions are themselves stereotyped."""
+"""Applying a construct to a table."""
 
 from __future__ import annotations
 
@@ -15,10 +15,9 @@ from gapdecomp.constructs.matching import Hits, Texts
 from gapdecomp.diagnostics import Diagnostic, issue, unused_options, warning
 from gapdecomp.errors import DataError, UnmatchedKeywordWarning, listing
 from gapdecomp.inference.jobs import root_seed, stream
-from gapdecomp.inference.rates import GroupMeans
 from gapdecomp.inputs import arguments
-from gapdecomp.inputs.frames import as_frame, check_aligned, column, is_frame
-from gapdecomp.inputs.rows import Group, prepare
+from gapdecomp.inputs.frames import as_frame, column
+from gapdecomp.inputs.rows import prepare
 
 
 def label(
@@ -75,13 +74,7 @@ def label(
     construct = construct if isinstance(construct, Construct) else Construct.load(construct)
     if sample is not None:
         arguments.count(sample, "sample", low=1)
-    hits: list[Hits] = []
-    texts: Texts = [None] * len(frame)
-    if captions is not None:
-        texts = matching.row_texts(frame, captions, "captions")
-        hits += matching.keyword_hits(texts, construct)
-    if objects is not None:
-        hits += matching.object_hits(frame, objects, construct)
+    hits, texts = matching.written_hits(frame, construct, captions, objects)
     if embeddings is not None:
         hits += matching.prompt_hits(frame, construct, embeddings, id, encoder)
     unused = unused_options({"rng": sample is None and rng != 0}, "no sample is drawn")
@@ -89,7 +82,7 @@ def label(
     owners = [construct.name, *(feature.name for feature in construct.features)]
     hits.sort(key=lambda found: owners.index(found.owner))
     if sample is None:
-        return _labels(hits, construct.name, texts).set_axis(frame.index)
+        return label_columns(hits, construct.name, texts).set_axis(frame.index)
     ids = prepare(frame, [], id=id).keys.ids if id == "id" else column(frame, id)
     return _sample(hits, list(ids), texts, sample, rng)
 
@@ -111,7 +104,7 @@ def _unmatched(hits: Sequence[Hits], name: str) -> Iterator[Diagnostic]:
         yield warning(UnmatchedKeywordWarning, "unmatched_words", wording, name=name, words=words)
 
 
-def _labels(hits: Sequence[Hits], name: str, captions: Texts) -> pd.DataFrame:
+def label_columns(hits: Sequence[Hits], name: str, captions: Texts) -> pd.DataFrame:
     size = len(captions)
     by_keyword = np.array([0.0 if texts else np.nan for texts in captions])
     rules: dict[str, dict[str, Array]] = {name: {}}
@@ -144,63 +137,3 @@ def _sample(
             records.append((*term, None, None, None))
     names = ["feature", "rule", "term", "matches", "id", "words", "caption"]
     return pd.DataFrame(records, columns=names, dtype=object).astype({"matches": int})
-
-
-def label_gap(
-    labels: pd.DataFrame, data: Any, *, group: str, reference: Any = None, level: float = 0.95
-) -> pd.DataFrame:
-    """Among images where a feature is seen, how often does the caption use the construct's word?
-
-    ``labels`` is what ``label`` gives for ``data``, with captions and with objects or embeddings. A
-    feature is seen where its object or prompt rule fired. ``group``, ``reference`` and ``level``
-    are as in ``decompose_groups``.
-
-    Returns
-    -------
-    DataFrame
-        By ``feature`` and ``group``: the images seen (``n``), those ``named``, their ``share`` with
-        Wilson's interval, and the ``p_value`` of its gap from the reference's, which is tested as a
-        recall gap is. A group with no such image has no row.
-
-    Examples
-    --------
-    >>> import gapdecomp
-    >>> df = gapdecomp.datasets.simulate_predictions(1000).query("cooking == 1")
-    >>> df = df.assign(objects="oven", caption=df["caption"].str.replace("at a stove", "cooking"))
-    >>> labels = gapdecomp.label(df, "cooking", captions="caption", objects="objects")
-    >>> gapdecomp.label_gap(labels, df, group="gender")[["feature", "group", "share"]].round(2)
-       feature   group  share
-    0  kitchen  female   0.95
-    1  kitchen    male   0.46
-    """
-    frame = as_frame(data)
-    if not is_frame(labels):
-        raise DataError(
-            f"labels must be the whole table that label returns, not {type(labels).__name__}."
-        )
-    indexed = isinstance(labels, pd.DataFrame)
-    labels = as_frame(labels, "labels")
-    check_aligned(labels if indexed else range(len(labels)), frame, "labels")
-    own_word = f"{labels.columns[0]}_keyword"
-    visual = {f: [c for c in (f"{f}_object", f"{f}_prompt") if c in labels] for f in labels}
-    if own_word not in labels or not any(visual.values()):
-        raise DataError(
-            "label_gap needs labels made with captions, from a construct that has keywords of "
-            "its own, and with objects or embeddings."
-        )
-    rows = prepare(frame, [], group=Group(group, every=True))
-    others, against = rows.against(reference) if len(rows.levels) > 1 else ([], 0)
-    labels = labels.iloc[rows.positions]
-    named = labels[own_word].to_numpy(float)
-    tables = []
-    for feature in filter(visual.get, visual):
-        seen = (labels[visual[feature]] == 1).any(axis=1).to_numpy() & ~np.isnan(named)
-        shares = GroupMeans.of(rows, named, seen)
-        table = pd.DataFrame({"feature": feature, "group": rows.levels, "n": shares.counts})
-        table["named"] = np.bincount(rows.group[seen & (named == 1)], minlength=len(table))
-        table["share"] = shares.values
-        table["conf_low"], table["conf_high"] = shares.intervals(level)
-        table["p_value"] = pd.Series(shares.gaps(others, against).p_values, others)
-        tables.append(table)
-    issue(rows.diagnostics)
-    return pd.concat(tables).query("n > 0").reset_index(drop=True)

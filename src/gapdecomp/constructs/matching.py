@@ -32,6 +32,20 @@ class Hits(NamedTuple):
     quotes: Mapping[int, tuple[str, str]] = {}
 
 
+def written_hits(
+    frame: pd.DataFrame, construct: Construct, captions: Any, objects: Any
+) -> tuple[list[Hits], Texts]:
+    """The hits of whichever of ``captions`` and ``objects`` is given; and each row's captions."""
+    hits: list[Hits] = []
+    texts: Texts = [None] * len(frame)
+    if captions is not None:
+        texts = row_texts(frame, captions, "captions")
+        hits += keyword_hits(texts, construct)
+    if objects is not None:
+        hits += object_hits(frame, objects, construct)
+    return hits, texts
+
+
 def keyword_pattern(phrase: str) -> re.Pattern[str]:
     """Whole words in any case, each with its regular English inflections."""
     words = re.findall(r"[^\s-]+", phrase.casefold())

@@ -129,7 +129,9 @@ class Part(NamedTuple):
 class Planner:
     """Cuts a pool into each design's parts. ``name`` is the class, among the pool's variables."""
 
-    def __init__(self, pool: Rows, name: str, features: Features, target: Any) -> None:
+    def __init__(
+        self, pool: Rows, name: str, features: Features, target: Any, max_strata: int = MAX_STRATA
+    ) -> None:
         self._labels = pool.contrast.labels
         self._name = name
         self._features = features
@@ -142,7 +144,7 @@ class Planner:
             raise IdentificationError(
                 f"The pool has no {self._cell(g, d)}, so the largest size that it can supply is 0."
             )
-        self._strata, self.diagnostics = self._stratify(target)
+        self._strata, self.diagnostics = self._stratify(target, max_strata)
         self.method = "exact strata" if self._strata[0][0].means is None else "entropy balancing"
 
     def plans(self, size: int) -> dict[str, list[Part]]:
@@ -202,14 +204,14 @@ class Planner:
     def _cell(self, g: int, d: int) -> str:
         return f"{self._labels[g]} images with {self._name}={d}"
 
-    def _stratify(self, target: Any) -> tuple[list[list[Stratum]], Diagnostics]:
+    def _stratify(self, target: Any, max_strata: int) -> tuple[list[list[Stratum]], Diagnostics]:
         """The strata that balance the features, without the class and with it."""
         x = self._features.values
         means = [x[self._member == d].mean(axis=0) for d in (0, 1)]
         fixed = self._features.targets(target, means[1])
         if "continuous" not in self._features.kinds:
             patterns, codes = np.unique(x, axis=0, return_inverse=True)
-            if len(patterns) <= MAX_STRATA:
+            if len(patterns) <= max_strata:
                 without, first = self._exact_strata(0, patterns, codes.ravel(), {})
                 having, second = self._exact_strata(1, patterns, codes.ravel(), fixed)
                 return [without, having], (*first, *second)

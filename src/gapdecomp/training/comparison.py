@@ -26,6 +26,7 @@ from gapdecomp.inputs.rows import Group, Rows, Variable, prepare
 from gapdecomp.inputs.vectors import Embeddings
 from gapdecomp.training.comparison_result import Comparison
 from gapdecomp.training.held_out import HeldOut
+from gapdecomp.training.probe import Probe, finite, named_models
 from gapdecomp.training.sets import SHAPE, Source, TrainingSets
 
 _FEWEST_REFITS = 5
@@ -93,7 +94,7 @@ def compare_training(
         raise GapDecompError("cluster must name a column of both the pool and the test set.")
     frame = as_frame(test, "test")
     seed = root_seed(rng)
-    models = _models(embeddings)
+    models = named_models(embeddings)
     if classifier is not None:
         check_estimator(classifier, "classifier", "predict")
     draws, variable, group = _designs(sets, formula, untreated, frame)
@@ -166,24 +167,6 @@ def compare_training(
     )
     issue(result.diagnosed)
     return result
-
-
-def _models(embeddings: Any) -> dict[str, Embeddings]:
-    if isinstance(embeddings, Mapping):
-        named = [(str(name), item) for name, item in embeddings.items()]
-    else:
-        items = embeddings if isinstance(embeddings, list | tuple) else [embeddings]
-        named = [(getattr(item, "source", None) or "vectors", item) for item in items]
-    if not named or not all(isinstance(item, Embeddings) for _, item in named):
-        raise DataError(
-            "Vectors must join to two tables by id. Wrap an array as embed.Embeddings(ids, "
-            "vectors)."
-        )
-    if len(dict(named)) < len(named):
-        raise DataError(
-            "Several of the embeddings have one name. Pass a mapping of name to Embeddings."
-        )
-    return dict(named)
 
 
 def _designs(
@@ -365,7 +348,7 @@ class Trainer:
     def _predict(
         self, model: Embeddings, test: Array, sets: list[Examples], state: int
     ) -> Iterator[Array]:
-        unseen = _finite(model.vectors[test])
+        unseen = finite(model.vectors[test])
         for ids, labels, _ in sets:
             train = model.positions(ids)
             # A path in one table and a file's name in the other can be one image.
@@ -374,26 +357,8 @@ class Trainer:
                     f"The test set overlaps the pool: {listing(model.ids[common], 3)} are in both, "
                     "under two spellings. Write the ids in one way, and separate them."
                 )
-            x = _finite(model.vectors[train])
+            x = finite(model.vectors[train])
             if self.classifier is None:
-                yield _probe(x, labels, unseen)
+                yield Probe.fit(x, labels).scores(unseen) > 0
             else:
                 yield fit_clone(self.classifier, x, labels, None, state).predict(unseen) > 0.5
-
-
-def _probe(x: Array, labels: Array, unseen: Array) -> Array:
-    """A pipeline would spend longer on standardising the test set than on the fit."""
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.preprocessing import StandardScaler
-
-    scaler = StandardScaler()
-    logit = LogisticRegression(max_iter=1000).fit(scaler.fit_transform(x), labels)
-    slopes = logit.coef_[0] / scaler.scale_
-    cut = scaler.mean_ @ slopes - logit.intercept_[0]
-    return np.asarray(unseen @ slopes.astype(np.result_type(unseen, np.float32)) > cut)
-
-
-def _finite(vectors: Array) -> Array:
-    if not np.isfinite(vectors).all():
-        raise DataError("Some vectors are not finite. Embed those images again, or drop them.")
-    return vectors

@@ -1,0 +1,1 @@
+"""The whole study: from constructs and vectors to a verdict on each."""
