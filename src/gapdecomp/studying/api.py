@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -128,7 +128,9 @@ def study(
 
 
 def _constructs(given: Any) -> list[Construct]:
-    items = list(given) if isinstance(given, list | tuple | Mapping) else [given]
+    """Of a mapping, such as ``Construct.shipped()``, the values."""
+    items = given.values() if isinstance(given, Mapping) else given
+    items = items if isinstance(items, Iterable) and not isinstance(items, str) else [items]
     found = [item if isinstance(item, Construct) else Construct.load(item) for item in items]
     names = [construct.name for construct in found]
     if not names or len(set(names)) < len(names):
