@@ -70,6 +70,12 @@ def test_the_bootstrap_agrees_with_the_delta_method_and_the_result_is_shown():
         drawn.sobel_tests()
 
 
+def test_the_flag(cli, tmp_path):
+    DF.to_csv(tmp_path / "t.csv", index=False)
+    run = cli("mediate", "y ~ x", tmp_path / "t.csv", "--mediator=m", "--moderator=site")
+    assert "indirect | site=c - b" in run.out, run.err
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

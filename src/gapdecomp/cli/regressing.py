@@ -18,6 +18,7 @@ _ANALYSES = ("regress", "mediate", "erased", "stacked", "tradeoff", "placebo")
 @shared.formula
 @reading.analysis
 @name_list("--mediator", "One column, or several separated by commas.", required=True)
+@shared.column("--moderator", "Let every path change with it, and compare its values.")
 @shared.covariates_and_vectors
 @flag("--focal", "The level of x to code as 1.", metavar="LEVEL")
 @flag("--reference", "The level of x to code as 0.", metavar="LEVEL")
