@@ -45,6 +45,10 @@ def prepared(df, vectors, size=None, splits=1, **options):
 def test_it_names_the_cause_that_was_planted(causes, expected):
     result = gapdecomp.study("cooking", *photos(30_000, **causes), **OPTIONS | {"splits": 2})
     assert result.verdicts()[["status", "cause", "narrowed_by"]].iloc[0].tolist() == expected
+    shown = result.summary().tables[""].iloc[0]
+    assert shown["set that narrows it"].replace(" (levels down)", "") == expected[2]
+    assert bool(shown["set that narrows it"]) == (expected[0] == "gap")
+    assert ("grilling, with a recall" in result.summary()) == (expected[1] == "selection")
 
 
 def test_a_set_that_only_lowers_the_better_recall_levels_down():
@@ -56,6 +60,7 @@ def test_a_set_that_only_lowers_the_better_recall_levels_down():
     vectors = Embeddings(df["id"], np.random.default_rng(1).normal(9 * male, size=(2, len(df))).T)
     result = gapdecomp.study("cooking", df, vectors, **OPTIONS)
     assert result.verdicts()["levelled_down_by"].tolist() == ["class"]
+    assert "class (levels down)" in result.summary()
     assert "levelling down" in result.summary()
     assert "Selection is untested" in result.summary()
     assert "selection" not in set(result.tidy()["term"])

@@ -234,11 +234,7 @@ class GapStudy(Result, Contrasted):
                 _points(row.recall_gap, row.conf_low, row.conf_high),
                 "yes" if row.status == "gap" else row.status,
                 "prevalence, selection" if row.cause == "both" else row.cause,
-                ", ".join(
-                    f"{name} (levels down)" if name in row.levelled_down_by.split(", ") else name
-                    for name in row.narrowed_by.split(", ")
-                )
-                or ("none shown" if row.status == "gap" else ""),
+                _remedies(row) if row.status == "gap" else "",
             )
             for row in verdicts.itertuples()
         ]
@@ -266,16 +262,17 @@ class GapStudy(Result, Contrasted):
             f"{first.false_alarm_focal:.1%} and {first.false_alarm_reference:.1%}."
         ]
         if row.cause in ("prevalence", "both"):
-            said.append(f"It is in {prevalence[1]:.1%} and {prevalence[0]:.1%} of their images.")
+            said.append(f"Its prevalence is {prevalence[1]:.1%} and {prevalence[0]:.1%}.")
         if row.cause in ("selection", "both"):
             part = trial.levels[BASELINE].select(["composition"]).tidy(level=level).iloc[0]
             mix, recalls = trial.shares / prevalence[:, None], trial.recalls.mean(axis=0)
             worse = int(row.recall_gap < 0)  # the kind that costs this group the most
             kind = ((mix[worse] - mix[1 - worse]) * (recalls.max() - recalls)).argmax()
             said.append(
-                f"Their mix of features accounts for {_points(*part[['estimate', *_INTERVAL]])} "
-                f"points of the gap: {trial.kinds[kind]}, with a recall of {recalls[kind]:.0%}, "
-                f"makes up {mix[1, kind]:.0%} and {mix[0, kind]:.0%} of it."
+                f"The mix of features accounts for {_points(*part[['estimate', *_INTERVAL]])} "
+                f"points: {trial.kinds[kind]}, with a recall of {recalls[kind]:.0%}, is "
+                f"{mix[1, kind]:.0%} of {row.construct} for {focal} and {mix[0, kind]:.0%} for "
+                f"{reference}."
             )
         for own in sets[sets["narrowed"]].itertuples():
             said.append(
@@ -312,5 +309,14 @@ class GapStudy(Result, Contrasted):
         ]
 
 
+def _remedies(verdict: Any) -> str:
+    levelling = verdict.levelled_down_by.split(", ")
+    names = filter(None, verdict.narrowed_by.split(", "))
+    return (
+        ", ".join(name + " (levels down)" * (name in levelling) for name in names) or "none shown"
+    )
+
+
 def _points(estimate: float, low: float, high: float) -> str:
-    return f"{100 * estimate:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
+    form = "+z.0f" if high - low > 0.05 else "+z.1f"
+    return f"{100 * estimate:{form}} ({100 * low:{form}} to {100 * high:{form}})"
