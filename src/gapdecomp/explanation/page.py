@@ -138,9 +138,12 @@ def settings(say: Reading) -> Iterator[Block]:
             yield Findings([lead + text + wording.synonyms(setting), *caveats])
             yield from galleries.get((gap, setting.name), [])
             caveats = []  # under the first setting only
-        named = (own for own in search.equally_common if not own.loosely_named)
-        if apart := list(wording.equally_common(search, named, found.origin.marks_errors)):
-            yield Heading(f"{lead}Settings that affect both groups")
+        errors = found.origin.marks_errors
+        hard = (
+            s for s in search.equally_common if (s.effect > 0) == errors and not s.loosely_named
+        )
+        if apart := list(wording.equally_common(search, hard, errors)):
+            yield Heading(f"{lead}Settings that are hard for both groups")
             yield Findings(apart)
     for (gap, name), shelves in galleries.items():
         if name is None:

@@ -81,7 +81,6 @@ class LeftOut:
 
     phrases: tuple[frozenset[str], ...]
     people: frozenset[str]
-    within: tuple[frozenset[str], ...]  # the phrases that rule out a longer one too
 
     @classmethod
     def of(cls, group: Iterable[Any], others: Iterable[Any]) -> LeftOut:
@@ -93,15 +92,13 @@ class LeftOut:
             if spoken.intersection(signs.split()):
                 people.update(signs.split(), further.split())
         plurals = {f"{word}s" for word in people}
-        of_group, within = (tuple(filter(None, map(_stems, own))) for own in (group, others))
-        return cls(of_group + within, frozenset(people | plurals), within)
+        phrases = tuple(filter(None, map(_stems, [*group, *others])))
+        return cls(phrases, frozenset(people | plurals))
 
     def __contains__(self, name: str) -> bool:
         if self.people.intersection(tokens(name)):
             return True
         stems = _stems(name)
-        if any(phrase <= stems for phrase in self.within):
-            return True
         return bool(stems) and any(stems <= phrase for phrase in self.phrases)
 
 
