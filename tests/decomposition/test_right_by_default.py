@@ -118,6 +118,42 @@ def test_rows_without_support_widen_the_interval_by_just_their_bounds():
         assert other.conf_low["selection"] < lowest < highest < other.conf_high["selection"]
 
 
+def test_each_row_of_a_view_has_its_own_bounds():
+    """Only the focal group's outcome with the class lacks support."""
+    result = decompose(F, absent_outdoors(0)[0], covariates="outdoors")
+    views = [
+        (result.by_class(), "`class` == 1 and term != 'prevalence'"),
+        (result.by_error(), "error == 'misses' and term in ['effect', 'selection']"),
+        # Each term has the focal group, the reference and their difference.
+        (result.by_group(), "term in ['effect', 'covariance'] and index % 3 != 1"),
+    ]
+    for view, lacking in views:
+        widened = view.conf_high - view.conf_low > 4.2 * view.std_error + 1e-9
+        assert list(view.index[widened]) == list(view.query(lacking).index)
+
+
+def test_no_mean_is_past_what_the_unseen_outcomes_could_give():
+    """The only row without the class that has both marks is right, against its prediction."""
+    cells = {
+        (0, 0): (3000, 0, 3, 0),
+        (1, 0): (100, 45, 60, 20),
+        (0, 1): (100, 45, 60, 20),
+        (1, 1): (1, 0, 30, 10),
+    }
+    rows = [
+        (g, a, b, d, 1 * (i >= wrong))
+        for g in (0, 1)
+        for (a, b), own in cells.items()
+        for d, (count, wrong) in enumerate([own[:2], own[2:]])
+        for i in range(count)
+    ]
+    df = pd.DataFrame(rows, columns=["g", "a", "b", "d", "y"])
+    result = decompose(F, df, covariates=["a", "b"], search=False)
+    means = result.by_group().query("term == 'untreated_outcome'").estimate[:2]
+    assert (means <= (df.y | df.d).mean() + 1e-12).all()
+    assert result.params.iloc[1:].sum() == pytest.approx(result.params["total"])
+
+
 def test_without_covariates_a_gap_in_one_arm_has_welchs_degrees_of_freedom():
     df = table().groupby(["g", "d"]).head(40).groupby(["g", "d"]).sample(8, random_state=0)
     cooks = [own.y for _, own in df[df.d == 1].groupby("g")]

@@ -292,7 +292,7 @@ class Estimator:
             if self.corrected:
                 for at in np.flatnonzero(np.isfinite(as_matrix(means)).all(axis=1)).tolist():
                     self._correct(means, counts, propensities, outcomes, thetas, at, errors=False)
-            draws.append(as_matrix(self.estimands(means)))
+            draws.append(as_matrix(self.estimands(self._possible(means))))
         return np.asarray(np.mean(draws, axis=0))
 
     def splits(self, counts: Array) -> Iterator[tuple[Split, Array]]:
@@ -307,6 +307,7 @@ class Estimator:
             found = None
             if self.corrected:
                 found = self._correct(means, counts, propensities, outcomes, thetas, 0, errors=True)
+            means = self._possible(means)
             first = [[own[0] for own in by_arm] for by_arm in (propensities, outcomes)]
             slopes = [own.slopes for own in fitted]
             pulls = {theta: own.weights[0] for theta, own in thetas.items()}
@@ -314,6 +315,15 @@ class Estimator:
                 means, counts[0], first[0], first[1], slopes, found, pulls, not self.supplied
             )
             yield split, self._influence(split, [own[0] for own in pseudo], thetas)
+
+    def _possible(self, means: dict[Any, Array]) -> dict[Any, Array]:
+        """A few large weights can take a 0/1 outcome's mean past what any unseen outcomes give."""
+        if self.sample.binary and not self.like_cdgd:
+            for cell in ((g, k) for g in GROUPS for k in self.sample.modelled_arms):
+                share, seen = (means[Key(name, *cell)] for name in ("share", "observed"))
+                key = Key("potential", *cell)
+                means[key] = np.clip(means[key], seen, seen + 1 - share)
+        return means
 
     def _outcome(self, model: Model, counts: Array, arm: int) -> Fitted:
         sample = self.sample

@@ -21,6 +21,7 @@ BINS = np.linspace(0, 1, 41)
 _REVEALING_AUC = 0.9
 _MANY_EXTREME = 1 / 3
 _LISTED = 4
+_EXTREME = ", and a propensity within {bound:.2g} of 0 or 1 in {extreme:.0%} of rows"
 
 
 @dataclass(frozen=True)
@@ -162,8 +163,7 @@ def _separated(sample: Sample, split: Split, clip: float) -> Iterator[Diagnostic
             continue
         evidence = note(
             "separated_cell",
-            "{where} in {group}: AUC {auc:.2f}, and a propensity within {bound:.2g} of 0 or 1 in "
-            "{extreme:.0%} of rows",
+            "{where} in {group}: AUC {auc:.2f}" + _EXTREME * bool(extreme[group, arm] >= 0.01),
             where=names.where(arm),
             group=names.contrast.labels[group],
             auc=auc[group, arm],
@@ -179,8 +179,8 @@ def _separated(sample: Sample, split: Split, clip: float) -> Iterator[Diagnostic
 
 def _revealed(name: str, cells: list[Diagnostic]) -> str:
     return (
-        f"Poor overlap: these covariates reveal the class {name} ({_some(cells)}), so 'selection' "
-        "and 'effect' may be artefacts. Keep as covariates only what the class cannot change. What "
+        f"Poor overlap: these covariates reveal the class {name} ({_some(cells)}), so the "
+        "components may be artefacts. Keep as covariates only what the class cannot change. What "
         "is read off the image, and kinds of the class, are settings."
     )
 

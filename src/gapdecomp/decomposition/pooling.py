@@ -122,6 +122,7 @@ def _what_was_pooled(
     if joined:
         wording += ", together with {joined}, as they are too few alone"
     wording += ". It holds {in_focal:.1%} of {groups[1]} and {in_reference:.1%} of {groups[0]}."
+    wording += " The intervals of prevalence and effect are widened by what its mix could hide."
     values = {
         "name": name,
         "count": len(largest),

@@ -124,7 +124,7 @@ class Decomposition(Inferred, Contrasted):
             )
         terms = ("prevalence", "effect", "selection")
         keys = [Key(term, GAP, arm) for arm in fit.table.cells.arms for term in terms]
-        table = fit.by_arm.select({key: key.quantity for key in keys}).tidy(level=level)
+        table = fit.by_arm.listed({key: key.quantity for key in keys}, level)
         table.insert(0, "class", [own for own in fit.names.levels for _ in terms])
         return table
 
@@ -143,7 +143,7 @@ class Decomposition(Inferred, Contrasted):
         keys: dict[str, str] = {
             error_key(term, arm): term for arm in fit.table.cells.arms[::-1] for term in terms
         }
-        table = fit.estimates.select(keys).tidy(level=level)
+        table = fit.estimates.listed(keys, level)
         table.insert(0, "error", [error for error in ("misses", "false_alarms") for _ in terms])
         return table
 
@@ -176,7 +176,7 @@ class Decomposition(Inferred, Contrasted):
             Key("potential", GAP, TREATED): "effect",
             Key("treated_selection"): "selection",
         }
-        table = estimates.select(keys).tidy(level=level)
+        table = estimates.listed(keys, level)
         all_effect = (table.loc[2, ["estimate", "std_error"]] == 0).all()
         return self._with_recall_gap(table, [0, 1] if all_effect else [0], level)
 
@@ -194,7 +194,7 @@ class Decomposition(Inferred, Contrasted):
         if names.has_untreated:
             steps["baseline"] = "no_class"
             removes.append("effect + distribution" if names.conditions else "effect")
-        table = self._fit.estimates.select(steps).tidy(level=level)
+        table = self._fit.estimates.listed(steps, level)
         table.insert(1, "removes", removes)
         return table
 
@@ -220,8 +220,8 @@ class Decomposition(Inferred, Contrasted):
         }
         if not fit.names.classes:
             keys[Key("jackson_reduction")] = "jackson_reduction"
-            return self._grouped(fit.estimates.select(keys).tidy(level=level), keys)
-        overall = self._grouped(fit.estimates.select(keys).tidy(level=level), keys)
+            return self._grouped(fit.estimates.listed(keys, level), keys)
+        overall = self._grouped(fit.estimates.listed(keys, level), keys)
         cells, shown = fit.table.cells, {"share": "share", "potential": "potential_outcome"}
         each: dict[Any, str] = {
             Key(q, g, k): shown[q] for k in cells.arms for q in shown for g in _SIDES
@@ -229,9 +229,9 @@ class Decomposition(Inferred, Contrasted):
         counts = fit.table.sizes.sum(axis=1)
         sizes = [counts[key.group] if key.quantity == "share" else np.nan for key in each]
         by_class = self._grouped(
-            _with_wilsons(fit.by_arm.select(each), np.array(sizes), level), each
+            _with_wilsons(fit.by_arm.select(list(each)), np.array(sizes), level), each
         )
-        table = pd.concat([overall, by_class], ignore_index=True)
+        table = pd.concat([overall, by_class.assign(term=list(each.values()))], ignore_index=True)
         levels = ["" if key.arm is None else fit.names.classes[key.arm] for key in keys | each]
         table.insert(0, "class", levels)
         return table

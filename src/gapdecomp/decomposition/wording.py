@@ -50,7 +50,7 @@ def assumed(fit: Fit) -> str:
             f"With no covariates beyond {', '.join(names.conditions)}, selection is zero by "
             "assumption; its estimate reflects only the models' misfit."
         )
-    return assumption(fit.assumption, "each " * bool(names.classes) + names.treatment)
+    return assumption(fit.assumption, "each level of " * bool(names.classes) + names.treatment)
 
 
 def rests_on(fit: Fit) -> str:
@@ -84,6 +84,7 @@ def meanings(names: Names) -> dict[str, str]:
         found["selection"] = f"the part due to which of a group's rows have which {d}"
     if not names.has_untreated:
         found["effect"] = f"the part due to {y} differing within the same {d}"
+        found["effect"] += ", or within their pool" * bool(names.pooled)
     return found
 
 
@@ -274,7 +275,7 @@ class _Phrases:
         selection = terms.loc["selection"]
         if selection["std_error"] > 0 and not _shown(selection):
             clauses.append(
-                f"selection, {meaning['selection']}, is unsettled, and could be anything from "
+                f"selection, {meaning['selection']}, is not shown: its interval is "
                 f"{self.span(selection)}{' points' if self.fit.binary else ''}"
             )
         return "; ".join(clauses) + "."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -253,6 +253,8 @@ class Estimates:
         """Some of the terms, with their joint covariance. A mapping gives them new names."""
         at = [self.names.index(name) for name in names]
         renamed = dict(names) if isinstance(names, Mapping) else {name: name for name in names}
+        guards = {new: self.guards[old] for old, new in renamed.items() if old in self.guards}
+        assert not guards or len(set(renamed.values())) == len(renamed), "see listed()"
         pairs = np.ix_(at, at)
         influence = self.influence
         by_term = {name: getattr(self, name) for name in _BY_TERM}
@@ -264,8 +266,12 @@ class Estimates:
             draws=None if self.draws is None else self.draws[:, at],
             influence=influence and replace(influence, loadings=influence.loadings[at]),
             unshared=None if self.unshared is None else self.unshared[pairs],
-            guards={new: self.guards[old] for old, new in renamed.items() if old in self.guards},
+            guards=guards,
         )
+
+    def listed(self, labels: Mapping[Any, str], level: float) -> pd.DataFrame:
+        """The ``tidy()`` of some terms, under labels that need not differ."""
+        return self.select(list(labels)).tidy(level=level).assign(term=list(labels.values()))
 
     def compacted(self) -> Estimates:
         """The same estimates, holding their own influence values and not all those behind them."""

@@ -128,6 +128,9 @@ class Mediation(Estimated):
     def _sizes(self, x: str, through: str, size: pd.Series) -> list[str]:
         y = self._measured
         parts = f"{size['indirect']} through {through} and {size['direct']} directly."
+        if self._change is None and self._contrast is not None:
+            gap = f"The gap in {y} ({self._contrast.gap})"
+            return [f"{gap}, net of any covariates, is {size['total']}: {parts}"]
         if self._change is None:
             return [f"One unit of {x} goes with a change of {size['total']} in {y}: {parts}"]
         start, end = self._change.labels
