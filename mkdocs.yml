@@ -31,6 +31,7 @@ nav:
       - classes.md
       - groups.md
       - guessed.md
+      - places.md
   - Study dispersion: [dispersion.md, mediation.md]
   - Close the gap: [closing.md, repair.md, training.md, study.md, retrieval.md]
   - Reference:

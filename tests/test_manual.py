@@ -66,8 +66,9 @@ def write_files(model):
     tiles = results.rename(columns={"cooking": "playground", "kitchen": "wooded"}).assign(
         area=rng.integers(200, size=8000)
     )
+    tiles = tiles.assign(lon=tiles["area"] % 20 / 10, lat=tiles["area"] // 20 / 10)
     tiles.to_csv("tiles.csv", index=False)
-    pd.DataFrame({"area": range(200), "income": ["high", "low"] * 100}).to_csv(
+    pd.DataFrame({"area": range(200), "income": rng.permutation(200) * 300 + 20_000}).to_csv(
         "areas.csv", index=False
     )
     np.savez("tiles.npz", ids=vectors.ids.astype(str), vectors=vectors.vectors)

@@ -1,8 +1,11 @@
 """Guessed groups: the corrections against true labels and a hand formula, the bounds, bad input."""
 
+import runpy
+
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import ROOT
 
 import gapdecomp
 from gapdecomp.errors import DataError, DroppedRowsWarning, GapDecompError, UnusedOptionWarning
@@ -61,6 +64,16 @@ def test_a_plain_gap_is_the_poststratified_one(df):
     ours = gapdecomp.audit("correct | guess", df, checked="checked")
     assert ours.params["difference"] == pytest.approx(by_hand, abs=5e-4)
     assert "mann_whitney" not in ours.tests.index
+
+
+def test_a_plain_gap_is_no_wider_than_ppi_pythons():
+    """The samples are those of ``benchmarks/labels.py ppi``, which recorded the widths."""
+    cooking = runpy.run_path(ROOT / "benchmarks" / "labels.py")["cooking"]
+    theirs = pd.read_csv(ROOT / "tests" / "reference" / "ppi_widths.csv")
+    fits = (
+        gapdecomp.decompose(FORMULA, cooking(seed), checked="checked") for seed in theirs["seed"]
+    )
+    assert np.mean([np.ptp(fit.conf_int().loc["total"]) for fit in fits]) <= theirs["ppi"].mean()
 
 
 def test_audit_screen_and_explain_are_corrected(df):

@@ -15,6 +15,7 @@ from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inference.sampling import as_sampled
 from gapdecomp.inputs import arguments
+from gapdecomp.inputs.bins import are_many
 from gapdecomp.inputs.coding import ordered_levels
 from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame
@@ -36,6 +37,8 @@ def audit(
     cluster: Any = None,
     checked: Any = None,
     check_probability: Any = None,
+    coordinates: Any = None,
+    bins: Any = None,
     bootstrap: int = 0,
     interval: str = "percentile",
     id: str = "id",
@@ -68,7 +71,9 @@ def audit(
         Pool the variances of a score that is not 0/1, in place of Welch's test.
     bootstrap : int
         Draws for the intervals of ``tidy()``. The tests stay analytic.
-    focal, reference, cluster, checked, check_probability, interval, id, rng, n_jobs, progress
+    checked, check_probability, coordinates, bins
+        As in ``decompose``.
+    focal, reference, cluster, interval, id, rng, n_jobs, progress
         As in ``decompose``.
 
     Examples
@@ -89,11 +94,23 @@ def audit(
     factors = [] if absorb is None else arguments.names(absorb)
     variables = [Variable(name, "number", "score") for name in scores]
     variables += [Variable(name, "label") for name in factors]
-    every = _every(frame, parsed.group, focal, reference)
-    group = Group(parsed.group, focal, reference, every, checked, check_probability)
+    every = focal is None and (
+        are_many(bins) if bins is not None else _every(frame, parsed.group, reference)
+    )
+    group = Group(parsed.group, focal, reference, every, checked, check_probability, bins)
     if checked is not None:
         arguments.refuse({"absorb": factors, "bootstrap": resampling.draws}, "checked")
-    rows = prepare(frame, variables, group=group, covariates=covariates, cluster=cluster, id=id)
+    if coordinates is not None:
+        arguments.refuse({"bootstrap": resampling.draws}, "coordinates")
+    rows = prepare(
+        frame,
+        variables,
+        group=group,
+        covariates=covariates,
+        cluster=cluster,
+        coordinates=coordinates,
+        id=id,
+    )
     rows = as_sampled(rows, None, [rows[name] for name in scores])
     plan = AuditPlan(scores, factors, limits, margin is None, equal_var, resampling)
     result = audit_groups(plan, rows, reference) if group.every else plan.of_pair(rows)
@@ -101,10 +118,8 @@ def audit(
     return result
 
 
-def _every(frame: pd.DataFrame, group: str, focal: Any, reference: Any) -> bool:
+def _every(frame: pd.DataFrame, group: str, reference: Any) -> bool:
     """Whether all groups are wanted: crossed ones, or many with only a reference named."""
-    if focal is not None:
-        return False
     crossed = Crossing.of(frame, group)
     if len(crossed.names) > 1:
         return True

@@ -195,7 +195,8 @@ class Controls:
 
 
 def _df(rows: Rows, pulls: Array, whole: float) -> float:
-    return np.asarray(effective_df(pulls[None] ** 2, rows.cluster_codes, whole)).item()
+    df = effective_df(pulls[None] ** 2, rows.cluster_codes, whole)
+    return float(np.minimum(df, rows.keys.most_df).item())
 
 
 def _clustered_df(rows: Rows) -> float:

@@ -11,10 +11,13 @@ import pandas as pd
 from gapdecomp.auditing.plan import AuditPlan
 from gapdecomp.auditing.result import MEANINGS, Audit, draw_gaps, verdicts, with_holm
 from gapdecomp.errors import listing
+from gapdecomp.inference.rates import GroupMeans
+from gapdecomp.inputs.coding import is_binary
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.results import plots
 from gapdecomp.results.blocks import Block, Findings, Table
 from gapdecomp.results.groups import ByGroup, Parts, with_adjusted
+from gapdecomp.results.trends import trends
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -95,4 +98,12 @@ def audit_groups(plan: AuditPlan, rows: Rows, reference: Any) -> GroupAudits:
         ("group",), groups, lambda group: plan.of_pair(rows.pair(rows.levels.index(group), zero))
     )
     facts = plan.adjustment(rows) | {"Inference": f"{plan.method(rows)}; p-values adjusted by Holm"}
-    return GroupAudits.of(rows, reference, parts, plan.title(rows), facts)
+    means = {
+        (name,): GroupMeans.of(rows, rows[name], np.ones(len(rows), bool)).estimates(
+            rates=is_binary(rows[name])
+        )
+        for name in plan.scores
+        if rows.bins
+    }
+    found = trends(rows, ["score"], means)
+    return GroupAudits.of(rows, reference, parts, plan.title(rows), facts, found)

@@ -61,7 +61,7 @@ _several = shared.stack(
 @shared.formula
 @reading.analysis
 @_fitting
-@shared.checked
+@shared.sampling
 @flag("--nuisance", "Your own propensity, untreated and treated predictions.", metavar="FILE")
 @reading.plot_kind(
     *("components", "waterfall", "overlap", "settings", "drivers", "classes", "rates", "total"),
@@ -216,7 +216,7 @@ def _untreated(context: Any, parameter: Any, texts: tuple[str, ...]) -> Any:
 @shared.correct_value
 @shared.search
 @shared.cluster
-@shared.checked
+@shared.sampling
 @flag("--power", "The power that makes a gap detectable.", default=0.8)
 @choice("--adjust", ["holm", "bh", "none"], "The allowance for many tests.")
 @flag("--min-cell", "Fewer images in a cell is too thin.", default=50)

@@ -92,7 +92,7 @@ def demo(report: str | None) -> None:
 @flag("--model encoder", "The model that embeds the images and the vocabulary.")
 @shared.weights
 @shared.cluster
-@shared.checked
+@shared.sampling
 @reading.plot_kind("rates", "components")
 @shared.table_out("Save every rate")
 @shared.seed

@@ -130,7 +130,7 @@ def decompose_recall(**options: Any) -> Any:
 @repeatable("--margin", "M|LOW,HIGH", shared.numbers, "The margin in score units.")
 @flag("--equal-var", "Pool the variances, in place of Welch's test.", is_flag=True)
 @shared.cluster
-@shared.checked
+@shared.sampling
 @shared.bootstrap(0)
 @shared.interval
 @shared.seed

@@ -173,6 +173,11 @@ def numbers(_context: Any, _parameter: Any, texts: Sequence[str]) -> Any:
     return values[0] if len(values) == 1 else values
 
 
+def _bins(context: Any, parameter: Any, texts: Sequence[str]) -> Any:
+    text = ",".join(texts)
+    return int(text) if text.isdecimal() else numbers(context, parameter, texts)
+
+
 def given(options: dict[str, Any], *names: str) -> dict[str, Any]:
     """Take these out of ``options``, and return the ones that were set."""
     return {name: value for name in names if (value := options.pop(name)) is not None}
@@ -271,9 +276,13 @@ correct_value = flag(
 )
 search = flag("--search/--no-search", "Add the steps and products that models miss.", default=True)
 cluster = column("--cluster", "Rows that share a value may be dependent.")
-checked = stack(
+sampling = stack(
     column("--checked", "If the group is guessed: the true group, where someone checked it."),
     column("--check-probability", "Each checked row's chance of being drawn, if unequal."),
+    name_list("--coordinates", "Two columns, such as lon,lat, for spatial errors."),
+    repeatable(
+        "--bins", "N|CUTS", _bins, "Cut a continuous group in N, or at points such as 0.2,0.5."
+    ),
 )
 weights = column("--weights", "Survey weights.")
 id_column = column("--id", "The column of image ids.", default="id")

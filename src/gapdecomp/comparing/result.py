@@ -221,6 +221,7 @@ def _facts(
         shares = [f"{nobs:,}, all shared"]
     matched = f"matched by {first.table.keys.column or 'the order or index of the rows'}"
     clustered = first.names.cluster and f"clustered by {first.names.cluster}"
+    clustered = first.table.rows.clustered_by if first.table.keys.places else clustered
     inference = [
         inference_fact(changes.joint, "paired influence functions", "", clustered),
         "the classifiers are held fixed",

@@ -7,10 +7,12 @@ from typing import Any
 from gapdecomp._typing import Seed
 from gapdecomp.decomposition.estimator import Options
 from gapdecomp.decomposition.fit import fit_rows
+from gapdecomp.decomposition.groups.fitting import fit_groups, joined
 from gapdecomp.decomposition.result import Decomposition
 from gapdecomp.decomposition.sample import MIN_CELL, read_question
 from gapdecomp.diagnostics import issue, unused_options
 from gapdecomp.inference.bootstrap import Bootstrap
+from gapdecomp.inputs.bins import are_many
 
 
 def decompose(
@@ -39,6 +41,8 @@ def decompose(
     cluster: Any = None,
     checked: Any = None,
     check_probability: Any = None,
+    coordinates: Any = None,
+    bins: Any = None,
     trim: float | tuple[float, float] = 0.0,
     clip: float | str = "auto",
     bootstrap: int = 0,
@@ -47,7 +51,7 @@ def decompose(
     rng: Seed = 0,
     n_jobs: int | None = None,
     progress: bool = False,
-) -> Decomposition:
+) -> Decomposition | Any:
     """Split a group gap in an outcome into baseline, prevalence, effect and selection.
 
     This is Yu and Elwert's causal decomposition. It assumes that, given the group and the
@@ -113,6 +117,11 @@ def decompose(
         the others. Every estimate is then of the true groups.
     check_probability : column name or array, optional
         Each checked row's chance of being drawn, if they were not drawn alike.
+    coordinates : two column names, optional
+        Where each row is, for errors that hold when near places are alike. They are degrees if
+        named like ``("lon", "lat")``, and otherwise planar.
+    bins : int or list of floats, optional
+        Cuts a continuous group into so many equal parts, or at these points.
     trim : float or pair of floats
         Leave out rows whose propensity is nearer than this to 0 or 1; that changes ``total`` too.
         With ``conditional_on`` it also applies to the probability of being in the focal group,
@@ -136,7 +145,8 @@ def decompose(
     Returns
     -------
     Decomposition
-        A ``ClassDecomposition`` for a treatment with many levels.
+        A ``ClassDecomposition`` for a treatment with many levels. With three or more ``bins``
+        and no ``focal``, the result is that of ``decompose_groups``, with a ``trend()``.
 
     References
     ----------
@@ -156,11 +166,13 @@ def decompose(
         method, search, outcome_model, propensity_model, nuisance, folds, repeats, trim, clip, refit
     )
     resampling = Bootstrap.read(bootstrap, interval, rng, n_jobs, progress)
+    every = are_many(bins) and focal is None
     question, rows = read_question(
         formula,
         data,
         focal=focal,
         reference=reference,
+        every=every,
         untreated=untreated,
         untreated_outcome=untreated_outcome,
         correct_value=correct_value,
@@ -173,8 +185,15 @@ def decompose(
         cluster=cluster,
         checked=checked,
         check_probability=check_probability,
+        coordinates=coordinates,
+        bins=bins,
         id=id,
     )
+    if every:
+        pairs = fit_groups({question.outcome: rows}, question, reference, options, resampling)
+        groups = joined(rows, question, reference, pairs.within(question.outcome))
+        issue(groups.diagnosed)
+        return groups
     fit = fit_rows(rows, question, resampling.seed, options, resampling)
     unused = {"min_cell": min_cell != MIN_CELL and not (question.classes or rows.settings)}
     ignored = unused_options(unused, "only kinds, and a class with many levels, are pooled")

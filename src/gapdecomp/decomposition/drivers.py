@@ -89,7 +89,7 @@ class Attribution:
             by_unit = self._through_covariances(members)
             for arm in sample.modelled_arms:
                 by_unit += self._through_slopes(members if arm == TREATED else -members, arm)
-            errors[at] = np.linalg.norm(by_unit, axis=1)
+            errors[at] = np.linalg.norm(sample.keys.independent(by_unit), axis=1)
         df = float(estimates.select(["selection"]).dfs[0])
         return Drivers(table, errors, df, self._strata() if sample.features is None else None)
 

@@ -91,7 +91,7 @@ class FittedRows:
         keys = self.keys
         rows = Rows(pd.DataFrame(index=keys.ids), np.arange(len(keys)), keys.column or "")
         rows = replace(rows, groups=keys.groups, weights=self.weights, copies=keys.copies)
-        return replace(rows, clusters=keys.joined.clusters)
+        return replace(rows, clusters=keys.joined.clusters, places=keys.places)
 
 
 class Outside(NamedTuple):
@@ -329,6 +329,8 @@ def _check_options(
     if rows.copies is not None:
         others = {"Your own models": options.has_learners, "trim": any(options.trims)}
         arguments.refuse({**others, **for_two, **drawn}, "checked")
+    if rows.places is not None:
+        arguments.refuse(drawn, "coordinates")
     if options.trims[1] and isinstance(options.trim, tuple | list) and not rows.conditions:
         raise GapDecompError("The second trim threshold applies only with conditional_on.")
     if options.has_learners and not (rows.covariates or rows.conditions or rows.settings):

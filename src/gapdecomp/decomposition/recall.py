@@ -63,7 +63,7 @@ def split_recall(
         inputs, _ = with_draws(inputs, sample, bootstrap)
     terms = inputs.derive(images.define, jackknife=sample.clusters is not None)
     if sample.clusters is None and images.columns:
-        terms = replace(terms, df=images.degrees_of_freedom(inputs, terms))
+        terms = replace(terms, df=np.minimum(terms.df, images.degrees_of_freedom(inputs, terms)))
     noise = np.full(len(terms.names), 1e-12 * np.ptp(sample.outcome))
     named = images.parts(dict(zip(inputs.names, inputs.values[:, None], strict=True)))
     settings = [name for name in named if name not in images.features.kinds]

@@ -84,6 +84,7 @@ def read_question(
     every: bool = False,
     checked: Any = None,
     check_probability: Any = None,
+    bins: Any = None,
     untreated: Any = None,
     untreated_outcome: float | None = None,
     correct_value: int | None = None,
@@ -96,7 +97,7 @@ def read_question(
     """
     frame = as_frame(data)
     parsed = parse(formula, _SHAPE, frame.columns, classes=True, crossed=True)
-    group = Group(parsed.group, focal, reference, every, checked, check_probability)
+    group = Group(parsed.group, focal, reference, every, checked, check_probability, bins)
     name = parsed.right[0]
     many = parsed.categorical or coding.has_many_classes(column(frame, name))
     if many and not parsed.categorical and untreated is None:

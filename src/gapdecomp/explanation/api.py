@@ -29,7 +29,8 @@ from gapdecomp.inference.jobs import check_jobs, root_seed, stream
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.formula import crossing
 from gapdecomp.inputs.frames import as_frame
-from gapdecomp.inputs.rows import Group, prepare
+from gapdecomp.inputs.rows import Group, Rows, prepare
+from gapdecomp.results.trends import TREND, trends
 
 
 def explain(
@@ -58,6 +59,8 @@ def explain(
     cluster: Any = None,
     checked: Any = None,
     check_probability: Any = None,
+    coordinates: Any = None,
+    bins: Any = None,
     id: str = "id",
     encoder: Any = None,
     rng: Seed = 0,
@@ -102,8 +105,8 @@ def explain(
         The group to measure from; by default the first of two, and the largest of more.
     covariates, settings, annotations, weights, cluster, id
         As in ``decompose``.
-    checked, check_probability
-        As in ``decompose``. No settings are then searched for, and no thresholds or repairs tried.
+    checked, check_probability, coordinates, bins
+        As in ``decompose``. With the first three, no settings, thresholds or repairs are tried.
     embeddings, vocabulary, captions
         As in ``discover``. ``embeddings=False`` keeps ``images`` from being embedded.
     images : a folder, or a mapping of id to path, optional
@@ -144,13 +147,16 @@ def explain(
     rows = prepare(
         frame,
         [],
-        group=Group(crossing(arguments.names(group)), None, None, True, checked, check_probability),
+        group=Group(
+            crossing(arguments.names(group)), None, None, True, checked, check_probability, bins
+        ),
         features=True,
         covariates=covariates,
         settings=settings,
         annotations=annotations,
         weights=weights,
         cluster=cluster,
+        coordinates=coordinates,
         id=id,
     )
     rows, used = reading.labelled_rows(rows, targets, stacked)
@@ -166,7 +172,7 @@ def explain(
         found += tuple(unused_options(given, f"with {rows.sampled_by}, nothing is searched"))
         tasks = list(map(reading.sampled, tasks))
     evidence = weigh(classes, tasks, reference, margin, Bootstrap(0, "normal", seed, n_jobs, False))
-    found += tuple(_of_decompositions(evidence, found))
+    found += (*_of_decompositions(evidence, found), *_trends(rows, evidence))
     cuts = {
         own.threshold for one in tasks for own in one.models.values() if own.threshold is not None
     }
@@ -241,10 +247,20 @@ def _thresholds(say: Reading, tasks: Sequence[Evaluation]) -> Iterator[TriedThre
             yield trial
 
 
+def _trends(rows: Rows, evidence: Evidence) -> Iterator[Diagnostic]:
+    by_bin = {
+        (model, measure.level, measure.rate.name): means.estimates(rates=measure.bounded)
+        for model, own in evidence.rates.items()
+        for measure, means in own.items()
+        if rows.bins and measure.tested and not measure.repeats
+    }
+    return trends(rows, ["model", "class", "rate"], by_bin)
+
+
 def _of_decompositions(evidence: Evidence, known: Diagnostics) -> Iterator[Diagnostic]:
     parts = evidence.decompositions
     for result in parts.fitted.values():
-        yield from (one for one in result.diagnosed if one.severity is None)
+        yield from (one for one in result.diagnosed if not (one.severity or one.code == TREND))
     name = "the decomposition of {}" if len(evidence.rates) > 1 else "the decomposition"
     yield from parts.warnings("their own warnings", known=known, name=name.format)
     for model, why in parts.skipped.items():
@@ -257,6 +273,7 @@ def _facts(
 ) -> dict[str, str]:
     truth, every = evidence.truth, tasks[0].every
     rule = "the first of the two" if len(evidence.groups) == 2 else "the largest group"
+    rule = "the lowest" if every.bins else rule
     how = "" if named_reference else f" ({rule}; set reference to choose)"
     how += "; its rates say what another mix of classes is worth" * bool(evidence.causes.members)
     clustered = next(filter(None, (task.rows.clustered_by for task in tasks)), None)

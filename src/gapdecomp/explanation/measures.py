@@ -70,9 +70,14 @@ class ModelMeasure:
     @cached_property
     def influence(self) -> Any:
         """Of each unit on each group's mean."""
-        shape = len(self.means.values), len(self.parts[0][0].every)
+        keys = self.parts[0][0].every.keys
+        shape = len(self.means.values), len(keys.first_rows)
         each = (
-            sparse.csr_array((own.influence, (task.rows.group[own.at], task.units[own.at])), shape)
+            replace(keys, places=task.rows.places).independent(
+                sparse.csr_array(
+                    (own.influence, (task.rows.group[own.at], task.units[own.at])), shape
+                )
+            )
             for task, own in self.parts
         )
         return sum(each) / len(self.parts)
@@ -147,6 +152,7 @@ def _average(labels: Sequence[ModelMeasure]) -> ModelMeasure:
     dfs = satterthwaite(
         np.array([own.variances for own in each]), np.array([own.dfs for own in each])
     )
+    dfs = np.minimum(dfs, summed.parts[0][0].rows.keys.most_df)
     sizes = np.max([own.sizes for own in each], axis=0)
     return replace(summed, means=replace(means, sizes=sizes, dfs=dfs))
 

@@ -37,6 +37,7 @@ from gapdecomp.results import html, plots
 from gapdecomp.results.base import Result
 from gapdecomp.results.blocks import Block, Cautions, Facts, Findings, Folded, Heading, Table
 from gapdecomp.results.summary import Summary
+from gapdecomp.results.trends import Trended
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -48,7 +49,7 @@ _UNFOLDED_MODELS = 2
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Explanation(Result):
+class Explanation(Result, Trended):
     """Who a classifier serves worse, why, and what to try. See ``explain``."""
 
     _evidence: Evidence

@@ -263,7 +263,9 @@ def _stacked(
     sets: dict[str | None, Rows] = {}
     for code in order:
         own = rows.take(codes == code)
-        if not clustered and own.keys.ids.is_unique:  # its ids repeat only between models
+        if (
+            not (clustered or rows.places) and own.keys.ids.is_unique
+        ):  # its ids repeat only between models
             found = tuple(one for one in own.diagnostics if one.code != "ids_as_clusters")
             own = replace(own, clusters=None, diagnostics=found)
         sets[coding.named_level(levels[code], name)] = own

@@ -60,7 +60,7 @@ class Estimates:
         if influence.keys.copies is not None:
             shift, influence = influence.corrected()
             values = values + shift
-        covariance = influence.covariance()
+        covariance, df = influence.covariance(), np.minimum(df, influence.keys.most_df)
         if unshared is not None:
             covariance += unshared
         return cls(tuple(names), values, covariance, df, influence=influence, unshared=unshared)

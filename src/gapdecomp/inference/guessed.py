@@ -25,7 +25,7 @@ from gapdecomp.inputs.rows import Rows
 
 _GUESS_SD = 2.5  # of the prior on the guess's weight, so one that was never wrong still may be
 _PAIR_SD = 0.5  # of that on how often one group is mistaken for one other; other clues have 1
-_TYPICAL = 3
+_TYPICAL = 3  # the first clues
 _LARGEST_CELLS = 16  # have slopes of their own on the covariates
 
 

@@ -79,7 +79,8 @@ class Influence:
         return shift, Influence(growth[:, None] * self.loadings, by_unit, keys)
 
     def covariance(self) -> Array:
-        return np.asarray(self.loadings @ (self.basis @ self.basis.T) @ self.loadings.T)
+        basis = self.keys.independent(self.basis)
+        return np.asarray(self.loadings @ (basis @ basis.T) @ self.loadings.T)
 
     def perturbation(self, counts: Array) -> Array:
         """How the statistics move, to first order, under each row of resampling ``counts``."""
@@ -113,8 +114,8 @@ def correction(copies: Copies, values: Any) -> tuple[Array, Array]:
     """The step from the copies' shares to their corrected weights, and what widens its error.
 
     Few checked rows may show none of the wrong guesses that matter to a statistic. So its variance
-    has a floor: what the shares lead one to expect, times 0.8 where many are due, rising to 1.25
-    where under seven are. The influence ``values`` may be sparse.
+    has a floor: what the shares lead one to expect, times 0.8 where many are due, rising to 1.1
+    where under ten are. The influence ``values`` may be sparse.
     """
     _, first, image = np.unique(copies.images, return_index=True, return_inverse=True)
     adding = sparse.csr_array((np.ones(len(image)), (np.arange(len(image)), image)))
@@ -125,7 +126,7 @@ def correction(copies: Copies, values: Any) -> tuple[Array, Array]:
     expected = squared_means.sum(axis=1) + doubt @ odds
     wrong = np.maximum((copies.shares * (1 - copies.shares)) @ adding / 2, _ALONE)
     of_one = doubt**2 @ ((odds - 1) ** 3 / wrong) / np.where(expected > 0, expected, np.inf)
-    floor = np.minimum(0.8 * expected + 3 * of_one, 1.25 * expected)
+    floor = np.minimum(0.8 * expected + 3 * of_one, 1.1 * expected)
     growth = np.sqrt(np.maximum(floor / np.where(seen > 0, seen, np.inf), 1))
     return values @ (copies.corrections - 1), growth
 

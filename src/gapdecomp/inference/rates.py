@@ -137,13 +137,16 @@ class GroupMeans:
         sums = sparse.csr_array((influence, places), shape)
         held = sparse.csr_array((weights, places), shape)
         held.sum_duplicates()
+        most = np.inf
+        if rows.places is not None:
+            sums, most = rows.places.project(sums, rows.clusters.levels), rows.places.df
         covariance = sums @ sums.T
         units, sizes = (
             np.minimum(np.diff(held.indptr), counts),
             np.minimum(sizes, np.maximum(counts, 1)),
         )
         effective = [effective_count(own) for own in np.split(held.data, held.indptr[1:-1])]
-        dfs = np.maximum(1, np.round(effective) - 1)
+        dfs = np.clip(np.round(effective) - 1, 1, most)
         sizes = np.where(units == 1, 1, sizes)  # one cluster shows nothing of how clusters differ
         return cls(means, counts, sizes, units, covariance.diagonal(), dfs, covariance)
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from gapdecomp._typing import Array, Seed
 from gapdecomp.errors import DataError, listing
-from gapdecomp.inference import guessed
+from gapdecomp.inference import guessed, spatial
 from gapdecomp.inference.jobs import root_seed, stream
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.coding import ordered_levels
@@ -20,10 +20,12 @@ from gapdecomp.inputs.rows import Rows
 
 def as_sampled(rows: Rows, classes: Array | None, outcomes: Sequence[Array]) -> Rows:
     """The rows, ready for estimates of these outcomes within these classes."""
-    if rows.checks is None:
+    if not rows.sampled_by:
         return rows
     codes = np.zeros(len(rows), np.intp) if classes is None else classes.astype(np.intp)
-    return guessed.copied(rows, codes, outcomes)
+    if rows.places is not None:
+        rows = spatial.located(rows, codes)
+    return rows if rows.checks is None else guessed.copied(rows, codes, outcomes)
 
 
 def sample_to_check(data: Any, size: int, *, by: Any = None, rng: Seed = 0) -> pd.DataFrame:

@@ -16,6 +16,7 @@ from gapdecomp._typing import Array
 from gapdecomp.diagnostics import COLUMN_READ, Diagnostics, note
 from gapdecomp.errors import DataError, listing, quoted
 from gapdecomp.inputs.frames import RESPELT, factorize, fold
+from gapdecomp.inputs.places import Places
 
 _AS_TEXT = "Read the column as text, with read_table(..., ids={!r})."
 _REMEDY = "Give both tables a column that identifies each row, and name it with id=."
@@ -210,6 +211,7 @@ class RowKeys:
     groups: Labels | None
     clusters: Labels | None
     copies: Copies | None = None
+    places: Places | None = None  # which are then the clusters
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -231,6 +233,16 @@ class RowKeys:
     def first_rows(self) -> Array:
         """The first row of each unit."""
         return self.units if self.clusters is None else self.clusters.first_rows
+
+    @property
+    def most_df(self) -> float:
+        return np.inf if self.places is None else self.places.df
+
+    def independent(self, by_unit: Any) -> Any:
+        """Influence values, as columns that are independent. Those of near places are not."""
+        if self.places is None or self.clusters is None:
+            return by_unit
+        return self.places.project(by_unit, self.clusters.levels)
 
     def ranked_units(self, *content: Array) -> Array:
         """``units``, numbered in an order that the table's own does not affect. Splits use these.
@@ -277,6 +289,11 @@ def union(parts: Sequence[RowKeys]) -> tuple[RowKeys, list[Array]]:
     first = parts[0]
     if all(part is first for part in parts):
         return first, [np.arange(len(first))] * len(parts)
+    if any(own.places and not own.places.matches(part.places) for own in parts for part in parts):
+        raise DataError(
+            "Estimates with spatial errors can be combined only if they have the same coordinates, "
+            "rows, groups, class and weights."
+        )
     one_grouping = len({part.groups and part.groups.name for part in parts}) == 1
     groups = [part.groups for part in parts if part.groups and one_grouping]
     clusters = [part.clusters for part in parts if part.clusters]
@@ -288,8 +305,8 @@ def union(parts: Sequence[RowKeys]) -> tuple[RowKeys, list[Array]]:
         raise DataError(f"The rows of these estimates cannot be matched. {_REMEDY}")
 
     ids, slots = _match([part.ids for part in parts])
-    merged = RowKeys(ids, first.column, _merge(groups, slots, ids), _merge(clusters, slots, ids))
-    return merged, slots
+    labels = _merge(groups, slots, ids), _merge(clusters, slots, ids)
+    return RowKeys(ids, first.column, *labels, places=first.places), slots
 
 
 def _groups_are_mixed(keys: RowKeys) -> bool:

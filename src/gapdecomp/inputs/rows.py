@@ -14,13 +14,15 @@ from gapdecomp import limits
 from gapdecomp._typing import Array
 from gapdecomp.diagnostics import Diagnostics, distinct, note, warning
 from gapdecomp.errors import DataError, DroppedRowsWarning, listing
-from gapdecomp.inputs import coding, ids
+from gapdecomp.inputs import arguments, coding, ids
+from gapdecomp.inputs.bins import binned
 from gapdecomp.inputs.checks import Checks
 from gapdecomp.inputs.coding import ordered_levels
 from gapdecomp.inputs.covariates import Covariates, locate, refuse_read_off_image, separate
 from gapdecomp.inputs.frames import column, is_missing, per_row, resolve
 from gapdecomp.inputs.groups import Contrast, Crossing, choose_sides, two_groups
 from gapdecomp.inputs.ids import Copies, Labels, RowKeys
+from gapdecomp.inputs.places import Places
 from gapdecomp.inputs.vectors import unit_vectors
 
 Masks = list[tuple[str, Array]]
@@ -39,6 +41,7 @@ class Group:
     every: bool = False
     checked: Any = None
     check_probability: Any = None
+    bins: Any = None
 
     @classmethod
     def of(cls, contrast: Contrast) -> Group:
@@ -71,6 +74,8 @@ class Rows:
     diagnostics: Diagnostics = ()  # how columns were read, and which rows were dropped
     checks: Checks | None = None  # until ``as_sampled`` makes ``copies`` of the rows
     copies: Copies | None = None
+    places: Places | None = None
+    bins: dict[Any, float] = field(default_factory=dict)  # each one's mean of a continuous group
     grouping: str = ""  # the summary's words on how the groups were made
     ungrouped: Rows | None = None  # those of the unlabelled rows that lack no variable
 
@@ -110,7 +115,7 @@ class Rows:
     @property
     def sampled_by(self) -> str:
         """The option, if any, that only estimates from influence values can allow for."""
-        return "checked" if self.checks or self.copies else ""
+        return "checked" if self.checks or self.copies else "coordinates" * bool(self.places)
 
     @property
     def counts(self) -> Array:
@@ -138,12 +143,14 @@ class Rows:
     def clustered_by(self) -> str | None:
         """The summary's words on the clusters."""
         name = self.cluster_name
+        if self.places is not None:
+            return f"spatial errors from {name} (Müller and Watson)"
         return f"clustered by {name} (jackknife)" if name else None
 
     @cached_property
     def keys(self) -> RowKeys:
         own = self.frame.get(self.id)
-        labels = self.groups, None if self.copies else self.clusters, self.copies
+        labels = self.groups, None if self.copies else self.clusters, self.copies, self.places
         if isinstance(own, pd.Series):
             found = pd.Index(own.array.take(self.positions), name=self.id)
         elif self.id in self.frame.index.names:
@@ -193,6 +200,7 @@ class Rows:
         what = f"Groups in {self.crossing.values.name!r}"
         limits.check(len(self.levels), limits.GROUPS, what, "Merge levels.")
         sizes = self.count(self.group, len(self.levels))
+        sizes = -np.arange(len(sizes)) if self.bins else sizes  # bins are measured from the lowest
         return choose_sides(self.crossing, self.levels, sizes, focal, reference)
 
     def in_present_groups(self) -> Rows:
@@ -284,6 +292,7 @@ def prepare(
     features: bool = False,
     weights: Any = None,
     cluster: Any = None,
+    coordinates: Any = None,
     id: str = "id",
 ) -> Rows:
     """Choose the groups, code the variables, and drop every row in which anything is missing.
@@ -339,7 +348,15 @@ def prepare(
         rows = replace(
             rows, clusters=Labels(str(units.name), codes, _index(levels)), diagnostics=found
         )
-    return _clustered_by_id(rows)
+    rows = _clustered_by_id(rows)
+    if coordinates is None:
+        return rows
+    given = (rows.positions, rows.keys.units, rows.weights_or_ones)
+    places, codes = Places.read(frame, coordinates, *given)
+    name = " and ".join(arguments.names(coordinates))
+    return replace(
+        rows, places=places, clusters=Labels(name, codes, pd.RangeIndex(codes.max() + 1))
+    )
 
 
 def _clustered_by_id(rows: Rows) -> Rows:
@@ -370,6 +387,12 @@ def used_of(used: int, total: int, **left_out: int) -> str:
 def _grouped(rows: Rows, group: Group) -> Rows:
     """Rows with no group stay for now, with the code -1, so that the mask counts them."""
     crossed = Crossing.of(rows.frame, group.name)
+    if group.bins is not None:
+        others = {"A crossed group": crossed.factors, "checked": group.checked is not None}
+        arguments.refuse(others, "bins")
+        frame, bins, grouping = binned(rows.frame, group.name, group.bins)
+        rows = replace(rows, frame=frame, bins=bins, grouping=grouping)
+        crossed = Crossing.of(frame, group.name)
     contrast = None
     eligible = np.ones(len(rows), bool)
     if group.every:

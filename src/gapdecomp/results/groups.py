@@ -20,6 +20,7 @@ from gapdecomp.inputs.groups import Crossing
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.results.base import Result
 from gapdecomp.results.blocks import Table
+from gapdecomp.results.trends import Trended
 
 Part = TypeVar("Part")
 Other = TypeVar("Other")
@@ -118,12 +119,12 @@ def with_adjusted(table: pd.DataFrame, families: Any, method: str = "holm") -> p
 
 
 def gap_fact(rows: Rows, reference: Any, *, named: bool) -> str:
-    how = "the largest group" if len(rows.levels) > 2 else "the first level"
+    how = "the largest group" if len(rows.levels) > 2 and not rows.bins else "the first level"
     return f"each group - {reference}" + ("" if named else f" ({how}; set reference to choose)")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Against(Result, Generic[Part]):
+class Against(Result, Trended, Generic[Part]):
     """A result whose every gap is some group minus the ``reference``."""
 
     reference: Any

@@ -27,7 +27,8 @@ from gapdecomp.diagnostics import (
 )
 from gapdecomp.errors import DataError, GapDecompError, IdentificationError, listing
 from gapdecomp.inference.bootstrap import Bootstrap
-from gapdecomp.inference.rates import RECALL
+from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.rates import RECALL, GroupMeans
 from gapdecomp.inference.sampling import as_sampled
 from gapdecomp.inference.simultaneous import collect
 from gapdecomp.inputs import arguments
@@ -35,6 +36,7 @@ from gapdecomp.inputs.formula import crossing
 from gapdecomp.inputs.frames import as_frame, resolve
 from gapdecomp.inputs.rows import Group, Rows, Variable, prepare
 from gapdecomp.results.groups import Parts, gap_fact, not_identified
+from gapdecomp.results.trends import trends
 from gapdecomp.screening.power import planned
 from gapdecomp.screening.result import DECOMPOSED, TOO_THIN, Screen, Screened
 
@@ -59,6 +61,8 @@ def screen(
     cluster: Any = None,
     checked: Any = None,
     check_probability: Any = None,
+    coordinates: Any = None,
+    bins: Any = None,
     power: float = 0.8,
     adjust: str = "holm",
     focal: Any = None,
@@ -100,7 +104,7 @@ def screen(
     accuracy : float
         For a class that is not decomposed, detectable gaps assume independent images and this
         accuracy in every cell. The default is the worst case.
-    cluster, checked, check_probability
+    cluster, checked, check_probability, coordinates, bins
         As in ``decompose``.
     untreated_outcome, correct_value, search, id, rng, n_jobs, progress
         As in ``decompose``.
@@ -133,12 +137,13 @@ def screen(
     rows = prepare(
         as_frame(data),
         [],
-        group=Group(group, None, None, True, checked, check_probability),
+        group=Group(group, None, None, True, checked, check_probability, bins),
         covariates=covariates,
         settings=settings,
         annotations=annotations,
         features=True,
         cluster=cluster,
+        coordinates=coordinates,
         id=id,
     )
     if len(rows.levels) < 2 or not names or set(rows.crossing.names) & set(names):
@@ -165,7 +170,12 @@ def screen(
             "Rows": rows.describe(),
             "Power": f"{power:.0%} for one two-sided 5% test; p-values adjusted by {adjust}",
         },
-        diagnosed=distinct(rows.diagnostics, unused, _passed_on(parts, rows, len(groups) > 1)),
+        diagnosed=distinct(
+            rows.diagnostics,
+            unused,
+            _passed_on(parts, rows, len(groups) > 1),
+            trends(rows, ["class", "rate"], work.recalls(parts) if rows.bins else {}),
+        ),
         reference=rows.levels[zero],
         _groups=groups,
         _parts=parts,
@@ -210,19 +220,38 @@ class _Screener:
     accuracy: float
     false_alarms: bool  # whether they count in the outcome
 
+    def _of_class(self, rows: Rows, name: str) -> Rows:
+        question = self.questions.get(name)
+        rows = rows.without(resolve(name, rows.frame.columns))
+        counted = [Variable(name, "class", untreated=self.untreated.get(name))]
+        rows = rows.require(question.variables if question else counted, empty_allowed=True)
+        outcomes = [rows[question.outcome]] if question else []
+        return as_sampled(rows, rows[name], outcomes) if len(rows) else rows
+
+    def recalls(self, parts: Parts[Screened]) -> dict[tuple[str, str], Estimates]:
+        """Every group's recall, or mean outcome, for each class that was decomposed in some."""
+        found = {}
+        decomposed = {key[0]: own for key, own in parts.fitted.items() if own.status == DECOMPOSED}
+        for name, part in decomposed.items():
+            rows = self._of_class(self.rows, name)
+            outcome = rows[self.questions[name].outcome]
+            right = [one.values["right"] for one in part.diagnosed if one.code == "recall_read"]
+            means = GroupMeans.of(
+                rows, 1.0 * (outcome == right[0]) if right else outcome, rows[name] == TREATED
+            )
+            found[name, RECALL.name if right else "mean"] = means.estimates(rates=bool(right))
+        return found
+
     def __call__(self, key: tuple[str, Any]) -> Screened:
         name, group = key
         question = self.questions.get(name)
-        rows = self.rows.without(resolve(name, self.rows.frame.columns))
-        pair = rows.levels.index(group), self.reference
-        rows = rows if rows.checks else rows.pair(*pair)  # any row may truly be in the pair
-        counted = [Variable(name, "class", untreated=self.untreated.get(name))]
-        rows = rows.require(question.variables if question else counted, empty_allowed=True)
-        if len(rows):
-            rows = as_sampled(rows, rows[name], [rows[question.outcome]] if question else [])
-        rows = rows.pair(*pair) if self.rows.checks else rows
+        pair = self.rows.levels.index(group), self.reference
+        if self.rows.checks is None:
+            rows = self._of_class(self.rows.pair(*pair), name)
+        else:  # any row may truly be in the pair
+            rows = self._of_class(self.rows, name).pair(*pair)
         sizes = rows.count(2 * rows.group + rows[name].astype(np.intp), 4).reshape(2, 2)
-        # Before it is known how good the guesses are, only the checked rows can be counted on.
+        # Until the guesses have been tried on an outcome, only the checked rows can be counted on.
         sure = sizes * (rows.copies.probabilities.mean() if rows.copies and len(rows) else 1)
         found = Screened(sizes, "enough images", planned(sure, self.accuracy, self.false_alarms))
         if sizes.min() < self.min_cell:

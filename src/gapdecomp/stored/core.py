@@ -151,6 +151,6 @@ CONVERTERS: dict[str, Converter] = {
     "Feature": same(Feature, unless=()),
     "Labels": same(Labels, "first_rows"),
     "Rate": same_items(Proportion, "coefficient", "value", "size"),
-    "RowKeys": same(RowKeys, copies=None),
+    "RowKeys": same(RowKeys, copies=None, places=None),
     "Summary": same(Summary, order=()),
 }

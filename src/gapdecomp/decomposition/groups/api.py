@@ -38,6 +38,8 @@ def decompose_groups(
     cluster: Any = None,
     checked: Any = None,
     check_probability: Any = None,
+    coordinates: Any = None,
+    bins: Any = None,
     trim: float | tuple[float, float] = 0.0,
     clip: float | str = "auto",
     bootstrap: int = 0,
@@ -69,7 +71,7 @@ def decompose_groups(
         As in ``decompose``.
     folds, repeats, weights, cluster, trim, clip, bootstrap, interval, refit, rng, progress
         As in ``decompose``.
-    checked, check_probability
+    checked, check_probability, coordinates, bins
         As in ``decompose``.
     n_jobs : int, optional
         Workers for the groups' fits or, with a bootstrap, for its draws.
@@ -105,6 +107,8 @@ def decompose_groups(
         cluster=cluster,
         checked=checked,
         check_probability=check_probability,
+        coordinates=coordinates,
+        bins=bins,
         id=id,
     )
     pairs = fit_groups({question.outcome: rows}, question, reference, options, resampling)

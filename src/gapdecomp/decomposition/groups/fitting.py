@@ -24,6 +24,7 @@ from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.simultaneous import Family, collect
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.results.groups import Parts, not_identified
+from gapdecomp.results.trends import trends
 
 
 def decompose_each(
@@ -129,6 +130,12 @@ def joined(
     trimmed = int((seen & ~kept).sum())
     formula = f"{question.outcome} ~ {question.treatment} | {rows.crossing.values.name}"
     families = _families(rows, fits) if fits else {}
+    codes = [str(rows.levels.index(group)) for group in parts.fitted]
+    by_bin = {
+        (term,): own.estimates.select(dict(zip(own.estimates.names, codes, strict=True)))
+        for term, own in families.items()
+    }
+    found += trends(rows, ["term"], by_bin, rows.against(reference)[1])
     title = f"Decompositions of {formula}"
     return GroupDecompositions.of(
         rows, reference, parts, title, facts, found, trimmed, _families=families
@@ -169,4 +176,5 @@ def _influence(rows: Rows, fit: Fit) -> Any:
         values = np.hstack([values, fit.outside.influence])
     places = (np.ones(len(positions)), (np.arange(len(positions)), units[positions]))
     placing = sparse.csr_array(places, shape=(len(positions), own.max() + 1))
-    return sparse.csr_array(values) @ placing
+    keys = replace(rows.keys.joined, places=influence.keys.places)
+    return keys.independent(sparse.csr_array(values) @ placing)
