@@ -130,6 +130,13 @@ def test_bins_are_the_groups_cut_by_hand(city):
     assert "share cut at 0.1, 0.6" in str(thirds) and "Linear trend" in str(thirds)
 
 
+def test_ties_leave_fewer_bins_and_a_quantity_asks_for_them(city):
+    tied = city.assign(share=1.0 * (city["tract"] >= 60))
+    assert len(gapdecomp.audit("correct | share", tied, bins=4)) == 1
+    with pytest.raises(GapDecompError, match="set bins"):
+        gapdecomp.decompose(FORMULA, city)
+
+
 def test_the_trend_is_the_slope_of_the_bins_means(city):
     bins = city.groupby(pd.qcut(city["share"], 4, labels=False))
     x, y = bins["share"].mean(), bins["correct"]

@@ -71,9 +71,7 @@ class FittedRows:
     outcomes: Sequence[Sequence[Array]]
     clip: float
     constant: bool  # whether the untreated arm has no model, as its outcome never varies
-    ungrouped: Array | None = (
-        None  # the arms, outcomes and weights of rows with neither of two groups
-    )
+    ungrouped: Array | None = None  # of two groups: the arms, outcomes and weights of rows in none
 
     @property
     def arm(self) -> Array:
@@ -232,7 +230,7 @@ def fit_rows(
     splits, estimates, outside, lacking = estimate(estimator, refits=quick)
     first = splits[0]
     found += estimator.diagnostics + lacking
-    in_images = sample.in_images, replace(first, counts=rows.counts) if guessed else first
+    in_images = (sample.in_images, replace(first, counts=rows.counts) if guessed else first)
     if estimator.annotated:
         found += tuple(poor_overlap(*in_images, estimator.clip))
 
@@ -261,7 +259,9 @@ def fit_rows(
     inference = inference_fact(estimates, "influence functions", scheme, rows.clustered_by)
     annotated = bool(sample.covariates.names)
     held = 0 if sample.conditions is None else len(sample.conditions.names)
-    treated = (fitted.arm == TREATED) & ~pd.Index(rows.positions).duplicated()
+    treated = fitted.arm == TREATED
+    if guessed:
+        treated &= ~pd.Index(rows.positions).duplicated()
     named = rows.covariates.variables | rows.conditions.variables | rows.settings.variables
     linear = estimator.linear and replace(estimator.linear)  # without what it has cached
     attribution = Attribution(sample, first, linear, estimator.weighted)

@@ -30,8 +30,9 @@ def binned(frame: pd.DataFrame, name: str, bins: Any) -> tuple[pd.DataFrame, dic
     known = np.sort(values[~np.isnan(values)])
     if isinstance(bins, Integral):
         count = arguments.count(bins, "bins", low=2, high=limits.GROUPS)
-        quantiles = np.unique(np.quantile(known, np.arange(1, count) / count)) if len(known) else ()
-        cuts = sorted({_short(cut, known) for cut in quantiles if cut < known[-1]})
+        quantiles = np.quantile(known, np.arange(1, count) / count) if len(known) else ()
+        by_rank = {np.searchsorted(known, cut, "right"): cut for cut in quantiles}
+        cuts = [_short(cut, known) for rank, cut in by_rank.items() if rank < len(known)]
     else:
         cuts = [arguments.number(cut, "A cut in bins") for cut in np.ravel(bins).tolist()]
     sizes = np.diff(np.r_[0, np.searchsorted(known, cuts, "right"), len(known)])

@@ -13,6 +13,7 @@ from gapdecomp._typing import Array
 from gapdecomp.diagnostics import Diagnostics, distinct
 from gapdecomp.errors import DataError, listing
 from gapdecomp.inputs.coding import (
+    all_numbers,
     as_number,
     find_level,
     named_level,
@@ -95,6 +96,8 @@ def two_groups(grouping: Crossing, focal: Any, reference: Any) -> tuple[Contrast
             f"The group {name!r} has {len(levels):,} levels ({listing(levels)}). "
             "Name the two to compare with focal and reference. To compare every group with one, "
             "use decompose_groups (decompose --all-groups), or give audit only the reference."
+            + " To cut a quantity, set bins."
+            * all_numbers(levels)
         )
     [one], zero = choose_sides(grouping, levels, np.bincount(codes + 1)[1:], focal, reference)
     eligible = (codes == one) | (codes == zero) | (codes < 0)

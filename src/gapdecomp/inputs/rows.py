@@ -198,7 +198,9 @@ class Rows:
     def against(self, reference: Any, focal: Any = None) -> tuple[list[int], int]:
         """The codes of the groups to compare, and of the reference, by ``choose_sides``."""
         what = f"Groups in {self.crossing.values.name!r}"
-        limits.check(len(self.levels), limits.GROUPS, what, "Merge levels.")
+        limits.check(
+            len(self.levels), limits.GROUPS, what, "Merge levels. To cut a quantity, set bins."
+        )
         sizes = self.count(self.group, len(self.levels))
         sizes = -np.arange(len(sizes)) if self.bins else sizes  # bins are measured from the lowest
         return choose_sides(self.crossing, self.levels, sizes, focal, reference)
