@@ -146,6 +146,7 @@ def city(seed, side=20, tiles=5, reach=0.1, gap=0.0, enclave=False):
 PLACES = {
     "20x20": {},
     "30x30": {"side": 30, "reach": 0.05},
+    "long-range": {"reach": 0.2},
     "enclave": {"enclave": True},
     "20x20-gap": {"gap": 0.15},
     "30x30-gap": {"side": 30, "reach": 0.05, "gap": 0.15},
