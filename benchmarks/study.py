@@ -47,7 +47,7 @@ class World:
         signal = [3.0 * male]
         for name, (prevalence, second) in zip(NAMES, self.causes, strict=False):
             having = rng.random(self.rows) < np.take(prevalence, male)
-            kind = (rng.random(self.rows) < np.take(second, male))[person] * 1
+            kind = (rng.random(self.rows)[person] < np.take(second, male)) * 1
             words = [own.keywords[0] for own in gapdecomp.Construct.load(name).features]
             df["caption"] += np.where(having, ", " + np.take(words, kind).astype(object), "")
             df[name], df[f"{name}_kind"] = having * 1, pd.Series(np.take(words, kind)).where(having)
