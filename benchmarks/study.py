@@ -1,4 +1,4 @@
-"""``study``: its speed, its verdicts under other seeds, its coverage, and its false alarms.
+"""``study``: its speed, its verdicts under other splits, its coverage, and its false alarms.
 
 python benchmarks/study.py speed --jobs 2
 python benchmarks/study.py coverage --runs 200 [WORLD ...]
@@ -123,10 +123,7 @@ def intervals(result):
 def coverage(options):
     for name in options.worlds or WORLDS:
         world = WORLDS[name]
-        runs = [
-            world.study(*world.draw(run), rng=run, splits=options.splits)
-            for run in range(options.runs)
-        ]
+        runs = [world.study(*world.draw(run), splits=options.splits) for run in range(options.runs)]
         table = pd.concat([intervals(own) for own in runs if len(own.tidy())])
         table = table.join(truth(world), on="term", how="inner")
         table["covered"] = table["truth"].between(table["conf_low"], table["conf_high"])
@@ -152,13 +149,14 @@ def speed(options):
     df, models = world.draw(0)
     results = []
     for seed in range(options.seeds):
+        if seed:  # other ids give other splits
+            df["id"] = df["id"].astype(str) + "a"
+            models = {name: Embeddings(df["id"], own.vectors) for name, own in models.items()}
         wall, cpu = time.perf_counter(), time.process_time()
-        results.append(
-            world.study(df, models, rng=seed, splits=options.splits, n_jobs=options.jobs)
-        )
+        results.append(world.study(df, models, splits=options.splits, n_jobs=options.jobs))
         results[-1].report(options.report)
         wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-        print(f"seed {seed}: {wall:.0f} s; {cpu:.0f} s of this process's CPU; {machine()}")
+        print(f"ids {seed}: {wall:.0f} s; {cpu:.0f} s of this process's CPU; {machine()}")
     first, *others = (own.verdicts() for own in results)
     print(first.round(3).to_string())
     errors = results[0].tidy().query("term == 'recall_gap'")["std_error"].to_numpy()

@@ -130,14 +130,16 @@ def test_the_error_carries_the_training_sets_luck():
     assert 0.6 < errors.mean() / estimates.std(ddof=1) < 2
 
 
-def test_row_order_workers_and_other_constructs_change_nothing():
+def test_the_seed_row_order_workers_and_other_constructs_change_nothing():
     from joblib import parallel_config
 
     df, vectors = photos(selection=False)
     alone = gapdecomp.study("cooking", df, {"a": vectors}, **OPTIONS)
     with parallel_config(backend="threading"):
         shuffled, models = df.sample(frac=1, random_state=0), {"a": vectors, "b": vectors}
-        beside = gapdecomp.study(["haircare", "cooking"], shuffled, models, n_jobs=2, **OPTIONS)
+        beside = gapdecomp.study(
+            ["haircare", "cooking"], shuffled, models, rng=1, n_jobs=2, **OPTIONS
+        )
     columns = ["estimate", "conf_low", "conf_high"]
     for _, own in pickle.loads(pickle.dumps(beside)).tidy().groupby("model"):
         np.testing.assert_allclose(own[columns], alone.tidy()[columns], atol=1e-6)

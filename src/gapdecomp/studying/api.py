@@ -15,7 +15,7 @@ from gapdecomp.constructs.definition import Construct
 from gapdecomp.decomposition.sample import MIN_CELL
 from gapdecomp.diagnostics import FEW_ROWS, Diagnostic, distinct, issue
 from gapdecomp.errors import DataError, listing
-from gapdecomp.inference.jobs import gather, root_seed
+from gapdecomp.inference.jobs import gather
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import as_frame
 from gapdecomp.inputs.rows import Group, Rows, prepare
@@ -69,7 +69,7 @@ def study(
     min_cell : int
         A construct is too thin if a group has fewer images with it, or without it.
     rng : int, Generator or None
-        It chooses the splits and the draws, which the order of the rows does not affect.
+        Has no effect: the splits and the draws follow from the ids or the clusters' labels.
     group, focal, reference, cluster, id, n_jobs, progress
         As in ``decompose``.
 
@@ -89,13 +89,12 @@ def study(
         arguments.count(size, "size", low=4)
     if captions is None and objects is None:
         raise DataError("Give captions or objects, from which to label the constructs.")
-    seed = root_seed(rng)
     defined = _constructs(constructs)
     rows = prepare(as_frame(data), [], group=Group(group, focal, reference), cluster=cluster, id=id)
     named = named_models(embeddings)
     models = {name: _located(name, own, rows) for name, own in named.items()}
     labelled = [ConstructRows.of(construct, rows, captions, objects) for construct in defined]
-    planned = {own.name: plan(own, splits, size, min_cell, seed) for own in labelled}
+    planned = {own.name: plan(own, splits, size, min_cell) for own in labelled}
     plans = {name: own for name, own in planned.items() if isinstance(own, Plan)}
     keys = list(product(plans, models))
     trials = gather(

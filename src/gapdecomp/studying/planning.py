@@ -120,11 +120,7 @@ class Plan:
 
 
 def plan(
-    labelled: ConstructRows,
-    splits: int,
-    size: int | None,
-    min_cell: int,
-    seed: np.random.SeedSequence,
+    labelled: ConstructRows, splits: int, size: int | None, min_cell: int
 ) -> Plan | Diagnostic:
     """Or else why the construct is too thin, and how many images it needs."""
     rows = labelled.rows
@@ -141,6 +137,7 @@ def plan(
         return labelled.shortage(fewest, MIN_CELL, reason, group=name)
 
     kind, kinds = labelled.kinds()
+    seed = np.random.SeedSequence(0)
     planner = _planner(rows, kind, kinds)
     designs = list(DESIGNS) if len(kinds) > 1 else ["random", "class"]
     units, strata = rows.keys.ranked_units(rows.group, kind), 2 * kind + rows.group
