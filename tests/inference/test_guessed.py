@@ -171,6 +171,21 @@ def test_few_checked_rows_with_no_wrong_guess_still_cost_precision():
         (lambda df: {"check_probability": np.zeros(len(df))}, r"in \(0, 1\]"),
         (lambda df: {"check_probability": np.full(len(df), np.nan)}, "every checked row"),
         (lambda df: {"check_probability": np.full(len(df), 0.01)}, "stand for"),
+        (
+            lambda df: {
+                "checked": df["guess"]
+                .map({"male": "female", "female": "male"})[::9]
+                .reindex(df.index)
+            },
+            "also where the guess was right",
+        ),
+        (
+            lambda df: {
+                "checked": df["gender"].where((df["correct"] == 0) | (df.index % 20 == 0)),
+                "check_probability": np.full(len(df), 0.15),
+            },
+            "with one guess, class and outcome stand for",
+        ),
         (lambda df: {"checked": None, "check_probability": "kitchen"}, "needs checked"),
         (lambda df: {"bootstrap": 100}, "bootstrap cannot"),
         (lambda df: {"conditional_on": "kitchen"}, "conditional_on cannot"),
@@ -179,6 +194,14 @@ def test_few_checked_rows_with_no_wrong_guess_still_cost_precision():
 def test_bad_input(df, change, message):
     with pytest.raises(GapDecompError, match=message):
         gapdecomp.decompose(FORMULA, df, **{"checked": "checked", **change(df)})
+
+
+def test_another_reading_of_the_group_is_no_setting(df):
+    said = df["cooking"].where(df["correct"] == 1, 1 - df["cooking"])
+    table = df[["cooking", "gender", "checked"]].assign(said=said)
+    assert not gapdecomp.explain(
+        table, truth="cooking", prediction="said", group="gender"
+    ).discoveries
 
 
 def test_what_is_not_corrected_is_refused(df):

@@ -30,7 +30,7 @@ def photos(n=3000, **causes):
 def prepared(df, vectors, size=None, splits=1, **options):
     rows = prepare(df, [], group=Group("gender"), **options)
     labelled = planning.ConstructRows.of(Construct.load("cooking"), rows, "caption", None)
-    plan = planning.plan(labelled, splits, size, 50, np.random.SeedSequence(0))
+    plan = planning.plan(labelled, splits, size, 50)
     return measuring.Tester(plan, vectors.vectors)
 
 
@@ -46,8 +46,10 @@ def test_it_names_the_cause_that_was_planted(causes, expected):
     result = gapdecomp.study("cooking", *photos(30_000, **causes), **OPTIONS | {"splits": 2})
     assert result.verdicts()[["status", "cause", "narrowed_by"]].iloc[0].tolist() == expected
     shown = result.summary().tables[""].iloc[0]
-    assert shown["set that narrows it"].replace(" (levels down)", "") == expected[2]
-    assert bool(shown["set that narrows it"]) == (expected[0] == "gap")
+    remedy = {"prevalence": "prevalence, both at once", "selection": "features, both at once"}
+    narrowed_by = shown["narrowed by balancing"].replace(" (levels down)", "")
+    assert narrowed_by == remedy.get(expected[1], "")
+    assert shown["cause (share of it)"].split(" (")[0] == expected[1]
     assert ("grilling, with a recall" in result.summary()) == (expected[1] == "selection")
 
 
@@ -60,7 +62,7 @@ def test_a_set_that_only_lowers_the_better_recall_levels_down():
     vectors = Embeddings(df["id"], np.random.default_rng(1).normal(9 * male, size=(2, len(df))).T)
     result = gapdecomp.study("cooking", df, vectors, **OPTIONS)
     assert result.verdicts()["levelled_down_by"].tolist() == ["class"]
-    assert "class (levels down)" in result.summary()
+    assert "prevalence (levels down)" in result.summary()
     assert "levelling down" in result.summary()
     assert "Selection is untested" in result.summary()
     assert "selection" not in set(result.tidy()["term"])

@@ -275,7 +275,7 @@ class _Phrases:
         selection = terms.loc["selection"]
         if selection["std_error"] > 0 and not _shown(selection):
             clauses.append(
-                f"selection, {meaning['selection']}, is not shown: its interval is "
+                f"selection, {meaning['selection']}, could be zero: its interval is "
                 f"{self.span(selection)}{' points' if self.fit.binary else ''}"
             )
         return "; ".join(clauses) + "."

@@ -79,13 +79,14 @@ def _categories(task: Evaluation, sources: Sources, named: Collection[str]) -> I
     """The table's other columns that describe the images in a few words, as a camera's name does.
 
     Numbers, yes and no, and the classes' own labels may well be another model's output. So is a
-    column that tells a model's prediction, or whether it was right.
+    column that tells a model's prediction, or whether it was right. One with the groups' own
+    labels is another reading of the group.
     """
     rows = task.rows
     captions = sources.captions if isinstance(sources.captions, str) else None
     taken = filter(None, [*rows.roles, *named, rows.id, rows.cluster_name, captions])
     used = {resolve(name, rows.frame.columns) for name in taken}
-    labels = {*map(fold, task.truth.levels), *coding.YES_NO}
+    labels = {*map(fold, [*task.truth.levels, *rows.levels]), *coding.YES_NO}
     for name, values in rows.frame.items():
         if name in used or pd.api.types.is_numeric_dtype(values):
             continue

@@ -17,6 +17,7 @@ import pandas as pd
 from scipy import optimize, special, stats
 
 from gapdecomp._typing import Array
+from gapdecomp.errors import DataError
 from gapdecomp.inputs.checks import FEWEST_OF_A_GUESS, Checks
 from gapdecomp.inputs.coding import is_binary
 from gapdecomp.inputs.ids import Copies, Labels
@@ -77,9 +78,22 @@ def _probabilities(checks: Checks, cells: Array) -> Array:
     checked, guess = checks.truth >= 0, checks.guess + 1
     usual = np.maximum(np.bincount(guess, checked), 1)[guess] / np.bincount(guess)[guess]
     alike = cells * (guess.max() + 1) + guess
+    _check_probabilities(np.nan_to_num(checked / checks.probability), alike)
     drawn = np.bincount(alike, checked)[alike] + FEWEST_OF_A_GUESS
     share = drawn / (np.bincount(alike)[alike] + FEWEST_OF_A_GUESS / usual)
     return np.where(np.isnan(checks.probability), share, checks.probability)
+
+
+def _check_probabilities(stands_for: Array, alike: Array) -> None:
+    """Refuse probabilities by which some cell's checked rows stand for far more than it has."""
+    sizes, implied = np.bincount(alike), np.bincount(alike, stands_for)
+    errors = np.sqrt(np.bincount(alike, stands_for * (stands_for - 1)))
+    if (over := implied - sizes > np.maximum(5 * errors, sizes / 2)).any():
+        raise DataError(
+            f"By check_probability, the checked rows with one guess, class and outcome stand for "
+            f"{implied[over][0]:,.0f} rows, but there are {sizes[over][0]:,}. Give each row's own "
+            "chance of being drawn, or leave check_probability out."
+        )
 
 
 def _clues(rows: Rows, cells: Array, classes: Array, levels: list[Array]) -> Array:

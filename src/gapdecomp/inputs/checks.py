@@ -15,6 +15,7 @@ from gapdecomp.inputs.groups import Crossing
 
 FEWEST = 30
 FEWEST_OF_A_GUESS = 5
+_ONLY_WRONG = 0.9
 
 
 class Checks(NamedTuple):
@@ -78,6 +79,11 @@ class Checks(NamedTuple):
                 "being drawn from this table."
             )
         wrong = (checked & guessed & (self.guess != self.truth)).sum()
+        if wrong > _ONLY_WRONG * (checked & guessed).sum():
+            raise DataError(
+                f"{wrong:,} of the {checked.sum():,} checked labels differ from the guess. Give "
+                "the true group of every row that was checked, also where the guess was right."
+            )
         return f"groups corrected from {checked.sum():,} checked rows ({wrong:,} guessed wrongly)"
 
 

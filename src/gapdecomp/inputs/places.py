@@ -90,8 +90,8 @@ def _points(frame: pd.DataFrame, names: list[str], positions: Array) -> Array:
             what = "missing" if np.isnan(values[name][bad][0]) else f"past {limit} degrees"
             raise DataError(
                 f"The coordinate {name!r} is {what} in row {frame.index[positions[bad][0]]} "
-                f"({bad.sum():,} in all). Correct those rows, or drop them. Columns that are not "
-                "named like lon and lat are read as planar."
+                f"({bad.sum():,} in all). Correct or drop those rows, and check that the two "
+                "columns are not swapped. Those not named like lon and lat are read as planar."
             )
     if not spherical:
         return np.column_stack(list(values.values()))

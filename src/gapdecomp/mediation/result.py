@@ -185,7 +185,8 @@ class ModeratedMediation(Mediation):
             sentences.append(
                 f"The effect through {through} is {one:+.3g} where {by.name} is {pair[0]}, and "
                 f"{other:+.3g} where it is {pair[1]}: a difference of {change.estimate:+.3g} "
-                f"({change.conf_low:+.3g} to {change.conf_high:+.3g})."
+                f"({change.conf_low:+.3g} to {change.conf_high:+.3g}), which is the test of "
+                "moderated mediation."
             )
         sentences.append(
             f"These are causal only if nothing unmeasured affects two of {chain.x}, {through} and "

@@ -38,7 +38,14 @@ def trends(
     if slopes:
         about = pd.DataFrame(list(slopes), columns=columns)
         found = collect({str(at): own for at, own in enumerate(slopes.values())})
-        yield note(TREND, _worded, name=rows.crossing.values.name, about=about, slopes=found)
+        yield note(
+            TREND,
+            _worded,
+            name=rows.crossing.values.name,
+            about=about,
+            slopes=found,
+            span=np.ptp(centres),
+        )
 
 
 def _slope(by_bin: Estimates, weights: Array) -> Estimates:
@@ -54,16 +61,16 @@ def _table(about: pd.DataFrame, slopes: Estimates, level: float) -> pd.DataFrame
     return table.assign(p_adjusted=adjust_p_values(slopes.p_values, "holm"))
 
 
-def _worded(name: str, about: pd.DataFrame, slopes: Estimates) -> str:
+def _worded(name: str, about: pd.DataFrame, slopes: Estimates, span: float) -> str:
     table = _table(about, slopes, 0.95).nsmallest(_NAMED, "p_value")
     telling = [name for name in about if about[name].nunique() > 1] or about.columns
     each = (
-        f"{' '.join(filter(None, map(str, row[telling])))} {row['estimate']:+.3g} "
+        f"{' '.join(filter(None, map(str, row[telling])))} {span * row['estimate']:+.3g} "
         f"(adjusted p = {row['p_adjusted']:.2g})"
         for _, row in table.iterrows()
     )
     more = f" trend() has all {len(about):,}." * (len(about) > _NAMED)
-    return f"Linear trend across the bins, per unit of {name}: {'; '.join(each)}.{more}"
+    return f"Linear trend from the lowest bin of {name} to the highest: {'; '.join(each)}.{more}"
 
 
 class Trended:

@@ -35,6 +35,7 @@ _BALANCED = {
     "feature": "its features in training",
     "both": "both prevalence and features",
 }
+_BRIEFLY = {"class": "prevalence", "feature": "features", "both": "both at once"}
 _UNSETTLED = (
     "Unsettled does not mean no gap: any within the interval is possible. An interval is for one "
     "gap alone, and a verdict allows for all those tested (Holm)."
@@ -233,15 +234,29 @@ class GapStudy(Result, Contrasted):
                 f"{row.recall_focal:.0%}, {row.recall_reference:.0%}",
                 _points(row.recall_gap, row.conf_low, row.conf_high),
                 "yes" if row.status == "gap" else row.status,
-                "prevalence, selection" if row.cause == "both" else row.cause,
+                self._causes(row),
                 _remedies(row) if row.status == "gap" else "",
             )
             for row in verdicts.itertuples()
         ]
         numbers = [f"recall: {focal}, {reference}", f"points ({100 * level:g}% interval)"]
         return pd.DataFrame(
-            rows, columns=[*_KEYS, *numbers, "gap?", "cause", "set that narrows it"]
+            rows, columns=[*_KEYS, *numbers, "gap?", "cause (share of it)", "narrowed by balancing"]
         )
+
+    def _causes(self, verdict: Any) -> str:
+        """Each with its estimated share, since a cause need not be the whole of the gap."""
+        trial = self._trials[verdict.construct, verdict.model]
+        parts = {
+            "prevalence": -trial.changes["class"][_GAP],
+            "selection": trial.levels[BASELINE]["composition"],
+        }
+        shares = [
+            f"{cause} ({part / verdict.recall_gap:.0%})"
+            for cause, part in parts.items()
+            if verdict.cause in (cause, "both")
+        ]
+        return ", ".join(shares) or verdict.cause
 
     def _shortages(self) -> pd.DataFrame:
         rows = [
@@ -278,7 +293,8 @@ class GapStudy(Result, Contrasted):
             said.append(
                 f"Balancing {_BALANCED[own.set]} gives recalls of {own.recall_focal:.0%} and "
                 f"{own.recall_reference:.0%}, a gap of "
-                f"{_points(own.recall_gap, own.conf_low, own.conf_high)}"
+                f"{_points(own.recall_gap, own.conf_low, own.conf_high)} and a change in it of "
+                f"{_points(own.change, own.change_low, own.change_high)}"
                 + (", which is levelling down." if own.levelled_down else ".")
             )
         if len(trial.kinds) == 1:
@@ -313,7 +329,8 @@ def _remedies(verdict: Any) -> str:
     levelling = verdict.levelled_down_by.split(", ")
     names = filter(None, verdict.narrowed_by.split(", "))
     return (
-        ", ".join(name + " (levels down)" * (name in levelling) for name in names) or "none shown"
+        ", ".join(_BRIEFLY[name] + " (levels down)" * (name in levelling) for name in names)
+        or "none shown"
     )
 
 

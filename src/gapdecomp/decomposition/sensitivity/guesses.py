@@ -189,11 +189,14 @@ class GuessBounds(Result):
 
     def _brief(self, level: float) -> list[Block]:
         table = self.tidy(level=level)
-        total = table.iloc[0]
+        named = {"total": "The gap", "recall_gap": "The recall gap"}
         sentences = [
-            f"The gap of {total['estimate']:+.3g} could be {total['lower']:+.3g} to "
-            f"{total['upper']:+.3g}. A group_error of {total['robustness_value']:.1%} could bring "
-            f"it to zero, and from {total['robustness_value_conf']:.1%} its limits include zero.",
+            f"{named[row.term]} of {row.estimate:+.3g} could be {row.lower:+.3g} to "
+            f"{row.upper:+.3g}. A group_error of {row.robustness_value:.1%} could bring it to "
+            f"zero, and its limits include zero {_from(row.robustness_value_conf)}."
+            for row in table[table["term"].isin(named)].itertuples()
+        ]
+        sentences += [
             "The bounds take the errors to fall where they do most harm, and to be unrelated to "
             "the covariates within a cell of class and outcome. With covariates, those of the "
             "components are approximate. A checked sample (checked=) gives far narrower intervals.",
@@ -201,3 +204,7 @@ class GuessBounds(Result):
         if "selection" not in self._unmixing.terms:
             sentences.append("With image features, only a checked sample can bound the components.")
         return [Table("", table), Findings(sentences)]
+
+
+def _from(error: Any) -> str:
+    return f"from {error:.1%}" if error else "even if no group is wrong"
