@@ -145,7 +145,7 @@ def test_summaries_name_only_terms_that_their_tables_have(few):
     term = r"b|[a-z]+(?:_[a-z]+)+|(?<=slope )a|indirect|selection|baseline"
     terms = rf"(?<!there is no )\b({term})\b(?![(=])"
     ours = {*names("taken_outdoors", 1), D, G, Y}
-    ours |= {*gapdecomp.__all__, "correct_value", "untreated_outcome"}  # functions and options
+    ours |= {*gapdecomp.__all__, "correct_value", "untreated_outcome", "group_error"}  # and options
     ours |= {"similarity_gap", "floor_gap_pooled"}  # the variables of dispersion's mediation
     absent = {}
     for name, (result, _) in few.items():
@@ -153,6 +153,7 @@ def test_summaries_name_only_terms_that_their_tables_have(few):
         shown = " ".join([*summary.tables, *(t.to_csv() for t in summary.tables.values())])
         shown += " ".join(s for s in summary.sentences if s.startswith("tidy() "))
         known = {*re.findall(r"\w+", shown), *ours}
+        known |= {"selection"} if name == "study" else set()  # a cause, which its sentences define
         if missing := set(re.findall(terms, " ".join(summary.sentences))) - known:
             absent[name] = missing
     assert absent == {}

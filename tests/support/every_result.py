@@ -1,6 +1,7 @@
 """One result of every kind, from data whose groups, classes and covariates have long names."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -69,12 +70,21 @@ def every_result(count):
     faces, table = planted.problem(300)
     table = table.rename(columns={"g": G})
     board = {"group": G, "k": 20, "queries": planted.QUERIES[:1], "splits": 2}
+    cooking = gapdecomp.Construct.load("cooking")
+    constructs = [replace(cooking, name=name) for name in names(D, count)]
+    captioned = df.assign(caption=np.where(df[D], "a cook", "a cat"))
+    once = {"group": G, "captions": "caption", "splits": 1}
     return {
         "decompose": kinds(before, "components", "waterfall", "overlap", "settings", "drivers"),
         "three components": one(gapdecomp.decompose(formula, df, untreated_outcome=1)),
         "classes": kinds(classes, "components", "waterfall", "classes", "rates"),
         "groups": kinds(groups, "components", "total"),
         "sensitivity": one(before.sensitivity(benchmark=x[:2])),
+        "guessed groups": one(gapdecomp.decompose(formula, df).sensitivity(group_error=0.05)),
+        "moderated": one(
+            gapdecomp.mediate(f"{Y} ~ {G}", df, mediator=D, moderator="kind", bootstrap=0)
+        ),
+        "study": one(gapdecomp.study(constructs, captioned, vectors, **once)),
         "group sensitivity": one(groups.sensitivity()),
         "compare": kinds(change, "components", "groups", "settings"),
         "table": one(gapdecomp.table(dict.fromkeys(names("model", count), before))),

@@ -78,5 +78,10 @@ def left_out(y, d, g, x, counts, owed, clip, survey):
     weights, scores = counts * survey, []
     for value, inverse in ((0, (1 - d) / (1 - p)), (1, d / p)):
         scale = np.array([np.average(inverse[g == k], weights=weights[g == k]) for k in (0, 1)])
-        scores.append(mu[value] + inverse / scale[g.astype(int)] * (y - mu[value]))
+        score = mu[value] + inverse / scale[g.astype(int)] * (y - mu[value])
+        for own in (g == 0, g == 1) if set(y) == {0, 1} else ():
+            unseen = [np.where(d == value, y, end) for end in (0, 1)]
+            mean, *ends = (np.average(v[own], weights=weights[own]) for v in (score, *unseen))
+            score[own] += np.clip(mean, *ends) - mean
+        scores.append(score)
     return components(y, d, g, scores, weights)

@@ -357,8 +357,8 @@ def prepare(
     places, codes = Places.read(frame, coordinates, *given)
     # Their ranges go in the summary, since nothing else can show that the two are swapped.
     names = arguments.names(coordinates)
-    own = {name: coding.numbers(_in_rows(column(frame, name), rows.positions)) for name in names}
-    name = " and ".join(f"{name} ({x.min():.6g} to {x.max():.6g})" for name, x in own.items())
+    axes = {name: coding.numbers(_in_rows(column(frame, name), rows.positions)) for name in names}
+    name = " and ".join(f"{name} ({x.min():.6g} to {x.max():.6g})" for name, x in axes.items())
     return replace(
         rows, places=places, clusters=Labels(name, codes, pd.RangeIndex(codes.max() + 1))
     )
