@@ -142,7 +142,7 @@ def _explain():
     def call():
         why = gapdecomp.explain(df, reference="female", **options)
         why.report()
-        return why.rates()["estimate"].sort_values()
+        return why.rates().query("rate in ['recall', 'false_alarm']")["estimate"].sort_values()
 
     return call
 

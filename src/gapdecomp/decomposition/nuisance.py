@@ -20,7 +20,7 @@ from gapdecomp.errors import DataError, GapDecompError, IdentificationError, lis
 from gapdecomp.inference.learners import fit_clone, is_classifier
 from gapdecomp.inference.left_out import own_parts
 from gapdecomp.inference.linear import Design, independent, solve
-from gapdecomp.inference.logistic import Logit, against, solver
+from gapdecomp.inference.logistic import Logit, against, inverted
 from gapdecomp.inference.multinomial import Multinomial
 from gapdecomp.inference.refits import Refits
 from gapdecomp.inputs import coding
@@ -168,7 +168,7 @@ class Regressions:
         parts = {}
         for arm in sample.modelled_arms:
             cells = sample.cells.of_arm(arm)
-            inverse = solver(design.normal(weights[None], cells)[0])(np.eye(design.size))
+            inverse = inverted(design.normal(weights[None], cells)[0])
             fitted = design.predict(design.right(weights[None], sample.outcome, cells) @ inverse)
             each = weights / sample.counts * (sample.arm == arm)
             residuals = each * (sample.outcome - fitted[0])

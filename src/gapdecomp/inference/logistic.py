@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy import linalg
 
 from gapdecomp._typing import Array
 from gapdecomp.inference.linear import Design, cholesky
@@ -46,7 +45,7 @@ class Logit:
         gradient = partial(gradients, design, outcome, weights[None].astype(float))
         steps = max(4, design.size // 25)  # which cost about as much as a new Hessian
         for _ in range(_HESSIANS):
-            precondition = solver(hessian_at(design, weights, at[0]))
+            precondition = partial(np.dot, b=inverted(hessian_at(design, weights, at[0])))
             with np.errstate(all="ignore"):
                 at, converged = minimise(gradient, at, precondition, steps, _TOLERANCE)
             if converged[0]:
@@ -77,14 +76,15 @@ def hessian_at(design: Design, weights: Array, at: Array) -> Array:
     return np.asarray(design.normal(variance)[0])
 
 
-def solver(hessian: Array) -> Callable[[Array], Array]:
-    """Multiplication by the inverse, damped just enough if the Hessian is singular."""
+def inverted(hessian: Array) -> Array:
+    """The inverse, damped just enough if the Hessian is singular."""
     squares = np.where(np.diag(hessian) > 0, np.diag(hessian), 1)
     for damping in (1e-14, 1e-10, 1e-6, 1.0):
         if (factor := cholesky(hessian + np.diag(damping * squares))) is not None:
-            factor = np.asfortranarray(factor)
-            return lambda rows: linalg.cho_solve((factor, True), rows.T, check_finite=False).T
-    return lambda rows: np.full_like(rows, np.nan)
+            scale = np.diag(factor)
+            root = np.linalg.inv(factor / scale[:, None]) / scale
+            return np.asarray(root.T @ root)
+    return np.full_like(hessian, np.nan)
 
 
 def minimise(

@@ -15,7 +15,7 @@ import numpy as np
 from gapdecomp._typing import Array
 from gapdecomp.inference.left_out import own_parts
 from gapdecomp.inference.linear import Design
-from gapdecomp.inference.logistic import minimise, solver
+from gapdecomp.inference.logistic import inverted, minimise
 
 _TOLERANCE = 1e-11  # the squared distance from the optimum, in standard errors
 _STEPS = 500
@@ -111,7 +111,7 @@ class Multinomial:
         curvatures = design.normal(fitted)
         if design.penalty is not None:
             curvatures += design.penalty
-        return np.array([solver(own)(np.eye(design.size)) for own in curvatures])
+        return np.array([inverted(own) for own in curvatures])
 
     def _precondition(self, gradient: Array) -> Array:
         by_class = gradient.reshape(len(gradient), *self.coefficients.shape).swapaxes(0, 1)

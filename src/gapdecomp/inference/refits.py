@@ -17,9 +17,9 @@ from gapdecomp.inference.logistic import (
     Logit,
     gradients,
     hessian_at,
+    inverted,
     minimise,
     probabilities,
-    solver,
 )
 
 _TOLERANCE = 1e-14
@@ -87,7 +87,7 @@ class Refits:
     @cached_property
     def _inverse_hessian(self) -> Array:
         hessian = hessian_at(self.logit.design, self.weights, self.logit.coefficients)
-        return solver(hessian)(np.eye(len(hessian)))
+        return inverted(hessian)
 
     @cached_property
     def _fitted(self) -> Array:
