@@ -25,8 +25,9 @@ from gapdecomp.decomposition.score import GAP, GROUPS, TREATED, UNTREATED, Key
 from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs import arguments
+from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
-from gapdecomp.results.base import Result
+from gapdecomp.results.base import Contrasted, Result
 from gapdecomp.results.blocks import Block, Findings, Table
 
 if TYPE_CHECKING:
@@ -143,11 +144,12 @@ def _terms(sums: Array) -> dict[str, Array]:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class GuessBounds(Result):
+class GuessBounds(Result, Contrasted):
     """How far wrong or missing groups could move each term: ``sensitivity(group_error=)``."""
 
     _unmixing: Unmixing
     _error: float
+    _contrast: Contrast
 
     @classmethod
     def of(cls, fit: Fit, title: str, error: float, **own: Any) -> GuessBounds:
@@ -159,7 +161,13 @@ class GuessBounds(Result):
         title = f"Sensitivity to wrong groups of the {title[:1].lower()}{title[1:]}"
         facts = fit.facts | {"Scenario": scenario}
         return cls(
-            nobs=fit.nobs, _title=title, _facts=facts, _unmixing=unmixing, _error=error, **own
+            nobs=fit.nobs,
+            _contrast=fit.names.contrast,
+            _title=title,
+            _facts=facts,
+            _unmixing=unmixing,
+            _error=error,
+            **own,
         )
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
