@@ -90,7 +90,7 @@ def ridge(sample: Sample, *, weighted: bool, of_class: bool) -> Regressions:
     design = Design(matrix, sample.groups, index, penalty)
     weights = sample.weighted(sample.counts) if weighted else sample.counts
     logit = _fit_class(sample, design, weights) if of_class else None
-    return Regressions(sample, design, logit, True, weighted, basis)
+    return Regressions(sample, design, logit, weighted, basis)
 
 
 def _fit_class(sample: Sample, design: Design, weights: Array) -> Refits | Multinomial:
@@ -122,9 +122,13 @@ class Regressions:
     sample: Sample
     design: Design
     logit: Refits | Multinomial | None
-    held_out: bool = False
     weighted: bool = False  # whether they are fitted under the survey weights
     basis: Array | None = None  # from the design's columns to the covariates, if those differ
+
+    @property
+    def held_out(self) -> bool:
+        """The penalised models are, and cdgd's are not."""
+        return self.design.penalty is not None
 
     def _weights(self, counts: Array) -> Array:
         return self.sample.weighted(counts) if self.weighted else counts
@@ -145,7 +149,7 @@ class Regressions:
         normal = design.normal(weights, cells)
         right = design.right(weights, self.sample.outcome, cells)
         fits = solve(normal, right)
-        if design.penalty is None and (failed := np.isnan(fits[:, 0])).any():
+        if not self.held_out and (failed := np.isnan(fits[:, 0])).any():
             target = design.normal(weights[failed])
             fits[failed] = solve(normal[failed], right[failed], target=target)
             if np.isnan(fits[0, 0]) and np.array_equal(counts[0], self.sample.counts):

@@ -16,6 +16,7 @@ from gapdecomp.decomposition.sample import Sample
 from gapdecomp.decomposition.score import GROUPS, TREATED, UNTREATED, shares_of
 from gapdecomp.diagnostics import FEW_ERRORS, FEW_ROWS, Diagnostic, note, warning
 from gapdecomp.errors import OverlapWarning
+from gapdecomp.inference.auc import placements
 
 BINS = np.linspace(0, 1, 41)
 _REVEALING_AUC = 0.9
@@ -101,24 +102,20 @@ def _separation(sample: Sample, split: Split, bound: float) -> tuple[Array, Arra
         counts = split.counts[rows]
         for arm in sample.cells.arms if sample.names.classes else [TREATED]:
             propensity = split.propensities[arm][rows]
-            inside = counts * (sample.arm[rows] == arm)
-            lead = partial(_lead, shares_of(inside), shares_of(counts - inside))
-            auc[group, arm] = 0.5 + lead(propensity)
+            auc_of = partial(_auc, sample.arm[rows] == arm, counts)
+            auc[group, arm] = auc_of(propensity)
             if tied:
-                auc[group, arm] -= lead(2 * codes[rows] + propensity) - lead(codes[rows])
+                auc[group, arm] -= auc_of(2 * codes[rows] + propensity) - auc_of(codes[rows])
             highest = 1 if sample.names.classes else 1 - bound
             outside = (propensity < bound) | (propensity > highest)
             extreme[group, arm] = np.average(outside, weights=counts)
     return auc, extreme
 
 
-def _lead(first: Array, second: Array, values: Array) -> float:
-    """Half of how much more often a row weighted by ``first`` is above than below a ``second``."""
-    order = np.argsort(values)
-    ranked, before = values[order], np.r_[0, np.cumsum(second[order])]
-    own = values[first > 0]
-    below = before[np.searchsorted(ranked, own)] + before[np.searchsorted(ranked, own, "right")]
-    return float(first[first > 0] @ (below - before[-1]) / 2)
+def _auc(inside: Array, counts: Array, scores: Array) -> float:
+    """Of one group's rows, so counted."""
+    placed = placements(np.zeros(len(scores)), inside, scores, counts)
+    return float(shares_of(counts[inside]) @ placed[inside])
 
 
 def imbalances(sample: Sample, counts: Array, inverse: Array | float) -> Array:

@@ -86,6 +86,15 @@ def components(share: Array, potential: Array, covariance: Array) -> dict[str, A
     }
 
 
+def two_arm_terms(share: Array, observed: Array, potential: Array) -> dict[str, Array]:
+    """The total and Yu and Elwert's four terms, from means by group and arm."""
+    parts = components(share, potential, covariances(share, observed, potential))
+    terms = {"total": gap(observed).sum(axis=0), "baseline": gap(potential)[UNTREATED]}
+    terms |= {term: own.sum(axis=0) for term, own in parts.items()}
+    terms["effect"] = terms["effect"] - terms["baseline"]
+    return terms
+
+
 def gap(by_group: Array) -> Array:
     return np.asarray(by_group[FOCAL] - by_group[REFERENCE])
 

@@ -169,12 +169,8 @@ class Tester:
         treated = prevalence * recall + (1 - prevalence) * (pooled * accuracy[:, 1:]).sum(axis=1)
         potential = np.stack([without, treated], axis=1)
         arms = np.stack([1 - prevalence, prevalence], axis=1)
-        covariance = score.covariances(arms, arms * np.stack([without, recall], axis=1), potential)
-        parts = score.components(arms, potential, covariance)
-        terms |= {"total": gap(overall), "baseline": gap(without)}
-        terms |= {name: own.sum(axis=0) for name, own in parts.items()}
-        terms["effect"] = terms["effect"] - terms["baseline"]
-        return terms
+        observed = arms * np.stack([without, recall], axis=1)
+        return terms | score.two_arm_terms(arms, observed, potential)
 
 
 def _near_zero(scores: Array, strata: Array) -> Array:

@@ -133,11 +133,7 @@ def _terms(sums: Array) -> dict[str, Array]:
     in_cell = _ratio(observed, share)
     means = np.where(np.abs(sizes) > _NONE, _ratio(totals, sizes), in_cell[:, :, None])
     potential = _ratio((means * sizes.sum(axis=1, keepdims=True)).sum(axis=2), whole)
-    parts = score.components(share, potential, score.covariances(share, observed, potential))
-    terms = {term: own.sum(axis=0) for term, own in parts.items()}
-    terms["baseline"] = score.gap(potential)[UNTREATED]
-    terms["effect"] = terms["effect"] - terms["baseline"]
-    terms["total"] = score.gap(observed).sum(axis=0)
+    terms = score.two_arm_terms(share, observed, potential)
     if sizes.shape[2] == 1:  # it is then zero by assumption, and not merely but for rounding
         terms["selection"] *= 0
     return terms | {"recall_gap": score.gap(in_cell)[TREATED]}
