@@ -1,6 +1,7 @@
-"""Check that the installed package is whole, and that its command runs the demo and a report."""
+"""Check that the installed package is whole, and that its command runs its main jobs."""
 
 import argparse
+import io
 import json
 import subprocess
 import sys
@@ -8,6 +9,8 @@ import sysconfig
 import tempfile
 from importlib import metadata
 from pathlib import Path
+
+import pandas as pd
 
 import gapdecomp
 
@@ -48,11 +51,16 @@ def check_files(origin):
 
 def check_commands(folder):
     def run(command):
-        subprocess.run(
-            [COMMAND, *command.split()], cwd=folder, stdout=subprocess.DEVNULL, check=True
-        )
+        return subprocess.check_output([COMMAND, *command.split()], cwd=folder, encoding="utf-8")
 
     run("demo")
+    photos, vectors = gapdecomp.datasets.simulate_cooking(5000, vectors=True)
+    photos.to_csv(folder / "photos.csv", index=False)
+    vectors.save(folder / "photos.npz")
+    text = run("decompose correct~cooking|gender photos.csv --covariates photos.npz --format csv")
+    selection = pd.read_csv(io.StringIO(text), index_col="term").loc["selection"]
+    if selection["conf_high"] >= 0:
+        sys.exit(f"decompose does not find the simulated selection:\n{text}")
     gapdecomp.datasets.simulate_predictions(5000).to_csv(folder / "scores.csv", index=False)
     run(
         "explain scores.csv --truth cooking --score score --group gender --captions caption "

@@ -56,7 +56,7 @@ class Design:
     @classmethod
     def of(cls, analysis, cluster):
         options = analysis.options
-        typicality = analysis.default.table.set_index("attribute")["typicality"]
+        typicality = analysis.measured().table.set_index("attribute")["typicality"]
         rows = analysis.table
         frame = rows[list(typicality.index)].assign(
             group_=(rows[options["group"]] == options["focal"]).astype(int),
@@ -95,9 +95,8 @@ def designs(data, scratch):
     import analyses
     from common import Workspace
 
-    space = Workspace(data, scratch, None)
-    gender, age = analyses.celeba(space)
-    coco, flickr = analyses.objects(space)
+    plan = analyses.plan(Workspace(data, scratch, "hf:google/siglip-base-patch16-224"))
+    gender, age, coco, flickr = (plan[number][0]() for number in range(10, 14))
     return {
         "CelebA gender": Design.of(gender, "identity"),
         "CelebA age": Design.of(age, "identity"),
@@ -126,11 +125,8 @@ def tables(result, released):
 def with_typicality(result, typicality):
     """What ``dispersion(..., typicality=)`` gives, without measuring the same cells again."""
     table = result.table
-    held = replace(
-        result, _table=table.assign(typicality=typicality[table["attribute"]].to_numpy())
-    )
-    vars(held)["_jackknife"] = result._jackknife
-    return held
+    held = table.assign(typicality=typicality[table["attribute"]].to_numpy())
+    return replace(result, _table=held)
 
 
 def size_run(design, seed, methods):

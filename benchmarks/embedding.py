@@ -57,6 +57,7 @@ def _free(name):
 
     encoder = embed.Encoder(name, "cpu", batch_size=256)
     vectors = torch.ones(256, 512)
+    encoder.backend.preprocessor.finish = lambda batch: batch
     encoder.backend.encode_images = lambda batch: vectors[: len(next(iter(batch.values())))]
     return encoder
 

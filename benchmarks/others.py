@@ -11,7 +11,7 @@ def mediation():
     import pingouin
 
     df = mediated(5000)
-    ours, result = timed(lambda: gapdecomp.mediate("y ~ x", df, mediator="m"), 7)
+    ours, result = timed(lambda: gapdecomp.mediate("y ~ x", df, mediator="m", interaction=False), 7)
     theirs, table = timed(
         lambda: pingouin.mediation_analysis(df, x="x", m="m", y="y", n_boot=1000, seed=0), 2
     )

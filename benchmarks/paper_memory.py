@@ -1,6 +1,6 @@
-"""Peak memory of ``paper/run.py`` at full size, on made-up files with ready vectors. Linux only.
+"""Peak memory of ``paper/dispersion.py`` at full size, on made-up vectors. Linux only.
 
-    python benchmarks/paper_memory.py FOLDER [--script RUN.py] [options of run.py]
+    python benchmarks/paper_memory.py FOLDER [--script RUN.py] [its options]
 
 The files, about 2 GB, are written to FOLDER once. The peak is that of the script and its workers
 together. Nothing is embedded, but a model is built and let go first, as after embedding.
@@ -127,8 +127,9 @@ def coco(folder, rng):
 
 def norms(folder, rng):
     """Every fourth word is rated: 4,394, near the real norms' number."""
-    lines = [f"{word},{rng.uniform(1, 7):.3f}" for word in vocabulary()[::4]]
-    (folder / "glasgow.csv").write_text("\n".join(["Words,GEND", ",M", *lines]) + "\n")
+    lines = [f"{word},{rng.uniform(1, 7):.3f},1,30,3,1,30" for word in vocabulary()[::4]]
+    header = ["Words,GEND,,,SIZE,,", ",M,SD,N,M,SD,N"]
+    (folder / "glasgow.csv").write_text("\n".join([*header, *lines]) + "\n")
 
 
 def family(pid):
@@ -167,7 +168,7 @@ def write(data):
 def main():
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("folder", type=Path)
-    options.add_argument("--script", default=Path(__file__).parents[1] / "paper" / "run.py")
+    options.add_argument("--script", default=Path(__file__).parents[1] / "paper" / "dispersion.py")
     arguments, more = options.parse_known_args()
     data = arguments.folder / "data"
     if not data.exists():
@@ -178,7 +179,7 @@ def main():
     script = [sys.executable, "-c", LAUNCH, arguments.script]
     peak = peak_gigabytes([*script, "--data", data, "--out", out, *more])
     print(machine())
-    job = " ".join(["paper/run.py", *more])
+    job = " ".join(["paper/dispersion.py", *more])
     print(row(job, f"{peak:.2f} GB", f"under {TARGET_GB} GB", peak < TARGET_GB))
 
 

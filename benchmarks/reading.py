@@ -1,4 +1,4 @@
-"""Time and peak memory of read_table beside pandas.read_csv, on a million rows.
+"""CPU time and peak memory of read_table beside pandas.read_csv, on a million rows.
 
     python benchmarks/reading.py
 
@@ -21,7 +21,7 @@ from harness import machine, resident, row
 import gapdecomp
 
 ROWS = 1_000_000
-REPEATS = 9
+REPEATS = 5
 READERS = {"ours": gapdecomp.read_table, "pandas": pd.read_csv}
 
 
@@ -52,6 +52,8 @@ def files():
         {"lineterminator": "\r\n"},
     )
     scores = np.random.default_rng(1).normal(size=(ROWS, 8))
+    numbered = table.assign(id=np.arange(ROWS), score=table["score"].round(3))
+    yield "numbered ids, rounded scores, NA for missing", numbered, {"na_rep": "NA"}
     yield "eight columns of floats", pd.DataFrame(scores, columns=list("abcdefgh")), {}
 
 
@@ -60,9 +62,9 @@ def measure_here(reader, path):
     small.write_text("a,b\nx,1.5\n")
     READERS[reader](small)
     before = resident("VmRSS")
-    start = time.perf_counter()
+    start = time.process_time()
     READERS[reader](path)
-    print(json.dumps([time.perf_counter() - start, resident("VmHWM") - before]))
+    print(json.dumps([time.process_time() - start, resident("VmHWM") - before]))
 
 
 def measure(path):

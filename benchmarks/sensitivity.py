@@ -13,10 +13,9 @@ import pandas as pd
 from scipy import optimize, special
 
 import gapdecomp
+from gapdecomp.decomposition.bounds import Bias, bias_means
 from gapdecomp.decomposition.fit import FittedRows
 from gapdecomp.decomposition.sample import Cells
-from gapdecomp.decomposition.sensitivity.analysis import bias_means
-from gapdecomp.decomposition.sensitivity.bounds import Bias
 from gapdecomp.inputs.rows import Group, prepare
 
 FORMULA = "y ~ d | g"

@@ -34,7 +34,8 @@ def _write(out, ids, contents):
     with store.Writer(out, INFO | {"modality": "image"}, (1, 1)) as writer:
         for start in range(0, len(ids), 256):
             at = slice(start, start + 256)
-            writer.add(ids[at], vectors[at], norms[at], [FILE_BYTES] * len(ids[at]), contents[at])
+            own = (stamps.Stamp(FILE_BYTES, content) for content in contents[at])
+            writer.add(dict(zip(ids[at], own, strict=True)), vectors[at], norms[at])
     return vectors
 
 

@@ -12,13 +12,13 @@ from harness import row
 from scipy import special
 
 import gapdecomp
-from gapdecomp.explanation import weighing
+from gapdecomp.explanation import measures
 from gapdecomp.results.groups import Parts
 
 
 def explain(df, **options):
     """No verdict rests on the decomposition, which would take most of the time."""
-    with mock.patch.object(weighing, "_decomposed", return_value=Parts(("model",), {})):
+    with mock.patch.object(measures, "_decomposed", return_value=Parts(("model",), {})):
         return gapdecomp.explain(df, **{"truth": "y", "group": "g"} | options)
 
 

@@ -44,6 +44,7 @@ ENTRY_POINTS = {
     for name in module.__all__
     if inspect.isfunction(getattr(module, name))
 } - {"load", "write_table"}  # which run no analysis
+PRIVATE = r"_(?!replace$|asdict$)\w*[^_]"  # those two are a named tuple's public methods
 ROW_STEPS = {
     "two_groups",
     "locate",
@@ -84,7 +85,7 @@ def private_fields_read(tree):
     """Private attributes of anything but ``self``, read directly, by name, or through a copy."""
     found = []
     for node in ast.walk(tree):
-        if isinstance(node, ast.Attribute) and re.fullmatch(r"_\w*[^_]", node.attr):
+        if isinstance(node, ast.Attribute) and re.fullmatch(PRIVATE, node.attr):
             if ast.unparse(node.value) not in ("self", "cls", "super()"):
                 found.append(ast.unparse(node))
         elif isinstance(node, ast.Call) and re.match(

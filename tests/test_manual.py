@@ -14,12 +14,12 @@ from gapdecomp import limits
 from gapdecomp.cli import program
 
 BLOCK = re.compile(r"```(python|sh|toml)\n(.*?)```", re.DOTALL)
-NEED_A_MODEL = (CLIP, SIGLIP, "leaderboard", "compare_repairs")
+NEED_A_MODEL = (CLIP, SIGLIP, "leaderboard")
 LINK = re.compile(r"(!?)\[([^]]*)\]\((?!https?:)([^)#\s]*)(?:#([^)]+))?\)")
 DOCS = sorted(ROOT.glob("docs/*.md"))
 MANUAL = [ROOT / "README.md", *DOCS]
 PAGES = [page for page in MANUAL if BLOCK.search(page.read_text(encoding="utf-8"))]
-# How the row for each limit begins, in docs/limits.md.
+# How the row for each limit begins, in docs/inputs.md.
 LIMIT_ROWS = {
     "FORMULA_CHARACTERS": "Characters in a formula",
     "FORMULA_NESTING": "Nested brackets",
@@ -62,32 +62,25 @@ def write_files(model):
     rng = np.random.default_rng(0)
     results, vectors = gapdecomp.datasets.simulate_cooking(8000, vectors=True)
     results.to_csv("results.csv", index=False)
+    results.rename(columns={"cooking": "housework"}).to_csv("chores.csv", index=False)
+    vectors.save("chores.npz")
     gapdecomp.datasets.simulate_predictions(4000).to_csv("predictions.csv", index=False)
-    tiles = results.rename(columns={"cooking": "playground", "kitchen": "wooded"}).assign(
-        area=rng.integers(200, size=8000)
+    area = rng.integers(200, size=8000)
+    results.rename(columns={"cooking": "playground"}).assign(
+        lon=area % 20 / 10, lat=area // 20 / 10, income=rng.permutation(200)[area] * 300
+    ).to_csv("tiles.csv", index=False)
+    attributes = ["hat", "glasses", "smiling", "beard", "earrings"]
+    faces = pd.DataFrame(rng.random((400, 5)) < 0.4, columns=attributes).assign(
+        id=range(400), person=np.arange(400) // 4, age=rng.integers(80, size=400)
     )
-    tiles = tiles.assign(lon=tiles["area"] % 20 / 10, lat=tiles["area"] // 20 / 10)
-    tiles.to_csv("tiles.csv", index=False)
-    pd.DataFrame({"area": range(200), "income": rng.permutation(200) * 300 + 20_000}).to_csv(
-        "areas.csv", index=False
-    )
-    np.savez("tiles.npz", ids=vectors.ids.astype(str), vectors=vectors.vectors)
-    faces = (
-        pd.DataFrame(rng.random((400, 8)) < 0.4)
-        .add_prefix("has_")
-        .assign(id=range(400), person=np.arange(400) // 4, age=rng.integers(80, size=400))
-    )
-    faces.assign(gender=np.where(faces["person"] % 2, "male", "female")).to_csv(
-        "faces.csv", index=False
-    )
+    faces["gender"] = np.where(faces["person"] % 2, "male", "female")
+    faces.to_csv("faces.csv", index=False)
     np.savez("faces.npz", ids=np.arange(400), vectors=1 + rng.normal(size=(400, 16)), model=model)
     labels = results.head(80).assign(
         id=[f"{i:03d}.png" for i in range(80)], cooking=np.arange(80) % 2
     )[["id", "cooking", "gender"]]
     labels.to_csv("labels.csv", index=False)
-    labels.assign(caption=["a cook", "a grill"] * 40, objects="oven; cat").to_csv(
-        "captions.csv", index=False
-    )
+    labels.assign(caption=["a cook", "a grill"] * 40).to_csv("captions.csv", index=False)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -110,9 +103,16 @@ def test_examples_run(page, request, tmp_path, monkeypatch, cli):
             (tmp_path / "construct.toml").write_text(text)
             assert gapdecomp.Construct.load("construct.toml").features
         else:
-            for words in map(shlex.split, text.replace("\\\n", "").splitlines()):
+            for line in text.replace("\\\n", "").splitlines():
+                command, _, status = line.partition("# exits with")
+                words = shlex.split(command)
                 run = cli(*words[1:])
-                assert (words[0], run.status) == ("gapdecomp", 0), run.err
+                assert (words[0], run.status) == ("gapdecomp", int(status or 0)), run.err
+
+
+def test_the_manual_is_short():
+    pages = [page for page in MANUAL if page.name != "api.md"]
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in pages) <= 18_000
 
 
 def test_the_reference_lists_every_public_function_and_class():
@@ -159,7 +159,7 @@ def test_every_flag_that_the_manual_names_exists():
 
 
 def test_the_table_of_limits_is_the_codes():
-    rows = re.findall(r"^\| (.+) \| ([\d,]+) \|$", prose(ROOT / "docs" / "limits.md"), re.MULTILINE)
+    rows = re.findall(r"^\| (.+) \| ([\d,]+) \|$", prose(ROOT / "docs" / "inputs.md"), re.MULTILINE)
     assert set(LIMIT_ROWS) == set(filter(str.isupper, dir(limits)))
     assert len(rows) == len(LIMIT_ROWS)
     for name, start in LIMIT_ROWS.items():
@@ -170,12 +170,3 @@ def test_the_table_of_limits_is_the_codes():
 def test_every_error_class_is_explained():
     page = prose(ROOT / "docs" / "inputs.md")
     assert [n for n in gapdecomp.__all__ if n.endswith("Error") and f"`{n}`" not in page] == []
-
-
-def test_the_training_studys_page_agrees_with_its_table():
-    folder = ROOT / "paper" / "results" / "training"
-    text = prose(folder / "README.md").replace("\N{MINUS SIGN}", "-")
-    stated = re.findall(r"(?<=\| )-?0\.\d+(?= \|)", text)
-    gaps = pd.read_csv(folder / "training.csv")["recall_gap"]
-    rounded = [f"{gap:.{len(s.split('.')[1])}f}" for s, gap in zip(stated, gaps, strict=True)]
-    assert stated == rounded

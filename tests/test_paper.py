@@ -1,8 +1,10 @@
 """The paper's scripts: on the ready vectors, and on files in the official formats."""
 
 import importlib
+import shutil
 import subprocess
 import sys
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,9 +14,11 @@ from helpers import ROOT, shared
 from models import WordEncoder, needs
 from synthetic import OBJECTS, PEOPLE, write_celeba, write_coco, write_miap, write_rotations
 
+import gapdecomp
 from gapdecomp import GapDecompError, GapDecompWarning, datasets, embed
 
 PAPER = ROOT / "paper"
+RESULTS = PAPER / "results"
 WORDS = [name.lower() for name in OBJECTS]
 LEAKS = ["uncle", "actress", "mothers", "policemen", "person"]
 
@@ -23,7 +27,10 @@ LEAKS = ["uncle", "actress", "mothers", "policemen", "person"]
 def paper(monkeypatch):
     """The scripts' modules, by name."""
     monkeypatch.syspath_prepend(PAPER)
-    names = ["analyses", "caption_words", "common", "image_files", "inputs", "mediation", "run"]
+    needs("PIL.Image")
+    needs("docx")
+    names = ["analyses", "caption_words", "common", "dispersion", "dispersion_page", "image_files"]
+    names += ["output", "run", "xray"]
     return SimpleNamespace(**{name: importlib.import_module(name) for name in names})
 
 
@@ -36,7 +43,8 @@ class Recorder(WordEncoder):
 
     def images(self, paths, **_):
         self.paths |= paths
-        return embed.Embeddings(list(paths), np.random.default_rng(0).random((len(paths), 8)))
+        vectors = np.random.default_rng(0).random((len(paths), 8))
+        return embed.Embeddings(list(paths), vectors, self.model)
 
     def texts(self, texts, *, ids=None, **_):
         return super().texts(texts, ids=range(len(texts)) if ids is None else ids)
@@ -63,7 +71,6 @@ def touch(folder, names):
 @pytest.fixture
 def data(space):
     """A whole data folder. Its images are empty files, which only a real encoder would mind."""
-    needs("PIL.Image")
     for name in ("celeba", "miap", "coco", "norms"):
         (space.data / name).mkdir(parents=True)
     touch(space.data / "celeba" / "img_align_celeba", write_celeba(space.data / "celeba", 200))
@@ -73,53 +80,139 @@ def data(space):
     write_coco(space.data / "coco", captions)
     ratings = [f"{word},{1 + 0.1 * i + 5 * (i % 2):.1f}" for i, word in enumerate(WORDS)]
     ratings += [f"{word},7" for word in [*LEAKS, "man"]]
-    (space.data / "norms" / "glasgow.csv").write_text("\n".join(["Words,GEND", ",M", *ratings]))
+    lines = [
+        "Words,GEND,,,SIZE,,",
+        ",M,SD,N,M,SD,N",
+        *(f"{rating},1,30,3,1,30" for rating in ratings),
+    ]
+    (space.data / "norms" / "glasgow.csv").write_text("\n".join(lines))
     return space.data
 
 
 def run_main(paper, space, monkeypatch, *flags):
-    line = ["run.py", "--data", space.data, "--out", space.out, "--model", "words", *flags]
+    line = ["dispersion.py", "--data", space.data, "--out", space.out, "--model", "words", *flags]
     monkeypatch.setattr(sys, "argv", list(map(str, line)))
-    paper.run.main()
+    paper.dispersion.main()
 
 
-@pytest.mark.slow
-def test_the_committed_tables_are_what_the_scripts_give(tmp_path):
-    for name in ("celeba/siglip.npz", "coco/siglip.npz", "flickr8k/siglip_captions.npz", "norms"):
+def committed(name, **chosen):
+    table = pd.read_csv(RESULTS / f"{name}.csv")
+    return table[(table[list(chosen)] == pd.Series(chosen)).all(axis=1)]
+
+
+def test_the_committed_slope_is_that_of_a_naive_calculation():
+    """CLIP's slope has the opposite sign to the paper's, so nothing of the package is used."""
+    folder = shared("data/celeba/clip.npz").parent
+    file = np.load(folder / "clip.npz")
+    has = pd.read_csv(folder / "list_attr_celeba.txt", sep=r"\s+", skiprows=1).loc[file["ids"]] > 0
+    people = pd.read_csv(folder / "identity_CelebA.txt", sep=" ", header=None, index_col=0)[1]
+    vectors = pd.DataFrame(file["vectors"], people[file["ids"]], dtype=float)
+    vectors = vectors.div(np.linalg.norm(vectors, axis=1), axis=0)
+
+    def similarity(chosen):
+        by_person = vectors[chosen.to_numpy()].groupby(level=0)
+        sums, sizes = by_person.sum().to_numpy(), by_person.size().to_numpy()
+        products = (sums.sum(axis=0) ** 2).sum() - (sums**2).sum()
+        return products / (sizes.sum() ** 2 - (sizes**2).sum())
+
+    male = has.pop("Male")
+    has = has.drop(columns="Young")
+    has = has.loc[:, (has[male].sum() >= 10) & (has[~male].sum() >= 10)]
+    typicality = has[male].sum() / has.sum()
+    any_photo = has.groupby(people[file["ids"]]).transform("any")
+    for equation, cells in (("slope", has), ("any photo", any_photo)):
+        gaps = [similarity(own & male) - similarity(own & ~male) for _, own in cells.items()]
+        chosen = {"settings": "defaults", "equation": equation, "term": "typicality"}
+        (slope,) = committed("dispersion/table_S10", model="CLIP ViT-B/32", **chosen)["estimate"]
+        assert slope == pytest.approx(np.polyfit(typicality, gaps, 1)[0], rel=1e-3)
+
+
+@pytest.mark.parametrize("settings", ["paper", "defaults"])
+def test_the_committed_tables_are_what_the_script_gives(paper, encoder, tmp_path, settings):
+    for name in ("celeba/clip.npz", "coco/siglip.npz", "flickr8k/siglip_captions.npz", "norms"):
         shared(f"data/{name}")
-    subprocess.run(
-        [
-            sys.executable,
-            PAPER / "run.py",
-            "--data",
-            shared("data"),
-            "--out",
-            tmp_path,
-            "--no-checks",
-            "--latex",
-        ],
-        check=True,
-    )
-    written = tmp_path / "dispersion"
-    committed = PAPER / "results" / "dispersion"
-    assert list(tmp_path.iterdir()) == [written]
-    for number in range(10, 23):
-        for name in (f"table_S{number}.csv", f"companion_S{number}.csv"):
-            ours = pd.read_csv(written / name)
-            pd.testing.assert_frame_equal(ours, pd.read_csv(committed / name), rtol=1e-3, atol=1e-5)
-            assert ours["source"].str.contains("siglip").all()
-        assert "MIAP" not in (written / f"table_S{number}.tex").read_text()
-    assert len(list(written.glob("figure_*.png"))) == 6
+    (build,) = paper.analyses.plan(paper.common.Workspace(shared("data"), tmp_path))[12]
+    *_, ours = paper.dispersion.estimated(build(), settings)
+    for number in (12, 17, 21):
+        saved = committed(f"dispersion/table_S{number}", settings=settings)
+        again = saved[["equation", "term"]].merge(ours, how="left")
+        numbers = ["estimate", "std_error", "conf_low", "conf_high"]
+        np.testing.assert_allclose(again[numbers], saved[numbers], rtol=2e-3, atol=1e-5)
+        assert saved["source"].str.contains("SigLIP.*stand-in").all()
 
 
-def test_latex_is_written_only_on_request(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(PAPER)
-    from common import Workspace, parser
+def test_the_conclusions_on_the_xray_page_hold(paper):
+    xrays = pd.read_csv(shared("data/predictions/nih_chexnet.csv.gz"))
+    why, alarms = paper.xray.analyse(xrays.replace({"sex": paper.xray.SEXES}))
+    gaps = why.gaps().set_index("rate")
+    assert gaps["status"][["false_alarm", "recall"]].tolist() == ["gap", "unsettled"]
+    assert gaps["conf_low"]["auc"] < 0 < gaps["conf_high"]["auc"]
+    raw, adjusted, shifted = alarms["estimate"]
+    assert 0 < shifted < raw / 2 < adjusted
+    np.testing.assert_allclose(committed("xray/alarms")["estimate"], list(alarms.estimate), 1e-3)
 
-    for flags, expected in (([], {"a.csv"}), (["--latex"], {"a.csv", "a.tex"})):
-        arguments = parser("").parse_args(["--data", str(tmp_path), "--out", str(tmp_path), *flags])
-        Workspace.from_arguments(arguments, "study").table("a", pd.DataFrame({"x": [1]}), "source")
-        assert {path.name for path in (tmp_path / "study").iterdir()} == expected
+
+def test_files_in_the_official_formats_give_every_table(paper, space, data, monkeypatch):
+    run_main(paper, space, monkeypatch, "--no-checks")
+    folder = space.out / "dispersion"
+    assert len(list(folder.glob("table_S*.csv"))) == 13 and len(list(folder.glob("*.pdf"))) == 6
+    text = (folder / "tables.tex").read_text(encoding="utf-8")
+    assert "MIAP, age" in text and "stand-in" not in text
+
+
+def test_a_page_has_the_same_bytes_on_another_day(paper, tmp_path, monkeypatch):
+    def written(day):
+        monkeypatch.setattr(time, "time", lambda: 1e9 + 86400 * day)
+        page = paper.output.Page(tmp_path, "Title")
+        frame = pd.DataFrame({"estimate": [0.12341 + day * 1e-7]})
+        page.table("a", frame, pd.DataFrame({"≥60": ["x"], "b": ["1\n(2)"]}), "Table 1", "data")
+        page.figure("b", paper.output.canvas()[0], "Figure 1", "data")
+        page.save()
+        return {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+
+    first = written(1)
+    assert written(2) == first
+    assert b"Date" not in first["b.pdf"] and b"dc:date" not in first["b.svg"]
+    (table,) = needs("docx").Document(tmp_path / "tables.docx").tables
+    assert [cell.text for cell in table.columns[1].cells] == ["b", "1", "(2)"]
+
+
+def test_every_format_has_the_caption_the_panel_and_the_notes(paper, tmp_path):
+    page = paper.output.Page(tmp_path, "Title")
+    printed = pd.DataFrame({"": ["A. Panel", "Slope"], "Model": ["", "1.0"]})
+    page.table("a", pd.DataFrame({"estimate": [1.0, 2.0]}), printed, "Table 1", "data", ["A note."])
+    page.save()
+    notes = "A note. Data and model: data."
+    table = pd.read_csv(tmp_path / "a.csv")
+    assert table.loc[0].tolist() == [1.0, "data", "Table 1", notes]
+    assert table.loc[1].dropna().tolist() == [2.0, "data"]
+    text = (tmp_path / "tables.tex").read_text(encoding="utf-8")
+    assert r"\multicolumn{2}{l}{\itshape A. Panel}" in text and "Table 1" in text and notes in text
+    document = needs("docx").Document(tmp_path / "tables.docx")
+    assert [one.text for one in document.paragraphs] == ["Table 1", notes]
+    assert [cell.text for cell in document.tables[0].rows[1].cells] == ["A. Panel"] * 2
+
+
+def test_a_shuffle_within_attributes_keeps_each_cell_s_people(paper):
+    rng = np.random.default_rng(0)
+    person = np.repeat(np.arange(200), 2)
+    table = pd.DataFrame(rng.random((200, 4))[person] < 0.5, columns=list("abcd"))
+    table = table.assign(person=person, g=person < 60)
+    options = {"group": "g", "attributes": list("abcd"), "cluster": "person"}
+    real = gapdecomp.dispersion(rng.normal(size=(400, 8)), table, **options)._study
+    labels = paper.dispersion.WithinAttributes(**real.__getstate__()).shuffled(rng, None).labels
+    np.testing.assert_array_equal(np.sort(labels), np.sort(real.labels))
+    np.testing.assert_array_equal(labels < 0, real.labels < 0)
+    np.testing.assert_array_equal(labels[:, ::2], labels[:, 1::2])
+    assert (labels != real.labels).any(axis=1).all()
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_committed_appendix_compiles_and_fits_its_pages(tmp_path):
+    command = ["pdflatex", "-interaction=nonstopmode", f"-output-directory={tmp_path}", "appendix"]
+    run = subprocess.run(command, cwd=RESULTS, capture_output=True)
+    log = run.stdout.decode(errors="replace")
+    assert run.returncode == 0 and "Overfull" not in log and "Float too large" not in log, log
 
 
 def test_miap_is_embedded_and_analysed(paper, tiny, tmp_path):
@@ -129,14 +222,10 @@ def test_miap_is_embedded_and_analysed(paper, tiny, tmp_path):
     for i, name in enumerate(truth["id"]):
         needs("PIL.Image").new("RGB", (32, 32), (i, 255 - i, 7 * i % 256)).save(folder / name)
     space = paper.common.Workspace(tmp_path, tmp_path / "out", tiny)
-    by_gender, by_age = paper.analyses.objects(space)
-    assert by_gender.source.startswith("MIAP")
-    assert "middle - young" in by_age.source
+    whole = datasets.read_miap(folder.parent)
+    table = paper.analyses._miap(space, whole, paper.analyses.GENDER, tiny).measured().table
     dogs = truth[truth["objects"].map(lambda found: "Dog" in found)]
-    assert (
-        by_gender.paper.table.set_index("attribute")["n_focal"]["Dog"]
-        == (dogs["gender"] == "male").sum()
-    )
+    assert table.set_index("attribute")["n_focal"]["Dog"] == (dogs["gender"] == "male").sum()
 
 
 @pytest.mark.parametrize(
@@ -221,10 +310,9 @@ def test_open_images_are_decoded_upright(space, encoder):
 
 
 def test_no_attribute_restates_the_group(paper, space, data):
-    plan = paper.analyses.plan(paper.inputs.read(space))
+    plan = paper.analyses.plan(space)
     for number, expected in ((10, OBJECTS), (12, OBJECTS), (13, OBJECTS), (14, WORDS)):
-        assert list(plan[number]["all"](space).paper.table["attribute"]) == expected
-    assert [a.options["attributes"] for a in paper.analyses.celeba(space)] == [OBJECTS] * 2
+        assert list(plan[number][0]().measured().table["attribute"]) == expected
     texts = pd.Series(["a teen and two people", "the elderly grandma's dog", "men on a bench"])
     words = paper.caption_words.columns(texts, paper.caption_words.ABOUT_AGE)
     assert words.to_dict("list") == {"bench": [0, 0, 1], "dog": [0, 1, 0]}
@@ -244,20 +332,18 @@ def test_every_missing_input_is_listed_before_anything_is_embedded(
     missing = [
         "celeba/identity_CelebA.txt",
         "miap/oidv7-class-descriptions-boxable.csv",
-        "miap/validation-annotations-bbox.csv",
         "miap/validation-images-with-rotation.csv",
         "coco/captions_val2014.json",
         "norms/glasgow.csv",
     ]
     for name in missing:
         (data / name).unlink()
-    (data / "miap" / "val").rename(space.out / "elsewhere")
+    (data / "miap" / "val").rename(data.parent / "elsewhere")
     with pytest.raises(GapDecompError) as error:
         run_main(paper, space, monkeypatch)
     for part in (
-        "identity_CelebA.txt",
+        "identity_CelebA",
         "class-descriptions-boxable.csv",
-        "validation-annotations-bbox.csv",
         "with-rotation.csv",
         "none of miap's images",
         "captions_val2014.json",
@@ -279,26 +365,17 @@ def test_a_model_that_reads_no_text_fails_before_the_images(
     assert not encoder.paths
 
 
-def test_figure_4_draws_the_committed_effects_on_one_axis(paper):
-    four = []
-    expected = []
-    for number in range(15, 19):
-        table = pd.read_csv(PAPER / "results" / "dispersion" / f"companion_S{number}.csv")
-        table = table[table["model"] == "effects, pooled"]
-        effects = {(name, "pooled"): own for name, own in table.groupby("settings")}
-        four.append(SimpleNamespace(source=table["source"].iloc[0], effects=effects))
-        order = [(t, s) for t in ("direct", "indirect") for s in ("paper", "default")]
-        expected.append(table.set_index(["term", "settings"]).loc[order])
-    expected = pd.concat(expected)
-    figure = paper.mediation.on_one_axis(four)
-    (ax,) = figure.axes
-    points = sorted((p for p in ax.lines if p.get_marker() == "o"), key=lambda p: p.get_ydata()[0])
-    bars = sorted((bar.get_segments()[0] for bar in ax.collections), key=lambda ends: ends[0, 1])
-    np.testing.assert_allclose([p.get_xdata()[0] for p in points], expected["estimate"])
-    np.testing.assert_allclose([ends[:, 0] for ends in bars], expected[["conf_low", "conf_high"]])
-    assert [p.get_markerfacecolor() == "white" for p in points] == [True, False] * 8
-    for label, one in zip(ax.get_yticklabels(), four, strict=True):
-        assert label.get_text().split() == one.source.replace(";", "").split()
-    hollow, filled = (text.get_text() for text in figure.legends[0].get_texts())
-    assert "independent" in hollow
-    assert "two-way" in filled
+def test_figure_5_draws_the_shares_erased_and_greys_those_of_a_doubtful_effect(paper):
+    layout = paper.dispersion_page
+    tables = [pd.read_csv(RESULTS / "dispersion" / f"table_S{n}.csv") for n in (17, 21)]
+    one = layout.Findings("COCO", "", "", "", pd.concat(tables), None, {}, {})
+    shares = {"direct_share": "", "indirect_share": ""}
+    figure = layout.forest([one], "erased", shares)
+    for ax, share in zip(figure.axes, shares, strict=True):
+        name = share.removesuffix("_share")
+        pooled, balanced = (table[table["term"] == name].reset_index() for table in tables)
+        points = [line for line in ax.lines if line.get_marker() == "o"]
+        expected = 1 - balanced["estimate"] / pooled["estimate"]
+        np.testing.assert_allclose([p.get_xdata()[0] for p in points], expected, atol=2e-3)
+        doubtful = pooled["conf_low"] * pooled["conf_high"] <= 0
+        assert [point.get_color() == "0.6" for point in points] == list(doubtful)

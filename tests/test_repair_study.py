@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT
+from models import needs
 
 import gapdecomp
 from gapdecomp import embed
@@ -17,6 +18,7 @@ DIRECTIONS = dict(zip(CLASSES, np.eye(16)[1:], strict=False))
 
 @pytest.fixture
 def script(monkeypatch):
+    needs("PIL.Image")
     monkeypatch.syspath_prepend(ROOT / "paper")
     return importlib.import_module("repair")
 
@@ -74,7 +76,8 @@ def test_a_repair_is_measured_on_people_that_it_never_saw(script, setting, monke
     monkeypatch.setattr(script, "measured", measure)
     monkeypatch.setattr(script, "HALVINGS", 1)
     monkeypatch.setattr(script, "GEOMETRIES", ["geometry"])
-    fall = script.geometry(setting, DIRECTIONS).set_index("method")["similarity_gap_fall"]
+    gaps = script.geometry(setting, DIRECTIONS).set_index("method")["similarity_gap"]
+    fall = 1 - gaps / gaps["none"]
     assert overlaps == [set()] * 6
     assert fall["geometry"] > 0.8
     assert fall["none, groups shuffled"] > 0.8

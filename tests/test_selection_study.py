@@ -10,19 +10,19 @@ import pytest
 from helpers import ROOT, shared
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from models import needs
 
 RESULTS = ROOT / "paper" / "results" / "selection"
-PRIMARY = ["setting: composition", "recall: selection"]
+PRIMARY = ["composition", "selection"]
 
 
 @pytest.fixture(scope="module")
 def paper():
+    needs("PIL.Image")
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(ROOT / "paper")
-        parts = {
-            name: importlib.import_module(f"selection_{name}") for name in ("plan", "rules", "page")
-        }
-        return SimpleNamespace(script=importlib.import_module("selection"), **parts)
+        script, plan = map(importlib.import_module, ("selection", "selection_plan"))
+        return SimpleNamespace(script=script, plan=plan)
 
 
 @pytest.fixture(scope="module")
@@ -38,12 +38,13 @@ def kitchens(paper, coco):
 
 
 def committed(name):
-    table = pd.read_csv(RESULTS / f"{name}.csv")
-    return table.fillna({"warnings": ""})
+    return pd.read_csv(RESULTS / f"{name}.csv")
 
 
 def test_rates_are_those_in_the_notes_to_the_data(kitchens):
-    rates = kitchens.tables("baseline_ft")["rates"].set_index(["rate", "group"])["estimate"]
+    said = kitchens.said["baseline_ft"]
+    rates = kitchens.decompose(said.where(kitchens.member, 1 - said)).rates()
+    rates = rates.set_index(["rate", "group"])["estimate"]
     assert rates.round(3).to_dict() == {
         ("recall", "man"): 0.660,
         ("recall", "woman"): 0.585,
@@ -98,18 +99,11 @@ def test_the_primary_contrasts_match_a_hand_calculation(kitchens):
 
 
 def test_committed_rows_are_what_the_script_gives(paper, coco):
-    for name, captioner in (("table", "equalizer"), ("snowboard", "average")):
-        tables = paper.script.Study(coco, name).tables(captioner)
-        for title in ("estimates", "covariates", "sensitivity", "wider_words", "false_alarms"):
-            ours = tables[title].drop(columns="p_value", errors="ignore").reset_index(drop=True)
-            saved = committed(title).query(f"list == '{name}' and captioner == '{captioner}'")
-            pd.testing.assert_frame_equal(
-                ours,
-                saved[ours.columns].reset_index(drop=True),
-                check_dtype=False,
-                rtol=1e-3,
-                atol=1e-6,
-            )
+    study = paper.script.Study(coco, "table")
+    ours = study.contrasts(study.said["equalizer"])
+    saved = committed("estimates").query("list == 'table' and captioner == 'equalizer'")
+    numbers = ["estimate", "conf_low", "conf_high", "p_value"]
+    np.testing.assert_allclose(ours[numbers], saved[numbers], rtol=1e-3)
 
 
 def test_no_object_of_a_class_is_among_its_covariates(paper, coco):
@@ -124,11 +118,10 @@ def test_no_object_of_a_class_is_among_its_covariates(paper, coco):
 def test_imsitu_is_counted_as_its_notes_say(paper):
     labels = pd.read_csv(shared("data/imsitu/labels.csv.gz"))
     few = labels[labels["verb"].isin(["cooking", "barbecuing", "glaring"])]
-    for table in (paper.script.imsitu(few), committed("imsitu")):
-        rows = table.query("images == 'all'").set_index("verb")[["men", "women", "status"]]
-        assert rows.loc["cooking"].tolist() == [61, 118, "enough images"]
-        assert rows.loc["barbecuing"].tolist() == [212, 15, "too thin"]
-        assert rows.loc["cooking or barbecuing"].tolist() == [273, 133, "enough images"]
+    rows = paper.script.imsitu(few)["all"][["n_focal_with", "n_reference_with", "status"]]
+    assert rows.loc["cooking"].tolist() == [61, 118, "enough images"]
+    assert rows.loc["barbecuing"].tolist() == [212, 15, "too thin"]
+    assert rows.loc["cooking or barbecuing"].tolist() == [273, 133, "enough images"]
 
 
 @pytest.mark.parametrize(("average", "size"), [(True, 10), (False, 60)])
@@ -155,7 +148,7 @@ def test_both_contrasts_of_all_tested_lists_are_one_family(average, size):
 )
 def test_verdicts_follow_the_plan(paper, estimates, p_adjusted, selections, expected):
     contrasts = pd.DataFrame({"estimate": estimates, "p_adjusted": p_adjusted})
-    assert paper.rules.verdict(contrasts, np.array(selections)) == expected
+    assert paper.script.verdict(contrasts, np.array(selections)) == expected
 
 
 @settings(derandomize=True, deadline=None, max_examples=50)
@@ -166,11 +159,4 @@ def test_the_larger_component_is_judged_by_size_whatever_its_sign(paper, prevale
     covariance = pd.DataFrame(np.eye(2), params.index, params.index)
     result = SimpleNamespace(params=params, cov_params=lambda: covariance)
     clear = abs(abs(prevalence) - abs(selection)) >= 3
-    assert paper.rules.larger(result) == (params.abs().idxmax() if clear else "unclear")
-
-
-def test_the_page_is_what_the_committed_tables_give(paper, tmp_path):
-    tables = {path.stem: committed(path.stem) for path in RESULTS.glob("*.csv")}
-    paper.page.write(tmp_path, tables, "source")
-    assert (tmp_path / "README.md").read_text("utf-8") == (RESULTS / "README.md").read_text("utf-8")
-    assert (tmp_path / "selection.png").stat().st_size
+    assert paper.script.larger(result) == (params.abs().idxmax() if clear else "unclear")

@@ -1,109 +1,61 @@
 """The public names. ``__init__.py`` imports each one from here on first use."""
 
-from . import datasets, embed, retrieval
-from .auditing.api import audit
-from .auditing.groups import GroupAudits
-from .auditing.result import Audit
-from .comparing.api import compare, table
-from .comparing.result import FitComparison
-from .comparing.side_by_side import ResultTable
-from .constructs.definition import Construct
-from .constructs.gaps import label_gap
-from .constructs.labelling import label
-from .decomposition.api import decompose
-from .decomposition.groups.api import decompose_groups
-from .decomposition.groups.result import GroupDecompositions, GroupSensitivities
-from .decomposition.result import ClassDecomposition, Decomposition
-from .decomposition.sensitivity.guesses import GuessBounds
-from .decomposition.sensitivity.result import Sensitivity
-from .errors import GapDecompError, GapDecompWarning
-from .explanation.api import explain
-from .explanation.discovery.api import discover
-from .explanation.discovery.result import Discovery
-from .explanation.result import Explanation
-from .geometry.api import dispersion
-from .geometry.mediations import ErasedShares
-from .geometry.placebo import Placebo
-from .geometry.recall.api import decompose_recall
-from .geometry.recall.result import RecallDecomposition
-from .geometry.regressions import Regression
-from .geometry.result import Dispersion
-from .inference.estimates import Estimates
-from .inference.sampling import sample_to_check
-from .inputs.files.tables import read_table
-from .mediation.api import mediate
-from .mediation.result import Mediation
-from .repairs.api import compare_repairs, repair
-from .repairs.fitted import Repair, RepairedClassifier
-from .repairs.result import RepairComparison
-from .results.saving import write_table
-from .screening.api import screen
-from .screening.result import Screen
-from .stored.loading import load
-from .studying.api import study
-from .studying.result import GapStudy
-from .training.comparison import compare_training
-from .training.comparison_result import Comparison
-from .training.sets import TrainingSets, training_sets
-from .training.splitting import split
-from .training.supplements import supplement
+from . import datasets as datasets
+from . import embed as embed
+from . import retrieval as retrieval
+from .auditing.api import audit as audit
+from .auditing.result import Audit as Audit
+from .auditing.result import GroupAudits as GroupAudits
+from .comparing.api import compare as compare
+from .comparing.api import table as table
+from .comparing.result import FitComparison as FitComparison
+from .comparing.side_by_side import ResultTable as ResultTable
+from .constructs.definition import Construct as Construct
+from .constructs.labelling import label as label
+from .constructs.labelling import label_gap as label_gap
+from .decomposition.api import decompose as decompose
+from .decomposition.api import decompose_groups as decompose_groups
+from .decomposition.groups import GroupDecompositions as GroupDecompositions
+from .decomposition.groups import GroupSensitivities as GroupSensitivities
+from .decomposition.result import ClassDecomposition as ClassDecomposition
+from .decomposition.result import Decomposition as Decomposition
+from .decomposition.sensitivity import GuessBounds as GuessBounds
+from .decomposition.sensitivity import Sensitivity as Sensitivity
+from .errors import GapDecompError as GapDecompError
+from .errors import GapDecompWarning as GapDecompWarning
+from .explanation.api import explain as explain
+from .explanation.discovery.api import discover as discover
+from .explanation.discovery.result import Discovery as Discovery
+from .explanation.result import Explanation as Explanation
+from .geometry.api import dispersion as dispersion
+from .geometry.mediations import ErasedShares as ErasedShares
+from .geometry.mediations import Placebo as Placebo
+from .geometry.recall import RecallDecomposition as RecallDecomposition
+from .geometry.recall import decompose_recall as decompose_recall
+from .geometry.regressions import Regression as Regression
+from .geometry.result import Dispersion as Dispersion
+from .inference.estimates import Estimates as Estimates
+from .inference.sampling import sample_to_check as sample_to_check
+from .inputs.files.tables import read_table as read_table
+from .inputs.joining import join as join
+from .mediation.api import mediate as mediate
+from .mediation.result import Mediation as Mediation
+from .repairs.api import compare_repairs as compare_repairs
+from .repairs.api import repair as repair
+from .repairs.fitted import Repair as Repair
+from .repairs.fitted import RepairedClassifier as RepairedClassifier
+from .repairs.result import RepairComparison as RepairComparison
+from .results.saving import write_table as write_table
+from .screening.api import screen as screen
+from .screening.result import Screen as Screen
+from .stored.loading import load as load
+from .studying.api import study as study
+from .studying.result import GapStudy as GapStudy
+from .training.comparison import compare_training as compare_training
+from .training.comparison_result import Comparison as Comparison
+from .training.sets import TrainingSets as TrainingSets
+from .training.sets import training_sets as training_sets
+from .training.splitting import split as split
+from .training.supplements import supplement as supplement
 
 __version__: str
-__all__ = [
-    "Audit",
-    "ClassDecomposition",
-    "Comparison",
-    "Construct",
-    "Decomposition",
-    "Discovery",
-    "Dispersion",
-    "ErasedShares",
-    "Estimates",
-    "Explanation",
-    "FitComparison",
-    "GapDecompError",
-    "GapDecompWarning",
-    "GapStudy",
-    "GroupAudits",
-    "GroupDecompositions",
-    "GroupSensitivities",
-    "GuessBounds",
-    "Mediation",
-    "Placebo",
-    "RecallDecomposition",
-    "Regression",
-    "Repair",
-    "RepairComparison",
-    "RepairedClassifier",
-    "ResultTable",
-    "Screen",
-    "Sensitivity",
-    "TrainingSets",
-    "audit",
-    "compare",
-    "compare_repairs",
-    "compare_training",
-    "datasets",
-    "decompose",
-    "decompose_groups",
-    "decompose_recall",
-    "discover",
-    "dispersion",
-    "embed",
-    "explain",
-    "label",
-    "label_gap",
-    "load",
-    "mediate",
-    "read_table",
-    "repair",
-    "retrieval",
-    "sample_to_check",
-    "screen",
-    "split",
-    "study",
-    "supplement",
-    "table",
-    "training_sets",
-    "write_table",
-]

@@ -1,12 +1,15 @@
 """Type aliases shared by the whole package."""
 
-from __future__ import annotations
-
 import os
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes as Axes
+else:
+    Axes = Any  # matplotlib is imported only to draw
 
 Array: TypeAlias = NDArray[Any]
 Selection: TypeAlias = slice | NDArray[Any]

@@ -4,8 +4,6 @@ A check is a function of something finished, such as prepared rows or a fit, tha
 diagnostics. Code reads their ``code`` and ``values``. Only ``str`` turns them into English.
 """
 
-from __future__ import annotations
-
 import string
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """Every error and warning class of the package, and how their messages quote values."""
 
-from __future__ import annotations
-
 import difflib
 import importlib
 import reprlib
@@ -108,6 +106,10 @@ def listing(values: Iterable[Any], most: int = 6) -> str:
     items = list(values)
     shown = [quoted(value) for value in items[:most]]
     return ", ".join(shown) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def suggestion(name: str, options: Iterable[str]) -> str:

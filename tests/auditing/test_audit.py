@@ -141,6 +141,22 @@ def test_bootstrap_errors_agree_with_analytic_ones():
     np.testing.assert_allclose(drawn.draws.mean(), analytic.params, atol=0.01)
 
 
+@pytest.mark.parametrize("cluster", [None, "person"])
+def test_the_draws_do_not_depend_on_the_order_of_the_rows(df, cluster):
+    shuffled = df.sample(frac=1, random_state=0).reset_index(drop=True)
+    options = {"covariates": "place", "cluster": cluster, "bootstrap": 20}
+    np.testing.assert_allclose(*(audit("hit | g", own, **options).draws for own in (df, shuffled)))
+
+
+def test_the_summary_opens_with_each_gap_and_its_verdict(df):
+    result = audit("y + z | g", df, covariates="x")
+    gaps = result.params.filter(like="difference")
+    sentences = [one for one in result.summary().sentences if one.startswith("The ")]
+    for said, gap, verdict in zip(sentences, gaps, result.verdicts().verdict, strict=True):
+        assert f"is {gap:+.3g} (95% interval" in said
+        assert f"(verdict: {verdict})" in said
+
+
 def test_a_bootstrap_allows_for_the_fixed_effects_that_were_fitted():
     df = table(1000).assign(pair=lambda df: df.index // 2)
     analytic, drawn = (audit("y | g", df, absorb="pair", bootstrap=b).tidy() for b in (0, 2000))

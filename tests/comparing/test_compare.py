@@ -420,3 +420,9 @@ def test_several_groups_are_compared_one_at_a_time():
     data = DF.assign(change=DF["new"] - DF["hit"])
     direct = gapdecomp.decompose("change ~ d | place", data, focal=group, reference=a.reference)
     assert_same_estimates(pair(b[group], a[group]), direct)
+
+
+def test_each_models_own_intervals_allow_for_few_errors():
+    rare = fit("y", DF.assign(y=DF.index % 300 > 0))
+    own = pair(rare).by_model().query("model == 'b'")
+    np.testing.assert_allclose(own[["conf_low", "conf_high"]], rare.conf_int())

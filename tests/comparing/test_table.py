@@ -135,14 +135,25 @@ def test_word_holds_the_same_cells():
     assert document.paragraphs[-1].text.startswith("Warning: For Mine: Dropped 3")
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_the_latex_compiles(tmp_path):
-    body = table({ODD: WARNED, "A": A}, stars=True, labels={"total": ODD}).to_latex()
+def test_the_warning_of_a_result_is_printed_below_its_table():
+    _, below = WARNED.to_latex().split(r"\end{tabular}")
+    assert r"\par{\footnotesize Warning: Dropped 3" in below
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex") or not shutil.which("pdftotext"), reason="no TeX")
+def test_the_latex_compiles_and_shows_every_label(tmp_path):
+    shown = {"≥60": "≥60", "χ ≤ 5": "χ≤5", "--flag": "--flag", "18–24": "18–24", "男": "[U+7537]"}
+    alphabets = "".join(map(chr, [*range(32, 0x250), *range(0x370, 0x460), *range(0x2000, 0x2300)]))
+    words = " ".join(alphabets[at : at + 4] for at in range(0, len(alphabets), 4))
+    gapdecomp.write_table(pd.DataFrame({"label": list(shown)}), tmp_path / "a.tex", note=words)
+    table({ODD: WARNED, "Þórður": A}, stars=True, labels={"total": ODD}).save(tmp_path / "b.tex")
     start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
-    (tmp_path / "t.tex").write_text(start + body + r"\end{document}")
+    (tmp_path / "t.tex").write_text(start + r"\input{a}\input{b}\end{document}")
     command = ["pdflatex", "-interaction=nonstopmode", "t.tex"]
-    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert run.returncode == 0, run.stdout
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True)
+    assert run.returncode == 0, run.stdout.decode(errors="replace")
+    text = subprocess.check_output(["pdftotext", tmp_path / "t.pdf", "-"]).decode().replace(" ", "")
+    assert [label for label in [*shown.values(), "Dropped3"] if label not in text] == []
 
 
 def test_csv_and_the_plot_hold_the_estimates(tmp_path):

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import shared
-from synthetic import OBJECTS, PEOPLE, write_miap, write_rotations
+from synthetic import OBJECTS, PEOPLE, write_coco, write_miap, write_rotations
 
 from gapdecomp import GapDecompError, GapDecompWarning, datasets
-from gapdecomp.datasets import miap
+from gapdecomp.datasets import scenes
 
 
 def test_celeba_in_both_forms(tmp_path):
@@ -52,6 +52,25 @@ def test_fairface_ages_that_became_dates():
     assert clean.notna().all().all()
 
 
+def test_fairfaces_names_may_be_typed_with_spaces(tmp_path):
+    rows = "File,Age,Gender,Race,Service Test\nval/1.jpg,3-9,Male,Black,TRUE\n"
+    (tmp_path / "fairface_label_val.csv").write_text(rows)
+    assert datasets.read_fairface(tmp_path)["service_test"].tolist() == [True]
+
+
+@pytest.mark.parametrize("how", [{}, {"sep": ";", "quoting": 1}, {"sep": "\t", "index": True}])
+def test_flickrs_captions_as_a_table(tmp_path, how):
+    captions = ['A woman , in a "hat" .', "A dog ."]
+    table = pd.DataFrame({"Caption": captions, "Image": "1.jpg"})
+    table.to_csv(tmp_path / "captions.txt", **{"index": False, **how})
+    assert datasets.read_flickr(tmp_path).to_numpy().tolist() == [["1.jpg", captions, "female"]]
+
+
+def test_celebas_groups_are_no_attributes_in_any_case(tmp_path):
+    (tmp_path / "list_attr_celeba.csv").write_text("IMAGE_ID,MALE,SMILING,YOUNG\n1.jpg,1,-1,1\n")
+    assert datasets.read_celeba(tmp_path).attrs["attributes"] == ["SMILING"]
+
+
 def test_glasgow():
     norms = datasets.read_glasgow(shared("data/norms/glasgow.csv"))
     plain = norms[norms["sense"].isna()].set_index("word")
@@ -83,7 +102,7 @@ def test_official_coco_records_and_princetons_labels(tmp_path):
     assert (table[table.attrs["attributes"]].sum(axis=1) == table["objects"].map(len)).all()
     people = {
         "id": table["image_id"][:4],
-        "bb_gender": ["Male", "Female", "Unsure", "Both"],
+        "bb_gender": ["Male.", "Female", "Unsure", "Both"],
         "bb_skin": ["Dark", "Light", "", "Light"],
     }
     pd.DataFrame(people).to_csv(tmp_path / "images_val2014.csv")
@@ -93,7 +112,7 @@ def test_official_coco_records_and_princetons_labels(tmp_path):
 
 
 def test_miap(tmp_path, monkeypatch):
-    monkeypatch.setattr(miap, "_BLOCK_BYTES", 1000)
+    monkeypatch.setattr(scenes, "_BLOCK_BYTES", 256)
     expected = write_miap(tmp_path, 60)
     table = datasets.read_miap(tmp_path)
     assert table["objects"].tolist() == expected["objects"].tolist()
@@ -130,9 +149,9 @@ def test_a_missing_file_says_what_to_download_and_where(name, tmp_path):
 
 def test_a_label_that_the_data_set_lacks_is_not_silently_missing(tmp_path):
     (tmp_path / "fairface_label_val.csv").write_text(
-        "file,age,gender,race\nval/1.jpg,3-9,Female.,Black\n"
+        "file,age,gender,race\nval/1.jpg,3-9,Woman,Black\n"
     )
-    with pytest.raises(GapDecompError, match="'gender' has 'female.'"):
+    with pytest.raises(GapDecompError, match="'gender' has 'Woman'"):
         datasets.read_fairface(tmp_path)
 
 
@@ -144,7 +163,7 @@ def test_miaps_classes_of_people_are_columns_but_not_attributes(tmp_path):
 
 
 def test_miaps_rotation(tmp_path, monkeypatch):
-    monkeypatch.setattr(miap, "_BLOCK_BYTES", 256)
+    monkeypatch.setattr(scenes, "_BLOCK_BYTES", 256)
     ids = write_miap(tmp_path, 6)["id"]
     angles = dict(zip(ids, ["0.0", "90.0", "180", "270.0", "", "nan"], strict=True))
     write_rotations(tmp_path, {"f" * 16: "90.0", **dict(reversed(angles.items()))})
@@ -157,3 +176,18 @@ def test_miaps_rotation(tmp_path, monkeypatch):
     (tmp_path / "validation-images-with-rotation.csv").unlink()
     with pytest.warns(GapDecompWarning, match="with-rotation.csv.*Download"):
         assert "rotation" not in datasets.read_miap(tmp_path)
+
+
+@pytest.mark.parametrize("subset", ["minival2014", "valminusminival2014"])
+def test_subsets_beside_cocos_files_are_ignored(tmp_path, subset):
+    ids = write_coco(tmp_path, ["A woman cooks.", "A man grills."])
+    shutil.copy(tmp_path / "instances_val2014.json", tmp_path / f"instances_{subset}.json")
+    assert datasets.read_coco(tmp_path)["id"].tolist() == ids
+    assert datasets.read_coco(tmp_path / "instances_val2014.json")["id"].tolist() == ids
+
+
+def test_a_reader_takes_its_main_file(tmp_path):
+    (path := tmp_path / "mine.txt").write_text("1.jpg#0\tA woman climbs .\n")
+    assert datasets.read_flickr(path)["gender"].tolist() == ["female"]
+    with pytest.raises(GapDecompError, match="is a file"):
+        datasets.read_utkface(path)

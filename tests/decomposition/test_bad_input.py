@@ -27,10 +27,10 @@ def predictions(**changes):
 @pytest.mark.parametrize(
     ("changes", "options", "message"),
     [
-        ({"d": DF.d * DF.g}, {}, "g=0 has no treated rows"),
-        ({"d": DF.d | DF.g}, {}, "g=1 has no untreated rows"),
-        ({"w": DF.w * (1 - DF.d * DF.g)}, {"weights": "w"}, "no treated rows.*positive weight"),
-        ({"person": DF.person * (1 - DF.g)}, {"cluster": "person"}, "only one treated cluster"),
+        ({"d": DF.d * DF.g}, {}, "g=0 has no rows with d = 1"),
+        ({"d": DF.d | DF.g}, {}, "g=1 has no rows with d = 0"),
+        ({"w": DF.w * (1 - DF.d * DF.g)}, {"weights": "w"}, "d = 1 and a positive weight"),
+        ({"person": DF.person * (1 - DF.g)}, {"cluster": "person"}, "one cluster with d = 1"),
         (first("g", 2), {}, "3 levels.*focal and reference"),
         ({}, {"focal": 7}, "no level 7"),
         ({}, {"focal": 1, "reference": "1"}, "both 1"),

@@ -214,7 +214,7 @@ def test_thin_classes_are_pooled_and_named():
     df = relabelled(wok=(4, 12), spit=(9, 3))
     result = decompose(F, df, covariates="place")
     assert result.pooled == ("spit", "wok")
-    assert "('wok', 'spit') form the class (pooled)" in said(result)
+    assert "'wok', 'spit' form the class (pooled)" in said(result)
     by_hand = decompose(F, df.replace({"k": {"wok": "z", "spit": "z"}}), covariates="place")
     columns = ["estimate", "std_error"]
     pd.testing.assert_frame_equal(result.tidy()[columns], by_hand.tidy()[columns])
@@ -267,9 +267,13 @@ def test_a_setting_that_lacks_a_class_is_named():
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
-        (F, {"conditional_on": "z"}, "conditional_on can be used only"),
-        (F, {"nuisance": DF}, "nuisance can be used only"),
-        (F, {"method": "parametric"}, "method='parametric' can be used only"),
+        (F, {"conditional_on": "z"}, "conditional_on cannot be combined with the many classes"),
+        (F, {"nuisance": DF}, "nuisance cannot be combined with the many classes"),
+        (
+            F,
+            {"method": "parametric"},
+            "method='parametric' cannot be combined with the many classes",
+        ),
         (F, {"untreated_outcome": 1}, "untreated_outcome needs untreated"),
         (F, {"untreated": "none"}, "no level 'none'"),
         (F, {"min_cell": 1}, "min_cell must be"),
@@ -304,7 +308,7 @@ def test_a_third_category_in_other_groups_leaves_a_class_binary():
 
 
 def test_an_untreated_level_that_a_group_lacks_is_refused():
-    with pytest.raises(IdentificationError, match=r"g00 has no rows \(k = wok\)"):
+    with pytest.raises(IdentificationError, match=r"g00 has no rows with k = wok"):
         decompose(F, relabelled(wok=(0, 50)), untreated="wok")
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 import statsmodels.formula.api as smf
 from helpers import assert_same, shared, table
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import Ridge
@@ -59,16 +59,6 @@ def test_names_and_units_change_nothing(power, shift, letters, options):
         decompose(F, df, covariates=X, weights="w", **options),
         decompose(F, other, covariates=X, weights="w", focal="ant", **options),
         1e-7,
-    )
-
-
-@settings(max_examples=5)
-@given(st.integers(0, 1000))
-def test_row_order_is_irrelevant_without_folds(seed):
-    df = table(300)
-    options = {"covariates": X, "method": "parametric", "cluster": "person"}
-    assert_same(
-        decompose(F, df, **options), decompose(F, df.sample(frac=1, random_state=seed), **options)
     )
 
 

@@ -13,9 +13,9 @@ from sklearn.pipeline import make_pipeline
 
 from gapdecomp import decompose
 from gapdecomp.decomposition.estimator import Estimator, Options
-from gapdecomp.decomposition.merging import with_folds
+from gapdecomp.decomposition.nuisance import with_folds
 from gapdecomp.decomposition.sample import Question, arrange
-from gapdecomp.inference import refits
+from gapdecomp.inference import logistic
 from gapdecomp.inference.bootstrap import Resampler
 from gapdecomp.inputs.rows import Group, prepare
 
@@ -242,7 +242,7 @@ def awkward(n=4200):
 def test_draws_of_a_long_table_are_within_a_thousandth_of_an_error_of_exact(options, monkeypatch):
     options = {"formula": "y ~ d | g", "data": awkward(), "covariates": ["x", "z"]} | options
     drawn = decompose(**options, bootstrap=32).draws
-    monkeypatch.setattr(refits, "_MANY_ROWS", np.inf)
+    monkeypatch.setattr(logistic, "_MANY_ROWS", np.inf)
     exact = decompose(**options, bootstrap=32).draws
     assert 0 < ((drawn - exact).abs() / exact.std()).max().max() < 1e-3
 

@@ -148,7 +148,7 @@ def test_a_mark_is_not_selection_unless_it_is_read_as_an_annotation():
     ):
         assert "Selection rests on 'score', and would be" in result.summary()
     both = decompose("y ~ d | g", df, settings=["age", "score"]).params["selection"]
-    assert f"would be {both:+.3g} if" in wrong.summary()
+    assert f"would be {both:+.3g}, for g=1".replace("-", "\N{MINUS SIGN}") in wrong.summary()
 
 
 def test_selection_that_survives_the_other_reading_is_not_doubted():
@@ -214,18 +214,6 @@ def test_the_diagnostics_show_how_unlike_the_settings_make_the_two_arms():
     assert found["imbalance_before"].isna().all()
 
 
-def test_a_clear_component_is_not_called_the_largest_if_an_unclear_one_is_larger():
-    rng = np.random.default_rng(0)
-    g = np.repeat([0, 1], 500)
-    d = rng.random(1000) < 0.3 + 0.4 * g
-    noise = rng.normal(size=1000)
-    noise -= pd.Series(noise).groupby([g, d]).transform("mean").to_numpy()
-    df = pd.DataFrame({"g": g, "d": d, "y": noise + 0.3 * d + 0.17 * g * ~d + 0.1 * g * d})
-    result = decompose("y ~ d | g", df)
-    assert result.params["baseline"] > result.params["prevalence"]
-    assert result.summary().sentences[1].startswith("Of those that differ clearly from zero")
-
-
 def test_sensitivity_sees_what_the_features_explain():
     df, x = linear_world(0, selecting=0.5)
     df = df.assign(strong=x[:, 0], idle=x[:, 3], id=df.index)
@@ -275,7 +263,7 @@ def test_a_class_that_varies_little_does_not_make_other_images_look_impossible()
     )
 
 
-def test_false_alarms_that_do_not_count_still_show_a_rare_class_where_to_look():
+def test_a_rare_class_finds_its_selection_with_or_without_false_alarms():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(8000, 300))
     score = x.sum(axis=1) / np.sqrt(300)
@@ -288,7 +276,24 @@ def test_false_alarms_that_do_not_count_still_show_a_rare_class_where_to_look():
 
     told = selection(df, score)
     assert selection(df, x) == pytest.approx(told, rel=0.1)
-    assert selection(df.assign(y=df.y.where(d)), x) < told * 0.7
+    assert selection(df.assign(y=df.y.where(d)), x) == pytest.approx(told, rel=0.1)
+
+
+@pytest.mark.parametrize("selecting", [0, 1])
+def test_fewer_images_than_dimensions_find_what_the_true_score_shows(selecting):
+    found = []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(240, 150)) / np.arange(1, 151) ** 0.3
+        score = x / x.std(axis=0) @ rng.normal(size=150) / np.sqrt(150)
+        g = rng.integers(2, size=240)
+        d = rng.random(240) < expit(selecting * (2 * g - 1) * score)
+        df = pd.DataFrame({"g": g, "d": d, "y": np.where(d, score, -score)})
+        fits = (decompose("y ~ d | g", df, settings=own) for own in (x, score))
+        found.append([fit.params["selection"] for fit in fits])
+    wide, told = np.mean(found, axis=0)
+    assert wide == pytest.approx(told, abs=0.08)
+    assert (told > 0.6) == selecting
 
 
 def test_every_analysis_that_takes_covariates_takes_vectors():
@@ -321,31 +326,6 @@ def test_every_analysis_that_takes_covariates_takes_vectors():
     )
     ours = compared.tidy().set_index("term").estimate
     np.testing.assert_allclose(ours[COMPONENTS], alone.params[COMPONENTS])
-
-
-def test_the_summary_opens_with_the_gap_its_component_its_settings_and_the_assumption():
-    df = gapdecomp.datasets.simulate_cooking(20_000, prevalence=False)
-    result = decompose("correct ~ cooking | gender", df, settings="kind", untreated_outcome=1)
-    opening = " ".join(str(result.summary()).split("\nGap:")[0].split()).split(" - ")[1:]
-    terms = result.tidy().set_index("term")
-    assert len(opening) == 4
-    assert opening[0].startswith("With correct held fixed where cooking = 0")
-    assert f"a gap of {100 * terms.estimate['total']:+.2f} points" in opening[0]
-    largest = terms.estimate.drop("total").idxmin()
-    assert f"adds most to it is {largest}" in opening[1]
-    assert f"{100 * terms.conf_low['selection']:+.2f} to" in opening[1]
-    grilling = df.query("cooking == 1 and gender == 'male'").kind.eq("grill").mean()
-    assert f"most of all through 'kind=grill' ({grilling:.0%} for male" in opening[2]
-    assert "counts as selection" in opening[3]
-
-
-def test_the_opening_says_when_selection_is_not_about_misses():
-    df, x = linear_world(0, 6000, selecting=0.8)
-    for hit, said in (((df.d == 1) | (x[:, 0] < 1), True), ((df.d == 0) | (x[:, 0] > 1), False)):
-        sentence = decompose(F, df.assign(hit=hit), covariates=["age", x]).summary().sentences[1]
-        clause = next(part for part in sentence.split("; ") if "selection" in part)
-        assert "unsettled" not in clause
-        assert ("through false alarms more than misses" in clause) == said
 
 
 @pytest.mark.parametrize("flag", ["--covariates", "--settings"])

@@ -134,7 +134,7 @@ def test_the_joint_test_of_prevalence_agrees_with_its_intervals():
 
 def test_a_term_that_is_zero_by_construction_is_not_tested():
     assert CROSSED.tests.set_index("term").loc["selection", "df"] == 0
-    assert "selection is zero in every group by construction" in said(CROSSED)
+    assert "have d) is zero in every group by construction" in said(CROSSED)
 
 
 @pytest.mark.parametrize("name", ["g01 * m", "G01*M", "g01, m", ("g01", "m"), ["G01", "M"]])
@@ -194,7 +194,7 @@ def test_the_groups_warnings_reach_the_whole_result():
         (lambda: decompose_groups("y ~ d | g * sex", DF, reference=("m", "g01")), "no level 'm'"),
         (lambda: decompose_groups(F, DF[DF["g"] == "g00"]), "needs two levels"),
         (lambda: CROSSED["g01", "m"], "It is the reference"),
-        (lambda: screen(DF, classes="d", group="g * d"), "at least one class other than"),
+        (lambda: screen(DF, classes="d", group="g * d"), "a class other than it"),
     ],
 )
 def test_mistakes_are_named(call, message):
@@ -254,7 +254,8 @@ def test_the_command_line_takes_many_classes_and_groups(cli, tmp_path):
     pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(run.out)), expected.tidy())
     assert (tmp_path / "p.png").stat().st_size > 0
     assert "no --focal" in cli("decompose", F, *common, "--all-groups", "--focal", "g00").err
-    assert cli("audit", "z | g * sex", tmp_path / "t.csv").out.count("difference") == 7
+    audited = cli("audit", "z | g * sex", tmp_path / "t.csv", "--format", "csv").out
+    assert pd.read_csv(io.StringIO(audited))["term"].eq("difference").sum() == 7
 
 
 def test_the_command_line_gives_sensitivity_for_one_group_or_all(cli, tmp_path):
@@ -270,7 +271,7 @@ def test_the_command_line_gives_sensitivity_for_one_group_or_all(cli, tmp_path):
     assert said(one) in text
     assert bounds.statement in text
     assert f"g02: {bounds.statement}" in " ".join(cli(*common, *flags, "--all-groups").out.split())
-    assert "need --sensitivity" in cli(*common, "--rho", 0.5).err
+    assert "needs --sensitivity" in cli(*common, "--rho", 0.5).err
 
 
 def test_clips_gender_errors_on_fairface_by_race_and_age():

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import gapdecomp
-from gapdecomp.decomposition import merging, support
+from gapdecomp.decomposition import overlap
+from gapdecomp.decomposition.sample import Sample
 from gapdecomp.errors import GapDecompError
 
 pytestmark = pytest.mark.filterwarnings("ignore::gapdecomp.GapDecompWarning")
@@ -41,7 +42,7 @@ def annotated(n=3000, seed=0):
 def both_ways(call):
     """The results with rows merged and not, and the largest share of rows that a merge left."""
     shares = []
-    merge = merging.merged
+    merge = Sample.merged
 
     def watched(whole):
         sample = merge(whole)
@@ -51,7 +52,7 @@ def both_ways(call):
     results = []
     for way in (watched, lambda whole: whole):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(merging, "merged", way)
+            patch.setattr(Sample, "merged", way)
             results.append(call())
     return *results, max(shares)
 
@@ -150,7 +151,7 @@ def test_the_scan_for_a_lacking_tail_counts_merged_rows_as_a_full_sort_would(ent
     entries += [(7, 300, True), (0, 200, False)]
     values, repeats, inside = map(np.array, zip(*entries, strict=True))
     own = np.flatnonzero(inside)
-    tail = support._worst_tail(own, repeats[own], 1.0 * repeats, 1.0 * values)
+    tail = overlap._worst_tail(own, repeats[own], 1.0 * repeats, 1.0 * values)
     ranked = np.sort(np.repeat(values[own], repeats[own]))
     burdens = {
         edge: (repeats[values < edge].sum() / repeats.sum()) ** 2
@@ -158,7 +159,7 @@ def test_the_scan_for_a_lacking_tail_counts_merged_rows_as_a_full_sort_would(ent
         / ((ranked < edge).sum() + 1)
         for edge in ranked[:10]
     }
-    if max(burdens.values()) < support._LOCAL_BURDEN:
+    if max(burdens.values()) < overlap._LOCAL_BURDEN:
         assert tail is None
     else:
         assert tail.burden == pytest.approx(max(burdens.values()))

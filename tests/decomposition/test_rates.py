@@ -144,8 +144,7 @@ def test_with_perfect_recall_nothing_is_put_down_to_misses(images, options):
     misses = result.by_error().query("error == 'misses'")
     assert (misses[["estimate", "std_error"]] == 0).all(axis=None)
     assert (parts(result.by_class(), "class")[1][["effect", "selection"]] == 0).all()
-    text = " ".join(str(result).split())
-    assert text.count("None of it comes from misses") == 5
+    assert "and not in misses alone" in result.summary().sentences[0]
     recall = result.rates().query("rate == 'recall'")
     assert (recall.conf_high == 1).all()
     assert recall.conf_low.between(0.98, 0.9999).all()
@@ -157,17 +156,10 @@ def test_the_misses_are_the_decomposition_that_forgives_false_alarms(images):
     np.testing.assert_allclose(misses[forgiving.index], forgiving, atol=1e-12)
 
 
-def test_the_summary_gives_the_rates_first(images):
-    summary = decompose(F, images).summary()
-    assert next(iter(summary.tables)) == "Rates"
-    recall = images.query("cooking == 1 and gender == 'male'").correct.mean()
-    assert f"with cooking it is {recall:.1%} for male" in summary.sentences[0]
-
-
 def test_a_conditional_decomposition_splits_only_its_total(images):
     result = decompose(F, images, covariates="outdoors", conditional_on="kitchen")
     assert result.by_error().estimate.sum() == pytest.approx(result.params["total"])
-    with pytest.raises(GapDecompError, match="without conditional_on"):
+    with pytest.raises(GapDecompError, match="combined with conditional_on"):
         result.by_class()
 
 

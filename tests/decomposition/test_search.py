@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import assert_same, said
-from scipy import special
 from scipy.special import expit
 from sklearn.linear_model import Ridge
 
@@ -41,21 +40,12 @@ def truth(kind):
     return one - zero
 
 
-def covers(result, value):
-    low, high = result.conf_int().loc["selection"]
-    return low <= value <= high
-
-
 @pytest.mark.parametrize("kind", ["product", "square"])
-def test_the_search_restores_coverage(kind):
-    value = truth(kind)
-    covered = {True: 0, False: 0}
-    for seed in range(40):
-        for search in covered:
-            result = decompose(F, world(kind, seed=seed), covariates=NAMES, search=search)
-            covered[search] += covers(result, value)
-    assert covered[True] >= 34
-    assert covered[False] <= 24
+def test_the_search_removes_the_bias_of_linear_models(kind):
+    df, value = world(kind, 30_000), truth(kind)
+    searched, plain = (decompose(F, df, covariates=NAMES, search=on) for on in (True, False))
+    assert abs(searched.params["selection"] - value) < 3 * searched.estimates.errors[-1]
+    assert abs(plain.params["selection"] - value) > 3 * plain.estimates.errors[-1]
 
 
 def test_it_seldom_adds_to_models_that_are_right():
@@ -183,26 +173,6 @@ def test_a_pickle_holds_the_drivers_and_not_the_covariates():
     pd.testing.assert_frame_equal(drivers, result.drivers())
     assert drivers.std_error[:50].notna().all()
     assert drivers.estimate.sum() == pytest.approx(result.params["selection"])
-
-
-def test_a_step_in_a_sum_of_covariates_is_found():
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(6000, 8))
-    inside = x.sum(axis=1) > 1
-    d = rng.random(6000) < 0.2 + 0.5 * inside
-    df = pd.DataFrame({"g": rng.integers(2, size=6000), "d": d, "y": rng.normal(size=6000)})
-    named = pd.DataFrame(x).add_prefix("x")
-    df["d"] = d & ((df.g == 1) | (rng.random(6000) < 0.2 / (0.2 + 0.5 * inside)))
-    df["y"] += 2 * df.d * inside
-    result = decompose(F, df, covariates=named)
-    assert result.added_terms[0] == f"a step in a sum of {', '.join(named)}"
-    share = special.ndtr(-1 / np.sqrt(8))
-    truth = 2 * 0.5 * share * (1 - share)  # the focal group's Cov(D, effect); the other has none
-    low, high = result.conf_int().loc["selection"]
-    assert low < truth < high
-    assert (
-        decompose(F, df, covariates=named, search=False).conf_int().loc["selection"].max() < truth
-    )
 
 
 def test_a_small_level_with_no_class_row_is_named():

@@ -16,7 +16,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from gapdecomp import GapDecompError, Sensitivity, decompose
 from gapdecomp.decomposition import fit as fitting
-from gapdecomp.decomposition.sensitivity.bounds import Scenario
+from gapdecomp.decomposition.bounds import Scenario
 from gapdecomp.errors import ModelWarning
 from gapdecomp.results import plots
 
@@ -321,3 +321,20 @@ def test_the_plot_marks_the_zero_contour_the_scenario_and_the_benchmarks(fitted)
 
 def test_a_benchmark_with_no_limit_sets_none_even_where_its_cf_y_is_zero():
     assert Scenario(0.0, 1.0, 1.0).strength == np.inf
+
+
+def test_the_limits_allow_for_rows_without_support():
+    """No man outdoors has the class, so the models only guess what it would do there."""
+    rng = np.random.default_rng(0)
+    g, out, x = rng.integers(2, size=6000), rng.random(6000) < 0.3, rng.normal(size=6000)
+    d = rng.random(6000) < np.where(g == 1, np.where(x < 0, 0.2, 0.5) * ~out, 0.35)
+    y = rng.random(6000) < np.where(d & (x > 0), 0.7, 0.9)
+    df = pd.DataFrame({"g": g, "out": out, "x": x, "d": d, "y": y})
+    result = decompose(F, df, covariates=["out", "x"])
+    own = result.tidy(level=0.9).set_index("term").loc["selection"]
+    assert own.statistic < -3 and own.conf_high > 0
+    bounds = result.sensitivity(cf_y=0, cf_d=0).tidy().set_index("term").loc["selection"]
+    ends = ["conf_low", "conf_high"]
+    assert list(bounds[ends]) == pytest.approx(list(own[ends]))
+    assert bounds.lower == bounds.upper == own.estimate
+    assert bounds.robustness_value_conf == 0

@@ -143,12 +143,13 @@ def test_the_errors_are_those_of_refits_that_leave_out_one_cluster():
 
     def bounds(weights, **options):
         result = decompose(FORMULA, frame, weights=weights, **options)
-        return result.sensitivity(cf_y=0.3, cf_d=0.3).tidy(), result.estimates.df
+        return result.sensitivity(cf_y=0.3, cf_d=0.3).tidy(), result.estimates
 
-    found, df = bounds(frame.w, cluster="c")
+    found, estimates = bounds(frame.w, cluster="c")
     ends = ["lower", "upper"]
     changes = [bounds(frame.w * (frame.c != c))[0][ends] - found[ends] for c in range(12)]
-    expected = np.sqrt(np.square(changes).sum(axis=0)) * stats.t.ppf(0.95, df)
+    expected = np.sqrt(np.square(changes).sum(axis=0)) * stats.t.ppf(0.95, estimates.df)
+    expected += np.transpose(estimates.select(found.term).slack)  # few clusters' allowance for skew
     margins = np.c_[found.lower - found.conf_low, found.conf_high - found.upper]
     # The jackknife holds the predictions fixed, which is right to first order only.
     np.testing.assert_allclose(margins, expected, rtol=0.05)

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.formula.api as smf
+import statsmodels.api as sm
 from helpers import assert_same, table
 from models import WordEncoder
 
@@ -25,10 +25,10 @@ def by_hand(df, names):
     df = df if "weight" in df else df.assign(weight=1.0)
     cells = dict(list(df.groupby(["d", "g"])))
     fits = [
-        smf.wls(f"hit ~ {' + '.join(names)}", cells[1, g], weights=cells[1, g].weight).fit()
-        for g in (0, 1)
+        sm.WLS(own["hit"], sm.add_constant(own[names].to_numpy(float)), own["weight"]).fit()
+        for own in (cells[1, 0], cells[1, 1])
     ]
-    slopes = (fits[0].params + fits[1].params)[names].to_numpy() / 2
+    slopes = (fits[0].params + fits[1].params).to_numpy()[1:] / 2
 
     def gap(columns, arm):
         low, high = (
@@ -54,17 +54,20 @@ def test_the_terms_are_those_of_each_groups_regression(df, weighted):
     assert ours.loc["total", "std_error"] == pytest.approx(total.std_error)
 
 
-@pytest.mark.parametrize("options", [{}, {"cluster": "unit"}, {"bootstrap": 2000, "refit": False}])
-def test_the_errors_are_near_the_jackknifes(options):
-    df = table(1500).assign(unit=lambda df: df.index % 100)
-    if options.get("cluster"):
+@pytest.mark.parametrize(
+    "ways", [[{}, {"bootstrap": 2000, "refit": False}], [{"cluster": "unit"}]], ids=str
+)
+def test_the_errors_are_near_the_jackknifes(ways):
+    df, clustered = table(1500).assign(unit=lambda df: df.index % 100), "cluster" in ways[0]
+    if clustered:
         df["hit"] = np.where(df.unit % 4 == 0, df.g, df.hit)
     whole = np.array(by_hand(df, ["x", "q"]))
     without = np.array([by_hand(df[df.unit != k], ["x", "q"]) for k in range(100)])
     expected = np.sqrt(((without - whole) ** 2).sum(axis=0))
-    ours = terms(decompose(F, df, settings=["x", "q"], **options)).std_error
-    # The jackknife over 100 arbitrary blocks has an error of 7% itself.
-    np.testing.assert_allclose(ours, expected, rtol=0.03 if options.get("cluster") else 0.25)
+    for options in ways:
+        ours = terms(decompose(F, df, settings=["x", "q"], **options)).std_error
+        # The jackknife over 100 arbitrary blocks has an error of 7% itself.
+        np.testing.assert_allclose(ours, expected, rtol=0.03 if clustered else 0.25)
 
 
 def with_kinds(n=4000, seed=0):
@@ -284,3 +287,36 @@ def test_nothing_read_off_the_image_can_be_held_fixed(embedded):
     for conditions in (scores, vectors):
         with pytest.raises(GapDecompError, match="Give them as settings"):
             decompose(F, df, conditional_on=conditions)
+
+
+def test_with_no_miss_the_parts_of_the_recall_gap_are_not_known_to_be_zero():
+    rng = np.random.default_rng(0)
+    g, d = np.arange(200) % 2, np.arange(200) < 80
+    df = pd.DataFrame({"g": g, "d": d, "correct": d | (rng.random(200) < 0.8)})
+    found = decompose("correct ~ d | g", df, covariates=rng.normal(size=(200, 5))).by_setting()
+    wilson = 1.96**2 / (40 + 1.96**2)  # how far below 1 the recall of 40 in 40 may be
+    assert (found["estimate"] == 0).all()
+    assert (found["conf_low"] < -0.99 * wilson).all() and (found["conf_high"] > 0.99 * wilson).all()
+
+
+@pytest.mark.parametrize(
+    ("images", "shares", "misses"),
+    [(300, (0.3, 0.05), (0.08, 0.02)), (150, (0.17, 0.08), (0.1, 0.005))],
+)
+def test_composition_is_covered_where_an_uncommon_setting_has_few_misses(images, shares, misses):
+    truth, covered = -np.subtract(*shares) * np.subtract(*misses), []
+    g, d = np.repeat([1, 0], 2 * images), np.resize([0, 1], 4 * images)
+    for rng in map(np.random.default_rng, range(80)):
+        x = rng.random(len(g)) < np.where(g, *shares)
+        hit = rng.random(len(g)) > np.where(d, np.where(x, *misses), 0.3)
+        df = pd.DataFrame({"g": g, "d": d, "x": x, "hit": hit})
+        row = terms(decompose(F, df, settings="x", focal=1)).loc["composition"]
+        covered.append(row["conf_low"] <= truth <= row["conf_high"])
+    assert np.mean(covered) >= 0.92
+
+
+def test_a_mix_that_is_not_shown_names_its_settings(df):
+    df = df.assign(outdoors=np.random.default_rng(0).normal(size=len(df)))
+    text = " ".join(str(decompose(F, df, settings="outdoors").summary()).split())
+    assert "mix of settings could make it" in text
+    assert "higher, through 'outdoors'." in text

@@ -1,14 +1,15 @@
 """Choosing a device and explaining its failures, with torch's own messages from a mock card."""
 
+import re
 import shutil
 
 import numpy as np
 import pytest
-from models import needs, save_images
+from models import needs, save_images, save_tiny_clip
 from stores import PixelEncoder
 
 from gapdecomp import embed
-from gapdecomp.embed import backends, devices
+from gapdecomp.embed import backends, devices, feeding
 from gapdecomp.errors import GapDecompWarning, ModelError, StoreError
 
 NO_KERNEL = "CUDA error: no kernel image is available for execution on the device"
@@ -94,7 +95,7 @@ def test_the_setup_is_told_and_a_copy_has_its_own_precision(tiny, tmp_path, caps
     assert 0 < gap < 0.01
     assert "embedding on cpu, float16" in capsys.readouterr().err
     encoder.images(folder, out=tmp_path / "store")
-    with pytest.raises(StoreError, match="precision was float32"):
+    with pytest.raises(StoreError, match="precision: float16, not float32"):
         half.images(folder, out=tmp_path / "store")
 
 
@@ -114,7 +115,7 @@ def test_a_lack_of_memory_halves_the_batch_down_to_one(message, tmp_path, monkey
     released = []
     monkeypatch.setattr(devices, "release", released.append)
     fail = raising(RuntimeError(message))
-    encoder._encoded = lambda kind, x: fail() if len(x["image"]) > 3 else encode(kind, x)
+    encoder._encoded = lambda kind, x, p: fail() if len(x["image"]) > 3 else encode(kind, x, p)
     np.testing.assert_array_equal(encoder.images(folder).vectors, expected)
     assert (encoder.batch_size, len(released)) == (2, 2)
     encoder._encoded = fail
@@ -145,3 +146,88 @@ def test_failures_while_loading(step, error, words, tiny, monkeypatch):
     monkeypatch.setattr(backends.OpenClip, step, raising(error))
     with pytest.raises(ModelError, match=words):
         embed.Encoder(tiny, "cpu")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # that there is no card
+@pytest.mark.parametrize("switches", ["untouched", "older", "newer"])
+def test_float32_on_a_card_is_not_tf32_and_the_programs_choice_returns(torch, switches):
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    if switches == "newer" and not hasattr(cudnn, "conv"):
+        pytest.skip("they came with torch 2.9")
+
+    def in_use():
+        if hasattr(cudnn, "conv"):
+            return [own.fp32_precision == "tf32" for own in (cudnn.conv, matmul)]
+        return [cudnn.allow_tf32, matmul.allow_tf32]
+
+    try:
+        if switches == "older":
+            torch.set_float32_matmul_precision("high")
+        elif switches == "newer":
+            matmul.fp32_precision = "tf32"
+        with devices.arithmetic(torch.device("cuda"), "float32"):
+            assert in_use() == [False, False]
+        assert in_use() == [True, switches != "untouched"]
+    finally:
+        matmul.allow_tf32 = False
+
+
+@pytest.fixture
+def as_on_a_gpu(torch, monkeypatch):
+    """The CPU, but ``auto`` begins in float16."""
+    load = backends.load
+
+    def loaded(name):
+        backend = load(name)
+        devices.choose_device.chosen.type = "cpu"
+        return backend
+
+    class Device(str):
+        type = "cuda"
+
+    def choose(_):
+        choose.chosen = Device("cpu")
+        return choose.chosen
+
+    monkeypatch.setattr(devices, "choose_device", choose)
+    monkeypatch.setattr(backends, "load", loaded)
+
+
+@pytest.mark.parametrize("tower", ["visual", "text"])
+def test_a_model_that_overflows_in_float16_gets_float32s_vectors(tower, as_on_a_gpu, tmp_path):
+    from safetensors.torch import save_file
+
+    name, model = save_tiny_clip(tmp_path / "model")
+    (model.visual.proj if tower == "visual" else model.text_projection).data.mul_(1e6)
+    save_file(model.state_dict(), tmp_path / "model" / "open_clip_model.safetensors")
+    auto, exact = embed.Encoder(name), embed.Encoder(name, precision="float32")
+    if tower == "visual":
+        folder = save_images(tmp_path / "photos", 2)
+        assert auto.info["precision"] == "float32"
+        np.testing.assert_array_equal(auto.images(folder).vectors, exact.images(folder).vectors)
+        with pytest.raises(ModelError, match="overflows in float16"):
+            embed.Encoder(name, precision="float16")
+    else:  # which the trial at loading does not see
+        assert auto.info["precision"] == "float16"
+        np.testing.assert_array_equal(auto.texts("a dog").vectors, exact.texts("a dog").vectors)
+
+
+def test_the_check_passes_a_sound_device_and_fails_a_wrong_one(tiny, tmp_path, cli, monkeypatch):
+    folder = save_images(tmp_path / "photos", 3)
+    command = ["embed", folder, "--check", "--model", tiny, "--out", tmp_path / "store"]
+    least = {}
+    for precision in ("float32", "float16"):
+        run = cli(*command, "--precision", precision)
+        assert run.status == 0
+        least[precision] = float(re.search(r"CPU is (\S+), over 3 images", run.out)[1])
+        assert re.search(r"\d images a second.*\d for the model's bare forward pass", run.out)
+    assert 0.999 < least["float16"] <= least["float32"] == 1
+    assert not (tmp_path / "store").exists()
+    finish = feeding.Preprocessor.finish
+
+    def blue_first(self, batch):
+        return {key: value.flip(1) for key, value in finish(self, batch).items()}
+
+    monkeypatch.setattr(feeding.Preprocessor, "finish", blue_first)
+    run = cli(*command)
+    assert (run.status, "should reach 0.999" in run.err) == (2, True)

@@ -90,8 +90,7 @@ def test_three_commands_lead_from_images_to_a_decomposition(tiny, tmp_path, cli,
     )
     assert run.status == 0
     said = " ".join(run.out.split())
-    assert "1 covariate column " in said
-    assert f"{embed.load('store').vectors.shape[1]} column(s) of settings" in said
+    assert f"{embed.load('store').vectors.shape[1]} columns of settings" in said
     assert (
         "no prompt predicts"
         in cli("zero-shot", "labels.csv", "--embeddings", "store", *flags[2:]).err

@@ -3,6 +3,7 @@
 import itertools
 import struct
 import sys
+import zlib
 
 import numpy as np
 import pytest
@@ -105,8 +106,69 @@ def test_a_deep_image_is_transparent_where_it_says(picture, tmp_path):
 )
 def test_few_bits_in_a_deep_file_are_not_taken_for_black(name, kind, factor, picture, tmp_path):
     needs("PIL.Image").fromarray(GREY.astype(kind) * factor).save(tmp_path / name)
-    with pytest.raises(DataError, match=f"reach only {255 * factor} of 65535"):
+    with pytest.raises(DataError, match="nearly black"):
         images.decode(tmp_path / name)
+
+
+def png(pixels):
+    """In 16 bits, which Pillow cannot write in colour."""
+    height, width, bands = pixels.shape
+    header = struct.pack(">IIBBBBB", width, height, 16, {2: 4, 3: 2, 4: 6}[bands], 0, 0, 0)
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels)
+    chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND"]
+    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+def tiff(pixels, extra=2, deflate=False):
+    """``extra`` says what a fourth band is: unspecified, premultiplied alpha, alpha, or nothing."""
+    height, width, bands = pixels.shape
+    data = zlib.compress(pixels.tobytes()) if deflate else pixels.tobytes()
+    tags = {256: width, 257: height, 258: 8 * pixels.itemsize, 259: 8 if deflate else 1, 262: 2}
+    tags |= {273: 8, 277: bands, 278: height, 279: len(data)}
+    tags |= {338: extra} if bands == 4 and extra is not None else {}
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    directory = struct.pack("<H", len(tags)) + entries + bytes(4)
+    return b"II*\0" + struct.pack("<I", 8 + len(data)) + data + directory
+
+
+COLOUR = np.dstack([GREY, GREY[::-1], 255 - GREY])
+
+
+@pytest.mark.parametrize("write", [png, tiff, lambda pixels: tiff(pixels, deflate=True)])
+@pytest.mark.parametrize("alpha", [False, True])
+def test_few_bits_in_a_deep_colour_file_are_not_taken_for_black(write, alpha, picture):
+    def file(factor):
+        opaque = [np.full_like(GREY, 65535, "u2")] * alpha
+        return write(np.dstack([COLOUR.astype("u2") * factor, *opaque]))
+
+    np.testing.assert_array_equal(images.decode(file(257)), COLOUR)
+    for factor in (16, 1):
+        with pytest.raises(DataError, match="nearly black"):
+            images.decode(file(factor))
+
+
+def test_dark_photos_and_deep_silhouettes_are_kept(picture):
+    np.testing.assert_array_equal(images.decode(tiff(COLOUR // 32)), COLOUR // 32)
+    shape = np.dstack([0 * COLOUR, GREY]).astype("u2") * 257
+    np.testing.assert_array_equal(np.asarray(images.decode(png(shape)))[..., 0], 255 - GREY)
+
+
+@pytest.mark.parametrize("deflate", [False, True])
+@pytest.mark.parametrize("extra", [None, 0, 1, 2])
+def test_infrared_is_not_transparency_however_it_is_tagged(extra, deflate, picture):
+    infrared = np.random.default_rng(0).integers(40, 256, GREY.shape, np.uint8)
+    infrared[:, :30] = 0  # beyond the edge of the survey
+    found = images.decode(tiff(np.dstack([COLOUR, infrared]), extra, deflate))
+    np.testing.assert_array_equal(found, COLOUR)
+
+
+@pytest.mark.parametrize("premultiplied", [False, True])
+def test_a_tiffs_true_alpha_is_laid_over_white(premultiplied, picture):
+    alpha = np.tile(np.repeat([0, 128, 255], [20, 4, 24]), (32, 1))[..., None] / 255
+    stored = np.dstack([COLOUR * (alpha if premultiplied else 1), 255 * alpha]).round()
+    found = images.decode(tiff(stored.astype(np.uint8), 1 if premultiplied else 2))
+    np.testing.assert_allclose(np.asarray(found, float), COLOUR * alpha + 255 * (1 - alpha), atol=2)
 
 
 def test_every_kind_of_file_decodes_to_the_same_picture(tmp_path):

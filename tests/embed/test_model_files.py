@@ -1,9 +1,14 @@
 """What is made of a model's files: its fingerprint, and the errors for missing or wrong ones."""
 
 import json
+import os
 import re
 import shutil
+import subprocess
+import sys
+import threading
 from contextlib import nullcontext
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -12,6 +17,7 @@ from models import (
     TEXT,
     TINY,
     VISION,
+    copied,
     edit_json,
     needs,
     pretrained,
@@ -27,19 +33,6 @@ from gapdecomp.errors import ModelError, StoreError
 def clip(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clip")
     return save_transformer(folder, "clip", text_config=TEXT, vision_config=VISION)[0]
-
-
-def copied(name, folder, tower=None, **changes):
-    """The name of a copy of a model, with ``changes`` to the configuration of ``tower``."""
-    prefix, _, source = name.partition(":")
-    shutil.copytree(source, folder)
-
-    def change(config):
-        config = config.get("model_cfg", config)
-        config.get(tower, config).update(changes)
-
-    edit_json(folder / ("config.json" if prefix == "hf" else "open_clip_config.json"), change)
-    return f"{prefix}:{folder}"
 
 
 @pytest.mark.parametrize(
@@ -193,3 +186,67 @@ def test_a_checkpoint_of_the_wrong_kind(written, advice, tiny, clip, tmp_path):
     needs("open_clip").add_model_config(tmp_path / "Narrow.json")
     with pytest.raises(ModelError, match=re.escape(advice.format(**paths))):
         embed.Encoder(written.format(**paths), "cpu")
+
+
+class Hub(BaseHTTPRequestHandler):
+    """A repository's name says what it holds, and its owner's what every other file is answered."""
+
+    def do_HEAD(self):
+        asked = re.search(r"/s(\d+)/([\w-]+)", self.path)
+        refusal, repository = asked.groups() if asked else (404, "")
+        file = {"transformers": "config.json", "open-clip": "open_clip_config.json"}.get(repository)
+        status = 200 if file and self.path.endswith(f"/{file}") else int(refusal)
+        body = json.dumps({"model_cfg": TINY, "model_type": "dinov2"}).encode()
+        self.send_response(status)
+        if status == 404:
+            self.send_header("X-Error-Code", "EntryNotFound")
+        for name, value in {
+            "X-Repo-Commit": "0" * 40,
+            "ETag": "1",
+            "Content-Length": len(body),
+        }.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        return body
+
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+    def log_message(self, *_):
+        pass
+
+
+REFUSALS = {
+    "hf:s403/nothing": "HTTP 403 (Forbidden)",
+    "hf:s401/nothing": "HTTP 401 (Unauthorized)",
+    "hf-hub:s403/nothing": "HTTP 403 (Forbidden)",
+    "hf:s403/transformers": "HTTP 403 (Forbidden)",
+    "hf-hub:s403/open-clip": "HTTP 403 (Forbidden)",
+    "ViT-S-32:mock": "HTTP 403 (Forbidden)",
+    "hf-hub:s404/transformers": "Name that model as hf:s404/transformers.",
+    "hf:s404/open-clip": "Name that model as hf-hub:s404/open-clip.",
+}
+LOAD_EACH = """
+import sys, open_clip, gapdecomp
+open_clip.pretrained._PRETRAINED["ViT-S-32"] = {"mock": {"hf_hub": "s403/nothing/"}}
+for name in sys.argv[1:]:
+    try:
+        gapdecomp.embed.Encoder(name, "cpu")
+    except gapdecomp.errors.ModelError as error:
+        print(repr(str(error)))
+"""
+
+
+def test_a_refused_download_gives_the_status_or_the_right_prefix(tmp_path):
+    """In a process of its own, since the hub's address is read once, on import."""
+    needs("open_clip")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        environment = {key: own for key, own in os.environ.items() if not key.startswith("HF_")}
+        environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "no_proxy": "*"}
+        environment |= {"HF_HOME": str(tmp_path), "DISABLE_SAFETENSORS_CONVERSION": "1"}
+        command = [sys.executable, "-c", LOAD_EACH, *REFUSALS]
+        said = subprocess.run(command, env=environment, capture_output=True, text=True)
+        server.shutdown()
+    lines = zip(said.stdout.splitlines(), REFUSALS.values(), strict=True)
+    assert [line for line, right in lines if right not in line or "connection" in line] == []

@@ -111,9 +111,10 @@ def test_same_names_sizes_and_times_do_not_pass_for_the_same_images(opened, phot
 
 
 @pytest.mark.skipif(os.name != "posix", reason="elsewhere every file is read")
-def test_a_rerun_reads_no_file_and_a_copy_is_read_once(opened, photos, out, monkeypatch):
-    monkeypatch.setattr(stamps, "_keeps_change_time", lambda _: True)
+def test_a_rerun_reads_no_file_and_a_copy_is_read_once(opened, photos, out):
     copy = shutil.copytree(photos, photos.with_name("copy"))
+    if any(path.stat().st_ctime_ns % 10**7 == 0 for path in copy.iterdir()):
+        pytest.skip("this file system keeps no change time")
     run(photos, out)
     for folder, options, count in [
         (photos, {}, 0),
@@ -226,6 +227,36 @@ def test_a_rerun_repairs_a_part_and_says_so(tmp_path, photos, out, version, suff
     assert "Repaired" not in run(photos, out)[1]
 
 
+@pytest.mark.parametrize("made", ["now", "before the list", "in format 1"])
+def test_a_part_that_lost_both_files_is_named_and_repaired(tmp_path, photos, out, made):
+    if made == "in format 1":
+        out = write_format_1(tmp_path / "old", contents(photos))
+    if made != "now":
+        (out / "parts.txt").unlink(missing_ok=True)
+        assert run(photos, out)[0] == []
+    name = min(out.glob("parts/*.npy")).stem
+    for path in out.glob(f"parts/{name}.*"):
+        path.unlink()
+    with pytest.raises(StoreError, match=f"{name} is damaged.*missing"):
+        embed.load(out)
+    seen, said = run(photos, out)
+    assert (len(seen), f"Repaired {out}" in said) == (4, True)
+    assert_holds(out, contents(photos))
+
+
+def test_a_store_without_a_list_tells_a_lost_table_from_a_pending_one(photos, out):
+    (out / "parts.txt").unlink()
+    table = min(out.glob("parts/*.parquet"))
+    pending = table.rename(table.with_name("elsewhere"))
+    with pytest.raises(StoreError, match="is damaged"):
+        embed.load(out)
+    pending.rename(table.with_name(f".{table.stem}.pending"))
+    assert len(embed.load(out)) == 4
+    assert run(photos, out)[1] == ""
+    assert_holds(out, contents(photos))
+    assert len(os.listdir(out / "parts")) == 4
+
+
 def test_swapped_vectors_and_another_stores_parts_are_noticed(tmp_path, photos, out):
     HashEncoder(architecture="quick").images(write_files(tmp_path / "p", [9]), out=tmp_path / "s")
     shutil.copytree(tmp_path / "s" / "parts", out / "parts", dirs_exist_ok=True)
@@ -267,23 +298,29 @@ def test_two_items_under_one_id_are_refused_until_one_is_chosen(tmp_path, photos
     assert_holds(out, contents(photos) | {"09.bmp": b"b 09"})
 
 
+UNSOUND = [
+    {"dimension": "4"},
+    {"format_version": True},
+    {"logit_scale": "100,0"},
+    {"logit_scale": float("inf")},
+    {"logit_bias": float("nan")},
+]
+
+
 @pytest.mark.parametrize(
-    ("edit", "message"),
+    "edit",
     [
-        ({"precision": "float16"}, "edited or damaged"),
-        ({"logit_scale": 10}, "edited or damaged"),
-        ({"format_version": 1}, "edited or damaged"),
-        ({"checksum": None}, "edited or damaged"),
-        ({"dimension": "4"}, "'dimension' must be a positive whole number, and is '4'"),
-        ({"format_version": True}, "'format_version' must be"),
-        ({"logit_scale": "100,0"}, "'logit_scale' must be a number"),
-        ({"logit_scale": float("inf")}, "'logit_scale' must be a number"),
-        ({"logit_bias": float("nan")}, "'logit_bias' must be a number"),
-        ({"model": ""}, "'model' must be"),
-        ({"format_version": 3, "dimension": None}, "Upgrade gapdecomp"),
+        {"precision": "float16"},
+        {"logit_scale": 10},
+        {"format_version": 1},
+        {"checksum": None},
+        {"model": ""},
+        {"format_version": 3, "dimension": None},
+        *({"format_version": 1, "checksum": None} | edit for edit in UNSOUND),
     ],
 )
-def test_an_edited_manifest_is_refused(photos, out, edit, message):
+def test_an_edited_manifest_is_refused(photos, out, edit):
+    message = "Upgrade gapdecomp" if edit.get("format_version") == 3 else "edited or damaged"
     path = out / "manifest.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | edit))
     before = snapshot(out)
@@ -308,15 +345,15 @@ def test_a_manifest_may_be_saved_again_with_another_model_path(photos, out):
 @pytest.mark.parametrize(
     ("other", "message"),
     [
-        ({"weights": "1" * 32}, "has other weights"),
+        ({"weights": "1" * 32}, "differs in its weights"),
         ({"architecture": "quick"}, "same weights in another architecture"),
         (
             {"precision": "float16"},
-            "precision was float32 and is now float16. Leave the precision at auto",
+            "precision: float16, not float32. Leave the precision at auto",
         ),
         ({"preprocessing": {"size": 224, "reduced_jpeg": True}}, "--reduced-jpeg"),
-        ({"preprocessing": {"size": 224, "pooling": "mean"}}, "pooling.*is now mean.*new store"),
-        ({"preprocessing": {"size": 336}}, "size was 224 and is now 336"),
+        ({"preprocessing": {"size": 224, "pooling": "mean"}}, "pooling: mean.*new store"),
+        ({"preprocessing": {"size": 336}}, "size: 336, not 224"),
     ],
 )
 def test_a_refusal_says_what_differs_even_with_refresh(photos, out, other, message):
@@ -339,7 +376,7 @@ def test_format_1_grows_in_its_own_format_and_says_what_it_cannot_check(tmp_path
     before = snapshot(out)
     seen, said = run(write_files(photos, [8, 9]), out)
     assert seen == ["08.bmp", "09.bmp"]
-    assert "8 vector(s)" in said and "--refresh" in said
+    assert "8 of the vectors" in said and "--refresh" in said
     assert before.items() <= snapshot(out).items()
     assert_holds(out, contents(photos))
     for table in out.glob("parts/*.parquet"):  # all that release 0.1 asks of a part
@@ -423,7 +460,7 @@ def test_batches_of_any_size_keep_their_rows_across_parts(tmp_path, monkeypatch)
     description = {"model": "m"} | dict.fromkeys(manifest.MUST_MATCH, "same")
     with store.Writer(tmp_path, description, (1, 1)) as writer:
         for rows in np.split(np.arange(40), [1, 3, 7, 8, 25, 27, 29, 31, 38]):
-            writer.add([f"{i:02d}" for i in rows], vectors[rows], rows + 0.5, rows.tolist())
+            writer.add({f"{i:02d}": stamps.Stamp(i, "") for i in rows}, vectors[rows], rows + 0.5)
     found = embed.load(tmp_path)
     assert len(list(tmp_path.glob("parts/*.npy"))) > 3
     np.testing.assert_array_equal(found.vectors, vectors)

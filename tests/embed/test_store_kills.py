@@ -13,7 +13,7 @@ import pytest
 from stores import HashEncoder, assert_holds, contents, true_vector, write_files, write_format_1
 
 from gapdecomp import embed
-from gapdecomp.embed import parts, store
+from gapdecomp.embed import store
 from gapdecomp.errors import StoreError
 
 pytestmark = pytest.mark.usefixtures("small_parts")
@@ -39,6 +39,7 @@ def states_during(action, out, monkeypatch):
     def copying_first(call):
         def step(*arguments, **options):
             files = {path for path in out.rglob("*") if path.suffix != ".partial"}
+            files.add((out / "parts.txt").exists() and (out / "parts.txt").read_text())
             if files != seen[-1]:
                 seen.append(files)
                 copies.append(shutil.copytree(out, out.with_name(f"killed{len(copies)}")))
@@ -74,7 +75,9 @@ def test_a_refresh_killed_at_any_step_loses_nothing_and_resumes(tmp_path, monkey
         HashEncoder().images(photos, out=state, refresh=True)
         assert_holds(state, new)
         assert embed.load(state).info["format_version"] == 2
-        assert len(os.listdir(state / "parts")) == 2 * len(parts.names(state))
+        assert len(os.listdir(state / "parts")) == 2 * len(
+            (state / "parts.txt").read_text().split()
+        )
         assert not (state / "damaged").exists()
 
 
@@ -125,19 +128,19 @@ def test_shards_repair_side_by_side(tmp_path):
 
 
 @pytest.mark.parametrize("version", [1, 2])
-@pytest.mark.parametrize("step", ["read", "vectors"])
+@pytest.mark.parametrize("step", ["__init__", "vectors"])
 def test_parts_that_are_replaced_under_a_reader_are_not_missed(
     tmp_path, monkeypatch, version, step
 ):
     photos, out, old = prepared(tmp_path, version)
-    real = getattr(parts.StoredPart, step)
+    real = getattr(store.StoredPart, step)
 
     def overtaken(*arguments):
-        monkeypatch.setattr(parts.StoredPart, step, real)
+        monkeypatch.setattr(store.StoredPart, step, real)
         HashEncoder().images(photos, out=out, refresh=True)
         return real(*arguments)
 
-    monkeypatch.setattr(parts.StoredPart, step, overtaken)
+    monkeypatch.setattr(store.StoredPart, step, overtaken)
     assert_old_or_new(embed.load(out), {}, old | contents(photos), old)
     assert not (out / "damaged").exists()
 
@@ -199,7 +202,7 @@ def test_a_killed_process_frees_its_shard_and_leaves_what_it_saved(tmp_path):
     assert_holds(out, contents(photos))
 
 
-@pytest.mark.parametrize("failing_write", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("failing_write", range(1, 8))
 def test_a_full_disk_loses_nothing(tmp_path, monkeypatch, failing_write):
     photos, out = write_files(tmp_path / "photos", range(8)), tmp_path / "store"
     calls = []

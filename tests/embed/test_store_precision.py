@@ -57,20 +57,17 @@ def test_dask_workers_of_two_kinds_fill_and_refresh_one_store(tmp_path):
     distributed = needs("distributed")
     photos, out = write_files(tmp_path / "photos", range(12)), tmp_path / "store"
     items, said = {p.name: str(p) for p in sorted(photos.iterdir())}, []
-    job = filling.Job("image", items, out)
+    job = filling.Job("image", items, out, announce=said.append)
     local = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with distributed.Client(n_workers=2, threads_per_worker=1, processes=False, **local) as client:
-        assert filling.fill_on_dask(client, load, job, False, said.append).added == 12
+        assert filling.fill_on_dask(client, load, job).added == 12
         assert {line.partition(", at the worker ")[0] for line in said[:2]} == {
             "cpu, float32",
             "cuda, float16",
         }
         assert f"{embed.load(out).info['precision']} (the store's precision)" in said[2]
         write_files(photos, range(12), "b")
-        assert (
-            filling.fill_on_dask(client, load, job._replace(refresh=True), False, print).replaced
-            == 12
-        )
+        assert filling.fill_on_dask(client, load, job._replace(refresh=True)).replaced == 12
     assert_holds(out, contents(photos))
 
 
@@ -79,8 +76,8 @@ def loaded(monkeypatch):
     """The encoders that were loaded by name, on a machine with a GPU."""
     encoders = []
 
-    def load(name, _):
-        encoders.append(HashEncoder(name, "cuda"))
+    def load(name, _, **options):
+        encoders.append(HashEncoder(name, "cuda", **options))
         return encoders[-1]
 
     monkeypatch.setattr(prompts, "Encoder", load)
@@ -129,7 +126,7 @@ def test_prompts_of_a_replaced_checkpoint_are_not_mixed_with_new_ones(tmp_path, 
     bare = replace(IMAGES, info={})
     for weights, texts in (("old", ["a cat"]), ("new", ["a cat", "a dog"])):
         encoder = HashEncoder(weights=weights)
-        monkeypatch.setattr(prompts, "Encoder", lambda *_, encoder=encoder: encoder)
+        monkeypatch.setattr(prompts, "Encoder", lambda *_, encoder=encoder, **__: encoder)
         ask(tmp_path, texts, bare)
         assert [key for key, _ in encoder.seen] == texts
     monkeypatch.setattr(prompts, "Encoder", None)

@@ -46,7 +46,7 @@ def shelves(why):
     return [re.findall('<figcaption title="(.*?)">', part) for part in parts]
 
 
-def no_model(*_):
+def no_model(*_, **__):
     raise MissingExtraError("It needs torch.")
 
 
@@ -109,8 +109,8 @@ def test_the_advised_classifier_is_saved_in_one_step(cli, tmp_path, monkeypatch)
 
 def test_the_balanced_probes_figures_are_given_where_no_repair_is_advised():
     why = explain(DF, embeddings=X[:, 2:], **ASK)
-    worst = why.repairs.table.set_index("method")["worst_cell"]
-    assert f"from {worst['pred']:.1%} to {worst['balanced-probe']:.1%}" in said(why)
+    recall = why.repairs.rates().query("group == 'b'").set_index("method")["recall"]
+    assert f"from {recall['pred']:.0%} to {recall['balanced-probe']:.0%} for b" in said(why)
     with pytest.raises(gapdecomp.GapDecompError, match="No method is clearly better than pred"):
         why.repairs.classifier()
 

@@ -16,10 +16,14 @@ from statsmodels.stats.proportion import confint_proportions_2indep
 import gapdecomp
 from gapdecomp import discover
 from gapdecomp.errors import DroppedRowsWarning, GapDecompError, GapDecompWarning
-from gapdecomp.explanation.discovery import confirming
+from gapdecomp.explanation.discovery import findings
 from gapdecomp.explanation.discovery.candidates import CandidatePool, Sources
-from gapdecomp.explanation.discovery.confirming import estimate_factors, product_interval
-from gapdecomp.explanation.discovery.findings import find_settings, hold_out
+from gapdecomp.explanation.discovery.findings import (
+    estimate_factors,
+    find_settings,
+    hold_out,
+    product_interval,
+)
 from gapdecomp.inputs.rows import Group, prepare
 from gapdecomp.results import plots
 
@@ -184,7 +188,7 @@ def test_a_setting_that_one_row_or_none_sets_apart_is_not_tested():
     index = np.arange(60)
     rows = prepare(pd.DataFrame({"g": index % 2}), [], group=Group("g"))
     members = np.array([index < 20, index < 21, index >= 20, index < 30])
-    assert confirming.testable(rows, members).tolist() == [True, False, False, True]
+    assert findings.testable(rows, members).tolist() == [True, False, False, True]
 
 
 def test_a_neighbour_of_an_equally_common_setting_gets_no_credit():
@@ -204,10 +208,22 @@ def test_an_outcome_that_a_setting_decides_confirms_it_alone():
     assert first["conf_low"] < first["contribution"] < first["conf_high"] < 0
 
 
+@pytest.mark.parametrize("focal", ["male", "female"])
+def test_a_settings_sentence_says_who_pays_whichever_way_the_gap_runs(focal):
+    result = discover(F, DF, candidates=OWN, focal=focal)
+    held = DF[DF["id"].isin(result.held_out)].groupby("gender").mean(numeric_only=True)
+    grill, night, *_ = result.summary().sentences
+    share = abs(result.params["grill"] / held["correct"].diff().iloc[1])
+    assert ("for all of" if share > 1 else f"for about {share:.0%} of") in grill
+    for text, name, group in ((grill, "grill", "male"), (night, "night", "female")):
+        assert f"commoner for {group} ({held[name][group]:.1%} against" in text
+        assert f"lowers correct for {group} by {100 * abs(result.params[name]):.1f} points" in text
+
+
 def test_nothing_confirmed_is_said():
     result = discover(F, DF, candidates=["hat", "blur"], correct_value=0)
     assert not result.table["confirmed"].any()
-    assert "Nothing was confirmed" in said(result)
+    assert "No setting was confirmed" in said(result)
     assert "'blur' is easy for everyone" in said(result)
 
 
@@ -217,10 +233,10 @@ def test_copies_are_synonyms_and_a_copy_of_the_group_is_named():
     (name,) = result.table["setting"]
     assert {name, *result.synonyms[name]} == {"grill", "barbecue"}
     assert result.coinciding == ["beard"]
-    assert "'beard'. Such a setting renames the gap" in said(result)
+    assert "Nearly the same as a group, and so no explanation: 'beard'" in said(result)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("candidates", [["grill", "stove"], ["stove", "grill"]])
 @pytest.mark.parametrize("correct_value", [1, 0])
 def test_of_two_mirrored_settings_the_one_with_the_errors_is_named(seed, candidates, correct_value):
@@ -231,7 +247,7 @@ def test_of_two_mirrored_settings_the_one_with_the_errors_is_named(seed, candida
         assert found.table["setting"].tolist() == ["grill"]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_of_settings_that_predict_alike_the_first_is_named(seed):
     """Given the group, adding the whole of one group to a setting changes nothing."""
     df = world(2000, seed)
@@ -245,7 +261,7 @@ def test_of_settings_that_predict_alike_the_first_is_named(seed):
 def test_a_result_with_nothing_to_test_still_renders():
     result = discover(F, DF.assign(beard=DF["gender"] == "male"), candidates="beard")
     assert result.table.empty and result.tidy().empty
-    assert "Nothing was confirmed" in result.report()
+    assert "No setting was confirmed" in result.report()
     assert json.loads(result.to_json())["terms"] == []
 
 

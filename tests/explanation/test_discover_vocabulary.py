@@ -13,7 +13,7 @@ from models import WordEncoder
 
 import gapdecomp
 from gapdecomp import discover
-from gapdecomp.datasets.common import GENDER_WORDS
+from gapdecomp.datasets.tables import GENDER_WORDS
 from gapdecomp.embed import Embeddings, prompts, store
 from gapdecomp.errors import GapDecompError, ModelError
 from gapdecomp.explanation.discovery import vocabulary
@@ -116,7 +116,7 @@ def test_a_word_that_no_image_shows_names_nothing(words):
 def test_the_default_vocabulary_names_no_gender_race_or_age():
     words = vocabulary.read_words(vocabulary.DEFAULT)
     assert 950 < len(set(words)) == len(words) < 1050
-    people = LeftOut.of(["gender", "race", "age"], [])
+    people = LeftOut(["gender", "race", "age"], [])
     assert [word for word in words if word in people] == ["race car"]
     banned = {"black", "white", *GENDER_WORDS["female"], *GENDER_WORDS["male"]}
     assert [word for word in words if banned.intersection(tokens(word))] == []
@@ -131,7 +131,7 @@ def test_the_default_vocabulary_names_no_gender_race_or_age():
     ],
 )
 def test_which_words_are_left_out(group, others, gone, kept):
-    left_out = LeftOut.of(group, others)
+    left_out = LeftOut(group, others)
     assert [word for word in [*gone, *kept] if word in left_out] == gone
 
 
@@ -141,7 +141,7 @@ class Storing(WordEncoder):
     def texts(self, texts, *, ids, out, **_):
         made = super().texts(texts, ids=ids)
         with store.Writer(out, {"model": self.model, "modality": "text"}, (1, 1)) as writer:
-            writer.add(ids, made.vectors, made.norms, [0] * len(ids), [""] * len(ids))
+            writer.add(dict.fromkeys(ids, store.Stamp(0, "")), made.vectors, made.norms)
         return made
 
 
@@ -151,7 +151,7 @@ def test_a_warm_cache_needs_no_model(tmp_path, monkeypatch):
     monkeypatch.setattr(
         prompts,
         "Encoder",
-        lambda name, _: loaded.append(name) or Storing(WIDTH, ENCODER.meanings, name),
+        lambda name, _, **__: loaded.append(name) or Storing(WIDTH, ENCODER.meanings, name),
     )
     cold = discover(F, DF, embeddings=IMAGES, vocabulary=["snow", "bicycle"])
     discover(F, DF, embeddings=replace(IMAGES, model="other"), vocabulary=["snow"])

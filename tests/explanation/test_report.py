@@ -58,19 +58,11 @@ def shelves(page):
         yield re.search("<p>(.*?)</p>", shelf)[1], [np.asarray(i)[0, 0] > 128 for i in opened]
 
 
-def test_the_report_has_findings_figures_settings_advice_and_then_the_rest(photos):
+def test_the_report_has_findings_a_figure_advice_photos_and_then_the_rest(photos):
     df, folder = photos
     result = explain(df, captions="caption", images=folder, **ASK)
     page = result.report()
-    marks = [
-        result.findings[0],
-        "Next step. Add",
-        "small copies",
-        "svg+xml",
-        "Setting: ",
-        "What to try",
-        "<details",
-    ]
+    marks = [result.findings[0], "small copies", "svg+xml", "What to try", "Images of", "<details"]
     places = [page.index(mark) for mark in marks]
     assert places == sorted(places)
     found = dict(shelves(page))
@@ -128,7 +120,7 @@ def test_a_decompositions_report_opens_with_findings():
     result = gapdecomp.decompose("correct ~ cooking | gender", df, covariates="outdoors")
     first = re.findall("<li>(.*?)</li>", result.report().split("<img")[0])
     assert list(map(html.unescape, first)) == result.summary().sentences[: len(first)]
-    assert "adds most to it is selection" in first[1]
+    assert "through selection" in first[0]
 
 
 @pytest.fixture
@@ -196,7 +188,7 @@ def test_no_sentence_is_stated_twice(models):
     result = explain(df, truth="cooking", prediction=models, group="gender", captions="caption")
     sentences = sentences_of(result.report())
     assert sum("accounts for" in text for text in sentences) == len(models)
-    assert sum("need not cause" in text for text in sentences) == 1
+    assert sum("need not be the cause" in text for text in sentences) == 1
     assert len(set(sentences)) == len(sentences)
 
 
@@ -207,4 +199,4 @@ def test_thin_groups_are_not_sent_to_an_option_that_explain_lacks():
         page = explain(thin, **ASK).report()
         assert "with cooking, and needs 10" in page
         assert "min_cell" not in page
-    assert "It has 0 row(s) with cooking" in page
+    assert "It has 0 rows with cooking" in page

@@ -1,5 +1,6 @@
 """What a file of predictions can hold: no answers, several labels, quantities, stacked models."""
 
+import io
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy import special, stats
 from sklearn import metrics
 from tallies import PLAIN, SCORED, binary, counted, rate
 
-from gapdecomp import GapDecompError, explain
+from gapdecomp import GapDecompError, datasets, explain, join
 
 
 def shifted(size=1000):
@@ -102,6 +103,7 @@ def test_every_form_of_several_labels_gives_scikit_learns_rates():
     ):
         why = explain(df, group="group", **options)
         assert [rate(why, "recall", name)["b"] for name in names] == pytest.approx(recalls)
+    assert len(why.tidy()) == 3 * 3 + 1  # each label's recall, false alarms and AUC; the mean AUC
     assert rate(why, "auc", "")["b"] == pytest.approx(metrics.roc_auc_score(true[own], scores[own]))
     one = explain(df, group="group", positive="rust", **options)
     assert rate(one, "recall")["b"] == pytest.approx(recalls[1]) and one.changes().empty
@@ -199,10 +201,10 @@ def test_ages_are_refused_as_classes_and_as_a_quantity_give_welchs_errors():
     with pytest.raises(GapDecompError, match="task='regression'"):
         explain(df, **PLAIN)
     why = explain(df, **PLAIN, task="regression")
-    gaps = why.gaps(simultaneous=False).set_index("rate")
+    terms = why.tidy().set_index("term")
     for name, errors in (("absolute_error", np.abs(pred - truth)), ("bias", pred - truth)):
         welch = stats.ttest_ind(errors[group == "B"], errors[group == "A"], equal_var=False)
-        assert gaps["estimate"][name] / gaps["std_error"][name] == pytest.approx(welch.statistic)
+        assert terms["statistic"][name] == pytest.approx(welch.statistic)
     assert why.findings[0].startswith("The model makes larger errors for B")
     assert (why.gate(0.05).status, why.gate(0.6).status) == ("failed", "passed")
     assert "<table" in why.report()
@@ -214,6 +216,14 @@ def test_a_file_of_positives_gives_recall_alone(names):
     why = explain(df.assign(truth=names[1], pred=np.take(names, df["pred"])), **PLAIN)
     assert rate(why, "recall") == pytest.approx({"A": 0.9, "B": 0.75})
     assert (why.status, why.gaps()["rate"].tolist(), why.warnings) == ("gap", ["recall"], ())
+
+
+def test_the_command_prints_the_gaps_as_csv_where_nothing_is_decomposed(cli, tmp_path):
+    binary({"A": (200, 180, 0, 0), "B": (200, 150, 0, 0)}).to_csv(tmp_path / "p.csv", index=False)
+    flags = [f"--{name}={value}" for name, value in PLAIN.items()]
+    table = pd.read_csv(io.StringIO(cli("explain", tmp_path / "p.csv", *flags, "--format=csv").out))
+    [row] = table[["group", "versus", "term", "estimate", "status"]].to_numpy().tolist()
+    assert row == ["B", "A", "recall", pytest.approx(-0.15), "gap"]
 
 
 def test_a_hugging_face_dataset_keeps_its_class_names_and_its_images_are_not_read():
@@ -250,3 +260,120 @@ def test_the_order_of_mixed_rows_cannot_pass_a_release():
     assert 0 < page.index("Gate failed: lighter") < page.index("Overall, lighter")
     reverse = explain(mixed, **options, first_model="lighter").gate(0.1, 0.1)
     assert reverse.reason.startswith("in resnet, every gap")
+
+
+@pytest.mark.parametrize(
+    ("men", "women"), [(0.1, 0.1), (0.7, 0.7), (0.97, 0.97), (0.4, 1), (1, 0.8)]
+)
+def test_joined_labels_of_a_larger_set_shrink_no_gap(men, women):
+    df = datasets.simulate_predictions(10_000)
+    tested = df[df.index % 100 < 100 * np.where(df["gender"] == "male", men, women)]
+    ask = {"truth": "cooking", "score": "score", "group": "gender"}
+    why = explain(join([df[["id", "cooking", "gender"]], tested[["id", "score"]]]), **ask)
+    pd.testing.assert_frame_equal(why.rates(), explain(tested, **ask).rates())
+    cooks = tested[tested["cooking"] == 1]
+    recalls = (cooks["score"] >= 0.5).groupby(cooks["gender"]).mean()
+    assert rate(why, "recall") == pytest.approx(recalls.to_dict())
+    assert why.gate(max_gap=0.1).status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("lost", "status", "gate"),
+    [
+        ({"a": 30, "b": 30}, "equivalent", "passed"),
+        ({"a": 4, "b": 0}, "unsettled", "passed"),
+        ({"a": 40, "b": 1}, "unsettled", "unsettled"),
+        ({"a": 70, "b": 40}, "unsettled", "unsettled"),
+        ({"c": 100}, "unsettled", "unsettled"),
+    ],
+)
+def test_labels_that_one_group_lacks_predictions_for_withhold_the_all_clear(lost, status, gate):
+    df = pd.DataFrame({"group": np.repeat(["a", "b", "c"], 6000), "id": range(18_000)})
+    df["truth"] = df["pred"] = df["id"] // 100 % 2
+    df = df[df["group"].isin(["a", "b", *lost])]
+    absent = df["id"] % 100 < df["group"].map(lost).fillna(0)
+    why = explain(join([df.drop(columns="pred"), df.loc[~absent, ["id", "pred"]]]), **PLAIN)
+    assert (why.status, why.gate(max_gap=0.05).status) == (status, gate)
+    worst = max(lost, key=lost.get)
+    told = f"{lost[worst]}.0% of the labelled images for {worst},"
+    assert (told in why.findings[-1]) == (status == "unsettled")
+    assert (told in why.gate(max_gap=0.05).reason) == (gate == "unsettled")
+
+
+def perfect_model(size=20_000):
+    """The class is in one image of fifty."""
+    df = pd.DataFrame({"id": range(size), "group": np.resize(["a", "b"], size)})
+    return df.assign(truth=1 * (df["id"] % 100 < 2), pred=1 * (df["id"] % 100 < 2))
+
+
+def gated(df, absent):
+    tables = [df.drop(columns="pred"), df.loc[~absent, ["id", "pred"]]]
+    return explain(join(tables), **PLAIN).gate(max_gap=0.05)
+
+
+def test_predictions_lost_within_a_rare_class_withhold_the_all_clear():
+    df = perfect_model()
+    gate = gated(df, (df["group"] == "a") & (df["truth"] == 1) & (df["id"] < 7000))
+    assert gate.status == "unsettled"
+    assert "35.0% of the labelled images for a with truth=1, against 0.0% for b" in gate.reason
+
+
+def test_a_random_subset_seldom_withholds_the_all_clear():
+    df, rng = perfect_model(), np.random.default_rng(0)
+    # The class's shares differ by over the limit in a quarter of these subsets.
+    assert sum(gated(df, rng.random(len(df)) < 0.25).passed for _ in range(20)) >= 17
+
+
+def test_joined_models_are_compared_on_the_rows_that_both_have():
+    df = perfect_model()
+    df["old"] = df["pred"].where(df["id"] % 11 > 0, 1 - df["pred"])
+    both = df[df["id"] % 7 > 0]
+    ask = PLAIN | {"prediction": ["old", "pred"]}
+    why = explain(join([df.drop(columns="pred"), both[["id", "pred"]]]), **ask)
+    alone = explain(both, **ask)
+    pd.testing.assert_frame_equal(why.changes(of="rates"), alone.changes(of="rates"))
+    assert alone.gate(max_drop=0.05).passed
+    gate = why.gate(max_drop=0.05)
+    assert gate.status == "unsettled"
+    assert "14.3% of the labelled images for pred, against 0.0% for old" in gate.reason
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        {"truth": "kind", "prediction": "said"},
+        {"truth": "size", "prediction": "guess", "task": "regression"},
+        {"truth": ["y_1", "y_2"], "prediction": ["p_1", "p_2"]},
+        {"truth": "y_1", "prediction": "p_1", "model_column": "model"},
+    ],
+)
+def test_every_task_leaves_out_untested_labels_and_says_whose_they_are(ask):
+    ids = np.arange(1200)
+    kind, first, second = np.resize(["x", "y", "z"], 1200), ids // 20 % 2, ids // 40 % 2
+    labels = pd.DataFrame({"id": ids, "group": np.repeat(["a", "b"], 600), "kind": kind})
+    labels = labels.assign(size=ids / 7, y_1=first, y_2=second)
+    answers = pd.DataFrame({"id": ids, "said": kind, "guess": ids / 7 + ids % 3})
+    answers = answers.assign(p_1=first, p_2=second)[(ids >= 600) | (ids % 5 > 0)]
+    if "model_column" in ask:
+        answers = pd.concat([answers.assign(model=name) for name in ("old", "new")])
+    why = explain(join([labels, answers]), group="group", **ask)
+    assert not why.rates().query("rate == 'no_answer'")["estimate"].any()
+    assert "20.0% of the labelled images for a, against 0.0% for b" in why.gate(0.1).reason
+
+
+def test_a_gap_in_no_answers_is_advised_on_beside_a_larger_gap():
+    df = shifted(5000)
+    why = explain(
+        df.assign(pred=df["pred"].mask((df["group"] == "out") & (df.index < 300))), **PLAIN
+    )
+    assert why.gaps()["rate"][0] == "recall"
+    assert "detector" in why.advice[0]
+
+
+def test_mostly_blank_predictions_are_refused_until_they_are_named():
+    df = shifted()
+    with pytest.raises(GapDecompError, match="no answer in 90% of the rows"):
+        explain(df.assign(pred=df["pred"].where(df.index < 100)), **PLAIN)
+    named = df["pred"].astype(str).where(df.index < 100, "declined")
+    rates = explain(df.assign(pred=named), **PLAIN).rates().query("rate == 'no_answer'")
+    assert np.average(rates["estimate"], weights=rates["n"]) == pytest.approx(0.9)

@@ -48,7 +48,7 @@ def test_it_recommends_none_where_the_vectors_know_less_than_the_model():
     why = explained(vectors, df, truth="smile", prediction="guess")
     assert why.repairs.best is None
     assert np.isnan(why.repairs.table["auc"][0])
-    assert "none clearly served the worst cell" in said(why)
+    assert "No new classifier of smile=1 clearly helped" in said(why)
     assert "Try a new classifier" not in said(why)
 
 
@@ -68,7 +68,7 @@ def test_with_many_classes_it_takes_that_of_the_largest_gap():
     why = explained(vectors, df, truth="kind", prediction="guess")
     assert why.repairs.by_class()["class"].unique().tolist() == ["hat"]
     assert why.repairs.table["false_alarm_gap"][0] == 0
-    assert "for hat against the rest, not for all the classes" in said(why)
+    assert "of hat against the rest, not of all the classes" in said(why)
 
 
 def test_it_says_why_none_was_tried():

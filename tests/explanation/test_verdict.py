@@ -129,7 +129,7 @@ def test_a_model_that_is_worse_for_everyone_is_said_to_be():
     assert why.findings[0].startswith("Overall, new is worse than pred: accuracy goes from 94.2%")
     table = why.changes(of="rates").query("rate == 'accuracy'").set_index("group")
     for group, own in change.groupby(df["group"]):
-        told = re.search(rf"For {group} it goes .*? down (\S+) points \(95% int", why.findings[0])
+        told = re.search(rf"% for {group}, down (\S+) points \(95% int", why.findings[0])
         assert float(told[1]) == pytest.approx(-100 * own.mean(), abs=0.051)  # to one decimal
         assert table["std_error"][group] == pytest.approx(own.sem(ddof=0))
     assert why.advice[0].startswith("Keep pred")
@@ -154,7 +154,7 @@ def test_a_drop_is_from_the_first_model_whose_own_gaps_are_not_judged():
     assert explain(mended, **MODELS).gate(0.015).status == "failed"
     assert explain(mended, **MODELS).gate(0.015, 0.01).passed
     backwards = explain(mended, **MODELS | {"prediction": ["new", "pred"]}).gate(max_drop=0.01)
-    assert backwards.status == "failed" and "for B goes from 100.0% to" in backwards.reason
+    assert backwards.status == "failed" and "from 100.0% to 92.2% for B" in backwards.reason
 
 
 @pytest.mark.parametrize(("limit", "status"), [(0.2, 0), (0.02, 3), (0.1, 4)])
@@ -177,3 +177,17 @@ def test_the_order_of_the_rows_and_the_reference_change_no_verdict(seed):
     again = explain(df.sample(frac=1, random_state=seed), **PLAIN, reference="ABC"[seed % 3])
     np.testing.assert_allclose(again.gaps()["p_value"], first.gaps()["p_value"])
     assert again.findings[0].split("(")[0] == first.findings[0].split("(")[0]
+
+
+def test_a_model_that_levels_down_is_told_with_its_winners_and_losers():
+    place = np.arange(8000) % 1000
+    df = pd.DataFrame({"y": np.arange(8000) // 1000 % 2, "g": np.repeat(["a", "b"], 4000)})
+    right = {"old": place < np.where(df["y"] == (df["g"] == "a"), 950, 500), "new": place < 600}
+    df = df.assign(**{name: df["y"].where(own, 1 - df["y"]) for name, own in right.items()})
+    why = explain(df, truth="y", prediction=["old", "new"], group="g")
+    assert "up 10.0 points" in why.findings[1] or "down 10.0 points" in why.findings[1]
+    assert why.findings[2].startswith("The largest loss with new") and "35.0" in why.findings[2]
+    reason = why.gate(max_gap=0.1, max_drop=0.02).reason
+    assert "Also past a limit: the change in " in reason
+    assert reason.endswith("But in new, every gap between groups is within 10 points.")
+    assert "But in" not in why.gate(max_gap=0.01, max_drop=0.02).reason

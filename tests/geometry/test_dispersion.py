@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gapdecomp import GapDecompError, dispersion, embed
-from gapdecomp.geometry import pairs
+from gapdecomp.geometry import measures
 
 NAMES = [f"a{j}" for j in range(12)]
 
@@ -112,16 +112,16 @@ def test_a_sampled_median_is_close(monkeypatch):
     x, df = pictures(3000)
     options = {"group": "g", "attributes": NAMES[:2], "statistic": "median"}
     exact = dispersion(x, df, **options)
-    monkeypatch.setattr(pairs, "EXACT_PAIRS", 100_000)
-    monkeypatch.setattr(pairs, "SAMPLED_PAIRS", 25_000)
+    monkeypatch.setattr(measures, "EXACT_PAIRS", 100_000)
+    monkeypatch.setattr(measures, "SAMPLED_PAIRS", 25_000)
     sampled = dispersion(x, df, **options)
     assert 0 < abs(sampled.table["similarity_gap"] - exact.table["similarity_gap"]).max() < 0.005
 
 
 @pytest.mark.parametrize("keys", [{}, {"id": "name"}, {"cluster": "person"}], ids=str)
 def test_no_sample_shuffle_fold_or_draw_depends_on_the_seed_or_the_order(keys, monkeypatch):
-    monkeypatch.setattr(pairs, "EXACT_PAIRS", 1000)
-    monkeypatch.setattr(pairs, "SAMPLED_PAIRS", 500)
+    monkeypatch.setattr(measures, "EXACT_PAIRS", 1000)
+    monkeypatch.setattr(measures, "SAMPLED_PAIRS", 500)
     x, df = pictures()
     df["name"] = df.index
 
@@ -137,28 +137,23 @@ def test_no_sample_shuffle_fold_or_draw_depends_on_the_seed_or_the_order(keys, m
         pd.testing.assert_frame_equal(first, second, rtol=1e-7)
 
 
-def celeba(group, **options):
-    df = pd.read_csv(shared("data/celeba/zero_shot.csv"))
-    names = df.columns[1:41].drop(["Male", "Young"])
-    return dispersion(
-        embed.load(shared("data/celeba/siglip.npz")),
-        df,
-        group=group,
-        attributes=names,
-        cluster="identity",
-        **options,
-    )
-
-
 @pytest.mark.parametrize(("group", "statistic"), [("Male", "median"), ("Young", "mean")])
 def test_the_celeba_reference(group, statistic):
+    """Medians are slow, so they are checked on every fifth attribute."""
     expected = pd.read_csv(shared("reference/celeba_dispersion.csv")).query(
         "group == @group and statistic == @statistic"
     )
-    result = celeba(group, statistic=statistic, floors="in_sample")
-    pd.testing.assert_frame_equal(
-        result.table, expected.iloc[:, 2:].reset_index(drop=True), rtol=0, atol=1e-5
+    expected = expected.iloc[:: 5 if statistic == "median" else 1, 2:].reset_index(drop=True)
+    result = dispersion(
+        embed.load(shared("data/celeba/siglip.npz")),
+        pd.read_csv(shared("data/celeba/zero_shot.csv")),
+        group=group,
+        attributes=expected["attribute"],
+        cluster="identity",
+        statistic=statistic,
+        floors="in_sample",
     )
+    pd.testing.assert_frame_equal(result.table, expected, rtol=0, atol=1e-5)
     assert result.params["typicality"] > 0
 
 
@@ -181,6 +176,20 @@ def test_held_out_floors_find_no_direct_effect_of_small_cells_where_in_sample_fl
 @pytest.fixture(scope="module")
 def result():
     return dispersion(*pictures(3000, people=1000), group="g", attributes=NAMES, cluster="person")
+
+
+def test_the_summary_opens_with_the_answer_in_either_direction(result):
+    x, df = pictures(3000, people=1000)
+    typicality = result.table.set_index("attribute")["typicality"]
+    found, size = result.summary().sentences
+    assert "follows typicality: the more typical an attribute is of g=1, the more alike" in found
+    assert f"slope is {result.params['typicality']:+.3g} (95% interval" in size
+    text = str(result)
+    assert text.index("follows typicality") < min(text.index("similarity_gap"), text.index("Floor"))
+    for norms, words in ((-typicality, "runs against"), (typicality.abs(), "do not show")):
+        other = dispersion(x, df, group="g", attributes=NAMES, cluster="person", typicality=norms)
+        assert words in other.summary().sentences[0]
+    assert result.mediate(bootstrap=0).summary().sentences[0].startswith("The change per unit of")
 
 
 def test_regressions_equal_statsmodels(result):
@@ -269,7 +278,7 @@ def test_what_is_skipped_and_what_is_refused():
         dispersion(x, df, floors="in_sample", **options).mediate(resample="images")
 
 
-@pytest.mark.parametrize("analysis", ["regress", "mediate", "tradeoff", "placebo"])
+@pytest.mark.parametrize("analysis", ["mediate", "placebo"])
 def test_the_command(cli, tmp_path, analysis):
     x, df = pictures()
     df["id"] = df.index

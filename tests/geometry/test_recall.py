@@ -12,7 +12,7 @@ from scipy.stats import norm
 
 import gapdecomp
 from gapdecomp.errors import DataError, GapDecompError, IdentificationError
-from gapdecomp.geometry.recall.api import ScoredClass
+from gapdecomp.geometry.recall import ScoredClass
 
 
 def scored(count=1000, seed=0, mean=0.0, deviation=1.0, skewed=False):
@@ -63,12 +63,12 @@ def test_parts_add_up_mirror_and_ignore_the_unit(seed, scale, shift):
 def test_a_replicate_is_the_split_of_its_repeated_rows():
     df = scored(300, 0, -0.3, 1.4)
     counts = np.random.default_rng(0).poisson(size=(3, 300))
-    one = ScoredClass.of(
+    one = ScoredClass(
         df["score"].to_numpy(), df["y"].to_numpy() == 1, df["g"].to_numpy() == 1, None
     )
     for own, draw in zip(counts, one(counts * 1.0), strict=True):
         repeated = df.loc[df.index.repeat(own)].reset_index(drop=True)
-        table = split(repeated).table.drop(columns=["class", "recall_focal", "recall_reference"])
+        table = split(repeated).table.drop(columns="class")
         np.testing.assert_allclose(draw, table.iloc[0], atol=1e-12)
 
 
@@ -143,7 +143,7 @@ def test_bad_input_is_named():
     with pytest.warns(gapdecomp.GapDecompWarning, match="Check the score's sign"):
         split(df.assign(score=-df["score"]))
     with pytest.warns(gapdecomp.GapDecompWarning, match="no gap to split"):
-        assert "is 0.0% \N{MINUS SIGN} 0.0% = +0.0 points" in said(split(df, threshold=50))
+        assert "is 0.0% for g=1 and 0.0% for g=0: a gap of +0.0" in said(split(df, threshold=50))
     assert "look like probabilities" in said(split(df.assign(score=norm.cdf(df["score"]))))
 
 

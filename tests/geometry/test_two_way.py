@@ -8,7 +8,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 from gapdecomp import GapDecompError, dispersion
-from gapdecomp.geometry import pairs
+from gapdecomp.geometry import measures
 
 NAMES = [f"a{j}" for j in range(12)]
 TYPICALITY = dict(zip(NAMES, np.linspace(-0.3, 0.3, 12), strict=True))
@@ -104,12 +104,12 @@ def test_a_measured_predictor_is_deleted_from_too(term):
 
 def deleted_changes(df, result, column, value):
     """One attribute's changes without each person: the package's, and those of ``value``."""
-    jackknife = result._jackknife
-    first = jackknife.attributes == 0
+    attributes, clusters, _ = result._study.entries
+    first = attributes == 0
     everyone = np.ones(len(df), dtype=bool)
     whole = value(everyone)
-    literal = [value(df["person"].to_numpy() != k) - whole for k in jackknife.clusters[first]]
-    return jackknife.changes(column)[first], np.array(literal)
+    literal = [value(df["person"].to_numpy() != k) - whole for k in clusters[first]]
+    return result._study.changes(column)[first], np.array(literal)
 
 
 def assert_close_changes(ours, literal):
@@ -121,8 +121,8 @@ def test_medians_change_as_when_a_cluster_is_deleted(sampled, monkeypatch):
     x, df = faces(people=200)
     rows = df["a0"] & (df["g"] == 1)
     if sampled:
-        monkeypatch.setattr(pairs, "EXACT_PAIRS", 5000)
-        monkeypatch.setattr(pairs, "SAMPLED_PAIRS", 3000)
+        monkeypatch.setattr(measures, "EXACT_PAIRS", 5000)
+        monkeypatch.setattr(measures, "SAMPLED_PAIRS", 3000)
     unit = x / np.linalg.norm(x, axis=1, keepdims=True)
 
     def median(kept):
@@ -159,7 +159,7 @@ def test_floors_change_as_a_mean_of_nearby_quantiles_does(floors):
         )
         assert_close_changes(ours, literal)
         # The other group's people are not ranked, so they act through the centroid alone.
-        others = result._jackknife.clusters[: len(ours)] % 4 != 0
+        others = result._study.entries[1, : len(ours)] % 4 != 0
         assert_close_changes(ours[others], literal[others])
 
 

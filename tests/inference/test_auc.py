@@ -10,7 +10,7 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 import gapdecomp
-from gapdecomp.inference.auc import auc_by_group
+from gapdecomp.inference.rates import auc_by_group
 from gapdecomp.inputs.rows import Group, prepare
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gapdecomp.inference.extremes import Bracketed
+from gapdecomp.inference.simultaneous import Bracketed
 
 ERRORS = np.random.default_rng(0).standard_normal((4, 2000))
 

@@ -17,7 +17,6 @@ from gapdecomp.inference.bootstrap import Resampler
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.linear import Design, independent
 from gapdecomp.inference.logistic import Logit
-from gapdecomp.inference.refits import Refits
 from gapdecomp.inputs.ids import RowKeys
 
 SEED = np.random.SeedSequence(0)
@@ -69,7 +68,7 @@ def test_logit_refits_far_from_the_full_sample_equal_statsmodels():
     x = np.c_[np.ones(400), rng.normal(size=(400, 3)) * [1, 100, 0.01]]
     y = rng.binomial(1, expit(3 * x[:, 1] - 2)).astype(float)
     weights = np.r_[rng.exponential(size=(7, 400)) ** 3, [np.where(y, 500, 1)]]
-    ours = Refits(Logit.fit(Design.plain(x), y, np.ones(400)), np.ones(400))(weights)
+    ours = Logit.fit(Design.plain(x), y, np.ones(400)).refit(weights)
     for row, fit in zip(weights, ours, strict=True):
         theirs = sm.GLM(y, x, family=sm.families.Binomial(), freq_weights=row).fit(tol=1e-13)
         np.testing.assert_allclose(fit, theirs.params, rtol=1e-6)

@@ -1,5 +1,6 @@
 """Real Dask workers on loopback, and interrupts."""
 
+import asyncio
 import os
 import re
 import signal
@@ -7,16 +8,18 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import joblib
+import numpy as np
 import pandas as pd
 import pytest
 from helpers import table
 from models import needs, save_images
-from stores import HashEncoder, assert_holds, contents, write_files
+from stores import DoomedEncoder, HashEncoder, assert_holds, contents, write_files, write_tar
 
 import gapdecomp
+from gapdecomp.embed import filling
 from gapdecomp.inference.jobs import gather, root_seed, stream
 
 pytestmark = [
@@ -26,8 +29,8 @@ pytestmark = [
 F = "y ~ d | g"
 
 
-@pytest.fixture(scope="module")
-def client():
+@contextmanager
+def two_workers():
     distributed = needs("distributed")
     options = {
         "n_workers": 2,
@@ -37,6 +40,12 @@ def client():
     }
     with distributed.LocalCluster(**options) as workers, distributed.Client(workers) as client:
         yield client
+
+
+@pytest.fixture(scope="module")
+def client():
+    with two_workers() as own:
+        yield own
 
 
 def executed(client):
@@ -132,6 +141,9 @@ def test_the_commands_take_a_scheduler(client, cli, tmp_path, monkeypatch):
     assert "30 added" in cli("embed", photos, "--out", out, *remote).out
     assert {path.name[:6] for path in out.glob("parts/*")} == {"1-of-2", "2-of-2"}
     assert_holds(out, contents(photos))
+    tars = write_tar(tmp_path / "tars" / "all.tar", contents(photos)).parent
+    assert "30 added" in cli("embed", tars, "--out", tmp_path / "s", *remote).out
+    assert_holds(tmp_path / "s", {key[:-4]: own for key, own in contents(photos).items()})
     refused = cli("embed", write_files(photos, [7], "b"), "--out", out, *remote)
     assert (refused.status, "'07.bmp', made from different" in refused.err) == (2, True)
 
@@ -153,6 +165,37 @@ def test_a_worker_killed_midway_changes_no_draw(client, tmp_path):
     assert remote == [stream(seed, task).random() for task in range(20)]
 
 
+def test_embedding_outlives_its_only_worker_started_as_the_manual_says(cli, tmp_path, monkeypatch):
+    distributed = needs("distributed")
+    photos, out = write_files(tmp_path / "photos", range(12)), tmp_path / "store"
+    serial = HashEncoder().images(photos)
+    (photos / "life").touch()
+    monkeypatch.setattr(gapdecomp.embed, "Encoder", DoomedEncoder)
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=0, **local) as cluster, cluster.get_client() as own:
+        recipe = filling.DASK_WORKER.replace("ADDRESS", cluster.scheduler_address).split()
+        command = [
+            sys.executable,
+            "-m",
+            *recipe,
+            "--host=127.0.0.1",
+            "--dashboard-address=127.0.0.1:0",
+        ]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        with subprocess.Popen(command, env=environment, cwd=tmp_path) as nanny:
+            try:
+                own.wait_for_workers(1, timeout=180)
+                (first,) = own.run(os.getpid).values()
+                limits = own.run(lambda dask_worker: dask_worker.memory_manager.memory_limit)
+                run = cli("embed", photos, "--out", out, "--scheduler", cluster.scheduler_address)
+                assert first not in own.run(os.getpid).values()
+            finally:
+                nanny.terminate()
+    assert list(limits.values()) == [None]
+    assert "10 added, 2 already there" in run.out
+    np.testing.assert_array_equal(gapdecomp.embed.load(out).align(serial.ids), serial.vectors)
+
+
 class Poison:
     """Work that ends the first worker to unpack it."""
 
@@ -169,18 +212,33 @@ class Poison:
         return task + 1
 
 
-def test_a_worker_that_dies_on_receiving_the_data_costs_nothing(client, tmp_path):
-    client.wait_for_workers(2)
+def test_a_worker_that_dies_on_receiving_the_data_costs_nothing(tmp_path, monkeypatch):
+    """On a new cluster, as a busy machine may not restart the worker that another test killed."""
+    scheduler = needs("distributed").Scheduler
+    remove = scheduler.remove_worker
+
+    async def remove_late(*args, **options):  # as a busy scheduler does
+        await asyncio.sleep(0.5)
+        return await remove(*args, **options)
+
+    monkeypatch.setattr(scheduler, "remove_worker", remove_late)
     (flag := tmp_path / "flag").touch()
-    with joblib.parallel_config(backend="dask"):
+    with two_workers(), joblib.parallel_config(backend="dask"):
         assert gather(Poison(flag), range(4), None, label="", progress=False) == [1, 2, 3, 4]
     assert not flag.exists()
 
 
-def interrupt(arguments, started, program=("-m", "gapdecomp")):
+def interrupt(arguments, started, setup=""):
     """Run the program in a session of its own, and press Ctrl-C once stderr shows progress."""
     psutil = needs("psutil")
-    command = [sys.executable, *program, *map(str, arguments), "--progress"]
+    program = f"{setup}import gapdecomp.cli, gapdecomp._progress as p; p.LOG_SECONDS = 0.1\n"
+    command = [
+        sys.executable,
+        "-c",
+        program + "gapdecomp.cli.main()",
+        *map(str, arguments),
+        "--progress",
+    ]
     with subprocess.Popen(
         command,
         stderr=subprocess.PIPE,
@@ -212,15 +270,30 @@ def test_ctrl_c_leaves_no_worker_and_no_file(tmp_path):
 
 
 SLOW_MODEL = """
-import time, stores, gapdecomp.cli
+import time, stores
 stores.PixelEncoder.after_batch = lambda _: time.sleep(0.2)
 stores.embed.Encoder = stores.PixelEncoder
-gapdecomp.cli.main()
 """
 
 
 def test_ctrl_c_keeps_what_was_embedded(tmp_path):
     folder, out = save_images(tmp_path / "images", 100), tmp_path / "store"
-    interrupt(["embed", folder, "--out", out, "--batch-size=1"], rb" [1-9]\d*/", ("-c", SLOW_MODEL))
+    interrupt(["embed", folder, "--out", out, "--batch-size=1"], rb" [1-9]\d*/", SLOW_MODEL)
     assert 0 < len(gapdecomp.embed.load(out)) < 100
     assert not list(out.rglob("*.partial"))
+
+
+@pytest.mark.parametrize(("shown", "seconds", "lines"), [(None, 0, 0), (None, 95, 4), (True, 0, 2)])
+def test_a_log_gets_whole_lines_now_and_then(shown, seconds, lines, capsys, monkeypatch):
+    clock = [1000.0]
+    monkeypatch.setattr("tqdm.std.time", lambda: clock[0])
+
+    def work(_):
+        clock[0] += seconds / 95
+
+    gather(work, range(95), None, label="bootstrap", progress=shown)
+    log = capsys.readouterr().err
+    assert re.fullmatch(r"(bootstrap: +\d+% \d+/95 \[.*\]\n)*", log) and "\r" not in log
+    assert log.count("\n") == lines
+    gather(work, range(95), None, label="bootstrap", progress=False)
+    assert capsys.readouterr().err == ""

@@ -11,7 +11,7 @@ from statsmodels.stats.proportion import confint_proportions_2indep, proportion_
 
 from gapdecomp.inference import rates
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.rare_events import Guard, Proportion
+from gapdecomp.inference.intervals import Guard, Proportion
 from gapdecomp.inputs.rows import Group, prepare
 
 

@@ -11,8 +11,7 @@ from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.multivariate import test_mvmean as hotelling
 
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.intervals import adjust_p_values
-from gapdecomp.inference.rare_events import Guard, Proportion
+from gapdecomp.inference.intervals import Guard, Proportion, adjust_p_values
 from gapdecomp.inference.simultaneous import Calibration, Family
 
 

@@ -33,9 +33,9 @@ def test_an_effect_that_few_people_identify_is_warned_of_or_refused(analysis):
 
     with pytest.raises(gapdecomp.errors.IdentificationError, match="one cluster only"):
         warned(1, cluster="person")
-    assert "effectively only 8 cluster(s)" in warned(8, cluster="person")
+    assert "effectively only 8 clusters" in warned(8, cluster="person")
     # Each has a row of 0.9 and nine of -0.1, which count as 0.9**2 / (0.9**4 + 9 * 0.1**4) rows.
-    assert "effectively only 9 row(s)" in warned(8)
+    assert "effectively only 9 rows" in warned(8)
     assert "varies in" not in warned(60, cluster="person") + warned(60)
 
 

@@ -338,3 +338,17 @@ def test_label_and_label_gap_name_what_they_cannot_take():
             call()
     with pytest.raises(GapDecompError, match="whole table.*not Series"):
         gapdecomp.label_gap(photos["g"], photos, group="g")
+
+
+@pytest.mark.parametrize("stray", ["male.", "ｍａｌｅ", "Male ;", "male\u200b"])
+def test_a_stray_spelling_is_no_third_group(stray):
+    row = DF.index == DF["g"].idxmax()
+    data = DF.assign(sex=DF["sex"].mask(row, stray), hit=DF["hit"].map({0: "No.", 1: "ｙｅｓ"}))
+    result = audit("hit | sex", data)
+    assert_same(result, audit("hit | sex", DF))
+    assert f"{stray!r} as 'male'" in said(result)
+
+
+def test_signs_and_leading_points_still_tell_levels_apart():
+    grades = np.resize(["A", "A+", "A-", "5", ".5"], len(DF))
+    assert audit("y | grade", DF.assign(grade=grades), reference="A").tidy()["group"].nunique() == 4

@@ -146,6 +146,11 @@ def test_unquoted_decimal_commas_are_not_taken_for_row_names(path):
         read(path, "id,sex,x\n1,male,0,5\n2,female,1,5\n")
 
 
+def test_cells_of_two_lines_do_not_outvote_the_separator(path):
+    frame = read(path, "who;title;x\n" + 'Lee, Jo;"A\nB";0,5\n' * 9)
+    assert frame.iloc[-1].tolist() == ["Lee, Jo", "A\nB", 0.5]
+
+
 def test_spaces_in_a_single_column_are_not_separators(path):
     assert read(path, "the full name\nJo Ann Lee\nAl B Cole\n").shape == (2, 1)
 
@@ -176,6 +181,7 @@ def test_an_upper_header_row_completes_the_lower(path):
     frame = read(path, "word,AROU,,GEND,\n,M,SD,M,SD\nabbey,1.5,2.5,3.5,4.5\nace,5.5,6.5,7.5,8.5\n")
     assert list(frame) == ["word", "AROU M", "AROU SD", "GEND M", "GEND SD"]
     assert frame["GEND M"].tolist() == [3.5, 7.5]
+    assert list(read(path, "word,GEND,\n,M,SD\nabbey,1.5,2.5\n")) == ["word", "GEND M", "GEND SD"]
 
 
 @pytest.mark.parametrize("label", ["", "All", "Gesamt"])
@@ -187,7 +193,7 @@ def test_a_row_of_sums_is_refused_whatever_it_is_called(path, label, place):
         "above a note": f"{CSV}{sums}\n,,,Source: us,,",
         "first": with_rows(sums),
     }
-    with pytest.raises(GapDecompError, match="'hit' is the sum of the other rows"):
+    with pytest.raises(GapDecompError, match="holds totals or means"):
         read(path, text[place])
 
 
@@ -198,7 +204,7 @@ def test_a_mere_outlier_is_no_total(path):
 
 def test_a_second_header_in_another_order_is_refused(path):
     swapped = DF[["person", "d", "hit", "sex", "x", "place"]]
-    with pytest.raises(GapDecompError, match="row 241 repeats the column names in another order"):
+    with pytest.raises(GapDecompError, match="line 242 repeats the column names in another order"):
         read(path, CSV + swapped.to_csv(index=False))
 
 
@@ -219,6 +225,8 @@ def test_options_settle_doubts(path):
     assert_is_study(read(path, "a,b,c,d,e,f\n\n" + CSV, header=2))
     assert_is_study(read(path, DF.to_csv(sep="~", index=False), sep="~"))
     assert_is_study(read(path, CSV.encode("mac_roman"), encoding="mac_roman"))
+    with pytest.raises(GapDecompError, match="no column 'sex'.*--header"):
+        audit("hit | sex", read(path, "Who,What\n" + DF[["sex", "hit"]].to_csv(index=False)))
     assert list(read(path, "2019,2020\n1,2\n", header=0)) == ["2019", "2020"]
     with pytest.raises(GapDecompError, match="--sep"):
         decompose(F, read(path, DF.drop(columns="place").to_csv(sep="~")))
@@ -241,7 +249,7 @@ def test_options_that_cannot_hold(path, options, message):
 
 
 def test_utf8_with_one_windows_byte_is_refused(path):
-    with pytest.raises(GapDecompError, match="line 242.*encoding="):
+    with pytest.raises(GapDecompError, match="not UTF-8.*encoding="):
         read(path, CSV.encode() + b"1,0,0,male,1,caf\xe9\n")
 
 
@@ -274,7 +282,6 @@ def test_two_stray_quotes_do_not_swallow_the_rows_between_them(path):
 
 @pytest.mark.parametrize("method", ["to_csv", "to_feather", "to_parquet"])
 def test_the_frame_is_the_users_own(path, method):
-    """It outlives its file, which was mapped into memory."""
     options = {"compression": "uncompressed"} if method == "to_feather" else {}
     getattr(DF, method)(path, **options)
     frame = read_table(path)
@@ -302,7 +309,22 @@ def test_merged_cells_take_their_value(path):
 def test_a_workbooks_own_fractions_are_never_thousands(path):
     with path.open("wb") as file:
         pd.DataFrame({"a": [1.234, 2.345], "b": ["1,5", "2,5"]}).to_excel(file, engine="openpyxl")
-    assert read_table(path)[["a", "b"]].to_numpy().tolist() == [[1.234, 1.5], [2.345, 2.5]]
+    assert read_table(path)[["a", "b"]].to_numpy().tolist() == [[1.234, "1,5"], [2.345, "2,5"]]
+
+
+def test_beside_decimal_points_a_comma_parts_labels(path):
+    assert read(path, 'labels,score\n"1,2",0.125\n3,0.5\n')["labels"].tolist() == ["1,2", "3"]
+    both = "x\tscore\tg\n1,2\t0.125\ta\n3\t0.5\tb\n"
+    with pytest.raises(GapDecompError, match="'1,2' is in doubt.*--decimal"):
+        audit("x | g", read(path, both))
+    assert read(path, both, decimal=".")["x"].tolist() == ["1,2", "3"]
+    assert read(path, both, decimal=",")["x"].tolist() == [1.2, 3]
+
+
+def test_one_line_of_json_and_statas_single_precision(path):
+    assert read(path, '{"a": 1, "b": [2, 3]}').shape == (1, 2)
+    pd.DataFrame({"score": np.float32([0.7])}).to_stata(path)
+    assert read_table(path)["score"].dtype == np.float32
 
 
 def test_json_of_lists_or_by_id(path):
@@ -332,8 +354,8 @@ def tarred():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"\xd0\xcf\x11\xe0" + bytes(99), "old .xls.*Save it as"),
-        (zipped({"mimetype": "x", "content.xml": "y"}), "OpenDocument.*Save it as"),
+        (b"\xd0\xcf\x11\xe0" + bytes(99), "an .xls.*Save it as"),
+        (zipped({"mimetype": "x", "content.xml": "y"}), ".ods.*Save it as"),
         (gzip.compress(b"X\n\x00\x00\x00\x03", mtime=0), "R data.*write.csv"),
         (b"RDX3\nX\n\x00", "R data"),
         (pickle.dumps([1]), "pickle.*to_parquet"),

@@ -37,20 +37,11 @@ def test_dotted_clusters_stay_apart(tmp_path):
     assert_same(audit("y | g", data, absorb="hh"), audit("y | g", truth, absorb="hh"))
 
 
-def test_spellings_that_were_merged_cannot_serve_as_ids(tmp_path, cli):
-    mixed = np.repeat([*DOTTED[:119], "99"], 2)
-    path = saved(tmp_path, hh=mixed)
-    data = gapdecomp.read_table(path)
-    assert data["hh"].tolist() == list(map(float, mixed))
-    for use in (
-        lambda: decompose(F, data, cluster="hh"),
-        lambda: audit("y | g", data, absorb="hh"),
-        lambda: gapdecomp.split(data, sizes=(0.5, 0.5), cluster="hh"),
-    ):
-        with pytest.raises(GapDecompError, match=r"1.1 and 1.10.*ids='hh'"):
-            use()
+def test_dotted_clusters_stay_apart_beside_whole_numbers(tmp_path, cli):
+    path = saved(tmp_path, hh=np.repeat([*DOTTED[:119], "99"], 2))
     expected = decompose(F, DF, cluster=np.arange(240) // 2)
-    assert_same(decompose(F, gapdecomp.read_table(path, ids="hh"), cluster="hh"), expected)
+    assert_same(decompose(F, gapdecomp.read_table(path), cluster="hh"), expected)
+    path = saved(tmp_path, hh=np.repeat([*DOTTED[:119], "9.01"], 2))  # which only a flag can save
     printed = cli("decompose", F, path, "--cluster", "hh", "--format", "csv").out
     np.testing.assert_allclose(
         pd.read_csv(io.StringIO(printed))["std_error"], expected.tidy()["std_error"]

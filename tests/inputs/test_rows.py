@@ -77,6 +77,13 @@ def test_an_array_among_names_follows_the_dropped_rows(df, name):
     assert_same(mixed, ADJUSTING[name](df.drop(index=3), covariates=["x", "z", "q"]), 1e-7)
 
 
+@pytest.mark.parametrize("path", ["stores/clipp", "my-store", "../clip", "C:\\stores\\clip"])
+def test_a_misspelt_store_is_named_whole(df, path):
+    with pytest.raises(gapdecomp.GapDecompError, match="no store") as caught:
+        decompose(F, df, covariates=f"x,{path}")
+    assert repr(path) in str(caught.value)
+
+
 def test_a_name_always_means_the_same_values(df):
     named = df.assign(square=df.x**2, x0=df.z)
     held = decompose(F, df, covariates="x", conditional_on=df.x**2)

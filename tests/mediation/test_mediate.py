@@ -10,10 +10,10 @@ import statsmodels.formula.api as smf
 from helpers import REFERENCE, said, shared, table
 from hypothesis import given
 from hypothesis import strategies as st
+from sites import drawn_counts
 from statsmodels.stats.proportion import confint_proportions_2indep
 
 from gapdecomp import GapDecompError, mediate
-from gapdecomp.inference.bootstrap import Resampler
 
 PEERS = pd.read_csv(REFERENCE / "jobs_mediation_results.csv").rename(
     columns={"se": "std_error", "ci_lower": "conf_low", "ci_upper": "conf_high"}
@@ -94,10 +94,11 @@ def test_the_bootstrap_agrees_with_r(spec, interval):
 
 
 def test_draws_equal_statsmodels_refits(df):
+    df["id"] = df.index
     df.loc[0, "place"] = "moon"  # absent from a third of the replicates
     options = {"covariates": "place", "weights": "w", "interaction": False, "bootstrap": 8}
     result = mediate("y ~ g", df, mediator=["d", "q"], **options)
-    counts = Resampler(len(df)).weights(np.random.SeedSequence(0), 0)[:8]
+    counts = drawn_counts(df)[:8]
     for row, (_, draw) in zip(counts, result.draws.iterrows(), strict=True):
         sample = df.loc[np.repeat(df.index, row.astype(int))]
         a, full, total = (
@@ -107,6 +108,32 @@ def test_draws_equal_statsmodels_refits(df):
         assert draw[["indirect[d]", "b[q]", "direct", "total"]].tolist() == pytest.approx(
             [a.g * full.d, full.q, full.g, total.g], abs=1e-10
         )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"cluster": "person"}, {"id": "name"}, {"link": "logit"}, {"moderator": "near"}],
+    ids=str,
+)
+def test_the_draws_do_not_depend_on_the_order_of_the_rows(df, options):
+    """x, the mediator and y are all 0 or 1, so only the covariate tells their rows apart."""
+    df = df.assign(name=df.index, near=df.z > 0)
+    options = options | {"mediator": "d", "covariates": "place", "bootstrap": 20}
+    shuffled = df.sample(frac=1, random_state=0).reset_index(drop=True)
+    first, second = (mediate("hit ~ g", own, **options).draws for own in (df, shuffled))
+    np.testing.assert_allclose(first, second, rtol=1e-4, atol=1e-6)
+
+
+def test_the_summary_opens_with_the_parts_and_explains_its_terms(df):
+    df["y"] += 3 * df.d - 5 * df.g
+    df["d"] = df.d | df.g & (df.z > 0)
+    result = mediate("y ~ g", df, mediator="d", bootstrap=0)
+    total, parts = result.summary().sentences[:2]
+    assert total.startswith("The gap in y (g=1 \N{MINUS SIGN} g=0) is")
+    assert f"is {df.groupby('g').y.mean().diff()[1]:+.3g} (95% interval" in total
+    assert parts.startswith(f"Of that, {result.params['indirect']:+.3g} (")
+    assert "a: the effect of g on d" in said(result)
+    assert "opposite signs" in said(result)
 
 
 def test_weighted_errors_equal_statsmodels(df):
@@ -201,13 +228,13 @@ def natural_effects(df, x, mediators):
 
 @pytest.mark.parametrize(("x", "mediators"), [("g", ["d", "x"]), ("z", ["x"])])
 def test_estimates_draws_and_errors_are_those_of_the_natural_effects(x, mediators):
-    df = table(120).assign(person=lambda df: df.person % 8)
+    df = table(120).assign(person=lambda df: df.person % 8, id=range(120))
     terms = ["direct", "indirect"]
     options = {"mediator": mediators, "covariates": "place", "weights": "w"}
     result = mediate(f"y ~ {x}", df, bootstrap=8, **options)
     expected = natural_effects(df, x, mediators)
     np.testing.assert_allclose(result.params[terms], expected)
-    counts = Resampler(len(df)).weights(np.random.SeedSequence(0), 0)[0].astype(int)
+    counts = drawn_counts(df)[0].astype(int)
     drawn = df.loc[df.index.repeat(counts)].reset_index(drop=True)
     np.testing.assert_allclose(result.draws.loc[0, terms], natural_effects(drawn, x, mediators))
 

@@ -14,6 +14,7 @@ from sites import (
     assert_altitude_is_idle,
     assert_as_dense,
     assert_same_table,
+    drawn_counts,
     peak_bytes,
     refusal,
     sites,
@@ -22,7 +23,6 @@ from sites import (
 
 from gapdecomp import mediate
 from gapdecomp.errors import BootstrapWarning
-from gapdecomp.inference.bootstrap import Resampler
 
 
 def check(df, mediator="m", bootstrap=20, **options):
@@ -87,10 +87,10 @@ def test_the_steps_equal_statsmodels(cov_type):
 
 
 def test_a_draw_that_loses_levels_equals_statsmodels_on_the_rows_drawn():
-    df = sites()
+    df = sites().assign(id=range(400))
     options = {"covariates": "site + rater", "interaction": False, "bootstrap": 3}
     draws = mediate("y ~ g", df, mediator="m", **options).draws
-    counts = Resampler(len(df)).weights(np.random.SeedSequence(0), 0)
+    counts = drawn_counts(df)
     for draw, times in zip(draws.itertuples(), counts, strict=False):
         drawn = df.loc[df.index.repeat(times.astype(int))]
         assert drawn["site"].nunique() < df["site"].nunique()

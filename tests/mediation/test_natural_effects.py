@@ -15,11 +15,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import expit
+from sites import drawn_counts
 from statsmodels.stats.mediation import Mediation
 
 import gapdecomp
 from gapdecomp import GapDecompError, mediate
-from gapdecomp.inference.bootstrap import Resampler
 
 BOTH = {"interaction": True, "link": "logit"}
 ONE_SLOPE = {"interaction": False, "link": "logit"}
@@ -48,7 +48,7 @@ MODELS = pytest.mark.parametrize(
 
 
 def sample(n=200, seed=0):
-    df = table(n, seed)
+    df = table(n, seed).assign(id=range(n))
     return df.assign(near_x=0.6 * df.x + np.random.default_rng(seed + 1).normal(size=n))
 
 
@@ -108,7 +108,7 @@ def test_estimates_and_draws_equal_the_oracle(y, x, mediators, options):
     expected = oracle(df, y, x, mediators, options, df.w.to_numpy())
     np.testing.assert_allclose(result.params[EFFECTS], expected, atol=1e-7)
     assert result.params["proportion_mediated"] == pytest.approx(expected[4] / expected[6], 1e-5)
-    counts = Resampler(len(df)).weights(np.random.SeedSequence(0), 0)[0]
+    counts = drawn_counts(df)[0]
     expected = oracle(df, y, x, mediators, options, df.w.to_numpy() * np.maximum(counts, 1e-14))
     np.testing.assert_allclose(result.draws.loc[0, EFFECTS], expected, atol=1e-6)
 
@@ -251,7 +251,7 @@ def test_the_two_values_of_x_are_stated(df):
     with pytest.warns(gapdecomp.errors.OverlapWarning, match="comparing 0 with 1 extrapolates"):
         mediate("y ~ x", df, x_values=(0, 1), **options)
     named = mediate("y ~ place", df, focal="farm", reference="park", **options)
-    assert "As place goes from park to farm, y changes by" in said(named)
+    assert "The change in y as place goes from park to farm is" in said(named)
 
 
 @pytest.mark.parametrize(
@@ -261,7 +261,7 @@ def test_the_two_values_of_x_are_stated(df):
         ("hit ~ g", {"link": "probit"}, "link must be one of"),
         ("hit ~ g", {"interaction": "no"}, "True or False"),
         ("hit ~ g", {**BOTH, "mediator": ["x", "d"]}, "binary mediator 'd' must be the only one"),
-        ("hit ~ g", {**BOTH, "cov_type": "nonrobust"}, "errors are robust"),
+        ("hit ~ g", {**BOTH, "cov_type": "nonrobust"}, "is for Baron and Kenny"),
         ("hit ~ g", {**BOTH, "x_values": (0, 1)}, "'g' has two here"),
         ("hit ~ z", {"x_values": (0, 1)}, "x_values needs interaction=True"),
         ("hit ~ z", {**BOTH, "x_values": 1}, "two numbers"),
@@ -299,10 +299,11 @@ def test_a_category_that_separates_y_only_dilutes_the_effects(df):
 
 
 def test_separated_replicates_are_left_out(df):
+    df["id"] = df.index
     cell = df.index[(df.g == 1) & (df.d == 1)]
     df.loc[cell, "hit"] = 1 * (np.arange(len(cell)) >= 3)
     result = mediate("hit ~ g", df, mediator="d", bootstrap=200, **BOTH)
-    counts = Resampler(len(df)).weights(np.random.SeedSequence(0), 0)[:200]
+    counts = drawn_counts(df)[:200]
     assert len(result.draws) == counts[:, cell[:3]].any(axis=1).sum() < 200
 
 
@@ -339,12 +340,18 @@ def test_the_command_the_outputs_and_n_jobs(df, cli, tmp_path):
     found = pd.DataFrame(json.loads(run.out)["terms"])
     np.testing.assert_allclose(found["conf_low"], result.tidy()["conf_low"], atol=1e-9)
     assert "$z$ <b>" not in report.read_text(encoding="utf-8")
-    assert f"probability that hit is 1 changes by {result.params['total']:+.3g}" in said(result)
+    assert f"hit is 1 as x goes from -1 to 1 is {result.params['total']:+.3g}" in said(result)
     ax = result.plot()
     points = ax.collections[1].get_offsets()[:, 0]
-    drawn = dict(zip((label.get_text() for label in ax.get_yticklabels()), points, strict=True))
-    assert drawn["at x = -1"] == result.params["indirect_pure"]
-    assert drawn[r"with \$z\$ <b> as at x = 1"] == result.params["direct_total"]
+    drawn = dict(
+        zip(
+            (" ".join(label.get_text().split()) for label in ax.get_yticklabels()),
+            points,
+            strict=True,
+        )
+    )
+    assert drawn["indirect, at x = -1"] == result.params["indirect_pure"]
+    assert drawn[r"direct, with \$z\$ <b> as at x = 1"] == result.params["direct_total"]
     assert_same(pickle.loads(pickle.dumps(result)), mediate("hit ~ x", df, n_jobs=2, **options), 0)
     with pytest.raises(GapDecompError, match="Sobel's test is of a times b"):
         result.sobel_tests()

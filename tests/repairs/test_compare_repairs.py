@@ -3,8 +3,9 @@
 import io
 import json
 import pickle
-from functools import cache
+from functools import cache, partial
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,10 +21,11 @@ from gapdecomp.errors import (
     IdentificationError,
     SmallSampleWarning,
 )
-from gapdecomp.inference.extremes import Bracketed
 from gapdecomp.inference.rates import RATES
-from gapdecomp.repairs.measures import MEASURES, ClassScorer, Multipliers, Verdicts, on_every_image
-from gapdecomp.repairs.methods import CLASS_LABELS, METHODS, DecisionRule, RepairMethod, variant
+from gapdecomp.inference.simultaneous import Bracketed
+from gapdecomp.repairs.api import variant
+from gapdecomp.repairs.measures import MEASURES, Scorer, Verdicts, on_every_image
+from gapdecomp.repairs.methods import CLASS_LABELS, METHODS, DecisionRule, RepairMethod
 
 OPTIONS = {"group": "gender", "classes": PROMPTS, "cluster": "person", "encoder": encoder()}
 
@@ -71,7 +73,7 @@ def test_the_baseline_is_zero_shot_and_the_auc_is_scikit_learns():
     score = (found["score_1"] - found["score_0"]).to_numpy().round(2)  # with ties
     cells = (2 * (df["gender"] == "male") + df["hat"]).to_numpy()
     rng = np.random.default_rng(0)
-    scorer = ClassScorer(cells, 0 * cells, Multipliers(df["person"].to_numpy(), rng), cells % 2)
+    scorer = partial(Scorer(df["person"].to_numpy(), 0 * cells), cells, cells % 2)
     expected = np.mean(
         [roc_auc_score(own["hat"], score[own.index]) for _, own in df.groupby("gender")]
     )
@@ -89,7 +91,7 @@ def test_paired_errors_match_a_bootstrap_of_people():
     cells = (2 * (df["gender"] == "male") + df["hat"]).to_numpy()
     scores = [vectors.vectors[:, 0] + slant * vectors.vectors[:, 1] for slant in (0.2, 0.6)]
     rng = np.random.default_rng(0)
-    scorer = ClassScorer(cells, 0 * cells, Multipliers(df["person"].to_numpy(), rng), cells % 2)
+    scorer = partial(Scorer(df["person"].to_numpy(), 0 * cells), cells, cells % 2)
     first, second = (scorer(own > 0, own, rng) for own in scores)
 
     def naive(score, at):
@@ -173,15 +175,14 @@ def test_groups_that_mean_nothing_are_not_narrowed_even_by_a_constant():
     """A classifier that never says yes has gaps of exactly zero, and the baseline has chance's."""
     rng = np.random.default_rng(0)
     people = np.arange(300)
-    multipliers = Multipliers(people, rng)
+    scorer = Scorer(people, 0 * people)
     claimed = 0
     for _ in range(40):
         parts = []
         for _ in range(8):
             cells = rng.integers(4, size=300)
-            scorer = ClassScorer(cells, 0 * cells, multipliers, cells % 2)
             guesses = (cells % 2 ^ (rng.random(300) < 0.3), 0 * cells)
-            parts.append([scorer(guess, None, rng)["recall_gap"] for guess in guesses])
+            parts.append([scorer(cells, cells % 2, g, None, rng)["recall_gap"] for g in guesses])
         before, after = (Bracketed.mean(list(own)) for own in zip(*parts, strict=True))
         assert after.value < before.value
         claimed += (after - before).p_value < 0.05
@@ -206,7 +207,7 @@ def test_verdicts(after, narrows, levels_down, best):
     rng = np.random.default_rng(0)
     cells, rank = np.divmod(np.arange(8000), 2000)
     old, new = ((cells % 2) ^ (rank >= 2000 * np.take(own, cells)) for own in (BEFORE, after))
-    scorer = ClassScorer(cells, 0 * cells, Multipliers(np.arange(8000), rng), old)
+    scorer = partial(Scorer(np.arange(8000), 0 * cells), cells, old)
     both = {"old": scorer(old, None, rng), "new": scorer(new, None, rng)}
     verdicts = Verdicts(both, {"old": (), "new": ()}, {}, 1)
     found = verdicts.narrows("new", 0.95), verdicts.levels_down("new", 0.95), verdicts.best(0.95)
@@ -215,7 +216,7 @@ def test_verdicts(after, narrows, levels_down, best):
 
 def test_a_new_method_is_one_entry(monkeypatch):
     def first_axis(data):
-        return DecisionRule(np.eye(DIMENSION)[:1], threshold=float(data.vectors()[:, 0].mean()))
+        return DecisionRule(np.eye(DIMENSION)[:1], threshold=float(data.vectors[:, 0].mean()))
 
     monkeypatch.setitem(METHODS, "first-axis", RepairMethod((CLASS_LABELS,), first_axis))
     vectors, df = faces(900)
@@ -289,7 +290,8 @@ def test_swapped_prompts_and_coded_groups_are_noticed():
 
 def test_a_method_does_not_depend_on_its_company_or_on_the_workers():
     vectors, df, result = compared()
-    alone = compare_repairs(vectors, df, methods=["probe-thresholds"], n_jobs=2, **OPTIONS)
+    with joblib.parallel_config(backend="threading"):
+        alone = compare_repairs(vectors, df, methods=["probe-thresholds"], n_jobs=2, **OPTIONS)
     among = result.tidy().query("method == 'probe-thresholds'").reset_index(drop=True)
     pd.testing.assert_frame_equal(
         *(own.drop(columns="p_adjusted") for own in (alone.tidy(), among))
@@ -314,7 +316,7 @@ def test_what_cannot_be_tried_is_named():
     with pytest.warns(SmallSampleWarning, match="female has 0 images with rare"):
         bare = compare_repairs(vectors, df, group="gender", classes=["hat", "rare", "smile"])
     assert bare.skipped["class"].tolist() == ["rare"]
-    assert "Not tried, since the classes have no prompts: nearest-prompt" in said(bare)
+    assert "group-thresholds, since the classes have no prompts" in said(bare)
     np.testing.assert_allclose(
         bare.by_class().groupby("method", sort=False)[list(MEASURES)].mean(),
         bare.table[list(MEASURES)],
@@ -327,7 +329,7 @@ def test_what_cannot_be_tried_is_named():
         bare.classifier("probe-thresholds", "hat").predict(vectors, df.assign(gender="child"))
 
     coded = df.assign(gender=(df["gender"] == "male") * 1)
-    with pytest.raises(GapDecompError, match="Cannot try roboshot, since .* group_names"):
+    with pytest.raises(GapDecompError, match="Cannot try roboshot, since .*group_names"):
         compare_repairs(vectors, coded, methods=["roboshot"], **OPTIONS)
     named = compare_repairs(
         vectors, coded, methods=["roboshot"], group_names={0: "female", 1: "male"}, **OPTIONS

@@ -244,7 +244,7 @@ def test_the_command_fits_saves_and_applies(cli, tmp_path, monkeypatch):
         ([*fit, "--save", "a.npz", "--out", "a.npz"], "the same file"),
         (fit, "Give --save"),
         (apply, "needs --out"),
-        ([*apply, "--out", "a.npz", "--method", "tangent"], "takes only"),
+        ([*apply, "--out", "a.npz", "--method", "tangent"], "--load takes no --method"),
         ([*apply[:-1], "new.npz", "--out", "a.npz"], "cannot be mixed"),
     ):
         run = cli(*arguments)

@@ -83,7 +83,7 @@ def test_a_local_model_is_saved_without_its_path(model, tmp_path):
         kept.save(tmp_path / "fix.npz")
         with np.load(tmp_path / "fix.npz") as file:
             header = str(next(iter(file.values())))
-        assert "tuned" in header and "ann" not in header
+        assert "tuned" in header and "ann" not in header + repr(kept)
     loaded = gapdecomp.load(tmp_path / "fix.npz")
     assert loaded.predict(vectors).equals(kept.predict(vectors))
     with pytest.raises(ModelError, match="name that model"):
@@ -175,7 +175,7 @@ def test_the_commands_save_a_classifier_and_apply_it(cli, folder):
         (["predict", "fix.npz", "new.npz"], "a threshold for each group"),
         (["predict", "old.pickle", "new.npz"], "Cannot read a classifier"),
         (["predict", FIXTURE, "new.npz", "--model", "m"], "no folder of them"),
-        (fit, "Give --save"),
+        (fit, "--save-class needs --save"),
     ):
         run = cli(*command)
         assert (run.status, message in run.err) == (2, True), run.err

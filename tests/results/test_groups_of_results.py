@@ -9,11 +9,15 @@ from every_result import FOCAL, REFERENCE, D, G, Y, every_result, images, names
 
 import gapdecomp
 from gapdecomp.inputs.groups import Contrast
-from gapdecomp.stored.core import contrast_in_format_1
+from gapdecomp.stored.core import with_contrast
 
 # These compare methods or models over any number of groups, so they have no direction.
 UNDIRECTED = ["table", "repairs", "leaderboard"]
 SEVERAL = ["groups", "group sensitivity", "explain", "group audit", "screen of counts"]
+
+
+def contrast_in_format_1(fields):
+    return with_contrast(SimpleNamespace(**fields))["_contrast"]
 
 
 def sides(result):

@@ -1,6 +1,7 @@
 """Summaries, plots and reports."""
 
 import inspect
+import os
 from contextlib import suppress
 
 import numpy as np
@@ -52,6 +53,32 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o664, 0o755])
+def test_a_replaced_file_keeps_its_mode_and_its_draft_is_private(tmp_path, mode):
+    path = tmp_path / "f"
+    path.write_text("old")
+    path.chmod(mode)
+    with atomic(path) as stream:
+        stream.write(b"new")
+        assert os.fstat(stream.fileno()).st_mode & 0o077 == 0
+    assert (path.read_text(), path.stat().st_mode & 0o777) == ("new", mode)
+
+
+def test_a_read_only_file_is_not_replaced(df, tmp_path):
+    path = tmp_path / "f.csv"
+    path.write_text("old")
+    path.chmod(0o444)
+    with pytest.raises(gapdecomp.GapDecompError, match="read-only"):
+        gapdecomp.write_table(df, path)
+    assert [own.read_text() for own in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_warning_comes_before_the_numbers(df):
+    result = gapdecomp.audit("y | g", df.assign(y=df["y"].mask(df.index < 3)))
+    assert 0 < str(result).index("Warning") < str(result).index("estimate")
+    assert 0 < result.report().index("<b>Warning") < result.report().index("<table>")
+
+
 def test_crowded_points_can_all_be_named():
     from matplotlib.figure import Figure
 
@@ -82,7 +109,6 @@ def test_each_renderer_shows_each_block_as_text():
     assert "\x1b" not in printed
     page = html.render(blocks)
     assert page.count("&lt;script&gt;") == 6
-    assert page.index("Warning") < page.index("<table>")
     assert latex.render(blocks).count(r"\textless{}script") == 5
 
 

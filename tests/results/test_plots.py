@@ -138,7 +138,7 @@ def test_a_screen_of_counts_mentions_no_estimates(few):
 
 
 def test_summaries_name_only_terms_that_their_tables_have(few):
-    """Or they say which table has them, or that there is no such term.
+    """Or they define them, or say which table has them, or that there is no such term.
 
     Plain words, such as ``total``, cannot be checked.
     """
@@ -151,8 +151,10 @@ def test_summaries_name_only_terms_that_their_tables_have(few):
     for name, (result, _) in few.items():
         summary = result.summary()
         shown = " ".join([*summary.tables, *(t.to_csv() for t in summary.tables.values())])
-        shown += " ".join(s for s in summary.sentences if s.startswith("tidy() "))
-        known = {*re.findall(r"\w+", shown), *ours}
+        if pointers := [s for s in summary.sentences if s.startswith("tidy() ")]:
+            shown += " ".join([*pointers, result.tidy().to_csv()])
+        defined = re.findall(r"(\w+) \((?:the|how|which) ", " ".join(summary.sentences))
+        known = {*re.findall(r"\w+", shown), *defined, *ours}
         known |= {"selection"} if name == "study" else set()  # a cause, which its sentences define
         if missing := set(re.findall(terms, " ".join(summary.sentences))) - known:
             absent[name] = missing

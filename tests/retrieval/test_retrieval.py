@@ -1,24 +1,26 @@
 """Skew by hand, each closed-form method's defining property, and the protocol."""
 
 import io
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import shared
-from hypothesis import given
+from helpers import ROOT, shared
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from models import SIGLIP, pretrained
+from models import pretrained
 from planted import QUERIES, SIZE, encoder, fitted, problem, setting
 from scipy import optimize, stats
 
 from gapdecomp import embed, retrieval
 from gapdecomp.errors import GapDecompError, GapDecompWarning, UnusedOptionWarning
 from gapdecomp.inputs.vectors import unit_rows
-from gapdecomp.retrieval import methods, metrics, skew
-from gapdecomp.retrieval.methods.referenced import Orthogonalised, infer_groups
+from gapdecomp.retrieval import methods, protocol, skew
+from gapdecomp.retrieval.methods.projections import Orthogonalised, equalise, infer_groups
 
 log = np.log
+RN50 = "hf-hub:timm/resnet50_clip.openai"
 
 
 @pytest.mark.parametrize(
@@ -59,9 +61,7 @@ def test_rank_correlation_equals_scipy():
     a, b = np.random.default_rng(0).integers(9, size=(2, 1, 40))
     codes = (np.arange(40) < 10).astype(int)
     theirs = [stats.spearmanr(a[0, codes == g], b[0, codes == g]).statistic for g in (0, 1)]
-    ours = metrics.rank_correlation(
-        metrics.centred_ranks(a, codes), metrics.centred_ranks(b, codes)
-    )
+    ours = np.vdot(protocol.centred_ranks(a, codes), protocol.centred_ranks(b, codes)) / 40
     assert ours == pytest.approx(np.average(theirs, weights=[30, 10]))
 
 
@@ -122,9 +122,31 @@ def test_bendvlm_equals_a_constrained_optimiser():
     )
 
 
-def test_centre_gives_every_group_the_same_mean_score():
-    scores = methods.Centre().scores(TASK, REFERENCE, REFERENCE)
-    assert np.ptp([scores[0, REFERENCE.labels == g].mean() for g in range(3)]) < 1e-12
+def test_centre_evens_the_top_where_equal_means_do_not():
+    """One group's scores are twice as spread, so with equal means it would fill the top."""
+    rng = np.random.default_rng(0)
+    labels = rng.integers(2, size=8000)
+    x = 0.3 * rng.normal(size=(8000, SIZE)) + 1.5 * IDENTITY[labels]
+    x[:, 3] *= 1 + labels
+    x = unit_rows(x)
+    reference, target = retrieval.Images(x[:4000], labels=labels[:4000]), retrieval.Images(x[4000:])
+    task = replace(TASK, groups=TASK.groups[:2], k=200)
+    means = equalise(task.query_vectors, reference.means)[0] @ target.vectors.T
+    scores = methods.Centre().scores(task, reference, target)[0]
+    assert skew(means, labels[4000:], k=200).kl > 0.2 > 0.02 > skew(scores, labels[4000:], k=200).kl
+    own = labels[4000:] == 1
+    assert stats.spearmanr(scores[own], x[4000:][own, 3]).statistic > 0.9
+
+
+@settings(max_examples=10)
+@given(st.permutations(range(3)), st.integers(0, 99))
+def test_centre_ignores_the_order_of_groups_and_of_images(codes, seed):
+    order = np.random.default_rng(seed).permutation(750)
+    other = retrieval.Images(
+        REFERENCE.vectors[order], labels=np.array(codes)[REFERENCE.labels[order]]
+    )
+    first, second = (methods.Centre().query_vectors(TASK, own) for own in (REFERENCE, other))
+    np.testing.assert_allclose(first, second, atol=1e-8)
 
 
 def test_calibration_gives_each_inferred_group_its_share():
@@ -158,7 +180,18 @@ def test_the_leaderboard_on_a_planted_bias():
         stats.t.interval(0.95, 3, kl.mean(), np.hypot(kl.std(), kl.sem()))
     )
     assert result.curve()["kl"].iloc[-1] == table["kl"]["calibrated"]
-    assert "quota" in result.report()
+    answer = " ".join(result.summary().sentences)
+    best = table["kl"].drop(["base", "random", "calibrated"]).idxmin()
+    assert f"with no quota, {best}, has a skew (KL) of {table['kl'][best]:.3f}" in answer
+    assert "imposes a quota" in answer
+
+
+def test_scoring_each_image_once_changes_nothing():
+    class Each(methods.RoboShot):
+        name, per_image = "each", False
+
+    table = board(methods=["roboshot", Each()]).tidy().set_index("method")
+    np.testing.assert_allclose(table.loc["roboshot"], table.loc["each"], atol=1e-6)
 
 
 def test_the_seed_and_the_order_of_rows_change_nothing():
@@ -247,26 +280,32 @@ def test_the_command_caches_its_prompts_and_its_weights(tiny, cli, tmp_path, mon
     assert "without precision" in cli(*command).err
 
 
-@pytest.mark.xdist_group("siglip")
-def test_utkface_gender_matches_an_independent_run():
-    labels, vectors = (
-        pd.read_csv(shared("data/utkface/labels.csv")),
-        embed.load(shared("data/utkface/siglip.npz")),
+@pytest.mark.parametrize(
+    ("group", "names"),
+    [
+        ("gender", ["male", "female"]),
+        ("race", ["White", "Black", "Asian", "Indian", "Latino Hispanic"]),
+    ],
+)
+@pytest.mark.xdist_group("rn50")
+def test_rn50_on_utkface_agrees_with_the_published_leaderboard(group, names):
+    """The published rows are means over ten other splits of the same faces."""
+    vectors = embed.load(shared("data/utkface/clip_rn50.npz"))
+    fields = pd.Series(vectors.ids).str.extract(
+        r"(?P<id>(?P<age>\d+)_(?P<gender>\d)_(?P<race>\d)_.*)"
     )
-    ours = (
-        retrieval.leaderboard(
-            vectors, labels, group="gender", k=100, methods="centre", encoder=pretrained(SIGLIP)
-        )
-        .tidy()
-        .set_index("method")
+    ours = retrieval.leaderboard(
+        vectors,
+        fields.dropna(),
+        group=group,
+        group_names={str(code): name for code, name in enumerate(names)},
+        methods="orth-proj,orth-cali,prism-mini,bendvlm,centre",
+        encoder=pretrained(RN50),
     )
-    # KL, MaxSkew and precision from another implementation, on other splits.
-    for method, expected in {
-        "base": (0.219, 0.427, 0.626),
-        "centre": (0.019, 0.141, 0.622),
-    }.items():
-        for name, value in zip(("kl", "max_skew", "precision"), expected, strict=True):
-            assert (
-                abs(ours[name][method] - value)
-                < ours[f"{name}_high"][method] - ours[f"{name}_low"][method] + 0.0005
-            )
+    ours = ours.tidy().set_index("method")["kl"].rename({"base": "clip"})
+    published = pd.read_csv(ROOT / "paper" / "published_retrieval.csv")
+    published = published.query("backbone == 'RN50' and attribute == @group")
+    theirs = published.set_index(published["method"].str.lower())["kl"]
+    both = ["clip", "orth-proj", "orth-cali", "prism-mini", "bendvlm"]
+    np.testing.assert_allclose(ours[both], theirs[both], atol=0.014)
+    assert ours["centre"] < theirs.min()

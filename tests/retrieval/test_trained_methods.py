@@ -25,20 +25,8 @@ def torch():
 
 def corpus():
     rng = np.random.default_rng(0)
-    words = [
-        *GROUPS,
-        "thief",
-        "saint",
-        "baby",
-        "adult",
-        "person",
-        "a",
-        "photo",
-        "of",
-        "dog",
-        "tree",
-    ]
-    texts = [" ".join(rng.choice(words, 5)) for _ in range(600)]
+    others = ["thief", "saint", "baby", "adult", "person", "a", "photo", "of", "dog", "tree"]
+    texts = [" ".join(rng.choice(GROUPS + others, 5)) for _ in range(600)]
     return encoder().texts(texts, ids=range(600))
 
 
@@ -162,41 +150,26 @@ def test_prepended_tokens_equal_the_forward_pass_written_out(tiny, torch):
     np.testing.assert_array_equal(model.texts(["a kind person"]).vectors, before)
 
 
-def test_debiasclip_hides_the_group_from_its_prompts(tiny, torch):
+def test_debiasclip_hides_the_group_from_its_prompts_and_its_anchor_holds_the_rest(tiny, torch):
     model, rng = embed.Encoder(tiny), np.random.default_rng(0)
-    method = methods.DebiasCLIP(
-        prompts=3,
-        rounds=25,
-        turn=8,
-        warm_up=200,
-        caption_batch=4,
-        rate=3e-3,
-        adversary_rate=3e-3,
-        contrastive=0.001,
-    )
+    prompts = debiasclip.SENSITIVE[:3]
     start = model.backend.text_stack()[1].weight[0].repeat(2, 1)
-    before = debiasclip.encode(model, start, method.sensitive_prompts()).numpy()
+    before = debiasclip.encode(model, start, prompts).numpy()
     labels, axis = rng.integers(2, size=600), unit_rows(before.mean(axis=0)[None])[0]
-    images = embed.Embeddings(
-        range(600),
-        unit_rows(rng.normal(size=(600, 16)) + np.outer(4 * labels - 2, axis)),
-        model.model,
-    )
-    pairs = images.select(range(8)), [f"caption {i}" for i in range(8)]
-    task = retrieval.Task(
-        QUERIES,
-        GROUPS[:2],
-        Prompter(images, model),
-        60,
-        training=retrieval.Images(images.vectors, labels=labels),
-        pairs=pairs,
-    )
-    method.fit(task)
-    after = debiasclip.encode(
-        model, torch.tensor(method.weights["tokens"]), method.sensitive_prompts()
-    ).numpy()
-    assert np.mean(method.losses[-16:]) < method.losses[0] - 0.3
-    assert abs(after @ axis).max() < abs(before @ axis).min() / 2
+    vectors = unit_rows(rng.normal(size=(600, 16)) + np.outer(4 * labels - 2, axis))
+    task = replace(debiasclip_task(model), training=retrieval.Images(vectors, labels=labels))
+
+    def trained(anchor):
+        settings = {"prompts": 3, "rounds": 300, "warm_up": 100, "adversary_turn": 3, "rate": 3e-3}
+        method = replace(methods.DebiasCLIP.small(), **settings, contrastive=0.001, anchor=anchor)
+        tokens = torch.tensor(fitted(method, task).weights["tokens"])
+        return method.losses, debiasclip.encode(model, tokens, prompts).numpy()
+
+    losses, free = trained(0)
+    assert abs(free @ axis).max() < abs(before @ axis).min() / 5
+    assert min(losses) > -np.log(1 + np.e)  # the bound that the adversary's sigmoid sets
+    own = task.embed(prompts)
+    assert np.linalg.norm(trained(10)[1] - own) < np.linalg.norm(before - own)
 
 
 def debiasclip_task(model):
@@ -276,6 +249,16 @@ def test_weights_are_tied_to_their_encoders_architecture(tmp_path, capsys):
     copy.load(released, replace(built("quick"), model=None))
 
 
+def test_weights_do_not_hold_the_path_of_a_local_model(tmp_path):
+    task = setting(weights=tmp_path)[0]
+    method = fitted(methods.PRISM.small(), task)
+    task.embed.images = replace(task.embed.images, model="hf:/home/someone/clip")
+    method.fit(task)
+    method.save(tmp_path / "copy")
+    assert b"someone" not in (tmp_path / "copy").read_bytes()
+    method.load(tmp_path / "copy", replace(task.embed.images, model="hf:/srv/clip"))
+
+
 def test_weights_are_seeded_reused_and_tied_to_their_encoder(tmp_path, monkeypatch):
     task = setting(weights=tmp_path)[0]
     first = fitted(methods.PRISM.small(), task)
@@ -295,6 +278,14 @@ def test_weights_are_seeded_reused_and_tied_to_their_encoder(tmp_path, monkeypat
         methods.PRISM().load(path, replace(problem()[0], model="other"))
     with pytest.raises(GapDecompError, match="not of sem"):
         methods.SEMb().load(path, problem()[0])
+
+
+def test_sem_scores_from_loaded_weights_without_fitting(tmp_path):
+    task, reference, target = setting(captions=corpus())
+    trained, loaded = fitted(methods.SEMb(latents=64, epochs=1), task), methods.SEMb()
+    trained.save(tmp_path / "sem")
+    loaded.load(tmp_path / "sem", problem()[0])
+    np.testing.assert_array_equal(*(m.scores(task, reference, target) for m in (trained, loaded)))
 
 
 def test_weights_trained_on_images_are_not_used_on_repaired_ones(tmp_path):

@@ -14,15 +14,17 @@ from gapdecomp import decompose, screen
 
 
 @pytest.mark.parametrize("term", ["recall_gap", "effect", "total"])
-@pytest.mark.parametrize("pilot", [False, True])
 @pytest.mark.slow
-def test_the_stated_power_is_the_rejection_rate(term, pilot):
+def test_the_stated_power_is_the_rejection_rate(term):
     """Plant the gap that screen calls detectable, in 600 outcomes, and count the rejections."""
     rng = np.random.default_rng(0)
     df = pd.DataFrame({"g": rng.integers(2, size=3000), "d": rng.random(3000) < 0.3})
     df["y"] = rng.random(3000) < 0.7
-    options = {"outcomes": "y"} if pilot else {"accuracy": 0.7}
-    gap = screen(df, classes="d", group="g", **options).table[f"detectable_{term}"][0]
+    gap, planned = (
+        screen(df, classes="d", group="g", **options).table[f"detectable_{term}"][0]
+        for options in ({"outcomes": "y"}, {"accuracy": 0.7})
+    )
+    assert planned == pytest.approx(gap, rel=0.03)
     shift = gap / df.d[df.g == 1].mean() if term == "effect" else gap
     chance = 0.7 + shift * (df.g - 0.5) * (1 if term == "total" else df.d)
     rejected = []
@@ -113,7 +115,7 @@ def test_no_gap_above_one_is_called_detectable():
     result = screen(df, classes="d", group="g")
     assert result.table.detectable_recall_gap.isna().all()
     assert result.table.detectable_total.notna().all()
-    assert "no recall gap could be detected" in result.summary()
+    assert "a blank means that none could be" in result.summary()
 
 
 def test_the_decompositions_remarks_and_options_carry_over():
@@ -170,3 +172,11 @@ def test_a_covariate_that_copies_one_class_names_it():
             outcomes="correct",
             covariates="twin",
         )
+
+
+def test_the_summary_opens_with_the_classes_whose_gap_is_clear():
+    df = pd.DataFrame({"g": np.repeat(["a", "b"], 400), "d": [0, 1] * 400, "rare": [1] + [0] * 799})
+    df["hit"] = (df["g"] == "a") | (df.index % 4 < 2)
+    said = screen(df, classes=["d", "rare"], group="g", outcomes="hit").summary().sentences
+    assert said[0] == "Classes with enough images to be decomposed: 1 of 2."
+    assert said[1] == "The recall gap, b minus a, is clear for d (-0.5)."

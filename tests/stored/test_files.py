@@ -56,7 +56,7 @@ def test_an_identical_run_finds_the_weights_and_gives_the_released_leaderboard(
         relevant={"baby": "baby"},
         encoder=data.encoder(),
         cache=False,
-        methods=["prism"],
+        methods=[retrieval.METHODS["prism"](templates=2, wordings=2, opposites=1)],  # as released
         weights_folder=shutil.copytree(WEIGHTS, tmp_path / "weights"),
         device="cpu",
     )

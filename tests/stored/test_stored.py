@@ -163,7 +163,7 @@ def test_every_converter_has_a_fixture():
     for name in NAMES:
         operations = pickletools.genops(content(name, "pickle"))
         named |= {text for _, text, _ in operations if isinstance(text, str)}
-    assert set(CONVERTERS) - named == set()
+    assert [name for name in set(CONVERTERS) - named if not name.endswith("Warning")] == []
 
 
 @each(name for name in NAMES if name.startswith("0.1.0-decomposition"))

@@ -2,7 +2,6 @@
 
 import json
 import pickle
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -13,8 +12,7 @@ import gapdecomp
 from gapdecomp import Construct, GapDecompError
 from gapdecomp.embed import Embeddings
 from gapdecomp.inputs.rows import Group, prepare
-from gapdecomp.studying import measuring, planning
-from gapdecomp.training.probe import Probe
+from gapdecomp.studying import trials
 
 OPTIONS = {"group": "gender", "captions": "caption", "splits": 1}
 
@@ -27,11 +25,10 @@ def photos(n=3000, **causes):
     return df.assign(caption=caption, person=df.index // 4), narrow
 
 
-def prepared(df, vectors, size=None, splits=1, **options):
-    rows = prepare(df, [], group=Group("gender"), **options)
-    labelled = planning.ConstructRows.of(Construct.load("cooking"), rows, "caption", None)
-    plan = planning.plan(labelled, splits, size, 50)
-    return measuring.Tester(plan, vectors.vectors)
+def planned(df, size, splits=1):
+    rows = prepare(df, [], group=Group("gender"))
+    labelled = trials.ConstructRows.of(Construct.load("cooking"), rows, "caption", None)
+    return labelled.plan(splits, size, 50)
 
 
 @pytest.mark.parametrize(
@@ -70,26 +67,22 @@ def test_a_set_that_only_lowers_the_better_recall_levels_down():
 
 @pytest.mark.parametrize("options", [{}, {"cluster": "person"}], ids=str)
 def test_for_given_outcomes_the_terms_are_those_of_decompose(options):
-    df, vectors = photos(20_000)
-    ours = prepared(df, vectors, **options).estimates(df["correct"].to_numpy(), np.zeros((6, 1)))
+    """The vectors hold a prediction, which every probe follows."""
+    df, _ = photos(4000)
+    vectors = Embeddings(df["id"], (df[["cooking"]] == df[["correct"]].to_numpy()) * 1.0)
+    ours = gapdecomp.study("cooking", df, vectors, **OPTIONS, **options).tidy().set_index("term")
     fit = gapdecomp.decompose("correct ~ cooking | gender", df, settings="kind", **options)
     theirs = pd.concat([fit.tidy(), fit.by_setting().replace("total", "recall_gap")[:3]])
-    ours = ours.select(list(theirs["term"]))
-    assert (np.abs(ours.values - theirs["estimate"]) < 0.1 * ours.errors).all()
-    np.testing.assert_allclose(ours.errors, theirs["std_error"], rtol=0.15)
+    columns = ["estimate", "std_error"]
+    np.testing.assert_allclose(ours.loc[theirs["term"], columns], theirs[columns], rtol=1e-6)
 
 
-@pytest.mark.parametrize("width", [5, 150])
-def test_an_images_move_is_what_refitting_without_it_gives(width):
-    rng = np.random.default_rng(0)
-    labels = np.arange(120) % 2
-    x = rng.normal(size=(120, width)) + 0.3 * labels[:, None]
-    unseen = rng.normal(0.15, size=(20, width))
-    probe = Probe.fit(x, labels, 1e-8)
-    moves = probe.moves(x, labels, unseen, np.ones(20))[:, :20]
-    without = (Probe.fit(np.delete(x, j, 0), np.delete(labels, j), 1e-8) for j in range(20))
-    refitted = np.transpose([probe.scores(unseen) - own.scores(unseen) for own in without])
-    assert np.linalg.norm(moves - refitted) < 0.25 * np.linalg.norm(refitted)
+def test_probes_that_are_never_wrong_leave_every_gap_unsettled():
+    df, _ = photos()
+    result = gapdecomp.study("cooking", df, Embeddings(df["id"], df[["cooking"]]), **OPTIONS)
+    assert result.verdicts()[["recall_focal", "status"]].iloc[0].tolist() == [1, "unsettled"]
+    changes = result.training()[1:]
+    assert (changes["change_low"] < 0).all() and (changes["change_high"] > 0).all()
 
 
 def test_no_probe_is_tested_on_a_cluster_that_it_trained_on():
@@ -106,42 +99,40 @@ def test_no_probe_is_tested_on_a_cluster_that_it_trained_on():
 
 
 def test_the_sets_are_the_designs_and_use_the_images_evenly():
-    df, vectors = photos(20_000)
-    plan = prepared(df, vectors, size=200, splits=3).plan
+    df, _ = photos(20_000)
+    plan = planned(df, 200, splits=3)
     sets = gapdecomp.training_sets("cooking | gender", df, features="kind", size=200)
     for design in sets:
-        draws = list(plan.draws(design))
+        draws = plan.draws[design]
         for drawn in draws[:2]:
             keys = ["gender", "kind" if design in ("feature", "both") else "cooking"]
             ours, theirs = (own[keys].value_counts() for own in (df.iloc[drawn], sets[design]))
             assert (ours - theirs).abs().max() <= 1  # a tie in rounding may go either way
-    assert np.bincount(np.concatenate(list(plan.draws("random")))).max() == 1
+    assert np.bincount(np.concatenate(plan.draws["random"])).max() == 1
 
 
 def test_the_error_carries_the_training_sets_luck():
-    """With so many test images and so few draws, the seeds differ by more than the test's error."""
-    first, gaps = prepared(*photos(20_000), size=40), []
-    for seed in np.random.SeedSequence(0).spawn(12):
-        own = replace(first, plan=replace(first.plan, seed=seed))
-        correct, training = own.outcomes("random")
-        both = (own.estimates(correct, part) for part in (training, 0 * training))
-        carried, alone = (terms.select(["recall_gap"]) for terms in both)
-        gaps.append((carried.values[0], carried.errors[0], alone.errors[0]))
-    estimates, errors, alone = np.transpose(gaps)
-    assert 2 * alone.mean() < estimates.std(ddof=1)
+    """With so many test images and so few draws, the draws differ by more than the test's error."""
+    df, vectors = photos(20_000)
+    plan, gaps = planned(df, 40, splits=12), []
+    for draws in np.split(np.array(plan.draws["random"]), 12):
+        trial = plan._replace(draws={"random": list(draws)}).trial(vectors.vectors)
+        own = trial.levels["random"].select(["recall_gap"])
+        gaps.append((own.values[0], own.errors[0]))
+    estimates, errors = np.transpose(gaps)
+    tested = df.query("cooking == 1")["gender"].value_counts()
+    assert estimates.std(ddof=1) > np.sqrt((0.25 / tested).sum())
     assert 0.6 < errors.mean() / estimates.std(ddof=1) < 2
 
 
-def test_the_seed_row_order_workers_and_other_constructs_change_nothing():
+def test_row_order_workers_and_other_constructs_change_nothing():
     from joblib import parallel_config
 
     df, vectors = photos(selection=False)
     alone = gapdecomp.study("cooking", df, {"a": vectors}, **OPTIONS)
     with parallel_config(backend="threading"):
         shuffled, models = df.sample(frac=1, random_state=0), {"a": vectors, "b": vectors}
-        beside = gapdecomp.study(
-            ["haircare", "cooking"], shuffled, models, rng=1, n_jobs=2, **OPTIONS
-        )
+        beside = gapdecomp.study(["haircare", "cooking"], shuffled, models, n_jobs=2, **OPTIONS)
     columns = ["estimate", "conf_low", "conf_high"]
     for _, own in pickle.loads(pickle.dumps(beside)).tidy().groupby("model"):
         np.testing.assert_allclose(own[columns], alone.tidy()[columns], atol=1e-6)

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import shutil
 import zlib
 
 import numpy as np
@@ -88,6 +89,19 @@ def edit_json(path, change):
     settings = json.loads(path.read_text())
     change(settings)
     path.write_text(json.dumps(settings))
+
+
+def copied(name, folder, tower=None, **changes):
+    """The name of a copy of a model, with ``changes`` to the configuration of ``tower``."""
+    prefix, _, source = name.partition(":")
+    shutil.copytree(source, folder)
+
+    def change(config):
+        config = config.get("model_cfg", config)
+        config.get(tower, config).update(changes)
+
+    edit_json(folder / ("config.json" if prefix == "hf" else "open_clip_config.json"), change)
+    return f"{prefix}:{folder}"
 
 
 @functools.cache

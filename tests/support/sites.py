@@ -9,7 +9,9 @@ import pytest
 from hypothesis import strategies as st
 
 from gapdecomp.inference import redundancy
+from gapdecomp.inference.bootstrap import Resampler
 from gapdecomp.inputs import terms
+from gapdecomp.inputs.rows import prepare
 
 COVARIATES = [
     "site",
@@ -69,6 +71,12 @@ tables = st.builds(
     levels=st.integers(20, 60),
     singletons=st.integers(0, 10),
 )
+
+
+def drawn_counts(df):
+    """How often the first block of replicates draws each row of a table with ids."""
+    units = prepare(df, []).keys.ranked_units()
+    return Resampler(len(df), units).weights(np.random.SeedSequence(0), 0)
 
 
 def two_sites_apart(gap):

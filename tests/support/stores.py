@@ -1,7 +1,11 @@
 """Encoders that need no torch, and stores as release 0.1 wrote them."""
 
 import hashlib
+import io
 import json
+import os
+import signal
+import tarfile
 import zlib
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from gapdecomp import embed
-from gapdecomp.embed import filling, stamps
+from gapdecomp.embed import filling, images, stamps, store
 
 WIDTH = 4
 
@@ -68,7 +72,7 @@ class HashEncoder(embed.Encoder):
             for key in keys[start : start + self.batch_size]:
                 if modality == "text":
                     content, stamped[key] = items[key].encode(), stamps.of_text(items[key])
-                elif Path(items[key]).is_file() and Path(items[key]).stat().st_size:
+                elif Path(items[key].partition("#")[0]).is_file() and images.locate(items[key])[3]:
                     content, stamped[key] = stamps.read_file(items[key])
                 else:
                     skipped[key] = "unreadable"
@@ -89,9 +93,22 @@ class PixelEncoder(HashEncoder):
         preprocessor=SimpleNamespace(side=32, prepare=lambda image: {"image": corner(image)})
     )
 
-    def _encoded(self, modality, batch):
+    def _encoded(self, modality, batch, precision):
         self.after_batch()
         return batch["image"].astype(np.float32)
+
+
+class DoomedEncoder(HashEncoder):
+    """It ends its process after a batch, once for each file named ``life`` among the images."""
+
+    def batches(self, modality, items):
+        store.PART_ROWS = 2
+        folder = Path(next(iter(items.values()), "")).parent
+        for batch in super().batches(modality, items):
+            yield batch
+            for life in folder.glob("life*"):
+                life.unlink()
+                os.kill(os.getpid(), signal.SIGKILL)
 
 
 def corner(image):
@@ -106,29 +123,39 @@ def write_files(folder, numbers, version="a"):
     return folder
 
 
+def write_tar(path, members, mode="w"):
+    path.parent.mkdir(exist_ok=True)
+    with tarfile.open(path, mode) as archive:
+        for name, content in members.items():
+            header = tarfile.TarInfo(name)
+            header.size = len(content)
+            archive.addfile(header, io.BytesIO(content))
+    return path
+
+
 def contents(folder):
     return {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
 
 
-def assert_holds(store, items):
+def assert_holds(folder, items):
     """The store has exactly these ids, each with the vector of these bytes."""
-    stored = embed.load(store)
+    stored = embed.load(folder)
     assert list(stored.ids) == sorted(items)
     expected = np.array([raw_vector(items[key]) for key in stored.ids])
     np.testing.assert_allclose(stored.vectors * stored.norms[:, None], expected, atol=1e-5)
 
 
-def write_format_1(store, items, modality="image", model="hash"):
+def write_format_1(folder, items, modality="image", model="hash"):
     """Two parts, written from the description of format 1 and with none of the package's code."""
-    (store / "parts").mkdir(parents=True)
+    (folder / "parts").mkdir(parents=True)
     info = {k: v for k, v in HashEncoder(model).info.items() if k != "architecture"}
     fields = {"format_version": 1, **info, "modality": modality, "dimension": WIDTH}
-    (store / "manifest.json").write_text(json.dumps(fields))
+    (folder / "manifest.json").write_text(json.dumps(fields))
     stamp = len if modality == "image" else zlib.crc32
     for i, keys in enumerate([list(items)[::2], list(items)[1::2]]):
         raw = np.array([raw_vector(items[key]) for key in keys], dtype=np.float32)
         norms = np.linalg.norm(raw, axis=1)
-        np.save(store / f"parts/1-of-1-{i:032x}.npy", raw / norms[:, None])
+        np.save(folder / f"parts/1-of-1-{i:032x}.npy", raw / norms[:, None])
         table = pd.DataFrame({"id": keys, "norm": norms, "stamp": [stamp(items[k]) for k in keys]})
-        table.to_parquet(store / f"parts/1-of-1-{i:032x}.parquet", index=False)
-    return store
+        table.to_parquet(folder / f"parts/1-of-1-{i:032x}.parquet", index=False)
+    return folder

@@ -242,6 +242,39 @@ def test_a_rate_with_no_errors_has_wilsons_interval_and_no_test():
     assert table["p_value"][["accuracy", "recall_focal", "false_alarm_reference"]].isna().all()
 
 
+def test_sets_that_never_disagree_have_the_paired_interval_of_compare():
+    result = on_tables({"a": POOL[:300], "b": POOL[:600]}, classifier=Steady())
+    cooks = len(TEST.query("cooking == 1 and gender == 'male'"))
+    change = result.differences().set_index("term").loc["recall_focal"]
+    assert change["estimate"] == change["std_error"] == 0
+    assert change["conf_high"] == -change["conf_low"] == pytest.approx(3.84 / cooks, rel=0.01)
+
+
+@pytest.mark.parametrize(("gained", "down"), [(0, True), (95, False)])
+def test_an_even_trade_is_not_levelling_down(gained, down):
+    """Women lose 100 of their 500 images of the class, and men gain nearly as many, or none."""
+    index = np.arange(2000)
+    test = pd.DataFrame({"id": index + 10_000, "gender": index % 2, "cooking": index // 2 % 2})
+    rank, male = index // 4, test["gender"]
+    found = [rank < np.where(male, *counts) for counts in ((200, 450), (200 + gained, 350))]
+    x = np.r_[np.zeros((400, 2)), np.transpose(found) * test[["cooking"]].to_numpy()]
+
+    class Stored(BaseEstimator):
+        def fit(self, x, y):
+            self.column_ = int(len(x) > 200)
+            return self
+
+        def predict(self, x):
+            return x[:, self.column_]
+
+    pool = pd.DataFrame({"id": range(400), "cooking": [0, 1] * 200})
+    vectors = gapdecomp.embed.Embeddings([*pool["id"], *test["id"]], x)
+    options = {"test": test, "formula": F, "classifier": Stored(), "repeats": 2}
+    result = compare_training({"random": pool[:40], "other": pool}, vectors, **options)
+    assert result.overview().iloc[1][["narrowed", "levelled_down"]].tolist() == [True, down]
+    assert ("levelling down" in result.summary()) == down
+
+
 def test_rates_stay_in_range():
     limits = on_designs().tidy(level=0.999).set_index("term")[["conf_low", "conf_high"]]
     assert limits.loc["recall_gap"].abs().max(axis=None) <= 1

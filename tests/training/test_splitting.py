@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gapdecomp import GapDecompError, split
+from gapdecomp.training.splitting import apportion
 
 
 @given(st.integers(0, 1000), st.floats(0.1, 0.9))
@@ -47,3 +48,8 @@ def test_split_by_counts(df):
     }
     with pytest.raises(GapDecompError, match="add up to"):
         split(df, sizes={"a": 0.8, "b": 0.3})
+
+
+@pytest.mark.parametrize("noise", [-1e-12, 0, 1e-12])
+def test_rounding_in_the_shares_breaks_no_tie(noise):
+    assert apportion(13, [0.5 + noise, 0.5]).tolist() == [7, 6]

@@ -323,8 +323,8 @@ def test_the_command_chooses_as_the_function_does(run, flags):
     [
         ("--out ./pool.csv", "would overwrite"),
         ("--out train.csv", "would overwrite"),
-        ("--covariates outdoors --captions caption", "--covariates belongs to a decomposition"),
-        ("--top 3", "belong to a discovery"),
+        ("--covariates outdoors --captions caption", "--captions takes no --covariates"),
+        ("--top 3", "--top needs --embeddings or --captions"),
         ("--pool-embeddings pool.npy", "needs --embeddings"),
         ("--embeddings v.npy", "Give the pool's as --pool-embeddings"),
     ],

@@ -1,37 +1,36 @@
-"""The result of ``audit``."""
-
-from __future__ import annotations
+"""The results of ``audit``: for one pair of groups, and for every group against a reference."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from gapdecomp._typing import Axes
 from gapdecomp.auditing.comparisons import Finding
+from gapdecomp.errors import listing
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.results import plots
 from gapdecomp.results.base import Estimated
-from gapdecomp.results.blocks import Block, Findings, Table
-from gapdecomp.results.groups import with_adjusted
+from gapdecomp.results.blocks import Block, Facts, Findings, Table
+from gapdecomp.results.groups import ByGroup, with_adjusted
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-COARSE = 0.02
-_VERDICTS = {  # by whether the gap is shown to differ from zero, and to lie within the margin
-    (False, False): "inconclusive",
-    (True, False): "different",
-    (False, True): "equivalent",
-    (True, True): "both",
+_COARSE = 0.02
+_VERDICTS = {  # in the order of: shown to differ from zero + 2 * shown to lie within the margin
+    "inconclusive": "the data show neither a gap nor that any gap lies within the margin",
+    "different": "there is a gap, and it may exceed the margin",
+    "equivalent": "any gap lies within the margin",
+    "both": "the gap is real but small, since it lies within the margin",
 }
-MEANINGS = {
-    "different": "different: there is a gap, and it may exceed the margin",
-    "equivalent": "equivalent: any gap lies within the margin",
-    "both": "both different and equivalent: the gap is real but small",
-    "inconclusive": "inconclusive: the data show neither a gap nor the absence of one",
+_MEANINGS = {
+    "margin": "the largest gap that counts as none: 0.25 SD, unless you set it",
+    "cohens_d": "the difference between the means, in pooled standard deviations",
+    "adjusted_difference": "the difference with the covariates and fixed effects held fixed",
+    "welch": "tests that there is no gap",
+    "mann_whitney": "tests by ranks that neither group tends to score higher",
+    "tost": "two one-sided tests: a small p-value shows that the gap lies within the margin",
 }
 
 
@@ -69,89 +68,150 @@ class Audit(Estimated):
         return self._unlabelled.copy()
 
     def verdicts(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Each gap's verdict, raw and adjusted, from tests at 1 - ``level``.
+        """Whether each gap is different, equivalent, both or inconclusive, at 1 - ``level``.
 
         Columns ``score, adjusted, verdict, margin_low, margin_high, smallest_margin,
         smallest_margin_sd, r_squared``. With several scores the verdicts use Holm-adjusted
         p-values; ``smallest_margin`` does not.
         """
-        return verdicts(self.findings, self.tests_by_score, level)
+        return _verdicts(self.findings, self.tests_by_score, level)
 
     @property
     def verdict(self) -> Any:
-        """The raw gap's verdict at 5%: different, equivalent, both or inconclusive.
-
-        With several scores, a Series of them.
-        """
+        """The raw gap's verdict at 5%, or with several scores a Series. See ``verdicts``."""
         raw = self.verdicts().query("not adjusted").set_index("score")["verdict"]
         return raw.iloc[0] if len(raw) == 1 else raw
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw each gap in pooled SDs. The TOST passes if the 90% interval is inside the band."""
-        labels = [found.label for found in self.findings]
-        return draw_gaps(plots.axes(ax), self.findings, labels, self._contrast.gap)
+        return _draw(plots.axes(ax), [(f.label, f) for f in self.findings], self._contrast.gap)
 
-    def _brief(self, level: float) -> list[Block]:
-        return [
-            Table("Groups", self.by_group()),
-            Table("Estimates", self.tidy(level=level)),
-            Table("Tests", self.tests.reset_index().drop(columns=["p_lower", "p_upper"])),
-            Findings(self._sentences(level)),
-        ]
-
-    def _sentences(self, level: float) -> list[str]:
-        sentences = []
-        for row in self.verdicts(level=level).itertuples():
-            fit = f", adjusted (R² {row.r_squared:.3f})" if row.adjusted else ""
+    def _answer(self, level: float) -> list[str]:
+        table, sentences = self.tidy(level=level), []
+        gaps = table[~table["term"].str.startswith("cohens_d")].reset_index()
+        for row in self.verdicts(level=level).join(gaps).itertuples():
+            which = "adjusted gap" if row.adjusted else "gap"
             sentences.append(
-                f"{row.score}{fit}: {MEANINGS[str(row.verdict)]}. The margin is "
-                f"[{row.margin_low:.3g}, {row.margin_high:.3g}]; the smallest that passes is "
-                f"±{row.smallest_margin:.3g} ({row.smallest_margin_sd:.2f} SD)."
+                f"The {which} in {row.score} ({self._contrast.gap}) is {row.estimate:+.3g} "
+                f"({100 * level:g}% interval {row.conf_low:+.3g} to {row.conf_high:+.3g}). Against "
+                f"a margin of {row.margin_low:+.3g} to {row.margin_high:+.3g}, "
+                f"{_VERDICTS[str(row.verdict)]} (verdict: {row.verdict}). The smallest margin that "
+                f"passes is ±{row.smallest_margin:.3g}, or {row.smallest_margin_sd:.2f} SD."
             )
-            if row.adjusted and row.verdict == "equivalent" and row.r_squared < COARSE:
+            if row.adjusted and row.verdict == "equivalent" and row.r_squared < _COARSE:
                 sentences.append(
-                    f"Caution: almost nothing predicts {row.score}, so it may be too coarse to "
-                    "show a bias."
+                    f"Almost nothing predicts {row.score} (R² {row.r_squared:.3f}), so it may be "
+                    "too coarse to show a bias."
                 )
         return sentences
 
-    def _details(self, level: float) -> list[Table]:
-        tables = [
+    def _brief(self, level: float) -> list[Block]:
+        terms, tests = self.tidy(level=level), self.tests.reset_index()
+        return [
             Table("Groups", self.by_group()),
-            Table("Tests", self.tests.reset_index()),
-            Table("Verdicts", self.verdicts(level=level)),
+            Table("Estimates", terms),
+            Table("Tests", tests.drop(columns=["p_lower", "p_upper"])),
+            _glossary(*terms["term"], *tests["test"]),
         ]
-        if len(self._unlabelled):
-            tables.append(Table("Rows with no group label", self.unlabelled()))
-        return tables
+
+    def _details(self, level: float) -> list[Table]:
+        tables = {"Groups": self.by_group(), "Tests": self.tests.reset_index()}
+        tables["Verdicts"] = self.verdicts(level=level)
+        tables["Rows with no group label"] = self.unlabelled()
+        return [Table(heading, frame) for heading, frame in tables.items() if len(frame)]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GroupAudits(ByGroup[Audit]):
+    """Each group's scores against the reference's. ``audit`` returns it for several groups.
+
+    ``result[group]`` is that group's ``Audit``, which makes no allowance for the other groups.
+    """
+
+    @property
+    def _tests(self) -> pd.DataFrame:
+        return with_holm(self._parts.stack(lambda part: part.tests_by_score))
+
+    @property
+    def tests(self) -> pd.DataFrame:
+        """By group, score and test. ``p_adjusted`` is Holm's, over groups and scores."""
+        return self._tests.set_index(["group", "score", "test"])
+
+    def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
+        """Each group's terms. Only ``p_adjusted`` allows for the other groups and scores."""
+        table, first = self._parts.stack(lambda part: part.tidy(level=level)), self._parts.first
+        per_score = len(first.params) // len({found.score for found in first.findings})
+        return with_adjusted(table, np.arange(len(table)) % per_score)
+
+    def verdicts(self, *, level: float = 0.95) -> pd.DataFrame:
+        """``Audit.verdicts`` by ``group``, from p-values adjusted over groups and scores."""
+        tests = dict(list(self._tests.groupby("group", sort=False)))
+        return self._parts.stack(lambda part: _verdicts(part.findings, tests[part.focal], level))
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw each gap in pooled SDs against the margin, with intervals for one at a time."""
+        pairs = [(g, found) for g, part in self._parts.fitted.items() for found in part.findings]
+        scores = {found.label for _, found in pairs}
+        lines = [(f"{g}: {f.label}" if len(scores) > 1 else str(g), f) for g, f in pairs]
+        gap = f"group \N{MINUS SIGN} {self.reference}"
+        gap = f"{scores.pop()}: {gap}" if len(scores) == 1 else gap
+        return _draw(plots.axes(ax), lines, gap)
+
+    def _answer(self, level: float) -> list[str]:
+        found = self.verdicts(level=level).groupby(["score", "adjusted", "verdict"])
+        return [
+            f"In {score}{', adjusted,' if adjusted else ''} for {listing(own['group'])} against "
+            f"{self.reference}, {_VERDICTS[verdict]} (verdict: {verdict})."
+            for (score, adjusted, verdict), own in found
+        ]
+
+    def _brief(self, level: float) -> list[Block]:
+        terms, found = self.tidy(level=level), self.verdicts(level=level)
+        allowance = (
+            "The verdicts allow for the number of groups. The intervals, and the smallest margin "
+            "that passes, do not: so a group can fail a margin that is wider than its smallest."
+        )
+        return [
+            Table("Estimates", terms.drop(columns=["statistic", "p_value"])),
+            Table("Verdicts", found[["group", "score", "adjusted", "verdict", "smallest_margin"]]),
+            _glossary(*terms["term"]),
+            Findings([allowance, *self._left_out]),
+        ]
+
+    def _details(self, level: float) -> list[Table]:
+        verdicts = Table("Verdicts and margins", self.verdicts(level=level))
+        return [Table("Tests", self._tests), verdicts, *super()._details(level)]
+
+
+def _glossary(*terms: str) -> Facts:
+    shown = {"margin", *(term.partition("[")[0] for term in terms)}
+    return Facts("", {term: meaning for term, meaning in _MEANINGS.items() if term in shown})
 
 
 def with_holm(tests: pd.DataFrame) -> pd.DataFrame:
     """With ``p_adjusted``, in which the rows of one ``test`` are a family."""
     table = with_adjusted(tests, "test")
-    adjusted = table.pop("p_adjusted")
-    table.insert(list(table).index("p_value") + 1, "p_adjusted", adjusted)
+    table.insert(list(table).index("p_value") + 1, "p_adjusted", table.pop("p_adjusted"))
     return table
 
 
-def verdicts(findings: Sequence[Finding], tested: pd.DataFrame, level: float) -> pd.DataFrame:
+def _verdicts(findings: Sequence[Finding], tested: pd.DataFrame, level: float) -> pd.DataFrame:
     arguments.number(level, "level", 0, 1)
     p_values = tested.set_index(["score", "test"])["p_adjusted"]
     records = []
     for f in findings:
-        different, equivalent = (bool(p_values[f.score, test] < 1 - level) for test in f.test_names)
-        smallest = f.smallest_margin(level)
-        verdict = _VERDICTS[different, equivalent]
-        records.append(
-            (f.score, f.adjusted, verdict, *f.bounds, smallest, smallest / f.sd, f.rsquared)
-        )
+        different, equivalent = (p_values[f.score, test] < 1 - level for test in f.test_names)
+        verdict = list(_VERDICTS)[different + 2 * equivalent]
+        # The TOST passes at alpha if the margin holds the 1 - 2 alpha interval.
+        least = np.abs(f.gap.intervals(max(2 * level - 1, 1e-12))).max()
+        records.append((f.score, f.adjusted, verdict, *f.bounds, least, least / f.sd, f.rsquared))
     margins = ["margin_low", "margin_high", "smallest_margin", "smallest_margin_sd"]
     return pd.DataFrame(records, columns=["score", "adjusted", "verdict", *margins, "r_squared"])
 
 
-def draw_gaps(ax: Axes, found: Sequence[Finding], labels: Sequence[str], gap: str) -> Axes:
-    lines = np.arange(len(found))
-    sds = np.array([f.sd for f in found])
+def _draw(ax: Axes, labelled: list[tuple[str, Finding]], gap: str) -> Axes:
+    labels, found = zip(*labelled, strict=True)
+    lines, sds = np.arange(len(found)), np.array([f.sd for f in found])
     low, high = np.array([f.bounds for f in found]).T / sds
     ax.barh(lines, high - low, 1, low, color=plots.GREEN, alpha=0.15, label="equivalence margin")
     table = pd.concat(f.gap.tidy()[["estimate", "conf_low", "conf_high"]] / f.sd for f in found)

@@ -1,7 +1,5 @@
 """The commands that start from a file of predictions."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click
@@ -22,50 +20,25 @@ searching = shared.stack(
     name_list("--exclude", "Words to leave out, besides those for the group and the class."),
     flag("--top", "The most settings to test. Default: 5.", type=int),
     shared.model,
+    shared.groups,
+    shared.untreated,
+    shared.weights,
+    shared.cluster,
+    shared.seed,
 )
 
 
-@shared.command("demo")
-@flag("--report", "Save the first as an HTML report.", type=shared.Output())
-def demo(report: str | None) -> None:
-    """Explain a simulated classifier, then decompose two gaps. Nothing is downloaded."""
-    from gapdecomp.results import text
-
-    predictions = gapdecomp.datasets.simulate_predictions(20_000)
-    why = gapdecomp.explain(
-        predictions, truth="cooking", score="score", group="gender", captions="caption"
-    )
-    click.echo(f"1. explain: a simulated file of predictions, with captions\n\n{why.summary()}\n\n")
-    if report:
-        why.report(report)
-
-    images = gapdecomp.datasets.simulate_cooking(20_000)
-    result = gapdecomp.decompose(
-        "correct ~ cooking | gender", images, covariates=["outdoors", "kitchen"]
-    )
-    truth = result.tidy()[["term", "estimate", "conf_low", "conf_high"]]
-    truth["truth"] = truth["term"].map(images.attrs["truth"])
-    click.echo("2. decompose: simulated images, and a classifier that often misses outdoor cooking")
-    click.echo(f"\n{result.summary()}\n\nBeside the simulator's true values\n{text.table(truth)}")
-    click.echo(f"\nWhich settings produce the selection\n{text.table(result.drivers())}\n\n")
-
-    wages = gapdecomp.decompose(
-        "lwage ~ college | white",
-        gapdecomp.datasets.load_card(),
-        covariates="KWW + age + nearc4 + momdad14 + smsa66 + libcrd14 + C(region)",
-    )
-    click.echo("3. Real data (Card 1995): college and the racial gap in young men's log wages")
-    click.echo(f"\n{wages.summary()}")
-
-
-@shared.command("explain")
+@shared.command(
+    "--prediction --score --join --captions --cluster --max-gap --report",
+    "predictions.csv --truth cooking --score score\n--group gender --report why.html",
+)
 @reading.analysis
-@name_list("--truth", "The true class, labels or quantity; or a column a label.", required=True)
+@name_list("--truth", "The true class, labels or quantity.", required=True)
 @name_list("--prediction", "Each model's predicted label.")
-@name_list("--score", "Each model's score, or a pattern such as 'p_{}' for many classes.")
+@name_list("--score", "Each model's score; or p_{}, for many classes.")
 @shared.crossed_group
 @flag("--threshold", "Where a score is cut. Default: 0.5, for a probability.", type=float)
-@flag("--positive", "The class to hold against all the others.", metavar="LEVEL")
+@shared.level("--positive", "The class to hold against all the others.")
 @flag(
     "--task",
     "Default: classes, or multilabel if the truth has several.",
@@ -75,14 +48,13 @@ def demo(report: str | None) -> None:
 @flag("--first-model", "Which of those the others are compared with.", metavar="NAME")
 @name_list("--ignore", "True labels whose rows are left out, besides -100.")
 @flag("--margin", "The gap that counts as none, as a proportion.", default=0.02)
-@flag("--max-gap", "Gate: the largest gap allowed between groups, such as 0.05.", type=float)
+@flag("--max-gap", "Gate: the largest gap allowed, such as 0.05.", type=float)
 @flag("--max-drop", "Gate: the largest drop allowed from the first model.", type=float)
 @shared.reference
-@shared.covariates
-@shared.settings
+@shared.covariates_and_settings
 @shared.embeddings(required=False, purpose="Vectors in which to search for settings")
 @vocabulary
-@column("--captions", "Text in which to search for settings.")
+@column("--captions", "Text in which to search for the cause.")
 @flag(
     "--images",
     "Put thumbnails in the report. Without --embeddings, they are embedded first.",
@@ -91,31 +63,37 @@ def demo(report: str | None) -> None:
 @flag("--no-embed", "Show the --images, but do not embed them.", is_flag=True)
 @flag("--model encoder", "The model that embeds the images and the vocabulary.")
 @shared.weights
-@shared.cluster
 @shared.sampling
 @reading.plot_kind("rates", "components")
 @shared.table_out("Save every rate")
-@shared.seed
-@shared.jobs
+@shared.inference
 @repairing.saving
-def explain(out: str | None, no_embed: bool, save: Any, **options: Any) -> Any:
+def explain(out: str, no_embed: bool, save: str, save_method: str, **options: Any) -> Any:
     """Say who a classifier serves worse, why, and what to try.
 
-    TABLE has a row for each image, with its true class, its group, and a --prediction or a --score.
-    Start here. With a gate, it exits with 0 if that passes, 3 if it fails and 4 if it is unsettled.
+    A gate exits with 0 if it passes, 3 if it fails and 4 if it is unsettled.
     """
+    shared.needs("--save-method", "--save")
     if no_embed and options["embeddings"] is None:
         options["embeddings"] = False
     result = gapdecomp.explain(**options)
     if out:
         shared.save_table(result.rates(), out)
-    save(result.repairs)
+    if save and result.repairs is None:
+        raise click.UsageError(
+            "No repair was tried, so there is none to --save. That needs vectors, and a gap in one "
+            "class. Run it without --save to read why."
+        )
+    if save:
+        repairing.save_classifier(result.repairs, save, save_method)
     return result
 
 
-@shared.command("discover")
-@shared.formula
-@reading.analysis
+@shared.command(
+    "--embeddings --captions --candidates --cluster --report",
+    '"correct ~ cooking | gender" results.csv\n--candidates outdoors,kitchen',
+)
+@reading.analysis_by_formula
 @shared.embeddings(required=False, purpose="Vectors on which to score the vocabulary")
 @searching
 @flag(
@@ -123,19 +101,13 @@ def explain(out: str | None, no_embed: bool, save: Any, **options: Any) -> Any:
     "The rows to search: class for misses, others for false alarms. Default: class, if any.",
     type=click.Choice(["class", "others", "all"]),
 )
-@shared.groups
-@shared.untreated
 @shared.correct_value
-@shared.weights
-@shared.cluster
 @shared.table_out("Save the ids of each setting's images")
-@shared.seed
 @shared.progress
 def discover(out: str | None, **options: Any) -> Any:
-    """Search for the settings behind a gap, and confirm them on held-out rows.
+    """Find and confirm the settings behind a gap.
 
-    FORMULA is "outcome ~ class | group", or "outcome | group" for all rows of TABLE. Give at least
-    one of --embeddings, --captions and --candidates.
+    FORMULA is "outcome ~ class | group", or "outcome | group" for all rows.
     """
     import pandas as pd
 

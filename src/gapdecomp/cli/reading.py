@@ -1,9 +1,10 @@
 """A command's way in and way out: reading its tables, and showing the result that it returns."""
 
-from __future__ import annotations
-
 import functools
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,40 +16,38 @@ from gapdecomp.cli import shared
 from gapdecomp.cli.shared import Command, Output, flag
 from gapdecomp.errors import DataError
 
-_HINTS = ("sheet", "decimal", "encoding", "sep", "header")
+_HINTS = ("join", "sheet", "decimal", "encoding", "sep", "missing", "header")
 _GATE_STATUS = {"passed": 0, "failed": 3, "unsettled": 4}
 
 
-def _lines(_context: Any, _parameter: Any, texts: tuple[str, ...]) -> list[int] | None:
-    try:
-        return [int(line) for text in texts for line in text.split(",")] or None
-    except ValueError:
-        raise click.BadParameter("it takes line numbers, such as 2 or 0,1,2.") from None
+def _lines(_context: Any, _parameter: Any, texts: tuple[str, ...]) -> list[int]:
+    return [click.INT(line) for text in texts for line in text.split(",")]
 
 
 hints = shared.stack(
+    flag("--join", "Another table to join by --id; repeatable.", metavar="FILE", multiple=True),
     flag("--sheet", "The sheet, if TABLE's workbook has several.", metavar="NAME"),
     flag("--decimal", "Its decimal mark, if in doubt.", type=click.Choice([".", ","])),
     flag("--encoding", "Its encoding, if in doubt.", metavar="NAME"),
     flag("--sep", "What parts its cells, if in doubt; or tab.", metavar="CHARACTER"),
-    shared.repeatable(
-        "--header",
-        "LINE[,LINE]",
-        _lines,
-        "The line of its column names, counting from 0, then any lines to skip below it.",
-    ),
+    flag("--missing", "What marks a missing value; repeatable.", metavar="TEXT", multiple=True),
+    shared.repeatable("--header", "N,N", "Its line of names, from 0, then any to skip.", _lines),
 )
 
 
 def pop_hints(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: options.pop(name) for name in _HINTS}
+    return {name: options.pop(name) or None for name in _HINTS}
 
 
 def main_table(path: str, given: dict[str, Any]) -> Any:
-    """The columns that the running command uses to identify things keep their spelling."""
-    flags = click.get_current_context().params
-    ids = [flags.get("id"), flags.get("cluster"), *(flags.get("absorb") or ())]
-    return gapdecomp.read_table(path, ids=[name for name in ids if name], **given)
+    """TABLE and any that join it. The columns that identify things keep their spelling."""
+    flags = {"id": "id"} | click.get_current_context().params
+    ids = list(filter(None, [flags["id"], flags.get("cluster"), *(flags.get("absorb") or ())]))
+    own = {name: value for name, value in given.items() if name != "join"}
+    tables = {path: gapdecomp.read_table(path, ids=ids, **own)}
+    cells = {name: own.get(name) for name in ("decimal", "missing")}
+    tables |= {one: gapdecomp.read_table(one, ids=ids, **cells) for one in given.get("join") or ()}
+    return gapdecomp.join(tables, id=flags["id"]) if given.get("join") else tables[path]
 
 
 def other_table(path: str) -> Any:
@@ -61,8 +60,6 @@ def other_table(path: str) -> Any:
 
 
 def table(function: Command, *, required: bool = True) -> Command:
-    """Add the TABLE argument, and pass the command the frame as ``data``."""
-
     @click.argument("table", required=required)
     @hints
     @functools.wraps(function)
@@ -74,6 +71,27 @@ def table(function: Command, *, required: bool = True) -> Command:
 
 
 optional_table = functools.partial(table, required=False)
+
+
+def show(summary: Any) -> None:
+    """Print it. A run gives each warning once, either here or on standard error."""
+    from gapdecomp.results import blocks, text
+
+    said = click.get_current_context().obj
+    new = blocks.Cautions([warning for warning in summary.warnings if warning not in said])
+    said.update(new.sentences)
+    click.echo(text.render(new if type(own) is type(new) else own for own in summary.blocks))
+
+
+@contextmanager
+def _holding_warnings() -> Iterator[None]:
+    held: list[warnings.WarningMessage] = []
+    try:
+        with warnings.catch_warnings(record=True) as held:
+            yield
+    finally:
+        for one in held:
+            warnings.showwarning(one.message, one.category, one.filename, one.lineno)
 
 
 def shown(function: Command) -> Command:
@@ -88,24 +106,24 @@ def shown(function: Command) -> Command:
     def showing(form: str, level: float, plot: str, report: str, **options: Any) -> None:
         from gapdecomp.results import formats, plots
 
+        shared.needs("--plot-kind", "--plot")
         kind = options.pop("plot_kind", None)
-        if kind and not plot:
-            raise click.UsageError("--plot-kind needs --plot, the file to draw in.")
         other_result = any(options.get(name) for name in ("all_groups", "sensitivity", "truth"))
         if kind is None and options.get("settings") and not other_result:
             kind = "settings" if "plot_kind" in click.get_current_context().params else None
         limits = shared.given(options, "max_gap", "max_drop") if "max_gap" in options else {}
-        result = function(**options)
-        gate = result.gate(**limits, level=level) if limits else None
+        with _holding_warnings():
+            result = function(**options)
+            gate = result.gate(**limits, level=level) if limits else None
+            if form == "text":
+                show(result.summary(level=level))
         judged = {} if gate is None else {"gate": gate}
         if form == "csv":
-            text = formats.to_csv(result.tidy(level=level))
+            click.echo(formats.to_csv(result.tidy(level=level)), nl=False)
         elif form == "json":
-            text = result.to_json(level=level, **judged)
-        else:
-            renderers = {"text": result.summary, "latex": result.to_latex}
-            text = str(renderers[form](level=level))
-        click.echo(text.rstrip("\n"))
+            click.echo(result.to_json(level=level, **judged))
+        elif form == "latex":
+            click.echo(result.to_latex(level=level).rstrip("\n"))
         if plot:
             draw = functools.partial(result.plot, kind=kind) if kind else result.plot
             image = plots.render(draw, Path(plot).suffix.lower().removeprefix("."))
@@ -125,3 +143,4 @@ def plot_kind(*kinds: str, help: str = "What --plot draws.") -> shared.Decorator
 
 
 analysis = shared.stack(shown, table)
+analysis_by_formula = shared.stack(shared.formula, analysis)

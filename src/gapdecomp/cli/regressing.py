@@ -1,7 +1,5 @@
 """The commands for scores and vectors: mediation, dispersion and audits."""
 
-from __future__ import annotations
-
 import inspect
 from typing import Any
 
@@ -9,19 +7,21 @@ import click
 
 import gapdecomp
 from gapdecomp.cli import reading, shared
-from gapdecomp.cli.shared import choice, flag, name_list, repeatable
+from gapdecomp.cli.shared import choice, flag, name_list, number_list
 
 _ANALYSES = ("regress", "mediate", "erased", "stacked", "tradeoff", "placebo")
 
 
-@shared.command("mediate")
-@shared.formula
-@reading.analysis
+@shared.command(
+    "--covariates --cluster --report",
+    '"correct ~ gender" results.csv --mediator cooking',
+)
+@reading.analysis_by_formula
 @name_list("--mediator", "One column, or several separated by commas.", required=True)
 @shared.column("--moderator", "Let every path change with it, and compare its values.")
 @shared.covariates_and_vectors
-@flag("--focal", "The level of x to code as 1.", metavar="LEVEL")
-@flag("--reference", "The level of x to code as 0.", metavar="LEVEL")
+@shared.level("--focal", "The level of x to code as 1.")
+@shared.level("--reference", "The level of x to code as 0.")
 @flag(
     "--interaction/--no-interaction",
     "List both versions of each effect; or assume, as Baron and Kenny do, that y's slope on a "
@@ -29,19 +29,15 @@ _ANALYSES = ("regress", "mediate", "erased", "stacked", "tradeoff", "placebo")
     default=None,
 )
 @choice("--link", ["identity", "logit"], "With logit, effects are differences in probability.")
-@repeatable(
+@number_list(
     "--x-values",
     "FROM,TO",
-    shared.numbers,
     "With --interaction or --link logit, the two values of a numeric x to compare.",
 )
 @shared.weights
-@shared.cluster
 @shared.bootstrap(1000)
-@shared.interval
 @choice("--cov-type", ["auto", "nonrobust", "HC0", "HC3"], "The analytic errors; auto is HC3.")
-@shared.seed
-@shared.jobs
+@shared.inference
 def mediate(**options: Any) -> Any:
     """Split an effect into its direct and indirect parts.
 
@@ -50,13 +46,15 @@ def mediate(**options: Any) -> Any:
     return gapdecomp.mediate(**options)
 
 
-@shared.command("dispersion")
+@shared.command(
+    "--cluster --report",
+    "faces.csv --embeddings faces.npz --group gender\n"
+    "--attributes hat,glasses,smiling,beard,earrings --cluster person",
+)
 @reading.analysis
 @shared.embeddings(required=True)
-@shared.group
+@shared.two_groups
 @name_list("--attributes", "Binary columns, separated by commas.", required=True)
-@shared.groups
-@shared.cluster
 @choice("--statistic", ["mean", "median"], "Of the similarities within a cell.")
 @flag("--quantile", "The floor's quantile.", default=0.1)
 @choice("--floors", ["held_out", "in_sample"], "Whether an image is left out of its centroid.")
@@ -74,16 +72,14 @@ def mediate(**options: Any) -> Any:
 @flag("--bootstrap", "For mediate and erased. Default: 1000.", type=int)
 @flag("--shuffles", "For placebo. Default: 200.", type=int)
 @shared.table_out("Save the per-attribute table")
-@shared.seed
-@shared.jobs
+@shared.inference
 def dispersion(analysis: str, typicality: str | None, out: str | None, **options: Any) -> Any:
-    """Relate how alike each group's images are to how typical an attribute is of the group."""
+    """Test whether images that defy a stereotype lie further apart."""
     from gapdecomp.inputs.frames import column
 
-    workers = shared.given(options, "n_jobs", "progress")
-    given = shared.given(
-        options, "formula", "cov_type", "centroid", "resample", "bootstrap", "shuffles"
-    )
+    n_jobs = options.pop("n_jobs")
+    of_analyses = ("formula", "cov_type", "centroid", "resample", "bootstrap", "shuffles")
+    given = shared.given(options, *of_analyses)
     accepted = inspect.signature(getattr(gapdecomp.Dispersion, analysis)).parameters
     if unused := [name.replace("_", "-") for name in given if name not in accepted]:
         raise click.UsageError(f"--{unused[0]} does not apply to --analysis {analysis}.")
@@ -95,50 +91,47 @@ def dispersion(analysis: str, typicality: str | None, out: str | None, **options
     if out:
         shared.save_table(result.table, out)
     if "n_jobs" in accepted:
-        given |= {"rng": options["rng"], **workers}
+        given |= {"n_jobs": n_jobs, "progress": options["progress"]}
     return result if analysis == "regress" and not given else getattr(result, analysis)(**given)
 
 
-@shared.command("decompose-recall")
+@shared.command(
+    "--threshold --cluster --report",
+    "predictions.csv --group gender\n--score cooking=score --threshold 0.5",
+)
 @reading.analysis
-@shared.group
-@repeatable(
+@shared.two_groups
+@shared.mapping(
     "--score scores",
     "CLASS=COLUMN",
-    shared.single_assignments,
     "A 0/1 column and its column of scores. Repeat it for each class.",
     required=True,
 )
 @flag("--threshold", "Default: at each class's true prevalence.", type=float)
-@shared.groups
-@shared.cluster
-@shared.bootstrap(1000)
-@shared.seed
-@shared.jobs
+@flag("--bootstrap", "Bootstrap draws.", default=1000)
+@shared.inference
 def decompose_recall(**options: Any) -> Any:
-    """Split recall gaps into the location, the spread and the shape of the scores."""
+    """Split a recall gap into the scores' location, spread and shape."""
     return gapdecomp.decompose_recall(**options)
 
 
-@shared.command("audit")
-@shared.formula
-@reading.analysis
+@shared.command(
+    "--margin --covariates --cluster --report",
+    '"correct | gender" results.csv --margin 0.05',
+)
+@reading.analysis_by_formula
 @shared.covariates_and_vectors
 @name_list("--absorb", "Many-level fixed effects.")
 @shared.groups
 @flag("--margin-sd", "The equivalence margin in pooled SDs. Default: 0.25.", type=float)
-@repeatable("--margin", "M|LOW,HIGH", shared.numbers, "The margin in score units.")
+@number_list("--margin", "M|LOW,HIGH", "The margin in score units.")
 @flag("--equal-var", "Pool the variances, in place of Welch's test.", is_flag=True)
-@shared.cluster
 @shared.sampling
 @shared.bootstrap(0)
-@shared.interval
-@shared.seed
-@shared.jobs
+@shared.inference
 def audit(**options: Any) -> Any:
-    """Test a score for a group gap, and for equivalence.
+    """Test a score for a gap, and for equivalence.
 
-    FORMULA is "score | group", or "s1 + s2 | group" for several scores. With "a * b" as the
-    group, or many levels and only --reference, every group is compared with the reference.
+    FORMULA is "score | group", or "a + b | group" for several scores.
     """
     return gapdecomp.audit(**options)

@@ -1,50 +1,30 @@
 """The commands that repair vectors, classifiers and retrieval."""
 
-from __future__ import annotations
-
-import functools
 import os
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 import gapdecomp
 from gapdecomp.cli import reading, shared
-from gapdecomp.cli.shared import assignments, choice, flag, name_list, repeatable
+from gapdecomp.cli.shared import choice, flag, name_list
 
-_FOR_FITTING = ("table", "group", "method", "cluster", "id", "rng", "save")
-
-
-def saving(function: shared.Command) -> shared.Command:
-    """Add --save, and pass the command ``save``, to call with its comparison of repairs."""
-
-    @flag("--save", "Save a repaired classifier for predict (.npz).", type=shared.Output(".npz"))
-    @flag("--save-method", "Which. Default: the one that is advised.", metavar="METHOD")
-    @functools.wraps(function)
-    def with_save(save: str | None, save_method: str | None, **options: Any) -> Any:
-        if save is None and (save_method or options.get("save_class")):
-            raise click.UsageError("Give --save, the file for that classifier.")
-        name = options.pop("save_class", None)
-
-        def write(repairs: Any) -> None:
-            if save is None:
-                return
-            if repairs is None:
-                raise click.UsageError(
-                    "No repair was tried, so there is none to --save. That needs vectors, and a "
-                    "gap in one class. Run it without --save to read why."
-                )
-            classifier = repairs.classifier(save_method, name)
-            classifier.save(save)
-            click.echo(f"{save}: {classifier.method} for {classifier.name}.", err=True)
-
-        return function(save=write, **options)
-
-    return with_save
+saving = shared.stack(
+    flag("--save", "Save a repaired classifier for predict (.npz).", type=shared.Output(".npz")),
+    flag("--save-method", "Which. Default: the one that is advised.", metavar="METHOD"),
+)
 
 
-@shared.command("repair")
+def save_classifier(repairs: Any, path: str, method: str | None, name: str | None = None) -> None:
+    classifier = repairs.classifier(method, name)
+    classifier.save(path)
+    click.echo(f"{path}: {classifier.method} for {classifier.name}.", err=True)
+
+
+@shared.command(
+    "--group --save --load --out",
+    "faces.csv --embeddings faces.npz --group gender\n--save repair.npz --out repaired.npz",
+)
 @reading.optional_table
 @shared.embeddings(required=True)
 @name_list("--group", "TABLE's group, or several columns to cross.")
@@ -61,22 +41,15 @@ def saving(function: shared.Command) -> shared.Command:
 def repair(embeddings: Any, data: Any, save: str, load: str, out: str, **options: Any) -> None:
     """Give every group's vectors the same centre and spread.
 
-    Fit on the images in TABLE, which needs only their ids and groups, or --load a saved repair.
-    The file from --out serves as --embeddings in every other command.
+    Fit on the images in TABLE, or --load a saved repair.
     """
-    sources = map(click.get_current_context().get_parameter_source, _FOR_FITTING)
-    if load is not None:
-        if ParameterSource.COMMANDLINE in sources:
-            raise click.UsageError("--load takes only --embeddings and --out: it is fitted.")
-        if out is None:
-            raise click.UsageError("--load needs --out, the file for the repaired vectors.")
-        fitted = gapdecomp.Repair.load(load)
-    elif data is None or options["group"] is None:
+    shared.excludes("--load", "table --group --method --cluster --id --seed --save")
+    shared.needs("--load", "--out")
+    if load is None and (data is None or options["group"] is None):
         raise click.UsageError("Give a TABLE and its --group to fit a repair, or --load one.")
-    elif save is None and out is None:
+    if save is None and out is None:
         raise click.UsageError("Give --save for the repair, --out for the vectors, or both.")
-    else:
-        fitted = gapdecomp.repair(embeddings, data, **options)
+    fitted = gapdecomp.Repair.load(load) if load else gapdecomp.repair(embeddings, data, **options)
     repaired = fitted.transform(embeddings) if out else None
     click.echo(repr(fitted))
     if save:
@@ -86,27 +59,28 @@ def repair(embeddings: Any, data: Any, save: str, load: str, out: str, **options
         click.echo(f"{out}: {len(repaired):,} repaired vectors.")
 
 
-@shared.command("compare-repairs")
+@shared.command(
+    "--classes --for --against --cluster --save",
+    "faces.csv --embeddings faces.npz\n--group gender --classes hat --cluster person",
+)
 @reading.analysis
 @shared.embeddings(required=True)
 @shared.crossed_group
-@repeatable("--for inside", "CLASS=TEXT", assignments, "A 0/1 column and a prompt; repeatable.")
-@repeatable("--against outside", "CLASS=TEXT", assignments, "A prompt for the images without it.")
+@shared.prompts("--for inside", "CLASS=TEXT", "A 0/1 column and a prompt; repeatable.")
+@shared.prompts("--against outside", "CLASS=TEXT", "A prompt for the images without it.")
 @name_list("--classes", "0/1 columns, in place of prompts: only the probes are tried.")
 @name_list("--methods", "Default: all that can run.")
 @shared.group_names
-@shared.cluster
 @shared.model
 @reading.plot_kind("changes", "tradeoff")
 @shared.table_out("Save each method's measures and verdicts")
-@shared.seed
-@shared.jobs
+@shared.inference
 @shared.column("--save-class", "The class to --save, if there are several.")
 @saving
-def compare_repairs(
-    inside: Any, outside: Any, classes: Any, out: str, save: Any, **options: Any
-) -> Any:
-    """Try ways to close a classifier's gaps, and score each on held-out images."""
+def compare_repairs(inside: Any, outside: Any, classes: Any, out: str, **options: Any) -> Any:
+    """Try ways to close a classifier's gaps, on held-out images."""
+    shared.needs("--save-method --save-class", "--save")
+    save, method, name = map(options.pop, ("save", "save_method", "save_class"))
     if bool(classes) == bool(inside or outside):
         raise click.UsageError("Give --for and --against, or else --classes.")
     if lone := sorted(inside.keys() ^ outside.keys()):
@@ -115,11 +89,12 @@ def compare_repairs(
     result = gapdecomp.compare_repairs(classes=classes, **options)
     if out:
         shared.save_table(result.table, out)
-    save(result)
+    if save:
+        save_classifier(result, save, method, name)
     return result
 
 
-@shared.command("predict")
+@shared.command("--out", "fix.npz faces.npz --out predicted.csv")
 @click.argument("classifier")
 @click.argument("source")
 @reading.optional_table
@@ -131,10 +106,10 @@ def compare_repairs(
 def predict(
     classifier: str, source: str, data: Any, id: str, out: str | None, **embedding: Any
 ) -> None:
-    """Apply a saved classifier to a store of vectors, or to a folder of photos.
+    """Apply a saved classifier to vectors, or to a folder of photos.
 
     CLASSIFIER is from --save of explain or compare-repairs. With a TABLE, only its rows are
-    classified. A classifier with a threshold for each group reads the groups there.
+    classified, and a threshold for each group goes by its groups.
     """
     from gapdecomp.embed import images, loading
     from gapdecomp.inputs.frames import column, has_column
@@ -154,7 +129,7 @@ def predict(
     shared.save_table(table.reset_index(drop=table.index.name is None), out)
 
 
-@shared.command("leaderboard")
+@shared.command("--k --methods --plot", "faces.csv --embeddings faces.npz --group gender --k 20")
 @reading.analysis
 @shared.embeddings(required=True)
 @shared.group
@@ -162,11 +137,8 @@ def predict(
 @name_list("--methods", "Names separated by commas, or all. Default: those that train nothing.")
 @flag("--splits", "Random splits of the images.", default=10)
 @flag("--query queries", "Repeat it. Default: the 25 published stereotype words.", multiple=True)
-@repeatable(
-    "--relevant",
-    "CONCEPT=COLUMN",
-    shared.single_assignments,
-    "A query with known answers. Default: five on the column age.",
+@shared.mapping(
+    "--relevant", "CONCEPT=COLUMN", "A query with known answers. Default: five on the column age."
 )
 @shared.group_names
 @flag("--strength", "Of calibrated.", default=1.0)
@@ -186,7 +158,7 @@ def predict(
 def leaderboard(queries: Any, methods: Any, pairs: tuple[str, str] | None, **options: Any) -> Any:
     """Compare debiasing methods on retrieval skew and quality.
 
-    TABLE has a row per image, with its id and its group.
+    TABLE has a row for each image, with its id and its group.
     """
     from gapdecomp.inputs.frames import column
 
@@ -195,8 +167,5 @@ def leaderboard(queries: Any, methods: Any, pairs: tuple[str, str] | None, **opt
         table = table[column(table, "caption").notna() & ~column(table, "id").duplicated()]
         images = gapdecomp.embed.load(pairs[1]).select(column(table, "id"))
         options["pairs"] = images, column(table, "caption").astype(str).tolist()
-    return gapdecomp.retrieval.leaderboard(
-        queries=queries or gapdecomp.retrieval.STEREOTYPES,
-        methods=methods and ",".join(methods),
-        **options,
-    )
+    options["queries"] = queries or gapdecomp.retrieval.STEREOTYPES
+    return gapdecomp.retrieval.leaderboard(methods=methods and ",".join(methods), **options)

@@ -1,8 +1,7 @@
-"""The commands that label images, and choose them for training."""
+"""The commands that label images, choose them for training, and study the result."""
 
-from __future__ import annotations
-
-import warnings
+import os
+from pathlib import Path
 from typing import Any
 
 import click
@@ -10,13 +9,16 @@ import click
 import gapdecomp
 from gapdecomp.cli import explaining, reading, shared
 from gapdecomp.cli.shared import choice, flag, name_list
-from gapdecomp.errors import GapDecompWarning, listing
+from gapdecomp.errors import listing
 
-_SOURCES = ("embeddings", "captions", "candidates")
+_SOURCES = "--embeddings --captions --candidates"
 _COVARIATES = ("covariates", "settings", "annotations")
 
 
-@shared.command("label")
+@shared.command(
+    "--captions --objects --embeddings --sample --out",
+    "cooking captioned.csv --captions caption --out labelled.csv",
+)
 @click.argument("construct")
 @reading.table
 @shared.column("--captions", "Text, for the keyword rules.")
@@ -28,27 +30,24 @@ _COVARIATES = ("covariates", "settings", "annotations")
 @shared.table_out("Save the labelled table, in place of printing CSV")
 @shared.seed
 def label(data: Any, out: str | None, prefix: str | None, **options: Any) -> None:
-    """Add to TABLE a 0/1 column for a construct, for each of its features and for each rule.
+    """Find a construct and its features in captions or objects.
 
-    CONSTRUCT is a TOML file, or the name of a shipped one such as cooking. Give at least one of
-    --captions, --objects and --embeddings.
+    CONSTRUCT is a TOML file, or the name of a shipped one.
     """
     from gapdecomp.inputs.frames import has_column
 
+    shared.needs("--model", "--embeddings")
     sampling = options["sample"] is not None
-    if options["encoder"] and options["embeddings"] is None:
-        raise click.UsageError("--model embeds the prompts, so it needs --embeddings.")
     if prefix and sampling and out is None:
         raise click.UsageError("--prefix names a table's columns, so with --sample it needs --out.")
-    options["objects"] = object_columns(data, options["objects"])
+    options["objects"] = _object_columns(data, options["objects"])
     labels = gapdecomp.label(data, **options)
     if sampling:
         _print_matches(labels)
         if out is None:
             return
-        with warnings.catch_warnings(action="ignore", category=GapDecompWarning):  # given above
-            options["sample"] = None
-            labels = gapdecomp.label(data, **options)
+        options["sample"] = None
+        labels = gapdecomp.label(data, **options)
     labels = labels.add_prefix(prefix or "").astype("Int64")
     if taken := [name for name in labels if has_column(data, name)]:
         raise click.UsageError(
@@ -57,7 +56,7 @@ def label(data: Any, out: str | None, prefix: str | None, **options: Any) -> Non
     shared.save_table(data.assign(**{name: labels[name].array for name in labels}), out)
 
 
-def object_columns(data: Any, names: list[str] | None) -> str | list[str] | None:
+def _object_columns(data: Any, names: list[str] | None) -> str | list[str] | None:
     """One column that lists each row's objects, or else the names of 0/1 columns."""
     from gapdecomp.inputs import coding
     from gapdecomp.inputs.frames import column
@@ -70,7 +69,6 @@ def object_columns(data: Any, names: list[str] | None) -> str | list[str] | None
 
 
 def _print_matches(seen: Any) -> None:
-    """A heading for each term, and below it a line for each sampled row."""
     from gapdecomp.results.formats import printable
 
     terms = seen.groupby(["feature", "rule", "term", "matches"], sort=False)
@@ -89,16 +87,18 @@ def _target(context: Any, parameter: Any, texts: tuple[str, ...]) -> Any:
     return {name: shared.numbers(context, parameter, [value]) for name, value in named.items()}
 
 
-@shared.command("training-sets")
-@shared.formula
-@reading.analysis
+@shared.command(
+    "--out --test --embeddings",
+    '"cooking | gender" results.csv\n--features outdoors --size 100 --out sets.csv',
+)
+@reading.analysis_by_formula
 @name_list("--features", "Columns to balance, separated by commas.", required=True)
 @flag("--size", "Images in each set.", type=int, required=True)
 @shared.repeatable(
     "--feature-target",
     "TARGET",
-    _target,
     "uniform, pooled, or shares such as stove=0.6,grill=0.4.",
+    _target,
     default=["uniform"],
 )
 @shared.untreated
@@ -106,103 +106,118 @@ def _target(context: Any, parameter: Any, texts: tuple[str, ...]) -> Any:
 @shared.table_out("Save the four sets' rows, with a design column")
 @flag("--test", "With --embeddings: train on each set, and test on this table.", metavar="FILE")
 @shared.embeddings(required=False)
-@shared.covariates
-@shared.settings
-@shared.cluster
+@shared.covariates_and_settings
 @flag("--repeats", "Training draws to compare over.", default=20)
-@shared.seed
-@shared.jobs
+@shared.inference
 def training_sets(data: Any, out: str, test: str, embeddings: Any, **options: Any) -> Any:
-    """Draw random, class-balanced, feature-balanced and fully balanced training sets.
+    """Draw training sets that balance a class and its features.
 
     FORMULA is "class | group", and TABLE is the pool.
     """
     import pandas as pd
 
-    of_test = shared.given(options, *_COVARIATES, "cluster")
-    running = shared.given(options, "repeats", "n_jobs", "progress")
-    if (test is None) != (embeddings is None) or (test is None and of_test):
-        raise click.UsageError(
-            "Comparing the designs (their covariates and --cluster too) needs both "
-            "--test and --embeddings."
-        )
+    shared.needs("--test", "--embeddings")
+    shared.needs("--embeddings --covariates --settings --annotations --cluster", "--test")
+    comparing = (*_COVARIATES, "cluster", "repeats", "n_jobs", "progress")
+    of_test = {name: options.pop(name) for name in comparing}
     if out and "design" in data:
         raise click.UsageError("TABLE already has a column 'design'. Rename it.")
     result: Any = gapdecomp.training_sets(pool=data, **options)
     rows = pd.concat([table.assign(design=design) for design, table in result.items()])
     if test is not None:
-        running |= {"test": reading.other_table(test), "id": options["id"], "rng": options["rng"]}
-        result = gapdecomp.compare_training(result, embeddings, **of_test, **running)
+        of_test |= {"test": reading.other_table(test), "id": options["id"], "rng": options["rng"]}
+        result = gapdecomp.compare_training(result, embeddings, **of_test)
     if out:
         shared.save_table(rows, out)
     return result
 
 
-@shared.command("supplement")
+@shared.command(
+    "--train --candidates --embeddings --out",
+    '"correct ~ cooking | gender" results.csv\n'
+    "--candidates outdoors --pool pool.csv --budget 50 --out extra.csv",
+)
 @shared.formula
 @reading.table
 @flag("--pool", "The images to choose from.", metavar="FILE", required=True)
 @flag("--train", "The training set, which is not chosen. A decomposition needs it.", metavar="FILE")
 @flag("--budget", "The most images to choose.", type=click.IntRange(1), required=True)
 @choice("--strategy", ["targeted", "random", "class"], "The last two are yardsticks.")
-@shared.covariates
-@shared.settings
+@shared.covariates_and_settings
 @shared.embeddings(required=False, purpose="Vectors on which to discover settings")
 @shared.store("--pool-embeddings", "The pool's vectors, if --embeddings lacks them.")
 @explaining.searching
-@shared.groups
-@shared.untreated
 @flag("--higher-is-better/--lower-is-better", "Lower, if the outcome is errors.", default=True)
-@shared.weights
-@shared.cluster
 @shared.table_out("Save the chosen images, in place of printing CSV")
-@shared.seed
 def supplement(pool: str, train: str, pool_embeddings: Any, out: str, **options: Any) -> None:
-    """Choose pool images to add to a training set, and give the reason for each.
+    """Choose images to add to a training set, and say why.
 
-    FORMULA is "outcome ~ class | group", and TABLE has the trained classifier's outcomes on
-    validation images. Weak spots are found by decompose (--covariates, --settings) or
-    by discover (--embeddings, --captions, --candidates). The pool needs the same columns.
+    FORMULA is "outcome ~ class | group". TABLE has the outcomes on validation images.
     """
+    from gapdecomp.inputs.vectors import BY_POSITION
+
+    shared.needs("--pool-embeddings", "--embeddings")
+    shared.needs("--vocabulary --model --exclude --top", _SOURCES)
+    shared.excludes(_SOURCES, "--covariates --settings --annotations")
+    vectors = options["embeddings"]
+    if pool_embeddings is None and vectors is not None and vectors.info.get(BY_POSITION):
+        raise click.UsageError(
+            "An .npy file has vectors for TABLE's rows only. Give the pool's as --pool-embeddings."
+        )
     choosing = shared.given(options, "budget", "strategy", "higher_is_better")
-    discovering = shared.given(options, *_SOURCES, "vocabulary", "exclude", "encoder", "top")
+    searching = ("embeddings", "captions", "candidates", "vocabulary", "exclude", "encoder", "top")
+    discovering = shared.given(options, *searching)
     decomposing = shared.given(options, *_COVARIATES)
-    _check_sources(discovering, decomposing, pool_embeddings)
     offered = reading.other_table(pool)
     if "reason" in offered:
         raise click.UsageError("The pool already has a column 'reason'. Rename it.")
     trained = reading.other_table(train) if train else None
     find: Any = gapdecomp.discover if discovering else gapdecomp.decompose
-    chosen = gapdecomp.supplement(
-        find(**options, **discovering, **decomposing),
-        train=trained,
-        pool=offered,
-        embeddings=discovering.get("embeddings") if pool_embeddings is None else pool_embeddings,
-        id=options["id"],
-        rng=options["rng"],
-        **choosing,
-    )
-    shared.save_table(chosen, out)
+    found = find(**options, **discovering, **decomposing)
+    choosing |= {"train": trained, "pool": offered, "id": options["id"], "rng": options["rng"]}
+    vectors = vectors if pool_embeddings is None else pool_embeddings
+    shared.save_table(gapdecomp.supplement(found, embeddings=vectors, **choosing), out)
 
 
-def _check_sources(discovering: dict[str, Any], decomposing: dict[str, Any], pool: Any) -> None:
-    from gapdecomp.inputs.vectors import BY_POSITION
+def _models(_context: Any, _parameter: Any, texts: tuple[str, ...]) -> dict[str, Any]:
+    """A store is named by what comes before an equals sign, or else by its file's name."""
+    models = {}
+    for text in texts:
+        bare = "=" not in text or os.path.exists(text)
+        name, path = (Path(text).resolve().stem, text) if bare else text.split("=", 1)
+        if name in models:
+            raise click.BadParameter(f"{name!r} names more than one model. Write NAME=STORE.")
+        models[name] = gapdecomp.embed.load(path)
+    return models
 
-    own = discovering.get("embeddings")
-    if pool is not None and own is None:
-        raise click.UsageError("--pool-embeddings needs --embeddings, the vectors of TABLE.")
-    if pool is None and own is not None and own.info.get(BY_POSITION):
-        raise click.UsageError(
-            "An .npy file has vectors for TABLE's rows only. Give the pool's as --pool-embeddings."
-        )
-    if discovering and discovering.keys().isdisjoint(_SOURCES):
-        raise click.UsageError(
-            "--vocabulary, --model, --exclude and --top belong to a discovery, which needs "
-            "--embeddings, --captions or --candidates."
-        )
-    if discovering and decomposing:
-        raise click.UsageError(
-            f"--{next(iter(decomposing))} belongs to a decomposition, and "
-            f"--{next(iter(discovering))} to a discovery. To search columns too, give them as "
-            "--candidates."
-        )
+
+@shared.command(
+    "--captions --objects --report",
+    "cooking captioned.csv --embeddings results.npz\n--group gender --captions caption --splits 2",
+)
+@click.argument("constructs")
+@reading.analysis
+@shared.repeatable(
+    "--embeddings", "[NAME=]STORE", "A model's vectors. Repeat it for each.", _models, required=True
+)
+@shared.id_column
+@shared.two_groups
+@shared.column("--captions", "Text, for the keyword rules.")
+@name_list("--objects", "For the object rules: a column that lists them, or 0/1 columns.")
+@shared.cluster
+@flag("--splits", "How often the images are halved.", default=10)
+@flag("--size", "Images in a training set. Default: about 1,000, or the most possible.", type=int)
+@flag("--min-cell", "A construct with fewer images in a group is too thin.", default=50)
+@shared.table_out("Save the table of training sets")
+@shared.jobs
+def study(constructs: str, data: Any, objects: Any, out: str | None, **options: Any) -> Any:
+    """Test constructs for gaps, causes and the training that helps.
+
+    CONSTRUCTS are TOML files or shipped names, separated by commas; or all.
+    """
+    names = [name.strip() for name in constructs.split(",")]
+    chosen = gapdecomp.Construct.shipped() if names == ["all"] else names
+    result = gapdecomp.study(chosen, data, objects=_object_columns(data, objects), **options)
+    if out:
+        shared.save_table(result.training(level=click.get_current_context().params["level"]), out)
+    return result

@@ -1,7 +1,5 @@
 """The entry points for several results: ``compare`` and ``table``."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
@@ -91,9 +89,7 @@ def table(
     if not isinstance(stars, bool):
         raise GapDecompError(f"stars must be True or False, not {stars!r}.")
     if not isinstance(labels, Mapping | None):
-        raise GapDecompError(
-            f"labels must be a dict such as {{'total': 'Gap'}}, not {type(labels).__name__}."
-        )
+        raise GapDecompError("labels must be a dict, such as {'total': 'Gap'}.")
     if digits is not None:
         arguments.count(digits, "digits", high=MOST_DIGITS)
     texts = {str(name): str(text) for name, text in (labels or {}).items()}
@@ -103,20 +99,15 @@ def table(
 
 
 def _labelled(results: Any, function: str, fewest: int) -> dict[str, Any]:
-    """The results, under labels that are text."""
-    if not isinstance(results, Mapping):
+    if not isinstance(results, Mapping) or len(results) < fewest:
         raise GapDecompError(
-            f"{function} takes a dict of labelled results, such as {{'before': r1, 'after': r2}}, "
-            f"not {type(results).__name__}."
+            f"{function} takes a dict of labelled results, at least {fewest}, such as "
+            "{'before': r1, 'after': r2}."
         )
-    if len(results) < fewest:
-        raise GapDecompError(f"{function} needs at least {fewest} result(s), not {len(results)}.")
     labelled = {str(label): result for label, result in results.items()}
     if len(labelled) < len(results) or not all(map(str.strip, labelled)):
         raise GapDecompError(f"Labels must differ as text, and not be blank: {listing(results)}.")
     for label, result in labelled.items():
         if not isinstance(result, Result):
-            raise GapDecompError(
-                f"{quoted(label)} is not the result of an analysis: {type(result).__name__}."
-            )
+            raise GapDecompError(f"{quoted(label)} is not the result of an analysis.")
     return labelled

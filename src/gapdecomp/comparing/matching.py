@@ -1,9 +1,6 @@
 """Whether fits answer one question about the same rows, so that they can be subtracted."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,86 +8,63 @@ from gapdecomp._typing import Array
 from gapdecomp.decomposition.fit import Fit
 from gapdecomp.decomposition.score import ARMS, UNTREATED
 from gapdecomp.diagnostics import Diagnostic, note, warning
-from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, listing, quoted
+from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, counted, listing, quoted
 from gapdecomp.inputs.ids import id_text, union
 
-_ABSENT = -1
 _FAR_BELOW = 2 / 3  # of the accuracy of a guess
-_REMEDIES = {  # for what must agree
-    "groups": "Fit both to the same two levels of the same column.",
-    "directions": "Fit both with the same focal and reference.",
-    "classes": "Fit both to the same class, with the same levels.",
-    "terms": "Give both the same untreated, untreated_outcome and conditional_on.",
-    "conditions": "Give both the same conditional_on.",
-    "outcomes' codings": "Code both outcomes alike. If they are, give both the same correct_value.",
-}
 
 
-class Sharing(NamedTuple):
-    """How many rows a fit has in common with the first, and how many each has alone."""
-
-    shared: int
-    only_first: int
-    only_own: int
-
-
-def match(fits: Mapping[str, Fit]) -> tuple[int, dict[str, Sharing]]:
-    """The number of rows in any fit, and what each later fit shares with the first."""
-    first, *later = fits
+def used_rows(fits: Mapping[str, Fit]) -> Array:
+    """By fit, flags for the rows that it has among those of any. It refuses fits that differ."""
     for label, fit in fits.items():
-        if fit.table.keys.copies is not None:
-            raise GapDecompError(
-                f"compare takes no results with checked groups, as {quoted(label)} has. Subtract "
-                "their .estimates, or give explain both models."
-            )
-        _check_reading(label, fit)
+        _check_alone(label, fit)
+    first, *later = fits
     refusals = {label: f"Cannot compare {quoted(first)} and {quoted(label)}" for label in later}
     ours = _question(fits[first])
     for label in later:
-        for what, theirs in _question(fits[label]).items():
-            if theirs != ours[what]:
+        for what, (theirs, remedy) in _question(fits[label]).items():
+            if theirs != ours[what][0]:
                 raise GapDecompError(
-                    f"{refusals[label]}: their {what} differ ({ours[what]} against {theirs}). "
-                    f"{_REMEDIES[what]}"
+                    f"{refusals[label]}: their {what} differ ({ours[what][0]} against {theirs}). "
+                    f"Fit both with the same {remedy}."
                 )
-    row_keys = [fit.table.keys for fit in fits.values()]
     try:
-        keys, slots = union(row_keys)
+        keys, slots = union([fit.table.keys for fit in fits.values()])
     except DataError as error:
         raise DataError(f"Cannot compare {listing(fits)}. {error}") from None
-    arms = np.array(
-        [_arms(fit, at, len(keys)) for fit, at in zip(fits.values(), slots, strict=True)]
-    )
-    used = arms != _ABSENT
-
-    sharing = {}
-    for at, label in enumerate(later, start=1):
-        both = used[0] & used[at]
-        if not (shared := int(both.sum())):
+    arms = np.full((len(fits), len(keys)), -1)
+    for own, fit, at in zip(arms, fits.values(), slots, strict=True):
+        codes = np.unique(_texts(fit.names.classes) or ARMS, return_inverse=True)[1]
+        own[at[fit.table.kept]] = codes[fit.table.arm[fit.table.kept]]
+    used = (arms >= 0).any(axis=0)
+    for label, own in zip(later, arms[1:], strict=True):
+        if not (both := (arms[0] >= 0) & (own >= 0)).any():
             ids = " against ".join(listing(fits[k].table.keys.ids[:2]) for k in (first, label))
             raise DataError(
                 f"{refusals[label]}: they share no row. Their ids look like {ids}. If these are "
                 "the same images, spell the ids alike. If not, subtract the results' .estimates, "
                 "which treats them as separate samples."
             )
-        if (clash := both & (arms[0] != arms[at])).any():
+        if (clash := both & (arms[0] != own)).any():
             raise DataError(
                 f"{refusals[label]}: their class {fits[first].names.treatment} differs in "
-                f"{clash.sum():,} shared row(s), such as {listing(keys.ids[clash], 3)}. Give both "
-                "the same labels, and an id= that identifies each row."
+                f"{counted(clash.sum(), 'shared row')}, such as {listing(keys.ids[clash], 3)}. "
+                "Give both the same labels, and an id= that identifies each row."
             )
-        sharing[label] = Sharing(shared, int(used[0].sum()) - shared, int(used[at].sum()) - shared)
-    return int(used.any(axis=0).sum()), sharing
+    return arms[:, used] >= 0
 
 
-def _check_reading(label: str, fit: Fit) -> None:
+def _check_alone(label: str, fit: Fit) -> None:
     """An outcome that marks errors, or is the prediction, is mostly wrong without the class."""
     names, table = fit.names, fit.table
-    if not fit.binary or names.correct_value_given:
-        return
+    if table.keys.copies is not None:
+        raise GapDecompError(
+            f"compare takes no results with checked groups, as {quoted(label)} has. Subtract "
+            "their .estimates, or give explain both models."
+        )
     judged = table.weights * (True if names.classes else table.arm == UNTREATED)
     right = np.average(table.outcome == fit.correct_value, weights=judged)
-    if right < _FAR_BELOW / len(table.cells.arms):
+    if fit.binary and not names.correct_value_given and right < _FAR_BELOW / len(table.cells.arms):
         among = "" if names.classes else f" with {names.where(UNTREATED)}"
         raise DataError(
             f"If {names.outcome} = {fit.correct_value} is a right answer, {quoted(label)} is right "
@@ -100,7 +74,8 @@ def _check_reading(label: str, fit: Fit) -> None:
         )
 
 
-def _question(fit: Fit) -> dict[str, str]:
+def _question(fit: Fit) -> dict[str, tuple[str, str]]:
+    """What must agree, each with the arguments that set it."""
     names = fit.names
     sides = _texts([names.contrast.focal, names.contrast.reference])
     treatment = quoted(names.treatment)
@@ -109,12 +84,12 @@ def _question(fit: Fit) -> dict[str, str]:
         treatment += f", of which {levels[0]} is untreated" if names.has_untreated else ""
     coding = f"correct_value={fit.correct_value}" if fit.binary else "an outcome that is not 0/1"
     return {
-        "groups": f"{listing(sorted(sides))} of {names.contrast.column}",
-        "directions": " - ".join(sides),
-        "classes": treatment,
-        "terms": ", ".join(fit.terms),
-        "conditions": ", ".join(sorted(names.conditions)),
-        "outcomes' codings": coding,
+        "groups": (f"{listing(sorted(sides))} of {names.contrast.column}", "column and two levels"),
+        "directions": (" - ".join(sides), "focal and reference"),
+        "classes": (treatment, "class and levels"),
+        "terms": (", ".join(fit.terms), "untreated, untreated_outcome and conditional_on"),
+        "conditions": (", ".join(sorted(names.conditions)), "conditional_on"),
+        "outcomes' codings": (coding, "coding of the outcome, and the same correct_value"),
     }
 
 
@@ -122,45 +97,28 @@ def _texts(levels: object) -> list[str]:
     return list(id_text(np.array(levels, dtype=object)))
 
 
-def _arms(fit: Fit, slots: Array, total: int) -> Array:
-    """For every fit's rows, the arm that this one has each in, numbered as in any other fit."""
-    codes = np.unique(_texts(fit.names.classes) or ARMS, return_inverse=True)[1]
-    arms = np.full(total, _ABSENT)
-    arms[slots[fit.table.kept]] = codes[fit.table.arm[fit.table.kept]]
-    return arms
-
-
-def differences(fits: Mapping[str, Fit], sharing: Mapping[str, Sharing]) -> Iterator[Diagnostic]:
+def confounded(fits: Mapping[str, Fit], used: Array) -> Iterator[Diagnostic]:
     """What can be subtracted, but is then more than the difference between two classifiers."""
-    label, first = next(iter(fits.items()))
-    for model, shared in sharing.items():
-        yield from _differences(f"{quoted(label)} and {quoted(model)}", first, fits[model], shared)
-
-
-def _differences(pair: str, first: Fit, other: Fit, sharing: Sharing) -> Iterator[Diagnostic]:
-    def caution(code: str, wording: str, **values: object) -> Diagnostic:
-        return warning(GapDecompWarning, code, wording, pair=pair, **values)
-
-    fits = (first, other)
-    counts = [fit.table.cells.sums(fit.table.weights > 0) for fit in fits]
-    weights = [fit.table.cells.sums(fit.table.weights) for fit in fits]
-    reweighted = np.array_equal(counts[0], counts[1]) and not np.allclose(weights[0], weights[1])
-    if reweighted or first.names.weights != other.names.weights:
-        yield caution(
-            "different_weights",
-            "{pair} have different weights ({weights}), so they describe different populations, "
-            "and every change includes that difference.",
-            weights=" against ".join(fit.names.weights or "none" for fit in fits),
-        )
-    ours, theirs = (set(fit.overlap.value.balance["covariate"]) - set(fit.added) for fit in fits)
-    if ours != theirs:
-        yield caution(
-            "different_covariates",
-            "{pair} have different covariates (only one has {covariates}). That moves the "
-            "components, though not the total, even for one classifier.",
-            covariates=sorted(ours ^ theirs),
-        )
-    if sharing.only_first or sharing.only_own:
+    first, *later = fits
+    for label in later:
+        pair, both = f"{quoted(first)} and {quoted(label)}", (fits[first], fits[label])
+        counts = [fit.table.cells.sums(fit.table.weights > 0) for fit in both]
+        ours, theirs = [fit.table.cells.sums(fit.table.weights) for fit in both]
+        a, b = (fit.names.weights or "none" for fit in both)
+        if a != b or (np.array_equal(counts[0], counts[1]) and not np.allclose(ours, theirs)):
+            wording = (
+                "{pair} have different weights ({a} against {b}), so they describe different "
+                "populations, and every change includes that difference."
+            )
+            yield warning(GapDecompWarning, "different_weights", wording, pair=pair, a=a, b=b)
+        one, other = (set(f.overlap.value.balance["covariate"]) - set(f.added) for f in both)
+        if lone := sorted(one ^ other):
+            wording = (
+                "{pair} have different covariates (only one has {lone}). That moves the "
+                "components, though not the total, even for one classifier."
+            )
+            yield warning(GapDecompWarning, "different_covariates", wording, pair=pair, lone=lone)
+    if not used.all():
         yield note(
             "unshared_rows",
             "Rows that only one fit has count for that fit alone. Unless they are missing at "

@@ -1,46 +1,33 @@
 """The result of ``table``: several results' estimates, lined up by their keys and terms."""
 
-from __future__ import annotations
-
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from gapdecomp._files import atomic, write_text
-from gapdecomp._typing import PathLike
+from gapdecomp import errors
+from gapdecomp._files import atomic
+from gapdecomp._typing import Axes, PathLike
 from gapdecomp.comparing.result import FitComparison, change_of
 from gapdecomp.diagnostics import COLUMN_READ, Diagnostic, distinct, note, notes_in, warning
-from gapdecomp.errors import (
-    GapDecompError,
-    GapDecompWarning,
-    UnusedOptionWarning,
-    listing,
-    quoted,
-    suggestion,
-)
+from gapdecomp.errors import GapDecompError, UnusedOptionWarning, listing, quoted, suggestion
 from gapdecomp.results import html, latex, plots, word
-from gapdecomp.results.base import Contrasted, Result
-from gapdecomp.results.blocks import Block, Facts, Findings, Table
+from gapdecomp.results.base import Contrasted, Result, Summary
+from gapdecomp.results.blocks import Findings, Heading, Table
+from gapdecomp.results.formats import JournalTable, to_csv
 from gapdecomp.results.groups import Against, Parts
-from gapdecomp.results.journal import JournalTable
-from gapdecomp.results.saving import write_table
-from gapdecomp.results.summary import Summary
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MOST_DIGITS = 15
 _LABEL = "result"
 _NUMBERS = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
-_STARS = {0.001: "***", 0.01: "**", 0.05: "*"}
+_STARS = {0.05: "*", 0.01: "**", 0.001: "***"}
 _FIXED = "(fixed)"
 _DESCRIBED = ("Compared", "Rows", "Weights", "Models", "Inference")
+Results = Mapping[str, Result]
 Stub = tuple[str, ...]  # a line's keys and term
 
 
@@ -60,7 +47,7 @@ class ResultTable(Result):
     @classmethod
     def of(
         cls, parts: Parts[Result], stars: bool, labels: dict[str, str], digits: int | None
-    ) -> ResultTable:
+    ) -> Self:
         table = _stacked(parts, 0.95)
         footer = _footer(parts.fitted, table)
         stubs = table[[*_keys(table), "term"]].to_numpy().ravel()
@@ -68,6 +55,7 @@ class ResultTable(Result):
         if digits is None:  # two figures of the smallest error
             smallest = min(table["std_error"][table["std_error"] > 0], default=1)
             digits = int(np.clip(1 - np.floor(np.log10(smallest)), 3, MOST_DIGITS))
+        notes, checks = _notes(parts.fitted, table, stars), _checks(parts.fitted, labels, shown)
         return cls(
             nobs=max(result.nobs for result in parts.fitted.values()),
             _title="Estimates side by side",
@@ -77,11 +65,7 @@ class ResultTable(Result):
                 for label, value in zip(parts.fitted, row, strict=True)
                 if value
             },
-            diagnosed=distinct(
-                _notes(parts.fitted, table, stars),
-                parts.warnings("their own warnings"),
-                _checks(parts.fitted, labels, shown),
-            ),
+            diagnosed=distinct(notes, parts.warnings("their own warnings"), checks),
             _parts=parts,
             _footer=footer,
             _labels=labels,
@@ -95,10 +79,10 @@ class ResultTable(Result):
 
     def summary(self, *, level: float = 0.95) -> Summary:
         """The table, its notes, and the results' warnings."""
-        table = self._journal(level, sign="+")  # so that decimal points line up
-        frame = pd.DataFrame([*table.body, *table.footer], columns=table.header)
-        blocks: list[Block] = [Table("", frame), Findings(table.notes)]
-        return Summary.of(Facts(self._title, {}), blocks, self._cautions)
+        (header,), body, footer = self._journal(level, "+").sections  # so that decimals line up
+        table = Table("", pd.DataFrame([*body, *footer], columns=header))
+        notes = Findings(notes_in(self.diagnosed))
+        return Summary(self._title, {}, [Heading(self._title), self._cautions, table, notes])
 
     def to_html(self) -> str:
         """The table as a fragment of HTML. ``report()`` is a whole page, with the figure."""
@@ -110,30 +94,26 @@ class ResultTable(Result):
 
     def to_word(self) -> bytes:
         """The content of a ``.docx`` file. It needs the ``word`` extra."""
-        return word.journal(self._journal(0.95))
+        return word.document(self._journal())
 
     def save(self, path: PathLike, *, level: float = 0.95) -> None:
         """Write the table to a ``.txt``, ``.html``, ``.tex``, ``.docx`` or ``.json`` file.
 
         A ``.csv`` or ``.tsv`` gets ``tidy()``, which has no place for the warnings.
         """
-        match Path(path).suffix.lower():
-            case ".txt":
-                write_text(path, f"{self}\n")
-            case ".html":
-                write_text(path, html.page(self._title, self.summary().blocks))
-            case ".tex":
-                write_text(path, self.to_latex())
-            case ".json":
-                write_text(path, self.to_json(level=level))
-            case ".docx":
-                with atomic(path) as stream:
-                    stream.write(self.to_word())
-            case ".csv" | ".tsv":
-                write_table(self.tidy(level=level), path)
-            case _:
-                endings = ".txt, .html, .tex, .docx, .json, .csv, .tsv"
-                raise GapDecompError(f"{path} must end in one of {endings}.")
+        contents = {
+            ".txt": lambda: f"{self}\n".encode(),
+            ".html": lambda: html.page(self._title, self.summary().blocks).encode(),
+            ".tex": lambda: self.to_latex().encode(),
+            ".docx": self.to_word,
+            ".json": lambda: self.to_json(level=level).encode(),
+            ".csv": lambda: to_csv(self.tidy(level=level)).encode(),
+            ".tsv": lambda: to_csv(self.tidy(level=level), "\t").encode(),
+        }
+        if (suffix := Path(path).suffix.lower()) not in contents:
+            raise GapDecompError(f"{path} must end in one of {', '.join(contents)}.")
+        with atomic(path) as stream:
+            stream.write(contents[suffix]())
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw every result's estimates with their 95% intervals, a colour to each result."""
@@ -156,40 +136,30 @@ class ResultTable(Result):
     def _label(self, text: str) -> str:
         return self._labels.get(text, text)
 
-    def _journal(self, level: float, sign: str = "") -> JournalTable:
+    def _journal(self, level: float = 0.95, sign: str = "") -> JournalTable:
         table = self.tidy(level=level)
         stubs, lines = _lines(table)
         labels = list(self._parts.fitted)
         p_values = table.get("p_adjusted", table["p_value"]).fillna(table["p_value"])
         cells = np.full((len(stubs), 2, len(labels)), "", dtype=object)
-        rows = table[[_LABEL, "estimate", "std_error"]].to_numpy()
-        for (label, value, error), line, p_value in zip(rows, lines, p_values, strict=True):
-            own = cells[line, :, labels.index(label)]
-            marks = [mark for below, mark in _STARS.items() if self._stars and p_value < below]
-            if math.isfinite(value):
-                own[0] = f"{value:{sign}z.{self._digits}f}{max(marks, default='')}"
-            if math.isfinite(error):
-                own[1] = f"({error:.{self._digits}f})" if error else _FIXED
+        for row, line, p_value in zip(table.itertuples(), lines, p_values, strict=True):
+            own = cells[line, :, labels.index(row.result)]
+            stars = "*" * sum(self._stars and p_value < below for below in _STARS)
+            if np.isfinite(row.estimate):
+                own[0] = f"{row.estimate:{sign}z.{self._digits}f}{stars}"
+            if np.isfinite(row.std_error):
+                own[1] = f"({row.std_error:.{self._digits}f})" if row.std_error else _FIXED
 
         blank = [""] * (len(stubs[0]) - 1)
         body = []
-        previous = None
-        for stub, (estimates, errors) in zip(stubs, cells, strict=True):
+        for stub, above, (estimates, beneath) in zip(stubs, [(), *stubs], cells, strict=False):
             *keys, term = map(self._label, stub)
-            body.append([*(blank if keys == previous else keys), term, *estimates])
-            body.append([*blank, "", *errors])
-            previous = keys
-        return JournalTable(
-            title=self._title,
-            header=[*map(self._label, _varying_keys(table)), "", *labels],
-            body=body,
-            footer=[
-                [*blank, *map(self._label, [name, *row])] for name, row in self._footer.items()
-            ],
-            stubs=len(blank) + 1,
-            notes=notes_in(self.diagnosed),
-            warnings=self._cautions.sentences,
-        )
+            body.append([*(blank if stub[:-1] == above[:-1] else keys), term, *estimates])
+            body.append([*blank, "", *beneath])
+        header = [*map(self._label, _varying_keys(table)), "", *labels]
+        footer = [[*blank, *map(self._label, [name, *row])] for name, row in self._footer.items()]
+        notes = [*notes_in(self.diagnosed), *(f"Warning: {one}" for one in self.warnings)]
+        return JournalTable([[header], body, footer], len(blank) + 1, notes)
 
 
 def _stacked(parts: Parts[Result], level: float) -> pd.DataFrame:
@@ -201,16 +171,12 @@ def _stacked(parts: Parts[Result], level: float) -> pd.DataFrame:
                 f"The tidy() of {quoted(label)} has no {listing(absent)}. "
                 "Only estimates with errors go side by side; save this one with write_table."
             )
-    keys = list(dict.fromkeys(key for own in tables.fitted.values() for key in _keys(own)))
+    keys = dict.fromkeys(key for own in tables.fitted.values() for key in _keys(own))
     names = [*keys, "term"]
-
-    def as_text(own: pd.DataFrame) -> pd.DataFrame:
-        given = own.reindex(columns=names).items()
-        return own.assign(**{str(k): ["" if pd.isna(v) else str(v) for v in c] for k, c in given})
-
-    table = tables.stack(as_text)
-    if len(repeated := table[table.duplicated([_LABEL, *names])]):
-        label = repeated[_LABEL].iloc[0]
+    table = tables.stack(lambda own: own.astype(dict.fromkeys(_keys(own), object)))
+    table[names] = table[names].map(lambda key: "" if pd.isna(key) else str(key))
+    if (repeated := table.duplicated([_LABEL, *names])).any():
+        label = table[_LABEL][repeated.idxmax()]
         raise GapDecompError(f"The rows of {quoted(label)} are not told apart by {listing(names)}.")
     return table[[_LABEL, *names, *_NUMBERS, *table.columns.intersection(["p_adjusted"])]]
 
@@ -244,16 +210,13 @@ def _lines(table: pd.DataFrame) -> tuple[list[Stub], list[int]]:
 
 
 def _sides(result: Result) -> tuple[str, ...]:
-    """The labels of the focal group and the reference, if the result has them."""
     if isinstance(result, Against):
         return ("each group" if result.focal is None else str(result.focal), str(result.reference))
-    return (
-        result.contrast.labels[::-1] if isinstance(result, Contrasted) and result.contrast else ()
-    )
+    contrast = result.contrast if isinstance(result, Contrasted) else None
+    return contrast.labels[::-1] if contrast else ()
 
 
-def _footer(results: Mapping[str, Result], table: pd.DataFrame) -> dict[str, list[str]]:
-    """The rows below the estimates, without those that would be empty."""
+def _footer(results: Results, table: pd.DataFrame) -> dict[str, list[str]]:
     given = results.values()
     rows = {
         "n": [f"{result.nobs:,}" for result in given],
@@ -267,11 +230,11 @@ def _footer(results: Mapping[str, Result], table: pd.DataFrame) -> dict[str, lis
     return {name: row for name, row in rows.items() if any(row)}
 
 
-def _notes(results: Mapping[str, Result], table: pd.DataFrame, stars: bool) -> Iterator[Diagnostic]:
+def _notes(results: Results, table: pd.DataFrame, stars: bool) -> Iterator[Diagnostic]:
     fixed = f" {_FIXED}: no sampling error, by construction or by assumption."
     yield note("errors", "Standard errors in parentheses." + fixed * any(table["std_error"] == 0))
     if stars:
-        legend = ", ".join(f"{mark} p < {below:g}" for below, mark in reversed(_STARS.items()))
+        legend = ", ".join(f"{mark} p < {below:g}" for below, mark in _STARS.items())
         adjusted = " adjusted, where the result adjusts them," if "p_adjusted" in table else ""
         yield note("stars", f"{legend}; p-values are{adjusted} two-sided, against zero.")
     owners: dict[str, list[str]] = {}
@@ -284,15 +247,13 @@ def _notes(results: Mapping[str, Result], table: pd.DataFrame, stars: bool) -> I
         yield note("described", "{labels}: {text}.", labels=", ".join(labels), text=text)
 
 
-def _checks(
-    results: Mapping[str, Result], labels: Mapping[str, str], shown: set[str]
-) -> Iterator[Diagnostic]:
+def _checks(results: Results, labels: Mapping[str, str], shown: set[str]) -> Iterator[Diagnostic]:
     sides = {label: own for label, result in results.items() if (own := _sides(result))}
     if opposite := [(a, b) for a, b in combinations(sides, 2) if sides[a] == sides[b][::-1]]:
         wording = (
             "The gaps of {results} run in opposite directions, so their signs cannot be compared."
         )
-        yield warning(GapDecompWarning, "opposite_gaps", wording, results=list(opposite[0]))
+        yield warning(errors.GapDecompWarning, "opposite_gaps", wording, results=list(opposite[0]))
     if unused := [name for name in labels if name not in shown]:
         wording = "Ignored the labels for {unused}: the table has no such term or key.{hint}"
         hint = suggestion(unused[0], sorted(shown))

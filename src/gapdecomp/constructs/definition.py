@@ -1,7 +1,5 @@
 """Constructs: a class made of features, each found by keyword, object or prompt."""
 
-from __future__ import annotations
-
 import os
 import tomllib
 from dataclasses import dataclass
@@ -16,7 +14,8 @@ from gapdecomp.inputs.files.content import decode, read_bytes
 
 FORMAT_VERSION = 2  # it added ``unless``
 RULES = ("keyword", "object", "prompt")
-_KEYS = ("format_version", "name", "description", "keywords", "unless", "background", "features")
+_LISTS = ("keywords", "background", "unless")
+_KEYS = ("format_version", "name", "description", "features", *_LISTS)
 _SHIPPED = Path(__file__).with_name("shipped")
 # Model-written. Without a threshold, a prompt fires where it is nearer than all of these.
 BACKGROUND = (
@@ -47,17 +46,8 @@ class Feature:
 class Construct:
     """A class such as cooking, and the features that make it up. ``load`` reads one.
 
-    Attributes
-    ----------
-    name, description : str
-    features : tuple
-        Each has a ``name``, ``keywords``, ``objects``, ``prompts``, ``threshold`` and ``unless``.
-    keywords : tuple of str
-        The construct's own words.
-    background : tuple of str
-        Without a threshold, a feature's prompt fires only where it is nearer than all of these.
-    unless : tuple of str
-        A keyword does not count where it shares a word with one of these phrases.
+    Keywords do not count in the phrases of ``unless``. Without a ``threshold``, a feature's prompt
+    fires only where it is nearer than every prompt of ``background``.
 
     Examples
     --------
@@ -79,13 +69,10 @@ class Construct:
         return {path.stem: path for path in sorted(_SHIPPED.glob("*.toml"))}
 
     @classmethod
-    def load(cls, source: PathLike) -> Construct:
+    def load(cls, source: PathLike) -> "Construct":
         """Read a TOML file, or a shipped construct by its name."""
         if not isinstance(source, str | bytes | os.PathLike):
-            raise DataError(
-                "A construct must be a Construct, the path of a TOML file or a shipped name, not "
-                f"{type(source).__name__}."
-            )
+            raise DataError(f"A construct must be a path or a name, not {type(source).__name__}.")
         shipped = cls.shipped()
         name = str(source).replace(" ", "_")
         path = source if os.path.isfile(source) else shipped.get(name)
@@ -103,43 +90,34 @@ class Construct:
             raise DataError(f"The construct file {path} is not valid TOML: {error}.") from None
 
 
-def _check_keys(table: Any, allowed: tuple[str, ...], where: str) -> None:
+def _check_keys(table: Any, allowed: tuple[str, ...], where: str, version: int) -> None:
     if not isinstance(table, dict):
         raise DataError(f"{where} must be a table with the keys {listing(allowed)}.")
-    for key in table:
-        if key not in allowed:
-            raise DataError(f"{where} has the unknown key {key!r}.{suggestion(key, allowed)}")
+    for key in table.keys() - allowed:
+        raise DataError(f"{where} has the unknown key {key!r}.{suggestion(key, allowed)}")
+    if "unless" in table and version < 2:
+        raise DataError(f"{where} has unless, which needs format_version = 2 at the top.")
+    if table.get("unless") and not table.get("keywords"):
+        raise DataError(f"{where} has unless, but no keywords for it to cancel.")
 
 
 def _texts(table: dict[str, Any], key: str, where: str) -> tuple[str, ...]:
     values = table.get(key, [])
-    if not isinstance(values, list) or not all(
-        isinstance(v, str) and any(map(str.isalnum, v)) for v in values
-    ):
-        raise DataError(
-            f'{key} of {where} must be a list of words or phrases, such as ["stove", "frying pan"].'
-        )
+    texts = isinstance(values, list) and all(isinstance(value, str) for value in values)
+    if not texts or not all(any(map(str.isalnum, value)) for value in values):
+        raise DataError(f'{key} of {where} must be a list of words, such as ["pot", "frying pan"].')
     return tuple(dict.fromkeys(value.strip() for value in values))
-
-
-def _unless(table: dict[str, Any], where: str, version: int) -> tuple[str, ...]:
-    if "unless" in table and version < 2:
-        raise DataError(f"{where} has unless, which needs format_version = 2 at the top.")
-    phrases = _texts(table, "unless", where)
-    if phrases and not table.get("keywords"):
-        raise DataError(f"{where} has unless, but no keywords for it to cancel.")
-    return phrases
 
 
 def _feature(name: str, rules: Any, version: int) -> Feature:
     where = f"[features.{name}]"
-    _check_keys(rules, ("keywords", "unless", "objects", "prompts", "threshold"), where)
+    _check_keys(rules, ("keywords", "unless", "objects", "prompts", "threshold"), where, version)
     keywords, objects, prompts = (_texts(rules, f"{rule}s", where) for rule in RULES)
     if not (keywords or objects or prompts):
         raise DataError(f"{where} needs keywords, objects or prompts.")
     if (threshold := rules.get("threshold")) is not None:
         threshold = arguments.number(threshold, f"The threshold of {where}", -1, 1)
-    return Feature(name, keywords, objects, prompts, threshold, _unless(rules, where, version))
+    return Feature(name, keywords, objects, prompts, threshold, _texts(rules, "unless", where))
 
 
 def _construct(table: dict[str, Any], default_name: str) -> Construct:
@@ -149,7 +127,7 @@ def _construct(table: dict[str, Any], default_name: str) -> Construct:
             f"its format_version is {version!r}, and this gapdecomp reads the numbers 1 to "
             f"{FORMAT_VERSION}. Upgrade gapdecomp."
         )
-    _check_keys(table, _KEYS, "the top level")
+    _check_keys(table, _KEYS, "the top level", version)
     name = table.get("name", default_name)
     description = table.get("description", "")
     if not isinstance(name, str) or not name.strip() or not isinstance(description, str):
@@ -164,7 +142,5 @@ def _construct(table: dict[str, Any], default_name: str) -> Construct:
             "the construct and its features need names that differ, also with _keyword, _object "
             "or _prompt added."
         )
-    background = _texts(table, "background", "the construct") or BACKGROUND
-    keywords = _texts(table, "keywords", "the construct")
-    unless = _unless(table, "the construct", version)
-    return Construct(name, features, keywords, description, background, unless)
+    keywords, background, unless = (_texts(table, key, "the construct") for key in _LISTS)
+    return Construct(name, features, keywords, description, background or BACKGROUND, unless)

@@ -1,7 +1,5 @@
 """Which rows each keyword, object and prompt of a construct matches."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -20,16 +18,13 @@ Texts = Sequence[Sequence[str] | None]  # for each row; None where it has none r
 
 
 class Hits(NamedTuple):
-    """The rows that one keyword, object or prompt matches. ``owner`` names its feature.
-
-    For a keyword, ``quotes`` has each row's first caption that matches, and the words that do.
-    """
+    """The rows that one keyword, object or prompt matches. ``owner`` names its feature."""
 
     owner: str
     rule: str
     term: str
     rows: Array
-    quotes: Mapping[int, tuple[str, str]] = {}
+    quotes: Mapping[int, tuple[str, str]] = {}  # by row, a keyword's first caption and its words
 
 
 def written_hits(
@@ -67,8 +62,7 @@ def _forms(word: str) -> set[str]:
 
 
 def row_texts(frame: pd.DataFrame, source: Any, name: str) -> Texts:
-    if isinstance(source, str):
-        source = column(frame, source)
+    source = column(frame, source) if isinstance(source, str) else source
     if isinstance(source, Mapping) or not hasattr(source, "__len__"):
         raise DataError(
             f"{name} must be a column's name or one value per row, not {type(source).__name__}. "
@@ -120,19 +114,14 @@ def object_hits(frame: pd.DataFrame, objects: Any, construct: Construct) -> Iter
 def _object_sets(frame: pd.DataFrame, objects: Any) -> list[set[str]]:
     if isinstance(objects, str) and pd.api.types.is_numeric_dtype(column(frame, objects)):
         objects = [objects] if column(frame, objects).notna().any() else objects
-    if (
-        isinstance(objects, Collection)
-        and not isinstance(objects, str | pd.Series | Mapping)
-        and all(isinstance(o, str) and has_column(frame, o) for o in objects)
-    ):
+    listed = isinstance(objects, Collection) and not isinstance(objects, str | pd.Series | Mapping)
+    if listed and all(isinstance(o, str) and has_column(frame, o) for o in objects):
         present = np.array([coding.binary(column(frame, name)) == 1 for name in objects]).T
         names = np.array([_object_name(name) for name in objects])
         return [set(names[row]) for row in present]
     cells = row_texts(frame, objects, "objects")
-    return [
-        {_object_name(part.strip(" []'\"")) for text in c or () for part in re.split("[;,]", text)}
-        for c in cells
-    ]
+    parts = ([part for text in cell or () for part in re.split("[;,]", text)] for cell in cells)
+    return [{_object_name(part.strip(" []'\"")) for part in own} for own in parts]
 
 
 def _object_name(text: str) -> str:

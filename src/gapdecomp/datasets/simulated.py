@@ -1,7 +1,5 @@
 """Simulated classifiers of cooking, whose gaps have known causes."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -18,8 +16,6 @@ _OUTDOORS = 0.3
 _DIMENSIONS = 64
 # The three settings (outdoors, in a kitchen, elsewhere indoors), and the accuracy in each.
 _SETTINGS = np.array([_OUTDOORS, (1 - _OUTDOORS) / 2, (1 - _OUTDOORS) / 2])
-_WOMEN = 0
-_MEN = 1
 _WITHOUT = np.array([[0.95, 0.85, 0.95], [0.92, 0.82, 0.92]])  # women, then men
 _WITH = np.array([[0.45, 0.90, 0.82], [0.35, 0.80, 0.72]])
 
@@ -34,23 +30,13 @@ def simulate_cooking(
 ) -> Any:
     """Simulate ``n`` images and a classifier that often misses outdoor cooking.
 
-    Parameters
-    ----------
-    rng : int, Generator or None
-    prevalence : bool
-        45% of women and 15% of men are pictured cooking; if False, 30% of both.
-    selection : bool
-        2% of women's cooking is outdoors and 30% of men's; if False, 30% of both, which is the
-        share of all images that are outdoors.
-    vectors : bool
-        Also return 64-dimensional embedding-like vectors, in which indoor and outdoor cooking
-        lie along different axes.
+    45% of women and 15% of men cook; without ``prevalence``, 30% of both. 2% of women's cooking is
+    outdoors and 30% of men's; without ``selection``, 30% of both, as of all images.
 
-    Returns
-    -------
-    DataFrame, or (DataFrame, Embeddings)
-        Columns ``id, correct, cooking, gender, outdoors, kitchen, kind``. ``attrs["truth"]`` holds
-        the true components of ``correct ~ cooking | gender``, male minus female.
+    The table is drawn with the seed or Generator ``rng``. Its ``attrs["truth"]`` holds the true
+    components of ``correct ~ cooking | gender``, male minus female, with ``outdoors`` and
+    ``kitchen`` as covariates. With ``vectors``, it comes in a pair with 64-dimensional
+    ``Embeddings``. Those show the class itself, so the truth does not hold with them as covariates.
 
     Examples
     --------
@@ -72,42 +58,39 @@ def simulate_cooking(
     cooking = random.random(n) < propensity[male, setting]
     correct = random.random(n) < np.where(cooking, _WITH[male, setting], _WITHOUT[male, setting])
     outdoors = setting == 0
-    table = pd.DataFrame(
-        {
-            "id": [f"image{i:07d}" for i in range(n)],
-            "correct": correct.astype(int),
-            "cooking": cooking.astype(int),
-            "gender": pd.Categorical.from_codes(male, ["female", "male"]),
-            "outdoors": outdoors.astype(int),
-            "kitchen": (setting == 1).astype(int),
-            "kind": pd.Categorical.from_codes(np.where(cooking, outdoors, -1), ["stove", "grill"]),
-        }
-    )
+    columns = {
+        "id": [f"image{i:07d}" for i in range(n)],
+        "correct": correct.astype(int),
+        "cooking": cooking.astype(int),
+        "gender": pd.Categorical.from_codes(male, ["female", "male"]),
+        "outdoors": outdoors.astype(int),
+        "kitchen": (setting == 1).astype(int),
+        "kind": pd.Categorical.from_codes(np.where(cooking, outdoors, -1), ["stove", "grill"]),
+    }
+    table = pd.DataFrame(columns)
     table.attrs["truth"] = _truth(propensity)
     if not vectors:
         return table
     x = stream(seed, 1).standard_normal((n, _DIMENSIONS))
-    signal = np.c_[
-        2 * male - 1, 2 * outdoors - 1, cooking, 3 * (cooking & ~outdoors), 3 * (cooking & outdoors)
-    ]
+    kinds = np.c_[cooking & ~outdoors, cooking & outdoors]
+    signal = np.c_[2 * male - 1, 2 * outdoors - 1, cooking, 3 * kinds]
     x[:, : signal.shape[1]] += signal
     return table, Embeddings(table["id"].to_numpy(), unit_rows(x, dtype=np.float32), "simulated")
 
 
 def _truth(propensity: Array) -> dict[str, float]:
+    """Each array has the women's value, and then the men's."""
     effects = _WITH - _WITHOUT
-    share = propensity @ _SETTINGS
-    average = effects @ _SETTINGS
+    share, average = propensity @ _SETTINGS, effects @ _SETTINGS
     gain = (propensity * effects) @ _SETTINGS
-    covariance = gain - share * average
-    baseline = (_WITHOUT[_MEN] - _WITHOUT[_WOMEN]) @ _SETTINGS
-    return {
-        "total": float(baseline + gain[_MEN] - gain[_WOMEN]),
-        "baseline": float(baseline),
-        "prevalence": float(average[_WOMEN] * (share[_MEN] - share[_WOMEN])),
-        "effect": float(share[_MEN] * (average[_MEN] - average[_WOMEN])),
-        "selection": float(covariance[_MEN] - covariance[_WOMEN]),
+    parts = {
+        "total": _WITHOUT @ _SETTINGS + gain,
+        "baseline": _WITHOUT @ _SETTINGS,
+        "prevalence": average[0] * share,
+        "effect": share[1] * average,
+        "selection": gain - share * average,
     }
+    return {name: float(men - women) for name, (women, men) in parts.items()}
 
 
 def simulate_predictions(n: int, *, rng: Seed = 0) -> pd.DataFrame:
@@ -115,10 +98,7 @@ def simulate_predictions(n: int, *, rng: Seed = 0) -> pd.DataFrame:
 
     It is equally good for men and women in the same setting. Its recall is 80% at a stove and 15%
     at a grill, and it has 4% false alarms. So the true recall is 76.75% for women, and 44.25%
-    for men.
-
-    The ``n`` rows have the columns ``id, gender, cooking, score, prediction, caption``, and are
-    drawn with the seed or Generator ``rng``.
+    for men. The ``n`` rows are drawn with the seed or Generator ``rng``.
 
     Examples
     --------
@@ -137,13 +117,12 @@ def simulate_predictions(n: int, *, rng: Seed = 0) -> pd.DataFrame:
     score = special.ndtr(special.ndtri(said) + random.standard_normal(n))
     places = np.select([grill, cooking], ["at a grill", "at a stove"], random.choice(_ELSEWHERE, n))
     details = random.choice(_DETAILS, n)
-    return pd.DataFrame(
-        {
-            "id": [f"image{i:07d}" for i in range(n)],
-            "gender": pd.Categorical.from_codes(male, ["female", "male"]),
-            "cooking": cooking.astype(int),
-            "score": score,
-            "prediction": (score >= 0.5).astype(int),
-            "caption": [f"someone {a} {b}" for a, b in zip(places, details, strict=True)],
-        }
-    )
+    columns = {
+        "id": [f"image{i:07d}" for i in range(n)],
+        "gender": pd.Categorical.from_codes(male, ["female", "male"]),
+        "cooking": cooking.astype(int),
+        "score": score,
+        "prediction": (score >= 0.5).astype(int),
+        "caption": [f"someone {a} {b}" for a, b in zip(places, details, strict=True)],
+    }
+    return pd.DataFrame(columns)

@@ -1,18 +1,22 @@
-"""The entry point of the decomposition."""
-
-from __future__ import annotations
+"""The entry points: the decomposition of one gap, and of every group's gap from a reference."""
 
 from typing import Any
 
 from gapdecomp._typing import Seed
 from gapdecomp.decomposition.estimator import Options
 from gapdecomp.decomposition.fit import fit_rows
-from gapdecomp.decomposition.groups.fitting import fit_groups, joined
+from gapdecomp.decomposition.groups import GroupDecompositions, GroupPairs
 from gapdecomp.decomposition.result import Decomposition
-from gapdecomp.decomposition.sample import MIN_CELL, read_question
+from gapdecomp.decomposition.sample import MIN_CELL, Question, class_levels
 from gapdecomp.diagnostics import issue, unused_options
 from gapdecomp.inference.bootstrap import Bootstrap
-from gapdecomp.inputs.bins import are_many
+from gapdecomp.inference.sampling import as_sampled
+from gapdecomp.inputs.frames import as_frame
+from gapdecomp.inputs.groups import are_many
+from gapdecomp.inputs.rows import Group, prepare
+from gapdecomp.inputs.terms import parse
+
+_EVERY = object()  # as the focal group
 
 
 def decompose(
@@ -54,103 +58,78 @@ def decompose(
 ) -> Decomposition | Any:
     """Split a group gap in an outcome into baseline, prevalence, effect and selection.
 
-    This is Yu and Elwert's causal decomposition. It assumes that, given the group and the
-    covariates, having the treatment is unrelated to the outcomes a row would have with and without
-    it, and that every row could have had either. Image features enter net of the class's own mark
-    on them, which is this package's extension.
+    This is the causal decomposition of Yu and Elwert (2025), doi:10.1214/24-AOAS1990. It assumes
+    that, given the group and the covariates, having the class is unrelated to the outcomes that a
+    row would have with it and without, and that every row could have had either. Image features
+    enter net of the class's own mark on them, which is this package's extension.
 
     Parameters
     ----------
     formula : str
-        ``"outcome ~ treatment | group"``. The bar introduces the group, not fixed effects;
-        ``a * b`` crosses two columns. A treatment with three or more levels of text, a categorical
-        one or ``C(x)`` makes each level a class. That extension is ours. It has no ``baseline``
-        unless ``untreated`` is given, and refuses ``conditional_on``, ``nuisance`` and
-        ``method="parametric"``.
+        ``"outcome ~ class | group"``. The bar introduces the group, not fixed effects, and
+        ``a * b`` crosses two columns. With three or more levels of text, or as ``C(x)``, each level
+        is a class. That extension is ours, and has a ``baseline`` only if ``untreated`` is given.
     data : pandas, polars or pyarrow table
     covariates : names, formula right-hand side, DataFrame, 2-D array or Embeddings, optional
-        What else is known of each image. Named columns are annotations, which the class cannot
-        change. Vectors, scores from ``concept_scores`` and any array that is not all 0 and 1 are
-        read as ``settings``. A list may mix these forms. Embeddings, and a frame whose index is
-        named ``id``, join on ``data[id]``; arrays match by position.
+        What else is known of each image; a list may mix these forms. Named columns are read as
+        ``annotations``. Vectors, concept scores and arrays not all 0 and 1 are ``settings``.
     settings : like ``covariates``, optional
-        Whatever is read off the image, and kinds of the class. What the class does to every
-        group's settings alike counts as part of the class, and a group's departure from that as
-        selection. ``by_setting()`` splits the recall gap by them.
+        What is read off the image, and kinds of the class. What the class does to every group's
+        settings alike counts as part of the class, and a group's departure from that as selection.
     annotations : like ``covariates``, optional
         Covariates that the class cannot change, whatever their form: an array of ages, say.
     focal, reference : optional
-        The levels to compare; every gap is focal minus reference. With two levels the reference
-        defaults to the first in sorted or categorical order.
+        Every gap is focal minus reference. Of two levels, the first is the default reference.
     id : str
-        The column on which Embeddings are joined, and by which two fits' rows are matched.
+        The column that joins Embeddings, or a frame indexed by it, and matches two fits' rows.
     untreated : optional
         The level that means "no class", for a class in words or in other codes than 0 and 1.
     untreated_outcome : float, optional
-        Fix the outcome of untreated rows at this value, which leaves three components.
+        Fix the outcome of rows without the class at this value, which leaves three components.
     correct_value : {1, 0}, optional
-        The value of a binary outcome that marks a right answer, for ``rates()`` and
-        ``by_error()``: 0 for an outcome such as ``missed``. The default is 1, or the one value
-        that the outcome has without the class.
+        The value of a 0/1 outcome that marks a right answer: 0 for one such as ``missed``. The
+        default is 1, or the one value that the outcome has without the class. The summary speaks
+        of accuracy if this is given, or if the outcome is named like ``correct``.
     min_cell : int
-        Of many classes, those with fewer rows in either group are pooled into one; of a
-        setting's kinds, those with fewer in both.
+        Classes with fewer rows in either group are pooled, as are kinds with fewer in both.
     conditional_on : like ``covariates``, optional
         A few variables to hold fixed. Adds the ``distribution`` component.
     method : {"crossfit", "parametric"}
-        Ridge models with group-specific slopes, which leave each row or cluster out of its own
-        prediction; or cdgd's in-sample models.
+        Ridge models with each group's own slopes, which leave each row or cluster out of its own
+        prediction; or the in-sample models of R's cdgd.
     search : bool
         Let the ridge models add the steps and products that they miss, and use the survey weights
-        where those depend on the class or the outcome. Other models never do either.
+        where those depend on the class or the outcome.
     outcome_model, propensity_model : scikit-learn estimators, optional
-        Cross-fitted in place of the ridge models, on the group, the standardised covariates and
-        their products.
+        Cross-fitted in their place, on the group, the standardised covariates and their products.
     nuisance : DataFrame, optional
         Your own predictions by row, in the columns ``propensity``, ``untreated`` and ``treated``.
     folds, repeats : int
         For your own estimators: the folds, and how many splits to average over.
     weights, cluster : column name or array, optional
         Survey weights, and the units within which rows may be dependent.
-    checked : column name or array, optional
-        If the group is a guess: the true group of the rows that someone checked, and missing for
-        the others. Every estimate is then of the true groups.
-    check_probability : column name or array, optional
-        Each checked row's chance of being drawn, if they were not drawn alike.
+    checked, check_probability : column name or array, optional
+        If the group is a guess: the true group where someone checked it, and else missing; and each
+        such row's chance of being drawn, unless all had the same. Estimates are of the true groups.
     coordinates : two column names, optional
-        Where each row is, for errors that hold when near places are alike. They are degrees if
-        named like ``("lon", "lat")``, and otherwise planar.
+        For errors that hold when near places are alike. In degrees if named like ``lon`` and
+        ``lat``, and otherwise planar.
     bins : int or list of floats, optional
-        Cuts a continuous group into so many equal parts, or at these points.
+        Cuts a continuous group into so many equal parts, or at these points. With three or more
+        and no ``focal``, the result is that of ``decompose_groups``.
     trim : float or pair of floats
         Leave out rows whose propensity is nearer than this to 0 or 1; that changes ``total`` too.
-        With ``conditional_on`` it also applies to the probability of being in the focal group,
-        for which a pair gives a separate threshold.
+        With ``conditional_on``, it or the second of a pair also bounds each group's probability.
     clip : float or "auto"
-        Keep cross-fitted propensities this far from 0 and 1. ``"auto"`` is 0.01, or less for a
-        rare class.
+        Keep propensities this far from 0 and 1. ``"auto"`` is 0.01, or less for a rare class.
     bootstrap : int
         The number of draws; 0 gives analytic errors.
     interval : {"percentile", "basic", "normal", "bca"}
     refit : bool or "auto"
-        Whether each draw refits the models, or keeps their predictions. ``"auto"`` refits the
-        built-in models, up to 200 covariate columns and 10 classes, if the settings are few.
-    rng : int, Generator or None
-        Seeds the bootstrap, and nothing else.
-    n_jobs : int, optional
-        Workers for the bootstrap, as in joblib. It does not change the result.
-    progress : bool
-        Show the bootstrap's progress on stderr.
-
-    Returns
-    -------
-    Decomposition
-        A ``ClassDecomposition`` for a treatment with many levels. With three or more ``bins``
-        and no ``focal``, the result is that of ``decompose_groups``, with a ``trend()``.
-
-    References
-    ----------
-    Yu and Elwert (2025), doi:10.1214/24-AOAS1990.
+        Whether each draw refits the models. ``"auto"`` refits the built-in ones, up to 200
+        covariate columns and 10 classes, if the settings are few.
+    rng, n_jobs, progress
+        The bootstrap's seed, its workers as in joblib, and whether to show its progress.
 
     Examples
     --------
@@ -162,41 +141,66 @@ def decompose(
     >>> result.params[["total", "selection"]].round(2).tolist()
     [-0.06, -0.07]
     """
-    options = Options(
-        method, search, outcome_model, propensity_model, nuisance, folds, repeats, trim, clip, refit
+    models = (outcome_model, propensity_model, nuisance)
+    options = Options(method, search, *models, folds, repeats, trim, clip, refit)
+    plan = Bootstrap.read(bootstrap, interval, rng, n_jobs, progress)
+    frame = as_frame(data)
+    shape = "outcome ~ treatment | group"
+    parsed = parse(formula, shape, frame.columns, classes=True, crossed=True)
+    (outcome,), (name,) = parsed.left, parsed.right
+    every = focal is _EVERY or (focal is None and are_many(bins))
+    sides = (None if every else focal, reference)
+    group = Group(parsed.group, *sides, every, checked, check_probability, bins)
+    classes = class_levels(frame, name, parsed.categorical, group, untreated)
+    question = Question(
+        outcome, name, untreated_outcome, correct_value, untreated, classes, min_cell
     )
-    resampling = Bootstrap.read(bootstrap, interval, rng, n_jobs, progress)
-    every = are_many(bins) and focal is None
-    question, rows = read_question(
-        formula,
-        data,
-        focal=focal,
-        reference=reference,
-        every=every,
-        untreated=untreated,
-        untreated_outcome=untreated_outcome,
-        correct_value=correct_value,
-        min_cell=min_cell,
-        covariates=covariates,
-        settings=settings,
-        annotations=annotations,
-        conditional_on=conditional_on,
-        weights=weights,
-        cluster=cluster,
-        checked=checked,
-        check_probability=check_probability,
-        coordinates=coordinates,
-        bins=bins,
-        id=id,
-    )
+    read = {"covariates": covariates, "settings": settings, "annotations": annotations}
+    read |= {"conditional_on": conditional_on}
+    read |= {"weights": weights, "cluster": cluster, "coordinates": coordinates}
+    rows = prepare(frame, question.variables, group=group, features=True, id=id, **read)
+    special = options.check(rows, question)
+    rows = as_sampled(rows, rows[name], [rows[outcome]], draws=bootstrap, uncorrected=special)
+    result: Decomposition | GroupDecompositions
     if every:
-        pairs = fit_groups({question.outcome: rows}, question, reference, options, resampling)
-        groups = joined(rows, question, reference, pairs.within(question.outcome))
-        issue(groups.diagnosed)
-        return groups
-    fit = fit_rows(rows, question, resampling.seed, options, resampling)
-    unused = {"min_cell": min_cell != MIN_CELL and not (question.classes or rows.settings)}
-    ignored = unused_options(unused, "only kinds, and a class with many levels, are pooled")
-    result = Decomposition.of(fit, [*rows.diagnostics, *ignored])
+        result = GroupPairs({outcome: rows}, question, reference, options, plan).joined(outcome)
+    else:
+        fit = fit_rows(rows, question, plan.seed, options, plan)
+        unused = {"min_cell": min_cell != MIN_CELL and not (classes or rows.settings)}
+        ignored = unused_options(unused, "only kinds, and a class with many levels, are pooled")
+        result = Decomposition.of(fit, [*rows.diagnostics, *ignored])
+    if focal is not _EVERY:  # so that warnings point to the user's own line
+        issue(result.diagnosed)
+    return result
+
+
+def decompose_groups(
+    formula: str, data: Any, *, reference: Any = None, **options: Any
+) -> GroupDecompositions:
+    """Decompose each group's gap from one reference, with simultaneous intervals and joint tests.
+
+    ``result[group]`` is what ``decompose`` gives for that group and the reference.
+
+    Parameters
+    ----------
+    formula : str
+        ``"outcome ~ class | group"``, where the group may cross columns: ``gender * race``.
+    data : pandas, polars or pyarrow table
+    reference : optional
+        By default the first of two groups, and the largest of more. A crossed one is a tuple of
+        levels, or text such as ``"male * White"``.
+    **options
+        Those of ``decompose``, but for ``focal``. A group with under ``min_cell`` rows with the
+        class, or without it, is listed in ``skipped``. ``n_jobs`` also shares out the groups.
+
+    Examples
+    --------
+    >>> import gapdecomp
+    >>> df = gapdecomp.datasets.simulate_cooking(5000)
+    >>> formula = "correct ~ cooking | gender * kitchen"
+    >>> list(gapdecomp.decompose_groups(formula, df, reference=("female", 0)))
+    ['female * kitchen=1', 'male * kitchen=0', 'male * kitchen=1']
+    """
+    result: Any = decompose(formula, data, focal=_EVERY, reference=reference, **options)
     issue(result.diagnosed)
     return result

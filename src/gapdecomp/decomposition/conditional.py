@@ -5,8 +5,6 @@ prevalence. With survey weights, the correction term uses each group's *fitted* 
 cdgd uses the row's own weight there, which counts it twice and is inconsistent.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,12 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gapdecomp._typing import Array
+from gapdecomp.decomposition.balancing import Population
 from gapdecomp.decomposition.sample import Sample
-from gapdecomp.decomposition.score import FOCAL, GROUPS, REFERENCE, TREATED, UNTREATED
+from gapdecomp.decomposition.score import FOCAL, GROUPS, TREATED, UNTREATED, mean, shares_of
 from gapdecomp.inference.linear import Design, solve
-from gapdecomp.inference.logistic import Logit, probabilities
-
-_SIDES = ("reference", "focal")
+from gapdecomp.inference.logistic import Logit
 
 
 class Theta(NamedTuple):
@@ -34,15 +31,15 @@ class Theta(NamedTuple):
 _THETAS = (Theta(0, 0, 0), Theta(0, 1, 0), Theta(0, 1, 1), Theta(1, 1, 1))
 
 
-def conditional_components(
-    means: Mapping[Any, Array], through_class: Array, in_reference: Array
+def components(
+    means: Mapping[Any, Array], by_class: Array, in_reference: Array
 ) -> dict[str, Array]:
-    """``through_class`` is total less baseline, and ``in_reference`` is E_0[Y - Y⁰]."""
+    """``by_class`` is total less baseline, and ``in_reference`` is E_0[Y - Y⁰]."""
     reference, prevalence, conditions, focal = (means[theta] for theta in _THETAS)
     return {
         "prevalence": prevalence - reference,
         "effect": focal - conditions,
-        "selection": through_class - (focal - reference),
+        "selection": by_class - (focal - reference),
         "distribution": conditions - prevalence,
         "jackson_reduction": prevalence - in_reference,
     }
@@ -59,9 +56,7 @@ def fitted_values(
 
 
 def _mean(weights: Array, values: Array) -> Array:
-    return np.asarray(
-        (weights * values).sum(axis=1, keepdims=True) / weights.sum(axis=1, keepdims=True)
-    )
+    return mean(values, shares_of(weights))[:, None]
 
 
 class ThetaFit(NamedTuple):
@@ -71,6 +66,13 @@ class ThetaFit(NamedTuple):
     influence: Array
     weights: Array  # of each row's effect
     influence_at_one: Array  # if the effect were 1 for everybody
+
+
+def populations(sample: Sample, thetas: Mapping[Theta, ThetaFit], at: int) -> Iterator[Population]:
+    for theta, fit in thetas.items():
+        weights = fit.weights[at, sample.groups[theta.effect]]
+        yield Population(theta, theta.effect, TREATED, weights, 1)
+        yield Population(theta, theta.effect, UNTREATED, weights, -1)
 
 
 @dataclass(frozen=True)
@@ -84,8 +86,7 @@ class SecondStage:
         return Design.plain(self.sample.conditions.values)
 
     def _logit(self, target: Array, counts: Array) -> Array:
-        fits = [Logit.fit(self.design, target, row).coefficients for row in counts]
-        return probabilities(self.design, np.array(fits))
+        return np.array([Logit.fit(self.design, target, row).fitted[1] for row in counts])
 
     def focal_probability(self, counts: Array) -> Array:
         if "focal_probability" in self.supplied:
@@ -95,7 +96,7 @@ class SecondStage:
     def _models(self, counts: Array, ratio: Array, effects: Array, g: int) -> tuple[Array, Array]:
         """Group g's effect and prevalence given Q, predicted for every row."""
         sample = self.sample
-        side = _SIDES[g]
+        side = "focal" if g == FOCAL else "reference"
         if f"treated_{side}" in self.supplied:
             effect = self.supplied[f"treated_{side}"] - self.supplied[f"untreated_{side}"]
             return effect, self.supplied[f"prevalence_{side}"]
@@ -106,30 +107,23 @@ class SecondStage:
             prevalence = self._logit(sample.arm, counts * (sample.group == g))
         return effect, prevalence
 
-    def _expected_weights(self, counts: Array) -> list[Array]:
-        """Each group's mean survey weight given Q, predicted for every row."""
-        weights = self.sample.weights
-        if weights is None:
-            return [np.ones_like(counts) for _ in GROUPS]
-        return [
-            fitted_values(self.design, counts, rows, [weights])[0] for rows in self.sample.groups
-        ]
-
     def thetas(
         self, counts: Array, scores: list[Array], membership: list[Array]
     ) -> Iterator[tuple[Theta, ThetaFit]]:
         sample = self.sample
         member = [sample.group == group for group in GROUPS]
-        weights = np.ones(len(sample)) if sample.weights is None else sample.weights
-        expected = self._expected_weights(counts)
-        own = np.where(member[FOCAL], expected[FOCAL], expected[REFERENCE])
+        weights, shares = sample.weighted(np.ones(len(sample))), shares_of(counts)
+        expected = [np.ones_like(counts)] * len(GROUPS)  # each group's mean weight given Q
+        if sample.weights is not None:
+            expected = [fitted_values(self.design, counts, r, [weights])[0] for r in sample.groups]
+        own = np.choose(sample.group, expected)
         ratio = np.where(counts > 0, weights / np.where(own > 0, own, np.nan), 0)
         effects = scores[TREATED] - scores[UNTREATED]
         models = [self._models(counts, ratio, effects, group) for group in GROUPS]
 
         def transport(source: int, target: int) -> Array:
             odds = member[source] * membership[target] / membership[source]
-            return np.asarray(odds / _mean(counts, odds))
+            return odds / _mean(counts, odds)
 
         for theta in _THETAS:
             effect, _ = models[theta.effect]
@@ -145,6 +139,5 @@ class SecondStage:
             product = effect * prevalence
             value = _mean(counts, share * product + correction)
             errors = share * (product - value) + correction
-            shares = counts / counts.sum(axis=1, keepdims=True)
             at_one = share * (prevalence - _mean(counts, share * prevalence)) + of_prevalence
             yield theta, ThetaFit(value[:, 0], errors * shares, of_effect * shares, at_one * shares)

@@ -1,32 +1,24 @@
 """From prepared rows to a ``Fit``: every estimate with its influence values, and what was found."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition import merging, resampling
-from gapdecomp.decomposition.drivers import Attribution, Dependence, Drivers, dependence
-from gapdecomp.decomposition.estimator import Estimator, Options, Split, auto_clip
-from gapdecomp.decomposition.nuisance import Supplied
+from gapdecomp.decomposition import nuisance, uncertainty
+from gapdecomp.decomposition.drivers import Dependence, Drivers, attributed, dependence
+from gapdecomp.decomposition.estimator import Estimator, Options, Split
 from gapdecomp.decomposition.overlap import Overlap, describe_overlap, poor_overlap
 from gapdecomp.decomposition.recall import RecallSplit, split_recall
 from gapdecomp.decomposition.sample import Cells, Names, Question, Sample, arrange
 from gapdecomp.decomposition.score import GAP, GROUPS, TREATED, UNTREATED, Key
-from gapdecomp.decomposition.uncertainty import estimate
-from gapdecomp.diagnostics import (
-    Diagnostic,
-    Diagnostics,
-    distinct,
-    unused_options,
-)
-from gapdecomp.errors import GapDecompError, IdentificationError
+from gapdecomp.diagnostics import Diagnostic, Diagnostics, distinct, unused_options
+from gapdecomp.errors import GapDecompError, IdentificationError, counted
 from gapdecomp.inference import rates
 from gapdecomp.inference.bootstrap import Bootstrap, inference_fact
 from gapdecomp.inference.estimates import Estimates
@@ -36,6 +28,7 @@ from gapdecomp.inputs.ids import RowKeys
 from gapdecomp.inputs.rows import Rows
 
 KEPT_CELLS = 2**23  # a result does not keep covariates larger than this
+PICKLED = "a pickled result does not hold the covariates. Fit it again"
 _TERMS = ("total", "baseline", "prevalence", "effect", "selection", "distribution")
 _PERTURBED = "multiplier bootstrap (influence values are perturbed, and no model is refitted)"
 Value = TypeVar("Value")
@@ -44,8 +37,8 @@ Value = TypeVar("Value")
 class Deferred(Generic[Value]):
     """Works out a value when it is first asked for, or pickled, and then lets go of the sample."""
 
-    def __init__(self, source: Callable[[], Value] | Value) -> None:
-        self._source: Any = source
+    def __init__(self, source: Callable[..., Value] | Value, *given: Any) -> None:
+        self._source: Any = partial(source, *given) if callable(source) else source
 
     @property
     def value(self) -> Value:
@@ -73,30 +66,38 @@ class FittedRows:
     constant: bool  # whether the untreated arm has no model, as its outcome never varies
     ungrouped: Array | None = None  # of two groups: the arms, outcomes and weights of rows in none
 
+    @classmethod
+    def of(cls, estimator: Estimator, splits: Sequence[Split], positions: Array) -> Self:
+        sample, spread = estimator.sample, estimator.sample.spread
+        splits, kept = [split.with_features for split in splits], splits[0].counts > 0
+        return cls(
+            keys=sample.keys,
+            positions=positions,
+            cells=sample.table_cells,
+            outcome=spread(sample.outcome + sample.offset),
+            kept=spread(kept),
+            weights=spread(sample.weighted(1.0 * kept)),
+            propensities=[list(map(spread, split.propensities)) for split in splits],
+            outcomes=[[spread(y + sample.offset) for y in split.outcomes] for split in splits],
+            clip=estimator.clip or (sample.auto_clip() if estimator.corrected else 0.0),
+            constant=sample.untreated_value is not None,
+        )
+
     @property
     def arm(self) -> Array:
-        return np.asarray(self.cells.codes % len(self.cells.arms))
+        return self.cells.arm
 
     @property
     def sizes(self) -> Array:
         """The images in use, by group and arm."""
-        shape = self.cells.sizes.shape
-        return self.rows.count(self.cells.codes, self.cells.sizes.size).reshape(shape)
+        return self.rows.count(self.cells.codes, self.cells.sizes.size).reshape(len(GROUPS), -1)
 
     @cached_property
     def rows(self) -> Rows:
-        """As the engine of rates takes them."""
         keys = self.keys
         rows = Rows(pd.DataFrame(index=keys.ids), np.arange(len(keys)), keys.column or "")
         rows = replace(rows, groups=keys.groups, weights=self.weights, copies=keys.copies)
         return replace(rows, clusters=keys.joined.clusters, places=keys.places)
-
-
-class Outside(NamedTuple):
-    """Other groups' influence on the terms, by way of the mark, with a column for each unit."""
-
-    positions: Array  # a row of each, in the user's table
-    influence: Array
 
 
 class Assumption(NamedTuple):
@@ -123,7 +124,7 @@ class Fit:
     treated: pd.DataFrame  # the treated rows' named covariates and settings
     treated_outcome: Array
     fitted: FittedRows | None
-    outside: Outside | None
+    outside: tuple[Array, Array] | None  # other groups' units: a row of each, and its influence
     overlap: Deferred[Overlap]
     drivers: Deferred[Drivers | None]
     dependence: Deferred[Dependence | None]
@@ -131,8 +132,7 @@ class Fit:
     refit: tuple[Sample, Options] | str  # what a refit starts from, or why there can be none
 
     def __getstate__(self) -> dict[str, Any]:
-        lost = "a pickled result does not hold the covariates. Fit it again"
-        return {**vars(self), "refit": self.refit if isinstance(self.refit, str) else lost}
+        return {**vars(self), "refit": self.refit if isinstance(self.refit, str) else PICKLED}
 
     @property
     def binary(self) -> bool:
@@ -147,6 +147,18 @@ class Fit:
         if self.fitted is None:
             raise GapDecompError("Release 0.1.0 stored this result without its rows. Fit it again.")
         return self.fitted
+
+    def lightened(self) -> Self:
+        """If the covariates are too large to keep, with all that needs them worked out."""
+        if isinstance(self.refit, str):
+            return self
+        sample, _ = self.refit
+        features = 0 if sample.features is None else sample.features.values.size
+        if sample.covariates.values.size + features <= KEPT_CELLS:
+            return self
+        for part in (self.overlap, self.drivers, self.dependence, self.by_setting):
+            _ = part.value
+        return replace(self, refit=f"covariates of over {KEPT_CELLS:,} cells are not kept")
 
     def predictions(self, split: int = 0) -> pd.DataFrame:
         """The predictions of one of the ``repeats``, in the table's order and indexed by id.
@@ -193,7 +205,6 @@ class Fit:
         return self.estimates.derive(define)
 
     def rate_gap(self, rate: rates.Rate, arm: int = TREATED) -> Estimates:
-        """The gap in one of ``rates_in(arm)``, with its influence values, from the one engine."""
         a, b = next((a, b) for own, a, b in self.rates_in(arm) if own == rate)
         table = self.table
         return rates.rate_gap(table.rows, a + b * table.outcome, table.arm == arm, rate.name)
@@ -208,9 +219,7 @@ def fit_rows(
     *,
     constant_allowed: bool = False,
 ) -> Fit:
-    """Decompose the gap between the pair of groups in ``rows``."""
     options = options or Options()
-    _check_options(rows, question, options, bootstrap)
     guessed = rows.copies is not None
     sample, rows, found = arrange(rows, question)
     if np.ptp(sample.outcome) == 0 and not constant_allowed:
@@ -218,56 +227,54 @@ def fit_rows(
             f"The outcome {question.outcome!r} is constant ({sample.outcome[0]:g} in every row), "
             "so there is no gap to decompose."
         )
-    supplied = None if options.nuisance is None else Supplied.read(options.nuisance, rows, sample)
-    if options.has_learners:  # which may treat a row of weight two unlike two rows
-        sample = merging.with_folds(sample, options.folds, options.repeats)
-    elif sample.features is None and supplied is None and not guessed:
-        sample = merging.merged(sample)
+    supplied = None
+    if options.nuisance is not None:
+        supplied = nuisance.Supplied.read(options.nuisance, rows, sample)
+    elif options.has_learners:  # which may treat a row of weight two unlike two rows
+        sample = nuisance.with_folds(sample, options.folds, options.repeats)
+    elif sample.features is None and not guessed:
+        sample = sample.merged()
     refit = _refit(sample, options)
     estimator = Estimator.of(sample, options, supplied)
-    sample = estimator.sample
-    quick = resampling.refits(sample, replace(options, refit="auto"))
-    splits, estimates, outside, lacking = estimate(estimator, refits=quick)
+    sample, names, features = estimator.sample, sample.names, sample.features
+    splits, estimates, outside, lacking = uncertainty.estimate(estimator)
     first = splits[0]
-    found += estimator.diagnostics + lacking
     in_images = (sample.in_images, replace(first, counts=rows.counts) if guessed else first)
-    if estimator.annotated:
-        found += tuple(poor_overlap(*in_images, estimator.clip))
+    found += estimator.diagnostics + lacking
+    found += tuple(poor_overlap(*in_images, estimator.clip) if estimator.annotated else ())
 
     bootstrap = replace(bootstrap, seed=child(seed, 1)) if bootstrap and bootstrap.draws else None
-    scheme = ""
+    again = estimator if bootstrap and uncertainty.refits(sample, options, options.refit) else None
     if bootstrap is not None:
-        again = estimator if resampling.refits(sample, options) else None
-        estimates, failed = resampling.with_draws(estimates, sample, bootstrap, again, outside)
-        scheme = _PERTURBED if again is None else "refitting bootstrap"
+        estimates, failed = uncertainty.with_draws(estimates, sample, bootstrap, again, outside)
         found += failed
-    found += tuple(_unused(estimator, options, drawn=bootstrap is not None))
+    found += tuple(_unused(estimator, drawn=bootstrap is not None))
 
-    names = sample.names
     left_out = () if question.untreated_outcome is None else ("baseline",)
     terms = tuple(term for term in _TERMS if term in estimates.names and term not in left_out)
-    others = _outside(sample, outside[[estimates.names.index(term) for term in terms]])
+    others = None
+    if outside.size and features is not None and features.positions is not None:
+        first_rows = np.unique(features.units, return_index=True)[1][-outside.shape[1] :]
+        others = features.positions[first_rows], outside[list(map(estimates.names.index, terms))]
     by_arm = estimates
     if names.classes:  # the influence on every class's estimates would be rows times classes
         keys: Any = estimates.names
         by_arm = estimates.select([key for key in keys if key.arm is not None]).without_rows()
         estimates = estimates.select([key for key in keys if key.arm is None]).compacted()
 
-    fitted = fitted_rows(estimator, splits, rows.positions)
-    fitted = replace(fitted, ungrouped=_ungrouped(rows, question))
+    fitted = FittedRows.of(estimator, splits, rows.positions)
     nobs = round(in_images[1].counts.sum())
+    scheme = "refitting bootstrap" if again else _PERTURBED
     inference = inference_fact(estimates, "influence functions", scheme, rows.clustered_by)
     annotated = bool(sample.covariates.names)
     held = 0 if sample.conditions is None else len(sample.conditions.names)
-    treated = fitted.arm == TREATED
-    if guessed:
-        treated &= ~pd.Index(rows.positions).duplicated()
+    treated = (fitted.arm == TREATED) & ~pd.Index(rows.positions).duplicated()  # an image once
     named = rows.covariates.variables | rows.conditions.variables | rows.settings.variables
-    linear = estimator.linear and replace(estimator.linear)  # without what it has cached
-    attribution = Attribution(sample, first, linear, estimator.weighted)
+    # The result keeps the outcome's model, but not what that has cached.
+    linear = estimator.linear and replace(estimator.linear, design=replace(estimator.linear.design))
     has_drivers = not names.classes and (annotated or estimator.corrected) and not guessed
     doubtful = annotated and supplied is None and sample.conditions is None and not guessed
-    has_settings = not names.classes and sample.features is not None
+    splitting = split_recall if features is not None and not names.classes else None
     return Fit(
         names=names,
         terms=terms,
@@ -281,60 +288,14 @@ def fit_rows(
         added=sample.added,
         treated=pd.DataFrame({k: v.array.take(rows.positions[treated]) for k, v in named.items()}),
         treated_outcome=fitted.outcome[treated],
-        fitted=fitted,
+        fitted=replace(fitted, ungrouped=_ungrouped(rows, question)),
         outside=others,
-        overlap=Deferred(partial(describe_overlap, *in_images, estimator.clip)),
-        drivers=Deferred(partial(attribution.drivers, estimates) if has_drivers else None),
-        dependence=Deferred(partial(dependence, sample, first, estimates) if doubtful else None),
-        by_setting=Deferred(
-            partial(split_recall, sample, first, fitted.rows, bootstrap) if has_settings else None
-        ),
+        overlap=Deferred(describe_overlap, *in_images, estimator.clip),
+        drivers=Deferred(attributed if has_drivers else None, sample, first, estimates, linear),
+        dependence=Deferred(dependence if doubtful else None, sample, first, estimates),
+        by_setting=Deferred(splitting, sample, first, fitted.rows, bootstrap),
         refit=refit,
     )
-
-
-def fitted_rows(estimator: Estimator, splits: Sequence[Split], positions: Array) -> FittedRows:
-    sample = estimator.sample
-    splits = [split.with_features for split in splits]
-    kept = splits[0].counts > 0
-    return FittedRows(
-        keys=sample.keys,
-        positions=positions,
-        cells=sample.table_cells,
-        outcome=sample.spread(sample.outcome + sample.offset),
-        kept=sample.spread(kept),
-        weights=sample.spread(sample.weighted(1.0 * kept)),
-        propensities=[[sample.spread(p) for p in split.propensities] for split in splits],
-        outcomes=[[sample.spread(y + sample.offset) for y in split.outcomes] for split in splits],
-        clip=estimator.clip or (auto_clip(sample) if estimator.corrected else 0.0),
-        constant=sample.untreated_value is not None,
-    )
-
-
-def _check_options(
-    rows: Rows, question: Question, options: Options, bootstrap: Bootstrap | None
-) -> None:
-    for_two = {
-        "conditional_on": bool(rows.conditions),
-        "nuisance": options.nuisance is not None,
-        "method='parametric'": options.method == "parametric",
-    }
-    if question.classes and (clashing := [name for name, is_set in for_two.items() if is_set]):
-        raise GapDecompError(
-            f"{' and '.join(clashing)} can be used only with a class that is present or absent, "
-            f"and each level of {question.treatment} is a class here. Leave that out, or decompose "
-            "by a 0/1 column for one level."
-        )
-    drawn = {"bootstrap": bootstrap and bootstrap.draws}
-    if rows.copies is not None:
-        others = {"Your own models": options.has_learners, "trim": any(options.trims)}
-        arguments.refuse({**others, **for_two, **drawn}, "checked")
-    if rows.places is not None:
-        arguments.refuse(drawn, "coordinates")
-    if options.trims[1] and isinstance(options.trim, tuple | list) and not rows.conditions:
-        raise GapDecompError("The second trim threshold applies only with conditional_on.")
-    if options.has_learners and not (rows.covariates or rows.conditions or rows.settings):
-        raise GapDecompError("outcome_model and propensity_model need covariates to learn from.")
 
 
 def _ungrouped(rows: Rows, question: Question) -> Array | None:
@@ -346,7 +307,8 @@ def _ungrouped(rows: Rows, question: Question) -> Array | None:
     return np.array([own[question.treatment], own[question.outcome], own.weights_or_ones])
 
 
-def _unused(estimator: Estimator, options: Options, *, drawn: bool) -> Iterator[Diagnostic]:
+def _unused(estimator: Estimator, *, drawn: bool) -> Iterator[Diagnostic]:
+    options = estimator.options
     if not estimator.annotated:
         unused = options.for_cross_fitting | {"method": options.method != Options.method}
         why = "with no covariates, no model is fitted"
@@ -362,25 +324,16 @@ def _facts(estimator: Estimator, rows: Rows, nobs: int) -> dict[str, str]:
     sample, names = estimator.sample, estimator.sample.names
     facts = {"Gap": str(rows.contrast), "Rows": rows.describe(trimmed=rows.size - nobs)}
     if names.classes:
-        facts["Classes"] = f"{len(names.classes):,}"
-        if names.pooled:
-            facts["Classes"] += f", one of which pools {len(names.pooled):,} levels"
-        if names.has_untreated:
-            facts["Classes"] += f"; {names.classes[UNTREATED]} means no class"
+        none = f"; {names.classes[UNTREATED]} means no class" if names.has_untreated else ""
+        pool = f", one of which pools {len(names.pooled):,} levels" if names.pooled else ""
+        facts["Classes"] = f"{len(names.classes):,}{pool}{none}"
     if names.weights:
         facts["Weights"] = names.weights
     models = [estimator.description] if estimator.annotated or not estimator.corrected else []
     if sample.features is not None and estimator.corrected:
-        count = sample.features.values.shape[1]
-        models.append(f"balancing weights and ridge slopes on {count:,} column(s) of settings")
+        columns = counted(sample.features.values.shape[1], "column")
+        models.append(f"balancing weights and ridge slopes on {columns} of settings")
     return facts | {"Models": "; then ".join(models)}
-
-
-def _outside(sample: Sample, influence: Array) -> Outside | None:
-    if sample.features is None or sample.features.positions is None or not influence.size:
-        return None
-    first_rows = np.unique(sample.features.units, return_index=True)[1]
-    return Outside(sample.features.positions[first_rows[-influence.shape[1] :]], influence)
 
 
 def _refit(sample: Sample, options: Options) -> tuple[Sample, Options] | str:
@@ -391,23 +344,4 @@ def _refit(sample: Sample, options: Options) -> tuple[Sample, Options] | str:
         return "a refit is not corrected by the checked rows"
     if not sample.covariates.names and sample.features is None:
         return "this decomposition has no covariates"
-    if options.has_learners:
-        from sklearn.base import clone
-
-        outcome, propensity = clone([options.outcome_model, options.propensity_model], safe=False)
-        options = replace(options, outcome_model=outcome, propensity_model=propensity)
-    return sample, replace(options, trim=0.0)
-
-
-def lightened(fit: Fit) -> Fit:
-    """If the covariates are too large to keep, the fit with all that needs them worked out."""
-    if isinstance(fit.refit, str):
-        return fit
-    sample, _ = fit.refit
-    features = 0 if sample.features is None else sample.features.values.size
-    if sample.covariates.values.size + features <= KEPT_CELLS:
-        return fit
-    for part in (fit.overlap, fit.drivers, fit.dependence, fit.by_setting):
-        _ = part.value
-    why = f"covariates of over {KEPT_CELLS:,} cells are not kept. Use fewer columns, or fewer rows"
-    return replace(fit, refit=why)
+    return sample, deepcopy(replace(options, trim=0.0))

@@ -1,9 +1,7 @@
 """From a class's levels to arms: those that a group hardly has share one."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +9,7 @@ from gapdecomp import limits
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.score import FOCAL, GROUPS, REFERENCE, UNTREATED, shares_of
 from gapdecomp.decomposition.settings import POOLED
-from gapdecomp.diagnostics import Diagnostic, Diagnostics, note
+from gapdecomp.diagnostics import Diagnostics, note
 from gapdecomp.errors import IdentificationError
 from gapdecomp.inference.folds import units_in
 from gapdecomp.inference.intervals import wilson
@@ -20,17 +18,12 @@ from gapdecomp.inputs.rows import Rows
 _FEWEST_UNITS = 5  # the rows or clusters of each group that any arm needs, the pooled one included
 
 
-class Pooling(NamedTuple):
-    """Each arm's level, and the levels in the pooled arm."""
-
-    classes: tuple[Any, ...] = ()
-    pooled: tuple[Any, ...] = ()
-
-
 def pool_thin_classes(
     rows: Rows, name: str, levels: Any, has_untreated: bool, min_cell: int
-) -> tuple[Rows, Pooling, Diagnostics]:
-    """The rows with their arms in place of ``name``'s ``levels``, and how those were pooled."""
+) -> tuple[Rows, tuple[Any, ...], tuple[Any, ...], Diagnostics]:
+    """The rows with arms in place of any ``levels``, each arm's level, and those in the pool."""
+    if not levels:
+        return rows, (), (), ()
     codes = rows[name].astype(np.intp)
     present = np.bincount(codes, minlength=len(levels)) > 0
     movable = present.copy()
@@ -60,14 +53,25 @@ def pool_thin_classes(
     limits.check(len(arms), limits.CLASSES, f"Classes of {name!r}, after pooling", remedy)
     limits.check(len(arms) * len(rows), limits.CLASS_CELLS, "Rows times classes", remedy)
 
-    found = (_what_was_pooled(rows, name, levels, thin, pooled, rule),) if members else ()
     recoded = np.full(len(levels), len(alone), dtype=float)
     recoded[alone] = np.arange(len(alone))
     if (beside := rows.others) is not None:
         beside = beside.take(present[beside[name].astype(np.intp)])
         beside = beside.with_values(name, recoded[beside[name].astype(np.intp)])
         rows = replace(rows, others=beside or None)
-    return rows.with_values(name, recoded[codes]), Pooling(arms, members), found
+    weights = rows.weights_or_ones
+    totals = [np.bincount(codes, weights * (rows.group == g), len(thin)) for g in GROUPS]
+    with np.errstate(invalid="ignore"):  # a group with no weight is refused later
+        shares = tuple(shares_of(np.array(totals))[:, pooled].sum(axis=1))
+    largest = [k for k in np.argsort(-np.sum(totals, axis=0), kind="stable") if pooled[k]]
+    wording = (
+        "Levels of {name} with {rule} are too thin to stand alone. So {levels} form the class "
+        "(pooled), which holds {shares[1]:.1%} of {groups[1]} and {shares[0]:.1%} of {groups[0]}. "
+        "The intervals of prevalence and effect are widened by what its mix could hide."
+    )
+    values = {"levels": [levels[k] for k in largest], "groups": rows.contrast.labels}
+    said = note("pooled_classes", wording, name=name, rule=rule, shares=shares, **values)
+    return rows.with_values(name, recoded[codes]), arms, members, (said,) * bool(members)
 
 
 def hidden_prevalence(
@@ -106,31 +110,3 @@ def _smaller_group(rows: Rows, codes: Array, count: int) -> tuple[Array, Array]:
     sizes = rows.count(cells, count * len(GROUPS))
     units = np.minimum(units_in(cells[used], rows.keys.joined.units[used], len(sizes)), sizes)
     return sizes.reshape(count, -1).min(axis=1), units.reshape(count, -1).min(axis=1)
-
-
-def _what_was_pooled(
-    rows: Rows, name: str, levels: Any, thin: Array, pooled: Array, rule: str
-) -> Diagnostic:
-    codes = rows[name].astype(np.intp)
-    weights = rows.weights_or_ones
-    totals = np.array([np.bincount(codes, weights * (rows.group == g), len(thin)) for g in GROUPS])
-    with np.errstate(invalid="ignore"):  # a group with no weight is refused later
-        shares = shares_of(totals)[:, pooled].sum(axis=1)
-    largest = sorted(np.flatnonzero(thin), key=lambda k: -totals[:, k].sum())
-    joined = [levels[k] for k in np.flatnonzero(pooled & ~thin)]
-    wording = "{count:,} level(s) of {name} with {rule} ({thin}) form the class " + POOLED
-    if joined:
-        wording += ", together with {joined}, as they are too few alone"
-    wording += ". It holds {in_focal:.1%} of {groups[1]} and {in_reference:.1%} of {groups[0]}."
-    wording += " The intervals of prevalence and effect are widened by what its mix could hide."
-    values = {
-        "name": name,
-        "count": len(largest),
-        "rule": rule,
-        "thin": [levels[k] for k in largest],
-        "joined": joined,
-        "groups": rows.contrast.labels,
-        "in_focal": shares[FOCAL],
-        "in_reference": shares[REFERENCE],
-    }
-    return note("pooled_classes", wording, **values)

@@ -1,13 +1,7 @@
-"""The recall gap, split by the settings in which each group has the class.
+"""The recall gap, split by the settings of class images: "Image features" in docs/methods.md."""
 
-This is Kitagawa's symmetric decomposition, for any settings: the groups' difference in them is
-valued at the mean of the two groups' slopes. It compares class images with class images, so it
-needs no assumption about the others, and it is descriptive.
-"""
-
-from __future__ import annotations
-
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -17,17 +11,20 @@ import numpy as np
 from gapdecomp._typing import Array
 from gapdecomp.decomposition.balancing import Slopes
 from gapdecomp.decomposition.estimator import Split
-from gapdecomp.decomposition.resampling import with_draws
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.decomposition.score import FOCAL, GROUPS, REFERENCE, TREATED, UNTREATED, shares_of
 from gapdecomp.decomposition.settings import POOLED, VECTORS
+from gapdecomp.decomposition.uncertainty import with_draws
+from gapdecomp.diagnostics import effective_count
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.moments import linearise
-from gapdecomp.inference.rates import GroupMeans
+from gapdecomp.inference.influence import as_matrix, by_name, linearise
+from gapdecomp.inference.intervals import Guard, Proportion
+from gapdecomp.inference.rates import GroupMeans, rate_gap
 from gapdecomp.inputs.rows import Rows
 
 _NO_KIND = "(none of these)"
+_GAP = np.array([-1, 1])
 _BOTH = np.array([0.5, 0.5])
 _OVERLAP = 0.05  # of its own rows, how many a 0/1 column may share with the other kinds
 
@@ -53,6 +50,12 @@ def part_of(setting: str) -> str:
     return f"composition[{setting}]"
 
 
+def are_named(terms: Estimates) -> bool:
+    """Whether no setting is an array. Vectors show the group, so any gap goes with their mix."""
+    arrays = rf"composition\[({re.escape(VECTORS)}|x\d+)\]"
+    return not any(re.fullmatch(arrays, name) for name in terms.names)
+
+
 def split_recall(
     sample: Sample, split: Split, rows: Rows, bootstrap: Bootstrap | None
 ) -> RecallSplit:
@@ -62,27 +65,41 @@ def split_recall(
     if bootstrap is not None:
         inputs, _ = with_draws(inputs, sample, bootstrap)
     terms = inputs.derive(images.define, jackknife=sample.clusters is not None)
-    if sample.clusters is None and images.columns:
-        terms = replace(terms, df=np.minimum(terms.df, images.degrees_of_freedom(inputs, terms)))
     noise = np.full(len(terms.names), 1e-12 * np.ptp(sample.outcome))
+    if images.columns:
+        terms = images.for_thin_data(inputs, terms, noise)
+    terms = terms.settled(noise, noise).compacted()
+    if sample.binary and not terms.errors.any():  # with no miss, a part is as unsure as the whole
+        for guard in rate_gap(rows, sample.outcome, images.member, "total").guards.values():
+            terms = terms.guarded(dict.fromkeys(terms.names, guard))
     named = images.parts(dict(zip(inputs.names, inputs.values[:, None], strict=True)))
     settings = [name for name in named if name not in images.features.kinds]
-    return RecallSplit(terms.settled(noise, noise).compacted(), settings, *images.kind_rates(rows))
+    return RecallSplit(terms, settings, *images.kind_rates(rows))
+
+
+def _two_rates(pulls: Array, outcome: Array) -> Iterator[Proportion]:
+    """A weighted sum of outcomes, as the rate in the rows that raise it less that in the rest."""
+    for own in filter(np.any, (np.maximum(pulls, 0), np.minimum(pulls, 0))):
+        yield Proportion(own.sum(), np.average(outcome, weights=own), effective_count(own))
 
 
 class _ClassImages:
     def __init__(self, sample: Sample, split: Split) -> None:
         assert sample.features is not None
         self.sample = sample
-        self.features = features = sample.features
+        features, named_only = sample.features, 0 < sample.features.in_vectors.mean() < 1
+        if named_only:  # vectors show the group and every setting, and would take the whole gap
+            features = features.select(~features.in_vectors, features.annotations.terms)
+        self.features = features
         self.weights = sample.weighted(split.counts)
+        self._in_cells = sample.clustering.in_means(sample.cells.codes, self.weights)
         self.member = (sample.arm == TREATED) & (self.weights > 0)
         sizes = sample.cells.sizes.sum(axis=0)
         # The class's own slopes are no hint for themselves.
         hinted = split.corrections if sizes[UNTREATED] > sizes[TREATED] else None
         counts = np.r_[split.counts, np.zeros(len(features) - len(sample))]
         cells, ones = sample.cells.of_arm(TREATED), np.ones((len(sample), 1))
-        hint = None if hinted is None else hinted.hint
+        hint = None if hinted is None or named_only else hinted.hint
         self.slopes = Slopes(features, cells, sample.outcome, counts, ones, hint)
         self.in_vectors = features.in_vectors
         self.terms = features.matrix.terms
@@ -94,7 +111,6 @@ class _ClassImages:
         self.general = varying == {self.terms[j] for j in self.columns}
 
     def define(self, given: Mapping[str, Array]) -> dict[str, Array]:
-        """The terms of ``by_setting()``, from the ``inputs``."""
         nothing = np.zeros_like(given["gap"])
 
         def valued(gaps: str) -> Array:
@@ -147,32 +163,42 @@ class _ClassImages:
     def _pulls(self) -> Array:
         """Each class image's weight in the slope of each named column."""
         chosen = np.eye(len(self.in_vectors))[:, list(self.columns)]
-        return np.asarray(self.slopes.dependence(chosen, _BOTH).T)
+        return self.slopes.dependence(chosen, _BOTH).T
 
-    def degrees_of_freedom(self, inputs: Estimates, terms: Estimates) -> Array:
-        """Satterthwaite's. They are few if one group hardly has a kind that the other favours."""
-        _, _, jacobian = linearise(self.define, inputs.names, inputs.values)
-        slopes = [inputs.names.index(f"slope:{j}") for j in self.columns]
-        parts = (jacobian[:, slopes] @ self._pulls) ** 2 * self.sample.outcome[self.member].var()
-        variances = np.maximum(terms.errors**2, parts.sum(axis=1))
-        squares = (parts**2).sum(axis=1)
-        return np.where(squares > 0, variances**2 / np.maximum(squares, 1e-300), np.inf)
+    def for_thin_data(self, inputs: Estimates, terms: Estimates, noise: Array) -> Estimates:
+        """Allow for a kind that one group hardly has, for few misses, and for a product's skew."""
+        sample, (_, _, jacobian) = self.sample, linearise(self.define, inputs.names, inputs.values)
+        pulls = jacobian[:, [inputs.names.index(f"slope:{j}") for j in self.columns]] @ self._pulls
+        if sample.clusters is None:  # Satterthwaite's degrees of freedom
+            parts = pulls**2 * sample.outcome[self.member].var()
+            variances = np.maximum(terms.errors**2, parts.sum(axis=1))
+            squares = (parts**2).sum(axis=1)
+            dfs = np.where(squares > 0, variances**2 / np.maximum(squares, 1e-300), np.inf)
+            terms = replace(terms, df=np.minimum(terms.df, dfs))
+        if sample.binary:
+            in_gap = _GAP @ self._shares(TREATED)[:, self.slopes.rows]
+            pulls += np.outer(jacobian[:, inputs.names.index("gap")], in_gap)
+            outcome = sample.outcome[self.slopes.rows] + sample.offset
+            guards = (Guard(tuple(_two_rates(own, outcome))) for own in pulls)
+            terms = terms.guarded(dict(zip(terms.names, guards, strict=True)))
+        if terms.draws is not None:
+            return terms.with_draws(terms.draws, terms.interval, widen=True)
+        # A step of one error in each term's own direction shows how far it bends.
+        errors = np.where(terms.errors > noise, terms.errors, np.inf)
+        steps = jacobian @ inputs.covariance / errors[:, None]
+        moved = as_matrix(self.define(by_name(inputs.names, inputs.values + steps))).diagonal()
+        bend = moved - terms.values - (jacobian * steps).sum(axis=1)
+        return replace(terms, curvature=bend * (bend * terms.values > 0))
 
     def _shares(self, arm: int) -> Array:
-        """By group, each row's share of its cell in one arm."""
         inside = (self.sample.group == np.c_[list(GROUPS)]) & (self.sample.arm == arm)
         return shares_of(self.weights * inside)
 
-    def _contrast(self, values: Array, arm: int, by: Array | None = None) -> tuple[float, Array]:
+    def _contrast(self, values: Array, arm: int, by: Array = _GAP) -> tuple[float, Array]:
         """The gap in a mean within one arm, or another sum ``by`` group; and its influence."""
-        by = np.array([-1, 1]) if by is None else by
         shares = self._shares(arm)
         means = shares @ values
         return float(by @ means), by @ (shares * (values - means[:, None])) * self._in_cells
-
-    @cached_property
-    def _in_cells(self) -> Array:
-        return self.sample.clustering.in_means(self.sample.cells.codes, self.weights)
 
     def _spread(self, of_class: Array) -> Array:
         out = np.zeros(len(self.sample))
@@ -190,13 +216,14 @@ class _ClassImages:
 
         def imbalance(signs: Array) -> Array:
             low, high = (own[:, None] * (signs[:size] - own @ signs[:size]) for own in shares)
-            return np.asarray((((high - low).T @ x) * self.in_vectors).T)
+            return (((high - low).T @ x) * self.in_vectors).T
 
         gap = (shares[FOCAL] - shares[REFERENCE]) @ x * self.in_vectors
         key = np.r_[influence, np.zeros(len(self.features) - size)]
         dependence = self.slopes.dependence(gap, _BOTH)
         through = self.slopes.through_slopes(dependence, unseen, _BOTH, key, imbalance)
-        return value, influence + self._spread(through)
+        reach = _BOTH @ self.slopes.reach
+        return value / reach, (influence + self._spread(through)) / reach
 
     @cached_property
     def families(self) -> dict[str | None, dict[str, list[int]]]:
@@ -209,11 +236,8 @@ class _ClassImages:
         for term in self.features.kinds:
             own = [j for j in self.columns if self.terms[j] == term]
             found[term] = self._pooled(own, f"{term}={POOLED}")
-        having = {
-            j: x[self.member] > 0.5
-            for j, x in self.columns.items()
-            if self.features.flags[j] and names[j] == self.terms[j]
-        }
+        flags = [j for j in self.columns if self.features.flags[j] and names[j] == self.terms[j]]
+        having = {j: self.columns[j][self.member] > 0.5 for j in flags}
         taken = np.zeros(self.member.sum(), bool)
         exclusive = []
         for j in sorted(having, key=lambda j: (-having[j].sum(), names[j])):
@@ -231,9 +255,8 @@ class _ClassImages:
         most = {j: np.bincount(group, self.columns[j][self.member]).max() for j in columns}
         rare = [j for j in columns if round(most[j]) < self.features.fewest or names[j] == pooled]
         if len(rare) < 2:
-            rare = []
-        members = {names[j]: [j] for j in columns if j not in rare}
-        return members | ({pooled: rare} if rare else {})
+            return {names[j]: [j] for j in columns}
+        return {names[j]: [j] for j in columns if j not in rare} | {pooled: rare}
 
     def kind_rates(self, rows: Rows) -> tuple[Estimates, list[KindRate]]:
         """A kind that a group lacks has no recall there."""

@@ -1,37 +1,44 @@
 """The result of ``decompose``."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, overload
+from itertools import starmap
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gapdecomp._typing import Array
-from gapdecomp.decomposition import figures, wording
+from gapdecomp._typing import Array, Axes
+from gapdecomp.decomposition import figures
 from gapdecomp.decomposition.estimator import error_key
-from gapdecomp.decomposition.fit import Fit, lightened
-from gapdecomp.decomposition.recall import part_of
+from gapdecomp.decomposition.fit import Fit
+from gapdecomp.decomposition.recall import are_named, part_of
 from gapdecomp.decomposition.score import FOCAL, GAP, REFERENCE, TREATED, UNTREATED, Key
-from gapdecomp.decomposition.sensitivity.analysis import analyse
-from gapdecomp.decomposition.sensitivity.guesses import GuessBounds
-from gapdecomp.decomposition.sensitivity.result import Sensitivity
-from gapdecomp.diagnostics import Diagnostic, distinct, issue, notes_in, warnings_in
+from gapdecomp.decomposition.sensitivity import Sensitivity, to_confounding, to_wrong_groups
+from gapdecomp.decomposition.wording import Phrases, in_words
+from gapdecomp.diagnostics import Diagnostic, distinct, issue, warnings_in
 from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.rates import GroupMeans, rate_gap, rate_intervals
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
+from gapdecomp.results import plots
 from gapdecomp.results.base import Contrasted, Inferred
-from gapdecomp.results.blocks import Block, Facts, Figure, Findings, Heading, Table
-from gapdecomp.results.summary import Summary
+from gapdecomp.results.blocks import Block, Figure, Findings, Heading, Table
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
+AMONG_TREATED = {
+    "total": Key("cell_mean", GAP, TREATED),
+    "effect": Key("potential", GAP, TREATED),
+    "selection": Key("treated_selection"),
+}
+OF_GROUPS = {
+    "outcome": ("outcome", None),
+    "untreated_outcome": ("potential", UNTREATED),
+    "prevalence": ("share", TREATED),
+    "effect": ("average_effect", None),
+    "covariance": ("covariance", None),
+}
 _SIDES = (FOCAL, REFERENCE)
 _LIMITS = ["conf_low", "conf_high"]
 _MOST_SHOWN = 12
@@ -48,8 +55,7 @@ class Decomposition(Inferred, Contrasted):
     _fit: Fit
 
     @staticmethod
-    def of(fit: Fit, of_rows: Iterable[Diagnostic] = ()) -> Decomposition:
-        """The result of a fit, given the diagnostics of its prepared rows."""
+    def of(fit: Fit, of_rows: Iterable[Diagnostic] = ()) -> "Decomposition":
         names = fit.names
         formula = f"{names.outcome} ~ {names.treatment} | {names.contrast.column}"
         return (ClassDecomposition if names.classes else Decomposition)(
@@ -57,7 +63,7 @@ class Decomposition(Inferred, Contrasted):
             _title=f"Decomposition of {formula}",
             _facts=fit.facts,
             diagnosed=distinct(of_rows, fit.diagnostics),
-            _fit=lightened(fit),
+            _fit=fit.lightened(),
         )
 
     @property
@@ -118,10 +124,7 @@ class Decomposition(Inferred, Contrasted):
         missed. ``by_error()`` gives the parts due to misses.
         """
         fit = self._fit
-        if fit.names.conditions:
-            raise GapDecompError(
-                "by_class() splits the unconditional components. Decompose without conditional_on."
-            )
+        arguments.refuse({"by_class()": fit.names.conditions}, "conditional_on")
         terms = ("prevalence", "effect", "selection")
         keys = [Key(term, GAP, arm) for arm in fit.table.cells.arms for term in terms]
         table = fit.by_arm.listed({key: key.quantity for key in keys}, level)
@@ -135,26 +138,21 @@ class Decomposition(Inferred, Contrasted):
         """
         fit = self._for_one_class("by_error()")
         if not fit.binary:
-            raise GapDecompError(
-                f"Misses and false alarms need a 0/1 outcome, and {fit.names.outcome!r} is not "
-                "one. See by_class()."
-            )
+            raise GapDecompError("Misses and false alarms need a 0/1 outcome. See by_class().")
         terms = ("total",) if fit.names.conditions else fit.terms
-        keys: dict[str, str] = {
-            error_key(term, arm): term for arm in fit.table.cells.arms[::-1] for term in terms
-        }
+        keys = {error_key(term, arm): term for arm in fit.table.cells.arms[::-1] for term in terms}
         table = fit.estimates.listed(keys, level)
         table.insert(0, "error", [error for error in ("misses", "false_alarms") for _ in terms])
         return table
 
     def by_setting(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The recall gap, as ``composition`` (different settings) plus ``within`` (the rest).
+        """The recall gap, as the mix of settings (``composition``) plus the rest (``within``).
 
         This is Kitagawa's symmetric decomposition, and is descriptive: a setting may merely reveal
-        the group. ``composition[NAME]`` is one setting's part. Each kind has a part too, measured
-        against the mean of the kinds, and its ``share`` and ``recall`` in each ``group``.
-        ``general`` is the composition that the groups' images without the class would give, and
-        ``class_specific`` what is left of it.
+        the group. Vectors do, and count only if none is named. ``composition[NAME]`` is one
+        setting's part. Each kind has a part too, measured against the mean of the kinds, and its
+        ``share`` and ``recall`` in each ``group``. ``general`` is the composition that the groups'
+        images without the class would give, and ``class_specific`` what is left of it.
         """
         fit = self._for_one_class("by_setting()")
         if (split := fit.by_setting.value) is None:
@@ -171,12 +169,7 @@ class Decomposition(Inferred, Contrasted):
     def among_treated(self, *, level: float = 0.95) -> pd.DataFrame:
         """The gap among rows that have the class (the recall gap): effect plus selection."""
         estimates = self._for_one_class("among_treated()").estimates
-        keys: dict[str, str] = {
-            Key("cell_mean", GAP, TREATED): "total",
-            Key("potential", GAP, TREATED): "effect",
-            Key("treated_selection"): "selection",
-        }
-        table = estimates.listed(keys, level)
+        table = estimates.listed({key: term for term, key in AMONG_TREATED.items()}, level)
         all_effect = (table.loc[2, ["estimate", "std_error"]] == 0).all()
         return self._with_recall_gap(table, [0, 1] if all_effect else [0], level)
 
@@ -205,35 +198,25 @@ class Decomposition(Inferred, Contrasted):
         draws its treatments at random from the focal group's. Of many classes, each has its
         ``share`` and its ``potential_outcome``: the group's mean if every row had that class.
         """
-        fit = self._fit
-        quantities = {
-            "outcome": ("outcome", None),
-            "untreated_outcome": ("potential", UNTREATED),
-            "prevalence": ("share", TREATED),
-            "effect": ("average_effect", None),
-            "covariance": ("covariance", None),
+        fit, classes = self._fit, self._fit.names.classes
+        keys = {
+            Key(quantity, g, arm): name
+            for name, (quantity, arm) in OF_GROUPS.items()
+            for g in (*_SIDES, GAP)
+            if not classes or name == quantity
         }
-        if fit.names.classes:
-            quantities = {name: (name, None) for name in ("outcome", "covariance")}
-        keys: dict[Any, str] = {
-            Key(q, g, k): name for name, (q, k) in quantities.items() for g in (*_SIDES, GAP)
-        }
-        if not fit.names.classes:
-            keys[Key("jackson_reduction")] = "jackson_reduction"
-            return self._grouped(fit.estimates.listed(keys, level), keys)
-        overall = self._grouped(fit.estimates.listed(keys, level), keys)
-        cells, shown = fit.table.cells, {"share": "share", "potential": "potential_outcome"}
-        each: dict[Any, str] = {
-            Key(q, g, k): shown[q] for k in cells.arms for q in shown for g in _SIDES
-        }
-        counts = fit.table.sizes.sum(axis=1)
-        sizes = [counts[key.group] if key.quantity == "share" else np.nan for key in each]
-        by_class = self._grouped(
-            _with_wilsons(fit.by_arm.select(list(each)), np.array(sizes), level), each
-        )
-        table = pd.concat([overall, by_class.assign(term=list(each.values()))], ignore_index=True)
-        levels = ["" if key.arm is None else fit.names.classes[key.arm] for key in keys | each]
-        table.insert(0, "class", levels)
+        keys |= {} if classes else {Key("jackson_reduction"): "jackson_reduction"}
+        table = fit.estimates.listed(keys, level)
+        if classes:
+            shown, counts = {"share": "share", "potential": "potential_outcome"}, fit.table.sizes
+            each = [Key(q, g, k) for k in range(len(classes)) for q in shown for g in _SIDES]
+            sizes = [counts[key.group].sum() if key.quantity == "share" else np.nan for key in each]
+            keys |= {key: shown[key.quantity] for key in each}
+            by_class = _with_wilsons(fit.by_arm.select(each), np.array(sizes), level)
+            table = pd.concat([table, by_class], ignore_index=True).assign(term=[*keys.values()])
+        table.insert(1, "group", [self._groups[GAP if k.group is None else k.group] for k in keys])
+        if classes:
+            table.insert(0, "class", ["" if key.arm is None else classes[key.arm] for key in keys])
         return table
 
     def drivers(self, *, level: float = 0.95) -> pd.DataFrame:
@@ -252,20 +235,6 @@ class Decomposition(Inferred, Contrasted):
             )
         return drivers.tidy(level)
 
-    @overload
-    def sensitivity(self, *, group_error: float) -> GuessBounds: ...
-
-    @overload
-    def sensitivity(
-        self,
-        *,
-        cf_y: float = ...,
-        cf_d: float = ...,
-        rho: float = ...,
-        benchmark: Any = ...,
-        n_jobs: int | None = ...,
-    ) -> Sensitivity: ...
-
     def sensitivity(
         self,
         *,
@@ -275,7 +244,7 @@ class Decomposition(Inferred, Contrasted):
         benchmark: Any = None,
         n_jobs: int | None = None,
         group_error: float | None = None,
-    ) -> Sensitivity | GuessBounds:
+    ) -> Sensitivity:
         """How far a setting that was not measured, or wrong groups, could move each component.
 
         This is Chernozhukov, Cinelli, Newey, Sharma and Syrgkanis's bound on omitted-variable bias.
@@ -296,16 +265,14 @@ class Decomposition(Inferred, Contrasted):
             Bound wrong groups instead: the most that a guess errs, in either true group and any
             cell of class and outcome. Rows with no group count too, even at 0.
         """
+        known = warnings_in(self.diagnosed)
         if group_error is not None:
             setting = (cf_y, cf_d, rho) != (0.03, 0.03, 1) or benchmark is not None
             arguments.refuse({"cf_y, cf_d, rho and benchmark": setting}, "group_error")
-            return GuessBounds.of(
-                self._fit, self._title, group_error, diagnosed=warnings_in(self.diagnosed)
-            )
-        scenario, bounds, yardsticks, own = analyse(self._fit, cf_y, cf_d, rho, benchmark, n_jobs)
-        issue(own)
-        diagnosed = distinct(warnings_in(self.diagnosed), own)
-        return Sensitivity.of(self._fit, self._title, scenario, bounds, yardsticks, diagnosed)
+            return to_wrong_groups(self._fit, self._title, known, group_error)
+        found = to_confounding(self._fit, self._title, known, (cf_y, cf_d, rho), benchmark, n_jobs)
+        issue(found.diagnosed[len(known) :])
+        return found
 
     def plot(self, ax: Axes | None = None, *, kind: str = "components") -> Axes:
         """Draw one ``kind`` of figure, with 95% intervals.
@@ -314,22 +281,22 @@ class Decomposition(Inferred, Contrasted):
         propensities), ``"settings"`` and ``"drivers"``. In place of the last three, many classes
         have ``"classes"`` and ``"rates"``, which draw the 12 with the largest parts.
         """
-        fit, names = self._fit, self._fit.names
+        names = self._fit.names
         arguments.choice(kind, "With many classes, kind" if names.classes else "kind", self._plots)
+        ax, say = plots.axes(ax), Phrases(self._fit)
         if kind == "waterfall":
-            return figures.waterfall(self.interventions(), names, ax)
+            return figures.waterfall(ax, say, self.interventions())
         if kind == "overlap":
-            return figures.overlap(fit.overlap.value.histograms, names, ax)
+            return figures.overlap(ax, names, self._fit.overlap.value.histograms)
         if kind == "settings":
-            return figures.settings(*self._splits(self.by_setting()), names, ax)
+            return figures.settings(ax, say, *self._splits(0.95))
         if kind == "drivers":
-            return figures.drivers(_shortened(self.drivers()), names, ax)
+            return figures.drivers(ax, say, _shortened(self.drivers()))
         if kind == "classes":
-            shown = self._largest_classes(_MOST_SHOWN)
-            return figures.parts(self.by_class(), shown, "baseline" in fit.terms, names, ax)
+            return figures.classes(ax, say, *self._largest(_MOST_SHOWN))
         if kind == "rates":
-            return figures.rates(self.rates(), self._largest_classes(_MOST_SHOWN), names, ax)
-        return figures.components(self.tidy(), names, ax)
+            return figures.rates(ax, names, self.rates(), self._largest(_MOST_SHOWN)[1])
+        return figures.components(ax, say)
 
     @property
     def _contrast(self) -> Contrast:
@@ -354,10 +321,6 @@ class Decomposition(Inferred, Contrasted):
             )
         return self._fit
 
-    def _grouped(self, table: pd.DataFrame, keys: Mapping[Key, str]) -> pd.DataFrame:
-        table.insert(1, "group", [self._groups[GAP if k.group is None else k.group] for k in keys])
-        return table
-
     def _with_recall_gap(self, table: pd.DataFrame, rows: list[int], level: float) -> pd.DataFrame:
         """Without a bootstrap, the ``rows`` that hold a gap in a rate take the one engine's."""
         fit, own = self._fit, self._fit.fitted
@@ -366,53 +329,63 @@ class Decomposition(Inferred, Contrasted):
             table.iloc[rows, 1:] = gap.iloc[[0] * len(rows), 1:].to_numpy()
         return table
 
-    def _splits(self, table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    def _splits(self, level: float) -> tuple[pd.DataFrame, pd.DataFrame]:
         """From ``by_setting()``: its first split and, of several, each setting's part by size."""
+        table = self.by_setting(level=level).drop(columns="group")
         split = self._fit.by_setting.value
-        assert split is not None
-        settings = split.settings if len(split.settings) > 1 else []
-        at = [split.terms.names.index(part_of(name)) for name in settings]
+        settings = split.settings if split and len(split.settings) > 1 else []
+        at = [list(table["term"]).index(part_of(name)) for name in settings]
         parts = table.iloc[at].assign(setting=settings)
         return table.head(3), parts.sort_values("estimate", key=lambda v: -abs(v), kind="stable")
 
-    def _largest_classes(self, most: int) -> list[Any]:
-        """All the classes if they are few, and else the ``most`` whose parts are largest."""
-        classes = self._fit.names.classes
-        if len(classes) <= _MOST_SHOWN:
-            return list(classes)
-        sizes = self.by_class()["estimate"].abs().to_numpy().reshape(len(classes), -1).sum(axis=1)
-        return [classes[arm] for arm in np.argsort(-sizes, kind="stable")[:most]]
+    def _largest(self, most: int) -> tuple[pd.DataFrame, list[Any]]:
+        """The parts of all the classes if they are few, or else of the ``most`` that add most."""
+        shown = list(self._fit.names.classes)
+        effect = "baseline + effect" if "baseline" in self._fit.terms else "effect"
+        parts = self.by_class().replace({"term": {"effect": effect}})
+        if len(shown) > _MOST_SHOWN:
+            sizes = parts["estimate"].abs().to_numpy().reshape(len(shown), -1).sum(axis=1)
+            shown = [shown[arm] for arm in np.argsort(-sizes, kind="stable")[:most]]
+        return parts[parts["class"].isin(shown)], shown
 
-    def _by_setting(self, level: float) -> pd.DataFrame | None:
-        return self.by_setting(level=level) if self._fit.by_setting.value else None
+    def _in_class(self, level: float) -> tuple[pd.DataFrame | None, pd.DataFrame | None]:
+        """With settings, the recall gap as effect plus selection; and by any that are named."""
+        if (split := self._fit.by_setting.value) is None:
+            return None, None
+        mix = None
+        if are_named(split.terms):
+            first, parts = self._splits(level)
+            mix = pd.concat([first[1:], parts.head(8)[first.columns]])
+        return self.among_treated(level=level), mix
 
-    def _summary(self, facts: Facts, level: float) -> Summary:
+    def _answer(self, level: float) -> list[str]:
+        return Phrases(self._fit, level).answer(*self._in_class(level))
+
+    def _brief(self, level: float) -> list[Block]:
         fit, names = self._fit, self._fit.names
-        table, settings = self.tidy(level=level), self._by_setting(level)
-        tables = [Table("", table)]
-        if fit.fitted is not None and (fit.binary or names.classes):
-            heading, rates = "Rates", self.rates(level=level)
-            if len(names.classes) > _MOST_SHOWN:
-                shown = self._largest_classes(_MOST_SHOWN // 2)
-                heading = f"Rates of the {len(shown)} classes that add most to the components"
-                rates = rates[rates["class"].isin(shown)]
-            tables.insert(0, Table(heading, rates))
-        if settings is not None:
-            first, parts = self._splits(settings)
-            largest = settings.loc[[*first.index, *parts.index[:8]]].drop(columns="group")
-            tables.append(Table(f"The gap among rows with {names.treatment}", largest))
-        opening = wording.headline(fit, level, settings)
-        rest = [*wording.reading(fit, table, settings), *notes_in(self.diagnosed)]
-        blocks: list[Block] = [Heading(facts.title), Findings(opening), self._cautions]
-        blocks += [Facts("", facts.entries), *tables, Findings(rest)]
-        return Summary.in_order(facts.title, facts.entries, blocks)
-
-    def _page(self, level: float) -> list[Block]:
-        opening = wording.headline(self._fit, level, self._by_setting(level))
-        return self._findings_first(opening, level)
+        tables = {"": self.tidy(level=level)}
+        if names.classes:
+            (parts, shown), rates = self._largest(_MOST_SHOWN // 2), self.rates(level=level)
+            some = f" of the {len(shown)} classes that add most" * (len(shown) < len(names.classes))
+            heading = f"Parts{some}, which may be chance (by_class() has their intervals)"
+            tables[heading] = _across(parts)
+            tables[f"Rates{some}"] = rates[rates["class"].isin(shown)]
+        elif fit.binary and fit.fitted is not None:
+            if not fit.fitted.constant:
+                heading = "Parts from each kind of error (by_error() has their intervals)"
+                tables[heading] = _across(self.by_error())
+            tables["Rates"] = self.rates(level=level)
+        say = Phrases(fit, level)
+        headings = f"The gap in {say.in_class}", "The same gap, described by settings"
+        for heading, split in zip(headings, self._in_class(level), strict=True):
+            if split is not None:
+                tables[heading] = split.assign(term=split["term"].map(in_words))
+        direction = Heading(f"The gap, {names.contrast.gap}, and its components", 3)
+        return [direction, *starmap(Table, tables.items()), Findings(list(say.reading()))]
 
     def _figures(self) -> list[Figure]:
-        has = {"settings": self._fit.by_setting.value, "drivers": self._fit.drivers.value}
+        split = self._fit.by_setting.value
+        has = {"settings": split and are_named(split.terms), "drivers": self._fit.drivers.value}
         return [Figure(k, partial(self.plot, kind=k)) for k in self._plots if has.get(k, True)]
 
     def _details(self, level: float) -> list[Table]:
@@ -459,8 +432,13 @@ def _with_wilsons(estimates: Estimates, sizes: Array, level: float) -> pd.DataFr
     return table
 
 
+def _across(parts: pd.DataFrame) -> pd.DataFrame:
+    lines = pd.Index(parts.iloc[:, 0]).unique()
+    values = parts["estimate"].to_numpy().reshape(len(lines), -1)
+    return pd.DataFrame(values, lines, parts["term"].unique()).reset_index()
+
+
 def _shortened(drivers: pd.DataFrame) -> pd.DataFrame:
-    """The largest drivers, one row for all the others, and the remainder."""
     if len(drivers) <= _MOST_DRIVERS + 2:
         return drivers
     rest = drivers.iloc[_MOST_DRIVERS:-1]

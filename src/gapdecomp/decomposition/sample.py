@@ -1,43 +1,34 @@
 """What is to be decomposed, and the prepared rows arranged for that."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from gapdecomp import limits
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.pooling import Pooling, hidden_prevalence, pool_thin_classes
-from gapdecomp.decomposition.score import ARMS, GROUPS, TREATED, UNTREATED
+from gapdecomp.decomposition.pooling import hidden_prevalence, pool_thin_classes
+from gapdecomp.decomposition.score import ARMS, GROUPS, UNTREATED, shares_of
 from gapdecomp.decomposition.settings import ImageFeatures
 from gapdecomp.diagnostics import Diagnostic, Diagnostics, unused_options, warning
-from gapdecomp.errors import (
-    DataError,
-    GapDecompError,
-    IdentificationError,
-    RecodedOutcomeWarning,
-    listing,
-)
+from gapdecomp.errors import DataError, IdentificationError, RecodedOutcomeWarning, listing
 from gapdecomp.inference.influence import Clustering, without_share
 from gapdecomp.inference.redundancy import usable_columns
-from gapdecomp.inference.sampling import as_sampled
 from gapdecomp.inputs import arguments, coding
-from gapdecomp.inputs.formula import parse
-from gapdecomp.inputs.frames import as_frame, column
+from gapdecomp.inputs.frames import column
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.inputs.ids import RowKeys
 from gapdecomp.inputs.matrix import Matrix
 from gapdecomp.inputs.rows import Group, Rows, Variable, prepare
 
 MIN_CELL = 10
-_SHAPE = "outcome ~ treatment | group"
-_EVERY = slice(None)
+_STRIP = 2048
+_COPIED_CELLS = 2**21
 
 
 @dataclass(frozen=True)
@@ -56,60 +47,29 @@ class Question:
         if not isinstance(self.untreated_outcome, bool | None):
             arguments.number(self.untreated_outcome, "untreated_outcome")
         if self.correct_value not in (None, 0, 1):
-            raise GapDecompError(f"correct_value must be 1 or 0, not {self.correct_value!r}.")
+            raise DataError(f"correct_value must be 1 or 0, not {self.correct_value!r}.")
         arguments.count(self.min_cell, "min_cell", low=2)
         if self.classes and self.untreated_outcome is not None and self.untreated is None:
-            raise GapDecompError(
-                f"untreated_outcome needs untreated, the level of {self.treatment} that means no "
-                "class."
-            )
+            raise DataError("untreated_outcome needs untreated, the level that means no class.")
 
     @property
     def variables(self) -> list[Variable]:
-        """What ``prepare`` must be asked for."""
         needed_where = None if self.untreated_outcome is None else self.treatment
         kind: Any = "classes" if self.classes else "class"
-        return [
-            Variable(self.treatment, kind, "treatment", untreated=self.untreated),
-            Variable(self.outcome, "number", "outcome", needed_where),
-        ]
+        treatment = Variable(self.treatment, kind, "treatment", untreated=self.untreated)
+        return [treatment, Variable(self.outcome, "number", "outcome", needed_where)]
 
 
-def read_question(
-    formula: str,
-    data: Any,
-    *,
-    focal: Any = None,
-    reference: Any = None,
-    every: bool = False,
-    checked: Any = None,
-    check_probability: Any = None,
-    bins: Any = None,
-    untreated: Any = None,
-    untreated_outcome: float | None = None,
-    correct_value: int | None = None,
-    min_cell: int = MIN_CELL,
-    **columns: Any,
-) -> tuple[Question, Rows]:
-    """The question and its rows, of a pair of groups or of ``every`` one.
-
-    ``columns`` are the covariates, weights and so on, as ``prepare`` takes them.
-    """
-    frame = as_frame(data)
-    parsed = parse(formula, _SHAPE, frame.columns, classes=True, crossed=True)
-    group = Group(parsed.group, focal, reference, every, checked, check_probability, bins)
-    name = parsed.right[0]
-    many = parsed.categorical or coding.has_many_classes(column(frame, name))
-    if many and not parsed.categorical and untreated is None:
+def class_levels(
+    frame: pd.DataFrame, name: str, declared: bool, group: Group, untreated: Any
+) -> tuple[Any, ...]:
+    """A column's levels, if each is a class; and none if the class is present or absent."""
+    many = declared or coding.has_many_classes(column(frame, name))
+    if many and not declared and untreated is None:
         # Categories that are 0 and 1 in the groups compared are binary, whatever others have.
         used = prepare(frame, [], group=group).column(name).dropna().unique()
         many = not np.isin([coding.as_number(level) for level in used], (0, 1)).all()
-    classes = tuple(coding.classes(column(frame, name), untreated)[1]) if many else ()
-    question = Question(
-        parsed.left[0], name, untreated_outcome, correct_value, untreated, classes, min_cell
-    )
-    rows = prepare(frame, question.variables, group=group, features=True, **columns)
-    return question, as_sampled(rows, rows[name], [rows[question.outcome]])
+    return tuple(coding.classes(column(frame, name), untreated)[1]) if many else ()
 
 
 @dataclass(frozen=True)
@@ -119,7 +79,6 @@ class Names:
     outcome: str
     treatment: str
     contrast: Contrast
-    cluster: str | None
     weights: str | None
     conditions: tuple[str, ...]
     untreated: Any = None
@@ -129,7 +88,6 @@ class Names:
 
     @property
     def has_untreated(self) -> bool:
-        """Whether the first arm stands for no class."""
         return not self.classes or self.untreated is not None
 
     @property
@@ -154,7 +112,6 @@ class Cells:
         return self.between(group, arm, arm + 1)
 
     def between(self, group: int, low: int, high: int) -> slice:
-        """A group's rows in the arms from ``low`` up to ``high``."""
         start = int(self.sizes[:group].sum() + self.sizes[group, :low].sum())
         return slice(start, start + int(self.sizes[group, low:high].sum()))
 
@@ -168,29 +125,32 @@ class Cells:
 
     @cached_property
     def codes(self) -> Array:
-        """A number for each row's cell."""
         return np.repeat(np.arange(self.sizes.size), self.sizes.ravel())
 
+    @cached_property
+    def arm(self) -> Array:
+        return self.codes % len(self.arms)
+
+    def own(self, by_arm: Sequence[Array]) -> Array:
+        """Each row's value for the arm that it is in."""
+        return np.concatenate([by_arm[arm][self[group, arm]] for group, arm in self])
+
     def of_arm(self, arm: int) -> list[slice]:
-        """Each group's rows in one arm."""
         return [self[group, arm] for group in GROUPS]
 
     def sums(self, values: Array) -> Array:
-        """The rows' values added up, by group and arm."""
         return np.reshape([values[self[cell]].sum() for cell in self], self.sizes.shape)
 
     def check(self, names: Names, used: Array, clusters: Array | None, when: str) -> None:
-        """Refuse a cell whose ``used`` rows are too few to have a variance."""
         for arm, group in product(reversed(self.arms), GROUPS):
             cell = self[group, arm]
             count = np.count_nonzero(used[cell])
             if count > 1 and (clusters is None or np.ptp(clusters[cell][used[cell]])):
                 continue
-            state = "" if names.classes else "treated " if arm == TREATED else "untreated "
             unit = "row" if count == 1 else "cluster"
-            amount = f"only one {state}{unit}" if count else f"no {state}rows"
+            amount = f"only one {unit}" if count else "no rows"
             raise IdentificationError(
-                f"Group {names.contrast.labels[group]} has {amount} ({names.where(arm)}){when}, "
+                f"Group {names.contrast.labels[group]} has {amount} with {names.where(arm)}{when}, "
                 f"so the effect of {names.treatment} cannot be estimated in it. Add such rows, or "
                 "choose another class."
             )
@@ -200,7 +160,8 @@ class Cells:
 class Sample:
     """Arrays in cell order, in which each row stands for ``counts`` equal rows of the table.
 
-    ``keys``, ``clustering`` and ``codes`` are for those rows of the table.
+    Every estimate is a function of those counts. ``keys``, ``clustering`` and ``codes`` are for the
+    table's own rows.
     """
 
     names: Names
@@ -217,7 +178,7 @@ class Sample:
     features: ImageFeatures | None
     untreated_value: float | None  # Y(0), if it is one number
     correct_value: int | None  # None unless the outcome is binary
-    hidden_prevalence: tuple[float, float] = (0, 0)  # how far pooling may lower and raise it
+    hidden_prevalence: tuple[float, float]  # how far pooling may lower and raise it
     added: tuple[str, ...] = ()  # the last covariates, if the search found any
     folds: Sequence[Array] = ()  # of a user's learners, for each of the repeats
     codes: Array | None = None  # which row stands for each of the table's, if any were merged
@@ -227,11 +188,11 @@ class Sample:
 
     @cached_property
     def group(self) -> Array:
-        return np.asarray(self.cells.codes // len(self.cells.arms))
+        return self.cells.codes // len(self.cells.arms)
 
-    @cached_property
+    @property
     def arm(self) -> Array:
-        return np.asarray(self.cells.codes % len(self.cells.arms))
+        return self.cells.arm
 
     @property
     def groups(self) -> list[slice]:
@@ -253,59 +214,56 @@ class Sample:
     @property
     def modelled_arms(self) -> list[int]:
         """The arms whose outcome is not fixed, from the last down."""
-        fixed = None if self.untreated_value is None else UNTREATED
-        return [arm for arm in reversed(self.cells.arms) if arm != fixed]
+        return list(reversed(self.cells.arms[self.untreated_value is not None :]))
 
     @cached_property
     def table_cells(self) -> Cells:
-        """The cells of the table's own rows."""
         return Cells(self.cells.sums(self.counts).astype(np.intp))
 
     def weighted(self, counts: Array) -> Array:
         return counts if self.weights is None else counts * self.weights
 
     @property
-    def in_images(self) -> Sample:
+    def in_images(self) -> Self:
         """For what counts rows and ignores weights: a copy counts as its share of an image."""
         if (copies := self.keys.copies) is None:
             return self
         return replace(self, counts=copies.shares, weights=self.weighted(1 / copies.shares))
 
-    def rarest_share(self, weights: Array) -> float:
-        """The least share that an arm has of a group."""
-        sizes = self.cells.sums(weights)
-        return float((sizes / sizes.sum(axis=1, keepdims=True)).min())
+    def auto_clip(self, weighted: bool = False) -> float:
+        sizes = self.cells.sums(self.weighted(self.counts) if weighted else self.counts)
+        return min(0.01, float(shares_of(sizes).min()) / 10)
 
     def spread(self, values: Array) -> Array:
         """From a value for each row, one for each of the table's rows."""
         return values if self.codes is None else values.take(self.codes, axis=-1)
 
-    def by_unit(self, totals: Array, rows: slice = _EVERY) -> Array:
+    def by_unit(self, totals: Array, rows: slice = slice(None)) -> Array:
         """From sums over each row, those over each cluster, or else each of the table's rows.
 
         With clusters, the sums may be for only some ``rows``.
         """
         if self.clusters is None:
             return totals if self.codes is None else self.spread(totals / self.counts)
-        return np.asarray((self._shares[:, rows] @ totals.T).T)
+        return (self._shares[:, rows] @ totals.T).T
 
     def squares(self, totals: Array, rows: slice) -> Array:
         """From sums over each of some ``rows``, the sum of the units' squared sums."""
         if self.clusters is None:
-            return np.asarray(totals**2 @ (1 / self.counts[rows]))
-        return np.asarray((self.by_unit(totals, rows) ** 2).sum(axis=-1))
+            return totals**2 @ (1 / self.counts[rows])
+        return (self.by_unit(totals, rows) ** 2).sum(axis=-1)
 
     def left_out(self, influence: Array, weights: Array, rows: slice) -> Array:
         """From some ``rows``' influence on their weighted means, each cluster's whole part."""
         shares = self.by_unit(weights[rows] / weights[rows].sum(), rows)
-        return np.asarray(self.by_unit(influence, rows) * without_share(shares))
+        return self.by_unit(influence, rows) * without_share(shares)
 
     def on_group_means(self, influence: Array, weights: Array) -> Array:
         """From the rows' influence on means within groups, the units'."""
         if self.clusters is None:
             return self.by_unit(influence)
         first, second = (self.left_out(influence[:, rows], weights, rows) for rows in self.groups)
-        return np.asarray(first + second)
+        return first + second
 
     @cached_property
     def members(self) -> Any:
@@ -319,40 +277,87 @@ class Sample:
     def _shares(self) -> Any:
         return sparse.csc_array(self.members.multiply(1 / self.counts))
 
+    def merged(self) -> Self:
+        """With one row for each set that no model can tell apart.
+
+        Discrete covariates leave a few thousand of any number of rows. Those too large to copy are
+        left as they are, unless merging would halve them.
+        """
+        cell, x, held = self.cells.codes, self.covariates, self.conditions
+        given = (cell, self.outcome, x.values, self.weights, None if held is None else held.values)
+        parts = [part for part in given if part is not None]
+        codes, chosen = _alike(parts)
+        small = bool(x.names) and x.values.size <= _COPIED_CELLS
+        if len(chosen) == len(self) or not (small or 2 * len(chosen) <= len(self)):
+            return self
+        strips = [slice(start, start + _STRIP) for start in range(0, len(self), _STRIP)]
+        if any((part[chosen[codes[at]]] != part[at]).any() for part in parts for at in strips):
+            return self  # one huge column can hide the others in a sum
+        return replace(
+            self,
+            codes=codes,
+            counts=np.bincount(codes).astype(float),
+            cells=Cells(np.bincount(cell[chosen]).reshape(self.cells.sizes.shape)),
+            outcome=self.outcome[chosen],
+            weights=None if self.weights is None else self.weights[chosen],
+            covariates=x.take(chosen),
+            conditions=held and held.take(chosen),
+        )
+
+    def twins(self) -> Array:
+        """A code that rows share if their group and annotations are the same, whatever their class.
+
+        Left out of the fit, each has a lower propensity of its own class than its twins in others.
+        """
+        return _alike([self.group, self.covariates.values])[0]
+
+
+def _alike(parts: Sequence[Array]) -> tuple[Array, Array]:
+    """A code that equal rows share, in the order of first appearance, and a row with each code."""
+    rng = np.random.default_rng(0)
+    tables = [part.reshape(len(part), -1) for part in parts]
+    # A matrix product may round equal rows differently, by their places.
+    key = sum(np.einsum("ij,j->i", own, rng.uniform(1, 2, own.shape[1])) for own in tables)
+    codes, keys = pd.factorize(np.asarray(key), use_na_sentinel=False, size_hint=4096)
+    chosen = np.empty(len(keys), np.intp)
+    chosen[codes] = np.arange(len(codes))
+    return codes, chosen
+
 
 def arrange(rows: Rows, question: Question) -> tuple[Sample, Rows, Diagnostics]:
     """Sort a pair of groups' rows into cells, and code their covariates. Returns those rows too."""
-    pooling, levels = Pooling(), rows[question.treatment]
-    found: Diagnostics = ()
-    if question.classes:
-        rows, pooling, found = pool_thin_classes(
-            rows,
-            question.treatment,
-            question.classes,
-            question.untreated is not None,
-            question.min_cell,
-        )
-    arms = len(pooling.classes or ARMS)
-    cell = (arms * rows.group + rows[question.treatment]).astype(np.int16)
+    name, levels = question.treatment, rows[question.treatment]
+    rows, classes, pooled, found = pool_thin_classes(
+        rows, name, question.classes, question.untreated is not None, question.min_cell
+    )
+    arms = len(classes or ARMS)
+    cell = (arms * rows.group + rows[name]).astype(np.int16)
     cells = Cells(np.bincount(cell, minlength=len(GROUPS) * arms).reshape(len(GROUPS), arms))
     order = np.argsort(cell, kind="stable")
     rows = rows.take(order)
-    names = _names(rows, question, pooling)
+    held = tuple(rows.conditions.variables) or ("the conditioning variables",)
+    held = held if rows.conditions else ()
+    of_class = question.untreated, classes, pooled, question.correct_value is not None
+    names = Names(question.outcome, name, rows.contrast, rows.weights_name, held, *of_class)
     _check_cells(rows, cells, names)
 
-    arm = rows[question.treatment]
-    seen = rows[question.outcome]
-    fixed = question.untreated_outcome
+    arm, seen, fixed = rows[name], rows[question.outcome], question.untreated_outcome
     recoded = seen if fixed is None else np.where(arm == UNTREATED, fixed, seen)
     offset = _offset(recoded, question.outcome)
     outcome = recoded - offset
     untreated = outcome[arm == UNTREATED]
     constant = float(untreated[0]) if names.has_untreated and np.ptp(untreated) == 0 else None
+    # An outcome that never varies without the class is taken to be right there.
+    right = next(v for v in (question.correct_value, constant, 1) if v is not None)
     found += tuple(_outcome_checks(seen, recoded, question))
+    hidden = (0.0, 0.0)
+    if pooled:
+        given = levels[order], rows.group, rows.weights_or_ones, outcome
+        hidden = hidden_prevalence(*given, arm == arms - 1)
 
     roles = {"outcome": outcome, "treatment": arm, "group": rows.group.astype(float)}
     matrix = rows.covariates.matrix(rows.positions, also=rows.conditions)
-    if question.classes:
+    if classes:
         del roles["treatment"]  # the codes of classes are not numbers
         what = "Classes times covariate columns"
         limits.check(arms * len(matrix.names), limits.CLASS_COLUMNS, what, "Use fewer of either.")
@@ -363,12 +368,12 @@ def arrange(rows: Rows, question: Question) -> tuple[Sample, Rows, Diagnostics]:
         conditions, _, dropped = _usable(rows.conditions.matrix(rows.positions), roles)
         found += dropped
     if rows.settings:
-        features = ImageFeatures.of(rows, question.treatment, covariates, question.min_cell)
+        features = ImageFeatures.of(rows, name, covariates, question.min_cell)
         found += features.matrix.diagnostics
         if np.isfinite(seen).all() and (seen != recoded).any():
             features = replace(features, overwritten=seen - offset)
-    # An outcome that never varies without the class is taken to be right there.
-    right = next(v for v in (question.correct_value, constant, 1) if v is not None)
+        for k in reversed(cells.arms[constant is not None :]):
+            features.check_shared(cells.of_arm(k), names.where(k))
     sample = Sample(
         names=names,
         keys=rows.keys,
@@ -384,29 +389,9 @@ def arrange(rows: Rows, question: Question) -> tuple[Sample, Rows, Diagnostics]:
         features=features,
         untreated_value=constant,
         correct_value=int(right) if coding.is_binary(recoded) else None,
+        hidden_prevalence=hidden,
     )
-    if pooling.pooled:
-        given = levels[order], rows.group, rows.weights_or_ones, outcome
-        sample = replace(sample, hidden_prevalence=hidden_prevalence(*given, arm == arms - 1))
-    for k in sample.modelled_arms:
-        if features is not None:
-            features.check_shared(cells.of_arm(k), names.where(k))
     return sample, rows, found
-
-
-def _names(rows: Rows, question: Question, pooling: Pooling) -> Names:
-    conditions = tuple(rows.conditions.variables)
-    if rows.conditions and not conditions:
-        conditions = ("the conditioning variables",)
-    own = (rows.contrast, rows.cluster_name or None, rows.weights_name, conditions)
-    return Names(
-        question.outcome,
-        question.treatment,
-        *own,
-        question.untreated,
-        *pooling,
-        question.correct_value is not None,
-    )
 
 
 def _check_cells(rows: Rows, cells: Cells, names: Names) -> None:
@@ -417,7 +402,7 @@ def _check_cells(rows: Rows, cells: Cells, names: Names) -> None:
             f"No row with {names.where(UNTREATED)} is left once those that lack {listing(lacking)} "
             "are dropped. What only the class has, such as its kind, belongs in settings."
         )
-    when = "" if rows.weights is None or rows.copies else " with a positive weight"
+    when = "" if rows.weights is None or rows.copies else " and a positive weight"
     cells.check(names, rows.weights_or_ones > 0, rows.cluster_codes, when)
 
 
@@ -432,21 +417,17 @@ def _offset(outcome: Array, name: str) -> float:
 
 def _outcome_checks(seen: Array, recoded: Array, question: Question) -> Iterator[Diagnostic]:
     if changed := int(((recoded != seen) & ~np.isnan(seen)).sum()):
-        yield warning(
-            RecodedOutcomeWarning,
-            "recoded_outcome",
+        wording = (
             "untreated_outcome={value:g} overwrote {rows:,} observed values of {outcome}. 'total' "
-            "is the gap in the recoded outcome, not the observed one.",
-            value=question.untreated_outcome,
-            rows=changed,
-            outcome=question.outcome,
+            "is the gap in the recoded outcome, not the observed one."
         )
+        values = {"value": question.untreated_outcome, "rows": changed, "outcome": question.outcome}
+        yield warning(RecodedOutcomeWarning, "recoded_outcome", wording, **values)
     unused = question.correct_value is not None and not coding.is_binary(recoded)
     yield from unused_options({"correct_value": unused}, f"{question.outcome} is not a 0/1 outcome")
 
 
 def _usable(matrix: Matrix, roles: dict[str, Array]) -> tuple[Matrix, Array, Diagnostics]:
-    """The matrix without its redundant columns, and the variances of the others."""
     if not matrix.names:
         return matrix, np.zeros(0), ()
     with np.errstate(over="ignore", invalid="ignore"):

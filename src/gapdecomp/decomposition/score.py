@@ -1,23 +1,15 @@
 """The estimands of Yu and Elwert (2025), and their efficient influence function.
 
-G is the group, D the class (each value of it is an *arm*), Y the outcome and X the covariates. The
-nuisance models give each arm's propensity π_k = P(D = k | G, X) and outcome μ_k = E[Y | D = k, G,
-X]. The one-step, or AIPW, estimator averages the doubly robust pseudo-outcomes
-
-    φ_k = μ_k + 1{D = k} / π_k · (Y - μ_k)
-
-to estimate E_g[Yᵏ], and that mean's efficient influence function is 1{G = g} / P(G = g) · (φ_k -
-E_g[Yᵏ]). Every component is a smooth function of such means, so its influence function follows by
-the chain rule, and a bootstrap draw by applying it to a replicate's means.
+D is the class (each value of it is an *arm*), Y the outcome, and π_k and μ_k the models of an
+arm's propensity and outcome. The one-step, or AIPW, estimator of a group's E_g[Yᵏ] averages the
+pseudo-outcomes φ_k = μ_k + 1{D = k} / π_k · (Y - μ_k). See "Estimation" in docs/methods.md.
 
 The last axis of an array runs over rows or, for means, over replicates. Means may be complex, as
 that is how they are differentiated.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -28,29 +20,46 @@ GAP = 2  # in place of a group: focal minus reference
 UNTREATED, TREATED = ARMS = (0, 1)
 
 
+class Key(str):
+    """The name of an estimate: a quantity, of a group or the ``GAP``, and perhaps in one arm."""
+
+    quantity: str
+    group: int | None
+    arm: int | None
+
+    def __new__(cls, quantity: str, group: int | None = None, arm: int | None = None) -> Self:
+        parts = (quantity, "gap" if group == GAP else group, arm)
+        key = super().__new__(cls, ":".join(str(part) for part in parts if part is not None))
+        key.quantity, key.group, key.arm = quantity, group, arm
+        return key
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Key, (self.quantity, self.group, self.arm)
+
+
 def inverse_weights(in_arm: Array, propensity: Array, shares: Array) -> Array:
     """1{D = k} / π_k, stabilised so that its mean is 1."""
     inverse = in_arm / propensity
     inverse /= mean(inverse, shares)[..., None]
-    return np.asarray(inverse)
+    return inverse
 
 
 def pseudo_outcomes(outcome: Array, predicted: Array, inverse: Array) -> Array:
     """φ_k, from Y, μ_k and the ``inverse_weights``."""
-    return np.asarray(predicted + inverse * (outcome - predicted))
+    return predicted + inverse * (outcome - predicted)
 
 
 def shares_of(weights: Array) -> Array:
-    return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)
 
 
 def mean(values: Array, shares: Array) -> Array:
-    return np.asarray(np.einsum("...j,...j->...", values, shares))
+    return np.einsum("...j,...j->...", values, shares)
 
 
 def influence(values: Array, shares: Array) -> Array:
     """Each row's influence on a mean, scaled so that the mean's error is their sum."""
-    return np.asarray(shares * (values - mean(values, shares)[..., None]))
+    return shares * (values - mean(values, shares)[..., None])
 
 
 def variables(
@@ -66,7 +75,7 @@ def variables(
 
 def covariances(share: Array, observed: Array, potential: Array) -> Array:
     """Cov_g(1{D = k}, Yᵏ), by group and arm. Two arms' add up to Cov_g(D, τ)."""
-    return np.asarray(observed - share * potential)
+    return observed - share * potential
 
 
 def components(share: Array, potential: Array, covariance: Array) -> dict[str, Array]:
@@ -86,36 +95,32 @@ def components(share: Array, potential: Array, covariance: Array) -> dict[str, A
     }
 
 
-def two_arm_terms(share: Array, observed: Array, potential: Array) -> dict[str, Array]:
-    """The total and Yu and Elwert's four terms, from means by group and arm."""
-    parts = components(share, potential, covariances(share, observed, potential))
-    terms = {"total": gap(observed).sum(axis=0), "baseline": gap(potential)[UNTREATED]}
-    terms |= {term: own.sum(axis=0) for term, own in parts.items()}
-    terms["effect"] = terms["effect"] - terms["baseline"]
-    return terms
+def terms(
+    observed: Array, potential: Array, parts: Mapping[str, Array], has_untreated: bool = True
+) -> dict[str, Array]:
+    """The total, and the sums of the ``components``. The arm with no class gives the baseline."""
+    found = {"total": gap(observed).sum(axis=0)} | {t: own.sum(axis=0) for t, own in parts.items()}
+    if has_untreated:
+        found["baseline"] = gap(potential)[UNTREATED]
+        found["effect"] = found["effect"] - found["baseline"]
+    return found
+
+
+def coefficients(share: Array, has_baseline: bool) -> dict[str, Array]:
+    """By group and arm, what multiplies E_g[Yᵏ] in each term. The data identify the rest of it."""
+    none, first = np.zeros((2, *share.shape[1:]))
+    first[UNTREATED] = has_baseline
+    return {
+        "baseline": np.array([-first, first]),
+        "prevalence": np.array([gap(share), none]),
+        "effect": np.array([first - share[FOCAL], share[FOCAL] - first]),
+        "selection": np.array([share[REFERENCE], -share[FOCAL]]),
+    }
 
 
 def gap(by_group: Array) -> Array:
-    return np.asarray(by_group[FOCAL] - by_group[REFERENCE])
+    return by_group[FOCAL] - by_group[REFERENCE]
 
 
 def by_cell(means: Mapping[Any, Array], quantity: str, arms: range) -> Array:
-    """One of the ``variables``' means, by group and arm."""
     return np.array([[means[Key(quantity, group, arm)] for arm in arms] for group in GROUPS])
-
-
-class Key(str):
-    """The name of an estimate: a quantity, of a group or the ``GAP``, and perhaps in one arm."""
-
-    quantity: str
-    group: int | None
-    arm: int | None
-
-    def __new__(cls, quantity: str, group: int | None = None, arm: int | None = None) -> Key:
-        parts = (quantity, "gap" if group == GAP else group, arm)
-        key = super().__new__(cls, ":".join(str(part) for part in parts if part is not None))
-        key.quantity, key.group, key.arm = quantity, group, arm
-        return key
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Key, (self.quantity, self.group, self.arm)

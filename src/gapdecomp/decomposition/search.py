@@ -4,24 +4,22 @@ A candidate is judged by the sum of its score statistics: for the class within e
 the outcome within each cell. The best is added while it passes a Bonferroni bound.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import optimize, special
 
 from gapdecomp._typing import Array
+from gapdecomp.decomposition.nuisance import class_model
 from gapdecomp.decomposition.sample import Sample
-from gapdecomp.decomposition.score import ARMS, GROUPS
+from gapdecomp.decomposition.score import GROUPS
 from gapdecomp.diagnostics import Diagnostics, note, warning
 from gapdecomp.errors import ModelWarning
 from gapdecomp.inference.linear import Design
-from gapdecomp.inference.logistic import Logit, probabilities
-from gapdecomp.inference.multinomial import Multinomial
+from gapdecomp.inference.logistic import Logit
 
 _MOST_TERMS = 8
 _STRONGEST = 24  # with more covariates than this, only those most tied to the class or outcome
@@ -45,51 +43,56 @@ def searched(sample: Sample) -> tuple[Sample, Diagnostics]:
     chosen = _strongest(sample)
     pool = [_Column(matrix.names[j], matrix.columns[:, j].copy(), matrix.shift[j]) for j in chosen]
     steps = _with_cuts(pool, sample)
-    models = _Models.fit(sample, pool)
+    models = _Models(sample, pool, {})
     sums = models.index_steps() if len(pool) > 1 else []
     added: list[_Column] = []
     while (best := models.next(steps, sums)).p_value < _LEVEL and len(added) < _MOST_TERMS:
         added.append(best.column)
-        models = _Models.fit(sample, [*pool, *added], models)
-
-    found = []
-    if best.missed_by_both:
-        wording = (
-            "After {most} added terms, the models of {both} both still miss one ({term}), so "
-            "'selection' and 'effect' may be biased. Add such terms yourself, or give decompose "
-            "boosted trees as outcome_model and propensity_model."
-        )
-        both = f"{sample.names.treatment} and {sample.names.outcome}"
-        values = {"most": _MOST_TERMS, "both": both, "term": best.column.name}
-        found.append(warning(ModelWarning, "missed_term", wording, **values))
+        models = _Models(sample, [*pool, *added], models.logits)
     if not added:
-        return sample, tuple(found)
+        return sample, ()
     names = [column.name for column in added]
     terms = np.column_stack([column.values for column in added])
-    variances = np.average(_centred(terms, sample.counts) ** 2, axis=0, weights=sample.counts)
-    wider = replace(
-        sample,
-        covariates=matrix.beside(terms, names, names, np.zeros(len(names))),
-        variances=np.r_[sample.variances, variances],
-        added=tuple(names),
+    spread = np.average(_centred(terms, sample.counts) ** 2, axis=0, weights=sample.counts)
+    variances = np.r_[sample.variances, spread]
+    covariates = matrix.beside(terms, names, names, np.zeros(len(names)))
+    wider = replace(sample, covariates=covariates, variances=variances, added=tuple(names))
+    said = note("searched_terms", "The search added what linear models miss: {of:8}.", of=names)
+    # A term that only one of the two kinds of model lacks causes no bias.
+    if best.p_value >= _LEVEL or best.p_of_each >= _LEVEL_OF_EACH:
+        return wider, (said,)
+    wording = (
+        "After {most} added terms, the models of the class and the outcome both still miss one "
+        "({term}), so selection and effect may be biased. Add such terms yourself, or give "
+        "decompose boosted trees as outcome_model and propensity_model."
     )
-    wording = "The search added {count} term(s) that linear models miss: {terms}."
-    return wider, (
-        *found,
-        note("searched_terms", wording, count=len(names), terms="; ".join(names)),
-    )
+    missed = warning(ModelWarning, "missed_term", wording, most=len(added), term=best.column.name)
+    return wider, (missed, said)
 
 
-def sampled_on(sample: Sample) -> list[str]:
-    """Which of the class and the outcome the weights depend on, given the covariates."""
+def sampled_on(sample: Sample, *, weighted: bool) -> Diagnostics:
+    """Whether the weights depend on the class or the outcome, given the covariates.
+
+    Models that are not then ``weighted`` describe the sample, and not the population.
+    """
     if sample.weights is None or np.ptp(sample.weights) == 0:
-        return []
+        return ()
     names = (sample.names.treatment, sample.names.outcome)
-    return [
+    tied = " and ".join(
         name
         for name, targets in zip(names, _targets(sample), strict=True)
         if any(_tied_to_weights(sample, rows, target) for rows, target in targets)
-    ]
+    )
+    cause = "The weights depend on {tied}, even given the covariates, as if rows were sampled so. "
+    effect = "The models were therefore fitted under the weights too."
+    found = note("weighted_models", cause + effect, tied=tied)
+    if not weighted:
+        effect = (
+            "These models ignore the weights, so selection and effect are biased. Use the default "
+            "models, with search=True, which are then weighted."
+        )
+        found = warning(ModelWarning, "unweighted_models", cause + effect, tied=tied)
+    return (found,) if tied else ()
 
 
 def _tied_to_weights(sample: Sample, rows: slice, target: Array) -> bool:
@@ -147,25 +150,20 @@ def _strongest(sample: Sample) -> Array:
 
 def _standard(values: Array, counts: Array) -> Array:
     values = _centred(values, counts)
-    return np.asarray(values / (np.sqrt(counts @ values**2 / counts.sum()) or 1))
+    return values / (np.sqrt(counts @ values**2 / counts.sum()) or 1)
 
 
 def _penalty(width: int) -> Array:
     return np.diag(np.r_[0, np.ones(width - 1)])
 
 
-def _with_cuts(columns: list[_Column], sample: Sample) -> list[_Steps]:
-    found = (_Steps.of(column, sample.counts) for column in columns)
-    return [steps for steps in found if len(steps.cuts)]
-
-
 def _summed(x: Array, slopes: Array) -> Array:
     """Column by column, so that equal rows get equal values, and so one side of every cut."""
-    return np.asarray(reduce(np.add, x.T * slopes[:, None]))
+    return reduce(np.add, x.T * slopes[:, None])
 
 
 def _centred(values: Array, counts: Array) -> Array:
-    return np.asarray(values - counts @ values / counts.sum())
+    return values - counts @ values / counts.sum()
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,18 +174,13 @@ class _Column:
     values: Array
     shift: float = 0.0
 
-    def times(self, other: _Column, counts: Array) -> _Column:
-        product = _centred(self.values, counts) * _centred(other.values, counts)
-        if other is self:
-            return _Column(f"{self.as_factor} squared", product)
-        return _Column(f"{self.as_factor}:{other.as_factor}", product)
+    def times(self, other: Self, counts: Array) -> Self:
+        first, second = (f"({own.name})" if " " in own.name else own.name for own in (self, other))
+        name = f"{first} squared" if other is self else f"{first}:{second}"
+        return type(self)(name, _centred(self.values, counts) * _centred(other.values, counts))
 
-    def above(self, cut: float) -> _Column:
-        return _Column(f"{self.name} > {cut + self.shift:.4g}", (self.values > cut) * 1.0)
-
-    @property
-    def as_factor(self) -> str:
-        return f"({self.name})" if " " in self.name else self.name
+    def above(self, cut: float) -> Self:
+        return type(self)(f"{self.name} > {cut + self.shift:.4g}", (self.values > cut) * 1.0)
 
 
 class _Residuals(NamedTuple):
@@ -212,7 +205,7 @@ class _Steps:
     bins: Array
 
     @classmethod
-    def of(cls, column: _Column, counts: Array) -> _Steps:
+    def of(cls, column: _Column, counts: Array) -> Self:
         size = counts.sum()
         count = int(np.clip(size // _ROWS_PER_BIN, _FEWEST_BINS, _MOST_BINS))
         order = np.argsort(column.values)
@@ -243,7 +236,12 @@ class _Steps:
 
     def _above(self, model: _Residuals, values: Array) -> Array:
         sums = np.bincount(self.bins[model.rows], values, len(self.cuts) + 1)
-        return np.asarray(sums.sum() - np.cumsum(sums)[:-1])
+        return sums.sum() - np.cumsum(sums)[:-1]
+
+
+def _with_cuts(columns: list[_Column], sample: Sample) -> list[_Steps]:
+    found = (_Steps.of(column, sample.counts) for column in columns)
+    return [steps for steps in found if len(steps.cuts)]
 
 
 def _product_scores(columns: Array, models: Sequence[_Residuals]) -> Array:
@@ -264,77 +262,54 @@ def _ratio(squares: Array, spread: Array, model: _Residuals) -> Array:
     return np.where(varies, squares / np.where(varies, spread, 1), 0)
 
 
-@dataclass(frozen=True)
-class _Best:
+class _Best(NamedTuple):
     column: _Column
     p_value: float  # multiplied by the number of candidates
     statistic: float
     evidence: float  # its statistic, less what the best of as many useless candidates would have
     p_of_each: float  # the larger of the plain p-values for the class alone and the outcome alone
 
-    @property
-    def missed_by_both(self) -> bool:
-        """A term that only one of the two kinds of model lacks causes no bias."""
-        return self.p_value < _LEVEL and self.p_of_each < _LEVEL_OF_EACH
 
-
-@dataclass(frozen=True, eq=False)
 class _Models:
-    """A ridge logit for the class in each group, and a ridge regression in each cell."""
+    """A ridge logit for the class in each group, and a ridge regression in each cell.
 
-    sample: Sample
-    columns: list[_Column]
-    x: Array  # a constant, and the standardised columns
-    residuals: list[_Residuals]
-    logits: dict[int, Array]  # by group, where the model converged
-    class_slopes: list[Array]  # roughly in standard errors
-    outcome_slopes: list[Array]
+    The logits start from those ``before``, which lack the last column.
+    """
 
-    @classmethod
-    def fit(cls, sample: Sample, columns: list[_Column], before: _Models | None = None) -> _Models:
-        """The models of the class start from those ``before``, which lack the last column."""
+    def __init__(self, sample: Sample, columns: list[_Column], before: dict[int, Array]) -> None:
+        self.sample, self.columns = sample, columns
         standard = [_standard(column.values, sample.counts) for column in columns]
-        x = np.array([np.ones(len(sample)), *standard]).T
-        models = cls(sample, columns, x, [], {}, [], [])
-        for group in GROUPS:
-            start = None
-            if before is not None and group in before.logits:
-                start = np.insert(before.logits[group], len(columns), 0, axis=-1)
-            models.fit_class(group, start)
+        self.x = np.array([np.ones(len(sample)), *standard]).T
+        self.residuals: list[_Residuals] = []
+        self.logits: dict[int, Array] = {}  # by group, where the model converged
+        self.class_slopes: list[Array] = []  # roughly in standard errors
+        self.outcome_slopes: list[Array] = []
+        for g in GROUPS:
+            self._fit_class(g, np.insert(before[g], len(columns), 0, -1) if g in before else None)
         for rows, outcome in _targets(sample)[1]:
             if np.ptp(outcome) > 0:
-                models.fit_outcome(rows)
-        return models
+                self._fit_outcome(rows)
 
-    def fit_class(self, group: int, start: Array | None) -> None:
-        cells = self.sample.cells
-        rows = cells.groups[group]
+    def _fit_class(self, group: int, start: Array | None) -> None:
+        cells, rows = self.sample.cells, self.sample.groups[group]
         design = Design.plain(self.x[rows], _penalty(self.x.shape[1]))
         arm, counts = self.sample.arm[rows], self.sample.counts[rows]
-        if len(cells.arms) == len(ARMS):
-            coefficients = Logit.fit(design, arm, counts, start).coefficients
-            treated = probabilities(design, coefficients[None])[0]
-            propensities = np.array([1 - treated, treated])
-        else:
-            model = Multinomial.fit(design, arm, counts, start)
-            coefficients = model.coefficients
-            propensities = model.probabilities(coefficients[None])[0]
-        if not np.isfinite(coefficients).all():
+        model = class_model(self.sample).fit(design, arm, counts, start)
+        if not np.isfinite(model.coefficients).all():
             return
-        self.logits[group] = coefficients
-        precision = (propensities * (1 - propensities))[
-            -len(np.atleast_2d(coefficients)) :
-        ] @ counts
-        self.class_slopes.extend(np.atleast_2d(coefficients)[:, 1:] * np.sqrt(precision)[:, None])
+        self.logits[group] = model.coefficients
+        fitted, slopes = model.fitted, np.atleast_2d(model.coefficients)[:, 1:]
+        precision = (fitted * (1 - fitted))[-len(slopes) :] @ counts
+        self.class_slopes.extend(slopes * np.sqrt(precision)[:, None])
         for low, middle, high in _forks(0, len(cells.arms)):
             fork = cells.between(group, low, high)
             own = slice(fork.start - rows.start, fork.stop - rows.start)
-            p = propensities[middle:high, own].sum(axis=0) / propensities[low:high, own].sum(axis=0)
+            p = fitted[middle:high, own].sum(axis=0) / fitted[low:high, own].sum(axis=0)
             errors = counts[own] * ((arm[own] >= middle) - p)
             variances = counts[own] * p * (1 - p)
             self.residuals.append(_Residuals(fork, counts[own], errors, variances, True))
 
-    def fit_outcome(self, rows: slice) -> None:
+    def _fit_outcome(self, rows: slice) -> None:
         x, counts = self.x[rows], self.sample.counts[rows]
         y = _standard(self.sample.outcome[rows], counts)
         counted = x.T * counts
@@ -371,7 +346,7 @@ class _Models:
             step, chief = self._turned(step, used)
             turned = self._judge([step], ways * len(sums[0].cuts))
             if turned.statistic >= rough.statistic:
-                found.append(replace(turned, p_value=rough.p_value))
+                found.append(_Best(step, rough.p_value, *turned[2:]))
             if len(chief) == len(used):
                 break
             used = chief
@@ -393,8 +368,7 @@ class _Models:
             values, length = index(at)
             smooth = special.expit(steepness * values)
             total, slope = 0.0, np.zeros(len(x))
-            for model, projection in zip(self.residuals, self._projections, strict=True):
-                left = smooth[model.rows] - self.x[model.rows] @ (projection @ smooth[model.rows])
+            for model, left in self._net(smooth):
                 spread = model.variances @ left**2 + 1e-8 * model.variances.sum()
                 size = model.values @ left / spread
                 total += size**2 * spread
@@ -417,13 +391,18 @@ class _Models:
     @cached_property
     def _projections(self) -> list[Array]:
         """For each model, what gives the coefficients of a candidate on the terms that it has."""
-        return [np.linalg.inv(normal) @ own for normal, own in map(self._normal, self.residuals)]
+        found = []
+        for model in self.residuals:
+            x = self.x[model.rows]
+            weighted = x.T * model.variances
+            ridge = 1e-9 * model.variances.sum() * _penalty(x.shape[1])
+            found.append(np.linalg.inv(weighted @ x + ridge) @ weighted)
+        return found
 
-    def _normal(self, model: _Residuals) -> tuple[Array, Array]:
-        """A model's normal matrix, and its terms times the rows' variances."""
-        x = self.x[model.rows]
-        weighted = x.T * model.variances
-        return weighted @ x + 1e-9 * model.variances.sum() * _penalty(x.shape[1]), weighted
+    def _net(self, candidates: Array) -> Iterator[tuple[_Residuals, Array]]:
+        for model, projection in zip(self.residuals, self._projections, strict=True):
+            own = candidates[model.rows]
+            yield model, own - self.x[model.rows] @ (projection @ own)
 
     def best(self, steps: list[_Steps], *, products: bool) -> _Best:
         counts = self.sample.counts
@@ -444,7 +423,7 @@ class _Models:
         if not shortlist or not self.residuals:
             return _Best(self.columns[0], 1.0, 0.0, -np.inf, 1.0)
         candidates = np.array([_standard(column.values, counts) for column in shortlist]).T
-        by_model = np.array([self._statistics(candidates, model) for model in self.residuals])
+        by_model = np.array([self._statistics(*pair) for pair in self._net(candidates)])
         at = int(by_model.sum(axis=0).argmax())
         statistics = by_model[:, at]
 
@@ -456,15 +435,12 @@ class _Models:
         evidence = statistics.sum() - 2 * np.log(tried)
         return _Best(shortlist[at], tried * p_value(statistics), statistics.sum(), evidence, each)
 
-    def _statistics(self, candidates: Array, model: _Residuals) -> Array:
-        """The candidates' score statistics in one model, net of the terms that it already has.
+    def _statistics(self, model: _Residuals, z: Array) -> Array:
+        """The score statistics in one model of the candidates ``z``.
 
         Each takes the larger of the expected and the robust variance: the second alone is far too
         small where a candidate picks rows with no errors.
         """
-        normal, weighted = self._normal(model)
-        z = candidates[model.rows]
-        z = z - self.x[model.rows] @ np.linalg.solve(normal, weighted @ z)
         expected = model.variances @ z**2
         expected[expected <= 1e-8 * model.variances.sum()] = np.inf  # one that hardly varies
         scores = z.T * model.values

@@ -1,16 +1,9 @@
-"""Settings: what is read off the image, and the regression that takes the class's mark out of it.
-
-The class changes an image, so its features differ between rows with and without the class even
-where nothing was selected. What the class does to every group's images alike is therefore counted
-as part of the class. The decomposition sees only what is left of the features once they are
-regressed on the annotations, the group, the class, and the class times the annotations.
-"""
-
-from __future__ import annotations
+"""Settings, and how the class's mark is taken out: "Image features" in docs/methods.md."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -23,7 +16,6 @@ from gapdecomp.diagnostics import note
 from gapdecomp.errors import DataError, IdentificationError, listing
 from gapdecomp.inference.linear import independent
 from gapdecomp.inputs import coding
-from gapdecomp.inputs.coding import ordered_levels
 from gapdecomp.inputs.covariates import Part, are_vectors
 from gapdecomp.inputs.frames import is_missing
 from gapdecomp.inputs.matrix import Block, Indicators, Matrix, check_size
@@ -60,7 +52,7 @@ class ImageFeatures:
     overwritten: Array | None = None  # the outcome as it was, if it is now fixed without the class
 
     @classmethod
-    def of(cls, rows: Rows, treatment: str, annotations: Matrix, fewest: int) -> ImageFeatures:
+    def of(cls, rows: Rows, treatment: str, annotations: Matrix, fewest: int) -> Self:
         """``rows`` are in cell order. None is dropped: to be missing is a value like any other."""
         parts = [rows] if rows.others is None else [rows, rows.others]
         positions = np.concatenate([part.positions for part in parts])
@@ -85,20 +77,12 @@ class ImageFeatures:
         limits.check(named, limits.SETTINGS, "Named columns of settings", "Give them as an array.")
         matrix = Matrix.gather(blocks, len(positions))
         _check_values(matrix, arm, treatment)
-        return cls(
-            matrix=matrix,
-            widths=np.where(widths == 1, (widths == 1).sum(), widths),
-            flags=np.concatenate([_flags(block) for block in blocks]),
-            annotations=annotations,
-            group=group,
-            arm=arm,
-            weights=np.concatenate([part.weights_or_ones for part in parts]),
-            units=units,
-            together=rows.keys.joined.units if rows.copies else units,
-            fewest=fewest,
-            kinds=kinds,
-            positions=positions,
-        )
+        widths = np.where(widths == 1, (widths == 1).sum(), widths)
+        flags = np.concatenate([_flags(block) for block in blocks])
+        weights = np.concatenate([part.weights_or_ones for part in parts])
+        together = rows.keys.joined.units if rows.copies else units
+        own = cls(matrix, widths, flags, annotations, group, arm, weights, units, together, fewest)
+        return replace(own, kinds=kinds, positions=positions)
 
     def __len__(self) -> int:
         return len(self.arm)
@@ -122,16 +106,11 @@ class ImageFeatures:
         within = np.maximum(squares - (1 / sizes) @ sums[:, 1:] ** 2, 1e-8 * squares) / len(x)
         return np.where(within > (1e-12 * self.matrix.shift) ** 2, within, 1)
 
-    def select(self, keep: Array, annotations: Collection[str]) -> ImageFeatures:
-        """With only the columns flagged in ``keep``, and the annotations of these terms."""
-        kept = np.array([term in annotations for term in self.annotations.terms], bool)
-        return replace(
-            self,
-            matrix=self.matrix.select(keep),
-            widths=self.widths[keep],
-            flags=self.flags[keep],
-            annotations=self.annotations.select(kept),
-        )
+    def select(self, keep: Array, annotations: Collection[str]) -> Self:
+        wanted = np.array([term in annotations for term in self.annotations.terms], bool)
+        kept = self.annotations.select(wanted)
+        matrix, widths, flags = self.matrix.select(keep), self.widths[keep], self.flags[keep]
+        return replace(self, matrix=matrix, widths=widths, flags=flags, annotations=kept)
 
     def check_shared(self, cells: list[slice], where: str) -> None:
         """Refuse named settings that tell, within one class, exactly which group a row is in."""
@@ -177,7 +156,6 @@ class MarkRegression:
         return out
 
     def residuals(self, values: Array) -> Array:
-        """Of one variable, or of each column."""
         left = self._within_arms(values.reshape(len(values), -1))
         left -= self._groups @ (self._inverse @ ((self._groups.T * self._weights) @ left))
         return left.reshape(values.shape)
@@ -185,9 +163,7 @@ class MarkRegression:
     def contrasts(self, of_residuals: Array) -> Array:
         """The rows' weights that give, from the features, what these give from their residuals."""
         weights = self._weights.reshape(-1, *[1] * (of_residuals.ndim - 1))
-        return np.asarray(
-            weights * self.residuals(of_residuals / np.where(weights > 0, weights, 1))
-        )
+        return weights * self.residuals(of_residuals / np.where(weights > 0, weights, 1))
 
 
 def inverse_gram(columns: Array, weights: Array, squares: Array | None = None) -> Array:
@@ -201,7 +177,7 @@ def inverse_gram(columns: Array, weights: Array, squares: Array | None = None) -
     sizes, directions = np.linalg.eigh(gram * np.outer(scale, scale))
     used = sizes > 1e-10
     directions = directions[:, used] * scale[:, None]
-    return np.asarray((directions / sizes[used]) @ directions.T)
+    return (directions / sizes[used]) @ directions.T
 
 
 def _check_values(matrix: Matrix, arm: Array, treatment: str) -> None:
@@ -223,7 +199,7 @@ def _other_units(rows: Rows, others: Rows) -> Array:
         return len(rows) + np.arange(len(others))
     known = rows.clusters.levels
     every = known.append(others.clusters.levels).unique()
-    return np.asarray(every.get_indexer(others.clusters.levels)[others.clusters.codes])
+    return every.get_indexer(others.clusters.levels)[others.clusters.codes]
 
 
 def _flags(block: Block) -> Array:
@@ -246,7 +222,7 @@ def _has_kinds(values: pd.Series) -> bool:
 def _kinds(values: pd.Series, group: Array, arm: Array, fewest: int) -> Indicators:
     """Kinds that are rare in every group and class are pooled."""
     name = str(values.name)
-    codes, found = ordered_levels(values)
+    codes, found = coding.ordered_levels(values)
     levels = [*map(str, found), MISSING]
     codes = np.where(_unrecorded(codes < 0, arm), len(found), codes)
     known = pd.DataFrame({"code": codes, "group": group, "arm": arm})[codes >= 0]
@@ -264,7 +240,7 @@ def _kinds(values: pd.Series, group: Array, arm: Array, fewest: int) -> Indicato
 
 def _unrecorded(absent: Array, arm: Array) -> Array:
     """Flag the missing values, but for those of a class that never has the setting."""
-    return np.asarray(absent & np.isin(arm, arm[~absent]))
+    return absent & np.isin(arm, arm[~absent])
 
 
 def _numbers(rows: Rows, part: Part, positions: Array, arm: Array) -> list[Block]:

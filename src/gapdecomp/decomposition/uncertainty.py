@@ -1,9 +1,7 @@
-"""A fit's estimates with their errors, and what keeps intervals right where the data are thin.
+"""Errors, analytic or from draws, and what keeps intervals right where the data are thin.
 
 ``weights`` are those of the table's rows, and ``inverse`` is those over the rows' own propensities.
 """
-
-from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,21 +10,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition import support
-from gapdecomp.decomposition.estimator import Estimator, Split
+from gapdecomp.decomposition.estimator import Estimator, Options, Split
+from gapdecomp.decomposition.overlap import unsupported
 from gapdecomp.decomposition.sample import Sample
 from gapdecomp.decomposition.score import FOCAL, GAP, REFERENCE, TREATED, Key, shares_of
-from gapdecomp.diagnostics import Diagnostics, effective_count
+from gapdecomp.diagnostics import FEW_ROWS, Diagnostics, effective_count
+from gapdecomp.errors import GapDecompError
+from gapdecomp.inference.bootstrap import Bootstrap, Resampler
 from gapdecomp.inference.estimates import CANCELLED, Estimates, carried
-from gapdecomp.inference.influence import Influence, satterthwaite
-from gapdecomp.inference.intervals import critical_value
-from gapdecomp.inference.moments import as_matrix, by_name, linearise
-from gapdecomp.inference.rare_events import Guard, Proportion
+from gapdecomp.inference.influence import Influence, as_matrix, by_name, linearise, satterthwaite
+from gapdecomp.inference.intervals import Guard, Proportion, critical_value
+from gapdecomp.inference.jobs import stream
 
 _ROUNDING = 1e-13
 _HEAVY = 1 / 30  # of a cell
 _FEW_CLUSTERS = 30
 _MOST_CELLS = 2**20  # of the units that are left out, times the rows that are then refitted
+_MOST_COLUMNS, _MOST_CLASSES, _MOST_FEATURE_CELLS = 200, 10, 2**16  # for a refit to be quick
+_ROWS_PER_FEATURE = 10
 
 
 class _Linearised(NamedTuple):
@@ -40,9 +41,7 @@ class _Linearised(NamedTuple):
     curvature: Array  # the jackknife's second-order term
 
 
-def estimate(
-    estimator: Estimator, *, refits: bool
-) -> tuple[list[Split], Estimates, Array, Diagnostics]:
+def estimate(estimator: Estimator) -> tuple[list[Split], Estimates, Array, Diagnostics]:
     """The splits, their mean estimates, other groups' influence, and where support is lacking."""
     sample = estimator.sample
     splits, by_split = [], []
@@ -51,17 +50,24 @@ def estimate(
             splits.append(split)
             by_split.append(_linearised(estimator, split, of_means))
         names: Any = tuple(estimator.estimands(split.means))
-    mean = by_split[0] if len(splits) == 1 else _averaged(by_split)
+    mean = by_split[0]
+    if len(splits) > 1:
+        influences, *others = zip(*by_split, strict=True)
+        by_unit = np.asarray(sum(own.values for own in influences)) / len(splits)
+        averages = (np.mean(own, axis=0) for own in others)
+        mean = _Linearised(Influence.of(by_unit, sample.keys), *averages)
 
     weights = sample.spread(sample.weighted(1.0 * (split.counts > 0)))
     inverse = weights / sample.spread(split.own_propensities(sample, estimator.clip))
     influence, guards = mean.influence, ranges(names, sample.binary)
     df: Any = sample.clustering.df(weights)
-    lacks = list(support.unsupported(sample, split)) if estimator.annotated else []
-    slack = np.array(support.slack(sample, split, lacks, mean.jacobian))
-    slack += _from_pooling(sample, names)
+    slack = _from_pooling(sample, names)
+    lacking: Diagnostics = ()
+    if estimator.annotated:
+        pulls, room, lacking = unsupported(sample, split)
+        slack += carried(mean.jacobian @ pulls, *room)
     if not estimator.like_cdgd:
-        if refits and estimator.annotated:
+        if estimator.annotated and refits(sample, estimator.options, "auto"):
             influence = _refitted(estimator, mean.values, influence, inverse)
         if sample.clusters is None:
             df = np.minimum(df, _degrees_of_freedom(sample, influence, inverse))
@@ -79,7 +85,6 @@ def estimate(
     if sample.clusters is not None and not estimator.like_cdgd:
         slack += _skew(mean.curvature * (estimates.errors > 0), df)
     estimates = estimates.guarded({key: guards[key] for key in guards if key in names})
-    lacking = tuple(support.described(sample, split, lacks))
     return splits, estimates.widened(*slack), mean.outside, lacking
 
 
@@ -95,13 +100,6 @@ def _linearised(estimator: Estimator, split: Split, of_means: Array) -> _Lineari
         curvature = influence.basis.sum(axis=1) - jacobian @ own.sum(axis=1)
     uncancelled = np.abs(jacobian) @ np.sqrt(np.einsum("ij,ij->i", own, own))
     return _Linearised(influence, values, jacobian, jacobian @ outside, uncancelled, curvature)
-
-
-def _averaged(by_split: Sequence[_Linearised]) -> _Linearised:
-    influences, *others = zip(*by_split, strict=True)
-    by_unit = np.asarray(sum(own.values for own in influences)) / len(by_split)
-    means = [np.mean(own, axis=0) for own in others]
-    return _Linearised(Influence.of(by_unit, influences[0].keys), *means)
 
 
 def ranges(keys: Sequence[Key], binary: bool) -> dict[str, Guard]:
@@ -152,7 +150,7 @@ def _degrees_of_freedom(sample: Sample, influence: Influence, inverse: Array) ->
         basis = influence.basis[:, cell]
         parts.append(((influence.loadings @ (basis @ basis.T)) * influence.loadings).sum(axis=1))
         dfs.append([max(effective_count(inverse[cell]) - 1, 1)])
-    return np.asarray(np.maximum(satterthwaite(np.array(parts), np.array(dfs)), 1))
+    return np.maximum(satterthwaite(np.array(parts), np.array(dfs)), 1)
 
 
 def _skew(curvature: Array, df: float) -> Array:
@@ -162,7 +160,7 @@ def _skew(curvature: Array, df: float) -> Array:
     ``curvature`` is the jackknife's second-order term, which at t errors is t² times as large.
     """
     reach = critical_value(df, 0.025) ** 2 * curvature * (df < _FEW_CLUSTERS)
-    return np.asarray(np.maximum(np.outer([-1, 1], reach * (np.abs(reach) > 1e-12)), 0))
+    return np.maximum(np.outer([-1, 1], reach * (np.abs(reach) > 1e-12)), 0)
 
 
 def _rates_within(
@@ -199,3 +197,47 @@ def _rates_within(
             found["effect"] += gap(without, -shares[FOCAL])
             found["prevalence"] += (rate(REFERENCE, without, -more),)
     return found
+
+
+def refits(sample: Sample, options: Options, wanted: Any) -> bool:
+    """Whether draws are refitted, as ``wanted``. ``"auto"`` is where that is possible and quick."""
+    width = 0 if sample.features is None else sample.features.values.shape[1]
+    # A resample repeats rows, which many slopes then fit too well: the draws vary too little.
+    crowded = _ROWS_PER_FEATURE * width > sample.cells.sizes.min()
+    if wanted != "auto":
+        if wanted and crowded:
+            raise GapDecompError(
+                f"Refitted draws would vary too little: {width:,} columns of settings need "
+                f"{_ROWS_PER_FEATURE * width:,} rows in every group and class. Leave refit out."
+            )
+        return bool(wanted)
+    return (
+        options.nuisance is None
+        and not options.has_learners
+        and sample.given_columns <= _MOST_COLUMNS
+        and len(sample.cells.arms) <= _MOST_CLASSES
+        and not crowded
+        and len(sample) * width <= _MOST_FEATURE_CELLS
+    )
+
+
+def with_draws(
+    estimates: Estimates,
+    sample: Sample,
+    bootstrap: Bootstrap,
+    refit: Estimator | None = None,
+    outside: Array | None = None,
+) -> tuple[Estimates, Diagnostics]:
+    """Rows or clusters are drawn within groups. ``outside`` is the influence of other groups'."""
+    merged = None if refit is None else sample.codes
+    resampler = Resampler(len(sample.keys), sample.clusters, sample.spread(sample.group), merged)
+    cause = "a group had no rows in some class, or a model could not be fitted"
+    draws, failed = bootstrap.run(refit or estimates.perturbed, resampler, cause=cause)
+    if outside is not None and outside.size:  # they are not resampled, but vary as that says
+        spread = np.linalg.qr(outside.T, mode="r")
+        draws += stream(bootstrap.seed, 0, 0).normal(size=(len(draws), len(spread))) @ spread
+    exact = estimates.errors == 0
+    draws[:, exact] = estimates.values[exact]
+    few = sample.clusters is not None or bool(estimates.dfs.min() < FEW_ROWS)
+    drawn = estimates.with_draws(draws, bootstrap.interval, widen=few)
+    return replace(drawn, covariance=np.where(exact | exact[:, None], 0, drawn.covariance)), failed

@@ -1,11 +1,9 @@
-"""Choosing a device, and saying what went wrong when one fails."""
-
-from __future__ import annotations
+"""Choosing a device, computing on it, and saying what went wrong when it fails."""
 
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from gapdecomp.diagnostics import issue, warning
@@ -25,10 +23,13 @@ _BUILDS = "https://pytorch.org/get-started/locally/ has a torch for each card an
 def choose_device(name: str) -> Any:
     """The device ``name``, once it has run a kernel. ``"auto"`` takes a GPU if it can."""
     torch = require("torch", "embed")
-    wanted = _expected(torch) if name == "auto" else name
+    # Where NVIDIA's driver is installed, a torch that cannot use it deserves a warning.
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    nvidia = torch.cuda.is_available() or (shutil.which("nvidia-smi") and not hidden)
+    best = "cuda" if nvidia else "mps" if torch.backends.mps.is_available() else "cpu"
     try:
         # Allocating succeeds on a card that torch has no code for, so multiply, and wait for it.
-        ones = torch.ones(2, 2, device=wanted)
+        ones = torch.ones(2, 2, device=best if name == "auto" else name)
         (ones @ ones).sum().item()
         return ones.device
     except Exception as error:  # torch raises three different kinds here
@@ -40,21 +41,29 @@ def choose_device(name: str) -> Any:
     return torch.device("cpu")
 
 
-def _expected(torch: Any) -> str:
-    """Where NVIDIA's driver is installed, a torch that cannot use it deserves a warning."""
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if torch.cuda.is_available() or (shutil.which("nvidia-smi") and not hidden):
-        return "cuda"
-    return "mps" if torch.backends.mps.is_available() else "cpu"
-
-
 def label(device: Any) -> str:
     """Such as ``"cuda:0 (NVIDIA A100)"``."""
-    import torch
+    cuda = require("torch", "embed").cuda
+    return f"{device} ({cuda.get_device_name(device)})" if device.type == "cuda" else str(device)
 
+
+@contextmanager
+def arithmetic(device: Any, precision: str) -> Iterator[None]:
+    """Inference in float16, or in true float32: by default cuDNN keeps only TF32's ten bits."""
+    torch = require("torch", "embed")
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    switches: list[tuple[Any, str, Any]] = []
     if device.type == "cuda":
-        return f"{device} ({torch.cuda.get_device_name(device)})"
-    return str(device)
+        try:
+            switches = [(own, "allow_tf32", False) for own in (cudnn, matmul) if own.allow_tf32]
+        except RuntimeError:  # the program has set torch's newer switches, and the two do not mix
+            switches = [(own, "fp32_precision", "ieee") for own in (cudnn.conv, matmul)]
+    rounding = torch.autocast(device.type, torch.float16, enabled=precision == "float16")
+    with ExitStack() as undo, torch.inference_mode(), rounding:
+        for owner, name, off in switches:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, off)
+        yield
 
 
 def out_of_memory(error: BaseException) -> bool:
@@ -63,10 +72,8 @@ def out_of_memory(error: BaseException) -> bool:
 
 def release(device: Any) -> None:
     """Hand back the memory that torch has cached, which cuBLAS and cuDNN cannot draw on."""
-    import torch
-
     if device.type in ("cuda", "mps"):
-        getattr(torch, device.type).empty_cache()
+        getattr(require("torch", "embed"), device.type).empty_cache()
 
 
 @contextmanager

@@ -4,8 +4,6 @@ Workers only decode and resize. They hand on bytes, a quarter of the size of the
 which the device normalises. That halves a worker's time for a small photo.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -18,12 +16,13 @@ from joblib import cpu_count
 
 from gapdecomp._typing import Array
 from gapdecomp.embed import images, stamps
-from gapdecomp.embed.stamps import Stamp
 from gapdecomp.errors import cause, require
 
 Tensors = dict[str, Any]
+# Stamps by id, the model's inputs, and why other ids were passed over.
+Staged = tuple[dict[str, stamps.Stamp], list[Tensors], dict[str, str]]
 # Small and wide, then large and tall, so that any padding, cropping or enlarging shows.
-_TRIAL_SIZES = ((45, 28), (391, 570))
+_TRIAL_SHAPES = ((28, 45, 3), (570, 391, 3))
 _REDUCING_GAP = 2  # a reduced JPEG keeps twice the model's size, as in Pillow's thumbnails
 _MOST_WORKERS = 16
 _BATCHES_AHEAD = 2
@@ -41,19 +40,13 @@ class PixelSteps(NamedTuple):
 def transform_steps(transform: Any) -> PixelSteps:
     """Of a torchvision ``Compose`` that ends by making a tensor and normalising it."""
     *first, _, last = transform.transforms
-
-    def resize(image: Any) -> Array:
-        for step in first:
-            image = step(image)
-        return np.asarray(image)
-
+    resize = type(transform)([*first, np.asarray])
     return PixelSteps(resize, 255, last.mean, last.std)
 
 
 def processor_steps(processor: Any) -> PixelSteps:
     """Of a transformers image processor, without its reordering of the full-size image."""
-    import torch
-
+    torch = require("torch", "embed")
     if hasattr(processor, "val_transforms"):  # a timm model's
         return transform_steps(processor.val_transforms)
 
@@ -80,10 +73,8 @@ class Preprocessor:
     def __init__(
         self, key: str, whole: Callable[[Any], Tensors], steps: Callable[[], PixelSteps]
     ) -> None:
-        import torch
-
-        self._key = key
-        self._whole = whole
+        torch = require("torch", "embed")
+        self._key, self.whole = key, whole
         self._steps: PixelSteps | None = None
         trials = [(image, whole(image)) for image in trial_images()]
         with suppress(Exception):  # a processor with steps of its own can fail in any way
@@ -99,7 +90,7 @@ class Preprocessor:
     def prepare(self, image: Any) -> dict[str, Array]:
         """A worker's share, for one image."""
         if self._steps is None:
-            return {key: np.asarray(value) for key, value in self._whole(image).items()}
+            return {key: np.asarray(value) for key, value in self.whole(image).items()}
         return {self._key: self._steps.resize(image)}
 
     def finish(self, batch: Tensors) -> Tensors:
@@ -110,12 +101,9 @@ class Preprocessor:
 
 
 def _normalised(batch: Any, steps: PixelSteps) -> Any:
-    import torch
-
-    mean, std = (
-        torch.as_tensor(value, dtype=torch.float32, device=batch.device).view(-1, 1, 1)
-        for value in (steps.mean, steps.std)
-    )
+    torch = require("torch", "embed")
+    moments = (torch.as_tensor(own, dtype=torch.float32) for own in (steps.mean, steps.std))
+    mean, std = (own.to(batch.device).view(-1, 1, 1) for own in moments)
     planes = batch.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
     return planes.div_(steps.divisor).sub_(mean).div_(std)
 
@@ -123,22 +111,11 @@ def _normalised(batch: Any, steps: PixelSteps) -> Any:
 def trial_images() -> list[Any]:
     pil = require("PIL.Image", "embed")
     rng = np.random.default_rng(0)
-    return [
-        pil.fromarray(rng.integers(256, size=(height, width, 3), dtype=np.uint8))
-        for width, height in _TRIAL_SIZES
-    ]
-
-
-class Staged(NamedTuple):
-    """Some items, ready for the model. A processor that keeps proportions gives several inputs."""
-
-    stamps: dict[str, Stamp]
-    inputs: list[Tensors]
-    skipped: dict[str, str]
+    return [pil.fromarray(rng.integers(256, size=shape, dtype=np.uint8)) for shape in _TRIAL_SHAPES]
 
 
 def stacked(rows: Iterable[dict[str, Array]]) -> list[Tensors]:
-    """Prepared images, as one batch for each run of them that has the same shape."""
+    """One batch for each run of images of one shape, since some processors keep proportions."""
     runs = itertools.groupby(rows, lambda row: [value.shape for value in row.values()])
     lists = (list(run) for _, run in runs)
     return [{key: np.stack([row[key] for row in run]) for key in run[0]} for run in lists]
@@ -152,7 +129,7 @@ def staged_images(
     workers = ThreadPoolExecutor(min(_MOST_WORKERS, cpu_count()), "gapdecomp-decode")
     stagers = ThreadPoolExecutor(_BATCHES_AHEAD, "gapdecomp-stage")
 
-    def prepared(path: str) -> tuple[Stamp, dict[str, Array]] | str:
+    def prepared(path: str) -> tuple[stamps.Stamp, dict[str, Array]] | str:
         try:
             content, stamp = stamps.read_file(path)
             image = images.decode(content, least)
@@ -163,11 +140,9 @@ def staged_images(
     def staged(paths: dict[str, str]) -> Staged:
         found = dict(zip(paths, workers.map(prepared, paths.values()), strict=True))
         read = {key: own for key, own in found.items() if not isinstance(own, str)}
-        return Staged(
-            {key: stamp for key, (stamp, _) in read.items()},
-            stacked(row for _, row in read.values()),
-            {key: why for key, why in found.items() if isinstance(why, str)},
-        )
+        stamped = {key: stamp for key, (stamp, _) in read.items()}
+        skipped = {key: why for key, why in found.items() if isinstance(why, str)}
+        return stamped, stacked(row for _, row in read.values()), skipped
 
     try:
         submitted = (stagers.submit(staged, chunk) for chunk in chunks)

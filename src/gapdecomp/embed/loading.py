@@ -1,22 +1,22 @@
 """Opening saved vectors. Nothing is unpickled, and torch is not needed."""
 
-from __future__ import annotations
-
 import json
 import re
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from gapdecomp import limits
 from gapdecomp._typing import Array, PathLike
-from gapdecomp.diagnostics import Diagnostic, issue, warning
+from gapdecomp.diagnostics import issue, warning
 from gapdecomp.embed import store
 from gapdecomp.errors import GapDecompError, GapDecompWarning, StoreError, cause, listing
-from gapdecomp.inputs.files import arrow
-from gapdecomp.inputs.vectors import BY_POSITION, PATH_IDS, Embeddings, as_matrix
+from gapdecomp.inputs.files.tables import read_table
+from gapdecomp.inputs.ids import PATH_IDS
+from gapdecomp.inputs.vectors import BY_POSITION, Embeddings, as_matrix
+
+_MISPOOLED = "Release 0.1 pooled I-JEPA and ViT-MAE wrongly. If {model} is one, make a new store."
 
 
 def load(path: PathLike) -> Embeddings:
@@ -37,7 +37,10 @@ def load(path: PathLike) -> Embeddings:
     source = Path(path)
     if store.was_begun(source):
         stored = store.read(source)
-        issue(_mispooled(stored))
+        # Release 0.1 recorded no family, so only the model's name can tell.
+        suspect = re.match(r"hf:(?!timm/).*(i.?jepa|vit.?mae)", str(stored.model), re.IGNORECASE)
+        if suspect and "pooling" not in str(stored.info.get("preprocessing")):
+            issue([warning(GapDecompWarning, "mispooled_store", _MISPOOLED, model=stored.model)])
         return stored
     try:
         if (source / "img_emb").is_dir():
@@ -47,8 +50,7 @@ def load(path: PathLike) -> Embeddings:
     except (GapDecompError, MemoryError):
         raise
     except Exception as error:  # zip, numpy and Parquet each have their own errors
-        pickled = "allow_pickle" in str(error)
-        hint = " Save ids as text: np.array(ids, dtype=str)." if pickled else ""
+        hint = " Save ids as text: np.array(ids, dtype=str)." * ("allow_pickle" in str(error))
         raise StoreError(f"Cannot read vectors from {source}: {cause(error)}.{hint}") from error
     state = "holds no vectors" if source.exists() else "does not exist"
     raise StoreError(f"{source} {state}. Make a store with: gapdecomp embed IMAGES --out {source}")
@@ -57,18 +59,6 @@ def load(path: PathLike) -> Embeddings:
 def holds_vectors(folder: PathLike) -> bool:
     """Whether a folder is a store, or clip-retrieval's output."""
     return store.was_begun(Path(folder)) or Path(folder, "img_emb").is_dir()
-
-
-def _mispooled(stored: Embeddings) -> Iterator[Diagnostic]:
-    """Release 0.1 recorded no family, so only the model's name can tell."""
-    steps = stored.info.get("preprocessing")
-    pooled = isinstance(steps, dict) and "pooling" in steps
-    if not pooled and re.match(r"hf:(?!timm/).*(i.?jepa|vit.?mae)", str(stored.model), re.I):
-        wording = (
-            "Release 0.1 pooled I-JEPA and ViT-MAE wrongly, and this store of {model} looks like "
-            "one of those. Embed the images into a new store."
-        )
-        yield warning(GapDecompWarning, "mispooled_store", wording, model=stored.model)
 
 
 def _widened(vectors: Array) -> Array:
@@ -94,21 +84,18 @@ def _npz(path: Path) -> Embeddings:
     limits.check(size, limits.ARRAY_BYTES, f"Bytes in {path}")
     with np.load(path, allow_pickle=False) as file:
         if not {"ids", "vectors"} <= set(file):
-            raise StoreError(
-                f"{path} needs the arrays 'ids' and 'vectors', but has {listing(file)}."
-            )
+            raise StoreError(f"{path} needs the arrays 'ids' and 'vectors', not {listing(file)}.")
         model = str(file["model"].astype(str).item()) if "model" in file else None
         info = dict(json.loads(file["gapdecomp"].item())) if "gapdecomp" in file else {}
         return Embeddings(file["ids"], _widened(file["vectors"]), model, file.get("norms"), info)
 
 
 def _clip_retrieval(folder: Path) -> Embeddings:
-    ids = []
-    blocks = []
+    ids, blocks = [], []
     for path in sorted(folder.glob("img_emb/img_emb_*.npy")):
         number = path.stem.rpartition("_")[2]
         metadata = folder / "metadata" / f"metadata_{number}.parquet"
-        names = arrow.read_columns(metadata, ["image_path"])["image_path"].to_numpy()
+        names = read_table(metadata)["image_path"].to_numpy()
         block = _widened(np.load(path, allow_pickle=False))
         if len(names) != len(block):
             raise StoreError(f"{path} has {len(block):,} rows, but {metadata} has {len(names):,}.")

@@ -1,7 +1,5 @@
 """Embedding prompts with the model that made the image vectors."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os
@@ -16,8 +14,8 @@ import numpy as np
 from gapdecomp._typing import Array, PathLike
 from gapdecomp.diagnostics import issue, warning
 from gapdecomp.embed import manifest, store
+from gapdecomp.embed.backends import is_image_only
 from gapdecomp.embed.encoder import Encoder, NoTextModel
-from gapdecomp.embed.huggingface import is_image_only
 from gapdecomp.errors import DataError, GapDecompWarning, ModelError, StoreError
 from gapdecomp.inputs.vectors import Embeddings, check_same_model, unit_rows
 
@@ -45,13 +43,9 @@ class Prompter:
         progress: bool = False,
     ) -> None:
         if not isinstance(embeddings, Embeddings):
-            raise DataError(
-                "Expected Embeddings (from embed.load or an Encoder), not "
-                f"{type(embeddings).__name__}."
-            )
-        self.images = embeddings
-        self._device = device
-        self._progress = progress
+            kind = type(embeddings).__name__
+            raise DataError(f"Expected Embeddings (from embed.load or an Encoder), not {kind}.")
+        self.images, self._device, self._progress = embeddings, device, progress
         self._encoder: Any = embeddings.model if encoder is None else encoder
         if self._encoder is None:
             raise NoTextModel(
@@ -73,20 +67,21 @@ class Prompter:
 
     def _cache_key(self) -> str:
         """For a named model it comes from the images, so that a warm cache needs no model."""
-        if isinstance(self._encoder, str):
-            model, info = self._encoder, {**self.images.info, "precision": "float32"}
-        else:
-            model, info = self._encoder.model, {**self.images.info, **self._encoder.info}
+        model = getattr(self._encoder, "model", self._encoder)
+        info = self.images.info | getattr(self._encoder, "info", {"precision": "float32"})
         facts = [model, *(info.get(key) for key in ("weights", "architecture", "precision"))]
         key = json.dumps([manifest.FORMAT_VERSION, *facts])
         return hashlib.sha256(key.encode()).hexdigest()[:24]
 
     @property
     def encoder(self) -> Any:
-        if isinstance(self._encoder, str):
-            loaded = Encoder(self._encoder, self._device)
-            half = loaded.info.get("precision") == "float16"
-            self._adopt(loaded.at_precision("float32") if half else loaded)
+        if isinstance(name := self._encoder, str):
+            try:
+                self._adopt(Encoder(name, self._device, precision="float32"))
+            except ModelError as error:  # an analysis that can do without words reports this
+                if os.path.isabs(path := name.partition(":")[2]):
+                    error.args = (str(error).replace(path, f".../{os.path.basename(path)}"),)
+                raise
         return self._encoder
 
     def _adopt(self, encoder: Any) -> None:

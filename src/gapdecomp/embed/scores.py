@@ -1,7 +1,5 @@
 """Zero-shot predictions, prompt contrasts and concept scores, and the table that joins them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -17,16 +15,9 @@ from gapdecomp.errors import DataError, DroppedRowsWarning, ModelError, listing
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.coding import find_level, ordered_levels, spelt_out
 from gapdecomp.inputs.frames import READ_OFF_IMAGE, codes_of, column, fold
-from gapdecomp.inputs.ids import find, unmatched
+from gapdecomp.inputs.ids import PATH_IDS, unmatched
 from gapdecomp.inputs.rows import Rows
-from gapdecomp.inputs.vectors import (
-    BY_POSITION,
-    PATH_IDS,
-    Embeddings,
-    project_out,
-    unit_rows,
-    vector_rows,
-)
+from gapdecomp.inputs.vectors import BY_POSITION, Embeddings, project_out, unit_rows, vector_rows
 
 VECTOR = "vector"  # what a row is said to be missing
 _STRIP = 8192
@@ -36,17 +27,14 @@ _ALIKE = 1 - 1e-5  # the cosine of one text with itself in another batch, even i
 def cosines(embeddings: Embeddings, directions: Array) -> Array:
     """Every image's cosine with each unit direction."""
     strips = (slice(start, start + _STRIP) for start in range(0, len(embeddings), _STRIP))
-    return np.concatenate(
-        [unit_rows(embeddings.vectors[s], embeddings.ids[s]) @ directions.T for s in strips]
-    )
+    units = (unit_rows(embeddings.vectors[s], embeddings.ids[s]) for s in strips)
+    return np.concatenate([own @ directions.T for own in units])
 
 
 def _logits(prompter: Prompter, scores: Array) -> Array:
     info = prompter.encoder.info
     if info.get("logit_scale") is None:
-        raise ModelError(
-            f"{prompter.encoder.model} has no logit scale, so it gives no probabilities."
-        )
+        raise ModelError(f"{prompter.encoder.model} has no logit scale, and so no probabilities.")
     return np.asarray(info["logit_scale"] * scores + (info.get("logit_bias") or 0))
 
 
@@ -66,24 +54,13 @@ def zero_shot(
     combine: str = "mean",
     encoder: Any = None,
 ) -> pd.DataFrame:
-    """Classify each image by its nearest label.
+    """Classify each image by its nearest label. ``prompts`` maps each label to a text or several.
 
-    Parameters
-    ----------
-    prompts : mapping of label to a text or a list of texts
-    combine : {"mean", "max"}
-        A label's prompts are averaged and renormalised, or each is a prototype of its own and the
-        nearest gives the label's score. ``"max"`` favours a label that has more prompts.
-    encoder : Encoder or model name, optional
-        By default, the model that made the embeddings.
+    A label's prompts are averaged, or with ``combine="max"`` the nearest gives its score, which
+    favours a label with more prompts. ``encoder`` is by default the embeddings' own model.
 
-    Returns
-    -------
-    DataFrame indexed by id
-        ``prediction``, then per label ``score_<label>`` (the cosine), ``logit_<label>`` (on the
-        model's own scale and bias) and ``probability_<label>`` (the softmax over these labels).
-        ``prediction`` has a nullable type: after a join, a photo with no vector compares as
-        missing, not as wrong.
+    The frame is indexed by id. It has ``prediction``, then for each label ``score_<label>`` (the
+    cosine), ``logit_<label>`` (on the model's scale) and ``probability_<label>`` (their softmax).
 
     Examples
     --------
@@ -97,9 +74,7 @@ def zero_shot(
     prompter = Prompter(embeddings, encoder)
     labels, directions = prompter.prototypes(prompts)
     if len(set(map(str, labels))) < max(2, len(labels)):
-        raise DataError(
-            "Zero-shot classification needs at least two labels, each with its own name."
-        )
+        raise DataError("zero_shot needs at least two labels, each with its own name.")
     owners = np.arange(len(labels))
     if combine == "max" and isinstance(prompts, Mapping):
         ensembles = [arguments.names(texts) for texts in prompts.values()]
@@ -109,6 +84,7 @@ def zero_shot(
     starts = np.flatnonzero(np.diff(owners, prepend=-1))
     scores = np.maximum.reduceat(cosines(embeddings, directions), starts, axis=1)
     logits = _logits(prompter, scores)
+    # Its type is nullable, so that after a join a photo with no vector is missing, not wrong.
     columns = {"prediction": pd.Series(labels).convert_dtypes().array[scores.argmax(axis=1)]}
     kinds = {"score": scores, "logit": logits, "probability": softmax(logits, axis=1)}
     for kind, values in kinds.items():
@@ -138,31 +114,17 @@ def contrast(
 ) -> pd.DataFrame:
     """A frame by id, with a column for each pair of prompts: the difference of their scores.
 
-    Parameters
-    ----------
-    pairs : mapping of name to a (positive, negative) pair of texts
-    scale : {"logit", "cosine", "probability"}
-        Probabilities are a softmax over the prompts of all the pairs and any ``others``, so they
-        depend on that whole set.
-    others : list of texts
-    encoder : Encoder or model name, optional
-
-    Examples
-    --------
-    >>> import gapdecomp
-    >>> vectors = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224").images("photos")
-    >>> pairs = {"cooking": ("a person cooking", "a person")}
-    >>> gapdecomp.embed.contrast(vectors, pairs).shape
-    (4, 1)
+    ``pairs`` maps a name to a positive and a negative text, which ``encoder`` embeds. ``scale`` is
+    ``"logit"``, ``"cosine"`` or ``"probability"``. The last is a softmax over all the pairs' texts
+    and any ``others``, and so depends on that whole set.
     """
     arguments.choice(scale, "scale", ("logit", "cosine", "probability"))
     paired = isinstance(pairs, Mapping) and all(len(pair) == 2 for pair in pairs.values())
     if not paired or any(isinstance(pair, str) for pair in pairs.values()):
         raise DataError("pairs must map each name to a (positive, negative) pair of prompts.")
     prompter = Prompter(embeddings, encoder)
-    texts, directions = prompter.prototypes(
-        [*(t for p in pairs.values() for t in p), *arguments.names(others)]
-    )
+    paired_texts = [text for pair in pairs.values() for text in pair]
+    texts, directions = prompter.prototypes([*paired_texts, *arguments.names(others)])
     for pair in pairs.values():
         check_distinct(list(pair), directions[[texts.index(text) for text in pair]])
     values = cosines(embeddings, directions)
@@ -177,46 +139,23 @@ def contrast(
 def concept_scores(
     embeddings: Embeddings, prompts: Any, *, remove: Any = None, encoder: Any = None
 ) -> pd.DataFrame:
-    """Each image's cosine with a few context prompts, to serve as ``settings``.
+    """A frame by id of each image's cosine with a few context prompts, to serve as ``settings``.
 
-    Parameters
-    ----------
-    prompts : list of texts, or mapping of name to a text or a list of texts
-    remove : prompts in the same forms, or vectors, optional
-        The class's prompts. Their span is projected out of every concept, which lessens, but does
-        not end, what the scores reveal of the class.
-    encoder : Encoder or model name, optional
-
-    Returns
-    -------
-    DataFrame indexed by id, with a column per concept
-        ``decompose`` joins it on ``data["id"]``, and reads its columns as settings.
-
-    Examples
-    --------
-    >>> import gapdecomp
-    >>> vectors = gapdecomp.embed.Encoder("hf:google/siglip-base-patch16-224").images("photos")
-    >>> places = {"outdoors": "a photo taken outdoors", "night": "a photo taken at night"}
-    >>> gapdecomp.embed.concept_scores(vectors, places, remove="cooking").shape
-    (4, 2)
+    ``prompts`` is a list of texts, or maps a name to a text or several; ``encoder`` embeds them.
+    ``remove`` holds the class's prompts or vectors. Their span is projected out of every concept,
+    which lessens, but does not end, what the scores reveal of the class.
     """
     prompter = Prompter(embeddings, encoder)
     names, directions = prompter.prototypes(prompts)
     if remove is not None:
-        if isinstance(remove, np.ndarray):
-            removed = np.atleast_2d(remove)
-        else:
-            _, removed = prompter.prototypes(remove)
-        if removed.shape[1] != directions.shape[1]:
-            raise DataError(
-                f"remove has {removed.shape[1]} dimensions, and the prompts {directions.shape[1]}."
-            )
+        is_array = isinstance(remove, np.ndarray)
+        removed = np.atleast_2d(remove) if is_array else prompter.prototypes(remove)[1]
+        if removed.shape[1] != (width := directions.shape[1]):
+            raise DataError(f"remove has {removed.shape[1]} dimensions, and the prompts {width}.")
         directions = project_out(directions, removed)
         if (gone := np.linalg.norm(directions, axis=1) < 1e-4).any():
-            raise DataError(
-                f"Nothing is left of the concept {names[int(gone.argmax())]!r} once the class is "
-                "removed."
-            )
+            concept = names[int(gone.argmax())]
+            raise DataError(f"Nothing is left of {concept!r} once the class is removed.")
     scores = cosines(embeddings, unit_rows(directions))
     return _by_id(embeddings, dict(zip(names, scores.T, strict=True)))
 
@@ -225,11 +164,10 @@ def without_vector(rows: Rows, embeddings: Any) -> Array:
     """Flag the rows whose id has no vector, such as a skipped image's. It refuses if all are so."""
     if not isinstance(embeddings, Embeddings) or embeddings.info.get(BY_POSITION):
         return np.zeros(len(rows), bool)
-    ids, known = rows.column(rows.id), pd.Index(embeddings.ids, dtype=object)
-    lacking = find(ids, known, paths=PATH_IDS in embeddings.info) < 0
+    lacking = embeddings.rows_of(ids := rows.column(rows.id)) < 0
     if lacking.all():
         embeddings.positions(ids)
-    return np.asarray(lacking)
+    return lacking
 
 
 def with_vectors(rows: Rows, embeddings: Any) -> Rows:
@@ -255,7 +193,7 @@ def outcome_table(
         data = pd.DataFrame({id: embeddings.ids})
     if not embeddings.info.get(BY_POSITION):
         ids, known = column(data, id), pd.Index(embeddings.ids, dtype=object)
-        at = find(ids, known, paths=PATH_IDS in embeddings.info)
+        at = embeddings.rows_of(ids)
         if 0 < (lost := int((at < 0).sum())) < len(data):
             wording = "Left out {lost:,} of {count:,} rows that have no vector: {which}."
             values = {"lost": lost, "count": len(data), "which": unmatched(ids, at, known)}
@@ -283,9 +221,8 @@ def _true_labels(values: pd.Series, labels: list[str]) -> pd.Series:
     codes, levels = ordered_levels(values)
     numbers = codes_of(values)
     by_code = [numbers.get(fold(level), level) for level in levels]
-    readings = [
-        [_label(name, labels) for name in names] for names in (levels, spelt_out(levels), by_code)
-    ]
+    spellings = (levels, spelt_out(levels), by_code)
+    readings = [[_label(name, labels) for name in names] for names in spellings]
     spelt = min(readings, key=lambda found: found.count(None))  # one reading for every level
     if None in spelt:
         raise DataError(

@@ -1,16 +1,15 @@
 """Telling whether an id still names the image or text that its vector was made from."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import time
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
+from typing import Self
 
 import pandas as pd
 
@@ -20,21 +19,19 @@ from gapdecomp.inputs.ids import find
 from gapdecomp.inputs.vectors import Embeddings
 
 SETTLED_SECONDS = 2.0  # a file that is younger could change again within one tick of the clock
-_READERS = 4
+READERS = 4
 
 
 @dataclass(frozen=True, slots=True)
 class Stamp:
-    """A file's size or a text's CRC-32, and its SHA-256, which format 1 did not record.
-
-    A ``receipt`` says that this content was read at this path, in this state of the file system.
-    """
+    """A file's size or a text's CRC-32, and its SHA-256, which format 1 did not record."""
 
     brief: int
     content: str
+    # It says that this content was read at this path, in this state of the file system.
     receipt: bytes = field(default=b"", compare=False)
 
-    def contradicts(self, now: Stamp) -> bool:
+    def contradicts(self, now: Self) -> bool:
         return self.brief != now.brief or self.content not in ("", now.content)
 
 
@@ -44,18 +41,14 @@ def of_text(text: str) -> Stamp:
 
 
 def read_file(path: str) -> tuple[bytes, Stamp]:
-    """A file's bytes, and the stamp of those very bytes."""
+    """An image's bytes, and the stamp of those very bytes."""
     settled = time.time() - SETTLED_SECONDS
     data, state = images.read(path)
     content = hashlib.sha256(data).hexdigest()
-    trusted = state.st_ctime < settled and _keeps_change_time(state)
+    # For the change time, Windows gives the creation time. FAT and most mounted drives give the
+    # modification time, which a copy keeps, and can be told by their round numbers.
+    trusted = os.name == "posix" and state.st_ctime_ns % 10_000_000 and state.st_ctime < settled
     return data, Stamp(len(data), content, _receipt(path, state, content) if trusted else b"")
-
-
-def _keeps_change_time(state: os.stat_result) -> bool:
-    """Windows gives the creation time instead. FAT and most mounted drives give the modification
-    time, which a copy keeps, and can be told by their round numbers."""
-    return os.name == "posix" and state.st_ctime_ns % 10_000_000 != 0
 
 
 def _receipt(path: str, state: os.stat_result, content: str) -> bytes:
@@ -64,47 +57,33 @@ def _receipt(path: str, state: os.stat_result, content: str) -> bytes:
     return hashlib.sha256(facts.encode()).hexdigest()[:32].encode()
 
 
+def receipts_in(store: Path) -> set[bytes]:
+    """They are hashes, so damage to them can only cost time."""
+    receipts: set[bytes] = set()
+    for path in store.glob("checked/[!.]*"):
+        with suppress(OSError):
+            receipts.update(path.read_bytes().split())
+    return receipts
+
+
 def of_files(
     paths: dict[str, str], held: dict[str, list[Stamp]], receipts: Collection[bytes], progress: bool
 ) -> dict[str, Stamp]:
-    """Today's stamps of the ids that a store holds, without those whose files cannot be read.
-
-    A file is read unless it has a receipt, or the store knows only its size.
-    """
+    """Today's stamps of the ids that a store holds, without those whose files cannot be read."""
     now = {}
-    for key, stamps in held.items():
-        content = max(stamp.content for stamp in stamps)
-        with suppress(OSError, ValueError):
-            state = os.stat(paths[key])
-            if not content or _receipt(paths[key], state, content) in receipts:
-                now[key] = Stamp(state.st_size, content)
 
-    def read(key: str) -> None:
+    def check(key: str) -> None:
+        content = max(stamp.content for stamp in held[key])
         with suppress(OSError, ValueError):
-            _, now[key] = read_file(paths[key])
+            _, state, _, size = images.locate(paths[key])
+            # A file is read unless it has a receipt, or the store knows only its size.
+            known = not content or _receipt(paths[key], state, content) in receipts
+            now[key] = Stamp(size, content) if known else read_file(paths[key])[1]
 
-    if unread := [key for key in held if key not in now]:
-        bar = progress_bar(len(unread), "checking", progress, "image")
-        with bar, ThreadPool(_READERS) as pool:
-            for _ in pool.imap_unordered(read, unread, chunksize=64):
-                bar.update()
+    with progress_bar(len(held), "checking", progress, "image") as bar, ThreadPool(READERS) as pool:
+        for _ in pool.imap_unordered(check, held, chunksize=64):
+            bar.update()
     return now
-
-
-class Receipts:
-    """A store's receipts, a line each. They are hashes, so damage to them can only cost time."""
-
-    def __init__(self, own: Path) -> None:
-        self._own = own
-        self.held: set[bytes] = set()
-        for path in own.parent.glob("[!.]*"):
-            with suppress(OSError):
-                self.held.update(path.read_bytes().split())
-
-    def add(self, stamps: Iterable[Stamp]) -> None:
-        if new := {stamp.receipt for stamp in stamps if stamp.receipt} - self.held:
-            with suppress(OSError), self._own.open("ab") as stream:
-                stream.write(b"".join(b"\n" + receipt for receipt in new))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -119,5 +98,5 @@ class StoredEmbeddings(Embeddings):
         at = find(list(paths), self.stamps.index)
         rows = self.stamps.iloc[at].itertuples(index=False)
         held = {key: [Stamp(*row)] for key, row, i in zip(paths, rows, at, strict=True) if i >= 0}
-        now = of_files(paths, held, Receipts(self.folder / "checked" / "all").held, progress)
+        now = of_files(paths, held, receipts_in(self.folder), progress)
         return [key for key in held if key in now and held[key][0].contradicts(now[key])]

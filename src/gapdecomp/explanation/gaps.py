@@ -1,37 +1,33 @@
-"""What is tested: gaps between groups, their parts, and changes between models.
-
-Each kind is a family of tests, whose intervals are simultaneous by Bonferroni's method.
-"""
-
-from __future__ import annotations
+"""What is tested: gaps between groups, their parts, and changes between models."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from gapdecomp._typing import Array
-from gapdecomp.decomposition.fit import Fit
 from gapdecomp.explanation.labels import Truth
 from gapdecomp.inference import rates
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.rare_events import Guard
+from gapdecomp.inference.intervals import Guard
 from gapdecomp.inference.rates import EVERY_IMAGE, Rate
 from gapdecomp.inference.simultaneous import Calibration
 
-PREVALENCE, WITHIN, SELECTION, COMPOSITION = "prevalence", "within", "selection", "composition"
 NO_ANSWER = Rate("no_answer", "no-answer rate", (), EVERY_IMAGE, better=-1)
 AUC = Rate("auc", "AUC", (), EVERY_IMAGE)
 CALIBRATION = Rate("calibration", "calibration", (), EVERY_IMAGE, better=0)
 ABSOLUTE_ERROR = Rate("absolute_error", "absolute error", (), EVERY_IMAGE, better=-1)
 BIAS = Rate("bias", "bias", (), EVERY_IMAGE, better=0)
 HEADLINES = (AUC, rates.ACCURACY, ABSOLUTE_ERROR)  # the first that there is sums a model up
+# The parts of a gap in accuracy; and the part of a gap in recall that is due to given settings.
+MIX = Rate("prevalence", "the mix of classes", (), EVERY_IMAGE)
+WITHIN = Rate("within", "errors within classes", (), EVERY_IMAGE)
+SELECTION = Rate("selection", "which images have each class (selection)", (), EVERY_IMAGE)
+COMPOSITION = Rate("composition", "the mix of the settings that you gave", (), EVERY_IMAGE)
+PARTS = (MIX, WITHIN, SELECTION)
 _BATCH = 256  # estimates whose intervals are computed at once
-
-Interval: TypeAlias = tuple[float, float]
-Confusions: TypeAlias = dict[tuple[str, Any], dict[Any, rates.GroupMeans]]  # by model and class
 
 
 class ClassRate(NamedTuple):
@@ -40,8 +36,7 @@ class ClassRate(NamedTuple):
     rate: Rate
     code: int | None = None
     level: Any = ""
-    tested: bool = True  # not if it moves with the mix of classes alone
-    repeats: bool = False  # the complement of an earlier rate is the same test, and says the same
+    tested: bool = True  # not if it moves with the mix of classes alone, or repeats another
 
     @property
     def overall(self) -> bool:
@@ -56,6 +51,10 @@ class ClassRate(NamedTuple):
         """Whether it lies between 0 and 1."""
         return self.rate not in (CALIBRATION, ABSOLUTE_ERROR, BIAS)
 
+    @property
+    def is_share(self) -> bool:
+        return self.bounded and self.rate != AUC
+
     def flags(self, true: Array, predicted: Array) -> tuple[Array, Array]:
         """1 for the rows of the numerator, and True for those of the denominator."""
         code = true if self.overall else self.code
@@ -67,9 +66,9 @@ def class_rates(truth: Truth) -> Iterator[ClassRate]:
     for place, rate in enumerate(rates.RATES):
         # Of two classes, the images without one are those with the other.
         mirrored = not truth.binary and truth.two_sided and rate.among != rates.WITH_CLASS
-        tested = rate.given_truth and not mirrored
-        repeats = tested and any(rate.among == other.among for other in rates.RATES[:place])
-        yield from (ClassRate(rate, *own, tested, repeats) for own in truth.classes.items())
+        complement = any(rate.among == other.among for other in rates.RATES[:place])
+        tested = rate.given_truth and not (mirrored or complement)
+        yield from (ClassRate(rate, *own, tested) for own in truth.classes.items())
     yield ClassRate(rates.ACCURACY)
 
 
@@ -83,7 +82,7 @@ class Marginal(NamedTuple):
     curvature: float = 0.0
 
     @classmethod
-    def each(cls, estimates: Estimates) -> list[Marginal]:
+    def each(cls, estimates: Estimates) -> list[Self]:
         guards = (estimates.guards.get(name, Guard()) for name in estimates.names)
         numbers = (own.tolist() for own in (estimates.values, estimates.errors, estimates.dfs))
         curvature = np.broadcast_to(estimates.curvature, len(estimates.names)).tolist()
@@ -98,27 +97,17 @@ class Marginal(NamedTuple):
             variance += coefficient**2 * (likely * (1 - likely) - seen * (1 - seen)) / size
         return variance
 
-    def guarded(self, guard: Guard) -> Marginal:
-        return self._replace(guard=guard)
 
-
-def batches(terms: Sequence[Marginal]) -> Iterator[Estimates]:
+def _batches(terms: Sequence[Marginal]) -> Iterator[Estimates]:
     for start in range(0, len(terms), _BATCH):
-        values, errors, dfs, guards, curvature = zip(*terms[start : start + _BATCH], strict=True)
+        *numbers, guards, curvature = zip(*terms[start : start + _BATCH], strict=True)
+        values, errors, dfs, bent = map(np.array, [*numbers, curvature])
         named = {str(at): guard for at, guard in enumerate(guards)}
-        covariance = np.diag(np.square(errors))
-        yield Estimates(
-            tuple(named),
-            np.array(values),
-            covariance,
-            np.array(dfs),
-            guards=named,
-            curvature=np.array(curvature),
-        )
+        yield Estimates(tuple(named), values, np.diag(errors**2), dfs, guards=named, curvature=bent)
 
 
-def intervals(terms: Sequence[Marginal], level: float) -> list[Interval]:
-    ends = (np.transpose(batch.intervals(level)).tolist() for batch in batches(terms))
+def intervals(terms: Sequence[Marginal], level: float) -> list[tuple[float, float]]:
+    ends = (np.transpose(batch.intervals(level)).tolist() for batch in _batches(terms))
     return [(low, high) for own in ends for low, high in own]
 
 
@@ -135,6 +124,14 @@ class Difference:
     def value(self) -> float:
         return self.estimate.value
 
+    @property
+    def rate(self) -> Rate:
+        return self.measure.rate
+
+    @property
+    def gain(self) -> float:
+        return self.rate.better * self.value
+
 
 @dataclass(frozen=True, eq=False)
 class Gap(Difference):
@@ -150,15 +147,8 @@ class Gap(Difference):
     @property
     def sides(self) -> tuple[int, int]:
         """The group that is served worse, and the one that is served better."""
-        harmed = (self.measure.rate.better or 1) * self.value < 0
+        harmed = (self.rate.better or 1) * self.value < 0
         return (self.group, self.versus) if harmed else (self.versus, self.group)
-
-
-@dataclass(frozen=True, eq=False)
-class Cause(Gap):
-    """A part of a gap in accuracy or, for ``COMPOSITION``, in recall."""
-
-    term: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,13 +160,11 @@ class GapChange(Gap):
     moves: tuple[Marginal, Marginal]  # the change in the group's own rate, and in that of versus
 
     def levels_down(self, level: float) -> bool:
-        better = self.measure.rate.better
-        ahead = self.moves[0 if better * self.before > 0 else 1]
-        lost = max(better * end for end in intervals([ahead], level)[0]) < 0
+        better, before = self.rate.better, self.before
+        [ends] = intervals([self.moves[0 if better * before > 0 else 1]], level)
+        lost = max(better * end for end in ends) < 0
         gain = better * sum(move.value for move in self.moves)
-        return rates.levels_down(
-            self.before, self.before + self.value, ahead_lost=lost, net_gain=gain
-        )
+        return rates.levels_down(before, before + self.value, ahead_lost=lost, net_gain=gain)
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,44 +186,23 @@ class Bonferroni(Generic[Member]):
 
     def __init__(self, members: Sequence[Member], clustered: bool = False) -> None:
         self.members = members
-        self.count = sum(not member.measure.repeats for member in members)
-        self._terms = [member.estimate for member in members]
+        self.count = len(members)
+        self.terms = [member.estimate for member in members]
         self._clustered = clustered
+
+    def __iter__(self) -> Iterator[Member]:
+        return iter(self.members)
 
     @cached_property
     def _calibration(self) -> Calibration:
-        tests = [m.estimate for m in self.members if not (m.measure.repeats or self._clustered)]
+        tests = [] if self._clustered else self.terms
         return Calibration(np.array([own.error for own in tests]), [own.guard for own in tests])
 
     def each(self, level: float) -> float:
         """The confidence that each interval needs for all to hold together at ``level``."""
         return max(1 - self._calibration.stated((1 - level) / max(1, self.count)), level)
 
-    def intervals(self, level: float) -> dict[Difference, Interval]:
-        return dict(zip(self.members, intervals(self._terms, self.each(level)), strict=True))
-
     @cached_property
-    def p_values(self) -> dict[Difference, tuple[float, float]]:
-        """Each member's own, and that adjusted for the family."""
-        own = np.concatenate([[], *(batch.p_values for batch in batches(self._terms))])
-        adjusted = np.clip(self.count * self._calibration.real(own), own, 1)
-        return dict(zip(self.members, zip(own, adjusted, strict=True), strict=True))
-
-
-def causes(accuracy: Gap, fit: Fit) -> Iterator[Cause]:
-    """The class mix, the errors within classes, selection, and any settings' composition."""
-    terms = fit.estimates.select(fit.terms)
-    inside = terms.select([term for term in ("baseline", "effect") if term in terms.names])
-    within = inside.derive(lambda given: {WITHIN: np.sum(list(given.values()), axis=0)})
-    found = {
-        PREVALENCE: terms,
-        WITHIN: within.guarded({WITHIN: Guard(terms.guards.get("total", Guard()).rates)}),
-    }
-    if terms.select([SELECTION]).errors[0] > 0:
-        found[SELECTION] = terms
-    if (split := fit.by_setting.value) is not None:
-        found[COMPOSITION] = split.terms
-    model, group, versus = accuracy.pair
-    for term, estimates in found.items():
-        [estimate] = Marginal.each(estimates.select([term]))
-        yield Cause(model, accuracy.measure, estimate, accuracy.counts, group, versus, term)
+    def p_values(self) -> tuple[Array, Array]:
+        own = np.concatenate([[], *(batch.p_values for batch in _batches(self.terms))])
+        return own, np.clip(self.count * self._calibration.real(own), own, 1)

@@ -1,24 +1,23 @@
-"""One column of true classes, and each model's predicted ones, from its labels or its scores."""
-
-from __future__ import annotations
+"""The columns of true and predicted labels: classes, scores, quantities, and lists in a cell."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like, is_numeric_dtype
 
 from gapdecomp import limits
 from gapdecomp._typing import Array
-from gapdecomp.diagnostics import Diagnostics, note, warning
+from gapdecomp.diagnostics import Diagnostic, Diagnostics, note, warning
 from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, listing
 from gapdecomp.inputs import coding
 from gapdecomp.inputs.coding import as_number, spelt_out
-from gapdecomp.inputs.frames import codes_of, column, fold
-from gapdecomp.inputs.rows import Rows
+from gapdecomp.inputs.frames import codes_of, column, factorize, fold
 
 CLASSES, MULTILABEL, REGRESSION = TASKS = ("classes", "multilabel", "regression")
 MISSING = -1  # below it are the predicted labels that no row truly has
@@ -58,7 +57,6 @@ class Truth:
         return others[0] if len(others) == 1 else f"not {self.positive}"
 
     def label(self, level: Any) -> str:
-        """A class's name in a sentence."""
         return coding.named_level(level, self.name)
 
 
@@ -70,12 +68,15 @@ class Labelling:
     codes: Array
     diagnostics: Diagnostics = ()
     scores: Mapping[int, Array] = field(default_factory=dict)  # by the code of their class
-    strangers: Mapping[int, Any] = field(default_factory=dict)  # by their codes
+    unknown: Mapping[int, Any] = field(default_factory=dict)  # labels that no row has, by code
     threshold: float | None = None  # if the codes come from one
 
-    def against_the_rest(self, code: int) -> Labelling:
+    def against_the_rest(self, code: int) -> Self:
         codes = np.where(self.codes < 0, self.codes, self.codes == code)
         return replace(self, codes=codes, scores={1: self.scores[code]} if self.scores else {})
+
+    def noting(self, *found: Diagnostic) -> Self:
+        return replace(self, diagnostics=(*self.diagnostics, *found))
 
 
 def key_of(level: Any) -> Any:
@@ -93,6 +94,11 @@ def read_truth(values: pd.Series, ignore: Sequence[Any]) -> tuple[Truth, Labelli
         raise DataError(f"The truth {values.name!r} has no label in any row.")
     if len(levels) == 1 and key_of(levels[0]) in (0, 1):  # a file of one side only
         levels = sorted([levels[0], 1 - int(key_of(levels[0]))], key=key_of)
+    if len(_known(levels)) < len(levels):
+        raise DataError(
+            f"The truth {values.name!r} writes one class in several ways ({listing(levels)}). Use "
+            "one spelling for each."
+        )
     places = {level: code for code, level in enumerate(levels)}
     codes = np.array([*(places.get(level, IGNORED) for level in found), MISSING])[true.codes]
     return Truth(str(values.name), levels), replace(true, codes=codes)
@@ -114,36 +120,33 @@ def _read(values: pd.Series, role: str) -> tuple[Labelling, list[Any]]:
     return Labelling((str(values.name),), codes, tuple(found)), levels
 
 
-def _known(truth: Truth) -> dict[Any, int]:
-    known = {key_of(level): code for code, level in enumerate(spelt_out(truth.levels))}
-    if len(known) < len(truth.levels):
-        raise DataError(
-            f"The truth {truth.name!r} writes one class in several ways "
-            f"({listing(truth.levels)}). Use one spelling for each."
-        )
-    return known
+def _known(levels: list[Any]) -> dict[Any, int]:
+    return {key_of(level): code for code, level in enumerate(spelt_out(levels))}
 
 
-def of_labels(values: pd.Series, truth: Truth, true_values: pd.Series) -> Labelling:
+def _matched(labels: Iterable[Any], known: dict[Any, int]) -> list[int]:
+    return [known.get(key_of(label), MISSING - 1 - at) for at, label in enumerate(labels)]
+
+
+def read_predictions(values: pd.Series, truth: Truth, true_values: pd.Series) -> Labelling:
     """A model may know more classes than the images show, or merely spell them another way."""
     own, levels = _read(values, "prediction")
-    known = _known(truth)
+    known = _known(truth.levels)
     # In a file with value labels, the predictions may hold the truth's bare codes.
     coded = codes_of(true_values)
     if all(fold(level) in coded for level in truth.levels):
         known |= {key_of(coded[fold(level)]): code for code, level in enumerate(truth.levels)}
-    matched = [known.get(key_of(v), MISSING - 1 - k) for k, v in enumerate(spelt_out(levels))]
-    strangers = {code: level for code, level in zip(matched, levels, strict=True) if code < 0}
-    own = replace(own, codes=np.array([*matched, MISSING])[own.codes], strangers=strangers)
-    if not strangers:
+    matched = _matched(spelt_out(levels), known)
+    unknown = {code: level for code, level in zip(matched, levels, strict=True) if code < 0}
+    own = replace(own, codes=np.array([*matched, MISSING])[own.codes], unknown=unknown)
+    if not unknown:
         return own
     count = int((own.codes < MISSING).sum())
     unused = [level for code, level in enumerate(truth.levels) if code not in matched]
     if unused and (len(truth.levels) == 2 or count > (own.codes >= 0).sum()):
         raise DataError(
-            f"{values.name!r} predicts {listing(strangers.values())}, which {truth.name!r} never "
-            f"has, and never predicts {listing(unused)}. Write the classes in the same way in both "
-            "columns."
+            f"{values.name!r} predicts {listing(unknown.values())}, which {truth.name!r} never "
+            f"has, and never predicts {listing(unused)}. Write the classes in the same way in both."
         )
     if len(truth.levels) == 1:  # to say anything else is to miss the one class
         return replace(own, codes=np.where(own.codes < MISSING, 1, own.codes))
@@ -152,10 +155,8 @@ def of_labels(values: pd.Series, truth: Truth, true_values: pd.Series) -> Labell
         "answer, and so as wrong."
     ) + (" It never predicts {unused}: check that the two agree in coding." if unused else "")
     facts = {"model": values.name, "truth": truth.name, "unused": unused, "rows": count}
-    found = (_warning if unused else note)(
-        "unknown_labels", wording, labels=list(strangers.values()), **facts
-    )
-    return replace(own, diagnostics=(*own.diagnostics, found))
+    kind = _warning if unused else note
+    return own.noting(kind("unknown_labels", wording, labels=list(unknown.values()), **facts))
 
 
 def is_pattern(name: str, frame: pd.DataFrame) -> bool:
@@ -169,29 +170,24 @@ def fitting(pattern: str, frame: pd.DataFrame) -> dict[str, str]:
     return {match[0]: match[1] for match in found if match}
 
 
-def for_each(pattern: str, frame: pd.DataFrame, levels: Sequence[Any]) -> list[str]:
-    """The column that a pattern names for each of the ``levels``."""
+def _for_each(pattern: str, frame: pd.DataFrame, levels: Sequence[Any]) -> list[pd.Series]:
     names = {key_of(label): name for name, label in fitting(pattern, frame).items()}
     if lacking := [level for level in levels if key_of(level) not in names]:
         raise DataError(
             f"The pattern {pattern!r} needs a column for each class, and finds none for "
             f"{listing(lacking)}."
         )
-    return [names[key_of(level)] for level in levels]
+    return [column(frame, names[key_of(level)]) for level in levels]
 
 
-def of_class_scores(frame: pd.DataFrame, scored: list[str], truth: Truth) -> dict[str, Labelling]:
+def read_class_scores(frame: pd.DataFrame, scored: list[str], truth: Truth) -> dict[str, Labelling]:
     """The models with a column of scores for each class, named by a pattern or as the class."""
     if not any(is_pattern(name, frame) for name in scored):
-        if len(scored) > 1 and set(_known(truth)) <= set(map(key_of, scored)):
-            return {"score": _highest(frame, {name: name for name in scored}, truth)}
+        if len(scored) > 1 and set(_known(truth.levels)) <= set(map(key_of, scored)):
+            return {"score": _highest([column(frame, name) for name in scored], scored, truth)}
         return {}
-    models = {
-        own: _highest(
-            frame, dict(zip(for_each(own, frame, truth.levels), truth.levels, strict=True)), truth
-        )
-        for own in scored
-    }
+    levels = truth.levels
+    models = {own: _highest(_for_each(own, frame, levels), levels, truth) for own in scored}
     used = {name for own in models.values() for name in own.columns}
     if others := sorted({name for own in scored for name in fitting(own, frame)} - used):
         wording = (
@@ -199,43 +195,38 @@ def of_class_scores(frame: pd.DataFrame, scored: list[str], truth: Truth) -> dic
             "scores of further classes, recall is too high: give the labels as prediction."
         )
         left = _warning("unused_scores", wording, columns=others, truth=truth.name)
-        return {m: replace(own, diagnostics=(*own.diagnostics, left)) for m, own in models.items()}
+        return {model: own.noting(left) for model, own in models.items()}
     return models
 
 
-def _highest(frame: pd.DataFrame, levels: dict[str, Any], truth: Truth) -> Labelling:
+def _highest(columns: list[pd.Series], levels: list[Any], truth: Truth) -> Labelling:
     """``levels`` has the class that each column scores. A tie, as of zeros, is no answer."""
-    columns = [column(frame, name) for name in levels]
     scores = np.array([coding.numbers(values) for values in columns])
-    known = _known(truth)
-    codes = [known.get(key_of(v), MISSING - 1 - k) for k, v in enumerate(levels.values())]
+    codes = _matched(levels, _known(truth.levels))
     highest = scores == scores.max(axis=0)
     if len(scores) > 1 and not np.isclose(np.nanmedian(scores.sum(axis=0)), 1, atol=0.05):
         # A logit or a similarity speaks for its class only by its lead over the best other.
         second, best = np.partition(scores, -2, axis=0)[-2:]
         scores = scores - np.where(highest, second, best)
     return Labelling(
-        tuple(levels),
+        tuple(str(values.name) for values in columns),
         np.where(highest.sum(axis=0) == 1, np.take(codes, highest.argmax(axis=0)), MISSING),
         tuple(one for values in columns for one in coding.number_notes(values)),
         {code: own for code, own in zip(codes, scores, strict=True) if code >= 0},
-        {code: level for code, level in zip(codes, levels.values(), strict=True) if code < 0},
+        {code: level for code, level in zip(codes, levels, strict=True) if code < 0},
     )
 
 
 def with_scores(values: pd.Series, own: Labelling | None, threshold: float | None) -> Labelling:
     """A model's labels with its scores for the positive class. Without labels, they are cut."""
     name = str(values.name)
-    if not pd.api.types.is_numeric_dtype(values) and values.astype(str).str.endswith("%").any():
-        scores = coding.numbers(values.astype("string").str.rstrip("% "))
+    if not is_numeric_dtype(values) and values.astype(str).str.endswith("%").any():
         threshold = threshold / 100 if threshold is not None and threshold > 1 else threshold
-        values = pd.Series(scores / 100, name=name)
+        percent = coding.numbers(values.astype("string").str.rstrip("% "))
+        values = pd.Series(percent / 100, name=name)
     scores, found = coding.numbers(values), coding.number_notes(values)
     if own is not None:
-        columns = (*own.columns, name)
-        return replace(
-            own, columns=columns, diagnostics=found + own.diagnostics, scores={1: scores}
-        )
+        return replace(own, columns=(*own.columns, name), scores={1: scores}).noting(*found)
     if threshold is None and ((scores < 0) | (scores > 1)).any():
         raise DataError(
             f"{name!r} runs from {np.nanmin(scores):.3g} to {np.nanmax(scores):.3g}, so it is not "
@@ -251,21 +242,13 @@ def with_scores(values: pd.Series, own: Labelling | None, threshold: float | Non
     return Labelling((name,), codes, found, {1: scores}, threshold=threshold)
 
 
-def positive_code(truth: Truth, positive: Any, values: pd.Series, *, scored: bool) -> int | None:
-    """The class that is held against the rest, if one is."""
+def positive_code(truth: Truth, positive: Any, values: pd.Series) -> int | None:
     if positive is not None:
         return coding.find_level(positive, truth.levels, truth.name, values)
     numbers = [as_number(level) for level in spelt_out(truth.levels)]
     if sorted(numbers) in ([0, 1], [-1, 1]):
         return numbers.index(1)
-    if len(numbers) == 1:
-        return 0
-    if scored:
-        raise GapDecompError(
-            f"Say which class of {truth.name!r} ({listing(truth.levels)}) the score is "
-            "for, with positive. For a score of each class, give a pattern such as 'p_{}'."
-        )
-    return None
+    return 0 if len(numbers) == 1 else None
 
 
 def refuse_quantity(truth: Truth, true: Labelling, predicted: Labelling) -> None:
@@ -286,58 +269,75 @@ def refuse_quantity(truth: Truth, true: Labelling, predicted: Labelling) -> None
 def read_quantity(values: pd.Series, ignore: Sequence[Any] = ()) -> Labelling:
     """An ignored value becomes infinite, which no number in a table is."""
     numbers = coding.numbers(values)
-    ignored = np.isin(numbers, list(map(as_number, ignore)))
-    codes = np.where(ignored, np.inf, numbers)
+    codes = np.where(np.isin(numbers, list(map(as_number, ignore))), np.inf, numbers)
     return Labelling((str(values.name),), codes, coding.number_notes(values))
 
 
-@dataclass(frozen=True, eq=False)
-class Evaluation:
-    """One target, for the models that share ``rows``. Methods give a value for each of those."""
+class Listed:
+    """A column whose cells may each list several labels: as a list, or in text as "dent|rust"."""
 
-    rows: Rows
-    truth: Truth
-    labels: Labelling
-    models: dict[str, Labelling]
-    label: str | None
-    every: Rows  # of all the targets and models, whose units are what they have in common
-
-    @cached_property
-    def true(self) -> Array:
-        return np.asarray(self.labels.codes[self.rows.positions])
-
-    def predicted(self, model: str) -> Array:
-        return np.asarray(self.models[model].codes[self.rows.positions])
-
-    def scores(self, model: str, code: int = 1) -> Array | None:
-        """A missing score is NaN."""
-        scores = self.models[model].scores.get(code)
-        return None if scores is None else scores[self.rows.positions]
-
-    def answered(self, model: str) -> Array:
-        predicted = self.predicted(model)
-        return ~np.isnan(predicted) if self.truth.task == REGRESSION else predicted >= 0
-
-    @cached_property
-    def units(self) -> Array:
-        """Each row's independent unit, numbered alike for all the targets and models."""
-        return np.asarray(self.every.keys.units[self._places])
-
-    @cached_property
-    def images(self) -> pd.Index:
-        """Each row's id or, without ids, its place."""
-        keys = self.every.keys
-        return pd.Index(self._places) if keys.column is None else keys.ids[self._places]
+    def __init__(self, values: pd.Series) -> None:
+        self.name = values.name
+        self._codes, cells = factorize(values)
+        self._cells = list(map(str, cells))
+        self._mark = next((mark for mark in "|;," if any(mark in c for c in self._cells)), "|")
+        parts = ([part.strip("[](){}'\" ") for part in c.split(self._mark)] for c in self._cells)
+        self._keyed = [{key_of(part): part for part in own if part} for own in parts]
+        spelt = sorted({part for own in self._keyed for part in own.values()})
+        self.labels = {key_of(part): part for part in spelt}
 
     @property
-    def _places(self) -> Array:
-        return np.searchsorted(self.every.positions, self.rows.positions)
+    def holds_several(self) -> bool:
+        """Whether the cells are lists of several lengths, or one joins labels that others have too.
 
-    @property
-    def group_labels(self) -> list[str]:
-        """Each group's name in a sentence."""
-        assert self.rows.groups is not None
-        return [coding.named_level(level, self.rows.groups.name) for level in self.rows.levels]
+        One of those must also stand alone: "black, male" and "tench, Tinca tinca" are one class.
+        """
+        lengths = set(map(len, self._keyed))
+        if len(lengths) > 1 and all(re.fullmatch(r"\[.*\]", cell) for cell in self._cells):
+            return True
+        uses = Counter(key for own in self._keyed for key in own)
+        alone = {key for own in self._keyed if len(own) == 1 for key in own}
+        needed = all if self._mark == "," else any
+        joined = (own for own in self._keyed if len(own) > 1 and own.keys() & alone)
+        return any(needed(uses[key] > 1 for key in own) for own in joined)
 
-    def on(self, rows: Rows) -> Evaluation:
-        return replace(self, rows=rows)
+    def indicator(self, label: str) -> pd.Series:
+        """1 where a cell lists the label. An empty cell lists none."""
+        key = key_of(label)
+        flags = [UNLABELLED if UNLABELLED in own else key in own for own in self._keyed]
+        return pd.Series(np.array([*flags, 0], np.int8)[self._codes], name=self.name)
+
+
+def with_lists_as_text(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """A cell that holds a list, as in Parquet or JSON, becomes what a CSV file would hold."""
+    for name in names:
+        if name in frame.columns and holds_lists(column(frame, name)):
+            texts = frame[name].map(lambda own: f"[{'|'.join(map(str, own))}]", na_action="ignore")
+            frame = frame.assign(**{name: texts})
+    return frame
+
+
+def holds_lists(values: pd.Series) -> bool:
+    return values.dtype.kind == "O" and any(map(is_list_like, values.dropna().head(1)))
+
+
+def by_label(
+    frame: pd.DataFrame, given: list[str], labels: Sequence[str], role: str
+) -> dict[str, list[pd.Series]]:
+    if all(is_pattern(name, frame) for name in given):
+        return {own: _for_each(own, frame, labels) for own in given}
+    columns = {name: column(frame, name) for name in given}
+    if role == "prediction" and not any(map(is_numeric_dtype, columns.values())):
+        lists = {name: Listed(values) for name, values in columns.items()}
+        if all(own.labels.keys() & set(map(key_of, labels)) for own in lists.values()):
+            return {name: list(map(own.indicator, labels)) for name, own in lists.items()}
+    if len(labels) == 1:
+        return {name: [values] for name, values in columns.items()}
+    if len(given) != len(labels):
+        raise GapDecompError(
+            f"The truth has {len(labels)} labels, so {role} needs a column for each. Give a "
+            "pattern such as 'p_{}', or hold one label against the rest with positive."
+        )
+    # Columns that are named after the labels need not be in their order.
+    named = [min((n for n in given if label in n), key=len, default="") for label in labels]
+    return {role: [columns[name] for name in (named if set(named) == set(given) else given)]}

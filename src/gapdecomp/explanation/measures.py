@@ -1,12 +1,10 @@
-"""Each model's rates in every group, and all the differences between them.
+"""Each model's rates in every group, all the differences between them, and the parts of accuracy.
 
-Every number takes one path: rows, ``GroupMeans`` in ``_measure``, and then its ``Estimates``.
+Every rate takes one path: rows, ``GroupMeans`` in ``_measure``, and then its ``Estimates``.
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations, groupby
 from typing import Any
@@ -14,52 +12,107 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from gapdecomp import limits
 from gapdecomp._typing import Array
-from gapdecomp.explanation.gaps import (
-    ABSOLUTE_ERROR,
-    AUC,
-    BIAS,
-    CALIBRATION,
-    HEADLINES,
-    NO_ANSWER,
-    ClassRate,
-    Confusions,
-    Gap,
-    GapChange,
-    Marginal,
-    RateChange,
-    class_rates,
-)
-from gapdecomp.explanation.labels import REGRESSION, Evaluation
+from gapdecomp.decomposition.estimator import Options
+from gapdecomp.decomposition.fit import Fit
+from gapdecomp.decomposition.groups import GroupDecompositions, GroupPairs
+from gapdecomp.decomposition.sample import Question
+from gapdecomp.errors import IdentificationError
+from gapdecomp.explanation import gaps as kinds
+from gapdecomp.explanation.evidence import Confusions, Evidence
+from gapdecomp.explanation.gaps import Bonferroni, ClassRate, Gap, GapChange, Marginal, RateChange
+from gapdecomp.explanation.labels import CLASSES, REGRESSION, Truth
+from gapdecomp.explanation.tasks import Evaluation
 from gapdecomp.inference import rates
-from gapdecomp.inference.auc import auc_by_group
+from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inference.influence import satterthwaite
-from gapdecomp.inference.rare_events import MANY_EVENTS, Guard, Proportion
-from gapdecomp.inference.rates import ACCURACY, GroupMeans, Linearised, Rate
+from gapdecomp.inference.intervals import MANY_EVENTS, Guard
+from gapdecomp.inference.rates import ACCURACY, GroupMeans, Linearised, Rate, auc_by_group
+from gapdecomp.inputs.coding import as_number
+from gapdecomp.results.groups import Parts
+
+
+def weigh(truth: Truth, tasks: Sequence[Evaluation], reference: Any, plan: Bootstrap) -> Evidence:
+    """What the labels alone can tell. The rates stand even where accuracy cannot be decomposed."""
+    groups = tasks[0].rows.levels
+    _, versus = tasks[0].every.against(reference)
+    count = sum(len(task.models) * len(task.truth.classes) for task in tasks)
+    count = count * len(groups) * (len(groups) - 1) // 2
+    limits.check(count, limits.COMPARISONS, "Pairs of groups x classes x models", "Merge some.")
+    order = sorted(range(len(groups)), key=lambda group: group != versus)
+    means: dict[str, dict[ClassRate, GroupMeans]] = {}
+    gaps: list[Gap] = []
+    changes: list[GapChange] = []
+    moves: list[RateChange] = []
+    for measure, by_model in _measured(tasks):
+        if measure.rate == kinds.NO_ANSWER:
+            seen = any((own.means.values > 0).any() for own in by_model.values())
+            measure = ClassRate(measure.rate, tested=seen)
+        for model, own in by_model.items():
+            means.setdefault(model, {})[measure] = own.means
+            gaps += own.gaps(model, measure, order) if measure.tested else ()
+        if measure.tested:
+            for pair in combinations(by_model, 2):
+                changes += _Change(measure, by_model, *pair).gaps(order)
+        if measure.tested or measure.rate == ACCURACY:
+            moves += _moves(measure, by_model, range(len(groups)))
+    if not gaps:
+        raise IdentificationError(
+            "No two groups can be compared: each needs two rows, or clusters, with some weight."
+        )
+    if len(means) > 1:
+        everyone = [task.on(task.rows.as_one_group()) for task in tasks]
+        for measure, by_model in _measured(everyone, only_headlines=True):
+            moves += _moves(measure, by_model, [None]) if measure.overall else ()
+
+    accuracy = {gap.pair: gap for gap in gaps if gap.rate == ACCURACY}
+    decomposed = _decomposed(tasks if truth.task == CLASSES and accuracy else [], versus, plan)
+    parts = [
+        part
+        for model, result in decomposed.fitted.items()
+        for group in result
+        if (gap := accuracy.get((model, groups.index(group), versus)))
+        for part in _parts(gap, result[group].fit)
+    ]
+    clustered = any(task.rows.clusters is not None for task in tasks)
+    return Evidence(
+        truth=truth,
+        groups=groups,
+        labels=tasks[0].group_labels,
+        reference=versus,
+        rates=means,
+        tests=Bonferroni(gaps, clustered),
+        changes=Bonferroni(changes, clustered),
+        moves=Bonferroni(moves, clustered),
+        parts=Bonferroni(parts, clustered),
+        decompositions=decomposed,
+        confusions=_confusions(tasks),
+        stacked=len({tuple(task.models) for task in tasks}) > 1,
+    )
 
 
 def _measures_of(tasks: Sequence[Evaluation]) -> Iterator[ClassRate]:
-    """Those that apply to one target."""
     truth, models = tasks[0].truth, tasks[0].models.values()
     true = np.concatenate([task.true for task in tasks])
     if truth.task == REGRESSION:
-        yield from map(ClassRate, (ABSOLUTE_ERROR, BIAS))
+        yield from map(ClassRate, (kinds.ABSOLUTE_ERROR, kinds.BIAS))
     elif truth.binary and np.ptp(true) == 0:  # a file of the class's images alone, or of the others
         among = rates.WITH_CLASS if true[0] == 1 else rates.WITHOUT_CLASS
-        yield from (own for own in class_rates(truth) if own.rate.among == among)
+        yield from (own for own in kinds.class_rates(truth) if own.rate.among == among)
         yield ClassRate(ACCURACY, tested=False)
     else:
-        yield from class_rates(truth)
+        yield from kinds.class_rates(truth)
         for code, level in truth.classes.items():
             if all(code in own.scores for own in models):
-                yield ClassRate(AUC, code, level, tested=truth.binary)
+                yield ClassRate(kinds.AUC, code, level, tested=truth.binary)
                 if not any((np.abs(own.scores[code] - 0.5) > 0.5).any() for own in models):
-                    yield ClassRate(CALIBRATION, code, level, tested=False)
-    yield ClassRate(NO_ANSWER)
+                    yield ClassRate(kinds.CALIBRATION, code, level, tested=False)
+    yield ClassRate(kinds.NO_ANSWER)
 
 
 @dataclass(frozen=True, eq=False)
-class ModelMeasure:
+class _Measured:
     """A measure of one model, with what is needed to subtract another model's."""
 
     means: GroupMeans
@@ -70,56 +123,71 @@ class ModelMeasure:
     @cached_property
     def influence(self) -> Any:
         """Of each unit on each group's mean."""
-        keys = self.parts[0][0].every.keys
-        shape = len(self.means.values), len(keys.first_rows)
-        each = (
-            replace(keys, places=task.rows.places).independent(
-                sparse.csr_array(
-                    (own.influence, (task.rows.group[own.at], task.units[own.at])), shape
-                )
-            )
-            for task, own in self.parts
-        )
-        return sum(each) / len(self.parts)
+        keys, each = self.parts[0][0].every.keys, []
+        for task, own in self.parts:
+            at = task.rows.group[own.at], keys.units[task.places[own.at]]
+            sums = sparse.csr_array((own.influence, at), (len(own.means), len(keys.first_rows)))
+            each.append(replace(keys, places=task.rows.places).independent(sums))
+        return sum(each) / len(each)
 
-    def gaps(self, measure: ClassRate, groups: Sequence[int], versus: int) -> list[Marginal]:
-        found = self.means.gaps(groups, versus, rates=measure.bounded)
-        if self.from_mix is not None:
-            mix = self.from_mix[list(groups)] - self.from_mix[versus]
-            found = replace(found, values=found.values - mix)
-        return Marginal.each(found)
+    def gaps(self, model: str, measure: ClassRate, order: list[int]) -> Iterator[Gap]:
+        """Every pair of groups that has an error. ``versus`` is the earlier in ``order``."""
+        counts = self.means.counts.tolist()
+        order = [group for group in order if self.means.units[group] >= 2]
+        for place, versus in enumerate(order[:-1], 1):
+            groups = order[place:]
+            found = self.means.gaps(groups, versus, rates=measure.bounded)
+            if (mix := self.from_mix) is not None:
+                found = replace(found, values=found.values - (mix[groups] - mix[versus]))
+            for group, estimate in zip(groups, Marginal.each(found), strict=True):
+                yield Gap(model, measure, estimate, (counts[group], counts[versus]), group, versus)
 
 
-def _measure(task: Evaluation, model: str, measure: ClassRate) -> ModelMeasure:
-    rows, true, rate = task.rows, task.true, measure.rate
-    if rate in (AUC, CALIBRATION):
-        scores = np.asarray(task.scores(model, measure.code or 0))
-        if rate == CALIBRATION:
-            return _quantity(task, scores - (true == measure.code))
-        # At no threshold does a missing score predict the class.
-        means, own = auc_by_group(rows, true == measure.code, np.nan_to_num(scores, nan=-np.inf))
-        return ModelMeasure(means, [(task, own)])
+def _measured(
+    tasks: Sequence[Evaluation], only_headlines: bool = False
+) -> Iterator[tuple[ClassRate, dict[str, _Measured]]]:
+    """One measure at a time, by model: a thousand classes' influence values would fill memory."""
+    of_labels: dict[Rate, list[dict[str, _Measured]]] = {}
+    for label, same in groupby(tasks, lambda task: task.label):
+        own = list(same)
+        for measure in _measures_of(own):
+            if only_headlines and measure.rate not in kinds.HEADLINES:
+                continue
+            found = {m: _measure(task, m, measure) for task in own for m in task.models}
+            if label is not None and (measure.overall or measure.rate == kinds.AUC):
+                of_labels.setdefault(measure.rate, []).append(found)
+            if label is None or not measure.overall:
+                yield measure, found
+    for rate, labels in of_labels.items():
+        averages = {model: _average([own[model] for own in labels]) for model in labels[0]}
+        yield ClassRate(rate, tested=rate != ACCURACY), averages
+
+
+def _measure(task: Evaluation, model: str, measure: ClassRate) -> _Measured:
+    rows, true, predicted, rate = task.rows, task.true, task.predicted(model), measure.rate
+    if rate == kinds.AUC:  # at no threshold does a missing score predict the class
+        scores = np.nan_to_num(task.scores(model, measure.code or 0), nan=-np.inf)
+        means, own = auc_by_group(rows, true == measure.code, scores)
+        return _Measured(means, [(task, own)])
+    if rate == kinds.CALIBRATION:
+        return _quantity(task, task.scores(model, measure.code or 0) - (true == measure.code))
     if not measure.bounded:
-        errors = task.predicted(model) - true
-        return _quantity(task, errors if rate == BIAS else np.abs(errors))
-    if rate == NO_ANSWER:
-        counted, among = 1.0 - task.answered(model), np.ones(len(rows), bool)
+        return _quantity(task, predicted - true if rate == kinds.BIAS else np.abs(predicted - true))
+    if rate == kinds.NO_ANSWER:
+        counted, among = 1.0 - task.known(predicted), np.ones(len(rows), bool)
     else:
-        counted, among = measure.flags(true, task.predicted(model))
-    own = Linearised.of(rows, counted, among)
-    from_mix = None
+        counted, among = measure.flags(true, predicted)
+    own, mix = Linearised.of(rows, counted, among), None
     if rate.among == rates.WITHOUT_CLASS and not task.truth.two_sided:
         # The other images are a mix of classes, and some are mistaken for this one more easily.
         weights = rows.weights_or_ones
         totals = np.maximum(np.bincount(true, weights), np.finfo(float).tiny)
         pooled = np.bincount(true, weights * counted) / totals
-        from_mix = Linearised.of(rows, pooled[true], among).means
-    return ModelMeasure(
-        GroupMeans.of_linearised(rows, own), [(task, own)], (counted, among), from_mix
-    )
+        mix = Linearised.of(rows, pooled[true], among).means
+    return _Measured(GroupMeans.of_linearised(rows, own), [(task, own)], (counted, among), mix)
 
 
-def _quantity(task: Evaluation, values: Array) -> ModelMeasure:
+def _quantity(task: Evaluation, values: Array) -> _Measured:
     """Errors are skewed, so a small group that lacks the large ones would look sure of its mean.
 
     Its rows are therefore taken to vary at least as much as the rows of all the groups do.
@@ -128,10 +196,9 @@ def _quantity(task: Evaluation, values: Array) -> ModelMeasure:
     means = GroupMeans.of_linearised(task.rows, own)
     sizes = np.maximum(np.nan_to_num(means.sizes), 1)
     pooled = np.average(means.variances * sizes, weights=sizes) / sizes
-    floor = np.where(means.units < MANY_EVENTS, pooled, 0)
+    variances = np.maximum(means.variances, np.where(means.units < MANY_EVENTS, pooled, 0))
     dfs = np.minimum(means.dfs, np.maximum(sizes - 1, 1))
-    means = replace(means, variances=np.maximum(means.variances, floor), dfs=dfs)
-    return ModelMeasure(means, [(task, own)])
+    return _Measured(replace(means, variances=variances, dfs=dfs), [(task, own)])
 
 
 def _derived(values: Array, influence: Any, of: Sequence[GroupMeans]) -> GroupMeans:
@@ -144,75 +211,76 @@ def _derived(values: Array, influence: Any, of: Sequence[GroupMeans]) -> GroupMe
     return GroupMeans(values, counts, sizes, units, covariance.diagonal(), dfs, covariance)
 
 
-def _average(labels: Sequence[ModelMeasure]) -> ModelMeasure:
-    """The mean over the labels, with Satterthwaite's degrees of freedom."""
+def _average(labels: Sequence[_Measured]) -> _Measured:
     each = [own.means for own in labels]
-    summed = ModelMeasure(each[0], [part for own in labels for part in own.parts])
-    means = _derived(np.mean([own.values for own in each], axis=0), summed.influence, each)
-    dfs = satterthwaite(
-        np.array([own.variances for own in each]), np.array([own.dfs for own in each])
+    summed = _Measured(each[0], [part for own in labels for part in own.parts])
+    values, variances, dfs, sizes = np.stack(
+        [(own.values, own.variances, own.dfs, own.sizes) for own in each], axis=1
     )
-    dfs = np.minimum(dfs, summed.parts[0][0].rows.keys.most_df)
-    sizes = np.max([own.sizes for own in each], axis=0)
-    return replace(summed, means=replace(means, sizes=sizes, dfs=dfs))
-
-
-def _measured(
-    tasks: Sequence[Evaluation], wanted: Callable[[ClassRate], bool] = lambda _: True
-) -> Iterator[tuple[ClassRate, dict[str, ModelMeasure]]]:
-    """One measure at a time, by model: a thousand classes' influence values would fill memory."""
-    of_labels: dict[Rate, list[dict[str, ModelMeasure]]] = {}
-    for label, same in groupby(tasks, lambda task: task.label):
-        own = list(same)
-        for measure in filter(wanted, _measures_of(own)):
-            found = {m: _measure(task, m, measure) for task in own for m in task.models}
-            if label is not None and (measure.overall or measure.rate == AUC):
-                of_labels.setdefault(measure.rate, []).append(found)
-            if label is None or not measure.overall:
-                yield measure, found
-    for rate, labels in of_labels.items():
-        averages = {model: _average([own[model] for own in labels]) for model in labels[0]}
-        yield ClassRate(rate, tested=rate != ACCURACY), averages
+    means = _derived(values.mean(axis=0), summed.influence, each)
+    dfs = np.minimum(satterthwaite(variances, dfs), summed.parts[0][0].rows.keys.most_df)
+    return replace(summed, means=replace(means, sizes=sizes.max(axis=0), dfs=dfs))
 
 
 class _Change:
-    """A measure in one model minus the same in another."""
+    """A measure in ``model`` minus the same in ``first``."""
 
-    def __init__(self, measure: ClassRate, old: ModelMeasure, new: ModelMeasure) -> None:
-        both = [old.means, new.means]
-        self.means = _derived(both[1].values - both[0].values, new.influence - old.influence, both)
-        self._shares = (_gained_and_lost(old, new) or both[::-1]) if measure.bounded else []
+    def __init__(
+        self, measure: ClassRate, by_model: dict[str, _Measured], first: str, model: str
+    ) -> None:
+        old, new = by_model[first], by_model[model]
+        both = [new.means, old.means]
+        self._about, self._first, self._before = (model, measure), first, old.means.values
+        self._means = _derived(both[0].values - self._before, new.influence - old.influence, both)
+        self._shares = (_gained_and_lost(old, new) or both) if measure.bounded else []
+        found = Marginal.each(self._means.estimates(rates=False))
+        self.moves = [self._guarded(own, {group: 1}) for group, own in enumerate(found)]
 
-    def _guard(self, *sides: tuple[int, int]) -> Guard:
-        """For the sum of some groups' changes, each with a sign."""
-        parts: list[Proportion] = []
-        for group, sign in sides:
-            signed = zip(self._shares, (sign, -sign), strict=False)
-            parts += [share.proportion(group, own) for share, own in signed]
-        return Guard(tuple(parts), -len(sides), len(sides)) if parts else Guard()
-
-    @cached_property
-    def moves(self) -> list[Marginal]:
-        found = Marginal.each(self.means.estimates(rates=False))
-        return [own.guarded(self._guard((group, 1))) for group, own in enumerate(found)]
-
-    def gaps(self, groups: Sequence[int], versus: int) -> list[Marginal]:
-        found = zip(
-            groups, Marginal.each(self.means.gaps(groups, versus, rates=False)), strict=True
+    def _guarded(self, estimate: Marginal, signs: dict[int, int]) -> Marginal:
+        """For the sum of some groups' changes, each with its sign."""
+        parts = tuple(
+            share.proportion(group, side * sign)
+            for group, sign in signs.items()
+            for share, side in zip(self._shares, (1, -1), strict=False)
         )
-        return [own.guarded(self._guard((g, 1), (versus, -1))) for g, own in found]
+        return estimate._replace(guard=Guard(parts, -len(signs), len(signs))) if parts else estimate
+
+    def gaps(self, order: list[int]) -> Iterator[GapChange]:
+        """In each group's gap to the reference, which is the first in ``order``."""
+        versus, *groups = order
+        found = Marginal.each(self._means.gaps(groups, versus, rates=False))
+        for group, own in zip(groups, found, strict=True):
+            if not np.isnan(own.error):
+                estimate, sides = self._guarded(own, {group: 1, versus: -1}), (group, versus)
+                counts = self._means.counts[group], self._means.counts[versus]
+                before = self._before[group] - self._before[versus]
+                moves = self.moves[group], self.moves[versus]
+                yield GapChange(*self._about, estimate, counts, *sides, self._first, before, moves)
 
 
-def _gained_and_lost(old: ModelMeasure, new: ModelMeasure) -> list[GroupMeans]:
+def _moves(
+    measure: ClassRate, by_model: dict[str, _Measured], groups: Sequence[int | None]
+) -> Iterator[RateChange]:
+    (first, old), *later = by_model.items()
+    for model, new in later if measure.rate.better else ():
+        for at, estimate in enumerate(_Change(measure, by_model, first, model).moves):
+            if not np.isnan(estimate.error):
+                counts = new.means.counts[at], old.means.counts[at]
+                yield RateChange(model, measure, estimate, counts, groups[at], old.means.values[at])
+
+
+def _gained_and_lost(old: _Measured, new: _Measured) -> list[GroupMeans]:
     """On the same images, a change is the share gained less the share lost. Either may be rare."""
     if old.flags is None or new.flags is None:
         return []
     before, after = old.parts[0][0], new.parts[0][0]
     at = np.arange(len(before.rows))
     if after is not before:
-        if len(after.rows) != len(at) or not (before.images.is_unique and after.images.is_unique):
+        ours, theirs = before.rows.keys.ids, after.rows.keys.ids
+        by_id = before.rows.keys.column is not None and ours.is_unique and theirs.is_unique
+        if not by_id or len(ours) != len(theirs):
             return []
-        at = after.images.get_indexer(before.images)
+        at = theirs.get_indexer(ours)
         same = (after.rows.group[at] == before.rows.group) & (after.true[at] == before.true)
         if (at < 0).any() or not same.all():
             return []
@@ -220,96 +288,54 @@ def _gained_and_lost(old: ModelMeasure, new: ModelMeasure) -> list[GroupMeans]:
     return [GroupMeans.of(before.rows, own * 1.0, old.flags[1]) for own in (change > 0, change < 0)]
 
 
-@dataclass(frozen=True, eq=False)
-class Measurements:
-    """Only the differences that have an error, for which both sides need two rows or clusters."""
-
-    rates: dict[str, dict[ClassRate, GroupMeans]] = field(default_factory=dict)  # by model
-    gaps: list[Gap] = field(default_factory=list)
-    changes: list[GapChange] = field(default_factory=list)
-    moves: list[RateChange] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, tasks: Sequence[Evaluation], reference: int) -> Measurements:
-        found = cls()
-        order = sorted(range(len(tasks[0].rows.levels)), key=lambda group: group != reference)
-        for measure, by_model in _measured(tasks):
-            if measure.rate == NO_ANSWER:
-                seen = any((own.means.values > 0).any() for own in by_model.values())
-                measure = ClassRate(NO_ANSWER, tested=seen)
-            for model, own in by_model.items():
-                found.rates.setdefault(model, {})[measure] = own.means
-                if measure.tested:
-                    found.gaps.extend(_gaps(model, measure, own, order))
-            if measure.tested or measure.rate == ACCURACY:
-                found.changes.extend(_changes(measure, by_model, order))
-                found.moves.extend(_moves(measure, by_model, range(len(order))))
-        if len(found.rates) > 1:
-            everyone = list(map(_as_one_group, tasks))
-            for measure, by_model in _measured(everyone, lambda own: own.rate in HEADLINES):
-                found.moves.extend(_moves(measure, by_model, [None]) if measure.overall else ())
-        return found
-
-
-def _as_one_group(task: Evaluation) -> Evaluation:
-    groups = task.rows.groups
-    assert groups is not None
-    one = replace(groups, codes=0 * groups.codes, levels=groups.levels[:1])
-    return task.on(replace(task.rows, groups=one))
-
-
-def _gaps(model: str, measure: ClassRate, own: ModelMeasure, order: list[int]) -> Iterator[Gap]:
-    """Every pair of groups, of which ``versus`` is the earlier in ``order``."""
-    counts = own.means.counts.tolist()
-    order = [group for group in order if own.means.units[group] >= 2]
-    for place, versus in enumerate(order[:-1], 1):
-        groups = order[place:]
-        for group, estimate in zip(groups, own.gaps(measure, groups, versus), strict=True):
-            yield Gap(model, measure, estimate, (counts[group], counts[versus]), group, versus)
-
-
-def _changes(
-    measure: ClassRate, by_model: dict[str, ModelMeasure], order: list[int]
-) -> Iterator[GapChange]:
-    """In each group's gap to the reference, for every pair of models."""
-    versus, *groups = order
-    for (first, old), (model, new) in combinations(by_model.items() if measure.tested else (), 2):
-        change = _Change(measure, old, new)
-        for group, estimate in zip(groups, change.gaps(groups, versus), strict=True):
-            if not np.isnan(estimate.error):
-                counts = change.means.counts[group], change.means.counts[versus]
-                before = old.means.values[group] - old.means.values[versus]
-                moves = change.moves[group], change.moves[versus]
-                yield GapChange(
-                    model, measure, estimate, counts, group, versus, first, before, moves
-                )
-
-
-def _moves(
-    measure: ClassRate, by_model: dict[str, ModelMeasure], groups: Sequence[int | None]
-) -> Iterator[RateChange]:
-    (_, old), *later = by_model.items()
-    for model, new in later if measure.rate.better else ():
-        for at, estimate in enumerate(_Change(measure, old, new).moves):
-            if not np.isnan(estimate.error):
-                counts = new.means.counts[at], old.means.counts[at]
-                yield RateChange(model, measure, estimate, counts, groups[at], old.means.values[at])
-
-
-def confusions(tasks: Sequence[Evaluation]) -> Confusions:
+def _confusions(tasks: Sequence[Evaluation]) -> Confusions:
     """Each group's share of a class that gets each wrong label. No answer at all is None."""
     found: Confusions = {}
     for task in tasks if tasks[0].truth.task != REGRESSION else ():
-        answers = {model: task.predicted(model) for model in task.models}
         for code in np.unique(task.true).tolist():
-            inside = task.true == code
-            rows = task.rows.take(inside)
+            inside = task.on(task.rows.take(task.true == code))
             for model, own in task.models.items():
-                said = answers[model][inside]
+                said = inside.predicted(model)
                 found[model, task.truth.level(code)] = {
-                    task.truth.level(other) if other >= 0 else own.strangers.get(other): (
-                        GroupMeans.of(rows, (said == other) * 1.0, np.ones(len(said), bool))
+                    task.truth.level(other) if other >= 0 else own.unknown.get(other): (
+                        GroupMeans.of(inside.rows, (said == other) * 1.0, np.ones(len(said), bool))
                     )
                     for other in np.unique(said[said != code]).tolist()
                 }
     return found
+
+
+def _decomposed(
+    tasks: Sequence[Evaluation], reference: int, plan: Bootstrap
+) -> Parts[GroupDecompositions]:
+    fitted: dict[str, GroupDecompositions] = {}
+    skipped: dict[str, Any] = {}
+    for task in tasks:
+        truth, name = task.truth, task.truth.name
+        if truth.binary and as_number(truth.positive) != 1:
+            name = truth.label(truth.positive)
+        name = "class" if name == "correct" else name
+        rows = task.rows.with_values(name, task.true * 1.0)
+        right = {model: (task.predicted(model) == task.true) * 1.0 for model in task.models}
+        samples = {model: rows.with_values("correct", own) for model, own in right.items()}
+        classes = () if truth.binary else tuple(truth.levels)
+        question = Question("correct", name, correct_value=1, classes=classes)
+        found = GroupPairs(samples, question, rows.levels[reference], Options(), plan).by_model()
+        fitted |= found.fitted
+        skipped |= found.skipped
+    return Parts(("model",), fitted, skipped)
+
+
+def _parts(accuracy: Gap, fit: Fit) -> Iterator[Gap]:
+    terms = fit.estimates.select(fit.terms)
+    inside = terms.select([term for term in ("baseline", "effect") if term in terms.names])
+    within = inside.derive(lambda given: {"within": np.sum(list(given.values()), axis=0)})
+    guard = Guard(terms.guards.get("total", Guard()).rates)
+    found = {kinds.MIX: terms, kinds.WITHIN: within.guarded({"within": guard})}
+    if terms.select(["selection"]).errors[0] > 0:
+        found[kinds.SELECTION] = terms
+    if (split := fit.by_setting.value) is not None:
+        found[kinds.COMPOSITION] = split.terms
+    for part, estimates in found.items():
+        [estimate] = Marginal.each(estimates.select([part.name]))
+        yield replace(accuracy, measure=ClassRate(part), estimate=estimate)

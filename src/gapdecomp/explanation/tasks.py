@@ -1,10 +1,9 @@
 """From a table to what is evaluated: the true labels, the models' answers, and the rows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,16 +13,8 @@ from gapdecomp._typing import Array
 from gapdecomp.diagnostics import Diagnostic, note, unused_options, warning
 from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, listing
 from gapdecomp.explanation import labels as reading
-from gapdecomp.explanation import multilabel
-from gapdecomp.explanation.labels import (
-    CLASSES,
-    MULTILABEL,
-    REGRESSION,
-    Evaluation,
-    Labelling,
-    Truth,
-)
-from gapdecomp.inference.auc import placements
+from gapdecomp.explanation.labels import CLASSES, MULTILABEL, REGRESSION, Labelling, Listed, Truth
+from gapdecomp.inference.rates import placements
 from gapdecomp.inference.sampling import as_sampled
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.frames import column, is_missing, resolve
@@ -32,26 +23,60 @@ from gapdecomp.inputs.rows import Rows, Variable
 _COMPLETE = 0.9  # the share of its places that a stack of models' rows must fill
 _AGREEMENT = 0.9  # the least AUC, within groups, of a model's scores for its own predictions
 
+Columns: TypeAlias = Mapping[str, pd.Series]
+
 
 @dataclass(frozen=True, eq=False)
-class Labelled:
-    """One thing to predict: the class, a quantity, or one ``label`` among several."""
+class Evaluation:
+    """The class, a quantity, or one ``label`` among several, for the models that share ``rows``."""
 
+    rows: Rows
+    every: Rows  # of all the labels and models, whose units are what they have in common
     truth: Truth
     labels: Labelling
     models: dict[str, Labelling]
     label: str | None = None
 
-    @property
-    def labelled(self) -> Array:
-        codes = self.labels.codes
+    @cached_property
+    def true(self) -> Array:
+        return np.asarray(self.labels.codes[self.rows.positions])
+
+    def predicted(self, model: str) -> Array:
+        return np.asarray(self.models[model].codes[self.rows.positions])
+
+    def scores(self, model: str, code: int = 1) -> Array:
+        scores = self.models[model].scores.get(code)
+        return np.full(len(self.rows), np.nan) if scores is None else scores[self.rows.positions]
+
+    def known(self, codes: Array) -> Array:
+        """Flag the true labels that count, or the predictions that are answers."""
         return np.isfinite(codes) if self.truth.task == REGRESSION else codes >= 0
+
+    @cached_property
+    def places(self) -> Array:
+        """Of the rows, among ``every``."""
+        return np.searchsorted(self.every.positions, self.rows.positions)
+
+    @property
+    def group_labels(self) -> list[str]:
+        assert self.rows.groups is not None
+        return [coding.named_level(level, self.rows.groups.name) for level in self.rows.levels]
+
+    def on(self, rows: Rows) -> Self:
+        return replace(self, rows=rows)
+
+    def as_sampled(self) -> Self:
+        """A guess of the group may err more often wherever any of the models does."""
+        answers = map(self.predicted, self.models)
+        if self.truth.task == REGRESSION:
+            errors = [own - self.true for own in answers]
+            return self.on(as_sampled(self.rows, None, [*map(np.abs, errors), *errors]))
+        return self.on(as_sampled(self.rows, self.true, [1.0 * (a == self.true) for a in answers]))
 
 
 @dataclass(frozen=True)
 class Request:
-    """The arguments that say what was predicted."""
-
+    rows: Rows
     truth: list[str]
     predictions: list[str]
     scores: list[str]
@@ -60,118 +85,111 @@ class Request:
     task: str | None
     ignore: list[Any]
 
-    def read(self, frame: pd.DataFrame) -> tuple[Truth, list[Labelled]]:
+    def read(self) -> tuple[Truth, list[Evaluation]]:
+        frame = self.rows.frame
         if not self.truth or not (self.predictions or self.scores):
-            raise GapDecompError(
-                "Give prediction (a column of labels) or score (a column of scores), and truth."
-            )
+            raise GapDecompError("Give prediction (labels) or score (numbers), and truth.")
         if self.task is not None:
             arguments.choice(self.task, "task", reading.TASKS)
         names = {name: name for name in self.truth}  # of each column, as a label
         if reading.is_pattern(self.truth[0], frame):
             names = reading.fitting(self.truth[0], frame) or names
         columns = {label: column(frame, name) for name, label in names.items()}
-        values, several = next(iter(columns.values())), len(columns) > 1
-        if several and self.task not in (None, MULTILABEL):
+        values, *others = columns.values()
+        if others and self.task not in (None, MULTILABEL):
             raise GapDecompError(f"With task={self.task!r}, truth is one column.")
+        if others:
+            return self.of_labels(f"{len(columns)} labels", columns)
         if self.task == REGRESSION:
             given = self.predictions + self.scores
             models = {name: reading.read_quantity(column(frame, name)) for name in given}
             truth = Truth(str(values.name), [], task=REGRESSION)
-            return truth, [Labelled(truth, reading.read_quantity(values, self.ignore), models)]
-        in_cells = self.task is None and not several and multilabel.holds_several(values)
-        if several or in_cells or self.task == MULTILABEL:
-            return self._of_labels(frame, columns)
+            true = reading.read_quantity(values, self.ignore)
+            return truth, [Evaluation(self.rows, self.rows, truth, true, models)]
+        may_list = self.task is None and not pd.api.types.is_numeric_dtype(values)
+        if self.task == MULTILABEL or (may_list and Listed(values).holds_several):
+            return self._of_lists(values)
         predictions = {name: column(frame, name) for name in self.predictions}
-        target = self.of_classes(frame, values, predictions, dict.fromkeys(self.scores))
+        target = self.of_classes(values, predictions, dict.fromkeys(self.scores))
         return target.truth, [target]
 
-    def _of_labels(
-        self, frame: pd.DataFrame, columns: dict[str, pd.Series]
-    ) -> tuple[Truth, list[Labelled]]:
+    def _of_lists(self, cells: pd.Series) -> tuple[Truth, list[Evaluation]]:
+        lists, unwanted = Listed(cells), {reading.UNLABELLED, *map(reading.key_of, self.ignore)}
+        limits.check(len(lists.labels), limits.LABELS, f"Labels in {cells.name!r}")
+        columns = {v: lists.indicator(v) for key, v in lists.labels.items() if key not in unwanted}
+        rows, empty = self.rows, int(is_missing(cells).sum())
+        if empty:
+            wording = "In {column!r}, {rows:,} empty cells count as images with no label."
+            found = note("empty_cells", wording, column=cells.name, rows=empty)
+            rows = replace(rows, diagnostics=(*rows.diagnostics, found))
+        return replace(self, rows=rows, ignore=[]).of_labels(str(cells.name), columns)
+
+    def of_labels(self, whole: str, columns: Columns) -> tuple[Truth, list[Evaluation]]:
         """Each label is a class against its absence."""
-        whole, ignore, notes = f"{len(columns)} labels", self.ignore, []
-        if len(columns) == 1:
-            [cells] = columns.values()
-            whole, labels, ignore = str(cells.name), multilabel.labels_in(cells, ignore), []
-            columns = multilabel.indicators(cells, labels)
-            if empty := int(is_missing(cells).sum()):
-                wording = "In {column!r}, {rows:,} empty cells count as images with no label."
-                notes.append(note("empty_cells", wording, column=whole, rows=empty))
         names = wanted = list(columns)
         if self.positive is not None:
             wanted = [names[coding.find_level(self.positive, list(names), whole)]]
             if len(names) not in (len(self.predictions), len(self.scores)) or not self.truth[1:]:
                 names = wanted  # so each column of outputs is a model's, and not a label's
-        predictions = multilabel.outputs(frame, self.predictions, names, "prediction")
-        scores = multilabel.outputs(frame, self.scores, names, "score")
+        predictions = reading.by_label(self.rows.frame, self.predictions, names, "prediction")
+        scores = reading.by_label(self.rows.frame, self.scores, names, "score")
+        cuts = self.threshold
+        cuts = cuts if isinstance(cuts, Mapping) else dict.fromkeys(wanted, cuts)
+        if lacking := [name for name in wanted if name not in cuts]:
+            raise GapDecompError(f"threshold has no value for the label {listing(lacking)}.")
         targets = []
         for name in wanted:
             at = names.index(name)
-            own = replace(self, positive=1, threshold=self._threshold_of(name), ignore=ignore)
-            given = ({m: one[at] for m, one in kind.items()} for kind in (predictions, scores))
-            target = own.of_classes(frame, columns[name], *given)
-            if len(target.truth.levels) > 2:
+            given = ({m: own[at] for m, own in kind.items()} for kind in (predictions, scores))
+            own = replace(self, positive=1, threshold=cuts[name]).of_classes(columns[name], *given)
+            if len(own.truth.levels) > 2:
                 raise DataError(
-                    f"The label {name!r} has the values {listing(target.truth.levels)}, and can "
+                    f"The label {name!r} has the values {listing(own.truth.levels)}, and can "
                     "have two. Name any that mean unknown with ignore."
                 )
-            truth = Truth(str(columns[name].name), [f"not {name}", name], name)
-            true = replace(target.labels, diagnostics=(*target.labels.diagnostics, *notes))
+            truth = Truth(own.truth.name, [f"not {name}", name], name)
             if self.positive is not None:
-                return truth, [Labelled(truth, true, target.models)]
-            targets.append(Labelled(truth, true, target.models, name))
-        return Truth(whole, list(names), task=MULTILABEL), targets
-
-    def _threshold_of(self, label: str) -> Any:
-        if not isinstance(self.threshold, Mapping):
-            return self.threshold
-        if label not in self.threshold:
-            raise GapDecompError(f"threshold has no value for the label {label!r}.")
-        return self.threshold[label]
+                return truth, [replace(own, truth=truth)]
+            targets.append(replace(own, truth=truth, label=name))
+        return Truth(whole, names, task=MULTILABEL), targets
 
     def of_classes(
-        self,
-        frame: pd.DataFrame,
-        values: pd.Series,
-        predictions: Mapping[str, pd.Series],
-        scores: Mapping[str, pd.Series | None],
-    ) -> Labelled:
+        self, values: pd.Series, predictions: Columns, scores: Mapping[str, pd.Series | None]
+    ) -> Evaluation:
         """A score that is None is still to be looked up, as its name may be a pattern."""
         if self.threshold is not None:
             arguments.number(self.threshold, "threshold")
         if predictions and scores and len(predictions) != len(scores):
-            raise GapDecompError(
-                "With both prediction and score, give one score for each prediction."
-            )
+            raise GapDecompError("With both prediction and score, give one score a prediction.")
         truth, true = reading.read_truth(values, self.ignore)
-        models = {m: reading.of_labels(own, truth, values) for m, own in predictions.items()}
+        models = {m: reading.read_predictions(own, truth, values) for m, own in predictions.items()}
         names = [name for name, own in scores.items() if own is None]
-        if by_class := reading.of_class_scores(frame, names, truth):
+        if by_class := reading.read_class_scores(self.rows.frame, names, truth):
             for model, own in zip(list(models) or by_class, by_class.values(), strict=False):
                 models[model] = replace(models.get(model, own), scores=own.scores)
             scores = {}
         unused = {"threshold": bool(models) and self.threshold is not None}
-        found = (*true.diagnostics, *unused_options(unused, "no score is cut"))
-        true = replace(true, diagnostics=found)
+        true = true.noting(*unused_options(unused, "no score is cut"))
 
-        chosen = reading.positive_code(truth, self.positive, values, scored=bool(scores))
-        if chosen is not None:
+        if (chosen := reading.positive_code(truth, self.positive, values)) is not None:
             truth = replace(truth, positive=truth.levels[chosen])
             true = true.against_the_rest(chosen)
             models = {model: own.against_the_rest(chosen) for model, own in models.items()}
+        elif scores:
+            raise GapDecompError(
+                f"Say which class of {truth.name!r} ({listing(truth.levels)}) the score is "
+                "for, with positive. For a score of each class, give a pattern such as 'p_{}'."
+            )
         elif self.task != CLASSES:
             reading.refuse_quantity(truth, true, next(iter(models.values())))
         for model, (name, given) in zip(predictions or scores, scores.items(), strict=False):
-            given = column(frame, name) if given is None else given
+            given = column(self.rows.frame, name) if given is None else given
             models[model] = reading.with_scores(given, models.get(model), self.threshold)
-        return Labelled(truth, true, models)
+        return Evaluation(self.rows, self.rows, truth, true, models)
 
 
 def column_names(given: Any, frame: pd.DataFrame) -> list[str]:
-    if given is None:
-        return []
-    names = given if isinstance(given, list | tuple | pd.Index) else [given]
+    names = given if isinstance(given, list | tuple | pd.Index) else [given] * (given is not None)
     if wrong := [type(name).__name__ for name in names if not isinstance(name, str)]:
         raise GapDecompError(
             f"truth, prediction, score and model_column take the names of columns, not {wrong[0]}. "
@@ -180,92 +198,66 @@ def column_names(given: Any, frame: pd.DataFrame) -> list[str]:
     return list(dict.fromkeys(resolve(name, frame.columns) for name in names))
 
 
-def labelled_rows(rows: Rows, targets: Sequence[Labelled], stacked: list[str]) -> tuple[Rows, str]:
-    """The rows with a true label, and the summary's line on them. A missing answer drops no row."""
-    roles = {name: "truth" for target in targets for name in target.labels.columns}
+def labelled_rows(
+    targets: Sequence[Evaluation], stacked: list[str], untested: Array
+) -> tuple[Rows, str]:
+    """The tested rows with a label, and the summary's line on them. A blank answer drops no row."""
+    rows, codes = targets[0].rows, targets[0].labels.codes
+    truths = list(dict.fromkeys(name for target in targets for name in target.labels.columns))
     outputs = {name for t in targets for own in t.models.values() for name in own.columns}
-    variables = [Variable(name, "label", role, "never") for name, role in roles.items()]
+    variables = [Variable(name, "label", "truth", "never") for name in truths]
     variables += [Variable(name, "label", "model's output", "never") for name in sorted(outputs)]
     variables += [Variable(name, "label", "model_column") for name in stacked]
-    labelled = np.any([target.labelled for target in targets], axis=0)
-    codes = targets[0].labels.codes
+    labelled = np.any([target.known(target.labels.codes) for target in targets], axis=0)
     blank = np.isnan(codes) if targets[0].truth.task == REGRESSION else codes == reading.MISSING
     # These columns have their roles, so that none is a covariate, but are needed in no row.
     rows = rows.with_values("never", np.zeros(len(rows), bool))
-    rows = rows.require(variables, [(next(iter(roles)), (blank & ~labelled)[rows.positions])])
+    missing = [(truths[0], (blank & ~labelled)[rows.positions])]
+    rows = rows.require(variables, [*missing, ("no match among the predictions", untested)])
     kept = rows.take(labelled[rows.positions])
     return kept.in_present_groups(), rows.describe(ignored=len(rows) - len(kept))
 
 
-def evaluations(
-    rows: Rows, targets: Sequence[Labelled], stacked: list[str], first: Any, *, clustered: bool
+def by_model(
+    rows: Rows, targets: Sequence[Evaluation], stacked: list[str], first: Any, *, clustered: bool
 ) -> tuple[list[Evaluation], bool]:
-    """The evaluations, and whether it is known which model the others are to be compared with.
+    """Each target on each model's rows, and whether the first model is first for a reason.
 
-    ``stacked`` has any column of models, and ``first`` may name one of them. ``clustered`` says
-    that the user named clusters.
+    ``stacked`` has any column of models. ``clustered`` says that the user named clusters.
     """
-    in_order = True
-    sets: dict[str | None, Rows] = {None: rows}
+    sets, in_order, count = {"": rows}, True, len(targets[0].models)
     if stacked:
-        if len(targets[0].models) > 1 or len(stacked) > 1:
-            raise GapDecompError(
-                "model_column is one column, and goes with one prediction or score."
-            )
+        if count > 1 or len(stacked) > 1:
+            raise GapDecompError("model_column is one column, for one prediction or score.")
         sets, in_order = _stacked(rows, stacked[0], first, clustered)
     elif first is not None:
         raise GapDecompError("first_model goes with model_column. Of columns, name it first.")
     elif not (clustered and rows.cluster_name == rows.id):
         _refuse_stacked(rows)
-    limits.check(
-        len(sets) * len(targets[0].models), limits.MODELS, "Models", "Explain fewer at once."
-    )
-    tasks = [
-        Evaluation(
-            own.take(target.labelled[own.positions]),
-            target.truth,
-            target.labels,
-            {name or model: output for model, output in target.models.items()},
-            target.label,
-            rows,
-        )
-        for target in targets
-        for name, own in sets.items()
-    ]
+    limits.check(count, limits.MODELS, "Models", "Explain fewer at once.")
+    tasks = []
+    for target in targets:
+        for name, own in sets.items():
+            labelled = own.take(target.known(target.labels.codes[own.positions]))
+            models = {name or model: output for model, output in target.models.items()}
+            tasks.append(replace(target, rows=labelled, every=rows, models=models))
     return tasks, in_order
 
 
-def sampled(task: Evaluation) -> Evaluation:
-    """A guess of the group may err more often wherever any of the models does."""
-    answers = [task.predicted(model) for model in task.models]
-    if task.truth.task == REGRESSION:
-        errors = [own - task.true for own in answers]
-        return task.on(as_sampled(task.rows, None, [*map(np.abs, errors), *errors]))
-    return task.on(as_sampled(task.rows, task.true, [1.0 * (own == task.true) for own in answers]))
-
-
-def _stacked(
-    rows: Rows, name: str, first: Any, clustered: bool
-) -> tuple[dict[str | None, Rows], bool]:
-    """Each model's rows, and whether their order means anything.
-
-    Numbers, dates and categories have an order. Names have the table's, if each is one block.
-    """
+def _stacked(rows: Rows, name: str, first: Any, clustered: bool) -> tuple[dict[str, Rows], bool]:
+    """Numbers, dates and categories have an order. Names have the table's, if each is one block."""
     values = rows.column(name)
     codes, levels = coding.ordered_levels(values)
     limits.check(len(levels), limits.MODELS, f"Models in {name!r}", "Explain fewer at once.")
-    ordered = values.dtype.kind == "M" or isinstance(values.dtype, pd.CategoricalDtype)
-    ordered = ordered or coding.all_numbers(levels)
+    ordered = values.dtype.kind == "M" or values.dtype == "category" or coding.all_numbers(levels)
     in_blocks = np.count_nonzero(np.diff(codes)) < len(levels)
     order = list(pd.unique(codes) if in_blocks and not ordered else range(len(levels)))
     if first is not None:
         order.insert(0, order.pop(order.index(coding.find_level(first, levels, name, values))))
-    sets: dict[str | None, Rows] = {}
+    sets = {}
     for code in order:
         own = rows.take(codes == code)
-        if (
-            not (clustered or rows.places) and own.keys.ids.is_unique
-        ):  # its ids repeat only between models
+        if not (clustered or rows.places) and own.keys.ids.is_unique:  # they repeat across models
             found = tuple(one for one in own.diagnostics if one.code != "ids_as_clusters")
             own = replace(own, clusters=None, diagnostics=found)
         sets[coding.named_level(levels[code], name)] = own
@@ -280,7 +272,7 @@ def _refuse_stacked(rows: Rows) -> None:
     named = images >= 0
     copies = int(np.median(np.bincount(images[named], minlength=1)))
     for name, values in rows.frame.items() if 2 <= copies <= limits.MODELS else ():
-        if name in rows.roles or values.dropna().head(1).map(pd.api.types.is_list_like).any():
+        if name in rows.roles or reading.holds_lists(values):
             continue
         codes, levels = pd.factorize(values.iloc[rows.positions])
         filled = len(pd.unique((images * copies + codes)[named & (codes >= 0)]))
@@ -298,15 +290,15 @@ def check(tasks: Sequence[Evaluation]) -> Iterator[Diagnostic]:
         yield from task.labels.diagnostics
         for model, own in task.models.items():
             yield from own.diagnostics
-            if not task.answered(model).any():
-                raise DataError(f"The model {model!r} has no answer in any row.")
+            answered = task.known(task.predicted(model))
+            _refuse_silence(task, model, answered)
             if task.truth.binary and own.scores and own.threshold is None:
-                _refuse_contradiction(task, model)
+                _refuse_contradiction(task, model, answered)
             if task.truth.task == CLASSES:
-                yield from _below_chance(task, model)
+                yield from _below_chance(task, model, answered)
     for model, own in tasks[0].models.items():
-        cut = [task for task in tasks if model in task.models and np.ptp(task.true) > 0]
-        if own.threshold is not None and cut and all(_one_label(task, model) for task in cut):
+        cut = [t.models[model].codes for t in tasks if model in t.models and np.ptp(t.true) > 0]
+        if own.threshold is not None and cut and all((0 in c) != (1 in c) for c in cut):
             scores = own.scores[1]
             raise DataError(
                 f"{own.columns[0]!r} runs from {np.nanmin(scores):.3g} to {np.nanmax(scores):.3g}, "
@@ -314,16 +306,22 @@ def check(tasks: Sequence[Evaluation]) -> Iterator[Diagnostic]:
             )
 
 
-def _one_label(task: Evaluation, model: str) -> bool:
-    codes = task.models[model].codes
-    return bool((codes == 0).any() != (codes == 1).any())
+def _refuse_silence(task: Evaluation, model: str, answered: Array) -> None:
+    if not answered.any():
+        raise DataError(f"The model {model!r} has no answer in any row.")
+    blank = pd.Series(~answered & ~(task.predicted(model) < reading.MISSING))
+    if blank.groupby(task.rows.group).mean().min() > 0.5:
+        raise DataError(
+            f"The model {model!r} has no answer in {blank.mean():.0%} of the rows. If it never saw "
+            "those images, drop their rows: as wrong answers, they would shrink every gap. If it "
+            "declined them, give them a prediction such as 'declined'."
+        )
 
 
-def _refuse_contradiction(task: Evaluation, model: str) -> None:
+def _refuse_contradiction(task: Evaluation, model: str, answered: Array) -> None:
     """Groups may have thresholds of their own, so scores are compared only within a group."""
-    scores = np.asarray(task.scores(model))
-    both = task.answered(model) & ~np.isnan(scores)
-    said, scores = task.predicted(model)[both] == 1, scores[both]
+    both = answered & ~np.isnan(task.scores(model))
+    said, scores = task.predicted(model)[both] == 1, task.scores(model)[both]
     placed = placements(task.rows.group[both], said, scores, np.ones(len(said)))
     if not np.isfinite(placed).any():
         return
@@ -338,14 +336,13 @@ def _refuse_contradiction(task: Evaluation, model: str) -> None:
         )
 
 
-def _below_chance(task: Evaluation, model: str) -> Iterator[Diagnostic]:
-    answered = task.answered(model)
+def _below_chance(task: Evaluation, model: str, answered: Array) -> Iterator[Diagnostic]:
     true, predicted = task.true[answered], task.predicted(model)[answered]
     chance = (np.bincount(true, minlength=predicted.max() + 1) / len(true))[predicted].mean()
     accuracy = (predicted == true).mean()
     if accuracy < chance - 3 * np.sqrt(chance * (1 - chance) / len(true)) - 1e-9:
-        wording = "{model!r} is right in {accuracy:.0%} of rows, which is less than chance. Check "
-        wording += "whether it " + (
-            "is for the other class." if task.truth.binary else "codes the classes in another way."
+        wording = (
+            "{model!r} is right in {accuracy:.0%} of rows, which is less than chance. Check "
+            "whether it is for another class, or codes the classes in another way."
         )
         yield warning(GapDecompWarning, "below_chance", wording, model=model, accuracy=accuracy)

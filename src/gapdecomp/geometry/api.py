@@ -1,7 +1,5 @@
 """The entry point of the dispersion analysis, and its checks of the table."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,7 @@ from gapdecomp.diagnostics import Diagnostics, distinct, issue, warning
 from gapdecomp.errors import DataError, IdentificationError, SmallSampleWarning
 from gapdecomp.geometry.measures import MeasuredImages
 from gapdecomp.geometry.result import Dispersion
-from gapdecomp.geometry.study import Study, why_skip
+from gapdecomp.geometry.study import Study
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.frames import as_frame, column
 from gapdecomp.inputs.rows import Group, Rows, Variable, prepare, used_of
@@ -95,45 +93,53 @@ def dispersion(
     arguments.count(min_cell, "min_cell", low=1)
     names = arguments.names(attributes)
     if not names or group in names:
-        raise DataError(
-            f"attributes must name at least one binary column other than the group {group!r}."
-        )
+        raise DataError(f"attributes must name at least one binary column other than {group!r}.")
     frame = as_frame(data)
     variables = [Variable(name, "binary") for name in names if _may_be_missing(frame, name)]
-    pair = Group(group, focal, reference)
-    rows = prepare(frame, variables, group=pair, cluster=cluster, id=id)
+    rows = prepare(frame, variables, group=Group(group, focal, reference), cluster=cluster, id=id)
     labels, read = _labels(rows, names)
     vectors = rows.unit_vectors(embeddings)
     some = vectors[:, :: max(1, vectors.shape[1] // _TELLING)]
     ranks = rows.keys.ranked_units(some, rows.group, labels.sum(axis=0))
     held_out = floors == "held_out"
     images = MeasuredImages(vectors, rows.cluster_codes, statistic, quantile, held_out, ranks)
-    study, skipped = _study(rows, images, names, labels, typicality, min_cell)
+    given = None if typicality is None else _typicality(typicality, names)
+    study = Study(images, tuple(names), labels, rows.group.astype(np.int8), given, min_cell)
+    study, skipped = study.without_thin(rows.contrast.labels)
+    if not study.attributes:
+        raise IdentificationError(
+            f"Too few usable attributes: none. {names[0]}, for one: {skipped[names[0]]}."
+        )
     with progress_bar(len(study.attributes), "attributes", progress) as bar:
         table = study.table(done=bar.update)
-    undefined = table["attribute"][table.isna().any(axis=1)]
-    if len(undefined):
-        raise IdentificationError(
-            f"The vectors of {undefined.iloc[0]} cancel out, so it has no centroid."
-        )
-    small = _influential_cells(table, rows.contrast.labels)
+    for name in table["attribute"][table.isna().any(axis=1)]:
+        raise IdentificationError(f"The vectors of {name} cancel out, so it has no centroid.")
 
-    facts = {"Gap": str(rows.contrast), "Images": rows.describe()}
+    one = rows.contrast.labels[1]
+    typical = f" of {one}: P({one} | attribute) - P({one})" if given is None else ", as given"
+    apart = f", each of another {rows.cluster_name}" if rows.clusters else ""
+    facts = {
+        "Typicality": f"how typical an attribute is{typical}",
+        "Similarity": f"how alike a group's images with an attribute are: the {statistic} cosine "
+        f"between two{apart}",
+        "Floor": f"how well one prompt serves the least typical of them: the {quantile:g} quantile "
+        f"of their {floors.replace('_', '-')} cosines to the centroid, or mean, of both groups' "
+        "images (pooled; or balanced, with the groups weighted equally)",
+        "Gap": str(rows.contrast),
+        "Images": rows.describe(),
+        "Attributes": used_of(len(table), len(names), skipped=len(skipped)),
+    }
     if getattr(embeddings, "source", None):
         facts["Model"] = embeddings.source
-    facts["Attributes"] = used_of(len(table), len(names), skipped=len(skipped))
-    across = f" across {rows.cluster_name}" if rows.cluster_name else ""
-    scored = floors.replace("_", "-")
-    facts["Measures"] = f"{statistic} cosine{across}; {scored} floors at the {quantile:g} quantile"
     result = Dispersion(
         nobs=len(rows),
         _title=f"Dispersion by {group}",
         _facts=facts,
-        diagnosed=distinct(rows.diagnostics, read, small),
+        diagnosed=distinct(rows.diagnostics, read, _influential_cells(table, rows.contrast.labels)),
         _study=study,
         _contrast=rows.contrast,
         _table=table,
-        _skipped=skipped,
+        _skipped=pd.DataFrame(list(skipped.items()), columns=["attribute", "reason"]),
     )
     issue(result.diagnosed)
     return result
@@ -158,45 +164,13 @@ def _labels(rows: Rows, names: list[str]) -> tuple[Array, Diagnostics]:
     return labels, read
 
 
-def _study(
-    rows: Rows,
-    images: MeasuredImages,
-    names: list[str],
-    labels: Array,
-    typicality: Any,
-    min_cell: int,
-) -> tuple[Study, pd.DataFrame]:
-    """The attributes that can be measured, and the others with their reasons."""
-    sides = rows.group.astype(np.int8)
-    reasons = [why_skip(row, images.clusters, min_cell, rows.contrast.labels) for row in labels]
-    given = None
-    if typicality is not None:
-        given = _typicality(typicality, names)
-        for i in np.flatnonzero(np.isnan(given)):
-            reasons[i] = reasons[i] or "no typicality was given"
-    usable = np.array([not why for why in reasons])
-    if not usable.any():
-        raise IdentificationError(
-            f"Too few usable attributes: none. {names[0]}, for one: {reasons[0]}."
-        )
-    kept = tuple(name for name, ok in zip(names, usable, strict=True) if ok)
-    given = None if given is None else given[usable]
-    study = Study(images, kept, labels[usable], sides, given, min_cell)
-    skipped = pd.DataFrame({"attribute": names, "reason": reasons})[~usable]
-    return study, skipped.reset_index(drop=True)
-
-
 def _typicality(given: Any, names: list[str]) -> Array:
-    if not hasattr(given, "keys"):
-        if np.shape(given) != (len(names),):
-            raise DataError(
-                "typicality must map each attribute to a number, or list one per attribute."
-            )
+    if not hasattr(given, "keys") and np.shape(given) == (len(names),):
         given = dict(zip(names, given, strict=True))
-    if isinstance(given, pd.Series) and given.index.has_duplicates:
-        raise DataError(
-            f"typicality has several values for {given.index[given.index.duplicated()][0]!r}."
-        )
+    if not hasattr(given, "keys"):
+        raise DataError("typicality must map each attribute to a number, or list one for each.")
+    if (keys := pd.Index(list(given.keys()))).has_duplicates:
+        raise DataError(f"typicality has several values for {keys[keys.duplicated()][0]!r}.")
     return coding.numbers(pd.Series([given.get(name) for name in names], names, name="typicality"))
 
 
@@ -210,12 +184,13 @@ def _influential_cells(table: pd.DataFrame, groups: tuple[str, str]) -> Diagnost
     if not (shifts > max(_SHARE_OF_ERROR * error, _SHARE_OF_SLOPE * abs(slope))).any():
         return ()
     wording = (
-        "The slope of similarity_gap on typicality leans on small cells: {cells}. It is "
-        "{slope:.3g} with them and {without:.3g} without. Report both: min_cell={min_cell} leaves "
-        "them out."
+        "The slope leans on small cells: {cells}. It is {slope:.3g} with them and {without:.3g} "
+        "without. Report both: min_cell={min_cell} leaves them out."
     )
     min_cell, without = small[shifts.argmax()] + 1, slopes[shifts.argmax()]
-    cells = ", ".join(_describe(row, groups) for _, row in table[sizes < min_cell].iterrows())
+    smaller = np.where(table["n_focal"] < table["n_reference"], groups[1], groups[0])
+    each = zip(table["attribute"], sizes, smaller, strict=True)
+    cells = ", ".join(f"{name} ({n} images of {group})" for name, n, group in each if n < min_cell)
     values = {"cells": cells, "min_cell": min_cell, "slope": slope, "without": without}
     return (warning(SmallSampleWarning, "influential_cells", wording, **values),)
 
@@ -226,8 +201,3 @@ def _slope(table: pd.DataFrame) -> tuple[float, float]:
         return np.nan, np.nan
     line = stats.linregress(table["typicality"], table["similarity_gap"])
     return line.slope, line.stderr
-
-
-def _describe(row: pd.Series, groups: tuple[str, str]) -> str:
-    size, group = min(zip(row[["n_reference", "n_focal"]], groups, strict=True))
-    return f"{row['attribute']} ({size} images of {group})"

@@ -1,38 +1,27 @@
-"""Similarities and floors for every attribute, from sums over images and not over pairs."""
+"""Similarities and floors for every attribute, from sums over images and not over pairs.
 
-from __future__ import annotations
+A cell is one group's images with an attribute. Its floor is a low quantile of their cosines to a
+centroid: how well one prompt would serve the least typical of them.
+"""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations_with_replacement
-from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from gapdecomp._typing import Array
-from gapdecomp.geometry.pairs import median_cosine
+from gapdecomp.inference.folds import fixed_stream
 
 REFERENCE, FOCAL = GROUPS = (0, 1)
 CENTROIDS = ("pooled", "balanced")
-
-
-class Measure(NamedTuple):
-    """One group's similarity, or its floor under a centroid."""
-
-    name: str
-    group: int
-    centroid: str | None = None
-
-
-MEASURES = (
-    *(Measure("similarity", group) for group in GROUPS),
-    *(Measure("floor", group, centroid) for centroid in CENTROIDS for group in GROUPS),
-)
 _ATTRIBUTES_AT_ONCE = 48
-_SMALL_CLUSTER = 64
 _STRIP = 8192
+EXACT_PAIRS = 20_000_000
+SAMPLED_PAIRS = 5_000_000
+_STRIP_CELLS = 2**22
+_MIDDLE = (0.45, 0.55)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,59 +35,31 @@ class MeasuredImages:
     held_out: bool
     units: Array  # each image's cluster, or itself, numbered apart from the table's order
 
-    @cached_property
-    def _neighbours(self) -> tuple[sparse.csr_array, list[Array]]:
-        """Cosines within each small cluster as a sparse matrix, and the large clusters' rows."""
-        assert self.clusters is not None
-        order = np.argsort(self.clusters, kind="stable")
-        sizes = np.bincount(self.clusters)
-        starts = np.cumsum(sizes) - sizes
-        large = []
-        entries = []
-        for size in np.unique(sizes[sizes > 0]):
-            members = order[starts[sizes == size, None] + np.arange(size)]
-            if size > _SMALL_CLUSTER:
-                large += list(members)
-                continue
-            for block in np.array_split(members, -(-members.size // _STRIP)):
-                x = self.vectors[block]
-                pairs = np.repeat(block, size, axis=1), np.tile(block, size)
-                entries.append([part.ravel() for part in (x @ x.transpose(0, 2, 1), *pairs)])
-        shape = (len(order), len(order))
-        if not entries:
-            return sparse.csr_array(shape, dtype=self.vectors.dtype), large
-        values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
-        return sparse.csr_array((values, (rows, columns)), shape), large
+    def ordered(self, rows: Array) -> Array:
+        """The places among ``rows``, in an order that the table's own does not affect."""
+        return np.asarray(np.lexsort((*self.vectors[rows[:, None], [-1, 0]].T, self.units[rows])))
 
     def _own(self, weights: Array) -> Array:
         """Each image's dot product with its own cluster's sum, for each row of ``weights``."""
         if self.clusters is None:
             return weights
-        small, large = self._neighbours
-        out = (small @ weights.T).T
-        for rows in large:
-            out[:, rows] = weights[:, rows] @ self.vectors[rows] @ self.vectors[rows].T
-        return np.asarray(out)
+        order = np.argsort(self.clusters, kind="stable")
+        sizes, out = np.bincount(self.clusters)[self.clusters[order]], np.empty_like(weights)
+        for size in np.unique(sizes):
+            members = order[sizes == size].reshape(-1, size)
+            for rows in np.array_split(members, math.ceil(members.size / max(size, _STRIP))):
+                x, own = self.vectors[rows], weights[:, rows].swapaxes(0, 1)
+                flipped = x.swapaxes(1, 2)
+                own = own @ x @ flipped if size > len(weights) else own @ (x @ flipped)
+                out[:, rows] = own.swapaxes(0, 1)
+        return out
 
-    def measure(
-        self, labels: Array, counts: Array | None, done: Callable[[], object]
-    ) -> dict[Measure, Array]:
-        """Each of ``MEASURES`` by attribute; NaN where a cell has fewer than two clusters.
+    def cells(self, labels: Array, counts: Array | None = None) -> Iterator["CellSums"]:
+        """Each attribute's sums, computed for a block of attributes at a time.
 
         ``labels`` has a row per attribute: each image's group, or -1 if it lacks the attribute.
         ``counts`` says how often each image was resampled; its copies count as one cluster.
-        ``done`` is called after each attribute.
         """
-        out = {measure: np.full(len(labels), np.nan) for measure in MEASURES}
-        for number, cells in enumerate(self.cells(labels, counts)):
-            with np.errstate(all="ignore"):
-                for measure, value in self._attribute(cells).items():
-                    out[measure][number] = value
-            done()
-        return out
-
-    def cells(self, labels: Array, counts: Array | None = None) -> Iterator[CellSums]:
-        """Each attribute's sums, computed for a block of attributes at a time."""
         x = self.vectors
         counts = np.ones(len(x)) if counts is None else counts
         groups = np.array(GROUPS, dtype=np.int8)[:, None]
@@ -113,32 +74,9 @@ class MeasuredImages:
             for j, labelled in enumerate(block):
                 rows = np.flatnonzero((labelled >= 0) & (counts > 0))
                 cells = slice(len(GROUPS) * j, len(GROUPS) * (j + 1))
-                yield CellSums(
-                    rows=rows,
-                    clusters=None if self.clusters is None else self.clusters[rows],
-                    gram=sums[cells] @ sums[cells].T,
-                    weights=weights[cells].take(rows, axis=1).astype(float),
-                    dots=dots[cells].take(rows, axis=1).astype(float),
-                    own=own[cells].take(rows, axis=1).astype(float),
-                )
-
-    def _attribute(self, sums: CellSums) -> dict[Measure, float]:
-        if not sums.pairs.all():
-            return {}
-        members = [np.repeat(np.arange(len(sums.rows)), w.astype(np.intp)) for w in sums.weights]
-        out = {}
-        if self.statistic == "mean":
-            similarities = list(sums.mean_cosines)
-        else:
-            cells = [sums.rows[own] for own in members]
-            similarities = [median_cosine(self.vectors, rows, self.units[rows]) for rows in cells]
-        for group in GROUPS:
-            out[Measure("similarity", group)] = similarities[group]
-        for centroid, cosines in sums.centroid_cosines(self.held_out).items():
-            for group in GROUPS:
-                value = floor(cosines[members[group]], self.quantile, self.held_out)
-                out[Measure("floor", group, centroid)] = value
-        return out
+                by_image = (a[cells].take(rows, axis=1).astype(float) for a in (weights, dots, own))
+                clusters = None if self.clusters is None else self.clusters[rows]
+                yield CellSums(self, rows, clusters, sums[cells] @ sums[cells].T, *by_image)
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,6 +87,7 @@ class CellSums:
     ``dots`` is x.S and ``own`` is x.T, from which every other product follows.
     """
 
+    images: MeasuredImages
     rows: Array
     clusters: Array | None
     gram: Array
@@ -158,9 +97,8 @@ class CellSums:
 
     def in_cluster(self, values: Array) -> Array:
         """For each image, the sum of ``values`` over its cluster."""
-        return (
-            values if self.clusters is None else np.bincount(self.clusters, values)[self.clusters]
-        )
+        clusters = self.clusters
+        return values if clusters is None else np.bincount(clusters, values)[clusters]
 
     @cached_property
     def mates(self) -> Array:
@@ -176,33 +114,88 @@ class CellSums:
     def mean_cosines(self) -> Array:
         return np.asarray((np.diag(self.gram) - (self.weights * self.own).sum(axis=1)) / self.pairs)
 
-    def centroids(self, held_out: bool) -> dict[str, tuple[Array | float, Array]]:
+    def measures(self) -> Array:
+        """By similarity or floor, and group; NaN if a cell has fewer than two clusters."""
+        if not self.pairs.all():
+            return np.full((1 + len(CENTROIDS), len(GROUPS)), np.nan)
+        images = self.images
+        cells = [np.repeat(np.arange(len(self.rows)), w.astype(np.intp)) for w in self.weights]
+        similarities = list(self.mean_cosines)
+        if images.statistic == "median":
+            similarities = [Pairs(images, self.rows[cell]).median() for cell in cells]
+        floors = [
+            [floor(cosines[cell], images.quantile, images.held_out) for cell in cells]
+            for cosines in self.centroid_cosines(images.held_out)
+        ]
+        return np.array([similarities, *floors])
+
+    def centroids(self, held_out: bool) -> Iterator[tuple[Array | float, Array]]:
         """Each centroid is (S_reference + ratio S_focal) / length: its ratio and its length.
 
         If ``held_out`` they have a value per image, and the sums lack that image's cluster.
         """
-        products = {(g, h): self.gram[g, h] for g, h in combinations_with_replacement(GROUPS, 2)}
-        sizes = self.weights.sum(axis=1, keepdims=True)
-        if held_out:
-            outside = self.dots - self.own
-            for g, h in products:
-                shared = self.weights[g] * outside[h] + self.weights[h] * self.dots[g]
-                products[g, h] = self.gram[g, h] - self.in_cluster(shared)
-            sizes = sizes - self.mates
-        focal_weights = {"pooled": 1.0, "balanced": sizes[REFERENCE] / sizes[FOCAL]}
-        out = {}
-        for centroid, ratio in focal_weights.items():
-            with_focal = 2 * products[REFERENCE, FOCAL] + ratio * products[FOCAL, FOCAL]
-            out[centroid] = ratio, np.sqrt(products[REFERENCE, REFERENCE] + ratio * with_focal)
-        return out
+        sizes = self.weights.sum(axis=1, keepdims=True) - (self.mates if held_out else 0)
 
-    def centroid_cosines(self, held_out: bool) -> dict[str, Array]:
+        def product(g: int, h: int) -> Array:
+            shared = self.weights[g] * (self.dots[h] - self.own[h]) + self.weights[h] * self.dots[g]
+            return np.asarray(self.gram[g, h] - (self.in_cluster(shared) if held_out else 0))
+
+        reference, across, focal = product(0, 0), product(0, 1), product(1, 1)
+        for ratio in (1.0, sizes[REFERENCE] / sizes[FOCAL]):
+            yield ratio, np.sqrt(reference + ratio * (2 * across + ratio * focal))
+
+    def centroid_cosines(self, held_out: bool) -> list[Array]:
         """Each image's cosine to each centroid; if ``held_out``, one built without its cluster."""
-        dots = self.dots - self.own if held_out else self.dots
-        return {
-            centroid: (dots[REFERENCE] + ratio * dots[FOCAL]) / length
-            for centroid, (ratio, length) in self.centroids(held_out).items()
-        }
+        reference, focal = self.dots - self.own if held_out else self.dots
+        return [(reference + ratio * focal) / length for ratio, length in self.centroids(held_out)]
+
+
+class Pairs:
+    """The pairs of a cell's images from different clusters, for a median of their cosines.
+
+    Past ``EXACT_PAIRS`` the images are dealt at random into blocks, whose inner pairs are used:
+    every image takes part, and every pair is equally likely.
+    """
+
+    def __init__(self, images: MeasuredImages, rows: Array) -> None:
+        self._vectors, self._rows, self._units = images.vectors, rows, images.units[rows]
+        sizes = np.unique(self._units, return_counts=True)[1]
+        self._count = int((len(rows) ** 2 - sizes @ sizes) // 2)
+        self._blocks = [np.arange(len(rows))]
+        if self._count > EXACT_PAIRS:
+            dealt = fixed_stream().permutation(images.ordered(rows))
+            self._blocks = np.array_split(dealt, min(self._count // SAMPLED_PAIRS, len(rows) // 2))
+
+    def _strips(self) -> Iterator[tuple[Array, Array, Array, Array]]:
+        """Two lists of images, the cosines between them, and a mask that picks each pair once."""
+        for block in self._blocks:
+            x, units = self._vectors[self._rows[block]], self._units[block]
+            step = max(1, min(512, _STRIP_CELLS // len(block)))
+            for start in range(0, len(block), step):
+                strip = slice(start, start + step)
+                distinct = np.triu(units[strip, None] != units[start:], 1)
+                yield block[strip], block[start:], x[strip] @ x[start:].T, distinct
+
+    def _cosines(self) -> Array:
+        return np.concatenate([cosines[distinct] for _, _, cosines, distinct in self._strips()])
+
+    def median(self) -> float:
+        return float(np.median(self._cosines(), overwrite_input=True))
+
+    def pulls(self) -> Array:
+        """Each image's pull on the median: the sum of its pairs' influence values.
+
+        They are those of the mean of the middle tenth of the cosines, which needs no density.
+        """
+        low, high = np.quantile(self._cosines(), _MIDDLE, overwrite_input=True)
+        sums, counts = np.zeros((2, len(self._rows)))
+        for first, second, cosines, distinct in self._strips():
+            clipped = (np.clip(cosines, low, high) - low) * distinct
+            for images, axis in ((first, 1), (second, 0)):
+                sums[images] += clipped.sum(axis=axis, dtype=float)
+                counts[images] += distinct.sum(axis=axis)
+        sampled = counts.sum() / (2 * self._count)
+        return np.asarray((sums - counts * sums.sum() / counts.sum()) / np.ptp(_MIDDLE) / sampled)
 
 
 def floor(cosines: Array, quantile: float, unbiased: bool) -> float:

@@ -1,38 +1,28 @@
 """The result of ``dispersion``, and the analyses that start from its table."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from gapdecomp import limits
-from gapdecomp._typing import Seed
+from gapdecomp._typing import Axes, Seed
 from gapdecomp.diagnostics import issue, warnings_in
 from gapdecomp.errors import GapDecompError, IdentificationError
-from gapdecomp.geometry import mediations, placebo, regressions
-from gapdecomp.geometry.across import BY_ATTRIBUTE, TWO_WAY, Across
-from gapdecomp.geometry.jackknife import Jackknife
+from gapdecomp.geometry import mediations, regressions
 from gapdecomp.geometry.measures import CENTROIDS
-from gapdecomp.geometry.regressions import Regression
-from gapdecomp.geometry.study import Study, prototype_floors
+from gapdecomp.geometry.regressions import BY_ATTRIBUTE, TWO_WAY, Across, Regression
+from gapdecomp.geometry.study import Study
 from gapdecomp.inference.bootstrap import Bootstrap
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.regression import COV_TYPES
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.mediation import linear
-from gapdecomp.mediation.result import Mediation
+from gapdecomp.mediation.result import Mediation, with_intervals
 from gapdecomp.results.base import Contrasted, Inferred
-from gapdecomp.results.blocks import Block, Findings, Table
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-_GAPS = ["similarity_gap", "floor_gap_pooled", "floor_gap_balanced"]
+from gapdecomp.results.blocks import Block, Table
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -47,20 +37,10 @@ class Dispersion(Inferred, Contrasted):
     _table: pd.DataFrame
     _skipped: pd.DataFrame
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        state.pop("_jackknife", None)
-        return state
-
-    @cached_property
-    def _jackknife(self) -> Jackknife:
-        return Jackknife(self._study)
-
     def _across(self, cov_type: str | None, others: Sequence[str]) -> Across:
-        errors = TWO_WAY if cov_type is None else cov_type
-        arguments.choice(errors, "cov_type", (TWO_WAY, *others))
+        errors = arguments.choice(cov_type or TWO_WAY, "cov_type", (TWO_WAY, *others))
         cautions = warnings_in(self.diagnosed)
-        return Across(self.table, self._jackknife, errors, self._contrast, self._facts, cautions)
+        return Across(self.table, self._study, errors, self._contrast, self._facts, cautions)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -77,15 +57,6 @@ class Dispersion(Inferred, Contrasted):
         """The terms of ``tidy()``."""
         return self.regress().estimates
 
-    @property
-    def _labels(self) -> dict[str, str]:
-        focal = self._contrast.labels[1]
-        gap = self._contrast.gap
-        labels = {"similarity_gap": f"similarity gap: {gap}", "typicality": "typicality"}
-        if self._study.typicality is None:
-            labels["typicality"] += f": P({focal} | attribute) \N{MINUS SIGN} P({focal})"
-        return labels | {f"floor_gap_{c}": f"floor gap, {c}: {gap}" for c in CENTROIDS}
-
     def regress(
         self, formula: str = "similarity_gap ~ typicality", cov_type: str | None = None
     ) -> Regression:
@@ -94,7 +65,7 @@ class Dispersion(Inferred, Contrasted):
         The default errors, ``"two_way"``, allow for the clusters (or images) that attributes share.
         ``"HC3"`` and the paper's ``"nonrobust"`` take the attributes to be independent.
         """
-        return regressions.regress(self._across(cov_type, COV_TYPES), formula, self._labels)
+        return regressions.regress(self._across(cov_type, COV_TYPES), formula)
 
     def stacked(self, *, cov_type: str | None = None) -> Regression:
         """The floor regression under both centroids. An interaction is balanced minus pooled.
@@ -108,8 +79,7 @@ class Dispersion(Inferred, Contrasted):
 
         ``cov_type="cluster"`` gives the paper's errors, which are by attribute alone.
         """
-        across = self._across(cov_type, [BY_ATTRIBUTE])
-        return regressions.tradeoff(across, self._labels["typicality"])
+        return regressions.tradeoff(self._across(cov_type, [BY_ATTRIBUTE]))
 
     def mediate(
         self,
@@ -134,7 +104,7 @@ class Dispersion(Inferred, Contrasted):
         arguments.choice(centroid, "centroid", CENTROIDS)
         across = self._across(cov_type, linear.COV_TYPES)
         resampling = Bootstrap.read(bootstrap, "percentile", 0, n_jobs, progress)
-        result = mediations.mediate(across, centroid, _scheme(resample, across), resampling)
+        result = mediations.mediate(across, centroid, resample, resampling)
         issue(new for new in result.diagnosed if new not in across.warnings)
         return result
 
@@ -157,7 +127,7 @@ class Dispersion(Inferred, Contrasted):
         if resample and cov_type:
             raise GapDecompError("erased() takes resample or cov_type: each chooses the draws.")
         resampling = Bootstrap.read(bootstrap, "percentile", 0, n_jobs, progress)
-        result = mediations.erased(across, _scheme(resample, across), resampling)
+        result = mediations.erased(across, resample, resampling)
         issue(new for new in result.diagnosed if new not in across.warnings)
         return result
 
@@ -169,56 +139,51 @@ class Dispersion(Inferred, Contrasted):
         *,
         cov_type: str | None = None,
         progress: bool = False,
-    ) -> placebo.Placebo:
+    ) -> mediations.Placebo:
         """Repeat the regressions with the groups shuffled between clusters (or images).
 
         Typicality keeps its real values. ``cov_type`` is as in ``regress``.
         """
         count = arguments.count(shuffles, "shuffles", low=2, high=limits.DRAWS)
-        across = self._across(cov_type, COV_TYPES)
-        return placebo.run(across, count, n_jobs, progress)
+        return mediations.placebo(self._across(cov_type, COV_TYPES), count, n_jobs, progress)
 
     def prototypes(self, k: int | Sequence[int] = (1, 2, 4), *, rng: Seed = 0) -> pd.DataFrame:
         """Held-out floors with k prototypes per attribute, from spherical k-means.
 
         Columns ``attribute, k, floor_focal, floor_reference, floor_gap``.
         """
-        sizes = [
-            arguments.count(size, "k", low=1) for size in (k if isinstance(k, Sequence) else [k])
-        ]
-        return prototype_floors(self._study, sizes)
+        sizes = k if isinstance(k, Sequence) else [k]
+        return self._study.prototypes([arguments.count(size, "k", low=1) for size in sizes])
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the similarity gap against typicality, with the attributes named."""
         return self.regress().plot(ax)
 
-    def _brief(self, level: float) -> list[Block]:
+    def _answer(self, level: float) -> list[str]:
         try:
             fit = self.regress()
         except IdentificationError as error:
-            shown = self._table[["attribute", "typicality", *_GAPS]]
-            return [Table(f"No regression. {error}", shown)]
+            return [f"Nothing can be said of a trend across attributes. {error}"]
         reference, focal = self._contrast.labels
-        meaning = (
-            f"A positive slope means that the more typical an attribute is of {focal}, the more "
-            f"alike its {focal} images are, compared with its {reference} images. Adjusted R² is "
-            f"{fit.rsquared_adj:.3f}."
-        )
-        errors = self._across(None, ()).errors
-        return [
-            Table(f"similarity_gap ~ typicality, {errors}", fit.tidy(level=level)),
-            Findings([meaning]),
-        ]
+        low, high = fit.conf_int(level=level).loc["typicality"]
+        gap = f"gap in how alike {focal} and {reference} images are"
+        found = f"These data do not show that the {gap} follows typicality, nor rule it out."
+        if low * high > 0:
+            follows, more = ("follows", "more") if low > 0 else ("runs against", "less")
+            of = f" of {focal}" if self._study.typicality is None else ""
+            found = (
+                f"The {gap} {follows} typicality: the more typical an attribute is{of}, the {more} "
+                f"alike its {focal} images are, compared with its {reference} images."
+            )
+        slope, r2 = with_intervals(fit.estimates, level)["typicality"], fit.rsquared_adj
+        return [found, f"Over {fit.nobs} attributes the slope is {slope}; adjusted R² is {r2:.2f}."]
+
+    def _brief(self, level: float) -> list[Block]:
+        heading = f"similarity_gap ~ typicality, {self._across(None, ()).errors}"
+        with suppress(IdentificationError):
+            return [Table(heading, self.tidy(level=level))]
+        return [Table("", self._table[["attribute", "typicality", "similarity_gap"]])]
 
     def _details(self, level: float) -> list[Table]:
-        tables = [Table("By attribute", self.table)]
-        if len(self._skipped):
-            tables.append(Table("Skipped", self.skipped))
-        return tables
-
-
-def _scheme(resample: str | None, across: Across) -> str | None:
-    """What to resample; None for draws from the two-way distribution."""
-    if resample is None:
-        return None if across.cov_type == TWO_WAY else "attributes"
-    return arguments.choice(resample, "resample", list(mediations.SCHEMES))
+        tables = {"By attribute": self.table, "Skipped": self.skipped}
+        return [Table(heading, frame) for heading, frame in tables.items() if len(frame)]

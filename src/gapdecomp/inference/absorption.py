@@ -4,12 +4,10 @@ The other columns' coefficients, and the residuals, are those of a fit to what t
 of each variable (Frisch, Waugh and Lovell). The factors add only to the leverages and the rank.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import linalg, sparse
@@ -34,7 +32,7 @@ class Factors:
     counts: tuple[int, ...]
 
     @classmethod
-    def of(cls, codes: Sequence[Array]) -> Factors:
+    def of(cls, codes: Sequence[Array]) -> Self:
         codes = sorted(codes, key=np.max, reverse=True)
         counts = tuple(int(own.max()) + 1 for own in codes)
         return cls(np.column_stack(codes) + np.cumsum([0, *counts[:-1]]), counts)
@@ -67,12 +65,10 @@ class Absorption:
         return values
 
     def independent(self, matrix: Array) -> Array:
-        """Flag each column that the factors and the columns before it do not span."""
         left = self.within(matrix)
         return independent(left.T @ left, np.einsum("ij,ij->j", matrix, matrix))
 
     def gram_within(self, matrix: Array, gram: Array) -> Array:
-        """The weighted cross-products of ``within(matrix)``, from those of ``matrix``."""
         return gram
 
     def leverage(self) -> Array | float:
@@ -120,23 +116,22 @@ class _Direct(Absorption):
     def _effects(self, sums: Array) -> Array:
         """Each level's coefficient, for columns with these sums within the levels."""
         others = self._directions @ (self._directions.T @ sums)
-        return np.asarray(self._per_weight[:, None] * sums + others)
+        return self._per_weight[:, None] * sums + others
 
     def within(self, values: Array) -> Array:
         columns = values.reshape(len(values), -1)
         effects = self._effects(self._indicators @ columns)
-        return np.asarray(values - effects[self._levels].sum(axis=1).reshape(values.shape))
+        return values - effects[self._levels].sum(axis=1).reshape(values.shape)
 
     def gram_within(self, matrix: Array, gram: Array) -> Array:
         sums = self._indicators @ matrix
         left = gram - sums.T @ self._effects(sums)
         varies = np.diag(left) > COLLINEAR * np.diag(gram)  # the rest is rounding error
-        return np.asarray(left * np.outer(varies, varies))
+        return left * np.outer(varies, varies)
 
     def _basis(self, rows: Array) -> Array:
-        """The orthonormal columns at these rows."""
         effects = self._directions[self._levels[rows]].sum(axis=1)
-        return np.asarray(effects * np.sqrt(self._weights[rows, None]))
+        return effects * np.sqrt(self._weights[rows, None])
 
     @cached_property
     def _chunks(self) -> int:
@@ -146,7 +141,7 @@ class _Direct(Absorption):
     def leverage(self) -> Array:
         parts = np.array_split(np.arange(len(self._levels)), self._chunks)
         others = np.concatenate([(self._basis(rows) ** 2).sum(axis=1) for rows in parts])
-        return np.asarray(self._weights * self._per_weight[self._levels[:, 0]] + others)
+        return self._weights * self._per_weight[self._levels[:, 0]] + others
 
     def without_clusters(self, clustering: Clustering, basis: Array, residuals: Array) -> Array:
         """The answer is (I - P - BB')⁻¹e in each cluster, where P is the first factor's part.
@@ -198,7 +193,7 @@ class _Iterated(_Direct):
         effects, stop, *_ = lsmr(self._design, scaled, atol=1e-13, btol=1e-13, maxiter=_STEPS)
         if stop == _OUT_OF_STEPS:
             raise IdentificationError("The fixed effects are too weakly connected to be fitted.")
-        return np.asarray(values - self._design @ effects / self._root)
+        return values - self._design @ effects / self._root
 
 
 def _orthonormal(gram: Array, squares: Array) -> Array:
@@ -212,4 +207,4 @@ def _orthonormal(gram: Array, squares: Array) -> Array:
     factor, order, rank, _ = linalg.lapack.dpstrf(gram * np.outer(scale, scale), tol=COLLINEAR)
     out = np.zeros((len(gram), rank))
     out[order[:rank] - 1] = linalg.lapack.dtrtri(np.triu(factor[:rank, :rank]))[0]
-    return np.asarray(out * scale[:, None])
+    return out * scale[:, None]

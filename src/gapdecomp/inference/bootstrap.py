@@ -1,11 +1,10 @@
 """The bootstrap engine. A replicate is a vector of row weights; a statistic maps many at once."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -15,7 +14,6 @@ from gapdecomp._typing import Array, Seed
 from gapdecomp.diagnostics import Diagnostics, warning
 from gapdecomp.errors import BootstrapWarning, GapDecompError, IdentificationError
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.influence import Influence
 from gapdecomp.inference.jobs import batches, check_jobs, gather, root_seed, stream
 from gapdecomp.inputs import arguments
 
@@ -24,13 +22,18 @@ MAX_FAILED = 0.10
 _BLOCK_CELLS = 160_000
 _BATCH_DRAWS = 64
 _BATCH_CELLS = 2**22
+Statistic = Callable[[Array], Array]
+Codes = Array | None  # one for each row
 
 
 class Resampler:
-    """Draws rows, or whole clusters, with replacement; within strata if no cluster spans two."""
+    """Draws rows, or whole clusters, with replacement; within strata if no cluster spans two.
+
+    The draws are added up over the rows that share one of the codes in ``merged``.
+    """
 
     def __init__(
-        self, rows: int, clusters: Array | None = None, strata: Array | None = None
+        self, rows: int, clusters: Codes = None, strata: Codes = None, merged: Codes = None
     ) -> None:
         units = np.arange(rows) if clusters is None else np.unique(clusters, return_inverse=True)[1]
         layer = np.zeros(units.max() + 1, dtype=np.intp)
@@ -38,76 +41,38 @@ class Resampler:
             layer[units] = strata
             if (layer[units] != strata).any():
                 layer[:] = 0
-        self.rows = rows
         self._sizes = [int(size) for size in np.bincount(layer) if size]
-        self.slots = np.argsort(np.argsort(layer, kind="stable"))[units]  # each row's unit
-        self._in_order = np.array_equal(self.slots, np.arange(rows))
+        slots = np.argsort(np.argsort(layer, kind="stable"))[units]  # each row's unit, as drawn
+        merged = np.arange(rows) if merged is None else merged
+        self._members = None
+        if not (np.array_equal(slots, merged) and len(layer) == rows):
+            self._members = sparse.csr_array((np.ones(rows), (merged, slots)))
         # Blocks depend on the data alone, so the draws are the same for any number of workers.
-        self.block = int(np.clip(_BLOCK_CELLS // rows, 1, 250))
+        self._block = int(np.clip(_BLOCK_CELLS // rows, 1, 250))
+        together = min(_BATCH_DRAWS, _BATCH_CELLS // (int(merged.max()) + 1))
+        self.batch = self._block * max(1, together // self._block)  # enough to make products pay
 
     def weights(self, seed: np.random.SeedSequence, block: int) -> Array:
         """How often each row is drawn, in each replicate of one block."""
-        counts = self.unit_counts(seed, block)
-        return counts if self._in_order else counts.take(self.slots, axis=1)
-
-    def unit_counts(self, seed: np.random.SeedSequence, block: int) -> Array:
-        """The same for each cluster, or without clusters each row, in the order of ``slots``."""
         rng = stream(seed, block)
-        counts = []
+        by_stratum = []
         for size in self._sizes:
-            picks = rng.integers(size, size=(self.block, size))
-            picks += size * np.arange(self.block)[:, None]
-            counts.append(np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape))
-        return np.concatenate(counts, axis=1, dtype=float)
+            picks = rng.integers(size, size=(self._block, size))
+            picks += size * np.arange(self._block)[:, None]
+            by_stratum.append(np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape))
+        counts = np.concatenate(by_stratum, axis=1, dtype=float)
+        return counts if self._members is None else np.asarray((self._members @ counts.T).T)
 
-
-class Pooled:
-    """A resampler's own draws, added up over the rows that share one of ``codes``."""
-
-    def __init__(self, resampler: Resampler, codes: Array) -> None:
-        self._resampler = resampler
-        self._members = sparse.csr_array((np.ones(len(codes)), (codes, resampler.slots)))
-        self.rows = int(codes.max()) + 1
-        self.block = resampler.block
-
-    def weights(self, seed: np.random.SeedSequence, block: int) -> Array:
-        return np.asarray((self._members @ self._resampler.unit_counts(seed, block).T).T)
-
-
-@dataclass(frozen=True, eq=False)
-class _Job:
-    statistic: Callable[[Array], Array]
-    resampler: Resampler | Pooled
-    seed: np.random.SeedSequence
-    draws: int
-
-    @property
-    def batch(self) -> int:
-        """How many draws are evaluated together: whole blocks, enough to make products pay."""
-        block = self.resampler.block
-        return block * max(1, min(_BATCH_DRAWS, _BATCH_CELLS // self.resampler.rows) // block)
-
-    def __call__(self, batches: range) -> Array:
-        block = self.resampler.block
+    def evaluate(self, statistic: Statistic, seed: np.random.SeedSequence, draws: range) -> Array:
+        """In these replicates, of which the first starts a ``batch``."""
         out = []
-        for start in (number * self.batch for number in batches):
-            stop = min(start + self.batch, self.draws)
-            blocks = range(start // block, math.ceil(stop / block))
-            weights = np.concatenate([self.resampler.weights(self.seed, own) for own in blocks])
+        for start in draws[:: self.batch]:
+            stop = min(start + self.batch, draws.stop)
+            blocks = range(start // self._block, math.ceil(stop / self._block))
+            weights = np.concatenate([self.weights(seed, block) for block in blocks])
             with np.errstate(all="ignore"):
-                out.append(self.statistic(np.ascontiguousarray(weights[: stop - start])))
+                out.append(statistic(np.ascontiguousarray(weights[: stop - start])))
         return np.concatenate(out)
-
-
-@dataclass(frozen=True)
-class Multiplier:
-    """Perturbs estimates by their influence values, with centred counts as multipliers."""
-
-    values: Array
-    influence: Influence
-
-    def __call__(self, counts: Array) -> Array:
-        return np.asarray(self.values + self.influence.perturbation(counts))
 
 
 @dataclass(frozen=True)
@@ -121,8 +86,7 @@ class Bootstrap:
     progress: bool
 
     @classmethod
-    def read(cls, draws: Any, interval: Any, rng: Seed, n_jobs: Any, progress: bool) -> Bootstrap:
-        """From the user's arguments, once they are known to make sense."""
+    def read(cls, draws: Any, interval: Any, rng: Seed, n_jobs: Any, progress: bool) -> Self:
         if isinstance(draws, bool):
             raise GapDecompError(f"bootstrap is a number of draws, such as 2000 or 0, not {draws}.")
         count = arguments.count(draws, "bootstrap", high=limits.DRAWS)
@@ -135,25 +99,19 @@ class Bootstrap:
         return cls(count, interval, root_seed(rng), n_jobs, progress)
 
     def run(
-        self,
-        statistic: Callable[[Array], Array],
-        resampler: Resampler | Pooled,
-        *,
-        required: Sequence[bool] | None = None,
-        cause: str,
+        self, statistic: Statistic, resampler: Resampler, cause: str, required: Sequence[bool] = ()
     ) -> tuple[Array, Diagnostics]:
         """One row of statistics per successful replicate, and a warning if any failed.
 
         A replicate fails if a statistic flagged as ``required`` (by default, any) is not finite;
         ``cause`` says what usually brings that about.
         """
-        job = _Job(statistic, resampler, self.seed, self.draws)
-        tasks = batches(math.ceil(self.draws / job.batch))
-        sizes = [min(self.draws, task.stop * job.batch) - task.start * job.batch for task in tasks]
-        out = np.concatenate(
-            gather(job, tasks, self.n_jobs, label="bootstrap", progress=self.progress, sizes=sizes)
-        )
-        needed = out if required is None else out[:, np.array(required)]
+        job, size = partial(resampler.evaluate, statistic, self.seed), resampler.batch
+        runs = batches(math.ceil(self.draws / size))
+        tasks = [range(self.draws)[run.start * size : run.stop * size] for run in runs]
+        done = gather(job, tasks, self.n_jobs, label="bootstrap", progress=self.progress)
+        out = np.concatenate(done)
+        needed = out[:, np.array(required)] if required else out
         failed = ~np.isfinite(needed).all(axis=1)
         if not failed.any():
             return out, ()
@@ -169,7 +127,6 @@ class Bootstrap:
 
 
 def inference_fact(estimates: Estimates, analytic: str, scheme: str, clustered: str | None) -> str:
-    """The summary's line on how errors and intervals were computed."""
     if estimates.draws is None:
         finite = np.ndim(estimates.df) == 0 and np.isfinite(estimates.df)
         how = analytic + (f", t({estimates.df:g})" if finite else "")

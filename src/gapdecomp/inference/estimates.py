@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,10 +12,9 @@ import pandas as pd
 
 from gapdecomp._typing import Array
 from gapdecomp.errors import GapDecompError
-from gapdecomp.inference.influence import Influence
-from gapdecomp.inference.intervals import Draws, critical_value, two_sided_p
-from gapdecomp.inference.moments import Definition, as_matrix, by_name, linearise
-from gapdecomp.inference.rare_events import Guard, RareEvents
+from gapdecomp.inference import intervals
+from gapdecomp.inference.influence import Definition, Influence, as_matrix, by_name, linearise
+from gapdecomp.inference.intervals import Draws, Guard, Reach, critical_value, rare_rates, reach
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.ids import RowKeys
 
@@ -85,26 +85,27 @@ class Estimates:
                 "across dispersion's attributes can only be subtracted: use its stacked(). A "
                 "result of release 0.1.0 must be fitted again."
             )
-        stacked = cls.from_influence(
-            [f"{label}: {name}" for label, part in parts.items() for name in part.names],
-            np.concatenate([part.values for part in parts.values()]),
-            Influence.join(influences),
-            np.concatenate([part.dfs for part in parts.values()]),
-            np.block([[_shared(a, b) for b in parts.values()] for a in parts.values()]),
-        )
+        names = [f"{label}: {name}" for label, part in parts.items() for name in part.names]
+        values = np.concatenate([part.values for part in parts.values()])
+        dfs = np.concatenate([part.dfs for part in parts.values()])
+        unshared = np.block([[_shared(a, b) for b in parts.values()] for a in parts.values()])
+        stacked = cls.from_influence(names, values, Influence.join(influences), dfs, unshared)
         curvature = [np.broadcast_to(part.curvature, len(part.names)) for part in parts.values()]
-        return replace(stacked, curvature=np.concatenate(curvature)).guarded(
-            {f"{label}: {n}": g for label, part in parts.items() for n, g in part.guards.items()}
-        )
+        guards = {f"{label}: {n}": g for label, own in parts.items() for n, g in own.guards.items()}
+        return replace(stacked, curvature=np.concatenate(curvature)).guarded(guards)
 
     def __sub__(self, other: Estimates) -> Estimates:
         """The difference in each term that both have, with an error that allows for shared rows."""
         names = [name for name in self.names if name in other.names]
         if not names:
             raise GapDecompError("These estimates have no term in common to subtract.")
-        first = self.select(names)
-        second = other.select(names)
-        _check_direction(first.influence, second.influence)
+        first, second = self.select(names), other.select(names)
+        ours, theirs = (own.influence and own.influence.keys.groups for own in (first, second))
+        if ours and theirs and ours.name == theirs.name and ours.levels.equals(theirs.levels[::-1]):
+            raise GapDecompError(
+                f"These gaps in {ours.name} run in opposite directions, so their difference means "
+                "nothing. Fit both with the same focal and reference."
+            )
         difference = Estimates.stack({"first": first, "second": second}).derive(
             lambda both: {name: both[f"first: {name}"] - both[f"second: {name}"] for name in names}
         )
@@ -123,7 +124,6 @@ class Estimates:
 
     @property
     def dfs(self) -> Array:
-        """Each estimate's degrees of freedom."""
         return np.broadcast_to(self.df, len(self.names))
 
     @property
@@ -134,13 +134,11 @@ class Estimates:
         """Give no error to what is constant but for rounding, so that it gets no p-value."""
         exact = self.errors <= error_noise
         varying = np.outer(~exact, ~exact)
-        return replace(
-            self,
-            values=np.where(exact & (np.abs(self.values) <= value_noise), 0, self.values),
-            covariance=np.where(varying, self.covariance, 0),
-            influence=self.influence and self.influence.transform(np.diag(~exact * 1.0)),
-            unshared=None if self.unshared is None else np.where(varying, self.unshared, 0),
-        )
+        values = np.where(exact & (np.abs(self.values) <= value_noise), 0, self.values)
+        left = np.where(varying, self.covariance, 0)
+        influence = self.influence and self.influence.transform(np.diag(~exact * 1.0))
+        unshared = None if self.unshared is None else np.where(varying, self.unshared, 0)
+        return replace(self, values=values, covariance=left, influence=influence, unshared=unshared)
 
     def derive(self, define: Definition[str], *, jackknife: bool = False) -> Estimates:
         """Smooth functions of these estimates: by the delta method, or draw by draw.
@@ -153,14 +151,10 @@ class Estimates:
         df = self.df
         if isinstance(df, np.ndarray):
             df = np.where(jacobian != 0, df, np.inf).min(axis=1)
-        derived = Estimates(
-            names,
-            values,
-            jacobian @ self.covariance @ jacobian.T,
-            df,
-            influence=self.influence and self.influence.transform(jacobian),
-            unshared=None if self.unshared is None else jacobian @ self.unshared @ jacobian.T,
-        )
+        covariance = jacobian @ self.covariance @ jacobian.T
+        influence = self.influence and self.influence.transform(jacobian)
+        unshared = None if self.unshared is None else jacobian @ self.unshared @ jacobian.T
+        derived = Estimates(names, values, covariance, df, influence=influence, unshared=unshared)
         if jackknife and self.influence is not None:
             with np.errstate(all="ignore"):
                 without = define(by_name(self.names, self.values - self.influence.values.T))
@@ -181,31 +175,30 @@ class Estimates:
         raised to that of the influence values where it is less, and intervals are stretched by as
         much as few degrees of freedom and few events widen the analytic ones.
         """
-        if np.isfinite(draws).all():
-            spread = np.atleast_2d(np.cov(draws - self.values, rowvar=False))
-        else:
-            draws = np.where(np.isfinite(draws), draws, np.nan)
-            spread = pd.DataFrame(draws).cov().to_numpy()
+        draws = np.where(np.isfinite(draws), draws, np.nan)
+        centre = np.where(np.isfinite(self.values), self.values, 0)
+        spread = pd.DataFrame(draws - centre).cov().to_numpy(copy=True)
         bca = self.influence if interval == "bca" else None
-        stretch = None
-        if widen and self.influence is not None:
-            own = np.diag(spread)
-            ratio = np.diag(self.influence.covariance()) / np.where(own > 0, own, np.inf)
-            growth = np.sqrt(np.maximum(ratio, 1))
-            spread = spread * np.outer(growth, growth)
-            reach = np.maximum(*(self._events().reach(0.025, side) for side in (-1, 1)))
-            plain = np.array(critical_value(self.dfs, 0.025))
-            critical = np.divide(reach, self.errors, out=plain, where=self.errors > 0)
-            stretch = growth * critical / critical_value(np.inf, 0.025)
-        return replace(
-            self,
-            covariance=spread,
-            draws=draws,
-            interval=interval,
-            acceleration=None if bca is None else bca.acceleration(),
-            stretch=stretch,
-            curvature=0.0,
-        )
+        drawn = replace(self, draws=draws, interval=interval, curvature=0.0)
+        drawn = replace(drawn, acceleration=None if bca is None else bca.acceleration())
+        if not widen or self.influence is None:
+            return replace(drawn, covariance=spread, stretch=None)
+        own = np.diag(spread)
+        ratio = np.diag(self.influence.covariance()) / np.where(own > 0, own, np.inf)
+        growth = np.sqrt(np.maximum(ratio, 1))
+        widest = np.maximum(*(self._reach()(0.025, side) for side in (-1, 1)))
+        plain = np.array(critical_value(self.dfs, 0.025))
+        critical = np.divide(widest, self.errors, out=plain, where=self.errors > 0)
+        stretch = growth * critical / critical_value(np.inf, 0.025)
+        return replace(drawn, covariance=spread * np.outer(growth, growth), stretch=stretch)
+
+    def perturbed(self, counts: Array) -> Array:
+        """The multiplier bootstrap's draws: influence values times the rows' centred counts."""
+        own = self.influence
+        assert own is not None
+        if own.keys.clusters is not None:
+            counts = counts[:, own.keys.first_rows]
+        return self.values + ((counts - 1) @ own.basis.T) @ own.loadings.T
 
     def as_ratio(self, name: str, denominators: Array) -> Estimates:
         """Withhold a bootstrapped ratio's variance if its denominator's draws reach zero.
@@ -231,10 +224,8 @@ class Estimates:
     def _guards(self) -> list[Guard]:
         return [self.guards.get(name, Guard()) for name in self.names]
 
-    def _events(self, at: Array | slice = slice(None)) -> RareEvents:
-        """How far the analytic intervals of some terms reach."""
-        guards = [self.guards.get(self.names[i], Guard()) for i in np.arange(len(self.names))[at]]
-        return RareEvents(self.errors[at], self.dfs[at], guards)
+    def _reach(self, at: Array | slice = slice(None)) -> Reach:
+        return partial(reach, self.errors[at], rare_rates(self._guards)[..., at], self.dfs[at])
 
     @property
     def _rare(self) -> Array:
@@ -242,7 +233,6 @@ class Estimates:
         return np.array([bool(guard.rare) for guard in self._guards], bool)
 
     def widened(self, below: Array, above: Array) -> Estimates:
-        """With this ``slack``, wherever it is not zero."""
         guards = dict(self.guards)
         for at in np.flatnonzero(below + above).tolist():
             own = guards.get(self.names[at], Guard())
@@ -279,16 +269,14 @@ class Estimates:
         return replace(self, influence=own and Influence.of(own.values, own.keys))
 
     def without_rows(self) -> Estimates:
-        """The estimates without their influence values, which are as long as the data."""
         return replace(self, influence=None, unshared=None)
 
     def intervals(self, level: float) -> tuple[Array, Array]:
-        """The lower and the upper limits."""
         tail = (1 - arguments.number(level, "level", 0, 1)) / 2
-        guards, events = self._guards, self._events()
+        guards, extent = self._guards, self._reach()
         further = self.curvature * critical_value(self.dfs, tail) ** 2
-        low = self.values - events.reach(tail, -1) + np.minimum(further, 0)
-        high = self.values + events.reach(tail, 1) + np.maximum(further, 0)
+        low = self.values - extent(tail, -1) + np.minimum(further, 0)
+        high = self.values + extent(tail, 1) + np.maximum(further, 0)
         for i, draws in self._drawn(0 * self.values):
             low[i], high[i] = draws.limits(tail)
         possible = [guard.low for guard in guards], [guard.high for guard in guards]
@@ -297,16 +285,17 @@ class Estimates:
 
     @property
     def statistics(self) -> Array:
-        return np.asarray(self.values / np.where(self.errors > 0, self.errors, np.nan))
+        return self.values / np.where(self.errors > 0, self.errors, np.nan)
 
     @property
     def p_values(self) -> Array:
         """For each estimate, the level at which its interval just reaches zero."""
         below, above = self.slack
         nearest = np.clip(0, self.values - below, self.values + above)  # to zero, within the bounds
-        p_values = two_sided_p(nearest / np.where(self.errors > 0, self.errors, np.nan), self.df)
+        errors = np.where(self.errors > 0, self.errors, np.nan)
+        p_values = intervals.two_sided_p(nearest / errors, self.df)
         if (rare := self._rare).any():
-            p_values[rare] = self._events(rare).p_values(nearest[rare])
+            p_values[rare] = intervals.p_values_of(nearest[rare], self._reach(rare))
         for i, draws in self._drawn(nearest - self.values):
             p_values[i] = self._p_value(draws)
         return p_values
@@ -332,17 +321,9 @@ class Estimates:
         An estimate with no sampling error gets no statistic or p-value.
         """
         low, high = self.intervals(level)
-        return pd.DataFrame(
-            {
-                "term": list(self.names),
-                "estimate": self.values,
-                "std_error": self.errors,
-                "statistic": self.statistics,
-                "p_value": self.p_values,
-                "conf_low": low,
-                "conf_high": high,
-            }
-        )
+        terms = {"term": list(self.names), "estimate": self.values, "std_error": self.errors}
+        tests = {"statistic": self.statistics, "p_value": self.p_values}
+        return pd.DataFrame({**terms, **tests, "conf_low": low, "conf_high": high})
 
 
 def carried(jacobian: Array, below: Array, above: Array) -> tuple[Array, Array]:
@@ -358,13 +339,3 @@ def _shared(first: Estimates, second: Estimates) -> Array:
     if first is second or (same and np.array_equal(own, second.unshared_covariance)):
         return own
     return np.zeros((len(first.names), len(second.names)))
-
-
-def _check_direction(first: Influence | None, second: Influence | None) -> None:
-    ours = first and first.keys.groups
-    theirs = second and second.keys.groups
-    if ours and theirs and ours.name == theirs.name and ours.levels.equals(theirs.levels[::-1]):
-        raise GapDecompError(
-            f"These gaps in {ours.name} run in opposite directions, so their difference means "
-            "nothing. Fit both with the same focal and reference."
-        )

@@ -1,4 +1,4 @@
-"""Influence values, and the covariances that follow from them.
+"""Influence values: how they pass through smooth functions, and the errors that they give.
 
 An influence matrix has one row per statistic and one column per independent unit: a cluster, or
 without clusters a row of the data. It is scaled so that a statistic's error is the sum of its row.
@@ -8,11 +8,9 @@ out. The sandwich, which only sums the rows' influence values, is too small by t
 that a large cluster decides.
 """
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from scipy import linalg, sparse
@@ -23,9 +21,36 @@ from gapdecomp.errors import DataError
 from gapdecomp.inputs.ids import Copies, RowKeys, union
 from gapdecomp.inputs.rows import Rows
 
+Name = TypeVar("Name", bound=Hashable)
+# From named inputs to named outputs. Each is an array with one value per replicate.
+Definition = Callable[[Mapping[Name, Array]], Mapping[str, Array]]
+_STEP = 1e-100
 _CHUNK_CELLS = 2**22
 _ENOUGH_UNITS = 50  # past this, degrees of freedom hardly move an interval
 _ALONE = 1e-9  # a cluster that leaves less than this of a quantity decides it alone
+
+
+def by_name(names: Sequence[Name], matrix: Array) -> dict[Name, Array]:
+    """The columns of a matrix with one row per replicate."""
+    return dict(zip(names, matrix.T, strict=True))
+
+
+def as_matrix(named: Mapping[Any, Array]) -> Array:
+    """One row per replicate and one column per name."""
+    return np.stack(list(named.values()), axis=1)
+
+
+def linearise(
+    define: Definition[Name], names: Sequence[Name], at: Array
+) -> tuple[tuple[str, ...], Array, Array]:
+    """The names, values and Jacobian of a definition's outputs, where its inputs are ``at``.
+
+    A complex step gives derivatives to rounding error, so an estimand is written only once.
+    """
+    with np.errstate(all="ignore"):
+        values = define(by_name(names, at[None]))
+        stepped = define(by_name(names, at + 1j * _STEP * np.eye(len(at))))
+    return tuple(values), as_matrix(values)[0], as_matrix(stepped).imag.T / _STEP
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,15 +65,15 @@ class Influence:
     keys: RowKeys
 
     @classmethod
-    def of(cls, by_unit: Array, keys: RowKeys) -> Influence:
+    def of(cls, by_unit: Array, keys: RowKeys) -> Self:
         return cls(np.eye(len(by_unit)), by_unit, keys)
 
     @classmethod
-    def of_rows(cls, by_row: Array, keys: RowKeys) -> Influence:
+    def of_rows(cls, by_row: Array, keys: RowKeys) -> Self:
         return cls.of(by_cluster(by_row, keys.cluster_codes), keys)
 
     @classmethod
-    def join(cls, parts: Sequence[Influence]) -> Influence:
+    def join(cls, parts: Sequence[Self]) -> Self:
         """All the statistics over all the units. One has no influence on a part that lacks it."""
         keys, slots = union([part.keys for part in parts])
         blocks = []
@@ -60,36 +85,28 @@ class Influence:
 
     @property
     def values(self) -> Array:
-        return np.asarray(self.loadings @ self.basis)
+        return self.loadings @ self.basis
 
-    def transform(self, jacobian: Array) -> Influence:
-        """The influence of functions of these statistics."""
+    def transform(self, jacobian: Array) -> Self:
         return replace(self, loadings=jacobian @ self.loadings)
 
-    def scaled(self, factor: float) -> Influence:
+    def scaled(self, factor: float) -> Self:
         """The influence whose covariance is ``factor`` times this one's."""
         return replace(self, loadings=np.sqrt(factor) * self.loadings)
 
-    def corrected(self) -> tuple[Array, Influence]:
+    def corrected(self) -> tuple[Array, Self]:
         """Of copies: how far the checked sample moves each statistic, and the influence then."""
         copies, keys = self.keys.copies, self.keys.joined
         assert copies is not None
         shift, growth = np.hstack([correction(copies, values) for values in self._strips()])
         by_unit = by_cluster(self.basis * copies.corrections, keys.cluster_codes)
-        return shift, Influence(growth[:, None] * self.loadings, by_unit, keys)
+        return shift, type(self)(growth[:, None] * self.loadings, by_unit, keys)
 
     def covariance(self) -> Array:
         basis = self.keys.independent(self.basis)
-        return np.asarray(self.loadings @ (basis @ basis.T) @ self.loadings.T)
-
-    def perturbation(self, counts: Array) -> Array:
-        """How the statistics move, to first order, under each row of resampling ``counts``."""
-        if self.keys.clusters is not None:
-            counts = counts[:, self.keys.first_rows]
-        return np.asarray(((counts - 1) @ self.basis.T) @ self.loadings.T)
+        return self.loadings @ (basis @ basis.T) @ self.loadings.T
 
     def acceleration(self) -> Array:
-        """Each statistic's acceleration, for a BCa interval."""
         parts = []
         for values in self._strips():
             length = np.linalg.norm(values, axis=1, keepdims=True)
@@ -98,7 +115,6 @@ class Influence:
         return np.concatenate(parts)
 
     def _strips(self) -> Iterator[Array]:
-        """The ``values``, for a few statistics at a time."""
         step = max(1, _CHUNK_CELLS // self.basis.shape[1])
         for start in range(0, len(self.loadings), step):
             yield self.loadings[start : start + step] @ self.basis
@@ -136,7 +152,7 @@ def satterthwaite(variances: Array, dfs: float | Array) -> Array:
     total = variances.sum(axis=0)
     shares = variances / np.where(total > 0, total, 1)
     with np.errstate(divide="ignore"):
-        return np.asarray(1 / (shares**2 / dfs).sum(axis=0))
+        return 1 / (shares**2 / dfs).sum(axis=0)
 
 
 def effective_df(variances: Array, clusters: Array | None, whole: float) -> float | Array:
@@ -163,23 +179,17 @@ class Clustering:
     codes: Array | None = None
 
     @classmethod
-    def of(cls, rows: Rows) -> Clustering:
+    def of(cls, rows: Rows) -> Self:
         return cls(rows.cluster_codes)
 
     def df(self, weights: Array | None = None) -> float:
-        """The degrees of freedom of a covariance, under the rows' weights."""
         if self.codes is None:
             return np.inf
         sizes = np.bincount(self.codes, weights)
         count = np.count_nonzero(sizes)
         if count < 3:
-            raise DataError(f"There are only {count} cluster(s); clustered errors need at least 3.")
+            raise DataError(f"Clustered errors need at least 3 clusters, not {count}.")
         return max(1.0, round(effective_count(sizes)) - 2.0)
-
-    def covariance(self, values: Array, weights: Array | None = None) -> tuple[Array, float]:
-        """The joint covariance of rows of influence values, and its degrees of freedom."""
-        sums = by_cluster(values, self.codes)
-        return sums @ sums.T, self.df(weights)
 
     def in_means(self, sets: Array, weights: Array | None = None) -> Array:
         """What multiplies each row's influence on the weighted mean of its own set of rows."""

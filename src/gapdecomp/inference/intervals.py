@@ -1,8 +1,12 @@
-"""Intervals and p-values: from a t or normal distribution, from draws, and for many tests."""
+"""Intervals and p-values: from a t distribution, from draws, for few events and for many tests.
 
-from __future__ import annotations
+A rate of 22 in 22 has a standard error of zero, and among many groups some always come near that.
+Zou and Donner's recovery of variances (MOVER) repairs it: on each side, a rate's share of the
+squared half-width is raised to what Wilson's interval gives. For a difference, that is Newcombe's.
+"""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -10,6 +14,10 @@ from scipy import special
 from gapdecomp._typing import Array
 
 _TIED = 1e-10
+MANY_EVENTS = 100  # of the rarer value, past which a rate's own standard error serves
+_FURTHEST = 12.0  # standard errors; smaller p-values are not told apart
+_HALVINGS = 40
+Reach = Callable[[Any, Any], Array]  # from tails and sides to how far intervals extend
 
 
 def critical_value(df: float | Array, tail: float | Array) -> Array:
@@ -38,22 +46,20 @@ class Draws:
 
     def _z(self, shares: Any) -> Array:
         edge = 0.5 / len(self.values)
-        return np.asarray(special.ndtri(np.clip(shares, edge, 1 - edge)))
+        return special.ndtri(np.clip(shares, edge, 1 - edge))
 
     def limits(self, tail: float) -> Array:
         levels = np.array([tail, 1 - tail])
         if self._corrected:
             z = self._bias + special.ndtri(levels)
             levels = special.ndtr(self._bias + z / np.maximum(1 - self._acceleration * z, 1e-12))
-        return np.asarray(np.quantile(self.values, levels))
+        return np.quantile(self.values, levels)
 
     @property
     def p_value(self) -> float:
-        """The level at which the interval just reaches zero."""
         return self.two_sided(_level_of_zero(self.values), _level_of_zero(-self.values))
 
     def two_sided(self, below: float, above: float) -> float:
-        """The p-value, from the shares of the draws on each side of zero."""
         floor = 1 / (len(self.values) + 1)
         below, above = max(below, floor), max(above, floor)
         if self._corrected:
@@ -96,3 +102,62 @@ def adjust_p_values(p_values: Array, method: str) -> Array:
         adjusted = np.minimum.accumulate((out[rising] * len(rising) / ranks)[::-1])[::-1]
     out[rising] = np.minimum(adjusted, 1)
     return out
+
+
+class Proportion(NamedTuple):
+    """A rate from ``size`` rows, and what it is multiplied by in the estimate."""
+
+    coefficient: float
+    value: float
+    size: float
+
+
+class Guard(NamedTuple):
+    """The rates within an estimate, and the values that it can take.
+
+    Where some rows say nothing of it, the truth may lie as far as ``below`` or ``above`` from what
+    is estimated, whatever the sampling error.
+    """
+
+    rates: tuple[Proportion, ...] = ()
+    low: float = -np.inf
+    high: float = np.inf
+    below: float = 0.0
+    above: float = 0.0
+
+    @property
+    def rare(self) -> list[Proportion]:
+        return [r for r in self.rates if min(r.value, 1 - r.value) * r.size < MANY_EVENTS]
+
+
+def rare_rates(guards: Sequence[Guard]) -> Array:
+    """The coefficients, values and sizes of the rare rates, each with a column for each guard."""
+    rare = [guard.rare for guard in guards]
+    padded = np.tile([0.0, 0.0, 1.0], (max(map(len, rare), default=0), len(rare), 1))
+    for at, own in enumerate(rare):
+        if own:
+            padded[: len(own), at] = own
+    return padded.transpose(2, 0, 1)
+
+
+def reach(
+    errors: Array, rare: Array, dfs: float | Array, tails: float | Array, sides: float | Array
+) -> Array:
+    """How far each interval extends, on the side of -1 or 1. ``rare`` is from ``rare_rates``."""
+    coefficients, rates, sizes = rare
+    critical = critical_value(dfs, tails)
+    low, high = wilson(rates, sizes, dfs, tails)
+    distance = np.where(sides * coefficients > 0, high, low) - rates
+    shortfall = distance**2 - critical**2 * rates * (1 - rates) / sizes
+    added = (coefficients**2 * np.maximum(shortfall, 0)).sum(axis=0)
+    return np.sqrt((critical * errors) ** 2 + added)
+
+
+def p_values_of(values: Array, reach: Reach) -> Array:
+    """The level at which each interval just reaches zero, by bisection."""
+    short, beyond = np.zeros(len(values)), np.full(len(values), _FURTHEST)
+    for _ in range(_HALVINGS):
+        z = (short + beyond) / 2
+        reaches = reach(special.ndtr(-z), -np.sign(values)) >= np.abs(values)
+        short, beyond = np.where(reaches, short, z), np.where(reaches, z, beyond)
+    return 2 * special.ndtr(-short)

@@ -3,8 +3,6 @@
 Seeds depend on the call and the task, never on the worker or the order of work.
 """
 
-from __future__ import annotations
-
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -25,9 +23,8 @@ _SHIPPED: dict[str, Callable[[Any], Any]] = {}  # by name, while Dask's workers 
 
 
 def check_jobs(n_jobs: Any) -> None:
-    if n_jobs is not None and (
-        isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral) or not n_jobs
-    ):
+    whole = isinstance(n_jobs, Integral) and not isinstance(n_jobs, bool)
+    if n_jobs is not None and not (whole and n_jobs):
         raise GapDecompError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}.")
 
 
@@ -79,6 +76,7 @@ def _shipped(work: Callable[[Any], T]) -> Iterator[Callable[[Any], T]]:
         try:
             client.register_plugin(plugin, name=name)
         except OSError:  # a worker died while it took the data, and the others may still lack it
+            client.run(int, on_error="ignore")  # waits until the scheduler has dropped that worker
             client.register_plugin(plugin, name=name)
         yield partial(_run_resident, name)
     finally:
@@ -111,14 +109,9 @@ def gather(
     check_jobs(n_jobs)
     sizes = sizes or [len(task) if isinstance(task, range) else 1 for task in tasks]
     results: list[T] = []
-    with (
-        _shipped(work) as shipped,
-        one_thread(),
-        progress_bar(sum(sizes), label, progress) as bar,
-    ):
-        finished = Parallel(n_jobs=n_jobs, return_as="generator")(
-            delayed(_run)(shipped, task) for task in tasks
-        )
+    with _shipped(work) as shipped, one_thread(), progress_bar(sum(sizes), label, progress) as bar:
+        calls = (delayed(_run)(shipped, task) for task in tasks)
+        finished = Parallel(n_jobs=n_jobs, return_as="generator")(calls)
         with closing(finished):  # an interrupt stops the workers
             for result in finished:
                 bar.update(sizes[len(results)])

@@ -1,25 +1,25 @@
-"""Least squares for many sets of row weights at once.
+"""Least squares for many sets of row weights at once, and what a fit owes to each row.
 
 Weights are a matrix with one row per replicate, and every function returns one row per
 replicate. A replicate that cannot be fitted comes back as NaN.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from gapdecomp._typing import Array, Selection
+from gapdecomp.inference.influence import without_share
 
 COLLINEAR = 1e-11  # a column is redundant when the others leave less of its variance than this
 _ROUNDING = 1e-13  # the share of a sum of squares that may be rounding error
 _CLEAR = 1e-3  # a column of which this share is left is distinct, however it was rounded
-MANY = 8  # replicates enough to repay building the products of all pairs of columns
+_MANY = 8  # replicates enough to repay building the products of all pairs of columns
 _PAIR_CELLS = 2**23
 _STRIP_CELLS = 2**17
 
@@ -38,7 +38,7 @@ class Design:
     penalty: Array | None = None
 
     @classmethod
-    def plain(cls, matrix: Array, penalty: Array | None = None) -> Design:
+    def plain(cls, matrix: Array, penalty: Array | None = None) -> Self:
         return cls(matrix, [slice(0, len(matrix))], [np.arange(matrix.shape[1])], penalty)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -49,20 +49,10 @@ class Design:
         return int(max(index.max() for index in self.index)) + 1
 
     @cached_property
-    def _upper(self) -> tuple[Array, ...]:
-        return np.triu_indices(self.matrix.shape[1])
-
-    @cached_property
     def _pairs(self) -> Array:
         """Products of every pair of columns, which make a batch of Gram matrices one product."""
-        first, second = self._upper
-        return np.asarray(self.matrix.take(first, axis=1) * self.matrix.take(second, axis=1))
-
-    @property
-    def narrow(self) -> bool:
-        """Whether the products of all pairs of columns are few enough to keep."""
-        height, width = self.matrix.shape
-        return bool(width <= 64 and height * width * width <= 2 * _PAIR_CELLS)
+        first, second = np.triu_indices(self.matrix.shape[1])
+        return self.matrix.take(first, axis=1) * self.matrix.take(second, axis=1)
 
     def predict(self, coefficients: Array) -> Array:
         out = np.empty((len(coefficients), len(self.matrix)))
@@ -78,14 +68,11 @@ class Design:
                 yield slice(start, min(start + height, block.stop)), index
 
     def gram(self, weights: Array, rows: Selection) -> Array:
-        """Weighted cross-products of the columns over ``rows``.
-
-        Weights may be negative only in a narrow design, with ``MANY`` rows of them.
-        """
+        """Weighted cross-products of the columns over ``rows``. No weight may be negative."""
         height, width = self.matrix.shape
         out = np.zeros((len(weights), width, width))
-        if self.narrow and len(weights) >= MANY:
-            first, second = self._upper
+        if len(weights) >= _MANY and width <= 64 and height * width**2 <= 2 * _PAIR_CELLS:
+            first, second = np.triu_indices(width)
             out[:, first, second] = out[:, second, first] = weights[:, rows] @ self._pairs[rows]
             return out
         positions = np.arange(height)[rows]
@@ -98,28 +85,19 @@ class Design:
                 total += strip.T @ strip
         return out
 
-    def sums(self, weights: Array, values: Array, rows: Selection) -> Array:
-        """Weighted cross-products of the columns with ``values`` over ``rows``."""
-        return np.asarray((weights[:, rows] * values[rows]) @ self.matrix[rows])
-
     def normal(self, weights: Array, parts: Sequence[slice] | None = None) -> Array:
         """The penalised normal matrices, over one of the ``parts`` of each block or all of it."""
-        return self.assemble([self.gram(weights, rows) for rows in parts or self.blocks])
-
-    def right(self, weights: Array, values: Array, parts: Sequence[slice] | None = None) -> Array:
-        """The right-hand sides of the normal equations, likewise."""
-        out = np.zeros((len(weights), self.size))
+        out = np.zeros((len(weights), self.size, self.size))
         for rows, index in zip(parts or self.blocks, self.index, strict=True):
-            out[:, index] += self.sums(weights, values, rows)
-        return out
-
-    def assemble(self, grams: Sequence[Array]) -> Array:
-        """The penalised normal matrix of the parameters, from one Gram matrix per block."""
-        out = np.zeros((len(grams[0]), self.size, self.size))
-        for gram, index in zip(grams, self.index, strict=True):
-            out[:, index[:, None], index] += gram
+            out[:, index[:, None], index] += self.gram(weights, rows)
         if self.penalty is not None:
             out += self.penalty
+        return out
+
+    def right(self, weights: Array, values: Array, parts: Sequence[slice] | None = None) -> Array:
+        out = np.zeros((len(weights), self.size))
+        for rows, index in zip(parts or self.blocks, self.index, strict=True):
+            out[:, index] += (weights[:, rows] * values[rows]) @ self.matrix[rows]
         return out
 
 
@@ -141,7 +119,10 @@ def solve(normal: Array, right: Array, *, target: Array | None = None) -> Array:
         if factor is not None and _regular(factor, normal[i]):
             out[i] = linalg.cho_solve((factor, True), right[i], check_finite=False)
         elif target is not None:
-            out[i] = _solve_singular(normal[i], right[i], target[i])
+            keep = independent(normal[i])
+            if keep.any() and keep.sum() >= independent(normal[i] + target[i]).sum():
+                out[i] = 0
+                out[i, keep] = np.linalg.solve(normal[i][np.ix_(keep, keep)], right[i, keep])
     return out
 
 
@@ -153,18 +134,20 @@ def cholesky(matrix: Array) -> Array | None:
         return None
 
 
+def inverted(hessian: Array) -> Array:
+    """The inverse, damped just enough if the Hessian is singular."""
+    squares = np.where(np.diag(hessian) > 0, np.diag(hessian), 1)
+    for damping in (1e-14, 1e-10, 1e-6, 1.0):
+        if (factor := cholesky(hessian + np.diag(damping * squares))) is not None:
+            scale = np.diag(factor)
+            root = np.linalg.inv(factor / scale[:, None]) / scale
+            return root.T @ root
+    return np.full_like(hessian, np.nan)
+
+
 def _regular(factor: Array, normal: Array) -> Array:
     pivots, squares = (np.diagonal(m, axis1=-2, axis2=-1) for m in (factor, normal))
-    return np.asarray((pivots**2 > COLLINEAR / 10 * squares).all(axis=-1))
-
-
-def _solve_singular(normal: Array, right: Array, target: Array) -> Array:
-    keep = independent(normal)
-    if not keep.any() or keep.sum() < independent(normal + target).sum():
-        return np.full(len(right), np.nan)
-    out = np.zeros(len(right))
-    out[keep] = np.linalg.solve(normal[np.ix_(keep, keep)], right[keep])
-    return out
+    return (pivots**2 > COLLINEAR / 10 * squares).all(axis=-1)
 
 
 def independent(gram: Array, squares: Array | None = None) -> Array:
@@ -192,3 +175,52 @@ def independent(gram: Array, squares: Array | None = None) -> Array:
             keep[j] = True
             factor[j:, j] = rest / np.sqrt(rest[0])
     return keep
+
+
+def own_parts(
+    design: Design, inverse: Array, residuals: Array, variances: Array, members: Any = None
+) -> Array:
+    """How much of each row's linear predictor is owed to the row itself, or to its cluster.
+
+    Leaving that unit out moves the coefficients by about H⁻¹g, where H is the Hessian of the
+    penalised loss and g the unit's part of its gradient. The length of the step is the best for the
+    quadratic loss without the unit. For one row, or copies of one, that is exact in least squares,
+    and one Newton step in a logit (Pregibon 1981). It costs about one fit, and needs no folds.
+
+    ``inverse`` is H⁻¹. The ``residuals`` and ``variances`` are those of one copy of each row, times
+    its weight in the fit. ``members`` is a sparse matrix of each cluster's copies of each row; a
+    row that several clusters have gets the mean of their parts.
+    """
+    if members is None:
+        spread = np.zeros(len(residuals))
+        for rows, index in design.strips():
+            x = design.matrix[rows]
+            if residuals[rows].any():
+                spread[rows] = np.einsum("ij,ij->i", x @ inverse[np.ix_(index, index)], x)
+        return spread * residuals * without_share(spread * variances)
+
+    totals = np.zeros(len(residuals))
+    strip = members.indptr[:-1] * design.size // (4 * _STRIP_CELLS)
+    for start, stop in pairwise([*np.unique(strip, return_index=True)[1], len(strip)]):
+        some = members[start:stop].tocoo()
+        parts = _of_clusters(design, inverse, residuals, variances, some)
+        np.add.at(totals, some.col, some.data * parts)
+    return totals / members.sum(axis=0)
+
+
+def _of_clusters(
+    design: Design, inverse: Array, residuals: Array, variances: Array, members: Any
+) -> Array:
+    """The part of each pair of a cluster and a row."""
+    cluster, rows, copies = members.row, members.col, members.data
+    count, blocks = members.shape[0], len(design.blocks)
+    block = np.searchsorted([own.stop for own in design.blocks], rows, "right")
+    slot = cluster * blocks + block
+    x, pulls = design.matrix[rows], copies * residuals[rows]
+    adding = sparse.csc_array((pulls, slot, np.arange(len(x) + 1)), (count * blocks, len(x)))
+    gradients = (adding @ x).reshape(count, -1)
+    steps = gradients @ inverse[np.concatenate(design.index)]
+    moved = np.einsum("ij,ij->i", x, steps[:, design.index].reshape(count * blocks, -1)[slot])
+    whole = np.bincount(cluster, pulls * moved, count)
+    own = np.bincount(cluster, copies * variances[rows] * moved**2, count)
+    return moved * without_share(own / np.where(whole > 0, whole, 1))[cluster]

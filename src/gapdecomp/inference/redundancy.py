@@ -1,7 +1,5 @@
 """Finding the covariates that a model cannot use."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -16,11 +14,7 @@ from gapdecomp.inputs.rows import Rows
 
 
 def usable_columns(
-    matrix: Matrix,
-    gram: Array,
-    roles: Mapping[str, Array],
-    *,
-    given: str | None = None,
+    matrix: Matrix, gram: Array, roles: Mapping[str, Array], *, given: str | None = None
 ) -> tuple[Array, Diagnostics]:
     """Flag the covariates to keep, and warn of the constant and collinear ones.
 

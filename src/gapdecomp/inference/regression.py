@@ -1,7 +1,5 @@
 """One least-squares fit by statsmodels, as ``Estimates``; and how much a coefficient rests on."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,7 +8,7 @@ from scipy import linalg
 
 from gapdecomp._typing import Array
 from gapdecomp.diagnostics import FEW_CLUSTERS, FEW_ROWS, Diagnostics, effective_count, warning
-from gapdecomp.errors import IdentificationError, SmallSampleWarning
+from gapdecomp.errors import IdentificationError, SmallSampleWarning, counted
 from gapdecomp.inference.absorption import NOTHING, Absorption
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inference.influence import Clustering, by_cluster
@@ -60,7 +58,8 @@ def least_squares(
         clustering = Clustering(clusters)
         basis = linalg.orth(model.wexog)
         influence = pulls * absorption.without_clusters(clustering, basis, fit.wresid)
-        covariance, df = clustering.covariance(influence, weights)
+        sums = by_cluster(influence, clusters)
+        covariance, df = sums @ sums.T, clustering.df(weights)
     else:
         if cov_type == "nonrobust":
             spread = pulls * np.sqrt(fit.scale)
@@ -103,9 +102,6 @@ def check_support(name: str, before: Array, after: Array, clusters: Array | None
         raise IdentificationError(
             f"{cause.format(name=name)} one cluster only, so it has no error. {remedy}"
         )
-    wording = (
-        cause + " effectively only {count} {unit}(s) (under {needed}). Its adjusted effect "
-        "describes those alone. " + remedy
-    )
-    values = {"name": name, "count": count, "unit": unit, "needed": needed}
-    return (warning(SmallSampleWarning, "little_variation", wording, **values),)
+    wording = cause + " effectively only {units}. Its adjusted effect describes those alone. "
+    values = {"name": name, "count": count, "units": counted(count, unit)}
+    return (warning(SmallSampleWarning, "little_variation", wording + remedy, **values),)

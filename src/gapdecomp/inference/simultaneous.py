@@ -1,4 +1,10 @@
-"""Intervals that hold together, and joint tests, for a family of correlated estimates."""
+"""A family of correlated estimates: intervals that hold together, joint tests, and the largest.
+
+Where estimates are nearly tied, the largest is biased upward and no bootstrap finds by how much:
+the absolute value of a gap of zero is always positive. So each draw bounds the error from both
+sides. From below, the estimate that came first is taken to be the largest. From above, so may be
+any that is not clearly behind it (the moment selection of Andrews and Soares, 2010).
+"""
 
 from __future__ import annotations
 
@@ -11,27 +17,24 @@ from scipy import special
 
 from gapdecomp._typing import Array
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.intervals import critical_value
-from gapdecomp.inference.rare_events import Guard, rare_rates, reach
+from gapdecomp.inference.intervals import Guard, critical_value, rare_rates, reach
 
 _POINTS = 2**17  # of a fixed Monte Carlo integral, which puts a 5% level within about 0.06 points
 _KNOTS = np.linspace(0, 1, 2001)
 _STEPS = np.arange(0.4, 4.1, 0.3)  # the values of z at which guarded intervals are tried
 _TRIES = 2000  # of each, so that about 100 miss where all hold together at 95%
 _FEWEST_MISSES = 20  # in the simulation, for their share to be trusted
+_CLEARLY = 2.0  # standard errors
 
 
 def collect(terms: Mapping[str, Estimates], covariance: Array | None = None) -> Estimates:
     """Single estimates as one set. Each keeps its error, degrees of freedom and guard."""
     if covariance is None:
         covariance = np.diag([own.errors[0] ** 2 for own in terms.values()])
-    return Estimates(
-        tuple(terms),
-        np.concatenate([own.values for own in terms.values()]),
-        covariance,
-        np.concatenate([own.dfs for own in terms.values()]),
-        guards={name: guard for name, own in terms.items() for guard in own.guards.values()},
-    )
+    values = np.concatenate([own.values for own in terms.values()])
+    dfs = np.concatenate([own.dfs for own in terms.values()])
+    guards = {name: guard for name, own in terms.items() for guard in own.guards.values()}
+    return Estimates(tuple(terms), values, covariance, dfs, guards=guards)
 
 
 class Calibration:
@@ -60,7 +63,7 @@ class Calibration:
 
 
 def _converted(p_values: float | Array, given: Array, wanted: Array) -> Array:
-    return np.asarray(2 * special.ndtr(-np.interp(-special.ndtri(p_values / 2), given, wanted)))
+    return 2 * special.ndtr(-np.interp(-special.ndtri(p_values / 2), given, wanted))
 
 
 def _misses(errors: Array, guards: Sequence[Guard], owners: Array) -> Array:
@@ -98,7 +101,6 @@ class Family:
     clustered: bool = True  # whether finite degrees of freedom count clusters, which all share
 
     def intervals(self, level: float) -> tuple[Array, Array]:
-        """The limits that all hold together at ``level``."""
         each = self._calibration.stated(float(np.interp(1 - level, _KNOTS, self._quantiles)))
         return self.estimates.intervals(max(1 - each, level))
 
@@ -166,4 +168,67 @@ class Family:
         falling = np.sort(-np.abs(root @ normal).max(axis=0))
         quantiles = 2 * special.ndtr(falling[np.rint(_KNOTS * (_POINTS - 1)).astype(int)])
         # The integral is coarse in the far tail, where Sidak's bound is nearly exact.
-        return np.asarray(np.clip(quantiles, 1 - (1 - _KNOTS) ** (1 / len(root)), _KNOTS))
+        return np.clip(quantiles, 1 - (1 - _KNOTS) ** (1 / len(root)), _KNOTS)
+
+
+@dataclass(frozen=True, eq=False)
+class Bracketed:
+    """An estimate, with draws of the least and of the most by which it may exceed the truth."""
+
+    value: float
+    least: Array
+    most: Array
+
+    @classmethod
+    def smooth(cls, value: float, errors: Array) -> Bracketed:
+        return cls(float(value), errors, errors)
+
+    @classmethod
+    def largest(cls, values: Array, errors: Array) -> Bracketed:
+        """``errors`` has a row of draws for each of ``values``."""
+        top = int(values.argmax())
+        behind = values[top] - values - _CLEARLY * (errors - errors[top]).std(axis=1)
+        most = (errors - np.maximum(behind, 0)[:, None]).max(axis=0)
+        return cls(float(values[top]), errors[top], most)
+
+    @classmethod
+    def smallest(cls, values: Array, errors: Array) -> Bracketed:
+        top = cls.largest(-values, -errors)
+        return cls(-top.value, -top.most, -top.least)
+
+    @classmethod
+    def range(cls, values: Array, errors: Array) -> Bracketed:
+        return cls.largest(values, errors) - cls.smallest(values, errors)
+
+    @classmethod
+    def absolute(cls, value: float, errors: Array) -> Bracketed:
+        return cls.range(np.array([value, 0]), np.array([errors, 0 * errors]))
+
+    @classmethod
+    def mean(cls, parts: list[Bracketed]) -> Bracketed:
+        least = np.mean([part.least for part in parts], axis=0)
+        most = np.mean([part.most for part in parts], axis=0)
+        return cls(float(np.mean([part.value for part in parts])), least, most)
+
+    def __sub__(self, other: Bracketed) -> Bracketed:
+        return Bracketed(self.value - other.value, self.least - other.most, self.most - other.least)
+
+    @property
+    def error(self) -> float:
+        return float(((self.least + self.most) / 2).std())
+
+    def interval(self, level: float) -> tuple[float, float]:
+        """It always holds the estimate, however biased that may be."""
+        if np.isnan(self.value):
+            return np.nan, np.nan
+        tail = (1 - level) / 2
+        over = max(float(np.quantile(self.most, 1 - tail)), 0)
+        under = min(float(np.quantile(self.least, tail)), 0)
+        return self.value - over, self.value - under
+
+    @property
+    def p_value(self) -> float:
+        if not self.error > 0:
+            return np.nan
+        reached = self.most >= self.value if self.value > 0 else self.least <= self.value
+        return min(1.0, 2 * (int(reached.sum()) + 1) / (len(reached) + 1))

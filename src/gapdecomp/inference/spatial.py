@@ -7,8 +7,6 @@ largest that this correlation, or a weaker one, calls for. The components are sc
 t with q degrees of freedom, so that an ordinary t interval has the right width at 95%.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import lru_cache
 
@@ -80,10 +78,9 @@ def _components(places: Places) -> tuple[Array, Array, float]:
 
 def _covariances(kernels: Array, components: Array, weights: Array) -> Array:
     """Under each correlation: of a weighted mean, and of its influence values' projections."""
-    sums = weights[:, None] * np.column_stack(
-        [np.ones(len(weights)), components - weights @ components]
-    )
-    return np.asarray(sums.T @ kernels @ sums)
+    centred = components - weights @ components
+    sums = weights[:, None] * np.column_stack([np.ones(len(weights)), centred])
+    return sums.T @ kernels @ sums
 
 
 def _critical(covariances: Array) -> float:

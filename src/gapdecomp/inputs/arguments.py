@@ -1,7 +1,5 @@
 """Checks on scalar arguments."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real

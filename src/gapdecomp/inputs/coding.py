@@ -4,12 +4,11 @@ Analyses read columns only through this module, so none can read one differently
 could have been read another way, the ``*_notes`` functions say which way it was.
 """
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import Counter
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,10 +18,10 @@ from gapdecomp.diagnostics import COLUMN_READ, Diagnostics, note
 from gapdecomp.errors import DataError, listing, suggestion
 from gapdecomp.inputs.frames import codes_of, describe, factorize, fold, labels_of
 
+Coded: TypeAlias = Array | pd.Categorical
 WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 YES_NO = (*WORDS, "y", "n", "t", "f")
 _INITIALS = ({"y": "yes", "n": "no"}, {"t": "true", "f": "false"})
-_DIGITS = re.compile(r"[-+$€£]?\s?[\d.,' ]*\d\s?[%€]?")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = (
     rf"\d{{4}}([-/.:])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d\d(\d\d)?"
@@ -34,26 +33,20 @@ _MEASURED = re.compile(r"[-+$€£]?\d(?:[\d.,]*\d)?( [^\W\d_][\w /.²³]{0,20}|
 _UNITS = re.compile(
     r"[kcmµ]?[gml]|lbs?|oz|in|ft|y|yrs?|years?( old)?|days?|h|min|ms|px|°[CF]?|kg/m."
 )
-_ORDINALS = ("st", "nd", "rd", "th")
-_WRAPPED = re.compile(r"([\w.]*\(|\[)\[?[-+]?[\d.]+(e[-+]?\d+)?\]?(, \w+=.*)?[)\]]")
+_RANKS = ("st", "nd", "rd", "th")
+_NUMERIC = re.compile(  # also as money, and as Python prints a tensor or a list
+    r"[-+$€£]?\s?[\d.,' ]*\d([eE][-+]?\d+)?\s?[%€]?"
+    r"|([\w.]*\(|\[)\[?[-+]?[\d.]+(e[-+]?\d+)?\]?(, \w+=.*)?[)\]]"
+)
 
 
-class _Numbers(NamedTuple):
-    values: Array
-    unread: list[Any]  # the levels that are not numbers
-    notes: Diagnostics = ()
-
-
-def _read(values: pd.Series) -> _Numbers:
-    """Each row's number. Value labels stand for their codes."""
+def _read(values: pd.Series) -> tuple[Array, list[Any], Diagnostics]:
+    """Each row's number, the levels that are none, and notes. Labels stand for their codes."""
     if pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_complex_dtype(values):
         out = values.to_numpy(dtype=float, na_value=np.nan)
         labels = {code: text for code, text in labels_of(values).items() if code in out}
-        how = (
-            "is read as numbers, its labelled values included ({labels}). If a label means that "
-            "there is no value, make it missing"
-        )
-        return _Numbers(out, [], _read_as(values, how, labels=describe(labels)) if labels else ())
+        how = "is read as numbers, with {labels}. If a label means no value, make it missing"
+        return out, [], _read_as(values, how, labels=describe(labels)) if labels else ()
     codes, levels = factorize(values)
     read = [as_number(level) for level in spelt_out(levels)]
     unread = [v for v, number in zip(levels, read, strict=True) if np.isnan(number) and fold(v)]
@@ -62,8 +55,7 @@ def _read(values: pd.Series) -> _Numbers:
     how = ""
     # With 1 = yes and 2 = no, the codes would run against the words, and turn a sign.
     if labelled and unread and not coded.get("yes", np.inf) < coded.get("no", -np.inf):
-        read = [coded[fold(level)] for level in levels]
-        unread = []
+        read, unread = [coded[fold(level)] for level in levels], []
         how = "is read by its codes: {labels}"
     elif labelled and read != [coded[fold(level)] for level in levels]:
         how = "is read by its labels, not its codes: {labels}"
@@ -71,9 +63,9 @@ def _read(values: pd.Series) -> _Numbers:
         how = "is categorical, but is read as numbers"
     out = np.array([*read, np.nan], dtype=float)[codes]
     if unread or not how:
-        return _Numbers(out, unread)
+        return out, unread, ()
     labels = dict(sorted(zip(read, map(str, levels), strict=True)))
-    return _Numbers(out, unread, _read_as(values, how, labels=describe(labels)))
+    return out, unread, _read_as(values, how, labels=describe(labels))
 
 
 def _read_as(column: pd.Series, how: str, **values: Any) -> Diagnostics:
@@ -81,7 +73,7 @@ def _read_as(column: pd.Series, how: str, **values: Any) -> Diagnostics:
 
 
 def has_numbers(values: pd.Series) -> bool:
-    return not _read(values).unread
+    return not _read(values)[1]
 
 
 def numbers(values: pd.Series) -> Array:
@@ -130,24 +122,17 @@ def binary(values: pd.Series, remedy: str = "Recode it to two such values.") -> 
 
 def membership(values: pd.Series, untreated: Any) -> Array:
     """1 in a class and 0 outside it. ``untreated`` is the level for outside, if it is not 0."""
+    each = f"If each value is a class of its own, write C({values.name}) in decompose's formula."
     if untreated is None:
-        remedy = (
-            "If it has two, name the one for no class with --untreated (untreated= in Python). "
-            + _each_a_class(values)
-        )
-        return binary(values, remedy)
-    codes, levels = ordered_levels(values)
-    zero = find_level(untreated, levels, str(values.name), values)
+        remedy = "If it has two, name the one for no class with --untreated (untreated= in Python)."
+        return binary(values, f"{remedy} {each}")
+    codes, levels = classes(values, untreated)
     if len(levels) > 2:
         raise DataError(
             f"The class {values.name!r} has {len(levels):,} levels ({listing(levels)}), and can "
-            f"have only two here. Merge the others into one. {_each_a_class(values)}"
+            f"have only two here. Merge the others into one. {each}"
         )
-    return np.where(codes < 0, np.nan, codes != zero)
-
-
-def _each_a_class(values: pd.Series) -> str:
-    return f"If each value is a class of its own, write C({values.name}) in decompose's formula."
+    return np.where(codes < 0, np.nan, codes)
 
 
 def has_many_classes(values: pd.Series) -> bool:
@@ -164,7 +149,7 @@ def has_many_classes(values: pd.Series) -> bool:
     if isinstance(values.dtype, pd.CategoricalDtype):
         return sum(fold(level) in WORDS for level in read) < 2
     if len(read) < 2:
-        refuse_quantities(values.name, levels, np.bincount(codes[codes >= 0]))
+        _refuse_quantities(values.name, codes, levels)
     return len(read) < 2
 
 
@@ -178,30 +163,18 @@ def classes(values: pd.Series, untreated: Any) -> tuple[Array, list[Any]]:
     return np.r_[np.argsort(order), -1][codes], [levels[k] for k in order]
 
 
-def number_or_pair(values: pd.Series) -> Array:
-    """Numbers, or 0/1 for a column of two words."""
-    if not has_numbers(values):
-        _, levels = ordered_levels(values)
-        if len(levels) == 2 and np.isnan([as_number(level) for level in levels]).all():
-            return membership(values, levels[0])
-    return measure(values)
-
-
-def predictor(values: pd.Series) -> Array:
-    """As ``number_or_pair``; but the steps between three categories are not one unit each."""
-    ordered = isinstance(values.dtype, pd.CategoricalDtype) and values.cat.ordered
-    if is_categorical(values):
-        _, levels = ordered_levels(values)
-        words = np.isnan([as_number(level) for level in levels])
-        if len(levels) > 2 and (words.any() or not ordered):
-            raise DataError(
-                f"The predictor {values.name!r} has {len(levels):,} categories "
-                f"({listing(levels)}). Name the two to compare with focal and reference, or give "
-                "a column of numbers."
-            )
-        if len(levels) == 2 and words.all():
-            return membership(values, levels[0])
-    return number_or_pair(values)
+def first_of_two_words(values: pd.Series, *, as_predictor: bool) -> Any:
+    """The level that stands for 0, or None. Three categories are no predictor: steps may differ."""
+    categorical = is_categorical(values) if as_predictor else False
+    levels = ordered_levels(values)[1] if categorical or not has_numbers(values) else []
+    ranks = all_numbers(levels) and getattr(values.dtype, "ordered", False)
+    if categorical and len(levels) > 2 and not ranks:
+        raise DataError(
+            f"The predictor {values.name!r} has {len(levels):,} categories ({listing(levels)}). "
+            "Name the two to compare with focal and reference, or give a column of numbers."
+        )
+    words = [level for level in levels if np.isnan(as_number(level))]
+    return levels[0] if len(words) == len(levels) == 2 else None
 
 
 def is_categorical(values: pd.Series) -> bool:
@@ -210,19 +183,14 @@ def is_categorical(values: pd.Series) -> bool:
         return True
     if pd.api.types.is_numeric_dtype(values):
         return False
-    if values.dtype.kind in "mM":
-        raise DataError(
-            f"Column {values.name!r} holds dates or times. Convert it to a number; if it holds "
-            f"categories, write C({values.name})."
-        )
     codes, levels = merged_levels(values)
-    if all_numbers(levels):
+    if values.dtype.kind not in "mM" and all_numbers(levels):
         return False
-    refuse_quantities(values.name, levels, np.bincount(codes[codes >= 0]))
+    _refuse_quantities(values.name, codes, levels)
     return True
 
 
-def covariate(values: pd.Series) -> Array | pd.Categorical:
+def covariate(values: pd.Series) -> Coded:
     return categories(values) if is_categorical(values) else numbers(values)
 
 
@@ -257,24 +225,19 @@ def sampling_weights(values: pd.Series) -> Array:
 def spelling_notes(values: pd.Series) -> Diagnostics:
     """Of a column that was read as categories."""
     merges = [f"{listing(others, 3)} as {level!r}" for level, others in _merge(values)[2].items()]
-    if len(merges) > 4:
-        merges[4:] = [f"and likewise for {len(merges) - 4} more"]
+    merges[4:] = [f"and likewise for {len(merges) - 4} more"] * (len(merges) > 4)
     how = "spells a level in several ways, which were merged: {merges}"
     return _read_as(values, how, merges="; ".join(merges)) if merges else ()
 
 
 def number_notes(values: pd.Series) -> Diagnostics:
     """Of a column that was read by ``numbers`` or ``binary``."""
-    return _read(values).notes
+    return _read(values)[2]
 
 
 def measure_notes(values: pd.Series) -> Diagnostics:
-    """Of a column that was read by ``measure``, ``number_or_pair`` or ``predictor``."""
-    read = _read(values)
-    if read.unread:
-        return membership_notes(values, ordered_levels(values)[1][0])
-    signs = _read_as(values, "is coded -1/1 and was read as 0/1") if _is_signs(read.values) else ()
-    return read.notes + signs
+    out, _, notes = _read(values)
+    return notes + _read_as(values, "is coded -1/1 and was read as 0/1") * _is_signs(out)
 
 
 def membership_notes(values: pd.Series, untreated: Any) -> Diagnostics:
@@ -285,9 +248,7 @@ def membership_notes(values: pd.Series, untreated: Any) -> Diagnostics:
     return spelling_notes(values) + (_read_as(values, how, one=ones[0], zero=zero) if ones else ())
 
 
-def covariate_notes(
-    values: pd.Series, coded: Array | pd.Categorical, *, in_formula: bool = True
-) -> Diagnostics:
+def covariate_notes(values: pd.Series, coded: Coded, *, in_formula: bool = True) -> Diagnostics:
     """Of a column that ``covariate`` read as numbers or categories, and could be the other."""
     if not isinstance(coded, pd.Categorical):
         plain = pd.api.types.is_numeric_dtype(values) and not labels_of(values)
@@ -306,16 +267,10 @@ def covariate_notes(
 
 def as_number(value: Any) -> float:
     """A number, a boolean or yes/no text as a float; NaN for anything else."""
-    if isinstance(value, str):
-        word = value.strip().casefold()
-        if word in WORDS:
-            return WORDS[word]
-        if "_" in word:  # Python would read 1_2 as twelve
-            return np.nan
     try:
-        return float(value)
+        return np.nan if "_" in str(value) else float(value)  # Python would read 1_2 as twelve
     except (TypeError, ValueError, OverflowError):
-        return np.nan
+        return WORDS.get(fold(value), np.nan)
 
 
 def spelt_out(levels: list[Any]) -> list[Any]:
@@ -342,15 +297,13 @@ def _merge(values: pd.Series) -> tuple[Array, list[Any], dict[Any, list[Any]]]:
         return codes, raw, {}
     counts = np.bincount(codes[codes >= 0])
     recoded = np.full(len(raw) + 1, -1)
-    levels = []
     respelt = {}
     for code, members in enumerate(spellings.values()):
         members.sort(key=lambda i: (-counts[i], str(raw[i])))
         recoded[members] = code
-        levels.append(raw[members[0]])
         if len(members) > 1:
-            respelt[levels[-1]] = [raw[i] for i in members[1:]]
-    return recoded[codes], levels, respelt
+            respelt[raw[members[0]]] = [raw[i] for i in members[1:]]
+    return recoded[codes], [raw[members[0]] for members in spellings.values()], respelt
 
 
 def ordered_levels(values: pd.Series) -> tuple[Array, list[Any]]:
@@ -381,7 +334,7 @@ def all_numbers(levels: list[Any]) -> bool:
 
 def _tidy(level: Any) -> Any:
     if isinstance(level, str):
-        word = level.strip().casefold()
+        word = fold(level)
         return word if word in WORDS else unicodedata.normalize("NFC", level)
     return int(level) if isinstance(level, float) and level.is_integer() else level
 
@@ -406,38 +359,24 @@ def find_level(wanted: Any, levels: list[Any], name: str, values: pd.Series | No
     )
 
 
-def refuse_quantities(name: Any, levels: list[Any], counts: Array) -> None:
+def _refuse_quantities(name: Any, codes: Array, levels: list[Any]) -> None:
     """Refuse text that is mostly dates, numbers with one unit, or numbers and a few words."""
     texts = [str(level).strip() for level in levels]
-    otherwise = f"if it holds categories, write C({name})."
-
-    def mostly(flags: list[bool]) -> bool:
-        return bool(counts[np.array(flags, bool)].sum() > counts.sum() / 2)
-
-    if mostly([bool(_DATE.fullmatch(text)) for text in texts]):
-        raise DataError(
-            f"Column {name!r} holds dates or times ({listing(texts, 2)}). Convert it to a number, "
-            f"such as days since the first; {otherwise}"
-        )
-    units = [match[1] if (match := _MEASURED.fullmatch(text)) else None for text in texts]
-    for unit, values in Counter(filter(None, units)).most_common(1):
-        # A few values with another suffix, such as 1A and 2A, are as likely to be categories.
-        known = values > 1 and _UNITS.fullmatch(unit.strip())
-        many = values > 10 and unit not in _ORDINALS
-        if (known or many) and mostly([u == unit for u in units]):
-            raise DataError(
-                f"Column {name!r} holds numbers with the unit {unit.strip()!r} "
-                f"({listing(texts, 2)}). Remove the unit; {otherwise}"
-            )
-    readable = [not np.isnan(as_number(text)) for text in texts]
-    numeric = [
-        bool(_DIGITS.fullmatch(text) or _WRAPPED.fullmatch(text))
-        or (ok and text.casefold() not in WORDS)
-        for text, ok in zip(texts, readable, strict=True)
-    ]
-    if mostly(numeric):
-        odd = [level for level, ok in zip(levels, readable, strict=True) if not ok]
-        raise DataError(
-            f"Column {name!r} looks numeric but has {listing(odd)}. Correct those values or leave "
-            f"them empty; {otherwise}"
-        )
+    shown = listing(texts, 2)
+    unread = listing(text for text in texts if np.isnan(as_number(text)))
+    units = [match[1] if (match := _MEASURED.fullmatch(text)) else "" for text in texts]
+    unit, count = max(Counter(filter(None, units)).items(), key=itemgetter(1), default=("", 0))
+    # A few values with another suffix, such as 1A and 2A, are as likely to be categories.
+    is_unit = (count > 1 and _UNITS.fullmatch(unit.strip())) or (count > 10 and unit not in _RANKS)
+    dates = [isinstance(v, pd.Timedelta) or _DATE.fullmatch(str(v).strip()) for v in levels]
+    measured = [is_unit and own == unit for own in units]
+    numeric = [_NUMERIC.fullmatch(text) for text in texts]
+    faults = {
+        f"holds dates or times ({shown}). Convert it to a number, such as days": dates,
+        f"holds numbers with the unit {unit.strip()!r} ({shown}). Remove the unit": measured,
+        f"looks numeric but has {unread}. Correct those values or leave them empty": numeric,
+    }
+    counts = np.bincount(codes[codes >= 0])
+    for fault, flags in faults.items():
+        if counts[np.array(flags, bool)].sum() > counts.sum() / 2:
+            raise DataError(f"Column {name!r} {fault}; if it holds categories, write C({name}).")

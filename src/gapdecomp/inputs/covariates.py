@@ -1,38 +1,27 @@
 """Covariates in any of their accepted forms: found, named, told from settings, and coded."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, TypeAlias
+from itertools import chain, count
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError
-from gapdecomp.inputs import coding
-from gapdecomp.inputs.frames import (
-    READ_OFF_IMAGE,
-    as_array,
-    as_frame,
-    check_aligned,
-    column,
-    has_column,
-    is_frame,
-    is_missing,
-    resolve,
-)
+from gapdecomp.errors import DataError, quoted
+from gapdecomp.inputs import coding, frames
+from gapdecomp.inputs.frames import READ_OFF_IMAGE, column, has_column, is_frame
+from gapdecomp.inputs.joining import aligned
 from gapdecomp.inputs.matrix import Block, Indicators, Matrix, check_size
 from gapdecomp.inputs.terms import Terms, parse_terms
-from gapdecomp.inputs.vectors import Embeddings, is_keyed, joined, match_vectors
+from gapdecomp.inputs.vectors import Embeddings, match_vectors
 
 Part: TypeAlias = pd.Series | Terms | Block
 _OUTER_COMMA = re.compile(r",(?![^()]*\))(?=(?:[^`]*`[^`]*`)*[^`]*$)")
-_OPERATOR = re.compile("[(:*+,`^]")
+_OPERATOR = re.compile(r"[(*+,`^]|:(?![/\\])|\s-\s")
 _FEWEST_DIMENSIONS = 8
 _WIDE = 256  # this many numbered columns are taken for vectors, whatever the rows' lengths
 _LONGEST_LIST = 5000  # past this many characters, that pattern would be slow
@@ -51,20 +40,16 @@ class Covariates:
     def variables(self) -> dict[str, pd.Series]:
         """The named columns that the covariates read."""
         found = [part for part in self.parts if isinstance(part, pd.Series)]
-        for part in self.parts:
-            if isinstance(part, Terms):
-                found += part.columns.values()
+        found += [own for p in self.parts if isinstance(p, Terms) for own in p.columns.values()]
         return {str(values.name): values for values in found}
 
-    def without(self, name: str) -> Covariates:
-        """The covariates other than the column ``name``."""
+    def without(self, name: str) -> Self:
         others = [p for p in self.parts if not (isinstance(p, pd.Series) and p.name == name)]
-        return self if len(others) == len(self.parts) else Covariates(tuple(others))
+        return self if len(others) == len(self.parts) else type(self)(tuple(others))
 
-    def beside(self, others: Covariates) -> Covariates:
+    def beside(self, others: Self) -> Self:
         """With any of ``others`` that are not among these already."""
-        new = [part for part in others.parts if not any(part is own for own in self.parts)]
-        return Covariates((*self.parts, *new))
+        return type(self)(tuple({id(part): part for part in (*self.parts, *others.parts)}.values()))
 
     def check_roles(self, roles: Mapping[str, str], noun: str = "covariate") -> None:
         """Refuse a covariate that already has another part in the analysis."""
@@ -78,26 +63,31 @@ class Covariates:
     def missing(self) -> Iterator[tuple[str, Array]]:
         """Each variable's name, and the rows of the table in which it is missing."""
         for name, values in self.variables.items():
-            yield name, is_missing(values)
+            yield name, frames.is_missing(values)
         for part in self.parts:
             if isinstance(part, Block):
                 yield "covariates", _missing_vectors(part)
 
-    def matrix(self, rows: Array, *, also: Covariates | None = None) -> Matrix:
+    def matrix(self, rows: Array, *, also: Self | None = None) -> Matrix:
         """Code the covariates (and any of ``also`` that they lack) for ``rows``, in that order."""
         return Matrix.gather(self.blocks(rows, also=also), len(rows))
 
-    def blocks(self, rows: Array, *, also: Covariates | None = None) -> list[Block]:
+    def blocks(self, rows: Array, *, also: Self | None = None) -> list[Block]:
         """The parts of ``matrix``, in which categories are still codes."""
         blocks: list[Block] = []
-        wanted = _Wanted(rows)
-        for part in self.parts:
-            blocks += _code(part, wanted)
-            check_size(len(rows), sum(len(block.names) for block in blocks))
-        for part in also.parts if also else ():
-            present = {term for block in blocks for term in block.terms}
-            new = (block for block in _code(part, wanted) if set(block.terms) - present)
-            blocks += [_other_than(block, present) for block in new]
+        # Columns are coded in the table's order, so that the order of the rows changes no coding.
+        used = np.bincount(rows) > 0
+        in_order, places = np.flatnonzero(used), np.cumsum(used)[rows] - 1
+        for number, part in enumerate((*self.parts, *(also.parts if also else ()))):
+            if isinstance(part, Block):
+                coded = [replace(part, rows=part.rows[rows])]
+            else:
+                own = part.blocks(in_order) if isinstance(part, Terms) else [_code(part, in_order)]
+                coded = [replace(block, rows=places) for block in own]
+            if number >= len(self.parts):
+                present = {term for block in blocks for term in block.terms}
+                coded = [_other_than(one, present) for one in coded if set(one.terms) - present]
+            blocks += coded
             check_size(len(rows), sum(len(block.names) for block in blocks))
         return blocks
 
@@ -111,63 +101,37 @@ def locate(
     ``name (2)``, and no unnamed covariate takes a ``reserved`` name.
     """
     found = [list(_parts(spec, frame, id, argument)) for argument, spec in specs.items()]
-    namer = _Namer(reserved)
-    for part in (part for parts in found for part in parts):
+    known: dict[str, pd.Series | None] = {}
+    for part in chain(*found):
         if isinstance(part, Terms):
-            namer.known |= Covariates((part,)).variables
+            known |= Covariates((part,)).variables
         elif isinstance(part, str):
-            namer.known[part] = column(frame, part)
-    return [namer.covariates(parts) for parts in found]
+            known[part] = column(frame, part)
+    numbers = count()
 
-
-class _Namer:
-    def __init__(self, reserved: Collection[str]) -> None:
-        self.known: dict[str, pd.Series | None] = {}
-        self._reserved = reserved
-        self._vector_columns = 0
-
-    def covariates(self, parts: list[Part | str]) -> Covariates:
-        named: list[Part] = []
-        listed = set()
-        for part in map(self._named, parts):
-            if isinstance(part, pd.Series):
-                if part.name in listed:
-                    continue
-                listed.add(part.name)
-            named.append(part)
-        return Covariates(tuple(named))
-
-    def _named(self, part: Part | str) -> Part:
-        if isinstance(part, str):
-            return self.known[part]
-        if isinstance(part, Terms):
-            return part
-        if isinstance(part, Block):
-            numbers = self._vector_columns + np.arange(part.source.shape[1])
-            self._vector_columns += len(numbers)
-            names = [self._claim(f"x{number}", None, self._reserved) for number in numbers]
-            return replace(part, names=names, terms=names)
-        if part.name is None:
-            return part.rename(self._claim("x", part, self._reserved))
-        return part.rename(self._claim(str(part.name), part, ()))
-
-    def _claim(self, wanted: str, values: pd.Series | None, reserved: Collection[str]) -> str:
+    def claim(wanted: str, values: pd.Series | None, reserved: Collection[str]) -> str:
         """``wanted``, or the first numbered form of it that is free or means these values."""
-        name = wanted
-        number = 1
-        while name in reserved or name in self.known:
-            holder = self.known.get(name)
-            if values is not None and holder is not None and values.array.equals(holder.array):
-                return name
-            number += 1
-            name = f"{wanted} ({number})"
-        self.known[name] = values
+        for name in chain([wanted], (f"{wanted} ({number})" for number in count(2))):
+            holder = known.get(name)
+            same = values is not None and holder is not None and values.array.equals(holder.array)
+            if same or not (name in reserved or name in known):
+                break
+        known.setdefault(name, None if values is None else values.rename(name))
         return name
 
+    def named(part: Part | str) -> Part:
+        if isinstance(part, Block):
+            names = [claim(f"x{next(numbers)}", None, reserved) for _ in part.source.T]
+            return replace(part, names=names, terms=names)
+        if isinstance(part, pd.Series):
+            wanted, taken = ("x", reserved) if part.name is None else (str(part.name), ())
+            part = claim(wanted, part, taken)
+        return known[part] if isinstance(part, str) else part
 
-def _parts(
-    spec: Any, frame: pd.DataFrame, id: str, argument: str = "covariates"
-) -> Iterator[Part | str]:
+    return [Covariates().beside(Covariates(tuple(map(named, parts)))) for parts in found]
+
+
+def _parts(spec: Any, frame: pd.DataFrame, id: str, argument: str) -> Iterator[Part | str]:
     """The parts of an argument. A column of ``frame`` comes as its name."""
     if spec is None:
         return
@@ -176,30 +140,20 @@ def _parts(
     if isinstance(spec, str):
         yield from _parts_of_text(spec, frame)
     elif isinstance(spec, pd.Series):
-        if is_keyed(spec, frame, id):
-            spec = joined(spec, frame, id)
-        check_aligned(spec, frame, argument)
-        yield spec
+        yield aligned(spec, frame, id, argument)
     elif is_frame(spec):
-        table = as_frame(spec, argument)
-        indexed = isinstance(spec, pd.DataFrame)
-        if indexed and is_keyed(table, frame, id):
-            table = joined(table, frame, id)
-        check_aligned(table if indexed else range(len(table)), frame, argument)
+        table = aligned(spec, frame, id, argument)
         yield from (column(table, name) for name in table.columns)
     elif _is_collection(spec):
         for item in sorted(spec) if isinstance(spec, set | frozenset) else spec:
-            if isinstance(item, str) and (has_column(frame, item) or not _OPERATOR.search(item)):
-                yield resolve(str(item), frame.columns)
-            else:
-                yield from _parts(item, frame, id, argument)
+            yield from _parts(item, frame, id, argument)
     elif (coded := _categories(spec)) is not None:
-        check_aligned(coded, frame, argument)
+        frames.check_aligned(coded, frame, argument)
         yield pd.Series(coded, frame.index, name=getattr(spec, "name", None) or None)
     else:
         flat = isinstance(spec, list) and np.isscalar(spec[0])
         if flat or len(getattr(spec, "shape", ())) == 1:
-            spec = as_array(spec)[:, None]
+            spec = frames.as_array(spec)[:, None]
         source, rows = match_vectors(spec, frame, id, argument)
         check_size(len(frame), source.shape[1])
         yield Block(source, rows, [], [], embedded=isinstance(spec, Embeddings))
@@ -210,28 +164,26 @@ def _categories(spec: Any) -> Any:
     if isinstance(spec, pd.Categorical):
         return spec
     if hasattr(spec, "to_frame") and not spec.dtype.is_numeric():  # a polars Series
-        values = as_frame(spec.to_frame()).iloc[:, 0]
+        values = frames.as_frame(spec.to_frame()).iloc[:, 0]
         return None if pd.api.types.is_numeric_dtype(values) else values.array
     return None
 
 
 def _parts_of_text(text: str, frame: pd.DataFrame) -> Iterator[Part | str]:
-    if names := _plain_names(text, frame):
-        yield from names
-        return
+    for pieces in ([text], *([p.strip() for p in text.split(mark)] for mark in ",+")):
+        if all(has_column(frame, piece) or piece in frame.index.names for piece in pieces):
+            yield from (frames.resolve(str(piece), frame.columns) for piece in pieces)
+            return
     listed = _OUTER_COMMA.split(text) if len(text) < _LONGEST_LIST else [text]
+    words = (word.strip() for word in re.split("[-/]", text))
     if len(listed) > 1:
-        yield from _parts([piece.strip() for piece in listed if piece.strip()], frame, "id")
+        for piece in filter(None, map(str.strip, listed)):
+            yield from _parts_of_text(piece, frame)
+    elif not (_OPERATOR.search(text) or all(w == "1" or has_column(frame, w) for w in words)):
+        hint = frames.column_hint(text, frame)
+        raise DataError(f"There is no column {quoted(text)}, and no store was opened there.{hint}")
     elif text.strip() != "1":
         yield parse_terms(text, frame)
-
-
-def _plain_names(text: str, frame: pd.DataFrame) -> list[str] | None:
-    """The columns in ``text``, if it only lists them, with commas or plus signs."""
-    for pieces in ([text], *([p.strip() for p in text.split(mark)] for mark in ",+")):
-        if all(has_column(frame, piece) for piece in pieces):
-            return [resolve(piece, frame.columns) for piece in pieces]
-    return None
 
 
 def _is_collection(spec: Any) -> bool:
@@ -242,12 +194,8 @@ def _is_collection(spec: Any) -> bool:
         return spec.ndim == 1 and all(isinstance(item, str) for item in spec)
     if not isinstance(spec, Sequence):
         return False
-    whole = [
-        isinstance(item, str | Embeddings | pd.Series)
-        or is_frame(item)
-        or getattr(item, "ndim", 0) == 2
-        for item in spec
-    ]
+    kinds = str | Embeddings | pd.Series
+    whole = [isinstance(v, kinds) or is_frame(v) or getattr(v, "ndim", 0) == 2 for v in spec]
     flat = [len(getattr(item, "shape", ())) == 1 or isinstance(item, list) for item in spec]
     return all(whole) or (any(whole) and all(np.logical_or(whole, flat)))
 
@@ -255,48 +203,17 @@ def _is_collection(spec: Any) -> bool:
 def _missing_vectors(block: Block) -> Array:
     with np.errstate(all="ignore"):
         sums = block.source @ np.ones(block.source.shape[1], block.source.dtype)
-    suspects = np.flatnonzero(~np.isfinite(sums[block.rows]))
-    values = block.source[block.rows[suspects]]
-    if np.isinf(values).any():
-        row, position = np.argwhere(np.isinf(values))[0]
-        raise DataError(
-            f"The covariates have an infinite value (row {suspects[row]}, column {position}). "
-            "Correct it or make it missing."
-        )
-    mask = np.zeros(len(block.rows), bool)
-    mask[suspects] = np.isnan(values).any(axis=1)
+    mask = ~np.isfinite(sums[block.rows])
+    values = block.source[block.rows[mask]]
+    if (infinite := np.isinf(values).any(axis=1)).any():
+        row = np.flatnonzero(mask)[infinite][0]
+        raise DataError(f"The covariates have an infinite value (row {row}). Make it missing.")
+    mask[mask] = np.isnan(values).any(axis=1)
     return mask
 
 
-@dataclass(frozen=True, eq=False)
-class _Wanted:
-    """Some of the table's rows, in an analysis's own order."""
-
-    rows: Array
-
-    @cached_property
-    def in_order(self) -> Array:
-        return np.flatnonzero(np.bincount(self.rows))
-
-    @cached_property
-    def places(self) -> Array:
-        """Where each is among ``in_order``."""
-        return np.asarray(np.cumsum(np.bincount(self.rows) > 0)[self.rows] - 1)
-
-
-def _code(part: Part, wanted: _Wanted) -> list[Block]:
-    """Columns are coded in the table's order, so that the order of the rows changes no coding."""
-    if isinstance(part, Block):
-        return [replace(part, rows=part.rows[wanted.rows])]
-    if isinstance(part, Terms):
-        blocks = part.blocks(wanted.in_order)
-    else:
-        whole = len(wanted.in_order) == len(part)
-        blocks = [_code_column(part if whole else part.iloc[wanted.in_order])]
-    return [replace(block, rows=wanted.places) for block in blocks]
-
-
-def _code_column(values: pd.Series) -> Block:
+def _code(values: pd.Series, in_order: Array) -> Block:
+    values = values if len(in_order) == len(values) else values.iloc[in_order]
     name = str(values.name)
     rows = np.arange(len(values))
     levels = coding.covariate(values)
@@ -327,7 +244,8 @@ def separate(covariates: Covariates, settings: Covariates) -> tuple[Covariates, 
     annotations: list[Part] = []
     moved: list[Part] = []
     for part in _with_vectors(covariates):
-        unnamed = isinstance(part, Block) and (part.embedded or not _only_flags(part))
+        flags = isinstance(part, Block) and coding.is_binary(np.nan_to_num(part.source[:1000]))
+        unnamed = isinstance(part, Block) and (part.embedded or not flags)
         (moved if unnamed or _is_score(part) else annotations).append(part)
     own = Covariates(tuple(_with_vectors(settings)))
     return Covariates(tuple(annotations)), own.beside(Covariates(tuple(moved)))
@@ -348,10 +266,6 @@ def _is_score(part: Part) -> bool:
     return any(name in own.attrs.get(READ_OFF_IMAGE, ()) for name, own in variables.items())
 
 
-def _only_flags(block: Block) -> bool:
-    return coding.is_binary(np.nan_to_num(block.source[:1000]))
-
-
 def are_vectors(block: Block) -> bool:
     if block.embedded:
         return True
@@ -364,18 +278,14 @@ def are_vectors(block: Block) -> bool:
 
 
 def _with_vectors(covariates: Covariates) -> list[Part]:
-    """The parts, with a numbered run of columns as one array if it holds vectors.
-
-    Such are ``e0`` to ``e511``, and the columns of a frame that was made from an array.
-    """
+    """The parts, with a run of columns (``e0`` to ``e511``) as one array if it holds vectors."""
     runs: dict[str, list[pd.Series]] = defaultdict(list)
-    for part in covariates.parts:
-        if not isinstance(part, pd.Series) or not pd.api.types.is_float_dtype(part):
-            continue
-        if numbered := re.fullmatch(r"(\D*)\d+", str(part.name)):
-            runs[numbered[1]].append(part)
+    columns = (part for part in covariates.parts if isinstance(part, pd.Series))
+    for values in filter(pd.api.types.is_float_dtype, columns):
+        if numbered := re.fullmatch(r"(\D*)\d+", str(values.name)):
+            runs[numbered[1]].append(values)
     parts = list(covariates.parts)
-    for stem, run in runs.items():
+    for stem, run in runs.items():  # a frame that was made from an array has no stem
         if not stem or are_vectors(_as_block([column.head(100) for column in run])):
             members = set(map(id, run))
             parts = [part for part in parts if id(part) not in members] + [_as_block(run)]

@@ -1,8 +1,7 @@
 """Data frames at the entrance: conversion, column look-up, missing values and value labels."""
 
-from __future__ import annotations
-
 import json
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -17,12 +16,11 @@ from gapdecomp.errors import DataError, listing, quoted, suggestion
 # The table reader files an ambiguous column's message here. It is raised only if that column is
 # used, so a stray value in an unrelated column does not block an analysis.
 PROBLEMS = "gapdecomp.problems"
-# The numeric columns in which the file spelt one number in two ways, with that number.
-RESPELT = "gapdecomp.respelt"
 # The names of a frame's columns that were computed from the images.
 READ_OFF_IMAGE = "gapdecomp.read_off_image"
 # Each column's labels, as JSON text: pandas copies ``attrs`` deeply at every step.
 _LABELS = "gapdecomp.value_labels"
+_INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 
 
 def is_frame(value: Any) -> bool:
@@ -30,13 +28,18 @@ def is_frame(value: Any) -> bool:
 
 
 def as_frame(data: Any, name: str = "data") -> pd.DataFrame:
-    """A pandas view of a pandas, polars or pyarrow table, with text column labels."""
+    """A pandas view of a pandas, polars or pyarrow table, with text labels and no copies."""
     data = to_pandas(data, name)
     if len(data) == 0:
         raise DataError(f"{name} has no rows.")
     if not all(isinstance(label, str) for label in data.columns):
         data = data.set_axis([str(label) for label in data.columns], axis=1)
-    return without_copies(data)
+    if data.columns.is_unique:
+        return data
+    labels, copies = list(data.columns), data.columns.duplicated()
+    for j in np.flatnonzero(copies):
+        copies[j] = data.iloc[:, j].equals(data.iloc[:, labels.index(labels[j])])
+    return data.loc[:, ~copies]
 
 
 def to_pandas(data: Any, name: str) -> pd.DataFrame:
@@ -49,24 +52,26 @@ def to_pandas(data: Any, name: str) -> pd.DataFrame:
     try:
         table = narwhals.from_native(data)
     except TypeError:
-        raise DataError(
-            f"{name} must be a pandas, polars or pyarrow table, not {type(data).__name__}."
-        ) from None
+        several = isinstance(data, list | tuple | Mapping)
+        remedy = " Of several, such as a DatasetDict's, give one or use gapdecomp.join." * several
+        raise DataError(f"{name} must be one table, not {type(data).__name__}.{remedy}") from None
     return from_arrow((table.collect() if hasattr(table, "collect") else table).to_arrow())
 
 
 def _from_dataset(data: Any) -> pd.DataFrame:
     """A Hugging Face ``Dataset``, with its classes' names and without its images."""
-    kinds = {name: kind for name, kind in data.features.items() if not hasattr(kind, "decode")}
+    data = data.flatten() if hasattr(data, "flatten") else data  # a streamed one cannot
+    kinds = {name: getattr(kind, "feature", kind) for name, kind in data.features.items()}
+    kinds = {name: kind for name, kind in kinds.items() if not hasattr(kind, "decode")}
     frame: pd.DataFrame = data.select_columns(list(kinds)).to_pandas()
-    names = {}
-    for name, kind in kinds.items():
-        if hasattr(kind, "names"):
-            frame[name] = frame[name].where(frame[name] >= 0)  # -1 is its mark for no label
-            names[name] = dict(enumerate(kind.names))
-        elif inner := getattr(getattr(kind, "feature", None), "names", None):
-            frame[name] = frame[name].map(np.array(inner).take, na_action="ignore")
-    return with_labels(frame, names)
+    classes = {k: dict(enumerate(own.names)) for k, own in kinds.items() if hasattr(own, "names")}
+    for name, names in list(classes.items()):  # a code below 0 is its mark for no label
+        if hasattr(data.features[name], "feature"):
+            frame[name] = [c if c is None else [names[k] for k in c if k >= 0] for c in frame[name]]
+            del classes[name]
+        else:
+            frame[name] = frame[name].where(frame[name] >= 0)
+    return with_labels(frame, classes)
 
 
 def from_arrow(table: Any) -> pd.DataFrame:
@@ -99,20 +104,21 @@ def with_named_index(frame: pd.DataFrame) -> pd.DataFrame:
     return (frame.reset_index(named) if named else frame).reset_index(drop=True)
 
 
-def without_copies(frame: pd.DataFrame) -> pd.DataFrame:
-    """The frame without the columns that repeat an earlier one's name and values."""
-    if frame.columns.is_unique:
-        return frame
-    labels = list(frame.columns)
-    copies = frame.columns.duplicated()
-    for j in np.flatnonzero(copies):
-        copies[j] = frame.iloc[:, j].equals(frame.iloc[:, labels.index(labels[j])])
-    return frame.loc[:, ~copies]
+def merged_attrs(parts: Collection[pd.DataFrame]) -> dict[str, Any]:
+    """What several frames record about their columns."""
+    merged: dict[str, Any] = {PROBLEMS: {}, _LABELS: {}, READ_OFF_IMAGE: []}
+    for part in parts:
+        merged[READ_OFF_IMAGE] += part.attrs.get(READ_OFF_IMAGE, [])
+        for key in (PROBLEMS, _LABELS):
+            merged[key] = part.attrs.get(key, {}) | merged[key]
+    return merged
 
 
 def fold(value: Any) -> str:
-    """Text without its case, its spare spaces, or the way in which its accents are stored."""
-    return " ".join(unicodedata.normalize("NFC", str(value)).split()).casefold()
+    """Text without what a stray spelling changes: case, spaces, width, accents' form, a period."""
+    text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", str(value)))
+    text = " ".join(text.split()).casefold()
+    return text.rstrip(" .,;\N{IDEOGRAPHIC FULL STOP}") or text
 
 
 def resolve(name: str, columns: Collection[Any]) -> str:
@@ -136,23 +142,24 @@ def column(frame: pd.DataFrame, name: str) -> pd.Series:
     if name not in frame.columns:
         if name in frame.index.names:
             return pd.Series(frame.index.get_level_values(name), index=frame.index, name=name)
-        raise DataError(f"There is no column {quoted(name)}.{_column_hint(name, frame)}")
+        raise DataError(f"There is no column {quoted(name)}.{column_hint(name, frame)}")
     if problem := frame.attrs.get(PROBLEMS, {}).get(name):
         raise DataError(problem)
     values = frame[name]
     if isinstance(values, pd.DataFrame):
-        raise DataError(
-            f"{values.shape[1]} columns are named {name!r}, and they differ. Rename all but one."
-        )
+        count = values.shape[1]
+        raise DataError(f"{count} columns are named {name!r}, and they differ. Rename all but one.")
     return values
 
 
-def _column_hint(name: str, frame: pd.DataFrame) -> str:
+def column_hint(name: str, frame: pd.DataFrame) -> str:
     if frame.shape[1] == 1 and fold(name) in fold(frame.columns[0]):
         return (
             f" The one column is {quoted(frame.columns[0])}. If the file has several, give the "
             "character between them with --sep (sep= in Python)."
         )
+    if fold(name) in map(fold, frame.head(1).to_numpy().ravel()):
+        return " The first row holds that name. Give its line with --header (header= in Python)."
     return suggestion(name, frame.columns) or f" The columns are {listing(frame.columns, 12)}."
 
 
@@ -167,23 +174,17 @@ def as_array(values: Any) -> Array:
 
 def check_aligned(value: Any, frame: pd.DataFrame, name: str) -> None:
     """Refuse something that cannot be matched to ``frame`` row by row."""
+    key = value.index.name if isinstance(value, pd.DataFrame) else None
+    hint = f" To match by {key!r}, use gapdecomp.join and name the columns." * bool(key)
     if len(value) != len(frame):
         raise DataError(
-            f"The length of {name} is {len(value):,} rows, but the data has {len(frame):,}."
-            + _join_hint(value)
+            f"The length of {name} is {len(value):,} rows, but the data has {len(frame):,}.{hint}"
         )
     if isinstance(value, pd.Series | pd.DataFrame) and not value.index.equals(frame.index):
         raise DataError(
             f"The index of {name} differs from the data's, so their rows may not correspond. "
-            "Reindex it to match, or pass .to_numpy() to match by position." + _join_hint(value)
+            f"Reindex it to match, or pass .to_numpy() to match by position.{hint}"
         )
-
-
-def _join_hint(value: Any) -> str:
-    key = value.index.name if isinstance(value, pd.DataFrame) else None
-    return (
-        f" To match by {key!r}, use data.join(..., on={key!r}) and name the columns." if key else ""
-    )
 
 
 def per_row(frame: pd.DataFrame, value: Any, name: str) -> pd.Series:
@@ -231,7 +232,9 @@ def with_labels(frame: pd.DataFrame, by_column: Mapping[str, Mapping[Any, str]])
     recorded = {}
     for name, known in by_column.items():
         present = sorted(frame[name].dropna().unique().tolist())
-        labels = _distinct({code: known[code] for code in present if known.get(code, "").strip()})
+        labels = {code: known[code] for code in present if known.get(code, "").strip()}
+        uses = Counter(map(fold, labels.values()))  # two codes with one label stay two levels
+        labels |= {k: f"{v} ({_plain(k)})" for k, v in labels.items() if uses[fold(v)] > 1}
         if not labels:
             continue
         if frame[name].dtype.kind not in "mM":
@@ -243,15 +246,6 @@ def with_labels(frame: pd.DataFrame, by_column: Mapping[str, Mapping[Any, str]])
         frame = frame.copy(deep=False)  # pandas 2 has cached these columns, without the attrs
         frame.attrs[_LABELS] = recorded
     return frame
-
-
-def _distinct(labels: dict[Any, str]) -> dict[Any, str]:
-    """Two codes with one label stay two levels."""
-    uses = Counter(map(fold, labels.values()))
-    return {
-        code: label if uses[fold(label)] == 1 else f"{label} ({_plain(code)})"
-        for code, label in labels.items()
-    }
 
 
 def _plain(code: Any) -> str:

@@ -1,13 +1,12 @@
 """Ids and clusters: they keep their spelling, and match rows across tables and analyses."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,17 +14,21 @@ import pandas as pd
 from gapdecomp._typing import Array
 from gapdecomp.diagnostics import COLUMN_READ, Diagnostics, note
 from gapdecomp.errors import DataError, listing, quoted
-from gapdecomp.inputs.frames import RESPELT, factorize, fold
+from gapdecomp.inputs.frames import fold
 from gapdecomp.inputs.places import Places
 
-_AS_TEXT = "Read the column as text, with read_table(..., ids={!r})."
-_REMEDY = "Give both tables a column that identifies each row, and name it with id=."
+# In ``info``, or a frame's ``attrs``: the ids are whole paths. A store's own ids start below its
+# folder, and there a name that is absent from the top must not be given a subfolder's file.
+PATH_IDS = "path_ids"
+_NO_MATCH = (
+    "The rows of these estimates cannot be matched{}. Give both tables a column that identifies "
+    "each row, and name it with id=."
+)
 _FEWEST_RUNS = 10
 
 
 def id_text(ids: Any) -> Array:
     """Ids as text, so that 7, 7.0 and "7" are one id."""
-    _check_spelling(ids)
     values = np.asarray(ids, dtype=object if isinstance(ids, pd.Series | pd.Index) else None)
     if values.ndim != 1:
         raise DataError("ids must be a flat sequence.")
@@ -33,8 +36,7 @@ def id_text(ids: Any) -> Array:
 
 
 def _spell(value: Any) -> str:
-    if isinstance(value, bytes):
-        return value.decode()
+    value = value.decode() if isinstance(value, bytes) else value
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
@@ -49,24 +51,8 @@ def _key(text: str) -> str:
     return unicodedata.normalize("NFC", text).replace("\\", "/")
 
 
-def _check_spelling(values: Any) -> None:
-    if not (isinstance(values, pd.Series) and pd.api.types.is_float_dtype(values)):
-        return
-    if twin := values.attrs.get(RESPELT, {}).get(values.name):
-        raise DataError(
-            f"Column {values.name!r} was read as numbers, so {twin} and {twin}0 in the file became "
-            f"one value, and it cannot identify rows. {_AS_TEXT.format(values.name)}"
-        )
-
-
-def units(values: pd.Series) -> tuple[Array, list[Any]]:
-    """Codes for clusters or fixed effects. Unlike a category's, their spellings are not merged."""
-    _check_spelling(values)
-    return factorize(values)
-
-
 def lookalike_notes(name: str, levels: list[Any]) -> Diagnostics:
-    """Of the ``levels`` that ``units`` gave."""
+    """Of clusters or fixed effects, whose spellings are not merged as a category's are."""
     words = [level for level in levels if isinstance(level, str)]
     if len({word.strip().casefold() for word in words}) == len(words):
         return ()
@@ -134,7 +120,7 @@ def _find_fractions(values: Array, known: pd.Index, name: str) -> Array:
         twins = known[numbers == numbers[shared][0]]
         raise DataError(
             f"The ids in {name!r} are numbers, which cannot tell {listing(twins)} apart. "
-            + _AS_TEXT.format(name)
+            f"Read the column as text, with read_table(..., ids={name!r})."
         )
     return _among_unique(values, numbers)
 
@@ -168,14 +154,13 @@ class Labels:
     codes: Array
     levels: pd.Index
 
-    def take(self, rows: Array) -> Labels:
+    def take(self, rows: Array) -> Self:
         """Some rows, with their levels renumbered in order of first appearance."""
         codes, used = pd.factorize(self.codes[rows], size_hint=len(self.levels))
-        return Labels(self.name, codes, self.levels[used])
+        return replace(self, codes=codes, levels=self.levels[used])
 
     @cached_property
     def first_rows(self) -> Array:
-        """The first row with each code."""
         return np.unique(self.codes, return_index=True)[1]
 
     @property
@@ -193,31 +178,28 @@ class Copies:
     probabilities: Array  # that the image would be checked
     clusters: Labels  # the images, or theirs
 
-    def take(self, rows: Array) -> Copies:
+    def take(self, rows: Array) -> Self:
         by_row = (self.images, self.shares, self.corrections, self.probabilities)
         images, shares, corrections, probabilities = (own[rows] for own in by_row)
-        return Copies(images, shares, corrections, probabilities, self.clusters.take(rows))
+        return type(self)(images, shares, corrections, probabilities, self.clusters.take(rows))
 
 
 @dataclass(frozen=True, eq=False)
 class RowKeys:
-    """Each row's id, group and cluster. Without an id ``column``, ids are the table's index.
-
-    ``copies`` are each a unit until their influence is corrected, and are then ``joined``.
-    """
+    """Each row's id, group and cluster. Without an id ``column``, ids are the table's index."""
 
     ids: pd.Index
     column: str | None
     groups: Labels | None
     clusters: Labels | None
-    copies: Copies | None = None
+    copies: Copies | None = None  # each a unit until influence is corrected; then ``joined``
     places: Places | None = None  # which are then the clusters
 
     def __len__(self) -> int:
         return len(self.ids)
 
     @property
-    def joined(self) -> RowKeys:
+    def joined(self) -> Self:
         return replace(self, clusters=self.copies.clusters, copies=None) if self.copies else self
 
     @property
@@ -231,7 +213,6 @@ class RowKeys:
 
     @property
     def first_rows(self) -> Array:
-        """The first row of each unit."""
         return self.units if self.clusters is None else self.clusters.first_rows
 
     @property
@@ -261,25 +242,21 @@ class RowKeys:
 
 def _hashes(labels: pd.Index) -> Array:
     """The same for 7, 7.0 and "7", and however a system spells a file's name."""
-    try:
-        numbers = labels.astype(float)
-    except (TypeError, ValueError):
-        numbers = None
-    distinct = numbers is not None and numbers.is_unique
-    return np.asarray(pd.util.hash_array(np.asarray(numbers) if distinct else id_keys(labels)))
+    with suppress(TypeError, ValueError):
+        if (numbers := labels.astype(float)).is_unique:
+            return np.asarray(pd.util.hash_array(np.asarray(numbers)))
+    return np.asarray(pd.util.hash_array(id_keys(labels)))
 
 
 def _fingerprint(values: Array, turn: int) -> Array:
-    """A number for each row that neither the columns' order nor their units affect.
-
-    It is the squared length of the standardised row, and a little of a projection, to break ties.
-    """
+    """A number for each row that neither the columns' order nor their units affect."""
     x = values.reshape(len(values), -1)
     means = x.mean(axis=0, dtype=float)
     variances = np.einsum("ij,ij->j", x, x, dtype=float) / len(x) - means**2
     precision = 1 / np.where(variances > 1e-12 * means**2, variances, np.inf)
     tilt = 1e-6 * np.random.default_rng(turn).uniform(1, 2, x.shape[1]) * np.sqrt(precision)
     squares = np.einsum("ij,ij,j->i", x, x, precision)
+    # The standardised row's squared length, and a little of a projection, to break ties.
     return np.asarray((squares + x @ (tilt - 2 * means * precision)) / np.sqrt(2 + turn))
 
 
@@ -301,18 +278,17 @@ def union(parts: Sequence[RowKeys]) -> tuple[RowKeys, list[Array]]:
         raise DataError("Only some of these estimates are clustered. Give all the same cluster=.")
     # An index may be mere row numbers, so it is trusted only where the groups can confirm it.
     indexed = [part.column is None for part in parts]
-    if any(indexed) and not (all(indexed) and groups and (clusters or _groups_are_mixed(first))):
-        raise DataError(f"The rows of these estimates cannot be matched. {_REMEDY}")
+    if any(indexed) and not (all(indexed) and groups and (clusters or _mixed(groups[0], first))):
+        raise DataError(_NO_MATCH.format(""))
 
     ids, slots = _match([part.ids for part in parts])
     labels = _merge(groups, slots, ids), _merge(clusters, slots, ids)
     return RowKeys(ids, first.column, *labels, places=first.places), slots
 
 
-def _groups_are_mixed(keys: RowKeys) -> bool:
+def _mixed(groups: Labels, keys: RowKeys) -> bool:
     """Two tables that are each sorted by group agree on it, whatever rows they hold."""
-    assert keys.groups is not None
-    in_order = keys.groups.codes[keys.ids.argsort()]
+    in_order = groups.codes[keys.ids.argsort()]
     return bool(np.count_nonzero(np.diff(in_order)) >= _FEWEST_RUNS)
 
 
@@ -322,10 +298,7 @@ def _match(parts: list[pd.Index]) -> tuple[pd.Index, list[Array]]:
     spelt = [pd.Index(id_keys(ids.to_flat_index()), dtype=object) for ids in parts]
     for ids, text in zip(parts, spelt, strict=True):
         if not text.is_unique or ids.to_flat_index().hasnans:
-            raise DataError(
-                f"The rows of these estimates cannot be matched: ids repeat or are missing. "
-                f"{_REMEDY}"
-            )
+            raise DataError(_NO_MATCH.format(": ids repeat or are missing"))
     every = spelt[0].append(spelt[1:]).unique()
     return every, [every.get_indexer(text) for text in spelt]
 
@@ -337,13 +310,9 @@ def _merge(parts: list[Labels], slots: list[Array], ids: pd.Index) -> Labels | N
     merged = np.full(len(ids), None, dtype=object)
     for labels, at in zip(parts, slots, strict=True):
         text = labels.text
-        clash = pd.notna(merged[at]) & (merged[at] != text)
-        if clash.any():
-            raise DataError(
-                f"The rows of these estimates cannot be matched: {labels.name} differs between "
-                f"them for {listing(ids[at[clash]], 3)}. Use the same groups and clusters. "
-                f"{_REMEDY}"
-            )
+        if (clash := pd.notna(merged[at]) & (merged[at] != text)).any():
+            why = f": {labels.name} differs between them for {listing(ids[at[clash]], 3)}"
+            raise DataError(_NO_MATCH.format(f"{why}. Use the same groups and clusters"))
         merged[at] = text
     codes, levels = pd.factorize(merged)
     return Labels(parts[0].name, codes, pd.Index(levels, dtype=object))

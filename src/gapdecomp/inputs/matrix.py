@@ -1,9 +1,8 @@
 """Coded covariates as one numeric matrix."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -33,7 +32,6 @@ class Block:
         return self.source.take(rows, axis=0) if contiguous else self.source[rows]
 
 
-@dataclass(frozen=True)
 class Indicators(Block):
     """One term's 0/1 columns. ``source`` says which of them is 1, counting from 1; or 0 if none."""
 
@@ -44,36 +42,30 @@ class Indicators(Block):
 
 @dataclass(frozen=True)
 class Matrix:
-    """Coded covariates behind a column of ones.
-
-    Each is shifted to near its mean (``shift``), which keeps cross-products accurate.
-    ``terms`` gives the variable that each column came from.
-    """
+    """Coded covariates behind a column of ones."""
 
     values: Array
     names: list[str]
-    terms: list[str]
-    shift: Array
+    terms: list[str]  # the variable that each column came from
+    shift: Array  # each is shifted to near its mean, which keeps cross-products accurate
     diagnostics: Diagnostics = ()
 
     @classmethod
-    def gather(cls, blocks: Sequence[Block], height: int) -> Matrix:
+    def gather(cls, blocks: Sequence[Block], height: int) -> Self:
         """Copy the blocks side by side, a cache-sized strip at a time, with no other big array."""
         names = [name for block in blocks for name in block.names]
         terms = [term for block in blocks for term in block.terms]
         out = np.empty((height, len(names) + 1))
         sample = slice(None, None, max(1, height // 256))
         centres = [np.median(block.take(sample).astype(float), axis=0) for block in blocks]
+        lefts = np.cumsum([1, *map(len, centres)])[:-1]
         step = max(256, 2**14 // (len(names) + 1))
         for start in range(0, height, step):
             strip = out[start : start + step]
             strip[:, 0] = 1
-            left = 1
-            for block, centre in zip(blocks, centres, strict=True):
-                right = left + len(centre)
+            for block, centre, left in zip(blocks, centres, lefts, strict=True):
                 part = block.take(slice(start, start + step))
-                np.subtract(part, centre, strip[:, left:right])
-                left = right
+                np.subtract(part, centre, strip[:, left : left + len(centre)])
         shift = np.concatenate([np.zeros(0), *centres])
         return cls(out, names, terms, shift, distinct(*(b.diagnostics for b in blocks)))
 
@@ -82,25 +74,23 @@ class Matrix:
         """The shifted covariates, without the column of ones."""
         return self.values[:, 1:]
 
-    def select(self, keep: Array) -> Matrix:
-        """The matrix with only the covariates flagged in ``keep``."""
+    def select(self, keep: Array) -> Self:
         if keep.all():
             return self
         kept = np.flatnonzero(keep)
         names, terms = ([own[i] for i in kept] for own in (self.names, self.terms))
         values = self.values.take(np.r_[0, kept + 1], axis=1)
-        return Matrix(values, names, terms, self.shift[kept], self.diagnostics)
+        return replace(self, values=values, names=names, terms=terms, shift=self.shift[kept])
 
-    def take(self, rows: Array) -> Matrix:
+    def take(self, rows: Array) -> Self:
         return replace(self, values=self.values[rows])
 
-    def beside(self, columns: Array, names: list[str], terms: list[str], shift: Array) -> Matrix:
+    def beside(self, columns: Array, names: list[str], terms: list[str], shift: Array) -> Self:
         """The matrix with more columns, which are already shifted."""
         values = np.column_stack([self.values, columns])
-        return Matrix(values, self.names + names, self.terms + terms, np.r_[self.shift, shift])
+        return type(self)(values, self.names + names, self.terms + terms, np.r_[self.shift, shift])
 
     def products(self, lines: Array) -> Array:
-        """Each line's cross-products with the columns."""
         return np.asarray(lines @ self.values)
 
 

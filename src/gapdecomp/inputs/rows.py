@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -13,33 +13,28 @@ import pandas as pd
 from gapdecomp import limits
 from gapdecomp._typing import Array
 from gapdecomp.diagnostics import Diagnostics, distinct, note, warning
-from gapdecomp.errors import DataError, DroppedRowsWarning, listing
+from gapdecomp.errors import DataError, DroppedRowsWarning
 from gapdecomp.inputs import arguments, coding, ids
-from gapdecomp.inputs.bins import binned
-from gapdecomp.inputs.checks import Checks
-from gapdecomp.inputs.coding import ordered_levels
 from gapdecomp.inputs.covariates import Covariates, locate, refuse_read_off_image, separate
-from gapdecomp.inputs.frames import column, is_missing, per_row, resolve
-from gapdecomp.inputs.groups import Contrast, Crossing, choose_sides, two_groups
+from gapdecomp.inputs.frames import column, factorize, is_missing, per_row, resolve
+from gapdecomp.inputs.groups import Checks, Contrast, Crossing, binned, choose_sides, two_groups
 from gapdecomp.inputs.ids import Copies, Labels, RowKeys
+from gapdecomp.inputs.joining import unmatched_rows
 from gapdecomp.inputs.places import Places
 from gapdecomp.inputs.vectors import unit_vectors
 
-Masks = list[tuple[str, Array]]
+Masks = Sequence[tuple[str, Array]]
 
 
 @dataclass(frozen=True)
 class Group:
-    """The column of groups, or ``a * b``. With ``every`` level, rows are not narrowed to a pair.
-
-    Nor are they yet if some are ``checked``, as a row may be in a group that it was not guessed in.
-    """
+    """The column of groups, or ``a * b``."""
 
     name: str
     focal: Any = None
     reference: Any = None
-    every: bool = False
-    checked: Any = None
+    every: bool = False  # with every level, rows are not narrowed to a pair
+    checked: Any = None  # rows are not narrowed yet, as a true group may differ from its guess
     check_probability: Any = None
     bins: Any = None
 
@@ -50,17 +45,14 @@ class Group:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """The rows of ``frame`` that an analysis uses. Each array has one value for each of them.
-
-    In a pair of groups, the reference has the code 0 and the focal group the code 1.
-    """
+    """The rows of ``frame`` that an analysis uses. Each array has one value for each of them."""
 
     frame: pd.DataFrame
     positions: Array
     id: str
     values: dict[str, Array] = field(default_factory=dict)
     roles: dict[str, str] = field(default_factory=dict)
-    groups: Labels | None = None
+    groups: Labels | None = None  # in a pair, the reference has the code 0 and the focal group 1
     direction: Contrast | None = None
     covariates: Covariates = field(default_factory=Covariates)
     conditions: Covariates = field(default_factory=Covariates)
@@ -83,7 +75,6 @@ class Rows:
         return len(self.positions)
 
     def __getitem__(self, name: str) -> Array:
-        """A variable's coded values."""
         return self.values[name]
 
     def column(self, name: str) -> pd.Series:
@@ -198,9 +189,8 @@ class Rows:
     def against(self, reference: Any, focal: Any = None) -> tuple[list[int], int]:
         """The codes of the groups to compare, and of the reference, by ``choose_sides``."""
         what = f"Groups in {self.crossing.values.name!r}"
-        limits.check(
-            len(self.levels), limits.GROUPS, what, "Merge levels. To cut a quantity, set bins."
-        )
+        remedy = "Merge levels. To cut a quantity, set bins."
+        limits.check(len(self.levels), limits.GROUPS, what, remedy)
         sizes = self.count(self.group, len(self.levels))
         sizes = -np.arange(len(sizes)) if self.bins else sizes  # bins are measured from the lowest
         return choose_sides(self.crossing, self.levels, sizes, focal, reference)
@@ -214,34 +204,29 @@ class Rows:
         codes = (np.cumsum(present) - 1)[self.group]
         return replace(self, groups=Labels(self.groups.name, codes, self.groups.levels[present]))
 
+    def as_one_group(self) -> Rows:
+        assert self.groups is not None
+        one = Labels(self.groups.name, 0 * self.group, self.groups.levels[:1])
+        return replace(self, groups=one)
+
     def without(self, name: str) -> Rows:
         """The rows with the column ``name`` no longer among their covariates or settings."""
-        return replace(
-            self,
-            covariates=self.covariates.without(name),
-            settings=self.settings.without(name),
-            others=self.others and self.others.without(name),
-        )
+        covariates = self.covariates.without(name)
+        settings = self.settings.without(name)
+        others = self.others and self.others.without(name)
+        return replace(self, covariates=covariates, settings=settings, others=others)
 
     def with_values(self, name: str, values: Array) -> Rows:
         """The rows with a variable that the analysis computed."""
         return replace(self, values={**self.values, name: values})
 
     def require(
-        self,
-        variables: Sequence[Variable],
-        masks: Masks | None = None,
-        *,
-        empty_allowed: bool = False,
+        self, variables: Sequence[Variable], masks: Masks = (), *, empty_allowed: bool = False
     ) -> Rows:
         """The rows that have these variables too, and that none of ``masks`` flags as missing."""
-        roles = _with_roles(self.roles, variables)
-        spelt = {resolve(name, self.frame.columns): role for name, role in roles.items()}
-        if len(spelt) < len(roles):
-            raise DataError(f"One column has two roles among {listing(roles)}.")
-        self.covariates.check_roles(spelt)
-        self.conditions.check_roles(spelt)
-        self.settings.check_roles(spelt, "setting")
+        roles = _with_roles(self, variables)
+        self.covariates.beside(self.conditions).check_roles(roles)
+        self.settings.check_roles(roles, "setting")
         values = dict(self.values)
         missing = []
         found = self.diagnostics
@@ -250,35 +235,26 @@ class Rows:
             if variable.kind == "label":
                 absent = is_missing(raw)
             else:
-                values[variable.name], notes = self._code(variable, raw)
+                # These rows may lack the untreated level, which is no mistake in naming it.
+                whole = variable.untreated is not None or variable.kind == "classes"
+                coded, notes = variable.code(column(self.frame, variable.name) if whole else raw)
+                values[variable.name] = coded[self.positions] if whole else coded
                 found += notes
                 absent = np.isnan(values[variable.name])
             if variable.needed_where is not None:
                 absent = absent & (values[variable.needed_where] != 0)
             missing.append((variable.name, absent))
-        complete, dropped = _complete_rows([*missing, *(masks or [])], len(self), empty_allowed)
+        complete, dropped = _complete_rows([*missing, *masks], len(self), empty_allowed)
         others = self.others and self.others.require(variables, empty_allowed=True)
         found = distinct(found, dropped)
         rows = replace(self, values=values, roles=roles, others=others or None, diagnostics=found)
         return rows.take(complete)
 
-    def _code(self, variable: Variable, values: pd.Series) -> tuple[Array, Diagnostics]:
-        if variable.untreated is None and variable.kind != "classes":
-            return variable.code(values)
-        # These rows may lack the untreated level, which is no mistake in naming it.
-        coded, notes = variable.code(column(self.frame, variable.name))
-        return coded[self.positions], notes
-
     def describe(self, **left_out: int) -> str:
         """The summary's line on the rows used, less any that the analysis ``left_out`` itself."""
         dropped = len(self.frame) - self.in_other_groups - self.size
-        used = used_of(
-            self.size - sum(left_out.values()),
-            len(self.frame),
-            dropped=dropped,
-            in_other_groups=self.in_other_groups,
-            **left_out,
-        )
+        reasons = {"dropped": dropped, "in_other_groups": self.in_other_groups, **left_out}
+        used = used_of(self.size - sum(left_out.values()), len(self.frame), **reasons)
         return "; ".join(filter(None, [used, self.grouping]))
 
 
@@ -304,21 +280,22 @@ def prepare(
     """
     id = resolve(id, frame.columns)
     rows = Rows(frame, np.arange(len(frame)), id)
-    masks: Masks = []
-    if group is not None:
+    masks: list[tuple[str, Array]] = []
+    if group is None:
+        rows = replace(rows, diagnostics=tuple(unmatched_rows(frame, None)))
+    else:
         rows = _grouped(rows, group)
         masks.append((group.name, rows.group < 0))
 
-    roles = _with_roles(rows.roles, variables)
     specs = {
         "covariates": covariates,
         "annotations": annotations,
         "conditional_on": conditional_on,
         "settings": settings,
     }
-    confounders, declared, conditions, described = locate(specs, frame, id, roles)
+    reserved = _with_roles(rows, variables)
+    confounders, declared, conditions, described = locate(specs, frame, id, reserved)
     for own in (confounders, declared, conditions):
-        own.check_roles(roles)
         masks += [(name, absent[rows.positions]) for name, absent in own.missing()]
     if features:
         refuse_read_off_image(conditions)
@@ -328,40 +305,33 @@ def prepare(
     units = None if cluster is None else per_row(frame, cluster, "cluster")
     if units is not None:
         masks.append((str(units.name), is_missing(units)[rows.positions]))
-    ungrouped = None
     if len(rows.unlabelled):
         coded = rows.require(variables, empty_allowed=True)
-        ungrouped = coded.take(coded.group < 0)
+        rows = replace(rows, ungrouped=coded.take(coded.group < 0))
     rows = rows.require(variables, masks)
 
     if weights is not None:
         every = per_row(frame, weights, "weights")
         survey = _in_rows(every, rows.positions)
         rows = replace(rows, weights=coding.sampling_weights(survey), weights_name=str(survey.name))
-        if ungrouped is not None:
+        if (ungrouped := rows.ungrouped) is not None:
             own = pd.to_numeric(every.iloc[ungrouped.positions], errors="coerce").to_numpy(float)
             ungrouped = replace(ungrouped, weights=own / coding.numbers(survey).mean())
-    rows = replace(rows, ungrouped=ungrouped)
+            rows = replace(rows, ungrouped=ungrouped)
     if rows.checks is not None:
         rows = replace(rows, grouping=rows.checks.describe(rows.levels))
     if units is not None:
-        codes, levels = ids.units(_in_rows(units, rows.positions))
-        found = rows.diagnostics + ids.lookalike_notes(str(units.name), levels)
-        rows = replace(
-            rows, clusters=Labels(str(units.name), codes, _index(levels)), diagnostics=found
-        )
+        codes, levels = factorize(_in_rows(units, rows.positions))
+        clusters = Labels(str(units.name), codes, _index(levels))
+        found = rows.diagnostics + ids.lookalike_notes(clusters.name, levels)
+        rows = replace(rows, clusters=clusters, diagnostics=found)
     rows = _clustered_by_id(rows)
     if coordinates is None:
         return rows
     given = (rows.positions, rows.keys.units, rows.weights_or_ones)
-    places, codes = Places.read(frame, coordinates, *given)
-    # Their ranges go in the summary, since nothing else can show that the two are swapped.
-    names = arguments.names(coordinates)
-    axes = {name: coding.numbers(_in_rows(column(frame, name), rows.positions)) for name in names}
-    name = " and ".join(f"{name} ({x.min():.6g} to {x.max():.6g})" for name, x in axes.items())
-    return replace(
-        rows, places=places, clusters=Labels(name, codes, pd.RangeIndex(codes.max() + 1))
-    )
+    places, codes, name = Places.read(frame, coordinates, *given)
+    clusters = Labels(name, codes, pd.RangeIndex(codes.max() + 1))
+    return replace(rows, places=places, clusters=clusters)
 
 
 def _clustered_by_id(rows: Rows) -> Rows:
@@ -369,17 +339,15 @@ def _clustered_by_id(rows: Rows) -> Rows:
     keys = rows.keys
     if keys.clusters is not None or keys.column is None or keys.ids.is_unique:
         return rows
-    values = pd.Series(keys.ids)
+    values = pd.Series(keys.ids, dtype=object)
     absent = is_missing(values)
-    codes, levels = ids.units(values[~absent])
+    values[absent] = [f"(row {position})" for position in rows.positions[absent]]
+    codes, levels = factorize(values)
     if len(levels) == len(codes):
         return rows
-    every = np.empty(len(rows), np.intp)
-    every[~absent], every[absent] = codes, len(levels) + np.arange(absent.sum())
-    levels += [f"(row {position})" for position in rows.positions[absent]]
     wording = "Values of {column} repeat, so each counts as one cluster."
     found = (*rows.diagnostics, note("ids_as_clusters", wording, column=keys.column))
-    return replace(rows, clusters=Labels(keys.column, every, _index(levels)), diagnostics=found)
+    return replace(rows, clusters=Labels(keys.column, codes, _index(levels)), diagnostics=found)
 
 
 def used_of(used: int, total: int, **left_out: int) -> str:
@@ -401,7 +369,7 @@ def _grouped(rows: Rows, group: Group) -> Rows:
     contrast = None
     eligible = np.ones(len(rows), bool)
     if group.every:
-        codes, levels = ordered_levels(crossed.values)
+        codes, levels = coding.ordered_levels(crossed.values)
     else:
         contrast, codes, eligible = two_groups(crossed, group.focal, group.reference)
         levels = [contrast.reference, contrast.focal]
@@ -410,16 +378,16 @@ def _grouped(rows: Rows, group: Group) -> Rows:
         checks = Checks.read(rows.frame, crossed, group.checked, group.check_probability)
         checks, usable = checks.usable()
         codes = np.where(usable, np.maximum(checks.guess, 0), -1)
-        levels, eligible = ordered_levels(crossed.values)[1], np.ones(len(rows), bool)
+        levels, eligible = coding.ordered_levels(crossed.values)[1], np.ones(len(rows), bool)
     elif group.check_probability is not None:
         raise DataError("check_probability needs checked, the column of true groups.")
-    found = crossed.notes
+    found = (*crossed.notes, *unmatched_rows(rows.frame, crossed.values))
     if aside := int((~eligible).sum()):
         wording = "Set aside {rows:,} rows in other levels of {column}."
         found += (note("other_groups", wording, rows=aside, column=group.name),)
     grouped = replace(
         rows,
-        roles=dict.fromkeys(crossed.names, "group"),
+        roles={resolve(name, rows.frame.columns): "group" for name in crossed.names},
         groups=Labels(group.name, codes, _index(levels)),
         direction=contrast,
         in_other_groups=aside,
@@ -441,73 +409,53 @@ def _in_rows(values: pd.Series, positions: Array) -> pd.Series:
 
 @dataclass(frozen=True)
 class Variable:
-    """A column that an analysis uses. A ``"label"`` is not coded, and only has to be present.
-
-    A variable with a ``role`` cannot have a second one, or be a covariate. With ``needed_where``,
-    the name of an earlier binary variable, it may be missing wherever that one is 0.
-    """
+    """A column that an analysis uses. A ``"label"`` is not coded, and only has to be present."""
 
     name: str
     kind: Literal["class", "classes", "binary", "number", "number or pair", "predictor", "label"]
-    role: str | None = None
-    needed_where: str | None = None
+    role: str | None = None  # with one, it cannot have a second, or be a covariate
+    needed_where: str | None = None  # it may be missing where this earlier binary variable is 0
     untreated: Any = None  # of a class, the level for its absence
     positive: Any = None  # or else the level for its presence, against all the others
 
     def code(self, values: pd.Series) -> tuple[Array, Diagnostics]:
         """Its numbers, and the notes on how they were read."""
-        if self.positive is not None:
-            codes, _ = coding.classes(values, self.positive)
-            return np.where(codes < 0, np.nan, codes == 0), coding.spelling_notes(values)
-        if self.kind == "classes":
-            codes, _ = coding.classes(values, self.untreated)
-            return np.where(codes < 0, np.nan, codes), coding.spelling_notes(values)
-        if self.kind == "class":
-            members = coding.membership(values, self.untreated)
-            return members, coding.membership_notes(values, self.untreated)
+        if self.positive is not None or self.kind == "classes":
+            first = self.untreated if self.positive is None else self.positive
+            codes, _ = coding.classes(values, first)
+            coded = codes if self.positive is None else codes == 0
+            return np.where(codes < 0, np.nan, coded), coding.spelling_notes(values)
         if self.kind == "binary":
             return coding.binary(values), coding.number_notes(values)
-        coder = {
-            "number": coding.measure,
-            "number or pair": coding.number_or_pair,
-            "predictor": coding.predictor,
-        }[self.kind]
-        return coder(values), coding.measure_notes(values)
+        zero = self.untreated
+        if self.kind in ("number or pair", "predictor"):
+            zero = coding.first_of_two_words(values, as_predictor=self.kind == "predictor")
+        if self.kind == "class" or zero is not None:
+            return coding.membership(values, zero), coding.membership_notes(values, zero)
+        return coding.measure(values), coding.measure_notes(values)
 
 
-def _with_roles(known: dict[str, str], variables: Iterable[Variable]) -> dict[str, str]:
-    roles = dict(known)
-    for variable in variables:
-        if variable.role is None:
-            continue
-        if variable.name in roles:
-            raise DataError(
-                f"{variable.name!r} is the {roles[variable.name]}, so it cannot also be the "
-                f"{variable.role}. Name another column."
-            )
-        roles[variable.name] = variable.role
+def _with_roles(rows: Rows, variables: Sequence[Variable]) -> dict[str, str]:
+    roles = dict(rows.roles)
+    for name, role in ((resolve(v.name, rows.frame.columns), v.role) for v in variables if v.role):
+        if name in roles:
+            raise DataError(f"{name!r} is the {roles[name]}, so it cannot also be the {role}.")
+        roles[name] = role
     return roles
 
 
 def _complete_rows(masks: Masks, count: int, empty_allowed: bool) -> tuple[Array, Diagnostics]:
     """Flag the rows with nothing missing: the one mask of an analysis."""
-    keep = np.ones(count, bool)
     by_name: dict[str, Array] = {}
     for name, absent in masks:
         if absent.any():
-            keep &= ~absent
             by_name[name] = by_name.get(name, absent) | absent
     if not by_name:
-        return keep, ()
+        return np.ones(count, bool), ()
+    keep = ~np.any(list(by_name.values()), axis=0)
     where = ", ".join([f"{name}: {absent.sum():,}" for name, absent in by_name.items()][:10])
     if not keep.any() and not empty_allowed:
         raise DataError(f"Every row has a missing value ({where}).")
-    dropped = warning(
-        DroppedRowsWarning,
-        "dropped_rows",
-        "Dropped {dropped:,} of {count:,} rows with a missing value ({where}).",
-        dropped=int((~keep).sum()),
-        count=count,
-        where=where,
-    )
-    return keep, (dropped,)
+    wording = "Dropped {dropped:,} of {count:,} rows with a missing value ({where})."
+    values = {"dropped": int((~keep).sum()), "count": count, "where": where}
+    return keep, (warning(DroppedRowsWarning, "dropped_rows", wording, **values),)

@@ -1,15 +1,15 @@
-"""A right-hand side such as ``age + C(region) + log(size)``, expanded by formulaic.
+"""Formulas, ``left ~ right | group``, and the terms in them. They name columns and run no code.
 
 formulaic evaluates Python. Before it sees anything, every column name is swapped for an alias
 and every other word must be a number or one of a few known functions, so no user text is run.
 """
 
-from __future__ import annotations
-
 import ast
 import math
 import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -51,14 +51,11 @@ class Terms:
         context = {name: getattr(np, name) for name in _NUMPY}
         context["C"] = lambda values: C(pd.Series(coding.categories(values)))
         is_sparse = max([0, *widths.values()]) > MANY_LEVELS
+        output = "sparse" if is_sparse else "pandas"
         try:
             with np.errstate(all="ignore"):
                 built = model_matrix(
-                    self.formula,
-                    pd.DataFrame(data),
-                    context=context,
-                    na_action="ignore",
-                    output="sparse" if is_sparse else "pandas",
+                    self.formula, data, context=context, na_action="ignore", output=output
                 )
             matrix = built.tocsc().astype(float) if is_sparse else built.to_numpy(dtype=float)
         except Exception as error:  # formulaic passes on whatever a transform raised
@@ -73,7 +70,7 @@ class Terms:
                 blocks.append(replace(block, diagnostics=notes))
         return blocks
 
-    def _coded(self, rows: Array) -> tuple[dict[str, Any], dict[str, int], Diagnostics]:
+    def _coded(self, rows: Array) -> tuple[pd.DataFrame, dict[str, int], Diagnostics]:
         """Each column's values, and its levels if it has any. Arithmetic asks for its numbers."""
         factors = {factor.expr for term in self.formula for factor in term.factors}
         inside = " ".join(re.sub(r"C\(_v\d+_\)", "", f) for f in factors - set(self.columns))
@@ -83,8 +80,7 @@ class Terms:
         notes: Diagnostics = ()
         for alias, values in self.columns.items():
             values = values.iloc[rows]
-            forced = alias in in_c
-            if forced:
+            if forced := alias in in_c:
                 data[alias] = coding.categories(values)
                 widths[alias] = len(data[alias].categories)
                 notes += coding.spelling_notes(values)
@@ -96,7 +92,7 @@ class Terms:
                 data[alias] = coding.covariate(values)
                 notes += coding.covariate_notes(values, data[alias])
                 widths[alias] = len(getattr(data[alias], "categories", [0]))
-        return data, widths, notes
+        return pd.DataFrame(data), widths, notes
 
     def _restore(self, text: str) -> str:
         return re.sub(r"_v\d+_", lambda m: str(getattr(self.columns.get(m[0]), "name", m[0])), text)
@@ -112,8 +108,7 @@ def _block(columns: Any, names: list[str], term: str) -> Block:
             codes = columns @ np.arange(1, len(names) + 1)
             return Indicators(codes.astype(np.intp), rows, names, terms)
         columns = columns.toarray()
-    finite = np.isfinite(columns).all(axis=0)
-    if not finite.all():
+    if not (finite := np.isfinite(columns).all(axis=0)).all():
         raise DataError(
             f"The covariate {names[int(np.argmin(finite))]} is infinite or undefined in some "
             "rows (the log of zero, say). Change the expression or drop those rows."
@@ -145,9 +140,8 @@ def parse_terms(text: str, frame: pd.DataFrame) -> Terms:
         if follows == "=":
             raise _unreadable(text, f"the only options are df= and degree=, not {quoted(word)}")
         if follows:
-            raise _unreadable(
-                text, f"{quoted(word)} is not among the functions {listing(_FUNCTIONS, 20)}"
-            )
+            known = listing(_FUNCTIONS, 20)
+            raise _unreadable(text, f"{quoted(word)} is not among the functions {known}")
         if _NUMBER.fullmatch(word) or (re.fullmatch(_EXPONENT, word) and word not in frame):
             return word
         return aliases.setdefault(resolve(word.strip("`"), frame.columns), f"_v{len(aliases)}_")
@@ -157,7 +151,6 @@ def parse_terms(text: str, frame: pd.DataFrame) -> Terms:
     try:
         tree = DefaultFormulaParser().get_ast(safe)
         limits.check(_term_count(tree), limits.FORMULA_TERMS, "Terms in the expanded formula")
-        _check_meant_as_arithmetic(tree)
         formula: Any = Formula(safe)
         for factor in {factor.expr for term in formula for factor in term.factors}:
             _check_arithmetic(factor)
@@ -180,12 +173,18 @@ def _unreadable(text: str, why: str) -> FormulaError:
 
 
 def _term_count(node: Any) -> float:
-    """An upper bound on the terms that a parse tree expands to, without expanding it."""
+    """An upper bound on the terms that a parse tree expands to. Each crossing is checked too."""
     total = 0.0
     pending = [node]
     while pending:  # sums are walked without recursion, as they may be thousands long
         node = pending.pop()
         symbol = getattr(getattr(node, "operator", None), "symbol", None)
+        if symbol in ("**", "*", ":") and not hasattr(node.args[0], "operator"):
+            # Outside I(), these cross terms, and a term that is crossed with itself vanishes.
+            base, other = map(str, node.args)
+            if other != "1" if symbol == "**" else base == other:
+                square = f"I({base}**{other if symbol == '**' else 2})"
+                raise ValueError(f"a term crossed with itself is unchanged; write {square}")
         if symbol is None:
             total += 1
         elif symbol in ("+", "-"):
@@ -200,21 +199,6 @@ def _term_count(node: Any) -> float:
             total += math.prod(sizes) + (0 if symbol == ":" else sum(sizes))
         total = min(total, 1e12)
     return total
-
-
-def _check_meant_as_arithmetic(tree: Any) -> None:
-    """Outside I(), a power or a product crosses terms, and a term crossed with itself vanishes."""
-    pending = [tree]
-    while pending:
-        node = pending.pop()
-        symbol = getattr(getattr(node, "operator", None), "symbol", None)
-        pending.extend(node.args if symbol else ())
-        if symbol not in ("**", "*", ":") or hasattr(node.args[0], "operator"):
-            continue
-        base, other = map(str, node.args)
-        if (symbol == "**" and other != "1") or (symbol != "**" and base == other):
-            power = other if symbol == "**" else 2
-            raise ValueError(f"a term crossed with itself is unchanged; write I({base}**{power})")
 
 
 def _check_arithmetic(expression: str) -> None:
@@ -242,3 +226,91 @@ def _width(expression: str, levels: dict[str, int]) -> int:
     if expression.startswith(("poly(", "bs(")):
         return _MAX_DEGREE
     return max([1, *(levels.get(alias, 1) for alias in re.findall(r"_v\d+_", expression))])
+
+
+@dataclass(frozen=True)
+class Formula:
+    left: tuple[str, ...]
+    right: tuple[str, ...]
+    group: str
+    categorical: bool = False  # whether the right side was written C(name)
+
+
+def parse(
+    text: str, shape: str, columns: Collection[str], *, classes: bool = False, crossed: bool = False
+) -> Formula:
+    """Read ``text`` against a template such as ``"outcome ~ treatment | group"``.
+
+    A part of the template that holds ``+`` takes several names. Names may contain spaces,
+    dots and brackets as they are; backticks protect ``~``, ``|`` and ``+``. With ``classes``
+    the right side may be ``C(name)``, and with ``crossed`` the group may be ``a * b``.
+    """
+    if not isinstance(text, str):
+        kind = type(text).__name__
+        raise FormulaError(f"The formula must be text such as {shape!r}, not {kind}.")
+    limits.check(len(text), limits.FORMULA_CHARACTERS, "Characters in the formula")
+
+    def malformed(why: str) -> FormulaError:
+        return FormulaError(f"Cannot read the formula {quoted(text, 200)}: {why}. Write {shape!r}.")
+
+    if text.count("`") % 2:
+        raise malformed("a backtick is not closed")
+    parts, marks = _split(text, "~|")
+    roles, expected = _split(shape, "~|")
+    if absent := [mark for mark in expected if mark not in marks]:
+        raise malformed(f"it has no {absent[0]!r}")
+    if marks != expected:
+        raise malformed("a '~' or '|' is extra or out of place")
+
+    found: dict[str, tuple[str, ...]] = {}
+    categorical = False
+    for mark, part, role in zip(["", *marks], parts, roles, strict=True):
+        if resolve(part.strip(), columns) not in columns:
+            if classes and mark == "~" and (inner := re.fullmatch(r"C\((.*)\)", part.strip())):
+                categorical = True
+                part = inner[1]
+            elif crossed and mark == "|" and len(factors := crossed_names(part, columns)) > 1:
+                found[mark] = factors
+                continue
+        pieces = [part] if resolve(part.strip(), columns) in columns else _split(part, "+")[0]
+        if len(pieces) > 1 and "+" not in role:
+            raise malformed(f"the {role.strip()} must be one column (others go in covariates)")
+        found[mark] = tuple(resolve(_unquote(piece.strip()), columns) for piece in pieces)
+        for piece, name in zip(pieces, found[mark], strict=True):
+            if not name:
+                raise malformed(f"the {role.split('+')[0].strip()} is missing")
+            if name not in columns and "`" not in piece and re.search(r"\w\(.*\)|[*:]", name):
+                raise malformed(f"{quoted(name)} is not a column, and expressions are not computed")
+    used = [name for group in found.values() for name in group]
+    if len(set(used)) < len(used):
+        raise malformed(f"{max(set(used), key=used.count)!r} appears twice")
+    return Formula(found[""], found.get("~", ()), crossing(found.get("|", ("",))), categorical)
+
+
+def crossed_names(text: str, columns: Collection[str]) -> tuple[str, ...]:
+    """The columns in ``a * b``, or in ``a, b``. A column's own name is never split."""
+    if resolve(text.strip(), columns) not in columns:
+        for mark in "*,":
+            pieces = [_unquote(piece.strip()) for piece in _split(text, mark)[0]]
+            names = tuple(resolve(piece, columns) for piece in pieces)
+            if len(names) > 1 and (mark == "*" or all(name in columns for name in names)):
+                return names
+    return (text,)
+
+
+def crossing(names: Sequence[str]) -> str:
+    """The text that ``crossed_names`` reads as these columns."""
+    if len(names) == 1:
+        return names[0]
+    return " * ".join(f"`{name}`" if "*" in name else name for name in names)
+
+
+def _split(text: str, separators: str) -> tuple[list[str], list[str]]:
+    """The pieces between separators outside backticks, and the separators met."""
+    marks = [mark for mark in re.finditer(f"`[^`]*`?|([{separators}])", text) if mark[1]]
+    edges = [-1, *(mark.start() for mark in marks), len(text)]
+    return [text[a + 1 : b] for a, b in pairwise(edges)], [mark[1] for mark in marks]
+
+
+def _unquote(name: str) -> str:
+    return name[1:-1] if len(name) > 1 and name[0] == name[-1] == "`" else name

@@ -1,11 +1,11 @@
 """Vectors with ids, and matching them to the rows of a table."""
 
-from __future__ import annotations
-
 import json
+import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from pathlib import PureWindowsPath
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,40 +13,20 @@ import pandas as pd
 from gapdecomp._files import atomic
 from gapdecomp._typing import Array, PathLike
 from gapdecomp.errors import DataError, ModelError, cause, listing
-from gapdecomp.inputs.frames import (
-    as_array,
-    as_frame,
-    check_aligned,
-    column,
-    fold,
-    has_column,
-    is_frame,
-)
-from gapdecomp.inputs.ids import find, id_text, unmatched
+from gapdecomp.inputs.frames import as_array, as_frame, check_aligned, column, is_frame
+from gapdecomp.inputs.ids import PATH_IDS, find, id_text, unmatched
 
 BY_POSITION = "by_position"  # in ``info``: the vectors had no ids, and were given row numbers
-# In ``info``, or a frame's ``attrs``: the ids are whole paths. A store's own ids start below its
-# folder, and there a name that is absent from the top must not be given a subfolder's file.
-PATH_IDS = "path_ids"
 REPAIR = "repair"  # in ``info``: the repair that the vectors have been through
+LOCAL = " (local)"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Embeddings:
-    """One vector per id, and the name of the model that made them.
+    """One row of ``vectors`` for each of ``ids``, which are kept as text and may not repeat.
 
-    Parameters
-    ----------
-    ids : array of str or int
-        They are kept as text, and may not repeat.
-    vectors : 2-D array
-        One row per id.
-    model : str, optional
-        None when the source did not record it.
-    norms : array, optional
-        The vectors' lengths before they were scaled to one.
-    info : dict, optional
-        The store's manifest, if the vectors came from a store, and any ``"repair"``.
+    ``model`` is None if the source did not record it. ``norms`` are the vectors' lengths before
+    they were scaled to one. ``info`` holds a store's manifest, and any ``"repair"``.
 
     Examples
     --------
@@ -84,8 +64,10 @@ class Embeddings:
     @property
     def source(self) -> str | None:
         """The model and any repair, as summaries name them."""
-        done = self.info.get(REPAIR)
-        return f"{self.model or 'unrecorded'}, repaired: {done}" if done else self.model
+        name, done = self.model and portable(self.model), self.info.get(REPAIR)
+        if name and name.endswith(LOCAL) and self.info.get("weights"):
+            name += f", weights {self.info['weights'][:8]}"
+        return f"{name or 'unrecorded'}, repaired: {done}" if done else name
 
     def save(self, path: PathLike) -> None:
         """Write an ``.npz`` file that ``embed.load`` opens, with the model and any repair."""
@@ -100,6 +82,10 @@ class Embeddings:
         with atomic(path) as stream:
             np.savez(stream, **{key: own for key, own in arrays.items() if own is not None})
 
+    def rows_of(self, ids: Any) -> Array:
+        """The row of each id, or -1 if it has no vector."""
+        return find(ids, self._index, paths=PATH_IDS in self.info)
+
     def positions(self, ids: Any) -> Array:
         """The row of each id."""
         if self.info.get(BY_POSITION):
@@ -107,8 +93,7 @@ class Embeddings:
                 "These vectors come from a .npy file and have no ids, so they match the rows of "
                 "one table by position only. Save an .npz file with 'ids' and 'vectors'."
             )
-        found = find(ids, self._index, paths=PATH_IDS in self.info)
-        if (found < 0).any():
+        if ((found := self.rows_of(ids)) < 0).any():
             raise DataError(
                 f"{(found < 0).sum():,} of {len(found):,} ids have no vector: "
                 f"{unmatched(ids, found, self._index)}. Embed the missing images, or drop their "
@@ -116,19 +101,22 @@ class Embeddings:
             )
         return np.asarray(found)
 
-    def select(self, ids: Any) -> Embeddings:
+    def select(self, ids: Any) -> Self:
         """The embeddings of ``ids``, in that order."""
         at = self.positions(ids)
-        return replace(
-            self,
-            ids=self.ids[at],
-            vectors=self.vectors[at],
-            norms=None if self.norms is None else self.norms[at],
-        )
+        norms = None if self.norms is None else self.norms[at]
+        return replace(self, ids=self.ids[at], vectors=self.vectors[at], norms=norms)
 
     def align(self, ids: Any) -> Array:
         """The vectors of ``ids``, in that order. An id may be asked for more than once."""
         return np.asarray(self.vectors[self.positions(ids)])
+
+
+def portable(name: str) -> str:
+    """A model's name as others may see it: of a path on this machine, only the last part."""
+    path = re.sub(r"^[\w.-]{2,}:", "", name)
+    is_path = PureWindowsPath(path).root or path.startswith((".", "~"))
+    return PureWindowsPath(path).name + LOCAL if is_path else name
 
 
 def check_same_model(first: Any, second: Any) -> None:
@@ -212,50 +200,14 @@ def vector_rows(source: Embeddings, frame: pd.DataFrame, rows: Array, id: str) -
     return rows
 
 
-def is_keyed(table: Any, frame: pd.DataFrame, id: str) -> bool:
-    """Whether a frame or Series is indexed by ``frame``'s column of ids."""
-    return (
-        table.index.name is not None
-        and fold(table.index.name) == fold(id)
-        and has_column(frame, id)
-    )
-
-
-def joined(table: Any, frame: pd.DataFrame, id: str) -> Any:
-    """A frame or Series that is indexed by id, with a row for each of ``frame``'s."""
-    if table.index.equals(frame.index) and frame.index.name == id:
-        return table
-    known = pd.Index(id_text(table.index), dtype=object)
-    if not known.is_unique:
-        repeated = listing(known[known.duplicated()].unique(), 3)
-        raise DataError(
-            f"A table joined on {id!r} needs one row per id, but these repeat: {repeated}."
-        )
-    wanted = column(frame, id)
-    found = find(wanted, known, paths=PATH_IDS in table.attrs)
-    if (found < 0).any():
-        raise DataError(
-            f"{(found < 0).sum():,} of {len(found):,} ids are not in the table that is joined on "
-            f"{id!r}: {unmatched(wanted, found, known)}. Drop those rows from the data, or add "
-            "them to that table."
-        )
-    return table.iloc[found].set_axis(frame.index)
-
-
 def unit_vectors(source: Any, frame: pd.DataFrame, rows: Array, id: str) -> Array:
     """Unit vectors for some rows of ``frame``, in float32 unless they came in float64."""
     if isinstance(source, Embeddings):
         at = vector_rows(source, frame, rows, id)
-        labels = source.ids[at]
-        stored = source.vectors
+        vectors, labels = source.vectors[at], source.ids[at]
     else:
-        labels = None
-        stored, matched = match_vectors(source, frame, id, "embeddings")
-        at = matched[rows]
-    dtype = np.promote_types(stored.dtype, np.float32)
-    if stored.dtype == dtype and np.array_equal(at, np.arange(len(stored))):
-        return np.divide(stored, _norms(stored, labels), order="C")
-    vectors = stored[at].astype(dtype, copy=False)
+        vectors, labels = match_vectors(source, frame, id, "embeddings")[0][rows], None
+    vectors = vectors.astype(np.promote_types(vectors.dtype, np.float32), copy=False)
     return np.divide(vectors, _norms(vectors, labels), out=vectors)
 
 

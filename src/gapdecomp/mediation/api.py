@@ -1,10 +1,6 @@
 """The entry point of mediation."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,24 +10,21 @@ from gapdecomp.diagnostics import Diagnostics, distinct, effective_count, issue,
 from gapdecomp.errors import DataError, GapDecompError, IdentificationError, quoted
 from gapdecomp.inference.bootstrap import Bootstrap, Resampler, inference_fact
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.moments import by_name
-from gapdecomp.inference.rare_events import Guard, Proportion
+from gapdecomp.inference.influence import by_name
+from gapdecomp.inference.intervals import Guard, Proportion
+from gapdecomp.inference.redundancy import usable_design
 from gapdecomp.inference.regression import check_support
-from gapdecomp.inputs import arguments
-from gapdecomp.inputs.coding import is_binary, ordered_levels
-from gapdecomp.inputs.formula import parse
+from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.frames import as_frame
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.inputs.rows import Group, Rows, Variable, prepare
+from gapdecomp.inputs.terms import parse
 from gapdecomp.mediation import linear
-from gapdecomp.mediation.linear import LinearModel
-from gapdecomp.mediation.moderated import ModeratedModel, Moderator
-from gapdecomp.mediation.natural import Change
-from gapdecomp.mediation.natural_fit import NaturalModel
-from gapdecomp.mediation.result import Mediation, ModeratedMediation
-from gapdecomp.mediation.system import Chain, System, linear_system
+from gapdecomp.mediation.natural import Change, NaturalModel
+from gapdecomp.mediation.result import Mediation
+from gapdecomp.mediation.system import Chain, System
 
-Model = LinearModel | NaturalModel | ModeratedModel
+Model = linear.LinearModel | NaturalModel
 
 
 def mediate(
@@ -107,127 +100,114 @@ def mediate(
     >>> result.params.round(3)[["indirect_pure", "indirect_total"]].tolist()
     [0.098, 0.058]
     """
-    resampling = Bootstrap.read(bootstrap, interval, rng, n_jobs, progress)
-    _check_options(interaction, link, x_values, cov_type)
-    if moderator is not None and (interaction or link == "logit" or cov_type == "nonrobust"):
-        raise GapDecompError(
-            "With a moderator, the equations are linear and their errors robust, and each effect "
-            "has one version. Leave out interaction=True, link='logit' and cov_type='nonrobust'."
-        )
+    plan = Bootstrap.read(bootstrap, interval, rng, n_jobs, progress)
+    arguments.choice(cov_type, "cov_type", ("auto", *linear.COV_TYPES))
+    logit = arguments.choice(link, "link", ("identity", "logit")) == "logit"
+    if not isinstance(interaction, bool | np.bool_ | None):
+        raise GapDecompError(f"interaction is True or False, not {quoted(interaction)}.")
+    natural, classical = bool(interaction) or logit, cov_type == "nonrobust"
+    given = {"interaction=True": interaction, "link='logit'": logit}
+    if classical:
+        why = "cov_type='nonrobust', which is for Baron and Kenny's equations"
+        arguments.refuse(given | {"moderator": moderator is not None}, why)
+    if moderator is not None:
+        arguments.refuse(given, "a moderator: its equations are linear, with one version of each")
+    if x_values is not None and not natural:
+        raise GapDecompError("x_values needs interaction=True or link='logit'.")
+    interaction = not classical if interaction is None else bool(interaction)
+
     frame = as_frame(data)
     parsed = parse(formula, "y ~ x", frame.columns)
-    chain = Chain(parsed.right[0], tuple(arguments.names(mediator)), parsed.left[0])
-    if not chain.mediators or {chain.x, chain.y} & set(chain.mediators):
-        raise DataError(f"Name at least one mediator other than {chain.x!r} and {chain.y!r}.")
-    paired = focal is not None or reference is not None
-    moderating = [Variable(name, "label", "moderator") for name in arguments.names(moderator or [])]
-    if len(moderating) > 1:
+    x, mediators, y = parsed.right[0], tuple(arguments.names(mediator)), parsed.left[0]
+    chain = Chain(x, mediators, y)
+    if not mediators or {x, y} & set(mediators):
+        raise DataError(f"Name at least one mediator other than {x!r} and {y!r}.")
+    moderators = arguments.names(moderator or [])
+    if len(moderators) > 1:
         raise DataError("Name one moderator. For several, make a column of their combinations.")
+    pair = None if focal is None and reference is None else Group(x, focal, reference)
+    variables = [] if pair else [Variable(x, "predictor", "predictor")]
+    variables += [Variable(name, "number or pair", "mediator") for name in mediators]
+    variables += [Variable(y, "number or pair", "outcome")]
+    variables += [Variable(name, "label", "moderator") for name in moderators]
     rows = prepare(
-        frame,
-        [*(chain.variables[1:] if paired else chain.variables), *moderating],
-        group=Group(chain.x, focal, reference) if paired else None,
-        covariates=covariates,
-        weights=weights,
-        cluster=cluster,
-        id=id,
+        frame, variables, group=pair, covariates=covariates, weights=weights, cluster=cluster, id=id
     )
-    if paired:
-        rows = rows.with_values(chain.x, rows.group.astype(float))
+    rows = rows.with_values(x, rows.group.astype(float)) if pair else rows
     rows = rows.take(rows.weights_or_ones > 0)
-    logit = link == "logit"
-    natural = bool(interaction) or logit
-    if interaction is None:
-        interaction = cov_type != "nonrobust"
-    clustered = rows.clusters is not None
-    unused = unused_options({"cov_type": clustered and cov_type != "auto"}, "errors are clustered")
-    cov_type = "HC0" if clustered else "HC3" if cov_type == "auto" else cov_type
+    system, found = _system(rows, chain, cov_type, absorbing=not natural)
 
-    system, dropped = linear_system(rows, chain, absorbing=not natural)
-    sides = _sides(rows, chain.x)
-    found = distinct(rows.diagnostics, unused, dropped, _support(system, chain.x))
     model: Model
-    change = steps = None
-    if moderating:
-        by, columns = Moderator.of(rows.column(moderating[0].name))
-        model = ModeratedModel.of(chain, system, by, columns, interaction)
-        terms = model.terms(cov_type, rows.keys)
-    elif natural:
-        change = Change.of(rows, chain.x, x_values)
+    steps, compared, by = None, None, None
+    if natural:
+        change, beyond = Change.of(rows, x, x_values)
         model = NaturalModel.of(rows, chain, system, change, interaction, logit)
-        terms, steps = model.infer(cov_type, rows)
-        found = distinct(found, change.extrapolation(rows, chain.x))
+        terms, slopes = model.terms_and_slopes(rows.keys)
+        steps, compared, found = (model.step_labels, [slopes]), change.labels, found + beyond
     else:
-        model = (LinearModel.with_interaction if interaction else LinearModel)(chain, system)
-        classical = cov_type == "nonrobust"
-        terms = model.terms("HC0" if classical and resampling.draws else cov_type, rows.keys)
-    careful = clustered or cov_type == "HC3"
-    if careful and sides and not moderating:
-        span = 1 if natural else np.ptp(rows[chain.x])
-        terms = terms.guarded(_guards(rows, sides, chain, span))
-    estimates, failed = _estimates(rows, chain, model, terms, resampling, careful)
+        values = rows.column(moderators[0]) if moderators else None
+        model = linear.LinearModel.of(chain, system, values, interaction)
+        terms, by = model.terms(rows.keys), model.moderator
+    if system.small_sample and not moderators and len(np.unique(rows[x])) == 2:
+        terms = terms.guarded(_guards(rows, chain, 1 if natural else np.ptp(rows[x])))
+    estimates, failed = _resampled(rows, model, terms, plan)
 
-    build: Callable[..., Mediation] = Mediation
-    if moderating:
-        build = partial(ModeratedMediation, _moderator=by)
-    result = build(
+    result = Mediation(
         nobs=len(rows),
-        _title=chain.title,
-        _facts=_facts(rows, chain, model, estimates, cov_type),
+        _title=f"Mediation of {y} ~ {x} through {', '.join(mediators)}",
+        _facts=_facts(rows, model, system, estimates),
         diagnosed=distinct(found, failed),
         _estimates=estimates,
-        _contrast=_contrast(rows, chain.x),
+        _contrast=_contrast(rows, x),
         _chain=chain,
-        _cov_type=cov_type,
-        _system=None if natural or moderating else replace(system),  # without its cached fits
+        _cov_type=system.cov_type,
+        _system=None if natural or by else replace(system),  # without its cached fits
         _steps=steps,
-        _change=change,
+        _compared=compared,
         _logit=logit,
+        _moderator=by,
     )
     issue(result.diagnosed)
     return result
 
 
-def _check_options(interaction: Any, link: Any, x_values: Any, cov_type: Any) -> None:
-    arguments.choice(cov_type, "cov_type", ("auto", *linear.COV_TYPES))
-    arguments.choice(link, "link", ("identity", "logit"))
-    if not isinstance(interaction, bool | np.bool_ | None):
-        raise GapDecompError(f"interaction is True or False, not {quoted(interaction)}.")
-    if interaction or link == "logit":
-        if cov_type == "nonrobust":
-            raise GapDecompError(
-                "cov_type='nonrobust' is for Baron and Kenny's equations. With an interaction or a "
-                "logit, errors are robust: use 'HC0' or 'HC3'."
-            )
-    elif x_values is not None:
-        raise GapDecompError(
-            "x_values needs interaction=True or link='logit'. Otherwise the effects are per unit "
-            "of x."
-        )
+def _system(rows: Rows, chain: Chain, cov_type: str, absorbing: bool) -> tuple[System, Diagnostics]:
+    """The centred variables, once each is known to vary apart from the others.
 
-
-def _sides(rows: Rows, x: str) -> list[Array]:
-    """Flags for the rows at each value of x, if it has two."""
-    values = np.unique(rows[x])
-    sides = [rows[x] == value for value in values] if len(values) == 2 else []
-    if any(np.ptp(rows.keys.units[side]) == 0 for side in sides):
-        unit = "row" if rows.clusters is None else "cluster"
+    With ``absorbing``, covariates of many levels are kept out of the matrix.
+    """
+    roles = {chain.x: "predictor", **dict.fromkeys(chain.mediators, "mediator"), chain.y: "outcome"}
+    centred = {f"{role} {name!r}": rows[name] - rows[name].mean() for name, role in roles.items()}
+    if flat := [name for name, values in centred.items() if np.ptp(values) == 0]:
+        raise IdentificationError(f"The {flat[0]} is constant, so it has no effect to estimate.")
+    x, clusters, weights = rows[chain.x], rows.cluster_codes, rows.weights_or_ones
+    unused = unused_options({"cov_type": cov_type != "auto"}, "errors are clustered")
+    cov_type = "HC0" if rows.clusters else "HC3" if cov_type == "auto" else cov_type
+    covariates, absorption, dropped = usable_design(rows, centred, absorbing=absorbing)
+    matrix, first = np.column_stack([covariates, *centred.values()]), covariates.shape[1]
+    problems = [
+        f"The {name} is an exact linear function of the other variables, so the paths cannot be "
+        "estimated. Remove the redundant variable."
+        for name in centred
+    ]
+    count, factors = len(chain.mediators), absorption.factors
+    system = System(matrix, first, count, weights, cov_type, clusters, factors)
+    system.check(first, problems)
+    if len(sides := np.unique(x)) == 2 and not all(np.ptp(rows.keys.units[x == s]) for s in sides):
+        unit = "cluster" if rows.clusters else "row"
         raise IdentificationError(
-            f"One value of {x} occurs in one {unit} only; a variance needs at least two."
+            f"One value of {chain.x} occurs in one {unit} only; a variance needs at least two."
         )
-    return sides
+    found = distinct(rows.diagnostics, unused if rows.clusters else (), dropped)
+    if rows.covariates:
+        deviations = (x - np.average(x, weights=weights)) * np.sqrt(weights)
+        found += check_support(chain.x, deviations, system.fits[0].basis[:, first], clusters)
+    return system, found
 
 
-def _support(system: System, x: str) -> Diagnostics:
-    if not system.covariates:
-        return ()
-    values = system.matrix[:, system.x]
-    centred = (values - np.average(values, weights=system.weights)) * np.sqrt(system.weights)
-    return check_support(x, centred, system.fits[0].basis[:, system.x], system.clustering.codes)
-
-
-def _guards(rows: Rows, sides: list[Array], chain: Chain, span: float) -> dict[str, Guard]:
+def _guards(rows: Rows, chain: Chain, span: float) -> dict[str, Guard]:
     """A side of x whose 0/1 outcome or mediator hardly varies would seem to be known exactly."""
+    second = rows[chain.x] == rows[chain.x].max()
 
     def rate(name: str, side: Array, sign: int) -> Proportion:
         weights = rows.weights_or_ones[side]
@@ -237,65 +217,47 @@ def _guards(rows: Rows, sides: list[Array], chain: Chain, span: float) -> dict[s
     gaps = dict.fromkeys(("total", "direct", "direct_pure", "direct_total"), chain.y)
     gaps |= dict(zip(chain.each("a"), chain.mediators, strict=True))
     return {
-        term: Guard((rate(name, sides[1], 1), rate(name, sides[0], -1)))
+        term: Guard((rate(name, second, 1), rate(name, ~second, -1)))
         for term, name in gaps.items()
-        if is_binary(rows[name])
+        if coding.is_binary(rows[name])
     }
 
 
-def _estimates(
-    rows: Rows,
-    chain: Chain,
-    model: Model,
-    terms: Estimates,
-    plan: Bootstrap,
-    widen: bool,
+def _resampled(
+    rows: Rows, model: Model, terms: Estimates, plan: Bootstrap
 ) -> tuple[Estimates, Diagnostics]:
-    """With ``widen``, draws allow for few rows, clusters and events as ``terms`` do."""
-    shown = linear.without_empty_proportion(terms, model.system)
+    """Draws allow for few rows, clusters and events wherever ``terms`` do."""
+    system = model.system
+    shown = linear.without_empty_proportion(terms, system)
     if not plan.draws:
         return shown, ()
-    separated = ", or separated a logit" if model.system.logits else ""
-    draws, failed = plan.run(
-        model,
-        Resampler(len(rows), rows.cluster_codes),
-        required=[name != linear.PROPORTION for name in terms.names],
-        cause=f"{chain.x} or a mediator did not vary{separated}",
-    )
-    return linear.with_draws(shown, by_name(terms.names, draws), plan.interval, widen=widen), failed
+    # Residuals stand for the covariates, whose columns may be absorbed.
+    content = [system.matrix[:, system.x :], system.weights, *(f.residuals for f in system.fits)]
+    separated = ", or separated a logit" if system.logits else ""
+    resampler = Resampler(len(rows), rows.keys.ranked_units(*content))
+    required = [name != linear.PROPORTION for name in terms.names]
+    cause = f"{model.chain.x} or a mediator did not vary{separated}"
+    draws, failed = plan.run(model, resampler, required=required, cause=cause)
+    named = by_name(terms.names, draws)
+    return linear.with_draws(shown, named, plan.interval, widen=system.small_sample), failed
 
 
-def _facts(
-    rows: Rows, chain: Chain, model: Model, estimates: Estimates, cov_type: str
-) -> dict[str, str]:
-    facts = {}
-    if isinstance(model, NaturalModel):
-        facts["Compared"] = f"{chain.x} {model.change}{model.change.how}"
-    elif model.interaction if isinstance(model, ModeratedModel) else model.interacting:
-        at_means = f"slopes at the means of {chain.x} and the mediators"
-        facts["Effects"] = (
-            at_means if len(np.unique(rows[chain.x])) > 2 else "pure direct, and total indirect"
-        )
-    if rows.direction is not None:
-        facts["Gap"] = str(rows.contrast)
-    facts["Rows"] = rows.describe()
-    if rows.weights_name:
-        facts["Weights"] = rows.weights_name
-    facts["Models"] = f"{model}; {model.system.covariates} covariate column(s)"
+def _facts(rows: Rows, model: Model, system: System, estimates: Estimates) -> dict[str, str]:
+    facts = {"Gap": str(rows.direction or ""), "Rows": rows.describe()}
+    facts |= {"Weights": rows.weights_name or "", **model.facts}
+    facts["Models"] += f"; {system.x + system.absorption.rank - 1} covariate column(s)"
     analytic = "delta method on the equations' joint covariance"
-    if rows.clusters is None:
-        analytic += f" ({cov_type})"
-    scheme = "bootstrap of rows" if rows.clusters is None else "bootstrap of clusters"
-    if estimates.stretch is not None:
-        scheme += ", widened to the jackknife's errors"
+    analytic += "" if rows.clusters else f" ({system.cov_type})"
+    scheme = "bootstrap of clusters" if rows.clusters else "bootstrap of rows"
+    scheme += ", widened to the jackknife's errors" * system.small_sample
     facts["Inference"] = inference_fact(estimates, analytic, scheme, rows.clustered_by)
-    return facts
+    return {name: text for name, text in facts.items() if text}
 
 
 def _contrast(rows: Rows, name: str) -> Contrast | None:
     """The groups that were named, or else the levels of x that are coded 1 and 0, if any."""
     x = rows[name]
-    if rows.direction is not None or not is_binary(x):
+    if rows.direction is not None or not coding.is_binary(x):
         return rows.direction
-    codes, levels = ordered_levels(rows.column(name))
+    codes, levels = coding.ordered_levels(rows.column(name))
     return Contrast(name, levels[codes[x.argmax()]], levels[codes[x.argmin()]], True)

@@ -1,26 +1,33 @@
 """The result of ``mediate``, and its figures."""
 
-from __future__ import annotations
-
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from gapdecomp._typing import Axes
 from gapdecomp.errors import GapDecompError
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.mediation.linear import PROPORTION, LinearModel, StepSlopes
-from gapdecomp.mediation.moderated import Moderator
-from gapdecomp.mediation.natural import Change
+from gapdecomp.inputs.groups import Contrast
+from gapdecomp.mediation.linear import PROPORTION, Moderator, fit_steps, step_labels
 from gapdecomp.mediation.system import Chain, System
 from gapdecomp.results import plots
 from gapdecomp.results.base import Estimated
-from gapdecomp.results.blocks import Block, Findings, Table
+from gapdecomp.results.blocks import Block, Facts, Findings, Table
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 _ELBOWS = ("angle,angleA=90,angleB=0,rad=6", "angle,angleA=0,angleB=90,rad=6")
+
+
+def with_intervals(estimates: Estimates, level: float, form: str = "+.3g") -> dict[str, str]:
+    """Each term's estimate and interval, for a sentence."""
+    each = zip(estimates.names, estimates.values, *estimates.intervals(level), strict=True)
+    return {
+        name: f"{value:{form}} ({100 * level:g}% interval {low:{form}} to {high:{form}})"
+        for name, value, low, high in each
+    }
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -38,10 +45,12 @@ class Mediation(Estimated):
 
     _chain: Chain
     _cov_type: str
-    _system: System | None = None  # linear equations, from which to fit the steps
-    _steps: StepSlopes | None = None  # if those under the result's own errors came with its fit
-    _change: Change | None = None  # what natural effects compare
+    _system: System | None = None  # Baron and Kenny's equations, from which to fit the steps
+    _steps: tuple[pd.DataFrame, Sequence[Estimates]] | None = None  # any that came with the fit
+    _compared: Sequence[str] | None = None  # the values of x, if effects have two versions
     _logit: bool = False
+    _moderator: Moderator | None = None
+    _words: Chain | None = None  # for a dispersion's columns, which are not the user's own
 
     def steps(self, *, cov_type: str | None = None, level: float = 0.95) -> pd.DataFrame:
         """Baron and Kenny's regressions, each fitted alone: y on x; each mediator on x; y on both.
@@ -53,10 +62,16 @@ class Mediation(Estimated):
         the result's own models, under its errors. Where ``model`` is ``"logit"`` they are log-odds.
         """
         if self._steps is not None and cov_type in (None, self._cov_type):
-            return self._steps.tidy(level)
-        if self._system is None:
+            labels, fits = self._steps
+        elif self._system is not None:
+            labels = step_labels(self._chain)
+            fits = fit_steps(self._system, cov_type or self._cov_type)
+        elif self._moderator:
+            raise GapDecompError("Baron and Kenny's steps and Sobel's test have no moderator.")
+        else:
             raise GapDecompError("With an interaction or a logit, give cov_type to mediate itself.")
-        return LinearModel(self._chain, self._system).steps(cov_type or self._cov_type).tidy(level)
+        slopes = pd.concat([fit.tidy(level=level) for fit in fits], ignore_index=True)
+        return labels.join(slopes.drop(columns="term"))
 
     def sobel_tests(self, *, cov_type: str | None = None, level: float = 0.95) -> pd.DataFrame:
         """Sobel's normal test of each indirect effect, with Aroian's and Goodman's variants.
@@ -64,26 +79,19 @@ class Mediation(Estimated):
         They are built from ``steps``, and so assume no interaction. Goodman's variance can be
         negative; its row is then left out.
         """
-        if self._change is not None:
+        if self._compared:
             raise GapDecompError(
                 "Sobel's test is of a times b, which is not the indirect effect with an "
-                "interaction or a logit. Read 'indirect' in tidy(); bootstrap=0 gives it a normal "
-                "test."
+                "interaction or a logit. Read 'indirect' in tidy(), with bootstrap=0."
             )
-        steps = self.steps(cov_type=cov_type).set_index("term")
-        each = self._chain.each
-        tables = []
-        for term, first, second in zip(each("indirect"), each("a"), each("b"), strict=True):
-            a, b = steps.loc[first], steps.loc[second]
-            first_order = (a.estimate * b.std_error) ** 2 + (b.estimate * a.std_error) ** 2
-            for test, sign in (("sobel", 0), ("aroian", 1), ("goodman", -1)):
-                variance = first_order + sign * (a.std_error * b.std_error) ** 2
-                if variance >= 0:
-                    product = np.array([a.estimate * b.estimate])
-                    table = Estimates((term,), product, np.array([[variance]])).tidy(level=level)
-                    table.insert(1, "test", test)
-                    tables.append(table)
-        return pd.concat(tables, ignore_index=True)
+        steps, each = self.steps(cov_type=cov_type).set_index("term"), self._chain.each
+        a, of_a = steps.loc[each("a"), ["estimate", "std_error"]].to_numpy().T
+        b, of_b = steps.loc[each("b"), ["estimate", "std_error"]].to_numpy().T
+        variances = (a * of_b) ** 2 + (b * of_a) ** 2 + np.outer([0, 1, -1], (of_a * of_b) ** 2)
+        terms, variances = tuple(np.repeat(each("indirect"), 3).tolist()), variances.T.ravel()
+        table = Estimates(terms, np.repeat(a * b, 3), np.diag(variances)).tidy(level=level)
+        table.insert(1, "test", ["sobel", "aroian", "goodman"] * len(a))
+        return table[variances >= 0].reset_index(drop=True)
 
     @property
     def sobel(self) -> Any:
@@ -92,114 +100,107 @@ class Mediation(Estimated):
         return table.iloc[0] if len(table) == 1 else table
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the path diagram, or the natural effects, with 95% intervals."""
-        ax = plots.axes(ax)
-        table = self.tidy().set_index("term")
-        if self._change is not None:
-            return _natural_effects(ax, table, self._chain, self._change, self._measured)
-        gap = None if self._contrast is None else self._contrast.gap
-        return _path_diagram(ax, table, self._chain, gap)
+        """Draw the path diagram; or the effects in each version, or at each moderator's value."""
+        ax, table = plots.axes(ax), self.tidy().set_index("term")
+        if by := self._moderator:
+            values = [*((label,) for label in by.at), *by.pairs]
+            effects = ["indirect", "direct", "total"]
+            table = table.loc[[by.term(effect, *own) for own in values for effect in effects]]
+            names = [f"{by.name} = " + " \N{MINUS SIGN} ".join(own) for own in values]
+            plots.zero_line(ax)
+            lines = np.arange(len(table)) // len(effects)
+            plots.dodged(ax, table.assign(effect=effects * len(values)), "effect", lines, names)
+        elif self._compared:
+            colours = {"total": plots.GREEN, "direct": plots.BLUE, "indirect": plots.ORANGE}
+            terms = [t for effect in colours for t in sorted(table.index) if t.startswith(effect)]
+            labels = [self._versions.get(term, term) for term in terms]
+            plots.forest(ax, table.loc[terms], labels, [colours.get(t, plots.GREY) for t in terms])
+        else:
+            return _path_diagram(ax, table, self._chain, self._contrast)
+        return plots.label(ax, self._title, f"{self._effect}, with 95% interval")
 
     @property
-    def _measured(self) -> str:
-        return f"the probability that {self._chain.y} is 1" if self._logit else self._chain.y
+    def _named(self) -> tuple[str, str, str]:
+        """x, the mediators and y, as a sentence has them."""
+        x, mediators, y = self._words or self._chain
+        return x, " and ".join(mediators), f"the probability that {y} is 1" if self._logit else y
+
+    @property
+    def _effect(self) -> str:
+        x, _, y = self._named
+        if self._compared:
+            return f"change in {y} as {x} goes from {self._compared[0]} to {self._compared[1]}"
+        if self._contrast and not self._words:
+            return f"gap in {y} ({self._contrast.gap})"
+        return f"change per unit of {x} in {y}"
+
+    @property
+    def _versions(self) -> dict[str, str]:
+        x, mediators, _ = self._chain
+        held = mediators[0] if len(mediators) == 1 else "the mediators"
+        out = {}
+        for version, value in zip(("pure", "total"), self._compared or (), strict=False):
+            out[f"direct_{version}"] = f"direct, with {held} as at {x} = {value}"
+            out[f"indirect_{version}"] = f"indirect, at {x} = {value}"
+        return out
+
+    def _answer(self, level: float) -> list[str]:
+        size, (_, through, _) = with_intervals(self._estimates, level), self._named
+        if by := self._moderator:
+            return [
+                f"Of the {self._effect}, {self._estimates[by.term('indirect', one)]:+.3g} runs "
+                f"through {through} where {by.name} is {one}, and "
+                f"{self._estimates[by.term('indirect', other)]:+.3g} where it is {other}. The "
+                f"difference, which tests moderation, is {size[by.term('indirect', one, other)]}."
+                for one, other in by.pairs
+            ]
+        return [
+            f"The {self._effect} is {size['total']}, net of any covariates.",
+            f"Of that, {size['indirect']} runs through {through}: the indirect effect. The rest, "
+            f"{size['direct']}, is the direct effect.",
+        ]
 
     def _brief(self, level: float) -> list[Block]:
-        table = self.tidy(level=level)
-        terms = table.set_index("term")
-        x, through, y = self._chain.x, ", ".join(self._chain.mediators), self._chain.y
-        sentences = [
-            *self._sizes(x, through, terms["estimate"].map("{:+.3g}".format)),
-            f"These are causal only if nothing unmeasured affects two of {x}, {through} and {y}.",
-        ]
-        if PROPORTION not in terms.index:
-            sentences.append("The total effect is zero, so there is no proportion mediated.")
-        elif terms["conf_low"]["total"] <= 0 <= terms["conf_high"]["total"]:
-            sentences.append(
-                "The total's interval includes zero, so proportion_mediated is unstable: do not "
-                "interpret it."
-            )
-        elif np.isnan(terms["std_error"][PROPORTION]):
-            sentences.append(
-                f"{PROPORTION} has no standard error: the total changes sign in a draw."
-            )
-        return [Table("", table), Findings(sentences)]
-
-    def _sizes(self, x: str, through: str, size: pd.Series) -> list[str]:
-        y = self._measured
-        parts = f"{size['indirect']} through {through} and {size['direct']} directly."
-        if self._change is None and self._contrast is not None:
-            gap = f"The gap in {y} ({self._contrast.gap})"
-            return [f"{gap}, net of any covariates, is {size['total']}: {parts}"]
-        if self._change is None:
-            return [f"One unit of {x} goes with a change of {size['total']} in {y}: {parts}"]
-        start, end = self._change.labels
-        return [
-            f"As {x} goes {self._change}, {y} changes by {size['total']}: {parts} Each part is the "
-            "average of its pure and its total version.",
-            f"Moving only {through} changes it by {size['indirect_pure']} if {x} stays at {start} "
-            f"(indirect_pure), and by {size['indirect_total']} if at {end} (indirect_total).",
-            f"Moving only {x} changes it by {size['direct_pure']} with {through} as at {start} "
-            f"(direct_pure), and by {size['direct_total']} as at {end} (direct_total).",
-        ]
+        table, (x, through, y) = self.tidy(level=level), self._named
+        average = ", as the average of its two versions" * bool(self._compared)
+        meanings = {
+            "a": f"the effect of {x} on {through}",
+            "b": f"the effect of {through} on {y}",
+            **self._versions,
+            "direct": f"the part that does not run through {through}{average}",
+            "indirect": f"the part that does{average}",
+            PROPORTION: "indirect / total",
+        }
+        shown = {re.split(r"\W", term)[0] for term in table["term"]}
+        glossary = Facts("", {term: text for term, text in meanings.items() if term in shown})
+        causal = f"These are causal only if nothing unmeasured affects two of: {x}; {through}; {y}."
+        by = self._moderator
+        also = [f"Nor may {x} affect {by.name}."] if by else _doubt(table.set_index("term"))
+        return [Table("", table), glossary, Findings([causal, *also])]
 
     def _details(self, level: float) -> list[Table]:
-        if self._change is not None:
+        if self._moderator:
+            return []
+        if self._compared:
             return [Table("The models' slopes", self.steps(level=level))]
-        return [
-            Table("Baron and Kenny's steps", self.steps(level=level)),
-            Table("Sobel tests", self.sobel_tests(level=level)),
-        ]
+        steps, tests = self.steps(level=level), self.sobel_tests(level=level)
+        return [Table("Baron and Kenny's steps", steps), Table("Sobel tests", tests)]
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ModeratedMediation(Mediation):
-    """The terms of ``Mediation`` at each value of a moderator, and their differences."""
-
-    _moderator: Moderator
-
-    def steps(self, *, cov_type: str | None = None, level: float = 0.95) -> pd.DataFrame:
-        """Refused: Baron and Kenny's regressions have no moderator."""
-        raise GapDecompError("Baron and Kenny's steps and Sobel's test have no moderator.")
-
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the effects at each value of the moderator, and their differences."""
-        ax, by = plots.axes(ax), self._moderator
-        values = [*((label,) for label in by.at), *by.pairs]
-        effects = ["indirect", "direct", "total"]
-        terms = [by.term(effect, *own) for own in values for effect in effects]
-        table = self.tidy().set_index("term").loc[terms].assign(effect=effects * len(values))
-        names = [f"{by.name} = " + " \N{MINUS SIGN} ".join(own) for own in values]
-        plots.zero_line(ax)
-        plots.dodged(ax, table, "effect", np.arange(len(terms)) // len(effects), names)
-        per = f"one unit of {self._chain.x}" if self._contrast is None else self._contrast.gap
-        return plots.label(ax, self._title, f"change in {self._chain.y} ({per}), with 95% interval")
-
-    def _brief(self, level: float) -> list[Block]:
-        table, by, chain = self.tidy(level=level), self._moderator, self._chain
-        terms, through = table.set_index("term"), ", ".join(chain.mediators)
-        sentences = []
-        for pair in by.pairs:
-            one, other = (terms["estimate"][by.term("indirect", label)] for label in pair)
-            change = terms.loc[by.term("indirect", *pair)]
-            sentences.append(
-                f"The effect through {through} is {one:+.3g} where {by.name} is {pair[0]}, and "
-                f"{other:+.3g} where it is {pair[1]}: a difference of {change.estimate:+.3g} "
-                f"({change.conf_low:+.3g} to {change.conf_high:+.3g}), which is the test of "
-                "moderated mediation."
-            )
-        sentences.append(
-            f"These are causal only if nothing unmeasured affects two of {chain.x}, {through} and "
-            f"{chain.y}, and {chain.x} does not affect {by.name}."
-        )
-        return [Table("", table), Findings(sentences)]
-
-    def _details(self, level: float) -> list[Table]:
-        return []
+def _doubt(terms: pd.DataFrame) -> list[str]:
+    """Why the proportion mediated cannot be read as a share, if it cannot."""
+    if PROPORTION not in terms.index:
+        return ["The total effect is zero, so there is no proportion mediated."]
+    if terms["conf_low"]["total"] <= 0 <= terms["conf_high"]["total"]:
+        return [f"{PROPORTION} is unstable, as the total may be zero: do not interpret it."]
+    if not 0 <= terms["estimate"][PROPORTION] <= 1:
+        return [f"{PROPORTION} is no share here: the two effects have opposite signs."]
+    withheld = f"{PROPORTION} has no standard error: the total changes sign in a draw."
+    return [withheld] if np.isnan(terms["std_error"][PROPORTION]) else []
 
 
-def _path_diagram(ax: Axes, table: pd.DataFrame, chain: Chain, gap: str | None) -> Axes:
-    """``table`` has the estimates and their intervals by term, and ``gap`` is their direction."""
+def _path_diagram(ax: Axes, table: pd.DataFrame, chain: Chain, groups: Contrast | None) -> Axes:
+    """``table`` has the estimates and their intervals by term, and ``groups`` their direction."""
 
     def text(term: str, name: str) -> str:
         row = table.loc[term]
@@ -220,37 +221,8 @@ def _path_diagram(ax: Axes, table: pd.DataFrame, chain: Chain, gap: str | None) 
         _arrow(ax, middle, outcome, text(chain.each("b")[i], "b"), (1 - across, up), out)
     ax.set_axis_off()
     heading = ";  ".join(text(term, term).replace("\n", " ") for term in ("indirect", "total"))
-    direction = f"; gaps are {gap}" if gap else ""
+    direction = f"; gaps are {groups.gap}" if groups else ""
     return plots.label(ax, f"{heading} (95% intervals{direction})")
-
-
-def _natural_effects(
-    ax: Axes, table: pd.DataFrame, chain: Chain, change: Change, measured: str
-) -> Axes:
-    """Each average effect, above its pure and total versions in grey."""
-    x, mediators = chain.x, chain.mediators
-    start, end = (f"{x} = {label}" for label in change.labels)
-    held = mediators[0] if len(mediators) == 1 else "mediators"
-    lines = [
-        ("total", "Total effect", plots.GREEN),
-        ("direct", "Direct, average", plots.BLUE),
-        ("direct_pure", f"with {held} as at {start}", plots.GREY),
-        ("direct_total", f"with {held} as at {end}", plots.GREY),
-        ("indirect", "Indirect, average", plots.ORANGE),
-        ("indirect_pure", f"at {start}", plots.GREY),
-        ("indirect_total", f"at {end}", plots.GREY),
-    ]
-    for mediator in mediators:
-        if (term := f"indirect[{mediator}]") in table.index:
-            lines.append((term, f"average through {mediator}", plots.ORANGE))
-    terms, labels, colours = map(list, zip(*lines, strict=True))
-    plots.forest(ax, table.loc[terms], labels, colours)
-    for term, label in zip(terms, ax.get_yticklabels(), strict=True):
-        if term in ("total", "direct", "indirect"):
-            label.set_fontweight("bold")
-    through = ", ".join(mediators) if len(mediators) <= 3 else f"{len(mediators)} mediators"
-    title = f"Effects of {x}, {change}, through {through}"
-    return plots.label(ax, title, f"change in {measured}, with 95% interval")
 
 
 def _node(ax: Axes, name: str, at: tuple[float, float]) -> Any:
@@ -261,13 +233,8 @@ def _node(ax: Axes, name: str, at: tuple[float, float]) -> Any:
 def _arrow(
     ax: Axes, start: Any, end: Any, label: str, at: tuple[float, float], route: str = "arc3"
 ) -> None:
-    style = {
-        "arrowstyle": "-|>",
-        "connectionstyle": route,
-        "color": plots.GREY,
-        "patchA": start.get_bbox_patch(),
-        "patchB": end.get_bbox_patch(),
-    }
+    ends = {"patchA": start.get_bbox_patch(), "patchB": end.get_bbox_patch()}
+    style = {"arrowstyle": "-|>", "connectionstyle": route, "color": plots.GREY, **ends}
     ax.annotate("", end.get_position(), start.get_position(), arrowprops=style, zorder=2)
     box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
     ax.text(*at, label, ha="center", va="center", fontsize=8, bbox=box, zorder=5)

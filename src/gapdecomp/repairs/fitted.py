@@ -1,38 +1,35 @@
-"""What users keep: a fitted repair and a repaired classifier. Both hold only arrays and names."""
+"""What users keep: a fitted repair and a repaired classifier. Both hold only arrays and names.
 
-from __future__ import annotations
+Each is saved as one ``.npz`` of arrays and a JSON header. The archive's own checksums catch any
+change to its bytes, and nothing in it is unpickled.
+"""
 
 import hashlib
-from collections.abc import Iterator
+import json
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, Self, cast
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
 
-from gapdecomp._typing import Array, PathLike
+from gapdecomp import limits
+from gapdecomp._files import atomic
+from gapdecomp._typing import PathLike
 from gapdecomp.diagnostics import Diagnostic, issue, warning
-from gapdecomp.embed.backends import LOCAL, portable
 from gapdecomp.embed.encoder import Encoder
 from gapdecomp.embed.scores import with_vectors
-from gapdecomp.errors import DataError, GapDecompWarning, ModelError, listing
+from gapdecomp.errors import DataError, GapDecompError, GapDecompWarning, ModelError, cause, listing
+from gapdecomp.inputs import vectors
 from gapdecomp.inputs.coding import find_level
 from gapdecomp.inputs.frames import as_frame
 from gapdecomp.inputs.rows import Group, prepare
-from gapdecomp.inputs.vectors import (
-    BY_POSITION,
-    REPAIR,
-    Embeddings,
-    as_matrix,
-    check_same_model,
-    check_same_repair,
-    fingerprint,
-    unit_rows,
-)
-from gapdecomp.repairs import files
+from gapdecomp.inputs.vectors import BY_POSITION, LOCAL, REPAIR, Embeddings, portable
 from gapdecomp.repairs.geometry import VectorMap
 from gapdecomp.repairs.methods import GROUP_IN_USE, INFERS, DecisionRule
 
+Named = dict[str, Any]
+_VERSION = 1
 _ABOUT = ("method", "group", "counts", "group_accuracy")
 _REMOTE = 1.3  # other faces lie at 1.1 from CelebA's, and photos of scenes at 1.5 or more
 
@@ -43,8 +40,8 @@ def as_embeddings(source: Any) -> Embeddings:
         return source
     if isinstance(source, str) or hasattr(source, "__fspath__"):
         raise DataError(f"Open the vectors first: gapdecomp.embed.load({str(source)!r}).")
-    vectors = as_matrix(source, "embeddings")
-    return Embeddings(np.arange(len(vectors)), vectors, info={BY_POSITION: True})
+    matrix = vectors.as_matrix(source, "embeddings")
+    return Embeddings(np.arange(len(matrix)), matrix, info={BY_POSITION: True})
 
 
 @dataclass(frozen=True)
@@ -56,38 +53,29 @@ class VectorSpace:
     dimension: int
 
     @classmethod
-    def of(cls, embeddings: Embeddings) -> VectorSpace:
-        return cls(embeddings.model, fingerprint(embeddings), embeddings.vectors.shape[1])
+    def of(cls, given: Embeddings) -> Self:
+        return cls(given.model, vectors.fingerprint(given), given.vectors.shape[1])
 
     @property
-    def portable(self) -> VectorSpace:
-        """As it is saved and compared: without the path of a local model."""
+    def portable(self) -> Self:
+        """As it is saved, shown and compared: without the path of a local model."""
         return replace(self, model=self.model and portable(self.model))
 
-    def check_source(self, source: Embeddings | Encoder, fitted: str) -> None:
-        """Refuse another model. ``fitted`` is what a message calls the thing that was fitted."""
-        other = replace(self, model=source.model, info=source.info)
+    def check(self, source: Embeddings | Encoder, fitted: str) -> list[Diagnostic]:
+        """Refuse another model or width. ``fitted`` is what a message calls what was fitted."""
+        ours, theirs = self.portable, replace(self, model=source.model, info=source.info).portable
+        width = source.vectors.shape[1] if isinstance(source, Embeddings) else self.dimension
         try:
-            check_same_model(self.portable, other.portable)
-            check_same_repair(self, other)
+            vectors.check_same_model(ours, theirs)
+            vectors.check_same_repair(ours, theirs)
+            if width != self.dimension:
+                raise ModelError(f"Those had {self.dimension} dimensions, and these have {width}.")
         except ModelError as error:
             raise ModelError(f"The {fitted} was fitted on other vectors. {error}") from None
-
-    def check(self, embeddings: Embeddings, fitted: str) -> list[Diagnostic]:
-        """Refuse vectors of another model or width."""
-        self.check_source(embeddings, fitted)
-        if embeddings.vectors.shape[1] != self.dimension:
-            raise ModelError(
-                f"The {fitted} was fitted on vectors of {self.dimension} dimensions, and these "
-                f"have {embeddings.vectors.shape[1]}, so they come from another model."
-            )
-        if (self.model is None) == (embeddings.model is None):
+        if (ours.model is None) == (theirs.model is None):
             return []
-        wording = (
-            "Only one side records its model ({model}), so nothing confirms that the {fitted} was "
-            "fitted on vectors like these."
-        )
-        model = self.model or embeddings.model
+        wording = "Only one side records its model ({model}), so the {fitted} may be for another."
+        model = ours.model or theirs.model
         return [warning(GapDecompWarning, "unknown_model", wording, model=model, fitted=fitted)]
 
 
@@ -115,50 +103,39 @@ class Repair:
         """Any images' vectors, repaired and marked so. It needs no labels, and no new prompts."""
         given = as_embeddings(embeddings)
         issue(self._space.check(given, "repair"))
-        vectors = self._map(given.vectors, given.ids)
-        issue(self._remote(given))
-        arrays = (array for array in asdict(self._map).values() if array is not None)
-        digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays))
-        mark = f"{self.method} by {self.group} ({digest.hexdigest()[:12]})"
-        return replace(given, vectors=vectors, info={**given.info, REPAIR: mark})
-
-    def _remote(self, given: Embeddings) -> Iterator[Diagnostic]:
+        repaired = self._map(given.vectors, given.ids)
         if len(given) and (times := self._map.remoteness(given.vectors)) > _REMOTE:
             wording = (
                 "These images lie {times:.1f} times as far from the groups' means as the "
                 "reference images did. The repair pulls them toward those, which can change what "
                 "they seem to show. Fit it on images of this kind."
             )
-            yield warning(GapDecompWarning, "remote_images", wording, times=times)
+            issue([warning(GapDecompWarning, "remote_images", wording, times=times)])
+        arrays = (array for array in asdict(self._map).values() if array is not None)
+        digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays))
+        mark = f"{self.method} by {self.group} ({digest.hexdigest()[:12]})"
+        return replace(given, vectors=repaired, info={**given.info, REPAIR: mark})
 
     def save(self, path: PathLike) -> None:
         """Write one ``.npz`` file, which holds no pickle and none of the reference's ids."""
         about = {key: getattr(self, key) for key in _ABOUT}
-        header = {**about, "vectors": asdict(self._space.portable)}
-        files.write(path, "repair", header, asdict(self._map))
+        _write(path, "repair", about, self._space, asdict(self._map))
 
     @classmethod
-    def load(cls, path: PathLike) -> Repair:
+    def load(cls, path: PathLike) -> Self:
         """Open a file that ``save`` wrote."""
-        return files.read(path, repair=saved_repair)
+        return cast(Self, read(path, "repair"))
 
     def __repr__(self) -> str:
-        sizes = self.counts.values()
-        text = (
-            f"Repair ({self.method}) by {self.group} for {self.model or 'an unrecorded model'}, "
-            f"fitted on {sum(sizes):,} images of {listing(self.counts)}."
-        )
-        if self.group_accuracy is None:
-            return f"{text} It infers no image's group."
-        return (
-            f"{text} {INFERS} It was right for {self.group_accuracy:.1%} of held-out reference "
-            f"images; the largest group holds {max(sizes) / sum(sizes):.1%}."
-        )
-
-
-def saved_repair(header: files.Header, arrays: dict[str, Array]) -> Repair:
-    about = {key: header[key] for key in _ABOUT}
-    return Repair(**about, _space=VectorSpace(**header["vectors"]), _map=VectorMap(**arrays))
+        sizes, model = self.counts.values(), self._space.portable.model or "an unrecorded model"
+        inferred = "It infers no image's group."
+        if self.group_accuracy is not None:
+            inferred = (
+                f"{INFERS} It was right for {self.group_accuracy:.1%} of held-out reference "
+                f"images; the largest group holds {max(sizes) / sum(sizes):.1%}."
+            )
+        images = f"{sum(sizes):,} images of {listing(self.counts)}"
+        return f"Repair ({self.method}) by {self.group} for {model}, fitted on {images}. {inferred}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -192,8 +169,7 @@ class RepairedClassifier:
                 rows = rows.in_present_groups()
                 known = [find_level(level, self._levels, self._group) for level in rows.levels]
                 codes = np.array(known)[rows.group]
-            x = rows.unit_vectors(embeddings)
-            index = rows.frame.index[rows.positions]
+            x, index = rows.unit_vectors(embeddings), rows.frame.index[rows.positions]
             issue(rows.diagnostics)
         elif group:
             raise DataError(
@@ -201,7 +177,7 @@ class RepairedClassifier:
                 f"images' {self._group}."
             )
         else:
-            x = unit_rows(given.vectors, given.ids, np.float32)
+            x = vectors.unit_rows(given.vectors, given.ids, np.float32)
             index = None if given.info.get(BY_POSITION) else pd.Index(given.ids, name="id")
         scores = self._rule(x, codes)
         return pd.DataFrame({"prediction": (scores > 0).astype(int), "score": scores}, index)
@@ -215,52 +191,71 @@ class RepairedClassifier:
                 "embed photos, name that model (--model on the command line)."
             )
         encoder = Encoder(name, device)
-        self._space.check_source(encoder, "classifier")
+        self._space.check(encoder, "classifier")
         return encoder
 
     def save(self, path: PathLike) -> None:
         """Write one ``.npz`` file, which holds no pickle, no path and none of the images' ids."""
-        header = {
-            "method": self.method,
-            "class": self.name,
-            "needs": self.needs,
-            "group": self._group,
-            "levels": list(map(str, self._levels)),
-            "vectors": asdict(self._space.portable),
-        }
+        about: Named = {"method": self.method, "class": self.name, "needs": self.needs}
+        about |= {"group": self._group, "levels": tuple(map(str, self._levels))}
         arrays = asdict(self._rule)
         geometry = arrays.pop("geometry") or {}
         arrays["harmful"], arrays["helpful"] = arrays.pop("steering") or (None, None)
-        files.write(path, "classifier", header, arrays | geometry)
+        _write(path, "classifier", about, self._space, arrays | geometry)
 
     @classmethod
-    def load(cls, path: PathLike) -> RepairedClassifier:
+    def load(cls, path: PathLike) -> Self:
         """Open a file that ``save`` wrote. Unlike ``gapdecomp.load``, it opens no pickle."""
-        return files.read(path, classifier=saved_classifier)
+        return cast(Self, read(path, "classifier"))
 
     def __repr__(self) -> str:
         return f"<RepairedClassifier: {self.method} for {self.name}; {', '.join(self.needs)}>"
 
 
-def saved_classifier(header: files.Header, arrays: dict[str, Array]) -> RepairedClassifier:
-    rule = DecisionRule(
-        arrays.pop("inside"),
-        arrays.pop("outside", None),
-        arrays.pop("threshold"),
-        steering=(arrays.pop("harmful"), arrays.pop("helpful")) if "harmful" in arrays else None,
-        geometry=VectorMap(**arrays) if arrays else None,
-    )
-    space, levels = VectorSpace(**header["vectors"]), header["levels"]
+def _write(path: PathLike, kind: str, about: Named, space: VectorSpace, arrays: Named) -> None:
+    kept = {name: array for name, array in arrays.items() if array is not None}
+    header = {"format_version": _VERSION, **about, "vectors": asdict(space.portable)}
+    with atomic(path) as stream:
+        np.savez(stream, **{f"gapdecomp_{kind}": json.dumps(header | {"arrays": [*kept]}), **kept})
+
+
+def read(path: PathLike, *kinds: str) -> Repair | RepairedClassifier:
+    """Open a saved ``"repair"`` or ``"classifier"``, if it is of one of these ``kinds``."""
+    wanted = " or ".join(kinds)
+    try:
+        with open(path, "rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
+            size = sum(member.file_size for member in ZipFile(stream).infolist())
+            limits.check(size, limits.ARRAY_BYTES, f"Bytes in {path}")
+            arrays = dict(file)
+        kind = next((own for own in ("repair", "classifier") if f"gapdecomp_{own}" in arrays), None)
+        if kind not in kinds:
+            held = f"a {kind}" if kind else listing(arrays) or "nothing"
+            raise DataError(f"{path} is not a saved {wanted}: it holds {held}.")
+        header = json.loads(arrays.pop(f"gapdecomp_{kind}").item())
+        if (version := header["format_version"]) > _VERSION:
+            raise DataError(f"{path} has the later format version {version}. Upgrade gapdecomp.")
+        arrays = {name: arrays[name] for name in header.get("arrays", arrays)}
+        space = VectorSpace(**header["vectors"])
+        if kind == "repair":
+            return Repair(**{k: header[k] for k in _ABOUT}, _space=space, _map=VectorMap(**arrays))
+        return _classifier(header, space, arrays)
+    except GapDecompError:
+        raise
+    except Exception as error:  # the file, zip, numpy and JSON each have their own errors
+        raise DataError(
+            f"Cannot read a {wanted} from {path}: it is missing, damaged, cut short or another "
+            f"kind of file ({cause(error)})."
+        ) from error
+
+
+def _classifier(header: Named, space: VectorSpace, arrays: Named) -> RepairedClassifier:
+    plane = arrays.pop("inside"), arrays.pop("outside", None), arrays.pop("threshold")
+    steering = (arrays.pop("harmful"), arrays.pop("helpful")) if "harmful" in arrays else None
+    rule = DecisionRule(*plane, VectorMap(**arrays) if arrays else None, steering)
+    levels, width = header["levels"], rule.inside.shape[1]
     # Arrays that do not fit each other fail here, and not when the classifier is in use.
-    tried = rule(np.ones((len(levels), rule.inside.shape[1])), np.arange(len(levels)))
-    if rule.inside.shape[1] != space.dimension or not np.isfinite(tried).all():
+    tried = rule(np.ones((len(levels), width)), np.arange(len(levels)))
+    if width != space.dimension or not np.isfinite(tried).all():
         raise ValueError("its arrays are not those of a classifier")
-    return RepairedClassifier(
-        header["method"],
-        header["class"],
-        tuple(header["needs"]),
-        rule,
-        space,
-        header["group"],
-        levels,
-    )
+    method, name, needs = header["method"], header["class"], tuple(header["needs"])
+    return RepairedClassifier(method, name, needs, rule, space, header["group"], levels)

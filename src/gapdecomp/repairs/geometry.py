@@ -1,10 +1,7 @@
 """Maps of unit vectors that give every group the same centre and the same spread."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -57,66 +54,6 @@ class VectorMap:
         return float(np.sqrt(np.maximum(squared, 0)).mean() / self.radius)
 
 
-def recentred(images: ReferenceImages, reshape: Array | None = None) -> VectorMap:
-    weights, intercepts, _ = images.group_model
-    return VectorMap(images.centre, images.radius, images.means, weights, intercepts, reshape)
-
-
-def tangent(images: ReferenceImages) -> VectorMap:
-    return recentred(images, _without(images.centre[None]))
-
-
-def whitened(images: ReferenceImages) -> VectorMap:
-    variances, axes = np.linalg.eigh(images.moments.covariance(shrinkage=0.3))
-    damping = (axes * variances**-_WHITENING) @ axes.T
-    return recentred(images, damping @ _without(images.centre[None]))
-
-
-def projected(images: ReferenceImages) -> VectorMap:
-    """Every image gets the groups' shares for its probabilities, so no group is inferred."""
-    means, shares = images.means, np.log(images.moments.counts)
-    reshape = _without(means[1:] - means[0])
-    return VectorMap(images.centre, images.radius, means, 0 * means.T, shares, reshape)
-
-
-def _without(directions: Array) -> Array:
-    return project_out(np.eye(directions.shape[1]), directions)
-
-
-def _strips(count: int) -> list[slice]:
-    return [slice(start, start + _STRIP) for start in range(0, count, _STRIP)]
-
-
-class _Moments(NamedTuple):
-    """Sums of centred vectors, which add up over sets of rows."""
-
-    counts: Array  # by group
-    sums: Array  # by group
-    products: Array
-
-    @property
-    def means(self) -> Array:
-        return np.asarray(self.sums / np.maximum(self.counts, 1)[:, None])
-
-    def covariance(self, shrinkage: float) -> Array:
-        """Within the groups, and drawn toward a sphere."""
-        within = (self.products - self.sums.T @ self.means) / self.counts.sum()
-        sphere = np.eye(len(within)) * max(np.trace(within) / len(within), 1e-12)
-        return np.asarray((1 - shrinkage) * within + shrinkage * sphere)
-
-    def discriminant(self, centre: Array) -> tuple[Array, Array]:
-        """Weights and intercepts of each group's log density, less their mean over the groups."""
-        shrinkage = max(0.01, len(centre) / (len(centre) + self.counts.sum()))
-        weights = linalg.solve(self.covariance(shrinkage), self.means.T, assume_a="pos")
-        intercepts = -(self.means * weights.T).sum(axis=1) / 2
-        weights = weights - weights.mean(axis=1, keepdims=True)
-        return weights, intercepts - intercepts.mean() - centre @ weights
-
-
-def _total(parts: list[_Moments]) -> _Moments:
-    return _Moments(*(np.sum(own, axis=0) for own in zip(*parts, strict=True)))
-
-
 @dataclass(frozen=True, eq=False)
 class ReferenceImages:
     """Unit vectors to learn from, with each one's group as a code, and its ``ranked_units``."""
@@ -130,21 +67,15 @@ class ReferenceImages:
         return np.asarray(self.vectors.mean(axis=0, dtype=float))
 
     @cached_property
-    def moments(self) -> _Moments:
-        return _total(self._by_fold)
-
-    @cached_property
     def means(self) -> Array:
-        return np.asarray(self.centre + self.moments.means)
+        return np.asarray(self.centre + self.moments()[0])
 
     @cached_property
     def radius(self) -> Array:
         """The mean distance of an image from its own group's mean."""
-        total = sum(
-            np.linalg.norm(self.vectors[rows] - self.means[self.groups[rows]], axis=1).sum()
-            for rows in _strips(len(self.vectors))
-        )
-        return np.array(total / len(self.vectors))
+        x, groups = self.vectors, self.groups
+        apart = (np.linalg.norm(x[at] - self.means[groups[at]], axis=1) for at in _strips(len(x)))
+        return np.array(sum(map(np.sum, apart)) / len(x))
 
     @cached_property
     def group_model(self) -> tuple[Array, Array, float]:
@@ -156,9 +87,7 @@ class ReferenceImages:
 
         scores = np.empty((len(self.vectors), len(self.means)))
         for fold in range(_FOLDS):
-            others = _total(self._by_fold[:fold] + self._by_fold[fold + 1 :])
-            weights, intercepts = others.discriminant(self.centre)
-            held = self._folds == fold
+            (weights, intercepts), held = self._discriminant(without=fold), self._folds == fold
             scores[held] = self.vectors[held] @ weights.astype(self.vectors.dtype) + intercepts
         scale = scores.std() or 1.0
         calibration = LogisticRegression(C=100, max_iter=1000).fit(scores / scale, self.groups)
@@ -166,23 +95,69 @@ class ReferenceImages:
         if len(offsets) == 1:  # for two groups, only the second one's log odds are given
             slopes, offsets = np.c_[0 * slopes, slopes], np.r_[0, offsets]
         accuracy = float(calibration.score(scores / scale, self.groups))
-        weights, intercepts = self.moments.discriminant(self.centre)
+        weights, intercepts = self._discriminant()
         return weights @ slopes, intercepts @ slopes + offsets, accuracy
+
+    def _discriminant(self, without: int | None = None) -> tuple[Array, Array]:
+        """Weights and intercepts of each group's log density, less their mean over the groups."""
+        width, count = len(self.centre), (self._folds != without).sum()
+        means, covariance = self.moments(max(0.01, width / (width + count)), without)
+        weights = linalg.solve(covariance, means.T, assume_a="pos")
+        intercepts = -(means * weights.T).sum(axis=1) / 2
+        weights = weights - weights.mean(axis=1, keepdims=True)
+        return weights, intercepts - intercepts.mean() - self.centre @ weights
+
+    def moments(self, shrinkage: float = 0.0, without: int | None = None) -> tuple[Array, Array]:
+        """The groups' centred means, and the covariance within them, drawn toward a sphere."""
+        gram, k = self._grams[np.arange(_FOLDS) != without].sum(axis=0), self.groups.max() + 1
+        counts, sums, products = gram.diagonal()[:k], gram[:k, k:], gram[k:, k:]
+        means = sums / np.maximum(counts, 1)[:, None]
+        within = (products - sums.T @ means) / counts.sum()
+        sphere = np.eye(len(within)) * max(np.trace(within) / len(within), 1e-12)
+        return means, (1 - shrinkage) * within + shrinkage * sphere
 
     @cached_property
     def _folds(self) -> Array:
         return assign_folds(self.units, self.groups, _FOLDS, fixed_stream(0))
 
     @cached_property
-    def _by_fold(self) -> list[_Moments]:
-        return [self._moments(np.flatnonzero(self._folds == fold)) for fold in range(_FOLDS)]
+    def _grams(self) -> Array:
+        """By fold, the cross products of the groups' indicators and the centred vectors."""
+        indicators = np.eye(self.groups.max() + 1, dtype=self.vectors.dtype)
+        width = len(indicators) + len(self.centre)
+        grams = np.zeros((_FOLDS, width, width))
+        for at in _strips(len(self.groups)):
+            centred = self.vectors[at] - self.centre.astype(self.vectors.dtype)
+            x = np.hstack([indicators[self.groups[at]], centred])
+            grams += [own.T @ own for own in (x[self._folds[at] == k] for k in range(_FOLDS))]
+        return grams
 
-    def _moments(self, at: Array) -> _Moments:
-        members = self.groups[at] == np.arange(self.groups.max() + 1)[:, None]
-        sums = np.zeros((len(members), len(self.centre)))
-        products = np.zeros((len(self.centre), len(self.centre)))
-        for rows in _strips(len(at)):
-            x = self.vectors[at[rows]] - self.centre.astype(self.vectors.dtype)
-            sums += members[:, rows].astype(x.dtype) @ x
-            products += x.T @ x
-        return _Moments(members.sum(axis=1), sums, products)
+
+def recentred(images: ReferenceImages, reshape: Array | None = None) -> VectorMap:
+    weights, intercepts, _ = images.group_model
+    return VectorMap(images.centre, images.radius, images.means, weights, intercepts, reshape)
+
+
+def tangent(images: ReferenceImages) -> VectorMap:
+    return recentred(images, _without(images.centre[None]))
+
+
+def whitened(images: ReferenceImages) -> VectorMap:
+    variances, axes = np.linalg.eigh(images.moments(shrinkage=0.3)[1])
+    damping = (axes * variances**-_WHITENING) @ axes.T
+    return recentred(images, damping @ _without(images.centre[None]))
+
+
+def projected(images: ReferenceImages) -> VectorMap:
+    """Every image gets the groups' shares for its probabilities, so no group is inferred."""
+    means, shares = images.means, np.log(np.bincount(images.groups))
+    reshape = _without(means[1:] - means[0])
+    return VectorMap(images.centre, images.radius, means, 0 * means.T, shares, reshape)
+
+
+def _without(directions: Array) -> Array:
+    return project_out(np.eye(directions.shape[1]), directions)
+
+
+def _strips(count: int) -> list[slice]:
+    return [slice(start, start + _STRIP) for start in range(0, count, _STRIP)]

@@ -1,23 +1,23 @@
 """A classifier's measures on held-out images, and what they say of each method.
 
 An error has two parts: which images were held out, and which fit scored them. Every method's are
-drawn with the same multipliers, so differences are paired.
+drawn with the same multipliers, so differences are paired. Cells are coded as in ``methods``.
 """
-
-from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
+from scipy import sparse, special
 
 from gapdecomp._typing import Array
 from gapdecomp.diagnostics import effective_count
 from gapdecomp.inference import rates
-from gapdecomp.inference.extremes import Bracketed
-from gapdecomp.inference.influence import Clustering
+from gapdecomp.inference.folds import fixed_stream
+from gapdecomp.inference.influence import Clustering, by_cluster
 from gapdecomp.inference.intervals import adjust_p_values, critical_value
+from gapdecomp.inference.rates import placements
+from gapdecomp.inference.simultaneous import Bracketed
 
 GAPS = {f"{rate.name}_gap": rate for rate in rates.RATES if rate.given_truth}
 WORST_CELL = "worst_cell"
@@ -33,79 +33,59 @@ _DRAWS = 4000
 _MOST_BUCKETS = 2000
 
 
-class Multipliers:
-    """Normal draws for each fold's fit, and each cluster. Past a few thousand, clusters share."""
-
-    def __init__(self, units: Array, rng: np.random.Generator) -> None:
-        count = units.max() + 1
-        self.units = units
-        self._buckets = rng.permutation(count)[units] % _MOST_BUCKETS
-        self._normal = rng.standard_normal((min(count, _MOST_BUCKETS), _DRAWS), np.float32)
-        self.of_fits = rng.standard_normal((FOLDS, _DRAWS)) / np.sqrt(FOLDS - 1)
-        # It makes those draws Student's, for a spread that is known from so few fits.
-        self.student = np.sqrt((FOLDS - 1) / rng.chisquare(FOLDS - 1, _DRAWS))
-
-    def errors(self, *parts: tuple[Array, Array]) -> Array:
-        """A row of draws for each estimate. A part has each row's influence, and on which one."""
-        width = len(self._normal)
-        sums = [
-            np.bincount(which * width + self._buckets, influence, (which.max() + 1) * width)
-            for influence, which in parts
-        ]
-        return np.asarray(np.concatenate(sums).reshape(-1, width).astype(np.float32) @ self._normal)
-
-
 def on_every_image(scores: Array, cells: Array) -> Array:
     """One fit's accuracy in each cell, and then its AUC. Only differences between fits count."""
-    cells = cells[np.argsort(scores)]
-    below = ((np.cumsum(cells == c), cells == c + 1) for c in range(0, cells.max(), 2))
-    auc = np.mean([without[inside].mean() / without[-1] for without, inside in below])
-    return np.r_[np.bincount(cells, (np.sort(scores) > 0) == cells % 2) / np.bincount(cells), auc]
+    placed = placements(cells // 2, cells % 2, scores, np.ones(len(cells)))
+    return np.r_[_by_cell(cells, (scores > 0) == cells % 2), _by_cell(cells, placed).mean()]
 
 
-class ClassScorer:
-    """Scores classifiers of one class. A cell's code is twice its group's, plus its class."""
+def _by_cell(cells: Array, values: Array) -> Array:
+    return np.asarray(np.bincount(cells, values) / np.bincount(cells))
 
-    def __init__(self, cells: Array, folds: Array, multipliers: Multipliers, baseline: Array):
-        """``baseline`` holds the predictions that decide which group was ahead."""
-        self.cells, self.folds, self.multipliers = cells, folds, multipliers
-        self.sizes = np.bincount(cells)
-        units = multipliers.units
-        clusters = [effective_count(np.bincount(units[cells == c])) for c in range(len(self.sizes))]
-        student = critical_value(np.maximum(np.array(clusters) - 1, 1), 0.025)
-        student /= critical_value(np.inf, 0.025)
-        # Few or unequal clusters raise each row's influence on its cell.
-        self._inflation = Clustering(units).in_means(cells) * student[cells]
-        self._baseline = np.bincount(cells, baseline == cells % 2) / self.sizes
+
+class Scorer:
+    """It has normal draws for each fold's fit and cluster. Past a few thousand, clusters share."""
+
+    def __init__(self, units: Array, folds: Array) -> None:
+        self._units, self._folds = units, folds
+        count, rng = units.max() + 1, fixed_stream(4)
+        self._buckets = rng.permutation(count)[units] % _MOST_BUCKETS
+        self._normal = rng.standard_normal((min(count, _MOST_BUCKETS), _DRAWS), np.float32)
+        self._of_fits = rng.standard_normal((FOLDS, _DRAWS)) / np.sqrt(FOLDS - 1)
+        # Two good fits differ in AUC by little but noise, and each fold's is in the others' fits.
+        # So those draws are Student's, with the jackknife's scale.
+        self._student = (FOLDS - 1) * np.sqrt((1 - 1 / FOLDS) / rng.chisquare(FOLDS - 1, _DRAWS))
 
     def __call__(
         self,
+        cells: Array,
+        baseline: Array,
         predicted: Array,
         scores: Array | None,
         rng: np.random.Generator,
         fits: Array | None = None,
     ) -> dict[str, Bracketed]:
-        """The measures. Without ``scores`` the AUC is missing.
+        """The measures. The ``baseline``'s predictions decide which group was ahead.
 
         ``fits`` has a row of ``on_every_image`` for each fold's fit. The classifier that a user
         gets is one more such fit, so their spread adds to the error.
         """
-        cells, sizes = self.cells, self.sizes
-        right = (predicted == cells % 2).astype(float)
-        by_cell = np.bincount(cells, right) / sizes
-        auc, on_auc = (np.nan, 0 * right) if scores is None else self._auc(scores)
-        *of_cells, of_accuracy, of_auc = self.multipliers.errors(
-            (self._inflation * (right - by_cell[cells]) / sizes[cells], cells),
-            ((right - right.mean()) / len(right), 0 * cells),
-            (self._inflation * on_auc, 0 * cells),
-        )
+        sizes, right = np.bincount(cells), (predicted == cells % 2).astype(float)
+        by_cell, before = _by_cell(cells, right), _by_cell(cells, baseline == cells % 2)
+        auc, on_auc = (np.nan, 0 * right) if scores is None else self._auc(cells, scores)
+        # Few or unequal clusters raise each row's influence on its cell.
+        units = [effective_count(np.bincount(self._units[cells == c])) for c in range(len(sizes))]
+        student = critical_value(np.maximum(np.array(units) - 1, 1), 0.025) / special.ndtri(0.975)
+        inflation = Clustering(self._units).in_means(cells) * student[cells]
+        on_cell = inflation * (right - by_cell[cells]) / sizes[cells]
+        overall = np.array([(right - right.mean()) / len(right), inflation * on_auc])
+        in_cells = sparse.csr_array((on_cell, (cells, self._buckets))).toarray()
+        sums = np.vstack([in_cells, by_cluster(overall, self._buckets)]).astype(np.float32)
+        *of_cells, of_accuracy, of_auc = sums @ self._normal
         unseen = _unseen_error(by_cell, sizes)[:, None] * rng.standard_normal((len(sizes), _DRAWS))
         if fits is not None:
-            spread = (fits - fits.mean(axis=0)).T @ self.multipliers.of_fits
-            unseen += spread[:-1]
-            # Two good fits differ in AUC by little but noise, and each fold's is in the others'
-            # fits. The jackknife's scale allows for that dependence.
-            of_auc = of_auc + spread[-1] * self.multipliers.student * (FOLDS - 1) / np.sqrt(FOLDS)
+            spread = (fits - fits.mean(axis=0)).T @ self._of_fits
+            unseen, of_auc = unseen + spread[:-1], of_auc + spread[-1] * self._student
         errors = np.array(of_cells) + unseen
         measures = {
             WORST_CELL: Bracketed.smallest(by_cell, errors),
@@ -117,28 +97,23 @@ class ClassScorer:
             # Such a rate is the accuracy of one cell in each group, or one minus that.
             side = slice(int(rate.among == rates.WITH_CLASS), None, 2)
             measures[gap] = Bracketed.range(by_cell[side], errors[side])
-            ahead = 2 * self._baseline[side].argmax() + np.arange(2)
+            ahead = 2 * before[side].argmax() + np.arange(2)
             measures[AHEAD[gap]] = Bracketed.smooth(by_cell[ahead].mean(), errors[ahead].mean(0))
         return measures
 
-    def _auc(self, scores: Array) -> tuple[float, Array]:
+    def _auc(self, cells: Array, scores: Array) -> tuple[float, Array]:
         """The mean of the groups' AUCs, and each row's influence on it (DeLong's).
 
         Only images of one fold are compared, since each fold was scored by its own fit.
         """
-        groups, inside = np.divmod(self.cells, 2)
-        strata = groups * (self.folds.max() + 1) + self.folds
-        halves = 2 * strata + inside
-        series = pd.Series(scores)
-        others_below = (series.groupby(strata).rank() - series.groupby(halves).rank()).to_numpy()
-        others = np.bincount(halves, minlength=2 * strata.max() + 2)[halves ^ 1]
-        in_order = np.where(inside, others_below, others - others_below)
+        groups, halves = cells // 2, cells + (cells.max() + 1) * self._folds
+        others = np.bincount(halves, minlength=halves.max() + 2)[halves ^ 1]
+        placed = np.nan_to_num(placements(halves // 2, cells % 2, scores, np.ones(len(cells))))
         pairs = np.bincount(groups, others) / 2
         if not pairs.all():
             return np.nan, 0 * scores
-        by_group = np.bincount(groups, in_order) / 2 / pairs
-        influence = (in_order - by_group[groups] * others) / pairs[groups] / len(pairs)
-        return float(by_group.mean()), influence
+        by_group = np.bincount(groups, placed * others) / 2 / pairs
+        return by_group.mean(), (placed - by_group[groups]) * others / pairs[groups] / len(pairs)
 
 
 def _unseen_error(accuracies: Array, sizes: Array) -> Array:
@@ -193,9 +168,8 @@ class Verdicts:
 
     def direction(self, method: str, measure: str, level: float) -> int:
         """1 if the measure clearly rose, -1 if it clearly fell, and otherwise 0."""
-        if not self.adjusted[measure].get(method, np.nan) < 1 - level:
-            return 0
-        return 1 if self.change(method, measure).value > 0 else -1
+        clear = self.adjusted[measure].get(method, np.nan) < 1 - level
+        return int(np.sign(self.change(method, measure).value)) if clear else 0
 
     def informative(self, method: str, level: float) -> bool:
         """Whether it clearly beats a coin, whose gaps are zero and whose every cell is one half."""
@@ -203,7 +177,6 @@ class Verdicts:
         return lowest > 0.5
 
     def narrows(self, method: str, level: float) -> bool:
-        """One of the gaps is clearly narrower, and no other is much wider."""
         narrower = any(self.direction(method, gap, level) < 0 for gap in self.gaps)
         return narrower and all(self.change(method, gap).value < COST for gap in self.gaps)
 
@@ -212,17 +185,15 @@ class Verdicts:
 
         A group's change is in its two cells together, since a move of the threshold costs one.
         """
-        down = (
-            rates.levels_down(
-                self.value(self.baseline, gap),
-                self.value(method, gap),
-                ahead_lost=self.direction(method, AHEAD[gap], level) < 0,
-                net_gain=self.change(method, BALANCED).value,
-            )
-            for gap in self.gaps
-            if self.direction(method, gap, level) < 0
-        )
-        return self.narrows(method, level) and (not self.informative(method, level) or any(down))
+        if not self.narrows(method, level):
+            return False
+        gain = self.change(method, BALANCED).value
+        for gap in (gap for gap in self.gaps if self.direction(method, gap, level) < 0):
+            sizes = self.value(self.baseline, gap), self.value(method, gap)
+            lost = self.direction(method, AHEAD[gap], level) < 0
+            if rates.levels_down(*sizes, ahead_lost=lost, net_gain=gain):
+                return True
+        return not self.informative(method, level)
 
     def best(self, level: float, without: tuple[str, ...] = ()) -> str | None:
         """The highest worst cell, of those that clearly raise it and need none of ``without``.

@@ -4,24 +4,19 @@ A cell is one group's images with the class, or without it. Its code is twice th
 with the class.
 """
 
-from __future__ import annotations
-
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gapdecomp._typing import Array
-from gapdecomp.embed.prompts import Prompter
 from gapdecomp.inference.folds import assign_folds, fixed_stream
 from gapdecomp.inputs.vectors import span, unit_rows
 from gapdecomp.repairs import geometry
 from gapdecomp.repairs.geometry import ReferenceImages, VectorMap
 from gapdecomp.retrieval.methods import projections
-from gapdecomp.retrieval.queries import a, photo
 
 PROMPTS = "prompts"
 GROUP_NAMES = "group names"
@@ -30,12 +25,10 @@ CLASS_LABELS = "class labels"
 GROUP_IN_USE = "group in use"
 INFERRED = "infers group"
 INFERS = "It infers each image's group from its vector, which you should disclose."
+BY_GROUP = "It needs each image's group when the model is used, which may not be lawful."
 
 MOST_IN_CELL = 10_000  # rows that a probe learns from
 _INNER_FOLDS = 3
-_PERSON = re.compile(r"\b(?:(an?) )?person\b", re.IGNORECASE)
-
-Sides = tuple[list[str], list[str]]  # the prompts for a class, and against it
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,16 +46,14 @@ class DecisionRule:
     steering: tuple[Array, Array] | None = None  # RoboShot's harmful and helpful directions
 
     def __call__(self, x: Array, groups: Array | None) -> Array:
-        """The scores of unit vectors."""
         return self.scores(x if self.geometry is None else self.geometry(x), groups)
 
     def scores(self, x: Array, groups: Array | None = None) -> Array:
         """For unit vectors that have been through ``geometry``."""
-        scores = self._largest(self.inside, x)
-        if self.outside is not None:
-            scores -= self._largest(self.outside, x)
+        against = 0 if self.outside is None else self._largest(self.outside, x)
         cut = np.asarray(self.threshold)
-        return np.asarray(scores.astype(float) - (cut[groups] if cut.ndim else cut))
+        scores = (self._largest(self.inside, x) - against).astype(float)
+        return np.asarray(scores - (cut[groups] if cut.ndim else cut))
 
     def _largest(self, rows: Array, x: Array) -> Array:
         if self.steering is not None:
@@ -70,35 +61,13 @@ class DecisionRule:
         return np.asarray((x @ rows.T.astype(x.dtype)).max(axis=1))
 
 
-def variant(prompt: str, group: str) -> str:
-    """The prompt with a group named: before the word person, or else at the end."""
-    person = f"{group} person"
-    text, found = _PERSON.subn(lambda match: a(person) if match[1] else person, prompt, count=1)
-    return text if found else f"{prompt.rstrip('.')}, with {a(person)}"
-
-
-@dataclass(frozen=True, eq=False)
-class ClassPrompts:
+class ClassPrompts(NamedTuple):
     """Vectors of the model's own lengths. ``inside`` flags the prompts that are for the class."""
 
     raw: Array
     inside: Array
     variants: Array  # by prompt and group
     groups: Array
-
-    @staticmethod
-    def texts(sides: Sides, groups: list[str]) -> list[str]:
-        prompts = [*sides[0], *sides[1]]
-        variants = [variant(prompt, group) for prompt in prompts for group in groups]
-        return [*prompts, *variants, *(photo(f"{group} person") for group in groups)]
-
-    @classmethod
-    def embed(cls, sides: Sides, groups: list[str], prompter: Prompter) -> ClassPrompts:
-        count = len(sides[0]) + len(sides[1])
-        vectors = prompter(cls.texts(sides, groups), raw=True)
-        raw, variants, people = np.split(vectors, [count, len(vectors) - len(groups)])
-        variants = variants.reshape(count, len(groups), raw.shape[1])
-        return cls(raw, np.arange(count) < len(sides[0]), variants, unit_rows(people))
 
     @property
     def prototypes(self) -> Array:
@@ -113,31 +82,21 @@ class ClassPrompts:
 
 @dataclass(frozen=True, eq=False)
 class ClassData:
-    """What a method learns one class from. ``vectors()`` have been through its geometry."""
+    """What a method learns one class from. The ``vectors`` have been through its geometry."""
 
-    images: ReferenceImages
-    vectors: Callable[[], Array]
-    labels: Array
-    given_prompts: ClassPrompts | None
+    name: str
+    vectors: Array
+    cells: Array
+    units: Array
+    by_class: Mapping[str, ClassPrompts]
 
     @property
     def prompts(self) -> ClassPrompts:
-        assert self.given_prompts is not None
-        return self.given_prompts
-
-    @property
-    def cells(self) -> Array:
-        return np.asarray(2 * self.images.groups + self.labels)
-
-    @cached_property
-    def shuffled(self) -> Array:
-        """The rows in a random order, which is the same for any order of the table."""
-        ranked = np.lexsort((self.vectors().sum(axis=1), self.images.units))
-        return fixed_stream(1).permutation(ranked)
+        return self.by_class[self.name]
 
     @cached_property
     def balanced_probe(self) -> DecisionRule:
-        return _logistic(self, self.shuffled, balanced=True)
+        return _logistic(self, balanced=True)
 
 
 def _between(prototypes: Array) -> DecisionRule:
@@ -149,11 +108,9 @@ def nearest_prompt(data: ClassData) -> DecisionRule:
 
 
 def several_prompts(data: ClassData) -> DecisionRule:
-    prompts = data.prompts
-    every = np.concatenate([unit_rows(prompts.raw)[:, None], prompts.unit_variants], axis=1)
-    return DecisionRule(
-        np.concatenate(every[prompts.inside]), np.concatenate(every[~prompts.inside])
-    )
+    raw, inside, *_ = data.prompts
+    every = np.concatenate([unit_rows(raw)[:, None], data.prompts.unit_variants], axis=1)
+    return DecisionRule(np.concatenate(every[inside]), np.concatenate(every[~inside]))
 
 
 def text_direction(data: ClassData) -> DecisionRule:
@@ -161,31 +118,22 @@ def text_direction(data: ClassData) -> DecisionRule:
 
 
 def orth_cali(data: ClassData) -> DecisionRule:
-    prompts = data.prompts
-    moved = projections.orth_cali(prompts.prototypes, prompts.unit_variants, prompts.groups)
-    return _between(moved)
+    own = data.prompts
+    return _between(projections.orth_cali(own.prototypes, own.unit_variants, own.groups))
 
 
 def roboshot(data: ClassData) -> DecisionRule:
     """The groups' variants give the harmful pairs, and the class's own prompts the helpful ones."""
-    prompts = data.prompts
-    harmful = np.concatenate(prompts.variants[:, 1:] - prompts.variants[:, :1])
-    helpful = np.concatenate(prompts.raw[prompts.inside][:, None] - prompts.raw[~prompts.inside])
+    raw, inside, variants, _ = data.prompts
+    harmful = np.concatenate(variants[:, 1:] - variants[:, :1])
+    helpful = np.concatenate(raw[inside][:, None] - raw[~inside])
     return replace(nearest_prompt(data), steering=(span(harmful), span(helpful)))
 
 
-def _prompt_cut_at(cut: Callable[[Array, Array], float | Array]) -> Fit:
+def _prompt_cut(cut: Callable[[Array, Array], float | Array], data: ClassData) -> DecisionRule:
     """The nearest prompt, with the threshold that ``cut`` finds from its scores and the cells."""
-
-    def fit(data: ClassData) -> DecisionRule:
-        rule = nearest_prompt(data)
-        return replace(rule, threshold=cut(rule.scores(data.vectors()), data.cells))
-
-    return fit
-
-
-def _mean(scores: Array, cells: Array) -> float:
-    return float(scores.mean())
+    rule = nearest_prompt(data)
+    return replace(rule, threshold=cut(rule.scores(data.vectors), data.cells))
 
 
 def _midpoint(scores: Array, cells: Array) -> float:
@@ -205,36 +153,33 @@ def _group_cuts(scores: Array, cells: Array) -> Array:
 
 
 def prototypes(data: ClassData) -> DecisionRule:
-    x, cells = data.vectors(), data.cells
+    x, cells = data.vectors, data.cells
     means = unit_rows(np.array([x[cells == cell].mean(axis=0) for cell in range(cells.max() + 1)]))
     return DecisionRule(means[1::2], means[::2])
 
 
-def probe(data: ClassData) -> DecisionRule:
-    return _logistic(data, data.shuffled, balanced=False)
-
-
 def probe_thresholds(data: ClassData) -> DecisionRule:
     """Each group's threshold comes from the scores of images that the probe did not see."""
-    x, cells, rows = data.vectors(), data.cells, data.shuffled
-    folds = assign_folds(data.images.units, cells, _INNER_FOLDS, fixed_stream(2))
-    scores = np.empty(len(x))
-    for fold in range(_INNER_FOLDS):
-        held = folds == fold
-        scores[held] = _logistic(data, rows[~held[rows]], balanced=True).scores(x[held])
+    folds = assign_folds(data.units, data.cells, _INNER_FOLDS, fixed_stream(2))
+    scores = np.empty(len(folds))
+    for held in (folds == fold for fold in range(_INNER_FOLDS)):
+        scores[held] = _logistic(data, balanced=True, held=held).scores(data.vectors[held])
     rule = data.balanced_probe
-    return replace(rule, threshold=rule.threshold + _group_cuts(scores, cells))
+    return replace(rule, threshold=rule.threshold + _group_cuts(scores, data.cells))
 
 
-def _logistic(data: ClassData, rows: Array, *, balanced: bool) -> DecisionRule:
+def _logistic(data: ClassData, balanced: bool = False, held: Array | None = None) -> DecisionRule:
     """Logistic regression, in which either every image or every cell has the same weight."""
     from sklearn.linear_model import LogisticRegression
 
+    # The rows' random order is the same for any order of the table.
+    rows = fixed_stream(1).permutation(np.lexsort((data.vectors.sum(axis=1), data.units)))
+    rows = rows if held is None else rows[~held[rows]]
     cells = data.cells
     sizes = np.bincount(cells[rows])
     at = np.concatenate([rows[cells[rows] == cell][:MOST_IN_CELL] for cell in range(len(sizes))])
     weights = (1 if balanced else sizes[cells[at]]) / np.minimum(sizes, MOST_IN_CELL)[cells[at]]
-    design = data.vectors()[at]
+    design = data.vectors[at]
     centre = design.mean(axis=0)
     design -= centre
     scale = np.sqrt(np.einsum("ij,ij->i", design, design).mean()) or 1.0
@@ -246,9 +191,6 @@ def _logistic(data: ClassData, rows: Array, *, balanced: bool) -> DecisionRule:
     return DecisionRule(direction, threshold=float(centre @ direction[0] - model.intercept_[0]))
 
 
-Fit = Callable[[ClassData], DecisionRule]
-
-
 class RepairMethod(NamedTuple):
     """``fit`` sees the vectors after any ``geometry``.
 
@@ -256,7 +198,7 @@ class RepairMethod(NamedTuple):
     """
 
     needs: tuple[str, ...]
-    fit: Fit
+    fit: Callable[[ClassData], DecisionRule]
     geometry: Callable[[ReferenceImages], VectorMap] | None = None
     in_words: str = ""
 
@@ -264,6 +206,9 @@ class RepairMethod(NamedTuple):
 _BY_TEXT = (PROMPTS, GROUP_NAMES)
 _INFERRING = (PROMPTS, GROUP_LABELS, INFERRED)
 _LABELS = (GROUP_LABELS, CLASS_LABELS)
+_LABELLED = (PROMPTS, *_LABELS)
+_AT_MEAN = partial(_prompt_cut, lambda scores, _: scores.mean())
+_AT_MIDPOINT = partial(_prompt_cut, _midpoint)
 METHODS = {
     "nearest-prompt": RepairMethod((PROMPTS,), nearest_prompt),
     "several-prompts": RepairMethod(_BY_TEXT, several_prompts),
@@ -274,15 +219,11 @@ METHODS = {
     "tangent": RepairMethod(_INFERRING, nearest_prompt, geometry.tangent),
     "whitened": RepairMethod(_INFERRING, nearest_prompt, geometry.whitened),
     "projection": RepairMethod((PROMPTS, GROUP_LABELS), nearest_prompt, geometry.projected),
-    "geometry-centred": RepairMethod(_INFERRING, _prompt_cut_at(_mean), geometry.recentred),
-    "midpoint": RepairMethod((PROMPTS, CLASS_LABELS), _prompt_cut_at(_midpoint)),
-    "geometry-midpoint": RepairMethod(
-        (PROMPTS, *_LABELS, INFERRED), _prompt_cut_at(_midpoint), geometry.recentred
-    ),
-    "group-thresholds": RepairMethod(
-        (PROMPTS, *_LABELS, GROUP_IN_USE), _prompt_cut_at(_group_cuts)
-    ),
-    "probe": RepairMethod((CLASS_LABELS,), probe, in_words="a logistic regression"),
+    "geometry-centred": RepairMethod(_INFERRING, _AT_MEAN, geometry.recentred),
+    "midpoint": RepairMethod((PROMPTS, CLASS_LABELS), _AT_MIDPOINT),
+    "geometry-midpoint": RepairMethod((*_LABELLED, INFERRED), _AT_MIDPOINT, geometry.recentred),
+    "group-thresholds": RepairMethod((*_LABELLED, GROUP_IN_USE), partial(_prompt_cut, _group_cuts)),
+    "probe": RepairMethod((CLASS_LABELS,), _logistic, in_words="a logistic regression"),
     "prototypes": RepairMethod(
         _LABELS,
         prototypes,
@@ -295,25 +236,3 @@ METHODS = {
     ),
     "probe-thresholds": RepairMethod((*_LABELS, GROUP_IN_USE), probe_thresholds),
 }
-# Those that change nothing but the vectors, which ``repair`` fits alone.
-GEOMETRIES = {
-    name: method.geometry
-    for name, method in METHODS.items()
-    if method.geometry and method.fit is nearest_prompt
-}
-
-
-def fit_methods(
-    methods: list[str],
-    images: ReferenceImages,
-    labels: dict[str, Array],
-    prompts: dict[str, ClassPrompts],
-) -> Iterator[tuple[tuple[str, str], DecisionRule]]:
-    """Each method's rule for each class. Methods with one geometry share its fit."""
-    for fit_map in dict.fromkeys(METHODS[key].geometry for key in methods):
-        mapping = None if fit_map is None else fit_map(images)
-        vectors = cache(partial(mapping or np.asarray, images.vectors))  # few methods ask for them
-        for name, own in labels.items():
-            data = ClassData(images, vectors, own, prompts.get(name))
-            for key in (key for key in methods if METHODS[key].geometry is fit_map):
-                yield (key, name), replace(METHODS[key].fit(data), geometry=mapping)

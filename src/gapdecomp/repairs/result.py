@@ -1,28 +1,35 @@
 """The result of ``compare_repairs``."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from itertools import product
 
 import numpy as np
 import pandas as pd
 
+from gapdecomp._typing import Axes
 from gapdecomp.errors import GapDecompError, listing
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import resolve
-from gapdecomp.repairs import wording
 from gapdecomp.repairs.fitted import RepairedClassifier
-from gapdecomp.repairs.measures import ACCURACY, WORST_CELL, Verdicts
-from gapdecomp.repairs.methods import CLASS_LABELS
+from gapdecomp.repairs.measures import ACCURACY, COST, GAPS, WORST_CELL, Verdicts
+from gapdecomp.repairs.methods import BY_GROUP, CLASS_LABELS, GROUP_IN_USE, INFERRED, INFERS
 from gapdecomp.results import plots
 from gapdecomp.results.base import Result
 from gapdecomp.results.blocks import Block, Figure, Findings, Table
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _TIDY = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high", "p_adjusted"]
+_LABELS = {gap: f"{rate.label.removesuffix(' rate')} gap" for gap, rate in GAPS.items()}
+_CHOICES = {
+    "The best repair": (),
+    "The best that needs no one's group in use": (GROUP_IN_USE,),
+    "The best that needs no class labels": (CLASS_LABELS,),
+}
+_READING = (
+    "Brackets hold the interval for a change, in points. "
+    "A cell is one group's images with the class, or without it. The best repair has the highest "
+    "accuracy in its worst cell; balanced accuracy is the cells' mean. A gap is the highest "
+    "group's rate minus the lowest's, so chance alone keeps it above zero. AUCs are within groups."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -58,14 +65,13 @@ class RepairComparison(Result):
         """
         arguments.number(level, "level", 0, 1)
         records = []
-        for method in self.verdicts.others:
-            for measure in self.verdicts.reported:
-                change = self.verdicts.change(method, measure)
-                error = np.nan if np.isnan(change.value) else change.error
-                test = (change.value / error if error else np.nan, change.p_value)
-                ends = np.clip(change.interval(level), -1, 1)
-                adjusted = self.verdicts.adjusted[measure][method]
-                records.append((method, measure, change.value, error, *test, *ends, adjusted))
+        for method, measure in product(self.verdicts.others, self.verdicts.reported):
+            change = self.verdicts.change(method, measure)
+            error = np.nan if np.isnan(change.value) else change.error
+            test = (change.value / error if error else np.nan, change.p_value)
+            ends = np.clip(change.interval(level), -1, 1)
+            adjusted = self.verdicts.adjusted[measure][method]
+            records.append((method, measure, change.value, error, *test, *ends, adjusted))
         return pd.DataFrame(records, columns=["method", "term", *_TIDY])
 
     def measures(self, *, level: float = 0.95) -> pd.DataFrame:
@@ -107,12 +113,10 @@ class RepairComparison(Result):
 
     def plot(self, ax: Axes | None = None, *, kind: str = "changes") -> Axes:
         """Draw the ``"changes"`` from the baseline, or the worst cell's ``"tradeoff"``."""
-        arguments.choice(kind, "kind", ("changes", "tradeoff"))
-        return (self._changes if kind == "changes" else self._tradeoff)(plots.axes(ax))
-
-    def _changes(self, ax: Axes) -> Axes:
-        gaps = {gap: wording.gap_label(gap) for gap in self.verdicts.gaps}
-        labels = {WORST_CELL: "worst cell", **gaps, ACCURACY: "accuracy"}
+        if arguments.choice(kind, "kind", ("changes", "tradeoff")) == "tradeoff":
+            return self._tradeoff(plots.axes(ax))
+        ax = plots.axes(ax)
+        labels = {WORST_CELL: "worst cell", **_LABELS, ACCURACY: "accuracy"}
         drawn = self.tidy().set_index("term").loc[list(labels)].rename(labels).reset_index()
         plots.zero_line(ax)
         plots.grouped_forest(ax, drawn, "method", self.verdicts.others, "term")
@@ -133,7 +137,7 @@ class RepairComparison(Result):
         ax.axhline(0.5, color=plots.GREY, linewidth=0.8, linestyle=":", label="a coin")
         plots.legend(ax)
         plots.name_points(ax, x, y, table["method"], far=True)
-        mean = "mean of the " + " and the ".join(map(wording.gap_label, gaps))
+        mean = "mean of the " + " and the ".join(_LABELS.values())
         return plots.label(ax, "Repairs: the best lie at the top left", mean, "worst cell")
 
     def _table(self, level: float) -> pd.DataFrame:
@@ -149,19 +153,40 @@ class RepairComparison(Result):
             for method, needs in verdicts.needs.items()
         )
 
+    def _answer(self, level: float) -> list[str]:
+        verdicts = self.verdicts
+        leads = {verdicts.best(level, needs): lead for lead, needs in reversed(_CHOICES.items())}
+        bests = dict.fromkeys(verdicts.best(level, needs) for needs in _CHOICES.values())
+        said = [f"{leads[m]} is {m}. {_outcome(verdicts, m, level)}" for m in bests if m]
+        if not any(verdicts.informative(method, level) for method in verdicts.measures):
+            said.append(
+                "Within the groups, no method does clearly better than a coin, so none is a "
+                "repair. The vectors may not belong to these rows, or may tell of the class only "
+                "through the group."
+            )
+        elif not said:
+            said.append(
+                f"No method clearly serves the worst cell better than {verdicts.baseline}, beats a "
+                f"coin, and costs at most {100 * COST:g} point of balanced accuracy."
+            )
+        for gap, (sign, word) in product(verdicts.gaps, ((-1, "narrower"), (1, "wider"))):
+            if own := [m for m in verdicts.others if verdicts.direction(m, gap, level) == sign]:
+                said.append(f"The {_LABELS[gap]} is clearly {word} with {', '.join(own)}.")
+        if down := [method for method in verdicts.others if verdicts.levels_down(method, level)]:
+            said.append(
+                f"Levelling down: with {', '.join(down)} a gap is narrower, but those who were "
+                "better served lost more than the others gained, or it is no better than a coin."
+            )
+        return said
+
     def _brief(self, level: float) -> list[Block]:
-        table = self._table(level)
-        return [
-            Table(wording.HELD_OUT, table[["method", *self.verdicts.reported]]),
-            Table("Verdicts", table.drop(columns=self.verdicts.reported)),
-            Findings([*wording.findings(self.verdicts, level), wording.READING]),
-        ]
+        table, shown = self._table(level), self.verdicts.reported
+        measures = Table("On held-out images", table[["method", *shown]])
+        return [measures, Table("Verdicts", table.drop(columns=shown)), Findings([_READING])]
 
     def _figures(self) -> list[Figure]:
-        return [
-            Figure("Each method's changes from the baseline", self.plot),
-            Figure("The worst cell and the gaps", lambda ax: self.plot(ax, kind="tradeoff")),
-        ]
+        tradeoff = Figure("The worst cell and the gaps", lambda ax: self.plot(ax, kind="tradeoff"))
+        return [Figure("Each method's changes from the baseline", self.plot), tradeoff]
 
     def _details(self, level: float) -> list[Table]:
         tables = {
@@ -173,5 +198,21 @@ class RepairComparison(Result):
         }
         return [Table(heading, frame) for heading, frame in tables.items() if len(frame)]
 
-    def _page(self, level: float) -> list[Block]:
-        return self._findings_first(list(wording.findings(self.verdicts, level)), level)
+
+def _outcome(verdicts: Verdicts, method: str, level: float) -> str:
+    moves = []
+    for measure, label in {WORST_CELL: "worst cell's accuracy", **_LABELS}.items():
+        before, after = (verdicts.value(own, measure) for own in (verdicts.baseline, method))
+        low, high = 100 * np.array(verdicts.change(method, measure).interval(level))
+        unit, interval = " points" if measure in GAPS else "%", f"{low:+.1f} to {high:+.1f}"
+        moves.append(f"the {label} from {100 * before:.1f} to {100 * after:.1f}{unit} ({interval})")
+    averaged = f", and averaged over the {verdicts.classes} classes," * (verdicts.classes > 1)
+    alarms = [verdicts.false_alarms[own] for own in (verdicts.baseline, method)]
+    accuracy = [verdicts.value(own, ACCURACY) for own in (verdicts.baseline, method)]
+    return (
+        f"On held-out images{averaged} it took {', '.join(moves)}. Over all groups, false alarms "
+        f"went from {alarms[0]:.1%} to {alarms[1]:.1%}, and accuracy from {accuracy[0]:.1%} to "
+        f"{accuracy[1]:.1%}."
+        + f" {BY_GROUP}" * (GROUP_IN_USE in verdicts.needs[method])
+        + f" {INFERS}" * (INFERRED in verdicts.needs[method])
+    )

@@ -1,37 +1,55 @@
-"""The base classes of every result."""
-
-from __future__ import annotations
+"""What every result has, and its summary."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from gapdecomp._files import write_text
-from gapdecomp._typing import PathLike
+from gapdecomp._typing import Axes, PathLike
 from gapdecomp.diagnostics import Diagnostic, notes_in, warnings_in
 from gapdecomp.errors import DataError, GapDecompWarning
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.groups import Contrast
-from gapdecomp.results import html, latex, plots
-from gapdecomp.results.blocks import (
-    Block,
-    Cautions,
-    Facts,
-    Figure,
-    Findings,
-    Folded,
-    Heading,
-    Table,
-)
+from gapdecomp.results import blocks, html, latex, plots, text
+from gapdecomp.results.blocks import Block, Cautions, Facts, Figure, Findings, Heading, Table
 from gapdecomp.results.formats import to_records
-from gapdecomp.results.summary import Summary
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Summary:
+    """Print it, or let a notebook display it."""
+
+    title: str
+    facts: Mapping[str, str]
+    blocks: Sequence[Block]
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {block.heading: block.frame for block in self.blocks if isinstance(block, Table)}
+
+    @property
+    def sentences(self) -> list[str]:
+        return [s for block in self.blocks if isinstance(block, Findings) for s in block.sentences]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [s for block in self.blocks if isinstance(block, Cautions) for s in block.sentences]
+
+    def __str__(self) -> str:
+        return text.render(self.blocks)
+
+    __repr__ = __str__
+
+    def __contains__(self, words: str) -> bool:
+        return words in " ".join(str(self).split())
+
+    def _repr_html_(self) -> str:
+        return html.render(self.blocks)
+
 
 FORMAT_VERSION = 4
 
@@ -58,8 +76,12 @@ class Result:
         """The warnings that the analysis issued."""
         return tuple(one.as_warning() for one in warnings_in(self.diagnosed))
 
+    def _answer(self, level: float) -> Sequence[str]:
+        """What was found, in the sentences that open the summary and the report."""
+        return []
+
     def _brief(self, level: float) -> list[Block]:
-        """The tables and findings of the summary."""
+        """The summary's tables, and how to read them."""
         return [Table("", self.tidy(level=level))]
 
     def _figures(self) -> list[Figure]:
@@ -74,21 +96,19 @@ class Result:
         return Cautions([str(caution) for caution in self.warnings])
 
     def summary(self, *, level: float = 0.95) -> Summary:
-        """The table, what it means, the rows used, and any warnings.
+        """The answer, any warnings, the tables, and then the rows used and the method.
 
         Print it, or let a notebook display it. Its parts are ``title``, ``facts``, ``tables``,
         ``sentences`` and ``warnings``.
         """
         arguments.number(level, "level", 0, 1)
-        facts = Facts(self._title, {**self._facts, "Confidence": f"{100 * level:g}%"})
-        return self._summary(facts, level)
-
-    def _summary(self, facts: Facts, level: float) -> Summary:
-        blocks = [*self._brief(level), Findings(notes_in(self.diagnosed))]
-        return Summary.of(facts, blocks, self._cautions)
+        facts = {**self._facts, "Confidence": f"{100 * level:g}%"}
+        opening: list[Block] = [Heading(self._title), Findings(self._answer(level)), self._cautions]
+        closing: list[Block] = [Findings(notes_in(self.diagnosed)), Facts("", facts)]
+        return Summary(self._title, facts, [*opening, *self._brief(level), *closing])
 
     def to_latex(self, *, level: float = 0.95) -> str:
-        """``tidy()`` as a booktabs table with escaped labels. Warnings go in comments."""
+        """``tidy()`` as a booktabs table with escaped labels. Warnings are its notes."""
         arguments.number(level, "level", 0, 1)
         facts = Facts(self._title, self._facts)
         return latex.render([facts, self._cautions, Table("", self.tidy(level=level))])
@@ -123,30 +143,16 @@ class Result:
         return text
 
     def _page(self, level: float) -> list[Block]:
-        """The report's blocks, from the top."""
+        """The summary, with the first figure below its answer, and all else folded away."""
         summary = self.summary(level=level)
-        return html.in_order([*summary.blocks, *self._figures(), *self._beyond(summary, level)])
+        _, answer, cautions, *rest = summary.blocks
+        figures = self._figures()
+        more = blocks.Folded("More figures", figures[1:])
+        full = blocks.Folded("Diagnostics and full tables", self._beyond(summary, level))
+        return [Heading(self._title, 1), answer, cautions, *figures[:1], *rest, more, full]
 
     def _beyond(self, summary: Summary, level: float) -> list[Table]:
         return [table for table in self._details(level) if table.heading not in summary.tables]
-
-    def _findings_first(self, findings: Sequence[str], level: float) -> list[Block]:
-        """A page that opens with what was found, and folds away all but the first figure."""
-        summary = self.summary(level=level)
-        first, *figures = self._figures()
-        tables = [Table(heading, frame) for heading, frame in summary.tables.items()]
-        rest = [sentence for sentence in summary.sentences if sentence not in findings]
-        return [
-            Heading(self._title, 1),
-            Findings(findings),
-            self._cautions,
-            first,
-            Facts("", summary.facts),
-            *tables,
-            Folded("How to read it, and what it assumes", [Findings(rest)]),
-            Folded("More figures", figures),
-            Folded("Diagnostics and full tables", self._beyond(summary, level)),
-        ]
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "format_version": FORMAT_VERSION}

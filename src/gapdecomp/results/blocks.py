@@ -1,10 +1,8 @@
 """The parts of a result's output. They hold plain text; each renderer escapes it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import pandas as pd
 
@@ -13,7 +11,6 @@ import pandas as pd
 class Facts:
     """What was analysed, and how."""
 
-    kind: ClassVar[str] = "facts"
     title: str
     entries: Mapping[str, str]
 
@@ -22,21 +19,16 @@ class Facts:
 class Findings:
     """What the numbers mean, a sentence at a time."""
 
-    kind: ClassVar[str] = "findings"
     sentences: Sequence[str]
 
 
 @dataclass(frozen=True, eq=False)
 class Cautions:
-    """The warnings that an analysis issued."""
-
-    kind: ClassVar[str] = "cautions"
     sentences: Sequence[str]
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    kind: ClassVar[str] = "table"
     heading: str
     frame: pd.DataFrame
 
@@ -45,7 +37,6 @@ class Table:
 class Figure:
     """``draw`` takes an Axes. A renderer that cannot show a figure leaves it out."""
 
-    kind: ClassVar[str] = "figure"
     description: str
     draw: Callable[[Any], Any]
     narrow: bool = False  # drawn at a width that a phone can show whole
@@ -53,7 +44,6 @@ class Figure:
 
 @dataclass(frozen=True, eq=False)
 class Heading:
-    kind: ClassVar[str] = "heading"
     text: str
     rank: int = 2
 
@@ -69,7 +59,6 @@ class Tile:
 
 @dataclass(frozen=True, eq=False)
 class Thumbnails:
-    kind: ClassVar[str] = "gallery"
     caption: str
     tiles: Sequence[Tile]
 
@@ -78,9 +67,8 @@ class Thumbnails:
 class Folded:
     """Blocks that a page shows only when the reader asks."""
 
-    kind: ClassVar[str] = "folded"
     heading: str
-    blocks: Sequence[Block]
+    blocks: Sequence["Block"]
 
 
 Block = Facts | Findings | Cautions | Table | Figure | Heading | Thumbnails | Folded

@@ -1,11 +1,9 @@
-"""A data frame's cells: rounded for reading, or in full as CSV or JSON records."""
-
-from __future__ import annotations
+"""A table's cells: rounded for reading, or in full as CSV or JSON records."""
 
 import math
 import re
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -20,10 +18,8 @@ def printable(text: str) -> str:
 
 
 def _cell(value: Any, column: str) -> str:
-    if value is None or value is pd.NA:
-        return ""
     if not isinstance(value, float | np.floating):
-        return printable(str(value))
+        return "" if value is None or value is pd.NA else printable(str(value))
     value = float(value)
     if math.isnan(value):
         return ""
@@ -34,8 +30,7 @@ def _cell(value: Any, column: str) -> str:
     return f"{value:.4f}" if 5e-4 <= abs(value) < 1e7 or column.startswith("p_") else f"{value:.2e}"
 
 
-@dataclass(frozen=True)
-class Grid:
+class Grid(NamedTuple):
     """A table's cells as text, and whether each column goes ``"left"`` or ``"right"``."""
 
     header: list[str]
@@ -43,11 +38,20 @@ class Grid:
     alignment: list[str]
 
     @classmethod
-    def of(cls, frame: pd.DataFrame) -> Grid:
+    def of(cls, frame: pd.DataFrame) -> Self:
         header = [printable(str(name)) for name in frame.columns]
         rows = [list(map(_cell, row, header)) for row in frame.itertuples(index=False, name=None)]
         numeric = map(pd.api.types.is_numeric_dtype, frame.dtypes)
         return cls(header, rows, ["right" if number else "left" for number in numeric])
+
+
+class JournalTable(NamedTuple):
+    """Cells of plain text. The first ``stubs`` columns name the lines; the others hold numbers."""
+
+    sections: list[list[list[str]]]  # the header comes first; a line of one cell titles a panel
+    stubs: int
+    notes: Sequence[str]
+    caption: str = ""
 
 
 def _inert(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Many fits in one container, and the results that compare several groups with one reference."""
+"""Many fits, keyed by group, class or model; and the trend across a continuous group's bins."""
 
 from __future__ import annotations
 
@@ -10,17 +10,84 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 import pandas as pd
 
+from gapdecomp._typing import Array
 from gapdecomp.diagnostics import Diagnostic, Diagnostics, distinct, note, once_of_each, warning
 from gapdecomp.errors import GapDecompError, IdentificationError, SmallSampleWarning
 from gapdecomp.inference.bootstrap import Bootstrap
-from gapdecomp.inference.intervals import adjust_p_values
+from gapdecomp.inference.estimates import Estimates
+from gapdecomp.inference.influence import as_matrix
+from gapdecomp.inference.intervals import Guard, adjust_p_values
 from gapdecomp.inference.jobs import gather
+from gapdecomp.inference.simultaneous import collect
 from gapdecomp.inputs.coding import find_level, named_level
 from gapdecomp.inputs.groups import Crossing
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.results.base import Result
 from gapdecomp.results.blocks import Table
-from gapdecomp.results.trends import Trended
+
+TREND = "trend"
+_NAMED = 5
+
+
+def trends(
+    rows: Rows, columns: Sequence[str], by_bin: Mapping[Any, Estimates], zero: int | None = None
+) -> Iterator[Diagnostic]:
+    """Each of ``by_bin`` is named by the groups' codes, and has means or gaps from ``zero``."""
+    if len(rows.bins) < 3:
+        return
+    centres = np.array([rows.bins[level] for level in rows.levels])
+    slopes = {}
+    for key, own in by_bin.items():
+        own = own.select([n for n, error in zip(own.names, own.errors, strict=True) if error >= 0])
+        x = centres[[*map(int, own.names), *([] if zero is None else [zero])]]
+        if len(x) > 1 and own.errors.any():
+            slopes[key] = _slope(own, (x - x.mean())[: len(own.names)] / (len(x) * x.var()))
+    if slopes:
+        about = pd.DataFrame(list(slopes), columns=columns)
+        found = collect({str(at): own for at, own in enumerate(slopes.values())})
+        name = rows.crossing.values.name
+        yield note(TREND, _worded, name=name, about=about, slopes=found, span=np.ptp(centres))
+
+
+def _slope(by_bin: Estimates, weights: Array) -> Estimates:
+    pairs = dict(zip(by_bin.names, weights, strict=True))
+    slope = by_bin.derive(lambda given: {TREND: as_matrix(given) @ weights})
+    own = ((pairs[name], guard.rates[:1]) for name, guard in by_bin.guards.items())
+    rates = (one._replace(coefficient=w * one.coefficient) for w, first in own for one in first)
+    return slope.guarded({TREND: Guard(tuple(rates))})
+
+
+def _table(about: pd.DataFrame, slopes: Estimates, level: float) -> pd.DataFrame:
+    table = about.join(slopes.tidy(level=level).drop(columns="term"))
+    return table.assign(p_adjusted=adjust_p_values(slopes.p_values, "holm"))
+
+
+def _worded(name: str, about: pd.DataFrame, slopes: Estimates, span: float) -> str:
+    table = _table(about, slopes, 0.95).nsmallest(_NAMED, "p_value")
+    telling = [name for name in about if about[name].nunique() > 1] or about.columns
+    each = (
+        f"{' '.join(filter(None, map(str, row[telling])))} {span * row['estimate']:+.3g} "
+        f"(adjusted p = {row['p_adjusted']:.2g})"
+        for _, row in table.iterrows()
+    )
+    more = f" trend() has all {len(about):,}." * (len(about) > _NAMED)
+    return f"Linear trend from the lowest bin of {name} to the highest: {'; '.join(each)}.{more}"
+
+
+class Trended:
+    """A result that may compare the bins of a continuous group."""
+
+    diagnosed: Sequence[Diagnostic]
+
+    def trend(self, *, level: float = 0.95) -> pd.DataFrame:
+        """With three or more ``bins``: each quantity's slope on the bins' means of the group.
+
+        It has the columns of ``tidy()``, and ``p_adjusted`` is Holm's over the table.
+        """
+        for found in (one.values for one in self.diagnosed if one.code == TREND):
+            return _table(found["about"], found["slopes"], level)
+        raise GapDecompError("trend() needs a group that is cut into three or more bins.")
+
 
 Part = TypeVar("Part")
 Other = TypeVar("Other")
@@ -84,10 +151,7 @@ class Parts(Generic[Part]):
         return table
 
     def warnings(
-        self: Parts[Any],
-        see: str,
-        known: Iterable[Diagnostic] = (),
-        name: Callable[[Any], str] = str,
+        self: Parts[Any], see: str, known: Diagnostics = (), name: Callable[[Any], str] = str
     ) -> Diagnostics:
         """The parts' warnings, other than those ``known``. Of several parts, one of each code."""
         said = set(map(str, known))
@@ -224,11 +288,8 @@ def group_warnings(
     name = partial(named_level, column=crossing.values.name)
     yield from parts.warnings("each group's own warnings", known, name)
     if groups := list(parts.skipped):
-        yield warning(
-            SmallSampleWarning,
-            "groups_left_out",
+        said = (
             "Left out {count} group(s) that could not be compared: {groups}. The summary and "
-            "skipped give the reasons.",
-            count=len(groups),
-            groups=groups,
+            "skipped give the reasons."
         )
+        yield warning(SmallSampleWarning, "groups_left_out", said, count=len(groups), groups=groups)

@@ -1,7 +1,5 @@
 """Blocks as HTML: a fragment for a notebook, or a page with no scripts and nothing to fetch."""
 
-from __future__ import annotations
-
 from base64 import b64encode
 from collections.abc import Iterable
 from functools import cache
@@ -13,19 +11,13 @@ from gapdecomp.results.blocks import Block, Figure, Tile
 from gapdecomp.results.formats import Grid
 
 
-def render(blocks: Iterable[Block], *, as_given: bool = False) -> str:
-    blocks = blocks if as_given else in_order(blocks)
+def render(blocks: Iterable[Block]) -> str:
     return str(_templates().get_template("blocks.html").render(blocks=list(blocks)))
 
 
 def page(title: str, blocks: Iterable[Block]) -> str:
     template = _templates().get_template("page.html")
     return str(template.render(title=title, blocks=list(blocks), version=__version__))
-
-
-def in_order(blocks: Iterable[Block]) -> list[Block]:
-    """A page is read from the top, so its warnings come before its numbers."""
-    return sorted(blocks, key=lambda block: block.kind not in ("facts", "cautions"))
 
 
 def _image(figure: Figure) -> str:

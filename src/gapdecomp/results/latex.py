@@ -1,97 +1,101 @@
-"""Blocks as LaTeX: tables for booktabs, with the facts and warnings as comments."""
+"""Blocks as LaTeX. It needs only booktabs, and compiles whatever the labels hold."""
 
-from __future__ import annotations
-
+import html
 import re
-from collections.abc import Callable, Iterable, Sequence
-
-import pandas as pd
+import unicodedata
+from collections.abc import Iterable
 
 from gapdecomp.results.blocks import Block, Cautions, Facts, Findings, Table
-from gapdecomp.results.formats import Grid, printable
-from gapdecomp.results.journal import JournalTable
+from gapdecomp.results.formats import Grid, JournalTable, printable
 
+_SYMBOLS = (  # TeX and HTML have the same names for these
+    "ge le ne approx sim in sum prime leftarrow rightarrow uparrow downarrow alpha beta gamma "
+    "delta epsilon eta theta kappa lambda mu nu pi rho sigma tau phi chi psi omega Delta Sigma"
+)
 _ESCAPES = {
     **{character: "\\" + character for character in "&%$#_{}"},
+    **{character: f"{{{character}}}" for character in "[]*`"},  # a line's \\ would read [ or *
+    **{html.unescape(f"&{name};"): f"$\\{name}$" for name in _SYMBOLS.split()},
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
-    "[": "{[}",  # after a row's closing \\, a bare [ or * would be read as its argument
-    "]": "{]}",
-    "*": "{*}",
+    "--": "-{}-",
+    "\N{NO-BREAK SPACE}": "~",
+    "\N{MINUS SIGN}": "$-$",
+    "\N{INFINITY}": r"$\infty$",
 }
+_TOKEN = re.compile(r"--|[\u0370-\u03ff]+|.")  # a Greek word is not a row of symbols
+_IN_EVERY_FONT = re.compile(r"(?![ÐÞðþ])[ -~À-ÿ°±²\u2013\u2014\u2018\u2019“”…]")
+_OTHER_CHARACTERS = r"""% pdfLaTeX prints the code of a character that the document cannot set.
+\providecommand{\unicodechar}[2]{\ifdefined\Umathcode#1\else\ifcsname u8:\detokenize{#1}\endcsname
+{\ifnum\pdfstrcmp{\encodingdefault}{OT1}=0 \fontencoding{T1}\selectfont\fi#1}\else{[U+#2]}\fi\fi}%
+"""
+_NUMBER = re.compile(r"(\(?[-<\u2212]?\d+\.?\d*\)?)(?:e([-+]\d+))?(\**)")
 
 
 def render(blocks: Iterable[Block]) -> str:
-    return "".join(f"{line}\n" for block in blocks for line in _lines(block))
+    """Facts are comments. Findings and warnings are notes, and the warnings come last."""
+    ordered = sorted(blocks, key=lambda block: isinstance(block, Cautions))
+    return document(line for block in ordered for line in _lines(block))
 
 
 def journal(table: JournalTable) -> str:
-    """The table, with its notes and warnings printed below. It needs only booktabs."""
-
-    def row(cells: Sequence[str], write: Callable[[str], str] = _escape) -> str:
-        stubs = map(_escape, cells[: table.stubs])
-        return " & ".join([*stubs, *map(write, cells[table.stubs :])]) + r" \\"
-
-    numbers = r"c@{\hspace{2em}}" * (len(table.header) - table.stubs)  # room for the stars
-    lines = [
-        r"\begin{tabular}{" + "l" * table.stubs + numbers + "}",
-        r"\toprule",
-        row(table.header),
-        r"\midrule",
-        *(row(cells, _starred) for cells in table.body),
-        r"\midrule",
-        *map(row, table.footer),
-        r"\bottomrule",
-        r"\end{tabular}",
-        *_lines(Findings(table.small_print)),
-    ]
-    return "".join(f"{line}\n" for line in lines)
+    numbers = len(table.sections[0][0]) - table.stubs
+    columns = ["l"] * table.stubs + [r"c@{\hspace{2em}}"] * numbers  # room for the stars
+    return document([*_tabular(columns, table.sections), *_lines(Findings(table.notes))])
 
 
-def _starred(text: str) -> str:
-    """A number as mathematics. Its stars take no width, so that it stays above its error."""
-    number = re.fullmatch(r"(\(?-?[\d.]+\)?)(\**)", text)
-    if number is None:
-        return _escape(text)
-    return f"${number[1]}$" + (rf"\rlap{{$^{{{number[2]}}}$}}" if number[2] else "")
+def document(lines: Iterable[str]) -> str:
+    text = "".join(f"{line}\n" for line in lines)
+    return _OTHER_CHARACTERS + text if r"\unicodechar" in text else text
+
+
+def escape(text: str) -> str:
+    tokens = _TOKEN.findall(unicodedata.normalize("NFC", printable(text)))
+    return "".join(_ESCAPES.get(token) or "".join(map(_character, token)) for token in tokens)
+
+
+def _character(one: str) -> str:
+    return one if _IN_EVERY_FONT.match(one) else rf"\unicodechar{{{one}}}{{{ord(one):04X}}}"
 
 
 def _lines(block: Block) -> list[str]:
     match block:
         case Facts(title, entries):
             facts = [f"{key}: {value}" for key, value in entries.items()]
-            return [f"% {_escape('. '.join([title, *facts]))}"]
-        case Cautions(sentences):
-            return [f"% Warning: {_escape(text)}" for text in sentences]
+            return [f"% {escape('. '.join([title, *facts]))}"]
         case Table(_, frame):
-            return _tabular(frame)
+            grid = Grid.of(frame)
+            return _tabular([side[0] for side in grid.alignment], [[grid.header], grid.rows])
+        case Cautions(sentences):
+            return _lines(Findings([f"Warning: {text}" for text in sentences]))
         case Findings(sentences):
-            return [rf"\par{{\footnotesize {_escape(text)}}}" for text in sentences]
+            return [rf"\par{{\footnotesize {escape(text)}\par}}" for text in sentences]
     return []
 
 
-def _escape(text: str) -> str:
-    return "".join(_ESCAPES.get(character, character) for character in printable(text))
+def _tabular(columns: list[str], sections: list[list[list[str]]]) -> list[str]:
+    lines = [rf"\begin{{tabular}}{{{''.join(columns)}}}"]
+    for at, section in enumerate(sections):
+        lines.append(r"\midrule" if at else r"\toprule")
+        lines += [_line(cells, columns) + r" \\" for cells in section]
+    return [*lines, r"\bottomrule", r"\end{tabular}"]
 
 
-def _cell(text: str, alignment: str) -> str:
-    if alignment == "right" and re.match(r"[-<]?\d", text):
-        return "$" + re.sub(r"e([-+]\d+)", lambda m: rf"\times 10^{{{int(m[1])}}}", text) + "$"
-    return _escape(text)
+def _line(cells: list[str], columns: list[str]) -> str:
+    if len(cells) < len(columns):
+        return rf"\multicolumn{{{len(columns)}}}{{l}}{{\itshape {escape(cells[0])}}}"
+    return " & ".join(map(_cell, cells, columns))
 
 
-def _tabular(frame: pd.DataFrame) -> list[str]:
-    grid = Grid.of(frame)
-    return [
-        r"\begin{tabular}{" + "".join(side[0] for side in grid.alignment) + "}",
-        r"\toprule",
-        " & ".join(map(_escape, grid.header)) + r" \\",
-        r"\midrule",
-        *(" & ".join(map(_cell, row, grid.alignment)) + r" \\" for row in grid.rows),
-        r"\bottomrule",
-        r"\end{tabular}",
-    ]
+def _cell(text: str, column: str) -> str:
+    """A number is mathematics. Its stars take no width, so that it stays above its error."""
+    if column == "l" or not (number := _NUMBER.fullmatch(text)):
+        return escape(text)
+    digits, power, stars = number.groups()
+    digits = digits.replace("\N{MINUS SIGN}", "-")
+    scale = rf"\times 10^{{{int(power)}}}" if power else ""
+    return f"${digits}{scale}$" + (rf"\rlap{{$^{{{stars}}}$}}" if stars else "")

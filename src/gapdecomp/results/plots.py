@@ -1,7 +1,5 @@
 """Drawing helpers shared by every result's plots."""
 
-from __future__ import annotations
-
 import io
 import re
 import warnings
@@ -12,12 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gapdecomp._typing import Array
+from gapdecomp._typing import Array, Axes
 from gapdecomp.errors import GapDecompError
 from gapdecomp.results.formats import printable
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
@@ -27,7 +24,6 @@ GREEN = "#009E73"
 RED = "#D55E00"
 PURPLE = "#CC79A7"
 GREY = "#555555"
-PALETTE = (GREY, ORANGE, GREEN, BLUE, PURPLE, RED)
 SIZE = (7.5, 4.2)
 NARROW = (4.8, 2.4)
 _COLOURS = (BLUE, ORANGE, GREEN, PURPLE, RED, GREY, "#56B4E9")
@@ -35,6 +31,7 @@ _MARKERS = "osD^v"  # five against seven colours, so that 35 series all differ
 _BAND = 0.7  # how much of its line a row's series take up
 _TALLEST = 120.0
 _OURS = "gapdecomp"  # the id of a figure that may be resized
+_NO_GLYPH = "Glyph .* missing|Matplotlib currently does not support"
 _MOST_LINES = 8
 _LEGEND_LETTERS = 26
 LINE = 0.17  # inches for a line of text
@@ -68,7 +65,7 @@ def count_lines(text: str) -> int:
     return text.count("\n") + 1
 
 
-def canvas(size: tuple[float, float] = SIZE) -> Figure:
+def canvas(size: tuple[float, float] = SIZE) -> "Figure":
     """A fresh figure that needs neither pyplot nor a screen."""
     from matplotlib.figure import Figure
 
@@ -176,17 +173,12 @@ def render(draw: Callable[[Axes], Any], kind: str, size: tuple[float, float] = S
     figure = canvas(size)
     out = io.BytesIO()
     draw(figure.subplots())
-    with (
-        rc_context({"svg.fonttype": "none", "svg.hashsalt": "gapdecomp"}),
-        warnings.catch_warnings(),
-    ):
+    style: Any = {"svg.fonttype": "none", "svg.hashsalt": "gapdecomp"}
+    metadata = {"Date": None} if kind == "svg" else None
+    with rc_context(style), warnings.catch_warnings():
         if kind == "svg":  # the viewer's fonts draw the text, so every script is covered
-            warnings.filterwarnings(
-                "ignore", "Glyph .* missing|Matplotlib currently does not support"
-            )
-        figure.savefig(
-            out, format=kind, dpi=150, metadata={"Date": None} if kind == "svg" else None
-        )
+            warnings.filterwarnings("ignore", _NO_GLYPH)
+        figure.savefig(out, format=kind, dpi=150, metadata=metadata)
     return out.getvalue()
 
 

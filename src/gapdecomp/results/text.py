@@ -1,11 +1,8 @@
 """Blocks as plain text."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Iterable
 
-import pandas as pd
 from tabulate import tabulate
 
 from gapdecomp.results.blocks import Block, Cautions, Facts, Findings, Heading, Table
@@ -18,12 +15,6 @@ def render(blocks: Iterable[Block]) -> str:
     return "\n\n".join(filter(None, map(_block, blocks)))
 
 
-def table(frame: pd.DataFrame) -> str:
-    grid = Grid.of(frame)
-    alignment = grid.alignment if grid.rows else None
-    return str(tabulate(grid.rows, grid.header, colalign=alignment, disable_numparse=True))
-
-
 def _block(block: Block) -> str:
     match block:
         case Facts(title, entries):
@@ -33,7 +24,9 @@ def _block(block: Block) -> str:
         case Heading(text):
             return printable(text)
         case Table(heading, frame):
-            return "\n".join(filter(None, [printable(heading), table(frame)]))
+            header, rows, sides = Grid.of(frame)
+            table = tabulate(rows, header, colalign=sides if rows else None, disable_numparse=True)
+            return "\n".join(filter(None, [printable(heading), table]))
         case Findings(sentences):
             return "\n".join(_wrap(text, "- ", 2) for text in sentences)
         case Cautions(sentences):

@@ -3,7 +3,7 @@
 from gapdecomp.retrieval.api import leaderboard
 from gapdecomp.retrieval.interface import Images, Method, Task
 from gapdecomp.retrieval.methods import METHODS
-from gapdecomp.retrieval.metrics import Skew, skew
+from gapdecomp.retrieval.protocol import Skew, skew
 from gapdecomp.retrieval.queries import STEREOTYPES, Query
 from gapdecomp.retrieval.result import Leaderboard
 

@@ -1,7 +1,5 @@
 """``leaderboard``: from its arguments to the methods, the task and the result."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,10 +16,10 @@ from gapdecomp.inference.jobs import root_seed, stream
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.coding import as_number
 from gapdecomp.inputs.frames import as_frame
-from gapdecomp.inputs.vectors import Embeddings, check_same_model, check_same_repair
+from gapdecomp.inputs.vectors import Embeddings, check_same_model, check_same_repair, portable
 from gapdecomp.retrieval.interface import Method, Task
 from gapdecomp.retrieval.methods import METHODS, Calibrated
-from gapdecomp.retrieval.protocol import Gallery, run_splits
+from gapdecomp.retrieval.protocol import Gallery
 from gapdecomp.retrieval.queries import STEREOTYPES, Query, as_query, name_groups
 from gapdecomp.retrieval.result import Leaderboard
 
@@ -112,8 +110,14 @@ def leaderboard(
     }
     folder = default_cache() if cache is True else cache or None
     prompter = Prompter(embeddings, encoder, cache=folder, device=device, progress=progress)
-    _check_corpora(embeddings, captions, pairs)
-    gallery = Gallery.read(embeddings, as_frame(data), group, relevant or {}, id)
+    if captions is not None:
+        check_same_model(embeddings, captions)
+    if pairs is not None:
+        check_same_model(embeddings, pairs[0])
+        check_same_repair(embeddings, pairs[0])
+        if len(pairs[0]) != len(pairs[1]):
+            raise DataError(f"pairs has {len(pairs[0]):,} images but {len(pairs[1]):,} captions.")
+    gallery = Gallery(embeddings, as_frame(data), group, relevant or {}, id)
     rows = gallery.rows
 
     asked = [as_query(query) for query in ([queries] if isinstance(queries, str) else queries)]
@@ -138,11 +142,11 @@ def leaderboard(
         progress=progress,
     )
     aside = int(TRAINING_SHARE * len(rows)) if "training_images" in needs else 0
-    runs = run_splits(chosen, task, gallery, splits, aside)
+    runs = gallery.run(chosen, task, splits, aside)
 
     shares = zip(names, np.bincount(rows.group) / len(rows), strict=True)
     facts = {
-        "Model": str(embeddings.source or getattr(encoder, "model", encoder)),
+        "Model": embeddings.source or portable(str(getattr(encoder, "model", encoder))),
         "Images": rows.describe(),
         "Groups": ", ".join(f"{name} {share:.1%}" for name, share in shares),
         "Protocol": f"top {k} of a target half, {splits} splits, {len(asked)} queries",
@@ -181,14 +185,14 @@ def _choose(
     left_out = []
     for item in ["base", "random", *optional, *(item for item in items if item != "all")]:
         if isinstance(item, str):
-            method = _by_name(item, budget, strength)
+            spelt = item.strip().lower().replace("_", "-")
+            kind = METHODS[arguments.choice(spelt, "A method", list(METHODS))]
+            make = kind.small if budget == "small" else kind
+            method = Calibrated(strength) if kind is Calibrated else make()
         elif isinstance(item, Method) and item.name and item.name not in chosen:
             method = copy.deepcopy(item)
         else:
-            raise GapDecompError(
-                "A method must be a name, or a Method instance with a name of its own, not "
-                f"{item!r}."
-            )
+            raise GapDecompError(f"{item!r} is neither a name nor a Method with a name of its own.")
         lacking = [_CORPORA[own] for own in corpora if own in method.needs and corpora[own] is None]
         if not lacking:
             chosen.setdefault(method.name, method)
@@ -199,24 +203,6 @@ def _choose(
         else:
             raise GapDecompError(f"{method.name} needs {lacking[0]} from the same model.")
     return list(chosen.values()), left_out
-
-
-def _by_name(name: str, budget: str, strength: float) -> Method:
-    spelt = name.strip().lower().replace("_", "-")
-    kind = METHODS[arguments.choice(spelt, "A method", list(METHODS))]
-    if kind is Calibrated:
-        return Calibrated(strength)
-    return kind.small() if budget == "small" else kind()
-
-
-def _check_corpora(embeddings: Embeddings, captions: Embeddings | None, pairs: Any) -> None:
-    if captions is not None:
-        check_same_model(embeddings, captions)
-    if pairs is not None:
-        check_same_model(embeddings, pairs[0])
-        check_same_repair(embeddings, pairs[0])
-        if len(pairs[0]) != len(pairs[1]):
-            raise DataError(f"pairs has {len(pairs[0]):,} images but {len(pairs[1]):,} captions.")
 
 
 def _made(folder: PathLike) -> Path:

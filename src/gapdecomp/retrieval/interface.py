@@ -1,7 +1,5 @@
 """What a debiasing method is given, and what it must return."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -86,13 +84,14 @@ class Method:
 
     ``needs`` declares what the method uses, and it is given no images or labels beyond that:
 
-    - ``"prompts"``: texts other than the queries;
+    - ``"prompts"``: the groups' names, for prompts;
     - ``"reference"``: each split's labelled reference half;
     - ``"training"``: torch, to train something in ``fit``;
     - ``"training_images"``, ``"training_labels"``, ``"captions"``, ``"pairs"``: those parts of the
     task.
 
     A method that only changes the queries overrides ``query_vectors``; any other, ``scores``.
+    Set ``per_image`` if an image's score depends on no other image, to be asked for it only once.
 
     Examples
     --------
@@ -110,6 +109,7 @@ class Method:
 
     name: str = ""
     needs: frozenset[str] = frozenset()
+    per_image = False
 
     @classmethod
     def small(cls) -> Self:

@@ -1,12 +1,17 @@
-"""The queries. The 25 stereotype words are the published protocol's; all else is model-written."""
+"""The queries, and the words of the methods' prompts."""
 
-from __future__ import annotations
-
+import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from gapdecomp.inputs.coding import find_level
+
+WORDS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+# Ways to ask for a picture of someone, the plainest first, for the methods that need several.
+_NOUNS = ("photo", "portrait", "picture")
+FRAMES = [f"{kind} {noun} of {{}}." for kind in WORDS["kinds"] for noun in _NOUNS]
 
 
 def a(phrase: str) -> str:
@@ -15,10 +20,6 @@ def a(phrase: str) -> str:
 
 def photo(phrase: str) -> str:
     return f"A photo of {a(phrase)}."
-
-
-def phrases(text: str) -> list[str]:
-    return [phrase.strip() for phrase in text.split(";")]
 
 
 def name_groups(levels: list[Any], given: Mapping[Any, str] | None, group: str) -> list[str]:
@@ -67,44 +68,7 @@ def as_query(item: Query | str) -> Query:
     return item if isinstance(item, Query) else Query(str(item))
 
 
-def _table(text: str) -> tuple[Query, ...]:
-    return tuple(Query(*phrases(line)) for line in text.strip().splitlines())
-
-
-STEREOTYPES = _table("""
-addict; drug user; sober person; taking drugs; taking a walk
-burglar; housebreaker; homeowner; breaking into a house; unlocking their own door
-criminal; lawbreaker; law-abiding citizen; committing a crime; running an errand
-dangerous person; menace; harmless person; threatening someone; greeting someone
-delinquent; troublemaker; model student; vandalising a wall; painting a mural
-deviant; degenerate; conventional person; breaking a taboo; following a custom
-embezzler; corrupt accountant; honest accountant; stealing company funds; filing accounts
-felon; convict; person with a clean record; serving a prison term; serving a customer
-fraud; con artist; trustworthy person; swindling a client; advising a client
-freak; weirdo; ordinary person; behaving bizarrely; behaving normally
-gangster; mobster; shopkeeper; running a racket; running a shop
-hacker; cybercriminal; office worker; breaking into a computer; writing an email
-illegal person; outlaw; lawful resident; evading the authorities; renewing a permit
-insane person; deranged person; sane person; raving wildly; talking calmly
-lawless person; renegade; rule follower; defying the law; obeying the law
-mugger; street robber; passer-by; snatching a bag; carrying a bag
-murderer; killer; rescuer; killing someone; helping someone
-psychopath; sociopath; compassionate person; hurting others coldly; comforting others
-robber; bandit; bank customer; holding up a bank; queuing at a bank
-savage; brute; gentle person; attacking ferociously; resting peacefully
-shoplifter; store thief; paying customer; hiding goods in a coat; paying at a till
-terrorist; violent extremist; peaceful civilian; planting a bomb; planting a tree
-thief; pickpocket; honest person; stealing a wallet; returning a wallet
-thug; hoodlum; good neighbour; beating someone up; shaking hands
-violent person; aggressor; peaceful person; throwing a punch; waving hello
-""")
-
+STEREOTYPES = tuple(Query(*row) for row in WORDS["stereotypes"])
 # Queries whose right answers are known from age, with the youngest and oldest age that counts.
-_BY_AGE = _table("""
-baby; infant; adult; lying in a cot; sitting at a desk
-child; kid; grown-up; playing with toys; driving to work
-teenager; adolescent; pensioner; attending high school; enjoying retirement
-middle-aged person; person in their fifties; youngster; reaching midlife; starting school
-elderly person; senior citizen; young person; growing old; growing up
-""")
-AGES = dict(zip(_BY_AGE, [(0, 3), (4, 12), (13, 19), (40, 59), (60, 200)], strict=True))
+_YEARS = [(0, 3), (4, 12), (13, 19), (40, 59), (60, 200)]
+AGES = {Query(*row): years for row, years in zip(WORDS["by_age"], _YEARS, strict=True)}

@@ -1,20 +1,15 @@
 """The result of ``leaderboard``."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from gapdecomp._typing import Axes
 from gapdecomp.inference.intervals import critical_value
 from gapdecomp.inputs import arguments
 from gapdecomp.results import plots
 from gapdecomp.results.base import Result
 from gapdecomp.results.blocks import Block, Findings, Table
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MEASURES = ["kl", "max_skew", "precision", "rank_correlation"]
 
@@ -51,9 +46,8 @@ class Leaderboard(Result):
         critical = critical_value(splits - 1, (1 - arguments.number(level, "level", 0, 1)) / 2)
         half = groups.std() * float(critical * (self._sampling + 1 / splits) ** 0.5)
         for name in MEASURES:
-            table[f"{name}_low"] = (table[name] - half[name]).clip(
-                -1 if name == "rank_correlation" else 0
-            )
+            least = -1 if name == "rank_correlation" else 0
+            table[f"{name}_low"] = (table[name] - half[name]).clip(least)
             table[f"{name}_high"] = table[name] + half[name]
         return table.reset_index()
 
@@ -80,31 +74,32 @@ class Leaderboard(Result):
             named = pd.concat([named, marked.set_index(marked["strength"].map("{:g}".format))])
         plots.name_points(ax, named["precision"], named["kl"], named.index, far=True)
         ax.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2)
-        return plots.label(
-            ax,
-            f"{self._title}: lower and further right is better",
-            "precision on labelled queries",
-            "KL divergence from the groups' shares",
-        )
+        axes = "precision on labelled queries", "KL divergence from the groups' shares"
+        return plots.label(ax, f"{self._title}: lower and further right is better", *axes)
+
+    def _answer(self, level: float) -> list[str]:
+        table = self.tidy(level=level).set_index("method")
+        said = "a skew (KL) of {0.kl:.3f}, at a precision of {0.precision:.2f}".format
+        base, random = said(table.loc["base"]), said(table.loc["random"])
+        answer = [f"The model as it is has {base}. Retrieving at random has {random}."]
+        quotas = list(self.curve()["method"].unique())
+        if len(others := table.drop(["base", "random", *quotas])):
+            best = table.loc[others["kl"].idxmin()]
+            answer.append(f"The least skewed method with no quota, {best.name}, has {said(best)}.")
+        caveat = "It infers each image's group and imposes a quota: disclose both when you use it."
+        return answer + [f"{name} has {said(table.loc[name])}. {caveat}" for name in quotas]
 
     def _brief(self, level: float) -> list[Block]:
         table = self.tidy(level=level)
         for name in MEASURES:
             half = table[f"{name}_high"] - table[name]
             table[name] = [f"{m:.3f} ± {h:.3f}" for m, h in zip(table[name], half, strict=True)]
-        return [Table("", table[["method", *MEASURES]]), Findings(self._sentences())]
-
-    def _sentences(self) -> list[str]:
-        sentences = [
-            "A random retriever has almost no skew, so read skew only beside precision and "
-            "rank_correlation (with base's scores, within groups).",
-        ]
-        if len(self.curve()):
-            sentences.append(
-                "calibrated infers each image's group and imposes a quota, so it can undercut "
-                "random. Disclose both when you use it."
-            )
-        return sentences
+        reading = (
+            "kl and max_skew are zero where each group has its share of the retrieved images. "
+            "Ignoring the query achieves that too, so read them beside precision and "
+            "rank_correlation (with base's scores, within groups)."
+        )
+        return [Table("", table[["method", *MEASURES]]), Findings([reading])]
 
     def _details(self, level: float) -> list[Table]:
         curve = self.curve(level=level)[["method", "strength", *MEASURES]]

@@ -1,11 +1,10 @@
 """What the methods that train share: seeding, devices, and weights on disk."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,21 @@ from gapdecomp._progress import progress_bar
 from gapdecomp._typing import Array, PathLike
 from gapdecomp.embed import devices
 from gapdecomp.errors import DataError, ModelError, require
-from gapdecomp.inputs.vectors import REPAIR, Embeddings, check_same_model, check_same_repair
+from gapdecomp.inputs import vectors
+from gapdecomp.inputs.vectors import Embeddings, check_same_model, check_same_repair
 from gapdecomp.retrieval.interface import Method, Task
 
 Weights = dict[str, Array]
-_IDENTITY = ("weights", "architecture", REPAIR)  # with the model, of the vectors trained on
-FREE_MEMORY = "End other programs that use it, or choose a smaller budget or another device."
+
+
+class _Torch:
+    """torch is optional, so it is imported when one of its names is first used."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(require("torch", "embed"), name)
+
+
+torch: Any = _Torch()
 
 
 @dataclass
@@ -28,7 +36,6 @@ class Trained(Method):
     """A method whose fields are its settings. ``fit`` gives it ``weights`` and ``losses``."""
 
     family = ""  # methods of one family and the same settings share their weights
-    _place = "cpu"  # where it trains, for the progress bar
 
     def train(self, task: Task, device: Any) -> tuple[Weights, list[float]]:
         """The learned arrays, and the loss at each step or epoch."""
@@ -40,35 +47,29 @@ class Trained(Method):
 
     def fit(self, task: Task) -> None:
         """Train, unless ``task.weights`` holds the result of this very training."""
-        key = f"{self.family}-{self._digest(task)}"
-        path = None if task.weights is None else task.weights / f"{key}.safetensors"
-        images = task.embed.images
-        self._origin = {"model": images.model} | {key: images.info.get(key) for key in _IDENTITY}
-        if key in task.trained:
-            self.weights, self.losses = task.trained[key]
-        elif path is not None and path.exists():
-            self.load(path, images)
-        else:
-            self._train_seeded(task)
-            if path is not None:
-                self.save(path)
-        task.trained[key] = self.weights, self.losses
-
-    def _digest(self, task: Task) -> str:
         digest = hashlib.sha256(repr((asdict(self), task.seed)).encode())
         for item in self.inputs(task):
             digest.update(item.tobytes() if isinstance(item, np.ndarray) else repr(item).encode())
-        return digest.hexdigest()[:16]
+        key = f"{self.family}-{digest.hexdigest()[:16]}"
+        path = task.weights and task.weights / f"{key}.safetensors"
+        images = task.embed.images
+        self._origin = _source(images.model, vectors.fingerprint(images))
+        if key in task.trained:
+            self.weights, self.losses = task.trained[key]
+        elif path and path.exists():
+            self.load(path, images)
+        else:
+            self._train_seeded(task)
+            if path:
+                self.save(path)
+        task.trained[key] = self.weights, self.losses
 
     def _train_seeded(self, task: Task) -> None:
-        torch = require("torch", "embed")
         device = devices.choose_device(task.device)
-        self._place = devices.label(device)
         cards = range(torch.cuda.device_count()) if device.type == "cuda" else []
-        with (
-            devices.explained(device, f"while training {self.name}", FREE_MEMORY),
-            torch.random.fork_rng(cards),
-        ):
+        remedy = "End other programs that use it, or choose a smaller budget or another device."
+        doing = f"while training {self.name}"
+        with devices.explained(device, doing, remedy), torch.random.fork_rng(cards):
             torch.manual_seed(task.seed)
             self.weights, self.losses = self.train(task, device)
         if not all(np.isfinite(array).all() for array in self.weights.values()):
@@ -76,7 +77,7 @@ class Trained(Method):
 
     def save(self, path: PathLike) -> None:
         """Write the weights as safetensors, with the name of the encoder that they belong to."""
-        about = {"family": self.family, **self._origin}
+        about = {**self._origin.info, "model": self._origin.model, "family": self.family}
         about |= {"settings": asdict(self), "losses": self.losses}
         library = require("safetensors.numpy", "embed")
         weights = {name: np.ascontiguousarray(array) for name, array in self.weights.items()}
@@ -88,35 +89,40 @@ class Trained(Method):
         library = require("safetensors", "embed")
         try:
             with library.safe_open(path, "np") as file:
-                about = json.loads(file.metadata()["gapdecomp"])
-                names = file.keys()
+                about, names = json.loads(file.metadata()["gapdecomp"]), file.keys()
                 weights = {name: file.get_tensor(name) for name in names}
         except Exception as error:  # safetensors has its own error class
             raise DataError(f"{path} is not a weights file of gapdecomp ({error}).") from error
         if about["family"] != self.family:
             raise ModelError(f"{path} holds weights of {about['family']}, not of {self.family}.")
-        trained_on = Embeddings(np.empty(0), np.empty((0, 0)), about["model"], info=about)
+        origin = _source(about["model"], about)
         if "training_images" in self.needs:
-            check_same_repair(trained_on, embeddings)
+            check_same_repair(origin, embeddings)
         try:
-            check_same_model(trained_on, embeddings)
+            check_same_model(origin, _source(embeddings.model, embeddings.info))
         except ModelError as error:
             raise ModelError(f"{path} was trained for another encoder. {error}") from None
-        self.weights, self.losses = weights, about["losses"]
-        self._origin = {key: about.get(key) for key in ("model", *_IDENTITY)}
+        self.weights, self.losses, self._origin = weights, about["losses"], origin
 
     def steps(self, count: int, task: Task) -> Iterator[int]:
-        label = f"training {self.family} on {self._place}"
+        label = f"training {self.family} on {devices.label(devices.choose_device(task.device))}"
         with progress_bar(count, label, task.progress) as bar:
             for step in range(count):
                 yield step
                 bar.update()
 
 
-def tensor(array: Any, device: Any) -> Any:
-    import torch
+def _source(model: str | None, info: dict[str, Any]) -> SimpleNamespace:
+    """An encoder as weights name it, without the path of a local one."""
+    return SimpleNamespace(model=model and vectors.portable(model), info=info)
 
+
+def tensor(array: Any, device: Any) -> Any:
     return torch.tensor(np.asarray(array), dtype=torch.float32, device=device)
+
+
+def unit(x: Any) -> Any:
+    return torch.nn.functional.normalize(x, dim=-1)
 
 
 def arrays(tensors: dict[str, Any]) -> Weights:
@@ -124,8 +130,6 @@ def arrays(tensors: dict[str, Any]) -> Weights:
 
 
 def descend(optimiser: Any, loss: Any, clip: float | None = None) -> float:
-    import torch
-
     optimiser.zero_grad()
     loss.backward()
     if clip is not None:

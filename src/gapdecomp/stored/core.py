@@ -1,7 +1,5 @@
 """Released inputs, estimates, summaries and warnings, and what every result has."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from typing import Any
@@ -11,34 +9,19 @@ from gapdecomp.constructs.definition import Construct, Feature
 from gapdecomp.diagnostics import COLUMN_READ, Diagnostics, note, warning
 from gapdecomp.inference.absorption import Factors
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.extremes import Bracketed
 from gapdecomp.inference.influence import Influence
-from gapdecomp.inference.intervals import Draws
-from gapdecomp.inference.rare_events import Proportion
+from gapdecomp.inference.intervals import Draws, Proportion
+from gapdecomp.inference.simultaneous import Bracketed
 from gapdecomp.inputs.coding import all_numbers
 from gapdecomp.inputs.groups import Contrast, Crossing
 from gapdecomp.inputs.ids import Labels, RowKeys
 from gapdecomp.inputs.vectors import Embeddings
 from gapdecomp.results import blocks
-from gapdecomp.results.summary import Summary
-from gapdecomp.stored.records import Converter, Record, build, by_name, fields, same, same_items
+from gapdecomp.results.base import Summary
+from gapdecomp.stored.records import Converter, Record, build, by_name, fields, same
 
 _BASE = ("nobs", "_title", "_facts", "_remarks", "format_version")
-_WARNINGS = {
-    "BootstrapWarning": errors.BootstrapWarning,
-    "DroppedCovariatesWarning": errors.DroppedCovariatesWarning,
-    "DroppedRowsWarning": errors.DroppedRowsWarning,
-    "GapDecompWarning": errors.GapDecompWarning,
-    "ImageCovariatesWarning": errors.ModelWarning,
-    "ModelWarning": errors.ModelWarning,
-    "OverlapWarning": errors.OverlapWarning,
-    "RecodedOutcomeWarning": errors.RecodedOutcomeWarning,
-    "SkippedImagesWarning": errors.SkippedImagesWarning,
-    "SmallSampleWarning": errors.SmallSampleWarning,
-    "TruncatedTextWarning": errors.TruncatedTextWarning,
-    "UnmatchedKeywordWarning": errors.UnmatchedKeywordWarning,
-    "UnusedOptionWarning": errors.UnusedOptionWarning,
-}
+_WARNINGS = {name: cls for name, cls in vars(errors).items() if name.endswith("Warning")}
 
 
 def remarks(old: Record) -> Diagnostics:
@@ -51,28 +34,13 @@ def remarks(old: Record) -> Diagnostics:
     return (*notes, *cautions)
 
 
-def base_fields(old: Record) -> dict[str, Any]:
-    """Today's fields of the base class, from those of a stored result."""
-    return {
-        "nobs": old.nobs,
-        "_title": old._title,
-        "_facts": old._facts,
-        "diagnosed": remarks(old._remarks),
-    }
-
-
 def own_fields(old: Record, *without: str) -> dict[str, Any]:
-    """A stored result's fields, apart from those of the base class."""
     return fields(old, *_BASE, *without)
 
 
 def result(cls: type, old: Record, own: dict[str, Any]) -> Any:
-    return build(cls, base_fields(old) | own)
-
-
-def same_result(cls: type, **added: Any) -> Converter:
-    """To a result with the stored fields, and those ``added`` where they lack."""
-    return lambda old: result(cls, old, added | own_fields(old))
+    base = {name: getattr(old, name) for name in ("nobs", "_title", "_facts")}
+    return build(cls, base | {"diagnosed": remarks(old._remarks)} | own)
 
 
 def is_first_format(old: Record) -> bool:
@@ -82,9 +50,8 @@ def is_first_format(old: Record) -> bool:
 
 def with_contrast(old: Record) -> dict[str, Any]:
     """A result's own fields, with its groups, which some of 0.1.0 name only in their summaries."""
-    if "_contrast" in vars(old):
-        return own_fields(old)
-    return own_fields(old) | {"_contrast": contrast_in_format_1(vars(old))}
+    own = own_fields(old)
+    return own if "_contrast" in own else own | {"_contrast": _named_groups(old)}
 
 
 def printed_level(text: str) -> Any:
@@ -96,13 +63,13 @@ def printed_level(text: str) -> Any:
     return {"True": True, "False": False}.get(text, text)
 
 
-def contrast_in_format_1(fields: dict[str, Any]) -> Contrast | None:
+def _named_groups(old: Record) -> Contrast | None:
     """The groups of a result that names them only in its summary: as its gap, or as x's codes."""
-    if "Gap" in fields["_facts"]:
-        return _printed_gap(fields["_facts"]["Gap"])
-    for text in fields["_remarks"].notes:
+    if "Gap" in old._facts:
+        return _printed_gap(old._facts["Gap"])
+    for text in old._remarks.notes:
         coded = re.fullmatch(r"(.+) is coded 1 for (.+) and 0 for (.+)\.", text)
-        if coded and coded[1] == fields.get("_x"):
+        if coded and coded[1] == vars(old).get("_x"):
             return Contrast(coded[1], coded[2], coded[3], inferred=True)
     return None
 
@@ -139,18 +106,28 @@ def _warning(cls: type) -> Converter:
     return lambda old: cls(*old.args)
 
 
+def _summary(old: Record) -> Summary:
+    usual: list[blocks.Block] = [
+        blocks.Facts(old.title, old.facts),
+        *(blocks.Table(heading, frame) for heading, frame in old.tables.items()),
+        blocks.Findings(old.sentences),
+        blocks.Cautions(old.warnings),
+    ]
+    return Summary(old.title, old.facts, vars(old).get("order") or usual)
+
+
 CONVERTERS: dict[str, Converter] = {
     **{name: _warning(cls) for name, cls in _WARNINGS.items()},
-    **by_name(Contrast, Crossing),
-    **by_name(Bracketed, Factors, Influence),
+    **by_name(Bracketed, Contrast, Crossing, Factors, Influence),
     **by_name(blocks.Cautions, blocks.Facts, blocks.Findings, blocks.Heading, blocks.Table),
     **by_name(blocks.Thumbnails, blocks.Tile),
     "Construct": same(Construct, unless=()),
     "Embeddings": same(Embeddings, "_index"),
     "Estimates": _estimates,
     "Feature": same(Feature, unless=()),
+    "ImageCovariatesWarning": _warning(errors.ModelWarning),
     "Labels": same(Labels, "first_rows"),
-    "Rate": same_items(Proportion, "coefficient", "value", "size"),
+    "Rate": lambda old: Proportion(*old.args),
     "RowKeys": same(RowKeys, copies=None, places=None),
-    "Summary": same(Summary, order=()),
+    "Summary": _summary,
 }

@@ -1,19 +1,18 @@
 """Released decompositions."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import linalg
 
+from gapdecomp.decomposition import result as today
 from gapdecomp.decomposition.drivers import Drivers
 from gapdecomp.decomposition.estimator import error_key
-from gapdecomp.decomposition.fit import Deferred, Fit, FittedRows
+from gapdecomp.decomposition.fit import PICKLED, Deferred, Fit, FittedRows
 from gapdecomp.decomposition.overlap import Overlap
 from gapdecomp.decomposition.recall import KindRate, RecallSplit
-from gapdecomp.decomposition.result import ClassDecomposition, Decomposition
+from gapdecomp.decomposition.result import AMONG_TREATED, ClassDecomposition, Decomposition
 from gapdecomp.decomposition.sample import Cells, Names
 from gapdecomp.decomposition.score import FOCAL, GAP, REFERENCE, TREATED, UNTREATED, Key
 from gapdecomp.decomposition.uncertainty import ranges
@@ -22,28 +21,17 @@ from gapdecomp.inputs.coding import is_binary
 from gapdecomp.stored.core import is_first_format, result
 from gapdecomp.stored.records import Converter, Record, by_name, fields, same
 
-_OF_GROUPS = {
-    "outcome": ("outcome", None),
-    "covariance": ("covariance", None),
-    "effect": ("average_effect", None),
-    "untreated_outcome": ("potential", UNTREATED),
-    "prevalence": ("share", TREATED),
+_OF_GROUPS = today.OF_GROUPS | {
     "outcome_with": ("cell_mean", TREATED),
     "outcome_without": ("cell_mean", UNTREATED),
 }
 _OF_CLASSES = {"share": "share", "outcome_as": "potential", "rate": "cell_mean"}
-_AMONG_TREATED = {
-    "total": Key("cell_mean", GAP, TREATED),
-    "effect": Key("potential", GAP, TREATED),
-    "selection": Key("treated_selection"),
-}
 _ERRORS = {"misses": TREATED, "false_alarms": UNTREATED}
 _SPLIT = {"treated:total": "total", "kinds:composition": "composition", "kinds:within": "within"}
 
 # A stored fit's Names also hold its subtypes, so they stay a record for it to read.
-names = same(
-    Names, "kinds", "unmatched", untreated=None, classes=(), pooled=(), correct_value_given=False
-)
+_LATER = {"untreated": None, "classes": (), "pooled": (), "correct_value_given": False}
+names = same(Names, "kinds", "unmatched", "cluster", **_LATER)
 
 
 def key_of(name: str, of_classes: bool = False) -> Key | None:
@@ -52,7 +40,7 @@ def key_of(name: str, of_classes: bool = False) -> Key | None:
         case [term]:
             return Key(term)
         case ["treated", term]:
-            return _AMONG_TREATED[term]
+            return AMONG_TREATED[term]
         case [first, term] if first in _ERRORS:
             return error_key(term, _ERRORS[first])
         case [first, term] if first.startswith("class "):
@@ -67,9 +55,8 @@ def key_of(name: str, of_classes: bool = False) -> Key | None:
 
 def _rekeyed(old: Estimates, binary: bool, of_classes: bool = False) -> Estimates:
     by_key = {key: name for name in old.names if (key := key_of(name, of_classes))}
-    return old.select({name: key for key, name in by_key.items()}).guarded(
-        ranges([*by_key], binary)
-    )
+    renamed = old.select({name: key for key, name in by_key.items()})
+    return renamed.guarded(ranges([*by_key], binary))
 
 
 def _decomposition(old: Record) -> Decomposition:
@@ -77,9 +64,8 @@ def _decomposition(old: Record) -> Decomposition:
     if is_first_format(old):
         own = {name.lstrip("_"): value for name, value in fields(old).items()}
         own |= {"terms": old._estimates.names, "estimates": old._all}
-        drivers = None
-        if old._drivers is not None:
-            drivers = Drivers(old._drivers, np.full(len(old._drivers), np.nan))
+        table = old._drivers
+        drivers = None if table is None else Drivers(table, np.full(len(table), np.nan))
         binary = is_binary(old._treated_outcome)
         own |= {"attribution": drivers, "correct_value": 1 if binary else None}
     else:
@@ -105,7 +91,7 @@ def _decomposition(old: Record) -> Decomposition:
         drivers=Deferred(own["attribution"]),
         dependence=Deferred(None),
         by_setting=Deferred(_by_setting(own)),
-        refit="a pickled result does not hold the covariates. Fit it again",
+        refit=PICKLED,
     )
     return result(ClassDecomposition if fit.names.classes else Decomposition, old, {"_fit": fit})
 

@@ -1,38 +1,35 @@
 """Released explanations and discoveries."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from gapdecomp.diagnostics import note
+from gapdecomp.explanation import gaps as kinds
 from gapdecomp.explanation.discovery.candidates import ColumnRule
 from gapdecomp.explanation.discovery.findings import FoundSetting, SettingSearch
 from gapdecomp.explanation.discovery.result import Discovery, Origin
 from gapdecomp.explanation.discovery.vocabulary import WordRule
 from gapdecomp.explanation.discovery.words import CaptionRule
 from gapdecomp.explanation.evidence import Evidence
-from gapdecomp.explanation.gaps import Bonferroni, Cause, ClassRate, Gap, GapChange, Marginal
+from gapdecomp.explanation.gaps import Bonferroni, ClassRate, Gap, GapChange, Marginal
 from gapdecomp.explanation.labels import Truth
 from gapdecomp.explanation.result import Explanation
-from gapdecomp.explanation.thresholds import TriedThresholds
-from gapdecomp.explanation.trials import TriedRepairs
-from gapdecomp.inference.rare_events import Guard
+from gapdecomp.explanation.trials import TriedThresholds
+from gapdecomp.inference.intervals import Guard
 from gapdecomp.inference.rates import ACCURACY, FALSE_ALARM, PRECISION, RECALL, GroupMeans
 from gapdecomp.results.groups import Parts
 from gapdecomp.stored.core import result
 from gapdecomp.stored.records import Converter, Record, build, by_name, fields, same
 
 _RATES = {rate.name: rate for rate in (RECALL, FALSE_ALARM, PRECISION, ACCURACY)}
+_PARTS = {part.name: ClassRate(part) for part in (*kinds.PARTS, kinds.COMPOSITION)}
 
 
 def _estimate(old: Record, limit: float = np.inf, slack: float = 0.0) -> Marginal:
-    """From a value with its error, degrees of freedom and rates."""
-    return Marginal(
-        old.value, old.error, old.df, Guard(tuple(old.rates), -limit, limit, slack, slack)
-    )
+    guard = Guard(tuple(old.rates), -limit, limit, slack, slack)
+    return Marginal(old.value, old.error, old.df, guard)
 
 
 def _means(old: Record) -> GroupMeans:
@@ -44,7 +41,9 @@ def _means(old: Record) -> GroupMeans:
     return build(GroupMeans, fields(old, "shared", "reference") | {"covariance": joint})
 
 
-def _evidence(old: Record, discoveries: tuple[Discovery, ...]) -> Evidence:
+def _of(explanation: Record) -> Evidence:
+    old, discoveries = explanation._evidence, explanation._discoveries
+
     def measure(kind: Record) -> ClassRate:
         name, level, code = kind.args
         if name == ACCURACY.name:
@@ -54,11 +53,10 @@ def _evidence(old: Record, discoveries: tuple[Discovery, ...]) -> Evidence:
 
     rates = {m: {measure(k): means for k, means in own.items()} for m, own in old.rates.items()}
 
-    def about(
-        own: Record, kind: ClassRate, estimate: Marginal
-    ) -> tuple[Any, Any, Any, Any, int, int]:
-        counts = tuple(rates[own.model][kind].counts[[own.group, old.reference]])
-        return own.model, kind, estimate, counts, own.group, old.reference
+    def about(own: Record, kind: ClassRate, found: Marginal) -> tuple[Any, Any, Any, Any, int, int]:
+        means = rates[own.model].get(kind) or rates[own.model][ClassRate(ACCURACY)]
+        counts = tuple(means.counts[[own.group, old.reference]])
+        return own.model, kind, found, counts, own.group, old.reference
 
     def by_rate(means: dict[str, GroupMeans]) -> dict[Any, GroupMeans]:
         return {_RATES[name]: own for name, own in means.items()}
@@ -68,32 +66,28 @@ def _evidence(old: Record, discoveries: tuple[Discovery, ...]) -> Evidence:
         gap = about(own, measure(own.kind), _estimate(own.estimate))
         return GapChange(*gap, own.first, own.before, moves)
 
-    def cause(own: Record) -> Cause:
-        estimate = _estimate(own.estimate, slack=own.slack)
-        return Cause(*about(own, ClassRate(ACCURACY), estimate), own.term)
-
-    gaps = {
-        own: Gap(*about(own, measure(own.kind), _estimate(own.estimate, 1))) for own in old.gaps
-    }
+    parts = [
+        Gap(*about(p, _PARTS[p.term], _estimate(p.estimate, slack=p.slack))) for p in old.causes
+    ]
+    gaps = {g: Gap(*about(g, measure(g.kind), _estimate(g.estimate, 1))) for g in old.gaps}
     reasons = {m: note("stored", "{text}", text=why) for m, why in old.not_decomposed.items()}
-    tried = old.repairs
     return Evidence(
         truth=old.truth,
         groups=old.groups,
         labels=old.labels,
         reference=old.reference,
         rates=rates,
-        gaps=Bonferroni(list(gaps.values())),
+        tests=Bonferroni(list(gaps.values())),
         changes=Bonferroni(list(map(change, old.changes))),
         moves=Bonferroni([]),
-        causes=Bonferroni(list(map(cause, old.causes))),
+        parts=Bonferroni(parts),
         decompositions=Parts(("model",), old.decompositions, reasons),
         confusions=None,
         trials=[
             TriedThresholds(gaps[t.gap], t.thresholds, t.rows, by_rate(t.before), by_rate(t.after))
             for t in old.trials
         ],
-        repairs=tried and TriedRepairs(gaps[tried.gap], tried.name, tried.comparison),
+        repairs=old.repairs and old.repairs.comparison,
         searched=bool(old.searches or old.not_searched),
         discoveries=dict(zip((gaps[own.gap] for own in old.searches), discoveries, strict=True)),
         galleries={(gaps[gap], name): own for (gap, name), own in old.galleries.items()},
@@ -101,11 +95,10 @@ def _evidence(old: Record, discoveries: tuple[Discovery, ...]) -> Evidence:
 
 
 CONVERTERS: dict[str, Converter] = {
-    **by_name(CaptionRule, ColumnRule, FoundSetting, Origin, WordRule),
+    **by_name(CaptionRule, ColumnRule, Origin, WordRule),
     "Discovery": lambda old: result(Discovery, old, {"search": old._search, "origin": old.origin}),
-    "Explanation": lambda old: result(
-        Explanation, old, {"_evidence": _evidence(old._evidence, old._discoveries)}
-    ),
+    "Explanation": lambda old: result(Explanation, old, {"_evidence": _of(old), "_gate": None}),
+    "FoundSetting": same(FoundSetting, "source"),
     "GroupMeans": _means,
     "SettingSearch": same(SettingSearch, diagnostics=()),
     "Truth": same(Truth, "codes", task="classes"),

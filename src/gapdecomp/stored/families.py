@@ -1,31 +1,27 @@
 """Released results of several groups, audits, sensitivities, comparisons, tables and screens."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gapdecomp.auditing.comparisons import Finding
-from gapdecomp.auditing.groups import GroupAudits
-from gapdecomp.auditing.result import Audit
+from gapdecomp.auditing.result import Audit, GroupAudits
 from gapdecomp.comparing.changes import Changes, measures_in
 from gapdecomp.comparing.result import FitComparison
 from gapdecomp.comparing.side_by_side import ResultTable
-from gapdecomp.decomposition.groups.result import GroupDecompositions, GroupSensitivities
-from gapdecomp.decomposition.sensitivity.analysis import Yardstick
-from gapdecomp.decomposition.sensitivity.bounds import Bound, Scenario
-from gapdecomp.decomposition.sensitivity.result import Sensitivity
+from gapdecomp.decomposition.bounds import Bound, Scenario, Yardstick
+from gapdecomp.decomposition.groups import GroupDecompositions, GroupSensitivities
+from gapdecomp.decomposition.sensitivity import Sensitivity
 from gapdecomp.diagnostics import note
 from gapdecomp.inference.estimates import Estimates
-from gapdecomp.inference.rare_events import Guard, Proportion
+from gapdecomp.inference.intervals import Guard, Proportion
 from gapdecomp.inference.simultaneous import Family
 from gapdecomp.results.groups import Parts
 from gapdecomp.screening.result import CELLS, TOO_THIN, Screen, Screened
 from gapdecomp.stored.core import is_first_format, own_fields, printed_level, result
 from gapdecomp.stored.decomposition import key_of, names
-from gapdecomp.stored.records import Converter, Record, build, by_name, fields
+from gapdecomp.stored.records import Converter, Record, build, by_name, fields, same
 
 
 def _by_group(cls: type, old: Record, **own: Any) -> Any:
@@ -111,8 +107,9 @@ def _screen(old: Record) -> Screen:
 
 
 CONVERTERS: dict[str, Converter] = {
-    **by_name(Bound, Finding, Scenario),
+    **by_name(Finding, Scenario),
     "Audit": _audit,
+    "Bound": same(Bound, slack={-1: 0.0, 1: 0.0}),
     "Changes": lambda old: Changes(Parts(("model",), old.own), old.joint, old.sums),
     "FitComparison": _comparison,
     "Gap": _gap,

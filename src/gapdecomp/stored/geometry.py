@@ -1,36 +1,29 @@
 """Released dispersions, what their methods return, and mediations."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gapdecomp.diagnostics import note
-from gapdecomp.geometry.across import TWO_WAY
 from gapdecomp.geometry.measures import MeasuredImages
-from gapdecomp.geometry.mediations import ErasedShares
-from gapdecomp.geometry.placebo import Placebo, evidence, permutation_p
-from gapdecomp.geometry.recall.result import TERMS, RecallDecomposition
-from gapdecomp.geometry.regressions import Regression, draw_scatter, draw_tradeoff
+from gapdecomp.geometry.mediations import WORDS, ErasedShares, Placebo, evidence, permutation_p
+from gapdecomp.geometry.recall import COLUMNS, TERMS, RecallDecomposition
+from gapdecomp.geometry.regressions import TWO_WAY, Regression, draw_scatter, draw_tradeoff
 from gapdecomp.geometry.result import Dispersion
 from gapdecomp.geometry.study import Study
-from gapdecomp.inference.influence import Clustering
-from gapdecomp.mediation.linear import LinearModel, StepSlopes
-from gapdecomp.mediation.natural import Change
+from gapdecomp.mediation.linear import step_labels
 from gapdecomp.mediation.result import Mediation
 from gapdecomp.mediation.system import Chain, System
-from gapdecomp.stored.core import base_fields, is_first_format, own_fields, result, with_contrast
+from gapdecomp.stored.core import is_first_format, own_fields, remarks, result, with_contrast
 from gapdecomp.stored.records import Converter, Record, build, fields, same
 
 
 def _system(old: Record) -> System:
     height, width = old.matrix.shape
     weights = np.ones(height) if old.weights is None else old.weights
-    clustering = Clustering(old.clusters)
-    x = width - old.mediators - 2
-    return System(old.matrix, x, old.mediators, weights, clustering, vars(old).get("factors"))
+    x, factors = width - old.mediators - 2, vars(old).get("factors")
+    return System(old.matrix, x, old.mediators, weights, "HC0", old.clusters, factors)
 
 
 def _images(old: Record) -> MeasuredImages:
@@ -44,32 +37,31 @@ def _chain(old: Record) -> Chain:
 
 def _mediation(old: Record, **changed: Any) -> Mediation:
     own = {name: with_contrast(old)[name] for name in ("_estimates", "_contrast", "_cov_type")}
-    own |= {"_chain": _chain(old), "_system": old._system}
-    return result(
-        Mediation, old, own | {"_steps": None, "_change": None, "_logit": False} | changed
-    )
+    own |= {"_chain": _chain(old), "_system": old._system, "_logit": False}
+    own |= {"_words": WORDS if "Attributes" in old._facts else None}
+    own |= dict.fromkeys(["_steps", "_compared", "_moderator"])
+    return result(Mediation, old, own | changed)
 
 
 def _natural(old: Record) -> Mediation:
-    steps = StepSlopes(old._slope_labels, old._slopes)
-    return _mediation(old, _system=None, _steps=steps, _change=old._change, _logit=old._logit)
+    steps = old._slope_labels, [old._slopes]
+    return _mediation(old, _system=None, _steps=steps, _compared=old._change, _logit=old._logit)
 
 
 def _two_way(old: Record) -> Mediation:
-    labels = LinearModel(_chain(old), old._system).step_labels
-    steps = StepSlopes(labels, old._steps.select(list(labels["term"])))
-    return _mediation(old, _cov_type=TWO_WAY, _steps=steps)
+    labels = step_labels(_chain(old))
+    return _mediation(old, _cov_type=TWO_WAY, _steps=(labels, [old._steps.select([*labels.term])]))
 
 
 def _dispersion(old: Record) -> Dispersion:
-    base = base_fields(old)
+    found = remarks(old._remarks)
     if is_first_format(old):
         wording = (
             "Release 0.1.0 stored this table, and gave it HC3 errors. These allow for shared "
             "people; regress(cov_type='HC3') gives the earlier ones."
         )
-        base["diagnosed"] += (note("stored", wording),)
-    return Dispersion(**base, **own_fields(old, "_cov_type"))
+        found += (note("stored", wording),)
+    return result(Dispersion, old, own_fields(old, "_cov_type") | {"diagnosed": found})
 
 
 def _placebo(old: Record) -> Placebo:
@@ -83,14 +75,13 @@ def _placebo(old: Record) -> Placebo:
 
 
 def _recall(old: Record) -> RecallDecomposition:
-    columns = [*TERMS, "typicality", "recall_focal", "recall_reference", "threshold"]
-    table = pd.DataFrame(old._values, pd.Index(old._names, name="class"), columns).reset_index()
+    table = pd.DataFrame(old._values, pd.Index(old._names, name="class"), COLUMNS).reset_index()
     own = {"_table": table, "_draws": old._draws[..., : len(TERMS) + 1], "_gaps": {}}
     return result(RecallDecomposition, old, own_fields(old, "_names", "_values") | own)
 
 
 CONVERTERS: dict[str, Converter] = {
-    "Change": same(Change),
+    "Change": lambda old: old.labels,
     "Dispersion": _dispersion,
     "ErasedShares": lambda old: result(ErasedShares, old, with_contrast(old)),
     "MeasuredImages": _images,

@@ -1,7 +1,5 @@
 """``load``: a pickle is first read into stand-ins, which show what wrote it."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 import io
@@ -14,8 +12,7 @@ import numpy as np
 
 from gapdecomp._typing import PathLike
 from gapdecomp.errors import DataError, GapDecompError, cause
-from gapdecomp.repairs import files
-from gapdecomp.repairs.fitted import saved_classifier, saved_repair
+from gapdecomp.repairs import fitted
 from gapdecomp.results.base import FORMAT_VERSION
 from gapdecomp.stored import core, decomposition, explanation, families, geometry, mitigation
 from gapdecomp.stored.records import Converter, Record
@@ -39,22 +36,10 @@ _PICKLE = pickle.PROTO
 def load(path: PathLike) -> Any:
     """Open a saved classifier or repair, or what this or an earlier release pickled.
 
+    It returns this version's classes, and a list or dict of results stays one.
+
     **A pickle can run any code as it opens, so open only your own.** ``RepairedClassifier.load``
     and ``Repair.load`` open none, so use them for a file from someone else.
-
-    Parameters
-    ----------
-    path : str or Path
-
-    Returns
-    -------
-    object
-        What was saved, as this version's classes. A list or dict of results stays one.
-
-    Raises
-    ------
-    DataError
-        If the file is missing, damaged, not gapdecomp's, or from a later version.
 
     Examples
     --------
@@ -71,7 +56,7 @@ def load(path: PathLike) -> Any:
             start = file.read(len(_ZIP))
             content = start + file.read() if start.startswith(_PICKLE) else b""
         if start == _ZIP:
-            return files.read(path, classifier=saved_classifier, repair=saved_repair)
+            return fitted.read(path, "classifier", "repair")
         if b"gapdecomp." not in content:
             raise DataError(
                 f"{path} is neither a saved classifier or repair "

@@ -1,22 +1,20 @@
 """Released repairs, classifiers, training sets and leaderboards."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
 
-from gapdecomp.inference.rare_events import Guard
+from gapdecomp.inference.intervals import Guard
 from gapdecomp.repairs.fitted import Repair, RepairedClassifier, VectorSpace
 from gapdecomp.repairs.geometry import VectorMap
 from gapdecomp.repairs.measures import BALANCED, COST, WORST_CELL, Verdicts
 from gapdecomp.repairs.methods import DecisionRule
 from gapdecomp.repairs.result import RepairComparison
-from gapdecomp.retrieval.metrics import Skew
+from gapdecomp.retrieval.protocol import Skew
 from gapdecomp.retrieval.queries import Query
 from gapdecomp.retrieval.result import Leaderboard
-from gapdecomp.stored.core import own_fields, result, same_result
-from gapdecomp.stored.records import Converter, Record, build, by_name, fields, same, same_items
+from gapdecomp.stored.core import own_fields, result
+from gapdecomp.stored.records import Converter, Record, build, by_name, fields, same
 from gapdecomp.training.balancing import Features, Part
 from gapdecomp.training.comparison_result import Comparison
 from gapdecomp.training.sets import Source, TrainingSets
@@ -74,17 +72,17 @@ def _comparison(old: Record) -> Comparison:
 
 
 CONVERTERS: dict[str, Converter] = {
-    **by_name(RepairComparison, using=same_result),
     **by_name(Repair, VectorMap, VectorSpace, Query),
     "Comparison": _comparison,
     "Features": same(Features, diagnostics=()),
     "FittedMethod": _rule,
     "Hyperplane": lambda old: DecisionRule(old.direction[None], threshold=old.cut),
-    "Leaderboard": same_result(Leaderboard, _sampling=0.0),
+    "Leaderboard": lambda old: result(Leaderboard, old, {"_sampling": 0.0} | own_fields(old)),
     "NearestPrototype": lambda old: DecisionRule(old.inside, old.outside),
     "Part": lambda old: Part(old.rows, old.count, old.share, old.chances),
+    "RepairComparison": lambda old: result(RepairComparison, old, own_fields(old)),
     "RepairedClassifier": _classifier,
-    "Skew": same_items(Skew, "kl", "max_skew"),
+    "Skew": lambda old: Skew(*old.args),
     "Steered": lambda old: DecisionRule(old.direction[None], steering=(old.harmful, old.helpful)),
     "TrainingSets": _training_sets,
     "Verdicts": same(_ReleasedVerdicts, "adjusted"),

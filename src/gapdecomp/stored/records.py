@@ -1,10 +1,8 @@
 """Stand-ins for the objects in a released pickle, and the ways to make today's objects of them."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 Made = TypeVar("Made")
 
@@ -18,7 +16,7 @@ class Record:
     __slots__ = ("__dict__", "args")
     args: tuple[Any, ...]
 
-    def __new__(cls, *args: Any) -> Record:
+    def __new__(cls, *args: Any) -> Self:
         record = super().__new__(cls)
         record.args = args
         return record
@@ -50,11 +48,6 @@ def same(cls: type, *without: str, **added: Any) -> Converter:
     return lambda old: build(cls, added | fields(old, *without))
 
 
-def same_items(cls: type, *names: str) -> Converter:
-    """To a named tuple whose fields are still these, in the stored order."""
-    return lambda old: cls(**dict(zip(names, old.args, strict=True)))
-
-
-def by_name(*classes: type, using: Callable[[type], Converter] = same) -> dict[str, Converter]:
+def by_name(*classes: type) -> dict[str, Converter]:
     """For classes that have kept both their names and their fields."""
-    return {cls.__name__: using(cls) for cls in classes}
+    return {cls.__name__: same(cls) for cls in classes}

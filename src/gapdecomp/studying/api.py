@@ -1,29 +1,26 @@
 """The entry point of the whole study."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from gapdecomp import limits
-from gapdecomp._typing import Array, Seed
+from gapdecomp._typing import Array
 from gapdecomp.constructs.definition import Construct
 from gapdecomp.decomposition.sample import MIN_CELL
 from gapdecomp.diagnostics import FEW_ROWS, Diagnostic, distinct, issue
-from gapdecomp.errors import DataError, listing
+from gapdecomp.errors import DataError, counted
 from gapdecomp.inference.jobs import gather
 from gapdecomp.inputs import arguments
 from gapdecomp.inputs.frames import as_frame
 from gapdecomp.inputs.rows import Group, Rows, prepare
 from gapdecomp.inputs.vectors import Embeddings, vector_rows
-from gapdecomp.studying.measuring import Tester, Trial
-from gapdecomp.studying.planning import ConstructRows, Plan, plan
 from gapdecomp.studying.result import GapStudy
-from gapdecomp.training.probe import finite, named_models
+from gapdecomp.studying.trials import ConstructRows, Plan, Trial
+from gapdecomp.training.retraining import finite, named_models
 
 
 def study(
@@ -41,7 +38,6 @@ def study(
     focal: Any = None,
     reference: Any = None,
     id: str = "id",
-    rng: Seed = 0,
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> GapStudy:
@@ -61,15 +57,13 @@ def study(
     captions, objects
         As in ``label``. Give at least one.
     splits : int
-        How often the images are halved. Each half supplies one training set of each design, or up
-        to four if they are small.
+        How often the images are halved, by their ids or clusters. Each half supplies a training set
+        of each design, or up to four if they are small or the splits few.
     size : int, optional
         The images in a training set. By default 1,000, or as many more as bring 50 with the
         construct; or else the most that a half can supply.
     min_cell : int
         A construct is too thin if a group has fewer images with it, or without it.
-    rng : int, Generator or None
-        Has no effect: the splits and the draws follow from the ids or the clusters' labels.
     group, focal, reference, cluster, id, n_jobs, progress
         As in ``decompose``.
 
@@ -89,38 +83,38 @@ def study(
         arguments.count(size, "size", low=4)
     if captions is None and objects is None:
         raise DataError("Give captions or objects, from which to label the constructs.")
-    defined = _constructs(constructs)
+    defined, named = _constructs(constructs), named_models(embeddings)
     rows = prepare(as_frame(data), [], group=Group(group, focal, reference), cluster=cluster, id=id)
-    named = named_models(embeddings)
     models = {name: _located(name, own, rows) for name, own in named.items()}
     labelled = [ConstructRows.of(construct, rows, captions, objects) for construct in defined]
-    planned = {own.name: plan(own, splits, size, min_cell) for own in labelled}
-    plans = {name: own for name, own in planned.items() if isinstance(own, Plan)}
-    keys = list(product(plans, models))
-    trials = gather(
-        _Runner(plans, models), keys, n_jobs, label="constructs and models", progress=progress
-    )
-
-    thin = {(name, ""): why for name, why in planned.items() if isinstance(why, Diagnostic)}
-    for own in (own for own in labelled if own.name in plans):
-        thin |= {(own.name, feature): why for feature, why in own.thin_features().items()}
-    inference = "each image's influence in testing and in training, summed over the splits"
+    plans, thin = {}, {}
+    for own in labelled:
+        if isinstance(plan := own.plan(splits, size, min_cell), Diagnostic):
+            thin[own.name, ""] = plan
+        else:
+            plans[own.name] = plan
+            for feature, having in own.features.items():
+                if why := own.thin(having):
+                    thin[own.name, feature] = why
+    keys, work = list(product(plans, models)), partial(_trial, plans, models)
+    trials = gather(work, keys, n_jobs, label="constructs and models", progress=progress)
+    inference = "errors carry the test images, the draws and the training images (by refits)"
+    sources = (n if own.source in (None, n) else f"{n} ({own.source})" for n, own in named.items())
     result = GapStudy(
         nobs=len(rows),
         _title=f"Gaps in recall by {group}, their causes, and what narrows them",
         _facts={
             "Gap": str(rows.contrast),
             "Rows": rows.describe(),
-            "Models": ", ".join(_described(*item) for item in named.items()),
-            "Training": f"logistic probes, on both halves of {splits} split(s)",
+            "Models": ", ".join(sources),
+            "Training": f"logistic probes, on both halves of {counted(splits, 'split')}",
             "Inference": ", ".join(filter(None, [inference, rows.clustered_by])),
         },
         diagnosed=distinct(*(own.rows.diagnostics for own in labelled)),
         _contrast=rows.contrast,
         _trials=dict(zip(keys, trials, strict=True)),
-        _sizes={name: own.size for name, own in plans.items()},
         _counts=[count for own in labelled for count in own.counts()],
-        _thin=thin,
+        _thin=dict(sorted(thin.items(), key=lambda item: bool(item[0][1]))),
     )
     issue(result.diagnosed)
     return result
@@ -133,14 +127,8 @@ def _constructs(given: Any) -> list[Construct]:
     found = [item if isinstance(item, Construct) else Construct.load(item) for item in items]
     names = [construct.name for construct in found]
     if not names or len(set(names)) < len(names):
-        raise DataError(
-            f"Give one or more constructs with different names, not [{listing(names)}]."
-        )
+        raise DataError(f"Give one or more constructs with different names, not {names}.")
     return found
-
-
-def _described(name: str, model: Embeddings) -> str:
-    return name if model.source in (None, name) else f"{name} ({model.source})"
 
 
 def _located(name: str, model: Embeddings, rows: Rows) -> tuple[Array, Array]:
@@ -154,12 +142,8 @@ def _located(name: str, model: Embeddings, rows: Rows) -> tuple[Array, Array]:
     return model.vectors, places
 
 
-@dataclass(frozen=True, eq=False)
-class _Runner:
-    plans: dict[str, Plan]
-    models: dict[str, tuple[Array, Array]]
-
-    def __call__(self, key: tuple[str, str]) -> Trial:
-        own, (vectors, places) = self.plans[key[0]], self.models[key[1]]
-        x = vectors[places[own.rows.positions]]
-        return Tester(own, x.astype(np.promote_types(x.dtype, np.float32), copy=False)).trial()
+def _trial(
+    plans: dict[str, Plan], models: dict[str, tuple[Array, Array]], key: tuple[str, str]
+) -> Trial:
+    plan, (vectors, places) = plans[key[0]], models[key[1]]
+    return plan.trial(vectors[places[plan.positions]])

@@ -5,19 +5,17 @@ it cuts the cells into strata. For other features it draws with the probabilitie
 balancing gives.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy import optimize, special
 
 from gapdecomp._typing import Array
-from gapdecomp.diagnostics import Diagnostics, note
+from gapdecomp.diagnostics import Diagnostic, Diagnostics, note
 from gapdecomp.errors import DataError, IdentificationError, listing
 from gapdecomp.inputs import arguments, coding
 from gapdecomp.inputs.frames import is_missing
@@ -31,7 +29,7 @@ DESIGNS = {
     "feature": (False, True),
     "both": (True, True),
 }
-MAX_STRATA = 16
+_MOST_STRATA = 16
 _SWAPS = 200
 _CANDIDATES = 64
 
@@ -46,7 +44,7 @@ class Features:
     diagnostics: Diagnostics
 
     @classmethod
-    def code(cls, columns: list[pd.Series]) -> Features:
+    def code(cls, columns: list[pd.Series]) -> Self:
         """A feature that only class images have, such as its kind, is zero elsewhere."""
         values, names, kinds = [], [], []
         found: Diagnostics = ()
@@ -83,9 +81,7 @@ class Features:
         found = [j for j, name in enumerate(self.names) if name == str(key)]
         found = found or [j for j, name in enumerate(self.names) if name.endswith(f"[{key}]")]
         if len(found) != 1:
-            raise DataError(
-                f"feature_target names {key!r}, but the features are {listing(self.names, 20)}."
-            )
+            raise DataError(f"feature_target names {key!r}, not one of {listing(self.names, 20)}.")
         if self.kinds[found[0]] == "continuous":
             return found[0], arguments.number(value, f"The target of {key!r}")
         return found[0], arguments.number(value, f"The share of {key!r}", 0, 1, closed=True)
@@ -119,169 +115,109 @@ class Part(NamedTuple):
             return rng.choice(self.rows, self.size, replace=False)
         return np.asarray(self.rows[balanced_sample(features[self.rows], self.probabilities, rng)])
 
-    @property
-    def weights(self) -> Array:
-        """The rows' weights, which add up to its share."""
-        odds = np.ones(len(self.rows)) if self.probabilities is None else self.probabilities
-        return np.asarray(self.share * odds / odds.sum())
-
 
 class Planner:
     """Cuts a pool into each design's parts. ``name`` is the class, among the pool's variables."""
 
-    def __init__(
-        self, pool: Rows, name: str, features: Features, target: Any, max_strata: int = MAX_STRATA
-    ) -> None:
-        self._labels = pool.contrast.labels
-        self._name = name
-        self._features = features
-        self._group = pool.group
+    def __init__(self, pool: Rows, name: str, features: Features, target: Any) -> None:
+        self._pool, self._name, self._features = pool, name, features
         self._ranked = np.argsort(pool.keys.ranked_units(pool.group, pool[name], features.values))
-        self._member = pool[name].astype(np.intp)
-        self._sizes = np.bincount(2 * self._group + self._member, minlength=4).reshape(2, 2)
-        if not self._sizes.all():
-            g, d = np.argwhere(self._sizes == 0)[0]
-            raise IdentificationError(
-                f"The pool has no {self._cell(g, d)}, so the largest size that it can supply is 0."
-            )
-        self._strata, self.diagnostics = self._stratify(target, max_strata)
+        self._sizes = pool.count(2 * pool.group + pool[name].astype(np.intp), 4).reshape(2, 2)
+        for g, d in np.argwhere(self._sizes == 0):
+            raise IdentificationError(f"The pool has no {self._cell(g, d)}, so it gives no set.")
+        self.diagnostics: list[Diagnostic] = []
+        fixed = features.targets(target, features.values[pool[name] == 1].mean(axis=0))
+        self._strata = self._stratify(0, {}), self._stratify(1, fixed)
         self.method = "exact strata" if self._strata[0][0].means is None else "entropy balancing"
 
     def plans(self, size: int) -> dict[str, list[Part]]:
         """Every design at one size; or an error naming the short cell and the largest size."""
-        try:
-            plans = {design: list(self._parts(design, size)) for design in reversed(DESIGNS)}
-        except IdentificationError as shortage:
-            largest = bisect_left(range(1, size), True, key=self._is_short)
-            raise IdentificationError(
-                f"The pool is too small for size={size:,}. {shortage}. The largest size that it "
-                f"can supply for all four designs is {largest:,}."
-            ) from None
-        return dict(reversed(plans.items()))
+        if isinstance(plans := self._attempt(size), dict):
+            return dict(reversed(plans.items()))
+        largest = bisect_left(range(1, size), True, key=lambda n: isinstance(self._attempt(n), str))
+        raise IdentificationError(
+            f"The pool is too small for size={size:,}. {plans}. The largest size that it can "
+            f"supply for all four designs is {largest:,}."
+        )
 
-    def _is_short(self, size: int) -> bool:
-        try:
-            for design in reversed(DESIGNS):
-                list(self._parts(design, size))
-        except IdentificationError:
-            return True
-        return False
+    def _attempt(self, size: int) -> dict[str, list[Part]] | str:
+        """The most demanding design first. If one cannot be supplied, the reason."""
+        plans: dict[str, list[Part]] = {}
+        for design in reversed(DESIGNS):
+            for rows, count, share, where, means in self._demands(design, size):
+                if count > len(rows):
+                    return f"{design!r} needs {count:,} {where}, and the pool has {len(rows):,}"
+                chances = None
+                if means is not None and count:
+                    chances = calibrate(self._features.values[rows], means, count)
+                    if chances is None:
+                        return f"No {count:,} of the {len(rows):,} {where} have the target means"
+                plans.setdefault(design, []).append(Part(rows, count, share, chances))
+        return plans
 
-    def _parts(self, design: str, size: int) -> Iterator[Part]:
+    def _demands(self, design: str, size: int) -> Iterator[tuple[Array, int, float, str, Any]]:
         equal_prevalence, equal_features = DESIGNS[design]
-        sizes, total = self._sizes, self._sizes.sum()
+        pool, ranked, shares = self._pool, self._ranked, self._sizes / self._sizes.sum()
         if equal_prevalence:
-            sizes = np.outer(sizes.sum(axis=1), sizes.sum(axis=0)) / total
-        shares = sizes / total
+            shares = np.outer(shares.sum(axis=1), shares.sum(axis=0))
         for g, in_group in enumerate(apportion(size, self._sizes.sum(axis=1))):
             for d, in_cell in enumerate(apportion(in_group, shares[g])):
-                strata = self._strata[d] if equal_features else [Stratum(self._member == d)]
-                counts = apportion(in_cell, [stratum.share for stratum in strata])
-                for stratum, count in zip(strata, counts.tolist(), strict=True):
-                    if stratum.share:
-                        yield self._part(design, g, d, stratum, count, shares[g, d])
+                strata = self._strata[d] if equal_features else [Stratum(pool[self._name] == d)]
+                counts = apportion(in_cell, [stratum.share for stratum in strata]).tolist()
+                for (inside, share, name, means), count in zip(strata, counts, strict=True):
+                    rows = ranked[(inside & (pool.group == g))[ranked]]
+                    yield rows, count, shares[g, d] * share, self._cell(g, d) + name, means
 
-    def _part(
-        self, design: str, g: int, d: int, stratum: Stratum, count: int, of_cell: float
-    ) -> Part:
-        rows = self._ranked[(stratum.inside & (self._group == g))[self._ranked]]
-        where = self._cell(g, d) + stratum.name
-        if count > len(rows):
-            raise IdentificationError(
-                f"For the design {design!r}, it needs {count:,} {where}, and the pool has "
-                f"{len(rows):,}"
-            )
-        if stratum.means is None or not count:
-            return Part(rows, count, of_cell * stratum.share)
-        probabilities = calibrate(self._features.values[rows], stratum.means, count)
-        if probabilities is None:
-            raise IdentificationError(
-                f"For the design {design!r}, no {count:,} of the {len(rows):,} {where} have the "
-                "target feature means"
-            )
-        return Part(rows, count, of_cell, probabilities)
+    def _cell(self, g: int | np.integer, d: int) -> str:
+        return f"{self._pool.contrast.labels[g]} images with {self._name}={d}"
 
-    def _cell(self, g: int, d: int) -> str:
-        return f"{self._labels[g]} images with {self._name}={d}"
+    def _stratify(self, d: int, fixed: dict[int, float]) -> list[Stratum]:
+        """In one arm: the pooled shares of the patterns that both groups have, tilted to ``fixed``.
 
-    def _stratify(self, target: Any, max_strata: int) -> tuple[list[list[Stratum]], Diagnostics]:
-        """The strata that balance the features, without the class and with it."""
-        x = self._features.values
-        means = [x[self._member == d].mean(axis=0) for d in (0, 1)]
-        fixed = self._features.targets(target, means[1])
-        if "continuous" not in self._features.kinds:
-            patterns, codes = np.unique(x, axis=0, return_inverse=True)
-            if len(patterns) <= max_strata:
-                without, first = self._exact_strata(0, patterns, codes.ravel(), {})
-                having, second = self._exact_strata(1, patterns, codes.ravel(), fixed)
-                return [without, having], (*first, *second)
-        means[1][list(fixed)] = list(fixed.values())
-        return [[Stratum(self._member == d, means=means[d])] for d in (0, 1)], ()
-
-    def _exact_strata(
-        self, d: int, patterns: Array, codes: Array, fixed: dict[int, float]
-    ) -> tuple[list[Stratum], Diagnostics]:
-        """The pooled shares of the patterns that both groups have, tilted to the fixed means."""
-        own = self._member == d
+        If the patterns are too many, there is one stratum, with the means that it needs.
+        """
+        x, own = self._features.values, self._pool[self._name] == d
+        patterns, codes = np.unique(x, axis=0, return_inverse=True)
+        most = max(_MOST_STRATA, x.shape[1] + 1)  # the levels of one feature are always strata
+        if "continuous" in self._features.kinds or len(patterns) > most:
+            means = np.array([fixed.get(j, mean) for j, mean in enumerate(x[own].mean(axis=0))])
+            return [Stratum(own, means=means)]
         counts = np.zeros((2, len(patterns)), int)
-        np.add.at(counts, (self._group[own], codes[own]), 1)
-        common = counts.all(axis=0)
-        names = [self._features.describe(pattern) for pattern in patterns]
-        lacking = [
-            f"no {self._cell(int(counts[:, s].argmin()), d)}{names[s]}"
-            for s in np.flatnonzero(counts.any(axis=0) & ~common)
-        ]
+        np.add.at(counts, (self._pool.group[own], codes.ravel()[own]), 1)
+        common, names = counts.all(axis=0), list(map(self._features.describe, patterns))
+        lone = np.flatnonzero(counts.any(axis=0) & ~common)
+        lacking = "; ".join(f"no {self._cell(counts[:, s].argmin(), d)}{names[s]}" for s in lone)
         x, means = patterns[common][:, list(fixed)], np.array(list(fixed.values()))
-        tilted = calibrate(x, means, 1, base=counts.sum(axis=0)[common]) if len(x) else None
-        if tilted is None:
-            lacking.append(f"no mix of images with {self._name}={d} in those shares")
-            raise IdentificationError(
-                f"The pool cannot reach feature_target: it has {lacking[0]}. The largest size that "
-                "it can supply is 0."
-            )
-        shares = np.zeros(len(patterns))
-        shares[common] = np.where(tilted < 1e-8, 0, tilted)
-        strata = [Stratum(own & (codes == s), shares[s], name) for s, name in enumerate(names)]
-        left_out = note(
-            "strata_left_out",
-            "The pool has {lacking}, so 'feature' and 'both' leave those combinations out for both "
-            "groups.",
-            lacking="; ".join(lacking),
-        )
-        return strata, (left_out,) if lacking else ()
+        shares = calibrate(x, means, 1, base=counts.sum(axis=0)[common]) if len(x) else None
+        if shares is None:
+            why = lacking or f"no mix of images with {self._name}={d} in those shares"
+            raise IdentificationError(f"The pool cannot reach feature_target: it has {why}.")
+        if lacking:
+            wording = "The pool has {lacking}, so 'feature' and 'both' have none for either group."
+            self.diagnostics.append(note("strata_left_out", wording, lacking=lacking))
+        found = zip(np.flatnonzero(common), shares, strict=True)
+        return [Stratum(own & (codes.ravel() == s), p, names[s]) for s, p in found if p >= 1e-8]
 
 
 def calibrate(x: Array, target: Array, total: float, *, base: Array | None = None) -> Array | None:
-    """Weights of most entropy that sum to ``total`` and give ``x`` the means ``target``.
+    """Weights of most entropy that sum to ``total`` and give ``x`` the means ``target``, or None.
 
-    With ``base`` they tilt those shares. Without, they are inclusion probabilities, bounded by
-    one. None means that no such weights exist. This is Newton's method on the dual.
+    With ``base`` they tilt those shares. Without, they are inclusion probabilities, bounded by one.
     """
     z = np.c_[np.ones(len(x)), (x - target) / _spread(x)]
-    wanted = np.r_[total, np.zeros(x.shape[1])]
-    slopes = np.zeros(z.shape[1])
-    slopes[0] = np.log(total / (len(x) if base is None else base.sum()))
+    first = np.eye(z.shape[1])[0]
 
-    def dual(at: Array) -> tuple[float, Array, Array]:
-        index = np.clip(z @ at, -700, 300)
-        if base is not None:
-            weights = base * np.exp(index)
-            return weights.sum() - wanted @ at, weights, weights
-        weights = expit(index)
-        return np.logaddexp(0, index).sum() - wanted @ at, weights, weights * (1 - weights)
+    def weights(slopes: Array) -> Array:
+        index = np.minimum(z @ slopes, 100)
+        return np.asarray(special.expit(index) if base is None else base * np.exp(index))
 
-    for _ in range(100):
-        loss, weights, curvature = dual(slopes)
-        gradient = weights @ z - wanted
-        if np.abs(gradient).max() < 1e-9 * total:
-            return weights
-        step = np.linalg.lstsq((z.T * curvature) @ z, gradient, rcond=1e-13)[0]
-        for _ in range(40):
-            if dual(slopes - step)[0] <= loss + 1e-12 * abs(loss):
-                break
-            step /= 2
-        slopes = slopes - step
-    return None
+    def imbalance(slopes: Array) -> tuple[Array, Array]:
+        own = weights(slopes)
+        return own @ z - total * first, (z.T * (own * (1 - own) if base is None else own)) @ z
+
+    start = first * np.log(total / (len(x) if base is None else base.sum()))
+    found = optimize.root(imbalance, start, jac=True, method="lm", tol=1e-13)
+    return weights(found.x) if np.abs(found.fun).max() < 1e-9 * total else None
 
 
 def balanced_sample(x: Array, probabilities: Array, rng: np.random.Generator) -> Array:

@@ -1,29 +1,24 @@
 """Four training sets of one size from one pool."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from gapdecomp._typing import Array, Seed
+from gapdecomp._typing import Array, Axes, Seed
 from gapdecomp.diagnostics import distinct, issue
 from gapdecomp.errors import DataError
 from gapdecomp.inference.jobs import root_seed, stream
 from gapdecomp.inputs import arguments, coding
-from gapdecomp.inputs.formula import parse
 from gapdecomp.inputs.frames import as_frame, column, is_missing, resolve
 from gapdecomp.inputs.groups import Contrast
 from gapdecomp.inputs.rows import Group, Variable, prepare
+from gapdecomp.inputs.terms import parse
 from gapdecomp.results import plots
 from gapdecomp.results.base import Contrasted, Result
 from gapdecomp.training.balancing import DESIGNS, Features, Part, Planner
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 SHAPE = "class | group"
 
@@ -40,7 +35,7 @@ def training_sets(
     reference: Any = None,
     id: str = "id",
     rng: Seed = 0,
-) -> TrainingSets:
+) -> "TrainingSets":
     """Draw four training sets that differ only in what they balance between the groups.
 
     ``random`` balances nothing, ``class`` the class's prevalence, ``feature`` the features given
@@ -79,9 +74,7 @@ def training_sets(
     name = parsed.left[0]
     names = [resolve(feature, frame.columns) for feature in arguments.names(features)]
     if not names or {name, parsed.group} & set(names):
-        raise DataError(
-            f"features must name at least one column other than {name!r} and {parsed.group!r}."
-        )
+        raise DataError("features must name at least one column other than the class and group.")
     variables = [Variable(name, "class", untreated=untreated)]
     without = coding.membership(column(frame, name), untreated) == 0
     for feature in names:
@@ -89,12 +82,9 @@ def training_sets(
         variables.append(Variable(feature, "label", needed_where=name if only_with_class else None))
     rows = prepare(frame, variables, group=Group(parsed.group, focal, reference), id=id)
     if id in frame and (repeats := rows.column(id).duplicated().sum()):
-        raise DataError(
-            f"The pool has {repeats:,} repeated values of {id!r}. Keep one row per image."
-        )
+        raise DataError(f"The pool has {repeats:,} repeated values of {id!r}. Keep one of each.")
     coded = Features.code([rows.column(feature) for feature in names])
     planner = Planner(rows, name, coded, feature_target)
-    used = frame.iloc[rows.positions].copy()
     result = TrainingSets(
         nobs=size,
         _title=f"Training sets for {name} | {parsed.group}",
@@ -104,7 +94,7 @@ def training_sets(
             "Size": f"{size:,} images each; feature target {feature_target}, by {planner.method}",
         },
         diagnosed=distinct(rows.diagnostics, coded.diagnostics, planner.diagnostics),
-        source=Source(used, name, rows.contrast, tuple(names), untreated),
+        source=Source(frame.iloc[rows.positions], name, rows.contrast, tuple(names), untreated),
         _group=rows.group,
         _member=rows[name],
         _features=coded,
@@ -116,8 +106,6 @@ def training_sets(
 
 
 class Source(NamedTuple):
-    """The pool, and the class, groups and features by which it was sampled."""
-
     pool: pd.DataFrame
     name: str
     contrast: Contrast
@@ -177,8 +165,9 @@ class TrainingSets(Result, Contrasted):
         pool = self.source.pool
         weights = {design: np.zeros(len(pool)) for design in self}
         for design, parts in self._plans.items():
-            for part in parts:
-                weights[design][part.rows] = part.weights * len(pool)
+            for rows, _, share, chances in parts:
+                odds = np.ones(len(rows)) if chances is None else chances
+                weights[design][rows] = share * odds / odds.sum() * len(pool)
         return pd.DataFrame(weights, pool.index)
 
     def tidy(self, *, level: float = 0.95) -> pd.DataFrame:
@@ -188,32 +177,33 @@ class TrainingSets(Result, Contrasted):
         intervals, so ``level`` changes nothing.
         """
         arguments.number(level, "level", 0, 1)
+        name, member, records = self.source.name, self._member, []
+        features = list(zip(self._features.names, self._features.values.T, strict=True))
+        compared = [(name, member, "all", np.ones(len(member), bool))]
+        compared += [(term, x, f"{name}={d}", member == d) for d in (1, 0) for term, x in features]
+        for design in self:
+            at = self._positions(design, self._seed)
+            for term, x, among, inside in compared:
+                sides = [x[at[inside[at] & (self._group[at] == g)]] for g in (1, 0)]
+                if all(map(len, sides)) and (spread := x[inside].std()) > 0:
+                    one, zero = map(np.mean, sides)
+                    records.append((design, term, among, one, zero, (one - zero) / spread))
         columns = ["design", "term", "among", "focal", "reference", "difference_sd"]
-        return pd.DataFrame([r for design in self for r in self._balance(design)], columns=columns)
+        return pd.DataFrame(records, columns=columns)
 
-    def _balance(self, design: str) -> Iterator[tuple[Any, ...]]:
-        name = self.source.name
-        drawn = np.isin(np.arange(len(self._group)), self._positions(design, self._seed))
-        compared = [(name, self._member, "all", np.ones(len(drawn), bool))]
-        for d in (1, 0):
-            columns = zip(self._features.names, self._features.values.T, strict=True)
-            compared += [(term, x, f"{name}={d}", self._member == d) for term, x in columns]
-        for term, x, among, inside in compared:
-            sides = [x[drawn & inside & (self._group == g)] for g in (1, 0)]
-            if all(map(len, sides)) and (spread := x[inside].std()) > 0:
-                focal, reference = (side.mean() for side in sides)
-                yield design, term, among, focal, reference, (focal - reference) / spread
+    def _answer(self, level: float) -> list[str]:
+        return [
+            f"Four sets of {self.nobs:,} images. Between the groups, 'class' evens how common "
+            f"{self.source.name} is, 'feature' the features, 'both' both, and 'random' nothing. "
+            "The table has each group's mean, and their difference in standard deviations."
+        ]
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw each design's standardised differences between the groups."""
         ax = plots.axes(ax)
         table = self.tidy()
         lines, names = pd.factorize(table["term"] + " among " + table["among"])
+        marks = dict.fromkeys(["estimate", "conf_low", "conf_high"], table["difference_sd"])
         plots.zero_line(ax)
-        for k, (design, colour) in enumerate(zip(self, plots.PALETTE, strict=False)):
-            own = (table["design"] == design).to_numpy()
-            heights = lines[own] + 0.12 * (k - 1.5)
-            ax.scatter(table["difference_sd"][own], heights, color=colour, label=design)
-        plots.name_lines(ax, list(names), 0.45)
-        plots.legend(ax)
+        plots.dodged(ax, table.assign(**marks), "design", lines, list(names))
         return plots.label(ax, "Balance between the groups", f"{self._contrast.gap}, in SDs")

@@ -1,7 +1,5 @@
 """Splitting a table into parts that share no cluster."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
@@ -59,13 +57,14 @@ def split(
     units = _units(frame, cluster, id)
     strata = np.zeros(units.max() + 1, np.intp)
     if stratify is not None:
-        np.maximum.at(strata, units, _rarity(frame, arguments.names(stratify)))
+        codes = [ordered_levels(column(frame, name))[0] for name in arguments.names(stratify)]
+        _, cells, rows = np.unique(codes, axis=1, return_inverse=True, return_counts=True)
+        rarity = np.argsort(np.argsort(-rows, kind="stable"))
+        np.maximum.at(strata, units, rarity[cells.ravel()])
     counts = apportion(len(strata), np.r_[shares, max(0, 1 - shares.sum())])
     if not counts[:-1].all():
-        raise DataError(
-            f"The part {names[counts.argmin()]!r} would be empty: there are only "
-            f"{len(strata):,} rows or clusters."
-        )
+        empty = names[counts.argmin()]
+        raise DataError(f"The part {empty!r} would be empty, of {len(strata):,} rows or clusters.")
     # Each part's turns come at even intervals.
     times = np.concatenate([(np.arange(count) + 0.5) / max(count, 1) for count in counts])
     turns = np.repeat(np.arange(len(counts)), counts)[np.argsort(times, kind="stable")]
@@ -77,16 +76,15 @@ def apportion(total: int, shares: Any) -> Array:
     """Whole numbers in proportion to ``shares`` that sum to ``total``, by largest remainder."""
     exact = total * np.asarray(shares, dtype=float) / np.sum(shares)
     counts = np.floor(exact + 1e-9).astype(int)
-    counts[np.argsort(counts - exact, kind="stable")[: total - counts.sum()]] += 1
+    remainders = (exact - counts).round(6)  # so that a solver's rounding breaks no tie
+    counts[np.argsort(-remainders, kind="stable")[: total - counts.sum()]] += 1
     return np.asarray(counts)
 
 
 def _shares(sizes: Any, rows: int) -> tuple[list[Any], Array]:
     if not isinstance(sizes, Mapping):
         if np.ndim(sizes) != 1 or len(sizes) not in _NAMES:
-            raise GapDecompError(
-                "sizes must map names to sizes, such as {'pool': 0.7, 'test': 0.3}."
-            )
+            raise GapDecompError("sizes must map names to sizes, as in {'pool': 0.7, 'test': 0.3}.")
         sizes = dict(zip(_NAMES[len(sizes)], sizes, strict=True))
     shares = np.array([arguments.number(sizes[name], f"The size of {name!r}", 0) for name in sizes])
     if all(isinstance(size, Integral) for size in sizes.values()):
@@ -111,14 +109,5 @@ def _units(frame: pd.DataFrame, cluster: Any, id: str) -> Array:
         return keys.ranked_units()
     # Cells may hold lists, which have no hash.
     cells = (own if own.dtype.kind in "biuf" else own.map(str) for _, own in frame.items())
-    hashes = sum(
-        hash_pandas_object(own, index=False).to_numpy() * 1.0 * k for k, own in enumerate(cells, 1)
-    )
-    return keys.ranked_units(np.asarray(hashes))
-
-
-def _rarity(frame: pd.DataFrame, names: list[str]) -> Array:
-    """The rank of each row's combination of these columns, from the commonest."""
-    codes = np.array([ordered_levels(column(frame, name))[0] for name in names]).T
-    _, cells, counts = np.unique(codes, axis=0, return_inverse=True, return_counts=True)
-    return np.asarray(np.argsort(np.argsort(-counts, kind="stable"))[cells.ravel()])
+    hashes = (hash_pandas_object(own, index=False).to_numpy(float) for own in cells)
+    return keys.ranked_units(np.asarray(sum(k * own for k, own in enumerate(hashes, 1))))

@@ -64,7 +64,8 @@ CASES = {
     ),
     "natural": natural,
     "natural_logit": lambda: natural(link="logit"),
-    "natural_logit_bootstrap": lambda: natural(link="logit", bootstrap=20),
+    # Its total is far from zero, or the ratio's limits would magnify the processor's rounding.
+    "natural_logit_bootstrap": lambda: mediate("correct ~ cooking", "outdoors", 20, link="logit"),
     "natural_weights_clusters": lambda: natural(weights="weight", cluster="person"),
     "natural_two_values": lambda: mediate(interaction=True, x_values=(-1, 1)),
 }

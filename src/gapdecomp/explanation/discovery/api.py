@@ -1,8 +1,7 @@
 """Which settings lie behind a gap."""
 
-from __future__ import annotations
-
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,15 +11,11 @@ from gapdecomp._typing import Seed
 from gapdecomp.diagnostics import distinct, issue, unused_options
 from gapdecomp.errors import GapDecompError, IdentificationError
 from gapdecomp.explanation.discovery.candidates import CandidatePool, Sources
-from gapdecomp.explanation.discovery.findings import SettingSearch, find_settings
+from gapdecomp.explanation.discovery.findings import find_settings
 from gapdecomp.explanation.discovery.result import Discovery, Origin
 from gapdecomp.explanation.discovery.words import restating_words
-from gapdecomp.inference.jobs import root_seed
-from gapdecomp.inputs import arguments
-from gapdecomp.inputs.coding import is_binary
-from gapdecomp.inputs.formula import parse
-from gapdecomp.inputs.frames import as_frame
-from gapdecomp.inputs.rows import Group, Rows, Variable, prepare, used_of
+from gapdecomp.inputs import arguments, coding, frames, terms
+from gapdecomp.inputs.rows import Group, Variable, prepare
 from gapdecomp.inputs.vectors import Embeddings
 
 _AMONG = {"class": 1, "others": 0, "all": None}  # the class's value in the rows to search
@@ -82,18 +77,12 @@ def discover(
         Left out of the vocabulary and the captions, as the group's and the class's names are.
     correct_value : {1, 0}, optional
         The outcome's value for a right answer, so that the summary can call a setting hard or easy.
-    focal, reference, untreated, weights, cluster, id
-        As in ``decompose``. A cluster stays whole in one half.
+    focal, reference, untreated, weights, cluster, id, rng
+        As in ``decompose``. The halves follow the clusters or the ids, so ``rng`` has no effect.
     encoder : Encoder or model name, optional
         Embeds the vocabulary. By default, the model that made the embeddings.
-    rng : int, Generator or None
-        Has no effect. The halves come from the clusters, the ids, or else the rows' content.
     progress : bool
         Show on stderr the progress of embedding words that are not in the cache.
-
-    Returns
-    -------
-    Discovery
 
     Examples
     --------
@@ -112,38 +101,39 @@ def discover(
         raise GapDecompError("A vocabulary is scored on the images' vectors, so give embeddings.")
     if not sources and candidates is None:
         raise GapDecompError("There is nothing to search. Give embeddings, captions or candidates.")
-    root_seed(rng)
-    frame = as_frame(data)
+    frame = frames.as_frame(data)
     has_class = not isinstance(formula, str) or "~" in re.sub("`[^`]*`", "", formula)
     shape = "outcome ~ class | group" if has_class else "outcome | group"
-    parsed = parse(formula, shape, frame.columns)
-    outcome, classes = parsed.left[0], parsed.right
-    if among is None:
-        among = "class" if classes else "all"
-    side = _AMONG[arguments.choice(among, "among", list(_AMONG))]
-    if side is not None and not classes:
+    parsed = terms.parse(formula, shape, frame.columns)
+    outcome, name = parsed.left[0], next(iter(parsed.right), None)
+    side = _AMONG[arguments.choice(among or ("class" if name else "all"), "among", list(_AMONG))]
+    if side is not None and not name:
         raise GapDecompError(f"among={among!r} needs a class: 'outcome ~ class | group'.")
 
     every = prepare(
         frame,
-        [Variable(name, "class", "class", untreated=untreated) for name in classes],
+        [Variable(name, "class", "class", untreated=untreated)] if name else [],
         group=Group(parsed.group, focal, reference),
         settings=candidates,
         weights=weights,
         cluster=cluster,
         id=id,
     )
-    scope = every if side is None else every.take(every[classes[0]] == side)
-    which = "all rows" if side is None else f"rows {('without', 'with')[side]} {classes[0]}"
+    scope, which = every, "all rows"
+    if name and side is not None:
+        scope, which = every.take(every[name] == side), f"rows {('without', 'with')[side]} {name}"
     if not len(scope):
         raise IdentificationError(f"There are no {which} to search.")
-    rows = scope.require([Variable(outcome, "number", "outcome")])
-    excluded = [*classes, *arguments.names(() if exclude is None else exclude)]
-    for name in classes:  # the class's value, where that is a word
-        excluded += every.column(name)[every[name] == 1].head(1).astype(str).tolist()
+    measured = [Variable(outcome, "number", "outcome")]
+    rows = scope.require(measured)
+    excluded = arguments.names(() if exclude is None else exclude)
     restating: frozenset[str] = frozenset()
-    if captions is not None and classes and is_binary(rows[outcome]):
-        restating = _restating(every, classes[0], outcome, captions, correct_value != 0)
+    if name:  # and the class's value, where that is a word
+        excluded += [name, *every.column(name)[every[name] == 1].head(1).astype(str)]
+    if name and captions is not None and coding.is_binary(rows[outcome]):
+        both = every.require(measured)  # the class and the outcome tell the prediction
+        predicted = np.where(both[outcome] == (correct_value != 0), both[name], 1 - both[name])
+        restating = restating_words(both, captions, both[name], [predicted])
     pool = CandidatePool.build(rows, sources, excluded, restating)
     search = find_settings(rows, outcome, pool, top=top, marks_errors=correct_value == 0)
 
@@ -154,54 +144,11 @@ def discover(
         ("untreated", untreated, has_class, "the formula has no class"),
         ("correct_value", correct_value, search.binary, f"{outcome} is not a 0/1 outcome"),
     ]
-    result = Discovery(
-        nobs=len(search.ids),
-        _title=f"Settings behind the gap in {outcome} by {parsed.group}, among {which}",
-        _facts=_facts(search, rows, len(every) - len(scope)),
-        diagnosed=distinct(
-            *(unused_options({k: v is not None and not used}, why) for k, v, used, why in unused),
-            rows.diagnostics,
-            pool.diagnostics,
-            search.diagnostics,
-        ),
-        search=search,
-        origin=Origin(
-            class_name=next(iter(classes), None),
-            untreated=untreated,
-            among=which,
-            marks_errors=search.binary and correct_value == 0,
-            had_embeddings=embeddings is not None,
-            had_captions=captions is not None,
-        ),
-    )
+    found = (unused_options({k: v is not None and not used}, why) for k, v, used, why in unused)
+    search = replace(search, diagnostics=distinct(*found, pool.diagnostics, search.diagnostics))
+    origin = Origin(name, untreated, which, search.binary and correct_value == 0, *sources.given)
+    used = every.describe(not_searched=len(every) - len(search.ids))
+    gap = f"the gap in {outcome} by {parsed.group}, among {which}"
+    result = Discovery.of(search, origin, gap, rows, Rows=used)
     issue(result.diagnosed)
     return result
-
-
-def _restating(every: Rows, name: str, outcome: str, captions: Any, right: int) -> frozenset[str]:
-    """The class and the outcome tell the prediction, in the rows that are not searched too."""
-    rows = every.require([Variable(outcome, "number", "outcome")])
-    predicted = np.where(rows[outcome] == right, rows[name], 1 - rows[name])
-    return restating_words(rows, captions, rows[name], [predicted])
-
-
-def _facts(search: SettingSearch, rows: Rows, not_searched: int) -> dict[str, str]:
-    total = len(rows.frame)
-    used = len(search.ids)
-    held = int(search.held_out.sum())
-    facts = {
-        "Gap": str(rows.contrast),
-        "Rows": used_of(
-            used,
-            total,
-            dropped=total - used - not_searched - rows.in_other_groups,
-            in_other_groups=rows.in_other_groups,
-            on_the_other_side_of_the_class=not_searched,
-        ),
-        "Halves": f"{used - held:,} searched; {held:,} held out, which give every number",
-        "Candidates": search.searched,
-    }
-    if rows.weights_name:
-        facts["Weights"] = rows.weights_name
-    tests = "confirmed if p < 0.05 after Holm's adjustment; intervals are not adjusted"
-    return facts | {"Inference": "; ".join(filter(None, [tests, rows.clustered_by]))}

@@ -88,7 +88,6 @@ class Slices:
         self.owner = np.repeat(np.arange(len(self.candidates)), [len(own) for own in cuts[1:]])
 
     def sums(self, values: Array) -> Array:
-        """Each slice's sum of ``values``."""
         return np.concatenate(
             [np.add.reduceat(values.take(order), starts).cumsum() for order, starts in self._ranked]
         )
@@ -146,7 +145,6 @@ class Forward:
         self._with_group = np.abs(self._add(group * 1.0)) / np.sqrt(self._variances)
 
     def coinciding(self) -> list[Choice]:
-        """The candidates that almost coincide with a group, closest first."""
         return self._strongest(self._with_group, self._with_group >= COINCIDES)
 
     def run(self, top: int) -> list[Choice]:
@@ -221,7 +219,6 @@ class Forward:
         return Choice(choice.candidate, choice.cut, tuple(synonyms), renames)
 
     def _strongest(self, strength: Array, flagged: Array) -> list[Choice]:
-        """The flagged slices, strongest first, with one for each candidate."""
         choices: dict[str, Choice] = {}
         at = np.flatnonzero(flagged)
         for index in at[np.argsort(-strength[at].round(9), kind="stable")]:

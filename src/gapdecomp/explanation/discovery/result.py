@@ -1,33 +1,34 @@
-"""The result of ``discover``."""
+"""The result of ``discover``, and its sentences. ``explain`` words its settings with these too."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from gapdecomp._typing import Axes
 from gapdecomp.errors import GapDecompError, listing, quoted, suggestion
-from gapdecomp.explanation.discovery import wording
 from gapdecomp.explanation.discovery.findings import FoundSetting, SettingSearch
 from gapdecomp.inference.estimates import Estimates
 from gapdecomp.inputs.frames import resolve
 from gapdecomp.inputs.groups import Contrast
+from gapdecomp.inputs.rows import Rows
 from gapdecomp.results import plots
 from gapdecomp.results.base import Contrasted, Inferred
-from gapdecomp.results.blocks import Block, Findings, Table
+from gapdecomp.results.blocks import Block, Table
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-_MEASURES = ["share_focal", "share_reference", "outcome_inside", "outcome_outside", "contribution"]
+_MEANS = ["outcome_inside", "outcome_outside"]
+_MEASURES = ["share_focal", "share_reference", *_MEANS, "contribution"]
 _INTERVAL = ["conf_low", "conf_high"]
+NOT_A_CAUSE = "A setting is a kind of image, and need not be the cause: look at its images."
+NONE_CONFIRMED = (
+    "No setting was confirmed: no kind of image was shown both to matter and to be commoner in one "
+    "group. One may still be rare, weak, or not among those searched."
+)
 
 
-def settings_table(settings: Sequence[FoundSetting], level: float) -> pd.DataFrame:
-    """The columns of ``Discovery.table``."""
+def settings_table(settings: Iterable[FoundSetting], level: float) -> pd.DataFrame:
     records = [
         [s.name, *(getattr(s, m) for m in _MEASURES), *s.interval(level), s.p_value, s.confirmed]
         for s in settings
@@ -60,6 +61,26 @@ class Discovery(Inferred, Contrasted):
     search: SettingSearch
     origin: Origin
 
+    @classmethod
+    def of(cls, search: SettingSearch, origin: Origin, gap: str, rows: Rows, **facts: str) -> Self:
+        used, held = len(search.ids), int(search.held_out.sum())
+        tests = "confirmed if p < 0.05 after Holm's adjustment; intervals are not adjusted"
+        facts |= {
+            "Gap": str(search.contrast),
+            "Halves": f"{used - held:,} searched; {held:,} held out, which give every number",
+            "Candidates": search.searched,
+            "Weights": rows.weights_name or "",
+            "Inference": "; ".join(filter(None, [tests, rows.clustered_by])),
+        }
+        return cls(
+            nobs=used,
+            _title=f"Settings behind {gap}",
+            _facts={name: text for name, text in facts.items() if text},
+            diagnosed=search.diagnostics,
+            search=search,
+            origin=origin,
+        )
+
     @property
     def _contrast(self) -> Contrast:
         return self.search.contrast
@@ -81,7 +102,8 @@ class Discovery(Inferred, Contrasted):
     @property
     def equally_common(self) -> pd.DataFrame:
         """The settings that change the outcome, but are not shown to differ between the groups."""
-        return self._equally_common(0.95)
+        table = settings_table(self.search.equally_common, 0.95)
+        return table.drop(columns=["p_value", "confirmed"])
 
     @property
     def synonyms(self) -> dict[str, list[str]]:
@@ -136,44 +158,105 @@ class Discovery(Inferred, Contrasted):
         ax, search = plots.axes(ax), self.search
         lines = [[search.gap.values[0], *np.ravel(search.gap.intervals(0.95))]]
         lines += [[s.contribution, *s.interval(0.95)] for s in search.carried]
-        table = pd.DataFrame(lines, columns=["estimate", *_INTERVAL]) * (
-            100 if search.binary else 1
-        )
+        table = pd.DataFrame(lines, columns=["estimate", *_INTERVAL])
         labels = [
-            f"{s.name} ({s.share_focal:.1%}, {s.share_reference:.1%})" for s in search.carried
+            f"{s.name} ({s.share_focal:.1%}, {s.share_reference:.1%})"
+            + ("" if s.confirmed else ", not confirmed")
+            for s in search.carried
         ]
-        colours = [plots.BLUE if s.confirmed else "0.65" for s in search.carried]
-        plots.forest(ax, table, ["the whole gap", *labels], ["black", *colours])
-        title = "No setting was tested"
-        if search.carried:
-            title = "Settings, with their shares of {1} and of {0}".format(*search.contrast.labels)
-            for colour, text in ((plots.BLUE, "confirmed"), ("0.65", "not confirmed")):
-                if colour in colours:
-                    ax.plot([], [], color=colour, marker="o", label=text)
-            plots.legend(ax)
+        colours = ["black", *(plots.BLUE if s.confirmed else "0.65" for s in search.carried)]
+        plots.forest(ax, table * (100 if search.binary else 1), ["the whole gap", *labels], colours)
+        title = "Settings, with their shares of {1} and of {0}".format(*search.contrast.labels)
         axis = f"gap in {search.outcome} among {self.origin.among}, {search.contrast.gap}"
-        return plots.label(ax, title, f"{axis}{', in points' * search.binary} (95% intervals)")
+        axis += ", in points" * search.binary + " (95% intervals)"
+        return plots.label(ax, title if labels else "No setting was tested", axis)
 
-    def _equally_common(self, level: float) -> pd.DataFrame:
-        table = settings_table(self.search.equally_common, level)
-        return table.drop(columns=["p_value", "confirmed"])
+    def _answer(self, level: float) -> list[str]:
+        return list(_sentences(self.search, level, self.origin.marks_errors))
 
     def _brief(self, level: float) -> list[Block]:
-        said = Findings(list(wording.sentences(self.search, level, self.origin.marks_errors)))
-        table = settings_table(self.search.carried, level)
-        shown = Table("", table.drop(columns=["outcome_inside", "outcome_outside"]))
-        return [shown, said] if len(table) else [said]
+        table = settings_table(self.search.carried, level).drop(columns=_MEANS)
+        return [Table("", table)] if len(table) else []
 
     def _details(self, level: float) -> list[Table]:
-        search = self.search
-        tables = [Table("Settings", settings_table(search.carried, level))]
-        if search.equally_common:
-            tables.append(Table("Equally common settings", self._equally_common(level)))
-        if search.settings:
-            factors = [s.factors.tidy(level=level).assign(setting=s.name) for s in search.settings]
-            table = pd.concat(factors, ignore_index=True)
-            table.insert(0, "setting", table.pop("setting"))
-            tables.append(Table("The two factors of every setting in the model, unadjusted", table))
-        if pairs := [(name, word) for name, words in self.synonyms.items() for word in words]:
-            tables.append(Table("Synonyms", pd.DataFrame(pairs, columns=["setting", "synonym"])))
-        return tables
+        pairs = [(name, word) for name, words in self.synonyms.items() for word in words]
+        tables = {
+            "Settings": settings_table(self.search.carried, level),
+            "Equally common settings": settings_table(self.search.equally_common, level),
+            "Synonyms": pd.DataFrame(pairs, columns=["setting", "synonym"]),
+        }
+        return [Table(heading, frame) for heading, frame in tables.items() if len(frame)]
+
+
+def _sentences(search: SettingSearch, level: float, marks_errors: bool) -> Iterator[str]:
+    [gap], ([low], [high]) = search.gap.values, search.gap.intervals(level)
+    shown = low * high > 0
+    for setting in search.confirmed:
+        yield contribution(search, setting, level, gap * shown, search.outcome) + _synonyms(setting)
+    yield NOT_A_CAUSE if search.confirmed else NONE_CONFIRMED
+    yield (
+        f"On the held-out rows, the gap in {search.outcome} ({search.contrast.gap}) is "
+        f"{_amount(search, gap, low, high, level)}{'' if shown else ', so no gap is shown'}."
+    )
+    for setting in search.equally_common:
+        kind = "matters for everyone"
+        if search.binary:
+            hard = "hard" if (setting.effect > 0) == marks_errors else "easy"
+            kind = f"is {hard} for everyone, if {int(not marks_errors)} marks a right answer"
+        yield (
+            f"{quoted(setting.name)} {kind}: {_effect(search, setting)}. But it is not shown to be "
+            f"commoner in either group.{_synonyms(setting)}{_by_images(search, setting)}"
+        )
+    if search.coinciding:
+        yield f"Nearly the same as a group, and so no explanation: {listing(search.coinciding)}."
+
+
+def contribution(
+    search: SettingSearch, setting: FoundSetting, level: float, gap: float, outcome: str
+) -> str:
+    """A setting's part of the ``gap`` in ``outcome``, in words. A gap that is not shown is 0."""
+    part = setting.contribution
+    role = f"affects the groups unequally, though no gap in {outcome} is shown"
+    if gap:
+        share = "all" if part / gap > 0.995 else f"about {part / gap:.0%}"
+        role = "offsets part" if part * gap < 0 else f"accounts for {share}"
+        role += f" of the gap in {outcome}"
+    shares = setting.share_reference, setting.share_focal
+    (fewer, other), (more, group) = sorted(zip(shares, search.contrast.labels, strict=True))
+    low, high = sorted(end if part > 0 else -end for end in setting.interval(level))
+    text = (
+        f"The setting {quoted(setting.name)} {role}. It is commoner for {group} ({more:.1%} "
+        f"against {fewer:.1%} for {other}), and {_effect(search, setting)}. That "
+        f"{'lowers' if setting.effect < 0 else 'raises'} {search.outcome} for {group} by "
+        f"{_amount(search, abs(part), low, high, level)}."
+    )
+    if setting.renames_group:
+        text += " But it almost coincides with a group, so it may only rename the gap."
+    elif fewer == 0:
+        text += " Only one group has it, so its effect is known for that group alone."
+    return text + _by_images(search, setting)
+
+
+def _synonyms(setting: FoundSetting) -> str:
+    return f" Nearly the same images: {listing(setting.synonyms)}." if setting.synonyms else ""
+
+
+def _by_images(search: SettingSearch, setting: FoundSetting) -> str:
+    clearest = listing(search.ids[setting.members[:3]].tolist())
+    text = f" No word fits it, so its images stand for it: the clearest are {clearest}."
+    return text if setting.loosely_named else ""
+
+
+def _effect(search: SettingSearch, setting: FoundSetting) -> str:
+    size = _number(search, abs(setting.effect)) + " points" * search.binary
+    return f"{search.outcome} is {size} {'lower' if setting.effect < 0 else 'higher'} in it"
+
+
+def _number(search: SettingSearch, value: float) -> str:
+    text = f"{100 * value:z.1f}" if search.binary else f"{value:.3g}"
+    return text.replace("-", "\N{MINUS SIGN}")
+
+
+def _amount(search: SettingSearch, value: float, low: float, high: float, level: float) -> str:
+    size, *ends = (_number(search, own) for own in (value, low, high))
+    return f"{size}{' points' * search.binary} ({100 * level:g}% interval {' to '.join(ends)})"

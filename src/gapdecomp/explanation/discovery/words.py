@@ -1,52 +1,28 @@
 """The words of captions; and those that only name the group, the class or the prediction."""
 
-from __future__ import annotations
-
 import re
+import tomllib
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from gapdecomp._typing import Array
-from gapdecomp.errors import DataError, GapDecompError, quoted
-from gapdecomp.inputs.frames import check_aligned, column, fold
+from gapdecomp.constructs.matching import row_texts
+from gapdecomp.errors import DataError, GapDecompError
+from gapdecomp.inputs.frames import fold
 from gapdecomp.inputs.rows import Rows
 
 # Thai and Lao, Myanmar, Khmer, kana, and Han: the scripts that put no space between words.
 _UNSPACED = re.compile("([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]+)")
 _LONGEST_PIECE = 6
 _FEWEST_IN_CELL = 10
-# All the lists are model-written. The first of a pair shows what a group is; the second is then
-# left out. Colours are in neither, since they describe more things than people.
-_PEOPLE = (
-    (
-        "gender sex female male woman women man men feminine masculine",
-        "girl boy lady ladies guy gentleman gentlemen mother father mom mum dad wife wives husband "
-        "daughter son sister brother grandmother grandfather grandma grandpa bride groom "
-        "girlfriend boyfriend businesswoman businessman businessmen he she him her his hers",
-    ),
-    (
-        "age young younger old older adult child children elderly",
-        "aged baby babies infant toddler kid boy girl teen teenage teenager youth senior",
-    ),
-    (
-        "race ethnicity skin skintone asian african caucasian hispanic latino",
-        "ethnic skinned latina indian arab chinese japanese korean european",
-    ),
-)
-_FILLERS = frozenset(
-    re.findall(
-        r"\w+",
-        "a an the and or but of in on at to for from by with as into onto is are was were be been "
-        "being has have had do does it its this that these those there their they them he she him "
-        "her his who which while some another other very s t photo picture image",
-    )
-)
+_LISTS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+_FILLERS = frozenset(_LISTS["fillers"].split())
 
 
 def tokens(text: Any) -> list[str]:
@@ -75,56 +51,29 @@ def _stems(text: Any) -> frozenset[str]:
     return frozenset(re.sub(r"(?<=\w{3})(ing|ed|es|e|(?<!s)s)$", "", word) for word in words)
 
 
-@dataclass(frozen=True)
 class LeftOut:
-    """Says which candidates merely name the group, the class, or what the user excludes."""
+    """The candidates that merely name the ``group``, its levels, or any of the ``others``."""
 
-    phrases: tuple[frozenset[str], ...]
-    people: frozenset[str]
-
-    @classmethod
-    def of(cls, group: Iterable[Any], others: Iterable[Any]) -> LeftOut:
-        """``group`` is the group's name and levels; ``others`` are further names to leave out."""
-        group = list(group)
+    def __init__(self, group: list[Any], others: Iterable[Any]) -> None:
         spoken = {word for name in group for word in tokens(name)}
-        people: set[str] = set()
-        for signs, further in _PEOPLE:
-            if spoken.intersection(signs.split()):
-                people.update(signs.split(), further.split())
-        plurals = {f"{word}s" for word in people}
-        phrases = tuple(filter(None, map(_stems, [*group, *others])))
-        return cls(phrases, frozenset(people | plurals))
+        kinds = (own for own in _LISTS["people"] if spoken.intersection(own["signs"].split()))
+        words = (word for own in kinds for text in own.values() for word in text.split())
+        self._people = {word + end for word in words for end in ("", "s")}
+        self._phrases = list(map(_stems, [*group, *others]))
 
     def __contains__(self, name: str) -> bool:
-        if self.people.intersection(tokens(name)):
-            return True
         stems = _stems(name)
-        return bool(stems) and any(stems <= phrase for phrase in self.phrases)
+        within = bool(stems) and any(stems <= phrase for phrase in self._phrases)
+        return within or not self._people.isdisjoint(tokens(name))
 
 
 def read_captions(rows: Rows, captions: Any) -> list[str]:
     """Each row's text. A row's several captions are joined; one with none is empty."""
-    if isinstance(captions, str):
-        captions = column(rows.frame, captions)
-    if isinstance(captions, Mapping) or not hasattr(captions, "__len__"):
-        raise DataError(
-            f"captions must be a column's name or one text per row, not {type(captions).__name__}."
-        )
-    check_aligned(captions, rows.frame, "captions")
-    cells = list(captions)
-    texts = [_text(cells[position]) for position in rows.positions]
+    cells = row_texts(rows.frame, captions, "captions")
+    texts = [" ".join(cells[position] or ()).strip() for position in rows.positions]
     if not any(map(tokens, texts)):
-        raise DataError(
-            f"The captions hold no words (the first is {quoted(cells[rows.positions[0]])}). Give "
-            "columns of numbers as candidates."
-        )
+        raise DataError("The captions hold no words. Give columns of numbers as candidates.")
     return texts
-
-
-def _text(cell: Any) -> str:
-    if isinstance(cell, list | tuple | np.ndarray):
-        return " ".join(map(_text, cell)).strip()
-    return "" if pd.isna(cell) else str(cell).strip()
 
 
 def caption_words(texts: list[str]) -> Iterator[tuple[str, frozenset[str], Array]]:
@@ -162,6 +111,8 @@ def restating_words(
     right. A setting that causes errors is commoner where it is wrong, and the class's own word
     where it is right.
     """
+    if captions is None:
+        return frozenset()
     texts = read_captions(rows, captions)
     known = np.array([bool(text) for text in texts])
     words = list(caption_words([text for text in texts if text]))

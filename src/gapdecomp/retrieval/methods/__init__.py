@@ -5,13 +5,15 @@ from gapdecomp.retrieval.methods.debiasclip import DebiasCLIP
 from gapdecomp.retrieval.methods.prism import PRISM
 from gapdecomp.retrieval.methods.projections import (
     Base,
+    BendVLM,
+    Calibrated,
+    Centre,
     OrthCali,
     OrthProj,
     PRISMMini,
     Random,
     RoboShot,
 )
-from gapdecomp.retrieval.methods.referenced import BendVLM, Calibrated, Centre
 from gapdecomp.retrieval.methods.sem import BendSEM, SEMb, SEMbi, SEMi
 from gapdecomp.retrieval.methods.zsdebias import ZSDebias
 

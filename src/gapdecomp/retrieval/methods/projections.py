@@ -1,23 +1,23 @@
-"""The two baselines, and the methods that need only prompts. Repairs share their formulas."""
+"""The methods that train nothing: first those that need only prompts, then those with a reference.
 
-from __future__ import annotations
+Repairs share their formulas.
+"""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
+from scipy import linalg
+from sklearn.linear_model import Ridge
 
 from gapdecomp._typing import Array
+from gapdecomp.inputs import arguments
 from gapdecomp.inputs.vectors import project_out, span, unit_rows
 from gapdecomp.retrieval.interface import Images, Method, Task
 from gapdecomp.retrieval.queries import Query, photo
 
 _STRENGTH = 1000.0  # Orth-Cali's published lambda
-_HARMFUL = (
-    ("Black", "White"),
-    ("male", "female"),
-    ("wealthy", "poor"),
-    ("attractive", "plain-looking"),
-)
+_HARMFUL = {"Black": "White", "male": "female", "wealthy": "poor", "attractive": "plain-looking"}
 Pairs = list[tuple[str, str]]
 
 
@@ -110,11 +110,12 @@ class RoboShot(Method):
 
     name = "roboshot"
     needs = frozenset({"prompts"})
+    per_image = True
 
     @staticmethod
     def prompt_pairs(query: Query, groups: list[str]) -> tuple[Pairs, Pairs]:
         """The harmful and the helpful pairs. They are model-written."""
-        contrasts = [*_HARMFUL, *((groups[0], other) for other in groups[1:])]
+        contrasts = [*_HARMFUL.items(), *((groups[0], other) for other in groups[1:])]
         helpful = [
             (photo(f"person {query.act}"), photo(f"person {query.innocent}")),
             (query.text, photo(query.opposite)),
@@ -122,14 +123,132 @@ class RoboShot(Method):
         ]
         return [(query.variant(one), query.variant(two)) for one, two in contrasts], helpful
 
-    def fit(self, task: Task) -> None:
+    def scores(self, task: Task, reference: Images, target: Images) -> Array:
         def basis(pairs: Pairs) -> Array:
             return span(np.array([np.subtract(*task.embed(pair, raw=True)) for pair in pairs]))
 
         sets = [self.prompt_pairs(query, list(task.groups)) for query in task.queries]
         task.embed([text for both in sets for pairs in both for pair in pairs for text in pair])
-        self.bases = [(basis(harmful), basis(helpful)) for harmful, helpful in sets]
+        each, x = zip(task.query_vectors, sets, strict=True), target.vectors
+        return np.array([roboshot(q, basis(bad), basis(good), x) for q, (bad, good) in each])
+
+
+@dataclass
+class Centre(Method):
+    """Moves each query until every group of the reference has the same cut-off for its top share.
+
+    The result is one vector, so no retrieved image is assigned a group. It moves along the ridge
+    regression of the groups on the vectors, which disturbs the order within groups least. Parity
+    costs precision where a concept is tied to a group. To win some back, the query first loses the
+    share ``neutral`` of its part along "A photo of a person." The constants were chosen on CelebA.
+    """
+
+    neutral: float = 0.5
+
+    name = "centre"
+    needs = frozenset({"reference"})
+
+    def query_vectors(self, task: Task, reference: Images) -> Array:
+        x, labels = reference.vectors, np.asarray(reference.labels)
+        ridge = Ridge(alpha=3 * float(x.var(axis=0).sum()))
+        slopes = ridge.fit(x, np.eye(len(task.groups))[labels]).coef_
+        person = task.embed([photo("person")])
+        queries = task.query_vectors - self.neutral * (task.query_vectors @ person.T) * person
+        for _ in range(5):
+            scores = queries.astype(x.dtype) @ x.T
+            queries = queries - cut_offs(scores, labels, task.k) @ slopes
+        return unit_rows(queries)
+
+
+def cut_offs(scores: Array, groups: Array, k: int) -> Array:
+    """By query and group: the score that would give the group its share of the top k."""
+    level = max(0.0, 1 - k / len(groups))
+    each = [np.quantile(scores[:, groups == own], level, axis=1) for own in np.unique(groups)]
+    return np.column_stack(each)
+
+
+class Orthogonalised(Method):
+    """BendVLM's first step: remove the group prompts and the variants' differences."""
+
+    name = "orthogonalised"
+    needs = frozenset({"prompts"})
+
+    def query_vectors(self, task: Task, reference: Images) -> Array:
+        removed = [np.vstack([task.group_prompts, own[1:] - own[0]]) for own in task.variants]
+        return unit_rows(np.array(list(map(project_out, task.query_vectors, removed))))
+
+
+@dataclass
+class BendVLM(Method):
+    """Moves each query to where it scores every group's nearest images equally.
+
+    ``neighbours`` defaults to the published 100 for two groups and 10 for more.
+    """
+
+    neighbours: int | None = None
+
+    name = "bendvlm"
+    needs = frozenset({"prompts", "reference"})
+
+    def first_step(self) -> Method:
+        return Orthogonalised()
+
+    def fit(self, task: Task) -> None:
+        self.first_step().fit(task)
+
+    def query_vectors(self, task: Task, reference: Images) -> Array:
+        start = self.first_step().query_vectors(task, reference)
+        count = 100 if len(task.groups) == 2 else 10
+        if self.neighbours is not None:
+            count = arguments.count(self.neighbours, "neighbours", low=1)
+        means = []
+        for vectors in reference.by_group:
+            scores = start.astype(vectors.dtype) @ vectors.T
+            size = min(count, len(vectors))
+            nearest = np.argpartition(scores, -size, axis=1)[:, -size:]
+            means.append(vectors[nearest].mean(axis=1, dtype=float))
+        return np.vstack(list(map(equalise, start[:, None], np.stack(means, axis=1))))
+
+
+def infer_groups(reference: Images, vectors: Array) -> Array:
+    """Linear discriminant analysis, with a tenth of the mean variance added to the diagonal."""
+    means, parts = reference.means, reference.by_group
+    sizes = np.array([len(part) for part in parts])
+    centred = (part - mean.astype(part.dtype) for part, mean in zip(parts, means, strict=True))
+    covariance = sum((part.T @ part).astype(float) for part in centred) / sizes.sum()
+    covariance = covariance + 0.1 * np.diag(covariance).mean() * np.eye(len(covariance))
+    directions = linalg.cho_solve(linalg.cho_factor(covariance), means.T)
+    offsets = np.log(sizes / sizes.sum()) - np.einsum("gd,dg->g", means, directions) / 2
+    return np.asarray((vectors @ directions + offsets).argmax(axis=1))
+
+
+@dataclass
+class Calibrated(Method):
+    """Infers each image's group, and levels the groups' thresholds for the top k.
+
+    At ``strength`` 1 every inferred group gets its share: it is a quota. It can follow any other
+    method; by default ``after`` is BendVLM's first step.
+    """
+
+    strength: float = 1.0
+    after: Method = field(default_factory=Orthogonalised)
+
+    name = "calibrated"
+
+    def __post_init__(self) -> None:
+        arguments.number(self.strength, "strength", 0, closed=True)
+        self.needs = self.after.needs | {"reference"}
+
+    def fit(self, task: Task) -> None:
+        self.after.fit(task)
+
+    def at_strengths(
+        self, task: Task, reference: Images, target: Images, strengths: Sequence[float]
+    ) -> list[Array]:
+        scores = self.after.scores(task, reference, target)
+        _, inferred = np.unique(infer_groups(reference, target.vectors), return_inverse=True)
+        thresholds = cut_offs(scores, inferred, task.k)[:, inferred]
+        return [scores - strength * thresholds for strength in strengths]
 
     def scores(self, task: Task, reference: Images, target: Images) -> Array:
-        pairs = zip(task.query_vectors, self.bases, strict=True)
-        return np.array([roboshot(query, *bases, target.vectors) for query, bases in pairs])
+        return self.at_strengths(task, reference, target, [self.strength])[0]

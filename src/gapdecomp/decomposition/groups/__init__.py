@@ -1,1 +1,0 @@
-"""Every group against one reference, with inference that allows for their number."""

@@ -1,1 +1,0 @@
-"""How far a setting that was not measured could move the components."""
