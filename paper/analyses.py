@@ -1,16 +1,18 @@
-"""The paper's five analyses: which images, groups and attributes each one uses."""
+"""The dispersion paper's five analyses: which images, groups and attributes each one uses."""
 
-from dataclasses import dataclass, field
+import warnings
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 
 import caption_words
+import image_files
 import pandas as pd
 from common import say
 
 import gapdecomp
-from gapdecomp import datasets
+from gapdecomp import GapDecompError, datasets, embed
 
-PAPER = {"statistic": "median", "floors": "in_sample"}
 READERS = {
     "celeba": datasets.read_celeba,
     "miap": datasets.read_miap,
@@ -18,154 +20,146 @@ READERS = {
     "flickr8k": datasets.read_flickr,
     "norms": datasets.read_glasgow,
 }
+GENDER = {"group": "gender", "focal": "male", "reference": "female"}
 
 
 @dataclass
 class Analysis:
-    """One data set and group, measured with the paper's settings and with the defaults."""
+    """``name`` is short. ``data`` also says what the data stand in for."""
 
+    name: str
     data: str
-    model: str
-    vectors: gapdecomp.embed.Embeddings
     table: pd.DataFrame
+    vectors: embed.Embeddings
     options: dict
-    unit: str = "images"
-    paper: gapdecomp.Dispersion = field(init=False)
-    default: gapdecomp.Dispersion = field(init=False)
 
-    def __post_init__(self):
-        say(f"Measuring {self.data} with the paper's settings, then with the defaults")
-        self.paper = self.measured(**PAPER)
-        self.default = self.measured()
-
-    def measured(self, **settings):
-        return gapdecomp.dispersion(
-            self.vectors, self.table, **self.options, **settings, progress=True
-        )
-
-    @property
-    def source(self):
-        gap = f"{self.options['focal']} - {self.options['reference']}"
-        return (
-            f"{self.data}, {gap}; {self.model}, {self.paper.nobs:,} {self.unit}, "
-            f"{len(self.paper.table)} attributes"
-        )
+    def measured(self, **options):
+        return gapdecomp.dispersion(self.vectors, self.table, **self.options | options)
 
 
-def _groups(group, focal, reference, **more):
-    return {"group": group, "focal": focal, "reference": reference, **more}
-
-
-GENDER = _groups("gender", "male", "female")
-
-
-def plan(tables):
-    """By table number and subset, a function from a workspace to the analysis.
+def plan(space):
+    """By table number, a function for each model that builds the analysis.
 
     An analysis holds gigabytes at full size, so each is built only when its turn comes.
     """
-    four = [*_faces(tables), *_objects(tables)]
-    return {
-        **{number: {"all": build} for number, build in enumerate(four, start=10)},
-        14: {
-            "all": partial(_captions, tables, False),
-            "rated below 3 or above 5": partial(_captions, tables, True),
-        },
+    tables = _read(space)
+    age = {"group": "age", "reference": "young"}
+    builders = {
+        10: ("celeba", _celeba, GENDER),
+        11: ("celeba", _celeba, age | {"focal": "old"}),
+        12: ("miap", _miap, GENDER),
+        13: ("miap", _miap, age | {"focal": "middle"}),
     }
+    if "miap" not in tables:
+        builders[12] = ("coco", _coco, GENDER)
+        builders[13] = ("flickr8k", _flickr, age | {"focal": "adults", "reference": "children"})
+    planned = {
+        number: [partial(build, space, tables[name], groups, one) for one in space.models(name)]
+        for number, (name, build, groups) in builders.items()
+    }
+    return planned | {14: [partial(_captions, space, tables, one) for one in _text_models(space)]}
 
 
-def _faces(tables):
-    age = _groups("age", "old", "young")
-    return [partial(_celeba, tables["celeba"], groups) for groups in (GENDER, age)]
+def _celeba(space, whole, groups, model):
+    table, vectors = space.images("celeba", whole, model)
+    data = "CelebA" if len(table) == len(whole) else "a sample of CelebA"
+    options = groups | {"attributes": whole.attrs["attributes"], "cluster": "identity"}
+    return Analysis(f"CelebA, {groups['group']}", data, table, vectors, options)
 
 
-def _objects(tables):
-    if "miap" in tables:
-        age = _groups("age", "middle", "young")
-        return [partial(_miap, tables["miap"], groups) for groups in (GENDER, age)]
-    return [partial(_coco_by_gender, tables["coco"]), partial(_flickr_by_age, tables["flickr8k"])]
+def _miap(space, whole, groups, model):
+    table, vectors = space.images("miap", _pictured("miap", whole), model)
+    table = table.dropna(subset=groups["group"])
+    options = groups | {"attributes": whole.attrs["attributes"]}
+    data = "MIAP, with Open Images' objects"
+    return Analysis(f"MIAP, {groups['group']}", data, table, vectors, options)
 
 
-def celeba(space):
-    """CelebA by gender and by age, both held at once."""
-    return [build(space) for build in _faces({"celeba": read(space, "celeba")})]
+def _coco(space, whole, groups, model):
+    table, vectors = space.images("coco", _pictured("coco", whole), model)
+    options = groups | {"attributes": [one for one in whole.attrs["attributes"] if one != "person"]}
+    data = "a sample of COCO's objects, with gender from captions (a stand-in for MIAP)"
+    return Analysis("COCO objects, gender (stand-in)", data, table, vectors, options)
 
 
-def objects(space):
-    """The analyses of ``object_folders`` by gender and by age, both held at once."""
-    tables = {name: read(space, name) for name in object_folders(space)}
-    return [build(space) for build in _objects(tables)]
+def _flickr(space, whole, groups, model):
+    table, vectors = space.images("flickr8k", whole, model)
+    texts = table["captions"].str.join(" ")
+    table = table.assign(age=texts.map(caption_words.age)).dropna(subset="age")
+    words = caption_words.columns(texts[table.index], caption_words.ABOUT_AGE, commonest=100)
+    table = pd.concat([table[["id", "age"]], words], axis=1)
+    options = groups | {"attributes": list(words)}
+    data = "Flickr8k's 100 commonest caption words, with age from captions (a stand-in for MIAP)"
+    return Analysis("Flickr8k words, age (stand-in)", data, table, vectors, options)
 
 
-def read(space, name):
-    return READERS[name](space.data / name)
+def _captions(space, tables, model):
+    """The vectors are of captions, and an attribute is a word with a rating of its gender."""
+    folder = _captioned(space)
+    table = tables[folder].dropna(subset="gender")
+    name, data = "COCO captions, gender", "COCO's captions, with the Glasgow norms"
+    if folder == "flickr8k":
+        table = table.assign(captions=table["captions"].str[:1])
+        name = "Flickr8k captions, gender (stand-in)"
+        data = "Flickr8k's first captions (a stand-in for COCO's), with the Glasgow norms"
+    rows, vectors = space.captions(folder, table, model)
+    ratings = tables["norms"].query("sense.isna()").set_index("word")["gender"]
+    words = caption_words.columns(
+        rows["caption"], caption_words.ABOUT_GENDER, among=ratings.index, min_df=20
+    )
+    options = {"attributes": list(words), "typicality": ratings[words.columns], "cluster": "image"}
+    table = pd.concat([rows[["id", "image", "gender"]], words], axis=1)
+    return Analysis(name, data, table, vectors, GENDER | options)
 
 
-def object_folders(space):
-    """MIAP, or where it is absent, COCO's objects for gender and Flickr8k's words for age."""
-    return ["miap"] if (space.data / "miap").is_dir() else ["coco", "flickr8k"]
+def _captioned(space):
+    return "flickr8k" if space.ready("flickr8k", captions=True) else "coco"
 
 
-def pictured(name, whole):
+def _text_models(space):
+    """Captions are at hand, so the main model embeds them even if another's are ready."""
+    checks = [] if space.model else space.ready(_captioned(space), captions=True)
+    return list(dict.fromkeys([space.models("celeba")[0], *checks]))
+
+
+def _pictured(name, whole):
     """The rows of a data set whose images the analyses use."""
     if name == "miap":
         return whole.dropna(subset=["gender", "age"], how="all")
     return whole.dropna(subset="gender") if name == "coco" else whole
 
 
-def caption_folder(space):
-    return "flickr8k" if space.has_ready("flickr8k", "siglip_captions.npz") else "coco"
+def _read(space):
+    """The tables by folder. One error says what each lacks, before anything is embedded."""
+    pictured = ["celeba", *(["miap"] if (space.data / "miap").is_dir() else ["coco", "flickr8k"])]
+    tables, problems = {}, []
 
+    @contextmanager
+    def noted():
+        try:
+            yield
+        except GapDecompError as error:
+            problems.append(f"\n- {error}")
 
-def _celeba(whole, groups, space):
-    table, vectors = space.images("celeba", whole)
-    name = "CelebA" if len(table) == len(whole) else "CelebA sample"
-    shared = {"attributes": whole.attrs["attributes"], "cluster": "identity"}
-    return Analysis(name, space.model, vectors, table, groups | shared)
-
-
-def _miap(whole, groups, space):
-    table, vectors = space.images("miap", pictured("miap", whole))
-    table = table.dropna(subset=groups["group"])
-    options = groups | {"attributes": whole.attrs["attributes"]}
-    return Analysis("MIAP, Open Images boxes", space.model, vectors, table, options)
-
-
-def _coco_by_gender(whole, space):
-    table, vectors = space.images("coco", pictured("coco", whole))
-    attributes = [name for name in whole.attrs["attributes"] if name != "person"]
-    name = "COCO objects (a stand-in), gender from captions"
-    return Analysis(name, space.model, vectors, table, GENDER | {"attributes": attributes})
-
-
-def _flickr_by_age(whole, space):
-    table, vectors = space.images("flickr8k", whole)
-    texts = table["captions"].str.join(" ")
-    table["age"] = texts.map(caption_words.age)
-    table = table.dropna(subset="age")
-    words = caption_words.columns(texts[table.index], caption_words.ABOUT_AGE, commonest=100)
-    table = pd.concat([table[["id", "age"]], words], axis=1)
-    options = _groups("age", "adults", "children", attributes=list(words))
-    name = "Flickr8k caption words (a stand-in), age from captions"
-    return Analysis(name, space.model, vectors, table, options)
-
-
-def _captions(tables, strong, space):
-    """Caption vectors by word: all rated words, or only the ``strong``ly gendered ones."""
-    folder = caption_folder(space)
-    name = {"flickr8k": "Flickr8k first captions (a stand-in)", "coco": "COCO captions"}[folder]
-    name += ", Glasgow norms"
-    rows, vectors = space.captions(folder, tables[folder].dropna(subset="gender"))
-    vectors = vectors.select(rows["id"])  # ready vectors may be of every caption
-    norms = tables["norms"]
-    ratings = norms[norms["sense"].isna()].set_index("word")["gender"]
-    if strong:
-        ratings = ratings[~ratings.between(3, 5)]
-        name += " below 3 or above 5"
-    table = caption_words.columns(
-        rows["caption"], caption_words.ABOUT_GENDER, among=ratings.index, min_df=20
-    )
-    ratings = ratings[table.columns]
-    table[["id", "image", "gender"]] = rows[["id", "image", "gender"]]
-    options = GENDER | {"attributes": list(ratings.index), "typicality": ratings}
-    return Analysis(name, space.model, vectors, table, options | {"cluster": "image"}, "captions")
+    for name in dict.fromkeys([*pictured, _captioned(space), "norms"]):
+        say(f"Checking {space.data / name}")
+        with noted(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Found no ")  # such files are required below
+            tables[name] = READERS[name](space.data / name)
+        with noted():
+            if name in pictured and space.models(name)[0] not in space.ready(name):
+                ids = _pictured(name, tables[name])["id"] if name in tables else None
+                image_files.find(space.data / name, ids)
+    needed = [("celeba", "identity_CelebA.*")]
+    for split, spelt in (("train", "train"), ("val", "validation"), ("test", "test")):
+        if any(space.data.glob(f"miap/**/*miap_boxes_{split}.csv")) and not space.ready("miap"):
+            needed.append(("miap", f"*{spelt}-images-*with-rotation.csv"))
+    for name, pattern in needed:
+        if not any((space.data / name).rglob(pattern)):
+            problems.append(f"\n- Found no {pattern} in {space.data / name}. Download it.")
+    with noted():
+        if (model := _text_models(space)[0]) not in space.ready(_captioned(space), captions=True):
+            embed.Encoder(model).texts(["a caption"])  # an image-only model fails now, not in hours
+    if problems:
+        raise GapDecompError(f"Nothing was embedded. Mend these first:{''.join(problems)}")
+    return tables

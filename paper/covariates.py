@@ -4,81 +4,77 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from common import Workspace, parser, run_script
+from common import Workspace, encoder, model_name, parser, run_script
+from output import Page, grid, interval, number
 
 import gapdecomp
 from gapdecomp import datasets, embed
 
 CLASS = {1: "a photo of a person with blond hair", 0: "a photo of a person with dark hair"}
-ANNOTATIONS = [
-    "Young",
-    "Smiling",
-    "Eyeglasses",
-    "Heavy_Makeup",
-    "Wearing_Hat",
-    "Pale_Skin",
-    "Bangs",
-    "Wavy_Hair",
-    "Chubby",
-]
-CONTEXTS = [
-    "outdoors",
-    "indoors",
-    "on a red carpet",
-    "in a studio",
-    "on a stage",
-    "at a sports event",
-    "at night",
-    "in sunlight",
-    "in a crowd",
-    "against a plain wall",
-    "in black and white",
-    "that is blurry",
-]
-FORMULA = "correct ~ Blond_Hair | gender"
-RANDOM_SETS = 20
+ANNOTATIONS = "Young Smiling Eyeglasses Heavy_Makeup Wearing_Hat Pale_Skin Bangs Wavy_Hair Chubby"
+CONTEXTS = (
+    "outdoors, indoors, on a red carpet, in a studio, on a stage, at a sports event, at night, "
+    "in sunlight, in a crowd, against a plain wall, in black and white, that is blurry"
+)
+RANDOM = "12 random directions, 20 sets"
 
 
 def selection(table, **covariates):
+    formula = "correct ~ Blond_Hair | gender"
     with warnings.catch_warnings(action="ignore", category=gapdecomp.GapDecompWarning):
-        result = gapdecomp.decompose(FORMULA, table, cluster="identity", **covariates)
-    row = result.tidy().set_index("term").loc["selection"]
-    return {
-        "selection": row["estimate"],
-        **row[["conf_low", "conf_high"]],
-        "said_to_rest_on_them": "Selection rests on" in result.summary(),
-    }
+        result = gapdecomp.decompose(formula, table, cluster="identity", **covariates)
+    return result.tidy().set_index("term").loc["selection", ["estimate", "conf_low", "conf_high"]]
 
 
-def random_scores(table, vectors, seed):
-    """As many scores as there are contexts, along directions that mean nothing."""
-    directions = np.random.default_rng(seed).normal(size=(vectors.vectors.shape[1], len(CONTEXTS)))
-    return vectors.align(table["id"]) @ directions
+def in_brief(fits):
+    if len(fits) == 1:
+        return interval(fits.iloc[0])
+    clear = (fits["conf_low"] * fits["conf_high"] > 0).sum()
+    low, high = map(number, fits["estimate"].agg(["min", "max"]))
+    return f"{low} to {high}; {clear} exclude zero"
 
 
 def main():
     arguments = parser(__doc__).parse_args()
-    space = Workspace.from_arguments(arguments, "covariates")
+    space = Workspace.from_arguments(arguments)
     table, vectors = space.images("celeba", datasets.read_celeba(space.data / "celeba"))
-    predicted = embed.zero_shot(vectors, CLASS, encoder=space.encoder)["prediction"]
+    model = encoder(vectors.model)
+    predicted = embed.zero_shot(vectors, CLASS, encoder=model)["prediction"]
     table["correct"] = table["id"].map(predicted) == table["Blond_Hair"]
-    prompts = {context: f"a photo {context}" for context in CONTEXTS}
-    contexts = embed.concept_scores(vectors, prompts, remove=CLASS, encoder=space.encoder)
-    choices = {
-        "nine other annotations": ANNOTATIONS,
-        "12 context scores, class removed": contexts,
-        "the whole embedding": vectors,
-    }
-    for seed in range(RANDOM_SETS):
-        choices[f"12 random directions, set {seed + 1}"] = random_scores(table, vectors, seed)
-    rows = [
-        {"covariates": name, "as": reading, **selection(table, **{reading: own})}
-        for name, own in choices.items()
-        for reading in ("annotations", "settings")
+    prompts = {context: f"a photo {context}" for context in CONTEXTS.split(", ")}
+    contexts = embed.concept_scores(vectors, prompts, remove=CLASS, encoder=model)
+    directions = np.random.default_rng(0).normal(size=(20, vectors.vectors.shape[1], 12))
+    choices = [
+        ("Nine other annotations", ANNOTATIONS.split()),
+        ("12 context scores, class removed", contexts),
+        *((RANDOM, vectors.vectors @ own) for own in directions),
+        ("The whole vector", vectors),
     ]
-    note = f"CelebA, {len(table):,} images; {space.model}"
-    space.table("covariates", pd.DataFrame(rows), note)
-    space.table("rates", gapdecomp.decompose(FORMULA, table, cluster="identity").rates(), note)
+    found = pd.DataFrame(
+        {"covariates": name, "read_as": reading, **selection(table, **{reading: own})}
+        for name, own in choices
+        for reading in ("annotations", "settings")
+    )
+    cells = [
+        {"Covariates": name, "column": f"Read as {reading}", "text": in_brief(fits)}
+        for (name, reading), fits in found.groupby(["covariates", "read_as"], sort=False)
+    ]
+    page = Page(arguments.out / "covariates", "Why a score is a setting, and not an annotation")
+    page.text(
+        "The class moves whatever is read off an image. Read as an annotation, which the class "
+        "cannot change, that movement passes for selection, even along directions that mean "
+        "nothing. Read as settings, the true value is still not known to be zero, since blond hair "
+        "may change men's and women's photos differently."
+    )
+    page.table(
+        "selection",
+        found,
+        grid(pd.DataFrame(cells), "Covariates", "column", lambda row: row["text"]),
+        "Table C1. Selection in the gender gap in zero-shot accuracy for blond hair",
+        f"{len(table):,} images of CelebA (Liu et al. 2015); {model_name(vectors.model)}",
+        ["Men minus women, with 95% intervals that are clustered by person."],
+    )
+    page.save()
 
 
 if __name__ == "__main__":

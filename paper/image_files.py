@@ -5,6 +5,7 @@ import os
 import warnings
 from pathlib import Path
 
+from PIL import Image
 from tqdm import tqdm
 
 from gapdecomp import GapDecompError, GapDecompWarning
@@ -35,21 +36,16 @@ def _meant(root):
     return [root]
 
 
-def candidates(root):
-    seen = set()
-    for folder in _meant(root):
-        yield from _files(folder, seen)
-
-
-def none_found(root):
-    return GapDecompError(f"Found none of {root.name}'s images under {_meant(root)[0]}.")
-
-
 def find(root, ids):
-    """Paths by id in a data set's folder. An id is a file's name, or for COCO ``FOLDER/NAME``."""
-    wanted = set(ids)
+    """Paths by id in a data set's folder. An id is a file's name, or for COCO ``FOLDER/NAME``.
+
+    Where the ids are not known, any JPEG file will do.
+    """
+    seen = set()
+    files = [path for folder in _meant(root) for path in _files(folder, seen)]
+    wanted = {path.name for path in files if path.suffix == ".jpg"} if ids is None else set(ids)
     paths = {}
-    for path in candidates(root):
+    for path in files:
         for key in wanted & {path.name, f"{path.parent.name}/{path.name}"}:
             first = paths.setdefault(key, path)
             if first != path and first.resolve() != path.resolve():
@@ -58,7 +54,7 @@ def find(root, ids):
                     f"one copy of the images under {root}."
                 )
     if not paths:
-        raise none_found(root)
+        raise GapDecompError(f"Found none of {root.name}'s images under {_meant(root)[0]}.")
     if absent := wanted - paths.keys():
         warnings.warn(
             f"{len(absent):,} of {root.name}'s {len(wanted):,} images, such as {min(absent)}, are "
@@ -83,8 +79,6 @@ def upright(paths, angles, folder):
 
 
 def _turned(path, angle, folder):
-    from PIL import Image
-
     try:
         with Image.open(path) as image:
             if angle == 0 and image.getexif().get(EXIF_ORIENTATION, 1) == 1:

@@ -72,7 +72,6 @@ def _classes(text):
 
 
 CELEBA = _classes(_CELEBA)
-CHOSEN_ON = list(CELEBA)[0::2]
-REPORTED = list(CELEBA)[1::2]
+REPORTED = list(CELEBA)[1::2]  # the settings were chosen on the others
 UTKFACE = _classes(_UTKFACE)
 FLICKR = _classes(_FLICKR)

@@ -1,33 +1,21 @@
 """Do real captioners miss a class more for one group because of the settings that it has it in?
 
-``selection_plan.py`` fixes every choice. This script writes the tables, a figure and a page.
+``results/selection/plan.md`` fixes every choice.
 """
 
 import warnings
-from collections import defaultdict
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import selection_page
 import selection_plan as plan
-from common import Workspace, parser, run_script, stack
-from selection_plan import AVERAGE, PRIMARY
-from selection_rules import KEYS, adjusted, larger, verdicts
+from common import parser, run_script, say
+from output import Page
+from scipy import stats
+from selection_plan import ALPHA, AVERAGE, PRIMARY
+from statsmodels.stats.multitest import multipletests
 
 import gapdecomp
-
-COCO = "COCO, {:,} images; captioners of Hendricks et al. 2018"
-IMSITU = "imSitu, {:,} images, through Wang et al. 2019; no predictions"
-IMSITU_COLUMNS = {
-    "class": "verb",
-    "n_focal_with": "men",
-    "n_reference_with": "women",
-    "status": "status",
-    "images_needed": "images_needed",
-    "detectable_recall_gap": "detectable_recall_gap",
-}
-SPLIT = "term != 'total' and group == 'difference'"
 
 
 def read_coco(data):
@@ -49,38 +37,19 @@ def named(coco, name, wider=False):
     return said.assign(**{AVERAGE: said.mean(axis=1, skipna=False)})[[AVERAGE, *plan.CAPTIONERS]]
 
 
-def kinds(result):
-    return " ".join(sorted({type(warning).__name__ for warning in result.warnings}))
-
-
-def terms(result, views):
-    """Several of a result's tables as one, with terms named ``view: term``."""
-    table = stack(views, "view")
-    table["term"] = table.pop("view") + ": " + table["term"]
-    return table.drop(columns="statistic").assign(warnings=kinds(result))
-
-
-def only(table, wanted):
-    return table[table["term"].isin(wanted)].copy()
-
-
-@dataclass
 class Study:
-    """One list. Each method returns rows of a table."""
+    """One list of images."""
 
-    coco: pd.DataFrame
-    name: str
-
-    def __post_init__(self):
-        self.table = plan.with_scenes(self.coco, self.name)
-        self.member = self.table[f"list_{self.name}"] == 1
-        self.groups = plan.groups(self.coco, self.name)
-        self.covariates = plan.covariates(self.table, self.name)
-        self.settings = plan.settings(self.table, self.name)
+    def __init__(self, coco, name):
+        self.name = name
+        self.table = plan.with_scenes(coco, name)
+        self.member = self.table[f"list_{name}"] == 1
+        self.groups = plan.groups(coco, name)
+        self.covariates = plan.covariates(self.table, name)
+        self.settings = plan.settings(self.table, name)
         self.sizes = self.table.loc[self.member, "gender"].value_counts()
         self.tested = bool(self.sizes.min() >= plan.MIN_CELL)
-        self.said = named(self.coco, self.name)
-        self.wider = named(self.coco, self.name, wider=True)
+        self.said = named(coco, name)
 
     def decompose(self, correct, gender=None, **options):
         gender = self.table["gender"] if gender is None else gender
@@ -94,104 +63,97 @@ class Study:
     def misses(self, said, **options):
         return self.decompose(said.where(self.member), untreated_outcome=1, **options)
 
-    def main_terms(self, said, gender=None):
-        """The fit and its terms. By the plan the settings are no part of selection."""
+    def contrasts(self, said, gender=None):
+        """The recall gap and its two parts. By the plan the settings are no part of selection."""
         result = self.misses(said, gender=gender)
         split = self.misses(said, gender=gender, covariates=None, settings=self.settings)
-        views = {
-            "recall": result.among_treated(),
-            "setting": split.by_setting().query(SPLIT).drop(columns="group"),
-            "accuracy": result.tidy(),
-        }
-        return result, terms(result, views)
+        table = pd.concat(
+            [
+                result.among_treated().query("term in ['total', 'selection']"),
+                split.by_setting().query("term == 'composition' and group == 'difference'"),
+            ]
+        )
+        table = table.drop(columns=["group", "statistic"]).assign(warned=bool(result.warnings))
+        return table if self.tested else table.assign(p_value=np.nan)
 
-    def design(self):
-        shares = self.member.groupby(self.table["gender"]).mean()
-        return {
-            "list": self.name,
-            **self.groups,
-            **{f"n_{side}": self.sizes[group] for side, group in self.groups.items()},
-            **{f"prevalence_{side}": shares[group] for side, group in self.groups.items()},
-            "tested": self.tested,
-            "words": ", ".join(plan.LISTS[self.name].words),
-            "covariates": " ".join(self.covariates),
-            "settings": " ".join(self.settings),
-        }
-
-    def by_covariates(self, captioner):
-        parts = {}
-        for label, covariates in plan.covariate_sets(self.table, self.name).items():
+    def selections(self, captioner):
+        """Selection in the recall gap, under each reasonable set of covariates."""
+        for covariates in plan.covariate_sets(self.table, self.name).values():
             result = self.misses(self.said[captioner], covariates=covariates)
-            table = terms(result, {"recall": result.among_treated(), "accuracy": result.tidy()})
-            parts[label] = only(table, ["recall: selection", "accuracy: selection"])
-        return stack(parts, "covariates").drop(columns=["std_error", "p_value"])
+            yield result.among_treated().set_index("term").loc["selection", "estimate"]
 
-    def tables(self, captioner):
-        """One captioner's rows of each table, by the table's name."""
-        said = self.said[captioner]
-        primary, estimates = self.main_terms(said)
-        wider, of_wider = self.main_terms(self.wider[captioner])
-        every = self.decompose(said.where(self.member, 1 - said))
-        bounds = primary.sensitivity(benchmark=self.covariates if captioner == AVERAGE else None)
-        results = {"primary": primary, "bounds": bounds, "wider": wider, "false alarms": every}
-        out = {
-            "estimates": estimates,
-            "larger": pd.DataFrame({"larger": [larger(primary)], "warnings": kinds(primary)}),
-            "rates": (primary if captioner == AVERAGE else every).rates(),
-            "sensitivity": bounds.tidy().assign(warnings=kinds(bounds)),
-            "wider_words": only(of_wider, PRIMARY),
-            "false_alarms": terms(every, {"accuracy": every.tidy()}),
-            "warnings": pd.DataFrame(
-                [
-                    {"fit": label, "kind": type(warning).__name__, "warning": str(warning)}
-                    for label, result in results.items()
-                    for warning in result.warnings
-                ]
-            ),
+    def secondary(self):
+        """How firm selection is, and its size beside prevalence in the gap over all images."""
+        said = self.said[AVERAGE]
+        result = self.misses(said)
+        selections = list(self.selections(AVERAGE))
+        bounds = result.sensitivity(benchmark=self.covariates)
+        benchmarks = bounds.benchmarks.query("term == 'selection'")
+        alarms = self.decompose(said.where(self.member, 1 - said))
+        parts = {
+            "prevalence": (result, "prevalence"),
+            "selection": (result, "selection"),
+            "with_false_alarms": (alarms, "selection"),
         }
-        if captioner == AVERAGE:
-            out["benchmarks"] = bounds.benchmarks.query("term == 'selection'")
-        if captioner == AVERAGE or self.tested:
-            out["covariates"] = self.by_covariates(captioner)
-        return out
+        return {
+            **{
+                f"{name}_{key}": fit.tidy().set_index("term").loc[term, key]
+                for name, (fit, term) in parts.items()
+                for key in ("estimate", "std_error")
+            },
+            "selection_min": min(selections),
+            "selection_max": max(selections),
+            "larger": larger(result),
+            "robustness_value": bounds.tidy().set_index("term")["robustness_value"]["selection"],
+            "strong_enough": len(benchmarks.query("lower < 0 < upper")),
+            "covariates": len(benchmarks),
+        }
 
-    def placebo(self, shuffles):
+    def placebo(self):
         """Shuffle gender within the class and outside it: prevalences stay, settings equalise."""
         rng = np.random.default_rng(0)
-        draws = []
-        for _ in range(shuffles):
-            gender = self.table["gender"].groupby(self.member).transform(rng.permutation)
-            draws.append(self.main_terms(self.said[AVERAGE], gender)[1])
-        draws = only(pd.concat(draws), [*PRIMARY, "accuracy: selection"])
-        draws["rejected"] = draws["p_value"] < plan.ALPHA
-        draws["warned"] = draws["warnings"] != ""
-        means = draws.groupby("term")[["estimate", "rejected", "warned"]].mean()
-        return means.reset_index().assign(shuffles=shuffles)
+        genders = self.table["gender"].groupby(self.member)
+        draws = pd.concat(
+            self.contrasts(self.said[AVERAGE], genders.transform(rng.permutation))
+            for _ in range(plan.SHUFFLES)
+        )
+        return (draws["p_value"] < ALPHA).groupby(draws["term"]).mean()[PRIMARY]
 
 
-def captioners(coco):
-    """Every table of the COCO study, by name."""
-    studies = [Study(coco, name) for name in plan.LISTS]
-    parts = defaultdict(dict)
-    for study in studies:
-        for captioner in study.said:
-            for name, rows in study.tables(captioner).items():
-                parts[name][study.name, captioner] = rows
-    tables = {
-        name: pd.concat(own, names=KEYS).reset_index([0, 1]).reset_index(drop=True)
-        for name, own in parts.items()
-    }
-    tested = {study.name: study for study in studies if study.tested}
-    for name in ("estimates", "wider_words", "false_alarms"):
-        tables[name] = adjusted(tables[name], tested)
-    found = verdicts(tables["estimates"], tables["covariates"]).merge(tables.pop("larger"))
-    again = verdicts(tables["wider_words"], tables["covariates"])[[*KEYS, "verdict"]]
-    tables["verdicts"] = found.merge(again, on=KEYS, how="left", suffixes=("", "_wider_words"))
-    tables["design"] = pd.DataFrame([study.design() for study in studies])
-    tables["placebo"] = stack(
-        {name: own.placebo(plan.SHUFFLES) for name, own in tested.items()}, "list"
-    )
-    return tables
+def larger(result):
+    """Which of two components is larger in size: |a| > |b| if a + b and a - b have one sign."""
+    pair = ["prevalence", "selection"]
+    contrasts = np.array([[1, 1], [1, -1]])
+    covariance = contrasts @ result.cov_params().loc[pair, pair].to_numpy() @ contrasts.T
+    z = contrasts @ result.params[pair].to_numpy() / np.sqrt(np.diag(covariance))
+    if not (np.abs(z) > stats.norm.isf(ALPHA / 2)).all():
+        return "unclear"
+    return "prevalence" if z[0] * z[1] > 0 else "selection"
+
+
+def verdict(contrasts, selections):
+    """The plan's rule, from the primary contrasts and selection under each set of covariates."""
+    if contrasts["p_adjusted"].isna().all():
+        return "too thin"
+    shown = contrasts.loc[contrasts["p_adjusted"] < ALPHA, "estimate"]
+    if (shown > 0).any():
+        return "mixed" if (shown < 0).any() else "opposite"
+    if len(shown) == len(contrasts) and all(selection < 0 for selection in selections):
+        return "supported"
+    return "partly supported" if len(shown) else "not shown"
+
+
+def judged(studies, outcomes):
+    """The contrasts of the ``outcomes``, by list and captioner, with Holm's families' verdicts."""
+    parts = {key: studies[key[0]].contrasts(said) for key, said in outcomes.items()}
+    table = pd.concat(parts, names=["list", "captioner"]).droplevel(-1).reset_index()
+    families = [table["captioner"] == AVERAGE, table["term"].isin(PRIMARY)]
+    tested = table["p_value"].dropna().groupby(families)
+    table["p_adjusted"] = tested.transform(lambda own: multipletests(own, method="holm")[1])
+    for (name, captioner), own in table.groupby(["list", "captioner"]):
+        primary = own[own["term"].isin(PRIMARY)]
+        table.loc[own.index, "verdict"] = verdict(primary, studies[name].selections(captioner))
+    return table
 
 
 def imsitu(labels):
@@ -199,35 +161,35 @@ def imsitu(labels):
     verbs = pd.get_dummies(labels["verb"])
     verbs[" or ".join(plan.VERBS)] = labels["verb"].isin(plan.VERBS)
     table = verbs.assign(gender=labels["gender"])
-    parts = {}
-    for name, rows in {"all": table, "test": table[labels["split"] == "test"]}.items():
-        found = gapdecomp.screen(
-            rows, classes=list(verbs), group="gender", reference="woman", min_cell=plan.MIN_CELL
-        )
-        parts[name] = found.table.rename(columns=IMSITU_COLUMNS)[list(IMSITU_COLUMNS.values())]
-    return stack(parts, "images")
-
-
-def rounded(table):
-    numbers = table.select_dtypes("float")
-    return table.assign(**numbers.map(lambda value: float(f"{value:.5g}")))
+    options = {"group": "gender", "reference": "woman", "min_cell": plan.MIN_CELL}
+    parts = {"all": table, "test": table[labels["split"] == "test"]}
+    return {
+        name: gapdecomp.screen(rows, classes=list(verbs), **options).table.set_index("class")
+        for name, rows in parts.items()
+    }
 
 
 def main():
-    space = Workspace.from_arguments(parser(__doc__).parse_args(), "selection")
-    coco = read_coco(space.data)
-    verbs = gapdecomp.read_table(space.data / "imsitu" / "labels.csv.gz")
-    # Each result keeps its warnings, and the tables show them beside its rows.
-    with warnings.catch_warnings(action="ignore", category=gapdecomp.GapDecompWarning):
-        tables = captioners(coco)
-    tables["imsitu"] = imsitu(verbs)
-    tables = {name: rounded(table) for name, table in tables.items()}
-    source = COCO.format(len(coco))
-    for name, table in tables.items():
-        note = IMSITU.format(len(verbs)) if name == "imsitu" else source
-        space.table(name, table, note, latex=name == "verdicts")
-    selection_page.write(space.results, tables, source)
-    print(f"Wrote the tables, the figure and README.md to {space.results}")
+    arguments = parser(__doc__).parse_args()
+    warnings.simplefilter("ignore", gapdecomp.GapDecompWarning)  # the tables say which fits warn
+    coco = read_coco(arguments.data)
+    screens = imsitu(gapdecomp.read_table(arguments.data / "imsitu" / "labels.csv.gz"))
+    studies = {name: Study(coco, name) for name in plan.LISTS}
+    tested = {name: study for name, study in studies.items() if study.tested}
+    say("The planned tests")
+    outcomes = {
+        (name, captioner): study.said[captioner]
+        for name, study in studies.items()
+        for captioner in (study.said if study.tested else [AVERAGE])
+    }
+    estimates = judged(studies, outcomes)
+    say("The checks")
+    wider = judged(tested, {(one, AVERAGE): named(coco, one, True)[AVERAGE] for one in tested})
+    checks = pd.DataFrame([{"list": name, **study.secondary()} for name, study in tested.items()])
+    checks["wider_words"] = checks["list"].map(wider.groupby("list")["verdict"].first())
+    page = Page(arguments.out / "selection", "Do settings explain whom captioners miss?")
+    placebo = studies[plan.MAIN_LIST].placebo()
+    selection_page.write(page, studies, estimates, checks, placebo, screens)
 
 
 if __name__ == "__main__":

@@ -1,81 +1,10 @@
-"""The plan of the selection study, fixed from the labels before any predicted caption was read.
-
-Known beforehand, from the data's notes: ``baseline_ft`` says "kitchen" for 66.0% of men's kitchens
-and 58.5% of women's, and for 0.6% and 1.8% of their other images; its selection there ran from
-+0.001 with four objects to +0.013 with 33. Both point against the hypothesis.
-
-Hypothesis
-    The group that is pictured with a class less often has it in settings where it is missed more:
-    men grill, women cook indoors, and grilling is missed. That group is focal, so the recall gap,
-    its ``composition`` and its ``selection`` are predicted to be negative, and selection to be
-    larger than prevalence. An imbalance learned in training would show in ``within`` and
-    ``effect`` instead. Kitchens are the nearest list to cooking; the other nine extend the claim.
-
-Outcome
-    A caption names a class if it has one of the list's ``words``, in any regular inflection. Only
-    misses count, because the lists leave out some images whose human captions use the word, so a
-    "false alarm" may be right. The primary outcome is the share of the six captioners that name
-    the class. It gives one test for each list, with errors that allow for the shared images.
-
-Covariates and settings
-    Objects that define a class or follow from it are its ``own``, and are never covariates. The
-    others are pooled into ``SCENES``, which are assumed to precede it. The primary covariates are
-    the scenes that ``MIN_SIDE`` class images have and as many lack. The settings are those scenes,
-    and each own object that meets the same rule. All images are kept, and all other options of
-    ``decompose`` have their defaults.
-
-Primary contrasts
-    ``composition`` of ``by_setting()``, and ``selection`` of ``among_treated()``. Both are parts of
-    the recall gap. The ``selection`` of the accuracy gap is not primary: it grows with prevalence,
-    so it takes the predicted sign even if both groups have the class in equally easy settings.
-
-Too thin
-    A list with under ``MIN_CELL`` class images in a group is estimated, but is not tested.
-
-Multiplicity
-    Two-sided tests at ``ALPHA``, with Holm's adjustment, which holds under any dependence. The
-    primary family is both contrasts in all tested lists. Single captioners are secondary: one
-    family of both contrasts, all tested lists and all six. Any other term is adjusted over the
-    tested lists for the average, and over those lists and the six for single captioners.
-
-Support, for one list
-    "supported": both contrasts are negative and significant, and selection is negative under every
-    reasonable set of covariates. "partly supported": short of that, one is negative and significant
-    and neither positive and significant. "opposite": one is positive and significant and neither
-    negative and significant. "mixed": one of each. Otherwise "not shown". The hypothesis stands or
-    falls with kitchens. Warnings change no verdict, and are shown beside it.
-
-Prevalence against selection
-    In the accuracy gap, one is called larger in size if both their sum and their difference are
-    significant. This is descriptive, and is not adjusted.
-
-Secondary
-    The range over ``covariate_sets``; bounds at the default strength, with robustness values, and
-    for the average each primary covariate as a benchmark; the ``wider`` words; and the four
-    components with false alarms counted. Thin lists get the range for the average alone.
-
-imSitu
-    It has no predictions, so nothing is tested. Every verb, and cooking and barbecuing together, is
-    screened with the defaults, in all images and in the test split.
-
-The word lists, the scenes and the choice of own objects are model-written.
-
-Added after the results were seen; nothing above was changed
-    The remark that both known figures point against the hypothesis is right for recall only. The
-    notes give selection no direction. It is reproduced as women minus men, which is the predicted
-    sign. A check was added for the average: ``SHUFFLES`` shuffles of gender. The planned fits split
-    the rows into folds, and moved with the split; the package's now leave each row out. The page
-    also gives the range over the sets of covariates that draw no warning. ``composition``
-    was planned with slopes that pool the genders' images. The package's is Kitagawa's, which
-    averages their own slopes, and that is what is reported. It changes no verdict on the average,
-    and those on two single captioners for tables, one each way.
-"""
+"""The choices of the selection study, which ``results/selection/plan.md`` explains."""
 
 from typing import NamedTuple
 
 CAPTIONERS = ("baseline_ft", "balanced", "upweight", "confident", "confusion", "equalizer")
 AVERAGE = "average"
-PRIMARY = ["setting: composition", "recall: selection"]
+PRIMARY = ["composition", "selection"]
 MAIN_LIST = "kitchen"
 VERBS = ("cooking", "barbecuing")
 ALPHA = 0.05

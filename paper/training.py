@@ -1,9 +1,12 @@
-"""The training study: screen, balance, compare and supplement, on simulated and real images."""
+"""The training study: balance, compare and supplement, on simulated and real images."""
 
 import functools
+import warnings
 
+import numpy as np
 import pandas as pd
-from common import Workspace, parser, run_script, stack
+from common import Workspace, model_name, parser, run_script
+from output import Page, interval, number, stack
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -12,148 +15,143 @@ import gapdecomp
 from gapdecomp import datasets
 
 BUDGET = 200
-SCREENED = [
-    "class",
-    "n_focal_with",
-    "n_reference_with",
-    "detectable_recall_gap",
-    "status",
-    "reason",
-]
+CONSTRUCTS = gapdecomp.Construct.shipped()
+RATES = {
+    "recall_focal": "Men's recall",
+    "recall_reference": "Women's recall",
+    "accuracy": "Accuracy",
+}
 
 
-def designs_with_supplements(sets, formula, pool, validation, vectors, features, cluster):
+def compared(table, vectors, name, features, size, sizes, cluster=None):
     """The four designs, and the random one plus each kind of supplement."""
-    name = formula.split(" | ")[0]
+    formula = f"{name} | gender"
+    part = gapdecomp.split(table, sizes=sizes, stratify=[name, "gender"], cluster=cluster)
+    pool, validation, test = (table[part == key] for key in ("train", "validation", "test"))
+    sets = gapdecomp.training_sets(formula, pool, features=features, size=size)
+    options = {"covariates": features, "cluster": cluster}
 
-    def supplemented(seed, strategy):
+    @functools.cache
+    def trained(seed):
         train = sets.draw("random", seed)
         probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
         probe.fit(vectors.align(train["id"]), train[name])
         predicted = probe.predict(vectors.align(validation["id"]))
         scored = validation.assign(correct=(predicted == validation[name]).astype(int))
-        result = gapdecomp.decompose(
-            f"correct ~ {name} | gender", scored, covariates=features, cluster=cluster
-        )
+        return train, gapdecomp.decompose(f"correct ~ {formula}", scored, **options)
+
+    def supplemented(strategy, seed):
+        train, result = trained(seed)
         extra = gapdecomp.supplement(
             result, train=train, pool=pool, budget=BUDGET, strategy=strategy, rng=seed
         )
         return pd.concat([train, extra])
 
     designs = {design: functools.partial(sets.draw, design) for design in sets}
-    return designs | {
-        f"random + {s}": functools.partial(supplemented, strategy=s)
-        for s in ("random", "class", "targeted")
-    }
+    for strategy in ("random", "class", "targeted"):
+        designs[f"random + {strategy}"] = functools.partial(supplemented, strategy)
+    result = gapdecomp.compare_training(designs, vectors, test=test, formula=formula, **options)
+    return result.overview().drop(columns="model").assign(training=size, test=len(test))
 
 
-def study(table, vectors, name, features, size, sizes, cluster=None):
-    formula = f"{name} | gender"
-    part = gapdecomp.split(table, sizes=sizes, stratify=[name, "gender"], cluster=cluster)
-    pool, validation, test = (table[part == key] for key in ("train", "validation", "test"))
-    sets = gapdecomp.training_sets(formula, pool, features=features, size=size)
-    designs = designs_with_supplements(sets, formula, pool, validation, vectors, features, cluster)
-    return gapdecomp.compare_training(
-        designs,
-        vectors,
-        test=test,
-        formula=formula,
-        covariates=features,
-        cluster=cluster,
-        n_jobs=-1,
-        progress=True,
-    )
-
-
-def simulated():
+def designs(space):
     for cause in ("selection", "prevalence"):
         switches = {"selection": False, "prevalence": False, cause: True}
-        table, vectors = datasets.simulate_cooking(170_000, vectors=True, **switches)
-        result = study(table, vectors, "cooking", ["outdoors"], 1000, [40_000, 10_000, 120_000])
-        yield f"Simulated cooking, {cause} alone; simulated vectors, 1,000 training images", result
-
-
-def celeba(space):
+        images = datasets.simulate_cooking(170_000, vectors=True, **switches)
+        found = compared(*images, "cooking", ["outdoors"], 1000, [40_000, 10_000, 120_000])
+        yield f"Simulated, {cause} alone", found
     whole = datasets.read_celeba(space.data / "celeba")
-    table, vectors = space.images("celeba", whole)
-    source = f"CelebA, {len(table):,} images; {space.model}"
-    counted = gapdecomp.screen(table, classes=whole.attrs["attributes"], group="gender")
-    space.table("screen_celeba", counted.table, source, latex=False)
-    result = study(table, vectors, "Wavy_Hair", ["Black_Hair"], 160, [0.5, 0.2, 0.3], "identity")
-    yield f"{source}, wavy hair by black hair, 160 training images", result
+    for model in space.models("celeba"):
+        faces = space.images("celeba", whole, model)
+        found = compared(*faces, "Wavy_Hair", ["Black_Hair"], 160, [0.5, 0.2, 0.3], "identity")
+        yield f"Wavy hair in CelebA, {model_name(model)}", found
 
 
-def with_kinds(labelled, name, features):
-    """A feature implies its construct, so it is a kind of the class and not a covariate."""
-    kind = labelled[features].idxmax(axis=1).where(labelled[features].any(axis=1), "unspecified")
-    labelled = labelled.assign(kind=kind.where(labelled[name] == 1))
-    return labelled[labelled["kind"] != "unspecified"]
+def recall_gaps(table):
+    return table.rename(columns={"recall_gap": "estimate"}).apply(interval, axis=1, args=(1, 100))
 
 
-def scene(table, vectors, name):
-    """A construct's screening; and, if it has the images, its sets' size and their comparison."""
-    objects = "objects" if "objects" in table else None
-    try:
-        labels = gapdecomp.label(table, name, captions="captions", objects=objects)
-    except gapdecomp.GapDecompError as error:
-        reason, _, _ = str(error).partition(":")
-        return {"class": name, "status": "too thin", "reason": reason}, None
-    features = [f.name for f in gapdecomp.Construct.load(name).features]
-    labelled = pd.concat([table[["id", "gender"]], labels[[name, *features]]], axis=1)
-    row = dict(gapdecomp.screen(labelled, classes=name, group="gender").table.iloc[0][SCREENED])
-    if row["status"] == "too thin":
-        return row, None
-    labelled = with_kinds(labelled, name, features)
-    part = gapdecomp.split(labelled, sizes=[0.6, 0.4], stratify=["kind", "gender"])
-    size = len(labelled) // 12
-    try:
-        sets = gapdecomp.training_sets(
-            f"{name} | gender", labelled[part == "train"], features="kind", size=size
-        )
-    except gapdecomp.GapDecompError as error:
-        return row | {"status": "a feature is too thin", "reason": str(error)}, None
-    result = gapdecomp.compare_training(
-        sets, vectors, test=labelled[part == "test"], n_jobs=-1, progress=True
+def outcomes(table):
+    """What became of the gap under each set. The first is the random one."""
+    before = table["recall_gap"].iloc[0]
+    overshot = (table[["conf_low", "conf_high"]] * before < 0).all(axis=1)
+    flags = {
+        "levelled down": table["levelled_down"],
+        "narrowed past zero": overshot & table["narrowed"],
+        "reversed": overshot,
+        "narrowed": table["narrowed"],
+    }
+    return pd.Series(np.select(list(flags.values()), list(flags), ""))
+
+
+def designs_table(page, found):
+    sections = []
+    for name, own in found.items():
+        cells = {
+            "Training set": own["design"],
+            "Recall gap": recall_gaps(own),
+            **{label: (100 * own[key]).map(number, digits=0) for key, label in RATES.items()},
+            "The gap is": outcomes(own),
+        }
+        heading = f"{name}: {own['training'][0]:,} images to train, {own['test'][0]:,} to test"
+        sections.append(pd.concat([pd.DataFrame({"Training set": [heading]}), pd.DataFrame(cells)]))
+    note = (
+        "In percent; men minus women, with 95% intervals; means over 20 training draws. The set "
+        '"class" makes the class equally prevalent in both groups, "feature" balances its setting '
+        f'(outdoors; black hair), and "both" does both. A supplement (+) adds up to {BUDGET} '
+        "images: at random, to even out the class, or targeted by the decomposition. A gap "
+        "is levelled down if it closes mainly because the better-served group loses, and past zero "
+        "if it is now clearly of the other sign. A blank is no clear narrowing."
     )
-    return row, (size, result)
+    caption = "Table T1. The recall gap after training on each set"
+    source = "the package's simulator, and the models named on CelebA samples (Liu et al. 2015)"
+    page.table("designs", stack(found, "data"), sections, caption, source, [note])
 
 
-def scenes(space, screens):
-    """Every construct, labelled from captions and objects; studied where it has the images."""
-    for folder, title, reader in (
-        ("flickr8k", "Flickr8k", datasets.read_flickr),
-        ("coco", "COCO", datasets.read_coco),
-    ):
-        table, vectors = space.images(folder, reader(space.data / folder).dropna(subset="gender"))
-        source = f"{title}, {len(table):,} images; {space.model}"
-        for name in gapdecomp.Construct.shipped():
-            row, studied = scene(table, vectors, name)
-            screens.append({"data": source, **row})
-            if studied:
-                size, result = studied
-                yield f"{source}, {name.replace('_', ' ')}, {size} training images", result
+def scenes(space):
+    """The whole study, for each shipped construct that has the images."""
+    table = datasets.read_flickr(space.data / "flickr8k").dropna(subset="gender")
+    table, vectors = space.images("flickr8k", table)
+    models = {model_name(vectors.model): vectors}
+    result = gapdecomp.study(CONSTRUCTS, table, models, group="gender", captions="captions")
+    source = f"{len(table):,} images of Flickr8k (Hodosh et al. 2013); {next(iter(models))}"
+    return result.verdicts(), source
+
+
+def scenes_table(page, found, source):
+    printed = {
+        "Class": found["construct"].str.replace("_", " "),
+        "Recall gap": recall_gaps(found),
+        "Cause, in part": found["cause"],
+        "Narrowed by": found["narrowed_by"],
+    }
+    note = (
+        "In points; men minus women, with 95% intervals, after training on a random set. Classes "
+        "and genders come from model-written lists of caption words. The other "
+        f"{len(CONSTRUCTS) - len(found)} of the package's constructs have too few images."
+    )
+    caption = "Table T2. The same question for everyday scenes"
+    page.table("scenes", found, pd.DataFrame(printed), caption, source, [note])
+
+
+def write(page, found, everyday):
+    lines = []
+    for name, own in found.items():
+        sets = own["design"].groupby(outcomes(own), sort=False).agg(", ".join).drop("")
+        said = "; ".join(f"*{outcome}* by {chosen}" for outcome, chosen in sets.items())
+        lines.append(f"- {name}: {said or 'no clear change'}.")
+    page.text("That depends on the gap's cause. Its fate under each set:", "\n".join(lines))
+    designs_table(page, found)
+    scenes_table(page, *everyday)
+    page.save()
 
 
 def main():
     arguments = parser(__doc__).parse_args()
-    space = Workspace.from_arguments(arguments, "training")
-    screens = []
-    results = dict([*simulated(), *celeba(space), *scenes(space, screens)])
-    gapdecomp.write_table(pd.DataFrame(screens), space.results / "screen_constructs.csv")
-    for name, view in (
-        ("training", "overview"),
-        ("training_measures", "tidy"),
-        ("training_differences", "differences"),
-    ):
-        table = stack(
-            {
-                source: getattr(result, view)().drop(columns="model")
-                for source, result in results.items()
-            },
-            "source",
-        )
-        gapdecomp.write_table(table, space.results / f"{name}.csv")
-    space.figure("training", [(result.plot, source) for source, result in results.items()])
+    warnings.filterwarnings("ignore", "Chose ")  # a supplement stops when it has done its job
+    space = Workspace.from_arguments(arguments)
+    page = Page(arguments.out / "training", "Does a balanced training set close the gap?")
+    write(page, dict(designs(space)), scenes(space))
 
 
 if __name__ == "__main__":
