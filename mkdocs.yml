@@ -19,31 +19,15 @@ plugins:
             filters: ["!^_"]
 nav:
   - Start: index.md
-  - Explain my predictions: [explain.md, gate.md, discover.md, comparing.md, audit.md]
-  - Test the selection hypothesis:
-      - selection.md
-      - tutorial.md
-      - constructs.md
-      - reading.md
-      - settings.md
-      - decomposition.md
-      - sensitivity.md
-      - classes.md
-      - groups.md
-      - guessed.md
-      - places.md
-  - Study dispersion: [dispersion.md, mediation.md]
-  - Close the gap: [closing.md, repair.md, training.md, study.md, retrieval.md]
+  - Guides: [selection.md, explain.md, dispersion.md]
+  - Methods: [methods.md, validation.md]
   - Reference:
+      - decomposition.md
+      - predictions.md
+      - remedies.md
+      - scores.md
       - inputs.md
-      - files.md
       - embedding.md
-      - store.md
-      - datasets.md
       - cli.md
       - api.md
-      - parallel.md
-      - limits.md
-      - cdgd.md
-      - validation.md
       - architecture.md
