@@ -69,7 +69,8 @@ def main():
         "The paper's claim predicts a positive slope: a race's faces are more alike, beside White "
         "faces, in the age bands where that race is commoner. **After Holm's adjustment, "
         f"{said or 'none of the three slopes differs clearly from zero'}.** The attributes are age "
-        "bands by gender, and the [plan](plan.md) was fixed beforehand."
+        "bands by gender, and the [plan](plan.md) was fixed beforehand, though the repository's "
+        "history does not show that."
     )
     named = found.assign(race=found["race"] + f" {MINUS} White").rename(columns={"analysis": ""})
     footer = {

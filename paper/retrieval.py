@@ -49,8 +49,9 @@ CHECKS = {
 }
 AIM = """`centre` moves the query until each group of the labelled half has the same cut-off, and
 assigns no group to a retrieved image. Its constants were chosen on CelebA, with CLIP ViT-B/32 and
-other queries, and committed before it was scored here. The aim, fixed with them, was a KL below the
-best published row's, with precision at most one point below CLIP's."""
+other queries, and fixed before it was scored here, though the repository's history does not show
+that. The aim, fixed with them, was a KL below the best published row's, with precision at most one
+point below CLIP's."""
 AFTER_AIM = """`centre` also takes half of "a person" out of the query. That step, and not the
 debiasing, is why its precision by gender is above CLIP's (Table L3). `calibrated` keeps CLIP's
 precision by race too, but it infers each image's group and imposes a quota."""

@@ -222,7 +222,7 @@ def main():
     page.text(
         "**Asked for housework by that name, CLIP misses men's chores far more often than women's, "
         "but selection is not shown to be the reason. Asked for cooking, or for each chore, it "
-        "shows no gap against men.** The tests follow [a plan](plan.md) that was committed first.",
+        "shows no gap against men.** The tests follow [a plan](plan.md) that was fixed first.",
     )
     notes = [
         "Men less women, in points, with 95% intervals. Selection counts misses only, and is in "
@@ -261,7 +261,8 @@ def main():
         "In one earlier look, zero-shot recall of cooking was 96% for men and 93% for women, with "
         "gender guessed by the same CLIP model. The plan lists the others. The checking model was "
         "told each photo's action, so that it could find the person. Figure H1 and the split in "
-        "points of recall were not planned, and decide nothing.",
+        "points of recall were not planned, and decide nothing. The plan's own commit is lost, so "
+        "the repository's history does not show that it came first: it is no preregistration.",
     )
     page.save()
 
