@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
 
-from gapdecomp import compare, decompose, decompose_groups
+from gapdecomp import compare, decompose, decompose_groups, explain
 from gapdecomp.datasets import simulate_cooking
 from gapdecomp.decomposition.wording import Phrases
 
@@ -165,15 +165,17 @@ def test_an_outcome_on_any_scale_is_put_in_words(power):
     assert "interval" in opening("y ~ d | g", df, covariates="x", search=False)
 
 
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame])
 @pytest.mark.parametrize("width", [16, 80])
-def test_vectors_that_show_the_group_are_not_said_to_explain_its_gap(width):
+def test_vectors_that_show_the_group_are_not_said_to_explain_its_gap(width, form):
     """The class falls at random, and the classifier misses it where the vectors show a man."""
     rng = np.random.default_rng(0)
     men, d = rng.integers(2, size=(2, 4000))
     x = rng.normal(size=(4000, width))
     x[:, 0] += 2 * men
     df = pd.DataFrame({"gender": np.where(men, "male", "female"), "cooking": d})
-    result = decompose(F, df.assign(correct=(d == 0) | (x[:, 0] < 1.5)), covariates=x)
+    df["said"] = d * (x[:, 0] < 1.5)
+    result = decompose(F, df.assign(correct=df["said"] == d), covariates=form(x))
     total, composition = result.by_setting()["estimate"][:2]
     assert composition / total > 0.5
     summary = result.summary()
@@ -182,8 +184,21 @@ def test_vectors_that_show_the_group_are_not_said_to_explain_its_gap(width):
     )
     (said,) = (one for one in summary.sentences if one.startswith("Recall of cooking is"))
     assert re.search(r"selection is not shown, .* effect .* alone would make it", said)
-    for shown in (summary, compare({"a": result, "b": result}).summary()):
-        assert "mix of settings" not in str(shown)
+    why = explain(df, truth="cooking", prediction="said", group="gender", covariates=form(x))
+    for shown in (result, compare({"a": result, "b": result}), why):
+        for text in (str(shown.summary()), shown.report()):
+            assert not re.search("mix of (the )?settings|composition</", text)
+
+
+@pytest.mark.parametrize("name", ["x1", "0"])
+def test_a_setting_is_described_whatever_its_column_is_called(name):
+    df = IMAGES.rename(columns={"outdoors": name})
+    result = decompose(F, df, settings=name)
+    assert f"through {name!r}" in " ".join(result.summary().sentences)
+    assert "By setting" in compare({"a": result, "b": result}).summary().tables
+    df["said"] = df["cooking"] == df["correct"]
+    why = explain(df, truth="cooking", prediction="said", group="gender", settings=name)
+    assert "mix of the settings" in " ".join(why.summary().sentences)
 
 
 def test_an_end_that_is_near_zero_takes_more_decimals_alone():

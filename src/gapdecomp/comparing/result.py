@@ -12,7 +12,6 @@ from gapdecomp._typing import Array, Axes
 from gapdecomp.comparing.changes import Changes, key_of, measures_in, outcome_weights, steps_of
 from gapdecomp.comparing.matching import confounded, used_rows
 from gapdecomp.decomposition.fit import Fit
-from gapdecomp.decomposition.recall import are_named
 from gapdecomp.decomposition.result import Decomposition
 from gapdecomp.decomposition.score import FOCAL, GAP, REFERENCE
 from gapdecomp.decomposition.wording import OUR_EXTENSION, Phrases, assumed, in_words
@@ -45,6 +44,7 @@ class FitComparison(Inferred, Contrasted):
     _measures: list[Rate]
     _changes: Changes  # in the components and the measures
     _settings: Changes | None
+    _named: bool  # whether there are settings, and none is an array
     _assumptions: tuple[str, ...]
 
     @classmethod
@@ -81,6 +81,7 @@ class FitComparison(Inferred, Contrasted):
             _measures=measures,
             _changes=changes,
             _settings=settings,
+            _named=bool(settings and (own_split := first.by_setting.value) and own_split.named),
             _assumptions=tuple(filter(None, dict.fromkeys(assumptions))),
         )
 
@@ -166,20 +167,19 @@ class FitComparison(Inferred, Contrasted):
         groups = self.by_group(level=level)[shown].rename(columns={"estimate": "change"})
         tables = [Table("Change in each group", groups)]
         tables.append(Table("Change in the gap", self.tidy(level=level)))
-        if self._settings and are_named(self._settings.own.first):
+        if self._named:
             split = self.by_setting(level=level)
             tables.append(Table("By setting", split.assign(term=split["term"].map(in_words))))
         return [*tables, Findings(self._assumptions)]
 
     def _figures(self) -> list[Figure]:
-        named = self._settings and are_named(self._settings.own.first)
-        kinds = [kind for kind in PLOTS if kind != "settings" or named]
+        kinds = [kind for kind in PLOTS if kind != "settings" or self._named]
         return [Figure(kind, partial(self.plot, kind=kind)) for kind in kinds]
 
     def _details(self, level: float) -> list[Table]:
         views = {"Change in each group": self.by_group, "Verdicts": self.verdicts}
         views["By model"] = self.by_model
-        views |= {"By setting": self.by_setting} if self._settings else {}
+        views |= {"By setting": self.by_setting} if self._named else {}
         return [Table(heading, view(level=level)) for heading, view in views.items()]
 
 

@@ -1,6 +1,5 @@
 """The recall gap, split by the settings of class images: "Image features" in docs/methods.md."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -44,16 +43,12 @@ class RecallSplit:
     settings: Sequence[str]  # those whose parts sum to composition. Categories come as their kinds.
     rates: Estimates
     kinds: Sequence[KindRate]  # what each of the ``rates`` is
+    # Whether no setting is an array. Vectors show the group, so any gap goes with their mix.
+    named: bool = True
 
 
 def part_of(setting: str) -> str:
     return f"composition[{setting}]"
-
-
-def are_named(terms: Estimates) -> bool:
-    """Whether no setting is an array. Vectors show the group, so any gap goes with their mix."""
-    arrays = rf"composition\[({re.escape(VECTORS)}|x\d+)\]"
-    return not any(re.fullmatch(arrays, name) for name in terms.names)
 
 
 def split_recall(
@@ -72,9 +67,10 @@ def split_recall(
     if sample.binary and not terms.errors.any():  # with no miss, a part is as unsure as the whole
         for guard in rate_gap(rows, sample.outcome, images.member, "total").guards.values():
             terms = terms.guarded(dict.fromkeys(terms.names, guard))
-    named = images.parts(dict(zip(inputs.names, inputs.values[:, None], strict=True)))
-    settings = [name for name in named if name not in images.features.kinds]
-    return RecallSplit(terms, settings, *images.kind_rates(rows))
+    parts = images.parts(dict(zip(inputs.names, inputs.values[:, None], strict=True)))
+    settings = [name for name in parts if name not in images.features.kinds]
+    named = {VECTORS, *images.features.unnamed}.isdisjoint(settings)
+    return RecallSplit(terms, settings, *images.kind_rates(rows), named)
 
 
 def _two_rates(pulls: Array, outcome: Array) -> Iterator[Proportion]:

@@ -13,7 +13,7 @@ from gapdecomp._typing import Array, Axes
 from gapdecomp.decomposition import figures
 from gapdecomp.decomposition.estimator import error_key
 from gapdecomp.decomposition.fit import Fit
-from gapdecomp.decomposition.recall import are_named, part_of
+from gapdecomp.decomposition.recall import part_of
 from gapdecomp.decomposition.score import FOCAL, GAP, REFERENCE, TREATED, UNTREATED, Key
 from gapdecomp.decomposition.sensitivity import Sensitivity, to_confounding, to_wrong_groups
 from gapdecomp.decomposition.wording import Phrases, in_words
@@ -353,7 +353,7 @@ class Decomposition(Inferred, Contrasted):
         if (split := self._fit.by_setting.value) is None:
             return None, None
         mix = None
-        if are_named(split.terms):
+        if split.named:
             first, parts = self._splits(level)
             mix = pd.concat([first[1:], parts.head(8)[first.columns]])
         return self.among_treated(level=level), mix
@@ -385,11 +385,11 @@ class Decomposition(Inferred, Contrasted):
 
     def _figures(self) -> list[Figure]:
         split = self._fit.by_setting.value
-        has = {"settings": split and are_named(split.terms), "drivers": self._fit.drivers.value}
+        has = {"settings": split and split.named, "drivers": self._fit.drivers.value}
         return [Figure(k, partial(self.plot, kind=k)) for k in self._plots if has.get(k, True)]
 
     def _details(self, level: float) -> list[Table]:
-        fit, names = self._fit, self._fit.names
+        fit, names, split = self._fit, self._fit.names, self._fit.by_setting.value
         one, has_rows = not names.classes, fit.fitted is not None
         views = {
             "Rates": (self.rates, has_rows),
@@ -398,7 +398,7 @@ class Decomposition(Inferred, Contrasted):
             "Interventions": (self.interventions, True),
             "By group": (self.by_group, True),
             "Among the treated": (self.among_treated, one),
-            "By setting": (self.by_setting, fit.by_setting.value),
+            "By setting": (self.by_setting, split and split.named),
         }
         tables = [Table(name, view(level=level)) for name, (view, has) in views.items() if has]
         if fit.drivers.value:

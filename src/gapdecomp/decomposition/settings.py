@@ -48,6 +48,7 @@ class ImageFeatures:
     together: Array  # likewise, what is left out of a fit as one: copies of an image are
     fewest: int  # a kind is thin in a group that has fewer rows of it
     kinds: Sequence[str] = ()  # the settings that are in categories
+    unnamed: Sequence[str] = ()  # those that came as columns of an array
     positions: Array | None = None  # in the user's table
     overwritten: Array | None = None  # the outcome as it was, if it is now fixed without the class
 
@@ -82,7 +83,8 @@ class ImageFeatures:
         weights = np.concatenate([part.weights_or_ones for part in parts])
         together = rows.keys.joined.units if rows.copies else units
         own = cls(matrix, widths, flags, annotations, group, arm, weights, units, together, fewest)
-        return replace(own, kinds=kinds, positions=positions)
+        unnamed = [t for part in rows.settings.parts if isinstance(part, Block) for t in part.terms]
+        return replace(own, kinds=kinds, unnamed=unnamed, positions=positions)
 
     def __len__(self) -> int:
         return len(self.arm)

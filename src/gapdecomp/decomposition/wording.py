@@ -10,7 +10,7 @@ import pandas as pd
 from gapdecomp.decomposition.drivers import REMAINDER
 from gapdecomp.decomposition.estimator import error_key
 from gapdecomp.decomposition.fit import Assumption, Fit
-from gapdecomp.decomposition.recall import are_named, part_of
+from gapdecomp.decomposition.recall import part_of
 from gapdecomp.decomposition.score import FOCAL, GROUPS, REFERENCE, TREATED, UNTREATED, Key
 from gapdecomp.errors import listing, quoted
 
@@ -278,7 +278,7 @@ class Phrases:
         fit, names, split = self.fit, self.names, self.fit.by_setting.value
         y, d, without = names.outcome, names.treatment, f"where {names.where(UNTREATED)}"
         yield from (f"{term} arises when {self.meanings[term][1]}." for term in fit.terms[1:])
-        if split is not None and are_named(split.terms):
+        if split is not None and split.named:
             yield (
                 "The split by settings only describes the gap, as a setting may merely reveal the "
                 "group: do not add it to the components."

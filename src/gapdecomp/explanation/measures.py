@@ -334,7 +334,7 @@ def _parts(accuracy: Gap, fit: Fit) -> Iterator[Gap]:
     found = {kinds.MIX: terms, kinds.WITHIN: within.guarded({"within": guard})}
     if terms.select(["selection"]).errors[0] > 0:
         found[kinds.SELECTION] = terms
-    if (split := fit.by_setting.value) is not None:
+    if (split := fit.by_setting.value) and split.named:
         found[kinds.COMPOSITION] = split.terms
     for part, estimates in found.items():
         [estimate] = Marginal.each(estimates.select([part.name]))

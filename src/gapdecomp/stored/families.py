@@ -66,6 +66,7 @@ def _comparison(old: Record) -> FitComparison:
         "_measures": measures_in(paired.changes.own.first.names, paired.correct_value),
         "_changes": paired.changes,
         "_settings": paired.settings,
+        "_named": paired.settings is not None,
         "_assumptions": (),
     }
     return result(FitComparison, old, own)
