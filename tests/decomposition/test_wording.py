@@ -185,6 +185,7 @@ def test_vectors_that_show_the_group_are_not_said_to_explain_its_gap(width, form
     (said,) = (one for one in summary.sentences if one.startswith("Recall of cooking is"))
     assert re.search(r"selection is not shown, .* effect .* alone would make it", said)
     why = explain(df, truth="cooking", prediction="said", group="gender", covariates=form(x))
+    assert "Selection is not shown, but could be as large as" in " ".join(why.findings)
     for shown in (result, compare({"a": result, "b": result}), why):
         for text in (str(shown.summary()), shown.report()):
             assert not re.search("mix of (the )?settings|composition</", text)
@@ -214,3 +215,12 @@ def test_vectors_do_not_swamp_a_named_setting():
     pd.testing.assert_frame_equal(beside.by_setting(), alone.by_setting(), atol=1e-4)
     assert "selection is shown" in (text := " ".join(beside.summary().sentences))
     assert "through 'outdoors'" in text
+
+
+def test_the_plot_of_many_drivers_sums_the_small_ones():
+    names = [f"noise_{letter}" for letter in "abcdefghijklmnopqrstuvwx"]
+    df = IMAGES.head(3000).copy()
+    df[names] = np.random.default_rng(0).normal(size=(len(df), len(names)))
+    result = decompose(F, df, covariates=names, search=False)
+    labels = result.plot(Figure().subplots(), kind="drivers").get_yticklabels()
+    assert [label.get_text() for label in labels[15:]] == ["(9 others)", "(remainder)"]

@@ -296,7 +296,7 @@ def test_labels_that_one_group_lacks_predictions_for_withhold_the_all_clear(lost
     assert (why.status, why.gate(max_gap=0.05).status) == (status, gate)
     worst = max(lost, key=lost.get)
     told = f"{lost[worst]}.0% of the labelled images for {worst},"
-    assert (told in why.findings[-1]) == (status == "unsettled")
+    assert (told in why.findings[0]) == (status == "unsettled")
     assert (told in why.gate(max_gap=0.05).reason) == (gate == "unsettled")
 
 
@@ -359,6 +359,44 @@ def test_every_task_leaves_out_untested_labels_and_says_whose_they_are(ask):
     why = explain(join([labels, answers]), group="group", **ask)
     assert not why.rates().query("rate == 'no_answer'")["estimate"].any()
     assert "20.0% of the labelled images for a, against 0.0% for b" in why.gate(0.1).reason
+
+
+@pytest.mark.parametrize("joined", [False, True])
+@pytest.mark.parametrize(
+    ("old", "new", "told"),
+    [
+        ({}, {}, None),
+        ({"a": 1}, {"b": 1}, None),
+        ({}, {"a": 40}, "40.0% of the labelled images for a, against 0.0% for b"),
+        ({}, {"a": 70, "b": 70}, "70.0% of the labelled images for new, against 0.0% for old"),
+        ({"b": 25}, {"a": 20}, "25.0% of the labelled images for b, against 0.0% for a"),
+    ],
+)
+def test_a_stacked_model_that_lacks_images_cannot_pass(old, new, told, joined):
+    df = perfect_model()
+    long = pd.concat(
+        df[df["id"] // 100 % 100 >= df["group"].map(lost).fillna(0)].assign(model=name)
+        for name, lost in {"old": old, "new": new}.items()
+    )
+    if joined:
+        long = join([long[["id", "model", "pred"]], df.drop(columns="pred")])
+    why = explain(long, **PLAIN, model_column="model")
+    gate = why.gate(max_gap=0.1, max_drop=0.1)
+    assert gate.status == ("unsettled" if told else "passed")
+    assert not told or (told in gate.reason and told in why.findings[0])
+
+
+@pytest.mark.parametrize("start", [10_000, 9_000])
+def test_a_period_does_not_lack_the_images_of_another(start):
+    df = perfect_model(50_000)
+    long = pd.concat([df[:10_000].assign(year=2024), df[start:].assign(year=2025)])
+    assert explain(long, **PLAIN, model_column="year").gate(max_gap=0.1, max_drop=0.1).passed
+
+
+def test_a_group_with_no_row_among_the_predictions_is_named():
+    df = perfect_model(1000)
+    with pytest.raises(GapDecompError, match="but has 'b'. Each row of 'a' is .* unmatched"):
+        gated(df, df["group"] == "a")
 
 
 def test_a_gap_in_no_answers_is_advised_on_beside_a_larger_gap():

@@ -114,11 +114,10 @@ class Audit(Estimated):
             _glossary(*terms["term"], *tests["test"]),
         ]
 
-    def _details(self, level: float) -> list[Table]:
+    def _details(self, level: float) -> dict[str, pd.DataFrame]:
         tables = {"Groups": self.by_group(), "Tests": self.tests.reset_index()}
         tables["Verdicts"] = self.verdicts(level=level)
-        tables["Rows with no group label"] = self.unlabelled()
-        return [Table(heading, frame) for heading, frame in tables.items() if len(frame)]
+        return tables | {"Rows with no group label": self.unlabelled()}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -178,9 +177,9 @@ class GroupAudits(ByGroup[Audit]):
             Findings([allowance, *self._left_out]),
         ]
 
-    def _details(self, level: float) -> list[Table]:
-        verdicts = Table("Verdicts and margins", self.verdicts(level=level))
-        return [Table("Tests", self._tests), verdicts, *super()._details(level)]
+    def _details(self, level: float) -> dict[str, pd.DataFrame]:
+        tables = {"Tests": self._tests, "Verdicts and margins": self.verdicts(level=level)}
+        return tables | super()._details(level)
 
 
 def _glossary(*terms: str) -> Facts:

@@ -29,7 +29,7 @@ searching = shared.stack(
 
 
 @shared.command(
-    "--prediction --score --join --captions --cluster --max-gap --report",
+    "--prediction --score --join --captions --cluster --max-gap --max-drop --report",
     "predictions.csv --truth cooking --score score\n--group gender --report why.html",
 )
 @reading.analysis

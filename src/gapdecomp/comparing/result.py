@@ -176,11 +176,10 @@ class FitComparison(Inferred, Contrasted):
         kinds = [kind for kind in PLOTS if kind != "settings" or self._named]
         return [Figure(kind, partial(self.plot, kind=kind)) for kind in kinds]
 
-    def _details(self, level: float) -> list[Table]:
-        views = {"Change in each group": self.by_group, "Verdicts": self.verdicts}
-        views["By model"] = self.by_model
-        views |= {"By setting": self.by_setting} if self._named else {}
-        return [Table(heading, view(level=level)) for heading, view in views.items()]
+    def _details(self, level: float) -> dict[str, pd.DataFrame]:
+        views: dict[str, Any] = {"Change in each group": self.by_group, "Verdicts": self.verdicts}
+        views |= {"By model": self.by_model, "By setting": self._named and self.by_setting}
+        return {heading: view(level=level) for heading, view in views.items() if view}
 
 
 def change_of(models: list[str]) -> str:

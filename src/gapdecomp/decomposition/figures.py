@@ -52,13 +52,12 @@ def components(ax: Axes, say: Phrases) -> Axes:
 def settings(ax: Axes, say: Phrases, splits: pd.DataFrame, parts: pd.DataFrame) -> Axes:
     """The splits of the gap among class images, and beneath them the largest settings' parts."""
     shown = parts.head(_MOST_SETTINGS)
-    colours = [plots.GREY, plots.BLUE, plots.BLUE] + [plots.ORANGE] * len(shown)
     labels = [*map(in_words, splits["term"]), *shown["setting"]]
-    plots.forest(ax, pd.concat([splits, shown]), labels, colours)
+    intervals = marked(ax, pd.concat([splits, shown]), labels)
     ax.axhline(len(splits) - 0.5, color="0.85", linewidth=0.8)
     which = "each setting's" if len(shown) == len(parts) else f"the {len(shown)} largest settings'"
-    title = f"The gap in {say.in_class}, with 95% intervals."
-    title += f" In orange, {which} part of the mix." * bool(len(shown))
+    title = f"The gap in {say.in_class} ({intervals})."
+    title += f" Below the line, {which} part of the mix." * bool(len(shown))
     return gap_axis(ax, say, title, f"{say.in_class}: {say.names.contrast.gap}")
 
 

@@ -52,11 +52,12 @@ class GroupSensitivities(ByGroup[Sensitivity]):
         return [f"{group}: {own.summary(level=level).sentences[0]}" for group, own in fitted]
 
     def _brief(self, level: float) -> list[Block]:
-        return [Table("", self.tidy(level=level)), *self._details(level), Findings(self._left_out)]
+        more = (Table(name, own) for name, own in self._details(level).items() if len(own))
+        return [Table("", self.tidy(level=level)), *more, Findings(self._left_out)]
 
-    def _details(self, level: float) -> list[Table]:
+    def _details(self, level: float) -> dict[str, pd.DataFrame]:
         table = self._parts.stack(lambda part: part.benchmarks.rename(columns={"group": "of"}))
-        return [Table("Benchmarks", table)] if len(table) else []
+        return {"Benchmarks": table}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -165,9 +166,8 @@ class GroupDecompositions(ByGroup[Decomposition]):
     def _figures(self) -> list[Figure]:
         return [Figure(kind, partial(self.plot, kind=kind)) for kind in ("total", "components")]
 
-    def _details(self, level: float) -> list[Table]:
-        own = [Table(_TESTS, self.tests), Table("Rates", self.rates(level=level))]
-        return [*own, *super()._details(level)]
+    def _details(self, level: float) -> dict[str, pd.DataFrame]:
+        return {_TESTS: self.tests, "Rates": self.rates(level=level)} | super()._details(level)
 
 
 def _across_groups(say: wording.Phrases, own: pd.DataFrame) -> str:

@@ -43,8 +43,7 @@ class RecallSplit:
     settings: Sequence[str]  # those whose parts sum to composition. Categories come as their kinds.
     rates: Estimates
     kinds: Sequence[KindRate]  # what each of the ``rates`` is
-    # Whether no setting is an array. Vectors show the group, so any gap goes with their mix.
-    named: bool = True
+    named: bool = True  # none is an array. Vectors show the group: any gap goes with their mix.
 
 
 def part_of(setting: str) -> str:

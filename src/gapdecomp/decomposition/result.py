@@ -388,7 +388,7 @@ class Decomposition(Inferred, Contrasted):
         has = {"settings": split and split.named, "drivers": self._fit.drivers.value}
         return [Figure(k, partial(self.plot, kind=k)) for k in self._plots if has.get(k, True)]
 
-    def _details(self, level: float) -> list[Table]:
+    def _details(self, level: float) -> dict[str, pd.DataFrame]:
         fit, names, split = self._fit, self._fit.names, self._fit.by_setting.value
         one, has_rows = not names.classes, fit.fitted is not None
         views = {
@@ -400,13 +400,12 @@ class Decomposition(Inferred, Contrasted):
             "Among the treated": (self.among_treated, one),
             "By setting": (self.by_setting, split and split.named),
         }
-        tables = [Table(name, view(level=level)) for name, (view, has) in views.items() if has]
+        tables = {name: view(level=level) for name, (view, has) in views.items() if has}
         if fit.drivers.value:
-            tables.append(Table("Drivers of selection", _shortened(self.drivers(level=level))))
-        if names.pooled:
-            tables.append(Table("Pooled classes", pd.DataFrame({"class": list(names.pooled)})))
+            tables["Drivers of selection"] = _shortened(self.drivers(level=level))
+        tables["Pooled classes"] = pd.DataFrame({"class": list(names.pooled)})
         turned = self.diagnostics.astype(object).T.rename_axis("(measure)").reset_index()
-        return [*tables, Table("Diagnostics", turned)]
+        return tables | {"Diagnostics": turned}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

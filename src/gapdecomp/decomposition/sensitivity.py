@@ -148,13 +148,13 @@ class Sensitivity(Result, Contrasted):
     def _brief(self, level: float) -> list[Block]:
         said, measured = notes_in(self.diagnosed), bool(self._yardsticks)
         general = [text for text in [_OF_BENCHMARKS] * measured + [*_LIMITS] if text not in said]
-        tables = [own for own in self._details(level) if own.heading == "Benchmarks"]
+        tables = [Table("Benchmarks", self.benchmarks)] if measured else []
         return [Table("", self.tidy(level=level)), *tables, Findings(general)]
 
-    def _details(self, level: float) -> list[Table]:
+    def _details(self, level: float) -> dict[str, pd.DataFrame]:
         has_groups = AVERAGE_EFFECTS.keys() <= self._bounds.keys()
-        tables = [Table("By group", self.by_group(level=level))] if has_groups else []
-        return tables + [Table("Benchmarks", self.benchmarks)] * bool(self._yardsticks)
+        tables = {"By group": self.by_group(level=level)} if has_groups else {}
+        return tables | {"Benchmarks": self.benchmarks}
 
 
 def to_confounding(

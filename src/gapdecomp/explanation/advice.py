@@ -48,7 +48,7 @@ def _steps(say: Evidence) -> Iterator[tuple[str, bool]]:
             step = _FOR_RATE.get(story[0].rate)
             yield from [(step, True)] if step else _for_story(say, story)
     if say.status == GAP and say.leading and not say.searched:
-        yield "To learn which kinds of image hold the gap, give images, vectors or captions.", True
+        yield "To find the settings behind the gap, give images, embeddings or captions.", True
 
 
 def _worse_for_all(say: Evidence, model: str) -> bool:

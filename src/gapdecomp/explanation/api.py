@@ -136,7 +136,7 @@ def explain(
     ignored = list(ignore) if pd.api.types.is_list_like(ignore) else [ignore] * (ignore is not None)
     request = reading.Request(rows, true, predicted, scored, threshold, positive, task, ignored)
     classes, targets = request.read()
-    untested, shares = find_untested(targets, stacked=bool(stacked))
+    untested, shares = find_untested(targets, stacked)
     rows, used = reading.labelled_rows(targets, stacked, untested)
     clustered = cluster is not None
     tasks, in_order = reading.by_model(rows, targets, stacked, first_model, clustered=clustered)

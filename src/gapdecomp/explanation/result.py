@@ -250,9 +250,9 @@ class Explanation(Result, Trended):
             for kind, model in drawn
         ]
 
-    def _details(self, level: float) -> list[Table]:
+    def _details(self, level: float) -> dict[str, pd.DataFrame]:
         parts = self._evidence.decompositions
-        tables: dict[str, Any] = {
+        return {
             "Rates": self.rates(level=level),
             "Gaps": self.gaps(level=level),
             "Mistakes": self.confusions(level=level) if self._evidence.confusions else (),
@@ -265,15 +265,14 @@ class Explanation(Result, Trended):
             "Findings": pd.DataFrame({"finding": self._answer(level)}),
             "What to try": pd.DataFrame({"advice": advice(self._evidence.at(level))}),
         }
-        return [Table(heading, frame) for heading, frame in tables.items() if len(frame)]
 
     def _beyond(self, summary: Summary, level: float) -> list[Table]:
         """Without the sentences, and with as many rows as a browser shows with ease."""
         first = f": the first {_PAGE_ROWS:,} rows"
         return [
-            Table(own.heading + first * (len(own.frame) > _PAGE_ROWS), own.frame.head(_PAGE_ROWS))
-            for own in self._details(level)
-            if own.heading not in ("Findings", "What to try")
+            Table(name + first * (len(own) > _PAGE_ROWS), own.head(_PAGE_ROWS))
+            for name, own in self._details(level).items()
+            if len(own) and name not in ("Findings", "What to try")
         ]
 
     def _page(self, level: float) -> list[Block]:

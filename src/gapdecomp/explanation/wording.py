@@ -27,6 +27,8 @@ _HEADLINES = {
 def findings(say: Evidence) -> Iterator[str]:
     """Whether each model is better than the first, the weightiest gaps, and what is left open."""
     first, *later = say.rates
+    if say.unevenly_tested(say.margin):
+        yield untested(say)
     for model in later[:_TOLD]:
         yield from _against_the_first(say, model)
     if later[_TOLD:]:
@@ -51,8 +53,6 @@ def findings(say: Evidence) -> Iterator[str]:
         yield f"Further gaps go against {worse}: gaps() lists {len(shown):,} more."
     if unsettled := say.having(UNSETTLED, rest):
         yield _left_open(say, max(unsettled, key=say.doubt))
-    if say.unevenly_tested(say.margin):
-        yield untested(say)
     if say.lacking:
         yield not_compared(say)
 
@@ -104,7 +104,7 @@ def _story(say: Evidence, story: list[Gap], *, in_full: bool) -> dict[Gap, str]:
     told |= {gap: _finding(say, gap) for gap in rest[: _TOLD - 1]}
     for whole in (gap for gap in say.gaps if gap.pair == first.pair and gap.measure.sums_up):
         lead = told.get(whole) or _overall(say, whole, first)
-        told[whole] = " ".join([lead, *_parts(say, whole, story)])
+        told[whole] = " ".join(filter(None, [lead, *_parts(say, whole, story)]))
     return told
 
 
@@ -177,8 +177,10 @@ def _parts(say: Evidence, whole: Gap, story: list[Gap]) -> Iterator[str]:
         yield f"In accuracy, {say.labels[group]} {' and '.join(each)}."
     if kinds.COMPOSITION in shown:
         yield f"In recall, {say.labels[group]} {does[kinds.COMPOSITION]}."
-    if kinds.SELECTION in shown and (text := rests_on(say.fit_of(whole))):
-        yield text
+    for own in (own for own in say.parts if (own.pair, own.rate) == (whole.pair, kinds.SELECTION)):
+        size = say.size(own.measure, say.room(own))
+        doubt = f"Selection is not shown, but could be as large as {size} of accuracy."
+        yield rests_on(say.fit_of(whole)) if say.shown(own) else doubt
 
 
 def _settings(say: Evidence, gap: Gap) -> Iterator[str]:

@@ -350,12 +350,11 @@ class RecallDecomposition(Result, Contrasted):
         by_class = Table("By class", self.table.drop(columns=["typicality", "threshold"]))
         return [Table("Across the classes", self.across(level=level)), by_class, Findings(reading)]
 
-    def _details(self, level: float) -> list[Table]:
+    def _details(self, level: float) -> dict[str, pd.DataFrame]:
         tables = {"Across the classes": self.across(level=level)}
         tables["Each class's parts"] = self.tidy(level=level)
         tables["Recalls and thresholds"] = self.table.drop(columns=list(TERMS))
-        tables["Skipped"] = self.skipped
-        return [Table(heading, frame) for heading, frame in tables.items() if len(frame)]
+        return tables | {"Skipped": self.skipped}
 
 
 def _tidy(values: Array, draws: Array, level: float) -> pd.DataFrame:

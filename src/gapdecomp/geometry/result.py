@@ -184,6 +184,5 @@ class Dispersion(Inferred, Contrasted):
             return [Table(heading, self.tidy(level=level))]
         return [Table("", self._table[["attribute", "typicality", "similarity_gap"]])]
 
-    def _details(self, level: float) -> list[Table]:
-        tables = {"By attribute": self.table, "Skipped": self.skipped}
-        return [Table(heading, frame) for heading, frame in tables.items() if len(frame)]
+    def _details(self, level: float) -> dict[str, pd.DataFrame]:
+        return {"By attribute": self.table, "Skipped": self.skipped}

@@ -86,7 +86,7 @@ class Covariates:
                 coded = [replace(block, rows=places) for block in own]
             if number >= len(self.parts):
                 present = {term for block in blocks for term in block.terms}
-                coded = [_other_than(one, present) for one in coded if set(one.terms) - present]
+                coded = [block for block in coded if present.isdisjoint(block.terms)]
             blocks += coded
             check_size(len(rows), sum(len(block.names) for block in blocks))
         return blocks
@@ -225,14 +225,6 @@ def _code(values: pd.Series, in_order: Array) -> Block:
     check_size(len(values), len(names))
     codes = levels.codes + (1 - reference)
     return Indicators(codes, rows, names, [name] * len(names), diagnostics=notes)
-
-
-def _other_than(block: Block, terms: set[str]) -> Block:
-    new = [j for j, term in enumerate(block.terms) if term not in terms]
-    if len(new) == len(block.terms):
-        return block
-    names = [block.names[j] for j in new]
-    return Block(block.source[:, new], block.rows, names, [block.terms[j] for j in new])
 
 
 def separate(covariates: Covariates, settings: Covariates) -> tuple[Covariates, Covariates]:

@@ -129,8 +129,9 @@ def choose_sides(
     """
     name = str(grouping.values.name)
     if len(levels) < 2:
-        present = listing(levels) or "none"
-        raise DataError(f"The group {name!r} needs two levels, but has {present}.")
+        text = f"The group {name!r} needs two levels, but has {listing(levels) or 'none'}."
+        lost = listing(k for k in coding.ordered_levels(grouping.values)[1] if k not in levels)
+        raise DataError(text + f" Each row of {lost} is incomplete or unmatched." * bool(lost))
     one, zero = (None if own is None else grouping.find(own, levels) for own in (focal, reference))
     if zero is None:
         candidates = [code for code in range(len(levels)) if code != one]

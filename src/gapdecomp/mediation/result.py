@@ -178,13 +178,13 @@ class Mediation(Estimated):
         also = [f"Nor may {x} affect {by.name}."] if by else _doubt(table.set_index("term"))
         return [Table("", table), glossary, Findings([causal, *also])]
 
-    def _details(self, level: float) -> list[Table]:
+    def _details(self, level: float) -> dict[str, pd.DataFrame]:
         if self._moderator:
-            return []
+            return {}
         if self._compared:
-            return [Table("The models' slopes", self.steps(level=level))]
+            return {"The models' slopes": self.steps(level=level)}
         steps, tests = self.steps(level=level), self.sobel_tests(level=level)
-        return [Table("Baron and Kenny's steps", steps), Table("Sobel tests", tests)]
+        return {"Baron and Kenny's steps": steps, "Sobel tests": tests}
 
 
 def _doubt(terms: pd.DataFrame) -> list[str]:

@@ -188,15 +188,14 @@ class RepairComparison(Result):
         tradeoff = Figure("The worst cell and the gaps", lambda ax: self.plot(ax, kind="tradeoff"))
         return [Figure("Each method's changes from the baseline", self.plot), tradeoff]
 
-    def _details(self, level: float) -> list[Table]:
-        tables = {
+    def _details(self, level: float) -> dict[str, pd.DataFrame]:
+        return {
             "Changes from the baseline": self.tidy(level=level),
             "Measures": self.measures(level=level),
             "By class": self.by_class(),
             "Rates": self.rates(),
             "Skipped": self.skipped,
         }
-        return [Table(heading, frame) for heading, frame in tables.items() if len(frame)]
 
 
 def _outcome(verdicts: Verdicts, method: str, level: float) -> str:

@@ -87,9 +87,9 @@ class Result:
     def _figures(self) -> list[Figure]:
         return [Figure(self._title, self.plot)]
 
-    def _details(self, level: float) -> list[Table]:
-        """Further tables, for the report and for JSON."""
-        return []
+    def _details(self, level: float) -> dict[str, pd.DataFrame]:
+        """Further tables, for the report and for JSON. Any that is empty is left out."""
+        return {}
 
     @property
     def _cautions(self) -> Cautions:
@@ -127,7 +127,7 @@ class Result:
             "level": level,
             "facts": self._facts,
             "terms": to_records(self.tidy(level=level)),
-            "tables": {table.heading: to_records(table.frame) for table in self._details(level)},
+            "tables": {k: to_records(own) for k, own in self._details(level).items() if len(own)},
             "sentences": [one for one in said if one not in notes],
             "notes": notes,
             "warnings": self._cautions.sentences,
@@ -152,7 +152,8 @@ class Result:
         return [Heading(self._title, 1), answer, cautions, *figures[:1], *rest, more, full]
 
     def _beyond(self, summary: Summary, level: float) -> list[Table]:
-        return [table for table in self._details(level) if table.heading not in summary.tables]
+        more = self._details(level).items()
+        return [Table(name, own) for name, own in more if len(own) and name not in summary.tables]
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "format_version": FORMAT_VERSION}

@@ -23,7 +23,6 @@ from gapdecomp.inputs.coding import find_level, named_level
 from gapdecomp.inputs.groups import Crossing
 from gapdecomp.inputs.rows import Rows
 from gapdecomp.results.base import Result
-from gapdecomp.results.blocks import Table
 
 TREND = "trend"
 _NAMED = 5
@@ -274,11 +273,10 @@ class ByGroup(Against[Part]):
             return [*sentences[:_LISTED], f"So are {more} more groups, which skipped lists."]
         return sentences
 
-    def _details(self, level: float) -> list[Table]:
+    def _details(self, level: float) -> dict[str, pd.DataFrame]:
         parts: Parts[Any] = self._parts
         warned = parts.stack(lambda part: pd.DataFrame({"warning": [*map(str, part.warnings)]}))
-        tables = {"Groups left out": self.skipped, "Each group's warnings": warned}
-        return [Table(heading, frame) for heading, frame in tables.items() if len(frame)]
+        return {"Groups left out": self.skipped, "Each group's warnings": warned}
 
 
 def group_warnings(

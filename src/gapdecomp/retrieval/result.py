@@ -101,6 +101,6 @@ class Leaderboard(Result):
         )
         return [Table("", table[["method", *MEASURES]]), Findings([reading])]
 
-    def _details(self, level: float) -> list[Table]:
+    def _details(self, level: float) -> dict[str, pd.DataFrame]:
         curve = self.curve(level=level)[["method", "strength", *MEASURES]]
-        return [Table("Calibration by strength", curve)] if len(curve) else []
+        return {"Calibration by strength": curve}

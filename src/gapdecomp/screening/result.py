@@ -244,5 +244,5 @@ class Screen(Against[Screened]):
         said += [_READING, *(assumption(own, "the class") for own in assumed if own is not None)]
         return [*tables, Findings(said)]
 
-    def _details(self, level: float) -> list[Table]:
-        return [Table("Counts and detectable gaps", self.table)]
+    def _details(self, level: float) -> dict[str, pd.DataFrame]:
+        return {"Counts and detectable gaps": self.table}

@@ -217,11 +217,11 @@ class GapStudy(Result, Contrasted):
         figures = [Figure("Recall gap by training set", self.plot), Figure(title, draw)]
         return figures if self._trials else []
 
-    def _details(self, level: float) -> list[Table]:
-        return [
-            Table("Verdicts", self.verdicts(level=level)),
-            Table("Gaps and components", self.tidy(level=level)),
-            Table("Training sets", self.training(level=level)),
-            Table("Too thin to test", self.too_thin),
-            Table("Images", self.counts),
-        ]
+    def _details(self, level: float) -> dict[str, pd.DataFrame]:
+        return {
+            "Verdicts": self.verdicts(level=level),
+            "Gaps and components": self.tidy(level=level),
+            "Training sets": self.training(level=level),
+            "Too thin to test": self.too_thin,
+            "Images": self.counts,
+        }

@@ -173,9 +173,9 @@ class Comparison(Result, Contrasted):
             tables.append(Table(f"Paired differences from {self._baseline}", changes))
         return [*tables, Findings(said)]
 
-    def _details(self, level: float) -> list[Table]:
+    def _details(self, level: float) -> dict[str, pd.DataFrame]:
         views = {"All measures": self.tidy, "All paired differences": self.differences}
-        return [Table(heading, view(level=level)) for heading, view in views.items()]
+        return {heading: view(level=level) for heading, view in views.items()}
 
 
 def _term_first(table: pd.DataFrame) -> pd.DataFrame:

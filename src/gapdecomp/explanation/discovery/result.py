@@ -178,14 +178,13 @@ class Discovery(Inferred, Contrasted):
         table = settings_table(self.search.carried, level).drop(columns=_MEANS)
         return [Table("", table)] if len(table) else []
 
-    def _details(self, level: float) -> list[Table]:
+    def _details(self, level: float) -> dict[str, pd.DataFrame]:
         pairs = [(name, word) for name, words in self.synonyms.items() for word in words]
-        tables = {
+        return {
             "Settings": settings_table(self.search.carried, level),
             "Equally common settings": settings_table(self.search.equally_common, level),
             "Synonyms": pd.DataFrame(pairs, columns=["setting", "synonym"]),
         }
-        return [Table(heading, frame) for heading, frame in tables.items() if len(frame)]
 
 
 def _sentences(search: SettingSearch, level: float, marks_errors: bool) -> Iterator[str]:
@@ -249,7 +248,8 @@ def _by_images(search: SettingSearch, setting: FoundSetting) -> str:
 
 def _effect(search: SettingSearch, setting: FoundSetting) -> str:
     size = _number(search, abs(setting.effect)) + " points" * search.binary
-    return f"{search.outcome} is {size} {'lower' if setting.effect < 0 else 'higher'} in it"
+    how = "lower" if setting.effect < 0 else "higher"
+    return f"{search.outcome} is {size} {how} in it, given the group and any other settings"
 
 
 def _number(search: SettingSearch, value: float) -> str:
