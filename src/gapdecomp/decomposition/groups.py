@@ -52,8 +52,7 @@ class GroupSensitivities(ByGroup[Sensitivity]):
         return [f"{group}: {own.summary(level=level).sentences[0]}" for group, own in fitted]
 
     def _brief(self, level: float) -> list[Block]:
-        more = (Table(name, own) for name, own in self._details(level).items() if len(own))
-        return [Table("", self.tidy(level=level)), *more, Findings(self._left_out)]
+        return [Table("", self.tidy(level=level)), *self._tables(level), Findings(self._left_out)]
 
     def _details(self, level: float) -> dict[str, pd.DataFrame]:
         table = self._parts.stack(lambda part: part.benchmarks.rename(columns={"group": "of"}))

@@ -175,7 +175,7 @@ class Phrases:
         than = f" for {self.group} than for {self.other}"
         size = self.size(total, than, f"{kind}{100 * self.level:g}% interval")
         text = f"{lead}the data do not show a gap in {self.measure}: it could be {size}"
-        return _capital(f"{lead}{self.measure} is {size}" if is_shown(total) else text)
+        return capital(f"{lead}{self.measure} is {size}" if is_shown(total) else text)
 
     def answer(self, recall: pd.DataFrame | None, mix: pd.DataFrame | None) -> list[str]:
         """The sentence to quote, and the few that must go with it. The tables split recall."""
@@ -228,7 +228,7 @@ class Phrases:
         if Key("cell_mean", FOCAL, TREATED) in estimates.names:
             both = " and ".join(f"{estimates[Key('cell_mean', g, TREATED)]:{form}}" for g in sides)
             text += f"; {self.in_class} is {both}"
-        return _capital("so counted, " * self.fit.untreated_was_set + f"{text}.")
+        return capital("so counted, " * self.fit.untreated_was_set + f"{text}.")
 
     def _others(self, rows: list[Any]) -> str:
         clauses = [
@@ -244,7 +244,7 @@ class Phrases:
         total, effect, selection = (row for _, row in recall.iterrows())
         verb, than = "is" if is_shown(total) else "could be", f" for {self.group}"
         every = f"the gap if every {self.unit} had {self.names.treatment}"
-        text = _capital(
+        text = capital(
             f"{self.in_class} {verb} {self.size(total, than)}. In that gap, selection is "
             f"{'shown, and' if is_shown(selection) else 'not shown, but'} {self.makes(selection)}; "
             f"effect ({every}) {self.makes(effect)}."
@@ -306,5 +306,5 @@ class Phrases:
             yield from [text] + [OUR_EXTENSION] * (len(names.classes) > 2)
 
 
-def _capital(text: str) -> str:
+def capital(text: str) -> str:
     return text[0].upper() + text[1:]

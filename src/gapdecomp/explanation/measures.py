@@ -35,12 +35,13 @@ from gapdecomp.results.groups import Parts
 
 def weigh(truth: Truth, tasks: Sequence[Evaluation], reference: Any, plan: Bootstrap) -> Evidence:
     """What the labels alone can tell. The rates stand even where accuracy cannot be decomposed."""
-    groups = tasks[0].rows.levels
+    groups, codes = tasks[0].rows.levels, range(len(tasks[0].rows.levels))
     _, versus = tasks[0].every.against(reference)
     count = sum(len(task.models) * len(task.truth.classes) for task in tasks)
     count = count * len(groups) * (len(groups) - 1) // 2
     limits.check(count, limits.COMPARISONS, "Pairs of groups x classes x models", "Merge some.")
-    order = sorted(range(len(groups)), key=lambda group: group != versus)
+    order = sorted(codes, key=lambda group: group != versus)
+    first, *later = dict.fromkeys(model for task in tasks for model in task.models)
     means: dict[str, dict[ClassRate, GroupMeans]] = {}
     gaps: list[Gap] = []
     changes: list[GapChange] = []
@@ -52,19 +53,20 @@ def weigh(truth: Truth, tasks: Sequence[Evaluation], reference: Any, plan: Boots
         for model, own in by_model.items():
             means.setdefault(model, {})[measure] = own.means
             gaps += own.gaps(model, measure, order) if measure.tested else ()
-        if measure.tested:
-            for pair in combinations(by_model, 2):
-                changes += _Change(measure, by_model, *pair).gaps(order)
         if measure.tested or measure.rate == ACCURACY:
-            moves += _moves(measure, by_model, range(len(groups)))
+            for earlier, model in combinations(by_model, 2):
+                change = _Change(measure, by_model, earlier, model)
+                changes += change.gaps(order) if measure.tested else ()
+                moves += change.rates(codes) if earlier == first and measure.rate.better else ()
     if not gaps:
         raise IdentificationError(
             "No two groups can be compared: each needs two rows, or clusters, with some weight."
         )
-    if len(means) > 1:
+    if later:
         everyone = [task.on(task.rows.as_one_group()) for task in tasks]
         for measure, by_model in _measured(everyone, only_headlines=True):
-            moves += _moves(measure, by_model, [None]) if measure.overall else ()
+            for model in later if measure.overall and measure.rate.better else ():
+                moves += _Change(measure, by_model, first, model).rates([None])
 
     accuracy = {gap.pair: gap for gap in gaps if gap.rate == ACCURACY}
     decomposed = _decomposed(tasks if truth.task == CLASSES and accuracy else [], versus, plan)
@@ -231,6 +233,7 @@ class _Change:
         old, new = by_model[first], by_model[model]
         both = [new.means, old.means]
         self._about, self._first, self._before = (model, measure), first, old.means.values
+        self._counts = list(zip(new.means.counts, old.means.counts, strict=True))
         self._means = _derived(both[0].values - self._before, new.influence - old.influence, both)
         self._shares = (_gained_and_lost(old, new) or both) if measure.bounded else []
         found = Marginal.each(self._means.estimates(rates=False))
@@ -257,16 +260,11 @@ class _Change:
                 moves = self.moves[group], self.moves[versus]
                 yield GapChange(*self._about, estimate, counts, *sides, self._first, before, moves)
 
-
-def _moves(
-    measure: ClassRate, by_model: dict[str, _Measured], groups: Sequence[int | None]
-) -> Iterator[RateChange]:
-    (first, old), *later = by_model.items()
-    for model, new in later if measure.rate.better else ():
-        for at, estimate in enumerate(_Change(measure, by_model, first, model).moves):
-            if not np.isnan(estimate.error):
-                counts = new.means.counts[at], old.means.counts[at]
-                yield RateChange(model, measure, estimate, counts, groups[at], old.means.values[at])
+    def rates(self, groups: Sequence[int | None]) -> Iterator[RateChange]:
+        """In each group's own rate."""
+        for at, own in enumerate(self.moves):
+            if not np.isnan(own.error):
+                yield RateChange(*self._about, own, self._counts[at], groups[at], self._before[at])
 
 
 def _gained_and_lost(old: _Measured, new: _Measured) -> list[GroupMeans]:

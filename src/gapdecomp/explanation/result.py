@@ -270,9 +270,9 @@ class Explanation(Result, Trended):
         """Without the sentences, and with as many rows as a browser shows with ease."""
         first = f": the first {_PAGE_ROWS:,} rows"
         return [
-            Table(name + first * (len(own) > _PAGE_ROWS), own.head(_PAGE_ROWS))
-            for name, own in self._details(level).items()
-            if len(own) and name not in ("Findings", "What to try")
+            Table(own.heading + first * (len(own.frame) > _PAGE_ROWS), own.frame.head(_PAGE_ROWS))
+            for own in self._tables(level)
+            if own.heading not in ("Findings", "What to try")
         ]
 
     def _page(self, level: float) -> list[Block]:

@@ -244,11 +244,16 @@ def by_model(
     return tasks, in_order
 
 
+def stacked_models(values: pd.Series) -> tuple[Array, list[Any]]:
+    codes, levels = coding.ordered_levels(values)
+    limits.check(len(levels), limits.MODELS, f"Models in {values.name!r}", "Explain fewer at once.")
+    return codes, levels
+
+
 def _stacked(rows: Rows, name: str, first: Any, clustered: bool) -> tuple[dict[str, Rows], bool]:
     """Numbers, dates and categories have an order. Names have the table's, if each is one block."""
     values = rows.column(name)
-    codes, levels = coding.ordered_levels(values)
-    limits.check(len(levels), limits.MODELS, f"Models in {name!r}", "Explain fewer at once.")
+    codes, levels = stacked_models(values)
     ordered = values.dtype.kind == "M" or values.dtype == "category" or coding.all_numbers(levels)
     in_blocks = np.count_nonzero(np.diff(codes)) < len(levels)
     order = list(pd.unique(codes) if in_blocks and not ordered else range(len(levels)))

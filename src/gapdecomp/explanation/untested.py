@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from gapdecomp import limits
 from gapdecomp._typing import Array
 from gapdecomp.explanation.labels import REGRESSION
-from gapdecomp.explanation.tasks import Evaluation
+from gapdecomp.explanation.tasks import Evaluation, stacked_models
 from gapdecomp.inputs import coding
 from gapdecomp.inputs.frames import is_missing
 from gapdecomp.inputs.joining import MISSING_FROM
@@ -26,6 +25,8 @@ Shares = dict[str, float]  # of the labels that are untested, by whose they are
 def find_untested(targets: Sequence[Evaluation], stacked: list[str]) -> tuple[Array, Shares]:
     """Flag the rows that any model lacks, and give the shares of the images that differ most."""
     rows = targets[0].rows
+    if MISSING_FROM not in rows.frame and not stacked:
+        return np.zeros(len(rows), bool), {}
     absent = {model: _absent(targets, model) for model in targets[0].models}
     untested = np.any(list(absent.values()), axis=0)
     labelled = np.any([target.known(target.true) for target in targets], axis=0)
@@ -35,7 +36,7 @@ def find_untested(targets: Sequence[Evaluation], stacked: list[str]) -> tuple[Ar
     if not any((own & labelled).any() for own in absent.values()):
         return untested, {}
     found = [{model: float(own[labelled].mean()) for model, own in absent.items()}]
-    for own in (untested, *absent.values()):
+    for own in (untested, *absent.values()) if len(absent) > 1 else [untested]:
         found += _of_groups(targets, own, labelled)
     return untested, max(found, key=lambda shares: np.ptp(list(shares.values())))
 
@@ -52,8 +53,7 @@ def _absent(targets: Sequence[Evaluation], model: str) -> Array:
 
 def _absent_from_stack(rows: Rows, name: str) -> Iterator[tuple[str, Array]]:
     """Flag the images that each model lacks. One whose images are mostly its own is a period."""
-    models, levels = coding.ordered_levels(rows.column(name))
-    limits.check(len(levels), limits.MODELS, f"Models in {name!r}", "Explain fewer at once.")
+    models, levels = stacked_models(rows.column(name))
     images = pd.factorize(rows.keys.ids)[0]
     for code, level in enumerate(levels):
         own, others = images[models == code], images[models != code]

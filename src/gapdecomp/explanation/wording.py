@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gapdecomp.decomposition.wording import rests_on
+from gapdecomp.decomposition.wording import capital, rests_on
 from gapdecomp.errors import listing, quoted
 from gapdecomp.explanation import gaps as kinds
 from gapdecomp.explanation.discovery.result import NONE_CONFIRMED, NOT_A_CAUSE, contribution
@@ -89,7 +89,7 @@ def _story(say: Evidence, story: list[Gap], *, in_full: bool) -> dict[Gap, str]:
         told[first] = (
             f"The model says {_named(say, first.measure.level)} {how} readily for {worse} than for "
             f"{better}, whatever the truth: {contrast(say, first)}. "
-            f"{_sentence(contrast(say, opposite, first.sides))}"
+            f"{capital(contrast(say, opposite, first.sides))}."
         )
     elif alike[1:]:
         others = "all" if len(alike) + 1 == len(say.groups) else f"{len(alike)} of the"
@@ -106,10 +106,6 @@ def _story(say: Evidence, story: list[Gap], *, in_full: bool) -> dict[Gap, str]:
         lead = told.get(whole) or _overall(say, whole, first)
         told[whole] = " ".join(filter(None, [lead, *_parts(say, whole, story)]))
     return told
-
-
-def _sentence(text: str) -> str:
-    return f"{text[0].upper()}{text[1:]}."
 
 
 def _named(say: Evidence, level: object) -> str:
@@ -204,7 +200,7 @@ def _no_gap_shown(say: Evidence) -> str:
     whole = next((gap for gap in say.gaps if gap.measure.sums_up), say.gaps[0])
     return (
         f"Unsettled: the data show neither a gap nor that the groups are within {margin}. "
-        f"{say.model(whole.model)}{_sentence(contrast(say, whole))}"
+        f"{say.model(whole.model)}{capital(contrast(say, whole))}."
     )
 
 
@@ -301,7 +297,7 @@ def _against_the_first(say: Evidence, model: str) -> Iterator[str]:
         if alike[_TOLD:]:
             text.append(f"It is {word} for {listing(_group(say, move.group) for move in alike)}.")
         else:
-            text += [_sentence(moved(say, move)) for move in alike]
+            text += [f"{capital(moved(say, move))}." for move in alike]
         own = max(hidden, key=lambda move: sign * move.gain, default=None)
         if own and sign * own.gain > 0:
             largest.append(f"The largest {change} with {model}: {moved(say, own)}.")

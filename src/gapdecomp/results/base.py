@@ -91,6 +91,9 @@ class Result:
         """Further tables, for the report and for JSON. Any that is empty is left out."""
         return {}
 
+    def _tables(self, level: float) -> list[Table]:
+        return [Table(name, own) for name, own in self._details(level).items() if len(own)]
+
     @property
     def _cautions(self) -> Cautions:
         return Cautions([str(caution) for caution in self.warnings])
@@ -127,7 +130,7 @@ class Result:
             "level": level,
             "facts": self._facts,
             "terms": to_records(self.tidy(level=level)),
-            "tables": {k: to_records(own) for k, own in self._details(level).items() if len(own)},
+            "tables": {table.heading: to_records(table.frame) for table in self._tables(level)},
             "sentences": [one for one in said if one not in notes],
             "notes": notes,
             "warnings": self._cautions.sentences,
@@ -152,8 +155,7 @@ class Result:
         return [Heading(self._title, 1), answer, cautions, *figures[:1], *rest, more, full]
 
     def _beyond(self, summary: Summary, level: float) -> list[Table]:
-        more = self._details(level).items()
-        return [Table(name, own) for name, own in more if len(own) and name not in summary.tables]
+        return [table for table in self._tables(level) if table.heading not in summary.tables]
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "format_version": FORMAT_VERSION}
